@@ -1,0 +1,1 @@
+"""Benchmarks beside the peers. See docs/performance.md."""

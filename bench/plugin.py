@@ -1,0 +1,58 @@
+"""The `--benchmark` option, its filters, and the summary."""
+
+from pathlib import Path
+
+import pytest
+
+from bench import report
+
+FOLDER = Path(__file__).parent
+FILTERS = {
+    "device": "cpu, opencl or cuda (default: every one found)",
+    "dtype": "float32, float16, uint8 or uint16 (default: all that a device takes)",
+    "batch": "batch sizes (default: 1 for convolution, 1 and 2 for colour)",
+    "net": "networks of conv_layers.csv, such as vgg16 (default: all)",
+    "suite": "suites of conv_layers.csv: gemm, winograd, fft, extra; or tensor, the rows with"
+    " one group and a multiple of 64 input channels (default: all)",
+    "layout": "NHWC or NCHW (default: NHWC)",
+}
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("opkernels")
+    group.addoption("--benchmark", action="store_true", help="run bench/ instead of the tests")
+    for name, meaning in FILTERS.items():
+        group.addoption(f"--{name}", type=lambda text: text.split(","), help=f"{meaning}; use commas")
+    group.addoption("--best-kernel", action="store_true", help="time every kernel, and pin the fastest")
+
+
+def pytest_configure(config):
+    config.stash[report.ROWS] = []
+    if config.getoption("benchmark"):
+        config.option.benchmark_quiet = True
+
+
+def pytest_ignore_collect(collection_path, config):
+    if collection_path.is_file() and collection_path.is_relative_to(FOLDER):
+        return None if config.getoption("benchmark") else True
+    return True if config.getoption("benchmark") and collection_path.is_relative_to(FOLDER.parent / "tests") else None
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if rows := config.stash[report.ROWS]:
+        terminalreporter.section("speed, and its ratio to each peer (above 1 we are faster)")
+        for line in report.lines(rows):
+            terminalreporter.line(line)
+
+
+@pytest.fixture
+def record(benchmark, request):
+    """Takes a `report.Row` and the call that it timed, for the summary and for pytest-benchmark."""
+
+    def add(row, call):
+        request.config.stash[report.ROWS].append(row)
+        benchmark.group = row.group
+        benchmark.extra_info.update(row._asdict(), rate=row.rate, ratios=row.ratios)
+        benchmark.pedantic(call, rounds=3)
+
+    return add

@@ -1,0 +1,18 @@
+// Copies between two arrays of one shape with any strides. One work-item moves one word.
+// The host defines WORD, a type, and AXES. Strides count words, and may be negative.
+
+typedef struct { long size, src_stride, dst_stride; } Axis;
+typedef struct { Axis axes[AXES]; long words; } Layout;
+
+kernel void strided_copy(global WORD* dst, long dst_at, global const WORD* src, long src_at,
+                         Layout layout) {
+  long rest = get_global_id(0);
+  if (rest >= layout.words) return;
+  for (int i = AXES - 1; i >= 0; --i) {
+    const long index = rest % layout.axes[i].size;
+    rest /= layout.axes[i].size;
+    src_at += index * layout.axes[i].src_stride;
+    dst_at += index * layout.axes[i].dst_stride;
+  }
+  dst[dst_at] = src[src_at];
+}

@@ -1,0 +1,48 @@
+// Hopper's asynchronous copies, the barriers that they report to, and dependent launch.
+// Shared memory is addressed by 32-bit offsets.
+
+struct alignas(64) TensorMap { char bytes[128]; };
+
+struct Barrier {
+  unsigned address;
+
+  void init(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+  void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+  void arrive_expecting(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                 ::"r"(address), "r"(bytes) : "memory");
+  }
+  void wait(int parity) const {
+    asm volatile("{.reg .pred p; W: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra W;}"
+                 ::"r"(address), "r"(parity) : "memory");
+  }
+};
+
+// Makes this thread's writes to shared memory, new barriers among them, visible to the copy engine.
+inline void fence_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+inline void prefetch(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+inline void copy_bytes(unsigned dst, const void* src, int bytes, Barrier done) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               ::"r"(dst), "l"(src), "r"(bytes), "r"(done.address) : "memory");
+}
+
+// One tap, (dy, dx), of the windows that follow the one with its corner at (image, y, x).
+inline void copy_im2col(unsigned dst, const TensorMap& src, int image, int y, int x, int channel,
+                        unsigned short dy, unsigned short dx, Barrier done) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};"
+               ::"r"(dst), "l"(&src), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(image),
+                 "h"(dx), "h"(dy) : "memory");
+}
+
+// A kernel launched as dependent may touch nothing but constants until this returns.
+inline void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+inline void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }

@@ -1,0 +1,23 @@
+"""Hand-written convolution and colour-conversion kernels for the CPU, OpenCL and CUDA.
+
+Each operator is a package with three names, `Param`, `op` and `plan`: see `opkernels.conv2d`,
+`opkernels.conv_gemm` and `opkernels.cvt_color`. This module has what they share.
+"""
+
+from opkernels.runtime.arrays import to_device, to_host
+from opkernels.runtime.cpu.threads import get_num_threads, set_num_threads
+from opkernels.runtime.discovery import devices, synchronize
+from opkernels.runtime.errors import DeviceError, ModelError, UnsupportedError
+
+__version__ = "0.1.0"
+__all__ = [
+    "DeviceError",
+    "ModelError",
+    "UnsupportedError",
+    "devices",
+    "get_num_threads",
+    "set_num_threads",
+    "synchronize",
+    "to_device",
+    "to_host",
+]

@@ -1,0 +1,1 @@
+"""Internal: what the convolution algorithms share."""

@@ -1,0 +1,59 @@
+"""`op` and `plan`, the same for every convolution package but for the kernels behind them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from opkernels.conv.param import Param
+from opkernels.runtime.device import Array
+from opkernels.runtime.kernel import Kernel
+from opkernels.runtime.operator import Operator
+from opkernels.runtime.plan import Plan
+
+
+def entry_points(
+    package: str, kernels: Iterable[Kernel]
+) -> tuple[Callable[..., Array], Callable[..., Plan]]:
+    operator = Operator(package, Param, kernels)
+
+    def op(
+        src: Array,
+        param: Param,
+        device: str | None = None,
+        *,
+        out: Array = None,
+        residual: Array = None,
+    ) -> Array:
+        """Convolve `src` on `device`, or where it lives if that is None.
+
+        The result is the same kind of array as `src`, lives where it does, and has its dtype and
+        layout. It goes into `out` if that is given. `residual`, of the result's shape and dtype,
+        is added before the activation.
+
+        >>> import numpy as np
+        >>> op(np.ones((1, 1, 3, 3), np.float32), Param(np.ones((1, 1, 2, 2))))[0, 0]
+        array([[4., 4.],
+               [4., 4.]], dtype=float32)
+        """
+        return operator.plan_for(src, param, device)._apply(src, out, residual)
+
+    def plan(
+        shape: Sequence[int],
+        dtype: Any,
+        param: Param,
+        device: str | None = None,
+        *,
+        kernel: str | None = None,
+    ) -> Plan:
+        """Compile and pack now for sources of this shape and dtype. None means "cpu".
+
+        `kernel` pins one by name, in place of the cost model's choice.
+
+        >>> import numpy as np
+        >>> plan((1, 3, 8, 8), "float32", Param(np.ones((4, 3, 3, 3)))).out_shape
+        (1, 4, 6, 6)
+        """
+        return operator.plan(shape, dtype, param, device, kernel)
+
+    for function in (op, plan):  # so that they pickle, and show, under their public names
+        function.__module__, function.__qualname__ = package, function.__name__
+    return op, plan

@@ -1,0 +1,48 @@
+"""Weights, biases and slopes, laid out for kernels that take output channels a panel at a time."""
+
+import numpy as np
+
+from opkernels.conv.param import Param
+from opkernels.conv.problem import Problem
+from opkernels.runtime.host import aligned_empty
+from opkernels.runtime.integers import ceil_div, round_up
+
+
+def rounded_weight(p: Problem, param: Param) -> np.ndarray:
+    """(groups, out, in, taps), in the problem's dtype."""
+    with np.errstate(over="ignore"):
+        weight = param.weight.astype(p.dtype, copy=False)
+    return weight.reshape(p.groups, p.group_out, p.group_in, p.taps)
+
+
+def panels(matrix: np.ndarray, width: int, depth_multiple: int = 1) -> np.ndarray:
+    """(groups, out, depth) as float32 (groups, panels, depth, width), filled up with zeros."""
+    groups, channels, depth = matrix.shape
+    shape = (groups, ceil_div(channels, width), round_up(depth, depth_multiple), width)
+    packed = aligned_empty(shape, np.float32)
+    packed[:, -1] = packed[:, :, depth:] = 0
+    for panel in range(shape[1]):
+        part = matrix[:, panel * width : (panel + 1) * width]
+        packed[:, panel, :depth, : part.shape[1]] = part.transpose(0, 2, 1)
+    return packed
+
+
+def tap_major(p: Problem, param: Param) -> np.ndarray:
+    """(groups, out, depth), with the input channels of each tap together."""
+    return rounded_weight(p, param).transpose(0, 1, 3, 2).reshape(p.groups, p.group_out, p.depth)
+
+
+def constants(
+    p: Problem, param: Param, matrix: np.ndarray, width: int, depth_multiple: int = 1
+) -> tuple[np.ndarray, ...]:
+    """The panels of `matrix`, of the bias and of the slopes."""
+    bias, slope = (per_channel(p, values, width) for values in (param.bias, param.slope))
+    return panels(matrix, width, depth_multiple), bias, slope
+
+
+def per_channel(p: Problem, values: np.ndarray | None, width: int) -> np.ndarray:
+    """A bias or the slopes as float32, with each group filled up to whole panels. None is zeros."""
+    if values is None:
+        values = np.zeros(p.groups * p.group_out)
+    with np.errstate(over="ignore"):
+        return panels(values.reshape(p.groups, p.group_out, 1), width).ravel()

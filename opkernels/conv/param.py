@@ -1,0 +1,182 @@
+"""The one `Param` of every convolution algorithm."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opkernels.conv.problem import ACTIVATIONS, Axis, Problem
+from opkernels.runtime.arrays import to_host
+from opkernels.runtime.device import Array, Shape
+from opkernels.runtime.errors import UnsupportedError
+from opkernels.runtime.integers import ceil_div, whole
+from opkernels.runtime.param import BaseParam, one_of
+
+Pair = tuple[int, int]
+_DTYPES = tuple(map(np.dtype, ("float16", "float32", "float64")))
+_LARGEST = 2**31 - 1  # of any one size; products of sizes are 64-bit in every kernel
+
+
+class Param(BaseParam):
+    """The weights and settings of a 2-D cross-correlation, as in PyTorch and ONNX. Immutable.
+
+    weight: (out, in / groups, kh, kw), whatever the layout. It is copied.
+    bias: one value for each output channel.
+    stride, dilation: an int or (h, w).
+    padding: an int, (h, w), ((top, bottom), (left, right)), "valid" or "same". With "same" the
+        result has ceil(size / stride) pixels, and an odd pixel of padding goes last.
+    activation: None, "relu", "relu6" or "leaky_relu". It follows the bias and the residual.
+    slope: for "leaky_relu", one value or one for each output channel.
+    layout: "NCHW" or "NHWC", of the source and the result. "NHWC" is the faster.
+    precision: "exact", or "fast" to allow TF32 for float32.
+
+    >>> Param(np.ones((8, 3, 3, 3)), stride=2, padding="same", activation="relu").stride
+    (2, 2)
+    """
+
+    weight: np.ndarray
+    bias: np.ndarray | None
+    stride: Pair
+    padding: tuple[Pair, Pair] | str
+    dilation: Pair
+    groups: int
+    activation: str | None
+    slope: np.ndarray | None
+    layout: str
+    precision: str
+
+    def __init__(
+        self,
+        weight: Array,
+        bias: Array = None,
+        *,
+        stride: int | Sequence[int] = 1,
+        padding: int | str | Sequence[int] | Sequence[Sequence[int]] = 0,
+        dilation: int | Sequence[int] = 1,
+        groups: int = 1,
+        activation: str | None = None,
+        slope: Array = None,
+        layout: str = "NCHW",
+        precision: str = "exact",
+        quant: None = None,
+    ) -> None:
+        if quant is not None:
+            raise UnsupportedError("quant must be None: no kernel does quantised convolution")
+        weight = _floats("weight", weight)
+        if weight.ndim != 4 or weight.size == 0:
+            raise ValueError(
+                f"weight must have shape (out, in / groups, kh, kw) with no 0, not {weight.shape}"
+            )
+        channels = len(weight)
+        groups = whole("groups", groups, 1)
+        if channels % groups:
+            raise ValueError(f"groups must divide the {channels} output channels, not be {groups}")
+        if bias is not None and (bias := _floats("bias", bias)).shape != (channels,):
+            raise ValueError(f"bias must have shape ({channels},), not {bias.shape}")
+        self._freeze(
+            weight=weight,
+            bias=bias,
+            stride=_pair("stride", stride, 1),
+            padding=_padding(padding),
+            dilation=_pair("dilation", dilation, 1),
+            groups=groups,
+            activation=one_of("activation", activation, ACTIVATIONS),
+            slope=_slopes(slope, activation, channels),
+            layout=one_of("layout", layout, ("NCHW", "NHWC")),
+            precision=one_of("precision", precision, ("exact", "fast")),
+        )
+
+    def __repr__(self) -> str:
+        fields = ", ".join(
+            f"{name}=<{value.dtype} {value.shape}>" if isinstance(value, np.ndarray) else f"{name}={value!r}"
+            for name, value in self.__getstate__().items()
+        )
+        return f"Param({fields})"
+
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        if len(shapes) > 1:
+            raise TypeError(f"src must be one array, not a sequence of {len(shapes)}")
+        (shape,) = shapes
+        if dtype not in _DTYPES:
+            raise TypeError(f"src must have dtype float32, float16 or float64, not {dtype}")
+        if len(shape) != 4:
+            raise ValueError(f"src must have four axes ({self.layout}), not shape {shape}")
+        batch, channels, height, width = (shape[self.layout.index(axis)] for axis in "NCHW")
+        channels_out, group_in = self.weight.shape[:2]
+        if channels != group_in * self.groups:
+            raise ValueError(
+                f"src must have {group_in * self.groups} channels to suit weight {self.weight.shape}"
+                f" with groups={self.groups}, but shape {shape} in layout {self.layout} has {channels}"
+            )
+        y, x = self._axis(0, height), self._axis(1, width)
+        if not (height and width):
+            raise ValueError(f"src must be at least one pixel high and wide, not {height}×{width}")
+        if y.padded < y.reach or x.padded < x.reach:
+            raise ValueError(
+                f"src is {y.padded}×{x.padded} with its padding, and must be at least as large as"
+                f" the kernel with its dilation, {y.reach}×{x.reach}"
+            )
+        if (size := max(batch, y.padded, x.padded, *self.stride, *self.dilation)) > _LARGEST:
+            raise ValueError(
+                f"batch, padded size, stride and dilation must be at most {_LARGEST}, not {size}"
+            )
+        return Problem(
+            batch, y, x, self.groups, group_in, channels_out // self.groups,
+            dtype, self.layout, self.activation, self.precision,
+        )  # fmt: skip
+
+    def _axis(self, index: int, size: int) -> Axis:
+        axis = Axis(size, self.weight.shape[2 + index], self.stride[index], self.dilation[index])
+        if isinstance(self.padding, str):
+            total = max((ceil_div(size, axis.stride) - 1) * axis.stride + axis.reach - size, 0)
+            return axis._replace(before=total // 2, after=total - total // 2)
+        before, after = self.padding[index]
+        return axis._replace(before=before, after=after)
+
+
+def _floats(name: str, value: Array) -> np.ndarray:
+    """A copy on the host. Plain integers, as in a Sobel filter, become floats."""
+    try:
+        array = np.asarray(value) if isinstance(value, Sequence | int | float | np.number) else to_host(value)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be an array of floats, not {value!r:.60}") from None
+    if array.dtype.kind not in "fiu" or array.itemsize == 1:
+        raise TypeError(f"{name} must be an array of floats, not of {array.dtype}")
+    dtype = array.dtype if array.dtype in _DTYPES else np.float64
+    return np.array(array, dtype, order="C")
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def _pair(name: str, value: Any, least: int) -> Pair:
+    items = value if _is_sequence(value) else (value, value)
+    if len(items) != 2:
+        raise ValueError(f"{name} must be an integer or a pair of them, not {value!r}")
+    return whole(name, items[0], least), whole(name, items[1], least)
+
+
+def _padding(value: Any) -> tuple[Pair, Pair] | str:
+    if isinstance(value, str) and value in ("same", "valid"):
+        return value if value == "same" else ((0, 0), (0, 0))
+    axes = value if _is_sequence(value) else (value, value)
+    if isinstance(value, str) or len(axes) != 2:
+        raise ValueError(
+            'padding must be an integer, (h, w), ((top, bottom), (left, right)), "valid" or'
+            f' "same", not {value!r}'
+        )
+    return _pair("padding", axes[0], 0), _pair("padding", axes[1], 0)
+
+
+def _slopes(slope: Array, activation: str | None, channels: int) -> np.ndarray | None:
+    if activation != "leaky_relu":
+        if slope is not None:
+            raise ValueError(f'slope needs activation="leaky_relu", not {activation!r}')
+        return None
+    if slope is None:
+        raise ValueError('activation="leaky_relu" needs a slope, such as slope=0.01')
+    slopes = _floats("slope", slope)
+    if slopes.shape not in ((), (1,), (channels,)):
+        raise ValueError(f"slope must be one value or have shape ({channels},), not {slopes.shape}")
+    return np.broadcast_to(slopes, channels).copy()

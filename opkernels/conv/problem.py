@@ -1,0 +1,90 @@
+"""A convolution with its sizes settled."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from opkernels.runtime import kernel
+from opkernels.runtime.device import Operand
+
+ACTIVATIONS = (None, "relu", "relu6", "leaky_relu")  # kernels know them by their place here
+
+
+class Axis(NamedTuple):
+    """The height or the width."""
+
+    size: int
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0  # padding
+    after: int = 0
+
+    @property
+    def reach(self) -> int:
+        """How many pixels one window spans."""
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def padded(self) -> int:
+        return self.before + self.size + self.after
+
+    @property
+    def out(self) -> int:
+        return (self.padded - self.reach) // self.stride + 1
+
+
+@dataclass(frozen=True)
+class Problem(kernel.Problem):
+    batch: int
+    y: Axis
+    x: Axis
+    groups: int
+    group_in: int  # channels
+    group_out: int
+    dtype: np.dtype
+    layout: str
+    activation: str | None
+    precision: str
+
+    @property
+    def channels_last(self) -> bool:
+        return self.layout == "NHWC"
+
+    @property
+    def taps(self) -> int:
+        return self.y.taps * self.x.taps
+
+    @property
+    def depth(self) -> int:
+        """The products in each sum."""
+        return self.taps * self.group_in
+
+    @property
+    def pixels(self) -> int:
+        """Of the result, over the whole batch."""
+        return self.batch * self.y.out * self.x.out
+
+    @property
+    def sources(self) -> tuple[Operand]:
+        return (self._operand(self.groups * self.group_in, self.y.size, self.x.size),)
+
+    @property
+    def dst(self) -> Operand:
+        return self._operand(self.groups * self.group_out, self.y.out, self.x.out)
+
+    @property
+    def extras(self) -> dict[str, Operand]:
+        return {"residual": self.dst}
+
+    def _operand(self, channels: int, height: int, width: int) -> Operand:
+        sizes = (height, width, channels) if self.channels_last else (channels, height, width)
+        return Operand((self.batch, *sizes), self.dtype)
+
+    def geometry(self) -> np.ndarray:
+        """The bytes of `struct Conv` in kernels_cuda/conv.cuh and kernels_cl/conv.clh."""
+        axes = [(a.size, a.taps, a.stride, a.dilation, a.before, a.out) for a in (self.y, self.x)]
+        counts = (self.batch, self.groups, self.group_in, self.group_out)
+        flags = (self.channels_last, ACTIVATIONS.index(self.activation))
+        return np.array([*axes[0], *axes[1], *counts, *flags], np.int32)

@@ -1,0 +1,90 @@
+"""Implicit GEMM on any CUDA card: the launcher of kernels_cuda/conv_gemm.cu."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opkernels.conv import packing
+from opkernels.conv.param import Param
+from opkernels.conv.problem import Problem
+from opkernels.runtime.cuda.traits import Traits
+from opkernels.runtime.device import Array
+from opkernels.runtime.integers import ceil_div, round_up
+from opkernels.runtime.kernel import Kernel, Launch, register
+from opkernels.runtime.sources import Source
+
+TILES = [(128, 64), (64, 64), (128, 32), (32, 32), (128, 16)]  # pixels by output channels
+STEP = 16  # products
+CHUNK = 256  # products in one running sum
+THREADS = 256
+TYPES = {"float32": "float", "float16": "Half"}
+
+
+@dataclass(frozen=True, repr=False)
+class Gemm(Kernel):
+    height: int
+    width: int
+    family, device = "conv", "cuda"
+    dtypes = tuple(TYPES)
+
+    @property
+    def name(self) -> str:
+        return f"gemm_general_{self.height}x{self.width}"
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return self.height, self.width, STEP
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        if self._blocks(problem) >= 2**31:
+            return "the result has more tiles than a grid has blocks"
+        return None
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        """Microseconds on an H100."""
+        rounds = ceil_div(self._blocks(problem), traits.processors)
+        steps = ceil_div(problem.depth, STEP) + 2
+        step = (self.height * self.width + 24 * self.height + 8 * self.width) / 11000
+        return 2 + steps * max(rounds * step, 0.5 + step / 2)
+
+    def sources(self) -> Iterable[Source]:
+        return itertools.starmap(self._source, itertools.product(TYPES, (False, True)))
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p = problem
+        launch = device.launcher(self._source(p.dtype.name, p.channels_last), self._blocks(p), THREADS)
+
+        def pack() -> list[Array]:
+            weights, bias, slope = packing.constants(p, param, packing.tap_major(p, param), self.width, STEP)
+            return [device.constant(a) for a in (bias, slope, weights, _products(p))]
+
+        constants, geometry = param._pack((self, p.dtype, device), pack), p.geometry().tobytes()
+
+        def bind(src: Array, dst: Array, workspace: None, residual: Array) -> Callable[[], None]:
+            return functools.partial(launch, device.pointers(src, dst, residual, *constants) + geometry)
+
+        return Launch(bind)
+
+    def _blocks(self, p: Problem) -> int:
+        return ceil_div(p.pixels, self.height) * p.groups * ceil_div(p.group_out, self.width)
+
+    def _source(self, dtype: str, channels_last: bool) -> Source:
+        return Source.of(
+            "conv_gemm.cu", ELEMENT=TYPES[dtype], BM=self.height, BN=self.width, BK=STEP, CHUNK=CHUNK,
+            CHANNELS_LAST=channels_last,
+        )  # fmt: skip
+
+
+def _products(p: Problem) -> np.ndarray:
+    """The kernel's `Product` for each row of the weights."""
+    row, column, channel = np.indices((p.y.taps, p.x.taps, p.group_in)).reshape(3, -1)
+    table = np.full((round_up(p.depth, STEP), 4), -1, np.int32)
+    table[: p.depth, :3] = np.stack([channel, row * p.y.dilation, column * p.x.dilation], 1)
+    return table
+
+
+KERNELS = register(*(Gemm(*tile) for tile in TILES))

@@ -1,0 +1,45 @@
+"""Colour conversion, with OpenCV's names for the modes and OpenCV's bytes for the results.
+
+>>> import numpy as np
+>>> frame = np.full((6, 4), 128, np.uint8)  # a 4×4 NV12 frame
+>>> op(frame, Param("YUV2RGB_NV12")).shape
+(4, 4, 3)
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from opkernels.cvt_color import cpu, cuda, opencl, reference
+from opkernels.cvt_color.param import Param
+from opkernels.runtime.device import Array
+from opkernels.runtime.operator import Operator
+from opkernels.runtime.plan import Plan
+
+__all__ = ["Param", "op", "plan"]
+
+_OPERATOR = Operator(__name__, Param, (*cpu.KERNELS, *opencl.KERNELS, *cuda.KERNELS, *reference.KERNELS))
+
+
+def op(src: Array, param: Param, device: str | None = None, *, out: Array = None) -> Array:
+    """Convert `src` on `device`, or where it lives if that is None.
+
+    An image is (H, W), (H, W, C) or (N, H, W, C). A 4:2:2 frame has two channels. A 4:2:0 frame is
+    (H * 3 / 2, W), (N, H * 3 / 2, W, 1) or a tuple of planes, (y, uv) or (y, u, v), and so may
+    `out` be. The result is the same kind of array as `src`, and lives where it does.
+
+    >>> import numpy as np
+    >>> op(np.array([[[255, 0, 0]]], np.uint8), Param("RGB2GRAY"))
+    array([[76]], dtype=uint8)
+    """
+    return _OPERATOR.plan_for(src, param, device)._apply(src, out)
+
+
+def plan(
+    shape: Sequence[Any], dtype: Any, param: Param, device: str | None = None, *, kernel: str | None = None
+) -> Plan:
+    """Compile now for sources of this shape, or this tuple of planes' shapes. None means "cpu".
+
+    >>> plan(((5, 7), (3, 4, 2)), "uint8", Param("YUV2BGR_NV12")).out_shape
+    (5, 7, 3)
+    """
+    return _OPERATOR.plan(shape, dtype, param, device, kernel)

@@ -1,0 +1,54 @@
+"""Colour conversion on OpenCL: the launcher of kernels_cl/cvt_color.cl."""
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from opkernels.cvt_color.param import DTYPES, Param, Problem
+from opkernels.image.device_code import OPENCL_TYPES, format_defines, reader_defines
+from opkernels.runtime.device import Array
+from opkernels.runtime.integers import ceil_div
+from opkernels.runtime.kernel import Kernel, Launch, register
+from opkernels.runtime.opencl.traits import Traits
+from opkernels.runtime.sources import Source
+
+WIDTH = 16  # pixels in a step
+
+
+@dataclass(frozen=True, repr=False)
+class Convert(Kernel):
+    whole_lines: bool  # a work-item takes a line, as suits a CPU, or else a single step
+    family, device = "cvt_color", "opencl"
+    dtypes = DTYPES
+    tile = (2, WIDTH)
+
+    @property
+    def name(self) -> str:
+        return "cvt_color_lines" if self.whole_lines else "cvt_color_steps"
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        return float(self.whole_lines != traits.is_cpu)
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, source, target = problem, problem.source, problem.target
+        program = device.program(
+            Source.of(
+                "cvt_color.cl", SAMPLE=OPENCL_TYPES[source.dtype.name], WIDTH=WIDTH,
+                WHOLE_LINES=self.whole_lines,
+                **reader_defines(source.format, source.dtype, p.matrix),
+                **format_defines("DST", target.format),
+            )
+        )  # fmt: skip
+        items = source.images * p.lines * (1 if self.whole_lines else ceil_div(source.width, WIDTH))
+        sizes = struct.pack("4i", source.images, source.height, source.width, p.lines)
+        locate_src, locate_dst = source.locator(), target.locator()
+
+        def bind(src: Array, dst: Array, workspace: None) -> Callable[[], None]:
+            (inputs, src_pitches), (outputs, dst_pitches) = locate_src(src), locate_dst(dst)
+            return program.bind(device.queue(inputs[0]), items, outputs, inputs, dst_pitches, src_pitches, sizes)
+
+        return Launch(bind)
+
+
+KERNELS = register(Convert(whole_lines=True), Convert(whole_lines=False))

@@ -1,0 +1,88 @@
+"""The settings of a colour conversion, and the problem that they make of a source."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from opkernels.cvt_color import modes
+from opkernels.image import frame, matrix
+from opkernels.image.frame import Frame
+from opkernels.image.matrix import RANGES, STANDARDS, Matrix
+from opkernels.runtime import kernel
+from opkernels.runtime.device import Operand, Shape
+from opkernels.runtime.param import BaseParam, one_of
+
+DTYPES = ("uint8", "uint16", "float32")
+
+
+@dataclass(frozen=True)
+class Problem(kernel.Problem):
+    source: Frame
+    target: Frame
+    matrix: Matrix
+    operands: tuple[Operand, ...]
+
+    @property
+    def sources(self) -> tuple[Operand, ...]:
+        return self.operands
+
+    @property
+    def dst(self) -> Operand | None:
+        return self.target.whole()
+
+    @property
+    def dst_planes(self) -> tuple[Operand, ...]:
+        return self.target.planes()
+
+    @property
+    def rows(self) -> int:
+        """How many rows a kernel takes together, because they share their chroma."""
+        return max(self.source.format.rows, self.target.format.rows)
+
+    @property
+    def lines(self) -> int:
+        """How many such sets of rows an image has."""
+        return (self.source.height + self.rows - 1) // self.rows
+
+
+class Param(BaseParam):
+    """A colour conversion. Immutable.
+
+    mode: OpenCV's name, in any letter case, with or without "COLOR_".
+    matrix: "bt601", "bt709" or "bt2020".
+    range: "limited" or "full".
+
+    With neither of the last two, a mode means what it does in OpenCV. Naming either selects the
+    standard's YCbCr: by default BT.601, limited for subsampled formats and full otherwise.
+
+    >>> Param("color_yuv2bgr_yu12", matrix="bt709")
+    Param('YUV2BGR_I420', matrix='bt709', range=None)
+    """
+
+    mode: str
+    matrix: str | None
+    range: str | None
+
+    def __init__(self, mode: str, *, matrix: str | None = None, range: str | None = None) -> None:
+        self._freeze(
+            mode=modes.canonical(mode),
+            matrix=one_of("matrix", matrix, (None, *STANDARDS)),
+            range=one_of("range", range, (None, *RANGES)),
+        )
+        src, dst = modes.MODES[self.mode]
+        if (matrix or range) and src.model in (dst.model, "GRAY"):
+            raise ValueError(f"matrix and range must be None for {self.mode}, which only moves channels")
+
+    def __repr__(self) -> str:
+        return f"Param({self.mode!r}, matrix={self.matrix!r}, range={self.range!r})"
+
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        src, dst = modes.MODES[self.mode]
+        allowed = dst.dtypes if dst.subsampled else src.dtypes
+        if dtype not in allowed:
+            raise TypeError(f"src must have dtype {' or '.join(allowed)} for {self.mode}, not {dtype}")
+        source, operands = frame.parse(src, shapes, dtype)
+        target = source._replace(format=dst)
+        if not (target.whole() or target.planes()):
+            raise ValueError(f"src must have an even width for {dst.name}, not {source.width}")
+        return Problem(source, target, matrix.between(src, dst, dtype, self.matrix, self.range), operands)

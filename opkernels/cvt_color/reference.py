@@ -1,0 +1,34 @@
+"""Colour conversion in naive NumPy."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from opkernels.cvt_color.param import DTYPES, Param, Problem
+from opkernels.image import reference
+from opkernels.runtime.device import Array
+from opkernels.runtime.kernel import Kernel, Launch, register
+from opkernels.runtime.plan import as_list
+
+
+def convert(p: Problem, src: Array, dst: Array) -> None:
+    channels = reference.convert(p.matrix, reference.read(p.source, src), p.target)
+    dense = [np.empty(array.shape, array.dtype) for array in as_list(dst)]
+    views = reference.samples(p.target, tuple(dense) if isinstance(dst, tuple) else dense[0])
+    with np.errstate(over="ignore"):
+        for view, channel in zip(views, channels, strict=True):
+            view[...] = channel
+    for array, result in zip(as_list(dst), dense, strict=True):
+        array[...] = result
+
+
+class Reference(Kernel):
+    family, device, name = "cvt_color", "reference", "cvt_color_reference"
+    dtypes = DTYPES
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        return Launch(lambda src, dst, workspace: functools.partial(convert, problem, src, dst))
+
+
+KERNELS = register(Reference())

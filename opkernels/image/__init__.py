@@ -1,0 +1,1 @@
+"""Internal: what the image operators share: pixel formats, frames and colour matrices."""

@@ -1,0 +1,1 @@
+"""Internal: devices, arrays, plans, compilers and threads. Nothing here knows an operator."""

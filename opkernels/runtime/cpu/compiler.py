@@ -1,0 +1,114 @@
+"""From a kernel's Python source to a native function, by way of the disk cache.
+
+Numba's own cache misses edits to helpers in other files, and cannot hold closures. So the object
+code is cached here, under a hash of every module that the kernel imports. A warm start then needs
+only LLVM's loader, and never imports Numba.
+"""
+
+import ast
+import importlib
+import importlib.util
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+from opkernels.runtime import cache
+from opkernels.runtime.cpu import target
+from opkernels.runtime.sources import PACKAGE
+
+ENTRY = "opkernels_entry"
+
+# A fork waits for a compile to end, or the child would inherit Numba's and LLVM's locks held.
+lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+_loaded: dict[tuple[str, tuple[object, ...]], tuple[int, Any]] = {}
+
+
+def function(factory: str, *constants: object) -> int:
+    """The address of the kernel that `factory`, a "module:function", makes from `constants`."""
+    key = (factory, constants)
+    if key not in _loaded:
+        with lock:
+            if key not in _loaded:
+                _loaded[key] = _load(object_code(factory, constants, target.host()))
+    return _loaded[key][0]
+
+
+def object_code(factory: str, constants: tuple[object, ...], processor: target.Target) -> bytes:
+    import llvmlite
+
+    module = factory.partition(":")[0]
+    numba = importlib.util.find_spec("numba")
+    numba_version = Path(str(numba and numba.origin)).with_name("_version.py").read_bytes()
+    texts = [path.read_bytes() for path in sorted(imported_files(module) | {Path(__file__)})]
+    inputs = (factory, constants, processor, llvmlite.__version__, numba_version, texts)
+    return cache.compiled(
+        module.removeprefix("opkernels."),
+        inputs,
+        lambda: _machine(processor).emit_object(_llvm_module(factory, constants, processor)),
+    )
+
+
+def assembly(factory: str, constants: tuple[object, ...], processor: target.Target) -> str:
+    """The kernel as text, for this processor or any other."""
+    return _machine(processor).emit_assembly(_llvm_module(factory, constants, processor))
+
+
+def imported_files(module: str) -> set[Path]:
+    """The file of `module`, and those of this package's modules that it imports, however deep."""
+    files: set[Path] = set()
+    pending = [module]
+    while pending:
+        package, *parts = pending.pop().split(".")
+        path = PACKAGE.joinpath(*parts).with_suffix(".py")
+        if package != PACKAGE.name or path in files or not path.is_file():
+            continue
+        files.add(path)
+        for node in ast.parse(path.read_bytes()).body:
+            if isinstance(node, ast.Import):
+                pending += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                pending += [str(node.module), *(f"{node.module}.{a.name}" for a in node.names)]
+    return files
+
+
+def _machine(processor: target.Target) -> Any:
+    from llvmlite import binding
+
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    return binding.Target.from_triple(processor.triple).create_target_machine(
+        processor.cpu, processor.features, opt=3, jit=True
+    )
+
+
+def _llvm_module(factory: str, constants: tuple[object, ...], processor: target.Target) -> Any:
+    from llvmlite import binding
+
+    from opkernels.runtime.cpu import jit
+
+    module_name, _, name = factory.partition(":")
+    text, entry = jit.to_llvm(getattr(importlib.import_module(module_name), name)(*constants))
+    module = binding.parse_assembly(text, binding.create_context())
+    module.triple, module.data_layout = processor.triple, str(_machine(processor).target_data)
+    for other in module.functions:
+        if other.is_declaration and not other.name.startswith("llvm."):
+            raise RuntimeError(f"{factory} calls {other.name}: kernels may not raise or allocate")
+        if not other.is_declaration and other.name != entry:
+            other.linkage = "internal"
+    module.get_function(entry).name = ENTRY
+    return module
+
+
+def _load(code: bytes) -> tuple[int, Any]:
+    """The entry's address, and the engine that owns the memory behind it."""
+    from llvmlite import binding
+
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target.host()))
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine.get_function_address(ENTRY), engine

@@ -1,0 +1,176 @@
+"""The dialect of Numba that CPU kernels are written in: pointers, blocks and inlined helpers.
+
+Kernels take no arrays, so nothing is counted, checked or compiled again for a new layout. They
+may not raise, which rules out `range` with a variable step.
+"""
+
+import inspect
+import operator
+import typing
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing import templates
+from numba.extending import (
+    infer_getattr,
+    intrinsic,
+    lower_builtin,
+    lower_getattr_generic,
+    models,
+    register_model,
+    type_callable,
+)
+
+I32, I64 = ir.IntType(32), ir.IntType(64)
+_OPTIONS = {"error_model": "numpy", "boundscheck": False, "_nrt": False}
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """Mark a helper of a kernel."""
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(function, forceinline=True, **wrappers, **_OPTIONS)
+
+
+def rowwise(function: Callable[..., Any]) -> Any:
+    """Mark a helper that, given tuples, runs once for each of their items and gives a tuple.
+
+    Other arguments are shared. The calls are unrolled, so a tuple of vectors stays in registers.
+    """
+    compiled = inline(function)
+
+    @intrinsic
+    def each(typer: Any, *args: Any) -> Any:
+        helper = types.Dispatcher(compiled)
+        (count,) = {len(a) for a in args if isinstance(a, types.UniTuple)}
+        row = [a.dtype if isinstance(a, types.UniTuple) else types.unliteral(a) for a in args]
+        call = typer.resolve_function_type(helper, tuple(row), {})
+        result = types.UniTuple(call.return_type, count)
+
+        def emit(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+            columns = [
+                cgutils.unpack_tuple(builder, value) if isinstance(a, types.UniTuple) else [value] * count
+                for a, value in zip(args, cgutils.unpack_tuple(builder, packed[0]), strict=True)
+            ]
+            run = context.get_function(helper, call)
+            return context.make_tuple(builder, result, [run(builder, r) for r in zip(*columns, strict=True)])
+
+        return result(types.StarArgTuple(args)), emit
+
+    return each
+
+
+@intrinsic(prefer_literal=True)
+def rows(_: Any, count: Any) -> Any:
+    """The tuple (0, 1, ... count - 1), to drive a `rowwise` helper."""
+    result = types.UniTuple(types.int64, count.literal_value)
+    return result(count), lambda context, builder, *_: context.make_tuple(
+        builder, result, [I64(i) for i in range(len(result))]
+    )
+
+
+class Pointer(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"Pointer({dtype})")
+
+
+class Block(types.Type):
+    """The address of a NamedTuple's words, which do not change while the kernel runs."""
+
+    def __init__(self, layout: type) -> None:
+        self.fields = _parameters(layout)
+        super().__init__(name=f"Block({layout.__module__}.{layout.__name__})")
+
+
+@register_model(Pointer)
+@register_model(Block)
+class _AddressModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        element = manager.lookup(kind.dtype).get_data_type() if isinstance(kind, Pointer) else I64
+        super().__init__(manager, kind, element.as_pointer())
+
+
+def _parameters(annotated: Any) -> dict[str, Any]:
+    """The Numba types of a kernel's parameters or a block's fields."""
+    kinds = {}
+    for name, hint in inspect.get_annotations(annotated).items():
+        if typing.get_origin(hint) is typing.Annotated:
+            kinds[name] = Pointer(getattr(types, hint.__metadata__[0]))
+        elif name != "return":
+            kinds[name] = types.int64 if hint is int else Block(hint)
+    return kinds
+
+
+@infer_getattr
+class _BlockFields(templates.AttributeTemplate):
+    key = Block
+
+    def generic_resolve(self, block: Block, name: str) -> Any:
+        return block.fields.get(name)
+
+
+@lower_getattr_generic(Block)
+def _read_field(context: Any, builder: Any, block: Block, words: Any, name: str) -> Any:
+    address = builder.gep(words, [I64(list(block.fields).index(name))])
+    kind = context.get_value_type(block.fields[name])
+    value = builder.load(builder.bitcast(address, kind.as_pointer()))
+    value.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return value
+
+
+def _pointer_operator(function: Any, *operands: Any, typer: Callable[..., Any]) -> Any:
+    """Define an operator on pointers from `emit(builder, pointer, index, value)`."""
+
+    def define(emit: Callable[..., Any]) -> None:
+        type_callable(function)(lambda _: typer)
+
+        @lower_builtin(function, Pointer, *operands)
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            wanted = (types.int64, signature.args[0].dtype)
+            given = zip(args[1:], signature.args[1:], wanted, strict=False)
+            return emit(builder, args[0], *(context.cast(builder, *cast) for cast in given))
+
+    return define
+
+
+@_pointer_operator(operator.add, types.Integer, typer=lambda p, i: p if isinstance(p, Pointer) else None)
+def _advance(builder: Any, pointer: Any, index: Any) -> Any:
+    return builder.gep(pointer, [index])
+
+
+@_pointer_operator(operator.getitem, types.Integer, typer=lambda p, i: p.dtype if isinstance(p, Pointer) else None)
+def _read(builder: Any, pointer: Any, index: Any) -> Any:
+    return builder.load(builder.gep(pointer, [index]))
+
+
+@_pointer_operator(operator.setitem, types.Integer, types.Number, typer=lambda p, i, v: types.none if isinstance(p, Pointer) else None)
+def _write(builder: Any, pointer: Any, index: Any, value: Any) -> None:
+    builder.store(value, builder.gep(pointer, [index]))
+
+
+@_pointer_operator(bool, typer=lambda p: types.boolean if isinstance(p, Pointer) else None)
+def _is_not_null(builder: Any, pointer: Any) -> Any:
+    return cgutils.is_not_null(builder, pointer)
+
+
+@intrinsic
+def pointer_to(_: Any, kind: Any, address: Any) -> Any:
+    """An integer or a pointer, as a pointer to `kind`, such as `np.float32`."""
+    result = Pointer(kind.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        cast = builder.bitcast if isinstance(address, Pointer) else builder.inttoptr
+        return cast(args[1], context.get_value_type(result))
+
+    return result(kind, address), emit
+
+
+def to_llvm(kernel: Callable[..., None]) -> tuple[str, str]:
+    """The optimised LLVM text of a kernel, and the name of its C entry."""
+    signature = types.void(*_parameters(kernel).values())
+    compiled = numba.cfunc(signature, forceinline=True, **_OPTIONS)(kernel)
+    return compiled.inspect_llvm(), compiled.native_name

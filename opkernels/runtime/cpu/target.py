@@ -1,0 +1,49 @@
+"""The processor that kernels are compiled for."""
+
+import functools
+import os
+from typing import NamedTuple
+
+LANES = {"avx512": 16, "avx2": 8, "neon": 4, "generic": 4}  # float32 values in a register
+
+
+class Target(NamedTuple):
+    """In LLVM's words."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    @property
+    def isa(self) -> str:
+        features = set(self.features.split(","))
+        if {"+avx512f", "+avx512bw", "+avx512vl"} <= features:
+            return "avx512"
+        if {"+avx2", "+fma"} <= features:
+            return "avx2"
+        return "neon" if self.triple.startswith(("aarch64", "arm64")) else "generic"
+
+
+class Traits(NamedTuple):
+    isa: str
+    threads: int
+
+
+@functools.cache
+def host() -> Target:
+    """This processor, or the one that Numba's variables describe."""
+    from llvmlite import binding
+
+    cpu = os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name()
+    features = os.environ.get("NUMBA_CPU_FEATURES")
+    if features is None:
+        try:
+            features = "" if cpu == "generic" else binding.get_host_cpu_features().flatten()
+        except RuntimeError:  # LLVM cannot list them on every system
+            features = ""
+    return Target(binding.get_process_triple(), cpu, features)
+
+
+@functools.cache
+def traits(threads: int) -> Traits:
+    return Traits(host().isa, threads)

@@ -1,0 +1,178 @@
+"""The pool of native threads that runs a kernel's tasks.
+
+Numba's own threading layers either abort on calls from two threads or kill a forked child. These
+workers never enter Python or take the GIL. They sleep on CPython's portable locks, and a forked
+child starts its own.
+"""
+
+import contextlib
+import ctypes
+import functools
+import math
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels.runtime.cpu import abi, compiler, target
+from opkernels.runtime.cpu.abi import Longs
+from opkernels.runtime.integers import whole
+
+MAX_THREADS = 1024
+LINE_WORDS = 16  # two cache lines: processors fetch them in pairs
+_POOL = "opkernels.runtime.cpu.pool_kernel"
+_WORD = ctypes.c_void_p
+
+
+class System(NamedTuple):
+    job: Longs  # one line for the job in hand, then one for each thread
+    locks: Longs
+    release_lock: int
+    yield_thread: int
+
+
+class Seat(NamedTuple):
+    job: Longs
+    thread: int
+    lock: int
+    acquire_lock: int
+    yield_thread: int
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self._x86 = int(target.host().triple.startswith("x86"))
+        self.size = 1  # the caller is thread 0
+        self._system = System(
+            job=_forever(bytes(8 * LINE_WORDS * (MAX_THREADS + 1))),
+            locks=_forever(bytes(8 * MAX_THREADS)),
+            release_lock=_address(ctypes.pythonapi.PyThread_release_lock),
+            yield_thread=_address(
+                ctypes.windll.kernel32.SwitchToThread
+                if sys.platform == "win32"
+                else ctypes.CDLL(None).sched_yield
+            ),
+        )
+        self.system = _forever(abi.pack(self._system))
+        address = compiler.function(f"{_POOL}:launcher", self._x86)
+        self.launch = ctypes.CFUNCTYPE(None, *[_WORD] * 6)(address)
+
+    def grow(self, threads: int) -> None:
+        with compiler.lock:
+            job, locks, _, yield_thread = self._system
+            while self.size < threads:
+                serve = compiler.function(f"{_POOL}:server", self._x86)
+                lock = _python("PyThread_allocate_lock")
+                _python("PyThread_acquire_lock", lock, 1)
+                _WORD.from_address(locks + 8 * self.size).value = lock
+                acquire = _address(ctypes.pythonapi.PyThread_acquire_lock)
+                seat = _forever(abi.pack(Seat(job, self.size, lock, acquire, yield_thread)))
+                # The count goes first, so that an interrupt cannot seat two workers together. A
+                # seat whose thread never started is harmless: the others take its tasks.
+                self.size += 1
+                _python("PyThread_start_new_thread", serve, seat)
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, _WORD).value or 0
+
+
+def _python(name: str, *args: int) -> int:
+    return ctypes.PYFUNCTYPE(_WORD, *[_WORD] * len(args))((name, ctypes.pythonapi))(*args)
+
+
+def _forever(content: bytes) -> int:
+    """An aligned copy that is never freed, since workers outlive the interpreter."""
+    line = 8 * LINE_WORDS
+    address = -(-_python("PyMem_RawMalloc", len(content) + line) // line) * line
+    ctypes.memmove(address, content, len(content))
+    return address
+
+
+_pool: _Pool | None = None
+_threads = 0
+
+
+def _forget_pool() -> None:
+    global _pool
+    _pool = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_pool)
+
+
+def _run(kernel: int, arguments: bytes, tasks: int, threads: int, buffers: bytes) -> None:
+    pool = _pool or _start_pool()
+    if threads > _threads:
+        threads = _threads
+    if threads > pool.size:
+        pool.grow(threads)
+    pool.launch(pool.system, kernel, arguments, tasks, threads, buffers)
+
+
+def _start_pool() -> _Pool:
+    global _pool
+    with compiler.lock:
+        _pool = _pool or _Pool()
+        return _pool
+
+
+class Parallel:
+    """Calls of `kernel(buffers, arguments, task, thread)` for each task, on up to `threads`.
+
+    `arguments` is a block that is the same for every call. `buffers` is the block of arrays given
+    to `bind`. `thread` tells a task which share of the workspace is its own.
+    """
+
+    def __init__(self, kernel: int, arguments: tuple[Any, ...], tasks: int, threads: int) -> None:
+        self._keep = arguments
+        self.threads = min(threads, tasks, get_num_threads())
+        self._fixed = (kernel, abi.pack(arguments), tasks, self.threads)
+        _start_pool().grow(self.threads)  # now, so that the first call does not compile
+
+    def bind(self, *buffers: np.ndarray | None) -> Callable[[], None]:
+        return self.bind_words(abi.pack(buffers))
+
+    def bind_words(self, buffers: bytes) -> Callable[[], None]:
+        return functools.partial(_run, *self._fixed, buffers)
+
+
+def get_num_threads() -> int:
+    """How many threads a CPU call may use.
+
+    >>> get_num_threads() >= 1
+    True
+    """
+    if not _threads:
+        set_num_threads(_default_threads())
+    return _threads
+
+
+def set_num_threads(n: int) -> None:
+    """Let CPU calls use up to `n` threads, in the whole process. Results do not depend on it.
+
+    The default is the OPKERNELS_NUM_THREADS variable, or else every core that the process may use.
+    A plan never uses more threads than were allowed when it was made.
+
+    >>> set_num_threads(get_num_threads())
+    """
+    global _threads
+    if whole("the number of threads", n, 1) > MAX_THREADS:
+        raise ValueError(f"the number of threads must be at most {MAX_THREADS}, not {n}")
+    _threads = int(n)
+
+
+def _default_threads() -> int:
+    if text := os.environ.get("OPKERNELS_NUM_THREADS", "").strip():
+        if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
+            raise ValueError(f"OPKERNELS_NUM_THREADS must be from 1 to {MAX_THREADS}, not {text!r}")
+        return int(text)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):  # no container, or one with no quota
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return min(cores, MAX_THREADS)

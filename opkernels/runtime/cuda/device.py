@@ -1,0 +1,153 @@
+"""A CUDA device. All work goes on CuPy's current stream, and only `download` waits for it."""
+
+import contextlib
+import functools
+import struct
+from collections.abc import Callable, Iterator
+from ctypes import c_void_p
+from typing import Any
+
+import cupy
+import numpy as np
+
+from opkernels.runtime.cuda import compiler, driver
+from opkernels.runtime.cuda.traits import Traits
+from opkernels.runtime.device import Array, Device, Operand, Shape
+from opkernels.runtime.errors import DeviceError
+from opkernels.runtime.sources import Source
+
+
+class CudaDevice(Device):
+    kind = "cuda"
+    alignment = 16  # of TMA and of vector loads
+
+    def __init__(self, index: int) -> None:
+        self.index, self.name = index, f"cuda:{index}"
+        self._facts = facts = cupy.cuda.runtime.getDeviceProperties(index)
+        self._traits = Traits(
+            capability=10 * facts["major"] + facts["minor"],
+            processors=facts["multiProcessorCount"],
+            shared_bytes=facts["sharedMemPerBlockOptin"],
+        )
+        self._functions: dict[Source, c_void_p] = {}
+
+    @property
+    def traits(self) -> Traits:
+        return self._traits
+
+    @property
+    def description(self) -> str:
+        name, memory = self._facts["name"].decode(), self._facts["totalGlobalMem"] / 2**30
+        return f"{name}, {self.traits.architecture}, {memory:.0f} GiB"
+
+    @functools.cached_property
+    def _context(self) -> c_void_p:
+        return driver.primary_context(self.index)
+
+    # The runtime under CuPy follows the driver's current context, which a new thread lacks.
+    def selected(self) -> "CudaDevice":
+        return self
+
+    def __enter__(self) -> None:
+        driver.push(self._context)
+
+    def __exit__(self, *error: object) -> None:
+        driver.pop()
+
+    @contextlib.contextmanager
+    def on_stream(self, handle: int) -> Iterator[None]:
+        """Make another library's stream the current one."""
+        with self, cupy.cuda.Stream.from_external(_ForeignStream(handle)):
+            yield
+
+    def empty(self, shape: Shape, dtype: np.dtype, like: Array = None) -> Array:
+        return cupy.ndarray(shape, dtype)
+
+    def borrow(self, owner: object, address: int, shape: Shape, dtype: np.dtype, strides: Shape) -> Array:
+        """A view of memory that `owner` keeps alive."""
+        size = dtype.itemsize + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+        memory = cupy.cuda.UnownedMemory(address, size if all(shape) else 0, owner, self.index)
+        return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
+
+    def upload(self, host: np.ndarray, like: Array = None) -> Array:
+        return cupy.asarray(np.asarray(host, order="C"), blocking=True)
+
+    def constant(self, host: np.ndarray) -> Array:
+        """Weights that any stream may read from now on.
+
+        They stay out of CuPy's pool, which would reuse them while another stream still reads.
+        """
+        memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(host.nbytes), 0)
+        array = cupy.ndarray(host.shape, host.dtype, memory)
+        stream = cupy.cuda.Stream(non_blocking=True)
+        array.set(np.ascontiguousarray(host), stream)
+        stream.synchronize()
+        return array
+
+    def download(self, array: Array) -> np.ndarray:
+        return array.get()
+
+    def view(self, raw: Array, offset: int, shape: Shape, dtype: np.dtype, strides: Shape) -> Array:
+        return cupy.ndarray(shape, dtype, raw.data + offset, strides)
+
+    def address(self, array: Array) -> tuple[None, int]:
+        return None, array.data.ptr
+
+    def plain_address(self, array: Array, operand: Operand, written: bool = False) -> int:
+        if type(array) is cupy.ndarray and array.shape == operand.shape and array.dtype == operand.dtype:
+            data = array.data
+            if array.flags.c_contiguous and data.device_id == self.index and not data.ptr % self.alignment:
+                return data.ptr
+        return 0
+
+    def copy(self, src: Array, dst: Array) -> None:
+        cupy.copyto(dst, src)
+
+    def synchronize(self) -> None:
+        with self:
+            cupy.cuda.runtime.deviceSynchronize()
+
+    def launcher(
+        self, source: Source, blocks: int, threads: int, shared_bytes: int = 0, dependent: bool = False
+    ) -> Callable[[bytes], None]:
+        """A function that launches the kernel of `source` on the bytes of its one struct."""
+        if source not in self._functions:
+            cubin = compiler.cubin(source, self.traits.architecture)
+            most = self.traits.shared_bytes if shared_bytes else 0
+            self._functions[source] = driver.load(cubin, source.function, most)
+        fixed = (self._functions[source], blocks, threads, shared_bytes, dependent)
+        return lambda argument: driver.launch(*fixed, cupy.cuda.get_current_stream().ptr, argument)
+
+    @staticmethod
+    def pointers(*arrays: Array) -> bytes:
+        """The addresses of `arrays` as struct fields. None is a null pointer."""
+        return struct.pack(f"{len(arrays)}Q", *[0 if a is None else a.data.ptr for a in arrays])
+
+
+class _ForeignStream:
+    def __init__(self, handle: int) -> None:
+        self._handle = handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._handle
+
+
+@functools.cache
+def devices() -> list[CudaDevice]:
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+        compiler.version()
+    except RuntimeError as error:
+        raise DeviceError(str(error)) from error
+    if not count:
+        raise DeviceError("the driver lists no GPU")
+    return [CudaDevice(index) for index in range(count)]
+
+
+def default() -> CudaDevice:
+    """CuPy's current device."""
+    return devices()[cupy.cuda.runtime.getDevice()]
+
+
+def home(array: Any) -> CudaDevice:
+    return devices()[array.data.device_id]

@@ -1,0 +1,124 @@
+"""What every device offers: a description, and arrays in its own memory."""
+
+import contextlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from types import SimpleNamespace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any  # from NumPy, CuPy or PyOpenCL; at the public edge, from PyTorch too
+Shape: TypeAlias = tuple[int, ...]
+_NOTHING_TO_SELECT = contextlib.nullcontext()
+
+
+class Operand(NamedTuple):
+    """An array that a kernel takes."""
+
+    shape: Shape
+    dtype: np.dtype
+    pitched: int = 0  # how many leading axes may have any stride; the rest are contiguous
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Device(ABC):
+    """A place that holds arrays and runs kernels.
+
+    `like` is an array of the call at hand. OpenCL takes the context and the queue from it.
+    """
+
+    kind: str  # "cpu", "opencl", "cuda" or "reference"
+    name: str  # as users write it, such as "cuda:0"
+    alignment = 1  # in bytes, that kernels expect of an operand with no pitch
+
+    @property
+    @abstractmethod
+    def description(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def traits(self) -> Any:
+        """A NamedTuple of all that a kernel's refusal and cost may depend on."""
+
+    @abstractmethod
+    def empty(self, shape: Shape, dtype: np.dtype, like: Array = None) -> Array: ...
+
+    @abstractmethod
+    def upload(self, host: np.ndarray, like: Array = None) -> Array: ...
+
+    @abstractmethod
+    def download(self, array: Array) -> np.ndarray: ...
+
+    @abstractmethod
+    def copy(self, src: Array, dst: Array) -> None:
+        """Copy between arrays of one shape and dtype, whatever their strides."""
+
+    @abstractmethod
+    def view(self, raw: Array, offset: int, shape: Shape, dtype: np.dtype, strides: Shape) -> Array:
+        """An array over the memory of `raw`, from `offset` bytes past its first element."""
+
+    @abstractmethod
+    def address(self, array: Array) -> tuple[Hashable, int]:
+        """The address space that `array` lies in, and where its first element is."""
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    def selected(self) -> contextlib.AbstractContextManager[object]:
+        """The context in which this device's arrays are made and its kernels launched."""
+        return _NOTHING_TO_SELECT
+
+    def plain_address(self, array: Array, operand: Operand, written: bool = False) -> int:
+        """Where `array` is, if it is on this device, contiguous and in every way fit; else 0.
+
+        This spares the usual call every other check. 0 is always a safe answer.
+        """
+        return 0
+
+    def reaches(self, array: Array, like: Array) -> bool:
+        """Whether a kernel that takes `like` can take `array`, which is on this device too."""
+        return True
+
+    def workspace(self, size: int, like: Array) -> Array:
+        """At least `size` bytes that the next launch from this thread may overwrite."""
+        return self.empty((size,), np.dtype(np.uint8), like)
+
+    def dense_copy(self, array: Array, like: Array) -> Array:
+        result = self.empty(array.shape, array.dtype, like)
+        self.copy(array, result)
+        return result
+
+    def suits(self, array: Array, operand: Operand) -> bool:
+        """Whether a kernel can take `array` as it lies."""
+        size = operand.dtype.itemsize
+        if self.address(array)[1] % (size if operand.pitched else max(size, self.alignment)):
+            return False
+        if array.flags.c_contiguous:
+            return True
+        dense = size
+        for axis in reversed(range(array.ndim)):
+            step, length = array.strides[axis], array.shape[axis]
+            if length > 1 and (step % size if axis < operand.pitched else step != dense):
+                return False
+            dense *= length
+        return True
+
+    def overlap(self, a: Array, b: Array) -> bool:
+        (a_space, a_start), (b_space, b_start) = self.address(a), self.address(b)
+        if a_space != b_space:
+            return False
+        if a.flags.c_contiguous and b.flags.c_contiguous:
+            return max(a_start, b_start) < min(a_start + a.nbytes, b_start + b.nbytes)
+        return np.shares_memory(_outline(a, a_start), _outline(b, b_start))
+
+
+def _outline(array: Array, address: int) -> np.ndarray:
+    """A NumPy array with the same strides, to reason about and never to read."""
+    interface = {"shape": array.shape, "strides": array.strides, "typestr": array.dtype.str}
+    data = (address + (1 << 40), True)  # shifted, since NumPy takes 0 for "no data"
+    return np.asarray(SimpleNamespace(__array_interface__={**interface, "data": data}))

@@ -1,0 +1,128 @@
+"""What a kernel is, the registry of them all, and the choice among them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from opkernels.runtime.device import Operand
+from opkernels.runtime.errors import UnsupportedError
+from opkernels.runtime.sources import Source
+
+
+class Problem(ABC):
+    """All that shapes a call, and no array. Hashable."""
+
+    @property
+    @abstractmethod
+    def sources(self) -> tuple[Operand, ...]:
+        """`src`, or its planes."""
+
+    @property
+    @abstractmethod
+    def dst(self) -> Operand | None:
+        """The result as one array, if one can hold it."""
+
+    @property
+    def dst_planes(self) -> tuple[Operand, ...]:
+        """The result as planes, if it has them."""
+        return ()
+
+    @property
+    def extras(self) -> Mapping[str, Operand]:
+        """The optional operands of a call, by keyword."""
+        return {}
+
+
+class Launch(NamedTuple):
+    """A compiled kernel, with its packed weights, for one problem.
+
+    `bind(src, dst, workspace, *extras)` takes arrays of the device that suit their operands, or
+    None for those not needed, and gives the function that runs on them. The caller keeps the arrays alive.
+    """
+
+    bind: Callable[..., Callable[[], object]]
+    workspace: int = 0  # bytes
+
+
+class Kernel(ABC):
+    """One way to compute an operator on one kind of device.
+
+    `refusal` and `cost` are pure functions of the problem and the device's traits, so that a
+    GPU's choices can be tested without the GPU.
+    """
+
+    family: str  # operators that share a Param are a family: "conv", "cvt_color"
+    device: str  # a Device.kind
+    dtypes: tuple[str, ...]  # of the source
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    def tile(self) -> tuple[int, ...]:
+        """Block sizes, in the order that the family defines. The checker draws sizes round them."""
+        return ()
+
+    def unavailable(self, traits: Any) -> str | None:
+        """Why the device cannot run this kernel at all, or None."""
+        return None
+
+    def refusal(self, problem: Any, traits: Any) -> str | None:
+        """Why this kernel cannot do `problem`, though it takes its dtype, or None."""
+        return None
+
+    def refuses(self, problem: Problem, traits: Any) -> str | None:
+        """The first of all the reasons."""
+        if (dtype := problem.sources[0].dtype) not in self.dtypes:
+            return f"it takes {' or '.join(self.dtypes)}, not {dtype}"
+        return self.unavailable(traits) or self.refusal(problem, traits)
+
+    def cost(self, problem: Any, traits: Any) -> float:
+        """An estimate of the time, in a unit shared by the family's kernels on this device."""
+        return 0.0
+
+    def sources(self) -> Iterable[Source]:
+        """For CUDA kernels, the builds that are checked without a GPU."""
+        return ()
+
+    @abstractmethod
+    def prepare(self, problem: Any, param: Any, device: Any) -> Launch:
+        """Compile, and pack the weights. The result must not refer to `param`, which caches it."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+REGISTRY: list[Kernel] = []
+
+
+def register(*kernels: Kernel) -> tuple[Kernel, ...]:
+    REGISTRY.extend(kernels)
+    return kernels
+
+
+def candidates(kernels: Iterable[Kernel], kind: str, traits: Any) -> list[Kernel]:
+    """Those of `kernels` that a device can run."""
+    return [k for k in kernels if k.device == kind and k.unavailable(traits) is None]
+
+
+def choose(kernels: Iterable[Kernel], problem: Problem, kind: str, traits: Any) -> Kernel:
+    """The cheapest of `kernels` that can do `problem` on a device."""
+    refusals = {k: k.refuses(problem, traits) for k in candidates(kernels, kind, traits)}
+    able = [kernel for kernel, refusal in refusals.items() if refusal is None]
+    if not able:
+        reasons = "; ".join(dict.fromkeys(map(str, refusals.values())))
+        raise UnsupportedError(f"no {kind} kernel can do this: {reasons}")
+    return min(able, key=lambda kernel: kernel.cost(problem, traits))
+
+
+def pin(name: str, kernels: Iterable[Kernel], problem: Problem, kind: str, traits: Any) -> Kernel:
+    """The one of `kernels` that has this name, if it can do `problem` on a device."""
+    for kernel in kernels:
+        if kernel.device == kind and kernel.name == name:
+            if reason := kernel.refuses(problem, traits):
+                raise UnsupportedError(f"{name} cannot do this: {reason}")
+            return kernel
+    names = ", ".join(kernel.name for kernel in candidates(kernels, kind, traits))
+    raise ValueError(f"kernel must be one of {names} on {kind}, not {name!r}")

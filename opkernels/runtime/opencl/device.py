@@ -1,0 +1,147 @@
+"""An OpenCL device. An array stays in its own context, and a call goes on its source's queue."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+
+from opkernels.runtime.cache import BoundedCache
+from opkernels.runtime.device import Array, Device, Shape
+from opkernels.runtime.errors import DeviceError
+from opkernels.runtime.opencl.program import CONTEXTS_KEPT, Constant, Program
+from opkernels.runtime.opencl.traits import Traits
+from opkernels.runtime.sources import Source
+
+_WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong", 16: "ulong2"}
+
+
+class OpenClDevice(Device):
+    kind = "opencl"
+    constant = Constant
+
+    def __init__(self, index: int, handle: Any) -> None:
+        self.name, self.handle = f"opencl:{index}", handle
+        self._traits = Traits(bool(handle.type & cl.device_type.CPU), handle.max_compute_units)
+        self._programs: dict[Source, Program] = {}
+        self._spare_queues: BoundedCache[Any] = BoundedCache(CONTEXTS_KEPT)
+        self._used_queues: BoundedCache[Any] = BoundedCache(64)
+
+    @property
+    def traits(self) -> Traits:
+        return self._traits
+
+    @property
+    def description(self) -> str:
+        return f"{self.handle.name.strip()}, {self.handle.platform.name.strip()}"
+
+    @functools.cached_property
+    def _own_queue(self) -> Any:
+        return cl.CommandQueue(cl.Context([self.handle]))
+
+    def queue(self, like: Array = None) -> Any:
+        """The queue of `like`, or one in its context if it has none."""
+        if like is None:
+            queue = self._own_queue
+        elif (queue := like.queue) is None:
+            make = functools.partial(cl.CommandQueue, like.context, self.handle)
+            queue = self._spare_queues.fetch(like.context, make)
+        return self._used_queues.fetch(queue, lambda: queue)
+
+    def program(self, source: Source) -> Program:
+        """Built at once, so that a plan's first call does not compile."""
+        if source not in self._programs:
+            program = Program(source, self.handle)
+            program.kernel(self._own_queue.context)
+            self._programs[source] = program
+        return self._programs[source]
+
+    def reaches(self, array: Array, like: Array) -> bool:
+        return bool(array.context == like.context)
+
+    def empty(self, shape: Shape, dtype: np.dtype, like: Array = None) -> Array:
+        if (size := math.prod(shape) * dtype.itemsize) > self.handle.max_mem_alloc_size:
+            raise MemoryError(
+                f"a {dtype} array of shape {shape} needs {size} bytes, and {self.name} allows"
+                f" {self.handle.max_mem_alloc_size} in one buffer"
+            )
+        return pyopencl.array.Array(self.queue(like), shape, dtype)
+
+    def upload(self, host: np.ndarray, like: Array = None) -> Array:
+        array = self.empty(host.shape, host.dtype, like)
+        if host.size:
+            cl.enqueue_copy(array.queue, array.base_data, np.ascontiguousarray(host))
+        return array
+
+    def download(self, array: Array) -> np.ndarray:
+        host = np.empty(array.shape, array.dtype)
+        if host.size:
+            array = array if array.flags.c_contiguous else self.dense_copy(array, array)
+            queue, buffer = self.queue(array), array.base_data
+            cl.enqueue_copy(queue, host, buffer, src_offset=array.offset, wait_for=array.events)
+        return host
+
+    def view(self, raw: Array, offset: int, shape: Shape, dtype: np.dtype, strides: Shape) -> Array:
+        return pyopencl.array.Array(
+            self.queue(raw), shape, dtype, data=raw.base_data, offset=raw.offset + offset,
+            strides=strides, events=raw.events,
+        )  # fmt: skip
+
+    def address(self, array: Array) -> tuple[int | None, int]:
+        if (buffer := array.base_data) is None:
+            return None, 0
+        if (parent := buffer.associated_memobject) is None:
+            return buffer.int_ptr, array.offset
+        return parent.int_ptr, buffer.offset + array.offset
+
+    def copy(self, src: Array, dst: Array) -> None:
+        """PyOpenCL copies only contiguous arrays, so this has a kernel of its own."""
+        if not src.size:
+            return
+        # In the widest words that every address is a multiple of.
+        size = src.dtype.itemsize
+        word = math.gcd(size, 16, src.offset, dst.offset, *src.strides, *dst.strides)
+        axes = np.array([*zip(src.shape, src.strides, dst.strides, strict=True), (size // word, word, word)])
+        axes[:, 1:] //= word
+        items = src.size * size // word
+        program = self.program(Source.of("strided_copy.cl", WORD=_WORDS[word], AXES=len(axes)))
+        views = [self.view(array, 0, (1,), np.dtype(f"V{word}"), (word,)) for array in (dst, src)]
+        layout = np.append(axes, items).astype(np.int64).tobytes()
+        program.bind(self.queue(dst), items, views[:1], views[1:], layout)()
+
+    def synchronize(self) -> None:
+        for queue in list(self._used_queues.values()):
+            queue.finish()
+
+
+@functools.cache
+def devices() -> list[OpenClDevice]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error as error:
+        raise DeviceError(f"no OpenCL driver is installed: {error}") from error
+    handles = []
+    for platform in platforms:
+        try:
+            handles += [handle for handle in platform.get_devices() if handle.available]
+        except cl.Error:  # a driver whose hardware is absent
+            continue
+    if not handles:
+        raise DeviceError("no OpenCL driver lists a device")
+    return [OpenClDevice(index, handle) for index, handle in enumerate(handles)]
+
+
+@functools.cache
+def default() -> OpenClDevice:
+    """The first GPU, or failing that the first device."""
+    return min(devices(), key=lambda device: not device.handle.type & cl.device_type.GPU)
+
+
+def home(array: Array) -> OpenClDevice:
+    handle = array.context.devices[0] if array.queue is None else array.queue.device
+    for device in devices():
+        if device.handle == handle:
+            return device
+    raise DeviceError(f"the array is on {handle.name}, which is not among opkernels.devices()")

@@ -1,0 +1,61 @@
+"""The way from an operator's `op` and `plan` to a cached `Plan`."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opkernels.runtime import discovery, tensors
+from opkernels.runtime.device import Array, Device, Shape
+from opkernels.runtime.host import CPU
+from opkernels.runtime.integers import whole
+from opkernels.runtime.kernel import Kernel, choose, pin
+from opkernels.runtime.param import BaseParam
+from opkernels.runtime.plan import Plan, as_list
+
+
+class Operator:
+    """A kind of `Param`, and the kernels that may run it."""
+
+    def __init__(self, name: str, param_type: type[BaseParam], kernels: Iterable[Kernel]) -> None:
+        self._name, self._param_type, self._kernels = name, param_type, tuple(kernels)
+
+    def plan(
+        self, shape: Sequence[Any], dtype: Any, param: BaseParam, device: str | None, kernel: str | None
+    ) -> Plan:
+        planes = isinstance(shape, Sequence) and len(shape) > 0 and isinstance(shape[0], Sequence)
+        shapes = tuple(map(_shape, shape)) if planes else (_shape(shape),)
+        target = discovery.find("cpu" if device is None else device)
+        return self._cached(shapes, tensors.numpy_dtype(dtype), param, target, kernel)
+
+    def plan_for(self, src: Array, param: BaseParam, device: str | None) -> Plan:
+        """The plan that `op` runs. A bare "cuda" or "opencl" means the one that holds `src`."""
+        if type(src) is np.ndarray and (device is None or device == "cpu"):
+            return self._cached((src.shape,), src.dtype, param, CPU, None)
+        planes = [tensors.view(plane, "src") for plane in as_list(src)]
+        (home, *_) = [discovery.home(plane, "src") for plane in planes]
+        target = home if device is None or device == home.kind else discovery.find(device)
+        return self._cached(tuple([plane.shape for plane in planes]), planes[0].dtype, param, target, None)
+
+    def _cached(
+        self, shapes: tuple[Shape, ...], dtype: Any, param: BaseParam, device: Device, name: str | None
+    ) -> Plan:
+        if not isinstance(param, self._param_type):
+            kind = f"{type(param).__module__}.{type(param).__name__}".removeprefix("builtins.")
+            raise TypeError(f"param must be a {self._name}.Param, not {kind}")
+        traits = device.traits
+        key = (self, shapes, dtype, device, traits, name)
+        if (plan := param._plans.get(key)) is not None:
+            return plan
+        problem = param._problem(shapes, dtype)
+        if name is None:
+            kernel = choose(self._kernels, problem, device.kind, traits)
+        else:
+            kernel = pin(name, self._kernels, problem, device.kind, traits)
+        return param._plans.fetch(key, lambda: Plan(problem, kernel, param, device))
+
+
+def _shape(sizes: Any) -> Shape:
+    if not isinstance(sizes, Iterable):
+        raise TypeError(f"shape must be a tuple of integers, not {sizes!r}")
+    return tuple(whole("each size in shape", size, 0) for size in sizes)

@@ -1,0 +1,54 @@
+"""What every operator's `Param` has: frozen fields, and the caches that die with it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from opkernels.runtime.cache import BoundedCache
+from opkernels.runtime.device import Shape
+from opkernels.runtime.kernel import Problem
+
+Packed = TypeVar("Packed")
+PLANS_KEPT = 64
+
+
+class BaseParam(ABC):
+    _plans: BoundedCache[Any]
+    # At most one for each kernel, dtype and device. None is dropped: a CUDA graph may point at it.
+    _packed: dict[Hashable, Any]
+
+    def _freeze(self, **fields: object) -> None:
+        for value in fields.values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+        vars(self).update(fields, _plans=BoundedCache(PLANS_KEPT), _packed={})
+
+    @abstractmethod
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        """The problem for a source with planes of these shapes, or an error that says why not."""
+
+    def _pack(self, key: Hashable, make: Callable[[], Packed]) -> Packed:
+        if key not in self._packed:
+            self._packed.setdefault(key, make())
+        return self._packed[key]
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a Param is immutable: make a new one to change {name}")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self._freeze(**state)
+
+
+def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
+    """`value`, if it is one of `choices`: strings or None."""
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value

@@ -1,0 +1,189 @@
+"""A plan: a prepared kernel, and the care of the arrays that go in and out of it.
+
+`src` and `out` may each be a tuple of planes. Inside, both are lists of arrays.
+"""
+
+import itertools
+from collections.abc import Sequence
+from operator import is_
+
+import numpy as np
+
+from opkernels.runtime import discovery, tensors
+from opkernels.runtime.arrays import move
+from opkernels.runtime.device import Array, Device, Operand, Shape
+from opkernels.runtime.host import CPU, Host
+from opkernels.runtime.kernel import Kernel, Launch, Problem
+from opkernels.runtime.param import BaseParam
+
+_NONES = itertools.repeat(None)
+
+
+class Plan:
+    """An operator made ready for one shape, dtype and device. Get one from the operator's `plan`.
+
+    Call it as `plan(src, out=None)`, with any further operands of `op` as keywords.
+    """
+
+    kernel: str
+    """The name of the kernel that runs."""
+    device: str
+    """The name of the device that it runs on."""
+    out_shape: Shape | None
+    """The shape of the result, or None if only planes can hold it."""
+    workspace: int
+    """The bytes of scratch memory that a call borrows."""
+
+    def __init__(self, problem: Problem, kernel: Kernel, param: BaseParam, device: Device) -> None:
+        self._src, self._extras = problem.sources, problem.extras
+        self._dst, self._dst_planes = problem.dst, problem.dst_planes
+        self._memory = CPU if isinstance(device, Host) else device  # where its arrays live
+        self._launch: Launch | None = None
+        if (self._dst or self._dst_planes[0]).nbytes:
+            with device.selected():
+                self._launch = kernel.prepare(problem, param, device)
+        self.kernel, self.device = kernel.name, device.name
+        self.out_shape = self._dst.shape if self._dst else None
+        self.workspace = self._launch.workspace if self._launch else 0
+        self._plain = None
+        if self._launch and self._dst and len(self._src) == 1:
+            self._plain = (self._launch, self._src[0], self._src[0].nbytes, self._dst, self._dst.nbytes)
+
+    def __repr__(self) -> str:
+        shapes = f"{self._src[0].dtype} {_shapes(self._src)} -> {self.out_shape}"
+        return f"<Plan {self.kernel} on {self.device}: {shapes}>"
+
+    def __call__(self, src: Array, *, out: Array = None, **extras: Array) -> Array:
+        operands = [extras.pop(name, None) for name in self._extras]
+        if extras:
+            raise TypeError(f"this plan takes no argument named {', '.join(extras)}")
+        return self._apply(src, out, *operands)
+
+    def _apply(self, src: Array, out: Array, *operands: Array) -> Array:
+        """The usual call is on two plain arrays that lie apart, and takes a short cut."""
+        device = self._memory
+        if self._plain and (not operands or all(map(is_, operands, _NONES))):
+            launch, source, src_bytes, result, dst_bytes = self._plain
+            if (start := device.plain_address(src, source)) and (
+                out is None
+                or 0 < (at := device.plain_address(out, result, True)) <= start - dst_bytes
+                or at >= start + src_bytes
+            ):
+                with device.selected():
+                    dst = device.empty(result.shape, result.dtype) if out is None else out
+                    workspace = device.workspace(self.workspace, src) if self.workspace else None
+                    launch.bind(src, dst, workspace, *operands)()
+                return dst
+        sources, outs = as_list(src), [] if out is None else as_list(out)
+        if tensors.any_tensor(*sources, *outs, *operands):
+            result = self._call_with_tensors(sources, outs, list(operands))
+        else:
+            result = self._call(sources, outs, list(operands))
+        return result if out is None else out
+
+    def _call_with_tensors(self, sources: list[Array], outs: list[Array], operands: list[Array]) -> Array:
+        with tensors.current_stream(*sources, *outs, *operands):
+            if not outs and self._dst and tensors.any_tensor(sources[0]):
+                outs = [tensors.empty(self._dst.shape, self._dst.dtype, like=sources[0])]
+            result = self._call(
+                [tensors.view(array, "src") for array in sources],
+                [tensors.view(array, "out") for array in outs],
+                list(map(tensors.view, operands, self._extras)),
+            )
+        return outs[0] if outs else result
+
+    def _call(self, sources: list[Array], outs: list[Array], operands: list[Array]) -> Array:
+        """Check the arrays, and carry them to the device and back where they live elsewhere."""
+        home, device = _check("src", sources, self._src), self._memory
+        wanted = self._check_outs(outs, sources, home)
+        local = sources
+        if home is not device:
+            local = [move(array, home, device) for array in sources]
+        for i, (name, operand) in enumerate(self._extras.items()):
+            if (array := operands[i]) is not None:
+                operands[i] = move(array, _check(name, [array], [operand]), device, local[0])
+        with device.selected():
+            results = self._run(local, outs if home is device else [], wanted, operands)
+        if home is not device:
+            results = [move(result, device, home, sources[0]) for result in results]
+        for out, result in zip(outs, results, strict=False):
+            if result is not out:
+                with home.selected():
+                    home.copy(result, out)
+        return results[0]
+
+    def _run(
+        self, sources: list[Array], outs: list[Array], wanted: Sequence[Operand], operands: list[Array]
+    ) -> list[Array]:
+        """Launch, with stand-ins for the arrays that the kernel cannot take as they are."""
+        device, like = self._memory, sources[0]
+        results = [
+            outs[i] if outs and device.suits(outs[i], operand) else device.empty(*operand[:2], like)
+            for i, operand in enumerate(wanted)
+        ]
+        if self._launch is None:
+            return results
+        sources = [
+            array if device.suits(array, operand) else device.dense_copy(array, like)
+            for array, operand in zip(sources, self._src, strict=True)
+        ]
+        for i, operand in enumerate(self._extras.values()):
+            if (array := operands[i]) is not None and (
+                not device.suits(array, operand) or (outs and device.overlap(array, results[0]))
+            ):
+                operands[i] = device.dense_copy(array, like)
+        workspace = device.workspace(self.workspace, like) if self.workspace else None
+        self._launch.bind(_one_or_all(sources), _one_or_all(results), workspace, *operands)()
+        return results
+
+    def _check_outs(self, outs: list[Array], sources: list[Array], home: Device) -> Sequence[Operand]:
+        """The form that the result takes."""
+        whole = self._dst and (len(outs) < 2 or not self._dst_planes)
+        wanted = (self._dst,) if self._dst and whole else self._dst_planes
+        if not outs:
+            if not whole:
+                raise ValueError(f"an odd size needs planes as out, of shapes {_shapes(wanted)}")
+            return wanted
+        out_home = _check("out", outs, wanted)
+        if out_home is not home:
+            raise ValueError(f"out must be on {home.name}, where src is, not on {out_home.name}")
+        if not home.reaches(outs[0], sources[0]):
+            raise ValueError("out must be in the same OpenCL context as src")
+        for i, out in enumerate(outs):
+            if isinstance(out, np.ndarray) and not out.flags.writeable:
+                raise ValueError("out must be writable, but it is read-only")
+            for other in (*sources, *outs[:i]):
+                if home.overlap(out, other):
+                    raise ValueError("out must not share memory with src, or among its planes")
+        return wanted
+
+
+def as_list(arrays: Array) -> list[Array]:
+    """The planes in a tuple or list of arrays; anything else stands for itself."""
+    if isinstance(arrays, tuple | list) and arrays and all(getattr(a, "ndim", 0) for a in arrays):
+        return list(arrays)
+    return [arrays]
+
+
+def _one_or_all(arrays: list[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+def _shapes(operands: Sequence[Operand]) -> str:
+    return ", ".join(str(operand.shape) for operand in operands)
+
+
+def _check(name: str, arrays: list[Array], expected: Sequence[Operand]) -> Device:
+    """The device that holds `arrays`, if they are as expected."""
+    home = discovery.home(arrays[0], name)
+    for array in arrays[1:]:
+        if discovery.home(array, name) is not home or not home.reaches(array, arrays[0]):
+            raise ValueError(f"the planes of {name} must all be on one device, in one context")
+    if len(arrays) != len(expected):
+        raise ValueError(f"{name} must have shape {_shapes(expected)}, not {_shapes(arrays)}")
+    for array, (shape, dtype, _) in zip(arrays, expected, strict=True):
+        if array.dtype != dtype:
+            raise TypeError(f"{name} must have dtype {dtype}, not {array.dtype}")
+        if array.shape != shape:
+            raise ValueError(f"{name} must have shape {_shapes(expected)}, not {_shapes(arrays)}")
+    return home

@@ -1,0 +1,132 @@
+"""Runs kernels in guarded buffers, and keeps count of which have run."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import hypothesis
+import numpy as np
+from hypothesis import strategies as st
+
+import opkernels.conv2d  # noqa: F401  # operators register their kernels when imported
+from opkernels.runtime import discovery
+from opkernels.runtime.device import Array, Operand
+from opkernels.runtime.errors import UnsupportedError
+from opkernels.runtime.kernel import REGISTRY, Kernel, candidates
+from opkernels.testing import conv, image
+from opkernels.testing.case import Case
+from opkernels.testing.guards import POISONS, Guarded
+
+
+class Family(NamedTuple):
+    cases: Callable[[Kernel, Sequence[str]], st.SearchStrategy[Case]]
+    judge: Callable[[Case, list[np.ndarray], list[np.ndarray], dict[str, np.ndarray]], None]
+
+
+_FAMILIES = {
+    "conv": Family(conv.cases, conv.judge),
+    "cvt_color": Family(image.color_cases, image.judge_color),
+}
+
+
+def kernels(device: str, family: str | None = None) -> list[Kernel]:
+    """The registered kernels that `device` can run: all, or those of a family, such as "conv"."""
+    if family not in (None, *_FAMILIES):
+        raise ValueError(f"family must be one of {', '.join(_FAMILIES)}, not {family!r}")
+    found = discovery.find(device)
+    return [k for k in candidates(REGISTRY, found.kind, found.traits) if family in (None, k.family)]
+
+
+def cases(kernel: Kernel, device: str) -> st.SearchStrategy[Case]:
+    """A Hypothesis strategy for cases that `kernel` takes, with sizes round its tile's edges."""
+    traits = discovery.find(device).traits
+    drawn = _FAMILIES[kernel.family].cases(kernel, kernel.dtypes)
+    return drawn.filter(lambda case: kernel.refuses(case.problem, traits) is None)
+
+
+class Checker:
+    """Compares kernels with the reference, and remembers which it has run."""
+
+    def __init__(self) -> None:
+        self._passed: set[tuple[Kernel, str]] = set()
+
+    def check(self, kernel: Kernel, device: str, case: Case) -> None:
+        """Run one case twice, with different poison in the result, the workspace and the guards.
+
+        Raises AssertionError for a wrong result, a stray write or bits that differ between runs.
+        """
+        found, problem = discovery.find(device), case.problem
+        if reason := kernel.refuses(problem, found.traits):
+            raise UnsupportedError(f"{kernel} cannot do this: {reason}")
+        sources = [case.random(operand, i) for i, operand in enumerate(problem.sources)]
+        extras = {name: case.random(problem.extras[name], len(sources)) for name in case.extras}
+        targets = problem.dst_planes if problem.dst_planes and case.seed % 2 else None
+        targets = targets or ((problem.dst,) if problem.dst else problem.dst_planes)
+
+        def run(poison: int) -> list[np.ndarray]:
+            def guarded(operand: Operand, content: np.ndarray | None = None) -> Guarded:
+                return Guarded(found, operand, poison, content, case.pitch)
+
+            inputs, outputs = list(map(guarded, problem.sources, sources)), list(map(guarded, targets))
+            given = {name: guarded(problem.extras[name], array) for name, array in extras.items()}
+            workspace = guarded(Operand((launch.workspace,), np.dtype(np.uint8)))
+            operands = [given[name].array if name in given else None for name in problem.extras]
+            launch.bind(_arrays(inputs), _arrays(outputs), workspace.array, *operands)()
+            workspace.read("the workspace", written=True)
+            for buffer in (*inputs, *given.values()):
+                buffer.read("an input", written=False)
+            return [buffer.read("the result", written=True) for buffer in outputs]
+
+        with found.selected():
+            launch = kernel.prepare(problem, case.param, found)
+            first, second = map(run, POISONS)
+        _FAMILIES[kernel.family].judge(case, first, sources, extras)
+        if [a.tobytes() for a in first] != [a.tobytes() for a in second]:
+            raise AssertionError("two runs gave different bits: unset memory was read, or left")
+        self._passed.add((kernel, found.name))
+
+    def explore(self, kernel: Kernel, device: str, examples: int = 50, seed: int = 0) -> None:
+        """Check `examples` cases. A failure is shrunk, and its case is a note on the exception."""
+
+        @hypothesis.seed(seed)
+        @hypothesis.settings(
+            max_examples=examples,
+            deadline=None,
+            database=None,
+            report_multiple_bugs=False,
+            suppress_health_check=list(hypothesis.HealthCheck),
+        )
+        @hypothesis.given(cases(kernel, device))
+        def check(case: Case) -> None:
+            self.check(kernel, device, case)
+
+        check()
+
+    def assert_complete(self, devices: Iterable[str] | None = None, family: str | None = None) -> None:
+        """Fail if a kernel that these devices can run, or any device here, has passed no check."""
+        missed = [
+            f"{kernel} on {device}"
+            for device in _real_devices(devices)
+            for kernel in kernels(device, family)
+            if (kernel, device) not in self._passed
+        ]
+        if missed:
+            raise AssertionError(f"never checked: {', '.join(missed)}")
+
+
+def check_all(devices: Iterable[str] | None = None, examples: int = 50, seed: int = 0) -> None:
+    """Check every kernel of these devices, or of every device on this machine."""
+    checker, names = Checker(), _real_devices(devices)
+    for device in names:
+        for kernel in kernels(device):
+            checker.explore(kernel, device, examples, seed)
+    checker.assert_complete(names)
+
+
+def _real_devices(devices: Iterable[str] | None) -> list[str]:
+    if devices is None:
+        return [name for name in discovery.devices() if name != "reference"]
+    return [discovery.find(name).name for name in ([devices] if isinstance(devices, str) else devices)]
+
+
+def _arrays(buffers: list[Guarded]) -> Array:
+    return buffers[0].array if len(buffers) == 1 else tuple(buffer.array for buffer in buffers)
