@@ -9,8 +9,6 @@
 // group_in zeros, which stand in for padding. `residual` may be null.
 #include "conv.clh"
 
-#define EACH_ROW UNROLLED for (int row = 0; row < ROWS; ++row)
-
 kernel void conv_gemm(global float* dst, long dst_at, global const float* src, long src_at,
                       global const float* residual, long residual_at,
                       global const float* weights, global const float* bias,
@@ -30,7 +28,7 @@ kernel void conv_gemm(global float* dst, long dst_at, global const float* src, l
   int out_y[ROWS], out_x[ROWS];
   long n = first_pixel / out_plane;
   int y = first_pixel % out_plane / conv.x.out, x = first_pixel % conv.x.out;
-  EACH_ROW {
+  EACH(row, ROWS) {
     image[row] = n, out_y[row] = y, out_x[row] = x;
     if (first_pixel + row + 1 < pixels && ++x == conv.x.out) {  // spare rows repeat the last pixel
       x = 0;
@@ -45,13 +43,13 @@ kernel void conv_gemm(global float* dst, long dst_at, global const float* src, l
 
   // Sums run for about CHUNK products and then join the totals, which keeps their error small.
   Floats totals[ROWS], sums[ROWS];
-  EACH_ROW totals[row] = LOAD(bias + constants), sums[row] = 0.0f;
+  EACH(row, ROWS) totals[row] = LOAD(bias + constants), sums[row] = 0.0f;
   int pending = 0;
   for (int r = 0; r < conv.y.taps; ++r) {
     for (int s = 0; s < conv.x.taps; ++s) {
       global const float* inputs[ROWS];
       long steps[ROWS];
-      EACH_ROW {
+      EACH(row, ROWS) {
         const int y = out_y[row] * conv.y.stride - conv.y.before + r * conv.y.dilation;
         const int x = out_x[row] * conv.x.stride - conv.x.before + s * conv.x.dilation;
         const bool inside = (uint)y < (uint)conv.y.size && (uint)x < (uint)conv.x.size;
@@ -63,10 +61,10 @@ kernel void conv_gemm(global float* dst, long dst_at, global const float* src, l
         const int end = min(begin + CHUNK, conv.group_in);
         for (long c = begin; c < end; ++c, weights += WIDTH) {
           const Floats w = *(global const Floats*)weights;
-          EACH_ROW sums[row] += inputs[row][c * steps[row]] * w;
+          EACH(row, ROWS) sums[row] += inputs[row][c * steps[row]] * w;
         }
         if ((pending += end - begin) >= CHUNK) {
-          EACH_ROW totals[row] += sums[row], sums[row] = 0.0f;
+          EACH(row, ROWS) totals[row] += sums[row], sums[row] = 0.0f;
           pending = 0;
         }
       }
@@ -75,7 +73,7 @@ kernel void conv_gemm(global float* dst, long dst_at, global const float* src, l
 
   const int channel = group * conv.group_out + panel * WIDTH;
   const long out_step = CHANNELS_LAST ? 1 : out_plane;
-  EACH_ROW if (first_pixel + row < pixels) {
+  EACH(row, ROWS) if (first_pixel + row < pixels) {
     const long position = (long)out_y[row] * conv.x.out + out_x[row];
     const long at = image[row] * out_plane * channels_out + channel * out_step +
                     position * (CHANNELS_LAST ? channels_out : 1);

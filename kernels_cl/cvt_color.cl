@@ -10,7 +10,6 @@
 #define ROWS (SRC_LAYOUT >= SEMIPLANAR || DST_LAYOUT >= SEMIPLANAR ? 2 : 1)
 #define SRC_STEP (SRC_LAYOUT == PACKED ? SRC_CHANNELS : SRC_LAYOUT == PAIRS ? 2 : 1)
 #define DST_STEP (DST_LAYOUT == PACKED ? DST_CHANNELS : DST_LAYOUT == PAIRS ? 2 : 1)
-#define EACH(i, count) UNROLLED for (int i = 0; i < (count); ++i)
 
 typedef struct { int images, height, width, lines; } Sizes;
 typedef VECTOR(SAMPLE) Samples;
@@ -45,26 +44,15 @@ INLINE void store(global Sample* dst, const Lanes* run, int size, int count) {
   }
 }
 
-// Where pixel `i`'s `channel` is, in the run of a row, or in 4:2:0 in that of its chroma.
-INLINE int place(int layout, int channels, int luma_at, int i, int channel) {
-  if (layout == PACKED) return i * channels + channel;
-  if (layout == PAIRS) return channel ? i / 2 * 4 + 2 * channel - 1 - luma_at : 2 * i + luma_at;
-  return channel == 0 ? i : layout == SEMIPLANAR ? i / 2 * 2 + channel - 1 : i / 2 + (channel - 1) * WIDTH;
-}
-
 INLINE Numbers read_channel(const Lanes* row, const Lanes* chroma, int channel) {
-  const Lanes* run = channel && SRC_LAYOUT >= SEMIPLANAR ? chroma : row;
+  const Lanes* run = channel && SRC_LAYOUT >= SEMIPLANAR ? chroma + (SRC_LAYOUT == PLANAR) * (channel - 1) : row;
   Lanes samples;
   EACH(i, WIDTH) samples.lane[i] = AT(run, place(SRC_LAYOUT, SRC_CHANNELS, SRC_LUMA_AT, i, channel));
-#if FLOATS
-  return samples.vector;
-#else
-  return VECTOR(convert_int)(samples.vector) >> UNUSED_BITS;
-#endif
+  return WITHOUT_UNUSED_BITS(VECTOR(JOIN(convert_, NUMBER))(samples.vector));
 }
 
 INLINE void write_channel(Lanes* row, Lanes* chroma, int channel, Numbers values) {
-  Lanes* run = channel && DST_LAYOUT >= SEMIPLANAR ? chroma : row;
+  Lanes* run = channel && DST_LAYOUT >= SEMIPLANAR ? chroma + (DST_LAYOUT == PLANAR) * (channel - 1) : row;
   Lanes samples;
   samples.vector = VECTOR(JOIN(convert_, SAMPLE))(values);
   EACH(i, WIDTH)

@@ -49,7 +49,8 @@ inline Number apply(const Number (&inputs)[4], Number first = 0) {
 template <int N>
 inline void transform(const Number (&inputs)[4], Number (&outputs)[N]) {
   outputs[0] = apply<0>(inputs);
-  if constexpr (N > 1) outputs[1] = apply<1>(inputs, outputs[0]), outputs[2] = apply<2>(inputs, outputs[0]);
+  if constexpr (N > 1) outputs[1] = apply<1>(inputs, outputs[0]);
+  if constexpr (N > 2) outputs[2] = apply<2>(inputs, outputs[0]);
   if constexpr (N > 3) outputs[3] = apply<3>(inputs);
 }
 
@@ -59,4 +60,19 @@ inline Number value_of(Sample sample) {
 #else
   return sample >> UNUSED_BITS;
 #endif
+}
+
+// The channels of one pixel, for kernels that read here and there. `step` is the samples in a
+// pixel of a PACKED frame, of which SRC_CHANNELS are read from `skip` on.
+inline void read_pixel(const Frame& frame, int image, int y, int x, int step, int skip, Number (&channels)[4]) {
+  const Sample* row = frame.row(0, image, y);
+#pragma unroll
+  for (int c = 0; c < SRC_CHANNELS; ++c) {
+    const Sample* at = SRC_LAYOUT == PACKED ? row + ((Index)x * step + skip + c)
+        : SRC_LAYOUT == PAIRS ? row + (c ? x / 2 * 4 + 2 * c - 1 - SRC_LUMA_AT : 2 * x + SRC_LUMA_AT)
+        : c == 0 ? row + x
+        : SRC_LAYOUT == SEMIPLANAR ? frame.row(1, image, y >> 1) + (x & ~1) + c - 1
+        : frame.row(c, image, y >> 1) + (x >> 1);
+    channels[c] = value_of(*at);
+  }
 }

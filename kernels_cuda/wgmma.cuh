@@ -47,5 +47,4 @@ inline void pin(float (&sums)[N]) {
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #N "k16.f32.f16.f16 {" NAMES_##N  \
                  "}, %0, %1, 1, 1, 1, 0, 0;" : "+l"(a), "+l"(b), SUMS_##N);            \
   }
-DEFINE_WGMMA(32) DEFINE_WGMMA(64) DEFINE_WGMMA(96) DEFINE_WGMMA(128)
-DEFINE_WGMMA(192) DEFINE_WGMMA(256)
+DEFINE_WGMMA(32) DEFINE_WGMMA(64) DEFINE_WGMMA(96) DEFINE_WGMMA(128) DEFINE_WGMMA(256)

@@ -86,13 +86,6 @@ class Param(BaseParam):
             precision=one_of("precision", precision, ("exact", "fast")),
         )
 
-    def __repr__(self) -> str:
-        fields = ", ".join(
-            f"{name}=<{value.dtype} {value.shape}>" if isinstance(value, np.ndarray) else f"{name}={value!r}"
-            for name, value in self.__getstate__().items()
-        )
-        return f"Param({fields})"
-
     def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
         if len(shapes) > 1:
             raise TypeError(f"src must be one array, not a sequence of {len(shapes)}")

@@ -18,10 +18,11 @@ from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Kernel, Launch, register
 
 # Pixels by output channels. A tile's sums and one row of weights fill the vector registers; the
-# narrow ones are for channel counts that would leave a wide one partly empty.
+# narrow ones are for channel counts that would leave a wide one partly empty. Widths are powers
+# of two: LLVM splits no other vector into whole registers.
 TILES = {
-    "avx512": [(6, 64), (8, 48), (10, 32), (10, 16)],
-    "avx2": [(6, 16), (4, 24), (10, 8)],
+    "avx512": [(6, 64), (10, 32), (10, 16)],
+    "avx2": [(6, 16), (10, 8)],
     "neon": [(6, 16), (10, 8)],
     "generic": [(6, 8)],
 }

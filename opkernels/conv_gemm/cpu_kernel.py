@@ -18,7 +18,8 @@ from opkernels.conv.cpu_epilogue import finish
 from opkernels.conv_gemm.cpu_abi import Arguments, Buffers
 from opkernels.runtime.cpu.abi import Floats, Longs
 from opkernels.runtime.cpu.jit import inline, pointer_to, rows, rowwise
-from opkernels.runtime.cpu.simd import Vector, fma, load, prefetch, splat, store, transpose
+from opkernels.runtime.cpu.simd import Vector, fma, load, prefetch, splat, store
+from opkernels.runtime.cpu.shuffles import transpose
 
 ZERO = np.float32(0)
 UNROLL = 4

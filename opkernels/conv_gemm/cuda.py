@@ -1,8 +1,7 @@
 """Implicit GEMM on any CUDA card: the launcher of kernels_cuda/conv_gemm.cu."""
 
 import functools
-import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +16,7 @@ from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Kernel, Launch, register
 from opkernels.runtime.sources import Source
 
-TILES = [(128, 64), (64, 64), (128, 32), (32, 32), (128, 16)]  # pixels by output channels
+TILES = [(64, 64), (128, 32), (32, 32), (128, 16)]  # pixels by output channels
 STEP = 16  # products
 CHUNK = 256  # products in one running sum
 THREADS = 256
@@ -45,18 +44,19 @@ class Gemm(Kernel):
         return None
 
     def cost(self, problem: Problem, traits: Traits) -> float:
-        """Microseconds on an H100."""
+        """Microseconds, fitted to an H100."""
         rounds = ceil_div(self._blocks(problem), traits.processors)
-        steps = ceil_div(problem.depth, STEP) + 2
-        step = (self.height * self.width + 24 * self.height + 8 * self.width) / 11000
-        return 2 + steps * max(rounds * step, 0.5 + step / 2)
+        step = (self.height * self.width + 43 * self.height + 27 * self.width) / 11900
+        return 1.3 + (ceil_div(problem.depth, STEP) + 1.4) * (rounds * step + 0.28)
 
-    def sources(self) -> Iterable[Source]:
-        return itertools.starmap(self._source, itertools.product(TYPES, (False, True)))
+    def sources(self, problem: Problem) -> tuple[Source]:
+        tile = {"BM": self.height, "BN": self.width, "BK": STEP, "CHUNK": CHUNK}
+        element = TYPES[problem.dtype.name]
+        return (Source.of("conv_gemm.cu", ELEMENT=element, CHANNELS_LAST=problem.channels_last, **tile),)
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p = problem
-        launch = device.launcher(self._source(p.dtype.name, p.channels_last), self._blocks(p), THREADS)
+        launch = device.launcher(*self.sources(p), self._blocks(p), THREADS)
 
         def pack() -> list[Array]:
             weights, bias, slope = packing.constants(p, param, packing.tap_major(p, param), self.width, STEP)
@@ -71,12 +71,6 @@ class Gemm(Kernel):
 
     def _blocks(self, p: Problem) -> int:
         return ceil_div(p.pixels, self.height) * p.groups * ceil_div(p.group_out, self.width)
-
-    def _source(self, dtype: str, channels_last: bool) -> Source:
-        return Source.of(
-            "conv_gemm.cu", ELEMENT=TYPES[dtype], BM=self.height, BN=self.width, BK=STEP, CHUNK=CHUNK,
-            CHANNELS_LAST=channels_last,
-        )  # fmt: skip
 
 
 def _products(p: Problem) -> np.ndarray:

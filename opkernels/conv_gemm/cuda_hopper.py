@@ -17,11 +17,10 @@ from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Kernel, Launch, register
 from opkernels.runtime.sources import Source
 
-# Pixels by output channels, and the blocks that share a processor
+# Pixels by output channels, and how many blocks may share a processor
 TILES = [
-    (64, 32, 2), (64, 64, 2), (64, 96, 2), (64, 128, 2), (64, 32, 1), (64, 64, 1), (64, 128, 1), (64, 64, 4),
-    (128, 32, 2), (128, 64, 2), (128, 96, 2), (128, 128, 2), (128, 64, 1), (128, 96, 1), (128, 128, 1), (128, 192, 1), (128, 256, 1),
-    (256, 64, 1), (256, 128, 1), (192, 128, 1), (64, 256, 1)
+    (64, 32, 2), (64, 64, 2), (64, 128, 2), (64, 256, 1), (128, 32, 2),
+    (128, 64, 1), (128, 96, 1), (128, 128, 1), (192, 128, 1), (256, 64, 1),
 ]  # fmt: skip
 STEP = 64  # input channels in a stage: one 128-byte row of the swizzle
 PACK = 8  # channels in 16 bytes, which TMA strides and a thread's stores are multiples of
@@ -39,7 +38,7 @@ class Gemm(Kernel):
 
     @property
     def name(self) -> str:
-        return f"gemm_hopper_{self.height}x{self.width}x{self.resident}"
+        return f"gemm_hopper_{self.height}x{self.width}"
 
     @property
     def tile(self) -> tuple[int, int, int]:
@@ -62,17 +61,24 @@ class Gemm(Kernel):
         return None
 
     def cost(self, problem: Problem, traits: Traits) -> float:
-        """Microseconds on an H100."""
-        return 1.0
+        """Microseconds, fitted to an H100. A step waits for the tensor cores, L2 or latency."""
+        tiles, resident = self._tiles(problem), self._resident(problem, traits)
+        rounds = max(ceil_div(tiles, traits.processors), 1)
+        busy = tiles / rounds / traits.processors
+        loading = (self.height + 0.93 * self.width) * (1 + 1.6 * busy) / 1620
+        step = max(self.height * self.width / 61000, loading, 0.11 / resident)
+        writing = 0.48 + self.height * min(self.width, problem.group_out) / 19000
+        return 1.3 + rounds * (_steps(problem) * step + writing / resident) + 2 * _needs_repacking(problem)
 
-    def sources(self) -> Iterable[Source]:
+    def sources(self, problem: Problem) -> Iterable[Source]:
         return self._source, REPACK
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, traits = problem, device.traits
-        blocks = min(self._tiles(p), self.resident * traits.processors)
+        resident = self._resident(p, traits)
+        blocks = min(self._tiles(p), resident * traits.processors)
         stage_bytes = (self.height + self.width) * STEP * 2 + 16  # with its two barriers
-        room = (traits.shared_bytes + 1024) // self.resident - 2048  # less the system's, and alignment
+        room = (traits.shared_bytes + 1024) // resident - 2048  # less the system's, and alignment
         stages = min(room // stage_bytes, MAX_STAGES, max(2, _steps(p) * ceil_div(self._tiles(p), blocks)))
         launch = device.launcher(
             self._source, blocks, 2 * self.height + 32, 1024 + stages * stage_bytes, dependent=True
@@ -100,6 +106,10 @@ class Gemm(Kernel):
 
     def _tiles(self, p: Problem) -> int:
         return ceil_div(p.pixels, self.height) * p.groups * ceil_div(p.group_out, self.width)
+
+    def _resident(self, p: Problem, traits: Traits) -> int:
+        """A block that has a processor to itself takes all its shared memory, for a longer ring."""
+        return self.resident if self._tiles(p) > traits.processors else 1
 
     @property
     def _source(self) -> Source:

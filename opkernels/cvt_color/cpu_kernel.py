@@ -2,12 +2,14 @@
 
 Tiling: a task takes some lines, and a step takes one register of pixels from each row of a line.
 A row's last step moves back to end with the row, so only narrow or odd rows need partial vectors.
+Modes that only memory limits write past the cache when the frames would not fit in it.
 
 Contract: `frames` holds the words of the source, then of the result. Nothing outside their rows
 is read or written. They may not overlap.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -18,20 +20,27 @@ from opkernels.image.cpu_matrix import transformer
 from opkernels.image.formats import Format
 from opkernels.image.matrix import Matrix
 from opkernels.runtime.cpu.abi import Longs
-from opkernels.runtime.cpu.jit import inline
+from opkernels.runtime.cpu.jit import inline, pointer_to
+from opkernels.runtime.cpu.shuffles import interleave, mover
+from opkernels.runtime.cpu.simd import PIECE, can_stream, end_streaming, load, prefetch, store_pieces
 from opkernels.runtime.cpu.target import LANES
+
+AHEAD = 512  # bytes
 
 
 def converter(src: Format, dst: Format, dtype: str, matrix: Matrix, isa: str) -> Callable[..., None]:
-    sample = np.dtype(dtype).type
-    lanes = 4 * LANES[isa] // np.dtype(dtype).itemsize
+    sample, size = np.dtype(dtype).type, np.dtype(dtype).itemsize
+    lanes, src_samples, dst_samples = 4 * LANES[isa] // size, src.row_samples, dst.row_samples
     rows, whole_pairs = max(src.rows, dst.rows), int(src.subsampled or dst.subsampled)
     find_src, find_dst = (cpu_pixels.row_finder(fmt, sample) for fmt in (src, dst))
     read, write = cpu_pixels.reader(src, lanes), cpu_pixels.writer(dst)
     transform, shares_chroma = transformer(matrix, src, dst, isa), src.rows == 2
+    moves = not whole_pairs and all(row.is_move for row in matrix.rows)
+    light = moves or dtype == "float32"
+    light_row = _moving_row(matrix, src, size) if moves else _float_row(read, transform, src, dst, lanes)
 
     @inline
-    def step(upper: tuple, lower: tuple, upper_out: tuple, lower_out: tuple, x: int, count: int) -> None:
+    def step(upper: Any, lower: Any, upper_out: Any, lower_out: Any, x: int, count: int) -> None:
         top = read(upper, x, count)
         if rows == 2:
             bottom = read((lower[0], upper[1], upper[2]) if shares_chroma else lower, x, count)
@@ -48,8 +57,61 @@ def converter(src: Format, dst: Format, dtype: str, matrix: Matrix, isa: str) ->
             below = min(y + 1, a.height - 1)  # an odd last row is done twice
             upper, lower = find_src(frames, image, y), find_src(frames, image, below)
             upper_out, lower_out = find_dst(out_frame, image, y), find_dst(out_frame, image, below)
-            for x in range(0, last, lanes):
-                step(upper, lower, upper_out, lower_out, x, lanes)
+            if light:
+                if light_row(upper, upper_out[0], width, a.streams and can_stream(upper_out[0])) == width:
+                    continue
+            else:
+                for x in range(0, last, lanes):
+                    for r in range(rows):
+                        _fetch_ahead((lower if r else upper)[0] + x * src_samples, lanes * src_samples * size)
+                        _fetch_ahead((lower_out if r else upper_out)[0] + x * dst_samples, lanes * dst_samples * size)
+                    step(upper, lower, upper_out, lower_out, x, lanes)
             step(upper, lower, upper_out, lower_out, last, width - last)
+        if a.streams:
+            end_streaming()
 
     return run_task
+
+
+@inline
+def _fetch_ahead(start: Any, size: int) -> None:
+    for at in range(0, size, 64):
+        prefetch(pointer_to(np.uint8, start) + (at + AHEAD))
+
+
+def _light_row(convert: Any, lanes: int, src_samples: int, dst_samples: int, size: int) -> Any:
+    @inline
+    def light_row(row: Any, out: Any, width: int, streams: bool) -> int:
+        """Convert a row's whole vectors, and say how many pixels those are."""
+        whole = width - width % lanes
+        for x in range(0, whole, lanes):
+            _fetch_ahead(row[0] + x * src_samples, lanes * src_samples * size)
+            converted = convert(row, x)
+            if not streams:
+                _fetch_ahead(out + x * dst_samples, lanes * dst_samples * size)
+            store_pieces(out + x * dst_samples, converted, streams)
+        return whole
+
+    return light_row
+
+
+def _moving_row(matrix: Matrix, src: Format, size: int) -> Any:
+    """Where channels only move, one shuffle stands for the reader, the matrix and the writer."""
+    lanes, step = PIECE // size, src.row_samples
+    samples = lanes * step
+    order = [i * step + r.weights.index(1) if any(r.weights) else None for i in range(lanes) for r in matrix.rows]
+    move = mover(order, matrix.rows[-1].offset)
+
+    @inline
+    def convert(row: Any, x: int) -> Any:
+        return move(load(row[0] + x * step, samples, samples))
+
+    return _light_row(convert, lanes, step, len(matrix.rows), size)
+
+
+def _float_row(read: Any, transform: Any, src: Format, dst: Format, lanes: int) -> Any:
+    @inline
+    def convert(row: Any, x: int) -> Any:
+        return interleave(transform(read(row, x, lanes)))
+
+    return _light_row(convert, lanes, src.row_samples, dst.row_samples, 4)

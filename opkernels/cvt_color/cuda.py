@@ -9,7 +9,6 @@ import numpy as np
 
 from opkernels.image import matrix
 from opkernels.image.formats import Format
-from opkernels.cvt_color.modes import MODES, REPRESENTATIVES
 from opkernels.cvt_color.param import DTYPES, Param, Problem
 from opkernels.image.device_code import CUDA_TYPES, format_defines, reader_defines
 from opkernels.runtime.cuda.traits import Traits
@@ -29,15 +28,14 @@ class Convert(Kernel):
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         return None if _segments(problem) < 2**31 else "it takes fewer than 2**31 row segments"
 
-    def sources(self) -> Iterable[Source]:
-        for mode, dtype in REPRESENTATIVES:
-            src, dst = MODES[mode]
-            yield _source(src, dst, np.dtype(dtype), matrix.between(src, dst, np.dtype(dtype), None, None))
+    def sources(self, problem: Problem) -> tuple[Source]:
+        fmt, dtype = problem.source.format, problem.source.dtype
+        defines = reader_defines(fmt, dtype, problem.matrix) | format_defines("DST", problem.target.format)
+        return (Source.of("cvt_color.cu", SAMPLE=CUDA_TYPES[dtype.name], WARPS=WARPS, **defines),)
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, source, target = problem, problem.source, problem.target
-        build = _source(source.format, target.format, source.dtype, p.matrix)
-        launch = device.launcher(build, ceil_div(_segments(p), WARPS), 32 * WARPS)
+        launch = device.launcher(*self.sources(p), ceil_div(_segments(p), WARPS), 32 * WARPS)
         sizes = struct.pack("4i", source.images, source.height, source.width, p.lines)
         locate_src, locate_dst = source.locator(), target.locator()
 
@@ -52,11 +50,6 @@ class Convert(Kernel):
 def _segments(p: Problem) -> int:
     """A warp takes one: 16 bytes of each channel for each of its threads."""
     return p.source.images * p.lines * ceil_div(p.source.width * p.source.dtype.itemsize, 32 * 16)
-
-
-def _source(src: Format, dst: Format, dtype: np.dtype, rows: matrix.Matrix) -> Source:
-    defines = reader_defines(src, dtype, rows) | format_defines("DST", dst)
-    return Source.of("cvt_color.cu", SAMPLE=CUDA_TYPES[dtype.name], WARPS=WARPS, **defines)
 
 
 KERNELS = register(Convert())

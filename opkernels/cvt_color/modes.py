@@ -23,13 +23,6 @@ def _name(src: Format, dst: Format) -> str:
 
 
 MODES = {_name(FORMATS[a], FORMATS[b]): (FORMATS[a], FORMATS[b]) for a, b in _PAIRS}
-# Between them, these use every reader, writer, type of sample and kind of matrix row.
-REPRESENTATIVES = [
-    ("YUV2RGB_NV12", "uint8"), ("YUV2BGRA_YV12", "uint8"), ("YUV2BGR_UYVY", "uint8"),
-    ("YUV2RGBA_P010", "uint16"), ("RGB2YUV_NV21", "uint8"), ("BGRA2YUV_I420", "uint8"),
-    ("RGB2YUV_YUY2", "uint8"), ("RGB2YCRCB", "uint8"), ("GRAY2RGB", "uint8"),
-    ("RGB2GRAY", "uint8"), ("RGB2GRAY", "float32"), ("BGR2RGBA", "float32"),
-]  # fmt: skip
 
 
 def canonical(mode: str) -> str:

@@ -7,10 +7,10 @@ import numpy as np
 from opkernels.cvt_color import modes
 from opkernels.image import frame, matrix
 from opkernels.image.frame import Frame
-from opkernels.image.matrix import RANGES, STANDARDS, Matrix
+from opkernels.image.matrix import Matrix, checked_standard
 from opkernels.runtime import kernel
 from opkernels.runtime.device import Operand, Shape
-from opkernels.runtime.param import BaseParam, one_of
+from opkernels.runtime.param import BaseParam
 
 DTYPES = ("uint8", "uint16", "float32")
 
@@ -56,7 +56,7 @@ class Param(BaseParam):
     standard's YCbCr: by default BT.601, limited for subsampled formats and full otherwise.
 
     >>> Param("color_yuv2bgr_yu12", matrix="bt709")
-    Param('YUV2BGR_I420', matrix='bt709', range=None)
+    Param(mode='YUV2BGR_I420', matrix='bt709', range=None)
     """
 
     mode: str
@@ -64,17 +64,8 @@ class Param(BaseParam):
     range: str | None
 
     def __init__(self, mode: str, *, matrix: str | None = None, range: str | None = None) -> None:
-        self._freeze(
-            mode=modes.canonical(mode),
-            matrix=one_of("matrix", matrix, (None, *STANDARDS)),
-            range=one_of("range", range, (None, *RANGES)),
-        )
-        src, dst = modes.MODES[self.mode]
-        if (matrix or range) and src.model in (dst.model, "GRAY"):
-            raise ValueError(f"matrix and range must be None for {self.mode}, which only moves channels")
-
-    def __repr__(self) -> str:
-        return f"Param({self.mode!r}, matrix={self.matrix!r}, range={self.range!r})"
+        name = modes.canonical(mode)
+        self._freeze(mode=name, **checked_standard(*modes.MODES[name], matrix, range))
 
     def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
         src, dst = modes.MODES[self.mode]

@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from opkernels.image.formats import PAIRS, Format
 from opkernels.image.matrix import Matrix, Row
 from opkernels.runtime.cpu.jit import I32
-from opkernels.runtime.cpu.simd import VectorType, call_llvm, pick
+from opkernels.runtime.cpu.simd import VectorType, call_llvm, constant, pick
 
 _X86 = {
     "avx2": ("avx2.pmadd.wd", "avx2.packssdw", "avx2.packuswb"),
@@ -50,18 +50,14 @@ def transformer(matrix: Matrix, src: Format, dst: Format, isa: str) -> Any:
     return transform
 
 
-def _all(vector: Any, value: float) -> Any:
-    return vector.type([value] * vector.type.count)
-
-
 def _float_row(builder: Any, row: Row, inputs: Sequence[Any]) -> Any:
-    total = _all(inputs[0], row.offset) if row.offset or not any(row.weights) else None
+    total = constant(inputs[0], row.offset) if row.offset or not any(row.weights) else None
     for weight, x in zip(row.weights, inputs, strict=True):
         if weight and total is None:
-            total = x if weight == 1 else builder.fmul(x, _all(x, weight))
+            total = x if weight == 1 else builder.fmul(x, constant(x, weight))
         elif weight:
             name = f"llvm.fmuladd.v{x.type.count}f32"
-            total = call_llvm(builder, name, x.type, x, _all(x, weight), total)
+            total = call_llvm(builder, name, x.type, x, constant(x, weight), total)
     return total
 
 
@@ -76,9 +72,9 @@ class _Integers:
     def apply(self, matrix: Matrix, src: Format, dst: Format, inputs: list[Any]) -> list[Any]:
         b = self.builder
         if src.bits < self.bits:
-            inputs = [b.lshr(x, _all(x, self.bits - src.bits)) for x in inputs]
+            inputs = [b.lshr(x, constant(x, self.bits - src.bits)) for x in inputs]
         if matrix.floor:
-            floor = _all(inputs[0], matrix.floor)
+            floor = constant(inputs[0], matrix.floor)
             name = f"llvm.usub.sat.v{self.samples.count}i{self.bits}"
             inputs[0] = call_llvm(b, name, self.samples, inputs[0], floor)
         even, odd = zip(*map(self.split, inputs), strict=True)
@@ -86,8 +82,8 @@ class _Integers:
         outputs, first = [], (None, None)
         for i, row in enumerate(matrix.rows):
             row = row._replace(offset=row.offset + row.weights[0] * matrix.floor)
-            if not row.shift:  # a copy or a constant
-                outputs.append(inputs[row.weights.index(1)] if any(row.weights) else _all(inputs[0], row.offset))
+            if row.is_move:
+                outputs.append(inputs[row.weights.index(1)] if any(row.weights) else constant(inputs[0], row.offset))
             elif i and dst.subsampled:
                 outputs.append(self.narrow(self.evaluate(row, sampled, None, False)))
             else:
@@ -102,7 +98,7 @@ class _Integers:
         if x.type.count == self.half:
             return (wide := b.zext(x, self.wide)), wide
         x = b.bitcast(x, self.wide)
-        return b.and_(x, _all(x, (1 << self.bits) - 1)), b.lshr(x, _all(x, self.bits))
+        return b.and_(x, constant(x, (1 << self.bits) - 1)), b.lshr(x, constant(x, self.bits))
 
     def evaluate(self, row: Row, inputs: Sequence[Any], first: Any, shared_chroma: bool) -> Any:
         """A row's result in wide lanes, not yet saturated."""
@@ -111,12 +107,12 @@ class _Integers:
         # Luma goes last, so that pixels that share their chroma share the rest of the sum.
         for weight, x in reversed(list(zip((*row.weights, row.feedback), (*inputs, first), strict=True))):
             if weight:
-                total = b.add(total, b.mul(b.sext(x, kind), _all(total, weight)))
-        return b.trunc(b.ashr(total, _all(total, row.shift)), self.wide)
+                total = b.add(total, b.mul(b.sext(x, kind), constant(total, weight)))
+        return b.trunc(b.ashr(total, constant(total, row.shift)), self.wide)
 
     def narrow(self, x: Any) -> Any:
         b = self.builder
-        for comparison, bound in (("<", _all(x, 0)), (">", _all(x, (1 << self.bits) - 1))):
+        for comparison, bound in (("<", constant(x, 0)), (">", constant(x, (1 << self.bits) - 1))):
             x = b.select(b.icmp_signed(comparison, x, bound), bound, x)
         return b.trunc(x, ir.VectorType(self.samples.element, self.half))
 
@@ -135,7 +131,7 @@ class _X86Bytes(_Integers):
         weighted = zip((*row.weights, row.feedback), (*inputs, first), strict=True)
         for i, (weight, x) in reversed(list(enumerate(weighted))):
             if abs(weight) >= 1 << 15 or (weight and shared_chroma and i == 0):
-                pairs.append(((weight % 128, x), (int(weight) >> 7, b.shl(x, _all(x, 7)))))
+                pairs.append(((weight % 128, x), (int(weight) >> 7, b.shl(x, constant(x, 7)))))
             elif weight:
                 small.append((weight, x))
         small += [(0, self.wide(None))] * (len(small) % 2)
@@ -147,7 +143,7 @@ class _X86Bytes(_Integers):
             for (u, x), (v, y) in pairs:
                 weights = self.wide([u, v] * kind.count)
                 total = b.add(total, call_llvm(b, multiply, kind, pick(b, x, y, order), weights))
-            halves.append(b.ashr(total, _all(total, row.shift)))
+            halves.append(b.ashr(total, constant(total, row.shift)))
         return call_llvm(b, pack, self.wide, *halves)
 
     def merge(self, even: Any, odd: Any) -> Any:

@@ -10,7 +10,8 @@ from typing import Any
 from opkernels.image.formats import PACKED, PAIRS, SEMIPLANAR, Format
 from opkernels.runtime.cpu.abi import Longs
 from opkernels.runtime.cpu.jit import inline, pointer_to
-from opkernels.runtime.cpu.simd import deinterleave, interleave, load, store
+from opkernels.runtime.cpu.shuffles import deinterleave, interleave
+from opkernels.runtime.cpu.simd import load, store
 
 
 def row_finder(fmt: Format, sample: type) -> Any:

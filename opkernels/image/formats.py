@@ -29,6 +29,11 @@ class Format(NamedTuple):
         return 2 if self.layout in (SEMIPLANAR, PLANAR) else 1
 
     @property
+    def row_samples(self) -> int:
+        """Of a pixel, in the first plane."""
+        return {PACKED: len(self.channels), PAIRS: 2}.get(self.layout, 1)
+
+    @property
     def dtypes(self) -> tuple[str, ...]:
         if self.subsampled:
             return ("uint8",) if self.bits == 8 else ("uint16",)

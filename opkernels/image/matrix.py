@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opkernels.image.formats import PAIRS, Format
+from opkernels.runtime.param import one_of
 
 STANDARDS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}  # Kr, Kb
 RANGES = ("limited", "full")
@@ -31,6 +32,12 @@ class Row(NamedTuple):
     shift: int = 0
     feedback: int = 0
 
+    @property
+    def is_move(self) -> bool:
+        """Whether this is a copy of one input, or a constant."""
+        used = [weight for weight in self.weights if weight]
+        return not self.shift and (not used or (used == [1] and not self.offset))
+
 
 class Matrix(NamedTuple):
     """Rows and weights are in the order of the two formats' channels.
@@ -41,6 +48,15 @@ class Matrix(NamedTuple):
 
     rows: tuple[Row, ...]
     floor: int = 0  # the first input counts as at least this
+
+
+def checked_standard(src: Format, dst: Format, matrix: str | None, range: str | None) -> dict[str, str | None]:
+    """A Param's `matrix` and `range`, if they are known and the conversion has a use for them."""
+    one_of("matrix", matrix, (None, *STANDARDS))
+    one_of("range", range, (None, *RANGES))
+    if (matrix or range) and src.model in (dst.model, "GRAY"):
+        raise ValueError(f"matrix and range must be None from {src.name} to {dst.name}, which only moves channels")
+    return {"matrix": matrix, "range": range}
 
 
 def between(src: Format, dst: Format, dtype: np.dtype, standard: str | None, range: str | None) -> Matrix:

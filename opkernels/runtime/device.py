@@ -3,7 +3,7 @@
 import contextlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,6 +11,7 @@ import numpy as np
 
 Array: TypeAlias = Any  # from NumPy, CuPy or PyOpenCL; at the public edge, from PyTorch too
 Shape: TypeAlias = tuple[int, ...]
+ShortCut: TypeAlias = Callable[[Array, Array, tuple[None, ...]], Array]
 _NOTHING_TO_SELECT = contextlib.nullcontext()
 
 
@@ -73,12 +74,13 @@ class Device(ABC):
         """The context in which this device's arrays are made and its kernels launched."""
         return _NOTHING_TO_SELECT
 
-    def plain_address(self, array: Array, operand: Operand, written: bool = False) -> int:
-        """Where `array` is, if it is on this device, contiguous and in every way fit; else 0.
+    def short_cut(self, launch: Any, src: Operand, dst: Operand) -> ShortCut | None:
+        """A quick way through the usual call, on contiguous arrays of this device that lie apart.
 
-        This spares the usual call every other check. 0 is always a safe answer.
+        It takes `src`, `out` and the absent extras. It gives the result, or None to say that the
+        call is not that simple.
         """
-        return 0
+        return None
 
     def reaches(self, array: Array, like: Array) -> bool:
         """Whether a kernel that takes `like` can take `array`, which is on this device too."""

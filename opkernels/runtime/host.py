@@ -1,14 +1,19 @@
 """The two devices that work on NumPy arrays: "cpu" and "reference"."""
 
+import functools
 import math
 import threading
+from collections.abc import Callable
 
 import numpy as np
 
+from opkernels.runtime.cache import BoundedCache
+from opkernels.runtime.kernel import Launch
 from opkernels.runtime.cpu import abi, target, threads
-from opkernels.runtime.device import Array, Device, Operand, Shape
+from opkernels.runtime.device import Array, Device, Operand, Shape, ShortCut
 
 _LINE = 64
+_PLAIN = 0x101  # NumPy's flags for C-contiguous and aligned
 _SMALL = 1 << 15  # bytes; aligning a smaller result takes longer than it saves
 
 
@@ -18,11 +23,13 @@ def aligned_empty(shape: Shape, dtype: np.dtype | type) -> np.ndarray:
     return np.ndarray(shape, dtype, raw, -abi.address(raw) % _LINE)
 
 
+def _allocator(operand: Operand) -> Callable[[Shape, np.dtype], np.ndarray]:
+    return np.empty if operand.nbytes < _SMALL else aligned_empty
+
+
 class Host(Device):
     def empty(self, shape: Shape, dtype: np.dtype, like: Array = None) -> np.ndarray:
-        if math.prod(shape) * dtype.itemsize < _SMALL:
-            return np.empty(shape, dtype)
-        return aligned_empty(shape, dtype)
+        return _allocator(Operand(shape, dtype))(shape, dtype)
 
     def upload(self, host: np.ndarray, like: Array = None) -> np.ndarray:
         return host
@@ -35,13 +42,6 @@ class Host(Device):
 
     def address(self, array: np.ndarray) -> tuple[None, int]:
         return None, abi.address(array)
-
-    def plain_address(self, array: Array, operand: Operand, written: bool = False) -> int:
-        if type(array) is np.ndarray and array.shape == operand.shape and array.dtype == operand.dtype:
-            flags = array.flags
-            if flags.c_contiguous and flags.aligned and (flags.writeable or not written):
-                return abi.address(array)
-        return 0
 
     def copy(self, src: np.ndarray, dst: np.ndarray) -> None:
         np.copyto(dst, src)
@@ -76,6 +76,28 @@ class Cpu(Host):
         if kept is None or kept.size < size:
             kept = self._local.workspace = aligned_empty((size,), np.uint8)
         return kept
+
+    def short_cut(self, launch: Launch, src: Operand, dst: Operand) -> ShortCut:
+        """Written flat, since each Python call here is a tenth of a small convolution."""
+        src_bytes, dst_bytes, allocate, address = src.nbytes, dst.nbytes, _allocator(dst), abi.address
+        bound: BoundedCache[Callable[[], object]] = BoundedCache(32)  # buffers tend to come back
+
+        def call(x: Array, out: Array, extras: tuple[None, ...]) -> Array:
+            if type(x) is not np.ndarray or (x.shape, x.dtype) != src[:2] or x.flags.num & _PLAIN != _PLAIN:
+                return None
+            if out is None:
+                out = allocate(dst.shape, dst.dtype)
+            elif type(out) is not np.ndarray or (out.shape, out.dtype) != dst[:2] or not out.flags.carray:
+                return None
+            start, at = address(x), address(out)
+            if start - dst_bytes < at < start + src_bytes:
+                return None
+            workspace = self.workspace(launch.workspace, x) if launch.workspace else None
+            key = (start, at, workspace is None or address(workspace))
+            (bound.get(key) or bound.fetch(key, lambda: launch.bind(x, out, workspace, *extras)))()
+            return out
+
+        return call
 
 
 CPU, REFERENCE = Cpu(), Reference()

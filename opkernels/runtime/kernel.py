@@ -82,8 +82,8 @@ class Kernel(ABC):
         """An estimate of the time, in a unit shared by the family's kernels on this device."""
         return 0.0
 
-    def sources(self) -> Iterable[Source]:
-        """For CUDA kernels, the builds that are checked without a GPU."""
+    def sources(self, problem: Any) -> Iterable[Source]:
+        """What a CUDA kernel compiles for `problem`, so that this can be checked without a GPU."""
         return ()
 
     @abstractmethod

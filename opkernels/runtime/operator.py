@@ -17,18 +17,19 @@ from opkernels.runtime.plan import Plan, as_list
 class Operator:
     """A kind of `Param`, and the kernels that may run it."""
 
-    def __init__(self, name: str, param_type: type[BaseParam], kernels: Iterable[Kernel]) -> None:
+    def __init__(self, name: str, param_type: type[BaseParam], kernels: Iterable[Kernel], plan_type: Any = Plan) -> None:
         self._name, self._param_type, self._kernels = name, param_type, tuple(kernels)
+        self._plan_type = plan_type
 
     def plan(
         self, shape: Sequence[Any], dtype: Any, param: BaseParam, device: str | None, kernel: str | None
-    ) -> Plan:
+    ) -> Any:
         planes = isinstance(shape, Sequence) and len(shape) > 0 and isinstance(shape[0], Sequence)
         shapes = tuple(map(_shape, shape)) if planes else (_shape(shape),)
         target = discovery.find("cpu" if device is None else device)
         return self._cached(shapes, tensors.numpy_dtype(dtype), param, target, kernel)
 
-    def plan_for(self, src: Array, param: BaseParam, device: str | None) -> Plan:
+    def plan_for(self, src: Array, param: BaseParam, device: str | None) -> Any:
         """The plan that `op` runs. A bare "cuda" or "opencl" means the one that holds `src`."""
         if type(src) is np.ndarray and (device is None or device == "cpu"):
             return self._cached((src.shape,), src.dtype, param, CPU, None)
@@ -39,7 +40,7 @@ class Operator:
 
     def _cached(
         self, shapes: tuple[Shape, ...], dtype: Any, param: BaseParam, device: Device, name: str | None
-    ) -> Plan:
+    ) -> Any:
         if not isinstance(param, self._param_type):
             kind = f"{type(param).__module__}.{type(param).__name__}".removeprefix("builtins.")
             raise TypeError(f"param must be a {self._name}.Param, not {kind}")
@@ -52,7 +53,7 @@ class Operator:
             kernel = choose(self._kernels, problem, device.kind, traits)
         else:
             kernel = pin(name, self._kernels, problem, device.kind, traits)
-        return param._plans.fetch(key, lambda: Plan(problem, kernel, param, device))
+        return param._plans.fetch(key, lambda: self._plan_type(problem, kernel, param, device))
 
 
 def _shape(sizes: Any) -> Shape:

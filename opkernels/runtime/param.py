@@ -34,6 +34,13 @@ class BaseParam(ABC):
             self._packed.setdefault(key, make())
         return self._packed[key]
 
+    def __repr__(self) -> str:
+        fields = (
+            f"{name}=<{v.dtype} {v.shape}>" if isinstance(v, np.ndarray) else f"{name}={v!r}"
+            for name, v in self.__getstate__().items()
+        )
+        return f"Param({', '.join(fields)})"
+
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"a Param is immutable: make a new one to change {name}")
 

@@ -34,7 +34,7 @@ class Plan:
     workspace: int
     """The bytes of scratch memory that a call borrows."""
 
-    def __init__(self, problem: Problem, kernel: Kernel, param: BaseParam, device: Device) -> None:
+    def __init__(self, problem: Problem, kernel: Kernel, param: BaseParam | None, device: Device) -> None:
         self._src, self._extras = problem.sources, problem.extras
         self._dst, self._dst_planes = problem.dst, problem.dst_planes
         self._memory = CPU if isinstance(device, Host) else device  # where its arrays live
@@ -45,9 +45,9 @@ class Plan:
         self.kernel, self.device = kernel.name, device.name
         self.out_shape = self._dst.shape if self._dst else None
         self.workspace = self._launch.workspace if self._launch else 0
-        self._plain = None
+        self._short_cut = None
         if self._launch and self._dst and len(self._src) == 1:
-            self._plain = (self._launch, self._src[0], self._src[0].nbytes, self._dst, self._dst.nbytes)
+            self._short_cut = device.short_cut(self._launch, self._src[0], self._dst)
 
     def __repr__(self) -> str:
         shapes = f"{self._src[0].dtype} {_shapes(self._src)} -> {self.out_shape}"
@@ -60,20 +60,9 @@ class Plan:
         return self._apply(src, out, *operands)
 
     def _apply(self, src: Array, out: Array, *operands: Array) -> Array:
-        """The usual call is on two plain arrays that lie apart, and takes a short cut."""
-        device = self._memory
-        if self._plain and (not operands or all(map(is_, operands, _NONES))):
-            launch, source, src_bytes, result, dst_bytes = self._plain
-            if (start := device.plain_address(src, source)) and (
-                out is None
-                or 0 < (at := device.plain_address(out, result, True)) <= start - dst_bytes
-                or at >= start + src_bytes
-            ):
-                with device.selected():
-                    dst = device.empty(result.shape, result.dtype) if out is None else out
-                    workspace = device.workspace(self.workspace, src) if self.workspace else None
-                    launch.bind(src, dst, workspace, *operands)()
-                return dst
+        if self._short_cut and (not operands or all(map(is_, operands, _NONES))):
+            if (result := self._short_cut(src, out, operands)) is not None:
+                return result
         sources, outs = as_list(src), [] if out is None else as_list(out)
         if tensors.any_tensor(*sources, *outs, *operands):
             result = self._call_with_tensors(sources, outs, list(operands))

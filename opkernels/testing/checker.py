@@ -25,6 +25,7 @@ class Family(NamedTuple):
 _FAMILIES = {
     "conv": Family(conv.cases, conv.judge),
     "cvt_color": Family(image.color_cases, image.judge_color),
+    "resample": Family(image.resample_cases, image.judge_resample),
 }
 
 

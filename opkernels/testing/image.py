@@ -1,27 +1,49 @@
 """The checker's cases for the image operators, and its judgement of them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
-from opkernels import cvt_color
-from opkernels.cvt_color.modes import REPRESENTATIVES
-from opkernels.image.formats import PAIRS, Format
+from opkernels import cvt_color, preprocess, resize
+from opkernels.cvt_color.modes import MODES
+from opkernels.resample import reference
+from opkernels.resample.view import COORDINATES
+from opkernels.image.formats import FORMATS, PAIRS, Format
 from opkernels.image.frame import Frame
 from opkernels.runtime.kernel import Kernel
 from opkernels.testing.accuracy import assert_within
 from opkernels.testing.case import Case
 from opkernels.testing.sizes import near
 
+# Each of these is a compile, so only a few are drawn. Between them, they use every reader, writer,
+# filter, type of sample and kind of matrix row.
+COLOR_BUILDS = [
+    ("YUV2RGB_NV12", "uint8"), ("YUV2BGRA_YV12", "uint8"), ("YUV2BGR_UYVY", "uint8"),
+    ("YUV2RGBA_P010", "uint16"), ("RGB2YUV_NV21", "uint8"), ("BGRA2YUV_I420", "uint8"),
+    ("RGB2YUV_YUY2", "uint8"), ("RGB2YCRCB", "uint8"), ("GRAY2RGB", "uint8"),
+    ("RGB2GRAY", "uint8"), ("RGB2GRAY", "float32"), ("BGR2RGBA", "float32"),
+]  # fmt: skip
+RESIZE_BUILDS = [
+    ("uint8", "linear", False, (1, 3, 6)), ("float32", "cubic", False, (2,)),
+    ("uint8", "area", False, (3,)), ("float32", "nearest", False, (4, 20)),
+]  # fmt: skip
+PREPROCESS_BUILDS: list[tuple[str, dict[str, Any]]] = [
+    ("uint8", {"source": "NV12"}),
+    ("uint8", {"source": "YV12", "method": "cubic", "antialias": True, "dtype": "float16"}),
+    ("uint8", {"source": "UYVY", "order": "BGR", "layout": "NHWC", "dtype": "uint8"}),
+    ("uint16", {"source": "P010", "order": "GRAY", "method": "nearest"}),
+    ("float32", {"source": "BGRA", "antialias": True, "layout": "NHWC"}),
+]
 PITCHES = st.sampled_from([0, 0, 1, 16])
 
 
 @st.composite
 def color_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
-    """A colour kernel's `tile` is (rows, pixels). Each mode is a compile, so only a few are drawn."""
-    mode, dtype = draw(st.sampled_from([pair for pair in REPRESENTATIVES if pair[1] in dtypes]))
-    src, dst = cvt_color.modes.MODES[mode]
+    """A colour kernel's `tile` is (rows, pixels)."""
+    mode, dtype = draw(st.sampled_from([pair for pair in COLOR_BUILDS if pair[1] in dtypes]))
+    src, dst = MODES[mode]
     height, width = (draw(near(edge)) for edge in kernel.tile or (2, 2))
     width += width % 2 * (dst.layout == PAIRS)
     shape = draw(source_shapes(src, dtype, height, width))
@@ -47,3 +69,41 @@ def judge_color(case: Case, results: list[np.ndarray], sources: list[np.ndarray]
         tolerance = 1e-6 * np.abs(sources[0][np.isfinite(sources[0])]).max(initial=1)
     for result, exact in zip(results, expected, strict=True):
         assert_within(result, exact, exact.dtype, tolerance)
+
+
+@st.composite
+def resample_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
+    """A resampling kernel's `tile` is the result's (rows, columns)."""
+    size = tuple(draw(near(edge)) for edge in kernel.tile or (2, 2))
+    height, width = draw(st.integers(1, 70)), draw(st.integers(1, 70) | st.integers(300, 3000))
+    if width > 70 and draw(st.booleans()):
+        size = (size[0], draw(st.integers(300, 2500)))
+    seed, pitch = draw(st.integers(0, 2**16)), draw(PITCHES)
+    if draw(st.booleans()):
+        dtype, method, antialias, depths = draw(st.sampled_from(RESIZE_BUILDS))
+        coordinates = draw(st.sampled_from(COORDINATES))
+        shape = (*draw(st.sampled_from([(), (2,)])), height, width, draw(st.sampled_from(depths)))
+        param = resize.Param(size, method=method, antialias=antialias, coordinates=coordinates)
+        return Case(param, shape, dtype, seed, pitch=pitch)
+
+    dtype, settings = draw(st.sampled_from(PREPROCESS_BUILDS))
+    fit = draw(st.sampled_from(["stretch", "crop", "letterbox"]))
+    levels = np.random.default_rng(seed).uniform(0.5, 2, (3, 1 if settings.get("order") == "GRAY" else 3))
+    prepare = preprocess.Param(
+        size, fit=fit, crop_fraction=0.875 if fit == "crop" else 1, scale=0.75,
+        fill=levels[0], mean=levels[1], std=levels[2], **settings,
+    )  # fmt: skip
+    shape = draw(source_shapes(FORMATS[prepare.source], dtype, height, width))
+    return Case(prepare, shape, dtype, seed, pitch=pitch)
+
+
+def judge_resample(case: Case, results: list[np.ndarray], sources: list[np.ndarray], extras: dict[str, np.ndarray]) -> None:
+    p: Any = case.problem
+    exact = reference.resample(p, tuple(sources) if len(sources) > 1 else sources[0])
+    white = np.abs(sources[0]).max() if case.dtype == "float32" else np.iinfo(case.dtype).max
+    tolerance = 1e-5 * (max(white, 1) * np.abs(p.gains).max() + np.abs(p.offsets).max())
+    if p.dst.dtype == np.uint8:
+        exact, tolerance = np.clip(exact, 0, 255), tolerance + 0.5
+    elif p.dst.dtype == np.float16:
+        tolerance = tolerance + np.abs(exact) * 2**-11
+    assert_within(results[0], exact, p.dst.dtype, tolerance)

@@ -26,6 +26,7 @@ from numba.extending import (
 from opkernels.runtime.cpu.jit import I32, I64
 
 Vector: TypeAlias = Any  # for annotations
+PIECE = 16  # bytes that every processor shuffles, and streams, in one instruction
 _BYTE_POINTER = ir.IntType(8).as_pointer()
 
 
@@ -58,6 +59,10 @@ def _lanes(context: Any, builder: Any, vector: VectorType, value: Any) -> Any:
 def pick(builder: Any, a: Any, b: Any, lanes: Iterable[int]) -> Any:
     order = list(lanes)
     return builder.shuffle_vector(a, b, ir.VectorType(I32, len(order))(order))
+
+
+def constant(like: Any, value: float) -> Any:
+    return like.type([value] * like.type.count)
 
 
 def _splat(builder: Any, scalar: Any, lanes: int) -> Any:
@@ -139,6 +144,45 @@ def store(_: Any, pointer: Any, vector: Any, count: Any) -> Any:
 
 
 @intrinsic
+def store_pieces(_: Any, pointer: Any, vectors: Any, streams: Any) -> Any:
+    """Write a vector, or a tuple of them. If it `streams`, go past the cache: see `can_stream`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        step = 8 * PIECE // pointer.dtype.bitwidth
+        parts = cgutils.unpack_tuple(builder, args[1]) if isinstance(vectors, types.UniTuple) else [args[1]]
+        pieces = [pick(builder, v, v, range(i, i + step)) for v in parts for i in range(0, v.type.count, step)]
+        address = builder.bitcast(args[0], pieces[0].type.as_pointer())
+        with builder.if_else(args[2]) as branches:
+            for branch, alignment in zip(branches, (PIECE, 1), strict=True):
+                with branch:
+                    for i, piece in enumerate(pieces):
+                        done = builder.store(piece, builder.gep(address, [I64(i)]), align=alignment)
+                        if alignment == PIECE:
+                            done.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+                    # LLVM would merge the two sides' stores, and drop the hint.
+                    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}" * (alignment > 1), [], True)
+
+    return types.none(pointer, vectors, types.boolean), emit
+
+
+@intrinsic
+def can_stream(_: Any, pointer: Any) -> Any:
+    return types.boolean(pointer), lambda _, builder, __, args: cgutils.is_null(
+        builder, builder.and_(builder.ptrtoint(args[0], I64), I64(PIECE - 1))
+    )
+
+
+@intrinsic
+def end_streaming(_: Any) -> Any:
+    """Make streamed stores visible to other threads."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.none(), emit
+
+
+@intrinsic
 def prefetch(_: Any, pointer: Any) -> Any:
     """Start to fetch a cache line. Any address will do: this never faults."""
 
@@ -215,61 +259,38 @@ _binary(scale_negative, _scale_negative, None)
 
 @intrinsic
 def convert(_: Any, vector: Any, kind: Any) -> Any:
-    """Integer lanes widened or cut to `kind`, such as `np.int32`. Floats stay as they are."""
+    """Unsigned lanes as `np.float32`; or floats as `np.uint8`, rounded and saturated, or as
+    `np.uint16`, which carries the bits of a float16."""
     result = VectorType(kind.dtype, vector.lanes)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        x, wanted, words = args[0], context.get_value_type(result), ir.VectorType(I32, vector.lanes)
         if result == vector:
-            return args[0]
-        widen = builder.sext if vector.dtype.signed else builder.zext
-        change = widen if result.dtype.bitwidth > vector.dtype.bitwidth else builder.trunc
-        return change(args[0], context.get_value_type(result))
+            return x
+        if result.dtype == types.float32:
+            return builder.sitofp(builder.zext(x, words), wanted)
+        if result.dtype == types.uint16:
+            return builder.trunc(_half_bits(builder, x, words), wanted)
+        x = builder.select(builder.fcmp_ordered(">", x, x.type(None)), x, x.type(None))
+        x = _bound(">")[0](builder, x, constant(x, 255.0))
+        # Adding 2**23 leaves the nearest integer in the low bits.
+        return builder.trunc(builder.bitcast(builder.fadd(x, constant(x, 2.0**23)), words), wanted)
 
     return result(vector, kind), emit
 
 
-# Rearrangement
+def _half_bits(b: Any, x: Any, words: Any) -> Any:
+    """Rounded to nearest even in integers, since not every processor has the instruction."""
+    bits = b.bitcast(x, words)
 
+    def n(value: int) -> Any:
+        return constant(bits, value)
 
-@intrinsic(prefer_literal=True)
-def deinterleave(_: Any, vector: Any, ways: Any) -> Any:
-    """(a0, b0, a1, b1, ...) as the tuple (a, b), for any number of ways."""
-    count = ways.literal_value
-    result = types.UniTuple(VectorType(vector.dtype, vector.lanes // count), count)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        parts = [pick(builder, args[0], args[0], range(i, vector.lanes, count)) for i in range(count)]
-        return context.make_tuple(builder, result, parts)
-
-    return result(vector, ways), emit
-
-
-@intrinsic
-def interleave(_: Any, vectors: Any) -> Any:
-    """The inverse of `deinterleave`, for up to four vectors."""
-    count, lanes = len(vectors), vectors.dtype.lanes
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        a, b, c, d = (cgutils.unpack_tuple(builder, args[0]) * 4)[:4]
-        if count > 2:
-            a, b = pick(builder, a, b, range(2 * lanes)), pick(builder, c, d, range(2 * lanes))
-        return pick(builder, a, b, (v * lanes + i for i in range(lanes) for v in range(count)))
-
-    return VectorType(vectors.dtype.dtype, count * lanes)(vectors), emit
-
-
-@intrinsic
-def transpose(_: Any, square: Any) -> Any:
-    """A tuple of n vectors of n lanes, transposed by swapping ever larger blocks."""
-    n = len(square)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lines = cgutils.unpack_tuple(builder, args[0])
-        for bit in (1 << power for power in range(n.bit_length() - 1)):
-            for top in (i for i in range(n) if not i & bit):
-                a, b = lines[top], lines[top + bit]
-                lines[top] = pick(builder, a, b, (n + i - bit if i & bit else i for i in range(n)))
-                lines[top + bit] = pick(builder, a, b, (n + i if i & bit else i + bit for i in range(n)))
-        return context.make_tuple(builder, square, lines)
-
-    return square(square), emit
+    size = b.and_(bits, n(0x7FFFFFFF))
+    odd = b.and_(b.lshr(size, n(13)), n(1))
+    normal = b.lshr(b.add(b.add(size, n(0xFFF - (112 << 23))), odd), n(13))
+    tiny = b.sub(b.bitcast(b.fadd(b.bitcast(size, x.type), constant(x, 0.5)), words), n(126 << 23))
+    half = b.select(b.icmp_signed("<", size, n(113 << 23)), tiny, normal)
+    half = b.select(b.icmp_signed(">", size, n((143 << 23) - 1)), n(0x7C00), half)
+    half = b.select(b.icmp_signed(">", size, n(255 << 23)), n(0x7E00), half)
+    return b.or_(half, b.and_(b.lshr(bits, n(16)), n(0x8000)))

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from pathlib import Path
 from typing import NamedTuple
 
 LANES = {"avx512": 16, "avx2": 8, "neon": 4, "generic": 4}  # float32 values in a register
@@ -47,3 +48,13 @@ def host() -> Target:
 @functools.cache
 def traits(threads: int) -> Traits:
     return Traits(host().isa, threads)
+
+
+@functools.cache
+def cache_bytes() -> int:
+    """Of the largest cache; a guess where the system does not say."""
+    try:
+        files = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+        return max(int(file.read_text().strip().removesuffix("K")) for file in files) << 10
+    except (OSError, ValueError):
+        return 32 << 20

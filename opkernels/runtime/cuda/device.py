@@ -12,8 +12,9 @@ import numpy as np
 
 from opkernels.runtime.cuda import compiler, driver
 from opkernels.runtime.cuda.traits import Traits
-from opkernels.runtime.device import Array, Device, Operand, Shape
+from opkernels.runtime.device import Array, Device, Operand, Shape, ShortCut
 from opkernels.runtime.errors import DeviceError
+from opkernels.runtime.kernel import Launch
 from opkernels.runtime.sources import Source
 
 
@@ -93,12 +94,28 @@ class CudaDevice(Device):
     def address(self, array: Array) -> tuple[None, int]:
         return None, array.data.ptr
 
-    def plain_address(self, array: Array, operand: Operand, written: bool = False) -> int:
-        if type(array) is cupy.ndarray and array.shape == operand.shape and array.dtype == operand.dtype:
-            data = array.data
-            if array.flags.c_contiguous and data.device_id == self.index and not data.ptr % self.alignment:
-                return data.ptr
-        return 0
+    def short_cut(self, launch: Launch, src: Operand, dst: Operand) -> ShortCut:
+        src_bytes, dst_bytes = src.nbytes, dst.nbytes
+
+        def place(array: Array, operand: Operand) -> int:
+            if type(array) is cupy.ndarray and (array.shape, array.dtype) == operand[:2]:
+                data = array.data
+                if array.flags.c_contiguous and data.device_id == self.index and not data.ptr % self.alignment:
+                    return data.ptr
+            return 0
+
+        def call(x: Array, out: Array, extras: tuple[None, ...]) -> Array:
+            if not (start := place(x, src)):
+                return None
+            if out is not None and (not (at := place(out, dst)) or start - dst_bytes < at < start + src_bytes):
+                return None
+            with self:
+                out = cupy.ndarray(dst.shape, dst.dtype) if out is None else out
+                workspace = self.workspace(launch.workspace, x) if launch.workspace else None
+                launch.bind(x, out, workspace, *extras)()
+            return out
+
+        return call
 
     def copy(self, src: Array, dst: Array) -> None:
         cupy.copyto(dst, src)

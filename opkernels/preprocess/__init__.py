@@ -1,0 +1,47 @@
+"""From a camera frame to a network's input in one kernel: decode, fit, resize, normalise, cast.
+
+>>> import numpy as np
+>>> param = Param((224, 224), source="NV12", fit="crop", scale=1 / 255)
+>>> op(np.zeros((1620, 1920), np.uint8), param).shape
+(1, 3, 224, 224)
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from opkernels import resample
+from opkernels.preprocess.param import Param
+from opkernels.preprocess.regions import Mapping, PreprocessPlan
+from opkernels.runtime.device import Array
+from opkernels.runtime.operator import Operator
+
+__all__ = ["Mapping", "Param", "op", "plan"]
+
+_OPERATOR = Operator(__name__, Param, resample.KERNELS, PreprocessPlan)
+
+
+def op(src: Array, param: Param, device: str | None = None, *, out: Array = None, boxes: Array = None) -> Array:
+    """Prepare `src` on `device`, or where it lives if that is None.
+
+    `src` is a frame or a batch, as in `cvt_color`. The result always has a batch axis. `boxes`,
+    (n, 4) rows of x0, y0, x1, y1 in the pixels of one frame, gives an image for each.
+
+    >>> import numpy as np
+    >>> boxes = [[0, 0, 100, 50], [300, 200, 364, 264]]
+    >>> op(np.zeros((480, 640, 3), np.uint8), Param((32, 32)), boxes=boxes).shape
+    (2, 3, 32, 32)
+    """
+    return _OPERATOR.plan_for(src, param, device)(src, out=out, boxes=boxes)
+
+
+def plan(
+    shape: Sequence[Any], dtype: Any, param: Param, device: str | None = None, *, kernel: str | None = None
+) -> PreprocessPlan:
+    """Compile now for sources of this shape, or this tuple of planes' shapes. None means "cpu".
+
+    The plan's `mapping()` leads from the result's coordinates back to the frame's.
+
+    >>> plan((480, 640, 3), "uint8", Param((96, 128))).mapping().to_source([64, 48])
+    array([320., 240.])
+    """
+    return _OPERATOR.plan(shape, dtype, param, device, kernel)

@@ -1,0 +1,132 @@
+"""The settings of the step from a frame to a network's input."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opkernels.image import formats, frame, matrix
+from opkernels.image.formats import FORMATS
+from opkernels.image.matrix import checked_standard
+from opkernels.resample import view
+from opkernels.resample.problem import Problem, checked_filter, checked_size
+from opkernels.runtime.device import Operand, Shape
+from opkernels.runtime.param import BaseParam, one_of
+from opkernels.runtime.tensors import numpy_dtype
+
+Levels = float | Sequence[float]
+ORDERS = ("RGB", "BGR", "RGBA", "BGRA", "GRAY")
+
+
+class Param(BaseParam):
+    """Decode, fit, resize, and give `(pixel * scale - mean) / std`. Immutable.
+
+    size: (height, width) of the result.
+    source: the frame's format, such as "BGR", "NV12" or "YUY2". `matrix` and `range` are as in
+        `cvt_color`. A pixel spans 0 to 255, or 0 to 65535 from P010; a float is taken as it is.
+    order: the result's channels: "RGB", "BGR", "RGBA", "BGRA" or "GRAY".
+    fit: "stretch"; "crop", the centre times `crop_fraction`; or "letterbox", padded with `fill`.
+    method, antialias: as in `resize`.
+    fill, scale, mean, std: one value, or one for each channel in `order`. `fill` is a pixel.
+    layout: "NCHW" or "NHWC".
+    dtype: "float32", "float16" or "uint8".
+
+    >>> Param((224, 224), source="nv12", scale=1 / 255, mean=(0.485, 0.456, 0.406)).source
+    'NV12'
+    """
+
+    size: tuple[int, int]
+    source: str
+    order: str
+    fit: str
+    crop_fraction: float
+    fill: tuple[float, ...]
+    method: str
+    antialias: bool
+    scale: tuple[float, ...]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    layout: str
+    dtype: str
+    matrix: str | None
+    range: str | None
+
+    def __init__(
+        self,
+        size: Sequence[int],
+        *,
+        source: str = "RGB",
+        order: str = "RGB",
+        fit: str = "stretch",
+        crop_fraction: float = 1.0,
+        fill: Levels = 0,
+        method: str = "linear",
+        antialias: bool = False,
+        scale: Levels = 1.0,
+        mean: Levels = 0.0,
+        std: Levels = 1.0,
+        layout: str = "NCHW",
+        dtype: Any = "float32",
+        matrix: str | None = None,
+        range: str | None = None,
+    ) -> None:
+        if not isinstance(source, str) or (src := formats.find(source)) is None:
+            raise ValueError(f"source must be one of {', '.join(FORMATS)}, not {source!r}")
+        dst = FORMATS[one_of("order", order.upper() if isinstance(order, str) else order, ORDERS)]
+        if not isinstance(crop_fraction, numbers.Real) or not 0 < float(crop_fraction) <= 1:
+            raise ValueError(f"crop_fraction must be above 0 and at most 1, not {crop_fraction!r}")
+        if one_of("fit", fit, ("stretch", "crop", "letterbox")) != "crop" and crop_fraction != 1:
+            raise ValueError(f'crop_fraction needs fit="crop", not {fit!r}')
+        given = {"fill": fill, "scale": scale, "mean": mean, "std": std}
+        levels = {name: _levels(name, value, dst.channels) for name, value in given.items()}
+        if 0 in levels["std"]:
+            raise ValueError(f"std must not be 0, but it is {std!r}")
+        self._freeze(
+            size=checked_size(size),
+            source=src.name,
+            order=dst.name,
+            fit=fit,
+            crop_fraction=float(crop_fraction),
+            **checked_filter(method, antialias)._asdict(),
+            **levels,
+            layout=one_of("layout", layout, ("NCHW", "NHWC")),
+            dtype=one_of("dtype", numpy_dtype(dtype).name, ("float32", "float16", "uint8")),
+            **checked_standard(src, dst, matrix, range),
+        )
+
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        src, dst = FORMATS[self.source], FORMATS[self.order]
+        if dtype not in src.dtypes:
+            raise TypeError(f"src in {src.name} must have dtype {' or '.join(src.dtypes)}, not {dtype}")
+        source, operands = frame.parse(src, shapes, dtype)
+        sides, kind = (source.height, source.width), view.Filter(self.method, self.antialias)
+        placement = view.place(np.zeros((1, 2)), np.array([sides], float), self.size, self.fit, self.crop_fraction)
+        sizes = dict(zip("NCHW", (source.images, len(dst.channels), *self.size), strict=True))
+        return Problem(
+            source=source,
+            operands=operands,
+            depth=1,
+            matrix=matrix.between(src, dst, dtype, self.matrix, self.range),
+            filter=kind,
+            view=view.views(placement, sides, kind).tobytes(),
+            size=self.size,
+            result=Operand(tuple(sizes[axis] for axis in self.layout), np.dtype(self.dtype)),
+            channels_first=self.layout == "NCHW",
+            gains=tuple(scale / std for scale, std in zip(self.scale, self.std, strict=True)),
+            offsets=tuple(-mean / std for mean, std in zip(self.mean, self.std, strict=True)),
+            fills=self.fill,
+        )
+
+
+def _levels(name: str, value: Any, channels: str) -> tuple[float, ...]:
+    wanted = f"{name} must be a finite number, or {len(channels)} of them; not {value!r}"
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(wanted) from None
+    if array.dtype.kind not in "fiu":
+        raise TypeError(wanted)
+    if array.shape not in ((), (1,), (len(channels),)) or not np.isfinite(array).all():
+        raise ValueError(wanted)
+    return tuple(np.broadcast_to(array.astype(float), len(channels)).tolist())

@@ -1,0 +1,98 @@
+"""Plans that cut boxes out of a frame, and the way back from a result to the frame."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels.preprocess.param import Param
+from opkernels.resample import view
+from opkernels.resample.problem import Problem
+from opkernels.runtime.arrays import to_host
+from opkernels.runtime.cache import BoundedCache
+from opkernels.runtime.device import Array, Device
+from opkernels.runtime.kernel import Kernel
+from opkernels.runtime.plan import Plan
+
+
+class Mapping(NamedTuple):
+    """`frame = result * scale + offset`, in (x, y) that count pixels' edges, as boxes do.
+
+    Both have shape (2,), or (n, 2) for n boxes.
+    """
+
+    scale: np.ndarray
+    offset: np.ndarray
+
+    def to_source(self, points: Array) -> np.ndarray:
+        """Points (..., 2) or boxes (..., 4) of the result, in the frame's coordinates.
+
+        With n boxes, the first axis of `points` says which result each belongs to.
+
+        >>> Mapping(np.array([2.0, 2.0]), np.array([0.0, -10.0])).to_source([[0, 5, 8, 9]])
+        array([[ 0.,  0., 16.,  8.]])
+        """
+        array, lead = _numbers("points", points), self.scale.shape[:-1]
+        if array.ndim <= len(lead) or array.shape[-1] % 2 or array.shape[: len(lead)] != lead:
+            wanted = f"({lead[0]}, ..., 2)" if lead else "(..., 2)"
+            raise ValueError(f"points must have shape {wanted}, or 4 for boxes; not {array.shape}")
+        shape = (*lead, *[1] * (array.ndim - len(lead) - 1), array.shape[-1])
+        scale, offset = (np.tile(v, array.shape[-1] // 2).reshape(shape) for v in self)
+        return array * scale + offset
+
+
+class PreprocessPlan(Plan):
+    """A plan whose call also takes `boxes=`. Their number may change from call to call."""
+
+    def __init__(self, problem: Problem, kernel: Kernel, param: Param, device: Device) -> None:
+        super().__init__(problem, kernel, param, device)
+        self._problem, self._recipe = problem, (kernel, None, device)
+        self._fit = (param.size, param.fit, param.crop_fraction)
+        self._by_count: BoundedCache[Plan] = BoundedCache(256)
+
+    def __call__(self, src: Array, *, out: Array = None, boxes: Array = None) -> Array:  # type: ignore[override]
+        if boxes is None:
+            return self._apply(src, out)
+        p = self._problem
+        if p.source.images != 1:
+            raise ValueError(f"boxes need one frame as src, not a batch of {p.source.images}")
+        views = view.views(self._place(boxes), (p.source.height, p.source.width), p.filter)
+        count = len(views)
+        plan = self._by_count.fetch(count, lambda: Plan(dataclasses.replace(p, regions=count), *self._recipe))
+        return plan._apply(src, out, views)
+
+    def mapping(self, boxes: Array = None) -> Mapping:
+        """How the result's coordinates, or those of each box's result, map back to the frame.
+
+        >>> from opkernels import preprocess
+        >>> param = preprocess.Param((640, 640), fit="letterbox")
+        >>> preprocess.plan((720, 1280, 3), "uint8", param).mapping()
+        Mapping(scale=array([2., 2.]), offset=array([   0., -280.]))
+        """
+        frame = self._problem.source
+        at = self._place([[0, 0, frame.width, frame.height]] if boxes is None else boxes)
+        scale, offset = at.scale[:, ::-1].copy(), (at.start - at.begin * at.scale)[:, ::-1]
+        return Mapping(scale[0], offset[0]) if boxes is None else Mapping(scale, offset)
+
+    def _place(self, boxes: Array) -> view.Placement:
+        array = _numbers("boxes", boxes)
+        if array.shape == (0,):
+            array = array.reshape(0, 4)
+        if array.ndim != 2 or array.shape[1] != 4:
+            raise ValueError(f"boxes must have shape (n, 4), rows of x0, y0, x1, y1; not {array.shape}")
+        low, high = array[:, 1::-1], array[:, :1:-1]
+        fit = (low < high) & (low >= -2 * view.LARGEST) & (high <= 2 * view.LARGEST)
+        if not fit.all():
+            i = int(fit.all(1).argmin())
+            raise ValueError(
+                f"boxes must have x0 < x1 and y0 < y1, all within ±{2 * view.LARGEST};"
+                f" box {i} is {array[i].tolist()}"
+            )
+        return view.place(low, high, *self._fit)
+
+
+def _numbers(name: str, value: Any) -> np.ndarray:
+    try:
+        return np.asarray(value if isinstance(value, list | tuple) else to_host(value), float)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be an array of numbers, not {value!r:.60}") from None

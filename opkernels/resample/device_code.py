@@ -1,0 +1,31 @@
+"""The build options that the CUDA and OpenCL kernels share."""
+
+from opkernels.image.device_code import reader_defines
+from opkernels.image.matrix import Matrix, Row
+from opkernels.resample.problem import Problem
+from opkernels.resample.view import FRACTION, GRAIN, METHODS
+
+
+def slices(p: Problem) -> int:
+    """A thread takes up to four of a pixel's samples. This many threads share a pixel."""
+    return p.depth // next(n for n in (4, 3, 2, 1) if p.depth % n == 0)
+
+
+def defines(p: Problem, types: dict[str, str]) -> dict[str, object]:
+    fmt, matrix, n = p.source.format, p.matrix, p.depth // slices(p)
+    if n > 1:
+        fmt = fmt._replace(channels="L" * n)
+        matrix = Matrix(tuple(Row(tuple(int(i == c) for i in range(n))) for c in range(n)))
+    return {
+        "SAMPLE": types[p.source.dtype.name],
+        "RESULT": types[p.dst.dtype.name],
+        "RESULT_BYTES": p.dst.dtype.itemsize,
+        "OUTPUTS": len(matrix.rows),
+        "CHANNELS_FIRST": p.channels_first,
+        "METHOD": METHODS.index(p.filter.method),
+        "REPLICATES": p.filter.replicates,
+        "SHARPNESS": p.filter.sharpness,
+        "FRACTION": FRACTION,
+        "GRAIN": GRAIN,
+        **reader_defines(fmt, p.source.dtype, matrix),
+    }

@@ -1,0 +1,87 @@
+"""A resampling with its sizes settled."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opkernels.image.frame import Frame
+from opkernels.image.matrix import Matrix
+from opkernels.resample.view import LARGEST, METHODS, VIEW_WORDS, Filter
+from opkernels.runtime import kernel
+from opkernels.runtime.device import Operand
+from opkernels.runtime.integers import whole
+from opkernels.runtime.param import one_of
+
+DTYPES = ("uint8", "uint16", "float32")
+
+
+@dataclass(frozen=True)
+class Problem(kernel.Problem):
+    """Each source pixel goes through `matrix`, just as in `cvt_color`. Those are filtered in
+    float32, saturated if they were integers, and then multiplied by a gain and given an offset.
+
+    For a plain resize the source counts as gray, with `depth` samples side by side in each pixel.
+    """
+
+    source: Frame
+    operands: tuple[Operand, ...]
+    depth: int
+    matrix: Matrix
+    filter: Filter
+    view: bytes  # of every image, unless each has its own
+    size: tuple[int, int]
+    result: Operand
+    channels_first: bool = False
+    gains: tuple[float, ...] = (1.0,)  # one for each row of the matrix
+    offsets: tuple[float, ...] = (0.0,)
+    fills: tuple[float, ...] = (0.0,)
+    regions: int | None = None  # results that are cut from one frame, each with its own view
+
+    def __post_init__(self) -> None:
+        if max(sides := (self.source.height, self.source.width)) > LARGEST:
+            raise ValueError(f"src must be at most {LARGEST} pixels high and wide, not {sides}")
+
+    @property
+    def images(self) -> int:
+        return self.source.images if self.regions is None else self.regions
+
+    @property
+    def sources(self) -> tuple[Operand, ...]:
+        return self.operands
+
+    @property
+    def dst(self) -> Operand:
+        if self.regions is None:
+            return self.result
+        return self.result._replace(shape=(self.regions, *self.result.shape[1:]))
+
+    @property
+    def extras(self) -> dict[str, Operand]:
+        if self.regions is None:
+            return {}
+        return {"views": Operand((self.regions, 2, VIEW_WORDS), np.dtype(np.int64))}
+
+    def settings(self) -> bytes:
+        """The bytes of `struct Settings` in kernels_cuda/resample.cu and kernels_cl/resample.cl."""
+        sizes = np.array([self.images, *self.size, self.depth], np.int32)
+        return self.view + sizes.tobytes() + self.levels().tobytes()
+
+    def levels(self) -> np.ndarray:
+        """The gains, the offsets and the fills, four of each."""
+        return np.array([(v * 4)[:4] for v in (self.gains, self.offsets, self.fills)], np.float32)
+
+
+def checked_size(size: Any) -> tuple[int, int]:
+    if not isinstance(size, tuple | list | np.ndarray) or np.shape(size) != (2,):
+        raise ValueError(f"size must be a pair (height, width), not {size!r}")
+    height, width = (whole("size", side, 1) for side in size)
+    if max(height, width) > LARGEST:
+        raise ValueError(f"size must be at most {LARGEST} pixels high and wide, not {size!r}")
+    return height, width
+
+
+def checked_filter(method: str, antialias: bool) -> Filter:
+    if not isinstance(antialias, bool | np.bool_):
+        raise TypeError(f"antialias must be True or False, not {antialias!r}")
+    return Filter(one_of("method", method, METHODS), bool(antialias))

@@ -1,0 +1,43 @@
+"""Image resizing that gives OpenCV's, Pillow's or PyTorch's results. See docs/images.md.
+
+>>> import numpy as np
+>>> op(np.array([[0, 10, 20, 30]], np.uint8), Param((1, 2)))
+array([[ 5, 25]], dtype=uint8)
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from opkernels import resample
+from opkernels.resize.param import Param
+from opkernels.runtime.device import Array
+from opkernels.runtime.operator import Operator
+from opkernels.runtime.plan import Plan
+
+__all__ = ["Param", "op", "plan"]
+
+_OPERATOR = Operator(__name__, Param, resample.KERNELS)
+
+
+def op(src: Array, param: Param, device: str | None = None, *, out: Array = None) -> Array:
+    """Resize `src` on `device`, or where it lives if that is None.
+
+    `src` is (H, W), (H, W, C) or (N, H, W, C), of uint8 or float32. The result has its rank and
+    dtype, is the same kind of array, and lives where it does.
+
+    >>> import numpy as np
+    >>> op(np.zeros((480, 640, 3), np.uint8), Param((120, 160), method="area")).shape
+    (120, 160, 3)
+    """
+    return _OPERATOR.plan_for(src, param, device)._apply(src, out)
+
+
+def plan(
+    shape: Sequence[int], dtype: Any, param: Param, device: str | None = None, *, kernel: str | None = None
+) -> Plan:
+    """Compile now for sources of this shape and dtype. None means "cpu".
+
+    >>> plan((8, 480, 640, 3), "uint8", Param((120, 160))).out_shape
+    (8, 120, 160, 3)
+    """
+    return _OPERATOR.plan(shape, dtype, param, device, kernel)

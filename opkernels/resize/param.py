@@ -1,0 +1,63 @@
+"""The settings of a resize."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opkernels.image import matrix
+from opkernels.image.formats import FORMATS
+from opkernels.image.frame import Frame
+from opkernels.resample import view
+from opkernels.resample.problem import Problem, checked_filter, checked_size
+from opkernels.runtime.device import Operand, Shape
+from opkernels.runtime.param import BaseParam, one_of
+
+
+class Param(BaseParam):
+    """A resize to `size`, which is (height, width). Immutable.
+
+    method: "nearest", "linear", "cubic" or "area".
+    antialias: widen the linear or cubic filter when shrinking, as Pillow does.
+    coordinates: "half_pixel", "align_corners" or "asymmetric". Area has no use for them.
+
+    >>> Param((224, 224), antialias=True)
+    Param(size=(224, 224), method='linear', antialias=True, coordinates='half_pixel')
+    """
+
+    size: tuple[int, int]
+    method: str
+    antialias: bool
+    coordinates: str
+
+    def __init__(
+        self, size: Sequence[int], *, method: str = "linear", antialias: bool = False, coordinates: str = "half_pixel"
+    ) -> None:
+        self._freeze(
+            size=checked_size(size),
+            **checked_filter(method, antialias)._asdict(),
+            coordinates=one_of("coordinates", coordinates, view.COORDINATES),
+        )
+
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        shape, gray = shapes[0], FORMATS["GRAY"]
+        if dtype not in gray.dtypes:
+            raise TypeError(f"src must have dtype uint8 or float32, not {dtype}")
+        lead = int(len(shape) == 4)
+        if len(shapes) > 1 or not 2 <= len(shape) <= 4 or 0 in shape[lead:]:
+            raise ValueError(
+                "src must be one array of shape (H, W), (H, W, C) or (N, H, W, C), with pixels in"
+                f" it; not {', '.join(map(str, shapes))}"
+            )
+        height, width, *channels = shape[lead:]
+        kind = view.Filter(self.method, self.antialias)
+        placement = view.place(np.zeros((1, 2)), np.array([[height, width]], float), self.size)
+        return Problem(
+            source=Frame(gray, dtype, shape[0] if lead else None, height, width),
+            operands=(Operand(shape, dtype, pitched=1 + lead),),
+            depth=channels[0] if channels else 1,
+            matrix=matrix.between(gray, gray, dtype, None, None),
+            filter=kind,
+            view=view.views(placement, (height, width), kind, self.coordinates).tobytes(),
+            size=self.size,
+            result=Operand((*shape[:lead], *self.size, *channels), dtype),
+        )

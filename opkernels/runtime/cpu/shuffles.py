@@ -1,0 +1,81 @@
+"""Rearrangements of the lanes of vectors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from opkernels.runtime.cpu.simd import PIECE, VectorType, pick
+
+
+
+@intrinsic(prefer_literal=True)
+def deinterleave(_: Any, vector: Any, ways: Any) -> Any:
+    """(a0, b0, a1, b1, ...) as the tuple (a, b), for any number of ways."""
+    count = ways.literal_value
+    result = types.UniTuple(VectorType(vector.dtype, vector.lanes // count), count)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = [pick(builder, args[0], args[0], range(i, vector.lanes, count)) for i in range(count)]
+        return context.make_tuple(builder, result, parts)
+
+    return result(vector, ways), emit
+
+
+@intrinsic
+def interleave(_: Any, vectors: Any) -> Any:
+    """The inverse of `deinterleave`, for up to four vectors."""
+    count, lanes = len(vectors), vectors.dtype.lanes
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b, c, d = (cgutils.unpack_tuple(builder, args[0]) * 4)[:4]
+        if count > 2:
+            a, b = pick(builder, a, b, range(2 * lanes)), pick(builder, c, d, range(2 * lanes))
+        return pick(builder, a, b, (v * lanes + i for i in range(lanes) for v in range(count)))
+
+    return VectorType(vectors.dtype.dtype, count * lanes)(vectors), emit
+
+
+def mover(order: Sequence[int | None], spare: float) -> Any:
+    """A helper that gives `vector[order]`, with `spare` for None, as a tuple of 16-byte pieces.
+
+    Shuffles that cross those are slow, and stores are not.
+    """
+
+    @intrinsic
+    def move(_: Any, vector: Any) -> Any:
+        step = 8 * PIECE // vector.dtype.bitwidth
+        result = types.UniTuple(VectorType(vector.dtype, step), len(order) // step)
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            words, pieces = ir.VectorType(ir.IntType(64), 2), []
+            for part in (order[at : at + step] for at in range(0, len(order), step)):
+                piece = pick(builder, args[0], args[0].type(None), (vector.lanes if i is None else i for i in part))
+                spares = piece.type([spare * (i is None) for i in part])
+                merged = builder.or_(builder.bitcast(piece, words), builder.bitcast(spares, words))
+                pieces.append(builder.bitcast(merged, piece.type))
+            return context.make_tuple(builder, result, pieces)
+
+        return result(vector), emit
+
+    return move
+
+
+@intrinsic
+def transpose(_: Any, square: Any) -> Any:
+    """A tuple of n vectors of n lanes, transposed by swapping ever larger blocks."""
+    n = len(square)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lines = cgutils.unpack_tuple(builder, args[0])
+        for bit in (1 << power for power in range(n.bit_length() - 1)):
+            for top in (i for i in range(n) if not i & bit):
+                a, b = lines[top], lines[top + bit]
+                lines[top] = pick(builder, a, b, (n + i - bit if i & bit else i for i in range(n)))
+                lines[top + bit] = pick(builder, a, b, (n + i if i & bit else i + bit for i in range(n)))
+        return context.make_tuple(builder, square, lines)
+
+    return square(square), emit
