@@ -20,7 +20,9 @@ def exact(images, param):
 def on_cpu(images, param):
     torch.set_num_threads(opkernels.get_num_threads())
     x, weight, bias, (stride, padding, dilation, groups) = _operands(images, param)
-    packed = torch.ops.mkldnn._reorder_convolution_weight(weight, padding, stride, dilation, groups, x.shape)
+    packed = torch.ops.mkldnn._reorder_convolution_weight(
+        weight, padding, stride, dilation, groups, x.shape
+    )
 
     def fused():
         return torch.ops.mkldnn._convolution_pointwise(
@@ -30,7 +32,10 @@ def on_cpu(images, param):
     def plain():  # not always oneDNN: small and 1×1 layers go to a GEMM
         return functional.conv2d(x, weight, bias, stride, padding, dilation, groups).relu_()
 
-    return {"PyTorch": [(fused, fused), (plain, plain)], "ONNX Runtime": [_onnx_runtime(images, param)]}
+    return {
+        "PyTorch": [(fused, fused), (plain, plain)],
+        "ONNX Runtime": [_onnx_runtime(images, param)],
+    }
 
 
 def on_cuda(images, param):
@@ -43,7 +48,9 @@ def on_cuda(images, param):
     def fused():
         return torch.cudnn_convolution_relu(x, weight, bias, *settings)
 
-    return {"cuDNN": [(bare, lambda: (bare().double() + bias[:, None, None]).relu()), (fused, fused)]}
+    return {
+        "cuDNN": [(bare, lambda: (bare().double() + bias[:, None, None]).relu()), (fused, fused)]
+    }
 
 
 def _operands(images, param):
@@ -75,7 +82,9 @@ def _onnx_runtime(images, param):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = opkernels.get_num_threads()
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, ["CPUExecutionProvider"]
+    )
     feed = {"x": np.ascontiguousarray(images.numpy())}
 
     def run():

@@ -43,7 +43,10 @@ def measure(device, src, dst, ways, on_host):
     sets = min(-(-PAST_THE_CACHE // moved), 20) if on_gpu else 1
 
     def rotating(function, *arrays):
-        copies = [[opkernels.to_device(a.copy() if device == "cpu" else a, device) for a in arrays] for _ in range(sets)]
+        copies = [
+            [opkernels.to_device(a.copy() if device == "cpu" else a, device) for a in arrays]
+            for _ in range(sets)
+        ]
         turns = itertools.cycle(copies)
         return (lambda: function(*next(turns))) if on_gpu else (lambda: function(*copies[0]))
 
@@ -55,6 +58,12 @@ def measure(device, src, dst, ways, on_host):
     if found.kind == "cuda":
         return timing.replay(calls) | timing.race(on_host, rounds=1)
     if on_gpu:  # a queue that is kept full hides the host's cost
-        queued = timing.race({name: timing.finished(call, device, 20) for name, call in calls.items()})
-        return {name: seconds / 20 for name, seconds in queued.items()} | timing.race(on_host, rounds=1)
-    return timing.race({name: timing.finished(call, device) for name, call in calls.items()} | on_host)
+        queued = timing.race(
+            {name: timing.finished(call, device, 20) for name, call in calls.items()}
+        )
+        return {name: seconds / 20 for name, seconds in queued.items()} | timing.race(
+            on_host, rounds=1
+        )
+    return timing.race(
+        {name: timing.finished(call, device) for name, call in calls.items()} | on_host
+    )

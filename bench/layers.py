@@ -48,7 +48,9 @@ class Layer(SimpleNamespace):
             layout=layout,
         )
         sizes = {"N": batch, "C": self.c_in, "H": self.h, "W": self.w}
-        return rng.standard_normal([sizes[axis] for axis in layout], np.float32).astype(dtype), param
+        return rng.standard_normal([sizes[axis] for axis in layout], np.float32).astype(
+            dtype
+        ), param
 
 
 def load():

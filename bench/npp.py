@@ -45,7 +45,14 @@ def converter(mode):
     import cupy
 
     function, facts = getattr(library(), FUNCTIONS[mode]), cupy.cuda.runtime.getDeviceProperties(0)
-    names = ("multiProcessorCount", "maxThreadsPerMultiProcessor", "maxThreadsPerBlock", "sharedMemPerBlock", "major", "minor")
+    names = (
+        "multiProcessorCount",
+        "maxThreadsPerMultiProcessor",
+        "maxThreadsPerBlock",
+        "sharedMemPerBlock",
+        "major",
+        "minor",
+    )
 
     def convert(src, dst):
         batch, height, width, _ = dst.shape
@@ -57,7 +64,10 @@ def converter(mode):
             y, luma = src.data.ptr + n * src.strides[0], height * width
             source = {
                 "NV12": ((c_void_p * 2)(y, y + luma), width),
-                "I420": ((c_void_p * 3)(y, y + luma, y + luma * 5 // 4), (c_int * 3)(width, width // 2, width // 2)),
+                "I420": (
+                    (c_void_p * 3)(y, y + luma, y + luma * 5 // 4),
+                    (c_int * 3)(width, width // 2, width // 2),
+                ),
                 "YUY2": (c_void_p(y), 2 * width),
             }[mode[-4:]]
             target = c_void_p(dst.data.ptr + n * dst.strides[0])

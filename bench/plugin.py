@@ -22,8 +22,12 @@ def pytest_addoption(parser):
     group = parser.getgroup("opkernels")
     group.addoption("--benchmark", action="store_true", help="run bench/ instead of the tests")
     for name, meaning in FILTERS.items():
-        group.addoption(f"--{name}", type=lambda text: text.split(","), help=f"{meaning}; use commas")
-    group.addoption("--best-kernel", action="store_true", help="time every kernel, and pin the fastest")
+        group.addoption(
+            f"--{name}", type=lambda text: text.split(","), help=f"{meaning}; use commas"
+        )
+    group.addoption(
+        "--best-kernel", action="store_true", help="time every kernel, and pin the fastest"
+    )
 
 
 def pytest_configure(config):
@@ -35,7 +39,11 @@ def pytest_configure(config):
 def pytest_ignore_collect(collection_path, config):
     if collection_path.is_file() and collection_path.is_relative_to(FOLDER):
         return None if config.getoption("benchmark") else True
-    return True if config.getoption("benchmark") and collection_path.is_relative_to(FOLDER.parent / "tests") else None
+    return (
+        True
+        if config.getoption("benchmark") and collection_path.is_relative_to(FOLDER.parent / "tests")
+        else None
+    )
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -32,11 +32,19 @@ def pytest_generate_tests(metafunc):
         for dtype in option("dtype") or BOUNDS
         if any(dtype in kernel.dtypes for kernel in testing.kernels(device, "conv"))
     ]
-    combinations = itertools.product(targets, option("layout") or ["NHWC"], option("batch") or [1], rows)
+    combinations = itertools.product(
+        targets, option("layout") or ["NHWC"], option("batch") or [1], rows
+    )
     metafunc.parametrize(
         ("device", "dtype", "layout", "batch", "layer"),
         [
-            pytest.param(*target, layout, int(batch), layer, id=f"{'-'.join(target)}-{layout}-n{batch}-{layer.name}")
+            pytest.param(
+                *target,
+                layout,
+                int(batch),
+                layer,
+                id=f"{'-'.join(target)}-{layout}-n{batch}-{layer.name}",
+            )
             for target, layout, batch, layer in combinations
         ],
     )
@@ -80,7 +88,9 @@ def test_conv2d(record, request, device, dtype, layout, batch, layer):
     if on_cuda:
         times = timing.replay(ours | theirs)
     else:
-        times = timing.race({name: timing.finished(call, device) for name, call in ours.items()} | theirs)
+        times = timing.race(
+            {name: timing.finished(call, device) for name, call in ours.items()} | theirs
+        )
 
     best = min(ours, key=times.get)
     row = Row(

@@ -12,7 +12,14 @@ from opkernels import cvt_color
 from opkernels.cvt_color.modes import MODES
 from opkernels.image.frame import Frame
 
-DECODERS = ["YUV2RGB_NV12", "YUV2BGR_NV21", "YUV2RGB_I420", "YUV2BGR_YV12", "YUV2RGB_YUY2", "YUV2BGRA_NV12"]
+DECODERS = [
+    "YUV2RGB_NV12",
+    "YUV2BGR_NV21",
+    "YUV2RGB_I420",
+    "YUV2BGR_YV12",
+    "YUV2RGB_YUY2",
+    "YUV2BGRA_NV12",
+]
 OTHERS = [
     "YUV2GRAY_NV12", "YUV2RGB", "RGB2YUV", "RGB2YCRCB", "RGB2YUV_I420", "RGB2YUV_YUY2", "RGB2GRAY",
     "GRAY2RGB", "RGB2BGR", "RGB2RGBA", "RGBA2RGB",
@@ -26,7 +33,11 @@ TYPED = [
 # A small 4:2:0 frame fills a buffer of 480×512.
 SIZES = {"small": (500, 512), "1080p": (1080, 1920), "4K": (2160, 3840)}
 CASES = {
-    f"{mode} {dtype} {name}": (mode, (320, 512) if name == "small" and MODES[mode][0].rows == 2 else size, dtype)
+    f"{mode} {dtype} {name}": (
+        mode,
+        (320, 512) if name == "small" and MODES[mode][0].rows == 2 else size,
+        dtype,
+    )
     for mode, dtype in TYPED
     for name, size in SIZES.items()
 }
@@ -64,7 +75,10 @@ def test_cvt_color(record, device, batch, name, case):
         ways["NPP"] = npp.converter(mode)
         a, b = opkernels.to_device(src[:1], device), opkernels.to_device(dst[:1], device)
         ways["NPP"](a, b)
-        assert np.abs(b.get().astype(int) - npp.expected(mode, frame._replace(batch=1), src[:1])).max() <= 2
+        assert (
+            np.abs(b.get().astype(int) - npp.expected(mode, frame._replace(batch=1), src[:1])).max()
+            <= 2
+        )
 
     times = images.measure(device, src, dst, ways, on_host)
     kind = "YUV to RGB" if mode in DECODERS else "other modes"

@@ -10,10 +10,23 @@ from bench.report import Row
 from opkernels import preprocess, resize
 
 HD, INPUT = (1080, 1920), (224, 224)
-OPENCV = {"nearest": cv2.INTER_NEAREST_EXACT, "linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC, "area": cv2.INTER_AREA}
+OPENCV = {
+    "nearest": cv2.INTER_NEAREST_EXACT,
+    "linear": cv2.INTER_LINEAR,
+    "cubic": cv2.INTER_CUBIC,
+    "area": cv2.INTER_AREA,
+}
 RESIZES = {
-    f"{method}{' antialias' * antialias} {dtype} {a[0]} to {b[0]}": (a, resize.Param(b, method=method, antialias=antialias), dtype)
-    for method, antialias, dtype in [*((m, False, "uint8") for m in OPENCV), ("linear", True, "uint8"), ("linear", False, "float32")]
+    f"{method}{' antialias' * antialias} {dtype} {a[0]} to {b[0]}": (
+        a,
+        resize.Param(b, method=method, antialias=antialias),
+        dtype,
+    )
+    for method, antialias, dtype in [
+        *((m, False, "uint8") for m in OPENCV),
+        ("linear", True, "uint8"),
+        ("linear", False, "float32"),
+    ]
     for a, b in [(HD, INPUT), (HD, (720, 1280)), ((480, 854), HD)]
     if a == HD or not (antialias or method == "area")
 }
@@ -28,7 +41,9 @@ MEAN, STD = (123.675, 116.28, 103.53), 58.0
 
 
 def pytest_generate_tests(metafunc):
-    images.parametrize(metafunc, RESIZES if metafunc.function is test_resize else FRAMES, batches=[1])
+    images.parametrize(
+        metafunc, RESIZES if metafunc.function is test_resize else FRAMES, batches=[1]
+    )
 
 
 def test_resize(record, device, batch, name, case):
@@ -36,31 +51,66 @@ def test_resize(record, device, batch, name, case):
     src, wide_first = images.random((batch, *size, 3), dtype), param.size[::-1]
     if param.antialias:
         pictures = list(map(Image.fromarray, src))
-        peer = {"Pillow": lambda: [p.resize(wide_first, Image.Resampling.BILINEAR) for p in pictures]}
+        peer = {
+            "Pillow": lambda: [p.resize(wide_first, Image.Resampling.BILINEAR) for p in pictures]
+        }
     else:
         pairs = [(a, np.empty((*param.size, 3), dtype)) for a in src]
-        peer = {"OpenCV": lambda: [cv2.resize(a, wide_first, b, 0, 0, OPENCV[param.method]) for a, b in pairs]}
+        peer = {
+            "OpenCV": lambda: [
+                cv2.resize(a, wide_first, b, 0, 0, OPENCV[param.method]) for a, b in pairs
+            ]
+        }
     # OpenCV's nearest neighbours are off by a pixel here and there.
-    compare(record, resize, device, name, src, param, peer, 1 if dtype == "uint8" else 1e-3, 0.9 if param.method == "nearest" else 1)
+    compare(
+        record,
+        resize,
+        device,
+        name,
+        src,
+        param,
+        peer,
+        1 if dtype == "uint8" else 1e-3,
+        0.9 if param.method == "nearest" else 1,
+    )
 
 
 def test_preprocess(record, device, batch, name, case):
     source, shape, size, dtype = case
-    src, param = images.random((batch, *shape), dtype), preprocess.Param(size, source=source, mean=MEAN, std=STD)
+    src, param = (
+        images.random((batch, *shape), dtype),
+        preprocess.Param(size, source=source, mean=MEAN, std=STD),
+    )
 
     def opencv(frame):
-        bgr = frame if source == "BGR" else cv2.cvtColor(frame, getattr(cv2, f"COLOR_YUV2BGR_{source}"), scratch)
+        bgr = (
+            frame
+            if source == "BGR"
+            else cv2.cvtColor(frame, getattr(cv2, f"COLOR_YUV2BGR_{source}"), scratch)
+        )
         return cv2.dnn.blobFromImage(bgr, 1 / STD, size, MEAN, swapRB=True)[0]
 
     scratch = np.empty((shape[0] * 2 // 3 if source == "NV12" else shape[0], shape[1], 3), np.uint8)
-    compare(record, preprocess, device, name, src, param, {"OpenCV": lambda: list(map(opencv, src))}, 1.001 / STD, 1)
+    compare(
+        record,
+        preprocess,
+        device,
+        name,
+        src,
+        param,
+        {"OpenCV": lambda: list(map(opencv, src))},
+        1.001 / STD,
+        1,
+    )
 
 
 def compare(record, operator, device, name, src, param, peer, tolerance, share):
     cv2.setNumThreads(opkernels.get_num_threads())
     dst, (call,) = operator.op(src, param, device), peer.values()
     assert (np.abs(dst.astype(np.float32) - np.array(call())) <= tolerance).mean() >= share
-    times = images.measure(device, src, dst, {"ours": lambda a, b: operator.op(a, param, out=b)}, peer)
+    times = images.measure(
+        device, src, dst, {"ours": lambda a, b: operator.op(a, param, out=b)}, peer
+    )
     row = Row(
         group=f"{operator.__name__.removeprefix('opkernels.')}, {device}, batch {len(src)}",
         name=name,

@@ -16,7 +16,9 @@ def race(calls, rounds=4, block=0.04):
             if best[name] < 10 * block or best[name] == math.inf:  # once will do for a slow one
                 time.sleep(0.025)
                 end, runs = time.perf_counter() + block, 0
-                while (start := time.perf_counter()) < end or (runs < 2 and best[name] < 10 * block):
+                while (start := time.perf_counter()) < end or (
+                    runs < 2 and best[name] < 10 * block
+                ):
                     call()
                     best[name], runs = min(best[name], time.perf_counter() - start), runs + 1
     return best

@@ -130,7 +130,11 @@ class Param(BaseParam):
 def _floats(name: str, value: Array) -> np.ndarray:
     """A copy on the host. Plain integers, as in a Sobel filter, become floats."""
     try:
-        array = np.asarray(value) if isinstance(value, Sequence | int | float | np.number) else to_host(value)
+        array = (
+            np.asarray(value)
+            if isinstance(value, Sequence | int | float | np.number)
+            else to_host(value)
+        )
     except (TypeError, ValueError):
         raise TypeError(f"{name} must be an array of floats, not {value!r:.60}") from None
     if array.dtype.kind not in "fiu" or array.itemsize == 1:

@@ -19,7 +19,9 @@ def correlate(p: Problem, src: np.ndarray, weight: np.ndarray) -> np.ndarray:
     sums = np.zeros((p.batch, p.groups, p.group_out, p.y.out * p.x.out))
     for r, s in np.ndindex(p.y.taps, p.x.taps):
         seen = images[:, :, r * p.y.dilation :: p.y.stride, s * p.x.dilation :: p.x.stride]
-        seen = seen[:, :, : p.y.out, : p.x.out].reshape(p.batch, p.groups, p.group_in, sums.shape[-1])
+        seen = seen[:, :, : p.y.out, : p.x.out].reshape(
+            p.batch, p.groups, p.group_in, sums.shape[-1]
+        )
         sums += np.einsum("ngcp,gkc->ngkp", seen, filters[..., r, s])
     return sums.reshape(p.batch, p.groups * p.group_out, p.y.out, p.x.out)
 

@@ -95,9 +95,13 @@ def choose(p: Problem, height: int, width: int, lanes: int, threads: int) -> Blo
     def cycles(block: Block) -> float:
         patch = block.pixels
         if staged:
-            patch = block.images * Window.of(p.y, block.rows).size * Window.of(p.x, block.columns).size
+            patch = (
+                block.images * Window.of(p.y, block.rows).size * Window.of(p.x, block.columns).size
+            )
         outputs = block.panels * width
-        excess = max(patch * channels / PATCH_FLOATS, sums * block.pixels * outputs / SUMS_FLOATS, 1)
+        excess = max(
+            patch * channels / PATCH_FLOATS, sums * block.pixels * outputs / SUMS_FLOATS, 1
+        )
         pixels = max(block.pixels, ceil_div(block.pixels, height) * (height - 1))
         task = (
             pixels * outputs * p.depth / lanes / 2  # two multiply-adds a cycle
@@ -118,7 +122,11 @@ def _pixel_blocks(p: Problem, height: int) -> Iterator[tuple[int, int, int]]:
     for images in _splits(p.batch, BLOCK_PIXELS // (p.y.out * p.x.out)):
         yield images, p.y.out, p.x.out
     for columns in _splits(p.x.out, BLOCK_PIXELS):
-        if columns == p.x.out or columns >= (height if p.y.out == 1 else 8 * height) or columns == 1:
+        if (
+            columns == p.x.out
+            or columns >= (height if p.y.out == 1 else 8 * height)
+            or columns == 1
+        ):
             for rows in _splits(p.y.out, BLOCK_PIXELS // columns):
                 yield 1, rows, columns
 

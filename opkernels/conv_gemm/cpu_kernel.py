@@ -18,8 +18,8 @@ from opkernels.conv.cpu_epilogue import finish
 from opkernels.conv_gemm.cpu_abi import Arguments, Buffers
 from opkernels.runtime.cpu.abi import Floats, Longs
 from opkernels.runtime.cpu.jit import inline, pointer_to, rows, rowwise
-from opkernels.runtime.cpu.simd import Vector, fma, load, prefetch, splat, store
 from opkernels.runtime.cpu.shuffles import transpose
+from opkernels.runtime.cpu.simd import Vector, fma, load, prefetch, splat, store
 
 ZERO = np.float32(0)
 UNROLL = 4
@@ -80,7 +80,18 @@ def implicit_gemm(height: int, width: int, lanes: int, channels_last: bool) -> C
                 patch = io.src + (image * a.image_pitch + corner + first)
             else:
                 for n in range(images):
-                    stage(io.src, a, patch + n * a.image_pitch, image + n, first, slab, top, lines, left, columns)
+                    stage(
+                        io.src,
+                        a,
+                        patch + n * a.image_pitch,
+                        image + n,
+                        first,
+                        slab,
+                        top,
+                        lines,
+                        left,
+                        columns,
+                    )
             channel += slab
             offsets = a.offsets
             while done < channel * a.taps:
@@ -91,20 +102,52 @@ def implicit_gemm(height: int, width: int, lanes: int, channels_last: bool) -> C
                     following = weights + (depth if i + 1 < panels else steps - i * depth) * width
                     for tile in range(tiles):
                         # The first tiles each fetch a share of the weights that come next.
-                        ahead = following + tile * steps * width // UNROLL if tile < UNROLL else weights
+                        ahead = (
+                            following + tile * steps * width // UNROLL if tile < UNROLL else weights
+                        )
                         at = tile * (height - 1) + min(tile, tall_tiles)
                         kept = sums + (i * a.slots + at) * width
                         if tile < tall_tiles:
-                            tall_tile(io, a, patch, starts + at, targets + at, offsets, weights, ahead, kept, done, steps, group, panel)
+                            tall_tile(
+                                io,
+                                a,
+                                patch,
+                                starts + at,
+                                targets + at,
+                                offsets,
+                                weights,
+                                ahead,
+                                kept,
+                                done,
+                                steps,
+                                group,
+                                panel,
+                            )
                         else:
-                            short_tile(io, a, patch, starts + at, targets + at, offsets, weights, ahead, kept, done, steps, group, panel)
+                            short_tile(
+                                io,
+                                a,
+                                patch,
+                                starts + at,
+                                targets + at,
+                                offsets,
+                                weights,
+                                ahead,
+                                kept,
+                                done,
+                                steps,
+                                group,
+                                panel,
+                            )
                 offsets = offsets + steps
                 done += steps
 
         if not channels_last:
             run = lines * columns if columns == a.out_width else columns
             for i in range(panels):
-                write_planes(io, a, sums + i * a.slots * width, targets, pixels, run, group, first_panel + i)
+                write_planes(
+                    io, a, sums + i * a.slots * width, targets, pixels, run, group, first_panel + i
+                )
 
     return run_task
 
@@ -162,7 +205,9 @@ def _tile(height: int, width: int, channels_last: bool) -> Any:
                 totals = _accumulate(totals, windows, offsets[k + u], w)
             k += UNROLL
         while k < steps:
-            totals = _accumulate(totals, windows, offsets[k], load(weights + k * width, width, width))
+            totals = _accumulate(
+                totals, windows, offsets[k], load(weights + k * width, width, width)
+            )
             k += 1
         if done:
             totals = _add_kept(totals, row, kept)
@@ -235,12 +280,17 @@ def _stager(lanes: int, channels_last: bool) -> Any:
     ) -> None:  # fmt: skip
         """Copy what one image's block reads of a slab of channels, with zeros for padding."""
         channels, pitch = a.groups * a.group_in, a.column_pitch
-        span_y, span_x = (lines - 1) * a.stride_y + a.reach_y, (columns - 1) * a.stride_x + a.reach_x
+        span_y, span_x = (
+            (lines - 1) * a.stride_y + a.reach_y,
+            (columns - 1) * a.stride_x + a.reach_x,
+        )
         for plane in range(1 if channels_last else slab):
             for band_y in range(a.bands_y):
                 for j in range(span_y):
                     y = top * a.stride_y - a.pad_top + band_y * a.dilation_y + j
-                    line = patch + (plane * a.channel_pitch + band_y * a.band_pitch_y + j * a.row_pitch)
+                    line = patch + (
+                        plane * a.channel_pitch + band_y * a.band_pitch_y + j * a.row_pitch
+                    )
                     for band_x in range(a.bands_x):
                         x = left * a.stride_x - a.pad_left + band_x * a.dilation_x
                         dst = line + band_x * a.band_pitch_x
@@ -252,7 +302,11 @@ def _stager(lanes: int, channels_last: bool) -> Any:
                         else:
                             at = ((image * channels + channel + plane) * a.height + y) * a.width + x
                         if not channels_last or pitch == channels:
-                            copy(dst + begin * pitch, src + (at + begin * pitch), (end - begin) * pitch)
+                            copy(
+                                dst + begin * pitch,
+                                src + (at + begin * pitch),
+                                (end - begin) * pitch,
+                            )
                         else:
                             for i in range(begin, end):
                                 copy(dst + i * pitch, src + (at + i * channels), slab)

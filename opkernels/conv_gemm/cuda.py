@@ -52,20 +52,26 @@ class Gemm(Kernel):
     def sources(self, problem: Problem) -> tuple[Source]:
         tile = {"BM": self.height, "BN": self.width, "BK": STEP, "CHUNK": CHUNK}
         element = TYPES[problem.dtype.name]
-        return (Source.of("conv_gemm.cu", ELEMENT=element, CHANNELS_LAST=problem.channels_last, **tile),)
+        return (
+            Source.of("conv_gemm.cu", ELEMENT=element, CHANNELS_LAST=problem.channels_last, **tile),
+        )
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p = problem
         launch = device.launcher(*self.sources(p), self._blocks(p), THREADS)
 
         def pack() -> list[Array]:
-            weights, bias, slope = packing.constants(p, param, packing.tap_major(p, param), self.width, STEP)
+            weights, bias, slope = packing.constants(
+                p, param, packing.tap_major(p, param), self.width, STEP
+            )
             return [device.constant(a) for a in (bias, slope, weights, _products(p))]
 
         constants, geometry = param._pack((self, p.dtype, device), pack), p.geometry().tobytes()
 
         def bind(src: Array, dst: Array, workspace: None, residual: Array) -> Callable[[], None]:
-            return functools.partial(launch, device.pointers(src, dst, residual, *constants) + geometry)
+            return functools.partial(
+                launch, device.pointers(src, dst, residual, *constants) + geometry
+            )
 
         return Launch(bind)
 

@@ -68,7 +68,11 @@ class Gemm(Kernel):
         loading = (self.height + 0.93 * self.width) * (1 + 1.6 * busy) / 1620
         step = max(self.height * self.width / 61000, loading, 0.11 / resident)
         writing = 0.48 + self.height * min(self.width, problem.group_out) / 19000
-        return 1.3 + rounds * (_steps(problem) * step + writing / resident) + 2 * _needs_repacking(problem)
+        return (
+            1.3
+            + rounds * (_steps(problem) * step + writing / resident)
+            + 2 * _needs_repacking(problem)
+        )
 
     def sources(self, problem: Problem) -> Iterable[Source]:
         return self._source, REPACK
@@ -79,7 +83,9 @@ class Gemm(Kernel):
         blocks = min(self._tiles(p), resident * traits.processors)
         stage_bytes = (self.height + self.width) * STEP * 2 + 16  # with its two barriers
         room = (traits.shared_bytes + 1024) // resident - 2048  # less the system's, and alignment
-        stages = min(room // stage_bytes, MAX_STAGES, max(2, _steps(p) * ceil_div(self._tiles(p), blocks)))
+        stages = min(
+            room // stage_bytes, MAX_STAGES, max(2, _steps(p) * ceil_div(self._tiles(p), blocks))
+        )
         launch = device.launcher(
             self._source, blocks, 2 * self.height + 32, 1024 + stages * stage_bytes, dependent=True
         )

@@ -17,7 +17,9 @@ from opkernels.runtime.plan import Plan
 
 __all__ = ["Param", "op", "plan"]
 
-_OPERATOR = Operator(__name__, Param, (*cpu.KERNELS, *opencl.KERNELS, *cuda.KERNELS, *reference.KERNELS))
+_OPERATOR = Operator(
+    __name__, Param, (*cpu.KERNELS, *opencl.KERNELS, *cuda.KERNELS, *reference.KERNELS)
+)
 
 
 def op(src: Array, param: Param, device: str | None = None, *, out: Array = None) -> Array:
@@ -35,7 +37,12 @@ def op(src: Array, param: Param, device: str | None = None, *, out: Array = None
 
 
 def plan(
-    shape: Sequence[Any], dtype: Any, param: Param, device: str | None = None, *, kernel: str | None = None
+    shape: Sequence[Any],
+    dtype: Any,
+    param: Param,
+    device: str | None = None,
+    *,
+    kernel: str | None = None,
 ) -> Plan:
     """Compile now for sources of this shape, or this tuple of planes' shapes. None means "cpu".
 

@@ -22,13 +22,22 @@ from opkernels.image.matrix import Matrix
 from opkernels.runtime.cpu.abi import Longs
 from opkernels.runtime.cpu.jit import inline, pointer_to
 from opkernels.runtime.cpu.shuffles import interleave, mover
-from opkernels.runtime.cpu.simd import PIECE, can_stream, end_streaming, load, prefetch, store_pieces
+from opkernels.runtime.cpu.simd import (
+    PIECE,
+    can_stream,
+    end_streaming,
+    load,
+    prefetch,
+    store_pieces,
+)
 from opkernels.runtime.cpu.target import LANES
 
 AHEAD = 512  # bytes
 
 
-def converter(src: Format, dst: Format, dtype: str, matrix: Matrix, isa: str) -> Callable[..., None]:
+def converter(
+    src: Format, dst: Format, dtype: str, matrix: Matrix, isa: str
+) -> Callable[..., None]:
     sample, size = np.dtype(dtype).type, np.dtype(dtype).itemsize
     lanes, src_samples, dst_samples = 4 * LANES[isa] // size, src.row_samples, dst.row_samples
     rows, whole_pairs = max(src.rows, dst.rows), int(src.subsampled or dst.subsampled)
@@ -37,7 +46,9 @@ def converter(src: Format, dst: Format, dtype: str, matrix: Matrix, isa: str) ->
     transform, shares_chroma = transformer(matrix, src, dst, isa), src.rows == 2
     moves = not whole_pairs and all(row.is_move for row in matrix.rows)
     light = moves or dtype == "float32"
-    light_row = _moving_row(matrix, src, size) if moves else _float_row(read, transform, src, dst, lanes)
+    light_row = (
+        _moving_row(matrix, src, size) if moves else _float_row(read, transform, src, dst, lanes)
+    )
 
     @inline
     def step(upper: Any, lower: Any, upper_out: Any, lower_out: Any, x: int, count: int) -> None:
@@ -58,13 +69,21 @@ def converter(src: Format, dst: Format, dtype: str, matrix: Matrix, isa: str) ->
             upper, lower = find_src(frames, image, y), find_src(frames, image, below)
             upper_out, lower_out = find_dst(out_frame, image, y), find_dst(out_frame, image, below)
             if light:
-                if light_row(upper, upper_out[0], width, a.streams and can_stream(upper_out[0])) == width:
+                if (
+                    light_row(upper, upper_out[0], width, a.streams and can_stream(upper_out[0]))
+                    == width
+                ):
                     continue
             else:
                 for x in range(0, last, lanes):
                     for r in range(rows):
-                        _fetch_ahead((lower if r else upper)[0] + x * src_samples, lanes * src_samples * size)
-                        _fetch_ahead((lower_out if r else upper_out)[0] + x * dst_samples, lanes * dst_samples * size)
+                        _fetch_ahead(
+                            (lower if r else upper)[0] + x * src_samples, lanes * src_samples * size
+                        )
+                        _fetch_ahead(
+                            (lower_out if r else upper_out)[0] + x * dst_samples,
+                            lanes * dst_samples * size,
+                        )
                     step(upper, lower, upper_out, lower_out, x, lanes)
             step(upper, lower, upper_out, lower_out, last, width - last)
         if a.streams:
@@ -84,12 +103,15 @@ def _light_row(convert: Any, lanes: int, src_samples: int, dst_samples: int, siz
     def light_row(row: Any, out: Any, width: int, streams: bool) -> int:
         """Convert a row's whole vectors, and say how many pixels those are."""
         whole = width - width % lanes
-        for x in range(0, whole, lanes):
-            _fetch_ahead(row[0] + x * src_samples, lanes * src_samples * size)
-            converted = convert(row, x)
-            if not streams:
-                _fetch_ahead(out + x * dst_samples, lanes * dst_samples * size)
-            store_pieces(out + x * dst_samples, converted, streams)
+        if whole:
+            converted = convert(row, 0)
+            for x in range(0, whole, lanes):
+                if streams:
+                    _fetch_ahead(row[0] + x * src_samples, lanes * src_samples * size)
+                # Read first: a load would wait for a store at the same place in another page.
+                following = convert(row, min(x + lanes, whole - lanes))
+                store_pieces(out + x * dst_samples, converted, streams)
+                converted = following
         return whole
 
     return light_row
@@ -99,7 +121,11 @@ def _moving_row(matrix: Matrix, src: Format, size: int) -> Any:
     """Where channels only move, one shuffle stands for the reader, the matrix and the writer."""
     lanes, step = PIECE // size, src.row_samples
     samples = lanes * step
-    order = [i * step + r.weights.index(1) if any(r.weights) else None for i in range(lanes) for r in matrix.rows]
+    order = [
+        i * step + r.weights.index(1) if any(r.weights) else None
+        for i in range(lanes)
+        for r in matrix.rows
+    ]
     move = mover(order, matrix.rows[-1].offset)
 
     @inline

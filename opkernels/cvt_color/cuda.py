@@ -2,13 +2,9 @@
 
 import functools
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from opkernels.image import matrix
-from opkernels.image.formats import Format
 from opkernels.cvt_color.param import DTYPES, Param, Problem
 from opkernels.image.device_code import CUDA_TYPES, format_defines, reader_defines
 from opkernels.runtime.cuda.traits import Traits
@@ -30,7 +26,9 @@ class Convert(Kernel):
 
     def sources(self, problem: Problem) -> tuple[Source]:
         fmt, dtype = problem.source.format, problem.source.dtype
-        defines = reader_defines(fmt, dtype, problem.matrix) | format_defines("DST", problem.target.format)
+        defines = reader_defines(fmt, dtype, problem.matrix) | format_defines(
+            "DST", problem.target.format
+        )
         return (Source.of("cvt_color.cu", SAMPLE=CUDA_TYPES[dtype.name], WARPS=WARPS, **defines),)
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
@@ -41,7 +39,9 @@ class Convert(Kernel):
 
         def bind(src: Array, dst: Array, workspace: None) -> Callable[[], None]:
             (inputs, src_pitches), (outputs, dst_pitches) = locate_src(src), locate_dst(dst)
-            frames = device.pointers(*inputs) + src_pitches + device.pointers(*outputs) + dst_pitches
+            frames = (
+                device.pointers(*inputs) + src_pitches + device.pointers(*outputs) + dst_pitches
+            )
             return functools.partial(launch, frames + sizes)
 
         return Launch(bind)

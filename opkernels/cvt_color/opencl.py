@@ -8,12 +8,12 @@ from typing import Any
 from opkernels.cvt_color.param import DTYPES, Param, Problem
 from opkernels.image.device_code import OPENCL_TYPES, format_defines, reader_defines
 from opkernels.runtime.device import Array
-from opkernels.runtime.integers import ceil_div
+from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Kernel, Launch, register
 from opkernels.runtime.opencl.traits import Traits
 from opkernels.runtime.sources import Source
 
-WIDTH = 16  # pixels in a step
+GROUP = 64  # the most work-items in a group
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,11 +21,22 @@ class Convert(Kernel):
     whole_lines: bool  # a work-item takes a line, as suits a CPU, or else a single step
     family, device = "cvt_color", "opencl"
     dtypes = DTYPES
-    tile = (2, WIDTH)
 
     @property
     def name(self) -> str:
-        return "cvt_color_lines" if self.whole_lines else "cvt_color_steps"
+        return "cvt_color_lines" if self.whole_lines else "cvt_color_groups"
+
+    @property
+    def words(self) -> int:
+        """Of each channel, in a step."""
+        return 8 if self.whole_lines else 4
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        return 2, 4 * self.words * (1 if self.whole_lines else GROUP)
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        return None if self._items(problem) < 2**31 else "it takes fewer than 2**31 work-items"
 
     def cost(self, problem: Problem, traits: Traits) -> float:
         return float(self.whole_lines != traits.is_cpu)
@@ -34,21 +45,27 @@ class Convert(Kernel):
         p, source, target = problem, problem.source, problem.target
         program = device.program(
             Source.of(
-                "cvt_color.cl", SAMPLE=OPENCL_TYPES[source.dtype.name], WIDTH=WIDTH,
+                "cvt_color.cl", SAMPLE=OPENCL_TYPES[source.dtype.name], WIDTH=self.words, GROUP=GROUP,
                 WHOLE_LINES=self.whole_lines,
                 **reader_defines(source.format, source.dtype, p.matrix),
                 **format_defines("DST", target.format),
             )
         )  # fmt: skip
-        items = source.images * p.lines * (1 if self.whole_lines else ceil_div(source.width, WIDTH))
+        items = self._items(p)
         sizes = struct.pack("4i", source.images, source.height, source.width, p.lines)
         locate_src, locate_dst = source.locator(), target.locator()
 
         def bind(src: Array, dst: Array, workspace: None) -> Callable[[], None]:
             (inputs, src_pitches), (outputs, dst_pitches) = locate_src(src), locate_dst(dst)
-            return program.bind(device.queue(inputs[0]), items, outputs, inputs, dst_pitches, src_pitches, sizes)
+            return program.bind(
+                device.queue(inputs[0]), items, outputs, inputs, dst_pitches, src_pitches, sizes
+            )
 
         return Launch(bind)
+
+    def _items(self, p: Problem) -> int:
+        steps = ceil_div(p.source.width * p.source.dtype.itemsize, 4 * self.words)
+        return p.source.images * p.lines * (1 if self.whole_lines else round_up(steps, GROUP))
 
 
 KERNELS = register(Convert(whole_lines=True), Convert(whole_lines=False))

@@ -71,9 +71,13 @@ class Param(BaseParam):
         src, dst = modes.MODES[self.mode]
         allowed = dst.dtypes if dst.subsampled else src.dtypes
         if dtype not in allowed:
-            raise TypeError(f"src must have dtype {' or '.join(allowed)} for {self.mode}, not {dtype}")
+            raise TypeError(
+                f"src must have dtype {' or '.join(allowed)} for {self.mode}, not {dtype}"
+            )
         source, operands = frame.parse(src, shapes, dtype)
         target = source._replace(format=dst)
         if not (target.whole() or target.planes()):
             raise ValueError(f"src must have an even width for {dst.name}, not {source.width}")
-        return Problem(source, target, matrix.between(src, dst, dtype, self.matrix, self.range), operands)
+        return Problem(
+            source, target, matrix.between(src, dst, dtype, self.matrix, self.range), operands
+        )

@@ -83,11 +83,18 @@ class _Integers:
         for i, row in enumerate(matrix.rows):
             row = row._replace(offset=row.offset + row.weights[0] * matrix.floor)
             if row.is_move:
-                outputs.append(inputs[row.weights.index(1)] if any(row.weights) else constant(inputs[0], row.offset))
+                outputs.append(
+                    inputs[row.weights.index(1)]
+                    if any(row.weights)
+                    else constant(inputs[0], row.offset)
+                )
             elif i and dst.subsampled:
                 outputs.append(self.narrow(self.evaluate(row, sampled, None, False)))
             else:
-                pair = [self.evaluate(row, x, f, src.subsampled) for x, f in zip((even, odd), first, strict=True)]
+                pair = [
+                    self.evaluate(row, x, f, src.subsampled)
+                    for x, f in zip((even, odd), first, strict=True)
+                ]
                 first = first if i else (pair[0], pair[1])
                 outputs.append(self.merge(*pair))
         return outputs
@@ -105,7 +112,9 @@ class _Integers:
         b, kind = self.builder, ir.VectorType(I32, self.half)
         total = kind([row.offset] * self.half)
         # Luma goes last, so that pixels that share their chroma share the rest of the sum.
-        for weight, x in reversed(list(zip((*row.weights, row.feedback), (*inputs, first), strict=True))):
+        for weight, x in reversed(
+            list(zip((*row.weights, row.feedback), (*inputs, first), strict=True))
+        ):
             if weight:
                 total = b.add(total, b.mul(b.sext(x, kind), constant(total, weight)))
         return b.trunc(b.ashr(total, constant(total, row.shift)), self.wide)

@@ -48,7 +48,11 @@ def reader(fmt: Format, lanes: int) -> Any:
 
     def planar(row: Any, x: int, count: int) -> Any:
         at, some = x >> 1, (count + 1) >> 1
-        return load(row[0] + x, lanes, count), load(row[1] + at, half, some), load(row[2] + at, half, some)
+        return (
+            load(row[0] + x, lanes, count),
+            load(row[1] + at, half, some),
+            load(row[2] + at, half, some),
+        )
 
     return inline({PACKED: packed, PAIRS: pairs, SEMIPLANAR: semiplanar}.get(fmt.layout, planar))
 

@@ -1,6 +1,5 @@
 """Formats and matrices as the build options of CUDA and OpenCL kernels."""
 
-
 import numpy as np
 
 from opkernels.image.formats import Format

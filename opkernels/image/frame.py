@@ -77,7 +77,9 @@ class Frame(NamedTuple):
         return locate
 
 
-def parse(fmt: Format, shapes: tuple[Shape, ...], dtype: np.dtype) -> tuple[Frame, tuple[Operand, ...]]:
+def parse(
+    fmt: Format, shapes: tuple[Shape, ...], dtype: np.dtype
+) -> tuple[Frame, tuple[Operand, ...]]:
     """The frame in a source of these shapes, and its operands; or an error that says what fits."""
     first = shapes[0]
     if 2 <= len(first) <= 4:
@@ -88,7 +90,9 @@ def parse(fmt: Format, shapes: tuple[Shape, ...], dtype: np.dtype) -> tuple[Fram
         expected = frame.planes() if len(shapes) > 1 else tuple(filter(None, [frame.whole()]))
         if len(expected) == len(shapes) and all(map(_fits, shapes, expected)):
             if not (0 < height <= _LARGEST and 0 < width <= _LARGEST):
-                raise ValueError(f"src must be 1 to 2**30 pixels high and wide, not {height}×{width}")
+                raise ValueError(
+                    f"src must be 1 to 2**30 pixels high and wide, not {height}×{width}"
+                )
             return frame, tuple(o._replace(shape=s) for o, s in zip(expected, shapes, strict=True))
     given = ", ".join(map(str, shapes))
     raise ValueError(f"src in {fmt.name} must be {_forms(fmt)}; not {given}")

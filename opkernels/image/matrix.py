@@ -7,7 +7,11 @@ import numpy as np
 from opkernels.image.formats import PAIRS, Format
 from opkernels.runtime.param import one_of
 
-STANDARDS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}  # Kr, Kb
+STANDARDS = {
+    "bt601": (0.299, 0.114),
+    "bt709": (0.2126, 0.0722),
+    "bt2020": (0.2627, 0.0593),
+}  # Kr, Kb
 RANGES = ("limited", "full")
 
 # OpenCV's constants are rounded in ways of their own. To give its bytes, these are its numbers:
@@ -50,16 +54,22 @@ class Matrix(NamedTuple):
     floor: int = 0  # the first input counts as at least this
 
 
-def checked_standard(src: Format, dst: Format, matrix: str | None, range: str | None) -> dict[str, str | None]:
+def checked_standard(
+    src: Format, dst: Format, matrix: str | None, range: str | None
+) -> dict[str, str | None]:
     """A Param's `matrix` and `range`, if they are known and the conversion has a use for them."""
     one_of("matrix", matrix, (None, *STANDARDS))
     one_of("range", range, (None, *RANGES))
     if (matrix or range) and src.model in (dst.model, "GRAY"):
-        raise ValueError(f"matrix and range must be None from {src.name} to {dst.name}, which only moves channels")
+        raise ValueError(
+            f"matrix and range must be None from {src.name} to {dst.name}, which only moves channels"
+        )
     return {"matrix": matrix, "range": range}
 
 
-def between(src: Format, dst: Format, dtype: np.dtype, standard: str | None, range: str | None) -> Matrix:
+def between(
+    src: Format, dst: Format, dtype: np.dtype, standard: str | None, range: str | None
+) -> Matrix:
     """OpenCV's arithmetic, unless a standard or a range is named, or OpenCV lacks the format."""
     floor = 0
     if standard or range or src.bits > 8:
@@ -84,7 +94,10 @@ def between(src: Format, dst: Format, dtype: np.dtype, standard: str | None, ran
         return Row(tuple(int(c == copied) for c in src.channels))
 
     number = float if dtype.kind == "f" else int
-    typed = (r._replace(weights=tuple(map(number, r.weights)), offset=number(r.offset)) for r in map(row, dst.channels))
+    typed = (
+        r._replace(weights=tuple(map(number, r.weights)), offset=number(r.offset))
+        for r in map(row, dst.channels)
+    )
     return Matrix(tuple(typed), floor)
 
 
@@ -92,13 +105,20 @@ def _white(dtype: np.dtype) -> int:
     return 1 if dtype.kind == "f" else int(np.iinfo(dtype).max)
 
 
-def _affine(names: str, shift: int, weights: np.ndarray, before: tuple[float, ...], after: tuple[float, ...]) -> dict[str, Row]:
+def _affine(
+    names: str, shift: int, weights: np.ndarray, before: tuple[float, ...], after: tuple[float, ...]
+) -> dict[str, Row]:
     """Rows for weights · (inputs - before) + after, rounded to nearest. Floats have a shift of 0."""
     offsets = np.multiply(after, 1 << shift) - (weights * before).sum(1) + ((1 << shift) >> 1)
-    return {n: Row(tuple(w), o, shift) for n, w, o in zip(names, weights.tolist(), offsets.tolist(), strict=False)}
+    return {
+        n: Row(tuple(w), o, shift)
+        for n, w, o in zip(names, weights.tolist(), offsets.tolist(), strict=False)
+    }
 
 
-def _standard_rows(src: Format, dst: Format, dtype: np.dtype, constants: tuple[float, float], limited: bool) -> dict[str, Row]:
+def _standard_rows(
+    src: Format, dst: Format, dtype: np.dtype, constants: tuple[float, float], limited: bool
+) -> dict[str, Row]:
     kr, kb = constants
     kg = 1 - kr - kb
     step, top = 1 << src.bits - 8, (1 << src.bits) - 1
@@ -112,7 +132,9 @@ def _standard_rows(src: Format, dst: Format, dtype: np.dtype, constants: tuple[f
 
     if src.model == "RGB":
         luma = np.array([kr, kg, kb])
-        forward = np.array([luma, ([0, 0, 1] - luma) / (2 - 2 * kb), ([1, 0, 0] - luma) / (2 - 2 * kr)])
+        forward = np.array(
+            [luma, ([0, 0, 1] - luma) / (2 - 2 * kb), ([1, 0, 0] - luma) / (2 - 2 * kr)]
+        )
         weights, before, after = forward * spans[:, None] / _white(dtype), (0, 0, 0), zeros
         weights[1:] /= 1 + (dst.layout == PAIRS)
         names = "L" if dst.model == "GRAY" else "YUV"

@@ -20,7 +20,9 @@ __all__ = ["Mapping", "Param", "op", "plan"]
 _OPERATOR = Operator(__name__, Param, resample.KERNELS, PreprocessPlan)
 
 
-def op(src: Array, param: Param, device: str | None = None, *, out: Array = None, boxes: Array = None) -> Array:
+def op(
+    src: Array, param: Param, device: str | None = None, *, out: Array = None, boxes: Array = None
+) -> Array:
     """Prepare `src` on `device`, or where it lives if that is None.
 
     `src` is a frame or a batch, as in `cvt_color`. The result always has a batch axis. `boxes`,
@@ -35,7 +37,12 @@ def op(src: Array, param: Param, device: str | None = None, *, out: Array = None
 
 
 def plan(
-    shape: Sequence[Any], dtype: Any, param: Param, device: str | None = None, *, kernel: str | None = None
+    shape: Sequence[Any],
+    dtype: Any,
+    param: Param,
+    device: str | None = None,
+    *,
+    kernel: str | None = None,
 ) -> PreprocessPlan:
     """Compile now for sources of this shape, or this tuple of planes' shapes. None means "cpu".
 

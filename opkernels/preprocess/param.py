@@ -98,10 +98,14 @@ class Param(BaseParam):
     def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
         src, dst = FORMATS[self.source], FORMATS[self.order]
         if dtype not in src.dtypes:
-            raise TypeError(f"src in {src.name} must have dtype {' or '.join(src.dtypes)}, not {dtype}")
+            raise TypeError(
+                f"src in {src.name} must have dtype {' or '.join(src.dtypes)}, not {dtype}"
+            )
         source, operands = frame.parse(src, shapes, dtype)
         sides, kind = (source.height, source.width), view.Filter(self.method, self.antialias)
-        placement = view.place(np.zeros((1, 2)), np.array([sides], float), self.size, self.fit, self.crop_fraction)
+        placement = view.place(
+            np.zeros((1, 2)), np.array([sides], float), self.size, self.fit, self.crop_fraction
+        )
         sizes = dict(zip("NCHW", (source.images, len(dst.channels), *self.size), strict=True))
         return Problem(
             source=source,

@@ -58,7 +58,9 @@ class PreprocessPlan(Plan):
             raise ValueError(f"boxes need one frame as src, not a batch of {p.source.images}")
         views = view.views(self._place(boxes), (p.source.height, p.source.width), p.filter)
         count = len(views)
-        plan = self._by_count.fetch(count, lambda: Plan(dataclasses.replace(p, regions=count), *self._recipe))
+        plan = self._by_count.fetch(
+            count, lambda: Plan(dataclasses.replace(p, regions=count), *self._recipe)
+        )
         return plan._apply(src, out, views)
 
     def mapping(self, boxes: Array = None) -> Mapping:
@@ -79,7 +81,9 @@ class PreprocessPlan(Plan):
         if array.shape == (0,):
             array = array.reshape(0, 4)
         if array.ndim != 2 or array.shape[1] != 4:
-            raise ValueError(f"boxes must have shape (n, 4), rows of x0, y0, x1, y1; not {array.shape}")
+            raise ValueError(
+                f"boxes must have shape (n, 4), rows of x0, y0, x1, y1; not {array.shape}"
+            )
         low, high = array[:, 1::-1], array[:, :1:-1]
         fit = (low < high) & (low >= -2 * view.LARGEST) & (high <= 2 * view.LARGEST)
         if not fit.all():

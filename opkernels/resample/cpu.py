@@ -57,7 +57,7 @@ class Resample(Kernel):
         p, source, threads = problem, problem.source, device.traits.threads
         kernel = compiler.function(
             FACTORY, source.format, source.dtype.name, p.matrix, p.filter, p.dst.dtype.name,
-            p.channels_first, device.traits.isa,
+            p.channels_first, p.plain, device.traits.isa,
         )  # fmt: skip
         view = np.frombuffer(p.view, np.int64).reshape(2, VIEW_WORDS)
         # Whatever its size, a strip must hold the taps of one pixel. A region may be the whole frame.
@@ -71,12 +71,15 @@ class Resample(Kernel):
         pitch = (ceil_div(pixels * p.depth + SLACK, 16) | 1) * 16  # odd lines spread over the cache
         parts = [
             4 * columns, 2 * pixels, weights, taps_y, 4 * pitch, SQUARE * planes * pitch,
-            ROWS * planes * pitch, ROWS * planes * (columns * p.depth + SQUARE),
+            ROWS * planes * pitch, ROWS * planes * (columns * p.depth + ROWS),
         ]  # fmt: skip
         *starts, share = np.cumsum([round_up(part, 32) for part in parts]).tolist()
 
         blocks = ceil_div(p.size[0], ROWS)
-        task_blocks = min(max(p.images * blocks // (3 * threads), 1), 4)
+        # Each task works out the columns' weights anew, at about a fifth of the cost of a block.
+        task_blocks = min(
+            range(1, 9), key=lambda n: ceil_div(p.images * ceil_div(blocks, n), threads) * (n + 0.2)
+        )
         image_tasks = ceil_div(blocks, task_blocks)
         arguments = Arguments(
             view, p.levels(), source.width, *p.size, p.depth, task_blocks * ROWS, image_tasks,
@@ -84,7 +87,9 @@ class Resample(Kernel):
         )  # fmt: skip
         tasks, pack = Parallel(kernel, arguments, p.images * image_tasks, threads), packer(source)
 
-        def bind(src: Array, dst: Array, workspace: Array, views: Array = None) -> Callable[[], None]:
+        def bind(
+            src: Array, dst: Array, workspace: Array, views: Array = None
+        ) -> Callable[[], None]:
             return tasks.bind_words(pack(src) + abi.pack((dst, workspace, views)))
 
         return Launch(bind, workspace=4 * share * tasks.threads)

@@ -4,7 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.resample.view import BEGIN, END, FIRST, FRACTION, GRAIN, LAST, ONE, ORIGIN, RADIUS, STEP, Filter
+from opkernels.resample.view import (
+    BEGIN,
+    END,
+    FIRST,
+    FRACTION,
+    GRAIN,
+    LAST,
+    ONE,
+    ORIGIN,
+    RADIUS,
+    STEP,
+    Filter,
+)
 from opkernels.runtime.cpu.abi import Floats, Longs
 from opkernels.runtime.cpu.jit import inline
 
@@ -27,7 +39,10 @@ def tap_finder(kind: Filter) -> Any:
         else:
             centre = (centre + (1 << GRAIN - 1)) >> GRAIN << GRAIN
             low, high = ((centre - radius) >> FRACTION) + 1, (centre + radius - 1) >> FRACTION
-        first, last = min(max(low, view[FIRST]), view[LAST]), min(max(high, view[FIRST]), view[LAST])
+        first, last = (
+            min(max(low, view[FIRST]), view[LAST]),
+            min(max(high, view[FIRST]), view[LAST]),
+        )
         if last - first < room:
             if not replicates:
                 low, high = first, last
@@ -42,7 +57,9 @@ def tap_finder(kind: Filter) -> Any:
                     weight = min(reach - distance, 2 * reach - 1, 1.0)
                 else:
                     x = distance * (2 / reach)
-                    weight = (x - 1) * (((a + 2) * x - 1) * x - 1 if x < 1 else a * (x - 2) * (x - 2))
+                    weight = (x - 1) * (
+                        ((a + 2) * x - 1) * x - 1 if x < 1 else a * (x - 2) * (x - 2)
+                    )
                 at = min(max(j, first), last) - first
                 weights[at] = weight + weights[at] if at == previous else weight
                 total, previous = total + weight, at

@@ -26,15 +26,21 @@ class Resample(Kernel):
         return None
 
     def sources(self, problem: Problem) -> tuple[Source]:
-        return (Source.of("resample.cu", COLUMNS=COLUMNS, ROWS=ROWS, **defines(problem, CUDA_TYPES)),)
+        return (
+            Source.of("resample.cu", COLUMNS=COLUMNS, ROWS=ROWS, **defines(problem, CUDA_TYPES)),
+        )
 
     def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
         launch = device.launcher(*self.sources(problem), _blocks(problem), COLUMNS * ROWS)
         locate, settings = problem.source.locator(), problem.settings()
 
-        def bind(src: Array, dst: Array, workspace: None, views: Array = None) -> Callable[[], None]:
+        def bind(
+            src: Array, dst: Array, workspace: None, views: Array = None
+        ) -> Callable[[], None]:
             planes, pitches = locate(src)
-            return functools.partial(launch, device.pointers(dst, views, *planes) + pitches + settings)
+            return functools.partial(
+                launch, device.pointers(dst, views, *planes) + pitches + settings
+            )
 
         return Launch(bind)
 

@@ -21,9 +21,13 @@ class Resample(Kernel):
         items = problem.images * math.prod(problem.size) * slices(problem)
         locate, settings = problem.source.locator(), problem.settings()
 
-        def bind(src: Array, dst: Array, workspace: None, views: Array = None) -> Callable[[], None]:
+        def bind(
+            src: Array, dst: Array, workspace: None, views: Array = None
+        ) -> Callable[[], None]:
             planes, pitches = locate(src)
-            return program.bind(device.queue(planes[0]), items, (dst,), (views, *planes), pitches, settings)
+            return program.bind(
+                device.queue(planes[0]), items, (dst,), (views, *planes), pitches, settings
+            )
 
         return Launch(bind)
 

@@ -36,6 +36,7 @@ class Problem(kernel.Problem):
     gains: tuple[float, ...] = (1.0,)  # one for each row of the matrix
     offsets: tuple[float, ...] = (0.0,)
     fills: tuple[float, ...] = (0.0,)
+    plain: bool = False  # a resize: nothing is filled, and the levels change nothing
     regions: int | None = None  # results that are cut from one frame, each with its own view
 
     def __post_init__(self) -> None:

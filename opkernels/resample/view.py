@@ -58,7 +58,13 @@ class Placement(NamedTuple):
     high: np.ndarray
 
 
-def place(low: np.ndarray, high: np.ndarray, size: tuple[int, int], fit: str = "stretch", crop_fraction: float = 1.0) -> Placement:
+def place(
+    low: np.ndarray,
+    high: np.ndarray,
+    size: tuple[int, int],
+    fit: str = "stretch",
+    crop_fraction: float = 1.0,
+) -> Placement:
     """Fit regions of the source into outputs of `size`."""
     extent, outputs = high - low, np.broadcast_to(np.array(size, float), low.shape)
     scale, start, begin = extent / outputs, low, np.zeros_like(low)
@@ -71,7 +77,9 @@ def place(low: np.ndarray, high: np.ndarray, size: tuple[int, int], fit: str = "
     return Placement(start, scale, begin, begin + outputs, low, high)
 
 
-def views(at: Placement, frame: tuple[int, int], kind: Filter, coordinates: str = "half_pixel") -> np.ndarray:
+def views(
+    at: Placement, frame: tuple[int, int], kind: Filter, coordinates: str = "half_pixel"
+) -> np.ndarray:
     """(images, 2, VIEW_WORDS) of int64."""
     # Outputs whose centres fall outside the frame are filled.
     begin, end = (

@@ -33,7 +33,12 @@ def op(src: Array, param: Param, device: str | None = None, *, out: Array = None
 
 
 def plan(
-    shape: Sequence[int], dtype: Any, param: Param, device: str | None = None, *, kernel: str | None = None
+    shape: Sequence[int],
+    dtype: Any,
+    param: Param,
+    device: str | None = None,
+    *,
+    kernel: str | None = None,
 ) -> Plan:
     """Compile now for sources of this shape and dtype. None means "cpu".
 

@@ -30,7 +30,12 @@ class Param(BaseParam):
     coordinates: str
 
     def __init__(
-        self, size: Sequence[int], *, method: str = "linear", antialias: bool = False, coordinates: str = "half_pixel"
+        self,
+        size: Sequence[int],
+        *,
+        method: str = "linear",
+        antialias: bool = False,
+        coordinates: str = "half_pixel",
     ) -> None:
         self._freeze(
             size=checked_size(size),
@@ -60,4 +65,5 @@ class Param(BaseParam):
             view=view.views(placement, (height, width), kind, self.coordinates).tobytes(),
             size=self.size,
             result=Operand((*shape[:lead], *self.size, *channels), dtype),
+            plain=True,
         )

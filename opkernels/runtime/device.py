@@ -74,13 +74,38 @@ class Device(ABC):
         """The context in which this device's arrays are made and its kernels launched."""
         return _NOTHING_TO_SELECT
 
-    def short_cut(self, launch: Any, src: Operand, dst: Operand) -> ShortCut | None:
-        """A quick way through the usual call, on contiguous arrays of this device that lie apart.
+    def short_cut(self, launch: Any, src: Operand, dst: Operand) -> ShortCut:
+        """A quick way through the usual call, on arrays of this device that need no copy.
 
         It takes `src`, `out` and the absent extras. It gives the result, or None to say that the
         call is not that simple.
         """
-        return None
+
+        def plain(array: Array, operand: Operand) -> bool:
+            return (
+                self.holds(array)
+                and (array.shape, array.dtype) == operand[:2]
+                and self.suits(array, operand)
+            )
+
+        def call(x: Array, out: Array, extras: tuple[None, ...]) -> Array:
+            if not plain(x, src):
+                return None
+            if out is not None and not (
+                plain(out, dst) and self.reaches(out, x) and not self.overlap(out, x)
+            ):
+                return None
+            with self.selected():
+                out = self.empty(dst.shape, dst.dtype, x) if out is None else out
+                workspace = self.workspace(launch.workspace, x) if launch.workspace else None
+                launch.bind(x, out, workspace, *extras)()
+            return out
+
+        return call
+
+    def holds(self, array: Array) -> bool:
+        """Whether `array` is surely on this device. False is always a safe answer."""
+        return False
 
     def reaches(self, array: Array, like: Array) -> bool:
         """Whether a kernel that takes `like` can take `array`, which is on this device too."""

@@ -1,6 +1,5 @@
 """The two devices that work on NumPy arrays: "cpu" and "reference"."""
 
-import functools
 import math
 import threading
 from collections.abc import Callable
@@ -8,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from opkernels.runtime.cache import BoundedCache
-from opkernels.runtime.kernel import Launch
 from opkernels.runtime.cpu import abi, target, threads
 from opkernels.runtime.device import Array, Device, Operand, Shape, ShortCut
+from opkernels.runtime.kernel import Launch
 
 _LINE = 64
 _PLAIN = 0x101  # NumPy's flags for C-contiguous and aligned
@@ -79,15 +78,28 @@ class Cpu(Host):
 
     def short_cut(self, launch: Launch, src: Operand, dst: Operand) -> ShortCut:
         """Written flat, since each Python call here is a tenth of a small convolution."""
-        src_bytes, dst_bytes, allocate, address = src.nbytes, dst.nbytes, _allocator(dst), abi.address
+        src_bytes, dst_bytes, allocate, address = (
+            src.nbytes,
+            dst.nbytes,
+            _allocator(dst),
+            abi.address,
+        )
         bound: BoundedCache[Callable[[], object]] = BoundedCache(32)  # buffers tend to come back
 
         def call(x: Array, out: Array, extras: tuple[None, ...]) -> Array:
-            if type(x) is not np.ndarray or (x.shape, x.dtype) != src[:2] or x.flags.num & _PLAIN != _PLAIN:
+            if (
+                type(x) is not np.ndarray
+                or (x.shape, x.dtype) != src[:2]
+                or x.flags.num & _PLAIN != _PLAIN
+            ):
                 return None
             if out is None:
                 out = allocate(dst.shape, dst.dtype)
-            elif type(out) is not np.ndarray or (out.shape, out.dtype) != dst[:2] or not out.flags.carray:
+            elif (
+                type(out) is not np.ndarray
+                or (out.shape, out.dtype) != dst[:2]
+                or not out.flags.carray
+            ):
                 return None
             start, at = address(x), address(out)
             if start - dst_bytes < at < start + src_bytes:

@@ -17,12 +17,23 @@ from opkernels.runtime.plan import Plan, as_list
 class Operator:
     """A kind of `Param`, and the kernels that may run it."""
 
-    def __init__(self, name: str, param_type: type[BaseParam], kernels: Iterable[Kernel], plan_type: Any = Plan) -> None:
+    def __init__(
+        self,
+        name: str,
+        param_type: type[BaseParam],
+        kernels: Iterable[Kernel],
+        plan_type: Any = Plan,
+    ) -> None:
         self._name, self._param_type, self._kernels = name, param_type, tuple(kernels)
         self._plan_type = plan_type
 
     def plan(
-        self, shape: Sequence[Any], dtype: Any, param: BaseParam, device: str | None, kernel: str | None
+        self,
+        shape: Sequence[Any],
+        dtype: Any,
+        param: BaseParam,
+        device: str | None,
+        kernel: str | None,
     ) -> Any:
         planes = isinstance(shape, Sequence) and len(shape) > 0 and isinstance(shape[0], Sequence)
         shapes = tuple(map(_shape, shape)) if planes else (_shape(shape),)
@@ -36,10 +47,17 @@ class Operator:
         planes = [tensors.view(plane, "src") for plane in as_list(src)]
         (home, *_) = [discovery.home(plane, "src") for plane in planes]
         target = home if device is None or device == home.kind else discovery.find(device)
-        return self._cached(tuple([plane.shape for plane in planes]), planes[0].dtype, param, target, None)
+        return self._cached(
+            tuple([plane.shape for plane in planes]), planes[0].dtype, param, target, None
+        )
 
     def _cached(
-        self, shapes: tuple[Shape, ...], dtype: Any, param: BaseParam, device: Device, name: str | None
+        self,
+        shapes: tuple[Shape, ...],
+        dtype: Any,
+        param: BaseParam,
+        device: Device,
+        name: str | None,
     ) -> Any:
         if not isinstance(param, self._param_type):
             kind = f"{type(param).__module__}.{type(param).__name__}".removeprefix("builtins.")

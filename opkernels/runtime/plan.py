@@ -34,7 +34,9 @@ class Plan:
     workspace: int
     """The bytes of scratch memory that a call borrows."""
 
-    def __init__(self, problem: Problem, kernel: Kernel, param: BaseParam | None, device: Device) -> None:
+    def __init__(
+        self, problem: Problem, kernel: Kernel, param: BaseParam | None, device: Device
+    ) -> None:
         self._src, self._extras = problem.sources, problem.extras
         self._dst, self._dst_planes = problem.dst, problem.dst_planes
         self._memory = CPU if isinstance(device, Host) else device  # where its arrays live
@@ -70,7 +72,9 @@ class Plan:
             result = self._call(sources, outs, list(operands))
         return result if out is None else out
 
-    def _call_with_tensors(self, sources: list[Array], outs: list[Array], operands: list[Array]) -> Array:
+    def _call_with_tensors(
+        self, sources: list[Array], outs: list[Array], operands: list[Array]
+    ) -> Array:
         with tensors.current_stream(*sources, *outs, *operands):
             if not outs and self._dst and tensors.any_tensor(sources[0]):
                 outs = [tensors.empty(self._dst.shape, self._dst.dtype, like=sources[0])]
@@ -102,7 +106,11 @@ class Plan:
         return results[0]
 
     def _run(
-        self, sources: list[Array], outs: list[Array], wanted: Sequence[Operand], operands: list[Array]
+        self,
+        sources: list[Array],
+        outs: list[Array],
+        wanted: Sequence[Operand],
+        operands: list[Array],
     ) -> list[Array]:
         """Launch, with stand-ins for the arrays that the kernel cannot take as they are."""
         device, like = self._memory, sources[0]
@@ -125,7 +133,9 @@ class Plan:
         self._launch.bind(_one_or_all(sources), _one_or_all(results), workspace, *operands)()
         return results
 
-    def _check_outs(self, outs: list[Array], sources: list[Array], home: Device) -> Sequence[Operand]:
+    def _check_outs(
+        self, outs: list[Array], sources: list[Array], home: Device
+    ) -> Sequence[Operand]:
         """The form that the result takes."""
         whole = self._dst and (len(outs) < 2 or not self._dst_planes)
         wanted = (self._dst,) if self._dst and whole else self._dst_planes

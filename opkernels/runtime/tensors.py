@@ -13,7 +13,11 @@ from opkernels.runtime.device import Array, Shape
 def any_tensor(*arrays: object) -> bool:
     if (torch := sys.modules.get("torch")) is not None:
         for array in arrays:  # PyTorch's isinstance is slow, so the usual cases go first
-            if array is not None and type(array) is not np.ndarray and isinstance(array, torch.Tensor):
+            if (
+                array is not None
+                and type(array) is not np.ndarray
+                and isinstance(array, torch.Tensor)
+            ):
                 return True
     return False
 

@@ -67,7 +67,10 @@ class Checker:
             def guarded(operand: Operand, content: np.ndarray | None = None) -> Guarded:
                 return Guarded(found, operand, poison, content, case.pitch)
 
-            inputs, outputs = list(map(guarded, problem.sources, sources)), list(map(guarded, targets))
+            inputs, outputs = (
+                list(map(guarded, problem.sources, sources)),
+                list(map(guarded, targets)),
+            )
             given = {name: guarded(problem.extras[name], array) for name, array in extras.items()}
             workspace = guarded(Operand((launch.workspace,), np.dtype(np.uint8)))
             operands = [given[name].array if name in given else None for name in problem.extras]
@@ -102,7 +105,9 @@ class Checker:
 
         check()
 
-    def assert_complete(self, devices: Iterable[str] | None = None, family: str | None = None) -> None:
+    def assert_complete(
+        self, devices: Iterable[str] | None = None, family: str | None = None
+    ) -> None:
         """Fail if a kernel that these devices can run, or any device here, has passed no check."""
         missed = [
             f"{kernel} on {device}"
@@ -126,7 +131,9 @@ def check_all(devices: Iterable[str] | None = None, examples: int = 50, seed: in
 def _real_devices(devices: Iterable[str] | None) -> list[str]:
     if devices is None:
         return [name for name in discovery.devices() if name != "reference"]
-    return [discovery.find(name).name for name in ([devices] if isinstance(devices, str) else devices)]
+    return [
+        discovery.find(name).name for name in ([devices] if isinstance(devices, str) else devices)
+    ]
 
 
 def _arrays(buffers: list[Guarded]) -> Array:

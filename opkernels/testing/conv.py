@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from hypothesis import strategies as st
 
+from opkernels.conv.accuracy import assert_conv_close
 from opkernels.conv.param import Param
 from opkernels.conv.problem import ACTIVATIONS, Axis
 from opkernels.runtime.kernel import Kernel
-from opkernels.testing.accuracy import assert_conv_close
 from opkernels.testing.case import Case
 from opkernels.testing.sizes import near
 
@@ -58,7 +58,10 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
 
 @st.composite
 def _axis(draw: st.DrawFn, outputs: st.SearchStrategy[int]) -> Axis:
-    taps, stride = draw(st.sampled_from([1, 3, 3, 2, 5, 7, 11])), draw(st.sampled_from([1, 1, 1, 2, 3]))
+    taps, stride = (
+        draw(st.sampled_from([1, 3, 3, 2, 5, 7, 11])),
+        draw(st.sampled_from([1, 1, 1, 2, 3])),
+    )
     axis = Axis(1, taps, stride, draw(st.sampled_from([1, 1, 1, 2, 13])))
     padded = (draw(outputs) - 1) * stride + axis.reach + draw(st.integers(0, stride - 1))
     before = draw(st.integers(0, min(axis.reach + 1, padded - 1)))
@@ -66,5 +69,7 @@ def _axis(draw: st.DrawFn, outputs: st.SearchStrategy[int]) -> Axis:
     return axis._replace(size=padded - before - after, before=before, after=after)
 
 
-def judge(case: Case, results: list[np.ndarray], sources: list[np.ndarray], extras: dict[str, np.ndarray]) -> None:
+def judge(
+    case: Case, results: list[np.ndarray], sources: list[np.ndarray], extras: dict[str, np.ndarray]
+) -> None:
     assert_conv_close(results[0], sources[0], case.param, extras.get("residual"))

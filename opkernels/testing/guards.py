@@ -14,7 +14,14 @@ class Guarded:
     """An operand on a device, holding `content` or else poison. Rows lie `pitch` samples apart,
     where the operand allows that."""
 
-    def __init__(self, device: Device, operand: Operand, poison: int, content: np.ndarray | None = None, pitch: int = 0) -> None:
+    def __init__(
+        self,
+        device: Device,
+        operand: Operand,
+        poison: int,
+        content: np.ndarray | None = None,
+        pitch: int = 0,
+    ) -> None:
         self._device, self._operand = device, operand
         step, strides = operand.dtype.itemsize, []
         for axis in reversed(range(len(operand.shape))):
@@ -26,7 +33,9 @@ class Guarded:
         if content is not None:
             self._inner(self._before)[...] = content
         self._raw = device.upload(self._before.copy())
-        self.array: Array = device.view(self._raw, GUARD, operand.shape, operand.dtype, self._strides)
+        self.array: Array = device.view(
+            self._raw, GUARD, operand.shape, operand.dtype, self._strides
+        )
 
     def read(self, name: str, written: bool) -> np.ndarray:
         """The contents, once it is sure that nothing changed but what may be `written`."""

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from opkernels import cvt_color, preprocess, resize
 from opkernels.cvt_color.modes import MODES
-from opkernels.resample import reference
-from opkernels.resample.view import COORDINATES
 from opkernels.image.formats import FORMATS, PAIRS, Format
 from opkernels.image.frame import Frame
+from opkernels.resample import reference
+from opkernels.resample.view import COORDINATES
+from opkernels.runtime.compare import assert_within
 from opkernels.runtime.kernel import Kernel
-from opkernels.testing.accuracy import assert_within
 from opkernels.testing.case import Case
 from opkernels.testing.sizes import near
 
@@ -61,7 +61,9 @@ def source_shapes(draw: st.DrawFn, fmt: Format, dtype: str, height: int, width: 
     return tuple(plane.shape for plane in planes)
 
 
-def judge_color(case: Case, results: list[np.ndarray], sources: list[np.ndarray], extras: dict[str, np.ndarray]) -> None:
+def judge_color(
+    case: Case, results: list[np.ndarray], sources: list[np.ndarray], extras: dict[str, np.ndarray]
+) -> None:
     expected = tuple(map(np.empty_like, results))
     cvt_color.op(tuple(sources), case.param, "reference", out=expected)
     tolerance = 0.0
@@ -88,7 +90,9 @@ def resample_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Ca
 
     dtype, settings = draw(st.sampled_from(PREPROCESS_BUILDS))
     fit = draw(st.sampled_from(["stretch", "crop", "letterbox"]))
-    levels = np.random.default_rng(seed).uniform(0.5, 2, (3, 1 if settings.get("order") == "GRAY" else 3))
+    levels = np.random.default_rng(seed).uniform(
+        0.5, 2, (3, 1 if settings.get("order") == "GRAY" else 3)
+    )
     prepare = preprocess.Param(
         size, fit=fit, crop_fraction=0.875 if fit == "crop" else 1, scale=0.75,
         fill=levels[0], mean=levels[1], std=levels[2], **settings,
@@ -97,7 +101,9 @@ def resample_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Ca
     return Case(prepare, shape, dtype, seed, pitch=pitch)
 
 
-def judge_resample(case: Case, results: list[np.ndarray], sources: list[np.ndarray], extras: dict[str, np.ndarray]) -> None:
+def judge_resample(
+    case: Case, results: list[np.ndarray], sources: list[np.ndarray], extras: dict[str, np.ndarray]
+) -> None:
     p: Any = case.problem
     exact = reference.resample(p, tuple(sources) if len(sources) > 1 else sources[0])
     white = np.abs(sources[0]).max() if case.dtype == "float32" else np.iinfo(case.dtype).max

@@ -52,11 +52,15 @@ def rowwise(function: Callable[..., Any]) -> Any:
 
         def emit(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
             columns = [
-                cgutils.unpack_tuple(builder, value) if isinstance(a, types.UniTuple) else [value] * count
+                cgutils.unpack_tuple(builder, value)
+                if isinstance(a, types.UniTuple)
+                else [value] * count
                 for a, value in zip(args, cgutils.unpack_tuple(builder, packed[0]), strict=True)
             ]
             run = context.get_function(helper, call)
-            return context.make_tuple(builder, result, [run(builder, r) for r in zip(*columns, strict=True)])
+            return context.make_tuple(
+                builder, result, [run(builder, r) for r in zip(*columns, strict=True)]
+            )
 
         return result(types.StarArgTuple(args)), emit
 
@@ -137,17 +141,26 @@ def _pointer_operator(function: Any, *operands: Any, typer: Callable[..., Any]) 
     return define
 
 
-@_pointer_operator(operator.add, types.Integer, typer=lambda p, i: p if isinstance(p, Pointer) else None)
+@_pointer_operator(
+    operator.add, types.Integer, typer=lambda p, i: p if isinstance(p, Pointer) else None
+)
 def _advance(builder: Any, pointer: Any, index: Any) -> Any:
     return builder.gep(pointer, [index])
 
 
-@_pointer_operator(operator.getitem, types.Integer, typer=lambda p, i: p.dtype if isinstance(p, Pointer) else None)
+@_pointer_operator(
+    operator.getitem, types.Integer, typer=lambda p, i: p.dtype if isinstance(p, Pointer) else None
+)
 def _read(builder: Any, pointer: Any, index: Any) -> Any:
     return builder.load(builder.gep(pointer, [index]))
 
 
-@_pointer_operator(operator.setitem, types.Integer, types.Number, typer=lambda p, i, v: types.none if isinstance(p, Pointer) else None)
+@_pointer_operator(
+    operator.setitem,
+    types.Integer,
+    types.Number,
+    typer=lambda p, i, v: types.none if isinstance(p, Pointer) else None,
+)
 def _write(builder: Any, pointer: Any, index: Any, value: Any) -> None:
     builder.store(value, builder.gep(pointer, [index]))
 

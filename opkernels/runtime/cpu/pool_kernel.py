@@ -25,7 +25,9 @@ SPINS, YIELDS = 32, 500  # before a worker sleeps: about a millisecond in all
 
 @intrinsic
 def read(_: Any, word: Any) -> Any:
-    return types.int64(word), lambda _, builder, __, args: builder.load_atomic(args[0], "acquire", 8)
+    return types.int64(word), lambda _, builder, __, args: builder.load_atomic(
+        args[0], "acquire", 8
+    )
 
 
 def _atomic(operation: str) -> Any:
@@ -44,9 +46,9 @@ exchange, fetch_add = _atomic("xchg"), _atomic("add")
 @intrinsic
 def replace(_: Any, word: Any, old: Any, new: Any) -> Any:
     """Compare and swap: whether the word was `old`."""
-    return types.boolean(word, types.int64, types.int64), lambda _, builder, __, args: (
-        builder.extract_value(builder.cmpxchg(*args, "seq_cst"), 1)
-    )
+    return types.boolean(
+        word, types.int64, types.int64
+    ), lambda _, builder, __, args: builder.extract_value(builder.cmpxchg(*args, "seq_cst"), 1)
 
 
 @intrinsic
@@ -68,7 +70,9 @@ def pause(_: Any, x86: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         if x86.literal_value:
             kind = ir.FunctionType(ir.VoidType(), [])
-            builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), [])
+            builder.call(
+                cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), []
+            )
 
     return types.none(x86), emit
 
@@ -90,14 +94,21 @@ def work(job: Longs, thread: int) -> None:
 
 
 def launcher(x86: int) -> Callable[..., None]:
-    def launch(system: System, kernel: int, arguments: int, tasks: int, threads: int, buffers: int) -> None:
+    def launch(
+        system: System, kernel: int, arguments: int, tasks: int, threads: int, buffers: int
+    ) -> None:
         job = system.job
         # While another caller has the workers, this one runs its tasks itself.
         if threads == 1 or not replace(job + TAKEN, 0, 1):
             for task in range(tasks):
                 call(kernel, buffers, arguments, task, 0)
             return
-        job[KERNEL], job[BUFFERS], job[ARGUMENTS], job[THREADS] = kernel, buffers, arguments, threads
+        job[KERNEL], job[BUFFERS], job[ARGUMENTS], job[THREADS] = (
+            kernel,
+            buffers,
+            arguments,
+            threads,
+        )
         for thread in range(threads):
             seat = seat_of(job, thread)
             seat[NEXT], seat[END] = tasks * thread // threads, tasks * (thread + 1) // threads

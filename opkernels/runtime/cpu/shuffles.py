@@ -11,7 +11,6 @@ from numba.extending import intrinsic
 from opkernels.runtime.cpu.simd import PIECE, VectorType, pick
 
 
-
 @intrinsic(prefer_literal=True)
 def deinterleave(_: Any, vector: Any, ways: Any) -> Any:
     """(a0, b0, a1, b1, ...) as the tuple (a, b), for any number of ways."""
@@ -19,7 +18,9 @@ def deinterleave(_: Any, vector: Any, ways: Any) -> Any:
     result = types.UniTuple(VectorType(vector.dtype, vector.lanes // count), count)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        parts = [pick(builder, args[0], args[0], range(i, vector.lanes, count)) for i in range(count)]
+        parts = [
+            pick(builder, args[0], args[0], range(i, vector.lanes, count)) for i in range(count)
+        ]
         return context.make_tuple(builder, result, parts)
 
     return result(vector, ways), emit
@@ -53,7 +54,12 @@ def mover(order: Sequence[int | None], spare: float) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             words, pieces = ir.VectorType(ir.IntType(64), 2), []
             for part in (order[at : at + step] for at in range(0, len(order), step)):
-                piece = pick(builder, args[0], args[0].type(None), (vector.lanes if i is None else i for i in part))
+                piece = pick(
+                    builder,
+                    args[0],
+                    args[0].type(None),
+                    (vector.lanes if i is None else i for i in part),
+                )
                 spares = piece.type([spare * (i is None) for i in part])
                 merged = builder.or_(builder.bitcast(piece, words), builder.bitcast(spares, words))
                 pieces.append(builder.bitcast(merged, piece.type))
@@ -66,16 +72,24 @@ def mover(order: Sequence[int | None], spare: float) -> Any:
 
 @intrinsic
 def transpose(_: Any, square: Any) -> Any:
-    """A tuple of n vectors of n lanes, transposed by swapping ever larger blocks."""
+    """A tuple of n vectors of n lanes, transposed."""
     n = len(square)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lines = cgutils.unpack_tuple(builder, args[0])
         for bit in (1 << power for power in range(n.bit_length() - 1)):
-            for top in (i for i in range(n) if not i & bit):
+            if n * square.dtype.dtype.bitwidth <= 8 * PIECE:  # zip the upper half with the lower
+                zips = [[start + i // 2 + i % 2 * n for i in range(n)] for start in (0, n // 2)]
+                lines = [
+                    pick(builder, lines[i // 2], lines[(i + n) // 2], zips[i % 2]) for i in range(n)
+                ]
+                continue
+            for top in (i for i in range(n) if not i & bit):  # swap ever larger blocks
                 a, b = lines[top], lines[top + bit]
                 lines[top] = pick(builder, a, b, (n + i - bit if i & bit else i for i in range(n)))
-                lines[top + bit] = pick(builder, a, b, (n + i if i & bit else i + bit for i in range(n)))
+                lines[top + bit] = pick(
+                    builder, a, b, (n + i if i & bit else i + bit for i in range(n))
+                )
         return context.make_tuple(builder, square, lines)
 
     return square(square), emit

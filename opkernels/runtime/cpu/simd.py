@@ -107,7 +107,9 @@ def load(_: Any, pointer: Any, lanes: Any, count: Any) -> Any:
             with some:
                 mask = _mask(builder, args[2], kind.count)
                 name = f"llvm.masked.load.v{kind.count}f32.p0"
-                builder.store(call_llvm(builder, name, kind, address, I32(1), mask, kind(None)), spare)
+                builder.store(
+                    call_llvm(builder, name, kind, address, I32(1), mask, kind(None)), spare
+                )
             with whole:
                 builder.store(builder.load(address, align=1), spare)
         return builder.load(spare)
@@ -149,8 +151,16 @@ def store_pieces(_: Any, pointer: Any, vectors: Any, streams: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         step = 8 * PIECE // pointer.dtype.bitwidth
-        parts = cgutils.unpack_tuple(builder, args[1]) if isinstance(vectors, types.UniTuple) else [args[1]]
-        pieces = [pick(builder, v, v, range(i, i + step)) for v in parts for i in range(0, v.type.count, step)]
+        parts = (
+            cgutils.unpack_tuple(builder, args[1])
+            if isinstance(vectors, types.UniTuple)
+            else [args[1]]
+        )
+        pieces = [
+            pick(builder, v, v, range(i, i + step))
+            for v in parts
+            for i in range(0, v.type.count, step)
+        ]
         address = builder.bitcast(args[0], pieces[0].type.as_pointer())
         with builder.if_else(args[2]) as branches:
             for branch, alignment in zip(branches, (PIECE, 1), strict=True):
@@ -160,7 +170,13 @@ def store_pieces(_: Any, pointer: Any, vectors: Any, streams: Any) -> Any:
                         if alignment == PIECE:
                             done.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
                     # LLVM would merge the two sides' stores, and drop the hint.
-                    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}" * (alignment > 1), [], True)
+                    builder.asm(
+                        ir.FunctionType(ir.VoidType(), []),
+                        "",
+                        "~{memory}" * (alignment > 1),
+                        [],
+                        True,
+                    )
 
     return types.none(pointer, vectors, types.boolean), emit
 

@@ -171,7 +171,9 @@ def _default_threads() -> int:
         if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
             raise ValueError(f"OPKERNELS_NUM_THREADS must be from 1 to {MAX_THREADS}, not {text!r}")
         return int(text)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     with contextlib.suppress(OSError, ValueError):  # no container, or one with no quota
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cores = min(cores, math.ceil(int(quota) / int(period)))

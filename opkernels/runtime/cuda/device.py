@@ -12,9 +12,8 @@ import numpy as np
 
 from opkernels.runtime.cuda import compiler, driver
 from opkernels.runtime.cuda.traits import Traits
-from opkernels.runtime.device import Array, Device, Operand, Shape, ShortCut
+from opkernels.runtime.device import Array, Device, Shape
 from opkernels.runtime.errors import DeviceError
-from opkernels.runtime.kernel import Launch
 from opkernels.runtime.sources import Source
 
 
@@ -64,7 +63,9 @@ class CudaDevice(Device):
     def empty(self, shape: Shape, dtype: np.dtype, like: Array = None) -> Array:
         return cupy.ndarray(shape, dtype)
 
-    def borrow(self, owner: object, address: int, shape: Shape, dtype: np.dtype, strides: Shape) -> Array:
+    def borrow(
+        self, owner: object, address: int, shape: Shape, dtype: np.dtype, strides: Shape
+    ) -> Array:
         """A view of memory that `owner` keeps alive."""
         size = dtype.itemsize + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
         memory = cupy.cuda.UnownedMemory(address, size if all(shape) else 0, owner, self.index)
@@ -94,28 +95,8 @@ class CudaDevice(Device):
     def address(self, array: Array) -> tuple[None, int]:
         return None, array.data.ptr
 
-    def short_cut(self, launch: Launch, src: Operand, dst: Operand) -> ShortCut:
-        src_bytes, dst_bytes = src.nbytes, dst.nbytes
-
-        def place(array: Array, operand: Operand) -> int:
-            if type(array) is cupy.ndarray and (array.shape, array.dtype) == operand[:2]:
-                data = array.data
-                if array.flags.c_contiguous and data.device_id == self.index and not data.ptr % self.alignment:
-                    return data.ptr
-            return 0
-
-        def call(x: Array, out: Array, extras: tuple[None, ...]) -> Array:
-            if not (start := place(x, src)):
-                return None
-            if out is not None and (not (at := place(out, dst)) or start - dst_bytes < at < start + src_bytes):
-                return None
-            with self:
-                out = cupy.ndarray(dst.shape, dst.dtype) if out is None else out
-                workspace = self.workspace(launch.workspace, x) if launch.workspace else None
-                launch.bind(x, out, workspace, *extras)()
-            return out
-
-        return call
+    def holds(self, array: Array) -> bool:
+        return type(array) is cupy.ndarray and array.data.device_id == self.index
 
     def copy(self, src: Array, dst: Array) -> None:
         cupy.copyto(dst, src)
@@ -125,7 +106,12 @@ class CudaDevice(Device):
             cupy.cuda.runtime.deviceSynchronize()
 
     def launcher(
-        self, source: Source, blocks: int, threads: int, shared_bytes: int = 0, dependent: bool = False
+        self,
+        source: Source,
+        blocks: int,
+        threads: int,
+        shared_bytes: int = 0,
+        dependent: bool = False,
     ) -> Callable[[bytes], None]:
         """A function that launches the kernel of `source` on the bytes of its one struct."""
         if source not in self._functions:

@@ -54,9 +54,16 @@ class OpenClDevice(Device):
         """Built at once, so that a plan's first call does not compile."""
         if source not in self._programs:
             program = Program(source, self.handle)
-            program.kernel(self._own_queue.context)
+            program.build(self._own_queue.context)
             self._programs[source] = program
         return self._programs[source]
+
+    def holds(self, array: Array) -> bool:
+        return (
+            type(array) is pyopencl.array.Array
+            and array.queue is not None
+            and array.queue.device == self.handle
+        )
 
     def reaches(self, array: Array, like: Array) -> bool:
         return bool(array.context == like.context)
@@ -103,7 +110,9 @@ class OpenClDevice(Device):
         # In the widest words that every address is a multiple of.
         size = src.dtype.itemsize
         word = math.gcd(size, 16, src.offset, dst.offset, *src.strides, *dst.strides)
-        axes = np.array([*zip(src.shape, src.strides, dst.strides, strict=True), (size // word, word, word)])
+        axes = np.array(
+            [*zip(src.shape, src.strides, dst.strides, strict=True), (size // word, word, word)]
+        )
         axes[:, 1:] //= word
         items = src.size * size // word
         program = self.program(Source.of("strided_copy.cl", WORD=_WORDS[word], AXES=len(axes)))

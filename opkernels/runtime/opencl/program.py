@@ -35,30 +35,36 @@ class Program:
     def __init__(self, source: Source, device: Any) -> None:
         self._source, self._device = source, device
         self._kernels: BoundedCache[Any] = BoundedCache(CONTEXTS_KEPT)
+        self._builds: BoundedCache[Any] = BoundedCache(CONTEXTS_KEPT)
         self._lock = threading.Lock()  # a kernel object holds its arguments
 
-    def kernel(self, context: Any) -> Any:
-        with self._lock:
-            return self._kernels.fetch(context, lambda: self._build(context))
+    def build(self, context: Any) -> Any:
+        return self._builds.fetch(context, lambda: self._build(context))
 
     def bind(
-        self, queue: Any, items: int, outputs: Sequence[Array], inputs: Sequence[Array], *rest: Constant | bytes
+        self,
+        queue: Any,
+        items: int,
+        outputs: Sequence[Array],
+        inputs: Sequence[Array],
+        *rest: Constant | bytes,
     ) -> Callable[[], None]:
         """A launch of at least `items` work-items that waits for its arrays' events.
 
         The kernel takes each output and input as a pointer and an offset in elements, then `rest`.
         An input that is None is a null pointer.
         """
-        context = queue.context
-        kernel, arrays = self.kernel(context), [a for a in (*outputs, *inputs) if a is not None]
+        context, arrays = queue.context, [a for a in (*outputs, *inputs) if a is not None]
         arguments: list[Any] = []
         for array in (*outputs, *inputs):
-            offset = 0 if array is None else array.offset // array.dtype.itemsize
-            arguments += [None if array is None else array.base_data, np.int64(offset)]
+            arguments += (
+                (None, 0)
+                if array is None
+                else (array.base_data, array.offset // array.dtype.itemsize)
+            )
         arguments += [r.buffer(context) if isinstance(r, Constant) else r for r in rest]
-        # One size for all problems, as PoCL compiles again for each new one.
-        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
-        group = min(limit, 8 if self._device.type & cl.device_type.CPU else 64)
+        with self._lock:
+            kernel, group = self._kernels.fetch(context, lambda: self._kernel(context, arguments))
 
         def run() -> None:
             events = [event for array in arrays for event in array.events]
@@ -82,4 +88,23 @@ class Program:
         except cl.Error as error:
             message = f"{self._device.name} could not build {self._source.file}:\n{error}"
             raise DeviceError(message) from error
-        return cl.Kernel(program, self._source.function)
+        return program
+
+    def _kernel(self, context: Any, arguments: list[Any]) -> tuple[Any, int]:
+        """The kernel object, and its work-group size: a power of two."""
+        kernel = cl.Kernel(self.build(context), self._source.function)
+        # Left to guess the types, PyOpenCL takes 20 µs over each scalar.
+        kernel.set_scalar_arg_dtypes(
+            [
+                np.int64
+                if isinstance(a, int)
+                else np.dtype(f"V{len(a)}")
+                if isinstance(a, bytes)
+                else None
+                for a in arguments
+            ]
+        )
+        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
+        # One size for all problems, as PoCL compiles again for each new one.
+        wanted = 8 if self._device.type & cl.device_type.CPU else 64
+        return kernel, min(wanted, 1 << limit.bit_length() - 1)

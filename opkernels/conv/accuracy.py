@@ -1,4 +1,4 @@
-"""The library's promises on accuracy, as assertions."""
+"""The promise on a convolution's accuracy, as an assertion."""
 
 import dataclasses
 
@@ -7,13 +7,16 @@ import numpy as np
 from opkernels.conv import reference
 from opkernels.conv.param import Param
 from opkernels.runtime.arrays import to_host
+from opkernels.runtime.compare import assert_within
 from opkernels.runtime.device import Array
 
 WORST_ELEMENT = 2  # in bounds, of the element's own sum of magnitudes
 FEW = 256  # with fewer results than this, their norm is too uncertain to measure against
 
 
-def assert_conv_close(result: Array, src: Array, param: Param, residual: Array = None, *, cancelling: bool = False) -> float:
+def assert_conv_close(
+    result: Array, src: Array, param: Param, residual: Array = None, *, cancelling: bool = False
+) -> float:
     """Check a convolution against float64, and give its relative L2 error.
 
     The error must be at most 3e-6 of the norm before the activation (1e-3 for float16 and for
@@ -33,7 +36,9 @@ def assert_conv_close(result: Array, src: Array, param: Param, residual: Array =
     bare = dataclasses.replace(p, activation=None)
     before = reference.convolve(bare, src, param.weight, param.bias, None, residual)
     exact = reference.activate(p, before, param.slope)
-    sizes = [None if a is None else np.abs(a) for a in (src, param.weight, param.bias, None, residual)]
+    sizes = [
+        None if a is None else np.abs(a) for a in (src, param.weight, param.bias, None, residual)
+    ]
     magnitude = reference.convolve(bare, *sizes)  # type: ignore[arg-type]
     if param.slope is not None:  # a slope above 1 magnifies the error with the result
         gain = reference.along_channels(p, np.maximum(np.abs(param.slope), 1))
@@ -44,26 +49,9 @@ def assert_conv_close(result: Array, src: Array, param: Param, residual: Array =
     finite = assert_within(result, exact, p.dtype, WORST_ELEMENT * bound * magnitude + floor)
     finite &= np.isfinite(before)
     scale = magnitude if cancelling or np.count_nonzero(finite) < FEW else before
-    error, norm = (np.sqrt(np.square(a).sum()) for a in (result[finite] - exact[finite], scale[finite]))
+    error, norm = (
+        np.sqrt(np.square(a).sum()) for a in (result[finite] - exact[finite], scale[finite])
+    )
     if error > bound * norm + floor * np.sqrt(finite.sum()):
         raise AssertionError(f"the relative L2 error is {error / norm:.3g}, above {bound:g}")
     return float(error / norm) if norm else 0.0
-
-
-def assert_within(result: np.ndarray, exact: np.ndarray, dtype: np.dtype, tolerance: np.ndarray | float) -> np.ndarray:
-    """Check each element, and say which are finite."""
-    if (result.shape, result.dtype) != (exact.shape, dtype):
-        raise AssertionError(f"got {result.dtype} {result.shape}, not {dtype} {exact.shape}")
-    with np.errstate(all="ignore"):
-        rounded = exact.astype(dtype)
-        finite = np.isfinite(rounded)
-        same = (result == rounded) | (np.isnan(result) & np.isnan(rounded))
-        # An infinite sum that the activation made finite leaves no room for error.
-        room = np.where(np.isfinite(tolerance), tolerance, 0)
-        wrong = ~same & ~(finite & (np.abs(result.astype(np.float64) - exact) <= room))
-    if wrong.any():
-        first = tuple(map(int, np.argwhere(wrong)[0]))
-        raise AssertionError(
-            f"{wrong.sum()} of {wrong.size} elements are wrong: at {first}, got {result[first]}, not {exact[first]}"
-        )
-    return finite

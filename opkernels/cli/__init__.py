@@ -1,0 +1,32 @@
+"""The `opkernels` command. Only `main` is public."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import opkernels
+from opkernels.cli import convert, demo, devices
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line, and give its exit status."""
+    parser = argparse.ArgumentParser(
+        prog="opkernels", description=str(opkernels.__doc__).splitlines()[0]
+    )
+    parser.add_argument("--version", action="version", version=opkernels.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module in {"devices": devices, "demo": demo, "convert": convert}.items():
+        command = commands.add_parser(
+            name, help=str(module.__doc__).splitlines()[0], description=module.__doc__,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )  # fmt: skip
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    options = parser.parse_args(arguments)
+    try:
+        return int(options.run(options))
+    except (OSError, ValueError, MemoryError, opkernels.DeviceError) as error:
+        print(f"opkernels: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,21 @@
+"""List the devices that were found, and say how to enable the rest."""
+
+import argparse
+
+from opkernels.runtime import discovery
+from opkernels.runtime.errors import DeviceError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(options: argparse.Namespace) -> int:
+    for name in discovery.devices():
+        print(f"{name:10} {discovery.find(name).description}")
+    for kind in discovery.ACCELERATORS:
+        try:
+            discovery.backend(kind)
+        except DeviceError as error:
+            print(f"\n{error}")
+    return 0

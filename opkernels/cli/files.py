@@ -1,0 +1,64 @@
+"""Reading pictures, and writing files so that a failure loses nothing."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image, ImageOps
+
+
+def read_picture(path: Path) -> np.ndarray:
+    """As (H, W, 3) bytes, the right way up."""
+    try:
+        with Image.open(path) as image:
+            if (
+                getattr(image, "n_frames", 1) > 1 and image.format != "MPO"
+            ):  # MPO is a photograph with previews
+                raise ValueError(f"{path} holds {image.n_frames} pictures; give one in each file")  # type: ignore[attr-defined]
+            upright = ImageOps.exif_transpose(image)
+            if upright.mode.startswith("I;16"):  # Pillow would clip these, not scale them
+                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+            return np.asarray(upright.convert("RGB"))
+    except (OSError, Image.DecompressionBombError) as error:
+        raise ValueError(
+            f"cannot read {path} as a picture: {getattr(error, 'strerror', None) or error}"
+        ) from error
+
+
+def picture_format(path: Path) -> str | None:
+    """Pillow's name for the format that it would write under this suffix."""
+    name = Image.registered_extensions().get(path.suffix.lower())
+    return name if name in Image.SAVE else None
+
+
+def write_picture(path: Path, pixels: np.ndarray) -> None:
+    with replacing(path) as file:
+        Image.fromarray(pixels).save(file, picture_format(path))
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is whole."""
+    if path.exists() and not path.is_file():  # a pipe or a device is written, not replaced
+        with path.open("wb") as stream:
+            yield stream
+        return
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+    try:
+        with draft.open("w+b") as file:
+            yield file
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def check_distinct(output: Path, inputs: list[Path]) -> None:
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise ValueError(f"{output} is an input, and would be overwritten")
