@@ -1,0 +1,118 @@
+import ctypes
+import mmap
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import hypothesis
+import numpy as np
+import pytest
+
+import opkernels
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+DEVICES = ["cpu", "opencl", "cuda"]
+
+
+def require(name):
+    try:
+        opkernels.synchronize(name)
+    except opkernels.DeviceError as error:
+        if name == "opencl" and os.environ.get("CI"):
+            pytest.fail(f"CI must run the OpenCL tests: {error}")
+        pytest.skip(f"no {name} device")
+    return name
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    return require(request.param)
+
+
+@pytest.fixture(params=[*DEVICES, "reference"])
+def any_device(request):
+    return require(request.param)
+
+
+@pytest.fixture
+def opencl():
+    return require("opencl")
+
+
+@pytest.fixture
+def cuda():
+    return require("cuda")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def photo_path():
+    import skimage.data
+
+    return Path(skimage.data.data_dir, "astronaut.png")
+
+
+@pytest.fixture(scope="session")
+def photo(photo_path):
+    from PIL import Image
+
+    return np.asarray(Image.open(photo_path))
+
+
+@pytest.fixture
+def threads():
+    """`set_num_threads`, undone after the test."""
+    before = opkernels.get_num_threads()
+    yield opkernels.set_num_threads
+    opkernels.set_num_threads(before)
+
+
+@pytest.fixture
+def python():
+    """Runs a program in a new process, and gives what it printed."""
+
+    def run(program, cwd=Path(opkernels.__file__).parents[1], **variables):
+        done = subprocess.run(
+            [sys.executable, "-c", program], env=os.environ | variables, cwd=cwd,
+            capture_output=True, text=True, timeout=300, check=False,
+        )  # fmt: skip
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    return run
+
+
+@pytest.fixture(params=["end", "start"])
+def fenced(request):
+    """Copies an array so that it ends, or starts, at a page that faults when touched."""
+    if sys.platform == "win32":
+        pytest.skip("needs mprotect")
+
+    def place(array):
+        page = mmap.PAGESIZE
+        size = -(-array.nbytes // page) * page
+        memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+        for at in (0, page + size):
+            fence = ctypes.c_void_p(memory.ctypes.data + at)
+            assert ctypes.CDLL(None).mprotect(fence, ctypes.c_size_t(page), 0) == 0
+        start = page + (size - array.nbytes) * (request.param == "end")
+        result = np.ndarray(array.shape, array.dtype, memory, start)
+        result[...] = array
+        return result
+
+    return place
+
+
+@pytest.fixture
+def much_memory():
+    if (
+        sys.platform != "linux"
+        or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 20 << 30
+    ):
+        pytest.skip("needs 20 GiB of memory")

@@ -1,0 +1,84 @@
+"""The reference against outside oracles."""
+
+import cv2
+import hypothesis
+import numpy as np
+import onnxruntime
+import scipy.signal
+from onnx import TensorProto, helper, numpy_helper
+
+from opkernels import conv2d, testing
+
+(REFERENCE,) = testing.kernels("reference", "conv")
+
+
+def test_against_scipy(rng):
+    x, w = rng.standard_normal((3, 11, 14)), rng.standard_normal((2, 3, 4, 5))
+    expected = [scipy.signal.correlate(x, filters, "valid", "direct")[0] for filters in w]
+    np.testing.assert_allclose(
+        conv2d.op(x[None], conv2d.Param(w), "reference")[0], expected, atol=1e-13
+    )
+
+
+def test_against_opencv(rng):
+    x, w = rng.standard_normal((11, 14)), rng.standard_normal((5, 3))
+    y = conv2d.op(x[None, None], conv2d.Param(w[None, None], padding="same"), "reference")
+    np.testing.assert_allclose(
+        y[0, 0], cv2.filter2D(x, -1, w, borderType=cv2.BORDER_CONSTANT), atol=1e-13
+    )
+
+
+def onnx_runtime(x, param, residual, **padding):
+    constants = {"w": param.weight, "low": 0, "high": 6, "r": residual, "b": param.bias}
+    constants["slope"] = None if param.slope is None else param.slope[:, None, None]
+    constants = {name: np.asarray(v, np.float32) for name, v in constants.items() if v is not None}
+    last = {
+        None: ["Identity"],
+        "relu": ["Relu"],
+        "relu6": ["Clip", "low", "high"],
+        "leaky_relu": ["PRelu", "slope"],
+    }
+    activation, *more = last[param.activation]
+    nodes = [
+        helper.make_node(
+            "Conv", ["x", "w"] + ["b"] * ("b" in constants), ["sums"], strides=param.stride,
+            dilations=param.dilation, group=param.groups, **padding,
+        ),
+        helper.make_node("Add", ["sums", "r"], ["total"]),
+        helper.make_node(activation, ["total", *more], ["y"]),
+    ]  # fmt: skip
+    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in "xy"]
+    graph = helper.make_graph(
+        nodes, "conv", *ends, [numpy_helper.from_array(v, n) for n, v in constants.items()]
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, ["CPUExecutionProvider"]
+    )
+    return session.run(None, {"x": np.ascontiguousarray(x)})[0]
+
+
+@hypothesis.settings(max_examples=150)
+@hypothesis.given(testing.cases(REFERENCE, "reference"))
+def test_every_setting_against_onnx_runtime(case):
+    rng, param = np.random.default_rng(case.seed), case.param
+    x, residual = (
+        rng.standard_normal(shape, np.float32) for shape in (case.shape, case.problem.dst.shape)
+    )
+    nchw = [param.layout.index(axis) for axis in "NCHW"]
+    (top, bottom), (left, right) = param.padding
+    expected = onnx_runtime(
+        x.transpose(nchw), param, residual.transpose(nchw), pads=(top, left, bottom, right)
+    )
+    y = conv2d.op(x, param, "reference", residual=residual)
+    np.testing.assert_allclose(y.transpose(nchw), expected, atol=1e-4)
+
+
+def test_same_padding_against_onnx_runtime(rng):
+    for size, taps, stride in [(8, 3, 2), (9, 4, 1), (10, 2, 3), (7, 5, 4), (3, 6, 1)]:
+        x = rng.standard_normal((1, 2, size, size + 1), np.float32)
+        param = conv2d.Param(rng.standard_normal((3, 2, taps, taps)), padding="same", stride=stride)
+        expected = onnx_runtime(x, param, 0, auto_pad="SAME_UPPER")
+        np.testing.assert_allclose(conv2d.op(x, param, "reference"), expected, atol=1e-5)

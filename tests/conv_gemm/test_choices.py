@@ -1,0 +1,75 @@
+"""Refusals and costs are pure, so these need no device."""
+
+import numpy as np
+import pytest
+
+import opkernels
+from opkernels import conv2d, conv_gemm
+from opkernels.runtime.cpu import target
+from opkernels.runtime.cuda.traits import Traits
+from opkernels.runtime.kernel import choose, pin
+
+H100, T4 = Traits(90, 132, 232448), Traits(75, 40, 65536)
+
+
+def problem(size, channels, out, taps, dtype="float16", batch=8, **settings):
+    weight = np.zeros((out, channels // settings.get("groups", 1), taps, taps), np.float16)
+    param = conv2d.Param(weight, **{"padding": "same", "layout": "NHWC"} | settings)
+    return param._problem(((batch, size, size, channels),), np.dtype(dtype))
+
+
+def chosen(p, traits, kind="cuda"):
+    return choose(conv_gemm._KERNELS, p, kind, traits)
+
+
+def test_tensor_cores_serve_float16_on_hopper_alone():
+    assert "hopper" in chosen(problem(56, 64, 64, 3), H100).name
+    assert "general" in chosen(problem(56, 64, 64, 3), T4).name
+    assert "general" in chosen(problem(56, 64, 64, 3, "float32"), H100).name
+
+
+def test_small_layers_get_small_tiles():
+    small, large = chosen(problem(7, 512, 128, 1), H100), chosen(problem(56, 256, 256, 3), H100)
+    assert 4 * small.height * small.width <= large.height * large.width
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"stride": 9}, "strides up to 8"),
+        ({"dilation": 200}, "128 pixels"),
+        ({"groups": 2}, "groups"),
+    ],
+)
+def test_what_tma_cannot_do_goes_to_the_general_kernel(settings, reason):
+    p = problem(56, 64, 64, 3, **settings)
+    assert "general" in chosen(p, H100).name
+    with pytest.raises(opkernels.UnsupportedError, match=reason):
+        pin("gemm_hopper_64x64", conv_gemm._KERNELS, p, "cuda", H100)
+
+
+@pytest.mark.parametrize("isa", list(target.LANES))
+def test_a_new_image_size_keeps_the_cpu_kernel(isa):
+    traits = target.Traits(isa, 4)
+    for out in (3, 24, 64, 100):
+        assert (
+            len(
+                {
+                    chosen(problem(size, 8, out, 3, "float32", batch), traits, "cpu")
+                    for size in (1, 7, 224)
+                    for batch in (0, 1, 64)
+                }
+            )
+            == 1
+        )
+
+
+def test_cpu_workspace_does_not_grow_with_the_image():
+    param = conv2d.Param(np.ones((256, 256, 3, 3)), padding=1, layout="NHWC")
+    for shape in [(1, 56, 56, 256), (64, 2000, 2000, 256), (1, 1, 10**6, 256)]:
+        assert conv2d.plan(shape, "float32", param).workspace < opkernels.get_num_threads() << 19
+
+
+def test_an_unknown_kernel_is_refused_with_the_known_ones():
+    with pytest.raises(ValueError, match=r"kernel must be one of gemm_.* not 'best'"):
+        conv2d.plan((1, 1, 3, 3), "float32", conv2d.Param(np.ones((1, 1, 1, 1))), kernel="best")

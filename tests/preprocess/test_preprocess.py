@@ -1,0 +1,228 @@
+"""preprocess against the same steps taken one by one in OpenCV and Pillow."""
+
+import tracemalloc
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+import opkernels
+from opkernels import cvt_color, preprocess
+from opkernels.image.formats import FORMATS
+from opkernels.image.frame import Frame
+
+MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+
+
+@pytest.fixture
+def frame(photo):
+    return cvt_color.op(photo[:360, :500], cvt_color.Param("RGB2YUV_NV12"), "reference")
+
+
+@pytest.fixture
+def rgb(frame):
+    return cv2.cvtColor(frame, cv2.COLOR_YUV2RGB_NV12).astype(np.float32)
+
+
+def pixels(src, size, device, boxes=None, **settings):
+    """NHWC, whatever the layout computed."""
+    result = preprocess.op(
+        src, preprocess.Param(size, **{"source": "NV12"} | settings), device, boxes=boxes
+    )
+    return opkernels.to_host(result).transpose(0, 2, 3, 1)
+
+
+def close(a, b, tolerance=0.02):
+    np.testing.assert_allclose(a, b, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("size", [(224, 224), (32, 48), (400, 700)])
+def test_decode_resize_and_normalise(any_device, frame, rgb, size):
+    result = pixels(frame, size, any_device, scale=1 / 255, mean=MEAN, std=STD)
+    close(result[0], (cv2.resize(rgb, size[::-1]) / 255 - MEAN) / STD, 3e-4)
+
+
+@pytest.mark.parametrize("source", list(FORMATS))
+def test_every_source(rng, source):
+    fmt = FORMATS[source]
+    dtype = np.dtype(fmt.dtypes[0])
+    src = rng.integers(0, np.iinfo(dtype).max, Frame(fmt, dtype, 2, 30, 98).whole().shape, dtype)
+    mode = f"YUV2BGR_{source}" if fmt.subsampled else f"{source}2BGR"
+    bgr = src if source == "BGR" else cvt_color.op(src, cvt_color.Param(mode), "reference")
+    for size in [(7, 9), (31, 60)]:
+        expected = [cv2.resize(image.astype(np.float32), size[::-1]) for image in bgr]
+        for device in opkernels.devices():
+            close(
+                pixels(src, size, device, source=source, order="BGR"),
+                expected,
+                2e-5 * np.iinfo(dtype).max,
+            )
+
+
+def test_planes_and_a_named_matrix(any_device, frame):
+    planes = frame[:359, :499], frame[360:].reshape(180, 250, 2)
+    rgb = cvt_color.op(planes, cvt_color.Param("YUV2RGB_NV12", matrix="bt709"), "reference")
+    assert np.array_equal(pixels(planes, (359, 499), any_device, matrix="bt709")[0], rgb)
+
+
+@pytest.mark.parametrize("size", [(3, 5), (20, 70)])
+def test_nothing_past_an_odd_plane_is_read(fenced, frame, size):
+    planes = fenced(frame[:21, :67]), fenced(frame[360:371, :68].reshape(11, 34, 2))
+    close(pixels(planes, size, "cpu"), pixels(planes, size, "reference"))
+
+
+def test_crop_is_pillows_resize_of_the_centre(any_device, rgb):
+    side = 360 * 0.875
+    box = (250 - side / 2, 180 - side / 2, 250 + side / 2, 180 + side / 2)
+    expected = Image.fromarray(rgb[..., 0]).resize((224, 224), Image.Resampling.BILINEAR, box)
+    settings = {
+        "source": "GRAY",
+        "order": "GRAY",
+        "fit": "crop",
+        "crop_fraction": 0.875,
+        "antialias": True,
+    }
+    close(pixels(rgb[..., 0], (224, 224), any_device, **settings)[0, ..., 0], expected)
+
+
+@pytest.mark.parametrize(
+    ("size", "inner", "corner"), [((100, 100), (72, 100), (14, 0)), ((36, 81), (36, 50), (0, 15))]
+)
+def test_letterbox(any_device, frame, rgb, size, inner, corner):
+    expected = np.full((*size, 3), (114, 0, 7), np.float32)
+    expected[corner[0] :, corner[1] :][: inner[0], : inner[1]] = cv2.resize(rgb, inner[::-1])
+    close(
+        pixels(frame, size, any_device, fit="letterbox", fill=(114, 0, 7), mean=1, std=2)[0],
+        (expected - 1) / 2,
+    )
+
+
+def test_float16_rounds_as_numpy_does(any_device):
+    halves = np.arange(0x7C01, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves[:-2] + halves[1:-1]) / 2
+    values = np.concatenate(
+        [halves, ties, -ties, np.nextafter(ties, 1e9), [65519, 65520, 1e9, np.nan]], dtype="f"
+    )[None]
+    result = pixels(
+        values,
+        values.shape,
+        any_device if any_device != "reference" else "cpu",
+        source="GRAY",
+        order="GRAY",
+        method="nearest",
+        dtype="float16",
+    )
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(result[0, ..., 0], values.astype(np.float16))
+
+
+@pytest.mark.parametrize("fit", ["stretch", "crop", "letterbox"])
+def test_each_box_is_its_crop(any_device, frame, rgb, fit):
+    boxes = np.array(
+        [
+            [0, 0, 500, 360],
+            [101, 33, 140, 90],
+            [490, 350, 500, 360],
+            [7, 7, 8, 8],
+            [3, 100, 499, 131],
+        ]
+    )
+    expected = [
+        pixels(rgb[y0:y1, x0:x1], (24, 20), "reference", source="RGB", fit=fit, fill=9)[0]
+        for x0, y0, x1, y1 in boxes
+    ]
+    there = opkernels.to_device(frame, any_device)
+    for count in (5, 2, 0):
+        given = opkernels.to_device(boxes[:count], any_device) if count else []
+        close(
+            pixels(there, (24, 20), any_device, given, fit=fit, fill=9),
+            np.reshape(expected[:count], (-1, 24, 20, 3)),
+        )
+
+
+def test_antialiased_boxes_of_any_size(device, rng):
+    src, boxes = (
+        rng.random((40, 5000, 4), np.float32),
+        [[0, 0, 5000, 40], [10.25, 3.5, 4000.5, 30.75], [5, 5, 6.5, 6.5]],
+    )
+    param = preprocess.Param((3, 2), source="BGRA", antialias=True, layout="NHWC")
+    close(
+        preprocess.op(src, param, device, boxes=boxes),
+        preprocess.op(src, param, "reference", boxes=boxes),
+        1e-5,
+    )
+
+
+def test_what_lies_outside_the_frame_is_filled(any_device, frame, rgb):
+    inside, outside = pixels(
+        frame, (20, 20), any_device, [[-5, 350, 15, 370], [600, 0, 700, 50]], fill=3
+    )
+    assert np.array_equal(
+        inside, np.pad(rgb[350:, :15], ((0, 10), (5, 0), (0, 0)), constant_values=3)
+    )
+    assert (outside == 3).all()
+
+
+@pytest.mark.parametrize("fit", ["stretch", "crop", "letterbox"])
+def test_the_mapping_says_where_each_pixel_came_from(fit):
+    """In a frame that holds its own coordinates."""
+    y, x = np.indices((300, 400), np.float32) + 0.5
+    src, boxes = np.stack([x, y, x], -1), np.array([[10.5, 20, 210, 120], [300, 0, 350, 290]])
+    plan = preprocess.plan(src.shape, src.dtype, preprocess.Param((40, 50), fit=fit, layout="NHWC"))
+    points = np.array([[24.5, 20.5], [26.5, 17.5]])
+    close(plan.mapping().to_source(points), plan(src)[0, [20, 17], [24, 26], :2], 1e-3)
+    close(
+        plan.mapping(boxes).to_source([points, points]),
+        plan(src, boxes=boxes)[:, [20, 17], [24, 26], :2],
+        1e-3,
+    )
+    assert np.array_equal(
+        plan.mapping().to_source(points.ravel()), plan.mapping().to_source(points).ravel()
+    )
+
+
+def test_there_is_no_full_size_temporary():
+    frame, param = np.zeros((3240, 3840), np.uint8), preprocess.Param((224, 224), source="NV12")
+    out = preprocess.op(frame, param)
+    tracemalloc.start()
+    preprocess.op(frame, param, out=out)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20_000
+    assert (
+        preprocess.plan(frame.shape, "uint8", param).workspace < opkernels.get_num_threads() << 19
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "boxes", "error", "message"),
+    [
+        ({"source": "NV13"}, None, ValueError, "source must be one of"),
+        ({"order": "YUV"}, None, ValueError, "order must be one of"),
+        ({"fit": "pad"}, None, ValueError, "fit must be one of"),
+        ({"fit": "crop", "crop_fraction": 1.5}, None, ValueError, "at most 1"),
+        ({"crop_fraction": 0.5}, None, ValueError, 'needs fit="crop"'),
+        ({"mean": (1, 2)}, None, ValueError, "mean must be a finite number, or 3"),
+        ({"scale": "2"}, None, TypeError, "scale"),
+        ({"std": (1, 0, 1)}, None, ValueError, "std must not be 0"),
+        ({"dtype": "int32"}, None, ValueError, "dtype must be one of"),
+        ({"matrix": "bt709"}, None, ValueError, "only moves channels"),
+        ({}, [0, 0, 4, 4], ValueError, r"shape \(n, 4\)"),
+        ({}, [[0, 0, 4, 4], [3, 0, 3, 4]], ValueError, r"x0 < x1.* box 1 is"),
+        ({}, [[0, 0, np.nan, 4]], ValueError, "box 0 is"),
+        ({}, "all", TypeError, "boxes must be an array"),
+    ],
+)
+def test_bad_input(settings, boxes, error, message):
+    with pytest.raises(error, match=message):
+        preprocess.op(
+            np.zeros((4, 4, 3), np.uint8), preprocess.Param((2, 2), **settings), boxes=boxes
+        )
+
+
+def test_boxes_need_one_frame():
+    with pytest.raises(ValueError, match="not a batch of 2"):
+        preprocess.op(
+            np.zeros((2, 4, 4, 3), np.uint8), preprocess.Param((2, 2)), boxes=[[0, 0, 1, 1]]
+        )

@@ -1,0 +1,58 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+import opkernels
+from opkernels.runtime import cache, sources
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPKERNELS_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_code_is_built_once_for_its_inputs(folder):
+    assert cache.compiled("k", 1, lambda: b"one") == b"one"
+    assert cache.compiled("k", 1, lambda: b"again") == b"one"
+    assert cache.compiled("k", 2, lambda: b"two") == b"two"
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"?"])
+def test_a_damaged_file_is_built_again(folder, damage):
+    cache.compiled("k", 1, lambda: b"one")
+    (path,) = folder.iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert cache.compiled("k", 1, lambda: b"mended") == cache.compiled("k", 1, bytes) == b"mended"
+
+
+def test_a_folder_that_cannot_be_made_only_costs_time(folder):
+    folder.write_text("a file")
+    assert cache.compiled("k", 1, lambda: b"one") == b"one"
+
+
+def test_an_edit_to_a_helper_reaches_a_cpu_kernel(tmp_path, folder, python):
+    shutil.copytree(Path(opkernels.__file__).parent, tmp_path / "opkernels")
+    program = """
+import sys, numpy as np
+from opkernels import conv2d
+y = conv2d.op(np.full((1, 1, 1, 1), 9, "f"), conv2d.Param([[[[1]]]], activation="relu6", layout="NHWC"))
+print(y.item(), "numba" in sys.modules)
+"""
+    assert python(program, tmp_path) == "6.0 True"
+    assert python(program, tmp_path) == "6.0 False"
+    helper = tmp_path / "opkernels/conv/cpu_epilogue.py"
+    helper.write_text(helper.read_text().replace("0), 6)", "0), 7)"))
+    assert python(program, tmp_path) == "7.0 True"
+
+
+@pytest.mark.parametrize(("name", "kernel"), [("kernels_cuda", "a.cu"), ("kernels_cl", "a.cl")])
+def test_an_edit_to_a_header_changes_the_text_that_is_cached(tmp_path, monkeypatch, name, kernel):
+    monkeypatch.setattr(sources, "PACKAGE", tmp_path)
+    (tmp_path / name).mkdir()
+    (tmp_path / name / kernel).write_text('#include "b.h"\n#include "c.h"\n')
+    (tmp_path / name / "b.h").write_text('#include "c.h"\n')
+    for content in ("int one;", "int two;"):
+        (tmp_path / name / "c.h").write_text(content)
+        assert sources.Source.of(kernel).text().count(content) == 1

@@ -1,0 +1,97 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import opkernels
+from opkernels import conv2d, cvt_color
+
+
+@pytest.fixture
+def param(rng):
+    return conv2d.Param(rng.standard_normal((48, 80, 3, 3)), padding=1, layout="NHWC")
+
+
+@pytest.fixture
+def x(rng):
+    return rng.standard_normal((2, 23, 29, 80), np.float32)
+
+
+def test_the_number_of_threads_changes_no_bit(threads, x, param):
+    threads(1)
+    expected, first_plan = conv2d.op(x, param), conv2d.plan(x.shape, x.dtype, param)
+    for count in (7, 2, 3, 1):
+        threads(count)
+        assert np.array_equal(conv2d.op(x, param), expected)
+        assert np.array_equal(first_plan(x), expected)
+
+
+def test_threads_share_a_param(device, x, param, rng):
+    frames, decode = rng.integers(0, 256, (8, 720, 640), np.uint8), cvt_color.Param("YUV2RGB_NV12")
+
+    def work(i):
+        src = opkernels.to_device(x[:, : 9 + i % 8], device)
+        return opkernels.to_host(conv2d.op(src, param)).tobytes(), cvt_color.op(
+            frames[i % 8], decode, device
+        ).tobytes()
+
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(work, range(128)))
+    assert results == [work(i) for i in range(8)] * 16
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_in_the_middle_of_a_call(python):
+    program = """
+import os, signal, threading, numpy as np, opkernels
+from opkernels import conv2d
+opkernels.set_num_threads(3)
+x, param = np.ones((1, 64, 64, 64), "f"), conv2d.Param(np.ones((64, 64, 3, 3)), layout="NHWC")
+def run():
+    return int((conv2d.op(x, param) != 576).sum())
+def spin():
+    while True:
+        run()
+run()
+threading.Thread(target=spin, daemon=True).start()
+for _ in range(10):
+    if not (child := os.fork()):
+        signal.alarm(60)
+        os._exit(min(run(), 1))
+    print(os.waitpid(child, 0)[1], end="")
+"""
+    assert python(program) == "0" * 10
+
+
+def test_idle_workers_sleep_and_wake(python):
+    program = """
+import time, numpy as np, opkernels
+from opkernels import conv2d
+opkernels.set_num_threads(2)
+x, param = np.ones((8, 64, 64, 64), "f"), conv2d.Param(np.ones((64, 64, 3, 3)), layout="NHWC")
+def others(action):
+    start = time.process_time() - time.thread_time()
+    action()
+    return time.process_time() - time.thread_time() - start
+conv2d.op(x, param)
+time.sleep(1)
+print(others(lambda: time.sleep(0.5)) < 0.02, others(lambda: [conv2d.op(x, param) for _ in range(40)]) > 0.02)
+"""
+    assert python(program, OPENBLAS_NUM_THREADS="1") == "True True"
+
+
+def test_the_default_follows_the_variable_and_the_affinity(python):
+    report = "import opkernels; print(opkernels.get_num_threads())"
+    assert python(report, OPKERNELS_NUM_THREADS="5") == "5"
+    if hasattr(os, "sched_setaffinity"):
+        narrow = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
+        assert python(narrow + report, OPKERNELS_NUM_THREADS="") == "1"
+
+
+@pytest.mark.parametrize(
+    ("count", "error"), [(0, ValueError), (10**6, ValueError), (2.0, TypeError)]
+)
+def test_bad_counts(count, error):
+    with pytest.raises(error, match="number of threads"):
+        opkernels.set_num_threads(count)

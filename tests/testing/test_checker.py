@@ -1,0 +1,89 @@
+"""Every kernel on this machine passes the checker, and the checker catches planted faults."""
+
+import numpy as np
+import pytest
+
+import opkernels
+from opkernels import conv2d, testing
+from opkernels.conv import reference
+from opkernels.runtime.kernel import REGISTRY, Launch
+
+
+@pytest.mark.parametrize("family", sorted({kernel.family for kernel in REGISTRY}))
+def test_every_kernel(device, family):
+    names = [name for name in opkernels.devices() if name.startswith(device)]
+    checker = testing.Checker()
+    for name in names:
+        for kernel in testing.kernels(name, family):
+            checker.explore(kernel, name, examples=100 if family == "conv" else 200)
+    checker.assert_complete(names, family)
+
+
+def test_a_kernel_that_never_ran_is_a_failure():
+    with pytest.raises(AssertionError, match=r"never checked: gemm_.* on cpu, .*cvt_color_vector"):
+        testing.Checker().assert_complete()
+
+
+class Faulty(reference.Reference):
+    def __init__(self, fault):
+        self.fault = fault
+
+    def prepare(self, problem, param, device):
+        right = super().prepare(problem, param, device)
+
+        def bind(src, dst, workspace, residual):
+            corner = dst[0, 0, 0, 0].copy()
+            right.bind(src, dst, None, residual)()
+            return lambda: self.fault(src, dst, workspace, corner)
+
+        return Launch(bind, workspace=64)
+
+
+def beyond(array):
+    return np.lib.stride_tricks.as_strided(array, (array.size + 1,), (array.itemsize,))
+
+
+def add(array, index, value):
+    array[index] += value
+
+
+FAULTS = {
+    "a stray write": (
+        lambda x, y, w, old: beyond(y).__setitem__(-1, 0),
+        "stray bytes.* the result",
+    ),
+    "a long workspace": (
+        lambda x, y, w, old: beyond(w).__setitem__(-1, 0),
+        "stray bytes.* workspace",
+    ),
+    "a changed input": (lambda x, y, w, old: x.fill(0), "stray bytes.* an input"),
+    "a stray read": (lambda x, y, w, old: add(y, 0, 0 * beyond(x)[-1]), "got nan"),
+    "unset workspace": (lambda x, y, w, old: add(y, 0, 0 * w.view("f")[0]), "got nan"),
+    "an unwritten element": (lambda x, y, w, old: y.__setitem__((0,) * 4, old), "1 of .* wrong"),
+    "one bad corner": (lambda x, y, w, old: add(y, (0, 0, 0, 0), 3e-4), "1 of .* wrong"),
+    "a small error everywhere": (lambda x, y, w, old: add(y, ..., y * 5e-6), "relative L2 error"),
+    "unsteady bits": (lambda x, y, w, old: add(y, 0, 1e-6 * (w[0] == 255)), "different bits"),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_planted_faults_are_caught(rng, name):
+    fault, message = FAULTS[name]
+    case = testing.Case(
+        conv2d.Param(rng.standard_normal((8, 4, 3, 3)), padding=1), (1, 4, 40, 40), "float32"
+    )
+    testing.Checker().check(Faulty(lambda *_: None), "reference", case)
+    with pytest.raises(AssertionError, match=message):
+        testing.Checker().check(Faulty(fault), "reference", case)
+
+
+def test_exploring_finds_a_fault_at_a_tiles_edge():
+    class BadLastTile(Faulty):
+        tile = (4, 24, 4)
+
+    def spoil(x, y, w, old):
+        if 49 in y.shape:
+            y[...] = 7
+
+    with pytest.raises(AssertionError, match="wrong"):
+        testing.Checker().explore(BadLastTile(spoil), "reference", examples=500)
