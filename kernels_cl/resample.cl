@@ -45,7 +45,7 @@ INLINE Taps find_taps(View view, int i) {
 INLINE float weigh(Taps taps, int j) {
   const float distance = fabs(j - taps.whole - taps.fraction), x = distance * (2 / taps.reach);
   if (METHOD == NEAREST || taps.low == taps.high) return 1;
-  if (METHOD == LINEAR) return taps.reach - distance;
+  if (METHOD == LINEAR) return (taps.reach - distance) * (1 / taps.reach);
   if (METHOD == AREA) return min(taps.reach - distance, min(2 * taps.reach - 1, 1.0f));
   return (x - 1) * (x < 1 ? ((SHARPNESS + 2) * x - 1) * x - 1 : SHARPNESS * (x - 2) * (x - 2));
 }

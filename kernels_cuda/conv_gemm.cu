@@ -32,7 +32,7 @@ inline int slot(int pixel) {
   return (i / PACK * SIDE + lane) * PACK + i % PACK;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 conv_gemm(const __grid_constant__ Arguments args) {
   __shared__ __align__(16) float inputs[2][BK][BM + 4], weights[2][BK][BN];
   __shared__ Window windows[BM];

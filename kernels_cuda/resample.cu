@@ -48,7 +48,7 @@ struct Taps {
   float weight(int j) const {
     const float distance = fabsf(j - whole - fraction), x = distance * (2 / reach);
     if (METHOD == NEAREST || low == high) return 1;
-    if (METHOD == LINEAR) return reach - distance;
+    if (METHOD == LINEAR) return (reach - distance) * (1 / reach);
     if (METHOD == AREA) return fminf(reach - distance, fminf(2 * reach - 1, 1));
     return (x - 1) * (x < 1 ? ((SHARPNESS + 2) * x - 1) * x - 1 : SHARPNESS * (x - 2) * (x - 2));
   }

@@ -91,14 +91,16 @@ def _encode(options: argparse.Namespace, fmt: formats.Format) -> None:
         for path, rgb in _pictures(options.inputs, options.output):
             if (size := size or rgb.shape[:2]) != rgb.shape[:2]:
                 raise ValueError(
-                    f"{path} is {rgb.shape[1]}x{rgb.shape[0]}, but the frames are {size[1]}x{size[0]}"
+                    f"{path} is {rgb.shape[1]}x{rgb.shape[0]},"
+                    f" but the frames are {size[1]}x{size[0]}"
                 )
             planes = [np.empty(operand.shape, operand.dtype) for operand in _layout(fmt, *size)]
             cvt_color.op(rgb, param, options.device, out=_in_call_order(fmt, planes))
             file.writelines(plane.tobytes() for plane in planes)
     count = len(options.inputs)
     print(
-        f"Wrote {options.output}: {count} frame{'s' * (count > 1)} of {size[1]}x{size[0]} {fmt.name}"
+        f"Wrote {options.output}: {count} {fmt.name} frame{'s' * (count > 1)}"
+        f" of {size[1]}x{size[0]}"
     )
 
 
@@ -143,8 +145,9 @@ def _frame_numbers(
     count, rest = divmod(status.st_size, frame_bytes)
     if rest or not count:
         raise ValueError(
-            f"{path} has {status.st_size} bytes, but a {options.size} {fmt.name} frame has {frame_bytes}:"
-            f" that is {count} whole frames and {rest} bytes over. Check --size and --format"
+            f"{path} has {status.st_size} bytes, but a {options.size} {fmt.name} frame has"
+            f" {frame_bytes}: that is {count} whole frames and {rest} bytes over."
+            " Check --size and --format"
         )
     if options.frame is None:
         return range(count)

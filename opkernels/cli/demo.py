@@ -48,9 +48,8 @@ def run(options: argparse.Namespace) -> int:
         print(f"{device.name}: {device.description}", flush=True)
         decoded, seconds = _timed(cvt_color.op, frame, decode, device.name)
         same = np.array_equal(decoded, rgb)
-        print(
-            f"  NV12 to RGB      {seconds * 1e3:8.3f} ms  {'same bytes as' if same else 'DIFFERS from'} the reference"
-        )
+        verdict = "same bytes as" if same else "DIFFERS from"
+        print(f"  NV12 to RGB      {seconds * 1e3:8.3f} ms  {verdict} the reference")
         strengths, seconds = _timed(conv2d.op, images, edges, device.name)
         try:
             verdict = (

@@ -98,8 +98,9 @@ class Param(BaseParam):
         channels_out, group_in = self.weight.shape[:2]
         if channels != group_in * self.groups:
             raise ValueError(
-                f"src must have {group_in * self.groups} channels to suit weight {self.weight.shape}"
-                f" with groups={self.groups}, but shape {shape} in layout {self.layout} has {channels}"
+                f"src must have {group_in * self.groups} channels to suit weight"
+                f" {self.weight.shape} with groups={self.groups}, but shape {shape}"
+                f" in layout {self.layout} has {channels}"
             )
         y, x = self._axis(0, height), self._axis(1, width)
         if not (height and width):

@@ -34,7 +34,7 @@ def convolve(
     slope: np.ndarray | None = None,
     residual: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The result in float64, in the problem's layout. The weights are rounded to its dtype first."""
+    """In float64, in the problem's layout. The weights are rounded to its dtype first."""
     with np.errstate(all="ignore"):  # NaN and Inf are results like any other
         y = correlate(p, src, weight.astype(p.dtype))
         if p.channels_last:

@@ -140,7 +140,7 @@ def _steps(p: Problem) -> int:
     return p.taps * ceil_div(p.group_in, STEP)
 
 
-def _corners(p: Problem) -> tuple[tuple[int, ...], ...]:
+def _corners(p: Problem) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """How far the first and last windows' corners lie from the image's, as TMA wants them."""
     axes = (p.x, p.y)
     return tuple(-a.before for a in axes), tuple(a.after - a.reach + 1 for a in axes)

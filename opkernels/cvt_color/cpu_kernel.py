@@ -130,7 +130,7 @@ def _moving_row(matrix: Matrix, src: Format, size: int) -> Any:
 
     @inline
     def convert(row: Any, x: int) -> Any:
-        return move(load(row[0] + x * step, samples, samples))
+        return move(load(row[0] + x * step, samples))
 
     return _light_row(convert, lanes, step, len(matrix.rows), size)
 

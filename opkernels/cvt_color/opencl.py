@@ -45,8 +45,8 @@ class Convert(Kernel):
         p, source, target = problem, problem.source, problem.target
         program = device.program(
             Source.of(
-                "cvt_color.cl", SAMPLE=OPENCL_TYPES[source.dtype.name], WIDTH=self.words, GROUP=GROUP,
-                WHOLE_LINES=self.whole_lines,
+                "cvt_color.cl", SAMPLE=OPENCL_TYPES[source.dtype.name], WIDTH=self.words,
+                GROUP=GROUP, WHOLE_LINES=self.whole_lines,
                 **reader_defines(source.format, source.dtype, p.matrix),
                 **format_defines("DST", target.format),
             )

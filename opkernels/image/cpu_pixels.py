@@ -11,7 +11,7 @@ from opkernels.image.formats import PACKED, PAIRS, SEMIPLANAR, Format
 from opkernels.runtime.cpu.abi import Longs
 from opkernels.runtime.cpu.jit import inline, pointer_to
 from opkernels.runtime.cpu.shuffles import deinterleave, interleave
-from opkernels.runtime.cpu.simd import load, store
+from opkernels.runtime.cpu.simd import load_part, store_part
 
 
 def row_finder(fmt: Format, sample: type) -> Any:
@@ -35,23 +35,23 @@ def reader(fmt: Format, lanes: int) -> Any:
     samples, double, half = channels * lanes, 2 * lanes, lanes // 2
 
     def packed(row: Any, x: int, count: int) -> Any:
-        return deinterleave(load(row[0] + x * channels, samples, count * channels), channels)
+        return deinterleave(load_part(row[0] + x * channels, samples, count * channels), channels)
 
     def pairs(row: Any, x: int, count: int) -> Any:
-        both = deinterleave(load(row[0] + 2 * x, double, 2 * count), 2)
+        both = deinterleave(load_part(row[0] + 2 * x, double, 2 * count), 2)
         u, v = deinterleave(both[chroma_at], 2)
         return both[luma_at], u, v
 
     def semiplanar(row: Any, x: int, count: int) -> Any:
-        u, v = deinterleave(load(row[1] + x, lanes, (count + 1) & -2), 2)
-        return load(row[0] + x, lanes, count), u, v
+        u, v = deinterleave(load_part(row[1] + x, lanes, (count + 1) & -2), 2)
+        return load_part(row[0] + x, lanes, count), u, v
 
     def planar(row: Any, x: int, count: int) -> Any:
         at, some = x >> 1, (count + 1) >> 1
         return (
-            load(row[0] + x, lanes, count),
-            load(row[1] + at, half, some),
-            load(row[2] + at, half, some),
+            load_part(row[0] + x, lanes, count),
+            load_part(row[1] + at, half, some),
+            load_part(row[2] + at, half, some),
         )
 
     return inline({PACKED: packed, PAIRS: pairs, SEMIPLANAR: semiplanar}.get(fmt.layout, planar))
@@ -62,21 +62,23 @@ def writer(fmt: Format) -> Any:
     channels, luma_at = len(fmt.channels), fmt.luma_at
 
     def packed(row: Any, x: int, count: int, pixels: Any, first: bool) -> None:
-        store(row[0] + x * channels, interleave(pixels), count * channels)
+        store_part(row[0] + x * channels, interleave(pixels), count * channels)
 
     def pairs(row: Any, x: int, count: int, pixels: Any, first: bool) -> None:
         luma, chroma = pixels[0], interleave((pixels[1], pixels[2]))
-        store(row[0] + 2 * x, interleave((chroma, luma) if luma_at else (luma, chroma)), 2 * count)
+        store_part(
+            row[0] + 2 * x, interleave((chroma, luma) if luma_at else (luma, chroma)), 2 * count
+        )
 
     def semiplanar(row: Any, x: int, count: int, pixels: Any, first: bool) -> None:
-        store(row[0] + x, pixels[0], count)
+        store_part(row[0] + x, pixels[0], count)
         if first:
-            store(row[1] + x, interleave((pixels[1], pixels[2])), (count + 1) & -2)
+            store_part(row[1] + x, interleave((pixels[1], pixels[2])), (count + 1) & -2)
 
     def planar(row: Any, x: int, count: int, pixels: Any, first: bool) -> None:
-        store(row[0] + x, pixels[0], count)
+        store_part(row[0] + x, pixels[0], count)
         if first:
-            store(row[1] + (x >> 1), pixels[1], (count + 1) >> 1)
-            store(row[2] + (x >> 1), pixels[2], (count + 1) >> 1)
+            store_part(row[1] + (x >> 1), pixels[1], (count + 1) >> 1)
+            store_part(row[2] + (x >> 1), pixels[2], (count + 1) >> 1)
 
     return inline({PACKED: packed, PAIRS: pairs, SEMIPLANAR: semiplanar}.get(fmt.layout, planar))

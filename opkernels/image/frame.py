@@ -66,7 +66,7 @@ class Frame(NamedTuple):
         return np.array((planes + planes[-1:] * 2)[:3], np.int64).tobytes()
 
     def locator(self) -> Callable[[Array], tuple[tuple[Array, ...], bytes]]:
-        """A quick function from one array, or a tuple, to three planes' arrays and their pitches."""
+        """A quick function from an array or a tuple to three planes' arrays and their pitches."""
         pitches = functools.lru_cache(8)(lambda *strides: self.pitches(strides))
 
         def locate(arrays: Array) -> tuple[tuple[Array, ...], bytes]:

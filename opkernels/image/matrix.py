@@ -62,7 +62,8 @@ def checked_standard(
     one_of("range", range, (None, *RANGES))
     if (matrix or range) and src.model in (dst.model, "GRAY"):
         raise ValueError(
-            f"matrix and range must be None from {src.name} to {dst.name}, which only moves channels"
+            f"matrix and range must be None from {src.name} to {dst.name},"
+            " which only moves channels"
         )
     return {"matrix": matrix, "range": range}
 
@@ -105,10 +106,14 @@ def _white(dtype: np.dtype) -> int:
     return 1 if dtype.kind == "f" else int(np.iinfo(dtype).max)
 
 
+def _fixed(weights: np.ndarray, shift: int) -> np.ndarray:
+    return np.rint(weights * (1 << shift)) if shift else weights
+
+
 def _affine(
     names: str, shift: int, weights: np.ndarray, before: tuple[float, ...], after: tuple[float, ...]
 ) -> dict[str, Row]:
-    """Rows for weights · (inputs - before) + after, rounded to nearest. Floats have a shift of 0."""
+    """Rows for weights · (inputs - before) + after, rounded to nearest. Floats have no shift."""
     offsets = np.multiply(after, 1 << shift) - (weights * before).sum(1) + ((1 << shift) >> 1)
     return {
         n: Row(tuple(w), o, shift)
@@ -123,7 +128,7 @@ def _standard_rows(
     kg = 1 - kr - kb
     step, top = 1 << src.bits - 8, (1 << src.bits) - 1
     spans = np.array([219 * step, 224 * step, 224 * step] if limited else [top] * 3, float)
-    zeros = (16 * step * limited, 128 * step, 128 * step)
+    zeros: tuple[float, ...] = (16 * step * limited, 128 * step, 128 * step)
     shift = {"uint8": 20, "uint16": 13}.get(dtype.name, 0)  # the most that int32 has room for
     if dst.layout == PAIRS:
         shift = 15  # weights on sums of two bytes must fit 16 bits
@@ -135,16 +140,13 @@ def _standard_rows(
         forward = np.array(
             [luma, ([0, 0, 1] - luma) / (2 - 2 * kb), ([1, 0, 0] - luma) / (2 - 2 * kr)]
         )
-        weights, before, after = forward * spans[:, None] / _white(dtype), (0, 0, 0), zeros
+        weights = forward * spans[:, None] / _white(dtype)
         weights[1:] /= 1 + (dst.layout == PAIRS)
         names = "L" if dst.model == "GRAY" else "YUV"
-    else:
-        r, b = 2 - 2 * kr, 2 - 2 * kb
-        backward = np.array([[1, 0, r], [1, -b * kb / kg, -r * kr / kg], [1, b, 0], [1, 0, 0]])
-        weights, before, after = backward / spans * _white(dtype), zeros, (0, 0, 0, 0)
-        names = "RGBL"
-    weights = np.rint(weights * (1 << shift)) if shift else weights
-    return _affine(names, shift, weights, before, after)
+        return _affine(names, shift, _fixed(weights, shift), (0, 0, 0), zeros)
+    r, b = 2 - 2 * kr, 2 - 2 * kb
+    backward = np.array([[1, 0, r], [1, -b * kb / kg, -r * kr / kg], [1, b, 0], [1, 0, 0]])
+    return _affine("RGBL", shift, _fixed(backward / spans * _white(dtype), shift), zeros, (0,) * 4)
 
 
 def _opencv_rows(src: Format, dst: Format, dtype: np.dtype) -> dict[str, Row]:
@@ -161,17 +163,16 @@ def _opencv_rows(src: Format, dst: Format, dtype: np.dtype) -> dict[str, Row]:
         return _affine("L", shift, np.array([weights]), (0, 0, 0), (0,))
 
     shift, middle = (0, 0.5) if floats else (14, 128)
-    fixed = (lambda w: w) if floats else (lambda w: np.rint(w * (1 << shift)))
     if src.model == "YUV":
         rv, gu, gv, bu = _SUMS[src.name]
-        backward = fixed(np.array([[1, 0, rv], [1, gu, gv], [1, bu, 0]]))
+        backward = _fixed(np.array([[1, 0, rv], [1, gu, gv], [1, bu, 0]]), shift)
         return _affine("RGB", shift, backward, (0, middle, middle), (0, 0, 0))
     u, v = _DIFFERENCES[dst.name]
     forward = np.array([luma, [0, 0, u], [v, 0, 0]])
     if floats:
         forward[1:] -= np.outer([u, v], luma)
-    rows = _affine("YUV", shift, fixed(forward), (0, 0, 0), (0, middle, middle))
+    rows = _affine("YUV", shift, _fixed(forward, shift), (0, 0, 0), (0, middle, middle))
     if not floats:  # the differences are from the rounded luma
-        for name, weight in zip("UV", fixed(np.array([u, v])), strict=True):
+        for name, weight in zip("UV", _fixed(np.array([u, v]), shift), strict=True):
             rows[name] = rows[name]._replace(feedback=-int(weight))
     return rows

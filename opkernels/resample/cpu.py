@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opkernels.image.cpu_frame import packer
+from opkernels.image.formats import Format
+from opkernels.image.matrix import Matrix
 from opkernels.resample.problem import DTYPES, Problem
-from opkernels.resample.view import FRACTION, RADIUS, VIEW_WORDS
+from opkernels.resample.view import FRACTION, RADIUS, VIEW_WORDS, Filter
 from opkernels.runtime.cpu import abi, compiler
 from opkernels.runtime.cpu.abi import Floats, Longs
 from opkernels.runtime.cpu.threads import Parallel
@@ -20,6 +22,19 @@ ROWS = 16  # of the result, in the lanes of one vector
 SQUARE = 8  # the side of a transpose
 STRIP = 2048  # samples of a row that are worked on together, so that a block's stay in L2
 SLACK = 64  # samples that a row's last vector may overhang
+
+
+class Build(NamedTuple):
+    """What a kernel is compiled for."""
+
+    format: Format
+    dtype: str
+    matrix: Matrix
+    filter: Filter
+    result: str  # its dtype
+    channels_first: bool
+    plain: bool
+    isa: str
 
 
 class Arguments(NamedTuple):
@@ -55,12 +70,13 @@ class Resample(Kernel):
 
     def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
         p, source, threads = problem, problem.source, device.traits.threads
-        kernel = compiler.function(
-            FACTORY, source.format, source.dtype.name, p.matrix, p.filter, p.dst.dtype.name,
+        build = Build(
+            source.format, source.dtype.name, p.matrix, p.filter, p.dst.dtype.name,
             p.channels_first, p.plain, device.traits.isa,
         )  # fmt: skip
+        kernel = compiler.function(FACTORY, build)
         view = np.frombuffer(p.view, np.int64).reshape(2, VIEW_WORDS)
-        # Whatever its size, a strip must hold the taps of one pixel. A region may be the whole frame.
+        # A strip must hold the taps of at least one pixel. A region may be the whole frame.
         taps_y, taps_x = np.minimum((2 * view[:, RADIUS] >> FRACTION) + 2, source[-2:]).tolist()
         if p.regions is not None and (p.filter.antialias or p.filter.method == "area"):
             taps_y, taps_x = source.height, source.width

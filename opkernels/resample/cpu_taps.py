@@ -1,9 +1,14 @@
-"""A filter's taps and weights, for CPU kernels. `view` is one axis of a view: see view.py."""
+"""A filter's taps and weights, and the strips of columns that the CPU kernel takes at a time.
 
-from typing import Any
+`view` is one axis of a view: see view.py.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from opkernels.image.formats import Format
+from opkernels.resample.cpu import Arguments
 from opkernels.resample.view import (
     BEGIN,
     END,
@@ -18,7 +23,21 @@ from opkernels.resample.view import (
     Filter,
 )
 from opkernels.runtime.cpu.abi import Floats, Longs
-from opkernels.runtime.cpu.jit import inline
+from opkernels.runtime.cpu.jit import inline, pointer_to
+
+
+class Strip(NamedTuple):
+    """Columns of the result, and the source that they read, in units: a unit is a pixel, or the
+    two that share their chroma."""
+
+    left: int
+    columns: int
+    taps: Longs  # for each column, its first pixel among the strip's, and how many
+    weights: Floats  # of each column's taps in turn
+    units: Longs
+    start: int  # the first pixel
+    pixels: int
+    sparse: bool  # whether the units have gaps between them
 
 
 def tap_finder(kind: Filter) -> Any:
@@ -69,3 +88,34 @@ def tap_finder(kind: Filter) -> Any:
         return first, last - first + 1
 
     return find
+
+
+def strip_planner(fmt: Format, find_taps: Any) -> Any:
+    shift = int(fmt.subsampled)
+
+    @inline
+    def plan_strip(a: Arguments, view: Longs, left: int, space: Floats) -> Strip:
+        """As many columns from `left` as fit the workspace."""
+        taps, units = pointer_to(np.int64, space), pointer_to(np.int64, space + a.units_at)
+        weights, columns, used, listed = space + a.weights_at, 0, 0, 0
+        # Copying units together pays once it leaves out half of the source.
+        sparse = view[STEP] > 2 * (2 * view[RADIUS] + shift * ONE)
+        while columns < min(a.most_columns, a.out_width - left):
+            first, count = find_taps(view, left + columns, weights + used, a.most_weights - used)
+            if count:
+                low, end = first >> shift, ((first + count - 1) >> shift) + 1
+                if listed:
+                    low = max(low, units[listed - 1] + 1) if sparse else units[listed - 1] + 1
+                if used + count > a.most_weights or (listed + end - low) << shift > a.most_pixels:
+                    break
+                for unit in range(low, end):
+                    units[listed] = unit
+                    listed += 1
+                first += (listed - 1 - units[listed - 1]) << shift
+            taps[2 * columns], taps[2 * columns + 1] = first, count
+            columns, used = columns + 1, used + count
+        start = units[0] << shift if listed else 0
+        pixels = min(listed << shift, a.width - start)
+        return Strip(left, columns, taps, weights, units, start, pixels, sparse)
+
+    return plan_strip

@@ -19,6 +19,7 @@ def assert_within(
     if wrong.any():
         first = tuple(map(int, np.argwhere(wrong)[0]))
         raise AssertionError(
-            f"{wrong.sum()} of {wrong.size} elements are wrong: at {first}, got {result[first]}, not {exact[first]}"
+            f"{wrong.sum()} of {wrong.size} elements are wrong: at {first},"
+            f" got {result[first]}, not {exact[first]}"
         )
     return finite

@@ -37,7 +37,8 @@ class Launch(NamedTuple):
     """A compiled kernel, with its packed weights, for one problem.
 
     `bind(src, dst, workspace, *extras)` takes arrays of the device that suit their operands, or
-    None for those not needed, and gives the function that runs on them. The caller keeps the arrays alive.
+    None for those not needed, and gives the function that runs on them. The caller keeps the
+    arrays alive.
     """
 
     bind: Callable[..., Callable[[], object]]

@@ -62,9 +62,9 @@ class Plan:
         return self._apply(src, out, *operands)
 
     def _apply(self, src: Array, out: Array, *operands: Array) -> Array:
-        if self._short_cut and (not operands or all(map(is_, operands, _NONES))):
-            if (result := self._short_cut(src, out, operands)) is not None:
-                return result
+        usual = self._short_cut if not operands or all(map(is_, operands, _NONES)) else None
+        if usual and (result := usual(src, out, operands)) is not None:
+            return result
         sources, outs = as_list(src), [] if out is None else as_list(out)
         if tensors.any_tensor(*sources, *outs, *operands):
             result = self._call_with_tensors(sources, outs, list(operands))

@@ -1,4 +1,4 @@
-"""Buffers with poison round them, so that a stray read spoils the result and a stray write shows."""
+"""Buffers with poison round them, so a stray read spoils the result and a stray write shows."""
 
 from typing import Any
 
@@ -45,7 +45,8 @@ class Guarded:
             self._inner(after)[...] = self._inner(self._before)
         if (changed := np.flatnonzero(after != self._before)).size:
             raise AssertionError(
-                f"{changed.size} stray bytes were written, the first at {changed[0] - GUARD} from the start of {name}"
+                f"{changed.size} stray bytes were written,"
+                f" the first at {changed[0] - GUARD} from the start of {name}"
             )
         return content
 

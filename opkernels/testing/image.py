@@ -56,7 +56,7 @@ def source_shapes(draw: st.DrawFn, fmt: Format, dtype: str, height: int, width: 
     width += width % 2 * (fmt.layout == PAIRS)
     frame = Frame(fmt, np.dtype(dtype), draw(st.sampled_from([None, 1, 3])), height, width)
     whole, planes = frame.whole(), frame.planes()
-    if whole and not (planes and draw(st.booleans())):
+    if whole and not (len(planes) > 0 and draw(st.booleans())):
         return whole.shape
     return tuple(plane.shape for plane in planes)
 

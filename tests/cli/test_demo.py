@@ -40,9 +40,13 @@ def test_odd_pictures(tmp_path, mode):
 
 def test_a_wrong_result_fails(tmp_path, monkeypatch, capsys):
     right = cvt_color.op
-    monkeypatch.setattr(
-        cvt_color, "op", lambda x, p, device, **k: right(x, p, device, **k) ^ (device == "cpu")
-    )
+
+    def wrong(src, param, device, out=None):
+        result = right(src, param, device, out=out)
+        result[0, 0] ^= device == "cpu"
+        return result
+
+    monkeypatch.setattr(cvt_color, "op", wrong)
     assert main(["demo", "--device", "cpu", "-o", str(tmp_path / "out.png")]) == 1
     assert "DIFFERS" in capsys.readouterr().out
 

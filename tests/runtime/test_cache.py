@@ -37,7 +37,8 @@ def test_an_edit_to_a_helper_reaches_a_cpu_kernel(tmp_path, folder, python):
     program = """
 import sys, numpy as np
 from opkernels import conv2d
-y = conv2d.op(np.full((1, 1, 1, 1), 9, "f"), conv2d.Param([[[[1]]]], activation="relu6", layout="NHWC"))
+param = conv2d.Param([[[[1]]]], activation="relu6", layout="NHWC")
+y = conv2d.op(np.full((1, 1, 1, 1), 9, "f"), param)
 print(y.item(), "numba" in sys.modules)
 """
     assert python(program, tmp_path) == "6.0 True"

@@ -1,4 +1,4 @@
-"""Every CUDA kernel compiles, with no spills, for each architecture that it serves. Needs no GPU."""
+"""Every CUDA kernel compiles, with no spills, for each architecture that it serves."""
 
 import os
 import re

@@ -76,7 +76,8 @@ def others(action):
     return time.process_time() - time.thread_time() - start
 conv2d.op(x, param)
 time.sleep(1)
-print(others(lambda: time.sleep(0.5)) < 0.02, others(lambda: [conv2d.op(x, param) for _ in range(40)]) > 0.02)
+print(others(lambda: time.sleep(0.5)) < 0.02, end=" ")
+print(others(lambda: [conv2d.op(x, param) for _ in range(40)]) > 0.02)
 """
     assert python(program, OPENBLAS_NUM_THREADS="1") == "True True"
 

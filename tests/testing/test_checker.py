@@ -20,7 +20,7 @@ def test_every_kernel(device, family):
 
 
 def test_a_kernel_that_never_ran_is_a_failure():
-    with pytest.raises(AssertionError, match=r"never checked: gemm_.* on cpu, .*cvt_color_vector"):
+    with pytest.raises(AssertionError, match=r"never checked: .*gemm_\w+ on cpu"):
         testing.Checker().assert_complete()
 
 

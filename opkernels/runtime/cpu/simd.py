@@ -1,8 +1,8 @@
 """Explicit vectors for CPU kernels.
 
 A vector may be wider than a register: LLVM splits it. So one source serves AVX2, AVX-512 and NEON,
-and only the widths differ. Vectors have `+`, `-`, `*` and `>>`, with a scalar or a vector on the
-right, and a constant `.lanes`. No operation is reassociated, and none assumes finite values.
+and only the widths differ. A vector has a constant `.lanes`, which should be a power of two. Floats
+have `+` and `*`, with a scalar or a vector on the right. Nothing is reassociated or assumed finite.
 """
 
 import operator
@@ -75,41 +75,48 @@ def call_llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
-# Memory. `count` is how many lanes exist there: nothing past them is touched.
-
-
-def _mask(builder: Any, count: Any, lanes: int) -> Any:
-    index = ir.VectorType(I32, lanes)(list(range(lanes)))
-    return builder.icmp_signed("<", index, _splat(builder, builder.trunc(count, I32), lanes))
-
-
-def _is_partial(builder: Any, count: Any, kind: Any) -> Any:
-    return builder.icmp_signed("<", count, I64(kind.count))
+# Memory
 
 
 @intrinsic(prefer_literal=True)
-def load(_: Any, pointer: Any, lanes: Any, count: Any) -> Any:
-    """`lanes` values. Those past `count` are zero."""
+def load(_: Any, pointer: Any, lanes: Any) -> Any:
+    result = VectorType(pointer.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(result)
+        return builder.load(builder.bitcast(args[0], kind.as_pointer()), align=1)
+
+    return result(pointer, lanes), emit
+
+
+@intrinsic
+def store(_: Any, pointer: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[1], builder.bitcast(args[0], args[1].type.as_pointer()), align=1)
+
+    return (types.none(pointer, vector), emit) if pointer.dtype == vector.dtype else None
+
+
+@intrinsic(prefer_literal=True)
+def load_part(_: Any, pointer: Any, lanes: Any, count: Any) -> Any:
+    """Only the first `count` lanes are read, and the rest are zero."""
     result = VectorType(pointer.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = context.get_value_type(result)
         address = builder.bitcast(args[0], kind.as_pointer())
         spare = cgutils.alloca_once(builder, kind)
-        partial = _is_partial(builder, args[2], kind)
+        partial = builder.icmp_signed("<", args[2], I64(kind.count))
         if result.dtype != types.float32:  # most processors cannot mask bytes: go by the stack
             with builder.if_then(partial, likely=False):
                 builder.store(kind(None), spare)
-                size = context.get_abi_sizeof(kind.element)
-                cgutils.raw_memcpy(builder, spare, address, args[2], size)
+                cgutils.raw_memcpy(builder, spare, address, args[2], result.dtype.bitwidth // 8)
             return builder.load(builder.select(partial, spare, address), align=1)
         with builder.if_else(partial, likely=False) as (some, whole):
             with some:
-                mask = _mask(builder, args[2], kind.count)
-                name = f"llvm.masked.load.v{kind.count}f32.p0"
-                builder.store(
-                    call_llvm(builder, name, kind, address, I32(1), mask, kind(None)), spare
-                )
+                mask, name = _mask(builder, args[2], kind), f"llvm.masked.load.v{kind.count}f32.p0"
+                part = call_llvm(builder, name, kind, address, I32(1), mask, kind(None))
+                builder.store(part, spare)
             with whole:
                 builder.store(builder.load(address, align=1), spare)
         return builder.load(spare)
@@ -118,31 +125,34 @@ def load(_: Any, pointer: Any, lanes: Any, count: Any) -> Any:
 
 
 @intrinsic
-def store(_: Any, pointer: Any, vector: Any, count: Any) -> Any:
-    """Write the first `count` lanes, or all if there are fewer."""
-    if pointer.dtype != vector.dtype:
-        return None
+def store_part(_: Any, pointer: Any, vector: Any, count: Any) -> Any:
+    """Only the first `count` lanes are written."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         kind = args[1].type
         address = builder.bitcast(args[0], kind.as_pointer())
-        partial = _is_partial(builder, args[2], kind)
+        partial = builder.icmp_signed("<", args[2], I64(kind.count))
         if vector.dtype != types.float32:
             spare = cgutils.alloca_once(builder, kind)
             builder.store(args[1], builder.select(partial, spare, address), align=1)
             with builder.if_then(partial, likely=False):
-                size = context.get_abi_sizeof(kind.element)
-                cgutils.raw_memcpy(builder, address, spare, args[2], size)
+                cgutils.raw_memcpy(builder, address, spare, args[2], vector.dtype.bitwidth // 8)
             return
         with builder.if_else(partial, likely=False) as (some, whole):
             with some:
-                mask = _mask(builder, args[2], kind.count)
-                name = f"llvm.masked.store.v{kind.count}f32.p0"
+                mask, name = _mask(builder, args[2], kind), f"llvm.masked.store.v{kind.count}f32.p0"
                 call_llvm(builder, name, ir.VoidType(), args[1], address, I32(1), mask)
             with whole:
                 builder.store(args[1], address, align=1)
 
-    return types.none(pointer, vector, types.int64), emit
+    return (
+        (types.none(pointer, vector, types.int64), emit) if pointer.dtype == vector.dtype else None
+    )
+
+
+def _mask(builder: Any, count: Any, kind: Any) -> Any:
+    index = ir.VectorType(I32, kind.count)(list(range(kind.count)))
+    return builder.icmp_signed("<", index, _splat(builder, builder.trunc(count, I32), kind.count))
 
 
 @intrinsic
@@ -229,8 +239,25 @@ def fma(_: Any, a: Any, b: Any, total: Any) -> Any:
     )
 
 
-def _binary(function: Any, on_floats: Callable[..., Any] | None, on_integers: Any) -> Any:
-    type_callable(function)(lambda _: lambda a, b: a if isinstance(a, VectorType) else None)
+def at_least(vector: Vector, bound: Any) -> Vector:
+    """The larger of each lane and `bound`. NaN stays NaN."""
+
+
+def at_most(vector: Vector, bound: Any) -> Vector:
+    """The smaller of each lane and `bound`. NaN stays NaN."""
+
+
+def scale_negative(vector: Vector, factor: Any) -> Vector:
+    """The negative lanes times `factor`, and the others as they are."""
+
+
+def _define(function: Any, instructions: Callable[[Any, Any, Any], Any]) -> None:
+    """Give `function` its meaning for a vector of floats with another, or with a scalar."""
+
+    def typer(a: Any, b: Any) -> Any:
+        return a if isinstance(a, VectorType) and a.dtype == types.float32 else None
+
+    type_callable(function)(lambda _: typer)
 
     @lower_builtin(function, VectorType, VectorType)
     @lower_builtin(function, VectorType, types.Number)
@@ -238,39 +265,18 @@ def _binary(function: Any, on_floats: Callable[..., Any] | None, on_integers: An
         (a, b), (vector, other) = args, signature.args
         if other != vector:
             b = _splat(builder, context.cast(builder, b, other, vector.dtype), vector.lanes)
-        return (on_floats if vector.dtype == types.float32 else on_integers)(builder, a, b)
+        return instructions(builder, a, b)
 
 
-def at_least(vector: Vector, bound: Any) -> Vector:
-    """The larger of each lane and `bound`. NaN stays NaN; integers count as signed."""
+def _where(builder: Any, a: Any, comparison: str, b: Any, then: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(comparison, a, b), then, a)
 
 
-def at_most(vector: Vector, bound: Any) -> Vector:
-    """The smaller of each lane and `bound`. NaN stays NaN; integers count as signed."""
-
-
-def scale_negative(vector: Vector, factor: Any) -> Vector:
-    """The negative lanes times `factor`, and the others as they are."""
-
-
-def _bound(comparison: str) -> tuple[Any, Any]:
-    return (
-        lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), b, a),
-        lambda builder, a, b: builder.select(builder.icmp_signed(comparison, a, b), b, a),
-    )
-
-
-def _scale_negative(builder: Any, a: Any, b: Any) -> Any:
-    return builder.select(builder.fcmp_ordered("<", a, a.type(None)), builder.fmul(a, b), a)
-
-
-_binary(operator.add, ir.IRBuilder.fadd, ir.IRBuilder.add)
-_binary(operator.sub, ir.IRBuilder.fsub, ir.IRBuilder.sub)
-_binary(operator.mul, ir.IRBuilder.fmul, ir.IRBuilder.mul)
-_binary(operator.rshift, None, ir.IRBuilder.ashr)
-_binary(at_least, *_bound("<"))
-_binary(at_most, *_bound(">"))
-_binary(scale_negative, _scale_negative, None)
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(at_least, lambda code, a, b: _where(code, a, "<", b, b))
+_define(at_most, lambda code, a, b: _where(code, a, ">", b, b))
+_define(scale_negative, lambda code, a, b: _where(code, a, "<", a.type(None), code.fmul(a, b)))
 
 
 @intrinsic
@@ -288,7 +294,7 @@ def convert(_: Any, vector: Any, kind: Any) -> Any:
         if result.dtype == types.uint16:
             return builder.trunc(_half_bits(builder, x, words), wanted)
         x = builder.select(builder.fcmp_ordered(">", x, x.type(None)), x, x.type(None))
-        x = _bound(">")[0](builder, x, constant(x, 255.0))
+        x = _where(builder, x, ">", constant(x, 255.0), constant(x, 255.0))
         # Adding 2**23 leaves the nearest integer in the low bits.
         return builder.trunc(builder.bitcast(builder.fadd(x, constant(x, 2.0**23)), words), wanted)
 

@@ -50,11 +50,7 @@ class _Pool:
             job=_forever(bytes(8 * LINE_WORDS * (MAX_THREADS + 1))),
             locks=_forever(bytes(8 * MAX_THREADS)),
             release_lock=_address(ctypes.pythonapi.PyThread_release_lock),
-            yield_thread=_address(
-                ctypes.windll.kernel32.SwitchToThread
-                if sys.platform == "win32"
-                else ctypes.CDLL(None).sched_yield
-            ),
+            yield_thread=_address(_yield_thread()),
         )
         self.system = _forever(abi.pack(self._system))
         address = compiler.function(f"{_POOL}:launcher", self._x86)
@@ -74,6 +70,12 @@ class _Pool:
                 # seat whose thread never started is harmless: the others take its tasks.
                 self.size += 1
                 _python("PyThread_start_new_thread", serve, seat)
+
+
+def _yield_thread() -> Any:
+    if sys.platform == "win32":
+        return ctypes.windll.kernel32.SwitchToThread
+    return ctypes.CDLL(None).sched_yield
 
 
 def _address(function: Any) -> int:

@@ -30,7 +30,7 @@ class Constant:
 
 
 class Program:
-    """One build of one kernel. The driver, or else PyOpenCL, caches it on disk by its whole text."""
+    """One build of one kernel. The driver or PyOpenCL caches it on disk by its whole text."""
 
     def __init__(self, source: Source, device: Any) -> None:
         self._source, self._device = source, device
