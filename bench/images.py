@@ -51,7 +51,12 @@ def measure(device, src, dst, ways, on_host):
         return (lambda: function(*next(turns))) if on_gpu else (lambda: function(*copies[0]))
 
     def copy(a, b):
-        b[:] = a
+        if found.kind == "opencl":  # PyOpenCL's own assignment is a slow kernel
+            import pyopencl
+
+            pyopencl.enqueue_copy(b.queue, b.data, a.data)
+        else:
+            b[:] = a
 
     calls = {name: rotating(way, src, dst) for name, way in ways.items()}
     calls["copy"] = rotating(copy, *np.ones((2, moved // 2), np.uint8))

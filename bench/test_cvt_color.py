@@ -59,7 +59,7 @@ def test_cvt_color(record, device, batch, name, case):
     assert np.abs(dst[:1].astype(np.float32) - expected).max() <= tolerance
 
     ways, on_host = {"ours": lambda a, b: cvt_color.op(a, param, out=b)}, {}
-    if (code := getattr(cv2, f"COLOR_{mode}", None)) is not None:
+    if (code := getattr(cv2, f"COLOR_{mode}".replace("YCRCB", "YCrCb"), None)) is not None:
         cv2.setNumThreads(opkernels.get_num_threads())
         theirs = np.zeros_like(dst)
         pairs = list(zip(src.copy(), theirs, strict=True))

@@ -19,10 +19,10 @@ typedef struct {
 } Settings;
 
 // The pixels from `low` to `high` along one axis: none if the output is filled.
-typedef struct { int low, high, first, last, whole; float fraction, reach; } Taps;
+typedef struct { int low, high, whole; float fraction, reach; } Taps;
 
 INLINE Taps find_taps(View view, int i) {
-  Taps taps = {0, -1, view.first, view.last};
+  Taps taps = {0, -1};
   if (i < view.begin || i >= view.end) return taps;
   long centre = view.origin + (i - view.begin) * view.step;
   taps.low = taps.high = (centre + ONE / 2) >> FRACTION;
@@ -31,23 +31,27 @@ INLINE Taps find_taps(View view, int i) {
     taps.low = ((centre - view.radius) >> FRACTION) + 1;
     taps.high = (centre + view.radius - 1) >> FRACTION;
   }
-  if (!REPLICATES) {
-    taps.low = clamp(taps.low, taps.first, taps.last);
-    taps.high = clamp(taps.high, taps.first, taps.last);
-  }
+  taps.low = clamp(taps.low, (int)view.first, (int)view.last);
+  taps.high = clamp(taps.high, (int)view.first, (int)view.last);
   taps.whole = centre >> FRACTION;
   taps.fraction = (int)((centre & (ONE - 1)) >> GRAIN) * (1.0f / (ONE >> GRAIN));
   taps.reach = view.radius * (1.0f / ONE);
   return taps;
 }
 
-// Not yet normalised.
-INLINE float weigh(Taps taps, int j) {
+INLINE float filter(Taps taps, int j) {
   const float distance = fabs(j - taps.whole - taps.fraction), x = distance * (2 / taps.reach);
-  if (METHOD == NEAREST || taps.low == taps.high) return 1;
   if (METHOD == LINEAR) return (taps.reach - distance) * (1 / taps.reach);
   if (METHOD == AREA) return min(taps.reach - distance, min(2 * taps.reach - 1, 1.0f));
+  if (x >= 2) return 0;
   return (x - 1) * (x < 1 ? ((SHARPNESS + 2) * x - 1) * x - 1 : SHARPNESS * (x - 2) * (x - 2));
+}
+
+// Not yet normalised. With REPLICATES, an edge pixel also has the two taps that may lie past it.
+INLINE float weigh(Taps taps, int j) {
+  if (METHOD == NEAREST || taps.low == taps.high) return 1;
+  const int outward = !REPLICATES ? 0 : j == taps.low ? -1 : j == taps.high;
+  return filter(taps, j) + (outward ? filter(taps, j + outward) + filter(taps, j + 2 * outward) : 0);
 }
 
 kernel void resample(global RESULT* dst, long dst_at, global const long* views, long views_at,
@@ -64,15 +68,13 @@ kernel void resample(global RESULT* dst, long dst_at, global const long* views, 
   const long n = views ? 0 : image;
   float totals[OUTPUTS] = {0}, down_weight = 0, across_weight = 0;
   for (int j = rows.low; j <= rows.high; ++j) {
-    const long row = clamp(j, rows.first, rows.last);
-    global const Sample* planes[3] = {ROW(src, 0, n, row), ROW(src, 1, n, row / 2), ROW(src, 2, n, row / 2)};
+    global const Sample* planes[3] = {ROW(src, 0, n, j), ROW(src, 1, n, j / 2), ROW(src, 2, n, j / 2)};
     float sums[OUTPUTS] = {0};
     across_weight = 0;
     for (int i = columns.low; i <= columns.high; ++i) {
-      const long column = clamp(i, columns.first, columns.last);
       Numbers inputs[SRC_CHANNELS];
       EACH(c, SRC_CHANNELS) {
-        const long at = place(SRC_LAYOUT, slices * SRC_CHANNELS, SRC_LUMA_AT, column, c) + skip;
+        const long at = place(SRC_LAYOUT, slices * SRC_CHANNELS, SRC_LUMA_AT, i, c) + skip;
         inputs[c] = WITHOUT_UNUSED_BITS(planes[SRC_LAYOUT >= SEMIPLANAR ? c : 0][at]);
       }
       const float weight = weigh(columns, i);

@@ -25,11 +25,11 @@ struct Arguments {
 
 // The pixels from `low` to `high` along one axis, and their weights, not yet normalised.
 struct Taps {
-  int low, high, first, last, whole;
+  int low, high, whole;
   float fraction, reach;
   bool filled;
 
-  Taps(const View& view, int i) : first(view.first), last(view.last), filled(i < view.begin || i >= view.end) {
+  Taps(const View& view, int i) : filled(i < view.begin || i >= view.end) {
     Index centre = view.origin + (filled ? 0 : i - int(view.begin)) * view.step;
     if (METHOD == NEAREST) {
       low = high = (centre + ONE / 2) >> FRACTION;
@@ -37,20 +37,26 @@ struct Taps {
       centre = (centre + (1 << GRAIN - 1)) >> GRAIN << GRAIN;
       low = ((centre - view.radius) >> FRACTION) + 1, high = (centre + view.radius - 1) >> FRACTION;
     }
-    if (!REPLICATES) low = inside(low), high = inside(high);
+    low = min(max(low, int(view.first)), int(view.last));
+    high = min(max(high, int(view.first)), int(view.last));
     whole = centre >> FRACTION;
     fraction = int((centre & ONE - 1) >> GRAIN) * (1.0f / (ONE >> GRAIN));
     reach = view.radius * (1.0f / ONE);
   }
 
-  int inside(int j) const { return min(max(j, first), last); }
-
-  float weight(int j) const {
+  float filter(int j) const {
     const float distance = fabsf(j - whole - fraction), x = distance * (2 / reach);
-    if (METHOD == NEAREST || low == high) return 1;
     if (METHOD == LINEAR) return (reach - distance) * (1 / reach);
     if (METHOD == AREA) return fminf(reach - distance, fminf(2 * reach - 1, 1));
+    if (x >= 2) return 0;
     return (x - 1) * (x < 1 ? ((SHARPNESS + 2) * x - 1) * x - 1 : SHARPNESS * (x - 2) * (x - 2));
+  }
+
+  // With REPLICATES, an edge pixel also has the weights of the two taps that may lie past it.
+  float weight(int j) const {
+    if (METHOD == NEAREST || low == high) return 1;
+    const int outward = !REPLICATES ? 0 : j == low ? -1 : j == high;
+    return outward ? filter(j) + filter(j + outward) + filter(j + 2 * outward) : filter(j);
   }
 };
 
@@ -73,8 +79,7 @@ resample(const __grid_constant__ Arguments args) {
     across_weight = 0;
     for (int i = columns.low; i <= columns.high; ++i) {
       Number in[4] = {}, out[OUTPUTS];
-      read_pixel(args.src, args.views ? 0 : image, REPLICATES ? rows.inside(j) : j,
-                 REPLICATES ? columns.inside(i) : i, slices * SRC_CHANNELS, skip, in);
+      read_pixel(args.src, args.views ? 0 : image, j, i, slices * SRC_CHANNELS, skip, in);
       transform(in, out);
       const float weight = columns.weight(i);
       across_weight += weight;

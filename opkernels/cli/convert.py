@@ -23,6 +23,7 @@ from opkernels.runtime import discovery
 from opkernels.runtime.device import Operand
 
 _FORMATS = [f for f in formats.FORMATS.values() if f.subsampled]
+_RAW = ("yuv", "raw", "bin", "dat")  # suffixes, besides the formats' names
 _NUMBER = re.compile(r"%(0[0-9])?d")
 
 
@@ -80,6 +81,14 @@ def _decode(options: argparse.Namespace, fmt: formats.Format) -> None:
 
 
 def _encode(options: argparse.Namespace, fmt: formats.Format) -> None:
+    # Raw bytes would pass for no other kind of file, and might replace a forgotten input.
+    if (suffix := options.output.suffix[1:]) and not (
+        suffix.lower() in _RAW or formats.find(suffix)
+    ):
+        raise ValueError(
+            "the output must be a picture such as frame.png or a raw file such as clip.yuv,"
+            f" not {options.output}"
+        )
     if fmt.bits > 8:
         raise ValueError(f"{fmt.name} can be read but not written")
     if options.frame is not None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -21,6 +22,10 @@ def read_picture(path: Path) -> np.ndarray:
             upright = ImageOps.exif_transpose(image)
             if upright.mode.startswith("I;16"):  # Pillow would clip these, not scale them
                 upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+            elif upright.mode in ("I", "F"):
+                raise ValueError(
+                    f"{path} has 32-bit samples, whose range is unknown; save it in 8 or 16 bits"
+                )
             return np.asarray(upright.convert("RGB"))
     except (OSError, Image.DecompressionBombError) as error:
         raise ValueError(
@@ -50,6 +55,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
     try:
         with draft.open("w+b") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
             yield file
         draft.replace(target)
     except OSError as error:

@@ -137,7 +137,8 @@ def _floats(name: str, value: Array) -> np.ndarray:
             else to_host(value)
         )
     except (TypeError, ValueError):
-        raise TypeError(f"{name} must be an array of floats, not {value!r:.60}") from None
+        given = f"of {value.dtype}" if hasattr(value, "dtype") else f"{value!r:.60}"
+        raise TypeError(f"{name} must be an array of floats that NumPy has, not {given}") from None
     if array.dtype.kind not in "fiu" or array.itemsize == 1:
         raise TypeError(f"{name} must be an array of floats, not of {array.dtype}")
     dtype = array.dtype if array.dtype in _DTYPES else np.float64

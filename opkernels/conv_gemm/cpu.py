@@ -9,8 +9,8 @@ from opkernels.conv import packing
 from opkernels.conv.param import Param
 from opkernels.conv.problem import ACTIVATIONS, Problem
 from opkernels.conv_gemm import cpu_blocking as blocking
-from opkernels.conv_gemm.cpu_abi import Arguments
-from opkernels.conv_gemm.cpu_blocking import LINE, Window
+from opkernels.conv_gemm.cpu_abi import LINE, SQUARE, Arguments
+from opkernels.conv_gemm.cpu_blocking import Window
 from opkernels.runtime.cpu import compiler
 from opkernels.runtime.cpu.target import LANES, Traits
 from opkernels.runtime.cpu.threads import Parallel
@@ -75,7 +75,7 @@ class Gemm(Kernel):
         weights, bias, slope = param._pack((self, p.dtype), lambda: self._pack(p, param))
 
         # A thread's workspace: two tables with a word for each pixel, the sums, and the patch.
-        slots = round_up(block.pixels + self.height, LINE)
+        slots = round_up(block.pixels + max(self.height, SQUARE), LINE)
         sums = round_up(slots * block.panels * width, LINE) * blocking.keeps_sums(p)
         patch = 0 if blocking.in_place(p) else block.images * pitches.image
         share = round_up(4 * slots + sums + patch + LINE, 2 * LINE)

@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from opkernels.runtime.cpu.abi import Floats, Longs
 
+LINE = 16  # floats in a cache line
+SQUARE = 8  # NCHW results are transposed in squares of this side
+
 
 class Buffers(NamedTuple):
     src: Floats
@@ -65,5 +68,5 @@ class Arguments(NamedTuple):
 
     # One thread's workspace
     share: int
-    slots: int  # a block's pixels, and room for a tile that overhangs them
+    slots: int  # a block's pixels, and room for a tile or a square that overhangs them
     patch_start: int

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opkernels.conv.problem import Axis, Problem
+from opkernels.conv_gemm.cpu_abi import LINE
 from opkernels.runtime.integers import ceil_div, round_up
 
 CHUNK = 320  # the most products in one running sum, which also keeps its rounding error small
-LINE = 16  # floats
 PATCH_FLOATS = 32 << 10  # a block's input and its partial sums share L2
 SUMS_FLOATS = 32 << 10
 BLOCK_PIXELS = 1024

@@ -15,16 +15,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opkernels.conv.cpu_epilogue import finish
-from opkernels.conv_gemm.cpu_abi import Arguments, Buffers
-from opkernels.conv_gemm.cpu_patch import ZERO, find_region, list_pixels, stager
+from opkernels.conv_gemm.cpu_abi import LINE, SQUARE, Arguments, Buffers
+from opkernels.conv_gemm.cpu_patch import find_region, list_pixels, stager
 from opkernels.runtime.cpu.abi import Floats, Longs
 from opkernels.runtime.cpu.jit import inline, pointer_to, rows, rowwise
 from opkernels.runtime.cpu.shuffles import transpose
-from opkernels.runtime.cpu.simd import Vector, fma, load, prefetch, splat, store
+from opkernels.runtime.cpu.simd import ZERO, Vector, fma, load, prefetch, splat, store
 
 UNROLL = 4
-LINE = 16  # floats
-SQUARE = 8  # NCHW results are transposed in squares of this side
 
 
 class Panel(NamedTuple):

@@ -2,14 +2,10 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from opkernels.conv_gemm.cpu_abi import Arguments
 from opkernels.runtime.cpu.abi import Floats, Longs
 from opkernels.runtime.cpu.jit import inline
-from opkernels.runtime.cpu.simd import load_part, splat, store
-
-ZERO = np.float32(0)
+from opkernels.runtime.cpu.simd import ZERO, load_part, splat, store
 
 
 class Region(NamedTuple):

@@ -21,14 +21,14 @@ from opkernels.image.formats import Format
 from opkernels.image.matrix import Matrix
 from opkernels.runtime.cpu.abi import Longs
 from opkernels.runtime.cpu.jit import inline, pointer_to
-from opkernels.runtime.cpu.shuffles import interleave, mover
+from opkernels.runtime.cpu.shuffles import interleave, mover, split
 from opkernels.runtime.cpu.simd import (
     PIECE,
     can_stream,
     end_streaming,
     load,
     prefetch,
-    store_pieces,
+    store_all,
 )
 from opkernels.runtime.cpu.target import LANES
 
@@ -110,7 +110,7 @@ def _light_row(convert: Any, lanes: int, src_samples: int, dst_samples: int, siz
                     _fetch_ahead(row[0] + x * src_samples, lanes * src_samples * size)
                 # Read first: a load would wait for a store at the same place in another page.
                 following = convert(row, min(x + lanes, whole - lanes))
-                store_pieces(out + x * dst_samples, converted, streams)
+                store_all(out + x * dst_samples, converted, streams)
                 converted = following
         return whole
 
@@ -138,6 +138,6 @@ def _moving_row(matrix: Matrix, src: Format, size: int) -> Any:
 def _float_row(read: Any, transform: Any, src: Format, dst: Format, lanes: int) -> Any:
     @inline
     def convert(row: Any, x: int) -> Any:
-        return interleave(transform(read(row, x, lanes)))
+        return split(interleave(transform(read(row, x, lanes))), lanes)
 
     return _light_row(convert, lanes, src.row_samples, dst.row_samples, 4)

@@ -16,7 +16,7 @@ def packer(frame: Frame) -> Callable[[Array], bytes]:
 
     def pack(arrays: Array) -> bytes:
         (y, u, v), pitches = locate(arrays)
-        if y is v:
+        if y is u is v:
             return _ADDRESSES(start := address(y), start, start) + pitches
         return _ADDRESSES(address(y), address(u), address(v)) + pitches
 

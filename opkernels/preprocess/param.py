@@ -74,14 +74,18 @@ class Param(BaseParam):
         if not isinstance(source, str) or (src := formats.find(source)) is None:
             raise ValueError(f"source must be one of {', '.join(FORMATS)}, not {source!r}")
         dst = FORMATS[one_of("order", order.upper() if isinstance(order, str) else order, ORDERS)]
-        if not isinstance(crop_fraction, numbers.Real) or not 0 < float(crop_fraction) <= 1:
+        if not isinstance(crop_fraction, numbers.Real) or not 1e-6 <= float(crop_fraction) <= 1:
             raise ValueError(f"crop_fraction must be above 0 and at most 1, not {crop_fraction!r}")
         if one_of("fit", fit, ("stretch", "crop", "letterbox")) != "crop" and crop_fraction != 1:
             raise ValueError(f'crop_fraction needs fit="crop", not {fit!r}')
         given = {"fill": fill, "scale": scale, "mean": mean, "std": std}
         levels = {name: _levels(name, value, dst.channels) for name, value in given.items()}
-        if 0 in levels["std"]:
-            raise ValueError(f"std must not be 0, but it is {std!r}")
+        with np.errstate(all="ignore"):
+            ratios = np.divide([levels["scale"], levels["mean"]], levels["std"]).astype(np.float32)
+        if not np.isfinite(ratios).all():
+            raise ValueError(
+                f"std must not be 0, or so small that float32 overflows; it is {std!r}"
+            )
         self._freeze(
             size=checked_size(size),
             source=src.name,

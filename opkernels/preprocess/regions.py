@@ -85,7 +85,7 @@ class PreprocessPlan(Plan):
                 f"boxes must have shape (n, 4), rows of x0, y0, x1, y1; not {array.shape}"
             )
         low, high = array[:, 1::-1], array[:, :1:-1]
-        fit = (low < high) & (low >= -2 * view.LARGEST) & (high <= 2 * view.LARGEST)
+        fit = (high >= low + 1e-6) & (low >= -2 * view.LARGEST) & (high <= 2 * view.LARGEST)
         if not fit.all():
             i = int(fit.all(1).argmin())
             raise ValueError(

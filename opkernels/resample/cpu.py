@@ -77,7 +77,9 @@ class Resample(Kernel):
         kernel = compiler.function(FACTORY, build)
         view = np.frombuffer(p.view, np.int64).reshape(2, VIEW_WORDS)
         # A strip must hold the taps of at least one pixel. A region may be the whole frame.
-        taps_y, taps_x = np.minimum((2 * view[:, RADIUS] >> FRACTION) + 2, source[-2:]).tolist()
+        taps_y, taps_x = np.minimum(
+            (2 * view[:, RADIUS] >> FRACTION) + 2, (source.height, source.width)
+        ).tolist()
         if p.regions is not None and (p.filter.antialias or p.filter.method == "area"):
             taps_y, taps_x = source.height, source.width
         planes = len(p.matrix.rows)

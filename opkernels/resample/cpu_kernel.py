@@ -23,6 +23,7 @@ from opkernels.runtime.cpu.abi import Floats, Longs
 from opkernels.runtime.cpu.jit import inline, pointer_to, rows, rowwise
 from opkernels.runtime.cpu.shuffles import transpose
 from opkernels.runtime.cpu.simd import (
+    ZERO,
     Vector,
     at_least,
     at_most,
@@ -33,8 +34,6 @@ from opkernels.runtime.cpu.simd import (
     store,
     store_part,
 )
-
-ZERO = np.float32(0)
 
 
 def resampler(build: Build) -> Callable[..., None]:

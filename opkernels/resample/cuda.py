@@ -22,7 +22,7 @@ class Resample(Kernel):
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         if max(_blocks(problem), problem.size[1] * problem.depth) >= 2**31:
-            return "the result has more tiles than a grid has blocks"
+            return "it takes fewer than 2**31 tiles, and samples in a row"
         return None
 
     def sources(self, problem: Problem) -> tuple[Source]:

@@ -32,7 +32,8 @@ def taps(kind: Filter, view: list[int], i: int) -> tuple[np.ndarray, np.ndarray]
         a, x = kind.sharpness, 2 * distance / reach
         near, far = (a + 2) * x**3 - (a + 3) * x**2 + 1, a * (x**3 - 5 * x**2 + 8 * x - 4)
         weights = np.where(x < 1, near, far)
-    return np.clip(pixels, first, last), weights / weights.sum()
+    pixels, same = np.unique(np.clip(pixels, first, last), return_inverse=True)
+    return pixels, np.bincount(same, weights) / weights.sum()
 
 
 def _filtered(kind: Filter, view: list[int], pixels: np.ndarray) -> np.ndarray:

@@ -29,11 +29,16 @@ def to_host(array: Array) -> np.ndarray:
 def to_device(array: Array, device: str) -> Array:
     """`array` as a NumPy, PyOpenCL or CuPy array on `device`. One that is there is not copied.
 
+    A tuple of planes gives a tuple.
+
     >>> to_device(np.ones(2), "cpu")
     array([1., 1.])
     """
+    if isinstance(array, tuple):
+        return tuple(to_device(plane, device) for plane in array)
     if tensors.any_tensor(array):
-        array = array.detach().cpu().numpy()
+        with tensors.current_stream(array):
+            return to_device(tensors.view(array.detach(), "array"), device)
     home = discovery.home(array, "array")
     target = home if device == home.kind else discovery.find(device)
     if not isinstance(target, Host) and not (array.dtype.kind in "biufc" and array.dtype.isnative):

@@ -75,7 +75,7 @@ class Device(ABC):
         return _NOTHING_TO_SELECT
 
     def short_cut(self, launch: Any, src: Operand, dst: Operand) -> ShortCut:
-        """A quick way through the usual call, on arrays of this device that need no copy.
+        """A quick way through the usual call, on contiguous arrays of this device.
 
         It takes `src`, `out` and the absent extras. It gives the result, or None to say that the
         call is not that simple.
@@ -84,6 +84,7 @@ class Device(ABC):
         def plain(array: Array, operand: Operand) -> bool:
             return (
                 self.holds(array)
+                and array.flags.c_contiguous
                 and (array.shape, array.dtype) == operand[:2]
                 and self.suits(array, operand)
             )

@@ -3,6 +3,7 @@
 import importlib
 import re
 import sys
+import threading
 from types import ModuleType
 
 import numpy as np
@@ -20,18 +21,20 @@ _INSTALL = {
 }
 _NAME = re.compile(r"(opencl|cuda)(?::([0-9]+))?")
 _found: dict[str, ModuleType] = {}
+_lock = threading.Lock()
 
 
 def backend(kind: str) -> ModuleType:
     """The module of a kind of accelerator, with `devices()`, `default()` and `home(array)`."""
     if kind not in _found:
-        try:
-            module = importlib.import_module(f"opkernels.runtime.{kind}.device")
-            module.devices()
-        except (ImportError, OSError, DeviceError) as error:
-            cause = " ".join(str(error).split())
-            raise DeviceError(f"no {kind} device ({cause}); {_INSTALL[kind]}") from error
-        _found[kind] = module
+        with _lock:  # or two threads would each make their own object for one device
+            try:
+                module = importlib.import_module(f"opkernels.runtime.{kind}.device")
+                module.devices()
+            except (ImportError, OSError, DeviceError) as error:
+                cause = " ".join(str(error).split())
+                raise DeviceError(f"no {kind} device ({cause}); {_INSTALL[kind]}") from error
+            _found[kind] = module
     return _found[kind]
 
 

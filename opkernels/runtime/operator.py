@@ -61,7 +61,7 @@ class Operator:
     ) -> Any:
         if not isinstance(param, self._param_type):
             kind = f"{type(param).__module__}.{type(param).__name__}".removeprefix("builtins.")
-            raise TypeError(f"param must be a {self._name}.Param, not {kind}")
+            raise TypeError(f"param must be made by {self._name}.Param, not be of type {kind}")
         traits = device.traits
         key = (self, shapes, dtype, device, traits, name)
         if (plan := param._plans.get(key)) is not None:

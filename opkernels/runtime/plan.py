@@ -151,6 +151,8 @@ class Plan:
         for i, out in enumerate(outs):
             if isinstance(out, np.ndarray) and not out.flags.writeable:
                 raise ValueError("out must be writable, but it is read-only")
+            if not out.flags.c_contiguous and _overlaps_itself(out):
+                raise ValueError(f"out must not overlap itself, but its strides are {out.strides}")
             for other in (*sources, *outs[:i]):
                 if home.overlap(out, other):
                     raise ValueError("out must not share memory with src, or among its planes")
@@ -159,9 +161,19 @@ class Plan:
 
 def as_list(arrays: Array) -> list[Array]:
     """The planes in a tuple or list of arrays; anything else stands for itself."""
-    if isinstance(arrays, tuple | list) and arrays and all(getattr(a, "ndim", 0) for a in arrays):
+    if isinstance(arrays, tuple | list) and arrays and any(getattr(a, "ndim", 0) for a in arrays):
         return list(arrays)
     return [arrays]
+
+
+def _overlaps_itself(array: Array) -> bool:
+    """As a broadcast or a sliding window does."""
+    span = array.dtype.itemsize
+    for step, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and step < span:
+            return array.size > 0
+        span += step * (length - 1)
+    return False
 
 
 def _one_or_all(arrays: list[Array]) -> Array:

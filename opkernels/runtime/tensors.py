@@ -9,6 +9,9 @@ import numpy as np
 from opkernels.runtime import discovery
 from opkernels.runtime.device import Array, Shape
 
+# By name, since other packages teach NumPy types such as bfloat16 that PyTorch cannot hand over.
+_TORCH_TYPES = {f"torch.{np.dtype(code).name}": code for code in "?bBhHiIqQefdFD"}
+
 
 def any_tensor(*arrays: object) -> bool:
     if (torch := sys.modules.get("torch")) is not None:
@@ -29,9 +32,9 @@ def numpy_dtype(dtype: Any) -> np.dtype:
         if dtype is None:
             raise TypeError  # NumPy would read it as float64
         if torch and isinstance(dtype, torch.dtype):
-            return np.dtype(str(dtype).removeprefix("torch."))
+            return np.dtype(_TORCH_TYPES[str(dtype)])
         return np.dtype(dtype)
-    except TypeError:
+    except (KeyError, TypeError):
         raise TypeError(f"dtype must be one of NumPy's, such as float32, not {dtype!r}") from None
 
 
@@ -44,7 +47,12 @@ def view(tensor: Any, argument: str) -> Array:
             f"{argument} requires gradients, which opkernels does not compute:"
             f" pass {argument}.detach(), or call under torch.no_grad()"
         )
-    dtype = numpy_dtype(tensor.dtype)
+    try:
+        dtype = numpy_dtype(tensor.dtype)
+    except TypeError:
+        raise TypeError(
+            f"{argument} has {tensor.dtype}, which NumPy lacks: use {argument}.float()"
+        ) from None
     if tensor.is_cpu:
         return tensor.detach().numpy()
     if not tensor.is_cuda:

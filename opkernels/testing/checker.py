@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import opkernels.conv2d  # noqa: F401  # operators register their kernels when imported
 from opkernels.runtime import discovery
-from opkernels.runtime.device import Array, Operand
+from opkernels.runtime.device import Array, Device, Operand
 from opkernels.runtime.errors import UnsupportedError
 from opkernels.runtime.kernel import REGISTRY, Kernel, candidates
 from opkernels.testing import conv, image
@@ -39,7 +39,7 @@ def kernels(device: str, family: str | None = None) -> list[Kernel]:
 
 def cases(kernel: Kernel, device: str) -> st.SearchStrategy[Case]:
     """A Hypothesis strategy for cases that `kernel` takes, with sizes round its tile's edges."""
-    traits = discovery.find(device).traits
+    traits = _device_for(kernel, device).traits
     drawn = _FAMILIES[kernel.family].cases(kernel, kernel.dtypes)
     return drawn.filter(lambda case: kernel.refuses(case.problem, traits) is None)
 
@@ -55,7 +55,7 @@ class Checker:
 
         Raises AssertionError for a wrong result, a stray write or bits that differ between runs.
         """
-        found, problem = discovery.find(device), case.problem
+        found, problem = _device_for(kernel, device), case.problem
         if reason := kernel.refuses(problem, found.traits):
             raise UnsupportedError(f"{kernel} cannot do this: {reason}")
         sources = [case.random(operand, i) for i, operand in enumerate(problem.sources)]
@@ -128,12 +128,19 @@ def check_all(devices: Iterable[str] | None = None, examples: int = 50, seed: in
     checker.assert_complete(names)
 
 
+def _device_for(kernel: Kernel, device: str) -> Device:
+    found = discovery.find(device)
+    if getattr(kernel, "device", None) != found.kind:
+        raise ValueError(f"kernel must be one of kernels({device!r}), not {kernel!r}")
+    return found
+
+
 def _real_devices(devices: Iterable[str] | None) -> list[str]:
     if devices is None:
         return [name for name in discovery.devices() if name != "reference"]
-    return [
-        discovery.find(name).name for name in ([devices] if isinstance(devices, str) else devices)
-    ]
+    if not (names := [devices] if isinstance(devices, str) else list(devices)):
+        raise ValueError("devices must name at least one device, or be None for all")
+    return [discovery.find(name).name for name in names]
 
 
 def _arrays(buffers: list[Guarded]) -> Array:

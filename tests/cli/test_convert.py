@@ -46,6 +46,16 @@ def test_an_odd_size_and_a_standard():
     assert (picture("back.png") == (255, 1, 0)).all()
 
 
+def test_a_replaced_file_keeps_its_permissions():
+    Image.new("RGB", (4, 4)).save("a.png")
+    Path("private.yuv").touch(0o600)
+    assert convert("a.png private.yuv -f nv12") == 0
+    assert (Path("private.yuv").stat().st_mode & 0o777, Path("private.yuv").stat().st_size) == (
+        0o600,
+        24,
+    )
+
+
 def test_p010():
     (np.array([940, 64, 502, 940, 512, 512], "<u2") << 6).tofile("ten.yuv")
     assert convert("ten.yuv ten.png -f p010 -s 2x2") == 0
@@ -65,7 +75,9 @@ def test_p010():
         ("raw.yuv out.png -f yuy2 -s 5x5", "even width"),
         ("raw.yuv out.png -f nv12 -s 5x6 --frame 1", "50 bytes"),
         ("absent.yuv out.png -f nv12 -s 4x4", "absent.yuv"),
-        ("raw.yuv out.txt -f nv12 -s 4x4", "name a picture such as frame.png, not out.txt"),
+        ("raw.yuv out.yuv -f nv12 -s 4x4", "name a picture such as frame.png, not out.yuv"),
+        ("a.png photo.heic -f nv12", "a raw file such as clip.yuv, not photo.heic"),
+        ("floats.tif raw.yuv -f nv12", "32-bit samples"),
         ("a.png b.png -f nv12", "the input must be one raw file"),
         ("a.png b.png raw.yuv -f nv12", "b.png is 6x4, but the frames are 4x4"),
         ("a.png raw.yuv -f p010", "read but not written"),
@@ -75,6 +87,7 @@ def test_bad_input_is_explained_and_loses_nothing(capsys, line, message):
     Path("raw.yuv").write_bytes(bytes(range(50)))
     Image.new("RGB", (4, 4)).save("a.png")
     Image.new("RGB", (6, 4)).save("b.png")
+    Image.new("F", (4, 4)).save("floats.tif")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert convert(line) == 1
     assert message in capsys.readouterr().err

@@ -146,3 +146,14 @@ def test_a_result_of_more_than_2_to_the_31_elements(device, much_memory, layout)
         last = opkernels.to_host(conv2d.op(x, param)[-1])
         expected = images[-1, :, :, None] * (np.arange(channels, dtype=dtype) - 512)
         assert np.array_equal(last if layout == "NHWC" else last.transpose(1, 2, 0), expected)
+
+
+def test_transposing_to_nchw_stays_in_the_workspace(fenced, threads):
+    threads(1)
+    for width in range(1, 34):  # the last square starts at each distance from a block's end
+        x, param = ones(1, 1, 10, 2 * width), conv2d.Param(ones(16, 1, 1, 1), stride=(1, 2))
+        for rows in (1, 5, 10):
+            plan = conv2d.plan(x[:, :, :rows].shape, "float32", param)
+            out, workspace = np.zeros(plan.out_shape, "f"), fenced(np.zeros(plan.workspace, "B"))
+            plan._launch.bind(x, out, workspace, None)()
+            assert (out == 1).all()

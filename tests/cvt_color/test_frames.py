@@ -50,6 +50,15 @@ def test_an_odd_frame_is_the_corner_of_an_even_one(any_device, rng):
     assert np.array_equal(planes[1], np.stack([v, u], -1).reshape(3, 18, 2))
 
 
+def test_one_array_as_two_planes():
+    y, u, param = (
+        np.array([[100]], np.uint8),
+        np.array([[200]], np.uint8),
+        cvt_color.Param("YUV2RGB_I420"),
+    )
+    assert cvt_color.op((y, u, y), param).tolist() == [[[53, 92, 243]]]
+
+
 def test_three_planes_are_y_u_v_in_either_format(rng):
     planes = noise(rng, 4, 6), noise(rng, 2, 3), noise(rng, 2, 3)
     expected = cv2.cvtColor(

@@ -211,6 +211,8 @@ def test_there_is_no_full_size_temporary():
         ({}, [0, 0, 4, 4], ValueError, r"shape \(n, 4\)"),
         ({}, [[0, 0, 4, 4], [3, 0, 3, 4]], ValueError, r"x0 < x1.* box 1 is"),
         ({}, [[0, 0, np.nan, 4]], ValueError, "box 0 is"),
+        ({}, [[0, 0, 5e-324, 4]], ValueError, "box 0 is"),
+        ({"std": 1e-50}, None, ValueError, "float32 overflows"),
         ({}, "all", TypeError, "boxes must be an array"),
     ],
 )

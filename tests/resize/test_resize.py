@@ -159,6 +159,13 @@ def test_the_mean_of_a_whole_image(device, rng, shape):
     )
 
 
+def test_an_infinite_corner(any_device):
+    src = np.ones((4, 4), np.float32)
+    src[0, 0] = np.inf
+    row = resize.op(src, resize.Param((8, 8), method="cubic"), any_device)[0]
+    np.testing.assert_allclose(row, [np.inf] * 3 + [-np.inf] * 2 + [1] * 3, rtol=1e-6)
+
+
 def test_a_nan_stays_within_its_taps(any_device):
     src = np.zeros((8, 8), np.float32)
     src[3, 4] = np.nan

@@ -66,3 +66,20 @@ def test_a_failed_build_names_the_device_and_the_fault(opencl, tmp_path, monkeyp
     with pytest.raises(opkernels.DeviceError, match="no_such_name") as failure:
         device.program(sources.Source.of("bad.cl"))
     assert device.handle.name in str(failure.value)
+
+
+def test_a_numpy_integer_as_an_index(cl, queue, layer):
+    x, param = layer
+    both = cl.array.to_device(queue, np.stack([x, x]))  # a new context, so this is a first call
+    for index in (np.int64(1), 1):
+        testing.assert_conv_close(conv2d.op(both[index], param), x, param)
+
+
+def test_synchronize_covers_any_number_of_queues(cl, queue, layer):
+    x, param = layer
+    sources = [cl.array.to_device(cl.CommandQueue(queue.context), x) for _ in range(100)]
+    events = [conv2d.op(src, param).events[-1] for src in sources]
+    opkernels.synchronize("opencl")
+    assert {event.command_execution_status for event in events} == {
+        cl.command_execution_status.COMPLETE
+    }

@@ -79,6 +79,10 @@ def test_a_wrong_out_is_refused_before_anything_is_written(device, x, param):
     if device != "cpu":
         with pytest.raises(ValueError, match=f"out must be on {device}"):
             conv2d.op(both[:2], param, out=x.copy())
+    with pytest.raises(ValueError, match="overlap itself"):
+        conv2d.op(
+            x, param, device, out=np.lib.stride_tricks.as_strided(x.copy(), strides=(0, 360, 40, 4))
+        )
     with pytest.raises(ValueError, match="read-only"):
         conv2d.op(x, param, device, out=np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape))
 
@@ -91,7 +95,7 @@ def test_a_plan_checks_its_operands(x, param):
         plan(x, residual=x.astype(float))
     with pytest.raises(TypeError, match="no argument named boxes"):
         plan(x, boxes=x)
-    with pytest.raises(TypeError, match=r"must be a opkernels\.conv2d\.Param"):
+    with pytest.raises(TypeError, match=r"must be made by opkernels\.conv2d\.Param"):
         conv2d.op(x, cvt_color.Param("RGB2GRAY"))
 
 
@@ -110,5 +114,8 @@ def test_tensors(device, x, param):
     )
     assert y.device == tensor.device
     testing.assert_conv_close(y, x, param, x)
+    assert type(opkernels.to_device(tensor, device)) is type(opkernels.to_device(x, device))
+    with pytest.raises(TypeError, match=r"src has torch\.bfloat16"):
+        conv2d.op(tensor.bfloat16(), param, device)
     with pytest.raises(ValueError, match="requires gradients"):
         conv2d.op(tensor.requires_grad_(), param, device)

@@ -96,3 +96,34 @@ def test_the_default_follows_the_variable_and_the_affinity(python):
 def test_bad_counts(count, error):
     with pytest.raises(error, match="number of threads"):
         opkernels.set_num_threads(count)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_in_the_middle_of_a_compile(python, tmp_path):
+    program = """
+import os, signal, sys, threading, time, numpy as np
+from opkernels import cvt_color
+signal.alarm(120)
+def run():
+    return cvt_color.op(np.full((2, 2, 3), 7, "B"), cvt_color.Param("RGB2GRAY"))[0, 0]
+threading.Thread(target=run).start()
+while "numba.core" not in sys.modules:
+    time.sleep(0.001)
+if not (child := os.fork()):
+    os._exit(run())
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+    assert python(program, OPKERNELS_CACHE_DIR=str(tmp_path)) == "7"
+
+
+def test_threads_that_find_a_device_together_agree(opencl, python):
+    program = """
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np, opkernels
+from opkernels.runtime import discovery
+def place(_):
+    array = opkernels.to_device(np.ones(1), "opencl")
+    return discovery.find("opencl"), discovery.home(array, "array"), array.context
+print(len(set().union(*ThreadPoolExecutor(8).map(place, range(8)))))
+"""
+    assert python(program) == "2"

@@ -24,6 +24,13 @@ def test_a_kernel_that_never_ran_is_a_failure():
         testing.Checker().assert_complete()
 
 
+def test_bad_arguments():
+    with pytest.raises(ValueError, match="at least one device"):
+        testing.check_all([])
+    with pytest.raises(ValueError, match=r"one of kernels\('reference'\)"):
+        testing.Checker().explore(testing.kernels("cpu")[0], "reference")
+
+
 class Faulty(reference.Reference):
     def __init__(self, fault):
         self.fault = fault

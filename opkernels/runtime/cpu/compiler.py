@@ -8,6 +8,7 @@ only LLVM's loader, and never imports Numba.
 import ast
 import importlib
 import importlib.util
+import logging  # noqa: F401  # see the lock below
 import os
 import threading
 from pathlib import Path
@@ -20,6 +21,7 @@ from opkernels.runtime.sources import PACKAGE
 ENTRY = "opkernels_entry"
 
 # A fork waits for a compile to end, or the child would inherit Numba's and LLVM's locks held.
+# Fork hooks run last to first, so logging's must be there already: Numba needs its lock to go on.
 lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(

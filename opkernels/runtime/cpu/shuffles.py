@@ -40,6 +40,21 @@ def interleave(_: Any, vectors: Any) -> Any:
     return VectorType(vectors.dtype.dtype, count * lanes)(vectors), emit
 
 
+@intrinsic(prefer_literal=True)
+def split(_: Any, vector: Any, lanes: Any) -> Any:
+    """A tuple of shorter vectors. Only those whose lanes are a power of two stay in registers."""
+    n = lanes.literal_value
+    result = types.UniTuple(VectorType(vector.dtype, n), vector.lanes // n)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        spans = (range(i, i + n) for i in range(0, vector.lanes, n))
+        return context.make_tuple(
+            builder, result, [pick(builder, args[0], args[0], s) for s in spans]
+        )
+
+    return result(vector, lanes), emit
+
+
 def mover(order: Sequence[int | None], spare: float) -> Any:
     """A helper that gives `vector[order]`, with `spare` for None, as a tuple of 16-byte pieces.
 

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -26,6 +27,7 @@ from numba.extending import (
 from opkernels.runtime.cpu.jit import I32, I64
 
 Vector: TypeAlias = Any  # for annotations
+ZERO = np.float32(0)  # a bare 0.0 would be float64
 PIECE = 16  # bytes that every processor shuffles, and streams, in one instruction
 _BYTE_POINTER = ir.IntType(8).as_pointer()
 
@@ -156,37 +158,25 @@ def _mask(builder: Any, count: Any, kind: Any) -> Any:
 
 
 @intrinsic
-def store_pieces(_: Any, pointer: Any, vectors: Any, streams: Any) -> Any:
-    """Write a vector, or a tuple of them. If it `streams`, go past the cache: see `can_stream`."""
+def store_all(_: Any, pointer: Any, vectors: Any, streams: Any) -> Any:
+    """Write a tuple of vectors in turn. If it `streams`, go past the cache: see `can_stream`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        step = 8 * PIECE // pointer.dtype.bitwidth
-        parts = (
-            cgutils.unpack_tuple(builder, args[1])
-            if isinstance(vectors, types.UniTuple)
-            else [args[1]]
-        )
-        pieces = [
-            pick(builder, v, v, range(i, i + step))
-            for v in parts
-            for i in range(0, v.type.count, step)
-        ]
-        address = builder.bitcast(args[0], pieces[0].type.as_pointer())
-        with builder.if_else(args[2]) as branches:
-            for branch, alignment in zip(branches, (PIECE, 1), strict=True):
-                with branch:
-                    for i, piece in enumerate(pieces):
-                        done = builder.store(piece, builder.gep(address, [I64(i)]), align=alignment)
-                        if alignment == PIECE:
-                            done.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
-                    # LLVM would merge the two sides' stores, and drop the hint.
-                    builder.asm(
-                        ir.FunctionType(ir.VoidType(), []),
-                        "",
-                        "~{memory}" * (alignment > 1),
-                        [],
-                        True,
-                    )
+        parts, step = cgutils.unpack_tuple(builder, args[1]), 8 * PIECE // pointer.dtype.bitwidth
+        with builder.if_else(args[2]) as (streamed, cached):
+            with streamed:
+                spans = [range(i, i + step) for i in range(0, vectors.dtype.lanes, step)]
+                pieces = [pick(builder, part, part, span) for part in parts for span in spans]
+                address = builder.bitcast(args[0], pieces[0].type.as_pointer())
+                for i, piece in enumerate(pieces):
+                    done = builder.store(piece, builder.gep(address, [I64(i)]), align=PIECE)
+                    done.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+                # Without this, LLVM merges the two sides' stores and drops the hint.
+                builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], True)
+            with cached:
+                address = builder.bitcast(args[0], parts[0].type.as_pointer())
+                for i, part in enumerate(parts):
+                    builder.store(part, builder.gep(address, [I64(i)]), align=1)
 
     return types.none(pointer, vectors, types.boolean), emit
 

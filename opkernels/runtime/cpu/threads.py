@@ -158,7 +158,7 @@ def set_num_threads(n: int) -> None:
     """Let CPU calls use up to `n` threads, in the whole process. Results do not depend on it.
 
     The default is the OPKERNELS_NUM_THREADS variable, or else every core that the process may use.
-    A plan never uses more threads than were allowed when it was made.
+    Set it before making plans: a plan is sized for the count at that time.
 
     >>> set_num_threads(get_num_threads())
     """

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from opkernels.runtime.opencl.program import CONTEXTS_KEPT, Constant, Program
 from opkernels.runtime.opencl.traits import Traits
 from opkernels.runtime.sources import Source
 
+QUEUES_KEPT = 64
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong", 16: "ulong2"}
 
 
@@ -26,8 +28,10 @@ class OpenClDevice(Device):
         self.name, self.handle = f"opencl:{index}", handle
         self._traits = Traits(bool(handle.type & cl.device_type.CPU), handle.max_compute_units)
         self._programs: dict[Source, Program] = {}
-        self._spare_queues: BoundedCache[Any] = BoundedCache(CONTEXTS_KEPT)
-        self._used_queues: BoundedCache[Any] = BoundedCache(64)
+        self._lock = threading.RLock()
+        self._context: Any = None  # for arrays that come from the host
+        self._own_queues: BoundedCache[Any] = BoundedCache(CONTEXTS_KEPT)
+        self._used_queues: dict[Any, None] = {}  # that may still have work
 
     @property
     def traits(self) -> Traits:
@@ -37,24 +41,30 @@ class OpenClDevice(Device):
     def description(self) -> str:
         return f"{self.handle.name.strip()}, {self.handle.platform.name.strip()}"
 
-    @functools.cached_property
-    def _own_queue(self) -> Any:
-        return cl.CommandQueue(cl.Context([self.handle]))
-
     def queue(self, like: Array = None) -> Any:
-        """The queue of `like`, or one in its context if it has none."""
-        if like is None:
-            queue = self._own_queue
-        elif (queue := like.queue) is None:
-            make = functools.partial(cl.CommandQueue, like.context, self.handle)
-            queue = self._spare_queues.fetch(like.context, make)
-        return self._used_queues.fetch(queue, lambda: queue)
+        """The queue of `like`; or if it has none, one of ours in its context."""
+        if like is not None and like.queue in self._used_queues:
+            return like.queue
+        with self._lock:
+            if like is None:
+                self._context = self._context or cl.Context([self.handle])
+            if like is None or (queue := like.queue) is None:
+                context = self._context if like is None else like.context
+                queue = self._own_queues.fetch(
+                    context, lambda: cl.CommandQueue(context, self.handle)
+                )
+            if queue not in self._used_queues and len(self._used_queues) == QUEUES_KEPT:
+                oldest = next(iter(self._used_queues))
+                oldest.finish()
+                del self._used_queues[oldest]
+            self._used_queues[queue] = None
+            return queue
 
     def program(self, source: Source) -> Program:
         """Built at once, so that a plan's first call does not compile."""
         if source not in self._programs:
             program = Program(source, self.handle)
-            program.build(self._own_queue.context)
+            program.build(self.queue().context)
             self._programs[source] = program
         return self._programs[source]
 
@@ -99,6 +109,8 @@ class OpenClDevice(Device):
     def address(self, array: Array) -> tuple[int | None, int]:
         if (buffer := array.base_data) is None:
             return None, 0
+        if not isinstance(buffer, cl.MemoryObjectHolder):
+            raise TypeError("a PyOpenCL array must be in a buffer, not in shared virtual memory")
         if (parent := buffer.associated_memobject) is None:
             return buffer.int_ptr, array.offset
         return parent.int_ptr, buffer.offset + array.offset
@@ -121,7 +133,7 @@ class OpenClDevice(Device):
         program.bind(self.queue(dst), items, views[:1], views[1:], layout)()
 
     def synchronize(self) -> None:
-        for queue in list(self._used_queues.values()):
+        for queue in list(self._used_queues):
             queue.finish()
 
 

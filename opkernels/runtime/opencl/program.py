@@ -15,6 +15,7 @@ from opkernels.runtime.integers import round_up
 from opkernels.runtime.sources import Source
 
 CONTEXTS_KEPT = 8
+_quiet = threading.Lock()  # `catch_warnings` is for one thread at a time
 
 
 class Constant:
@@ -57,11 +58,8 @@ class Program:
         context, arrays = queue.context, [a for a in (*outputs, *inputs) if a is not None]
         arguments: list[Any] = []
         for array in (*outputs, *inputs):
-            arguments += (
-                (None, 0)
-                if array is None
-                else (array.base_data, array.offset // array.dtype.itemsize)
-            )
+            offset = 0 if array is None else int(array.offset) // array.dtype.itemsize
+            arguments += [None if array is None else array.base_data, offset]
         arguments += [r.buffer(context) if isinstance(r, Constant) else r for r in rest]
         with self._lock:
             kernel, group = self._kernels.fetch(context, lambda: self._kernel(context, arguments))
@@ -83,7 +81,7 @@ class Program:
     def _build(self, context: Any) -> Any:
         program = cl.Program(context, self._source.text())
         try:
-            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            with _quiet, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
                 program.build(["-cl-std=CL1.2", "-w"], devices=[self._device])
         except cl.Error as error:
             message = f"{self._device.name} could not build {self._source.file}:\n{error}"
@@ -94,17 +92,14 @@ class Program:
         """The kernel object, and its work-group size: a power of two."""
         kernel = cl.Kernel(self.build(context), self._source.function)
         # Left to guess the types, PyOpenCL takes 20 µs over each scalar.
-        kernel.set_scalar_arg_dtypes(
-            [
-                np.int64
-                if isinstance(a, int)
-                else np.dtype(f"V{len(a)}")
-                if isinstance(a, bytes)
-                else None
-                for a in arguments
-            ]
-        )
+        kernel.set_scalar_arg_dtypes(list(map(_scalar_type, arguments)))
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
         # One size for all problems, as PoCL compiles again for each new one.
         wanted = 8 if self._device.type & cl.device_type.CPU else 64
         return kernel, min(wanted, 1 << limit.bit_length() - 1)
+
+
+def _scalar_type(argument: Any) -> Any:
+    if isinstance(argument, bytes):
+        return np.dtype(f"V{len(argument)}")
+    return np.int64 if isinstance(argument, int) else None
