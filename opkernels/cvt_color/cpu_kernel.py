@@ -29,6 +29,7 @@ from opkernels.runtime.cpu.simd import (
     load,
     prefetch,
     store_all,
+    stream_all,
 )
 from opkernels.runtime.cpu.target import LANES
 
@@ -63,8 +64,10 @@ def converter(
     def run_task(frames: Longs, a: Arguments, task: int, thread: int) -> None:
         out_frame, width = frames + FRAME_WORDS, a.width
         last = max(width - lanes + (width & whole_pairs), 0)
-        for line in range(task * a.task_lines, min((task + 1) * a.task_lines, a.all_lines)):
-            image, y = line // a.lines, line % a.lines * rows
+        image, y = divmod(task * a.task_lines, a.lines)
+        y = (y - 1) * rows
+        for _ in range(min(a.task_lines, a.all_lines - task * a.task_lines)):
+            image, y = (image, y + rows) if y + rows < a.height else (image + 1, 0)
             below = min(y + 1, a.height - 1)  # an odd last row is done twice
             upper, lower = find_src(frames, image, y), find_src(frames, image, below)
             upper_out, lower_out = find_dst(out_frame, image, y), find_dst(out_frame, image, below)
@@ -103,15 +106,22 @@ def _light_row(convert: Any, lanes: int, src_samples: int, dst_samples: int, siz
     def light_row(row: Any, out: Any, width: int, streams: bool) -> int:
         """Convert a row's whole vectors, and say how many pixels those are."""
         whole = width - width % lanes
-        if whole:
+        if streams and whole:
             converted = convert(row, 0)
             for x in range(0, whole, lanes):
-                if streams:
-                    _fetch_ahead(row[0] + x * src_samples, lanes * src_samples * size)
+                _fetch_ahead(row[0] + x * src_samples, lanes * src_samples * size)
                 # Read first: a load would wait for a store at the same place in another page.
                 following = convert(row, min(x + lanes, whole - lanes))
-                store_all(out + x * dst_samples, converted, streams)
+                stream_all(out + x * dst_samples, converted)
                 converted = following
+        else:
+            for x in range(0, whole - lanes, 2 * lanes):
+                if size > 1:  # small frames of bytes are in L2 already
+                    _fetch_ahead(row[0] + x * src_samples, 2 * lanes * src_samples * size)
+                    _fetch_ahead(out + x * dst_samples, 2 * lanes * dst_samples * size)
+                store_all(out + x * dst_samples, convert(row, x) + convert(row, x + lanes))
+            if whole % (2 * lanes):
+                store_all(out + (whole - lanes) * dst_samples, convert(row, whole - lanes))
         return whole
 
     return light_row

@@ -158,27 +158,30 @@ def _mask(builder: Any, count: Any, kind: Any) -> Any:
 
 
 @intrinsic
-def store_all(_: Any, pointer: Any, vectors: Any, streams: Any) -> Any:
-    """Write a tuple of vectors in turn. If it `streams`, go past the cache: see `can_stream`."""
+def store_all(_: Any, pointer: Any, vectors: Any) -> Any:
+    """Write a tuple of vectors in turn."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for i, part in enumerate(cgutils.unpack_tuple(builder, args[1])):
+            address = builder.bitcast(args[0], part.type.as_pointer())
+            builder.store(part, builder.gep(address, [I64(i)]), align=1)
+
+    return types.none(pointer, vectors), emit
+
+
+@intrinsic
+def stream_all(_: Any, pointer: Any, vectors: Any) -> Any:
+    """The same, but past the cache. Only where `can_stream`, and followed by `end_streaming`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         parts, step = cgutils.unpack_tuple(builder, args[1]), 8 * PIECE // pointer.dtype.bitwidth
-        with builder.if_else(args[2]) as (streamed, cached):
-            with streamed:
-                spans = [range(i, i + step) for i in range(0, vectors.dtype.lanes, step)]
-                pieces = [pick(builder, part, part, span) for part in parts for span in spans]
-                address = builder.bitcast(args[0], pieces[0].type.as_pointer())
-                for i, piece in enumerate(pieces):
-                    done = builder.store(piece, builder.gep(address, [I64(i)]), align=PIECE)
-                    done.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
-                # Without this, LLVM merges the two sides' stores and drops the hint.
-                builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], True)
-            with cached:
-                address = builder.bitcast(args[0], parts[0].type.as_pointer())
-                for i, part in enumerate(parts):
-                    builder.store(part, builder.gep(address, [I64(i)]), align=1)
+        spans = [range(i, i + step) for i in range(0, vectors.dtype.lanes, step)]
+        for i, piece in enumerate(pick(builder, p, p, span) for p in parts for span in spans):
+            address = builder.bitcast(args[0], piece.type.as_pointer())
+            done = builder.store(piece, builder.gep(address, [I64(i)]), align=PIECE)
+            done.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
 
-    return types.none(pointer, vectors, types.boolean), emit
+    return types.none(pointer, vectors), emit
 
 
 @intrinsic
