@@ -151,7 +151,8 @@ def devices() -> list[OpenClDevice]:
             continue
     if not handles:
         raise DeviceError("no OpenCL driver lists a device")
-    return [OpenClDevice(index, handle) for index, handle in enumerate(handles)]
+    # A driver that is listed twice gives the same device twice.
+    return [OpenClDevice(index, handle) for index, handle in enumerate(dict.fromkeys(handles))]
 
 
 @functools.cache
