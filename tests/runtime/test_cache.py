@@ -57,3 +57,16 @@ def test_an_edit_to_a_header_changes_the_text_that_is_cached(tmp_path, monkeypat
     for content in ("int one;", "int two;"):
         (tmp_path / name / "c.h").write_text(content)
         assert sources.Source.of(kernel).text().count(content) == 1
+
+
+def test_the_garbage_collector_may_free_a_compiled_module(python):
+    program = """
+import gc
+from opkernels.runtime.cpu import compiler, target
+for _ in range(3):
+    cycle = [compiler._llvm_module("opkernels.runtime.cpu.pool_kernel:server", (0,), target.host())]
+    cycle.append(cycle)
+    del cycle
+    print(gc.collect() > 0, end="")
+"""
+    assert python(program, MALLOC_PERTURB_="165") == "True" * 3

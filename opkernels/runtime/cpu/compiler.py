@@ -95,7 +95,8 @@ def _llvm_module(factory: str, constants: tuple[object, ...], processor: target.
 
     module_name, _, name = factory.partition(":")
     text, entry = jit.to_llvm(getattr(importlib.import_module(module_name), name)(*constants))
-    module = binding.parse_assembly(text, binding.create_context())
+    # In LLVM's global context: the garbage collector could free a private one before its module.
+    module = binding.parse_assembly(text)
     module.triple, module.data_layout = processor.triple, str(_machine(processor).target_data)
     for other in module.functions:
         if other.is_declaration and not other.name.startswith("llvm."):
