@@ -6,6 +6,7 @@ only LLVM's loader, and never imports Numba.
 """
 
 import ast
+import gc
 import importlib
 import importlib.util
 import logging  # noqa: F401  # see the lock below
@@ -95,6 +96,7 @@ def _llvm_module(factory: str, constants: tuple[object, ...], processor: target.
 
     module_name, _, name = factory.partition(":")
     text, entry = jit.to_llvm(getattr(importlib.import_module(module_name), name)(*constants))
+    gc.collect()  # Numba leaves cycles that hold our callers' frames, and so their plan and Param
     # In LLVM's global context: the garbage collector could free a private one before its module.
     module = binding.parse_assembly(text)
     module.triple, module.data_layout = processor.triple, str(_machine(processor).target_data)
