@@ -6,6 +6,7 @@ import numpy as np
 
 from opkernels.conv import reference
 from opkernels.conv.param import Param
+from opkernels.conv.problem import Problem
 from opkernels.runtime.arrays import to_host
 from opkernels.runtime.compare import assert_within
 from opkernels.runtime.device import Array
@@ -14,15 +15,36 @@ WORST_ELEMENT = 2  # in bounds, of the element's own sum of magnitudes
 FEW = 256  # with fewer results than this, their norm is too uncertain to measure against
 
 
+def bound_for(p: Problem, kernel: str | None) -> tuple[float, bool]:
+    """The relative L2 error that a kernel may have, and whether it works on whole tiles.
+
+    With no kernel's name, it is that of any kernel that could take the problem.
+    """
+    tiled = p.dense and p.taps > 1 if kernel is None else kernel.startswith(("winograd", "fft"))
+    if p.dtype == np.float16 or p.precision == "fast":
+        return 4e-3 if tiled else 1e-3, tiled
+    return 1e-5 if tiled else 3e-6, tiled
+
+
 def assert_conv_close(
-    result: Array, src: Array, param: Param, residual: Array = None, *, cancelling: bool = False
+    result: Array,
+    src: Array,
+    param: Param,
+    residual: Array = None,
+    *,
+    cancelling: bool = False,
+    kernel: str | None = None,
 ) -> float:
     """Check a convolution against float64, and give its relative L2 error.
 
-    The error must be at most 3e-6 of the norm before the activation (1e-3 for float16 and for
-    precision="fast"). With `cancelling`, as for an edge filter on a photograph, or with only a few
-    results, the norm is that of conv(|src|, |weight|) + |bias|. No single element may be off by
-    more than twice the bound times that sum, and NaN and Inf must be where the reference has them.
+    `kernel` is the `plan.kernel` that made the result. The error must be at most 3e-6 of the norm
+    before the activation, or 1e-3 for float16 and for precision="fast". Winograd and FFT may have
+    1e-5 and 4e-3, and so may an unnamed kernel on a problem that they could take. uint8 is exact.
+
+    With `cancelling`, as for an edge filter on a photograph, or with only a few results, the norm
+    is that of conv(|src|, |weight|) + |bias|. No single element may be off by more than twice the
+    bound times that sum (for Winograd and FFT, the largest such sum in its image and channel), and
+    NaN and Inf must be where the reference has them.
 
     >>> from opkernels import conv2d
     >>> x, param = np.ones((1, 1, 4, 4), np.float32), Param(np.ones((1, 1, 3, 3)))
@@ -32,7 +54,11 @@ def assert_conv_close(
     result, src = to_host(result), to_host(src)
     residual = None if residual is None else to_host(residual)
     p = param._problem((src.shape,), src.dtype)
-    bound = 1e-3 if p.dtype == np.float16 or p.precision == "fast" else 3e-6
+    if param.quant:
+        exact = reference.convolve_bytes(p, src, param.weight, param.bias, param.quant)
+        assert_within(result, exact, p.dtype, 0)
+        return 0.0
+    bound, tiled = bound_for(p, kernel)
     bare = dataclasses.replace(p, activation=None)
     before = reference.convolve(bare, src, param.weight, param.bias, None, residual)
     exact = reference.activate(p, before, param.slope)
@@ -46,7 +72,11 @@ def assert_conv_close(
 
     # Below its smallest normal number, a format has a fixed step.
     floor = float(np.finfo(p.dtype).smallest_subnormal)
-    finite = assert_within(result, exact, p.dtype, WORST_ELEMENT * bound * magnitude + floor)
+    worst = magnitude
+    if tiled:  # a transform shares its rounding errors among the pixels of a tile
+        pixels = (p.layout.index("H"), p.layout.index("W"))
+        worst = magnitude.max(pixels, keepdims=True, initial=0, where=np.isfinite(magnitude))
+    finite = assert_within(result, exact, p.dtype, WORST_ELEMENT * bound * worst + floor)
     finite &= np.isfinite(before)
     scale = magnitude if cancelling or np.count_nonzero(finite) < FEW else before
     error, norm = (

@@ -34,7 +34,10 @@ def entry_points(
         array([[4., 4.],
                [4., 4.]], dtype=float32)
         """
-        return operator.plan_for(src, param, device)._apply(src, out, residual)
+        found = operator.plan_for(src, param, device)
+        if residual is not None and param.quant:
+            raise TypeError("residual must be None, since param has quant")
+        return found._apply(src, out, residual)
 
     def plan(
         shape: Sequence[int],

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opkernels.conv import quant
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
 from opkernels.runtime.host import aligned_empty
@@ -9,17 +10,22 @@ from opkernels.runtime.integers import ceil_div, round_up
 
 
 def rounded_weight(p: Problem, param: Param) -> np.ndarray:
-    """(groups, out, in, taps), in the problem's dtype."""
-    with np.errstate(over="ignore"):
-        weight = param.weight.astype(p.dtype, copy=False)
+    """(groups, out, in, taps), in the problem's dtype. Bytes are int16, less their zero point."""
+    if param.quant:
+        weight = quant.centred(param.quant, param.weight)
+    else:
+        with np.errstate(over="ignore"):
+            weight = param.weight.astype(p.dtype, copy=False)
     return weight.reshape(p.groups, p.group_out, p.group_in, p.taps)
 
 
-def panels(matrix: np.ndarray, width: int, depth_multiple: int = 1) -> np.ndarray:
-    """(groups, out, depth) as float32 (groups, panels, depth, width), filled up with zeros."""
+def panels(
+    matrix: np.ndarray, width: int, depth_multiple: int = 1, dtype: type = np.float32
+) -> np.ndarray:
+    """(groups, out, depth) as (groups, panels, depth, width), filled up with zeros."""
     groups, channels, depth = matrix.shape
     shape = (groups, ceil_div(channels, width), round_up(depth, depth_multiple), width)
-    packed = aligned_empty(shape, np.float32)
+    packed = aligned_empty(shape, dtype)
     packed[:, -1] = packed[:, :, depth:] = 0
     for panel in range(shape[1]):
         part = matrix[:, panel * width : (panel + 1) * width]

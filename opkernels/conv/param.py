@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from opkernels.conv.problem import ACTIVATIONS, Axis, Problem
+from opkernels.conv.quant import Quant, check
 from opkernels.runtime.arrays import to_host
 from opkernels.runtime.device import Array, Shape
-from opkernels.runtime.errors import UnsupportedError
 from opkernels.runtime.integers import ceil_div, whole
 from opkernels.runtime.param import BaseParam, one_of
 
@@ -29,6 +29,7 @@ class Param(BaseParam):
     slope: for "leaky_relu", one value or one for each output channel.
     layout: "NCHW" or "NHWC", of the source and the result. "NHWC" is the faster.
     precision: "exact", or "fast" to allow TF32 for float32.
+    quant: a `Quant`, for a uint8 source. The weights are then uint8 or int8, and the bias int32.
 
     >>> Param(np.ones((8, 3, 3, 3)), stride=2, padding="same", activation="relu").stride
     (2, 2)
@@ -44,6 +45,7 @@ class Param(BaseParam):
     slope: np.ndarray | None
     layout: str
     precision: str
+    quant: Quant | None = None
 
     def __init__(
         self,
@@ -58,11 +60,11 @@ class Param(BaseParam):
         slope: Array = None,
         layout: str = "NCHW",
         precision: str = "exact",
-        quant: None = None,
+        quant: Quant | None = None,
     ) -> None:
-        if quant is not None:
-            raise UnsupportedError("quant must be None: no kernel does quantised convolution")
-        weight = _floats("weight", weight)
+        if quant is not None and not isinstance(quant, Quant):
+            raise TypeError(f"quant must be made by conv2d.Quant, not be {quant!r:.60}")
+        weight = _bytes(weight) if quant else _floats("weight", weight)
         if weight.ndim != 4 or weight.size == 0:
             raise ValueError(
                 f"weight must have shape (out, in / groups, kh, kw) with no 0, not {weight.shape}"
@@ -71,8 +73,13 @@ class Param(BaseParam):
         groups = whole("groups", groups, 1)
         if channels % groups:
             raise ValueError(f"groups must divide the {channels} output channels, not be {groups}")
-        if bias is not None and (bias := _floats("bias", bias)).shape != (channels,):
-            raise ValueError(f"bias must have shape ({channels},), not {bias.shape}")
+        if bias is not None:
+            bias = _integer_bias(bias) if quant else _floats("bias", bias)
+            if bias.shape != (channels,):
+                raise ValueError(f"bias must have shape ({channels},), not {bias.shape}")
+        if quant:
+            check(quant, weight, bias)
+            one_of("with quant, activation", activation, (None, "relu", "relu6"))
         self._freeze(
             weight=weight,
             bias=bias,
@@ -84,14 +91,18 @@ class Param(BaseParam):
             slope=_slopes(slope, activation, channels),
             layout=one_of("layout", layout, ("NCHW", "NHWC")),
             precision=one_of("precision", precision, ("exact", "fast")),
+            quant=quant,
         )
 
     def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
         if len(shapes) > 1:
             raise TypeError(f"src must be one array, not a sequence of {len(shapes)}")
         (shape,) = shapes
-        if dtype not in _DTYPES:
-            raise TypeError(f"src must have dtype float32, float16 or float64, not {dtype}")
+        if self.quant and dtype != np.uint8:
+            raise TypeError(f"src must have dtype uint8, since param has quant, not {dtype}")
+        if not self.quant and dtype not in _DTYPES:
+            hint = "; that needs a Param with quant" if dtype == np.uint8 else ""
+            raise TypeError(f"src must have dtype float32, float16 or float64, not {dtype}{hint}")
         if len(shape) != 4:
             raise ValueError(f"src must have four axes ({self.layout}), not shape {shape}")
         batch, channels, height, width = (shape[self.layout.index(axis)] for axis in "NCHW")
@@ -128,21 +139,39 @@ class Param(BaseParam):
         return axis._replace(before=before, after=after)
 
 
-def _floats(name: str, value: Array) -> np.ndarray:
-    """A copy on the host. Plain integers, as in a Sobel filter, become floats."""
+def _on_host(name: str, value: Array, kind: str) -> np.ndarray:
     try:
-        array = (
-            np.asarray(value)
-            if isinstance(value, Sequence | int | float | np.number)
-            else to_host(value)
-        )
+        plain = isinstance(value, Sequence | int | float | np.number)
+        return np.asarray(value) if plain else to_host(value)
     except (TypeError, ValueError):
         given = f"of {value.dtype}" if hasattr(value, "dtype") else f"{value!r:.60}"
-        raise TypeError(f"{name} must be an array of floats that NumPy has, not {given}") from None
+        raise TypeError(f"{name} must be an array of {kind} that NumPy has, not {given}") from None
+
+
+def _floats(name: str, value: Array) -> np.ndarray:
+    """A copy on the host. Plain integers, as in a Sobel filter, become floats."""
+    array = _on_host(name, value, "floats")
     if array.dtype.kind not in "fiu" or array.itemsize == 1:
-        raise TypeError(f"{name} must be an array of floats, not of {array.dtype}")
+        hint = "; that needs quant" if name == "weight" and array.dtype.kind in "iu" else ""
+        raise TypeError(f"{name} must be an array of floats, not of {array.dtype}{hint}")
     dtype = array.dtype if array.dtype in _DTYPES else np.float64
     return np.array(array, dtype, order="C")
+
+
+def _bytes(weight: Array) -> np.ndarray:
+    array = _on_host("weight", weight, "bytes")
+    if array.dtype not in (np.uint8, np.int8):
+        raise TypeError(f"with quant, weight must have dtype uint8 or int8, not {array.dtype}")
+    return np.array(array, order="C")
+
+
+def _integer_bias(bias: Array) -> np.ndarray:
+    array = _on_host("bias", bias, "integers")
+    if array.dtype.kind not in "iu":
+        raise TypeError(f"with quant, bias must have dtype int32, not {array.dtype}")
+    if (outside := array[array != array.astype(np.int32)]).size:
+        raise ValueError(f"with quant, bias must fit int32, not hold {outside[0]}")
+    return array.astype(np.int32)
 
 
 def _is_sequence(value: Any) -> bool:

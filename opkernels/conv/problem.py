@@ -53,6 +53,15 @@ class Problem(kernel.Problem):
         return self.layout == "NHWC"
 
     @property
+    def quantised(self) -> bool:
+        return self.dtype == np.uint8
+
+    @property
+    def dense(self) -> bool:
+        """Whether it has neither stride nor dilation."""
+        return all(a.stride == 1 and a.reach == a.taps for a in (self.y, self.x))
+
+    @property
     def taps(self) -> int:
         return self.y.taps * self.x.taps
 
@@ -76,7 +85,7 @@ class Problem(kernel.Problem):
 
     @property
     def extras(self) -> dict[str, Operand]:
-        return {"residual": self.dst}
+        return {} if self.quantised else {"residual": self.dst}
 
     def _operand(self, channels: int, height: int, width: int) -> Operand:
         sizes = (height, width, channels) if self.channels_last else (channels, height, width)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opkernels.conv import quant
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
 from opkernels.runtime.kernel import Kernel, Launch, register
@@ -46,6 +47,20 @@ def convolve(
     return activate(p, y, slope)
 
 
+def convolve_bytes(
+    p: Problem, src: np.ndarray, weight: np.ndarray, bias: np.ndarray | None, scales: quant.Quant
+) -> np.ndarray:
+    """The uint8 result. Sums that fit int32 are exact in float64."""
+    sums = correlate(p, src.astype(np.int16) - scales.src[1], quant.centred(scales, weight))
+    if p.channels_last:
+        sums = sums.transpose(0, 2, 3, 1)
+    if bias is not None:
+        sums += along_channels(p, bias)
+    with np.errstate(over="ignore"):
+        y = sums.astype(np.float32) * along_channels(p, quant.multipliers(scales, len(weight)))
+    return np.clip(np.rint(y) + scales.dst[1], *quant.limits(scales, p.activation)).astype(np.uint8)
+
+
 def activate(p: Problem, y: np.ndarray, slope: np.ndarray | None) -> np.ndarray:
     if p.activation == "relu":
         return np.maximum(y, 0)
@@ -61,14 +76,17 @@ def along_channels(p: Problem, values: np.ndarray) -> np.ndarray:
 
 class Reference(Kernel):
     family, device, name = "conv", "reference", "conv_reference"
-    dtypes = ("float16", "float32", "float64")
+    dtypes = ("float16", "float32", "float64", "uint8")
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
-        constants = (param.weight, param.bias, param.slope)
+        weight, bias, slope, scales = param.weight, param.bias, param.slope, param.quant
 
-        def run(src: np.ndarray, dst: np.ndarray, workspace: None, residual: Any) -> None:
+        def run(src: np.ndarray, dst: np.ndarray, workspace: None, residual: Any = None) -> None:
+            if scales:
+                dst[...] = convolve_bytes(problem, src, weight, bias, scales)
+                return
             with np.errstate(over="ignore"):
-                dst[...] = convolve(problem, src, *constants, residual)
+                dst[...] = convolve(problem, src, weight, bias, slope, residual)
 
         return Launch(lambda *arrays: functools.partial(run, *arrays))
 

@@ -1,21 +1,22 @@
 """Implicit GEMM on the CPU: its tiles, and the arguments of the kernel in cpu_kernel.py."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from opkernels.conv import packing
+from opkernels.conv.cpu import launcher
+from opkernels.conv.cpu.abi import LINE, SQUARE
+from opkernels.conv.cpu.blocks import Patch
 from opkernels.conv.param import Param
-from opkernels.conv.problem import ACTIVATIONS, Problem
+from opkernels.conv.problem import Problem
 from opkernels.conv_gemm import cpu_blocking as blocking
-from opkernels.conv_gemm.cpu_abi import LINE, SQUARE, Arguments
-from opkernels.conv_gemm.cpu_blocking import Window
-from opkernels.runtime.cpu import compiler
+from opkernels.conv_gemm.cpu_abi import Arguments
+from opkernels.runtime.cpu import compiler, target
 from opkernels.runtime.cpu.target import LANES, Traits
-from opkernels.runtime.cpu.threads import Parallel
 from opkernels.runtime.integers import ceil_div, round_up
-from opkernels.runtime.kernel import Kernel, Launch, register
+from opkernels.runtime.kernel import Launch, register
 
 # Pixels by output channels. A tile's sums and one row of weights fill the vector registers; the
 # narrow ones are for channel counts that would leave a wide one partly empty. Widths are powers
@@ -29,22 +30,12 @@ TILES = {
 FACTORY = "opkernels.conv_gemm.cpu_kernel:implicit_gemm"
 
 
-class Pitches(NamedTuple):
-    """Of a patch, or of the source where that is read in place. In floats."""
-
-    image: int
-    row: int
-    column: int
-    channel: int
-
-
 @dataclass(frozen=True, repr=False)
-class Gemm(Kernel):
+class Gemm(launcher.IsaKernel):
     isa: str
     height: int
     width: int
-    family, device = "conv", "cpu"
-    dtypes = ("float32",)
+    dtypes = ("float32", "float16", "uint8")
 
     @property
     def name(self) -> str:
@@ -54,9 +45,6 @@ class Gemm(Kernel):
     def tile(self) -> tuple[int, int, int]:
         return self.height, self.width, blocking.CHUNK
 
-    def unavailable(self, traits: Traits) -> str | None:
-        return None if traits.isa == self.isa else f"it is for {self.isa}, not {traits.isa}"
-
     def cost(self, problem: Problem, traits: Traits) -> float:
         """Cycles on one core. The choice follows the channels alone, so that a new image size
         needs neither a new compile nor a new packing of the weights."""
@@ -64,71 +52,63 @@ class Gemm(Kernel):
         products, loads = self.height * vectors, self.height + vectors + 1
         step = (max(products, loads) + loads / 8) / 2
         panels = problem.groups * ceil_div(problem.group_out, self.width)
-        return max(problem.pixels, 1) * problem.depth * panels * step / self.height
+        return (
+            max(problem.pixels, 1)
+            * blocking.steps(problem, problem.group_in)
+            * panels
+            * step
+            / self.height
+        )
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, width, threads = blocking.flattened(problem), self.width, device.traits.threads
         block = blocking.choose(p, self.height, width, LANES[self.isa], threads)
-        counts = blocking.counts(p, block, width)
-        y, x = Window.of(p.y, block.rows), Window.of(p.x, block.columns)
-        slab, pitches = blocking.slab(p), _pitches(p, y, x)
-        weights, bias, slope = param._pack((self, p.dtype), lambda: self._pack(p, param))
+        counts, slab = blocking.counts(p, block, width), blocking.slab(p)
+        in_place, finishes = blocking.in_place(p), blocking.tiles_finish(p)
+        planar = not (p.channels_last or p.quantised)  # a pair of channels must lie together
+        patch = _source(p, block) if in_place else Patch.of(p, *block[:3], slab, planar=planar)
+        weights = param._pack((self, p.dtype), lambda: self._pack(p, param))
 
-        # A thread's workspace: two tables with a word for each pixel, the sums, and the patch.
         slots = round_up(block.pixels + max(self.height, SQUARE), LINE)
-        sums = round_up(slots * block.panels * width, LINE) * blocking.keeps_sums(p)
-        patch = 0 if blocking.in_place(p) else block.images * pitches.image
-        share = round_up(4 * slots + sums + patch + LINE, 2 * LINE)
-
+        sums = slots * block.panels * width * blocking.keeps_sums(p)
+        _, *parts = launcher.share_out(4 * slots, sums, ceil_div(patch.size, 1 + p.quantised))
         arguments = Arguments(
-            weights=weights, bias=bias, slope=slope, offsets=_offsets(p, y, x, pitches),
-            batch=p.batch, height=p.y.size, width=p.x.size, out_height=p.y.out, out_width=p.x.out,
-            groups=p.groups, group_in=p.group_in, group_out=p.group_out, taps=p.taps,
-            stride_y=p.y.stride, stride_x=p.x.stride, pad_top=p.y.before, pad_left=p.x.before,
-            dilation_y=p.y.dilation, dilation_x=p.x.dilation,
-            activation=ACTIVATIONS.index(p.activation),
-            slab=slab, chunk=blocking.chunk(p), panels=weights.shape[1],
-            block_images=block.images, block_rows=block.rows, block_columns=block.columns,
-            block_panels=block.panels, row_blocks=counts.rows, column_blocks=counts.columns,
-            pixel_blocks=counts.pixels, panel_blocks=counts.panels,
-            weights_dominate=p.group_out * p.taps > p.batch * p.y.size * p.x.size,
-            in_place=blocking.in_place(p),
-            bands_y=y.bands, reach_y=y.reach, band_pitch_y=y.tap_step * pitches.row,
-            bands_x=x.bands, reach_x=x.reach, band_pitch_x=x.tap_step * pitches.column,
-            image_pitch=pitches.image, row_pitch=pitches.row, column_pitch=pitches.column,
-            channel_pitch=pitches.channel,
-            share=share, slots=slots, patch_start=4 * slots + sums,
+            launcher.describe(
+                p, param, self.isa, pairs=p.quantised,
+                planar_patch=None if in_place else planar, planar_sums=None if finishes else False,
+            ),
+            patch.blocks, weights, patch.offsets[:: 1 + p.quantised].flatten(),
+            1 if planar else patch.blocks.pitch,
+            slab, blocking.chunk(p), weights.shape[1], block.panels, counts.pixels, counts.panels,
+            p.group_out * p.taps > p.batch * p.y.size * p.x.size, slots, *parts,
         )  # fmt: skip
-        kernel = compiler.function(FACTORY, self.height, width, LANES[self.isa], p.channels_last)
-        tasks = Parallel(kernel, arguments, p.groups * counts.pixels * counts.panels, threads)
-        return Launch(tasks.bind, workspace=4 * share * tasks.threads)
+        dtype = p.dtype.name if finishes or p.quantised else "float32"
+        vnni = p.quantised and target.host().vnni
+        kernel = compiler.function(FACTORY, self.height, width, self.isa, dtype, vnni)
+        return launcher.launch(kernel, arguments, p.groups * counts.pixels * counts.panels, threads)
 
-    def _pack(self, p: Problem, param: Param) -> tuple[np.ndarray, ...]:
+    def _pack(self, p: Problem, param: Param) -> np.ndarray:
         """Channel by channel, as the weights come, so that any slab is a run of them."""
-        matrix = packing.rounded_weight(p, param).reshape(p.groups, p.group_out, p.depth)
-        return packing.constants(p, param, matrix, self.width)
+        weight = packing.rounded_weight(p, param)
+        if not p.quantised:
+            return packing.panels(weight.reshape(p.groups, p.group_out, -1), self.width)
+        pairs = np.zeros((p.groups, p.group_out, ceil_div(p.group_in, 2), p.taps, 2), np.int16)
+        pairs[..., 0], pairs[:, :, : p.group_in // 2, :, 1] = weight[:, :, ::2], weight[:, :, 1::2]
+        words = pairs.view(np.int32).reshape(p.groups, p.group_out, -1)
+        return packing.panels(words, self.width, dtype=np.int32)
 
 
-def _pitches(p: Problem, y: Window, x: Window) -> Pitches:
-    def odd_lines(floats: int) -> int:  # so that rows spread over the cache's sets
-        return (ceil_div(floats, LINE) | 1) * LINE
-
-    if blocking.in_place(p):
-        channels = p.groups * p.group_in
-        return Pitches(p.y.size * p.x.size * channels, p.x.size * channels, channels, 1)
-    slab = blocking.slab(p)
-    if p.channels_last:
-        row = odd_lines(x.size * slab)
-        return Pitches(y.size * row, row, slab, 1)
-    plane = odd_lines(y.size * x.size)
-    return Pitches(slab * plane, x.size, 1, plane)
-
-
-def _offsets(p: Problem, y: Window, x: Window, pitches: Pitches) -> np.ndarray:
-    """Where each product of a slab finds its input, counted from the window's first."""
-    channel, row, column = np.ogrid[: blocking.slab(p), : p.y.taps, : p.x.taps]
-    across = row * y.tap_step * pitches.row + column * x.tap_step * pitches.column
-    return (channel * pitches.channel + across).astype(np.int64).ravel()
+def _source(p: Problem, block: blocking.Block) -> Patch:
+    """The source itself, as the patch of a 1×1 kernel."""
+    own, channels = Patch.of(p, *block[:3], blocking.slab(p), planar=False), p.groups * p.group_in
+    blocks = own.blocks._replace(
+        y=own.blocks.y._replace(stride=p.y.stride),
+        x=own.blocks.x._replace(stride=p.x.stride),
+        image_pitch=p.y.size * p.x.size * channels,
+        row_pitch=p.x.size * channels,
+        pitch=channels,
+    )
+    return Patch(blocks, 0, own.offsets)
 
 
 KERNELS = register(*(Gemm(isa, *tile) for isa, tiles in TILES.items() for tile in tiles))

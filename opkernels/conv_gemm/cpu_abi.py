@@ -1,72 +1,29 @@
-"""The arguments that cpu.py hands to cpu_kernel.py. Sizes and pitches count floats."""
+"""The arguments that cpu.py hands to cpu_kernel.py."""
 
 from typing import NamedTuple
 
+from opkernels.conv.cpu.abi import Blocks, Layer
 from opkernels.runtime.cpu.abi import Floats, Longs
-
-LINE = 16  # floats in a cache line
-SQUARE = 8  # NCHW results are transposed in squares of this side
-
-
-class Buffers(NamedTuple):
-    src: Floats
-    dst: Floats
-    workspace: Floats
-    residual: Floats
 
 
 class Arguments(NamedTuple):
-    weights: Floats  # (groups, panels, depth, tile width)
-    bias: Floats  # (groups, panels, tile width)
-    slope: Floats
-    offsets: Longs  # of each product's input in the patch, for one slab
+    layer: Layer  # with no `stage`, the source is read in place; with no `write`, tiles finish
+    blocks: Blocks
+    weights: Floats  # (groups, panels, depth, tile width); pairs of int16 for uint8
+    offsets: Longs  # of each step's input in the patch, for one slab
+    column_pitch: int
 
-    # The problem
-    batch: int
-    height: int
-    width: int
-    out_height: int
-    out_width: int
-    groups: int
-    group_in: int
-    group_out: int
-    taps: int
-    stride_y: int
-    stride_x: int
-    pad_top: int
-    pad_left: int
-    dilation_y: int
-    dilation_x: int
-    activation: int
-
-    # Its blocks: see cpu_blocking.py
+    # See cpu_blocking.py
     slab: int
     chunk: int
     panels: int
-    block_images: int
-    block_rows: int
-    block_columns: int
     block_panels: int
-    row_blocks: int
-    column_blocks: int
     pixel_blocks: int
     panel_blocks: int
     weights_dominate: int  # if so, neighbouring tasks share weights; if not, pixels
 
-    # The patch
-    in_place: int
-    bands_y: int
-    reach_y: int
-    band_pitch_y: int
-    bands_x: int
-    reach_x: int
-    band_pitch_x: int
-    image_pitch: int
-    row_pitch: int
-    column_pitch: int
-    channel_pitch: int
-
-    # One thread's workspace
-    share: int
+    # One thread's workspace, in floats: two tables with a word for each pixel, and then these
     slots: int  # a block's pixels, and room for a tile or a square that overhangs them
+    sums_start: int
     patch_start: int
+    share: int

@@ -1,12 +1,12 @@
-"""Implicit GEMM on the CPU, float32.
+"""Implicit GEMM on the CPU.
 
 Tiling: `height` output pixels by `width` output channels in registers; each step broadcasts one
 input of each pixel against one row of packed weights. A task copies its block's input, a slab of
-channels at a time, into a zero-padded patch. Every window then has the same shape, so one table
-of offsets serves any kernel size, dilation and layout, and the inner loop tests no border.
+channels at a time, into a zero-padded patch. Every window then has the same shape, so the inner
+loop tests no border. For uint8, a step takes a pair of channels as int16, and sums in int32.
 
-Contract: arguments as in cpu_abi.py. Reads nothing outside `src` and `residual`, writes each
-element of `dst` once, and needs nothing from the workspace's earlier contents.
+Contract: arguments as in cpu_abi.py. Reads nothing outside `src` and `residual`, writes all of
+`dst`, and needs nothing from the workspace's earlier contents.
 """
 
 from collections.abc import Callable
@@ -14,15 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels.conv.cpu_epilogue import finish
-from opkernels.conv_gemm.cpu_abi import LINE, SQUARE, Arguments, Buffers
-from opkernels.conv_gemm.cpu_patch import find_region, list_pixels, stager
+from opkernels.conv.cpu.abi import LINE, Buffers, View
+from opkernels.conv.cpu.epilogue import finisher, sum_type
+from opkernels.conv.cpu.patch import Region, find_region, stage_patch, write_region
+from opkernels.conv.cpu.product import UNROLL, add_kept, over_channels, same
+from opkernels.conv_gemm.cpu_abi import Arguments
 from opkernels.runtime.cpu.abi import Floats, Longs
 from opkernels.runtime.cpu.jit import inline, pointer_to, rows, rowwise
-from opkernels.runtime.cpu.shuffles import transpose
-from opkernels.runtime.cpu.simd import ZERO, Vector, fma, load, prefetch, splat, store
-
-UNROLL = 4
+from opkernels.runtime.cpu.simd import Vector, load, prefetch, splat, store_rows
 
 
 class Panel(NamedTuple):
@@ -30,195 +29,147 @@ class Panel(NamedTuple):
 
     channel: int  # the first
     channels: int  # how many exist from there
-    constants: int  # where its bias and slopes are
     sums: Floats  # of the block's pixels, between chunks
 
 
 class Chunk(NamedTuple):
-    """The `steps` products that follow the first `done`."""
+    """A run of steps."""
 
     patch: Floats
     offsets: Longs
     weights: Floats
-    done: int
     steps: int
+    first: bool
+    finishes: bool
 
 
-def implicit_gemm(height: int, width: int, lanes: int, channels_last: bool) -> Callable[..., None]:
-    stage, write_planes = stager(lanes, channels_last), _plane_writer(width)
+def implicit_gemm(height: int, width: int, isa: str, dtype: str, vnni: bool) -> Callable[..., None]:
+    """A tile that finishes its own sums writes NHWC of `dtype`."""
+    per_step = 2 if dtype == "uint8" else 1
     # With tiles of two heights, nearly any number of pixels is covered without waste.
-    tall_tile, short_tile = (_tile(n, width, channels_last) for n in (height, height - 1))
-
-    @inline
-    def find_panel(a: Arguments, group: int, index: int, sums: Floats) -> Panel:
-        first, constants = index * width, (group * a.panels + index) * width
-        return Panel(group * a.group_out + first, a.group_out - first, constants, sums)
+    tall_tile, short_tile = _tiles((height, height - 1), width, isa, dtype, vnni)
 
     def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
+        layer, b = a.layer, a.blocks
         group, task = divmod(task, a.pixel_blocks * a.panel_blocks)
         if a.weights_dominate:
             panel_block, block = divmod(task, a.pixel_blocks)
         else:
             block, panel_block = divmod(task, a.panel_blocks)
-        region, first_panel = find_region(a, block), panel_block * a.block_panels
-        panels, depth = min(a.block_panels, a.panels - first_panel), a.group_in * a.taps
+        region, first_panel = find_region(layer, b, block), panel_block * a.block_panels
+        panels, taps = min(a.block_panels, a.panels - first_panel), layer.taps_y * layer.taps_x
+        depth = (layer.group_in + per_step - 1) // per_step * taps
+        first_out, outs = first_panel * width, layer.group_out
 
         workspace = io.workspace + thread * a.share
-        starts, sums = pointer_to(np.int64, workspace), workspace + 4 * a.slots
-        pixels = list_pixels(a, region, channels_last, starts, starts + a.slots)
+        starts, sums = pointer_to(np.int64, workspace), workspace + a.sums_start
+        pixels = _list_pixels(a, region, starts, starts + a.slots)
         tiles = (pixels + height - 1) // height
         tall_tiles = max(pixels - tiles * (height - 1), 0)
 
         channel = done = 0
-        while channel < a.group_in:
-            slab, first = min(a.slab, a.group_in - channel), group * a.group_in + channel
-            if a.in_place:
-                corner = region.image * a.image_pitch + region.top * a.stride_y * a.row_pitch
-                patch = io.src + (corner + region.left * a.stride_x * a.column_pitch + first)
-            else:
+        while channel < layer.group_in:
+            slab, first = min(a.slab, layer.group_in - channel), group * layer.group_in + channel
+            if layer.stage:
                 patch = workspace + a.patch_start
-                stage(io.src, a, region, patch, first, slab)
+                stage_patch(io, layer, b, region, patch, 4 // per_step, first, slab)
+            else:
+                corner = region.image * b.image_pitch + region.top * b.y.stride * b.row_pitch
+                patch = io.src + (corner + region.left * b.x.stride * b.pitch + first)
             channel, offsets = channel + slab, a.offsets
-            while done < channel * a.taps:
-                steps = min(a.chunk, channel * a.taps - done)
+            end = (channel + per_step - 1) // per_step * taps
+            while done < end:
+                steps = min(a.chunk, end - done)
+                last = done + steps == depth
                 for i in range(panels):
-                    panel = find_panel(a, group, first_panel + i, sums + i * a.slots * width)
-                    weights = a.weights + (panel.constants * depth + done * width)
-                    chunk = Chunk(patch, offsets, weights, done, steps)
+                    out, kept = first_out + i * width, sums + i * a.slots * width
+                    panel = Panel(group * outs + out, outs - out, kept)
+                    weights = a.weights + ((group * a.panels * width + out) * depth + done * width)
+                    chunk = Chunk(
+                        patch, offsets, weights, steps, not done, last and not layer.write
+                    )
                     following = weights + (depth if i + 1 < panels else steps - i * depth) * width
                     for tile in range(tiles):
                         # The first tiles each fetch a share of the weights that come next.
-                        ahead = (
-                            following + tile * steps * width // UNROLL if tile < UNROLL else weights
-                        )
+                        share = tile * steps * width // UNROLL
+                        ahead = following + share if tile < UNROLL else weights
                         pixel = tile * (height - 1) + min(tile, tall_tiles)
                         if tile < tall_tiles:
                             tall_tile(io, a, panel, chunk, starts, pixel, ahead)
                         else:
                             short_tile(io, a, panel, chunk, starts, pixel, ahead)
+                    if last and layer.write:
+                        view = View(kept, region.columns * width, width)
+                        image, channels = region.lines * view.row_pitch, min(width, panel.channels)
+                        write_region(io, layer, region, view, image, panel.channel, channels)
                 offsets, done = offsets + steps, done + steps
-
-        if not channels_last:
-            run = region.columns * (region.lines if region.columns == a.out_width else 1)
-            for i in range(panels):
-                panel = find_panel(a, group, first_panel + i, sums + i * a.slots * width)
-                write_planes(io, a, panel, starts + a.slots, pixels, run)
 
     return run_task
 
 
-def _tile(height: int, width: int, channels_last: bool) -> Any:
-    @inline
-    def tile(
-        io: Buffers,
-        a: Arguments,
-        panel: Panel,
-        chunk: Chunk,
-        starts: Longs,
-        pixel: int,
-        ahead: Floats,
-    ) -> None:
-        """Add a chunk's products to the sums from `pixel` on, and finish after the last."""
-        row, targets, kept = rows(height), starts + (a.slots + pixel), panel.sums + pixel * width
-        last = channels_last and chunk.done + chunk.steps == a.group_in * a.taps
-        if last:  # the result's lines arrive while the products run
-            for i in range(height):
-                for line in range(0, width, LINE):
-                    prefetch(io.dst + (targets[i] + panel.channel + line))
-        windows, totals = _window(row, chunk.patch, starts + pixel), _same(row, splat(ZERO, width))
-        offsets, weights, k = chunk.offsets, chunk.weights, 0
-        while k + UNROLL <= chunk.steps:
-            for line in range(0, width, LINE):
-                prefetch(ahead + (k * (width // UNROLL) + line))
-            for u in range(UNROLL):
-                totals = _multiply(
-                    totals, windows, offsets[k + u], load(weights + (k + u) * width, width)
-                )
-            k += UNROLL
-        while k < chunk.steps:
-            totals = _multiply(totals, windows, offsets[k], load(weights + k * width, width))
-            k += 1
-        if chunk.done:
-            totals = _add_kept(totals, row, kept)
-        if last:
-            bias, slope = (
-                load(a.bias + panel.constants, width),
-                load(a.slope + panel.constants, width),
-            )
-            _write_pixel(totals, row, io, a, panel, targets, bias, slope)
-        else:
-            _keep(totals, row, kept)
-
-    return tile
+@inline
+def _list_pixels(a: Arguments, at: Region, starts: Longs, targets: Longs) -> int:
+    """Where each pixel's window starts in the patch, and where it goes in NHWC; then -1."""
+    layer, b, pixels = a.layer, a.blocks, 0
+    for n in range(at.images):
+        for y in range(at.lines):
+            start = n * b.image_pitch + y * b.y.stride * b.row_pitch
+            target = ((at.image + n) * layer.out_height + at.top + y) * layer.out_width + at.left
+            for x in range(at.columns):
+                starts[pixels] = start + x * b.x.stride * a.column_pitch
+                targets[pixels] = (target + x) * layer.channels_out
+                pixels += 1
+    for spare in range(pixels, a.slots):
+        starts[spare], targets[spare] = 0, -1
+    return pixels
 
 
-@rowwise
-def _window(row: int, patch: Floats, starts: Longs) -> Floats:
-    return patch + starts[row]
-
-
-@rowwise
-def _same(row: int, value: Vector) -> Vector:
-    return value
-
-
-@rowwise
-def _multiply(total: Vector, window: Floats, offset: int, weights: Vector) -> Vector:
-    return fma(splat(window[offset], total.lanes), weights, total)
-
-
-@rowwise
-def _add_kept(total: Vector, row: int, kept: Floats) -> Vector:
-    return total + load(kept + row * total.lanes, total.lanes)
-
-
-@rowwise
-def _keep(total: Vector, row: int, kept: Floats) -> None:
-    store(kept + row * total.lanes, total)
-
-
-@rowwise
-def _write_pixel(
-    total: Vector, row: int, io: Buffers, a: Arguments, panel: Panel,
-    targets: Longs, bias: Vector, slope: Vector,
-) -> None:  # fmt: skip
-    if targets[row] >= 0:
-        at = targets[row] + panel.channel
-        finish(total, bias, slope, a.activation, io.residual, io.dst, at, panel.channels)
-
-
-def _plane_writer(width: int) -> Any:
-    @rowwise
-    def load_pixel(row: int, sums: Floats) -> Vector:
-        return load(sums + row * width, SQUARE)
+def _tiles(heights: tuple[int, ...], width: int, isa: str, dtype: str, vnni: bool) -> list[Any]:
+    quantised = dtype == "uint8"
+    factor, kind = np.int16 if quantised else np.float32, sum_type(dtype)
+    accumulate = over_channels(width, (isa, vnni) if quantised else None)
+    finish, itemsize = finisher(isa, dtype), np.dtype(dtype).itemsize
 
     @rowwise
-    def write_channel(
-        total: Vector,
-        row: int,
-        io: Buffers,
-        a: Arguments,
-        panel: Panel,
-        c: int,
-        at: int,
-        count: int,
-    ) -> None:
-        if c + row < panel.channels:
-            bias, slope = a.bias[panel.constants + c + row], a.slope[panel.constants + c + row]
-            at += (panel.channel + c + row) * a.out_height * a.out_width
-            finish(total, bias, slope, a.activation, io.residual, io.dst, at, count)
+    def window(row: int, patch: Any, starts: Longs) -> Any:
+        return patch + starts[row]
 
-    @inline
-    def write_planes(
-        io: Buffers, a: Arguments, panel: Panel, targets: Longs, pixels: int, run: int
-    ) -> None:
-        """Transpose a panel's sums into NCHW. Each `run` of pixels is contiguous there."""
-        row = rows(SQUARE)
-        for c in range(0, min(width, panel.channels), SQUARE):
-            for line in range(pixels // run):
-                for x in range(0, run, SQUARE):
-                    pixel = line * run + x
-                    square = transpose(load_pixel(row, panel.sums + (pixel * width + c)))
-                    write_channel(square, row, io, a, panel, c, targets[pixel], run - x)
+    @rowwise
+    def write_pixel(
+        total: Vector, row: int, io: Buffers, a: Arguments, panel: Panel,
+        targets: Longs, bias: Vector, scale: Vector,
+    ) -> None:  # fmt: skip
+        if targets[row] >= 0:
+            finish(total + bias, scale, io, a.layer, targets[row] + panel.channel, panel.channels)
 
-    return write_planes
+    def of_height(height: int) -> Any:
+        @inline
+        def tile(
+            io: Buffers, a: Arguments, panel: Panel, chunk: Chunk,
+            starts: Longs, pixel: int, ahead: Floats,
+        ) -> None:  # fmt: skip
+            """Add a chunk's products to the sums from `pixel` on."""
+            row, targets = rows(height), starts + (a.slots + pixel)
+            kept = pointer_to(kind, panel.sums) + pixel * width
+            if chunk.finishes:  # the result's lines arrive while the products run
+                for i in range(height):
+                    first = pointer_to(np.uint8, io.dst) + (targets[i] + panel.channel) * itemsize
+                    for line in range(0, width * itemsize, 4 * LINE):
+                        prefetch(first + line)
+            totals = accumulate(
+                same(row, splat(kind(0), width)),
+                window(row, pointer_to(factor, chunk.patch), starts + pixel),
+                chunk.offsets, pointer_to(factor, chunk.weights), chunk.steps, ahead, width,
+            )  # fmt: skip
+            if not chunk.first:
+                totals = add_kept(totals, row, kept, width)
+            if chunk.finishes:
+                bias = load(pointer_to(kind, a.layer.bias) + panel.channel, width)
+                scale = load(a.layer.scale + panel.channel, width)
+                write_pixel(totals, row, io, a, panel, targets, bias, scale)
+            else:
+                store_rows(kept, width, totals)
+
+        return tile
+
+    return [of_height(height) for height in heights]

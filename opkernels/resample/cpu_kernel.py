@@ -21,13 +21,13 @@ from opkernels.resample.cpu_taps import Strip, strip_planner, tap_finder
 from opkernels.resample.view import BEGIN, END, FRACTION, STEP, VIEW_WORDS
 from opkernels.runtime.cpu.abi import Floats, Longs
 from opkernels.runtime.cpu.jit import inline, pointer_to, rows, rowwise
+from opkernels.runtime.cpu.numbers import convert
 from opkernels.runtime.cpu.shuffles import transpose
 from opkernels.runtime.cpu.simd import (
     ZERO,
     Vector,
     at_least,
     at_most,
-    convert,
     fma,
     load,
     splat,

@@ -11,7 +11,8 @@ from opkernels.resample.cpu import Arguments, Build
 from opkernels.resample.cpu_taps import Strip
 from opkernels.runtime.cpu.abi import Floats, Longs
 from opkernels.runtime.cpu.jit import inline, pointer_to, rows, rowwise
-from opkernels.runtime.cpu.simd import Vector, convert, fma, load, prefetch, splat, store
+from opkernels.runtime.cpu.numbers import convert
+from opkernels.runtime.cpu.simd import Vector, fma, load, prefetch, splat, store
 from opkernels.runtime.cpu.target import LANES
 
 UNROLL = 8

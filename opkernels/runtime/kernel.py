@@ -65,6 +65,11 @@ class Kernel(ABC):
         """Block sizes, in the order that the family defines. The checker draws sizes round them."""
         return ()
 
+    @property
+    def needs(self) -> Mapping[str, Any]:
+        """What it insists on in a problem, in the family's words, so that the checker draws it."""
+        return {}
+
     def unavailable(self, traits: Any) -> str | None:
         """Why the device cannot run this kernel at all, or None."""
         return None

@@ -19,7 +19,7 @@ from opkernels.testing.guards import POISONS, Guarded
 
 class Family(NamedTuple):
     cases: Callable[[Kernel, Sequence[str]], st.SearchStrategy[Case]]
-    judge: Callable[[Case, list[np.ndarray], list[np.ndarray], dict[str, np.ndarray]], None]
+    judge: Callable[[Kernel, Case, list[np.ndarray], list[np.ndarray], dict[str, np.ndarray]], None]
 
 
 _FAMILIES = {
@@ -83,7 +83,7 @@ class Checker:
         with found.selected():
             launch = kernel.prepare(problem, case.param, found)
             first, second = map(run, POISONS)
-        _FAMILIES[kernel.family].judge(case, first, sources, extras)
+        _FAMILIES[kernel.family].judge(kernel, case, first, sources, extras)
         if [a.tobytes() for a in first] != [a.tobytes() for a in second]:
             raise AssertionError("two runs gave different bits: unset memory was read, or left")
         self._passed.add((kernel, found.name))

@@ -1,6 +1,7 @@
 """The checker's cases for convolution, and its judgement of them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from opkernels.conv.accuracy import assert_conv_close
 from opkernels.conv.param import Param
 from opkernels.conv.problem import ACTIVATIONS, Axis
+from opkernels.conv.quant import Quant
 from opkernels.runtime.kernel import Kernel
 from opkernels.testing.case import Case
 from opkernels.testing.sizes import near
@@ -17,52 +19,93 @@ PRODUCTS = 2e7  # in a case, at most about; the reference is slow
 
 @st.composite
 def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
-    """A convolution kernel's `tile` is (pixels, output channels, input channels)."""
+    """A convolution kernel's `tile` is (pixels, output channels, input channels).
+
+    Its `needs` may name `taps`, as (h, w); `dense`, for no stride or dilation; and `depthwise`.
+    """
     pixels, width, depth = kernel.tile or (4, 4, 4)
-    groups = draw(st.sampled_from([1, 1, 1, 2, 3]))
-    group_out, group_in = draw(near(width)), draw(near(depth) | near(16))
+    needs, dtype = kernel.needs, draw(st.sampled_from(dtypes))
+    if needs.get("depthwise"):
+        groups, group_out, group_in = draw(near(width) | near(64)), 1, 1
+    else:
+        groups = draw(st.sampled_from([1, 1, 1, 2, 3, 19]))
+        group_out, group_in = draw(near(width)), draw(near(depth) | near(16))
     in_a_row = draw(st.booleans())  # so that the count of pixels lands on a tile's edge
-    y = draw(_axis(st.just(1) if in_a_row else st.integers(1, 12)))
-    x = draw(_axis(near(pixels) if in_a_row else st.integers(1, 20)))
-    if draw(st.integers(0, 4)) == 0:
+    down = st.just(1) if in_a_row else st.integers(1, 12) | st.integers(1, 40)
+    across = near(pixels) if in_a_row else st.integers(1, 20) | st.integers(1, 40)
+    taps_y, taps_x = needs.get("taps", (None, None))
+    y = draw(_axis(down, taps_y, needs.get("dense", False)))
+    x = draw(_axis(across, taps_x, needs.get("dense", False)))
+    if draw(st.integers(0, 4)) == 4 and "taps" not in needs:
         y, x = Axis(y.out), Axis(x.out)
     batch = draw(st.sampled_from([1, 1, 2, 5]))
     per_input = batch * y.out * x.out * y.taps * x.taps * groups * group_out
-    group_in = min(group_in, max(int(PRODUCTS / per_input), depth if depth <= 64 else 1))
+    group_in = min(
+        group_in, max(int(PRODUCTS / per_input), depth if depth <= 64 and groups < 19 else 1)
+    )
 
     seed = draw(st.integers(0, 2**16))
     rng, channels = np.random.default_rng(seed), groups * group_out
-    weight = rng.standard_normal((channels, group_in, y.taps, x.taps), np.float32)
-    activation, layout = draw(st.sampled_from(ACTIVATIONS)), draw(st.sampled_from(["NHWC", "NCHW"]))
+    shape = (channels, group_in, y.taps, x.taps)
+    operands = (_bytes if dtype == "uint8" else _floats)(draw, rng, shape)
+    if draw(st.booleans()):
+        del operands["bias"]
+    layout = draw(st.sampled_from(["NHWC", "NCHW"]))
     param = Param(
-        weight * np.float32(3 / np.sqrt(weight[0].size)),  # so that ReLU6 clips some results
-        rng.standard_normal(channels, np.float32) if draw(st.booleans()) else None,
+        **operands,
         stride=(y.stride, x.stride),
         padding=((y.before, y.after), (x.before, x.after)),
         dilation=(y.dilation, x.dilation),
         groups=groups,
-        activation=activation,
-        slope=rng.uniform(-1, 1, channels) if activation == "leaky_relu" else None,
         layout=layout,
     )
     sizes = {"N": batch, "C": groups * group_in, "H": y.size, "W": x.size}
     return Case(
         param,
         tuple(sizes[axis] for axis in layout),
-        draw(st.sampled_from(dtypes)),
+        dtype,
         seed,
-        extras=("residual",) * draw(st.booleans()),
+        extras=("residual",) * (dtype != "uint8" and draw(st.booleans())),
         nonfinite=draw(st.integers(0, 3)) == 3,
     )
 
 
+def _floats(draw: st.DrawFn, rng: np.random.Generator, shape: tuple[int, ...]) -> dict[str, Any]:
+    weight, activation = rng.standard_normal(shape, np.float32), draw(st.sampled_from(ACTIVATIONS))
+    return {
+        "weight": weight * np.float32(3 / np.sqrt(weight[0].size)),  # so that ReLU6 clips some
+        "bias": rng.standard_normal(len(weight), np.float32),
+        "activation": activation,
+        "slope": rng.uniform(-1, 1, len(weight)) if activation == "leaky_relu" else None,
+    }
+
+
+def _bytes(draw: st.DrawFn, rng: np.random.Generator, shape: tuple[int, ...]) -> dict[str, Any]:
+    """With scales such that the results spread over a byte, and a few are clamped."""
+    kind, channels = draw(st.sampled_from([np.uint8, np.int8])), shape[0]
+    least, most = np.iinfo(kind).min, np.iinfo(kind).max
+    weight = rng.integers(least, most, shape, kind, endpoint=True)
+    zeros = st.sampled_from([128, 0, 255]) | st.integers(0, 255)
+    src_zero, weight_zero = draw(zeros), draw(zeros) + least
+    centred = weight.reshape(channels, -1).astype(np.int64) - weight_zero
+    spread = 74 * np.sqrt(np.square(centred).sum(1) + 1)
+    scales = 64 / spread if draw(st.booleans()) else 2.0 ** np.round(np.log2(64 / spread.mean()))
+    middle = centred.sum(1) * (127.5 - src_zero)
+    return {
+        "weight": weight,
+        "bias": (rng.normal(0, spread) - middle).astype(np.int32),
+        "activation": draw(st.sampled_from(ACTIVATIONS[:3])),
+        "quant": Quant(
+            src=(1 / 16, src_zero), weight=(scales, weight_zero), dst=(1 / 16, draw(zeros))
+        ),
+    }
+
+
 @st.composite
-def _axis(draw: st.DrawFn, outputs: st.SearchStrategy[int]) -> Axis:
-    taps, stride = (
-        draw(st.sampled_from([1, 3, 3, 2, 5, 7, 11])),
-        draw(st.sampled_from([1, 1, 1, 2, 3])),
-    )
-    axis = Axis(1, taps, stride, draw(st.sampled_from([1, 1, 1, 2, 13])))
+def _axis(draw: st.DrawFn, outputs: st.SearchStrategy[int], taps: int | None, dense: bool) -> Axis:
+    taps = taps or draw(st.sampled_from([1, 3, 3, 2, 5, 7, 11]))
+    stride = 1 if dense else draw(st.sampled_from([1, 1, 1, 2, 3]))
+    axis = Axis(1, taps, stride, 1 if dense else draw(st.sampled_from([1, 1, 1, 2, 13])))
     padded = (draw(outputs) - 1) * stride + axis.reach + draw(st.integers(0, stride - 1))
     before = draw(st.integers(0, min(axis.reach + 1, padded - 1)))
     after = draw(st.integers(0, min(axis.reach + 1, padded - 1 - before)))
@@ -70,6 +113,12 @@ def _axis(draw: st.DrawFn, outputs: st.SearchStrategy[int]) -> Axis:
 
 
 def judge(
-    case: Case, results: list[np.ndarray], sources: list[np.ndarray], extras: dict[str, np.ndarray]
+    kernel: Kernel,
+    case: Case,
+    results: list[np.ndarray],
+    sources: list[np.ndarray],
+    extras: dict[str, np.ndarray],
 ) -> None:
-    assert_conv_close(results[0], sources[0], case.param, extras.get("residual"))
+    assert_conv_close(
+        results[0], sources[0], case.param, extras.get("residual"), kernel=kernel.name
+    )

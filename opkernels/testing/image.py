@@ -62,7 +62,11 @@ def source_shapes(draw: st.DrawFn, fmt: Format, dtype: str, height: int, width: 
 
 
 def judge_color(
-    case: Case, results: list[np.ndarray], sources: list[np.ndarray], extras: dict[str, np.ndarray]
+    kernel: Kernel,
+    case: Case,
+    results: list[np.ndarray],
+    sources: list[np.ndarray],
+    extras: dict[str, np.ndarray],
 ) -> None:
     expected = tuple(map(np.empty_like, results))
     cvt_color.op(tuple(sources), case.param, "reference", out=expected)
@@ -102,7 +106,11 @@ def resample_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Ca
 
 
 def judge_resample(
-    case: Case, results: list[np.ndarray], sources: list[np.ndarray], extras: dict[str, np.ndarray]
+    kernel: Kernel,
+    case: Case,
+    results: list[np.ndarray],
+    sources: list[np.ndarray],
+    extras: dict[str, np.ndarray],
 ) -> None:
     p: Any = case.problem
     exact = reference.resample(p, tuple(sources) if len(sources) > 1 else sources[0])

@@ -1,7 +1,7 @@
 """How Python hands arguments to a CPU kernel.
 
-A kernel's parameters are integers, pointers and blocks. A block is a NamedTuple of integers and
-pointers, laid out as 64-bit words. Annotations tell the compiler which is which.
+A kernel's parameters are integers, pointers and blocks. A block is a NamedTuple of the same,
+laid out as 64-bit words. Annotations tell the compiler which is which.
 """
 
 import ctypes
@@ -25,5 +25,15 @@ def address(array: np.ndarray) -> int:
 
 def pack(block: Sequence[Any]) -> bytes:
     """The words of a block. None is a null pointer; the caller keeps the arrays alive."""
-    words = [address(v) if isinstance(v, np.ndarray) else v or 0 for v in block]
+    words = _words(block)
     return struct.pack(f"{len(words)}q", *words)
+
+
+def _words(block: Sequence[Any]) -> list[int]:
+    words = []
+    for field in block:
+        if isinstance(field, tuple):
+            words += _words(field)
+        else:
+            words.append(address(field) if isinstance(field, np.ndarray) else field or 0)
+    return words

@@ -5,6 +5,7 @@ may not raise, which rules out `range` with a variable step.
 """
 
 import inspect
+import itertools
 import operator
 import typing
 from collections.abc import Callable
@@ -26,13 +27,13 @@ from numba.extending import (
 )
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
-_OPTIONS = {"error_model": "numpy", "boundscheck": False, "_nrt": False}
+_OPTIONS = {"error_model": "numpy", "boundscheck": False, "_nrt": False, "forceinline": True}
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """Mark a helper of a kernel."""
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(function, forceinline=True, **wrappers, **_OPTIONS)
+    return numba.njit(function, **wrappers, **_OPTIONS)
 
 
 def rowwise(function: Callable[..., Any]) -> Any:
@@ -87,6 +88,9 @@ class Block(types.Type):
 
     def __init__(self, layout: type) -> None:
         self.fields = _parameters(layout)
+        sizes = [getattr(kind, "words", 1) for kind in self.fields.values()]
+        *starts, self.words = itertools.accumulate(sizes, initial=0)
+        self.starts = dict(zip(self.fields, starts, strict=True))
         super().__init__(name=f"Block({layout.__module__}.{layout.__name__})")
 
 
@@ -119,7 +123,9 @@ class _BlockFields(templates.AttributeTemplate):
 
 @lower_getattr_generic(Block)
 def _read_field(context: Any, builder: Any, block: Block, words: Any, name: str) -> Any:
-    address = builder.gep(words, [I64(list(block.fields).index(name))])
+    address = builder.gep(words, [I64(block.starts[name])])
+    if isinstance(block.fields[name], Block):
+        return address
     kind = context.get_value_type(block.fields[name])
     value = builder.load(builder.bitcast(address, kind.as_pointer()))
     value.set_metadata("invariant.load", builder.module.add_metadata([]))
@@ -182,8 +188,23 @@ def pointer_to(_: Any, kind: Any, address: Any) -> Any:
     return result(kind, address), emit
 
 
+@intrinsic
+def call(_: Any, address: Any, *args: Any) -> Any:
+    """Call a C function, such as another kernel. A NamedTuple arrives there as a block."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        words = cgutils.unpack_tuple(builder, values[1])
+        for i, kind in enumerate(args):
+            if isinstance(kind, types.BaseTuple):
+                words[i] = cgutils.alloca_once_value(builder, words[i])
+        function = ir.FunctionType(ir.VoidType(), [word.type for word in words])
+        builder.call(builder.inttoptr(values[0], function.as_pointer()), words)
+
+    return types.none(types.int64, types.StarArgTuple(args)), emit
+
+
 def to_llvm(kernel: Callable[..., None]) -> tuple[str, str]:
     """The optimised LLVM text of a kernel, and the name of its C entry."""
     signature = types.void(*_parameters(kernel).values())
-    compiled = numba.cfunc(signature, forceinline=True, **_OPTIONS)(kernel)
+    compiled = numba.cfunc(signature, **_OPTIONS)(kernel)
     return compiled.inspect_llvm(), compiled.native_name

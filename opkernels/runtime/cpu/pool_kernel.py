@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from opkernels.runtime.cpu.abi import Longs
-from opkernels.runtime.cpu.jit import I64, inline
+from opkernels.runtime.cpu.jit import call, inline
 from opkernels.runtime.cpu.threads import LINE_WORDS, Seat, System
 
 IDLE, POSTED, RUNNING, ASLEEP = range(4)
@@ -49,18 +49,6 @@ def replace(_: Any, word: Any, old: Any, new: Any) -> Any:
     return types.boolean(
         word, types.int64, types.int64
     ), lambda _, builder, __, args: builder.extract_value(builder.cmpxchg(*args, "seq_cst"), 1)
-
-
-@intrinsic
-def call(_: Any, address: Any, *args: Any) -> Any:
-    """Call a C function with integers."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [I64] * len(args))
-        function = builder.inttoptr(values[0], kind.as_pointer())
-        builder.call(function, cgutils.unpack_tuple(builder, values[1]))
-
-    return types.none(types.int64, types.StarArgTuple([types.int64] * len(args))), emit
 
 
 @intrinsic(prefer_literal=True)

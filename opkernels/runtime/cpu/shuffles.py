@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from opkernels.runtime.cpu.simd import PIECE, VectorType, pick
+from opkernels.runtime.cpu.simd import PIECE, VectorType, join, pick, row_address
 
 
 @intrinsic(prefer_literal=True)
@@ -108,3 +108,56 @@ def transpose(_: Any, square: Any) -> Any:
         return context.make_tuple(builder, square, lines)
 
     return square(square), emit
+
+
+@intrinsic(prefer_literal=True)
+def load_transposed(_: Any, pointer: Any, step: Any, side: Any) -> Any:
+    """The columns of a square of 32-bit numbers whose rows start `step` apart.
+
+    The loads move whole pieces into place, so no shuffle has to cross them.
+    """
+    n = side.literal_value
+    result = types.UniTuple(VectorType(pointer.dtype, n), n)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        piece = ir.VectorType(context.get_value_type(pointer.dtype), 4)
+
+        def read(row: int, column: int) -> Any:
+            return builder.load(row_address(builder, *args[:2], row, piece, column), align=1)
+
+        columns = []
+        for left in range(0, n, 4):
+            lines = [join(builder, [read(row, left) for row in range(i, n, 4)]) for i in range(4)]
+            columns += _transpose_pieces(builder, lines)
+        return context.make_tuple(builder, result, columns)
+
+    return result(pointer, types.int64, side), emit
+
+
+@intrinsic
+def store_transposed(_: Any, pointer: Any, step: Any, columns: Any) -> Any:
+    """The inverse of `load_transposed`."""
+    n = len(columns)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        vectors = cgutils.unpack_tuple(builder, args[2])
+        for left in range(0, n, 4):
+            for i, line in enumerate(_transpose_pieces(builder, vectors[left : left + 4])):
+                for top in range(0, n, 4):
+                    piece = pick(builder, line, line, range(top, top + 4))
+                    address = row_address(builder, *args[:2], top + i, piece.type, left)
+                    builder.store(piece, address, align=1)
+
+    return types.none(pointer, types.int64, columns), emit
+
+
+def _transpose_pieces(builder: Any, lines: list[Any]) -> list[Any]:
+    """Each of the 4×4 squares that lie side by side in four vectors."""
+    n = lines[0].type.count
+
+    def mix(a: Any, b: Any, order: tuple[int, ...]) -> Any:
+        return pick(builder, a, b, (at + i for at in range(0, n, 4) for i in order))
+
+    zips, pairs = ((0, n, 1, n + 1), (2, n + 2, 3, n + 3)), ((0, 1, n, n + 1), (2, 3, n + 2, n + 3))
+    upper, lower = ([mix(*lines[i : i + 2], order) for order in zips] for i in (0, 2))
+    return [mix(a, b, order) for a, b in zip(upper, lower, strict=True) for order in pairs]

@@ -1,8 +1,9 @@
 """Explicit vectors for CPU kernels.
 
 A vector may be wider than a register: LLVM splits it. So one source serves AVX2, AVX-512 and NEON,
-and only the widths differ. A vector has a constant `.lanes`, which should be a power of two. Floats
-have `+` and `*`, with a scalar or a vector on the right. Nothing is reassociated or assumed finite.
+and only the widths differ. A vector has a constant `.lanes`, which should be a power of two. It
+has `+`, `-` and `*`, with a scalar or a vector on the right. Nothing is reassociated or assumed
+finite.
 """
 
 import operator
@@ -63,11 +64,19 @@ def pick(builder: Any, a: Any, b: Any, lanes: Iterable[int]) -> Any:
     return builder.shuffle_vector(a, b, ir.VectorType(I32, len(order))(order))
 
 
+def join(builder: Any, parts: list[Any]) -> Any:
+    """Vectors end to end; a power of two of them."""
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [pick(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+    return parts[0]
+
+
 def constant(like: Any, value: float) -> Any:
     return like.type([value] * like.type.count)
 
 
-def _splat(builder: Any, scalar: Any, lanes: int) -> Any:
+def broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
     one = builder.insert_element(ir.VectorType(scalar.type, 1)(ir.Undefined), scalar, I32(0))
     return pick(builder, one, one, [0] * lanes)
 
@@ -97,6 +106,51 @@ def store(_: Any, pointer: Any, vector: Any) -> Any:
         builder.store(args[1], builder.bitcast(args[0], args[1].type.as_pointer()), align=1)
 
     return (types.none(pointer, vector), emit) if pointer.dtype == vector.dtype else None
+
+
+@intrinsic(prefer_literal=True)
+def load_rows(_: Any, pointer: Any, step: Any, count: Any, lanes: Any) -> Any:
+    """A tuple of `count` vectors that start `step` elements apart."""
+    result = types.UniTuple(VectorType(pointer.dtype, lanes.literal_value), count.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(result.dtype)
+        starts = (row_address(builder, args[0], args[1], i, kind) for i in range(len(result)))
+        return context.make_tuple(builder, result, [builder.load(p, align=1) for p in starts])
+
+    return result(pointer, types.int64, count, lanes), emit
+
+
+@intrinsic
+def store_rows(_: Any, pointer: Any, step: Any, vectors: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for i, part in enumerate(cgutils.unpack_tuple(builder, args[2])):
+            builder.store(part, row_address(builder, args[0], args[1], i, part.type), align=1)
+
+    return types.none(pointer, types.int64, vectors), emit
+
+
+def row_address(builder: Any, pointer: Any, step: Any, row: int, kind: Any, column: int = 0) -> Any:
+    index = builder.add(builder.mul(step, I64(row)), I64(column))
+    return builder.bitcast(builder.gep(pointer, [index]), kind.as_pointer())
+
+
+@intrinsic(prefer_literal=True)
+def gather(_: Any, pointer: Any, step: Any, lanes: Any, last: Any) -> Any:
+    """Every `step`th element, one by one. A lane past `pointer[last]` repeats that one."""
+    result = VectorType(pointer.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(result)
+        vector = kind(ir.Undefined)
+        for lane in range(kind.count):
+            index = builder.mul(args[1], I64(lane))
+            index = builder.select(builder.icmp_signed("<", index, args[3]), index, args[3])
+            element = builder.load(builder.gep(args[0], [index]))
+            vector = builder.insert_element(vector, element, I32(lane))
+        return vector
+
+    return result(pointer, types.int64, lanes, types.int64), emit
 
 
 @intrinsic(prefer_literal=True)
@@ -154,7 +208,9 @@ def store_part(_: Any, pointer: Any, vector: Any, count: Any) -> Any:
 
 def _mask(builder: Any, count: Any, kind: Any) -> Any:
     index = ir.VectorType(I32, kind.count)(list(range(kind.count)))
-    return builder.icmp_signed("<", index, _splat(builder, builder.trunc(count, I32), kind.count))
+    return builder.icmp_signed(
+        "<", index, broadcast(builder, builder.trunc(count, I32), kind.count)
+    )
 
 
 @intrinsic
@@ -218,7 +274,7 @@ def prefetch(_: Any, pointer: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def splat(_: Any, scalar: Any, lanes: Any) -> Any:
     result = VectorType(types.unliteral(scalar), lanes.literal_value)
-    return result(result.dtype, lanes), lambda _, builder, __, args: _splat(
+    return result(result.dtype, lanes), lambda _, builder, __, args: broadcast(
         builder, args[0], result.lanes
     )
 
@@ -230,6 +286,18 @@ def fma(_: Any, a: Any, b: Any, total: Any) -> Any:
     return total(total, total, total), lambda _, builder, __, args: call_llvm(
         builder, name, args[0].type, *args
     )
+
+
+@intrinsic
+def lane_sum(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        x = args[0]
+        while (half := x.type.count // 2) > 0:
+            low, high = (pick(builder, x, x, range(i, i + half)) for i in (0, half))
+            x = builder.fadd(low, high)
+        return builder.extract_element(x, I32(0))
+
+    return vector.dtype(vector), emit
 
 
 def at_least(vector: Vector, bound: Any) -> Vector:
@@ -245,10 +313,10 @@ def scale_negative(vector: Vector, factor: Any) -> Vector:
 
 
 def _define(function: Any, instructions: Callable[[Any, Any, Any], Any]) -> None:
-    """Give `function` its meaning for a vector of floats with another, or with a scalar."""
+    """Give `function` its meaning for a vector with another, or with a scalar."""
 
     def typer(a: Any, b: Any) -> Any:
-        return a if isinstance(a, VectorType) and a.dtype == types.float32 else None
+        return a if isinstance(a, VectorType) else None
 
     type_callable(function)(lambda _: typer)
 
@@ -257,7 +325,7 @@ def _define(function: Any, instructions: Callable[[Any, Any, Any], Any]) -> None
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         (a, b), (vector, other) = args, signature.args
         if other != vector:
-            b = _splat(builder, context.cast(builder, b, other, vector.dtype), vector.lanes)
+            b = broadcast(builder, context.cast(builder, b, other, vector.dtype), vector.lanes)
         return instructions(builder, a, b)
 
 
@@ -265,47 +333,16 @@ def _where(builder: Any, a: Any, comparison: str, b: Any, then: Any) -> Any:
     return builder.select(builder.fcmp_ordered(comparison, a, b), then, a)
 
 
-_define(operator.add, ir.IRBuilder.fadd)
-_define(operator.mul, ir.IRBuilder.fmul)
+def _by_kind(name: str) -> Callable[[Any, Any, Any], Any]:
+    def instruction(builder: Any, a: Any, b: Any) -> Any:
+        whole = isinstance(a.type.element, ir.IntType)
+        return getattr(builder, name if whole else f"f{name}")(a, b)
+
+    return instruction
+
+
+for _name in ("add", "sub", "mul"):
+    _define(getattr(operator, _name), _by_kind(_name))
 _define(at_least, lambda code, a, b: _where(code, a, "<", b, b))
 _define(at_most, lambda code, a, b: _where(code, a, ">", b, b))
 _define(scale_negative, lambda code, a, b: _where(code, a, "<", a.type(None), code.fmul(a, b)))
-
-
-@intrinsic
-def convert(_: Any, vector: Any, kind: Any) -> Any:
-    """Unsigned lanes as `np.float32`; or floats as `np.uint8`, rounded and saturated, or as
-    `np.uint16`, which carries the bits of a float16."""
-    result = VectorType(kind.dtype, vector.lanes)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        x, wanted, words = args[0], context.get_value_type(result), ir.VectorType(I32, vector.lanes)
-        if result == vector:
-            return x
-        if result.dtype == types.float32:
-            return builder.sitofp(builder.zext(x, words), wanted)
-        if result.dtype == types.uint16:
-            return builder.trunc(_half_bits(builder, x, words), wanted)
-        x = builder.select(builder.fcmp_ordered(">", x, x.type(None)), x, x.type(None))
-        x = _where(builder, x, ">", constant(x, 255.0), constant(x, 255.0))
-        # Adding 2**23 leaves the nearest integer in the low bits.
-        return builder.trunc(builder.bitcast(builder.fadd(x, constant(x, 2.0**23)), words), wanted)
-
-    return result(vector, kind), emit
-
-
-def _half_bits(b: Any, x: Any, words: Any) -> Any:
-    """Rounded to nearest even in integers, since not every processor has the instruction."""
-    bits = b.bitcast(x, words)
-
-    def n(value: int) -> Any:
-        return constant(bits, value)
-
-    size = b.and_(bits, n(0x7FFFFFFF))
-    odd = b.and_(b.lshr(size, n(13)), n(1))
-    normal = b.lshr(b.add(b.add(size, n(0xFFF - (112 << 23))), odd), n(13))
-    tiny = b.sub(b.bitcast(b.fadd(b.bitcast(size, x.type), constant(x, 0.5)), words), n(126 << 23))
-    half = b.select(b.icmp_signed("<", size, n(113 << 23)), tiny, normal)
-    half = b.select(b.icmp_signed(">", size, n((143 << 23) - 1)), n(0x7C00), half)
-    half = b.select(b.icmp_signed(">", size, n(255 << 23)), n(0x7E00), half)
-    return b.or_(half, b.and_(b.lshr(bits, n(16)), n(0x8000)))

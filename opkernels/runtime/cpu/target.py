@@ -20,9 +20,15 @@ class Target(NamedTuple):
         features = set(self.features.split(","))
         if {"+avx512f", "+avx512bw", "+avx512vl"} <= features:
             return "avx512"
-        if {"+avx2", "+fma"} <= features:
+        if {"+avx2", "+fma", "+f16c"} <= features:
             return "avx2"
         return "neon" if self.triple.startswith(("aarch64", "arm64")) else "generic"
+
+    @property
+    def vnni(self) -> bool:
+        """Whether one instruction multiplies pairs of integers and adds them to a sum."""
+        wanted = {"avx512": "+avx512vnni", "avx2": "+avxvnni"}.get(self.isa)
+        return wanted in self.features.split(",")
 
 
 class Traits(NamedTuple):

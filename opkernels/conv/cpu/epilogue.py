@@ -1,0 +1,53 @@
+"""The end of every CPU convolution: bias, residual, activation, rounding, store."""
+
+from typing import Any
+
+import numpy as np
+
+from opkernels.conv.cpu.abi import Buffers, Layer
+from opkernels.conv.cpu.elements import CARRIERS, widener
+from opkernels.conv.problem import ACTIVATIONS
+from opkernels.runtime.cpu.jit import inline, pointer_to
+from opkernels.runtime.cpu.numbers import convert, halves, nearest_byte
+from opkernels.runtime.cpu.simd import (
+    Vector,
+    at_least,
+    at_most,
+    load_part,
+    scale_negative,
+    store_part,
+)
+
+RELU, RELU6, LEAKY_RELU = map(ACTIVATIONS.index, ("relu", "relu6", "leaky_relu"))
+
+
+def sum_type(dtype: str) -> type:
+    return np.int32 if dtype == "uint8" else np.float32
+
+
+def finisher(isa: str, dtype: str) -> Any:
+    """A helper that writes `count` results to `dst + at`, from sums that have their bias.
+
+    `scale` is a vector or a scalar from `layer.scale`.
+    """
+    carrier, widen = CARRIERS[dtype], widener(isa, dtype)
+    narrow = halves(isa)[1] if dtype == "float16" else inline(lambda total: total)
+
+    def floats(total: Vector, scale: Any, io: Buffers, layer: Layer, at: int, count: int) -> None:
+        if io.residual:
+            residual = load_part(pointer_to(carrier, io.residual) + at, total.lanes, count)
+            total = total + widen(residual, layer)
+        if layer.activation == RELU:
+            total = at_least(total, 0)
+        elif layer.activation == RELU6:
+            total = at_most(at_least(total, 0), 6)
+        elif layer.activation == LEAKY_RELU:
+            total = scale_negative(total, scale)
+        store_part(pointer_to(carrier, io.dst) + at, narrow(total), count)
+
+    def whole(total: Vector, scale: Any, io: Buffers, layer: Layer, at: int, count: int) -> None:
+        scaled = convert(total, np.float32) * scale
+        clamped = at_most(at_least(scaled, layer.limits[0]), layer.limits[1])
+        store_part(pointer_to(carrier, io.dst) + at, nearest_byte(clamped) + layer.dst_zero, count)
+
+    return inline(whole if dtype == "uint8" else floats)

@@ -1,0 +1,103 @@
+"""What the launchers of the CPU's convolution kernels share."""
+
+from typing import Any
+
+import numpy as np
+
+from opkernels.conv import quant
+from opkernels.conv.cpu.abi import LINE, Layer
+from opkernels.conv.param import Param
+from opkernels.conv.problem import ACTIVATIONS, Problem
+from opkernels.runtime.cpu import compiler
+from opkernels.runtime.cpu.target import Traits
+from opkernels.runtime.cpu.threads import Parallel
+from opkernels.runtime.integers import round_up
+from opkernels.runtime.kernel import Kernel, Launch
+
+SPARE = 8 * LINE  # the widest vector
+
+
+class CpuKernel(Kernel):
+    """Its cost is in cycles on one core: the choice must not depend on the number of threads."""
+
+    family, device = "conv", "cpu"
+
+
+class IsaKernel(CpuKernel):
+    """One whose tile is made for the registers of one instruction set."""
+
+    isa: str
+
+    def unavailable(self, traits: Traits) -> str | None:
+        return None if traits.isa == self.isa else f"it is for {self.isa}, not {traits.isa}"
+
+
+def describe(
+    p: Problem,
+    param: Param,
+    isa: str,
+    *,
+    planar_patch: bool | None,
+    planar_sums: bool | None,
+    pairs: bool = False,
+) -> Layer:
+    """The block for a kernel with these views. None means that it needs no such routine."""
+    stage = write = 0
+    if planar_patch is not None:
+        layout = _is_channels_last(p, p.group_in, planar_patch)
+        constants = (isa, p.dtype.name, layout, planar_patch, pairs)
+        stage = compiler.function("opkernels.conv.cpu.stage:stager", *constants)
+    if planar_sums is not None:
+        layout = _is_channels_last(p, p.group_out, planar_sums)
+        write = compiler.function(
+            "opkernels.conv.cpu.write:writer", isa, p.dtype.name, layout, planar_sums
+        )
+    return Layer(
+        p.batch, p.y.size, p.x.size, p.y.out, p.x.out,
+        p.groups * p.group_in, p.groups * p.group_out, p.group_in, p.group_out,
+        p.y.taps, p.x.taps, p.y.stride, p.x.stride, p.y.dilation, p.x.dilation,
+        p.y.before, p.x.before,
+        **param._pack("cpu epilogue", lambda: _epilogue(param)), stage=stage, write=write,
+    )  # fmt: skip
+
+
+def _is_channels_last(p: Problem, group_channels: int, planar: bool) -> bool:
+    """One channel is in both layouts, so it is never transposed."""
+    return not planar if p.groups * group_channels == 1 else p.channels_last
+
+
+def _epilogue(param: Param) -> dict[str, Any]:
+    channels, scales = len(param.weight), param.quant
+
+    def with_spare(values: np.ndarray | None, dtype: type) -> np.ndarray:
+        result = np.zeros(channels + SPARE, dtype)
+        with np.errstate(over="ignore"):
+            result[:channels] = 0 if values is None else values
+        return result
+
+    src_zero, dst_zero = (scales.src[1], scales.dst[1]) if scales else (0, 0)
+    limits = quant.limits(scales, param.activation) if scales else (0, 0)
+    scale = quant.multipliers(scales, channels) if scales else param.slope
+    return {
+        "bias": with_spare(param.bias, np.int32 if scales else np.float32),
+        "scale": with_spare(scale, np.float32),
+        "activation": ACTIVATIONS.index(param.activation),
+        "quantised": bool(scales),
+        "src_zero": src_zero,
+        "dst_zero": dst_zero,
+        "limits": np.array(limits, np.float32) - dst_zero,
+    }
+
+
+def share_out(*sizes: int) -> list[int]:
+    """Where parts of these sizes, in floats, start in a thread's workspace; and then its size."""
+    starts = [0]
+    for size in sizes:
+        starts.append(starts[-1] + round_up(size, 2 * LINE))
+    return starts
+
+
+def launch(kernel: int, arguments: Any, tasks: int, threads: int) -> Launch:
+    """`arguments.share` is the floats of workspace that each thread needs."""
+    parallel = Parallel(kernel, arguments, tasks, threads)
+    return Launch(parallel.bind, workspace=4 * arguments.share * parallel.threads)
