@@ -1,6 +1,6 @@
 """A convolution with its sizes settled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -86,6 +86,14 @@ class Problem(kernel.Problem):
     @property
     def extras(self) -> dict[str, Operand]:
         return {} if self.quantised else {"residual": self.dst}
+
+    def flattened(self) -> "Problem":
+        """A plain 1×1 convolution as one long row, which in NHWC runs on through the batch."""
+        if self.taps > 1 or any(a.stride > 1 or a.padded > a.size for a in (self.y, self.x)):
+            return self
+        if self.channels_last:
+            return replace(self, batch=1, y=Axis(1), x=Axis(self.pixels))
+        return replace(self, y=Axis(1), x=Axis(self.y.out * self.x.out))
 
     def _operand(self, channels: int, height: int, width: int) -> Operand:
         sizes = (height, width, channels) if self.channels_last else (channels, height, width)

@@ -6,11 +6,13 @@
 (1, 8, 32, 32)
 """
 
-from opkernels import conv_gemm
+from opkernels import conv_direct, conv_fft, conv_gemm, conv_winograd
 from opkernels.conv import reference
 from opkernels.conv.operator import entry_points
 from opkernels.conv.param import Param
+from opkernels.conv.quant import Quant
 
-__all__ = ["Param", "op", "plan"]
+__all__ = ["Param", "Quant", "op", "plan"]
 
-op, plan = entry_points(__name__, (*conv_gemm._KERNELS, *reference.KERNELS))
+_KERNELS = (*conv_gemm._KERNELS, *conv_winograd._KERNELS, *conv_fft._KERNELS, *conv_direct._KERNELS)
+op, plan = entry_points(__name__, (*_KERNELS, *reference.KERNELS))

@@ -61,12 +61,13 @@ class Gemm(launcher.IsaKernel):
         )
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
-        p, width, threads = blocking.flattened(problem), self.width, device.traits.threads
+        p, width, threads = problem.flattened(), self.width, device.traits.threads
         block = blocking.choose(p, self.height, width, LANES[self.isa], threads)
         counts, slab = blocking.counts(p, block, width), blocking.slab(p)
         in_place, finishes = blocking.in_place(p), blocking.tiles_finish(p)
         planar = not (p.channels_last or p.quantised)  # a pair of channels must lie together
-        patch = _source(p, block) if in_place else Patch.of(p, *block[:3], slab, planar=planar)
+        sizes = (*block[:3], slab)
+        patch = Patch.in_place(p, *sizes) if in_place else Patch.of(p, *sizes, planar=planar)
         weights = param._pack((self, p.dtype), lambda: self._pack(p, param))
 
         slots = round_up(block.pixels + max(self.height, SQUARE), LINE)
@@ -96,19 +97,6 @@ class Gemm(launcher.IsaKernel):
         pairs[..., 0], pairs[:, :, : p.group_in // 2, :, 1] = weight[:, :, ::2], weight[:, :, 1::2]
         words = pairs.view(np.int32).reshape(p.groups, p.group_out, -1)
         return packing.panels(words, self.width, dtype=np.int32)
-
-
-def _source(p: Problem, block: blocking.Block) -> Patch:
-    """The source itself, as the patch of a 1×1 kernel."""
-    own, channels = Patch.of(p, *block[:3], blocking.slab(p), planar=False), p.groups * p.group_in
-    blocks = own.blocks._replace(
-        y=own.blocks.y._replace(stride=p.y.stride),
-        x=own.blocks.x._replace(stride=p.x.stride),
-        image_pitch=p.y.size * p.x.size * channels,
-        row_pitch=p.x.size * channels,
-        pitch=channels,
-    )
-    return Patch(blocks, 0, own.offsets)
 
 
 KERNELS = register(*(Gemm(isa, *tile) for isa, tiles in TILES.items() for tile in tiles))

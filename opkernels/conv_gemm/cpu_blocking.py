@@ -6,14 +6,13 @@ stays in L1 while the block's pixels go by. Slabs and chunks fix the order of th
 on the problem alone. Blocks do not touch that order, and are fitted to the number of threads.
 """
 
-import dataclasses
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from opkernels.conv.cpu.abi import LINE
 from opkernels.conv.cpu.blocks import Window, even_part, finishing_time, splits
-from opkernels.conv.problem import Axis, Problem
+from opkernels.conv.problem import Problem
 from opkernels.runtime.integers import ceil_div
 
 CHUNK = 320  # the most products in one running sum, which also keeps its rounding error small
@@ -31,14 +30,6 @@ class Block(NamedTuple):
     @property
     def pixels(self) -> int:
         return self.images * self.rows * self.columns
-
-
-def flattened(p: Problem) -> Problem:
-    """A plain 1×1 convolution as one long row, so that blocks may end anywhere."""
-    if p.taps > 1 or any(a.stride > 1 or a.padded > a.size for a in (p.y, p.x)):
-        return p
-    batch = 1 if p.channels_last else p.batch
-    return dataclasses.replace(p, batch=batch, y=Axis(1), x=Axis(p.pixels // batch))
 
 
 def in_place(p: Problem) -> bool:

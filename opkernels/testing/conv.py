@@ -21,7 +21,7 @@ PRODUCTS = 2e7  # in a case, at most about; the reference is slow
 def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     """A convolution kernel's `tile` is (pixels, output channels, input channels).
 
-    Its `needs` may name `taps`, as (h, w); `dense`, for no stride or dilation; and `depthwise`.
+    Its `needs` may be `depthwise`, and `y` and `x`: (taps, stride, dilation), with None for any.
     """
     pixels, width, depth = kernel.tile or (4, 4, 4)
     needs, dtype = kernel.needs, draw(st.sampled_from(dtypes))
@@ -33,10 +33,8 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     in_a_row = draw(st.booleans())  # so that the count of pixels lands on a tile's edge
     down = st.just(1) if in_a_row else st.integers(1, 12) | st.integers(1, 40)
     across = near(pixels) if in_a_row else st.integers(1, 20) | st.integers(1, 40)
-    taps_y, taps_x = needs.get("taps", (None, None))
-    y = draw(_axis(down, taps_y, needs.get("dense", False)))
-    x = draw(_axis(across, taps_x, needs.get("dense", False)))
-    if draw(st.integers(0, 4)) == 4 and "taps" not in needs:
+    y, x = draw(_axis(down, *needs.get("y", ()))), draw(_axis(across, *needs.get("x", ())))
+    if draw(st.integers(0, 4)) == 4 and "x" not in needs:
         y, x = Axis(y.out), Axis(x.out)
     batch = draw(st.sampled_from([1, 1, 2, 5]))
     per_input = batch * y.out * x.out * y.taps * x.taps * groups * group_out
@@ -102,10 +100,16 @@ def _bytes(draw: st.DrawFn, rng: np.random.Generator, shape: tuple[int, ...]) ->
 
 
 @st.composite
-def _axis(draw: st.DrawFn, outputs: st.SearchStrategy[int], taps: int | None, dense: bool) -> Axis:
+def _axis(
+    draw: st.DrawFn,
+    outputs: st.SearchStrategy[int],
+    taps: int | None = None,
+    stride: int | None = None,
+    dilation: int | None = None,
+) -> Axis:
     taps = taps or draw(st.sampled_from([1, 3, 3, 2, 5, 7, 11]))
-    stride = 1 if dense else draw(st.sampled_from([1, 1, 1, 2, 3]))
-    axis = Axis(1, taps, stride, 1 if dense else draw(st.sampled_from([1, 1, 1, 2, 13])))
+    stride = stride or draw(st.sampled_from([1, 1, 1, 2, 3]))
+    axis = Axis(1, taps, stride, dilation or draw(st.sampled_from([1, 1, 1, 2, 13])))
     padded = (draw(outputs) - 1) * stride + axis.reach + draw(st.integers(0, stride - 1))
     before = draw(st.integers(0, min(axis.reach + 1, padded - 1)))
     after = draw(st.integers(0, min(axis.reach + 1, padded - 1 - before)))

@@ -83,6 +83,17 @@ class Patch(NamedTuple):
         offsets = np.add.outer(np.arange(channels) * channel_pitch, taps.ravel())
         return cls(blocks, images * image + 2 * LINE, offsets.astype(np.int64))
 
+    @classmethod
+    def in_place(cls, p: Problem, images: int, rows: int, columns: int, channels: int) -> "Patch":
+        """The NHWC source itself, which has no padding."""
+        pitch = p.groups * p.group_in
+        y, x = (Bands(1, 1, 1, axis.stride, axis.reach, 0) for axis in (p.y, p.x))
+        row, counts = p.x.size * pitch, (ceil_div(p.y.out, rows), ceil_div(p.x.out, columns))
+        blocks = Blocks(images, rows, columns, *counts, y, x, p.y.size * row, row, pitch)
+        channel, r, s = np.ogrid[:channels, : p.y.taps, : p.x.taps]
+        offsets = channel + r * p.y.dilation * row + s * p.x.dilation * pitch
+        return cls(blocks, 0, offsets.reshape(channels, -1).astype(np.int64))
+
 
 def odd_lines(floats: int) -> int:
     """A pitch that spreads rows over the sets of a cache."""

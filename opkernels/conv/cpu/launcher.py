@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.conv import quant
+from opkernels.conv import packing, quant
 from opkernels.conv.cpu.abi import LINE, Layer
 from opkernels.conv.param import Param
 from opkernels.conv.problem import ACTIVATIONS, Problem
@@ -87,6 +87,20 @@ def _epilogue(param: Param) -> dict[str, Any]:
         "dst_zero": dst_zero,
         "limits": np.array(limits, np.float32) - dst_zero,
     }
+
+
+def repair(p: Problem, param: Param, isa: str) -> tuple[int, np.ndarray]:
+    """The routine of repair.py, and the weights that it takes."""
+    channels_last = _is_channels_last(p, p.group_in, planar=True)
+
+    def pack() -> np.ndarray:
+        weight = packing.rounded_weight(p, param)
+        return np.ascontiguousarray(weight.swapaxes(2, 3) if channels_last else weight, np.float32)
+
+    routine = compiler.function(
+        "opkernels.conv.cpu.repair:repairer", isa, p.dtype.name, channels_last
+    )
+    return routine, param._pack(("plain", p.dtype), pack)
 
 
 def share_out(*sizes: int) -> list[int]:

@@ -1,0 +1,117 @@
+"""The CPU's depthwise kernel: its variants, its blocks, and its arguments."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels.conv import packing
+from opkernels.conv.cpu import launcher
+from opkernels.conv.cpu.abi import LINE, SQUARE
+from opkernels.conv.cpu.blocks import Patch, Window, finishing_time, splits
+from opkernels.conv.param import Param
+from opkernels.conv.problem import Problem
+from opkernels.conv_direct.cpu_abi import CHUNK, PIXELS, Depthwise
+from opkernels.runtime.cpu import compiler
+from opkernels.runtime.cpu.target import LANES, Traits
+from opkernels.runtime.integers import ceil_div, round_up
+from opkernels.runtime.kernel import Launch, register
+
+FACTORY = "opkernels.conv_direct.cpu_depthwise_kernel:depthwise"
+RUNS = [(1, 1), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1)]  # taps that share their loads, and stride
+BLOCK_FLOATS = 16 << 10
+
+
+class Block(NamedTuple):
+    rows: int
+    columns: int
+    channels: int
+
+
+@dataclass(frozen=True, repr=False)
+class OverChannels(launcher.CpuKernel):
+    run: int
+    stride: int
+    dtypes = ("float32", "float16", "uint8")
+
+    @property
+    def name(self) -> str:
+        return "direct_depthwise" + f"_{self.run}s{self.stride}" * (self.run > 1)
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return PIXELS, LINE, 1
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        return {"depthwise": True} | ({"x": (self.run, self.stride, 1)} if self.run > 1 else {})
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        if problem.group_in > 1 or problem.group_out > 1:
+            return "it takes groups of one input and one output channel"
+        x = problem.x
+        if self.run > 1 and (x.taps, x.stride, x.dilation) != self.needs["x"]:
+            return f"it is for kernels {self.run} wide, with stride {self.stride} and no dilation"
+        return None
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        return 1e20
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, (isa, threads) = problem, device.traits
+        in_place, block = _in_place(p, isa), _block(p, isa, threads)
+        columns = round_up(block.columns, PIXELS)
+        if in_place:
+            patch, sums = Patch.in_place(p, 1, block.rows, columns, 1), 0
+        else:
+            patch = Patch.of(p, 1, block.rows, columns, block.channels, planar=False)
+            sums = (block.rows * columns + SQUARE) * block.channels
+        runs = np.stack(
+            [patch.offsets[0], np.tile(np.arange(p.x.taps) * p.x.dilation, p.y.taps)], 1
+        )
+        view = None if in_place else False
+        _, *parts = launcher.share_out(patch.size, sums)
+        channel_blocks = ceil_div(p.groups, block.channels)
+        arguments = Depthwise(
+            launcher.describe(p, param, isa, planar_patch=view, planar_sums=view), patch.blocks,
+            param._pack(("depthwise", p.dtype), lambda: _pack(p, param, LANES[isa])),
+            runs[:: self.run].flatten(), np.zeros(LINE, np.float32), p.x.taps // self.run,
+            block.channels, channel_blocks, *parts,
+        )  # fmt: skip
+        tasks = p.batch * patch.blocks.down * patch.blocks.across * channel_blocks
+        kernel = compiler.function(FACTORY, isa, self.run, self.stride)
+        return launcher.launch(kernel, arguments, tasks, threads)
+
+
+def _in_place(p: Problem, isa: str) -> bool:
+    whole = p.groups % LANES[isa] == 0 and p.taps <= CHUNK - 4
+    return p.channels_last and p.dtype == np.float32 and whole
+
+
+def _pack(p: Problem, param: Param, lanes: int) -> np.ndarray:
+    return packing.panels(packing.rounded_weight(p, param).reshape(1, p.groups, p.taps), lanes)
+
+
+def _block(p: Problem, isa: str, threads: int) -> Block:
+    """The block that is expected to finish first."""
+    staged = not _in_place(p, isa)
+
+    def cycles(block: Block) -> float:
+        patch = Window.of(p.y, block.rows).size * Window.of(p.x, block.columns).size
+        pixels = block.rows * block.columns
+        # Short runs of channels, and in NCHW short rows, are slow to fetch.
+        run = block.channels if p.channels_last else block.columns
+        task = block.channels * (pixels * p.taps + patch * (2 + 64 / run)) / LANES[isa] + 300
+        totals = p.y.out, p.x.out, p.groups
+        rows, columns, channels = map(ceil_div, totals, block)
+        excess = max(block.channels * (patch + pixels) / BLOCK_FLOATS / (1 if staged else 4), 1)
+        return finishing_time(task, p.batch * rows * columns * channels, threads) * excess
+
+    columns = {round_up(n, PIXELS) for n in splits(p.x.out, 512)}
+    channels = {round_up(n, LINE) for n in splits(p.groups, 1024)}
+    blocks = itertools.product(splits(p.y.out, 64), sorted(columns), sorted(channels))
+    return min(itertools.starmap(Block, blocks), key=cycles)
+
+
+KERNELS = register(*(OverChannels(*run) for run in RUNS))

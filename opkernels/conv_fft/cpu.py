@@ -1,0 +1,174 @@
+"""FFT convolution on the CPU: its tiles, its blocks, and the arguments of cpu_kernel.py."""
+
+import functools
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels.conv import packing
+from opkernels.conv.cpu import launcher
+from opkernels.conv.cpu.abi import LINE, SQUARE
+from opkernels.conv.cpu.blocks import even_part, finishing_time, odd_lines, splits
+from opkernels.conv.param import Param
+from opkernels.conv.problem import Axis, Problem
+from opkernels.conv_fft import roots
+from opkernels.conv_fft.cpu_abi import Arguments, Fft, Filters
+from opkernels.runtime.cpu import compiler
+from opkernels.runtime.cpu.target import LANES, Traits
+from opkernels.runtime.host import aligned_empty
+from opkernels.runtime.integers import ceil_div
+from opkernels.runtime.kernel import Launch, register
+
+KERNEL, TRANSFORMS = "opkernels.conv_fft.cpu_kernel", "opkernels.conv_fft.cpu_transform"
+SLAB_FLOATS = 32 << 10  # the spectra of one tile's slab
+BLOCK_FLOATS = 512 << 10  # a block's inputs and sums
+MOST_WEIGHT_BYTES = 4 << 30
+
+
+class Tiling(NamedTuple):
+    rows: int
+    columns: int
+    down: int  # how many tiles an image has
+    across: int
+
+    @property
+    def area(self) -> int:
+        return self.rows * self.columns
+
+
+class Block(NamedTuple):
+    tiles: int
+    outs: int
+
+
+@dataclass(frozen=True, repr=False)
+class OverlapSave(launcher.CpuKernel):
+    """Each side of a tile is the power of two nearest to `ratio` times the kernel's."""
+
+    ratio: int
+    dtypes = ("float32",)
+
+    @property
+    def name(self) -> str:
+        return f"fft_{self.ratio}x"
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return 30, 2, 8
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        return {"y": (None, 1, 1), "x": (None, 1, 1)}
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        if not problem.dense:
+            return "FFT takes no stride or dilation"
+        filters = problem.groups * problem.group_out * problem.group_in
+        if (size := 4 * filters * self._tiling(problem, traits.isa).area) > MOST_WEIGHT_BYTES:
+            return f"the transformed weights would take {size / 2**30:.1f} GiB, and the limit is 4"
+        return None
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        return 1e20
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, (isa, threads) = problem, device.traits
+        lanes, tiling = LANES[isa], self._tiling(p, isa)
+        fft, slab = _fft(tiling.rows, tiling.columns, lanes), _slab(p, tiling)
+        repair, plain = launcher.repair(p, param, isa)
+        weights = param._pack(
+            ("fft", tiling[:2]), lambda: _pack(p, param, fft, slab, lanes, threads)
+        )
+        block = _block(p, tiling, threads)
+        counts = _counts(p, tiling, block)
+
+        planes = min(SQUARE if p.channels_last else 1, max(slab, block.outs))
+        plane = odd_lines(tiling.area + LINE)
+        inputs, sums = (_bins_pitch(block.tiles * n, lanes) for n in (slab, block.outs))
+        # A transposing `write` reads whole squares of planes, whatever lies there.
+        read = SQUARE * plane if p.channels_last and p.groups * p.group_out > 1 else 0
+        _, *parts = launcher.share_out(planes * plane, fft.bins * inputs, fft.bins * sums)
+        parts[-1] = max(parts[-1], read + LINE)
+        arguments = Arguments(
+            launcher.describe(p, param, isa, planar_patch=True, planar_sums=True), fft,
+            weights, repair, plain, tiling.down, tiling.across, slab, ceil_div(p.group_in, slab),
+            *block, *counts, planes, plane, inputs, sums, *parts,
+        )  # fmt: skip
+        kernel = compiler.function(f"{KERNEL}:overlap_save", lanes)
+        return launcher.launch(kernel, arguments, p.groups * counts.tiles * counts.outs, threads)
+
+    def _tiling(self, p: Problem, isa: str) -> Tiling:
+        rows, columns = self._side(p.y), self._side(p.x)
+        # The transform needs a square of bins, and rows are staged in vectors.
+        while rows * columns < 2 * LANES[isa] ** 2:
+            widen = columns < p.x.padded and (
+                columns <= rows or p.y.taps == 1 or rows >= p.y.padded
+            )
+            rows, columns = (rows, 2 * columns) if widen else (2 * rows, columns)
+        down, across = (ceil_div(a.out, n - a.taps + 1) for a, n in ((p.y, rows), (p.x, columns)))
+        return Tiling(rows, columns, down, across)
+
+    def _side(self, axis: Axis) -> int:
+        wanted = max(int(self.ratio * (axis.taps - 1) / 2**0.5), 8)
+        return 1 << (min(wanted, axis.padded) - 1).bit_length()
+
+
+def _slab(p: Problem, tiling: Tiling) -> int:
+    return even_part(
+        p.group_in, min(SLAB_FLOATS // tiling.area, 32), SQUARE if tiling.area <= 1 << 14 else 1
+    )
+
+
+def _counts(p: Problem, tiling: Tiling, block: Block) -> Block:
+    return Block(*map(ceil_div, (p.batch * tiling.down * tiling.across, p.group_out), block))
+
+
+def _block(p: Problem, tiling: Tiling, threads: int) -> Block:
+    """The block that is expected to finish first."""
+    slab = _slab(p, tiling)
+
+    def cycles(block: Block) -> float:
+        """For each vector of a tile."""
+        transforms = 30 * block.tiles * (p.group_in + block.outs)
+        products = p.group_in * block.outs * (2 * block.tiles + (8 if p.group_in > 1 else 1))
+        floats, counts = tiling.area * block.tiles * (slab + block.outs), _counts(p, tiling, block)
+        time = finishing_time(transforms + products, p.groups * counts.tiles * counts.outs, threads)
+        return time * (1 + floats / BLOCK_FLOATS / 4) * max(floats / BLOCK_FLOATS, 1)
+
+    tiles = [n for n in (1, 2, 4, 6, 8, 12, 16) if n <= p.batch * tiling.down * tiling.across + 1]
+    return min(itertools.starmap(Block, itertools.product(tiles, splits(p.group_out))), key=cycles)
+
+
+def _bins_pitch(bins: int, lanes: int) -> int:
+    return odd_lines(2 * lanes * bins) if bins > 1 else 2 * lanes
+
+
+@functools.lru_cache(8)
+def _fft(rows: int, columns: int, lanes: int) -> Fft:
+    points = rows * columns // 2
+    bins, factors = points // lanes, roots.factors(points).astype(np.complex64)
+    # Node `u` of a vector's own tree, at depth `d`, is in the whole tree at `(v << d) + u - 2**d`.
+    own = np.arange(lanes).clip(1)
+    level = 1 << np.log2(own).astype(int)
+    vectors = np.arange(bins, 2 * bins).reshape(-1, 1, lanes)
+    last = factors[vectors * level[:, None] + (own - level)[:, None]]
+    last_factors = aligned_empty((bins // lanes, lanes, 2, lanes), np.float32)
+    last_factors[:, :, 0], last_factors[:, :, 1] = last.real, last.imag
+    routines = (compiler.function(f"{TRANSFORMS}:{name}", lanes) for name in ("forward", "inverse"))
+    return Fft(rows, columns, points, bins, factors[:bins].copy(), last_factors, *routines)
+
+
+def _pack(p: Problem, param: Param, fft: Fft, slab: int, lanes: int, threads: int) -> np.ndarray:
+    shape = (p.groups, ceil_div(p.group_in, slab), fft.bins, p.group_out, slab, 2, lanes)
+    spectra, weight = aligned_empty(shape, np.float32), packing.rounded_weight(p, param)
+    arguments = Filters(fft, p.y.taps, p.x.taps, p.group_in, p.group_out, slab, 2 * fft.points)
+    kernel = compiler.function(f"{KERNEL}:transform_filters", lanes)
+    job = launcher.launch(kernel, arguments, p.groups * p.group_out * p.group_in, threads)
+    workspace = aligned_empty((job.workspace,), np.uint8)
+    job.bind(weight, spectra, workspace)()
+    return spectra
+
+
+KERNELS = register(*map(OverlapSave, (2, 4, 8)))

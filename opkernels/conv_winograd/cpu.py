@@ -1,0 +1,169 @@
+"""Winograd convolution on the CPU: its filters, its blocks, and the arguments of cpu_kernel.py."""
+
+import itertools
+import os
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels.conv import packing
+from opkernels.conv.cpu import launcher
+from opkernels.conv.cpu.abi import LINE, SQUARE
+from opkernels.conv.cpu.blocks import even_part, finishing_time, odd_lines, splits
+from opkernels.conv.param import Param
+from opkernels.conv.problem import Problem
+from opkernels.conv_winograd.cpu_abi import Arguments, Side
+from opkernels.conv_winograd.matrices import Filter
+from opkernels.runtime.cpu import compiler
+from opkernels.runtime.cpu.target import LANES, Traits
+from opkernels.runtime.host import aligned_empty
+from opkernels.runtime.integers import ceil_div, round_up
+from opkernels.runtime.kernel import Launch, register
+
+
+def E(k, d):
+    return int(os.environ.get(k, d))
+
+
+SQUARES = [Filter(2, 3), Filter(4, 3), Filter(5, 3), Filter(6, 3), Filter(2, 5), Filter(4, 5)]
+ROWS = [Filter(4, 3), Filter(6, 3), Filter(4, 5), Filter(4, 7), Filter(6, 7)]
+NONE = Filter(1, 1)
+FILTERS = [(f, f) for f in SQUARES] + [pair for f in ROWS for pair in ((NONE, f), (f, NONE))]
+SIZES = list(dict.fromkeys((y.taps, x.taps) for y, x in FILTERS))
+# Tiles by output channels in registers, widest first
+TILES = {"avx512": [(6, 64), (6, 32)], "avx2": [(6, 16)], "neon": [(6, 16)], "generic": [(3, 16)]}
+FACTORY = "opkernels.conv_winograd.cpu_kernel:winograd"
+TRANSFORMS = "opkernels.conv_winograd.cpu_transform"
+
+
+class Block(NamedTuple):
+    tiles: int
+    panels: int
+
+
+@dataclass(frozen=True, repr=False)
+class Winograd(launcher.CpuKernel):
+    y: Filter
+    x: Filter
+    dtypes = ("float32", "float16")
+
+    @property
+    def name(self) -> str:
+        return f"winograd_{self.y.outputs}x{self.x.outputs}_{self.y.taps}x{self.x.taps}"
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return 6 * self.x.outputs, 32, 128
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        return {"y": (self.y.taps, 1, 1), "x": (self.x.taps, 1, 1)}
+
+    @property
+    def points(self) -> int:
+        return self.y.inputs * self.x.inputs
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        taps = problem.y.taps, problem.x.taps
+        if taps not in SIZES:
+            sizes = ", ".join(f"{h}×{w}" for h, w in SIZES)
+            return f"Winograd takes kernels of {sizes}, not {taps[0]}×{taps[1]}"
+        if not problem.dense:
+            return "Winograd takes no stride or dilation"
+        if taps != (self.y.taps, self.x.taps):
+            return f"it is for {self.y.taps}×{self.x.taps} kernels, not {taps[0]}×{taps[1]}"
+        return None
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        return (
+            self._tiles(problem)
+            * self.points
+            * problem.groups
+            * problem.group_in
+            * problem.group_out
+            / 8
+        )
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, (isa, threads) = problem, device.traits
+        height, width = _register_tile(p, isa)
+        weights = param._pack((self, p.dtype), lambda: self._pack(p, param, width))
+        slab, panels = even_part(p.group_in, E("SLAB", 256), LINE), weights.shape[1]
+        block = self._block(p, width, slab, LANES[isa], threads)
+        tile_blocks = ceil_div(self._tiles(p), block.tiles)
+        panel_blocks = ceil_div(panels, block.panels)
+        sheet = even_part(block.panels, max(E("SHEET", 64) // width, 1))
+        y, x = (_side(f, axis.out, isa) for f, axis in ((self.y, p.y), (self.x, p.x)))
+
+        strip_channels = E("SC", 32)
+        strip_tiles = even_part(x.tiles, E("SW", 32) // x.outputs)
+        lines = odd_lines(((strip_tiles - 1) * x.outputs + x.inputs) * strip_channels + LINE)
+        inputs = odd_lines(round_up(slab, LINE) * block.tiles)
+        sums = odd_lines((block.tiles + height) * width)
+        _, *parts = launcher.share_out(
+            y.inputs * lines + SQUARE * strip_channels,
+            y.inputs * lines,
+            self.points * inputs + height * LINE,
+            self.points * sums * (sheet if slab == p.group_in else block.panels),
+        )
+        unit, lane = np.divmod(np.arange(slab, dtype=np.int64), LINE)
+        arguments = Arguments(
+            launcher.describe(p, param, isa, planar_patch=False, planar_sums=False), y, x,
+            weights, unit * block.tiles * LINE + lane, *launcher.repair(p, param, isa),
+            p.channels_last and p.dtype == np.float32 and p.group_in % LINE == 0,
+            slab, panels, sheet, *block, tile_blocks, panel_blocks, p.group_out > self._tiles(p),
+            strip_tiles, strip_channels, lines, inputs, sums, *parts,
+        )  # fmt: skip
+        kernel = compiler.function(FACTORY, height, width)
+        if E("V", 0):
+            print(block, slab, sheet, parts[-1] * 4 >> 10)
+        return launcher.launch(kernel, arguments, p.groups * tile_blocks * panel_blocks, threads)
+
+    def _tiles(self, p: Problem) -> int:
+        return p.batch * ceil_div(p.y.out, self.y.outputs) * ceil_div(p.x.out, self.x.outputs)
+
+    def _block(self, p: Problem, width: int, slab: int, lanes: int, threads: int) -> Block:
+        """The block that is expected to finish first."""
+        tiles, panels = self._tiles(p), ceil_div(p.group_out, width)
+
+        def cycles(block: Block) -> float:
+            outs = block.panels * width
+            floats = self.points * block.tiles * (slab + (outs if slab < p.group_in else 64))
+            rows = max(block.tiles, 4)
+            per_input = rows * outs / lanes / 2 + outs / E("WF", 4) + block.tiles * 4 / lanes
+            task = self.points * p.group_in * per_input + 1000
+            tasks = p.groups * ceil_div(tiles, block.tiles) * ceil_div(panels, block.panels)
+            return finishing_time(task, tasks, threads) * max(floats / (E("BUD", 256) << 10), 1)
+
+        sizes = {*splits(tiles, 96), *(n for n in range(6, 97, 6) if n < tiles)}
+        if E("T", 0):
+            sizes = {min(E("T", 0), tiles)}
+        return min(itertools.starmap(Block, itertools.product(sizes, splits(panels))), key=cycles)
+
+    def _pack(self, p: Problem, param: Param, width: int) -> np.ndarray:
+        """Transformed in float64, a panel at a time."""
+        weight = packing.rounded_weight(p, param).transpose(0, 1, 3, 2)
+        plain = packing.panels(weight.reshape(p.groups, p.group_out, p.depth), width)
+        packed = aligned_empty((*plain.shape[:2], self.points, p.group_in * width), np.float32)
+        down, across = self.y.weight_matrix, self.x.weight_matrix
+        with np.errstate(all="ignore"):
+            for panel in np.ndindex(plain.shape[:2]):
+                taps = plain[panel].reshape(p.y.taps, p.x.taps, -1).astype(np.float64)
+                both = np.einsum("js,isc->ijc", across, np.einsum("ir,rsc->isc", down, taps))
+                packed[panel] = both.reshape(self.points, -1)
+        return packed
+
+
+def _register_tile(p: Problem, isa: str) -> tuple[int, int]:
+    """The widest that leaves no more lanes empty than another."""
+    return min(TILES[isa], key=lambda tile: round_up(p.group_out, tile[1]))
+
+
+def _side(f: Filter, outputs: int, isa: str) -> Side:
+    forward = compiler.function(f"{TRANSFORMS}:forward", LANES[isa], f.inputs)
+    inverse = compiler.function(f"{TRANSFORMS}:inverse", LANES[isa], f.inputs, f.outputs)
+    return Side(f.inputs, f.outputs, ceil_div(outputs, f.outputs), forward, inverse)
+
+
+KERNELS = register(*itertools.starmap(Winograd, FILTERS))
