@@ -7,7 +7,6 @@ from opkernels.runtime.cpu.abi import Floats, Longs
 
 # The most products in one running sum. With bytes it then stays below 2**24, and so is exact.
 CHUNK = 256
-PIXELS = 7  # in a depthwise tile: with seven weights and an input, they fit sixteen registers
 
 
 class Planes(NamedTuple):
@@ -32,15 +31,17 @@ class Planes(NamedTuple):
 
 
 class Depthwise(NamedTuple):
-    layer: Layer  # with no `stage`, the source is read in place and tiles finish their sums
+    layer: Layer
     blocks: Blocks
-    weights: Floats  # (panels, taps, lanes)
-    runs: Longs  # the offset and the column of each one's first tap, from the window's corner
-    zeros: Floats  # a vector of them
+    weights: Floats  # (taps, tap_pitch)
+    tap_pitch: int
+    offsets: Longs  # (runs, inputs that a run takes in a tile), from the first window's corner
+    columns: Longs  # the same, in pixels across
+    zeros: Floats  # a pixel of them
     runs_in_row: int
     block_channels: int
     channel_blocks: int
 
-    # One thread's workspace: the patch, and then the sums
+    # One thread's workspace: the patch and then the sums; or, in place, a tile's own offsets
     sums_start: int
     share: int

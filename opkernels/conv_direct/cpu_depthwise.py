@@ -9,17 +9,19 @@ import numpy as np
 from opkernels.conv import packing
 from opkernels.conv.cpu import launcher
 from opkernels.conv.cpu.abi import LINE, SQUARE
-from opkernels.conv.cpu.blocks import Patch, Window, finishing_time, splits
+from opkernels.conv.cpu.blocks import Patch, Window, finishing_time, odd_lines, splits
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
-from opkernels.conv_direct.cpu_abi import CHUNK, PIXELS, Depthwise
+from opkernels.conv_direct.cpu_abi import CHUNK, Depthwise
 from opkernels.runtime.cpu import compiler
 from opkernels.runtime.cpu.target import LANES, Traits
+from opkernels.runtime.host import aligned_empty
 from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Launch, register
 
 FACTORY = "opkernels.conv_direct.cpu_depthwise_kernel:depthwise"
 RUNS = [(1, 1), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1)]  # taps that share their loads, and stride
+PIXELS = {"avx512": 7, "avx2": 4, "neon": 4, "generic": 2}  # in a tile
 BLOCK_FLOATS = 16 << 10
 
 
@@ -41,7 +43,7 @@ class OverChannels(launcher.CpuKernel):
 
     @property
     def tile(self) -> tuple[int, int, int]:
-        return PIXELS, LINE, 1
+        return 7, LINE, 1
 
     @property
     def needs(self) -> dict[str, Any]:
@@ -60,42 +62,47 @@ class OverChannels(launcher.CpuKernel):
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, (isa, threads) = problem, device.traits
-        in_place, block = _in_place(p, isa), _block(p, isa, threads)
-        columns = round_up(block.columns, PIXELS)
+        in_place, block = _in_place(p), _block(p, isa, threads)
+        # A run's inputs start at its first tap, and are a pixel or, for one tap, an output apart.
+        inputs = np.arange((PIXELS[isa] - 1) * self.stride + self.run)
+        taps = np.tile(np.arange(p.x.taps), p.y.taps)[:: self.run]
+        columns = np.add.outer(taps * p.x.dilation, inputs * (p.x.stride // self.stride))
         if in_place:
-            patch, sums = Patch.in_place(p, 1, block.rows, columns, 1), 0
+            patch, sizes = Patch.in_place(p, 1, *block[:2], 1), (0, 2 * columns.size)
         else:
-            patch = Patch.of(p, 1, block.rows, columns, block.channels, planar=False)
-            sums = (block.rows * columns + SQUARE) * block.channels
-        runs = np.stack(
-            [patch.offsets[0], np.tile(np.arange(p.x.taps) * p.x.dilation, p.y.taps)], 1
-        )
-        view = None if in_place else False
-        _, *parts = launcher.share_out(patch.size, sums)
+            patch = Patch.of(p, 1, *block, planar=False)
+            sizes = (patch.size, (block.rows * block.columns + SQUARE) * block.channels)
+        step = patch.blocks.x.stride // self.stride * patch.blocks.pitch
+        offsets = np.add.outer(patch.offsets[0, :: self.run], inputs * step)
+
+        weights, view = param._pack(("depthwise", p.dtype), lambda: _pack(p, param)), None if in_place else False
+        if __import__('os').environ.get('V'): print(block)
         channel_blocks = ceil_div(p.groups, block.channels)
         arguments = Depthwise(
             launcher.describe(p, param, isa, planar_patch=view, planar_sums=view), patch.blocks,
-            param._pack(("depthwise", p.dtype), lambda: _pack(p, param, LANES[isa])),
-            runs[:: self.run].flatten(), np.zeros(LINE, np.float32), p.x.taps // self.run,
-            block.channels, channel_blocks, *parts,
+            weights, weights.shape[1], offsets, columns.astype(np.int64), weights[-1],
+            p.x.taps // self.run, block.channels, channel_blocks, *launcher.share_out(*sizes)[1:],
         )  # fmt: skip
         tasks = p.batch * patch.blocks.down * patch.blocks.across * channel_blocks
-        kernel = compiler.function(FACTORY, isa, self.run, self.stride)
+        kernel = compiler.function(FACTORY, isa, PIXELS[isa], self.run, self.stride, in_place)
         return launcher.launch(kernel, arguments, tasks, threads)
 
 
-def _in_place(p: Problem, isa: str) -> bool:
-    whole = p.groups % LANES[isa] == 0 and p.taps <= CHUNK - 4
-    return p.channels_last and p.dtype == np.float32 and whole
+def _in_place(p: Problem) -> bool:
+    return p.channels_last and p.dtype == np.float32 and p.groups >= LINE and p.taps <= CHUNK
 
 
-def _pack(p: Problem, param: Param, lanes: int) -> np.ndarray:
-    return packing.panels(packing.rounded_weight(p, param).reshape(1, p.groups, p.taps), lanes)
+def _pack(p: Problem, param: Param) -> np.ndarray:
+    """A row for each tap, and then one of zeros."""
+    packed = aligned_empty((p.taps + 1, odd_lines(p.groups)), np.float32)
+    packed[:] = 0
+    packed[:-1, : p.groups] = packing.rounded_weight(p, param).reshape(p.groups, p.taps).T
+    return packed
 
 
 def _block(p: Problem, isa: str, threads: int) -> Block:
     """The block that is expected to finish first."""
-    staged = not _in_place(p, isa)
+    staged = not _in_place(p)
 
     def cycles(block: Block) -> float:
         patch = Window.of(p.y, block.rows).size * Window.of(p.x, block.columns).size
@@ -108,8 +115,10 @@ def _block(p: Problem, isa: str, threads: int) -> Block:
         excess = max(block.channels * (patch + pixels) / BLOCK_FLOATS / (1 if staged else 4), 1)
         return finishing_time(task, p.batch * rows * columns * channels, threads) * excess
 
-    columns = {round_up(n, PIXELS) for n in splits(p.x.out, 512)}
+    columns = {round_up(n, PIXELS[isa]) for n in splits(p.x.out, 512)}
     channels = {round_up(n, LINE) for n in splits(p.groups, 1024)}
+    if not staged:  # the last block must hold a whole vector
+        channels = {n for n in channels if not 0 < p.groups % n < LINE} or {p.groups}
     blocks = itertools.product(splits(p.y.out, 64), sorted(columns), sorted(channels))
     return min(itertools.starmap(Block, blocks), key=cycles)
 

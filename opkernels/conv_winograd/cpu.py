@@ -111,7 +111,7 @@ class Winograd(launcher.CpuKernel):
         arguments = Arguments(
             launcher.describe(p, param, isa, planar_patch=False, planar_sums=False), y, x,
             weights, unit * block.tiles * LINE + lane, *launcher.repair(p, param, isa),
-            p.channels_last and p.dtype == np.float32 and p.group_in % LINE == 0,
+            (p.channels_last and p.dtype == np.float32 and p.group_in % LINE == 0) * E("IP", 1),
             slab, panels, sheet, *block, tile_blocks, panel_blocks, p.group_out > self._tiles(p),
             strip_tiles, strip_channels, lines, inputs, sums, *parts,
         )  # fmt: skip

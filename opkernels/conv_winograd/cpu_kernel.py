@@ -19,7 +19,7 @@ from opkernels.conv.cpu.repair import all_finite
 from opkernels.conv_winograd.cpu_abi import Arguments, Walk
 from opkernels.runtime.cpu.abi import Floats
 from opkernels.runtime.cpu.jit import call, inline, rows
-from opkernels.runtime.cpu.simd import ZERO, splat, store, store_rows
+from opkernels.runtime.cpu.simd import ZERO, prefetch, splat, store, store_rows
 
 
 class Strip(NamedTuple):
@@ -189,6 +189,12 @@ def _back_transformer(width: int) -> Any:
         while done < outs:
             channels = min(a.strip_channels, outs - done)
             pitch = (channels + LINE - 1) // LINE * LINE
+            if a.in_place > 1:
+                for y in range(height):
+                    pixel = (strip.image * layer.out_height + strip.top + y) * layer.out_width + strip.left
+                    for x in range(inside):
+                        for c in range(0, channels, LINE):
+                            prefetch(io.dst + ((pixel + x) * layer.channels_out + channel + done + c))
             for c in range(0, channels, LINE):
                 panel, lane = divmod(done + c, width)
                 first = sums + (panel * panel_pitch + lane)

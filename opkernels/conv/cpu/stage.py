@@ -13,7 +13,7 @@ import numpy as np
 
 from opkernels.conv.cpu.abi import SQUARE, Box, Buffers, Layer, View
 from opkernels.conv.cpu.elements import CARRIERS, widener
-from opkernels.runtime.cpu.jit import inline, pointer_to, rows, rowwise
+from opkernels.runtime.cpu.jit import inline, outline, pointer_to, rows, rowwise
 from opkernels.runtime.cpu.shuffles import deinterleave, load_transposed, transpose
 from opkernels.runtime.cpu.simd import Vector, gather, load, load_rows, splat, store
 from opkernels.runtime.cpu.target import LANES
@@ -71,6 +71,10 @@ def stager(
 def _reader(lanes: int) -> Any:
     double = 2 * lanes
 
+    @outline
+    def one_by_one(src: Any, step: int, last: int) -> Vector:
+        return gather(src, step, lanes, last)
+
     @inline
     def read(run: Run, at: int, step: int) -> Vector:
         """A vector may take in neighbours of the box, but nothing past the source's end."""
@@ -78,7 +82,7 @@ def _reader(lanes: int) -> Any:
             return load(run.src + at, lanes)
         if step == 2 and at + double <= run.left:
             return deinterleave(load(run.src + at, double), 2)[0]
-        return gather(run.src + at, step, lanes, run.left - 1 - at)
+        return one_by_one(run.src + at, step, run.left - 1 - at)
 
     return read
 
@@ -119,6 +123,10 @@ def _transposer(widen: Any, dtype: str, planar: bool) -> Any:
     def read_line(i: int, run: Run, at: int, apart: int, lines: int, step: int) -> Vector:
         return read(run, at + min(i, lines - 1) * apart, step)
 
+    @outline
+    def read_lines(run: Run, at: int, apart: int, lines: int, step: int) -> Any:
+        return transpose(read_line(rows(SQUARE), run, at, apart, lines, step))
+
     @inline
     def read_narrow(src: Any, apart: int, side: int) -> Any:
         return transpose(load_rows(src, apart, SQUARE, SQUARE))
@@ -144,7 +152,7 @@ def _transposer(widen: Any, dtype: str, planar: bool) -> Any:
                 if step == 1 and at + (SQUARE - 1) * apart + SQUARE <= run.left:
                     square = read_square(run.src + at, apart, SQUARE)
                 else:
-                    square = transpose(read_line(rows(SQUARE), run, at, apart, lines - line, step))
+                    square = read_lines(run, at, apart, lines - line, step)
                 keep(square, rows(SQUARE), layer, dst + (i * pitch + line), pitch, length - i)
 
     return copy

@@ -95,17 +95,18 @@ def _llvm_module(factory: str, constants: tuple[object, ...], processor: target.
     from opkernels.runtime.cpu import jit
 
     module_name, _, name = factory.partition(":")
-    text, entry = jit.to_llvm(getattr(importlib.import_module(module_name), name)(*constants))
+    texts = jit.to_llvm(getattr(importlib.import_module(module_name), name)(*constants), ENTRY)
     gc.collect()  # Numba leaves cycles that hold our callers' frames, and so their plan and Param
     # In LLVM's global context: the garbage collector could free a private one before its module.
-    module = binding.parse_assembly(text)
-    module.triple, module.data_layout = processor.triple, str(_machine(processor).target_data)
+    module, wrapper = map(binding.parse_assembly, texts)
+    for part in (module, wrapper):
+        part.triple, part.data_layout = processor.triple, str(_machine(processor).target_data)
+    module.link_in(wrapper)
     for other in module.functions:
         if other.is_declaration and not other.name.startswith("llvm."):
             raise RuntimeError(f"{factory} calls {other.name}: kernels may not raise or allocate")
-        if not other.is_declaration and other.name != entry:
+        if not other.is_declaration and other.name != ENTRY:
             other.linkage = "internal"
-    module.get_function(entry).name = ENTRY
     return module
 
 

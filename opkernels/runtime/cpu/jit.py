@@ -27,13 +27,50 @@ from numba.extending import (
 )
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
-_OPTIONS = {"error_model": "numpy", "boundscheck": False, "_nrt": False, "forceinline": True}
+_OPTIONS = {"error_model": "numpy", "boundscheck": False, "_nrt": False}
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """Mark a helper of a kernel."""
-    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(function, **wrappers, **_OPTIONS)
+    compiled = _compile(function)
+
+    @intrinsic
+    def within(typer: Any, *args: Any) -> Any:
+        call = _resolve(typer, compiled, args)
+
+        def emit(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+            return _invoke(context, builder, compiled, call, cgutils.unpack_tuple(builder, packed[0]))
+
+        return call.return_type(types.StarArgTuple(args)), emit
+
+    return within
+
+
+def outline(function: Callable[..., Any]) -> Any:
+    """Mark a helper that stays a call.
+
+    LLVM hoists addresses out of every loop round them, even those of a rare branch, until the
+    registers run out. A call is a wall against that.
+    """
+    compiled = _compile(function)
+
+    @intrinsic
+    def separate(typer: Any, *args: Any) -> Any:
+        call = _resolve(typer, compiled, args)
+
+        def emit(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+            values = cgutils.unpack_tuple(builder, packed[0])
+            kind = ir.FunctionType(context.get_value_type(call.return_type), [v.type for v in values])
+            wall = ir.Function(builder.module, kind, builder.module.get_unique_name("outline"))
+            wall.linkage = "internal"
+            wall.attributes.add("noinline")
+            inner = ir.IRBuilder(wall.append_basic_block())
+            inner.ret(_invoke(context, inner, compiled, call, wall.args))
+            return builder.call(wall, values)
+
+        return call.return_type(types.StarArgTuple(args)), emit
+
+    return separate
 
 
 def rowwise(function: Callable[..., Any]) -> Any:
@@ -41,14 +78,13 @@ def rowwise(function: Callable[..., Any]) -> Any:
 
     Other arguments are shared. The calls are unrolled, so a tuple of vectors stays in registers.
     """
-    compiled = inline(function)
+    compiled = _compile(function)
 
     @intrinsic
     def each(typer: Any, *args: Any) -> Any:
-        helper = types.Dispatcher(compiled)
         (count,) = {len(a) for a in args if isinstance(a, types.UniTuple)}
-        row = [a.dtype if isinstance(a, types.UniTuple) else types.unliteral(a) for a in args]
-        call = typer.resolve_function_type(helper, tuple(row), {})
+        row = [a.dtype if isinstance(a, types.UniTuple) else a for a in args]
+        call = _resolve(typer, compiled, row)
         result = types.UniTuple(call.return_type, count)
 
         def emit(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
@@ -58,14 +94,31 @@ def rowwise(function: Callable[..., Any]) -> Any:
                 else [value] * count
                 for a, value in zip(args, cgutils.unpack_tuple(builder, packed[0]), strict=True)
             ]
-            run = context.get_function(helper, call)
-            return context.make_tuple(
-                builder, result, [run(builder, r) for r in zip(*columns, strict=True)]
-            )
+            each_row = zip(*columns, strict=True)
+            results = [_invoke(context, builder, compiled, call, values) for values in each_row]
+            return context.make_tuple(builder, result, results)
 
         return result(types.StarArgTuple(args)), emit
 
     return each
+
+
+def _compile(function: Callable[..., Any]) -> Any:
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(function, forceinline=True, **wrappers, **_OPTIONS)
+
+
+def _resolve(typer: Any, helper: Any, args: Any) -> Any:
+    """The signature of a call. Left to itself, Numba would compile again for each literal."""
+    plain = tuple(map(types.unliteral, args))
+    return typer.resolve_function_type(types.Dispatcher(helper), plain, {})
+
+
+def _invoke(context: Any, builder: Any, helper: Any, call: Any, values: Any) -> Any:
+    """Helpers do not raise, so there is no status to look at."""
+    built = helper.overloads[call.args]
+    context.add_linking_libs([built.library])
+    return context.call_internal_no_propagate(builder, built.fndesc, call, values)[1]
 
 
 @intrinsic(prefer_literal=True)
@@ -189,6 +242,17 @@ def pointer_to(_: Any, kind: Any, address: Any) -> Any:
 
 
 @intrinsic
+def distance(_: Any, start: Any, end: Any) -> Any:
+    """In elements, between two pointers of one type."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first, last = (builder.ptrtoint(pointer, I64) for pointer in args)
+        return builder.sdiv(builder.sub(last, first), I64(start.dtype.bitwidth // 8))
+
+    return types.int64(start, end), emit
+
+
+@intrinsic
 def call(_: Any, address: Any, *args: Any) -> Any:
     """Call a C function, such as another kernel. A NamedTuple arrives there as a block."""
 
@@ -203,8 +267,17 @@ def call(_: Any, address: Any, *args: Any) -> Any:
     return types.none(types.int64, types.StarArgTuple(args)), emit
 
 
-def to_llvm(kernel: Callable[..., None]) -> tuple[str, str]:
-    """The optimised LLVM text of a kernel, and the name of its C entry."""
-    signature = types.void(*_parameters(kernel).values())
-    compiled = numba.cfunc(signature, **_OPTIONS)(kernel)
-    return compiled.inspect_llvm(), compiled.native_name
+def to_llvm(kernel: Callable[..., None], entry: str) -> tuple[str, str]:
+    """The optimised LLVM text of a kernel, and that of a C function named `entry` that calls it.
+
+    Numba's own C wrapper would hold a second copy of the kernel, to optimise and to compile.
+    """
+    compiled, call = _compile(kernel), types.void(*_parameters(kernel).values())
+    compiled.compile(call)
+    built, context = compiled.overloads[call.args], compiled.targetctx
+    kind = ir.FunctionType(ir.VoidType(), [context.get_value_type(arg) for arg in call.args])
+    wrapper = ir.Function(ir.Module(), kind, entry)
+    builder = ir.IRBuilder(wrapper.append_basic_block())
+    context.call_internal_no_propagate(builder, built.fndesc, call, wrapper.args)
+    builder.ret_void()
+    return built.library.get_llvm_str(), str(wrapper.module)
