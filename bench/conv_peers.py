@@ -1,23 +1,42 @@
 """Other libraries' convolutions, each at its best: weights packed, bias and ReLU fused.
 
 A peer is a list of ways to run, of which the fastest counts. A way is a call, and a function that
-gives what the call would as a float64 NCHW tensor with the bias and ReLU applied.
+gives what the call would as an NCHW tensor or array, with the bias and the activation applied.
 """
 
-import numpy as np
+import importlib.util
+
 import torch
 from torch.nn import functional
 
 import opkernels
+from bench import cpu_runtimes
 
 
 def exact(images, param):
     """The oracle: PyTorch in float64, on the device of `images`, an NCHW tensor."""
+    if param.quant:
+        (src_scale, src_zero), (scale, zero), (dst_scale, dst_zero) = vars(param.quant).values()
+        x, weight, bias, settings = _operands(images.double() - src_zero, param)
+        sums = functional.conv2d(x, weight.double() - zero, bias.double(), *settings).float()
+        return ((sums * (src_scale * scale / dst_scale)).round() + dst_zero).clamp(0, 255).double()
     x, weight, bias, settings = _operands(images, param)
-    return functional.conv2d(x.double(), weight.double(), bias.double(), *settings).relu()
+    return _activate(functional.conv2d(x.double(), weight.double(), bias.double(), *settings), param)
 
 
 def on_cpu(images, param):
+    """Those of the runtimes that are installed. For uint8, ONNX Runtime's QLinearConv."""
+    if param.quant:
+        return {"ONNX Runtime": cpu_runtimes.onnx_runtime(images.numpy(), param)}
+    runtimes = {"ONNX Runtime": "onnx_runtime", "OpenVINO": "openvino", "ncnn": "ncnn"}
+    return {"PyTorch": _pytorch(images, param)} | {
+        name: getattr(cpu_runtimes, function)(images.numpy(), param)
+        for name, function in runtimes.items()
+        if importlib.util.find_spec(function.replace("_", ""))
+    }
+
+
+def _pytorch(images, param):
     torch.set_num_threads(opkernels.get_num_threads())
     x, weight, bias, (stride, padding, dilation, groups) = _operands(images, param)
     packed = torch.ops.mkldnn._reorder_convolution_weight(
@@ -26,16 +45,13 @@ def on_cpu(images, param):
 
     def fused():
         return torch.ops.mkldnn._convolution_pointwise(
-            x, packed, bias, padding, stride, dilation, groups, "relu", [], ""
+            x, packed, bias, padding, stride, dilation, groups, param.activation or "none", [], ""
         )
 
     def plain():  # not always oneDNN: small and 1×1 layers go to a GEMM
-        return functional.conv2d(x, weight, bias, stride, padding, dilation, groups).relu_()
+        return _activate(functional.conv2d(x, weight, bias, stride, padding, dilation, groups), param)
 
-    return {
-        "PyTorch": [(fused, fused), (plain, plain)],
-        "ONNX Runtime": [_onnx_runtime(images, param)],
-    }
+    return [(fused, fused), (plain, plain)]
 
 
 def on_cuda(images, param):
@@ -48,9 +64,12 @@ def on_cuda(images, param):
     def fused():
         return torch.cudnn_convolution_relu(x, weight, bias, *settings)
 
-    return {
-        "cuDNN": [(bare, lambda: (bare().double() + bias[:, None, None]).relu()), (fused, fused)]
-    }
+    ways = [(bare, lambda: _activate(bare().double() + bias[:, None, None], param))]
+    return {"cuDNN": ways + [(fused, fused)] * bool(param.activation)}
+
+
+def _activate(y, param):
+    return y.relu_() if param.activation else y
 
 
 def _operands(images, param):
@@ -62,32 +81,3 @@ def _operands(images, param):
     return x, weight, bias, (param.stride, (top, left), param.dilation, param.groups)
 
 
-def _onnx_runtime(images, param):
-    import onnxruntime
-    from onnx import TensorProto, helper, numpy_helper
-
-    (top, bottom), (left, right) = param.padding
-    conv = helper.make_node(
-        "Conv", ["x", "w", "b"], ["sums"], strides=param.stride, dilations=param.dilation,
-        pads=(top, left, bottom, right), group=param.groups,
-    )  # fmt: skip
-    graph = helper.make_graph(
-        [conv, helper.make_node("Relu", ["sums"], ["y"])],
-        "layer",
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, tuple(images.shape))],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
-        [numpy_helper.from_array(param.weight, "w"), numpy_helper.from_array(param.bias, "b")],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = opkernels.get_num_threads()
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, ["CPUExecutionProvider"]
-    )
-    feed = {"x": np.ascontiguousarray(images.numpy())}
-
-    def run():
-        return session.run(None, feed)[0]
-
-    return run, lambda: torch.from_numpy(run())

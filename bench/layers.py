@@ -32,25 +32,32 @@ class Layer(SimpleNamespace):
         depth = self.c_in // self.groups * self.kh * self.kw
         return 2 * batch * self.out_h * self.out_w * self.c_out * depth
 
-    def make(self, batch, dtype, layout):
-        """Random images, and a Param with a bias and ReLU."""
+    def make(self, batch, dtype, layout, activation="relu"):
+        """Random images, and a Param with a bias."""
         rng = np.random.default_rng(0)
-        shape = (self.c_out, self.c_in // self.groups, self.kh, self.kw)
-        weight = rng.standard_normal(shape, np.float32) / math.sqrt(math.prod(shape[1:]))
-        param = conv2d.Param(
-            weight.astype(dtype),
-            rng.standard_normal(self.c_out, np.float32).astype(dtype),
+        sizes = {"N": batch, "C": self.c_in, "H": self.h, "W": self.w}
+        shape = [sizes[axis] for axis in layout]
+        filters = (self.c_out, self.c_in // self.groups, self.kh, self.kw)
+        spread, quant = math.sqrt(math.prod(filters[1:])), None
+        if dtype == "uint8":
+            x, weight = (rng.integers(0, 256, size, np.uint8) for size in (shape, filters))
+            bias = rng.integers(-5000, 5000, self.c_out, np.int32)
+            zero = 0 if activation else 128
+            quant = conv2d.Quant((1 / 74, 128), (1 / 74 / spread, 128), (1 / 40, zero))
+        else:
+            weight = (rng.standard_normal(filters, np.float32) / spread).astype(dtype)
+            bias, x = (rng.standard_normal(s, np.float32).astype(dtype) for s in (self.c_out, shape))
+        return x, conv2d.Param(
+            weight,
+            bias,
             stride=(self.stride_h, self.stride_w),
             padding=self.padding,
             dilation=self.dilation,
             groups=self.groups,
-            activation="relu",
+            activation=activation,
             layout=layout,
+            quant=quant,
         )
-        sizes = {"N": batch, "C": self.c_in, "H": self.h, "W": self.w}
-        return rng.standard_normal([sizes[axis] for axis in layout], np.float32).astype(
-            dtype
-        ), param
 
 
 def load():

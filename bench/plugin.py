@@ -10,11 +10,12 @@ FOLDER = Path(__file__).parent
 FILTERS = {
     "device": "cpu, opencl or cuda (default: every one found)",
     "dtype": "float32, float16, uint8 or uint16 (default: all that a device takes)",
-    "batch": "batch sizes (default: 1 for convolution, 1 and 2 for colour)",
+    "batch": "batch sizes (default: 1 for conv2d; 1, 4 and 8 for an algorithm; 1 and 2 for colour)",
     "net": "networks of conv_layers.csv, such as vgg16 (default: all)",
     "suite": "suites of conv_layers.csv: gemm, winograd, fft, extra; or tensor, the rows with"
     " one group and a multiple of 64 input channels (default: all)",
     "layout": "NHWC or NCHW (default: NHWC)",
+    "activation": "relu or none (default: relu for conv2d, both for an algorithm)",
 }
 
 
@@ -26,7 +27,7 @@ def pytest_addoption(parser):
             f"--{name}", type=lambda text: text.split(","), help=f"{meaning}; use commas"
         )
     group.addoption(
-        "--best-kernel", action="store_true", help="time every kernel, and pin the fastest"
+        "--best-kernel", action="store_true", help="time every kernel, and report the fastest"
     )
 
 

@@ -1,4 +1,8 @@
-"""conv2d with a bias and ReLU on each layer of the table, in GFLOP/s of the direct algorithm."""
+"""Convolution with a bias on each layer of the table, in GFLOP/s of the direct algorithm.
+
+`test_conv2d` runs the untuned choice on every row. `test_algorithm` runs GEMM, Winograd and FFT on
+the rows of their own suites.
+"""
 
 import contextlib
 import functools
@@ -9,50 +13,64 @@ import pytest
 import opkernels
 from bench import layers, timing
 from bench.report import Row
-from opkernels import conv2d, testing
+from opkernels import conv2d, conv_fft, conv_gemm, conv_winograd, testing
+from opkernels.conv.accuracy import bound_for
 
 torch = pytest.importorskip("torch", reason='the peers need the "bench" extra')
 from bench import conv_peers  # noqa: E402
 
-BOUNDS = {"float32": 3e-6, "float16": 1e-3}
-PEER_BOUNDS = {"float32": 1e-3, "float16": 1e-2}  # enough to show that they did the same work
+ALGORITHMS = {"gemm": conv_gemm, "winograd": conv_winograd, "fft": conv_fft}
+# Enough to show that the peers did the same work
+PEER_BOUNDS = {"float32": 1e-3, "float16": 1e-2, "uint8": 1e-2}
+ARGUMENTS = ("suite", "device", "dtype", "layout", "batch", "activation", "layer")
 
 
 def pytest_generate_tests(metafunc):
-    option = metafunc.config.getoption
+    option, whole = metafunc.config.getoption, metafunc.function is test_conv2d
     rows = [
         layer
         for layer in layers.load()
         if layer.net in (option("net") or [layer.net])
         and (not option("suite") or any(map(layer.in_suite, option("suite"))))
     ]
-    targets = [
-        (device, dtype)
-        for device in timing.devices(metafunc.config)
-        for dtype in option("dtype") or BOUNDS
-        if any(dtype in kernel.dtypes for kernel in testing.kernels(device, "conv"))
-    ]
-    combinations = itertools.product(
-        targets, option("layout") or ["NHWC"], option("batch") or [1], rows
+    cases = itertools.product(
+        ["all"] if whole else [s for s in ALGORITHMS if s in (option("suite") or s)],
+        timing.devices(metafunc.config),
+        option("dtype") or PEER_BOUNDS,
+        option("layout") or ["NHWC"],
+        map(int, option("batch") or ([1] if whole else [1, 4, 8])),
+        option("activation") or (["relu"] if whole else ["relu", "none"]),
+        rows,
     )
     metafunc.parametrize(
-        ("device", "dtype", "layout", "batch", "layer"),
+        ARGUMENTS,
         [
-            pytest.param(
-                *target,
-                layout,
-                int(batch),
-                layer,
-                id=f"{'-'.join(target)}-{layout}-n{batch}-{layer.name}",
-            )
-            for target, layout, batch, layer in combinations
+            pytest.param(*case, id="{}-{}-{}-{}-n{}-{}-{.name}".format(*case))
+            for case in cases
+            if (whole or case[-1].in_suite(case[0])) and takes(*case[:3])
         ],
     )
 
 
-def test_conv2d(record, request, device, dtype, layout, batch, layer):
-    x, param = layer.make(batch, dtype, layout)
-    on_cuda = device.startswith("cuda")
+@functools.cache
+def takes(suite, device, dtype):
+    kernels = testing.kernels(device, "conv")
+    return any(dtype in k.dtypes and (suite == "all" or k.name.startswith(suite)) for k in kernels)
+
+
+def test_conv2d(record, request, suite, device, dtype, layout, batch, activation, layer):
+    every = request.config.getoption("best_kernel")
+    record(*measure(conv2d, every, device, dtype, layout, batch, activation, layer))
+
+
+def test_algorithm(record, request, suite, device, dtype, layout, batch, activation, layer):
+    every = request.config.getoption("best_kernel")
+    record(*measure(ALGORITHMS[suite], every, device, dtype, layout, batch, activation, layer))
+
+
+def measure(operator, every_kernel, device, dtype, layout, batch, activation, layer):
+    make = functools.partial(layer.make, batch, activation=None if activation == "none" else "relu")
+    (x, param), on_cuda = make(dtype, layout), device.startswith("cuda")
 
     def as_nchw(array):
         if on_cuda:
@@ -62,47 +80,61 @@ def test_conv2d(record, request, device, dtype, layout, batch, layer):
         return tensor.permute(0, 3, 1, 2) if layout == "NHWC" else tensor
 
     def error(result):
-        return float((result - expected).norm() / expected.norm())
+        return float((torch.as_tensor(result) - expected).norm() / expected.norm())
 
-    images, src = as_nchw(x), opkernels.to_device(x, device)
-    expected = conv_peers.exact(images, param)
-    chosen = conv2d.plan(x.shape, dtype, param, device)
-    # On the CPU we pay for what the peers pay for: finding the plan, and a new result.
-    out = None if device == "cpu" else chosen(src)
-    ours = {chosen.kernel: functools.partial(conv2d.op, src, param, out=out)}
-    if request.config.getoption("best_kernel"):
-        for kernel in testing.kernels(device, "conv"):
-            with contextlib.suppress(opkernels.UnsupportedError):
-                plan = conv2d.plan(x.shape, dtype, param, device, kernel=kernel.name)
-                ours.setdefault(kernel.name, functools.partial(plan, src, out=out))
-    for name, call in ours.items():
-        if out is not None:
+    def chosen(x, param):
+        """On the CPU we pay for what the peers pay for: finding the plan, and a new result."""
+        src = opkernels.to_device(x, device)
+        out = None if device == "cpu" else operator.op(src, param)
+        return functools.partial(operator.op, src, param, out=out)
+
+    images, call = as_nchw(x), chosen(x, param)
+    expected, choice = conv_peers.exact(images, param), operator.plan(x.shape, dtype, param, device)
+    ours = {choice.kernel: call}
+    for kernel in testing.kernels(device, "conv") if every_kernel else ():
+        with contextlib.suppress(ValueError):  # it is another algorithm's, or it refuses
+            plan = operator.plan(x.shape, dtype, param, device, kernel=kernel.name)
+            ours[kernel.name] = functools.partial(plan, call.args[0], **call.keywords)
+    for name, run in ours.items():
+        if (out := call.keywords["out"]) is not None:
             out.fill(float("nan"))
-        assert error(as_nchw(call())) < BOUNDS[dtype], name
+        bound, _ = bound_for(param._problem((x.shape,), x.dtype), name)
+        assert error(as_nchw(run())) <= (0 if dtype == "uint8" else bound), name
 
-    peers = (conv_peers.on_cuda if on_cuda else conv_peers.on_cpu)(images, param)
+    # No CPU runtime has float16, so there the yardstick is our own float32.
+    own, peers = {}, {}
+    if device == "cpu" and dtype == "float16":
+        own["our float32"] = chosen(*make("float32", layout))
+    else:
+        peers = (conv_peers.on_cuda if on_cuda else conv_peers.on_cpu)(images, param)
+    if layout == "NCHW":
+        own["our NHWC"] = chosen(*make(dtype, "NHWC"))
     ways = {(peer, i): way for peer, each in peers.items() for i, way in enumerate(each)}
     for name, (_, result) in ways.items():
         assert error(result()) < PEER_BOUNDS[dtype], name
-    theirs = {name: call for name, (call, _) in ways.items()}
-    if on_cuda:
-        times = timing.replay(ours | theirs)
-    else:
-        times = timing.race(
-            {name: timing.finished(call, device) for name, call in ours.items()} | theirs
-        )
 
-    best = min(ours, key=times.get)
+    theirs = {name: run for name, (run, _) in ways.items()}
+    if on_cuda:
+        times = timing.replay(ours | own | theirs)
+    else:
+        waited = {name: timing.finished(run, device) for name, run in (ours | own).items()}
+        times = timing.race(waited | theirs)
+    against = {peer: min(times[name] for name in ways if name[0] == peer) for peer in peers}
+    if len(against) > 1:
+        against["the fastest"] = min(against.values())
+    against |= {name: times[name] for name in own}
+    if every_kernel:
+        against["our cost model's choice"] = times[choice.kernel]
+
+    best, name = min(ours, key=times.get), operator.__name__.removeprefix("opkernels.")
     row = Row(
-        group=f"conv2d, {device}, {dtype}, {layout}, batch {batch}",
+        group=f"{name}, {device}, {dtype}, {layout}, batch {batch}, {activation}",
         name=layer.name,
         kernel=best,
         amount=layer.flops(batch) / 1e9,
         unit="GFLOP/s",
         seconds=times[best],
-        peers={peer: min(t for name, t in times.items() if name[0] == peer) for peer in peers},
+        peers=against,
         others={name: times[name] for name in ours if name != best},
     )
-    if len(ours) > 1:
-        row.peers["our cost model's choice"] = times[chosen.kernel]
-    record(row, timing.finished(ours[best], device))
+    return row, timing.finished(ours[best], device)

@@ -71,17 +71,19 @@ class Gemm(launcher.IsaKernel):
         weights = param._pack((self, p.dtype), lambda: self._pack(p, param))
 
         slots = round_up(block.pixels + max(self.height, SQUARE), LINE)
-        sums = slots * block.panels * width * blocking.keeps_sums(p)
+        sums_pitch = width * blocking.keeps_sums(p)
+        sums = max(slots * block.panels * sums_pitch, self.height * width)
         _, *parts = launcher.share_out(4 * slots, sums, ceil_div(patch.size, 1 + p.quantised))
         arguments = Arguments(
             launcher.describe(
                 p, param, self.isa, pairs=p.quantised,
                 planar_patch=None if in_place else planar, planar_sums=None if finishes else False,
             ),
-            patch.blocks, weights, patch.offsets[:: 1 + p.quantised].flatten(),
+            patch.blocks, weights, _by_step(p, patch.offsets)[..., 0].flatten(),
             1 if planar else patch.blocks.pitch,
-            slab, blocking.chunk(p), weights.shape[1], block.panels, counts.pixels, counts.panels,
-            p.group_out * p.taps > p.batch * p.y.size * p.x.size, slots, *parts,
+            slab, blocking.steps(p, slab), blocking.steps(p, p.group_in), blocking.chunk(p),
+            weights.shape[1], block.panels, counts.pixels, counts.panels,
+            p.group_out * p.taps > p.batch * p.y.size * p.x.size, slots, sums_pitch, *parts,
         )  # fmt: skip
         dtype = p.dtype.name if finishes or p.quantised else "float32"
         vnni = p.quantised and target.host().vnni
@@ -90,13 +92,23 @@ class Gemm(launcher.IsaKernel):
 
     def _pack(self, p: Problem, param: Param) -> np.ndarray:
         """Channel by channel, as the weights come, so that any slab is a run of them."""
-        weight = packing.rounded_weight(p, param)
+        steps = _by_step(p, packing.rounded_weight(p, param))
         if not p.quantised:
-            return packing.panels(weight.reshape(p.groups, p.group_out, -1), self.width)
-        pairs = np.zeros((p.groups, p.group_out, ceil_div(p.group_in, 2), p.taps, 2), np.int16)
-        pairs[..., 0], pairs[:, :, : p.group_in // 2, :, 1] = weight[:, :, ::2], weight[:, :, 1::2]
-        words = pairs.view(np.int32).reshape(p.groups, p.group_out, -1)
-        return packing.panels(words, self.width, dtype=np.int32)
+            return packing.panels(steps[..., 0], self.width)
+        return packing.panels(steps.view(np.int32)[..., 0], self.width, dtype=np.int32)
+
+
+def _by_step(p: Problem, array: np.ndarray) -> np.ndarray:
+    """(..., channels, taps) as (..., steps, what a step takes). An odd one out pairs with zero."""
+    *outer, channels, taps = array.shape
+    if not p.quantised:
+        return array.reshape(*outer, -1, 1)
+    if blocking.pairs_cross_pixels(p):
+        rows = array.swapaxes(-1, -2).reshape(*outer, p.y.taps, -1)
+        array, channels, taps = rows.swapaxes(-1, -2), p.x.taps * channels, p.y.taps
+    pairs = np.zeros((*outer, ceil_div(channels, 2), taps, 2), array.dtype)
+    pairs[..., 0], pairs[..., : channels // 2, :, 1] = array[..., ::2, :], array[..., 1::2, :]
+    return pairs.reshape(*outer, -1, 2)
 
 
 KERNELS = register(*(Gemm(isa, *tile) for isa, tiles in TILES.items() for tile in tiles))

@@ -15,6 +15,8 @@ class Arguments(NamedTuple):
 
     # See cpu_blocking.py
     slab: int
+    slab_steps: int
+    steps: int
     chunk: int
     panels: int
     block_panels: int
@@ -24,6 +26,7 @@ class Arguments(NamedTuple):
 
     # One thread's workspace, in floats: two tables with a word for each pixel, and then these
     slots: int  # a block's pixels, and room for a tile or a square that overhangs them
+    sums_pitch: int  # between pixels; 0 if each tile finishes at once, and all use one place
     sums_start: int
     patch_start: int
     share: int

@@ -40,15 +40,20 @@ def in_place(p: Problem) -> bool:
 
 def steps(p: Problem, channels: int) -> int:
     """Of the micro-kernel, which takes bytes two channels at a time."""
+    if pairs_cross_pixels(p):
+        return p.y.taps * ceil_div(p.x.taps * channels, 2)
     return ceil_div(channels, 1 + p.quantised) * p.taps
+
+
+def pairs_cross_pixels(p: Problem) -> bool:
+    """Whether a few channels of bytes pair up along a window's row, which is one run in a patch."""
+    return p.quantised and p.group_in in (1, 3) and p.x.dilation == 1 and p.x.stride <= p.x.taps <= 64 and p.taps <= 256
 
 
 def slab(p: Problem) -> int:
     """Input channels for each patch: whole cache lines, unless the kernel is very large."""
-    per_step = 1 + p.quantised
-    return even_part(
-        p.group_in, CHUNK // p.taps * per_step, (LINE if p.taps <= 64 else 1) * per_step
-    )
+    per_step, unit = 1 + p.quantised, LINE if p.taps <= 64 else 4 if p.taps <= 256 else 1
+    return even_part(p.group_in, CHUNK // p.taps * per_step, unit * per_step)
 
 
 def chunk(p: Problem) -> int:

@@ -20,8 +20,8 @@ from opkernels.conv.cpu.patch import Region, find_region, stage_patch, write_reg
 from opkernels.conv.cpu.product import UNROLL, add_kept, over_channels, same
 from opkernels.conv_gemm.cpu_abi import Arguments
 from opkernels.runtime.cpu.abi import Floats, Longs
-from opkernels.runtime.cpu.jit import inline, pointer_to, rows, rowwise
-from opkernels.runtime.cpu.simd import Vector, load, prefetch, splat, store_rows
+from opkernels.runtime.cpu.jit import inline, outline, pointer_to, rows, rowwise
+from opkernels.runtime.cpu.simd import load, prefetch, splat, store_rows
 
 
 class Panel(NamedTuple):
@@ -45,9 +45,8 @@ class Chunk(NamedTuple):
 
 def implicit_gemm(height: int, width: int, isa: str, dtype: str, vnni: bool) -> Callable[..., None]:
     """A tile that finishes its own sums writes NHWC of `dtype`."""
-    per_step = 2 if dtype == "uint8" else 1
-    # With tiles of two heights, nearly any number of pixels is covered without waste.
-    tall_tile, short_tile = _tiles((height, height - 1), width, isa, dtype, vnni)
+    itemsize = 2 if dtype == "uint8" else 4  # in the patch
+    sweep = _sweeper(height, width, isa, dtype, vnni)
 
     def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
         layer, b = a.layer, a.blocks
@@ -57,47 +56,36 @@ def implicit_gemm(height: int, width: int, isa: str, dtype: str, vnni: bool) -> 
         else:
             block, panel_block = divmod(task, a.panel_blocks)
         region, first_panel = find_region(layer, b, block), panel_block * a.block_panels
-        panels, taps = min(a.block_panels, a.panels - first_panel), layer.taps_y * layer.taps_x
-        depth = (layer.group_in + per_step - 1) // per_step * taps
+        panels, depth = min(a.block_panels, a.panels - first_panel), a.steps
         first_out, outs = first_panel * width, layer.group_out
 
         workspace = io.workspace + thread * a.share
         starts, sums = pointer_to(np.int64, workspace), workspace + a.sums_start
         pixels = _list_pixels(a, region, starts, starts + a.slots)
-        tiles = (pixels + height - 1) // height
-        tall_tiles = max(pixels - tiles * (height - 1), 0)
 
         channel = done = 0
         while channel < layer.group_in:
             slab, first = min(a.slab, layer.group_in - channel), group * layer.group_in + channel
             if layer.stage:
                 patch = workspace + a.patch_start
-                stage_patch(io, layer, b, region, patch, 4 // per_step, first, slab)
+                stage_patch(io, layer, b, region, patch, itemsize, first, slab)
             else:
                 corner = region.image * b.image_pitch + region.top * b.y.stride * b.row_pitch
                 patch = io.src + (corner + region.left * b.x.stride * b.pitch + first)
             channel, offsets = channel + slab, a.offsets
-            end = (channel + per_step - 1) // per_step * taps
+            end = min(done + a.slab_steps, depth)
             while done < end:
                 steps = min(a.chunk, end - done)
                 last = done + steps == depth
                 for i in range(panels):
-                    out, kept = first_out + i * width, sums + i * a.slots * width
+                    out, kept = first_out + i * width, sums + i * a.slots * a.sums_pitch
                     panel = Panel(group * outs + out, outs - out, kept)
                     weights = a.weights + ((group * a.panels * width + out) * depth + done * width)
                     chunk = Chunk(
                         patch, offsets, weights, steps, not done, last and not layer.write
                     )
                     following = weights + (depth if i + 1 < panels else steps - i * depth) * width
-                    for tile in range(tiles):
-                        # The first tiles each fetch a share of the weights that come next.
-                        share = tile * steps * width // UNROLL
-                        ahead = following + share if tile < UNROLL else weights
-                        pixel = tile * (height - 1) + min(tile, tall_tiles)
-                        if tile < tall_tiles:
-                            tall_tile(io, a, panel, chunk, starts, pixel, ahead)
-                        else:
-                            short_tile(io, a, panel, chunk, starts, pixel, ahead)
+                    sweep(io, a, panel, chunk, starts, pixels, following)
                     if last and layer.write:
                         view = View(kept, region.columns * width, width)
                         image, channels = region.lines * view.row_pitch, min(width, panel.channels)
@@ -109,7 +97,7 @@ def implicit_gemm(height: int, width: int, isa: str, dtype: str, vnni: bool) -> 
 
 @inline
 def _list_pixels(a: Arguments, at: Region, starts: Longs, targets: Longs) -> int:
-    """Where each pixel's window starts in the patch, and where it goes in NHWC; then -1."""
+    """Where each pixel's window starts in the patch, and where it goes in NHWC."""
     layer, b, pixels = a.layer, a.blocks, 0
     for n in range(at.images):
         for y in range(at.lines):
@@ -120,11 +108,11 @@ def _list_pixels(a: Arguments, at: Region, starts: Longs, targets: Longs) -> int
                 targets[pixels] = (target + x) * layer.channels_out
                 pixels += 1
     for spare in range(pixels, a.slots):
-        starts[spare], targets[spare] = 0, -1
+        starts[spare] = 0
     return pixels
 
 
-def _tiles(heights: tuple[int, ...], width: int, isa: str, dtype: str, vnni: bool) -> list[Any]:
+def _sweeper(height: int, width: int, isa: str, dtype: str, vnni: bool) -> Any:
     quantised = dtype == "uint8"
     factor, kind = np.int16 if quantised else np.float32, sum_type(dtype)
     accumulate = over_channels(width, (isa, vnni) if quantised else None)
@@ -134,42 +122,48 @@ def _tiles(heights: tuple[int, ...], width: int, isa: str, dtype: str, vnni: boo
     def window(row: int, patch: Any, starts: Longs) -> Any:
         return patch + starts[row]
 
-    @rowwise
-    def write_pixel(
-        total: Vector, row: int, io: Buffers, a: Arguments, panel: Panel,
-        targets: Longs, bias: Vector, scale: Vector,
-    ) -> None:  # fmt: skip
-        if targets[row] >= 0:
-            finish(total + bias, scale, io, a.layer, targets[row] + panel.channel, panel.channels)
-
     def of_height(height: int) -> Any:
         @inline
-        def tile(
-            io: Buffers, a: Arguments, panel: Panel, chunk: Chunk,
-            starts: Longs, pixel: int, ahead: Floats,
-        ) -> None:  # fmt: skip
-            """Add a chunk's products to the sums from `pixel` on."""
-            row, targets = rows(height), starts + (a.slots + pixel)
-            kept = pointer_to(kind, panel.sums) + pixel * width
-            if chunk.finishes:  # the result's lines arrive while the products run
-                for i in range(height):
-                    first = pointer_to(np.uint8, io.dst) + (targets[i] + panel.channel) * itemsize
-                    for line in range(0, width * itemsize, 4 * LINE):
-                        prefetch(first + line)
+        def tile(chunk: Chunk, starts: Longs, kept: Any, ahead: Floats) -> None:
+            row = rows(height)
             totals = accumulate(
-                same(row, splat(kind(0), width)),
-                window(row, pointer_to(factor, chunk.patch), starts + pixel),
+                same(row, splat(kind(0), width)), window(row, pointer_to(factor, chunk.patch), starts),
                 chunk.offsets, pointer_to(factor, chunk.weights), chunk.steps, ahead, width,
             )  # fmt: skip
-            if not chunk.first:
-                totals = add_kept(totals, row, kept, width)
-            if chunk.finishes:
-                bias = load(pointer_to(kind, a.layer.bias) + panel.channel, width)
-                scale = load(a.layer.scale + panel.channel, width)
-                write_pixel(totals, row, io, a, panel, targets, bias, scale)
-            else:
-                store_rows(kept, width, totals)
+            store_rows(kept, width, totals if chunk.first else add_kept(totals, row, kept, width))
 
         return tile
 
-    return [of_height(height) for height in heights]
+    # With tiles of two heights, nearly any number of pixels is covered without waste.
+    tall, short = of_height(height), of_height(height - 1)
+
+    @outline
+    def sweep(
+        io: Buffers, a: Arguments, panel: Panel, chunk: Chunk, starts: Longs, pixels: int, following: Floats,
+    ) -> None:  # fmt: skip
+        """Add a chunk's products to one panel's sums, for all the pixels of a block."""
+        tiles, targets, pixel = (pixels + height - 1) // height, starts + a.slots, 0
+        for tile in range(tiles):
+            count = height if tile < pixels - tiles * (height - 1) else height - 1
+            end = min(pixel + count, pixels) if chunk.finishes else pixel
+            # The result's lines arrive while the products run, two tiles ahead.
+            for i in range(pixel + 2 * height if tile else 0, min(end + 2 * height, pixels) * chunk.finishes):
+                first = pointer_to(np.uint8, io.dst) + (targets[i] + panel.channel) * itemsize
+                for line in range(0, width * itemsize, 4 * LINE):
+                    prefetch(first + line)
+            # The first tiles each fetch a share of the weights that come next.
+            share = tile * chunk.steps * width // UNROLL
+            ahead = following + share if tile < UNROLL else chunk.weights
+            kept = pointer_to(kind, panel.sums) + pixel * a.sums_pitch
+            if count == height:
+                tall(chunk, starts + pixel, kept, ahead)
+            else:
+                short(chunk, starts + pixel, kept, ahead)
+            bias = load(pointer_to(kind, a.layer.bias) + panel.channel, width)
+            scale = load(a.layer.scale + panel.channel, width)
+            for i in range(pixel, end):
+                total = load(kept + (i - pixel) * width, width) + bias
+                finish(total, scale, io, a.layer, targets[i] + panel.channel, panel.channels)
+            pixel += count
+
+    return sweep

@@ -89,14 +89,14 @@ class Winograd(launcher.CpuKernel):
         p, (isa, threads) = problem, device.traits
         height, width = _register_tile(p, isa)
         weights = param._pack((self, p.dtype), lambda: self._pack(p, param, width))
-        slab, panels = even_part(p.group_in, E("SLAB", 256), LINE), weights.shape[1]
+        slab, panels = even_part(p.group_in, E("SLAB", 128), LINE), weights.shape[1]
         block = self._block(p, width, slab, LANES[isa], threads)
         tile_blocks = ceil_div(self._tiles(p), block.tiles)
         panel_blocks = ceil_div(panels, block.panels)
-        sheet = even_part(block.panels, max(E("SHEET", 64) // width, 1))
+        sheet = even_part(block.panels, max(E("SHEET", 32) // width, 1))
         y, x = (_side(f, axis.out, isa) for f, axis in ((self.y, p.y), (self.x, p.x)))
 
-        strip_channels = E("SC", 32)
+        strip_channels = E("SC", 64)
         strip_tiles = even_part(x.tiles, E("SW", 32) // x.outputs)
         lines = odd_lines(((strip_tiles - 1) * x.outputs + x.inputs) * strip_channels + LINE)
         inputs = odd_lines(round_up(slab, LINE) * block.tiles)
