@@ -21,7 +21,9 @@ def exact(images, param):
         sums = functional.conv2d(x, weight.double() - zero, bias.double(), *settings).float()
         return ((sums * (src_scale * scale / dst_scale)).round() + dst_zero).clamp(0, 255).double()
     x, weight, bias, settings = _operands(images, param)
-    return _activate(functional.conv2d(x.double(), weight.double(), bias.double(), *settings), param)
+    return _activate(
+        functional.conv2d(x.double(), weight.double(), bias.double(), *settings), param
+    )
 
 
 def on_cpu(images, param):
@@ -49,7 +51,9 @@ def _pytorch(images, param):
         )
 
     def plain():  # not always oneDNN: small and 1×1 layers go to a GEMM
-        return _activate(functional.conv2d(x, weight, bias, stride, padding, dilation, groups), param)
+        return _activate(
+            functional.conv2d(x, weight, bias, stride, padding, dilation, groups), param
+        )
 
     return [(fused, fused), (plain, plain)]
 
@@ -79,5 +83,3 @@ def _operands(images, param):
     weight, bias = (torch.tensor(a, device=x.device) for a in (param.weight, param.bias))
     x, weight = (t.contiguous(memory_format=torch.channels_last) for t in (x, weight))
     return x, weight, bias, (param.stride, (top, left), param.dilation, param.groups)
-
-

@@ -46,7 +46,9 @@ class Layer(SimpleNamespace):
             quant = conv2d.Quant((1 / 74, 128), (1 / 74 / spread, 128), (1 / 40, zero))
         else:
             weight = (rng.standard_normal(filters, np.float32) / spread).astype(dtype)
-            bias, x = (rng.standard_normal(s, np.float32).astype(dtype) for s in (self.c_out, shape))
+            bias, x = (
+                rng.standard_normal(s, np.float32).astype(dtype) for s in (self.c_out, shape)
+            )
         return x, conv2d.Param(
             weight,
             bias,

@@ -1,4 +1,4 @@
-"""One large image with one large kernel, beside SciPy and OpenCV, in millions of pixels a second."""
+"""One large image with one large kernel, beside SciPy and OpenCV, in megapixels a second."""
 
 import cv2
 import numpy as np

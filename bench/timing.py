@@ -8,13 +8,13 @@ import opkernels
 from opkernels.runtime import discovery
 
 
-def race(calls, rounds=4, block=0.04):
+def race(calls, rounds=4, block=0.04, pause=0.025):
     """Best times over alternating blocks, with a pause for the last library's threads to park."""
     best = dict.fromkeys(calls, math.inf)
     for _ in range(rounds):
         for name, call in calls.items():
             if best[name] < 10 * block or best[name] == math.inf:  # once will do for a slow one
-                time.sleep(0.025)
+                time.sleep(pause)
                 end, runs = time.perf_counter() + block, 0
                 while (start := time.perf_counter()) < end or (
                     runs < 2 and best[name] < 10 * block

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opkernels.conv import packing
-from opkernels.conv.cpu import launcher
+from opkernels.conv.cpu import costs, launcher
 from opkernels.conv.cpu.abi import LINE, SQUARE
 from opkernels.conv.cpu.blocks import Patch, Window, finishing_time, odd_lines, splits
 from opkernels.conv.param import Param
@@ -57,8 +57,20 @@ class OverChannels(launcher.CpuKernel):
             return f"it is for kernels {self.run} wide, with stride {self.stride} and no dilation"
         return None
 
-    def cost(self, problem: Problem, traits: Traits) -> float:
-        return 1e20
+    def work(self, p: Problem, isa: str) -> costs.Work:
+        pixels, channels = PIXELS[isa], round_up(p.groups, LINE)
+        vectors = p.batch * p.y.out * round_up(p.x.out, pixels) * channels / LANES[isa]
+        loads = ((pixels - 1) * self.stride + 2 * self.run) / (pixels * self.run)
+        work = costs.Work(
+            products=vectors * p.taps, loads=2 * vectors * p.taps * loads, kept=vectors
+        )
+        if _in_place(p):
+            return work
+        y, x = Window.of(p.y, p.y.out), Window.of(p.x, p.x.out)
+        return work.plus(
+            costs.moving(p, isa, p.batch * y.size * x.bands, x.length, channels, False, x.step),
+            costs.moving(p, isa, p.batch * p.y.out, p.x.out, channels, False),
+        )
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, (isa, threads) = problem, device.traits
@@ -75,8 +87,10 @@ class OverChannels(launcher.CpuKernel):
         step = patch.blocks.x.stride // self.stride * patch.blocks.pitch
         offsets = np.add.outer(patch.offsets[0, :: self.run], inputs * step)
 
-        weights, view = param._pack(("depthwise", p.dtype), lambda: _pack(p, param)), None if in_place else False
-        if __import__('os').environ.get('V'): print(block)
+        weights, view = (
+            param._pack(("depthwise", p.dtype), lambda: _pack(p, param)),
+            None if in_place else False,
+        )
         channel_blocks = ceil_div(p.groups, block.channels)
         arguments = Depthwise(
             launcher.describe(p, param, isa, planar_patch=view, planar_sums=view), patch.blocks,

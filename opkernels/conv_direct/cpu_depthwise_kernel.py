@@ -39,7 +39,9 @@ def depthwise(isa: str, pixels: int, run: int, stride: int, in_place: bool) -> C
         return totals
 
     @inline
-    def accumulate(a: Depthwise, corner: Floats, offsets: Longs, c: int, begin: int, end: int) -> Any:
+    def accumulate(
+        a: Depthwise, corner: Floats, offsets: Longs, c: int, begin: int, end: int
+    ) -> Any:
         """The runs from `begin` to `end`, for the channels from `c`."""
         totals = same(rows(pixels), splat(ZERO, LINE))
         for k in range(begin, end):
@@ -47,7 +49,9 @@ def depthwise(isa: str, pixels: int, run: int, stride: int, in_place: bool) -> C
             totals = add_run(totals, _input(rows(span), corner, offsets + k * span), weights)
         return totals
 
-    convolve = _in_place(accumulate, isa, pixels, span) if in_place else _staged(accumulate, pixels, run)
+    convolve = (
+        _in_place(accumulate, isa, pixels, span) if in_place else _staged(accumulate, pixels, run)
+    )
 
     def run_task(io: Buffers, a: Depthwise, task: int, thread: int) -> None:
         block, channel_block = divmod(task, a.channel_blocks)

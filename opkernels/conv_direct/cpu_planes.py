@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from opkernels.conv import packing
-from opkernels.conv.cpu import launcher
+from opkernels.conv.cpu import costs, launcher
 from opkernels.conv.cpu.abi import LINE, SQUARE
 from opkernels.conv.cpu.blocks import Patch, Window, even_part, finishing_time, odd_lines, splits
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
 from opkernels.conv_direct.cpu_abi import CHUNK, Planes
 from opkernels.runtime.cpu import compiler
-from opkernels.runtime.cpu.target import LANES, Traits
+from opkernels.runtime.cpu.target import LANES
 from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Launch, register
 
@@ -50,8 +50,22 @@ class OverPixels(launcher.IsaKernel):
     def tile(self) -> tuple[int, int, int]:
         return self.width, self.height, 8
 
-    def cost(self, problem: Problem, traits: Traits) -> float:
-        return 1e20
+    def work(self, p: Problem, isa: str) -> costs.Work:
+        p = p.flattened()
+        y, x = Window.of(p.y, p.y.out, True), Window.of(p.x, p.x.out, True)
+        covered = p.batch * min(self._lanes(p, p.y.out, p.x.out))
+        vectors = covered / LANES[isa] * p.groups * ceil_div(p.group_out, self.height)
+        lines, channels = p.batch * y.size * x.bands, p.groups * p.group_in
+        return costs.Work(
+            products=vectors * p.depth * self.height,
+            loads=vectors * p.depth * (self.height + 1) * LANES[isa] / self.width,
+            unaligned=vectors * p.depth,
+            kept=vectors * self.height * ceil_div(p.depth, min(_slab(p) * p.taps, CHUNK)),
+        ).plus(
+            costs.streaming(p.groups * p.group_out * p.depth, ceil_div(covered, 256)),
+            costs.moving(p, isa, lines, x.length, channels, True, x.step),
+            costs.moving(p, isa, p.batch * p.y.out, p.x.out, p.groups * p.group_out, True),
+        )
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, threads = problem.flattened(), device.traits.threads

@@ -58,12 +58,13 @@ def planes(height: int, width: int) -> Callable[..., None]:
             stage_patch(io, layer, b, region, patch, 4, first + channel, groups * slab)
             for g in range(groups):
                 weights = a.weights + ((first_group + g) * a.panels + first_panel) * panel_pitch
+                own = sums + g * outs * a.sums_pitch
                 for done in range(0, slab * taps, CHUNK):
                     before = channel * taps + done
                     add_chunk(
                         a, region, patch + g * slab * b.pitch, a.offsets + done,
                         min(CHUNK, slab * taps - done), before == 0,
-                        weights + before * height, panel_pitch, panels, sums + g * outs * a.sums_pitch,
+                        weights + before * height, panel_pitch, panels, own,
                     )  # fmt: skip
             channel += slab
         first_out = first_group * layer.group_out + first_panel * height

@@ -2,13 +2,14 @@
 
 import functools
 import itertools
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opkernels.conv import packing
-from opkernels.conv.cpu import launcher
+from opkernels.conv.cpu import costs, launcher
 from opkernels.conv.cpu.abi import LINE, SQUARE
 from opkernels.conv.cpu.blocks import even_part, finishing_time, odd_lines, splits
 from opkernels.conv.param import Param
@@ -70,8 +71,31 @@ class OverlapSave(launcher.CpuKernel):
             return f"the transformed weights would take {size / 2**30:.1f} GiB, and the limit is 4"
         return None
 
-    def cost(self, problem: Problem, traits: Traits) -> float:
-        return 1e20
+    def work(self, p: Problem, isa: str) -> costs.Work:
+        tiling = self._tiling(p, isa)
+        tiles, bins = p.batch * tiling.down * tiling.across, tiling.area / 2 / LANES[isa]
+        # Where a block cannot hold the sums of all the outputs, inputs are transformed again.
+        repeats = ceil_div(min(tiles, 4) * p.group_out * tiling.area, BLOCK_FLOATS)
+        transformed = tiles * p.groups * (p.group_in * repeats + p.group_out) * bins
+        levels, filters = math.log2(tiling.area / 2), p.groups * p.group_in * p.group_out
+        products = tiles * filters * bins
+        lines = tiles * p.groups * repeats * tiling.rows
+        return costs.Work(
+            butterflies=transformed * (levels + 3) / 2,
+            distant=transformed * max(levels - 11, 0),
+            spectra=products,
+            kept=2 * products / _slab(p, tiling),
+        ).plus(
+            costs.streaming(filters * tiling.area, ceil_div(tiles, 4)),
+            _moving(p, isa, lines, tiling.columns, p.group_in),
+            _moving(
+                p,
+                isa,
+                p.batch * p.groups * p.y.out * tiling.across,
+                ceil_div(p.x.out, tiling.across),
+                p.group_out,
+            ),
+        )
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, (isa, threads) = problem, device.traits
@@ -113,6 +137,12 @@ class OverlapSave(launcher.CpuKernel):
     def _side(self, axis: Axis) -> int:
         wanted = max(int(self.ratio * (axis.taps - 1) / 2**0.5), 8)
         return 1 << (min(wanted, axis.padded) - 1).bit_length()
+
+
+def _moving(p: Problem, isa: str, rows: int, columns: int, channels: int) -> costs.Work:
+    """A group's one channel among others is transposed like any more."""
+    alone = channels == 1 and p.groups > 1 and p.channels_last
+    return costs.moving(p, isa, rows, columns, channels + alone, planar=True)
 
 
 def _slab(p: Problem, tiling: Tiling) -> int:

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from opkernels.conv import packing
-from opkernels.conv.cpu import launcher
+from opkernels.conv.cpu import costs, launcher
 from opkernels.conv.cpu.abi import LINE, SQUARE
-from opkernels.conv.cpu.blocks import Patch
+from opkernels.conv.cpu.blocks import Patch, Window
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
 from opkernels.conv_gemm import cpu_blocking as blocking
 from opkernels.conv_gemm.cpu_abi import Arguments
 from opkernels.runtime.cpu import compiler, target
-from opkernels.runtime.cpu.target import LANES, Traits
+from opkernels.runtime.cpu.target import LANES
 from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Launch, register
 
@@ -36,6 +36,7 @@ class Gemm(launcher.IsaKernel):
     height: int
     width: int
     dtypes = ("float32", "float16", "uint8")
+    handicap = 0
 
     @property
     def name(self) -> str:
@@ -45,27 +46,41 @@ class Gemm(launcher.IsaKernel):
     def tile(self) -> tuple[int, int, int]:
         return self.height, self.width, blocking.CHUNK
 
-    def cost(self, problem: Problem, traits: Traits) -> float:
-        """Cycles on one core. The choice follows the channels alone, so that a new image size
-        needs neither a new compile nor a new packing of the weights."""
-        vectors = self.width // LANES[self.isa]
-        products, loads = self.height * vectors, self.height + vectors + 1
-        step = (max(products, loads) + loads / 8) / 2
-        panels = problem.groups * ceil_div(problem.group_out, self.width)
-        return (
-            max(problem.pixels, 1)
-            * blocking.steps(problem, problem.group_in)
-            * panels
-            * step
-            / self.height
+    def work(self, p: Problem, isa: str) -> costs.Work:
+        """Among the tiles, the choice follows the channels alone: a new image size needs neither
+        a new compile nor a new packing of the weights."""
+        p, vectors = p.flattened(), self.width // LANES[isa]
+        rows, steps = (
+            p.pixels * p.groups * ceil_div(p.group_out, self.width),
+            blocking.steps(p, p.group_in),
         )
+        products = rows * steps * vectors
+        work = costs.Work(
+            products=products * (not p.quantised),
+            pairs=products * p.quantised,
+            loads=rows * steps * (self.height + vectors + 1) / self.height,
+            kept=rows * (vectors + 1) * ceil_div(steps, blocking.chunk(p)),
+        ).plus(costs.streaming(p.groups * p.group_out * steps, ceil_div(p.pixels, 256)))
+        if not blocking.in_place(p):
+            y, x = Window.of(p.y, p.y.out), Window.of(p.x, p.x.out)
+            lines = p.batch * p.groups * y.size * x.bands
+            work = work.plus(
+                costs.moving(p, isa, lines, x.length, p.group_in, blocking.is_planar(p), x.step)
+            )
+        if not blocking.tiles_finish(p):
+            work = work.plus(
+                costs.moving(
+                    p, isa, p.batch * p.groups, p.y.out * p.x.out, max(p.group_out, 2), False
+                )
+            )
+        return work
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, width, threads = problem.flattened(), self.width, device.traits.threads
         block = blocking.choose(p, self.height, width, LANES[self.isa], threads)
         counts, slab = blocking.counts(p, block, width), blocking.slab(p)
         in_place, finishes = blocking.in_place(p), blocking.tiles_finish(p)
-        planar = not (p.channels_last or p.quantised)  # a pair of channels must lie together
+        planar = blocking.is_planar(p)
         sizes = (*block[:3], slab)
         patch = Patch.in_place(p, *sizes) if in_place else Patch.of(p, *sizes, planar=planar)
         weights = param._pack((self, p.dtype), lambda: self._pack(p, param))

@@ -38,6 +38,11 @@ def in_place(p: Problem) -> bool:
     return p.channels_last and p.dtype == "float32" and p.taps == 1 and unpadded
 
 
+def is_planar(p: Problem) -> bool:
+    """A patch has the source's layout, unless pairs of channels must lie together."""
+    return not (p.channels_last or p.quantised)
+
+
 def steps(p: Problem, channels: int) -> int:
     """Of the micro-kernel, which takes bytes two channels at a time."""
     if pairs_cross_pixels(p):
@@ -47,7 +52,13 @@ def steps(p: Problem, channels: int) -> int:
 
 def pairs_cross_pixels(p: Problem) -> bool:
     """Whether a few channels of bytes pair up along a window's row, which is one run in a patch."""
-    return p.quantised and p.group_in in (1, 3) and p.x.dilation == 1 and p.x.stride <= p.x.taps <= 64 and p.taps <= 256
+    return (
+        p.quantised
+        and p.group_in in (1, 3)
+        and p.x.dilation == 1
+        and p.x.stride <= p.x.taps <= 64
+        and p.taps <= 256
+    )
 
 
 def slab(p: Problem) -> int:

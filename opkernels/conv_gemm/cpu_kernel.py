@@ -125,11 +125,10 @@ def _sweeper(height: int, width: int, isa: str, dtype: str, vnni: bool) -> Any:
     def of_height(height: int) -> Any:
         @inline
         def tile(chunk: Chunk, starts: Longs, kept: Any, ahead: Floats) -> None:
-            row = rows(height)
-            totals = accumulate(
-                same(row, splat(kind(0), width)), window(row, pointer_to(factor, chunk.patch), starts),
-                chunk.offsets, pointer_to(factor, chunk.weights), chunk.steps, ahead, width,
-            )  # fmt: skip
+            row, weights = rows(height), pointer_to(factor, chunk.weights)
+            zeros = same(row, splat(kind(0), width))
+            windows = window(row, pointer_to(factor, chunk.patch), starts)
+            totals = accumulate(zeros, windows, chunk.offsets, weights, chunk.steps, ahead, width)
             store_rows(kept, width, totals if chunk.first else add_kept(totals, row, kept, width))
 
         return tile
@@ -139,7 +138,8 @@ def _sweeper(height: int, width: int, isa: str, dtype: str, vnni: bool) -> Any:
 
     @outline
     def sweep(
-        io: Buffers, a: Arguments, panel: Panel, chunk: Chunk, starts: Longs, pixels: int, following: Floats,
+        io: Buffers, a: Arguments, panel: Panel, chunk: Chunk,
+        starts: Longs, pixels: int, following: Floats,
     ) -> None:  # fmt: skip
         """Add a chunk's products to one panel's sums, for all the pixels of a block."""
         tiles, targets, pixel = (pixels + height - 1) // height, starts + a.slots, 0
@@ -147,7 +147,9 @@ def _sweeper(height: int, width: int, isa: str, dtype: str, vnni: bool) -> Any:
             count = height if tile < pixels - tiles * (height - 1) else height - 1
             end = min(pixel + count, pixels) if chunk.finishes else pixel
             # The result's lines arrive while the products run, two tiles ahead.
-            for i in range(pixel + 2 * height if tile else 0, min(end + 2 * height, pixels) * chunk.finishes):
+            for i in range(
+                pixel + 2 * height if tile else 0, min(end + 2 * height, pixels) * chunk.finishes
+            ):
                 first = pointer_to(np.uint8, io.dst) + (targets[i] + panel.channel) * itemsize
                 for line in range(0, width * itemsize, 4 * LINE):
                     prefetch(first + line)

@@ -1,14 +1,13 @@
 """Winograd convolution on the CPU: its filters, its blocks, and the arguments of cpu_kernel.py."""
 
 import itertools
-import os
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opkernels.conv import packing
-from opkernels.conv.cpu import launcher
+from opkernels.conv.cpu import costs, launcher
 from opkernels.conv.cpu.abi import LINE, SQUARE
 from opkernels.conv.cpu.blocks import even_part, finishing_time, odd_lines, splits
 from opkernels.conv.param import Param
@@ -21,11 +20,6 @@ from opkernels.runtime.host import aligned_empty
 from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Launch, register
 
-
-def E(k, d):
-    return int(os.environ.get(k, d))
-
-
 SQUARES = [Filter(2, 3), Filter(4, 3), Filter(5, 3), Filter(6, 3), Filter(2, 5), Filter(4, 5)]
 ROWS = [Filter(4, 3), Filter(6, 3), Filter(4, 5), Filter(4, 7), Filter(6, 7)]
 NONE = Filter(1, 1)
@@ -33,6 +27,9 @@ FILTERS = [(f, f) for f in SQUARES] + [pair for f in ROWS for pair in ((NONE, f)
 SIZES = list(dict.fromkeys((y.taps, x.taps) for y, x in FILTERS))
 # Tiles by output channels in registers, widest first
 TILES = {"avx512": [(6, 64), (6, 32)], "avx2": [(6, 16)], "neon": [(6, 16)], "generic": [(3, 16)]}
+SLAB, SHEET = 128, 32  # channels; a longer running sum would also be less accurate
+STRIP_COLUMNS, STRIP_CHANNELS = 32, 32
+BLOCK_FLOATS = 176 << 10  # a block's transformed inputs and its sums
 FACTORY = "opkernels.conv_winograd.cpu_kernel:winograd"
 TRANSFORMS = "opkernels.conv_winograd.cpu_transform"
 
@@ -75,34 +72,53 @@ class Winograd(launcher.CpuKernel):
             return f"it is for {self.y.taps}×{self.x.taps} kernels, not {taps[0]}×{taps[1]}"
         return None
 
-    def cost(self, problem: Problem, traits: Traits) -> float:
-        return (
-            self._tiles(problem)
+    def work(self, p: Problem, isa: str) -> costs.Work:
+        (height, width), lanes, tiles = _register_tile(p, isa), LANES[isa], self._tiles(p)
+        ins, outs = round_up(p.group_in, LINE), round_up(p.group_out, width)
+        block = min(tiles, BLOCK_FLOATS // (self.points * (min(ins, SLAB) + SHEET)))
+        runs = ceil_div(tiles, height)
+        sums = p.groups * self.points * max(tiles, height - 2) * outs / lanes
+        # Where a block cannot hold the sums of all the outputs, inputs are transformed again.
+        repeats = 1 if ins <= SLAB else ceil_div(self.points * block * outs, BLOCK_FLOATS)
+        forward = ins * repeats * self.y.inputs * (self.x.outputs + self.x.inputs)
+        inverse = round_up(p.group_out, LINE) * (self.points + self.y.inputs * self.x.outputs)
+        strips = p.batch * p.groups * ceil_div(p.y.out, self.y.outputs)
+        staged = strips * self.y.inputs * repeats * (not _in_place(p))
+        return costs.Work(
+            products=sums * p.group_in,
+            loads=p.groups
             * self.points
-            * problem.groups
-            * problem.group_in
-            * problem.group_out
-            / 8
+            * p.group_in
+            * outs
+            / width
+            * (tiles + runs * (width // lanes + 1)),
+            kept=sums * ceil_div(p.group_in, SLAB),
+            winograd=p.groups * tiles * (forward + inverse) / lanes,
+        ).plus(
+            costs.streaming(p.groups * self.points * p.group_in * outs, ceil_div(tiles, block)),
+            costs.moving(p, isa, staged, p.x.padded, ins, planar=False),
+            costs.moving(
+                p, isa, p.batch * p.groups * p.y.out, p.x.out, max(p.group_out, LINE), planar=False
+            ),
         )
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, (isa, threads) = problem, device.traits
         height, width = _register_tile(p, isa)
         weights = param._pack((self, p.dtype), lambda: self._pack(p, param, width))
-        slab, panels = even_part(p.group_in, E("SLAB", 128), LINE), weights.shape[1]
+        slab, panels = even_part(p.group_in, SLAB, LINE), weights.shape[1]
         block = self._block(p, width, slab, LANES[isa], threads)
         tile_blocks = ceil_div(self._tiles(p), block.tiles)
         panel_blocks = ceil_div(panels, block.panels)
-        sheet = even_part(block.panels, max(E("SHEET", 32) // width, 1))
+        sheet = even_part(block.panels, max(SHEET // width, 1))
         y, x = (_side(f, axis.out, isa) for f, axis in ((self.y, p.y), (self.x, p.x)))
 
-        strip_channels = E("SC", 64)
-        strip_tiles = even_part(x.tiles, E("SW", 32) // x.outputs)
-        lines = odd_lines(((strip_tiles - 1) * x.outputs + x.inputs) * strip_channels + LINE)
+        strip_tiles = even_part(x.tiles, STRIP_COLUMNS // x.outputs)
+        lines = odd_lines(((strip_tiles - 1) * x.outputs + x.inputs) * STRIP_CHANNELS + LINE)
         inputs = odd_lines(round_up(slab, LINE) * block.tiles)
         sums = odd_lines((block.tiles + height) * width)
         _, *parts = launcher.share_out(
-            y.inputs * lines + SQUARE * strip_channels,
+            y.inputs * lines + SQUARE * STRIP_CHANNELS,
             y.inputs * lines,
             self.points * inputs + height * LINE,
             self.points * sums * (sheet if slab == p.group_in else block.panels),
@@ -111,13 +127,11 @@ class Winograd(launcher.CpuKernel):
         arguments = Arguments(
             launcher.describe(p, param, isa, planar_patch=False, planar_sums=False), y, x,
             weights, unit * block.tiles * LINE + lane, *launcher.repair(p, param, isa),
-            (p.channels_last and p.dtype == np.float32 and p.group_in % LINE == 0) * E("IP", 1),
+            _in_place(p), p.channels_last * p.dtype.itemsize,
             slab, panels, sheet, *block, tile_blocks, panel_blocks, p.group_out > self._tiles(p),
-            strip_tiles, strip_channels, lines, inputs, sums, *parts,
+            strip_tiles, STRIP_CHANNELS, lines, inputs, sums, *parts,
         )  # fmt: skip
         kernel = compiler.function(FACTORY, height, width)
-        if E("V", 0):
-            print(block, slab, sheet, parts[-1] * 4 >> 10)
         return launcher.launch(kernel, arguments, p.groups * tile_blocks * panel_blocks, threads)
 
     def _tiles(self, p: Problem) -> int:
@@ -131,14 +145,12 @@ class Winograd(launcher.CpuKernel):
             outs = block.panels * width
             floats = self.points * block.tiles * (slab + (outs if slab < p.group_in else 64))
             rows = max(block.tiles, 4)
-            per_input = rows * outs / lanes / 2 + outs / E("WF", 4) + block.tiles * 4 / lanes
+            per_input = rows * outs / lanes / 2 + outs / 6 + block.tiles * 4 / lanes
             task = self.points * p.group_in * per_input + 1000
             tasks = p.groups * ceil_div(tiles, block.tiles) * ceil_div(panels, block.panels)
-            return finishing_time(task, tasks, threads) * max(floats / (E("BUD", 256) << 10), 1)
+            return finishing_time(task, tasks, threads) * max(floats / BLOCK_FLOATS, 1)
 
         sizes = {*splits(tiles, 96), *(n for n in range(6, 97, 6) if n < tiles)}
-        if E("T", 0):
-            sizes = {min(E("T", 0), tiles)}
         return min(itertools.starmap(Block, itertools.product(sizes, splits(panels))), key=cycles)
 
     def _pack(self, p: Problem, param: Param, width: int) -> np.ndarray:
@@ -153,6 +165,10 @@ class Winograd(launcher.CpuKernel):
                 both = np.einsum("js,isc->ijc", across, np.einsum("ir,rsc->isc", down, taps))
                 packed[panel] = both.reshape(self.points, -1)
         return packed
+
+
+def _in_place(p: Problem) -> bool:
+    return p.channels_last and p.dtype == np.float32 and p.group_in % LINE == 0
 
 
 def _register_tile(p: Problem, isa: str) -> tuple[int, int]:

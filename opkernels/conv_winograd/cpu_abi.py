@@ -34,6 +34,7 @@ class Arguments(NamedTuple):
     repair: int
     plain_weights: Floats
     in_place: int  # whether rows inside the image can be read where they lie
+    prefetched: int  # the size of an element of the result, or 0 not to fetch its lines ahead
 
     slab: int  # input channels that are transformed together
     panels: int

@@ -13,12 +13,14 @@ the sums.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from opkernels.conv.cpu.abi import LINE, Box, Buffers, View
 from opkernels.conv.cpu.product import UNROLL, add_kept, over_channels, same, spaced
 from opkernels.conv.cpu.repair import all_finite
 from opkernels.conv_winograd.cpu_abi import Arguments, Walk
 from opkernels.runtime.cpu.abi import Floats
-from opkernels.runtime.cpu.jit import call, inline, rows
+from opkernels.runtime.cpu.jit import call, inline, pointer_to, rows
 from opkernels.runtime.cpu.simd import ZERO, prefetch, splat, store, store_rows
 
 
@@ -176,6 +178,18 @@ def _multiplier(height: int, width: int) -> Any:
     return multiply
 
 
+@inline
+def _prefetch(io: Buffers, a: Arguments, box: Box) -> None:
+    """The lines of a box of the NHWC result, which then arrive while it is transformed."""
+    layer = a.layer
+    for y in range(box.top, box.top + box.rows):
+        for x in range(box.left, box.left + box.columns):
+            pixel = (box.image * layer.out_height + y) * layer.out_width + x
+            first = (pixel * layer.channels_out + box.channel) * a.prefetched
+            for line in range(0, box.channels * a.prefetched, 4 * LINE):
+                prefetch(pointer_to(np.uint8, io.dst) + (first + line))
+
+
 def _back_transformer(width: int) -> Any:
     @inline
     def transform_back(
@@ -189,12 +203,9 @@ def _back_transformer(width: int) -> Any:
         while done < outs:
             channels = min(a.strip_channels, outs - done)
             pitch = (channels + LINE - 1) // LINE * LINE
-            if a.in_place > 1:
-                for y in range(height):
-                    pixel = (strip.image * layer.out_height + strip.top + y) * layer.out_width + strip.left
-                    for x in range(inside):
-                        for c in range(0, channels, LINE):
-                            prefetch(io.dst + ((pixel + x) * layer.channels_out + channel + done + c))
+            box = Box(strip.image, strip.top, strip.left, height, inside, channel + done, channels)
+            if a.prefetched:
+                _prefetch(io, a, box)
             for c in range(0, channels, LINE):
                 panel, lane = divmod(done + c, width)
                 first = sums + (panel * panel_pitch + lane)
@@ -203,7 +214,6 @@ def _back_transformer(width: int) -> Any:
                 call(a.x.inverse, src, dst, a.y.inputs, strip.tiles)
                 src = Walk(lines, a.lines_pitch, 0, LINE)
                 call(a.y.inverse, src, Walk(workspace + c, inside * pitch, 0, pitch), 1, inside)
-            box = Box(strip.image, strip.top, strip.left, height, inside, channel + done, channels)
             view = View(workspace, inside * pitch, pitch)
             if not all_finite(workspace, height * inside * pitch):
                 call(a.repair, io, layer, box, view, 0, a.plain_weights)

@@ -1,10 +1,13 @@
 """What the launchers of the CPU's convolution kernels share."""
 
+import dataclasses
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 
 from opkernels.conv import packing, quant
+from opkernels.conv.cpu import costs
 from opkernels.conv.cpu.abi import LINE, Layer
 from opkernels.conv.param import Param
 from opkernels.conv.problem import ACTIVATIONS, Problem
@@ -18,9 +21,16 @@ SPARE = 8 * LINE  # the widest vector
 
 
 class CpuKernel(Kernel):
-    """Its cost is in cycles on one core: the choice must not depend on the number of threads."""
-
     family, device = "conv", "cpu"
+    handicap = costs.SPECIAL
+
+    @abstractmethod
+    def work(self, p: Problem, isa: str) -> costs.Work: ...
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        """Cycles on one core: the choice must not depend on the number of threads."""
+        some = problem if problem.batch else dataclasses.replace(problem, batch=1)
+        return costs.cycles(self.work(some, traits.isa), traits.isa) + self.handicap
 
 
 class IsaKernel(CpuKernel):

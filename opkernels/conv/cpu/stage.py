@@ -15,8 +15,10 @@ from opkernels.conv.cpu.abi import SQUARE, Box, Buffers, Layer, View
 from opkernels.conv.cpu.elements import CARRIERS, widener
 from opkernels.runtime.cpu.jit import inline, outline, pointer_to, rows, rowwise
 from opkernels.runtime.cpu.shuffles import deinterleave, load_transposed, transpose
-from opkernels.runtime.cpu.simd import Vector, gather, load, load_rows, splat, store
+from opkernels.runtime.cpu.simd import Vector, gather, load, load_rows, prefetch, splat, store
 from opkernels.runtime.cpu.target import LANES
+
+AHEAD = 8  # rows
 
 
 class Run(NamedTuple):
@@ -109,8 +111,11 @@ def _planes(widen: Any, lanes: int) -> Any:
     def copy(layer: Layer, run: Run, channels: int, dst: Any, pitch: int) -> None:
         for c in range(channels):
             for x in range(0, run.pixels, lanes):
-                raw = read(run, c * layer.height * layer.width + x * run.step, run.step)
+                at = c * layer.height * layer.width + x * run.step
+                raw = read(run, at, run.step)
                 store(dst + (c * pitch + x), widen(raw, layer))
+                # Short rows leave the processor no time to see the pattern.
+                prefetch(run.src + (at + AHEAD * layer.width))
 
     return copy
 

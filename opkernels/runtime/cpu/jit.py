@@ -39,7 +39,9 @@ def inline(function: Callable[..., Any]) -> Any:
         call = _resolve(typer, compiled, args)
 
         def emit(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
-            return _invoke(context, builder, compiled, call, cgutils.unpack_tuple(builder, packed[0]))
+            return _invoke(
+                context, builder, compiled, call, cgutils.unpack_tuple(builder, packed[0])
+            )
 
         return call.return_type(types.StarArgTuple(args)), emit
 
@@ -60,7 +62,9 @@ def outline(function: Callable[..., Any]) -> Any:
 
         def emit(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
             values = cgutils.unpack_tuple(builder, packed[0])
-            kind = ir.FunctionType(context.get_value_type(call.return_type), [v.type for v in values])
+            kind = ir.FunctionType(
+                context.get_value_type(call.return_type), [v.type for v in values]
+            )
             wall = ir.Function(builder.module, kind, builder.module.get_unique_name("outline"))
             wall.linkage = "internal"
             wall.attributes.add("noinline")

@@ -132,7 +132,9 @@ def pair_product(isa: str, vnni: bool) -> Any:
         if name := {"avx2": "avx2.pmadd.wd", "avx512": "avx512.pmaddw.d.512"}.get(isa, ""):
             total = builder.add(total, call_llvm(builder, f"llvm.x86.{name}", total.type, a, b))
             # No instruction, but LLVM cannot regroup sums across it, and so run out of registers.
-            return builder.asm(ir.FunctionType(total.type, [total.type]), "", "=v,0", [total], False)
+            return builder.asm(
+                ir.FunctionType(total.type, [total.type]), "", "=v,0", [total], False
+            )
         for first in (0, 1):
             x, y = (pick(builder, v, v, range(first, 2 * lanes, 2)) for v in (a, b))
             product = builder.mul(builder.sext(x, total.type), builder.sext(y, total.type))

@@ -1,0 +1,102 @@
+"""Fits the prices of the CPU's cost model to this machine: python -m bench.fit_costs FILE [BATCH]
+
+It times the kernels on random layers, not those of the table, and keeps the timings in FILE. If
+that exists, it only fits again. The last line belongs in opkernels/conv/cpu/costs.py.
+"""
+
+import functools
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import scipy.optimize
+
+import opkernels
+from bench import timing
+from bench.layers import Layer
+from opkernels import conv2d, testing
+from opkernels.conv.cpu import costs
+from opkernels.runtime.host import CPU
+
+LAYERS = 300
+HERTZ = 2.5e9  # only the ratios among the prices matter
+
+
+def random_layer(rng):
+    """A layer, its dtype and its layout."""
+
+    def pick(*values):
+        return values[rng.integers(len(values))]
+
+    def channels():
+        return pick(16, 24, 32, 48, 64, 96, 128, 160, 256, 384, 512)
+
+    groups, stride, c_in, c_out = 1, pick(1, 1, 1, 1, 1, 2), channels(), channels()
+    taps = pick((1, 1), (3, 3), (3, 3), (3, 3), (3, 3), (5, 5), (7, 7), (1, 7), (5, 1), (3, 1))
+    match pick("wide", "wide", "wide", "wide", "first", "last", "depthwise", "groups", "filter"):
+        case "first":
+            c_in, taps = pick(1, 3, 4, 8), (pick(3, 5, 7, 11),) * 2
+        case "last":
+            c_out, taps = pick(1, 2, 3, 4, 8, 12), (pick(1, 3, 5, 9),) * 2
+        case "depthwise":
+            groups, c_out, taps = c_in, c_in, (pick(3, 3, 5, 7, 13),) * 2
+        case "groups":
+            groups = pick(4, 8, 32)
+            c_in = c_out = groups * pick(2, 4, 8, 16)
+        case "filter":
+            groups, stride, taps = pick(1, 1, 3), 1, (pick(3, 5, 7, 9, 15, 31),) * 2
+            c_in = c_out = groups
+    largest = min(np.sqrt(1.5e9 * groups / (c_in * c_out * np.prod(taps))), np.sqrt(2e6 / c_out))
+    side = int(np.exp(rng.uniform(np.log(max(largest / 8, 6)), np.log(max(largest, 8)))))
+    return {
+        "c_in": c_in, "c_out": c_out, "h": side, "w": side, "kh": taps[0], "kw": taps[1],
+        "stride_h": stride, "stride_w": stride, "dilation": 1, "groups": groups,
+        "pad_top": taps[0] // 2, "pad_bottom": taps[0] // 2,
+        "pad_left": taps[1] // 2, "pad_right": taps[1] // 2,
+    }, pick(*["float32"] * 6, "float16", "uint8"), pick("NHWC", "NHWC", "NCHW")  # fmt: skip
+
+
+def time_kernels(layer, dtype, layout, batch):
+    """Cycles of those that the model does not rule out."""
+    x, param = Layer(**layer).make(batch, dtype, layout)
+    p, traits = param._problem((x.shape,), x.dtype), CPU.traits
+    able = {
+        k: k.cost(p, traits) for k in testing.kernels("cpu", "conv") if not k.refuses(p, traits)
+    }
+    names = [k.name for k, cost in able.items() if cost < 3 * min(able.values())]
+    plans = {name: conv2d.plan(x.shape, dtype, param, kernel=name) for name in names}
+    times = timing.race({n: functools.partial(plan, x) for n, plan in plans.items()}, 3, 0.005, 0)
+    return {name: t * HERTZ * opkernels.get_num_threads() for name, t in times.items()}
+
+
+def fit(records):
+    """Least squares on the relative error. Each layer has a term of its own, for the call and for
+    the memory that every kernel must touch."""
+    kernels, tables = {k.name: k for k in testing.kernels("cpu", "conv")}, []
+    for layer, dtype, layout, batch, cycles in records:
+        x, param = Layer(**layer).make(0, dtype, layout)
+        p = param._problem(((batch, *x.shape[1:]),), x.dtype)
+        work = np.array([kernels[name].work(p, CPU.traits.isa) for name in cycles])
+        tables.append((work, np.array(list(cycles.values()))))
+    left = np.concatenate(
+        [(w - 0.8 * w.mean(0)) / t[:, None] * (t.min() / t[:, None]) for w, t in tables]
+    )
+    right = np.concatenate([(t - 0.8 * t.mean()) / t * (t.min() / t) for _, t in tables])
+    prices = scipy.optimize.nnls(left, right)[0]
+    losses = [t[np.argmin(w @ prices)] / t.min() for w, t in tables]
+    mean = np.exp(np.log(losses).mean())
+    print(f"the choice takes {mean:.3f} times the best, and at most {max(losses):.2f}")
+    return costs.Work(*(float(f"{price:.2g}") for price in prices))
+
+
+def main(file, batch="1"):
+    if not Path(file).exists():
+        rng = np.random.default_rng(0)
+        cases = [(*random_layer(rng), int(batch)) for _ in range(LAYERS)]
+        Path(file).write_text(json.dumps([(*case, time_kernels(*case)) for case in cases]))
+    print(fit(json.loads(Path(file).read_text())))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,68 @@
+"""The CPU's cost model: a kernel counts its work, and each kind of work has a price in cycles.
+
+`python -m bench.fit_costs` fits the prices to timings of every kernel.
+"""
+
+import operator
+from typing import NamedTuple
+
+from opkernels.conv.cpu.abi import LINE, SQUARE
+from opkernels.conv.problem import Problem
+from opkernels.runtime.cpu.target import LANES
+from opkernels.runtime.integers import ceil_div
+
+
+class Work(NamedTuple):
+    """Counts of vectors, unless said otherwise."""
+
+    products: float = 0  # multiply-adds
+    pairs: float = 0  # the same, of int16
+    loads: float = 0  # beside those
+    unaligned: float = 0  # the same, across cache lines
+    kept: float = 0  # sums stored
+    copied: float = 0  # on the way in or out
+    transposed: float = 0  # the same, as squares
+    gathered: float = 0  # single elements
+    runs: float = 0  # rows and planes started there
+    near: float = 0  # lines of weights from a shared cache
+    far: float = 0  # and from memory
+    winograd: float = 0  # into or out of a transform
+    butterflies: float = 0
+    distant: float = 0  # of those, the ones beyond L1
+    spectra: float = 0  # complex products
+
+    def plus(self, *others: "Work") -> "Work":
+        return Work(*map(sum, zip(self, *others, strict=True)))
+
+
+# Fitted on two cores of Zen 1, and on sixteen of Emerald Rapids. NEON and plain SSE take the first.
+PRICES = {
+    "avx2": Work(0.9, 1.8, 0.2, 0.7, 4, 5, 14, 2, 10, 2, 6, 3, 8, 6, 6),
+    "avx512": Work(0.9, 1.0, 0.2, 1.2, 6, 10, 14, 2, 10, 4, 8, 5, 10, 8, 8),
+}
+# Below a few microseconds the call is all that counts, so small problems stay with one kernel.
+SPECIAL = 10_000
+
+
+def cycles(work: Work, isa: str) -> float:
+    return sum(map(operator.mul, work, PRICES.get(isa, PRICES["avx2"])))
+
+
+def moving(
+    p: Problem, isa: str, rows: float, columns: int, channels: int, planar: bool, step: int = 1
+) -> Work:
+    """Staging or writing `rows` rows, to or from a view that is `planar` or not."""
+    lanes, runs = LANES[isa], rows * (channels if planar else 1)
+    if step > 2 and not p.channels_last:
+        return Work(gathered=rows * columns * channels, runs=runs)
+    if planar == p.channels_last and channels > 1:
+        squares = rows * ceil_div(columns, SQUARE) * ceil_div(channels, SQUARE)
+        return Work(transposed=squares * SQUARE, runs=runs)
+    vectors = channels * ceil_div(columns, lanes) if planar else columns * channels / lanes
+    return Work(copied=rows * vectors, runs=runs)
+
+
+def streaming(floats: float, passes: float) -> Work:
+    """Reading weights: the more there are, the farther away they stay."""
+    lines, mebibytes = passes * floats / LINE, floats / (1 << 18)
+    return Work(near=lines * min(mebibytes, 1), far=lines * min(mebibytes / 16, 1))
