@@ -20,6 +20,7 @@ from opkernels.conv.cpu import costs
 from opkernels.runtime.host import CPU
 
 LAYERS = 300
+PULL = 1
 HERTZ = 2.5e9  # only the ratios among the prices matter
 
 
@@ -83,7 +84,9 @@ def fit(records):
         [(w - 0.8 * w.mean(0)) / t[:, None] * (t.min() / t[:, None]) for w, t in tables]
     )
     right = np.concatenate([(t - 0.8 * t.mean()) / t * (t.min() / t) for _, t in tables])
-    prices = scipy.optimize.nnls(left, right)[0]
+    # A weak pull keeps the price of work that these layers say little about.
+    old = np.array(costs.PRICES.get(CPU.traits.isa, costs.PRICES["avx2"]))
+    prices = scipy.optimize.nnls(np.r_[left, np.diag(PULL / old)], np.r_[right, PULL + 0 * old])[0]
     losses = [t[np.argmin(w @ prices)] / t.min() for w, t in tables]
     mean = np.exp(np.log(losses).mean())
     print(f"the choice takes {mean:.3f} times the best, and at most {max(losses):.2f}")

@@ -1,3 +1,4 @@
+import contextlib
 import ctypes
 import mmap
 import os
@@ -10,9 +11,11 @@ import numpy as np
 import pytest
 
 import opkernels
+from opkernels import conv2d, testing
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+os.environ["OPKERNELS_TUNING"] = ""  # not the tuning of whoever runs the tests
 DEVICES = ["cpu", "opencl", "cuda"]
 
 
@@ -44,6 +47,22 @@ def opencl():
 @pytest.fixture
 def cuda():
     return require("cuda")
+
+
+@pytest.fixture
+def plans():
+    """Gives a plan for each convolution kernel of a device that takes a problem."""
+
+    def each(x, param, device="cpu", prefix=""):
+        found = []
+        for kernel in testing.kernels(device, "conv"):
+            with contextlib.suppress(opkernels.UnsupportedError):
+                if kernel.name.startswith(prefix):
+                    found.append(conv2d.plan(x.shape, x.dtype, param, device, kernel=kernel.name))
+        assert found
+        return found
+
+    return each
 
 
 @pytest.fixture

@@ -21,6 +21,7 @@ from opkernels.image.frame import Frame
 from opkernels.image.matrix import RANGES, STANDARDS
 from opkernels.runtime import discovery
 from opkernels.runtime.device import Operand
+from opkernels.runtime.files import replacing
 
 _FORMATS = [f for f in formats.FORMATS.values() if f.subsampled]
 _RAW = ("yuv", "raw", "bin", "dat")  # suffixes, besides the formats' names
@@ -96,7 +97,7 @@ def _encode(options: argparse.Namespace, fmt: formats.Format) -> None:
     files.check_distinct(options.output, options.inputs)
     param = cvt_color.Param(f"RGB2YUV_{fmt.name}", matrix=options.matrix, range=options.range)
     size = options.size and _size(options.size)
-    with files.replacing(options.output) as file:
+    with replacing(options.output) as file:
         for path, rgb in _pictures(options.inputs, options.output):
             if (size := size or rgb.shape[:2]) != rgb.shape[:2]:
                 raise ValueError(

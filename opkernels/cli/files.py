@@ -1,14 +1,11 @@
-"""Reading pictures, and writing files so that a failure loses nothing."""
+"""Reading and writing pictures."""
 
-import contextlib
-import os
-import shutil
-from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps
+
+from opkernels.runtime.files import replacing
 
 
 def read_picture(path: Path) -> np.ndarray:
@@ -42,28 +39,6 @@ def picture_format(path: Path) -> str | None:
 def write_picture(path: Path, pixels: np.ndarray) -> None:
     with replacing(path) as file:
         Image.fromarray(pixels).save(file, picture_format(path))
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole."""
-    if path.exists() and not path.is_file():  # a pipe or a device is written, not replaced
-        with path.open("wb") as stream:
-            yield stream
-        return
-    target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
-    try:
-        with draft.open("w+b") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
 def check_distinct(output: Path, inputs: list[Path]) -> None:

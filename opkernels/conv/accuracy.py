@@ -10,8 +10,10 @@ from opkernels.conv.problem import Problem
 from opkernels.runtime.arrays import to_host
 from opkernels.runtime.compare import assert_within
 from opkernels.runtime.device import Array
+from opkernels.runtime.integers import ceil_div
 
 WORST_ELEMENT = 2  # in bounds, of the element's own sum of magnitudes
+SAMPLED_INPUTS = 2_000_000
 FEW = 256  # with fewer results than this, their norm is too uncertain to measure against
 
 
@@ -85,3 +87,33 @@ def assert_conv_close(
     if error > bound * norm + floor * np.sqrt(finite.sum()):
         raise AssertionError(f"the relative L2 error is {error / norm:.3g}, above {bound:g}")
     return float(error / norm) if norm else 0.0
+
+
+def assert_samples_close(result: np.ndarray, src: np.ndarray, param: Param, kernel: str) -> None:
+    """The same check on as many pixels as the reference does in a moment, corners among them."""
+    p = param._problem((src.shape,), src.dtype)
+    count = SAMPLED_INPUTS // (p.groups * p.depth * ceil_div(p.group_out, 32))
+    sizes, rng = (p.batch, p.y.out, p.x.out), np.random.default_rng(0)
+    corners = np.ravel_multi_index(np.ix_(*([0, size - 1] for size in sizes)), sizes)
+    pixels = np.union1d(corners, rng.choice(p.pixels, min(count, p.pixels), replace=False))
+    n, y, x = np.unravel_index(pixels, sizes)
+
+    # The windows lie side by side in one image, which the kernel crosses a window at a time.
+    rows, columns = (
+        np.add.outer(at * a.stride - a.before, np.arange(a.taps) * a.dilation)
+        for at, a in ((y, p.y), (x, p.x))
+    )
+    rows, columns = rows.T[:, :, None], columns[None]
+    if not p.channels_last:
+        result, src = result.transpose(0, 2, 3, 1), src.transpose(0, 2, 3, 1)
+    windows = src[n[:, None], rows.clip(0, p.y.size - 1), columns.clip(0, p.x.size - 1)]
+    outside = (rows < 0) | (rows >= p.y.size) | (columns < 0) | (columns >= p.x.size)
+    windows[outside] = param.quant.src[1] if param.quant else 0
+    settings = param.__getstate__() | {
+        "stride": (1, p.x.taps),
+        "padding": 0,
+        "dilation": 1,
+        "layout": "NHWC",
+    }
+    image = windows.reshape(1, p.y.taps, -1, src.shape[-1])
+    assert_conv_close(result[n, y, x][None, None], image, Param(**settings), kernel=kernel)  # type: ignore[arg-type]

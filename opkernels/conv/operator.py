@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from opkernels.conv import reference
 from opkernels.conv.param import Param
 from opkernels.runtime.device import Array
 from opkernels.runtime.kernel import Kernel
@@ -11,9 +12,9 @@ from opkernels.runtime.plan import Plan
 
 
 def entry_points(
-    package: str, kernels: Iterable[Kernel]
+    package: str, kernels: Iterable[Kernel], kind: type[Operator] = Operator
 ) -> tuple[Callable[..., Array], Callable[..., Plan]]:
-    operator = Operator(package, Param, kernels)
+    operator = kind(package, Param, (*kernels, *reference.KERNELS))
 
     def op(
         src: Array,
@@ -49,7 +50,7 @@ def entry_points(
     ) -> Plan:
         """Compile and pack now for sources of this shape and dtype. None means "cpu".
 
-        `kernel` pins one by name, in place of the cost model's choice.
+        `kernel` pins one by name, in place of the usual choice.
 
         >>> import numpy as np
         >>> plan((1, 3, 8, 8), "float32", Param(np.ones((4, 3, 3, 3)))).out_shape

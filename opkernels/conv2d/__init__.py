@@ -1,4 +1,4 @@
-"""2-D convolution, by whichever kernel is expected to be fastest.
+"""2-D convolution, by whichever algorithm and tile is expected to be fastest, or was tuned to be.
 
 >>> import numpy as np
 >>> param = Param(np.ones((8, 3, 3, 3)), padding="same", activation="relu")
@@ -6,13 +6,9 @@
 (1, 8, 32, 32)
 """
 
-from opkernels import conv_direct, conv_fft, conv_gemm, conv_winograd
-from opkernels.conv import reference
-from opkernels.conv.operator import entry_points
 from opkernels.conv.param import Param
 from opkernels.conv.quant import Quant
+from opkernels.conv2d.choice import op, plan, use_tuning
+from opkernels.conv2d.tuner import tune
 
-__all__ = ["Param", "Quant", "op", "plan"]
-
-_KERNELS = (*conv_gemm._KERNELS, *conv_winograd._KERNELS, *conv_fft._KERNELS, *conv_direct._KERNELS)
-op, plan = entry_points(__name__, (*_KERNELS, *reference.KERNELS))
+__all__ = ["Param", "Quant", "op", "plan", "tune", "use_tuning"]

@@ -4,7 +4,6 @@ groups, and few input or output channels. It takes any other layer too.
 The names are those of `opkernels.conv2d`, which chooses among the algorithms.
 """
 
-from opkernels.conv import reference
 from opkernels.conv.operator import entry_points
 from opkernels.conv.param import Param
 from opkernels.conv.quant import Quant
@@ -13,4 +12,4 @@ from opkernels.conv_direct import cpu_depthwise, cpu_planes
 __all__ = ["Param", "Quant", "op", "plan"]
 
 _KERNELS = (*cpu_depthwise.KERNELS, *cpu_planes.KERNELS)
-op, plan = entry_points(__name__, (*_KERNELS, *reference.KERNELS))
+op, plan = entry_points(__name__, _KERNELS)

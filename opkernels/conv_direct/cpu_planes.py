@@ -62,7 +62,7 @@ class OverPixels(launcher.IsaKernel):
             unaligned=vectors * p.depth,
             kept=vectors * self.height * ceil_div(p.depth, min(_slab(p) * p.taps, CHUNK)),
         ).plus(
-            costs.streaming(p.groups * p.group_out * p.depth, ceil_div(covered, 256)),
+            costs.streaming(p.groups * p.group_out * p.depth, covered, 256),
             costs.moving(p, isa, lines, x.length, channels, True, x.step),
             costs.moving(p, isa, p.batch * p.y.out, p.x.out, p.groups * p.group_out, True),
         )

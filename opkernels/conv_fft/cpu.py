@@ -75,18 +75,19 @@ class OverlapSave(launcher.CpuKernel):
         tiling = self._tiling(p, isa)
         tiles, bins = p.batch * tiling.down * tiling.across, tiling.area / 2 / LANES[isa]
         # Where a block cannot hold the sums of all the outputs, inputs are transformed again.
-        repeats = ceil_div(min(tiles, 4) * p.group_out * tiling.area, BLOCK_FLOATS)
+        held = min(tiles, 4) * p.group_out * tiling.area
+        repeats = ceil_div(held, BLOCK_FLOATS)
         transformed = tiles * p.groups * (p.group_in * repeats + p.group_out) * bins
         levels, filters = math.log2(tiling.area / 2), p.groups * p.group_in * p.group_out
         products = tiles * filters * bins
         lines = tiles * p.groups * repeats * tiling.rows
         return costs.Work(
             butterflies=transformed * (levels + 3) / 2,
-            distant=transformed * max(levels - 11, 0),
+            distant=transformed * (max(levels - 11, 0) + 4 * min(held / BLOCK_FLOATS, 1)),
             spectra=products,
             kept=2 * products / _slab(p, tiling),
         ).plus(
-            costs.streaming(filters * tiling.area, ceil_div(tiles, 4)),
+            costs.streaming(filters * tiling.area, tiles, 4),
             _moving(p, isa, lines, tiling.columns, p.group_in),
             _moving(
                 p,
@@ -140,9 +141,11 @@ class OverlapSave(launcher.CpuKernel):
 
 
 def _moving(p: Problem, isa: str, rows: int, columns: int, channels: int) -> costs.Work:
-    """A group's one channel among others is transposed like any more."""
-    alone = channels == 1 and p.groups > 1 and p.channels_last
-    return costs.moving(p, isa, rows, columns, channels + alone, planar=True)
+    """From NHWC, a few planes at a time use little of each cache line that they touch."""
+    if not p.channels_last or p.groups * channels == 1:
+        return costs.moving(p, isa, rows, columns, channels, planar=True)
+    work = costs.moving(p, isa, rows, columns, max(channels, SQUARE), planar=True)
+    return work._replace(scattered=work.transposed * min(p.groups * channels / LINE, 4))
 
 
 def _slab(p: Problem, tiling: Tiling) -> int:

@@ -3,7 +3,6 @@
 The names are those of `opkernels.conv2d`, which chooses among the algorithms.
 """
 
-from opkernels.conv import reference
 from opkernels.conv.operator import entry_points
 from opkernels.conv.param import Param
 from opkernels.conv.quant import Quant
@@ -12,4 +11,4 @@ from opkernels.conv_gemm import cpu, cuda, cuda_hopper, opencl
 __all__ = ["Param", "Quant", "op", "plan"]
 
 _KERNELS = (*cpu.KERNELS, *opencl.KERNELS, *cuda.KERNELS, *cuda_hopper.KERNELS)
-op, plan = entry_points(__name__, (*_KERNELS, *reference.KERNELS))
+op, plan = entry_points(__name__, _KERNELS)

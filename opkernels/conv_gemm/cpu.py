@@ -60,7 +60,7 @@ class Gemm(launcher.IsaKernel):
             pairs=products * p.quantised,
             loads=rows * steps * (self.height + vectors + 1) / self.height,
             kept=rows * (vectors + 1) * ceil_div(steps, blocking.chunk(p)),
-        ).plus(costs.streaming(p.groups * p.group_out * steps, ceil_div(p.pixels, 256)))
+        ).plus(costs.streaming(p.groups * p.group_out * steps, p.pixels, 256))
         if not blocking.in_place(p):
             y, x = Window.of(p.y, p.y.out), Window.of(p.x, p.x.out)
             lines = p.batch * p.groups * y.size * x.bands

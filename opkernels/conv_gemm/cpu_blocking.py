@@ -93,11 +93,10 @@ def choose(p: Problem, height: int, width: int, lanes: int, threads: int) -> Blo
     sums, staged = keeps_sums(p), not in_place(p)
 
     def cycles(block: Block) -> float:
-        patch = block.pixels
+        patch, runs = block.pixels, 0
         if staged:
-            patch = (
-                block.images * Window.of(p.y, block.rows).size * Window.of(p.x, block.columns).size
-            )
+            y, x = Window.of(p.y, block.rows), Window.of(p.x, block.columns)
+            patch, runs = block.images * y.size * x.size, block.images * y.size * x.bands
         outputs = block.panels * width
         excess = max(
             patch * channels / PATCH_FLOATS, sums * block.pixels * outputs / SUMS_FLOATS, 1
@@ -107,6 +106,7 @@ def choose(p: Problem, height: int, width: int, lanes: int, threads: int) -> Blo
             pixels * outputs * depth / lanes / 2  # two multiply-adds a cycle
             + outputs * depth / 4  # fetching the weights
             + patch * p.group_in / (2 if staged else 4)  # and the pixels
+            + runs * p.group_in * (1 if p.channels_last else 24)  # in NCHW, each row is a run
             + 300
         )
         n = counts(p, block, width)

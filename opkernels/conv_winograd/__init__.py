@@ -4,7 +4,6 @@ stride or dilation. It raises `UnsupportedError` for anything else.
 The names are those of `opkernels.conv2d`, which chooses among the algorithms.
 """
 
-from opkernels.conv import reference
 from opkernels.conv.operator import entry_points
 from opkernels.conv.param import Param
 from opkernels.conv.quant import Quant
@@ -13,4 +12,4 @@ from opkernels.conv_winograd import cpu
 __all__ = ["Param", "Quant", "op", "plan"]
 
 _KERNELS = cpu.KERNELS
-op, plan = entry_points(__name__, (*_KERNELS, *reference.KERNELS))
+op, plan = entry_points(__name__, _KERNELS)

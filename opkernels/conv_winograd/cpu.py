@@ -95,7 +95,7 @@ class Winograd(launcher.CpuKernel):
             kept=sums * ceil_div(p.group_in, SLAB),
             winograd=p.groups * tiles * (forward + inverse) / lanes,
         ).plus(
-            costs.streaming(p.groups * self.points * p.group_in * outs, ceil_div(tiles, block)),
+            costs.streaming(p.groups * self.points * p.group_in * outs, tiles, block),
             costs.moving(p, isa, staged, p.x.padded, ins, planar=False),
             costs.moving(
                 p, isa, p.batch * p.groups * p.y.out, p.x.out, max(p.group_out, LINE), planar=False

@@ -58,7 +58,7 @@ def _unpaired(inputs: int) -> list[int]:
 
 def _dot(factors: np.ndarray, terms: Sequence[Term]) -> Term:
     """Starting from a factor of 1, which saves a multiplication."""
-    order = sorted(np.flatnonzero(factors), key=lambda i: abs(factors[i]) != 1)
+    order = sorted(np.flatnonzero(factors).tolist(), key=lambda i: abs(factors[i]) != 1)
     return functools.reduce(operator.add, (terms[i] * factors[i] for i in order))
 
 

@@ -66,12 +66,12 @@ def _powers(inputs: int, count: int) -> np.ndarray:
 @functools.cache
 def _bases(inputs: int) -> list[list[Fraction]]:
     """For each point, the polynomial with a root at every other finite one."""
-    points, bases = _points(inputs), []
+    points, bases, zero = _points(inputs), [], Fraction(0)
     for own in (*points, None):
         terms = [Fraction(1)]
         for root in (point for point in points if point != own):
-            terms = [a - root * b for a, b in zip([0, *terms], [*terms, 0], strict=True)]
-        bases.append(terms + [Fraction(0)] * (inputs - len(terms)))
+            terms = [a - root * b for a, b in zip([zero, *terms], [*terms, zero], strict=True)]
+        bases.append(terms + [zero] * (inputs - len(terms)))
     return bases
 
 

@@ -42,6 +42,11 @@ class Device(ABC):
     def description(self) -> str: ...
 
     @property
+    def model(self) -> str:
+        """What tells this hardware from other kinds, and stays the same from run to run."""
+        return self.description
+
+    @property
     @abstractmethod
     def traits(self) -> Any:
         """A NamedTuple of all that a kernel's refusal and cost may depend on."""

@@ -67,7 +67,11 @@ class Cpu(Host):
 
     @property
     def description(self) -> str:
-        return f"{target.host().cpu}, {self.traits.isa.upper()}, {self.traits.threads} threads"
+        return f"{self.model}, {self.traits.threads} threads"
+
+    @property
+    def model(self) -> str:
+        return f"{target.host().cpu}, {self.traits.isa.upper()}"
 
     def workspace(self, size: int, like: Array) -> np.ndarray:
         """Each calling thread keeps its own, which stays warm in the cache."""

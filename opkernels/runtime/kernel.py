@@ -113,14 +113,18 @@ def candidates(kernels: Iterable[Kernel], kind: str, traits: Any) -> list[Kernel
     return [k for k in kernels if k.device == kind and k.unavailable(traits) is None]
 
 
-def choose(kernels: Iterable[Kernel], problem: Problem, kind: str, traits: Any) -> Kernel:
-    """The cheapest of `kernels` that can do `problem` on a device."""
+def able(kernels: Iterable[Kernel], problem: Problem, kind: str, traits: Any) -> list[Kernel]:
+    """Those of `kernels` that can do `problem` on a device. If none can, the error says why."""
     refusals = {k: k.refuses(problem, traits) for k in candidates(kernels, kind, traits)}
-    able = [kernel for kernel, refusal in refusals.items() if refusal is None]
-    if not able:
-        reasons = "; ".join(dict.fromkeys(map(str, refusals.values())))
+    if None not in refusals.values():
+        reasons = "; ".join(dict.fromkeys(map(str, refusals.values()))) or "the algorithm has none"
         raise UnsupportedError(f"no {kind} kernel can do this: {reasons}")
-    return min(able, key=lambda kernel: kernel.cost(problem, traits))
+    return [kernel for kernel, refusal in refusals.items() if refusal is None]
+
+
+def choose(kernels: Iterable[Kernel], problem: Problem, kind: str, traits: Any) -> Kernel:
+    """The cheapest of them."""
+    return min(able(kernels, problem, kind, traits), key=lambda k: k.cost(problem, traits))
 
 
 def pin(name: str, kernels: Iterable[Kernel], problem: Problem, kind: str, traits: Any) -> Kernel:

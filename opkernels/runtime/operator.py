@@ -9,13 +9,15 @@ from opkernels.runtime import discovery, tensors
 from opkernels.runtime.device import Array, Device, Shape
 from opkernels.runtime.host import CPU
 from opkernels.runtime.integers import whole
-from opkernels.runtime.kernel import Kernel, choose, pin
+from opkernels.runtime.kernel import Kernel, Problem, choose, pin
 from opkernels.runtime.param import BaseParam
 from opkernels.runtime.plan import Plan, as_list
 
 
 class Operator:
     """A kind of `Param`, and the kernels that may run it."""
+
+    epoch = 0  # a plan that was cached under another is not used
 
     def __init__(
         self,
@@ -26,6 +28,9 @@ class Operator:
     ) -> None:
         self._name, self._param_type, self._kernels = name, param_type, tuple(kernels)
         self._plan_type = plan_type
+
+    def choose(self, problem: Problem, device: Device) -> Kernel:
+        return choose(self._kernels, problem, device.kind, device.traits)
 
     def plan(
         self,
@@ -63,12 +68,12 @@ class Operator:
             kind = f"{type(param).__module__}.{type(param).__name__}".removeprefix("builtins.")
             raise TypeError(f"param must be made by {self._name}.Param, not be of type {kind}")
         traits = device.traits
-        key = (self, shapes, dtype, device, traits, name)
+        key = (self, self.epoch, shapes, dtype, device, traits, name)
         if (plan := param._plans.get(key)) is not None:
             return plan
         problem = param._problem(shapes, dtype)
         if name is None:
-            kernel = choose(self._kernels, problem, device.kind, traits)
+            kernel = self.choose(problem, device)
         else:
             kernel = pin(name, self._kernels, problem, device.kind, traits)
         return param._plans.fetch(key, lambda: self._plan_type(problem, kernel, param, device))

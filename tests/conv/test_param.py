@@ -39,7 +39,7 @@ X = np.ones((1, 2, 5, 5), np.float32)
         ({"activation": "relu", "slope": 0.1}, ValueError, "slope needs"),
         ({"layout": "HWC"}, ValueError, "layout must be one of"),
         ({"precision": "tf32"}, ValueError, "precision must be one of"),
-        ({"quant": object()}, opkernels.UnsupportedError, "quant"),
+        ({"quant": object()}, TypeError, "quant must be made by conv2d.Quant"),
     ],
 )
 def test_bad_arguments(arguments, error, message):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import opkernels
-from opkernels import conv2d, testing
+from opkernels import conv2d, conv_gemm, testing
+from opkernels.conv.accuracy import assert_samples_close
 from opkernels.runtime import discovery
 
 
@@ -12,25 +13,38 @@ def ones(*shape):
     return np.ones(shape, np.float32)
 
 
+@pytest.fixture(params=["cpu", "cuda", "reference"])
+def half_device(request):
+    return request.getfixturevalue("cuda") if request.param == "cuda" else request.param
+
+
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-def test_large_float16_values_do_not_overflow(cuda, layout):
+def test_large_float16_values_do_not_overflow(plans, half_device, layout):
     weight = np.zeros((64, 64, 3, 3))
     weight[range(64), range(64), 1, 1] = 1
     x = np.full((1, 64, 64, 64), 20000, np.float16)
-    for device in (cuda, "reference"):
-        assert (conv2d.op(x, conv2d.Param(weight, padding=1, layout=layout), device) == 20000).all()
+    for plan in plans(x, conv2d.Param(weight, padding=1, layout=layout), half_device):
+        assert (plan(x) == 20000).all(), plan
 
 
-def test_a_float16_sum_does_not_stall(cuda):
-    mean = conv2d.Param(np.full((1, 1, 64, 64), 1 / 4096))
-    assert conv2d.op(np.ones((1, 1, 64, 64), np.float16), mean, cuda).item() == 1
+def test_a_float16_sum_does_not_stall(plans, half_device):
+    x, mean = np.ones((1, 1, 64, 64), np.float16), conv2d.Param(np.full((1, 1, 64, 64), 1 / 4096))
+    assert {plan(x).item() for plan in plans(x, mean, half_device)} == {1}
 
 
-def test_every_small_size(device, rng):
+def test_every_float16_passes_through(plans):
+    x = np.arange(1 << 16).astype(np.uint16).view(np.float16).reshape(1, 1, 256, 256)
+    for plan in plans(x, conv2d.Param(ones(1, 1, 1, 1))):
+        assert np.array_equal(plan(x), x, equal_nan=True), plan
+
+
+def test_every_small_size(plans, device, rng):
     param = conv2d.Param(rng.standard_normal((16, 16, 3, 3), np.float32), padding=1)
     for height, width in np.ndindex(19, 19):
         x = rng.standard_normal((1, 16, height + 1, width + 1), np.float32)
-        testing.assert_conv_close(conv2d.op(x, param, device), x, param)
+        tiled = plans(x, param, device, "winograd") if device == "cpu" else []
+        for plan in (conv2d.plan(x.shape, x.dtype, param, device), *tiled):
+            testing.assert_conv_close(plan(x), x, param, kernel=plan.kernel)
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
@@ -39,38 +53,43 @@ def test_unset_scratch_is_not_read(device, layout):
         conv2d.Param(ones(5, 3, 3, 3), padding=1, layout=layout), (1, 3, 3, 3), "float32"
     )
     for kernel in testing.kernels(device, "conv"):
-        if "float32" in kernel.dtypes:
+        if not kernel.refuses(case.problem, discovery.find(device).traits):
             testing.Checker().check(kernel, device, case)
 
 
 @pytest.mark.parametrize("activation", [None, "relu", "relu6"])
-def test_a_nan_is_neither_smeared_nor_swallowed(any_device, activation):
+def test_a_nan_is_neither_smeared_nor_swallowed(plans, any_device, activation):
     x = ones(1, 1, 16, 16)
     x[0, 0, 8, 8] = np.nan
-    y = conv2d.op(x, conv2d.Param(ones(1, 1, 3, 3), padding=1, activation=activation), any_device)
-    assert np.isnan(y).sum() == np.isnan(y[0, 0, 7:10, 7:10]).sum() == 9
+    for plan in plans(
+        x, conv2d.Param(ones(1, 1, 3, 3), padding=1, activation=activation), any_device
+    ):
+        y = plan(x)
+        assert np.isnan(y).sum() == np.isnan(y[0, 0, 7:10, 7:10]).sum() == 9, plan
 
 
-def test_infinities_through_activations(any_device):
-    x = np.array([[[[-np.inf, np.inf]]]], np.float32)
+def test_infinities_through_activations(plans, any_device):
+    x = np.array([[[[-np.inf, 0, 0, np.inf]]]], np.float32)
     for settings, expected in [
         ({"activation": "relu"}, [0, np.inf]),
         ({"activation": "relu6"}, [0, 6]),
         ({"activation": "leaky_relu", "slope": -2}, [np.inf, np.inf]),
     ]:
-        assert (
-            conv2d.op(x, conv2d.Param(ones(1, 1, 1, 1), **settings), any_device).ravel().tolist()
-            == expected
-        )
+        for plan in plans(x, conv2d.Param(ones(1, 1, 1, 3), **settings), any_device):
+            assert plan(x).ravel().tolist() == expected, plan
 
 
-def test_dilated_depthwise(any_device):
-    param = conv2d.Param(ones(4, 1, 3, 3), dilation=2, padding=2, groups=4)
+def test_a_transform_that_overflows_gives_the_finite_sum(plans):
+    x, weight = np.full((1, 1, 12, 12), 3e38, np.float32), np.full((1, 1, 3, 3), 1 / 16)
+    for plan in plans(x, conv2d.Param(weight)):
+        assert np.allclose(plan(x), 3e38 / 16 * 9, rtol=1e-5, atol=0), plan
+
+
+def test_dilated_depthwise(plans, any_device):
+    x, param = ones(1, 4, 5, 5), conv2d.Param(ones(4, 1, 3, 3), dilation=2, padding=2, groups=4)
     taps = np.array([2, 2, 3, 2, 2])
-    y = conv2d.op(
-        ones(1, 4, 5, 5), param, any_device, out=np.full((1, 4, 5, 5), np.nan, np.float32)
-    )
-    assert (y == np.outer(taps, taps)).all()
+    for plan in plans(x, param, any_device):
+        assert (plan(x, out=x * np.nan) == np.outer(taps, taps)).all(), plan
 
 
 def test_same_padding_counts_dilation(any_device):
@@ -81,13 +100,14 @@ def test_same_padding_counts_dilation(any_device):
     assert y[0, 0, 0, :3].tolist() == [4, 4, 6]
 
 
-def test_a_weights_strides(any_device):
-    weight = np.arange(144, dtype=np.float32).reshape(3, 3, 4, 4)[:, :, ::2, ::2]
-    assert conv2d.op(ones(1, 3, 2, 2), conv2d.Param(weight), any_device).ravel().tolist() == [
-        252,
-        828,
-        1404,
-    ]
+def test_a_weights_strides(plans, any_device):
+    x, weight = (
+        ones(1, 3, 2, 2),
+        np.arange(144, dtype=np.float32).reshape(3, 3, 4, 4)[:, :, ::2, ::2],
+    )
+    for plan in plans(x, conv2d.Param(weight), any_device):
+        slack = 0.01 * plan.kernel.startswith("fft")
+        assert plan(x).ravel() == pytest.approx([252, 828, 1404], rel=0, abs=slack), plan
 
 
 def test_denormals_are_kept(any_device):
@@ -106,28 +126,63 @@ def test_denormals_are_kept(any_device):
     ],
 )
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-def test_extreme_shapes(device, rng, layout, channels, size, taps, settings):
+def test_extreme_shapes(plans, device, rng, layout, channels, size, taps, settings):
     sizes = {"N": 1, "C": channels, "H": size, "W": size}
     x = rng.standard_normal([sizes[axis] for axis in layout], np.float32)
     param = conv2d.Param(rng.standard_normal((16, channels, taps, taps)), layout=layout, **settings)
-    testing.assert_conv_close(conv2d.op(x, param, device), x, param)
+    for plan in plans(x, param) if device == "cpu" else [conv2d.plan(x.shape, "f", param, device)]:
+        assert_samples_close(plan(x), x, param, plan.kernel)
 
 
-def test_huge_dilation_needs_little_workspace():
-    param = conv2d.Param(ones(1, 1, 3, 3), dilation=10**6, padding="same")
-    assert conv2d.plan((1, 1, 5, 5), "float32", param).workspace < 1 << 20
-    assert (conv2d.op(ones(1, 1, 5, 5), param) == 1).all()
+def test_huge_dilation_needs_little_workspace(plans):
+    x, param = ones(1, 1, 5, 5), conv2d.Param(ones(1, 1, 3, 3), dilation=10**6, padding="same")
+    for plan in plans(x, param):
+        assert plan.workspace < 1 << 20
+        assert (plan(x) == 1).all()
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-@pytest.mark.parametrize("taps", [1, 3])
-def test_nothing_past_an_array_is_touched(fenced, rng, layout, taps):
-    param = conv2d.Param(rng.standard_normal((13, 7, taps, taps)), padding="same", layout=layout)
-    x = fenced(rng.standard_normal((2, 7, 7, 7), np.float32))
-    residual = fenced(conv2d.op(x, param))
-    testing.assert_conv_close(
-        conv2d.op(x, param, out=fenced(residual), residual=residual), x, param, residual
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
+@pytest.mark.parametrize(
+    ("channels", "out", "groups", "taps", "stride"),
+    [
+        (7, 13, 1, 1, 1),
+        (7, 13, 1, 3, 1),
+        (3, 2, 1, 3, 2),
+        (16, 16, 1, 3, 1),
+        (17, 17, 17, 3, 1),
+        (1, 1, 1, 3, 3),
+    ],
+)
+def test_nothing_past_an_array_is_touched(
+    plans, fenced, rng, layout, dtype, channels, out, groups, taps, stride
+):
+    quant = conv2d.Quant((1, 3), (0.1, 0), (1, 128)) if dtype == "uint8" else None
+    weight = rng.integers(-9, 9, (out, channels // groups, taps, taps), np.int8 if quant else int)
+    param = conv2d.Param(
+        weight, stride=stride, padding="same", groups=groups, layout=layout, quant=quant
     )
+    sizes = {"N": 2, "C": channels, "H": 11, "W": 7}
+    x = fenced(rng.integers(0, 9, [sizes[axis] for axis in layout]).astype(dtype))
+    for plan in plans(x, param):
+        y, residual = (fenced(np.ones(plan.out_shape, dtype)) for _ in range(2))
+        workspace, residual = fenced(np.zeros(plan.workspace, "B")), None if quant else residual
+        plan._launch.bind(x, y, workspace, residual)()
+        testing.assert_conv_close(y, x, param, residual, kernel=plan.kernel)
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize(("channels", "out", "groups"), [(150, 70, 1), (40, 40, 40), (12, 24, 6)])
+def test_bits_do_not_depend_on_threads(plans, threads, rng, layout, channels, out, groups):
+    sizes = {"N": 2, "C": channels, "H": 41, "W": 37}
+    x = rng.standard_normal([sizes[axis] for axis in layout], np.float32)
+    weight = rng.standard_normal((out, channels // groups, 3, 3), np.float32)
+    param, results = conv2d.Param(weight, padding=1, groups=groups, layout=layout), []
+    for count in (1, 3, 16):
+        threads(count)
+        chosen = conv2d.plan(x.shape, x.dtype, param)
+        results.append([(p.kernel, p(x).tobytes()) for p in (chosen, *plans(x, param))])
+    assert results[0] == results[1] == results[2]
 
 
 @pytest.mark.xdist_group("memory")
@@ -148,12 +203,32 @@ def test_a_result_of_more_than_2_to_the_31_elements(device, much_memory, layout)
         assert np.array_equal(last if layout == "NHWC" else last.transpose(1, 2, 0), expected)
 
 
+@pytest.mark.xdist_group("memory")
+@pytest.mark.parametrize(
+    ("kernel", "layout"), [("winograd_4x4", "NHWC"), ("fft_2x", "NCHW"), ("direct", "NHWC")]
+)
+def test_a_result_of_more_than_2_to_the_31_elements_by_other_algorithms(
+    much_memory, kernel, layout
+):
+    batch, channels, side = 33, 1024, 256
+    weight = np.zeros((channels, 1, 3, 3))
+    weight[:, 0, 1, 1] = np.arange(channels) - 512
+    images = (np.arange(batch * side * side) % 3).reshape(batch, side, side)
+    x = np.expand_dims(images, layout.index("C")).astype(np.float32)
+    name = [k.name for k in testing.kernels("cpu", "conv") if k.name.startswith(kernel)][-1]
+    last = conv2d.plan(
+        x.shape, x.dtype, conv2d.Param(weight, padding=1, layout=layout), kernel=name
+    )(x)[-1]
+    expected = images[-1, :, :, None] * weight[:, 0, 1, 1]
+    assert np.abs((last if layout == "NHWC" else last.transpose(1, 2, 0)) - expected).max() < 0.01
+
+
 def test_transposing_to_nchw_stays_in_the_workspace(fenced, threads):
     threads(1)
     for width in range(1, 34):  # the last square starts at each distance from a block's end
         x, param = ones(1, 1, 10, 2 * width), conv2d.Param(ones(16, 1, 1, 1), stride=(1, 2))
         for rows in (1, 5, 10):
-            plan = conv2d.plan(x[:, :, :rows].shape, "float32", param)
+            plan = conv_gemm.plan(x[:, :, :rows].shape, "float32", param)
             out, workspace = np.zeros(plan.out_shape, "f"), fenced(np.zeros(plan.workspace, "B"))
             plan._launch.bind(x, out, workspace, None)()
             assert (out == 1).all()

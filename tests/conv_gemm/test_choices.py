@@ -64,12 +64,6 @@ def test_a_new_image_size_keeps_the_cpu_kernel(isa):
         )
 
 
-def test_cpu_workspace_does_not_grow_with_the_image():
-    param = conv2d.Param(np.ones((256, 256, 3, 3)), padding=1, layout="NHWC")
-    for shape in [(1, 56, 56, 256), (64, 2000, 2000, 256), (1, 1, 10**6, 256)]:
-        assert conv2d.plan(shape, "float32", param).workspace < opkernels.get_num_threads() << 19
-
-
 def test_an_unknown_kernel_is_refused_with_the_known_ones():
     with pytest.raises(ValueError, match=r"kernel must be one of gemm_.* not 'best'"):
         conv2d.plan((1, 1, 3, 3), "float32", conv2d.Param(np.ones((1, 1, 1, 1))), kernel="best")

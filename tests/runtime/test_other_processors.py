@@ -14,7 +14,7 @@ X86 = "x86_64-unknown-linux-gnu"
 @pytest.mark.parametrize(
     ("processor", "instruction", "register"),
     [
-        (Target(X86, "haswell", "+avx2,+fma"), "vfmadd231ps", "ymm"),
+        (Target(X86, "haswell", "+avx2,+fma,+f16c"), "vfmadd231ps", "ymm"),
         (Target(X86, "skylake-avx512", "+avx512f,+avx512bw,+avx512vl"), "vfmadd231ps", "zmm"),
         (Target("aarch64-unknown-linux-gnu", "generic", "+neon"), "fmla", ".4s"),
     ],
@@ -22,7 +22,9 @@ X86 = "x86_64-unknown-linux-gnu"
 )
 def test_the_tile_stays_in_registers(processor, instruction, register):
     (height, width), lanes = cpu.TILES[processor.isa][0], LANES[processor.isa]
-    text = compiler.assembly(cpu.FACTORY, (height, width, lanes, True), processor)
+    text = compiler.assembly(
+        cpu.FACTORY, (height, width, processor.isa, "float32", False), processor
+    )
     loop = max(text.split("\n.LBB"), key=lambda block: block.count(instruction))
     lines = loop[: loop.rindex(instruction)].splitlines()
     assert loop.count(instruction) >= height * width // lanes
@@ -34,13 +36,56 @@ def test_the_tile_stays_in_registers(processor, instruction, register):
     assert register in loop
 
 
+@pytest.mark.parametrize(
+    ("processor", "instruction"),
+    [
+        (Target(X86, "cascadelake", "+avx512f,+avx512bw,+avx512vl,+avx512vnni"), "vpdpwssd"),
+        (Target(X86, "alderlake", "+avx2,+fma,+f16c,+avxvnni"), "vpdpwssd"),
+        (Target("aarch64-unknown-linux-gnu", "generic", "+neon"), "smlal"),
+    ],
+    ids=["avx512", "avx2", "neon"],
+)
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="describes an x86")
+def test_bytes_use_the_widening_multiply_add(python, processor, instruction):
+    """In a process of its own, since Numba must be able to compile the instruction too."""
+    program = f"""
+from opkernels.conv_gemm import cpu
+from opkernels.runtime.cpu.compiler import assembly
+from opkernels.runtime.cpu.target import Target
+to = {processor!r}
+print(assembly(cpu.FACTORY, (*cpu.TILES[to.isa][0], to.isa, "uint8", to.vnni), to))
+"""
+    x86 = {"NUMBA_CPU_NAME": processor.cpu, "NUMBA_CPU_FEATURES": processor.features}
+    text = python(program, **x86 if processor.triple == X86 else {})
+    assert instruction in text
+    assert "vpmaddwd" not in text
+
+
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="describes an x86")
 def test_a_processor_without_avx(python):
+    """Each algorithm, and the integer code that stands in for float16 and pair instructions."""
     program = """
-from opkernels import testing
+import numpy as np
+from opkernels import conv2d, conv_direct, conv_fft, conv_gemm, conv_winograd, testing
+rng = np.random.default_rng(0)
+x, weight = rng.integers(0, 256, (2, 13, 11, 19)), rng.integers(-99, 99, (19, 19, 3, 3), np.int8)
+quant = conv2d.Quant((1, 128), (1e-3, 3), (1, 100))
+for operator, dtype, groups in [
+    (conv_gemm, "uint8", 1), (conv_winograd, "float16", 1),
+    (conv_fft, "float32", 1), (conv_direct, "float32", 19),
+]:
+    own = weight[:, : 19 // groups]
+    settings = {"quant": quant, "weight": own} if dtype == "uint8" else {"weight": own / 99}
+    param, src = conv2d.Param(**settings, groups=groups, padding=1, layout="NHWC"), x.astype(dtype)
+    plan = operator.plan(x.shape, dtype, param)
+    testing.assert_conv_close(plan(src), src, param, kernel=plan.kernel)
+    print(plan.kernel)
+halves = np.arange(1 << 16).astype(np.uint16).view(np.float16).reshape(1, 64, 64, 16)
+same = conv_direct.op(halves, conv2d.Param(np.ones((16, 1, 1, 1)), groups=16, layout="NHWC"))
+assert np.array_equal(same, halves, equal_nan=True)
 checker = testing.Checker()
-for kernel in testing.kernels("cpu"):
-    checker.explore(kernel, "cpu", examples=12)
-    print(kernel)
+for family, examples in ("cvt_color", 12), ("resample", 3):
+    for kernel in testing.kernels("cpu", family):
+        checker.explore(kernel, "cpu", examples)
 """
     assert python(program, NUMBA_CPU_NAME="generic").startswith("gemm_generic")

@@ -23,6 +23,7 @@ class Work(NamedTuple):
     copied: float = 0  # on the way in or out
     transposed: float = 0  # the same, as squares
     gathered: float = 0  # single elements
+    scattered: float = 0  # pixels of which a square takes only a part
     runs: float = 0  # rows and planes started there
     near: float = 0  # lines of weights from a shared cache
     far: float = 0  # and from memory
@@ -37,8 +38,8 @@ class Work(NamedTuple):
 
 # Fitted on two cores of Zen 1, and on sixteen of Emerald Rapids. NEON and plain SSE take the first.
 PRICES = {
-    "avx2": Work(0.9, 1.8, 0.2, 0.7, 4, 5, 14, 2, 10, 2, 6, 3, 8, 6, 6),
-    "avx512": Work(0.9, 1.0, 0.2, 1.2, 6, 10, 14, 2, 10, 4, 8, 5, 10, 8, 8),
+    "avx2": Work(0.91, 1.9, 0.27, 0.84, 12, 4.1, 4, 2, 2.1, 11, 2.1, 6.4, 1.7, 11, 4.9, 3.1),
+    "avx512": Work(0.7, 0.7, 0.38, 1.3, 11, 8.1, 3.2, 2, 1.4, 5.3, 3.5, 4.9, 3.6, 12, 8.2, 4),
 }
 # Below a few microseconds the call is all that counts, so small problems stay with one kernel.
 SPECIAL = 10_000
@@ -57,12 +58,17 @@ def moving(
         return Work(gathered=rows * columns * channels, runs=runs)
     if planar == p.channels_last and channels > 1:
         squares = rows * ceil_div(columns, SQUARE) * ceil_div(channels, SQUARE)
-        return Work(transposed=squares * SQUARE, runs=runs)
+        apart = planar and p.groups * max(p.group_in, p.group_out) > LINE and channels > 3
+        return Work(transposed=squares * SQUARE, scattered=apart * squares * SQUARE, runs=runs)
     vectors = channels * ceil_div(columns, lanes) if planar else columns * channels / lanes
     return Work(copied=rows * vectors, runs=runs)
 
 
-def streaming(floats: float, passes: float) -> Work:
-    """Reading weights: the more there are, the farther away they stay."""
-    lines, mebibytes = passes * floats / LINE, floats / (1 << 18)
-    return Work(near=lines * min(mebibytes, 1), far=lines * min(mebibytes / 16, 1))
+def streaming(floats: float, rows: int, block: int) -> Work:
+    """Reading weights once for each `block` of the `rows` that they multiply.
+
+    The more there are, the farther away they stay. Enough rows hide the wait.
+    """
+    lines, mebibytes = ceil_div(rows, block) * floats / LINE, floats / (1 << 18)
+    waiting = min(0.25 + 6 / min(rows, block), 1.5)
+    return Work(near=lines * min(mebibytes, 1), far=lines * min(mebibytes / 16, 1) * waiting)

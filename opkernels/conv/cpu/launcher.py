@@ -80,7 +80,7 @@ def _epilogue(param: Param) -> dict[str, Any]:
     channels, scales = len(param.weight), param.quant
 
     def with_spare(values: np.ndarray | None, dtype: type) -> np.ndarray:
-        result = np.zeros(channels + SPARE, dtype)
+        result: np.ndarray = np.zeros(channels + SPARE, dtype)
         with np.errstate(over="ignore"):
             result[:channels] = 0 if values is None else values
         return result

@@ -13,6 +13,7 @@ from opkernels.runtime.cpu.jit import I32
 from opkernels.runtime.cpu.simd import VectorType, broadcast, call_llvm, constant, join, pick
 from opkernels.runtime.cpu.target import LANES
 
+_PAIR_PRODUCTS = {"avx2": "llvm.x86.avx2.pmadd.wd", "avx512": "llvm.x86.avx512.pmaddw.d.512"}
 _ROUNDER = 1.5 * 2.0**23  # adding this leaves the nearest integer in a float's low bits
 
 
@@ -129,12 +130,11 @@ def pair_product(isa: str, vnni: bool) -> Any:
             a, b = (builder.bitcast(x, total.type) for x in (a, b))
             name = f"llvm.x86.avx512.vpdpwssd.{32 * lanes}"
             return call_llvm(builder, name, total.type, total, a, b)
-        if name := {"avx2": "avx2.pmadd.wd", "avx512": "avx512.pmaddw.d.512"}.get(isa, ""):
-            total = builder.add(total, call_llvm(builder, f"llvm.x86.{name}", total.type, a, b))
-            # No instruction, but LLVM cannot regroup sums across it, and so run out of registers.
-            return builder.asm(
-                ir.FunctionType(total.type, [total.type]), "", "=v,0", [total], False
-            )
+        if isa in _PAIR_PRODUCTS:
+            total = builder.add(total, call_llvm(builder, _PAIR_PRODUCTS[isa], total.type, a, b))
+            # No instruction, but LLVM cannot regroup sums across it, which costs registers.
+            kind = ir.FunctionType(total.type, [total.type])
+            return builder.asm(kind, "", "=v,0", [total], side_effect=False)
         for first in (0, 1):
             x, y = (pick(builder, v, v, range(first, 2 * lanes, 2)) for v in (a, b))
             product = builder.mul(builder.sext(x, total.type), builder.sext(y, total.type))

@@ -123,7 +123,7 @@ def load_transposed(_: Any, pointer: Any, step: Any, side: Any) -> Any:
         piece = ir.VectorType(context.get_value_type(pointer.dtype), 4)
 
         def read(row: int, column: int) -> Any:
-            return builder.load(row_address(builder, *args[:2], row, piece, column), align=1)
+            return builder.load(row_address(builder, args[0], args[1], row, piece, column), align=1)
 
         columns = []
         for left in range(0, n, 4):
@@ -145,7 +145,7 @@ def store_transposed(_: Any, pointer: Any, step: Any, columns: Any) -> Any:
             for i, line in enumerate(_transpose_pieces(builder, vectors[left : left + 4])):
                 for top in range(0, n, 4):
                     piece = pick(builder, line, line, range(top, top + 4))
-                    address = row_address(builder, *args[:2], top + i, piece.type, left)
+                    address = row_address(builder, args[0], args[1], top + i, piece.type, left)
                     builder.store(piece, address, align=1)
 
     return types.none(pointer, types.int64, columns), emit
@@ -159,5 +159,5 @@ def _transpose_pieces(builder: Any, lines: list[Any]) -> list[Any]:
         return pick(builder, a, b, (at + i for at in range(0, n, 4) for i in order))
 
     zips, pairs = ((0, n, 1, n + 1), (2, n + 2, 3, n + 3)), ((0, 1, n, n + 1), (2, 3, n + 2, n + 3))
-    upper, lower = ([mix(*lines[i : i + 2], order) for order in zips] for i in (0, 2))
+    upper, lower = ([mix(lines[i], lines[i + 1], order) for order in zips] for i in (0, 2))
     return [mix(a, b, order) for a, b in zip(upper, lower, strict=True) for order in pairs]

@@ -1,0 +1,102 @@
+"""Time the kernels on one convolution, and save the fastest for later runs.
+
+    opkernels tune --src 1x56x56x64 --layout NHWC --weight 128x64x3x3 --padding 1 --activation relu
+
+The options are those of conv2d.Param. A program follows the winner when all of them match.
+"""
+
+import argparse
+import re
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+
+from opkernels import conv2d
+from opkernels.conv.problem import ACTIVATIONS
+from opkernels.conv2d import choice, tuner, tuning_file
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--src",
+        type=_sizes(4),
+        required=True,
+        metavar="SHAPE",
+        help="four sizes, in the layout's order",
+    )
+    add(
+        "--weight",
+        type=_sizes(4),
+        required=True,
+        metavar="SHAPE",
+        help="out x in / groups x kh x kw",
+    )
+    add("--stride", type=_sizes(1, 2), default=1, help="N or HxW (default: 1)")
+    add("--dilation", type=_sizes(1, 2), default=1, help="N or HxW (default: 1)")
+    add(
+        "--padding",
+        type=_padding,
+        default=0,
+        help="N, HxW, TOP,BOTTOM,LEFT,RIGHT, same or valid (default: 0)",
+    )
+    add("--groups", type=int, default=1)
+    add("--activation", choices=ACTIVATIONS[1:])
+    add("--layout", choices=("NCHW", "NHWC"), default="NCHW", help="(default: NCHW)")
+    add(
+        "--dtype",
+        choices=("float32", "float16", "uint8"),
+        default="float32",
+        help="(default: float32)",
+    )
+    add("--precision", choices=("exact", "fast"), default="exact", help="(default: exact)")
+    add("--device", default="cpu", help="(default: cpu)")
+    add("--file", help="the tuning file (default: OPKERNELS_TUNING, or one in the cache folder)")
+
+
+def run(options: argparse.Namespace) -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("default")
+        warnings.showwarning = lambda text, *_: print(
+            f"opkernels: warning: {text}", file=sys.stderr
+        )
+        path = choice.tuning().file if options.file is None else choice.as_path(options.file)
+        if path is None:
+            raise ValueError("there is no tuning file to save in: name one with --file")
+        times, key = tuner.measure(options.src, options.dtype, _param(options), options.device)
+        for name, seconds in times.items():
+            print(f"{name:28} {seconds * 1e6:12.1f} us")
+        if not tuning_file.save(path, key, *next(iter(times.items()))):
+            raise ValueError("the winner was not saved: name another file with --file")
+    print(f"saved the first in {path}")
+    return 0
+
+
+def _param(options: argparse.Namespace) -> conv2d.Param:
+    rng, quant = np.random.default_rng(0), None
+    spread = max(np.prod(options.weight[1:], dtype=float), 1) ** 0.5
+    weight: np.ndarray = rng.standard_normal(options.weight, np.float32) / np.float32(spread)
+    if options.dtype == "uint8":
+        weight = rng.integers(-64, 64, options.weight, np.int8)
+        quant = conv2d.Quant(src=(1 / 74, 128), weight=(1 / 37 / spread, 0), dst=(1 / 40, 128))
+    names = ("stride", "dilation", "padding", "groups", "activation", "layout", "precision")
+    slope = 0.1 if options.activation == "leaky_relu" else None
+    return conv2d.Param(weight, slope=slope, quant=quant, **{n: getattr(options, n) for n in names})
+
+
+def _sizes(*counts: int) -> Any:
+    def parse(text: str) -> int | tuple[int, ...]:
+        parts = re.split(r"\s*[x×X,]\s*", text.strip())
+        if len(parts) not in counts or not all(part.isdecimal() for part in parts):
+            wanted = " or ".join(map(str, counts))
+            raise argparse.ArgumentTypeError(f"{text!r} is not {wanted} whole numbers, joined by x")
+        return tuple(map(int, parts)) if len(parts) > 1 else int(parts[0])
+
+    return parse
+
+
+def _padding(text: str) -> Any:
+    sizes = text if text in ("same", "valid") else _sizes(1, 2, 4)(text)
+    return (sizes[:2], sizes[2:]) if isinstance(sizes, tuple) and len(sizes) == 4 else sizes

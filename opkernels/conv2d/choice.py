@@ -1,0 +1,75 @@
+"""Which kernel `conv2d` runs: the winner of a tuning if there is one, or else the cheapest."""
+
+import os
+from pathlib import Path
+
+from opkernels import conv_direct, conv_fft, conv_gemm, conv_winograd
+from opkernels.conv.operator import entry_points
+from opkernels.conv2d import tuning_file
+from opkernels.runtime import cache
+from opkernels.runtime.device import Device
+from opkernels.runtime.kernel import Kernel, Problem
+from opkernels.runtime.operator import Operator
+
+KERNELS = (*conv_gemm._KERNELS, *conv_winograd._KERNELS, *conv_fft._KERNELS, *conv_direct._KERNELS)
+
+
+class Tuning:
+    """A file, and the winners in use: those that it had when read, and those found since."""
+
+    def __init__(self, file: Path | None) -> None:
+        self.file, self.winners = file, tuning_file.load(file) if file else {}
+
+
+_tuning: Tuning | None = None
+
+
+def tuning() -> Tuning:
+    """The one in use. The default is read when the first plan is made."""
+    global _tuning
+    if _tuning is None:
+        named, folder = os.environ.get("OPKERNELS_TUNING"), cache.directory()
+        default = folder and folder / "tuning.json"
+        _tuning = Tuning(default if named is None else as_path(named) if named else None)
+    return _tuning
+
+
+def use_tuning(file: str | os.PathLike[str] | None) -> int:
+    """Follow the winners in this file from now on, or with None, the cost model alone.
+
+    Gives the number of winners read, for any device. `tune` then saves there too, so the file need
+    not exist yet. A damaged or foreign one gives a warning. Plans already made keep their kernels.
+
+    >>> use_tuning(None)
+    0
+    """
+    global _tuning
+    _tuning = Tuning(None if file is None else as_path(file))
+    Tuned.epoch += 1
+    return len(_tuning.winners)
+
+
+def as_path(file: str | os.PathLike[str]) -> Path:
+    if not isinstance(file, str | os.PathLike):
+        raise TypeError(f"file must be a path, not {file!r:.60}")
+    return Path(os.path.expanduser(file)).absolute()
+
+
+def record(key: tuning_file.Key, kernel: str) -> None:
+    tuning().winners[key] = kernel
+    Tuned.epoch += 1
+
+
+class Tuned(Operator):
+    def choose(self, problem: Problem, device: Device) -> Kernel:
+        """A winner that this version lacks, or that now refuses the problem, is passed over."""
+        name = tuning().winners.get(tuning_file.key(problem, device))
+        for kernel in KERNELS if name else ():
+            if (kernel.device, kernel.name) == (device.kind, name) and not kernel.refuses(
+                problem, device.traits
+            ):
+                return kernel
+        return super().choose(problem, device)
+
+
+op, plan = entry_points("opkernels.conv2d", KERNELS, Tuned)

@@ -1,0 +1,95 @@
+"""The tuning file: JSON, with the winning kernel for each device and problem.
+
+    {"format": "opkernels tuning", "version": 1,
+     "devices": {DEVICE: {PROBLEM: {"kernel": NAME, "seconds": TIME}}}}
+
+The wording of the keys is part of the format. Whatever else a file holds is kept.
+"""
+
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+from opkernels.runtime.device import Device
+from opkernels.runtime.files import replacing
+
+FORMAT, VERSION = "opkernels tuning", 1
+LARGEST = 64 << 20  # bytes; some 200,000 winners
+WAIT = 60  # seconds, for another writer
+Key = tuple[str, str]
+
+
+def key(p: Any, device: Device) -> Key:
+    """The number of threads is no part of it, since results must not depend on that."""
+    y, x = p.y, p.x
+    problem = (
+        f"{p.dtype} {p.layout} batch={p.batch} size={y.size}x{x.size}"
+        f" in={p.groups * p.group_in} out={p.groups * p.group_out} groups={p.groups}"
+        f" kernel={y.taps}x{x.taps} stride={y.stride}x{x.stride} dilation={y.dilation}x{x.dilation}"
+        f" padding={y.before},{y.after},{x.before},{x.after}"
+        f" activation={p.activation or 'none'} precision={p.precision}"
+    )
+    return f"{device.kind}: {device.model}", problem
+
+
+def load(path: Path) -> dict[Key, str]:
+    """The winners, or none if the file is absent or cannot be used."""
+    document = _read(path)
+    return {
+        (device, problem): entry["kernel"]
+        for device, entries in (document["devices"] if document else {}).items()
+        for problem, entry in entries.items()
+    }
+
+
+def save(path: Path, key: Key, kernel: str, seconds: float) -> bool:
+    """Add a winner to what the file holds by now, and say whether it could be used."""
+    import filelock
+
+    if _read(path) is None:  # not even a lock is put beside somebody else's file
+        return False
+    try:
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(f"{target}.lock", timeout=WAIT):
+            if (document := _read(path)) is None:
+                return False
+            entries = document["devices"].setdefault(key[0], {})
+            entries[key[1]] = {"kernel": kernel, "seconds": float(f"{seconds:.4g}")}
+            with replacing(path) as file:
+                file.write(json.dumps(document, indent=1).encode() + b"\n")
+    except OSError as error:
+        raise OSError(f"the tuning was not saved in {path}: {error}") from error
+    return True
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    """The document, which is new if the file is absent or empty. None follows a warning."""
+    try:
+        if path.exists() and (not path.is_file() or path.stat().st_size > LARGEST):
+            raise ValueError("it is not a tuning file")
+        content = path.read_bytes() if path.exists() else b""
+        if not content:
+            return {"format": FORMAT, "version": VERSION, "devices": {}}
+        return _checked(json.loads(content))
+    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+        reason = f"it is damaged, or not JSON ({error})"
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or str(error)
+    warnings.warn(f"{path} is not used for tuning, and is left alone: {reason}", stacklevel=3)
+    return None
+
+
+def _checked(document: Any) -> dict[str, Any]:
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError("it is not a tuning file of opkernels")
+    if (version := document.get("version")) != VERSION:
+        raise ValueError(f"it has version {version!r:.20}, and this opkernels reads {VERSION}")
+    devices = document.get("devices")
+    if not isinstance(devices, dict) or not all(isinstance(d, dict) for d in devices.values()):
+        raise ValueError('it is damaged: "devices" must hold an object for each device')
+    for problem, entry in (item for entries in devices.values() for item in entries.items()):
+        if not isinstance(entry, dict) or not isinstance(entry.get("kernel"), str):
+            raise ValueError(f'it is damaged: "{problem:.200}" names no kernel')
+    return document

@@ -1,0 +1,51 @@
+"""The cost model's choices, which are pure functions of the problem."""
+
+import numpy as np
+import pytest
+
+import opkernels
+from opkernels import conv2d
+from opkernels.conv2d.choice import KERNELS
+from opkernels.runtime.cpu.target import LANES, Traits
+from opkernels.runtime.kernel import choose
+
+
+@pytest.mark.parametrize("isa", list(LANES))
+@pytest.mark.parametrize(
+    ("shape", "weight", "settings", "algorithm"),
+    [
+        ((1, 48, 48, 128), (128, 128, 3, 3), {}, "winograd"),
+        ((1, 20, 20, 128), (128, 128, 1, 7), {}, "winograd"),
+        ((1, 48, 48, 128), (128, 128, 3, 3), {"stride": 2}, "gemm"),
+        ((1, 48, 48, 128), (256, 128, 1, 1), {}, "gemm"),
+        ((1, 2, 2, 1024), (1024, 1024, 3, 3), {}, "gemm"),  # the weights cost most
+        ((1, 48, 48, 96), (96, 1, 3, 3), {"groups": 96}, "direct_depthwise_3s1"),
+        ((1, 900, 900, 1), (1, 1, 3, 3), {}, "direct"),
+        ((1, 900, 900, 1), (1, 1, 25, 25), {}, "fft"),
+        ((1, 200, 200, 48), (2, 48, 11, 11), {}, "fft"),
+    ],
+)
+def test_each_algorithm_wins_on_its_own_ground(isa, shape, weight, settings, algorithm):
+    param = conv2d.Param(np.zeros(weight, np.float16), padding="same", layout="NHWC", **settings)
+    p = param._problem((shape,), np.dtype("float32"))
+    (kernel,) = {choose(KERNELS, p, "cpu", Traits(isa, threads)) for threads in (1, 2, 64)}
+    assert kernel.name.startswith(algorithm)
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize(("channels", "groups"), [(144, 1), (144, 144), (1, 1)])
+def test_workspace_does_not_grow_with_the_image(plans, layout, channels, groups):
+    weight = np.ones((channels, channels // groups, 3, 3))
+    param = conv2d.Param(weight, padding=1, groups=groups, layout=layout)
+    for n, h, w in [(1, 56, 56), (64, 2000, 2000), (1, 1, 10**6), (1, 10**6, 1), (10**5, 3, 3)]:
+        sizes = {"N": n, "C": channels, "H": h, "W": w}
+        for plan in plans(np.broadcast_to(np.float32(0), [sizes[a] for a in layout]), param):
+            each = plan.workspace / opkernels.get_num_threads()
+            assert each < (3 << 20 if plan.kernel.startswith(("fft", "wino")) else 1 << 19), plan
+
+
+def test_an_empty_batch(plans):
+    x = np.zeros((0, 4, 9, 9), np.float32)
+    for plan in plans(x, conv2d.Param(np.ones((4, 1, 3, 3)), groups=4)):
+        assert plan(x).shape == (0, 4, 7, 7)
+    assert conv2d.op(x, conv2d.Param(np.ones((2, 4, 3, 3)))).shape == (0, 2, 7, 7)

@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+from opkernels import conv_direct, testing
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize(
+    ("channels", "multiplier", "taps", "settings"),
+    [
+        (40, 1, (31, 31), {}),  # more taps than one running sum takes
+        (24, 1, (90, 3), {}),
+        (1100, 1, (3, 3), {"stride": 2}),
+        (16, 1, (4, 2), {"stride": (3, 5), "dilation": (2, 7)}),
+        (32, 3, (5, 5), {"stride": 2}),
+        (5, 2, (3, 3), {"dilation": 4}),
+    ],
+)
+def test_depthwise(plans, rng, layout, channels, multiplier, taps, settings):
+    sizes = {"N": 2, "C": channels, "H": 17, "W": 23}
+    x = rng.standard_normal([sizes[axis] for axis in layout], np.float32)
+    weight = rng.standard_normal((channels * multiplier, 1, *taps))
+    param = conv_direct.Param(weight, groups=channels, padding="same", layout=layout, **settings)
+    for plan in plans(x, param, prefix="direct"):
+        testing.assert_conv_close(plan(x), x, param, kernel=plan.kernel)

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import scipy.signal
+
+import opkernels
+from opkernels import conv_fft
+
+
+def assert_like_scipy(y, x, weight, mode):
+    expected = scipy.signal.correlate(x.astype(float), weight.astype(float), mode, "fft")
+    assert np.linalg.norm(y - expected) < 1e-6 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(
+    ("size", "taps"),
+    [
+        ((300, 333), (63, 63)),
+        ((257, 300), (257, 300)),
+        ((200, 180), (129, 65)),
+        ((1, 20000), (1, 1001)),
+        ((3000, 2), (400, 1)),
+    ],
+    ids=str,
+)
+def test_kernels_up_to_the_size_of_the_image(plans, rng, size, taps):
+    x, weight = rng.standard_normal(size, np.float32), rng.standard_normal(taps, np.float32)
+    param = conv_fft.Param(weight[None, None], padding=(taps[0] - 1, taps[1] - 1))
+    for plan in plans(x[None, None], param, prefix="fft"):
+        assert_like_scipy(plan(x[None, None])[0, 0], x, weight, "full")
+
+
+def test_hundreds_of_channels(rng):
+    x = rng.standard_normal((1, 200, 24, 24), np.float32)
+    weight = rng.standard_normal((130, 200, 9, 9), np.float32)
+    y = conv_fft.op(x, conv_fft.Param(weight))
+    for out in (0, 64, 129):
+        assert_like_scipy(y[:, out], x[0], weight[out], "valid")
+
+
+def test_images_of_a_batch_do_not_touch(rng):
+    x = rng.standard_normal((3, 1, 20, 20), np.float32)
+    param = conv_fft.Param(rng.standard_normal((1, 1, 7, 7)))
+    before = conv_fft.op(x, param)
+    x[1] *= 1e20
+    assert np.array_equal(conv_fft.op(x, param)[::2], before[::2])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "settings", "reason"),
+    [
+        ("float16", {}, "float32, not float16"),
+        ("float32", {"stride": 2}, "no stride or dilation"),
+        ("float32", {"dilation": 2}, "no stride or dilation"),
+    ],
+)
+def test_refusals_say_why(dtype, settings, reason):
+    with pytest.raises(opkernels.UnsupportedError, match=reason):
+        conv_fft.plan((1, 1, 9, 9), dtype, conv_fft.Param(np.ones((1, 1, 3, 3)), **settings))
+
+
+def test_spectra_too_large_for_memory_are_refused():
+    param = conv_fft.Param(np.zeros((3072, 3072, 2, 2), np.float16))
+    with pytest.raises(opkernels.UnsupportedError, match=r"would take .* GiB"):
+        conv_fft.plan((1, 3072, 500, 500), "float32", param)

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+import opkernels
+from opkernels import conv_winograd, testing
+from opkernels.conv_winograd import cpu, matrices
+
+
+@pytest.mark.parametrize("f", sorted({f for pair in cpu.FILTERS for f in pair}), ids=str)
+def test_the_matrices_correlate(rng, f):
+    d, g = rng.standard_normal(f.inputs), rng.standard_normal(f.taps)
+    products = (f.weight_matrix @ g) * (matrices.input_matrix(f.inputs) @ d)
+    y = matrices.output_matrix(f.inputs, f.outputs) @ products
+    assert y == pytest.approx(np.correlate(d, g), abs=1e-12)
+
+
+@pytest.mark.parametrize("taps", cpu.SIZES, ids=str)
+def test_deep_layers_keep_the_bound(plans, rng, taps):
+    x = rng.standard_normal((1, 18, 18, 1024), np.float32)
+    param = conv_winograd.Param(rng.standard_normal((16, 1024, *taps)), layout="NHWC")
+    for plan in plans(x, param, prefix="winograd"):
+        assert testing.assert_conv_close(plan(x), x, param, kernel=plan.kernel) < 7e-6
+
+
+@pytest.mark.parametrize(
+    ("taps", "settings", "reason"),
+    [
+        ((4, 4), {}, "kernels of 3×3, 5×5, .* not 4×4"),
+        ((1, 1), {}, "not 1×1"),
+        ((3, 3), {"stride": 2}, "no stride or dilation"),
+        ((1, 5), {"dilation": 2}, "no stride or dilation"),
+    ],
+)
+def test_refusals_say_why(taps, settings, reason):
+    param = conv_winograd.Param(np.ones((1, 1, *taps)), **settings)
+    with pytest.raises(opkernels.UnsupportedError, match=reason):
+        conv_winograd.plan((1, 1, 9, 9), "float32", param)
