@@ -1,7 +1,7 @@
 """Hand-written convolution and colour-conversion kernels for the CPU, OpenCL and CUDA.
 
 Each operator is a package with three names, `Param`, `op` and `plan`: see `opkernels.conv2d`,
-`opkernels.conv_gemm` and `opkernels.cvt_color`. This module has what they share.
+`opkernels.cvt_color` and `opkernels.preprocess`. This module has what they share.
 """
 
 from opkernels.runtime.arrays import to_device, to_host

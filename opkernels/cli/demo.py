@@ -52,9 +52,9 @@ def run(options: argparse.Namespace) -> int:
         print(f"  NV12 to RGB      {seconds * 1e3:8.3f} ms  {verdict} the reference")
         strengths, seconds = _timed(conv2d.op, images, edges, device.name)
         try:
-            verdict = (
-                f"relative error {assert_conv_close(strengths, images, edges, cancelling=True):.1e}"
-            )
+            kernel = conv2d.plan(images.shape, images.dtype, edges, device.name).kernel
+            off = assert_conv_close(strengths, images, edges, cancelling=True, kernel=kernel)
+            verdict = f"relative error {off:.1e}"
         except AssertionError as error:
             verdict, same = f"DIFFERS from the reference: {error}", False
         print(f"  {DIRECTIONS} edge filters   {seconds * 1e3:8.3f} ms  {verdict}", flush=True)

@@ -1,5 +1,6 @@
 """A convolution with its sizes settled."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -69,6 +70,16 @@ class Problem(kernel.Problem):
     def depth(self) -> int:
         """The products in each sum."""
         return self.taps * self.group_in
+
+    @property
+    def few_products(self) -> bool:
+        """Whether a tiny image has so few products that all of them may be small by chance.
+
+        A transform's error follows every weight and input of its tile, and would break the bound.
+        """
+        axes = self.y, self.x
+        products = self.group_in * math.prod(min(a.size, a.taps) for a in axes)
+        return products < 16 and any(a.taps > 1 and a.size < max(a.taps, 8) for a in axes)
 
     @property
     def pixels(self) -> int:

@@ -39,7 +39,12 @@ def tune(
     warning. The winner is saved in `file`, or else in the tuning file in use: see `use_tuning`.
     The other arguments are those of `plan`.
 
-    >>> times = tune((1, 8, 16, 16), "float32", Param(np.ones((8, 8, 3, 3))))  # doctest: +SKIP
+    >>> import tempfile
+    >>> param = Param(np.ones((8, 8, 1, 1)))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     times = tune((1, 8, 9, 9), "float32", param, file=f"{folder}/tuning.json")
+    >>> plan((1, 8, 9, 9), "float32", param).kernel == min(times, key=times.get)
+    True
     """
     path = choice.tuning().file if file is None else choice.as_path(file)
     times, key = measure(shape, dtype, param, device)

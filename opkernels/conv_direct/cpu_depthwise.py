@@ -61,9 +61,8 @@ class OverChannels(launcher.CpuKernel):
         pixels, channels = PIXELS[isa], round_up(p.groups, LINE)
         vectors = p.batch * p.y.out * round_up(p.x.out, pixels) * channels / LANES[isa]
         loads = ((pixels - 1) * self.stride + 2 * self.run) / (pixels * self.run)
-        work = costs.Work(
-            products=vectors * p.taps, loads=2 * vectors * p.taps * loads, kept=vectors
-        )
+        products = vectors * p.taps
+        work = costs.Work(products=products, loads=2 * products * loads, kept=vectors)
         if _in_place(p):
             return work
         y, x = Window.of(p.y, p.y.out), Window.of(p.x, p.x.out)
@@ -80,22 +79,21 @@ class OverChannels(launcher.CpuKernel):
         taps = np.tile(np.arange(p.x.taps), p.y.taps)[:: self.run]
         columns = np.add.outer(taps * p.x.dilation, inputs * (p.x.stride // self.stride))
         if in_place:
-            patch, sizes = Patch.in_place(p, 1, *block[:2], 1), (0, 2 * columns.size)
+            patch, sums = Patch.in_place(p, 1, *block[:2], 1), 2 * columns.size
         else:
             patch = Patch.of(p, 1, *block, planar=False)
-            sizes = (patch.size, (block.rows * block.columns + SQUARE) * block.channels)
+            sums = (block.rows * block.columns + SQUARE) * block.channels
         step = patch.blocks.x.stride // self.stride * patch.blocks.pitch
         offsets = np.add.outer(patch.offsets[0, :: self.run], inputs * step)
 
-        weights, view = (
-            param._pack(("depthwise", p.dtype), lambda: _pack(p, param)),
-            None if in_place else False,
-        )
-        channel_blocks = ceil_div(p.groups, block.channels)
+        weights = param._pack(("depthwise", p.dtype), lambda: _pack(p, param))
+        planar, channel_blocks = None if in_place else False, ceil_div(p.groups, block.channels)
         arguments = Depthwise(
-            launcher.describe(p, param, isa, planar_patch=view, planar_sums=view), patch.blocks,
-            weights, weights.shape[1], offsets, columns.astype(np.int64), weights[-1],
-            p.x.taps // self.run, block.channels, channel_blocks, *launcher.share_out(*sizes)[1:],
+            layer=launcher.describe(p, param, isa, planar_patch=planar, planar_sums=planar),
+            blocks=patch.blocks, weights=weights, tap_pitch=weights.shape[1], zeros=weights[-1],
+            offsets=offsets, columns=columns.astype(np.int64), runs_in_row=p.x.taps // self.run,
+            block_channels=block.channels, channel_blocks=channel_blocks,
+            **launcher.share_out(patch=patch.size, sums=sums),
         )  # fmt: skip
         tasks = p.batch * patch.blocks.down * patch.blocks.across * channel_blocks
         kernel = compiler.function(FACTORY, isa, PIXELS[isa], self.run, self.stride, in_place)

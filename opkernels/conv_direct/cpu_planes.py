@@ -75,13 +75,16 @@ class OverPixels(launcher.IsaKernel):
         panels, flat = weights.shape[1], self._is_flat(p, block)
         row_pitch = patch.blocks.row_pitch if flat else round_up(block.columns, self.width)
         pitch = odd_lines(block.rows * row_pitch + self.width)
-        sums = round_up(block.groups * block.panels * self.height, SQUARE) * pitch
-        _, *parts = launcher.share_out(patch.size + self.width, sums + LINE)
-        counts = ceil_div(p.groups, block.groups), ceil_div(panels, block.panels)
+        planes = block.groups * block.panels * self.height
+        sums = round_up(planes, SQUARE if launcher.writes_squares(p) else 1) * pitch
         arguments = Planes(
-            launcher.describe(p, param, self.isa, planar_patch=True, planar_sums=True),
-            patch.blocks, weights, patch.offsets[:slab].flatten(),
-            slab, panels, block.groups, block.panels, *counts, flat, row_pitch, pitch, *parts,
+            layer=launcher.describe(p, param, self.isa, planar_patch=True, planar_sums=True),
+            blocks=patch.blocks, weights=weights, offsets=patch.offsets[:slab].flatten(),
+            slab=slab, panels=panels, block_groups=block.groups, block_panels=block.panels,
+            group_blocks=ceil_div(p.groups, block.groups),
+            panel_blocks=ceil_div(panels, block.panels),
+            flat=flat, sums_row_pitch=row_pitch, sums_pitch=pitch,
+            **launcher.share_out(patch=patch.size + self.width, sums=sums + LINE),
         )  # fmt: skip
         kernel = compiler.function(FACTORY, self.height, self.width)
         return launcher.launch(kernel, arguments, self._tasks(p, block), threads)
@@ -117,9 +120,8 @@ class OverPixels(launcher.IsaKernel):
             staged = round_up(block.groups * p.group_in, unit) * y.size * (x.size + 4 * lanes)
             task = block.groups * pixels * outs * p.depth / lanes + 3 * staged / lanes + 500
             floats = block.groups * (slab * y.size * x.size + outs * pixels)
-            return finishing_time(task, self._tasks(p, block), threads) * max(
-                floats / BLOCK_FLOATS, 1
-            )
+            excess = max(floats / BLOCK_FLOATS, 1)
+            return finishing_time(task, self._tasks(p, block), threads) * excess
 
         shares = [(1, n) for n in splits(panels)]
         if slab == p.group_in:

@@ -81,6 +81,7 @@ class OverlapSave(launcher.CpuKernel):
         levels, filters = math.log2(tiling.area / 2), p.groups * p.group_in * p.group_out
         products = tiles * filters * bins
         lines = tiles * p.groups * repeats * tiling.rows
+        written = p.batch * p.groups * p.y.out * tiling.across
         return costs.Work(
             butterflies=transformed * (levels + 3) / 2,
             distant=transformed * (max(levels - 11, 0) + 4 * min(held / BLOCK_FLOATS, 1)),
@@ -89,23 +90,15 @@ class OverlapSave(launcher.CpuKernel):
         ).plus(
             costs.streaming(filters * tiling.area, tiles, 4),
             _moving(p, isa, lines, tiling.columns, p.group_in),
-            _moving(
-                p,
-                isa,
-                p.batch * p.groups * p.y.out * tiling.across,
-                ceil_div(p.x.out, tiling.across),
-                p.group_out,
-            ),
+            _moving(p, isa, written, ceil_div(p.x.out, tiling.across), p.group_out),
+            costs.repairing(p),
         )
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, (isa, threads) = problem, device.traits
         lanes, tiling = LANES[isa], self._tiling(p, isa)
         fft, slab = _fft(tiling.rows, tiling.columns, lanes), _slab(p, tiling)
-        repair, plain = launcher.repair(p, param, isa)
-        weights = param._pack(
-            ("fft", tiling[:2]), lambda: _pack(p, param, fft, slab, lanes, threads)
-        )
+        pack = functools.partial(_pack, p, param, fft, slab, lanes, threads)
         block = _block(p, tiling, threads)
         counts = _counts(p, tiling, block)
 
@@ -113,24 +106,29 @@ class OverlapSave(launcher.CpuKernel):
         plane = odd_lines(tiling.area + LINE)
         inputs, sums = (_bins_pitch(block.tiles * n, lanes) for n in (slab, block.outs))
         # A transposing `write` reads whole squares of planes, whatever lies there.
-        read = SQUARE * plane if p.channels_last and p.groups * p.group_out > 1 else 0
-        _, *parts = launcher.share_out(planes * plane, fft.bins * inputs, fft.bins * sums)
-        parts[-1] = max(parts[-1], read + LINE)
+        read = SQUARE * plane if launcher.writes_squares(p) else 0
+        parts = launcher.share_out(
+            planes=planes * plane, inputs=fft.bins * inputs, sums=fft.bins * sums
+        )
+        parts["share"] = max(parts["share"], read + LINE)
         arguments = Arguments(
-            launcher.describe(p, param, isa, planar_patch=True, planar_sums=True), fft,
-            weights, repair, plain, tiling.down, tiling.across, slab, ceil_div(p.group_in, slab),
-            *block, *counts, planes, plane, inputs, sums, *parts,
+            layer=launcher.describe(p, param, isa, planar_patch=True, planar_sums=True),
+            repair=launcher.repair(p, param, isa, planar=True),
+            fft=fft, weights=param._pack(("fft", tiling.rows, tiling.columns), pack),
+            tiles_y=tiling.down, tiles_x=tiling.across, slab=slab, slabs=ceil_div(p.group_in, slab),
+            block_tiles=block.tiles, block_outs=block.outs,
+            tile_blocks=counts.tiles, out_blocks=counts.outs,
+            planes=planes, plane_pitch=plane, inputs_pitch=inputs, sums_pitch=sums, **parts,
         )  # fmt: skip
         kernel = compiler.function(f"{KERNEL}:overlap_save", lanes)
         return launcher.launch(kernel, arguments, p.groups * counts.tiles * counts.outs, threads)
 
     def _tiling(self, p: Problem, isa: str) -> Tiling:
         rows, columns = self._side(p.y), self._side(p.x)
-        # The transform needs a square of bins, and rows are staged in vectors.
+        # The transform needs a square of bins.
         while rows * columns < 2 * LANES[isa] ** 2:
-            widen = columns < p.x.padded and (
-                columns <= rows or p.y.taps == 1 or rows >= p.y.padded
-            )
+            tall_enough = columns <= rows or p.y.taps == 1 or rows >= p.y.padded
+            widen = tall_enough and columns < p.x.padded
             rows, columns = (rows, 2 * columns) if widen else (2 * rows, columns)
         down, across = (ceil_div(a.out, n - a.taps + 1) for a, n in ((p.y, rows), (p.x, columns)))
         return Tiling(rows, columns, down, across)
@@ -149,9 +147,9 @@ def _moving(p: Problem, isa: str, rows: int, columns: int, channels: int) -> cos
 
 
 def _slab(p: Problem, tiling: Tiling) -> int:
-    return even_part(
-        p.group_in, min(SLAB_FLOATS // tiling.area, 32), SQUARE if tiling.area <= 1 << 14 else 1
-    )
+    """Input channels whose spectra are held together: if they fit, whole squares to transpose."""
+    unit = SQUARE if SQUARE * tiling.area <= BLOCK_FLOATS // 4 else 1
+    return even_part(p.group_in, min(SLAB_FLOATS // tiling.area, 32), unit)
 
 
 def _counts(p: Problem, tiling: Tiling, block: Block) -> Block:

@@ -5,7 +5,7 @@ A bin is one vector of frequencies: its real parts, and then its imaginary parts
 
 from typing import NamedTuple
 
-from opkernels.conv.cpu.abi import Layer
+from opkernels.conv.cpu.abi import Layer, Repair
 from opkernels.runtime.cpu.abi import Floats
 
 
@@ -38,8 +38,7 @@ class Arguments(NamedTuple):
     layer: Layer
     fft: Fft
     weights: Floats  # (groups, slabs, bins, group_out, slab) bins
-    repair: int
-    plain_weights: Floats
+    repair: Repair
 
     tiles_y: int  # in an image
     tiles_x: int

@@ -93,8 +93,8 @@ def overlap_save(lanes: int) -> Callable[..., None]:
                 box = Box(
                     image, top, left, height, width, group * layer.group_out + first_out + c, count
                 )
-                if not finite:
-                    call(a.repair, io, layer, box, view, 1, a.plain_weights)
+                if a.repair.everything or not finite:
+                    call(a.repair.routine, io, layer, a.repair, box, view)
                 call(layer.write, io, layer, box, view)
                 c += count
 

@@ -50,10 +50,8 @@ class Gemm(launcher.IsaKernel):
         """Among the tiles, the choice follows the channels alone: a new image size needs neither
         a new compile nor a new packing of the weights."""
         p, vectors = p.flattened(), self.width // LANES[isa]
-        rows, steps = (
-            p.pixels * p.groups * ceil_div(p.group_out, self.width),
-            blocking.steps(p, p.group_in),
-        )
+        rows = p.pixels * p.groups * ceil_div(p.group_out, self.width)
+        steps, planar = blocking.steps(p, p.group_in), blocking.is_planar(p)
         products = rows * steps * vectors
         work = costs.Work(
             products=products * (not p.quantised),
@@ -64,23 +62,17 @@ class Gemm(launcher.IsaKernel):
         if not blocking.in_place(p):
             y, x = Window.of(p.y, p.y.out), Window.of(p.x, p.x.out)
             lines = p.batch * p.groups * y.size * x.bands
-            work = work.plus(
-                costs.moving(p, isa, lines, x.length, p.group_in, blocking.is_planar(p), x.step)
-            )
-        if not blocking.tiles_finish(p):
-            work = work.plus(
-                costs.moving(
-                    p, isa, p.batch * p.groups, p.y.out * p.x.out, max(p.group_out, 2), False
-                )
-            )
+            work = work.plus(costs.moving(p, isa, lines, x.length, p.group_in, planar, x.step))
+        if not p.channels_last:
+            images, outs = p.batch * p.groups, max(p.group_out, 2)
+            work = work.plus(costs.moving(p, isa, images, p.y.out * p.x.out, outs, planar=False))
         return work
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, width, threads = problem.flattened(), self.width, device.traits.threads
         block = blocking.choose(p, self.height, width, LANES[self.isa], threads)
         counts, slab = blocking.counts(p, block, width), blocking.slab(p)
-        in_place, finishes = blocking.in_place(p), blocking.tiles_finish(p)
-        planar = blocking.is_planar(p)
+        in_place, planar = blocking.in_place(p), blocking.is_planar(p)
         sizes = (*block[:3], slab)
         patch = Patch.in_place(p, *sizes) if in_place else Patch.of(p, *sizes, planar=planar)
         weights = param._pack((self, p.dtype), lambda: self._pack(p, param))
@@ -88,19 +80,24 @@ class Gemm(launcher.IsaKernel):
         slots = round_up(block.pixels + max(self.height, SQUARE), LINE)
         sums_pitch = width * blocking.keeps_sums(p)
         sums = max(slots * block.panels * sums_pitch, self.height * width)
-        _, *parts = launcher.share_out(4 * slots, sums, ceil_div(patch.size, 1 + p.quantised))
-        arguments = Arguments(
-            launcher.describe(
-                p, param, self.isa, pairs=p.quantised,
-                planar_patch=None if in_place else planar, planar_sums=None if finishes else False,
-            ),
-            patch.blocks, weights, _by_step(p, patch.offsets)[..., 0].flatten(),
-            1 if planar else patch.blocks.pitch,
-            slab, blocking.steps(p, slab), blocking.steps(p, p.group_in), blocking.chunk(p),
-            weights.shape[1], block.panels, counts.pixels, counts.panels,
-            p.group_out * p.taps > p.batch * p.y.size * p.x.size, slots, sums_pitch, *parts,
+        patch_floats = ceil_div(patch.size, 1 + p.quantised)
+        layer = launcher.describe(
+            p, param, self.isa, pairs=p.quantised, planar_patch=None if in_place else planar,
+            planar_sums=None if p.channels_last else False,
         )  # fmt: skip
-        dtype = p.dtype.name if finishes or p.quantised else "float32"
+        arguments = Arguments(
+            layer=layer, blocks=patch.blocks, weights=weights,
+            offsets=_by_step(p, patch.offsets)[..., 0].flatten(),
+            column_pitch=1 if planar else patch.blocks.pitch,
+            slab=slab, slab_steps=blocking.steps(p, slab), steps=blocking.steps(p, p.group_in),
+            chunk=blocking.chunk(p), panels=weights.shape[1], block_panels=block.panels,
+            pixel_blocks=counts.pixels, panel_blocks=counts.panels,
+            weights_dominate=p.group_out * p.taps > p.batch * p.y.size * p.x.size,
+            slots=slots, sums_pitch=sums_pitch,
+            **launcher.share_out(tables=4 * slots, sums=sums, patch=patch_floats),
+        )  # fmt: skip
+        # NCHW goes through `write`, so there one build serves both kinds of float.
+        dtype = p.dtype.name if p.channels_last or p.quantised else "float32"
         vnni = p.quantised and target.host().vnni
         kernel = compiler.function(FACTORY, self.height, width, self.isa, dtype, vnni)
         return launcher.launch(kernel, arguments, p.groups * counts.pixels * counts.panels, threads)

@@ -51,14 +51,9 @@ def steps(p: Problem, channels: int) -> int:
 
 
 def pairs_cross_pixels(p: Problem) -> bool:
-    """Whether a few channels of bytes pair up along a window's row, which is one run in a patch."""
-    return (
-        p.quantised
-        and p.group_in in (1, 3)
-        and p.x.dilation == 1
-        and p.x.stride <= p.x.taps <= 64
-        and p.taps <= 256
-    )
+    """Whether an odd number of byte channels pair up along a window's whole row."""
+    one_run = p.x.dilation == 1 and p.x.stride <= p.x.taps and slab(p) == p.group_in
+    return p.quantised and p.group_in % 2 == 1 and one_run
 
 
 def slab(p: Problem) -> int:
@@ -71,14 +66,9 @@ def chunk(p: Problem) -> int:
     return even_part(steps(p, slab(p)), CHUNK)
 
 
-def tiles_finish(p: Problem) -> bool:
-    """Whether a tile writes its own results, straight from its registers."""
-    return p.channels_last
-
-
 def keeps_sums(p: Problem) -> bool:
     """Whether sums wait in the workspace: for another chunk, or to be transposed."""
-    return chunk(p) < steps(p, p.group_in) or not tiles_finish(p)
+    return chunk(p) < steps(p, p.group_in) or not p.channels_last
 
 
 def counts(p: Problem, block: Block, width: int) -> Block:

@@ -83,23 +83,18 @@ class Winograd(launcher.CpuKernel):
         forward = ins * repeats * self.y.inputs * (self.x.outputs + self.x.inputs)
         inverse = round_up(p.group_out, LINE) * (self.points + self.y.inputs * self.x.outputs)
         strips = p.batch * p.groups * ceil_div(p.y.out, self.y.outputs)
-        staged = strips * self.y.inputs * repeats * (not _in_place(p))
+        staged, written = strips * self.y.inputs * repeats, p.batch * p.groups * p.y.out
+        steps = p.groups * self.points * p.group_in * outs // width
         return costs.Work(
             products=sums * p.group_in,
-            loads=p.groups
-            * self.points
-            * p.group_in
-            * outs
-            / width
-            * (tiles + runs * (width // lanes + 1)),
+            loads=steps * (tiles + runs * (width // lanes + 1)),
             kept=sums * ceil_div(p.group_in, SLAB),
             winograd=p.groups * tiles * (forward + inverse) / lanes,
         ).plus(
-            costs.streaming(p.groups * self.points * p.group_in * outs, tiles, block),
-            costs.moving(p, isa, staged, p.x.padded, ins, planar=False),
-            costs.moving(
-                p, isa, p.batch * p.groups * p.y.out, p.x.out, max(p.group_out, LINE), planar=False
-            ),
+            costs.streaming(steps * width, tiles, block),
+            costs.moving(p, isa, 0 if _in_place(p) else staged, p.x.padded, ins, planar=False),
+            costs.moving(p, isa, written, p.x.out, max(p.group_out, LINE), planar=False),
+            costs.repairing(p),
         )
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
@@ -117,19 +112,24 @@ class Winograd(launcher.CpuKernel):
         lines = odd_lines(((strip_tiles - 1) * x.outputs + x.inputs) * STRIP_CHANNELS + LINE)
         inputs = odd_lines(round_up(slab, LINE) * block.tiles)
         sums = odd_lines((block.tiles + height) * width)
-        _, *parts = launcher.share_out(
-            y.inputs * lines + SQUARE * STRIP_CHANNELS,
-            y.inputs * lines,
-            self.points * inputs + height * LINE,
-            self.points * sums * (sheet if slab == p.group_in else block.panels),
+        parts = launcher.share_out(
+            patch=y.inputs * lines + SQUARE * STRIP_CHANNELS,
+            lines=y.inputs * lines,
+            inputs=self.points * inputs + height * LINE,
+            sums=self.points * sums * (sheet if slab == p.group_in else block.panels),
         )
         unit, lane = np.divmod(np.arange(slab, dtype=np.int64), LINE)
         arguments = Arguments(
-            launcher.describe(p, param, isa, planar_patch=False, planar_sums=False), y, x,
-            weights, unit * block.tiles * LINE + lane, *launcher.repair(p, param, isa),
-            _in_place(p), p.channels_last * p.dtype.itemsize,
-            slab, panels, sheet, *block, tile_blocks, panel_blocks, p.group_out > self._tiles(p),
-            strip_tiles, STRIP_CHANNELS, lines, inputs, sums, *parts,
+            layer=launcher.describe(p, param, isa, planar_patch=False, planar_sums=False),
+            repair=launcher.repair(p, param, isa, planar=False),
+            y=y, x=x, weights=weights, offsets=unit * block.tiles * LINE + lane,
+            in_place=_in_place(p), prefetched=p.channels_last * p.dtype.itemsize,
+            slab=slab, panels=panels, sheet=sheet,
+            block_tiles=block.tiles, block_panels=block.panels,
+            tile_blocks=tile_blocks, panel_blocks=panel_blocks,
+            weights_dominate=p.group_out > self._tiles(p),
+            strip_tiles=strip_tiles, strip_channels=STRIP_CHANNELS,
+            lines_pitch=lines, inputs_pitch=inputs, sums_pitch=sums, **parts,
         )  # fmt: skip
         kernel = compiler.function(FACTORY, height, width)
         return launcher.launch(kernel, arguments, p.groups * tile_blocks * panel_blocks, threads)
@@ -144,8 +144,11 @@ class Winograd(launcher.CpuKernel):
         def cycles(block: Block) -> float:
             outs = block.panels * width
             floats = self.points * block.tiles * (slab + (outs if slab < p.group_in else 64))
-            rows = max(block.tiles, 4)
-            per_input = rows * outs / lanes / 2 + outs / 6 + block.tiles * 4 / lanes
+            per_input = (
+                max(block.tiles, 4) * outs / lanes / 2  # two multiply-adds a cycle
+                + outs / 6  # fetching the weights
+                + block.tiles * 4 / lanes  # the transform, which each block of panels repeats
+            )
             task = self.points * p.group_in * per_input + 1000
             tasks = p.groups * ceil_div(tiles, block.tiles) * ceil_div(panels, block.panels)
             return finishing_time(task, tasks, threads) * max(floats / BLOCK_FLOATS, 1)

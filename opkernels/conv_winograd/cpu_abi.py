@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from opkernels.conv.cpu.abi import Layer
+from opkernels.conv.cpu.abi import Layer, Repair
 from opkernels.runtime.cpu.abi import Floats, Longs
 
 
@@ -31,8 +31,7 @@ class Arguments(NamedTuple):
     x: Side
     weights: Floats  # (groups, panels, points, group_in, tile width)
     offsets: Longs  # of each channel of a slab, within a point's inputs
-    repair: int
-    plain_weights: Floats
+    repair: Repair
     in_place: int  # whether rows inside the image can be read where they lie
     prefetched: int  # the size of an element of the result, or 0 not to fetch its lines ahead
 

@@ -215,8 +215,8 @@ def _back_transformer(width: int) -> Any:
                 src = Walk(lines, a.lines_pitch, 0, LINE)
                 call(a.y.inverse, src, Walk(workspace + c, inside * pitch, 0, pitch), 1, inside)
             view = View(workspace, inside * pitch, pitch)
-            if not all_finite(workspace, height * inside * pitch):
-                call(a.repair, io, layer, box, view, 0, a.plain_weights)
+            if a.repair.everything or not all_finite(workspace, height * inside * pitch):
+                call(a.repair.routine, io, layer, a.repair, box, view)
             call(layer.write, io, layer, box, view)
             done += channels
 

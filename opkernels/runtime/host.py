@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from opkernels.runtime.cpu import abi, target, threads
 from opkernels.runtime.device import Array, Device, Operand, Shape, ShortCut
 from opkernels.runtime.kernel import Launch
 
-_LINE = 64
+_LINE, _BYTE = 64, np.dtype(np.uint8)
 _PLAIN = 0x101  # NumPy's flags for C-contiguous and aligned
 _SMALL = 1 << 15  # bytes; aligning a smaller result takes longer than it saves
 
@@ -22,13 +23,10 @@ def aligned_empty(shape: Shape, dtype: np.dtype | type) -> np.ndarray:
     return np.ndarray(shape, dtype, raw, -abi.address(raw) % _LINE)
 
 
-def _allocator(operand: Operand) -> Callable[[Shape, np.dtype], np.ndarray]:
-    return np.empty if operand.nbytes < _SMALL else aligned_empty
-
-
 class Host(Device):
     def empty(self, shape: Shape, dtype: np.dtype, like: Array = None) -> np.ndarray:
-        return _allocator(Operand(shape, dtype))(shape, dtype)
+        small = Operand(shape, dtype).nbytes < _SMALL
+        return np.empty(shape, dtype) if small else aligned_empty(shape, dtype)
 
     def upload(self, host: np.ndarray, like: Array = None) -> np.ndarray:
         return host
@@ -55,11 +53,16 @@ class Reference(Host):
     traits = ()
 
 
+class _Workspace(threading.local):
+    array: Any = None
+    size = address = 0
+
+
 class Cpu(Host):
     kind = name = "cpu"
 
     def __init__(self) -> None:
-        self._local = threading.local()
+        self._local = _Workspace()
 
     @property
     def traits(self) -> target.Traits:
@@ -75,42 +78,46 @@ class Cpu(Host):
 
     def workspace(self, size: int, like: Array) -> np.ndarray:
         """Each calling thread keeps its own, which stays warm in the cache."""
-        kept = getattr(self._local, "workspace", None)
-        if kept is None or kept.size < size:
-            kept = self._local.workspace = aligned_empty((size,), np.uint8)
-        return kept
+        local = self._local
+        if local.size < size:
+            array = aligned_empty((size,), np.uint8)
+            local.array, local.size, local.address = array, size, abi.address(array)
+        return local.array
 
     def short_cut(self, launch: Launch, src: Operand, dst: Operand) -> ShortCut:
         """Written flat, since each Python call here is a tenth of a small convolution."""
-        src_bytes, dst_bytes, allocate, address = (
-            src.nbytes,
-            dst.nbytes,
-            _allocator(dst),
-            abi.address,
-        )
+        (src_shape, src_dtype, _), src_bytes = src, src.nbytes
+        (shape, dtype, _), dst_bytes = dst, dst.nbytes
+        empty, ndarray, address, local = np.empty, np.ndarray, abi.address, self._local
+        size, small, padded = launch.workspace, dst_bytes < _SMALL, dst_bytes + _LINE
         bound: BoundedCache[Callable[[], object]] = BoundedCache(32)  # buffers tend to come back
 
         def call(x: Array, out: Array, extras: tuple[None, ...]) -> Array:
-            if (
-                type(x) is not np.ndarray
-                or (x.shape, x.dtype) != src[:2]
-                or x.flags.num & _PLAIN != _PLAIN
-            ):
+            if type(x) is not ndarray or x.shape != src_shape or x.dtype != src_dtype:
                 return None
-            if out is None:
-                out = allocate(dst.shape, dst.dtype)
-            elif (
-                type(out) is not np.ndarray
-                or (out.shape, out.dtype) != dst[:2]
-                or not out.flags.carray
-            ):
+            if x.flags.num & _PLAIN != _PLAIN:
                 return None
-            start, at = address(x), address(out)
-            if start - dst_bytes < at < start + src_bytes:
-                return None
-            workspace = self.workspace(launch.workspace, x) if launch.workspace else None
-            key = (start, at, workspace is None or address(workspace))
-            (bound.get(key) or bound.fetch(key, lambda: launch.bind(x, out, workspace, *extras)))()
+            start = address(x)
+            if out is not None:
+                if type(out) is not ndarray or out.shape != shape or out.dtype != dtype:
+                    return None
+                if (
+                    not out.flags.carray
+                    or start - dst_bytes < (at := address(out)) < start + src_bytes
+                ):
+                    return None
+            elif small:
+                at = address(out := empty(shape, dtype))
+            else:
+                at = address(raw := empty(padded, _BYTE))
+                out, at = ndarray(shape, dtype, raw, -at % _LINE), at + -at % _LINE
+            if local.size < size:
+                self.workspace(size, x)
+            key = (start, at, local.address)
+            run = bound.get(key) or bound.fetch(
+                key, lambda: launch.bind(x, out, local.array, *extras)
+            )
+            run()
             return out
 
         return call

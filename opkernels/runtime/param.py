@@ -16,7 +16,7 @@ PLANS_KEPT = 64
 
 class BaseParam(ABC):
     _plans: BoundedCache[Any]
-    # At most one for each kernel, dtype and device. None is dropped: a CUDA graph may point at it.
+    # At most a few for each kernel, dtype and device. None is dropped: a CUDA graph may use it.
     _packed: dict[Hashable, Any]
 
     def _freeze(self, **fields: object) -> None:

@@ -3,9 +3,7 @@
 `src` and `out` may each be a tuple of planes. Inside, both are lists of arrays.
 """
 
-import itertools
 from collections.abc import Sequence
-from operator import is_
 
 import numpy as np
 
@@ -15,8 +13,6 @@ from opkernels.runtime.device import Array, Device, Operand, Shape
 from opkernels.runtime.host import CPU, Host
 from opkernels.runtime.kernel import Kernel, Launch, Problem
 from opkernels.runtime.param import BaseParam
-
-_NONES = itertools.repeat(None)
 
 
 class Plan:
@@ -38,6 +34,7 @@ class Plan:
         self, problem: Problem, kernel: Kernel, param: BaseParam | None, device: Device
     ) -> None:
         self._src, self._extras = problem.sources, problem.extras
+        self._absent = (None,) * len(self._extras)
         self._dst, self._dst_planes = problem.dst, problem.dst_planes
         self._memory = CPU if isinstance(device, Host) else device  # where its arrays live
         self._launch: Launch | None = None
@@ -56,13 +53,18 @@ class Plan:
         return f"<Plan {self.kernel} on {self.device}: {shapes}>"
 
     def __call__(self, src: Array, *, out: Array = None, **extras: Array) -> Array:
+        if not extras:
+            return self._apply(src, out, *self._absent)
         operands = [extras.pop(name, None) for name in self._extras]
         if extras:
             raise TypeError(f"this plan takes no argument named {', '.join(extras)}")
         return self._apply(src, out, *operands)
 
     def _apply(self, src: Array, out: Array, *operands: Array) -> Array:
-        usual = self._short_cut if not operands or all(map(is_, operands, _NONES)) else None
+        usual = self._short_cut
+        for operand in operands:
+            if operand is not None:
+                usual = None
         if usual and (result := usual(src, out, operands)) is not None:
             return result
         sources, outs = as_list(src), [] if out is None else as_list(out)

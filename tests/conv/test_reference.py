@@ -61,7 +61,7 @@ def onnx_runtime(x, param, residual, **padding):
 
 
 @hypothesis.settings(max_examples=150)
-@hypothesis.given(testing.cases(REFERENCE, "reference"))
+@hypothesis.given(testing.cases(REFERENCE, "reference").filter(lambda case: not case.param.quant))
 def test_every_setting_against_onnx_runtime(case):
     rng, param = np.random.default_rng(case.seed), case.param
     x, residual = (

@@ -85,6 +85,13 @@ def test_a_transform_that_overflows_gives_the_finite_sum(plans):
         assert np.allclose(plan(x), 3e38 / 16 * 9, rtol=1e-5, atol=0), plan
 
 
+def test_a_lone_small_product_keeps_its_digits(plans):
+    weight = ones(1, 1, 3, 3)
+    weight[0, 0, 1, 1] = 1e-6
+    for plan in plans(x := ones(1, 1, 1, 1), conv2d.Param(weight, padding=1)):
+        assert plan(x).item() == np.float32(1e-6), plan
+
+
 def test_dilated_depthwise(plans, any_device):
     x, param = ones(1, 4, 5, 5), conv2d.Param(ones(4, 1, 3, 3), dilation=2, padding=2, groups=4)
     taps = np.array([2, 2, 3, 2, 2])
@@ -205,7 +212,7 @@ def test_a_result_of_more_than_2_to_the_31_elements(device, much_memory, layout)
 
 @pytest.mark.xdist_group("memory")
 @pytest.mark.parametrize(
-    ("kernel", "layout"), [("winograd_4x4", "NHWC"), ("fft_2x", "NCHW"), ("direct", "NHWC")]
+    ("kernel", "layout"), [("winograd_4x4_3x3", "NHWC"), ("fft_8x", "NCHW"), ("direct", "NHWC")]
 )
 def test_a_result_of_more_than_2_to_the_31_elements_by_other_algorithms(
     much_memory, kernel, layout

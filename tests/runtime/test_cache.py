@@ -43,7 +43,7 @@ print(y.item(), "numba" in sys.modules)
 """
     assert python(program, tmp_path) == "6.0 True"
     assert python(program, tmp_path) == "6.0 False"
-    helper = tmp_path / "opkernels/conv/cpu_epilogue.py"
+    helper = tmp_path / "opkernels/conv/cpu/epilogue.py"
     helper.write_text(helper.read_text().replace("0), 6)", "0), 7)"))
     assert python(program, tmp_path) == "7.0 True"
 

@@ -33,7 +33,7 @@ def test_a_call_joins_the_current_stream_and_does_not_wait(cupy, layer):
         src[...] = data
         conv2d.op(src, param, out=out)
         assert not stream.done
-        testing.assert_conv_close(out, x, param)
+        testing.assert_conv_close(out, x, param, kernel="gemm")
 
 
 def test_a_tensor_joins_pytorchs_stream(cuda, layer):
@@ -46,7 +46,7 @@ def test_a_tensor_joins_pytorchs_stream(cuda, layer):
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(2 * 10**8)
         y = conv2d.op(src.copy_(data), param).cpu()
-    testing.assert_conv_close(y, x, param)
+    testing.assert_conv_close(y, x, param, kernel="gemm")
 
 
 def test_a_chain_of_dependent_launches_equals_one_taken_in_steps(cupy, layer):
@@ -75,4 +75,4 @@ def test_capture_in_a_graph(cupy, layer):
         graph = stream.end_capture()
         src.set(x)
         graph.launch()
-        testing.assert_conv_close(out, x, param)
+        testing.assert_conv_close(out, x, param, kernel="gemm")

@@ -35,8 +35,8 @@ def test_arrays_stay_in_their_context(cl, queue, layer):
     src = cl.array.to_device(queue, x)
     y = plan(src, residual=elsewhere)
     assert y.queue == queue
-    testing.assert_conv_close(y, x, param, x)
-    testing.assert_conv_close(plan(src.with_queue(None)), x, param)
+    testing.assert_conv_close(y, x, param, x, kernel="gemm")
+    testing.assert_conv_close(plan(src.with_queue(None)), x, param, kernel="gemm")
     with pytest.raises(ValueError, match="same OpenCL context"):
         plan(src, out=elsewhere)
 
@@ -55,7 +55,7 @@ def test_a_call_waits_for_its_sources_events(cl, queue, layer):
     conv2d.op(src, param, out=out)
     assert out.events[-1].command_execution_status != cl.command_execution_status.COMPLETE
     gate.set_status(cl.command_execution_status.COMPLETE)
-    testing.assert_conv_close(out.with_queue(other), x, param)
+    testing.assert_conv_close(out.with_queue(other), x, param, kernel="gemm")
 
 
 def test_a_failed_build_names_the_device_and_the_fault(opencl, tmp_path, monkeypatch):
@@ -72,7 +72,7 @@ def test_a_numpy_integer_as_an_index(cl, queue, layer):
     x, param = layer
     both = cl.array.to_device(queue, np.stack([x, x]))  # a new context, so this is a first call
     for index in (np.int64(1), 1):
-        testing.assert_conv_close(conv2d.op(both[index], param), x, param)
+        testing.assert_conv_close(conv2d.op(both[index], param), x, param, kernel="gemm")
 
 
 def test_synchronize_covers_any_number_of_queues(cl, queue, layer):

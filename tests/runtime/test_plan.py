@@ -24,10 +24,10 @@ def test_the_result_lives_where_the_source_does(device, x, param):
         for target in (None, *opkernels.devices()):
             y = conv2d.op(src, param, target)
             assert type(y) is type(src)
-            testing.assert_conv_close(y, x, param)
+            testing.assert_conv_close(y, x, param, kernel="gemm")
             out = opkernels.to_device(np.zeros_like(x), device if src is there else "cpu")
             assert conv2d.op(src, param, target, out=out, residual=there) is out
-            testing.assert_conv_close(out, x, param, x)
+            testing.assert_conv_close(out, x, param, x, kernel="gemm")
 
 
 def test_strides_and_offsets_change_no_bit(device, x, param):
@@ -50,7 +50,9 @@ def test_strides_and_offsets_change_no_bit(device, x, param):
 
 def test_the_residual_may_be_the_output(device, x, param):
     src, out = opkernels.to_device(x, device), opkernels.to_device(2 * x, device)
-    testing.assert_conv_close(conv2d.op(src, param, out=out, residual=out), x, param, 2 * x)
+    testing.assert_conv_close(
+        conv2d.op(src, param, out=out, residual=out), x, param, 2 * x, kernel="gemm"
+    )
 
 
 def test_empty_batches(any_device, x, param):
@@ -103,7 +105,7 @@ def test_buffers_that_come_back_hold_new_data(x, param):
     out = np.empty_like(x)
     for _ in range(3):
         x += 1
-        testing.assert_conv_close(conv2d.op(x, param, out=out), x, param)
+        testing.assert_conv_close(conv2d.op(x, param, out=out), x, param, kernel="gemm")
 
 
 def test_tensors(device, x, param):
@@ -113,7 +115,7 @@ def test_tensors(device, x, param):
         tensor.contiguous(memory_format=torch.channels_last), param, device, residual=tensor
     )
     assert y.device == tensor.device
-    testing.assert_conv_close(y, x, param, x)
+    testing.assert_conv_close(y, x, param, x, kernel="gemm")
     assert type(opkernels.to_device(tensor, device)) is type(opkernels.to_device(x, device))
     with pytest.raises(TypeError, match=r"src has torch\.bfloat16"):
         conv2d.op(tensor.bfloat16(), param, device)

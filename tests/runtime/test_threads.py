@@ -45,7 +45,7 @@ def test_threads_share_a_param(device, x, param, rng):
 def test_a_child_forked_in_the_middle_of_a_call(python):
     program = """
 import os, signal, threading, numpy as np, opkernels
-from opkernels import conv2d
+from opkernels import conv_gemm as conv2d
 opkernels.set_num_threads(3)
 x, param = np.ones((1, 64, 64, 64), "f"), conv2d.Param(np.ones((64, 64, 3, 3)), layout="NHWC")
 def run():

@@ -32,6 +32,8 @@ def test_bad_arguments():
 
 
 class Faulty(reference.Reference):
+    dtypes = ("float16", "float32", "float64")
+
     def __init__(self, fault):
         self.fault = fault
 

@@ -49,6 +49,15 @@ class Layer(NamedTuple):
     write: int  # write(io, layer, box, view)
 
 
+class Repair(NamedTuple):
+    """See repair.py."""
+
+    routine: int  # repair(io, layer, this block, box, view)
+    weights: Floats  # in the source's layout, one filter after another
+    planar: int  # the view
+    everything: int  # whether finite outputs are summed again too
+
+
 class Box(NamedTuple):
     """Part of one image of the source, where it may reach into the padding, or of the result."""
 

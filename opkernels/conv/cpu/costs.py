@@ -64,6 +64,11 @@ def moving(
     return Work(copied=rows * vectors, runs=runs)
 
 
+def repairing(p: Problem) -> Work:
+    """Summing every output again, one by one, where a transform is not to be trusted."""
+    return Work(runs=p.pixels * p.groups * p.group_out * 16 * p.few_products)
+
+
 def streaming(floats: float, rows: int, block: int) -> Work:
     """Reading weights once for each `block` of the `rows` that they multiply.
 

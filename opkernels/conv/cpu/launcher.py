@@ -1,6 +1,7 @@
 """What the launchers of the CPU's convolution kernels share."""
 
 import dataclasses
+import itertools
 from abc import abstractmethod
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from opkernels.conv import packing, quant
 from opkernels.conv.cpu import costs
-from opkernels.conv.cpu.abi import LINE, Layer
+from opkernels.conv.cpu.abi import LINE, Layer, Repair
 from opkernels.conv.param import Param
 from opkernels.conv.problem import ACTIVATIONS, Problem
 from opkernels.runtime.cpu import compiler
@@ -63,12 +64,18 @@ def describe(
             "opkernels.conv.cpu.write:writer", isa, p.dtype.name, layout, planar_sums
         )
     return Layer(
-        p.batch, p.y.size, p.x.size, p.y.out, p.x.out,
-        p.groups * p.group_in, p.groups * p.group_out, p.group_in, p.group_out,
-        p.y.taps, p.x.taps, p.y.stride, p.x.stride, p.y.dilation, p.x.dilation,
-        p.y.before, p.x.before,
-        **param._pack("cpu epilogue", lambda: _epilogue(param)), stage=stage, write=write,
+        batch=p.batch, height=p.y.size, width=p.x.size, out_height=p.y.out, out_width=p.x.out,
+        channels_in=p.groups * p.group_in, channels_out=p.groups * p.group_out,
+        group_in=p.group_in, group_out=p.group_out, taps_y=p.y.taps, taps_x=p.x.taps,
+        stride_y=p.y.stride, stride_x=p.x.stride, dilation_y=p.y.dilation, dilation_x=p.x.dilation,
+        pad_top=p.y.before, pad_left=p.x.before, stage=stage, write=write,
+        **param._pack("cpu epilogue", lambda: _epilogue(param)),
     )  # fmt: skip
+
+
+def writes_squares(p: Problem) -> bool:
+    """Whether planar sums are transposed on the way out, and so read in whole squares of planes."""
+    return _is_channels_last(p, p.group_out, planar=True)
 
 
 def _is_channels_last(p: Problem, group_channels: int, planar: bool) -> bool:
@@ -99,8 +106,7 @@ def _epilogue(param: Param) -> dict[str, Any]:
     }
 
 
-def repair(p: Problem, param: Param, isa: str) -> tuple[int, np.ndarray]:
-    """The routine of repair.py, and the weights that it takes."""
+def repair(p: Problem, param: Param, isa: str, planar: bool) -> Repair:
     channels_last = _is_channels_last(p, p.group_in, planar=True)
 
     def pack() -> np.ndarray:
@@ -110,15 +116,14 @@ def repair(p: Problem, param: Param, isa: str) -> tuple[int, np.ndarray]:
     routine = compiler.function(
         "opkernels.conv.cpu.repair:repairer", isa, p.dtype.name, channels_last
     )
-    return routine, param._pack(("plain", p.dtype), pack)
+    return Repair(routine, param._pack(("plain", p.dtype), pack), planar, p.few_products)
 
 
-def share_out(*sizes: int) -> list[int]:
-    """Where parts of these sizes, in floats, start in a thread's workspace; and then its size."""
-    starts = [0]
-    for size in sizes:
-        starts.append(starts[-1] + round_up(size, 2 * LINE))
-    return starts
+def share_out(**sizes: int) -> dict[str, int]:
+    """From the sizes of the parts of a thread's workspace, in floats: the `NAME_start` of each but
+    the first, and the `share` that holds them all."""
+    ends = itertools.accumulate(round_up(size, 2 * LINE) for size in sizes.values())
+    return dict(zip([*(f"{name}_start" for name in list(sizes)[1:]), "share"], ends, strict=True))
 
 
 def launch(kernel: int, arguments: Any, tasks: int, threads: int) -> Launch:

@@ -7,7 +7,7 @@ It never hides one, so outputs that are finite are right.
 from collections.abc import Callable
 from typing import Any
 
-from opkernels.conv.cpu.abi import LINE, Box, Buffers, Layer, View
+from opkernels.conv.cpu.abi import LINE, Box, Buffers, Layer, Repair, View
 from opkernels.conv.cpu.elements import CARRIERS, widener
 from opkernels.runtime.cpu.abi import Floats
 from opkernels.runtime.cpu.jit import inline, pointer_to
@@ -29,7 +29,7 @@ def all_finite(values: Floats, count: int) -> bool:
 
 
 def repairer(isa: str, dtype: str, channels_last: bool) -> Callable[..., None]:
-    """For no stride or dilation. `weights` are in the source's layout, one filter after another."""
+    """For no stride or dilation."""
     carrier, widen = CARRIERS[dtype], widener(isa, dtype)
 
     @inline
@@ -59,20 +59,18 @@ def repairer(isa: str, dtype: str, channels_last: bool) -> Callable[..., None]:
                 break
         return total
 
-    def repair(
-        io: Buffers, layer: Layer, box: Box, view: View, planar: int, weights: Floats
-    ) -> None:
+    def repair(io: Buffers, layer: Layer, how: Repair, box: Box, view: View) -> None:
         area, depth = layer.height * layer.width, layer.group_in * layer.taps_y * layer.taps_x
-        column_pitch, channel_pitch = (1, view.pitch) if planar else (view.pitch, 1)
+        column_pitch, channel_pitch = (1, view.pitch) if how.planar else (view.pitch, 1)
         first = box.channel // layer.group_out * layer.group_in * (1 if channels_last else area)
         image = pointer_to(carrier, io.src) + (box.image * area * layer.channels_in + first)
         for c in range(box.channels):
             for y in range(box.rows):
                 for x in range(box.columns):
                     at = c * channel_pitch + y * view.row_pitch + x * column_pitch
-                    if view.data[at] * ZERO != ZERO:
+                    if how.everything or view.data[at] * ZERO != ZERO:
                         top, left = box.top + y - layer.pad_top, box.left + x - layer.pad_left
-                        own = weights + (box.channel + c) * depth
+                        own = how.weights + (box.channel + c) * depth
                         view.data[at] = window(layer, image, own, top, left)
 
     return repair

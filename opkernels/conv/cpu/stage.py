@@ -100,6 +100,7 @@ def _pixels(widen: Any, lanes: int) -> Any:
         for x in range(pixels):
             for i in range(0, length, lanes):
                 store(dst + (x * pitch + i), widen(read(run, x * run.step + i, 1), layer))
+                prefetch(run.src + (x * run.step + i + 2 * layer.width * layer.channels_in))
 
     return copy
 

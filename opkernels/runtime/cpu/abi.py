@@ -25,15 +25,12 @@ def address(array: np.ndarray) -> int:
 
 def pack(block: Sequence[Any]) -> bytes:
     """The words of a block. None is a null pointer; the caller keeps the arrays alive."""
-    words = _words(block)
+    words = [address(v) if isinstance(v, np.ndarray) else v or 0 for v in block]
     return struct.pack(f"{len(words)}q", *words)
 
 
-def _words(block: Sequence[Any]) -> list[int]:
-    words = []
-    for field in block:
-        if isinstance(field, tuple):
-            words += _words(field)
-        else:
-            words.append(address(field) if isinstance(field, np.ndarray) else field or 0)
-    return words
+def flattened(block: Sequence[Any]) -> list[Any]:
+    """With the fields of inner blocks in their place."""
+    return [
+        v for field in block for v in (flattened(field) if isinstance(field, tuple) else [field])
+    ]

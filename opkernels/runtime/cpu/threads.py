@@ -133,7 +133,7 @@ class Parallel:
     def __init__(self, kernel: int, arguments: tuple[Any, ...], tasks: int, threads: int) -> None:
         self._keep = arguments
         self.threads = min(threads, tasks, get_num_threads())
-        self._fixed = (kernel, abi.pack(arguments), tasks, self.threads)
+        self._fixed = (kernel, abi.pack(abi.flattened(arguments)), tasks, self.threads)
         _start_pool().grow(self.threads)  # now, so that the first call does not compile
 
     def bind(self, *buffers: np.ndarray | None) -> Callable[[], None]:
