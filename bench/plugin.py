@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from bench import report
+from opkernels import conv2d
 
 FOLDER = Path(__file__).parent
 FILTERS = {
@@ -27,14 +28,18 @@ def pytest_addoption(parser):
             f"--{name}", type=lambda text: text.split(","), help=f"{meaning}; use commas"
         )
     group.addoption(
-        "--best-kernel", action="store_true", help="time every kernel, and report the fastest"
+        "--best-kernel",
+        action="store_true",
+        help="time the kernels that the tuner would, and report the fastest",
     )
+    group.addoption("--no-peers", action="store_true", help="time our own convolutions alone")
 
 
 def pytest_configure(config):
     config.stash[report.ROWS] = []
     if config.getoption("benchmark"):
         config.option.benchmark_quiet = True
+        conv2d.use_tuning(None)
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -4,7 +4,6 @@
 the rows of their own suites.
 """
 
-import contextlib
 import functools
 import itertools
 
@@ -15,6 +14,9 @@ from bench import layers, timing
 from bench.report import Row
 from opkernels import conv2d, conv_fft, conv_gemm, conv_winograd, testing
 from opkernels.conv.accuracy import bound_for
+from opkernels.conv2d import tuner
+from opkernels.conv2d.choice import KERNELS
+from opkernels.runtime import discovery
 
 torch = pytest.importorskip("torch", reason='the peers need the "bench" extra')
 from bench import conv_peers  # noqa: E402
@@ -59,16 +61,16 @@ def takes(suite, device, dtype):
 
 
 def test_conv2d(record, request, suite, device, dtype, layout, batch, activation, layer):
-    every = request.config.getoption("best_kernel")
-    record(*measure(conv2d, every, device, dtype, layout, batch, activation, layer))
+    record(*measure(conv2d, request.config, device, dtype, layout, batch, activation, layer))
 
 
 def test_algorithm(record, request, suite, device, dtype, layout, batch, activation, layer):
-    every = request.config.getoption("best_kernel")
-    record(*measure(ALGORITHMS[suite], every, device, dtype, layout, batch, activation, layer))
+    record(
+        *measure(ALGORITHMS[suite], request.config, device, dtype, layout, batch, activation, layer)
+    )
 
 
-def measure(operator, every_kernel, device, dtype, layout, batch, activation, layer):
+def measure(operator, config, device, dtype, layout, batch, activation, layer):
     make = functools.partial(layer.make, batch, activation=None if activation == "none" else "relu")
     (x, param), on_cuda = make(dtype, layout), device.startswith("cuda")
 
@@ -91,21 +93,22 @@ def measure(operator, every_kernel, device, dtype, layout, batch, activation, la
     images, call = as_nchw(x), chosen(x, param)
     expected, choice = conv_peers.exact(images, param), operator.plan(x.shape, dtype, param, device)
     ours = {choice.kernel: call}
-    for kernel in testing.kernels(device, "conv") if every_kernel else ():
-        with contextlib.suppress(ValueError):  # it is another algorithm's, or it refuses
-            plan = operator.plan(x.shape, dtype, param, device, kernel=kernel.name)
-            ours[kernel.name] = functools.partial(plan, call.args[0], **call.keywords)
+    p, every_kernel = param._problem((x.shape,), x.dtype), config.getoption("best_kernel")
+    kernels = getattr(operator, "_KERNELS", KERNELS)
+    for name in tuner.contenders(kernels, p, discovery.find(device)) if every_kernel else ():
+        plan = operator.plan(x.shape, dtype, param, device, kernel=name)
+        ours[name] = functools.partial(plan, call.args[0], **call.keywords)
     for name, run in ours.items():
         if (out := call.keywords["out"]) is not None:
             out.fill(float("nan"))
-        bound, _ = bound_for(param._problem((x.shape,), x.dtype), name)
+        bound, _ = bound_for(p, name)
         assert error(as_nchw(run())) <= (0 if dtype == "uint8" else bound), name
 
     # No CPU runtime has float16, so there the yardstick is our own float32.
     own, peers = {}, {}
     if device == "cpu" and dtype == "float16":
         own["our float32"] = chosen(*make("float32", layout))
-    else:
+    elif not config.getoption("no_peers"):
         peers = (conv_peers.on_cuda if on_cuda else conv_peers.on_cpu)(images, param)
     if layout == "NCHW":
         own["our NHWC"] = chosen(*make(dtype, "NHWC"))

@@ -91,7 +91,9 @@ def _sizes(*counts: int) -> Any:
         parts = re.split(r"\s*[x×X,]\s*", text.strip())
         if len(parts) not in counts or not all(part.isdecimal() for part in parts):
             wanted = " or ".join(map(str, counts))
-            raise argparse.ArgumentTypeError(f"{text!r} is not {wanted} whole numbers, joined by x")
+            raise argparse.ArgumentTypeError(
+                f"{text!r} is not {wanted} whole numbers, joined by x or commas"
+            )
         return tuple(map(int, parts)) if len(parts) > 1 else int(parts[0])
 
     return parse

@@ -94,7 +94,10 @@ def assert_samples_close(result: np.ndarray, src: np.ndarray, param: Param, kern
     p = param._problem((src.shape,), src.dtype)
     count = SAMPLED_INPUTS // (p.groups * p.depth * ceil_div(p.group_out, 32))
     sizes, rng = (p.batch, p.y.out, p.x.out), np.random.default_rng(0)
-    corners = np.ravel_multi_index(np.ix_(*([0, size - 1] for size in sizes)), sizes)
+    # The window on the image's middle is there too, since padding may hold all the others.
+    middles = (0, *((a.before + (a.size - a.reach) // 2) // a.stride for a in (p.y, p.x)))
+    ends = ([0, middle, size - 1] for middle, size in zip(middles, sizes, strict=True))
+    corners = np.ravel_multi_index(np.ix_(*ends), sizes, mode="clip")
     pixels = np.union1d(corners, rng.choice(p.pixels, min(count, p.pixels), replace=False))
     n, y, x = np.unravel_index(pixels, sizes)
 

@@ -77,9 +77,8 @@ class Problem(kernel.Problem):
 
         A transform's error follows every weight and input of its tile, and would break the bound.
         """
-        axes = self.y, self.x
-        products = self.group_in * math.prod(min(a.size, a.taps) for a in axes)
-        return products < 16 and any(a.taps > 1 and a.size < max(a.taps, 8) for a in axes)
+        products = self.group_in * math.prod(min(a.size, a.taps) for a in (self.y, self.x))
+        return products < 16 and self.y.size * self.x.size < 64
 
     @property
     def pixels(self) -> int:

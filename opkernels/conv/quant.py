@@ -35,6 +35,11 @@ class Quant:
 
 
 def _each(check: Any, name: str, value: Any) -> Any:
+    if name == "weight" and np.ndim(value) > 1:
+        raise ValueError(
+            "quant's weight scale and zero point must each be one value or have shape (out,),"
+            f" not {np.shape(value)}"
+        )
     if name == "weight" and np.ndim(value) == 1:
         return tuple(check(name, item) for item in value)
     return check(name, value)

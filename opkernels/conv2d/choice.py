@@ -44,7 +44,7 @@ def use_tuning(file: str | os.PathLike[str] | None) -> int:
     0
     """
     global _tuning
-    _tuning = Tuning(None if file is None else as_path(file))
+    _tuning = Tuning(None if file is None or file == "" else as_path(file))
     Tuned.epoch += 1
     return len(_tuning.winners)
 

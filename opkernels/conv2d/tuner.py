@@ -5,7 +5,7 @@ import math
 import os
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,11 @@ from opkernels.runtime import discovery
 from opkernels.runtime.arrays import to_device, to_host
 from opkernels.runtime.device import Array, Device
 from opkernels.runtime.errors import UnsupportedError
-from opkernels.runtime.kernel import able
+from opkernels.runtime.kernel import Kernel, able
 from opkernels.runtime.plan import Plan
 
 HOPELESS = 5  # a kernel that the cost model puts at this many times the cheapest is not tried
-ROUNDS, ROUND_SECONDS = 7, 0.01
+ROUNDS, ROUND_SECONDS = 6, 0.005
 
 
 def tune(
@@ -57,36 +57,39 @@ def measure(
     shape: Sequence[int], dtype: Any, param: Param, device: str | None
 ) -> tuple[dict[str, float], tuning_file.Key]:
     """The times and their key. This process follows the winner from now on."""
-    usual = choice.plan(shape, dtype, copy.copy(param), device)
-    found, (source,) = discovery.find(usual.device), usual._src
+    (source,) = choice.plan(shape, dtype, param, "reference")._src  # this checks the arguments
+    found = discovery.find("cpu" if device is None else device)
     if found.kind == "reference" or not source.nbytes:
         raise ValueError(f"there is nothing to tune on {found.name} for shape {source.shape}")
     p = param._problem((source.shape,), source.dtype)
-    costs = {
-        k.name: k.cost(p, found.traits) for k in able(choice.KERNELS, p, found.kind, found.traits)
-    }
-    names = [
-        name
-        for name in sorted(costs, key=costs.__getitem__)
-        if costs[name] <= HOPELESS * min(costs.values())
-    ]
 
-    x = _random_source(p)
-    src, plans = to_device(x, found.name), {}
-    for name in names:
-        # With a Param of its own, a loser's packed weights go when it does.
-        plan = choice.plan(source.shape, source.dtype, copy.copy(param), found.name, kernel=name)
+    x, times = _random_source(p), dict[str, float]()
+    src, rivals = to_device(x, found.name), dict[str, Plan]()
+    for name in contenders(choice.KERNELS, p, found):
+        # Each meets the best so far. With a Param of its own, a loser's weights go when it does.
+        rivals[name] = choice.plan(x.shape, x.dtype, copy.copy(param), found.name, kernel=name)
         try:
-            _check(plan, p, x, src, param)
-            plans[name] = plan
+            _check(rivals[name], p, x, src, param)
         except AssertionError as error:
             warnings.warn(f"{name} is left out, since its result is wrong: {error}", stacklevel=3)
-    if not plans:
+            del rivals[name]
+            continue
+        _race(rivals, src, found, times)
+        rivals = {(best := min(rivals, key=times.__getitem__)): rivals[best]}
+    if not rivals:
         raise UnsupportedError(f"no {found.kind} kernel gave the right result, so none is tuned")
 
-    times, key = _race(plans, src, found), tuning_file.key(p, found)
-    choice.record(key, next(iter(times)))
-    return times, key
+    key = tuning_file.key(p, found)
+    choice.record(key, *rivals)
+    return dict(sorted(times.items(), key=lambda item: item[1])), key
+
+
+def contenders(kernels: Iterable[Kernel], p: Problem, device: Device) -> list[str]:
+    """The names of those that are worth timing, the cost model's choice first."""
+    traits = device.traits
+    costs = {k.name: k.cost(p, traits) for k in able(kernels, p, device.kind, traits)}
+    names = sorted(costs, key=costs.__getitem__)
+    return [name for name in names if costs[name] <= HOPELESS * costs[names[0]]]
 
 
 def _random_source(p: Problem) -> np.ndarray:
@@ -106,12 +109,12 @@ def _check(plan: Plan, p: Problem, x: np.ndarray, src: Array, param: Param) -> N
         raise AssertionError("two runs gave different results, or left some unwritten")
 
 
-def _race(plans: dict[str, Plan], src: Array, device: Device) -> dict[str, float]:
-    """Best times over alternating rounds, so that a busy spell does not fall on one kernel."""
-    out, best = next(iter(plans.values()))(src), dict.fromkeys(plans, math.inf)
+def _race(plans: dict[str, Plan], src: Array, device: Device, best: dict[str, float]) -> None:
+    """Lower the `best` times over alternating rounds, so that a busy spell falls on both."""
+    out = next(iter(plans.values()))(src)
     for _ in range(ROUNDS):
         for name, plan in plans.items():
-            calls = max(int(ROUND_SECONDS / best[name]), 1)
+            calls = max(int(ROUND_SECONDS / best.setdefault(name, math.inf)), 1)
             plan(src, out=out)  # its weights come back into the cache
             device.synchronize()
             start = time.perf_counter()
@@ -119,4 +122,3 @@ def _race(plans: dict[str, Plan], src: Array, device: Device) -> dict[str, float
                 plan(src, out=out)
             device.synchronize()
             best[name] = min(best[name], (time.perf_counter() - start) / calls)
-    return dict(sorted(best.items(), key=lambda item: item[1]))

@@ -70,7 +70,7 @@ def _read(path: Path) -> dict[str, Any] | None:
         if path.exists() and (not path.is_file() or path.stat().st_size > LARGEST):
             raise ValueError("it is not a tuning file")
         content = path.read_bytes() if path.exists() else b""
-        if not content:
+        if not content.strip():
             return {"format": FORMAT, "version": VERSION, "devices": {}}
         return _checked(json.loads(content))
     except (json.JSONDecodeError, UnicodeError, RecursionError) as error:

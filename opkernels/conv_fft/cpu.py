@@ -23,9 +23,10 @@ from opkernels.runtime.integers import ceil_div
 from opkernels.runtime.kernel import Launch, register
 
 KERNEL, TRANSFORMS = "opkernels.conv_fft.cpu_kernel", "opkernels.conv_fft.cpu_transform"
+OUTLIERS = "opkernels.conv_fft.cpu_outliers:adder"
 SLAB_FLOATS = 32 << 10  # the spectra of one tile's slab
 BLOCK_FLOATS = 512 << 10  # a block's inputs and sums
-MOST_WEIGHT_BYTES = 4 << 30
+USUAL_WEIGHT_BYTES, MOST_WEIGHT_BYTES = 128 << 20, 4 << 30
 
 
 class Tiling(NamedTuple):
@@ -57,7 +58,7 @@ class OverlapSave(launcher.CpuKernel):
 
     @property
     def tile(self) -> tuple[int, int, int]:
-        return 30, 2, 8
+        return 32, 2, SQUARE  # a row of a small tile, the products' block, and the planes staged
 
     @property
     def needs(self) -> dict[str, Any]:
@@ -66,10 +67,14 @@ class OverlapSave(launcher.CpuKernel):
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         if not problem.dense:
             return "FFT takes no stride or dilation"
-        filters = problem.groups * problem.group_out * problem.group_in
-        if (size := 4 * filters * self._tiling(problem, traits.isa).area) > MOST_WEIGHT_BYTES:
+        if (size := self._weight_bytes(problem, traits.isa)) > MOST_WEIGHT_BYTES:
             return f"the transformed weights would take {size / 2**30:.1f} GiB, and the limit is 4"
         return None
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        """Nobody asked for gigabytes of spectra, so they must save time in proportion."""
+        excess = max(self._weight_bytes(problem, traits.isa) / USUAL_WEIGHT_BYTES, 1)
+        return super().cost(problem, traits) * excess
 
     def work(self, p: Problem, isa: str) -> costs.Work:
         tiling = self._tiling(p, isa)
@@ -113,7 +118,9 @@ class OverlapSave(launcher.CpuKernel):
         parts["share"] = max(parts["share"], read + LINE)
         arguments = Arguments(
             layer=launcher.describe(p, param, isa, planar_patch=True, planar_sums=True),
-            repair=launcher.repair(p, param, isa, planar=True),
+            repair=launcher.repair(p, param, isa, planar=True)._replace(everything=True),
+            few_products=p.few_products,
+            add_outliers=compiler.function(OUTLIERS, launcher.reads_channels_last(p)),
             fft=fft, weights=param._pack(("fft", tiling.rows, tiling.columns), pack),
             tiles_y=tiling.down, tiles_x=tiling.across, slab=slab, slabs=ceil_div(p.group_in, slab),
             block_tiles=block.tiles, block_outs=block.outs,
@@ -122,6 +129,9 @@ class OverlapSave(launcher.CpuKernel):
         )  # fmt: skip
         kernel = compiler.function(f"{KERNEL}:overlap_save", lanes)
         return launcher.launch(kernel, arguments, p.groups * counts.tiles * counts.outs, threads)
+
+    def _weight_bytes(self, p: Problem, isa: str) -> int:
+        return 4 * p.groups * p.group_out * p.group_in * self._tiling(p, isa).area
 
     def _tiling(self, p: Problem, isa: str) -> Tiling:
         rows, columns = self._side(p.y), self._side(p.x)

@@ -38,7 +38,9 @@ class Arguments(NamedTuple):
     layer: Layer
     fft: Fft
     weights: Floats  # (groups, slabs, bins, group_out, slab) bins
-    repair: Repair
+    repair: Repair  # of a whole plane
+    few_products: int
+    add_outliers: int  # the routine of cpu_outliers.py
 
     tiles_y: int  # in an image
     tiles_x: int

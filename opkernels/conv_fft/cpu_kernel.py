@@ -16,6 +16,7 @@ from opkernels.conv.cpu.abi import LINE, Box, Buffers, View
 from opkernels.conv.cpu.product import same
 from opkernels.conv.cpu.repair import all_finite
 from opkernels.conv_fft.cpu_abi import Arguments, Filters
+from opkernels.conv_fft.cpu_outliers import take_out
 from opkernels.runtime.cpu.abi import Floats
 from opkernels.runtime.cpu.formula import Term, formula
 from opkernels.runtime.cpu.jit import call, inline, rows, rowwise
@@ -54,6 +55,7 @@ def overlap_save(lanes: int) -> Callable[..., None]:
         outs = min(a.block_outs, layer.group_out - first_out)
         inputs, sums = planes + a.inputs_start, planes + a.sums_start
 
+        with_outliers = 0  # a bit for each tile
         for slab in range(a.slabs):
             channels = min(a.slab, layer.group_in - slab * a.slab)
             for tile in range(tiles):
@@ -69,34 +71,33 @@ def overlap_save(lanes: int) -> Callable[..., None]:
                         layer.stage, io, layer, box, View(planes, fft.columns, a.plane_pitch), 1, 1
                     )
                     for i in range(count):
+                        plane = planes + i * a.plane_pitch
+                        with_outliers |= take_out(plane, 2 * fft.points) << tile
                         spectrum = inputs + (tile * a.slab + c + i) * size
-                        call(fft.forward, fft, planes + i * a.plane_pitch, spectrum, a.inputs_pitch)
+                        call(fft.forward, fft, plane, spectrum, a.inputs_pitch)
                     c += count
             first = ((group * a.slabs + slab) * fft.bins * layer.group_out + first_out) * a.slab
             multiply(a, inputs, a.weights + first * size, sums, tiles, outs, channels, slab)
 
-        whole = planes + ((layer.taps_y - 1) * fft.columns + layer.taps_x - 1)  # the first output
-        view = View(whole, fft.columns, a.plane_pitch)
+        corner = (layer.taps_y - 1) * fft.columns + layer.taps_x - 1  # a plane's first output
         for tile in range(tiles):
             image, top, left = _find_tile(a, first_tile + tile)
             height = min(fft.rows - layer.taps_y + 1, layer.out_height - top)
-            width, c = min(fft.columns - layer.taps_x + 1, layer.out_width - left), 0
-            while c < outs:
-                count, finite = min(a.planes, outs - c), True
+            width, k = min(fft.columns - layer.taps_x + 1, layer.out_width - left), 0
+            while k < outs:
+                first, count = group * layer.group_out + first_out + k, min(a.planes, outs - k)
                 for i in range(count):
-                    plane, spectrum = (
-                        planes + i * a.plane_pitch,
-                        sums + (tile * a.block_outs + c + i) * size,
-                    )
-                    call(fft.inverse, fft, plane, spectrum, a.sums_pitch)
-                    finite &= all_finite(plane, 2 * fft.points)
-                box = Box(
-                    image, top, left, height, width, group * layer.group_out + first_out + c, count
-                )
-                if a.repair.everything or not finite:
-                    call(a.repair.routine, io, layer, a.repair, box, view)
-                call(layer.write, io, layer, box, view)
-                c += count
+                    plane, own = planes + i * a.plane_pitch, (tile * a.block_outs + k + i) * size
+                    call(fft.inverse, fft, plane, sums + own, a.sums_pitch)
+                    box = Box(image, top, left, height, width, first + i, 1)
+                    view = View(plane + corner, fft.columns, a.plane_pitch)
+                    if a.few_products or not all_finite(plane, 2 * fft.points):  # huge weights
+                        call(a.repair.routine, io, layer, a.repair, box, view)
+                    elif with_outliers >> tile & 1:
+                        call(a.add_outliers, io, layer, a.repair.weights, box, view)
+                box = Box(image, top, left, height, width, first, count)
+                call(layer.write, io, layer, box, View(planes + corner, fft.columns, a.plane_pitch))
+                k += count
 
     return run_task
 

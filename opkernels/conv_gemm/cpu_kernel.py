@@ -84,6 +84,7 @@ def implicit_gemm(height: int, width: int, isa: str, dtype: str, vnni: bool) -> 
                     chunk = Chunk(
                         patch, offsets, weights, steps, not done, last and not layer.write
                     )
+                    # The next panel's chunk, or the first panel's next one
                     following = weights + (depth if i + 1 < panels else steps - i * depth) * width
                     sweep(io, a, panel, chunk, starts, pixels, following)
                     if last and layer.write:
@@ -147,9 +148,8 @@ def _sweeper(height: int, width: int, isa: str, dtype: str, vnni: bool) -> Any:
             count = height if tile < pixels - tiles * (height - 1) else height - 1
             end = min(pixel + count, pixels) if chunk.finishes else pixel
             # The result's lines arrive while the products run, two tiles ahead.
-            for i in range(
-                pixel + 2 * height if tile else 0, min(end + 2 * height, pixels) * chunk.finishes
-            ):
+            lead = 2 * height if chunk.finishes else 0
+            for i in range(pixel + (lead if tile else 0), min(end + lead, pixels)):
                 first = pointer_to(np.uint8, io.dst) + (targets[i] + panel.channel) * itemsize
                 for line in range(0, width * itemsize, 4 * LINE):
                     prefetch(first + line)

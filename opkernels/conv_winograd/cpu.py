@@ -51,7 +51,7 @@ class Winograd(launcher.CpuKernel):
 
     @property
     def tile(self) -> tuple[int, int, int]:
-        return 6 * self.x.outputs, 32, 128
+        return 6 * self.x.outputs, SHEET, SLAB
 
     @property
     def needs(self) -> dict[str, Any]:
@@ -70,6 +70,10 @@ class Winograd(launcher.CpuKernel):
             return "Winograd takes no stride or dilation"
         if taps != (self.y.taps, self.x.taps):
             return f"it is for {self.y.taps}×{self.x.taps} kernels, not {taps[0]}×{taps[1]}"
+        # Taps in the padding add to the error and not to the sum, and large tiles have no room.
+        large = self.points > 36 or max(self.y.inputs, self.x.inputs) > 10
+        if large and any(axis.size < axis.taps for axis in (problem.y, problem.x)):
+            return "its tile is too large to be accurate on an image smaller than the kernel"
         return None
 
     def work(self, p: Problem, isa: str) -> costs.Work:
@@ -123,7 +127,7 @@ class Winograd(launcher.CpuKernel):
             layer=launcher.describe(p, param, isa, planar_patch=False, planar_sums=False),
             repair=launcher.repair(p, param, isa, planar=False),
             y=y, x=x, weights=weights, offsets=unit * block.tiles * LINE + lane,
-            in_place=_in_place(p), prefetched=p.channels_last * p.dtype.itemsize,
+            in_place=_in_place(p), result_bytes=p.channels_last * p.dtype.itemsize,
             slab=slab, panels=panels, sheet=sheet,
             block_tiles=block.tiles, block_panels=block.panels,
             tile_blocks=tile_blocks, panel_blocks=panel_blocks,

@@ -33,7 +33,7 @@ class Arguments(NamedTuple):
     offsets: Longs  # of each channel of a slab, within a point's inputs
     repair: Repair
     in_place: int  # whether rows inside the image can be read where they lie
-    prefetched: int  # the size of an element of the result, or 0 not to fetch its lines ahead
+    result_bytes: int  # of an element, to prefetch the NHWC result; 0 for NCHW
 
     slab: int  # input channels that are transformed together
     panels: int

@@ -185,8 +185,8 @@ def _prefetch(io: Buffers, a: Arguments, box: Box) -> None:
     for y in range(box.top, box.top + box.rows):
         for x in range(box.left, box.left + box.columns):
             pixel = (box.image * layer.out_height + y) * layer.out_width + x
-            first = (pixel * layer.channels_out + box.channel) * a.prefetched
-            for line in range(0, box.channels * a.prefetched, 4 * LINE):
+            first = (pixel * layer.channels_out + box.channel) * a.result_bytes
+            for line in range(0, box.channels * a.result_bytes, 4 * LINE):
                 prefetch(pointer_to(np.uint8, io.dst) + (first + line))
 
 
@@ -204,7 +204,7 @@ def _back_transformer(width: int) -> Any:
             channels = min(a.strip_channels, outs - done)
             pitch = (channels + LINE - 1) // LINE * LINE
             box = Box(strip.image, strip.top, strip.left, height, inside, channel + done, channels)
-            if a.prefetched:
+            if a.result_bytes:
                 _prefetch(io, a, box)
             for c in range(0, channels, LINE):
                 panel, lane = divmod(done + c, width)

@@ -115,9 +115,14 @@ def candidates(kernels: Iterable[Kernel], kind: str, traits: Any) -> list[Kernel
 
 def able(kernels: Iterable[Kernel], problem: Problem, kind: str, traits: Any) -> list[Kernel]:
     """Those of `kernels` that can do `problem` on a device. If none can, the error says why."""
-    refusals = {k: k.refuses(problem, traits) for k in candidates(kernels, kind, traits)}
+    present, dtype = candidates(kernels, kind, traits), problem.sources[0].dtype
+    if not present:
+        raise UnsupportedError(f"this algorithm has no {kind} kernel")
+    if dtype not in (dtypes := list(dict.fromkeys(d for k in present for d in k.dtypes))):
+        raise UnsupportedError(f"on {kind}, this takes src of {' or '.join(dtypes)}, not {dtype}")
+    refusals = {k: k.refuses(problem, traits) for k in present if dtype in k.dtypes}
     if None not in refusals.values():
-        reasons = "; ".join(dict.fromkeys(map(str, refusals.values()))) or "the algorithm has none"
+        reasons = "; ".join(dict.fromkeys(map(str, refusals.values())))
         raise UnsupportedError(f"no {kind} kernel can do this: {reasons}")
     return [kernel for kernel, refusal in refusals.items() if refusal is None]
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from opkernels.runtime import discovery, tensors
 from opkernels.runtime.device import Array, Device, Shape
+from opkernels.runtime.errors import UnsupportedError
 from opkernels.runtime.host import CPU
 from opkernels.runtime.integers import whole
 from opkernels.runtime.kernel import Kernel, Problem, choose, pin
@@ -30,7 +31,10 @@ class Operator:
         self._plan_type = plan_type
 
     def choose(self, problem: Problem, device: Device) -> Kernel:
-        return choose(self._kernels, problem, device.kind, device.traits)
+        try:
+            return choose(self._kernels, problem, device.kind, device.traits)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"{self._name}: {error}") from None
 
     def plan(
         self,

@@ -16,7 +16,8 @@ PLANS_KEPT = 64
 
 class BaseParam(ABC):
     _plans: BoundedCache[Any]
-    # At most a few for each kernel, dtype and device. None is dropped: a CUDA graph may use it.
+    # One for each kernel, dtype and device, and for FFT each size of tile. None is dropped: a
+    # CUDA graph may point at it.
     _packed: dict[Hashable, Any]
 
     def _freeze(self, **fields: object) -> None:

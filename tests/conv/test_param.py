@@ -56,7 +56,11 @@ def test_bad_arguments(arguments, error, message):
         (X[..., :0], ValueError, "at least one pixel"),
         (X.astype(np.int32), TypeError, "int32"),
         (X.astype(">f4"), TypeError, ">f4"),
-        (X.astype(np.float64), opkernels.UnsupportedError, "takes float32, not float64"),
+        (
+            X.astype(np.float64),
+            opkernels.UnsupportedError,
+            "takes src of float32 or .*, not float64",
+        ),
         (X.tolist(), TypeError, "src must be a NumPy, .* not list"),
         ([X, X], TypeError, "one array"),
     ],

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import opkernels
 from opkernels import conv2d
 from opkernels.conv2d.choice import KERNELS
 from opkernels.runtime.cpu.target import LANES, Traits
@@ -22,6 +21,7 @@ from opkernels.runtime.kernel import choose
         ((1, 48, 48, 96), (96, 1, 3, 3), {"groups": 96}, "direct_depthwise_3s1"),
         ((1, 900, 900, 1), (1, 1, 3, 3), {}, "direct"),
         ((1, 900, 900, 1), (1, 1, 25, 25), {}, "fft"),
+        ((1, 56, 56, 256), (256, 256, 9, 9), {}, "fft_2x"),  # larger tiles would take 1 GiB
         ((1, 200, 200, 48), (2, 48, 11, 11), {}, "fft"),
     ],
 )
@@ -34,14 +34,15 @@ def test_each_algorithm_wins_on_its_own_ground(isa, shape, weight, settings, alg
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 @pytest.mark.parametrize(("channels", "groups"), [(144, 1), (144, 144), (1, 1)])
-def test_workspace_does_not_grow_with_the_image(plans, layout, channels, groups):
+def test_workspace_does_not_grow_with_the_image(plans, threads, layout, channels, groups):
+    threads(1)
     weight = np.ones((channels, channels // groups, 3, 3))
     param = conv2d.Param(weight, padding=1, groups=groups, layout=layout)
     for n, h, w in [(1, 56, 56), (64, 2000, 2000), (1, 1, 10**6), (1, 10**6, 1), (10**5, 3, 3)]:
         sizes = {"N": n, "C": channels, "H": h, "W": w}
         for plan in plans(np.broadcast_to(np.float32(0), [sizes[a] for a in layout]), param):
-            each = plan.workspace / opkernels.get_num_threads()
-            assert each < (3 << 20 if plan.kernel.startswith(("fft", "wino")) else 1 << 19), plan
+            mebibytes = {"fft": 3, "winograd": 1.25}.get(plan.kernel.split("_")[0], 0.5)
+            assert plan.workspace < mebibytes * 2**20, plan
 
 
 def test_an_empty_batch(plans):

@@ -42,10 +42,10 @@ def kernel(param, shape=SHAPE, device="cpu"):
 def test_the_winner_is_used_and_saved(device, param, file):
     times = conv2d.tune(SHAPE, "float32", param, device, file=file)
     assert len(times) > 1
+    assert not param._packed  # the candidates' weights are gone
     assert list(times.values()) == sorted(times.values())
     assert kernel(param, device=device) == next(iter(times))
     assert list(tuning_file.load(file).values()) == [next(iter(times))]
-    assert len(param._packed) <= 3  # the losers' weights are gone
 
 
 def test_a_stored_file_overrules_the_cost_model(param, stored, threads):
@@ -132,8 +132,9 @@ for i in range(25):
     done = threading.Event()
 
     def read():
+        seen = 0
         while not done.wait(0.001):
-            tuning_file.load(file)
+            assert seen <= (seen := len(tuning_file.load(file)))
 
     with ThreadPoolExecutor(5) as pool:
         reader = pool.submit(read)
@@ -176,6 +177,12 @@ def test_a_wrong_kernel_cannot_win(monkeypatch, param, file, fault):
     monkeypatch.setattr(type(wrong), "prepare", faulty)
     with pytest.warns(UserWarning, match="winograd_2x2_3x3 is left out"):
         assert wrong.name not in conv2d.tune(SHAPE, "float32", param, file=file)
+
+
+def test_wide_padding_does_not_fail_right_kernels(rng, recwarn, file):
+    param = conv2d.Param(rng.standard_normal((128, 128, 3, 3)), padding=40, layout="NHWC")
+    assert "winograd_2x2_3x3" in conv2d.tune((1, 4, 4, 128), "float32", param, file=file)
+    assert not recwarn
 
 
 def test_bad_arguments(param, file):

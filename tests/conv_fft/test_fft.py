@@ -45,10 +45,40 @@ def test_images_of_a_batch_do_not_touch(rng):
     assert np.array_equal(conv_fft.op(x, param)[::2], before[::2])
 
 
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("marker", [np.nan, -np.inf, -3.4e38, 1e20])
+def test_a_marker_reaches_its_own_windows_alone(plans, rng, layout, marker):
+    x = rng.standard_normal((2, 6, 70, 90), np.float32)
+    x[0, 1, 20:41, 30:65], x[1, 5, 0, -1], x[1, 0, 33:35, :2] = marker, marker, marker
+    x = x.transpose(["NCHW".index(axis) for axis in layout])
+    weight = rng.uniform(0.1, 1, (10, 3, 7, 9)) / 200
+    param = conv_fft.Param(weight, padding=(3, 5), groups=2, layout=layout)
+    expected = conv_fft.op(x, param, "reference")
+    for plan in plans(x, param, prefix="fft"):
+        np.testing.assert_allclose(plan(x), expected, rtol=1e-5, atol=1e-6)
+
+
+def test_a_nan_under_a_large_kernel_needs_no_direct_sums(rng):
+    """Those would be 10**12 products."""
+    x = rng.standard_normal((1, 1, 1500, 1500), np.float32)
+    x[0, 0, 700:900, 700:900] = np.nan
+    y = conv_fft.op(x, conv_fft.Param(np.ones((1, 1, 701, 701)), padding="same"))
+    assert np.isnan(y).sum() == np.isnan(y[0, 0, 350:1250, 350:1250]).sum() == 900**2
+
+
+def test_weights_that_overflow_the_transform(plans):
+    x, param = (
+        np.full((1, 1, 40, 40), 1e19, np.float32),
+        conv_fft.Param(np.full((1, 1, 2, 2), 8e18)),
+    )
+    for plan in plans(x, param, prefix="fft"):
+        np.testing.assert_allclose(plan(x), 3.2e38, rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("dtype", "settings", "reason"),
     [
-        ("float16", {}, "float32, not float16"),
+        ("float16", {}, "conv_fft: on cpu, this takes src of float32, not float16"),
         ("float32", {"stride": 2}, "no stride or dilation"),
         ("float32", {"dilation": 2}, "no stride or dilation"),
     ],

@@ -22,6 +22,15 @@ def test_deep_layers_keep_the_bound(plans, rng, taps):
         assert testing.assert_conv_close(plan(x), x, param, kernel=plan.kernel) < 7e-6
 
 
+@pytest.mark.parametrize("taps", cpu.SIZES, ids=str)
+def test_an_image_smaller_than_the_kernel_keeps_the_bound(plans, rng, taps):
+    x = rng.standard_normal((24, 1, 1, 128), np.float32)
+    weight, padding = rng.standard_normal((64, 128, *taps)), [(n - 1, 0) for n in taps]
+    param = conv_winograd.Param(weight, padding=padding, layout="NHWC")
+    for plan in plans(x, param, prefix="winograd"):
+        testing.assert_conv_close(plan(x), x, param, kernel=plan.kernel)
+
+
 @pytest.mark.parametrize(
     ("taps", "settings", "reason"),
     [

@@ -38,6 +38,9 @@ class Window(NamedTuple):
     def size(self) -> int:
         return self.bands * self.length
 
+    def as_bands(self, pitch: int) -> Bands:
+        return Bands(self.bands, self.spacing, self.step, self.stride, self.reach, pitch)
+
     def places(self, axis: Axis) -> tuple[np.ndarray, np.ndarray]:
         """The band of each tap, and where in it the first output finds its input."""
         taps = np.arange(axis.taps)
@@ -71,7 +74,7 @@ class Patch(NamedTuple):
         area = y.bands * x.bands * band
         pitch = odd_lines(area + LINE) if planar else channels
         image = channels * pitch if planar else area
-        down, across = Bands(*y[:5], x.bands * band), Bands(*x[:5], band)
+        down, across = y.as_bands(x.bands * band), x.as_bands(band)
         counts = ceil_div(p.y.out, rows), ceil_div(p.x.out, columns)
         blocks = Blocks(images, rows, columns, *counts, down, across, image, row, pitch)
 

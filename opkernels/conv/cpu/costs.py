@@ -38,11 +38,19 @@ class Work(NamedTuple):
 
 # Fitted on two cores of Zen 1, and on sixteen of Emerald Rapids. NEON and plain SSE take the first.
 PRICES = {
-    "avx2": Work(0.91, 1.9, 0.27, 0.84, 12, 4.1, 4, 2, 2.1, 11, 2.1, 6.4, 1.7, 11, 4.9, 3.1),
-    "avx512": Work(0.7, 0.7, 0.38, 1.3, 11, 8.1, 3.2, 2, 1.4, 5.3, 3.5, 4.9, 3.6, 12, 8.2, 4),
-}
-# Below a few microseconds the call is all that counts, so small problems stay with one kernel.
-SPECIAL = 10_000
+    "avx2": Work(
+        products=0.91, pairs=1.9, loads=0.27, unaligned=0.84, kept=12, copied=4.1, transposed=4,
+        gathered=2, scattered=2.1, runs=11, near=2.1, far=6.4, winograd=1.7, butterflies=11,
+        distant=4.9, spectra=3.1,
+    ),
+    "avx512": Work(
+        products=0.7, pairs=0.7, loads=0.38, unaligned=1.3, kept=11, copied=8.1, transposed=3.2,
+        gathered=2, scattered=1.4, runs=5.3, near=3.5, far=4.9, winograd=3.6, butterflies=12,
+        distant=8.2, spectra=4,
+    ),
+}  # fmt: skip
+# Below a few microseconds the call is all that counts, so small problems stay with GEMM.
+HANDICAP = 10_000
 
 
 def cycles(work: Work, isa: str) -> float:

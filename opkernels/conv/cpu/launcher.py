@@ -23,7 +23,7 @@ SPARE = 8 * LINE  # the widest vector
 
 class CpuKernel(Kernel):
     family, device = "conv", "cpu"
-    handicap = costs.SPECIAL
+    handicap = costs.HANDICAP
 
     @abstractmethod
     def work(self, p: Problem, isa: str) -> costs.Work: ...
@@ -73,6 +73,10 @@ def describe(
     )  # fmt: skip
 
 
+def reads_channels_last(p: Problem) -> bool:
+    return _is_channels_last(p, p.group_in, planar=True)
+
+
 def writes_squares(p: Problem) -> bool:
     """Whether planar sums are transposed on the way out, and so read in whole squares of planes."""
     return _is_channels_last(p, p.group_out, planar=True)
@@ -107,7 +111,7 @@ def _epilogue(param: Param) -> dict[str, Any]:
 
 
 def repair(p: Problem, param: Param, isa: str, planar: bool) -> Repair:
-    channels_last = _is_channels_last(p, p.group_in, planar=True)
+    channels_last = reads_channels_last(p)
 
     def pack() -> np.ndarray:
         weight = packing.rounded_weight(p, param)

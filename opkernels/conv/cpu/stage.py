@@ -25,7 +25,7 @@ class Run(NamedTuple):
     """The pixels of one row of a box that lie inside the image."""
 
     src: Any
-    left: int  # elements from there to the end of the source
+    remaining: int  # elements from there to the end of the source
     pixels: int
     step: int  # between them
 
@@ -80,11 +80,11 @@ def _reader(lanes: int) -> Any:
     @inline
     def read(run: Run, at: int, step: int) -> Vector:
         """A vector may take in neighbours of the box, but nothing past the source's end."""
-        if step == 1 and at + lanes <= run.left:
+        if step == 1 and at + lanes <= run.remaining:
             return load(run.src + at, lanes)
-        if step == 2 and at + double <= run.left:
+        if step == 2 and at + double <= run.remaining:
             return deinterleave(load(run.src + at, double), 2)[0]
-        return one_by_one(run.src + at, step, run.left - 1 - at)
+        return one_by_one(run.src + at, step, run.remaining - 1 - at)
 
     return read
 
@@ -155,7 +155,7 @@ def _transposer(widen: Any, dtype: str, planar: bool) -> Any:
             line = (lines - 1 - back) // SQUARE * SQUARE
             for i in range(0, length, SQUARE):
                 at = line * apart + i * step
-                if step == 1 and at + (SQUARE - 1) * apart + SQUARE <= run.left:
+                if step == 1 and at + (SQUARE - 1) * apart + SQUARE <= run.remaining:
                     square = read_square(run.src + at, apart, SQUARE)
                 else:
                     square = read_lines(run, at, apart, lines - line, step)

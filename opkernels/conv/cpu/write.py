@@ -2,6 +2,11 @@
 
 Contract: writes nothing outside the box. It reads the view in whole squares, so up to seven pixels,
 or seven planes and a line, past its end must be there to read.
+
+A row of the box is `lines` runs of `length` elements, `apart` from each other: its pixels in NHWC,
+and its channels in NCHW. Partial stores are slow, so a run's last vector may overhang into what is
+written after it. `room` is how much of the box lies unbroken from the first run's start; in NCHW,
+every channel has as much.
 """
 
 from collections.abc import Callable
@@ -34,7 +39,6 @@ def writer(isa: str, dtype: str, channels_last: bool, planar: bool) -> Callable[
         io: Buffers, layer: Layer, sums: Any, pitch: int, channel: int,
         at: int, lines: int, apart: int, length: int, room: int,
     ) -> None:  # fmt: skip
-        """Write `lines` runs of `length`, `apart` from each other, which may overhang by `room`."""
         for line in range(lines):
             spare = room - line * apart if channels_last else room
             for i in range(0, length, lanes):
@@ -76,7 +80,6 @@ def writer(isa: str, dtype: str, channels_last: bool, planar: bool) -> Callable[
         image = box.image * area * layer.channels_out
         for y in range(height):
             pixel = (box.top + y) * layer.out_width + box.left
-            # A partial store is slow. A vector may overhang into what is written after it.
             if channels_last:
                 at = image + pixel * layer.channels_out + box.channel
                 lines, apart, length = width, layer.channels_out, box.channels
