@@ -57,7 +57,7 @@ class Gemm(launcher.IsaKernel):
             products=products * (not p.quantised),
             pairs=products * p.quantised,
             loads=rows * steps * (self.height + vectors + 1) / self.height,
-            kept=rows * (vectors + 1) * ceil_div(steps, blocking.chunk(p)),
+            kept=rows * (vectors + 0.25) * ceil_div(steps, blocking.chunk(p)),
         ).plus(costs.streaming(p.groups * p.group_out * steps, p.pixels, 256))
         if not blocking.in_place(p):
             y, x = Window.of(p.y, p.y.out), Window.of(p.x, p.x.out)
@@ -80,6 +80,7 @@ class Gemm(launcher.IsaKernel):
         slots = round_up(block.pixels + max(self.height, SQUARE), LINE)
         sums_pitch = width * blocking.keeps_sums(p)
         sums = max(slots * block.panels * sums_pitch, self.height * width)
+        last = (p.group_in - 1) % slab + 1
         patch_floats = ceil_div(patch.size, 1 + p.quantised)
         layer = launcher.describe(
             p, param, self.isa, pairs=p.quantised, planar_patch=None if in_place else planar,
@@ -87,7 +88,7 @@ class Gemm(launcher.IsaKernel):
         )  # fmt: skip
         arguments = Arguments(
             layer=layer, blocks=patch.blocks, weights=weights,
-            offsets=_by_step(p, patch.offsets)[..., 0].flatten(),
+            offsets=np.concatenate([_by_step(p, patch.offsets[:n])[:, 0] for n in (slab, last)]),
             column_pitch=1 if planar else patch.blocks.pitch,
             slab=slab, slab_steps=blocking.steps(p, slab), steps=blocking.steps(p, p.group_in),
             chunk=blocking.chunk(p), panels=weights.shape[1], block_panels=block.panels,
@@ -103,24 +104,26 @@ class Gemm(launcher.IsaKernel):
         return launcher.launch(kernel, arguments, p.groups * counts.pixels * counts.panels, threads)
 
     def _pack(self, p: Problem, param: Param) -> np.ndarray:
-        """Channel by channel, as the weights come, so that any slab is a run of them."""
-        steps = _by_step(p, packing.rounded_weight(p, param))
+        weight, slab = packing.rounded_weight(p, param), blocking.slab(p)
+        slabs = [_by_step(p, weight[:, :, c : c + slab]) for c in range(0, p.group_in, slab)]
+        steps = np.concatenate(slabs, axis=2)
         if not p.quantised:
             return packing.panels(steps[..., 0], self.width)
         return packing.panels(steps.view(np.int32)[..., 0], self.width, dtype=np.int32)
 
 
-def _by_step(p: Problem, array: np.ndarray) -> np.ndarray:
-    """(..., channels, taps) as (..., steps, what a step takes). An odd one out pairs with zero."""
-    *outer, channels, taps = array.shape
+def _by_step(p: Problem, slab: np.ndarray) -> np.ndarray:
+    """(..., channels, taps) as (..., steps, what a step takes), one row of taps after another."""
+    outer = slab.shape[:-2]
+    rows = slab.reshape(*outer, -1, p.y.taps, p.x.taps).swapaxes(-3, -2)
     if not p.quantised:
-        return array.reshape(*outer, -1, 1)
+        return rows.reshape(*outer, -1, 1)
     if blocking.pairs_cross_pixels(p):
-        rows = array.swapaxes(-1, -2).reshape(*outer, p.y.taps, -1)
-        array, channels, taps = rows.swapaxes(-1, -2), p.x.taps * channels, p.y.taps
-    pairs = np.zeros((*outer, ceil_div(channels, 2), taps, 2), array.dtype)
-    pairs[..., 0], pairs[..., : channels // 2, :, 1] = array[..., ::2, :], array[..., 1::2, :]
-    return pairs.reshape(*outer, -1, 2)
+        rows = rows.swapaxes(-2, -1).reshape(*outer, p.y.taps, -1, 1)
+    channels, across = rows.shape[-2:]
+    pairs = np.zeros((*outer, p.y.taps, ceil_div(channels, 2), across, 2), slab.dtype)
+    pairs[..., 0], pairs[..., : channels // 2, :, 1] = rows[..., ::2, :], rows[..., 1::2, :]
+    return pairs.reshape(*outer, -1, 2)  # an odd one out pairs with zero
 
 
 KERNELS = register(*(Gemm(isa, *tile) for isa, tiles in TILES.items() for tile in tiles))

@@ -10,7 +10,7 @@ class Arguments(NamedTuple):
     layer: Layer  # with no `stage`, the source is read in place; with no `write`, tiles finish
     blocks: Blocks
     weights: Floats  # (groups, panels, depth, tile width); pairs of int16 for uint8
-    offsets: Longs  # of each step's input in the patch, for one slab
+    offsets: Longs  # of each step's input in the patch: for a whole slab, and then for the last
     column_pitch: int
 
     # See cpu_blocking.py

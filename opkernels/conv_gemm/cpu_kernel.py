@@ -3,7 +3,8 @@
 Tiling: `height` output pixels by `width` output channels in registers; each step broadcasts one
 input of each pixel against one row of packed weights. A task copies its block's input, a slab of
 channels at a time, into a zero-padded patch. Every window then has the same shape, so the inner
-loop tests no border. For uint8, a step takes a pair of channels as int16, and sums in int32.
+loop tests no border; rows of taps that a whole block has in the padding are skipped. For uint8,
+a step takes a pair of channels as int16, and sums in int32.
 
 Contract: arguments as in cpu_abi.py. Reads nothing outside `src` and `residual`, writes all of
 `dst`, and needs nothing from the workspace's earlier contents.
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels.conv.cpu.abi import LINE, Buffers, View
+from opkernels.conv.cpu.abi import LINE, Buffers, Layer, View
 from opkernels.conv.cpu.epilogue import finisher, sum_type
 from opkernels.conv.cpu.patch import Region, find_region, stage_patch, write_region
 from opkernels.conv.cpu.product import UNROLL, add_kept, over_channels, same
@@ -62,6 +63,7 @@ def implicit_gemm(height: int, width: int, isa: str, dtype: str, vnni: bool) -> 
         workspace = io.workspace + thread * a.share
         starts, sums = pointer_to(np.int64, workspace), workspace + a.sums_start
         pixels = _list_pixels(a, region, starts, starts + a.slots)
+        first_row, end_row = _rows_of_taps(layer, region)
 
         channel = done = 0
         while channel < layer.group_in:
@@ -72,28 +74,38 @@ def implicit_gemm(height: int, width: int, isa: str, dtype: str, vnni: bool) -> 
             else:
                 corner = region.image * b.image_pitch + region.top * b.y.stride * b.row_pitch
                 patch = io.src + (corner + region.left * b.x.stride * b.pitch + first)
-            channel, offsets = channel + slab, a.offsets
-            end = min(done + a.slab_steps, depth)
+            channel, end = channel + slab, min(done + a.slab_steps, depth)
+            offsets = a.offsets + ((a.slab_steps if end == depth else 0) - done)
+            in_row = (end - done) // layer.taps_y
+            least, most = done + first_row * in_row, done + end_row * in_row
             while done < end:
-                steps = min(a.chunk, end - done)
-                last = done + steps == depth
+                size = min(a.chunk, end - done)
+                begin, last = min(max(least, done), done + size), done + size == depth
+                steps, finishes = max(min(most, done + size) - begin, 0), last and not layer.write
                 for i in range(panels):
                     out, kept = first_out + i * width, sums + i * a.slots * a.sums_pitch
                     panel = Panel(group * outs + out, outs - out, kept)
-                    weights = a.weights + ((group * a.panels * width + out) * depth + done * width)
-                    chunk = Chunk(
-                        patch, offsets, weights, steps, not done, last and not layer.write
-                    )
+                    weights = a.weights + ((group * a.panels * width + out) * depth + begin * width)
+                    chunk = Chunk(patch, offsets + begin, weights, steps, not done, finishes)
                     # The next panel's chunk, or the first panel's next one
-                    following = weights + (depth if i + 1 < panels else steps - i * depth) * width
+                    following = weights + (depth if i + 1 < panels else size - i * depth) * width
                     sweep(io, a, panel, chunk, starts, pixels, following)
                     if last and layer.write:
                         view = View(kept, region.columns * width, width)
                         image, channels = region.lines * view.row_pitch, min(width, panel.channels)
                         write_region(io, layer, region, view, image, panel.channel, channels)
-                offsets, done = offsets + steps, done + steps
+                done += size
 
     return run_task
+
+
+@inline
+def _rows_of_taps(layer: Layer, at: Region) -> tuple[int, int]:
+    """Those that reach the image from a block. The others would only add zeros."""
+    top, dilation = at.top * layer.stride_y - layer.pad_top, layer.dilation_y
+    bottom = top + (at.lines - 1) * layer.stride_y
+    end = (layer.height - top + dilation - 1) // dilation
+    return max(dilation - 1 - bottom, 0) // dilation, min(end, layer.taps_y)
 
 
 @inline

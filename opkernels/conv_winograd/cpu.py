@@ -93,6 +93,7 @@ class Winograd(launcher.CpuKernel):
             products=sums * p.group_in,
             loads=steps * (tiles + runs * (width // lanes + 1)),
             kept=sums * ceil_div(p.group_in, SLAB),
+            runs=2 * runs * steps / p.group_in,
             winograd=p.groups * tiles * (forward + inverse) / lanes,
         ).plus(
             costs.streaming(steps * width, tiles, block),

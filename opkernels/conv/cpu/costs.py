@@ -44,9 +44,9 @@ PRICES = {
         distant=4.9, spectra=3.1,
     ),
     "avx512": Work(
-        products=0.7, pairs=0.7, loads=0.38, unaligned=1.3, kept=11, copied=8.1, transposed=3.2,
-        gathered=2, scattered=1.4, runs=5.3, near=3.5, far=4.9, winograd=3.6, butterflies=12,
-        distant=8.2, spectra=4,
+        products=0.49, pairs=0.49, loads=0.7, unaligned=1.5, kept=15, copied=6.7, transposed=2.7,
+        gathered=2, scattered=1.2, runs=3.9, near=3.4, far=4.2, winograd=2.4, butterflies=13,
+        distant=8.2, spectra=3.5,
     ),
 }  # fmt: skip
 # Below a few microseconds the call is all that counts, so small problems stay with GEMM.
