@@ -1,9 +1,9 @@
 """The tuner: checks and times the candidates for one problem, on any device."""
 
 import copy
+import functools
 import math
 import os
-import time
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -115,10 +115,5 @@ def _race(plans: dict[str, Plan], src: Array, device: Device, best: dict[str, fl
     for _ in range(ROUNDS):
         for name, plan in plans.items():
             calls = max(int(ROUND_SECONDS / best.setdefault(name, math.inf)), 1)
-            plan(src, out=out)  # its weights come back into the cache
-            device.synchronize()
-            start = time.perf_counter()
-            for _ in range(calls):
-                plan(src, out=out)
-            device.synchronize()
-            best[name] = min(best[name], (time.perf_counter() - start) / calls)
+            seconds = device.seconds(functools.partial(plan, src, out=out), calls)
+            best[name] = min(best[name], seconds)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from types import SimpleNamespace
@@ -74,6 +75,16 @@ class Device(ABC):
 
     @abstractmethod
     def synchronize(self) -> None: ...
+
+    def seconds(self, call: Callable[[], object], times: int) -> float:
+        """That `call` takes on average, with warm caches. It may run more than `times` times."""
+        call()
+        self.synchronize()
+        start = time.perf_counter()
+        for _ in range(times):
+            call()
+        self.synchronize()
+        return (time.perf_counter() - start) / times
 
     def selected(self) -> contextlib.AbstractContextManager[object]:
         """The context in which this device's arrays are made and its kernels launched."""

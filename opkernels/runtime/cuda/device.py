@@ -105,6 +105,31 @@ class CudaDevice(Device):
         with self:
             cupy.cuda.runtime.deviceSynchronize()
 
+    def seconds(self, call: Callable[[], object], times: int) -> float:
+        """From a graph, since the host takes longer over a launch than many kernels do."""
+        self.synchronize()
+        # A pool of its own keeps the workspace that the graph points at.
+        pool, times = cupy.cuda.MemoryPool(), min(times, 50)
+        with (
+            self,
+            cupy.cuda.Stream(non_blocking=True) as stream,
+            cupy.cuda.using_allocator(pool.malloc),
+        ):
+            call()
+            stream.begin_capture()
+            try:
+                for _ in range(times):
+                    call()
+            finally:
+                graph = stream.end_capture()
+            start, end = cupy.cuda.Event(), cupy.cuda.Event()
+            graph.launch()
+            start.record()
+            graph.launch()
+            end.record()
+            end.synchronize()
+            return cupy.cuda.get_elapsed_time(start, end) / 1e3 / times
+
     def launcher(
         self,
         source: Source,
