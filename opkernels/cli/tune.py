@@ -66,10 +66,11 @@ def run(options: argparse.Namespace) -> int:
         if path is None:
             raise ValueError("there is no tuning file to save in: name one with --file")
         times, key = tuner.measure(options.src, options.dtype, _param(options), options.device)
-        for name, seconds in times.items():
-            print(f"{name:28} {seconds * 1e6:12.1f} us")
-        if not tuning_file.save(path, key, *next(iter(times.items()))):
-            raise ValueError("the winner was not saved: name another file with --file")
+        saved = tuning_file.save(path, key, *next(iter(times.items())))
+    for name, seconds in times.items():
+        print(f"{name:28} {seconds * 1e6:12.1f} us")
+    if not saved:
+        raise ValueError("the winner was not saved: name another file with --file")
     print(f"saved the first in {path}")
     return 0
 

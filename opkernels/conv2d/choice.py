@@ -8,7 +8,7 @@ from opkernels.conv.operator import entry_points
 from opkernels.conv2d import tuning_file
 from opkernels.runtime import cache
 from opkernels.runtime.device import Device
-from opkernels.runtime.kernel import Kernel, Problem
+from opkernels.runtime.kernel import Kernel, Problem, candidates
 from opkernels.runtime.operator import Operator
 
 KERNELS = (*conv_gemm._KERNELS, *conv_winograd._KERNELS, *conv_fft._KERNELS, *conv_direct._KERNELS)
@@ -64,10 +64,8 @@ class Tuned(Operator):
     def choose(self, problem: Problem, device: Device) -> Kernel:
         """A winner that this version lacks, or that now refuses the problem, is passed over."""
         name = tuning().winners.get(tuning_file.key(problem, device))
-        for kernel in KERNELS if name else ():
-            if (kernel.device, kernel.name) == (device.kind, name) and not kernel.refuses(
-                problem, device.traits
-            ):
+        for kernel in candidates(KERNELS, device.kind, device.traits) if name else ():
+            if kernel.name == name and not kernel.refuses(problem, device.traits):
                 return kernel
         return super().choose(problem, device)
 

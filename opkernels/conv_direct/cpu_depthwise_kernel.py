@@ -49,9 +49,10 @@ def depthwise(isa: str, pixels: int, run: int, stride: int, in_place: bool) -> C
             totals = add_run(totals, _input(rows(span), corner, offsets + k * span), weights)
         return totals
 
-    convolve = (
-        _in_place(accumulate, isa, pixels, span) if in_place else _staged(accumulate, pixels, run)
-    )
+    if in_place:
+        convolve = _in_place(accumulate, isa, pixels, span)
+    else:
+        convolve = _staged(accumulate, pixels, run)
 
     def run_task(io: Buffers, a: Depthwise, task: int, thread: int) -> None:
         block, channel_block = divmod(task, a.channel_blocks)

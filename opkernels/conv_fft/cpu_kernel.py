@@ -62,14 +62,11 @@ def overlap_save(lanes: int) -> Callable[..., None]:
                 image, top, left = _find_tile(a, first_tile + tile)
                 top, left, c = top - layer.pad_top, left - layer.pad_left, 0
                 while c < channels:
-                    first, count = (
-                        group * layer.group_in + slab * a.slab + c,
-                        min(a.planes, channels - c),
-                    )
+                    first = group * layer.group_in + slab * a.slab + c
+                    count = min(a.planes, channels - c)
                     box = Box(image, top, left, fft.rows, fft.columns, first, count)
-                    call(
-                        layer.stage, io, layer, box, View(planes, fft.columns, a.plane_pitch), 1, 1
-                    )
+                    view = View(planes, fft.columns, a.plane_pitch)
+                    call(layer.stage, io, layer, box, view, 1, 1)
                     for i in range(count):
                         plane = planes + i * a.plane_pitch
                         with_outliers |= take_out(plane, 2 * fft.points) << tile

@@ -155,14 +155,10 @@ def _multiplier(height: int, width: int) -> Any:
                 if panel + 1 < sheet:
                     ahead = own + points * point_pitch
                 else:
-                    ahead = (
-                        weights
-                        + (point + 1 if point + 1 < points else sheet * points) * point_pitch
-                    )
-                x, y = (
-                    inputs + point * a.inputs_pitch,
-                    sums + (panel * points + point) * a.sums_pitch,
-                )
+                    following = point + 1 if point + 1 < points else sheet * points
+                    ahead = weights + following * point_pitch
+                x = inputs + point * a.inputs_pitch
+                y = sums + (panel * points + point) * a.sums_pitch
                 for run in range(runs):
                     count = least + (run < longer)
                     if count == height:

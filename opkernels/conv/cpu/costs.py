@@ -36,7 +36,9 @@ class Work(NamedTuple):
         return Work(*map(sum, zip(self, *others, strict=True)))
 
 
-# Fitted on two cores of Zen 1, and on sixteen of Emerald Rapids. NEON and plain SSE take the first.
+# Fitted on two cores of Zen 1, and on sixteen of Emerald Rapids; NEON and plain SSE take the first.
+# Two are set by reasoning: `transposed` on AVX2, which the fit cannot tell from `scattered`, and
+# `pairs` on AVX-512, where VNNI makes it one instruction.
 PRICES = {
     "avx2": Work(
         products=0.91, pairs=1.9, loads=0.27, unaligned=0.84, kept=12, copied=4.1, transposed=4,

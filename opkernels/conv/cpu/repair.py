@@ -21,10 +21,8 @@ def all_finite(values: Floats, count: int) -> bool:
     """Of whole lines. A sum that overflows gives a false alarm, which is harmless."""
     even = odd = splat(ZERO, LINE)
     for i in range(0, count, 2 * LINE):
-        even, odd = (
-            even + load(values + i, LINE),
-            odd + load(values + min(i + LINE, count - LINE), LINE),
-        )
+        even = even + load(values + i, LINE)
+        odd = odd + load(values + min(i + LINE, count - LINE), LINE)
     return lane_sum(even + odd) * ZERO == ZERO
 
 
