@@ -1,36 +1,43 @@
-// Rewrites float16 images as NHWC with their channels filled up with zeros, as TMA needs them.
+// Rewrites images as NHWC with each group's channels filled up with zeros, as the tensor-core
+// kernels need them.
 //
 // Tiling: a block moves 32 channels of 32 pixels through shared memory, so that it reads and
 // writes whole sectors in either layout.
 //
-// Contract: element (image, channel, pixel) of `src` is at image * channels * pixels +
-// channel * channel_step + pixel * pixel_step. `dst` is (images, pixels, padded_channels).
+// Contract: the host defines ELEMENT. Element (image, channel, pixel) of `src` is at image *
+// channels * pixels + channel * channel_step + pixel * pixel_step. `dst` is (images, pixels, groups,
+// padded).
+#include "dependent.cuh"
 #include "numbers.cuh"
 
-constexpr int SIDE = 32, THREADS = 256;
+constexpr int SIDE = 32, THREADS = 256, ROWS = THREADS / SIDE;
 
 struct Arguments {
-  const Half* src;
-  Half* dst;
-  Index pixels, channels, padded_channels, channel_step, pixel_step;
+  const ELEMENT* src;
+  ELEMENT* dst;
+  Index pixels, channel_step, pixel_step;
+  unsigned groups, group_in, padded;
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 channels_last(const __grid_constant__ Arguments args) {
-  __shared__ Half square[SIDE][SIDE + 2];
-  const unsigned across = (args.padded_channels + SIDE - 1) / SIDE, down = (args.pixels + SIDE - 1) / SIDE;
-  const Index channel = blockIdx.x % across * SIDE, pixel = (Index)(blockIdx.x / across % down) * SIDE;
-  const Index image = blockIdx.x / across / down;
-  const int lane = threadIdx.x % SIDE;
+  __shared__ ELEMENT square[SIDE][SIDE + 4 / sizeof(ELEMENT)];
+  const unsigned width = args.groups * args.padded, across = (width + SIDE - 1) / SIDE, down = (args.pixels + SIDE - 1) / SIDE;
+  const unsigned first = blockIdx.x % across * SIDE, lane = threadIdx.x % SIDE;
+  const Index pixel = (Index)(blockIdx.x / across % down) * SIDE, image = blockIdx.x / across / down;
+  const ELEMENT* src = args.src + image * args.groups * args.group_in * args.pixels;
+  let_next_kernel_start();
+  wait_for_previous_kernel();
 
-  for (int row = threadIdx.x / SIDE; row < SIDE; row += THREADS / SIDE) {
-    const int c = args.pixel_step == 1 ? row : lane, p = args.pixel_step == 1 ? lane : row;
-    const Index at = image * args.channels * args.pixels + (channel + c) * args.channel_step +
-                     (pixel + p) * args.pixel_step;
-    square[p][c] = channel + c < args.channels && pixel + p < args.pixels ? args.src[at] : Half();
+#pragma unroll
+  for (int i = 0; i < SIDE; i += ROWS) {
+    const unsigned row = i + threadIdx.x / SIDE, c = args.pixel_step == 1 ? row : lane, p = args.pixel_step == 1 ? lane : row;
+    const unsigned group = args.groups == 1 ? 0 : (first + c) / args.padded, channel = first + c - group * args.padded;
+    const Index at = (group * args.group_in + channel) * args.channel_step + (pixel + p) * args.pixel_step;
+    square[p][c] = group < args.groups && channel < args.group_in && pixel + p < args.pixels ? src[at] : ELEMENT();
   }
   __syncthreads();
-  for (int row = threadIdx.x / SIDE; row < SIDE; row += THREADS / SIDE)
-    if (channel + lane < args.padded_channels && pixel + row < args.pixels)
-      args.dst[(image * args.pixels + pixel + row) * args.padded_channels + channel + lane] = square[row][lane];
+  for (int row = threadIdx.x / SIDE; row < SIDE; row += ROWS)
+    if (first + lane < width && pixel + row < args.pixels)
+      args.dst[(image * args.pixels + pixel + row) * width + first + lane] = square[row][lane];
 }

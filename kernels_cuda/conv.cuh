@@ -1,5 +1,12 @@
-// What CUDA convolutions share: the geometry and the epilogue.
+// What CUDA convolutions share: the layer and the epilogue. The host defines ELEMENT.
+#include "dependent.cuh"
 #include "numbers.cuh"
+
+using Element = ELEMENT;  // float, Half or Byte
+constexpr bool QUANTISED = sizeof(Element) == 1;
+template <typename T> struct Summed { using As = float; };
+template <> struct Summed<Byte> { using As = int; };
+using Sum = Summed<Element>::As;
 
 // As Problem.geometry() in opkernels/conv/problem.py lays them out.
 struct Axis { int size, taps, stride, dilation, before, out; };
@@ -9,26 +16,51 @@ struct Conv {
 };
 enum { NO_ACTIVATION, RELU, RELU6, LEAKY_RELU };
 
-// `dst` and `residual` start on 16 bytes. `residual` may be null.
-template <typename T>
-struct Epilogue {
-  T* dst;
-  const T* residual;
-  const float *bias, *slope;  // each group's are filled up to whole tiles
+// As opkernels/conv/cuda/layer.py lays it out. Arrays start on 16 bytes, and `residual` may be null.
+// Those with a value for each channel have each group filled up to whole panels.
+struct Layer {
+  Element* dst;
+  const Element* residual;
+  const void* weights;
+  const Sum* bias;
+  const float* factor;  // leaky ReLU's slope, or for bytes, from a sum to the result's scale
+  Conv conv;
+  int src_zero, dst_zero, least, most;  // for bytes
 };
 
-// Where an output pixel's channels lie: the first at `start`, and the rest `step` apart.
+// Where a pixel's channels lie: the first at `start`, and the rest `step` apart.
 struct Pixel {
   Index start, step;
   Pixel() = default;
+  // Of the result, counted through the batch. If it is known to be `packed`, it is NHWC.
   template <typename Count>
-  Pixel(const Conv& conv, Count pixel) {
+  Pixel(const Conv& conv, Count pixel, bool packed = false) {
     const Count plane = (Count)conv.y.out * conv.x.out;
     const Index channels = conv.groups * conv.group_out;
-    start = conv.channels_last ? pixel * channels : pixel / plane * channels * plane + pixel % plane;
-    step = conv.channels_last ? 1 : plane;
+    if (packed || conv.channels_last) start = pixel * channels, step = 1;
+    else start = pixel / plane * channels * plane + pixel % plane, step = plane;
   }
 };
+
+// A dense array of images, in either layout.
+struct Images {
+  Index image, channel, row;
+  int column;
+  Images(const Conv& conv, int channels, int height, int width)
+      : image((Index)channels * height * width),
+        channel(conv.channels_last ? 1 : (Index)height * width),
+        row(conv.channels_last ? (Index)width * channels : width),
+        column(conv.channels_last ? channels : 1) {}
+  Index at(int n, int c, int y, int x) const { return n * image + c * channel + y * row + (Index)x * column; }
+  Pixel pixel(int n, int y, int x) const {
+    Pixel found;
+    return found.start = at(n, 0, y, x), found.step = channel, found;
+  }
+};
+inline Images source(const Conv& c) { return {c, c.groups * c.group_in, c.y.size, c.x.size}; }
+inline Images result(const Conv& c) { return {c, c.groups * c.group_out, c.y.out, c.x.out}; }
+
+inline bool inside(const Axis& axis, int at) { return (unsigned)at < (unsigned)axis.size; }
 
 // Whether runs of N channels are aligned, and lie wholly inside or outside their group.
 template <int N>
@@ -36,37 +68,74 @@ inline bool in_packs(const Conv& conv) {
   return conv.channels_last && conv.group_out % N == 0;
 }
 
-// Adds the residual to a pixel's sums for N channels, which hold the bias already, activates and
-// writes them. The first `count` exist. PACKED is `in_packs<N>`. NaN passes through.
-template <bool PACKED, int N, typename T>
-inline void finish(float (&sums)[N], const Epilogue<T>& epilogue, int activation,
-                   const float* slope, Pixel pixel, int channel, int count) {
-  if (count <= 0) return;
-  const Index at = pixel.start + (PACKED ? channel : channel * pixel.step);
-  if (epilogue.residual) {
-    Pack<T, N> pack;
-    if constexpr (PACKED) pack = *reinterpret_cast<const Pack<T, N>*>(epilogue.residual + at);
+// The epilogue works on a pixel's sums, which hold the bias already. They are for RUNS runs of N
+// channels, 4 N apart. `factor` and `channel` are those of the first, and `count` channels exist
+// from there on, which may be none. PACKED is `in_packs<N>`. NaN passes through.
+template <int N>
+constexpr int nth_channel(int i) { return i / N * 4 * N + i % N; }
+
+// With no branch, so that all the loads are under way together.
+template <bool PACKED, int RUNS, int N>
+inline void add_residual(Sum (&sums)[RUNS][N], const Layer& layer, Pixel pixel, int channel, int count) {
+  const auto address = [&](int c) { return layer.residual + (c < count ? pixel.start + (channel + c) * pixel.step : 0); };
 #pragma unroll
-    for (int i = 0; i < N; ++i)
-      if (PACKED || i < count)
-        sums[i] += float(PACKED ? pack.at[i] : epilogue.residual[at + i * pixel.step]);
+  for (int run = 0; run < RUNS; ++run) {
+    Pack<Element, N> pack;
+    if constexpr (PACKED) pack = *reinterpret_cast<const Pack<Element, N>*>(address(4 * N * run));
+#pragma unroll
+    for (int i = 0; i < N; ++i) sums[run][i] += Sum(PACKED ? pack.at[i] : *address(4 * N * run + i));
   }
-  if (activation == RELU || activation == RELU6) {
+}
+
+template <int RUNS, int N>
+inline void activate(float (&sums)[RUNS][N], const Layer& layer, const float* slope) {
+  const auto each = [&](auto change) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) sums[i] = at_least(sums[i], 0.0f);
+    for (int i = 0; i < RUNS * N; ++i) sums[i / N][i % N] = change(sums[i / N][i % N], nth_channel<N>(i));
+  };
+  const int activation = layer.conv.activation;
+  if (activation == RELU) each([](float sum, int) { return at_least(sum, 0.0f); });
+  else if (activation == RELU6) each([](float sum, int) { return sum > 6.0f ? 6.0f : at_least(sum, 0.0f); });
+  else if (activation == LEAKY_RELU) each([&](float sum, int c) { return sum * (sum < 0.0f ? slope[c] : 1.0f); });
+}
+
+// Leaves the results in the low bytes.
+template <int RUNS, int N>
+inline void activate(int (&sums)[RUNS][N], const Layer& layer, const float* multipliers) {
+  const float least = layer.least - layer.dst_zero, most = layer.most - layer.dst_zero;
+#pragma unroll
+  for (int run = 0; run < RUNS; ++run) {
+    const auto factor = reinterpret_cast<const Pack<float, N>*>(multipliers)[4 * run];
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const float clamped = fminf(fmaxf(float(sums[run][i]) * factor.at[i], least), most);
+      sums[run][i] = __float_as_int(clamped + 12582912.0f) + layer.dst_zero;  // 1.5 * 2^23 rounds to even
+    }
   }
-  if (activation == RELU6) {
+}
+
+template <bool PACKED, int RUNS, int N>
+inline void finish(Sum (&sums)[RUNS][N], const Layer& layer, const float* factor, Pixel pixel, int channel, int count) {
+  if (PACKED) pixel.step = 1;
+  if (!QUANTISED && layer.residual) add_residual<PACKED>(sums, layer, pixel, channel, count);
+  activate(sums, layer, factor);
+  Element* dst = layer.dst + pixel.start + channel * pixel.step;
 #pragma unroll
-    for (int i = 0; i < N; ++i) sums[i] = sums[i] > 6.0f ? 6.0f : sums[i];
-  } else if (activation == LEAKY_RELU) {
+  for (int run = 0; run < RUNS; ++run) {
+    const Pack<Element, N> pack = narrow(sums[run], Element());
+    if constexpr (PACKED) {
+      if (4 * N * run < count) reinterpret_cast<Pack<Element, N>*>(dst)[4 * run] = pack;
+    } else {
 #pragma unroll
-    for (int i = 0; i < N; ++i) sums[i] = sums[i] < 0.0f ? sums[i] * slope[i] : sums[i];
+      for (int i = 0; i < N; ++i, dst += pixel.step)
+        if (4 * N * run + i < count) *dst = pack.at[i];
+      dst += 3 * N * pixel.step;
+    }
   }
-  if constexpr (PACKED) {
-    *reinterpret_cast<Pack<T, N>*>(epilogue.dst + at) = narrow(sums, T());
-  } else {
-#pragma unroll
-    for (int i = 0; i < N; ++i)
-      if (i < count) epilogue.dst[at + i * pixel.step] = T(sums[i]);
-  }
+}
+
+// For one run.
+template <bool PACKED, int N>
+inline void finish(Sum (&sums)[N], const Layer& layer, const float* factor, Pixel pixel, int channel, int count) {
+  finish<PACKED>(reinterpret_cast<Sum(&)[1][N]>(sums), layer, factor, pixel, channel, count);
 }

@@ -1,12 +1,12 @@
-// Implicit GEMM on the ordinary cores, for any problem and any card. ELEMENT is float or Half.
+// Implicit GEMM on the ordinary cores, for any problem and any card. It takes no bytes.
 //
 // Tiling: a block of 16 x 16 threads computes BM output pixels by BN channels of one group, BK
 // products a step. It gathers the next step's inputs into registers while it multiplies this
 // one's from shared memory. Sums are float32, and join the totals every CHUNK products, which
 // keeps their error small.
 //
-// Contract: the host defines ELEMENT, BM, BN, BK, CHUNK and CHANNELS_LAST. `weights` is (groups, panels,
-// steps * BK, BN), and `products` has an entry for each of its rows.
+// Contract: the host defines ELEMENT, BM, BN, BK, CHUNK and CHANNELS_LAST. `weights` is float32
+// (groups, panels, steps * BK, BN), and `products` has an entry for each of its rows.
 #include "conv.cuh"
 
 constexpr int SIDE = 16, THREADS = SIDE * SIDE, TM = BM / SIDE, TN = BN / SIDE;
@@ -18,11 +18,9 @@ struct alignas(16) Product { int channel, dy, dx; };
 struct alignas(16) Window { Index image; int y, x; };
 
 struct Arguments {
-  const ELEMENT* src;
-  Epilogue<ELEMENT> epilogue;
-  const float* weights;
+  const Element* src;
+  Layer layer;
   const Product* products;
-  Conv conv;
 };
 
 // A thread owns pixels `lane`, `lane + SIDE`, ..., which sit in shared memory in packs of up to 4.
@@ -37,7 +35,7 @@ conv_gemm(const __grid_constant__ Arguments args) {
   __shared__ __align__(16) float inputs[2][BK][BM + 4], weights[2][BK][BN];
   __shared__ Window windows[BM];
 
-  const Conv& conv = args.conv;
+  const Conv& conv = args.layer.conv;
   const int thread = threadIdx.x, channels = conv.groups * conv.group_in;
   const int panels = (conv.group_out + BN - 1) / BN;
   const int steps = (conv.y.taps * conv.x.taps * conv.group_in + BK - 1) / BK;
@@ -60,7 +58,7 @@ conv_gemm(const __grid_constant__ Arguments args) {
   const int pixel_lane = CHANNELS_LAST ? thread / SIDE : thread % SIDE;
   const int channel_lane = CHANNELS_LAST ? thread % SIDE : thread / SIDE;
 
-  ELEMENT next_inputs[GATHERS];
+  Element next_inputs[GATHERS];
   Pack<float, WEIGHTS> next_weights;
   const auto fetch = [&](int step) {
 #pragma unroll
@@ -70,17 +68,19 @@ conv_gemm(const __grid_constant__ Arguments args) {
       const unsigned y = window.y + product.dy, x = window.x + product.dx;
       const Index position = (Index)y * conv.x.size + x, channel = group * conv.group_in + product.channel;
       const Index at = window.image + (CHANNELS_LAST ? position * channels + channel : channel * plane + position);
-      next_inputs[i] = product.channel >= 0 && y < conv.y.size && x < conv.x.size ? args.src[at] : ELEMENT();
+      next_inputs[i] = product.channel >= 0 && y < conv.y.size && x < conv.x.size ? args.src[at] : Element();
     }
-    const float* rows = args.weights + ((Index)column * steps + step) * BK * BN;
+    const float* rows = (const float*)args.layer.weights + ((Index)column * steps + step) * BK * BN;
     next_weights = reinterpret_cast<const Pack<float, WEIGHTS>*>(rows)[thread];
   };
 
   float totals[TM][TN], sums[TM][TN] = {};
   const int constants = column * BN + channel_lane * TN;
 #pragma unroll
-  for (int i = 0; i < TM * TN; ++i) totals[i / TN][i % TN] = args.epilogue.bias[constants + i % TN];
+  for (int i = 0; i < TM * TN; ++i) totals[i / TN][i % TN] = args.layer.bias[constants + i % TN];
 
+  let_next_kernel_start();
+  wait_for_previous_kernel();
   fetch(0);
   for (int step = 0; step < steps; ++step) {
     const int side = step % 2;
@@ -108,14 +108,14 @@ conv_gemm(const __grid_constant__ Arguments args) {
 
   const int first = column % panels * BN + channel_lane * TN;
   const int channel = group * conv.group_out + first, count = conv.group_out - first;
-  const float* slope = args.epilogue.slope + constants;
+  const float* slope = args.layer.factor + constants;
 #pragma unroll
   for (int i = 0; i < TM; ++i) {
     const Index pixel = first_pixel + i * SIDE + pixel_lane;
     if (pixel >= pixels) break;
     if (CHANNELS_LAST && in_packs<TN>(conv))
-      finish<true>(totals[i], args.epilogue, conv.activation, slope, Pixel(conv, pixel), channel, count);
+      finish<true>(totals[i], args.layer, slope, Pixel(conv, pixel), channel, count);
     else
-      finish<false>(totals[i], args.epilogue, conv.activation, slope, Pixel(conv, pixel), channel, count);
+      finish<false>(totals[i], args.layer, slope, Pixel(conv, pixel), channel, count);
   }
 }

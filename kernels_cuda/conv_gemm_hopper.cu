@@ -1,164 +1,356 @@
-// Implicit GEMM on Hopper's tensor cores: float16 in and out, float32 sums.
+// Implicit GEMM on Hopper's tensor cores, in any format of tensor.cuh.
 //
-// Tiling: a block walks over tiles of BM output pixels by BN channels. One thread feeds a ring of
-// shared-memory stages by TMA; a stage is 64 input channels of one tap, with their weights. Each
-// of BM / 64 warpgroups multiplies 64 pixels, then writes them straight from its registers while
-// the ring fills for the next tile.
+// Tiling: a block walks over tiles of BM output pixels by BN channels. Two threads feed a ring of
+// shared-memory stages by TMA, one with inputs and one with weights. A stage is up to four slices
+// of one tap. A team of GROUPS warpgroups multiplies a tile, and writes it straight from its
+// registers. With two TEAMS, one writes while the other multiplies.
+//   - With a halo, a stage serves a whole row of taps, each a few pixels further into its inputs.
+//     Lines of the result then count as wide as the padded source, and the surplus is dropped.
+//   - With splits, a cluster of blocks shares a tile's steps, and adds its sums in order of rank.
+//   - Weights that fit beside the ring are copied once, and stay.
 //
-// Contract: the host defines BM, BN and BLOCKS, the blocks that share a processor. `src` maps an
-// NHWC tensor for im2col copies, which fill padding and missing channels with zeros. `weights` is
-// laid out by pack() in opkernels/conv_gemm/cuda_hopper.py. Launched as a dependent kernel.
-#include "conv.cuh"
+// Contract: the host defines BM, BN, GROUPS, TEAMS, FEEDERS (threads) and BLOCKS (that share a
+// processor). `src` maps an NHWC tensor for im2col copies, which fill padding and missing channels
+// with zeros. With splits there is one team, one tile for each cluster, and room for its sums.
+#include "cluster.cuh"
+#include "shared.cuh"
 #include "tma.cuh"
 #include "wgmma.cuh"
 
-constexpr int BK = 64, ROW_BYTES = BK * sizeof(Half), CONSUMERS = BM / 64 * 128;
-constexpr int INPUT_BYTES = BM * ROW_BYTES, WEIGHT_BYTES = BN * ROW_BYTES;
-constexpr int STAGE_BYTES = INPUT_BYTES + WEIGHT_BYTES;
+constexpr int TEAM = GROUPS * 128, CONSUMERS = TEAMS * TEAM, M = BM / 64 / GROUPS;
+static_assert(FEEDERS == 64 || CONSUMERS == 256);
+constexpr int MOST_SPLITS = 8, ONES_BYTES = 8 * SLICE;
+
+// As opkernels/conv_gemm/cuda_hopper.py lays it out.
+struct Schedule {
+  unsigned line, pixels, tiles;           // with the halo's surplus
+  unsigned band, band_tiles;              // columns that are walked down together
+  unsigned run, row_bytes;                // taps in a stage, and bytes for a pixel
+  unsigned slices, chunks, steps;         // slices and stages of a tap, and stages of a tile
+  unsigned splits, stages, resident;
+  unsigned input_bytes, input_pitch, weight_pitch, barriers;  // the last is an offset in shared memory
+};
 
 struct Arguments {
   TensorMap src;
-  Epilogue<Half> epilogue;
-  const char* weights;
-  Conv conv;
-  int stages;
+  TensorLayer layer;
+  Schedule plan;
 };
 
-// A place in the ring. The barriers follow the stages.
+// A place in the ring. The inputs come first in shared memory, then the weights and the barriers.
 struct Ring {
-  unsigned base;
-  int stages, stage = 0, phase = 0;
+  const Schedule& plan;
+  unsigned inputs, weights, ones, stage = 0, phase = 0;
 
-  unsigned inputs() const { return base + stage * STAGE_BYTES; }
-  unsigned weights() const { return inputs() + INPUT_BYTES; }
-  Barrier full(int i) const { return {base + stages * STAGE_BYTES + 16 * i}; }
-  Barrier empty(int i) const { return {full(i).address + 8}; }
+  Ring(const Schedule& plan, unsigned base)
+      : plan(plan), inputs(base), weights(base + plan.stages * plan.input_pitch), ones(base + plan.barriers) {}
+  unsigned input_offset() const { return stage * plan.input_pitch; }
+  unsigned weight_offset(unsigned step) const { return (plan.resident ? step : stage) * plan.weight_pitch; }
+  Barrier full(unsigned i) const { return {ones + ONES_BYTES + 16 * i}; }
+  Barrier empty(unsigned i) const { return {full(i).address + 8}; }
   void advance() {
-    if (++stage == stages) stage = 0, phase ^= 1;
+    if (++stage == plan.stages) stage = 0, phase ^= 1;
+  }
+  void skip(unsigned steps) { phase ^= (stage + steps) / plan.stages & 1, stage = (stage + steps) % plan.stages; }
+};
+
+// This block's tiles, and its steps in each.
+struct Share {
+  unsigned rank = 0, tile = blockIdx.x, first = 0, steps, chunk = 0, tap = 0;
+
+  explicit Share(const Schedule& plan) : steps(plan.steps) {
+    if (TEAMS > 1 || plan.splits == 1) return;
+    rank = blockIdx.x % plan.splits, tile = blockIdx.x / plan.splits;
+    first = rank * plan.steps / plan.splits, steps = (rank + 1) * plan.steps / plan.splits - first;
+    chunk = first % plan.chunks, tap = first / plan.chunks * plan.run;
   }
 };
 
-// Tiles in a row share their pixels. A column is one panel of BN channels in one group.
-struct Tiling {
-  unsigned pixels, panels, columns, tiles;
-  int steps;
-
-  explicit Tiling(const Conv& conv)
-      : pixels(conv.batch * conv.y.out * conv.x.out),
-        panels((conv.group_out + BN - 1) / BN),
-        columns(conv.groups * panels),
-        tiles((pixels + BM - 1) / BM * columns),
-        steps(conv.y.taps * conv.x.taps * ((conv.group_in + BK - 1) / BK)) {}
+// A column is a panel of BN channels in one group.
+struct Tile {
+  unsigned pixel, column;
+  Tile(const Schedule& plan, unsigned tile) {
+    const unsigned band = tile < plan.band_tiles ? 0 : tile / plan.band_tiles, rest = tile - band * plan.band_tiles;
+    pixel = rest / plan.band * BM, column = band * plan.band + rest % plan.band;
+  }
 };
 
-inline void produce(const Arguments& args, const Tiling& tiling, Ring ring) {
-  const Conv& conv = args.conv;
-  bool waited = false;
-  for (unsigned tile = blockIdx.x; tile < tiling.tiles; tile += gridDim.x) {
-    const unsigned pixel = tile / tiling.columns * BM, column = tile % tiling.columns;
-    const unsigned line = pixel / conv.x.out;
-    const int x = pixel % conv.x.out * conv.x.stride - conv.x.before;
+inline unsigned slices_in(const Schedule& plan, unsigned chunk) { return min(plan.slices - 4 * chunk, 4u); }
+
+inline void feed_inputs(const Arguments& args, const Share& share, Ring ring) {
+  const Conv& conv = args.layer.conv;
+  const Schedule& plan = args.plan;
+  for (unsigned tile = share.tile; tile < plan.tiles; tile += gridDim.x) {
+    const auto [pixel, column] = Tile(plan, tile);
+    const unsigned line = pixel / plan.line;
+    const int x = pixel % plan.line * conv.x.stride - conv.x.before;
     const int y = line % conv.y.out * conv.y.stride - conv.y.before, image = line / conv.y.out;
-    const int first_channel = column / tiling.panels * conv.group_in;
-    const char* weights = args.weights + (Index)column * tiling.steps * WEIGHT_BYTES;
-    for (int r = 0; r < conv.y.taps; ++r)
-      for (int s = 0; s < conv.x.taps; ++s)
-        for (int c = 0; c < conv.group_in; c += BK, weights += WEIGHT_BYTES, ring.advance()) {
-          const Barrier full = ring.full(ring.stage);
-          ring.empty(ring.stage).wait(ring.phase ^ 1);
-          full.arrive_expecting(STAGE_BYTES);
-          copy_bytes(ring.weights(), weights, WEIGHT_BYTES, full);
-          if (!waited) {  // as late as can be: all the above overlaps the previous kernel
-            wait_for_previous_kernel();
-            let_next_kernel_start();
-            waited = true;
-          }
-          copy_im2col(ring.inputs(), args.src, image, y, x, first_channel + c,
-                      r * conv.y.dilation, s * conv.x.dilation, full);
-        }
-  }
-}
-
-// wgmma leaves a thread with two rows, and of each 32 columns four pairs. The weights are packed
-// so that those are eight neighbouring channels. This is the place of one of them in the sums.
-constexpr int place(int run, int row, int i) { return run * 16 + i / 2 * 4 + row * 2 + i % 2; }
-
-template <bool PACKED>
-inline void write(const Arguments& args, const Tiling& tiling, const float (&sums)[BN / 2],
-                  unsigned pixel, int column, int lane_channel) {
-  const Conv& conv = args.conv;
-  const int first = column % tiling.panels * BN + lane_channel;
-  const int channel = column / tiling.panels * conv.group_out + first;
-  const float* slope = args.epilogue.slope + column * BN + lane_channel;
-#pragma unroll
-  for (int row = 0; row < 2; ++row) {
-    if (pixel + 8 * row >= tiling.pixels) break;
-    const Pixel target(conv, pixel + 8 * row);
-#pragma unroll
-    for (int run = 0; run < BN / 32; ++run) {
-      float values[8];
-#pragma unroll
-      for (int i = 0; i < 8; ++i) values[i] = sums[place(run, row, i)];
-      finish<PACKED>(values, args.epilogue, conv.activation, slope + 32 * run, target,
-                     channel + 32 * run, conv.group_out - first - 32 * run);
+    const int channel = column / args.layer.panels * plan.slices * (SLICE / sizeof(Element));
+    int chunk = share.chunk, r = share.tap / conv.x.taps, s = share.tap % conv.x.taps;
+    if (tile == share.tile) {  // as late as can be: all the above overlaps the previous kernel
+      pin(chunk), pin(r), pin(s);
+      wait_for_previous_kernel();
+    }
+#pragma unroll 1
+    for (int step = 0; step < share.steps; ++step, ring.advance()) {
+      const Barrier full = ring.full(ring.stage);
+      ring.empty(ring.stage).wait(ring.phase ^ 1);
+      full.arrive_expecting(plan.input_bytes);
+      copy_im2col(ring.inputs + ring.input_offset(), args.src, image, y, x, channel + chunk * (4 * SLICE / sizeof(Element)),
+                  r * conv.y.dilation, s * conv.x.dilation, full);
+      if (++chunk == plan.chunks) chunk = 0, s += plan.run;
+      if (s == conv.x.taps) s = 0, ++r;
     }
   }
 }
 
-inline void consume(const Arguments& args, const Tiling& tiling, Ring ring) {
-  const int lane = threadIdx.x % 32, lane_channel = lane % 4 * 8;
-  const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // now known to be the same in a warp
-  for (unsigned tile = blockIdx.x; tile < tiling.tiles; tile += gridDim.x) {
-    const int column = tile % tiling.columns;
-    float sums[BN / 2];
-#pragma unroll
-    for (int run = 0; run < BN / 32; ++run) {
-      const float* address = args.epilogue.bias + column * BN + 32 * run + lane_channel;
-      const auto bias = *reinterpret_cast<const Pack<float, 8>*>(address);
-#pragma unroll
-      for (int i = 0; i < 8; ++i) sums[place(run, 0, i)] = sums[place(run, 1, i)] = bias.at[i];
+inline void feed_weights(const Arguments& args, const Share& share, Ring ring) {
+  const Schedule& plan = args.plan;
+  const Index tap_bytes = (Index)plan.slices * SLICE_BYTES, taps = args.layer.conv.y.taps * args.layer.conv.x.taps;
+  for (unsigned tile = share.tile; tile < plan.tiles; tile += gridDim.x) {
+    const char* tap = (const char*)args.layer.weights + (Tile(plan, tile).column * taps + share.tap) * tap_bytes;
+    const int run = plan.resident && tile != share.tile ? 0 : plan.run;
+#pragma unroll 1
+    for (int step = 0, chunk = share.chunk; step < share.steps; ++step, ring.advance()) {
+      const Barrier full = ring.full(ring.stage);
+      const int bytes = slices_in(plan, chunk) * SLICE_BYTES;
+      ring.empty(ring.stage).wait(ring.phase ^ 1);
+      full.arrive_expecting(run * bytes);
+#pragma unroll 1
+      for (int i = 0; i < run; ++i)
+        copy_bytes(ring.weights + ring.weight_offset(step) + i * bytes, tap + i * tap_bytes + chunk * 4 * SLICE_BYTES, bytes, full);
+      if (++chunk == plan.chunks) chunk = 0, tap += plan.run * tap_bytes;
     }
-    pin(sums);
+  }
+}
 
-    int previous = 0;
-    for (int step = 0; step < tiling.steps; ++step, ring.advance()) {
-      const auto inputs = describe(ring.inputs() + warp / 4 * 64 * ROW_BYTES);
-      const auto weights = describe(ring.weights());
-      ring.full(ring.stage).wait(ring.phase);
-      wgmma_begin();
+// A warpgroup's sums. `add` takes its slices from these offsets in the ring, and when it returns,
+// what the `add` before it took is free.
+#if FORMAT == SPLIT
+struct Products {
+  static_assert(M == 1);
+  static constexpr int CHUNK = 16;  // slices in a running sum: tensor cores truncate
+  Fragment<BN> fragments[M];
+  float running[BN / 2];
+  const Descriptor weights;
+  const unsigned row, row_bytes;
+  int pending;
+
+  Products(const Ring& ring, unsigned first_row)
+      : weights(describe_weights(ring.weights)),
+        row(ring.inputs + (first_row + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 16) * ring.plan.row_bytes + (threadIdx.x & 16)),
+        row_bytes(ring.plan.row_bytes) {}
+
+  void begin() {
 #pragma unroll
-      for (int k = 0; k < BK / 16; ++k) wgmma(sums, inputs + 2 * k, weights + 2 * k);
-      wgmma_commit();
-      wgmma_wait<1>();
-      if (step && lane == 0) ring.empty(previous).arrive();
-      previous = ring.stage;
+    for (int i = 0; i < BN / 2; ++i) running[i] = 0;
+    pending = 0;
+    pin(running);
+  }
+
+  template <int SLICES>
+  void add(unsigned input_offset, unsigned weight_offset) {
+    Parts parts[SLICES];
+#pragma unroll
+    for (int k = 0; k < SLICES; ++k) {
+      unsigned bits[4];
+      load_matrices(bits, swizzled(row + input_offset, row_bytes) ^ k * SLICE);
+      parts[k] = Parts(bits);
     }
+#pragma unroll
+    for (int k = 0; k < SLICES; ++k) pin(parts[k].head), pin(parts[k].finite_head), pin(parts[k].tail);
+    const auto held = [](const unsigned (&r)[4]) { return Pack<unsigned, 4>{r[0], r[1], r[2], r[3]}; };
+    wgmma_begin();
+#pragma unroll
+    for (int k = 0; k < SLICES; ++k) {
+      const Descriptor heads = weights + weight_offset + k * SLICE_BYTES;
+      wgmma(running, {}, heads + PLANE_BYTES, held(parts[k].finite_head));
+      wgmma(running, {}, heads, held(parts[k].tail));
+      wgmma(running, {}, heads, held(parts[k].head));
+    }
+    wgmma_commit();
     wgmma_wait<0>();
-    pin(sums);
-    if (lane == 0) ring.empty(previous).arrive();
+    pin(running);
+    pending += SLICES;
+  }
 
+  void end_tap() {
+    if (pending >= CHUNK) end(), begin();
+  }
+
+  void end() {
+#pragma unroll
+    for (int i = 0; i < BN / 2; ++i) fragments[0].sums[i] += running[i];
+  }
+};
+#else
+struct Products {
+  Fragment<BN> fragments[M];
+  const Descriptor inputs, weights, ones;
+  const unsigned row_bytes;
+
+  Products(const Ring& ring, unsigned first_row)
+      : inputs(describe_inputs(ring.inputs + first_row * ring.plan.row_bytes, ring.plan.row_bytes)),
+        weights(describe_weights(ring.weights)),
+        ones(describe_weights(ring.ones)),
+        row_bytes(ring.plan.row_bytes) {}
+
+  void begin() {
+#pragma unroll
+    for (int m = 0; m < M; ++m) {
+      pin(fragments[m].sums);
+      if (FORMAT == OFFSET_BYTES) pin(fragments[m].inputs);
+    }
+  }
+
+  template <int SLICES>
+  void add(unsigned input_offset, unsigned weight_offset) {
+    wgmma_begin();
+#pragma unroll
+    for (int k = 0; k < SLICES; ++k)
+#pragma unroll
+      for (int m = 0; m < M; ++m) {
+        const Descriptor rows = inputs + input_offset + m * 64 * row_bytes + k * SLICE;
+        wgmma(fragments[m].sums, rows, weights + weight_offset + k * SLICE_BYTES);
+        if (FORMAT == OFFSET_BYTES) wgmma(fragments[m].inputs, rows, ones);
+      }
+    wgmma_commit();
+    wgmma_wait<1>();
+  }
+
+  void end_tap() {}
+  void end() { wgmma_wait<0>(), begin(); }
+};
+#endif
+
+// Each block leaves its sums where its ring was, and finishes a share of the runs of all of them.
+template <typename Locate>
+inline void write_with_cluster(Products& products, const Arguments& args, const Share& share, unsigned base,
+                               const Channels& channels, Locate pixel) {
+  constexpr int RUNS = BN / SPAN, UNITS = M * 2 * RUNS, QUADS = RUN / 4;
+  const auto place = [&](int unit, int quad) { return base + ((unit * QUADS + quad) * TEAM + threadIdx.x) * 16; };
+  const int splits = args.plan.splits;
+  meet(1, TEAM);  // every warp has finished with the ring
+#pragma unroll
+  for (int i = 0; i < UNITS * QUADS; ++i) {
+    const int unit = i / QUADS;
+    Pack<Sum, 4> quad;
+#pragma unroll
+    for (int j = 0; j < 4; ++j)
+      quad.at[j] = products.fragments[unit / RUNS / 2].at(unit / RUNS % 2, unit % RUNS, i % QUADS * 4 + j);
+    shared<Pack<Sum, 4>>(place(unit, i % QUADS)) = quad;
+  }
+  cluster_publish();
+  cluster_wait();
+#pragma unroll 1
+  for (int unit = (share.rank + threadIdx.x / 32 * UNITS) % splits; unit < UNITS; unit += splits) {
+    const unsigned number = pixel(unit / RUNS / 2, unit / RUNS % 2);
+    const int first = unit % RUNS * SPAN, count = channels.count - first;
+    if (number == NOWHERE || count <= 0) continue;
+    Sum sums[RUN] = {};
+#pragma unroll
+    for (int quad = 0; quad < QUADS; ++quad) {
+      Pack<Sum, 4> parts[MOST_SPLITS] = {};
+#pragma unroll
+      for (int rank = 0; rank < MOST_SPLITS; ++rank)
+        if (rank < splits) load_remote(&parts[rank], place(unit, quad), rank);
+#pragma unroll
+      for (int i = 0; i < MOST_SPLITS * 4; ++i) sums[quad * 4 + i % 4] += parts[i / 4].at[i % 4];
+    }
+    const Layer& layer = args.layer;
+    const float* factor = layer.factor + channels.constant + first;
+    if (in_packs<RUN>(layer.conv)) finish<true>(sums, layer, factor, Pixel(layer.conv, number, true), channels.channel + first, count);
+    else finish<false>(sums, layer, factor, Pixel(layer.conv, number), channels.channel + first, count);
+  }
+  __syncwarp();
+  cluster_arrive();
+  cluster_wait();  // the others may still be reading
+}
+
+inline void consume(const Arguments& args, const Share& share, Ring ring) {
+  const TensorLayer& layer = args.layer;
+  const Schedule& plan = args.plan;
+  const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // now known to be the same in a warp
+  const int team = warp / (TEAM / 32), first_row = warp / 4 % GROUPS * M * 64;
+  const auto release = [&](unsigned stage) { ring.empty(stage).arrive_if(stage != NOWHERE && threadIdx.x % 32 == 0); };
+  if (TEAMS > 1 && team) ring.skip(share.steps);
+
+  for (unsigned tile = share.tile + team * gridDim.x; tile < plan.tiles; tile += TEAMS * gridDim.x) {
+    const Tile corner(plan, tile);
+    const Channels channels(layer, corner.column, 0);
+    const unsigned first_pixel = corner.pixel + first_row + warp % 4 * 16 + threadIdx.x % 32 / 4;
+    const auto pixel = [&](int m, int row) {
+      const unsigned at = first_pixel + 64 * m + 8 * row;
+      if (at >= plan.pixels || plan.run == 1) return at < plan.pixels ? at : NOWHERE;
+      return at % plan.line < layer.conv.x.out ? at / plan.line * layer.conv.x.out + at % plan.line : NOWHERE;
+    };
+    const auto border_at = [&](unsigned at) { return border(layer, at / plan.line % layer.conv.y.out, at % plan.line); };
+
+    unsigned pixels[M][2];  // found now, while there is time
+#pragma unroll
+    for (int m = 0; m < M; ++m) pixels[m][0] = pixel(m, 0), pixels[m][1] = pixel(m, 1), pin(pixels[m]);
+
+    Products products(ring, first_row);
+#pragma unroll
+    for (int m = 0; m < M; ++m)
+      products.fragments[m].start(layer, channels, {border_at(first_pixel + 64 * m), border_at(first_pixel + 64 * m + 8)},
+                                  share.rank == 0);
+    products.begin();
+
+    if (TEAMS > 1 && tile != share.tile) meet(1 + team, CONSUMERS);  // the teams take turns
+    unsigned previous = NOWHERE, step = 0, chunk = share.chunk;
+    do {
+      const unsigned slices = slices_in(plan, chunk);
+      unsigned inputs = ring.input_offset(), weights = ring.weight_offset(step), tap = 0;
+      if (++chunk == plan.chunks) chunk = 0;
+      ring.full(ring.stage).wait(ring.phase);
+      do {
+        if (slices == 4) {
+          products.add<4>(inputs, weights);
+        } else {
+          if (slices & 2) products.add<2>(inputs, weights);
+          if (slices & 1) products.add<1>(inputs + (slices - 1) * SLICE, weights + (slices - 1) * SLICE_BYTES);
+        }
+        if (FORMAT != SPLIT) release(previous), previous = NOWHERE;
+        products.end_tap();
+        inputs += layer.conv.x.dilation * plan.row_bytes, weights += slices * SLICE_BYTES;
+      } while (++tap < plan.run);
+      previous = ring.stage;
+      if (FORMAT == SPLIT) release(previous);
+      ring.advance();
+    } while (++step < share.steps);
+    if (TEAMS > 1 && tile + gridDim.x < plan.tiles) signal(2 - team, CONSUMERS);
+    products.end();
+    if (FORMAT != SPLIT) release(previous);
+    if (TEAMS > 1) ring.skip(share.steps);
+
+#pragma unroll
+    for (int m = 0; m < M; ++m) products.fragments[m].add_offsets(layer, channels);
     wait_for_previous_kernel();
-    const unsigned pixel = tile / tiling.columns * BM + warp * 16 + lane / 4;
-    if (in_packs<8>(args.conv)) write<true>(args, tiling, sums, pixel, column, lane_channel);
-    else write<false>(args, tiling, sums, pixel, column, lane_channel);
+    if (TEAMS == 1 && plan.splits > 1) write_with_cluster(products, args, share, ring.inputs, channels, pixel);
+    else write(products.fragments, layer, channels, [&](int m, int row) { return pixels[m][row]; });
   }
 }
 
-extern "C" __global__ void __launch_bounds__(CONSUMERS + 32, BLOCKS)
+extern "C" __global__ void __launch_bounds__(CONSUMERS + FEEDERS, BLOCKS)
 conv_gemm_hopper(const __grid_constant__ Arguments args) {
-  extern __shared__ char shared[];
-  const Ring ring{((unsigned)__cvta_generic_to_shared(shared) + 1023) & ~1023u, args.stages};
+  // The shuffle keeps the compiler from working the address out afresh at each use.
+  const Ring ring(args.plan, __shfl_sync(~0u, (shared_start() + 1023) & ~1023u, 0));
+  let_next_kernel_start();
   if (threadIdx.x == CONSUMERS) prefetch(args.src);
-  if (threadIdx.x < ring.stages) {
-    ring.full(threadIdx.x).init(1);
-    ring.empty(threadIdx.x).init(CONSUMERS / 32);
-    fence_async();
+  if (threadIdx.x < args.plan.stages) {
+    ring.full(threadIdx.x).init(2);
+    ring.empty(threadIdx.x).init(TEAM / 32);
   }
+  if (FORMAT == OFFSET_BYTES && threadIdx.x < ONES_BYTES / 4) shared<unsigned>(ring.ones + 4 * threadIdx.x) = 0x01010101;
+  if (threadIdx.x < 64) fence_async();
   __syncthreads();
   if (threadIdx.x >= CONSUMERS) {
-    if (threadIdx.x == CONSUMERS) produce(args, Tiling(args.conv), ring);
+    if (FEEDERS == 128) give_registers<56>();
+    if (threadIdx.x == CONSUMERS) feed_inputs(args, Share(args.plan), ring);
+    if (threadIdx.x == CONSUMERS + 32) feed_weights(args, Share(args.plan), ring);
   } else {
-    let_next_kernel_start();
-    consume(args, Tiling(args.conv), ring);
+    if (FEEDERS == 128) take_registers<224>();
+    consume(args, Share(args.plan), ring);
   }
 }

@@ -56,3 +56,31 @@ inline float at_least(float value, float bound) {
   return value < bound ? bound : value;
 #endif
 }
+
+// The low bytes.
+template <int N>
+inline Pack<Byte, N> narrow(const int (&values)[N], Byte) {
+  Pack<Byte, N> pack;
+  if constexpr (N % 4 == 0) {
+#pragma unroll
+    for (int i = 0; i < N; i += 4)
+      reinterpret_cast<unsigned&>(pack.at[i]) = __byte_perm(
+          __byte_perm(values[i], values[i + 1], 0x40), __byte_perm(values[i + 2], values[i + 3], 0x40), 0x5410);
+  } else {
+#pragma unroll
+    for (int i = 0; i < N; ++i) pack.at[i] = values[i];
+  }
+  return pack;
+}
+
+inline bool is_finite(float value) { return fabsf(value) <= 3.40282347e38f; }
+
+// Keeps the compiler from moving work on a value past this point, or sharing it with work before.
+inline void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+inline void pin(int& value) { asm volatile("" : "+r"(value)::"memory"); }
+inline void pin(unsigned& value) { asm volatile("" : "+r"(value)::"memory"); }
+template <typename T, int N>
+inline void pin(T (&values)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) pin(values[i]);
+}

@@ -1,5 +1,4 @@
-// Hopper's asynchronous copies, the barriers that they report to, and dependent launch.
-// Shared memory is addressed by 32-bit offsets.
+// Hopper's asynchronous copies, and the barriers that they report to.
 
 struct alignas(64) TensorMap { char bytes[128]; };
 
@@ -9,8 +8,9 @@ struct Barrier {
   void init(int arrivals) const {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
   }
-  void arrive() const {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  void arrive_if(bool wanted) const {
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0];}"
+                 ::"r"(address), "r"(int(wanted)) : "memory");
   }
   void arrive_expecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
@@ -42,7 +42,3 @@ inline void copy_im2col(unsigned dst, const TensorMap& src, int image, int y, in
                ::"r"(dst), "l"(&src), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(image),
                  "h"(dx), "h"(dy) : "memory");
 }
-
-// A kernel launched as dependent may touch nothing but constants until this returns.
-inline void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
-inline void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }

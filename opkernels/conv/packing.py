@@ -46,9 +46,11 @@ def constants(
     return panels(matrix, width, depth_multiple), bias, slope
 
 
-def per_channel(p: Problem, values: np.ndarray | None, width: int) -> np.ndarray:
-    """A bias or the slopes as float32, with each group filled up to whole panels. None is zeros."""
+def per_channel(
+    p: Problem, values: np.ndarray | None, width: int, dtype: type = np.float32
+) -> np.ndarray:
+    """A bias or the slopes, with each group filled up to whole panels. None is zeros."""
     if values is None:
         values = np.zeros(p.groups * p.group_out)
     with np.errstate(over="ignore"):
-        return panels(values.reshape(p.groups, p.group_out, 1), width).ravel()
+        return panels(values.reshape(p.groups, p.group_out, 1), width, dtype=dtype).ravel()

@@ -14,7 +14,7 @@ from opkernels.conv.cpu.abi import LINE, SQUARE
 from opkernels.conv.cpu.blocks import even_part, finishing_time, odd_lines, splits
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Axis, Problem
-from opkernels.conv_fft import roots
+from opkernels.conv_fft import limits, roots
 from opkernels.conv_fft.cpu_abi import Arguments, Fft, Filters
 from opkernels.runtime.cpu import compiler
 from opkernels.runtime.cpu.target import LANES, Traits
@@ -26,7 +26,6 @@ KERNEL, TRANSFORMS = "opkernels.conv_fft.cpu_kernel", "opkernels.conv_fft.cpu_tr
 OUTLIERS = "opkernels.conv_fft.cpu_outliers:adder"
 SLAB_FLOATS = 32 << 10  # the spectra of one tile's slab
 BLOCK_FLOATS = 512 << 10  # a block's inputs and sums
-USUAL_WEIGHT_BYTES, MOST_WEIGHT_BYTES = 128 << 20, 4 << 30
 
 
 class Tiling(NamedTuple):
@@ -65,16 +64,11 @@ class OverlapSave(launcher.CpuKernel):
         return {"y": (None, 1, 1), "x": (None, 1, 1)}
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
-        if not problem.dense:
-            return "FFT takes no stride or dilation"
-        if (size := self._weight_bytes(problem, traits.isa)) > MOST_WEIGHT_BYTES:
-            return f"the transformed weights would take {size / 2**30:.1f} GiB, and the limit is 4"
-        return None
+        return limits.refusal(problem, self._weight_bytes(problem, traits.isa))
 
     def cost(self, problem: Problem, traits: Traits) -> float:
-        """Nobody asked for gigabytes of spectra, so they must save time in proportion."""
-        excess = max(self._weight_bytes(problem, traits.isa) / USUAL_WEIGHT_BYTES, 1)
-        return super().cost(problem, traits) * excess
+        penalty = limits.penalty(self._weight_bytes(problem, traits.isa))
+        return super().cost(problem, traits) * penalty
 
     def work(self, p: Problem, isa: str) -> costs.Work:
         tiling = self._tiling(p, isa)

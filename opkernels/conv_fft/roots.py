@@ -19,3 +19,14 @@ def factors(points: int) -> np.ndarray:
     while 2 * len(levels[-1]) < points:
         levels.append(np.add.outer(levels[-1] / 2, [0, 1 / 2]).ravel())
     return np.exp(1j * np.pi * np.concatenate(levels))
+
+
+def spectra(tiles: np.ndarray) -> np.ndarray:
+    """The leaves for each row of 2n numbers, in float64. This is for packing weights."""
+    count, points = len(tiles), tiles.shape[1] // 2
+    remainders, w = (tiles[:, :points] + 1j * tiles[:, points:])[:, None], factors(points)
+    while (nodes := remainders.shape[1]) < points:
+        low, high = np.split(remainders, 2, axis=2)
+        turned = high * w[nodes : 2 * nodes, None]
+        remainders = np.stack([low + turned, low - turned], 2).reshape(count, 2 * nodes, -1)
+    return remainders[..., 0]

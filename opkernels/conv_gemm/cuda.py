@@ -1,15 +1,14 @@
-"""Implicit GEMM on any CUDA card: the launcher of kernels_cuda/conv_gemm.cu."""
+"""Implicit GEMM on the ordinary cores of any card: the launcher of kernels_cuda/conv_gemm.cu."""
 
-import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from opkernels.conv import packing
+from opkernels.conv import cuda, packing
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
+from opkernels.runtime.cuda.arguments import pointers
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import ceil_div, round_up
@@ -20,7 +19,6 @@ TILES = [(64, 64), (128, 32), (32, 32), (128, 16)]  # pixels by output channels
 STEP = 16  # products
 CHUNK = 256  # products in one running sum
 THREADS = 256
-TYPES = {"float32": "float", "float16": "Half"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,7 +26,7 @@ class Gemm(Kernel):
     height: int
     width: int
     family, device = "conv", "cuda"
-    dtypes = tuple(TYPES)
+    dtypes = ("float32", "float16")
 
     @property
     def name(self) -> str:
@@ -51,29 +49,23 @@ class Gemm(Kernel):
 
     def sources(self, problem: Problem) -> tuple[Source]:
         tile = {"BM": self.height, "BN": self.width, "BK": STEP, "CHUNK": CHUNK}
-        element = TYPES[problem.dtype.name]
+        element = cuda.element(problem)
         return (
             Source.of("conv_gemm.cu", ELEMENT=element, CHANNELS_LAST=problem.channels_last, **tile),
         )
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p = problem
-        launch = device.launcher(*self.sources(p), self._blocks(p), THREADS)
+        launch = device.launcher(*self.sources(p), self._blocks(p), THREADS, dependent=True)
 
         def pack() -> list[Array]:
             weights, bias, slope = packing.constants(
                 p, param, packing.tap_major(p, param), self.width, STEP
             )
-            return [device.constant(a) for a in (bias, slope, weights, _products(p))]
+            return [device.constant(a) for a in (weights, bias, slope, _products(p))]
 
-        constants, geometry = param._pack((self, p.dtype, device), pack), p.geometry().tobytes()
-
-        def bind(src: Array, dst: Array, workspace: None, residual: Array) -> Callable[[], None]:
-            return functools.partial(
-                launch, device.pointers(src, dst, residual, *constants) + geometry
-            )
-
-        return Launch(bind)
+        *constants, products = param._pack((self, p.dtype, device), pack)
+        return cuda.single(launch, cuda.layer(p, param, *constants) + pointers(products))
 
     def _blocks(self, p: Problem) -> int:
         return ceil_div(p.pixels, self.height) * p.groups * ceil_div(p.group_out, self.width)

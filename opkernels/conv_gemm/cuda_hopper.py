@@ -1,174 +1,247 @@
 """Implicit GEMM on Hopper's tensor cores: the launcher of kernels_cuda/conv_gemm_hopper.cu."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from opkernels.conv import packing
+from opkernels.conv import cuda
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
+from opkernels.conv_gemm import cuda_repack, cuda_slices
+from opkernels.conv_gemm.cuda_slices import SLICE, Panel
 from opkernels.runtime.cuda import driver
+from opkernels.runtime.cuda.arguments import ints
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Kernel, Launch, register
 from opkernels.runtime.sources import Source
 
-# Pixels by output channels, and how many blocks may share a processor
+# Pixels by output channels, warpgroups in a team, teams, and blocks that may share a processor
 TILES = [
-    (64, 32, 2), (64, 64, 2), (64, 128, 2), (64, 256, 1), (128, 32, 2),
-    (128, 64, 1), (128, 96, 1), (128, 128, 1), (192, 128, 1), (256, 64, 1),
+    (64, 32, 1, 1, 2), (64, 64, 1, 1, 2), (64, 96, 1, 1, 2), (64, 128, 1, 1, 2), (128, 32, 2, 1, 2),
+    (128, 64, 2, 1, 2), (128, 96, 2, 1, 1), (128, 128, 2, 1, 1), (192, 128, 3, 1, 1),
+    (128, 192, 2, 1, 1), (128, 256, 2, 1, 1), (256, 128, 2, 1, 1),
+    (64, 256, 1, 2, 1), (128, 64, 1, 2, 1), (128, 96, 1, 2, 1), (128, 128, 1, 2, 1),
+    (64, 128, 1, 2, 1), (64, 64, 1, 2, 1), (256, 32, 1, 2, 1), (256, 64, 1, 2, 1),
 ]  # fmt: skip
-STEP = 64  # input channels in a stage: one 128-byte row of the swizzle
-PACK = 8  # channels in 16 bytes, which TMA strides and a thread's stores are multiples of
-MAX_STAGES = 16
-REPACK = Source.of("channels_last.cu")
+STAGE_SLICES, MOST_STAGES = 4, 16
+SPLITS = (2, 3, 4, 6, 8)
+SPARE_BYTES = 256 + 16 * MOST_STAGES  # a slice of ones, and the barriers
+L2_WEIGHT_BYTES = 20 << 20
+
+
+class Schedule(NamedTuple):
+    """How a problem lies on the processors and in their shared memory."""
+
+    splits: int
+    sharing: int  # blocks on a processor
+    blocks: int
+    stages: int
+    resident: bool  # whether the weights stay
+    ring_bytes: int
 
 
 @dataclass(frozen=True, repr=False)
 class Gemm(Kernel):
     height: int
     width: int
-    resident: int
+    groups: int
+    teams: int
+    blocks: int
+    halo: bool
     family, device = "conv", "cuda"
-    dtypes = ("float16",)
+    dtypes = tuple(cuda.ELEMENTS)
 
     @property
     def name(self) -> str:
-        return f"gemm_hopper_{self.height}x{self.width}"
+        teams, halo = "_pair" * (self.teams > 1), "_halo" * self.halo
+        return f"gemm_hopper_{self.height}x{self.width}{teams}{halo}"
 
     @property
     def tile(self) -> tuple[int, int, int]:
-        return self.height, self.width, STEP
+        return self.height, self.width, 64
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        return {"x": (None, 1, None)} if self.halo else {}
 
     def unavailable(self, traits: Traits) -> str | None:
         return None if traits.capability == 90 else f"it needs Hopper, not {traits.architecture}"
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         p = problem
-        if p.groups > 1 and p.group_in % STEP:
-            return f"it takes groups only of a multiple of {STEP} input channels"
         if max(p.y.stride, p.x.stride) > 8:
             return "TMA takes strides up to 8"
-        lower, upper = _corners(p)
+        if self.halo and (p.x.stride > 1 or p.x.taps == 1):
+            return "a halo is for kernels wider than 1, with no stride across"
+        lower, upper = self._corners(p)
         if not all(-128 <= c <= 127 for c in (*lower, *upper)) or max(p.y.reach, p.x.reach) > 256:
             return "TMA takes windows and padding that reach about 128 pixels at most"
-        if max(p.pixels, self._tiles(p), p.batch * p.y.size * p.x.size) >= 2**31 - 2**16:
+        if max(self._pixels(p), self._tiles(p)) > cuda_slices.MOST_PIXELS:
             return "it takes fewer than 2**31 pixels"
-        return None
+        if cuda_slices.is_split(p) and (
+            self.height != 64 * self.groups or self.height > 128 or self.width > 128
+        ):
+            return "its tile leaves no registers for true float32"
+        if not any(self._schedules(p, traits)):
+            return "two of its stages do not fit in shared memory"
+        return cuda_slices.refusal(p, traits)
 
     def cost(self, problem: Problem, traits: Traits) -> float:
-        """Microseconds, fitted to an H100. A step waits for the tensor cores, L2 or latency."""
-        tiles, resident = self._tiles(problem), self._resident(problem, traits)
-        rounds = max(ceil_div(tiles, traits.processors), 1)
-        busy = tiles / rounds / traits.processors
-        loading = (self.height + 0.93 * self.width) * (1 + 1.6 * busy) / 1620
-        step = max(self.height * self.width / 61000, loading, 0.11 / resident)
-        writing = 0.48 + self.height * min(self.width, problem.group_out) / 19000
-        return (
-            1.3
-            + rounds * (_steps(problem) * step + writing / resident)
-            + 2 * _needs_repacking(problem)
-        )
+        time = self._time(problem, traits, self._schedule(problem, traits))
+        return time + cuda_repack.cost(problem, _group_bytes(problem))
 
-    def sources(self, problem: Problem) -> Iterable[Source]:
-        return self._source, REPACK
+    def sources(self, problem: Problem) -> Iterator[Source]:
+        yield from (self._source(problem, form) for form in cuda_slices.formats(problem))
+        yield cuda_repack.source(problem)
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
-        p, traits = problem, device.traits
-        resident = self._resident(p, traits)
-        blocks = min(self._tiles(p), resident * traits.processors)
-        stage_bytes = (self.height + self.width) * STEP * 2 + 16  # with its two barriers
-        room = (traits.shared_bytes + 1024) // resident - 2048  # less the system's, and alignment
-        stages = min(
-            room // stage_bytes, MAX_STAGES, max(2, _steps(p) * ceil_div(self._tiles(p), blocks))
-        )
+        p, plan = problem, self._schedule(problem, device.traits)
+        form, layer = cuda_slices.tensor_layer(p, param, device, self._panel, cuda_slices.by_tap)
         launch = device.launcher(
-            self._source, blocks, 2 * self.height + 32, 1024 + stages * stage_bytes, dependent=True
-        )
+            self._source(p, form), plan.blocks, self._consumers + self._feeders(p),
+            1024 + plan.ring_bytes + SPARE_BYTES, dependent=True, cluster=plan.splits,
+        )  # fmt: skip
+        rows, slices, band = self._rows(p), cuda_slices.slices_of_tap(p), self._band(p)
+        fixed = layer + ints(
+            self._line(p), self._pixels(p), self._tiles(p),
+            band, band * ceil_div(self._pixels(p), self.height),
+            self._run(p), _row_bytes(p), slices, ceil_div(slices, STAGE_SLICES), self._steps(p),
+            plan.splits, plan.stages, plan.resident,
+            rows * _row_bytes(p), *self._pitches(p), plan.ring_bytes,
+        )  # fmt: skip
+        fixed += bytes(64)  # the struct is filled up to the map's alignment
+        shape = (p.groups * _group_bytes(p) // p.dtype.itemsize, p.x.size, p.y.size, p.batch)
+        corners, strides = self._corners(p), (p.x.stride, p.y.stride)
 
-        def upload() -> list[Array]:
-            bias, slope = (packing.per_channel(p, v, self.width) for v in (param.bias, param.slope))
-            return [device.constant(a) for a in (bias, slope, pack(p, param, self.width))]
-
-        constants = param._pack((Gemm, self.width, device), upload)
-        rest = np.append(p.geometry(), np.int32(stages)).tobytes().ljust(88, b"\0")
-        channels = round_up(p.groups * p.group_in, PACK)
-        shape = (channels, p.x.size, p.y.size, p.batch)
-
-        @functools.lru_cache(16)
+        @functools.lru_cache(64)
         def tensor_map(address: int) -> bytes:
-            strides = (p.x.stride, p.y.stride)
-            return driver.im2col_map(address, shape, *_corners(p), strides, STEP, self.height)
+            return driver.im2col_map(
+                address, p.dtype, form == "TF32", shape, *corners, strides, _row_bytes(p), rows
+            )
 
-        def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
-            pointers = device.pointers(dst, residual, *constants)
-            return functools.partial(launch, tensor_map(src.data.ptr) + pointers + rest)
+        def bind(
+            src: Array, dst: Array, workspace: None, residual: Array = None
+        ) -> Callable[[], None]:
+            results = cuda.arrays(src, dst, residual)[8:]
+            return functools.partial(launch, tensor_map(src.data.ptr) + results + fixed)
 
-        return _after_repacking(p, device, bind) if _needs_repacking(p) else Launch(bind)
+        return cuda_repack.before(Launch(bind), p, _group_bytes(p), device)
+
+    def _schedule(self, p: Problem, traits: Traits) -> Schedule:
+        return min(self._schedules(p, traits), key=functools.partial(self._time, p, traits))
+
+    def _schedules(self, p: Problem, traits: Traits) -> Iterator[Schedule]:
+        tiles, steps = max(self._tiles(p), 1), self._steps(p)
+        columns, (inputs, weights) = self._columns(p), self._pitches(p)
+        for sharing in range(1, self._sharing(p) + 1):
+            # The system takes 1 KiB of each block, and alignment another.
+            room = (traits.shared_bytes + 1024) // sharing - 2048 - SPARE_BYTES
+            if room < 2 * (inputs + weights):
+                return
+            most = sharing * traits.processors
+            blocks, rounds = min(tiles, most), ceil_div(tiles, most)
+            even = blocks - blocks % columns  # so that a block keeps to one column
+            resident = (
+                rounds > 1
+                and self._band(p) == columns
+                and 30 * (blocks - even) <= blocks
+                and room - steps * weights >= min(steps + 1, 4) * inputs
+            )
+            kept, stage = (steps * weights, inputs) if resident else (0, inputs + weights)
+            stages = min((room - kept) // stage, MOST_STAGES, steps * rounds + (rounds > 1))
+            blocks = even if resident else blocks
+            yield Schedule(1, sharing, blocks, stages, resident, kept + stages * stage)
+            for splits in SPLITS if self.teams == 1 else ():
+                stages = min(room // (inputs + weights), MOST_STAGES, ceil_div(steps, splits))
+                size = max(stages * (inputs + weights), 4 * self.height * self.width)
+                if splits <= steps and splits * tiles <= most and size <= room:
+                    yield Schedule(splits, sharing, splits * tiles, stages, False, size)
+
+    def _time(self, p: Problem, traits: Traits, plan: Schedule) -> float:
+        rounds = ceil_div(self._tiles(p) * plan.splits, traits.processors)
+        step = max(self.height * self.width * self._run(p) / 61000, 0.11)
+        return 2 + rounds * (self._steps(p) / plan.splits * step + 0.5) + (plan.splits > 1)
+
+    def _run(self, p: Problem) -> int:
+        """The taps in a stage."""
+        return p.x.taps if self.halo else 1
+
+    def _rows(self, p: Problem) -> int:
+        """The pixels in a stage."""
+        return self.height + (p.x.reach - 1 if self.halo else 0)
+
+    def _pitches(self, p: Problem) -> tuple[int, int]:
+        """The bytes of a stage's inputs, and of its weights."""
+        slices = self._run(p) * min(cuda_slices.slices_of_tap(p), STAGE_SLICES)
+        inputs = round_up(self._rows(p) * _row_bytes(p), 1024)
+        return inputs, slices * cuda_slices.slice_bytes(p, self.width)
+
+    def _steps(self, p: Problem) -> int:
+        return p.taps // self._run(p) * ceil_div(cuda_slices.slices_of_tap(p), STAGE_SLICES)
+
+    def _line(self, p: Problem) -> int:
+        return p.x.padded if self.halo else p.x.out
+
+    def _pixels(self, p: Problem) -> int:
+        return p.batch * p.y.out * self._line(p)
+
+    def _columns(self, p: Problem) -> int:
+        return p.groups * ceil_div(p.group_out, self.width)
 
     def _tiles(self, p: Problem) -> int:
-        return ceil_div(p.pixels, self.height) * p.groups * ceil_div(p.group_out, self.width)
+        return ceil_div(self._pixels(p), self.height) * self._columns(p)
 
-    def _resident(self, p: Problem, traits: Traits) -> int:
-        """A block that has a processor to itself takes all its shared memory, for a longer ring."""
-        return self.resident if self._tiles(p) > traits.processors else 1
+    def _band(self, p: Problem) -> int:
+        """Weights too large for the L2 cache are walked through a group at a time."""
+        slices = p.taps * cuda_slices.slices_of_tap(p) * self._columns(p)
+        large = slices * cuda_slices.slice_bytes(p, self.width) > L2_WEIGHT_BYTES
+        return self._columns(p) // (p.groups if large else 1)
+
+    def _corners(self, p: Problem) -> tuple[tuple[int, int], tuple[int, int]]:
+        """How far the first and last windows' corners lie from the image's, as TMA wants them."""
+        across = p.x.after - (0 if self.halo else p.x.reach - 1)
+        return (-p.x.before, -p.y.before), (across, p.y.after - p.y.reach + 1)
+
+    def _registers(self, p: Problem) -> int:
+        """About what a thread needs."""
+        sums = self.height * self.width // (128 * self.groups)
+        return 2 * sums + 88 if cuda_slices.is_split(p) else sums + 48
+
+    def _sharing(self, p: Problem) -> int:
+        warps = ceil_div(self.blocks * (self._consumers + 64), 128)  # on a quarter of a processor
+        return self.blocks if self._registers(p) <= 512 // warps else 1
+
+    def _feeders(self, p: Problem) -> int:
+        """Two warps, or a whole warpgroup where that must hand over its registers."""
+        warps = ceil_div(self._consumers + 64, 128)
+        return 64 if self._registers(p) <= 512 // warps else 128
 
     @property
-    def _source(self) -> Source:
-        return Source.of("conv_gemm_hopper.cu", BM=self.height, BN=self.width, BLOCKS=self.resident)
+    def _consumers(self) -> int:
+        return 128 * self.groups * self.teams
+
+    @property
+    def _panel(self) -> Panel:
+        return Panel(self.width, self.width)
+
+    def _source(self, p: Problem, form: str) -> Source:
+        return Source.of(
+            "conv_gemm_hopper.cu", **self._panel.defines(p, form), BM=self.height,
+            GROUPS=self.groups, TEAMS=self.teams, FEEDERS=self._feeders(p), BLOCKS=self._sharing(p),
+        )  # fmt: skip
 
 
-def pack(p: Problem, param: Param, width: int) -> np.ndarray:
-    """(groups, panels, steps, width, STEP): each stage's weights just as they lie in shared memory.
-
-    Rows are ordered so that a thread's sums are neighbouring channels, and swizzled for wgmma.
-    """
-    weight = packing.rounded_weight(p, param)
-    spare_out, spare_in = -p.group_out % width, -p.group_in % STEP
-    weight = np.pad(weight.transpose(0, 1, 3, 2), ((0, 0), (0, spare_out), (0, 0), (0, spare_in)))
-    weight = weight.reshape(p.groups, -1, width, _steps(p), STEP // PACK, PACK).swapaxes(2, 3)
-    row, piece = np.ogrid[:width, : STEP // PACK]
-    channel = row // 32 * 32 + row % 8 // 2 * 8 + row % 32 // 8 * 2 + row % 2
-    return np.ascontiguousarray(weight[:, :, :, channel, piece ^ row % 8])
+def _group_bytes(p: Problem) -> int:
+    """A slice must not reach into the next group, where a NaN could lie."""
+    return cuda_repack.group_bytes(p, SLICE)
 
 
-def _steps(p: Problem) -> int:
-    return p.taps * ceil_div(p.group_in, STEP)
+def _row_bytes(p: Problem) -> int:
+    """Of a pixel in a stage: one of the sizes that TMA swizzles."""
+    return {1: 32, 2: 64}.get(cuda_slices.slices_of_tap(p), 128)
 
 
-def _corners(p: Problem) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """How far the first and last windows' corners lie from the image's, as TMA wants them."""
-    axes = (p.x, p.y)
-    return tuple(-a.before for a in axes), tuple(a.after - a.reach + 1 for a in axes)
-
-
-def _needs_repacking(p: Problem) -> bool:
-    return not p.channels_last or p.groups * p.group_in % PACK > 0
-
-
-def _after_repacking(p: Problem, device: Any, bind: Callable[..., Callable[[], None]]) -> Launch:
-    """A launch that first rewrites the source into the workspace, in the form that TMA takes."""
-    pixels, channels = p.y.size * p.x.size, p.groups * p.group_in
-    padded = round_up(channels, PACK)
-    steps = (1, channels) if p.channels_last else (pixels, 1)
-    sizes = np.array([pixels, channels, padded, *steps], np.int64).tobytes()
-    repack = device.launcher(REPACK, p.batch * ceil_div(pixels, 32) * ceil_div(padded, 32), 256)
-
-    def bind_both(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
-        argument = device.pointers(src, workspace) + sizes
-        convolve = bind(workspace, dst, None, residual)
-
-        def run() -> None:
-            repack(argument)
-            convolve()
-
-        return run
-
-    return Launch(bind_both, workspace=2 * p.batch * pixels * padded)
-
-
-KERNELS = register(*(Gemm(*tile) for tile in TILES))
+KERNELS = register(*(Gemm(*tile, halo) for halo in (False, True) for tile in TILES))

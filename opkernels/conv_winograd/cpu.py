@@ -13,18 +13,16 @@ from opkernels.conv.cpu.blocks import even_part, finishing_time, odd_lines, spli
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
 from opkernels.conv_winograd.cpu_abi import Arguments, Side
+from opkernels.conv_winograd.filtering import Filtering, pairs
 from opkernels.conv_winograd.matrices import Filter
 from opkernels.runtime.cpu import compiler
-from opkernels.runtime.cpu.target import LANES, Traits
+from opkernels.runtime.cpu.target import LANES
 from opkernels.runtime.host import aligned_empty
 from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Launch, register
 
 SQUARES = [Filter(2, 3), Filter(4, 3), Filter(5, 3), Filter(6, 3), Filter(2, 5), Filter(4, 5)]
 ROWS = [Filter(4, 3), Filter(6, 3), Filter(4, 5), Filter(4, 7), Filter(6, 7)]
-NONE = Filter(1, 1)
-FILTERS = [(f, f) for f in SQUARES] + [pair for f in ROWS for pair in ((NONE, f), (f, NONE))]
-SIZES = list(dict.fromkeys((y.taps, x.taps) for y, x in FILTERS))
 # Tiles by output channels in registers, widest first
 TILES = {"avx512": [(6, 64), (6, 32)], "avx2": [(6, 16)], "neon": [(6, 16)], "generic": [(3, 16)]}
 SLAB, SHEET = 128, 32  # channels; a longer running sum would also be less accurate
@@ -40,41 +38,10 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Winograd(launcher.CpuKernel):
-    y: Filter
-    x: Filter
-    dtypes = ("float32", "float16")
-
-    @property
-    def name(self) -> str:
-        return f"winograd_{self.y.outputs}x{self.x.outputs}_{self.y.taps}x{self.x.taps}"
-
+class Winograd(Filtering, launcher.CpuKernel):
     @property
     def tile(self) -> tuple[int, int, int]:
         return 6 * self.x.outputs, SHEET, SLAB
-
-    @property
-    def needs(self) -> dict[str, Any]:
-        return {"y": (self.y.taps, 1, 1), "x": (self.x.taps, 1, 1)}
-
-    @property
-    def points(self) -> int:
-        return self.y.inputs * self.x.inputs
-
-    def refusal(self, problem: Problem, traits: Traits) -> str | None:
-        taps = problem.y.taps, problem.x.taps
-        if taps not in SIZES:
-            sizes = ", ".join(f"{h}×{w}" for h, w in SIZES)
-            return f"Winograd takes kernels of {sizes}, not {taps[0]}×{taps[1]}"
-        if not problem.dense:
-            return "Winograd takes no stride or dilation"
-        if taps != (self.y.taps, self.x.taps):
-            return f"it is for {self.y.taps}×{self.x.taps} kernels, not {taps[0]}×{taps[1]}"
-        # Taps in the padding add to the error and not to the sum, and large tiles have no room.
-        large = self.points > 36 or max(self.y.inputs, self.x.inputs) > 10
-        if large and any(axis.size < axis.taps for axis in (problem.y, problem.x)):
-            return "its tile is too large to be accurate on an image smaller than the kernel"
-        return None
 
     def work(self, p: Problem, isa: str) -> costs.Work:
         (height, width), lanes, tiles = _register_tile(p, isa), LANES[isa], self._tiles(p)
@@ -139,9 +106,6 @@ class Winograd(launcher.CpuKernel):
         kernel = compiler.function(FACTORY, height, width)
         return launcher.launch(kernel, arguments, p.groups * tile_blocks * panel_blocks, threads)
 
-    def _tiles(self, p: Problem) -> int:
-        return p.batch * ceil_div(p.y.out, self.y.outputs) * ceil_div(p.x.out, self.x.outputs)
-
     def _block(self, p: Problem, width: int, slab: int, lanes: int, threads: int) -> Block:
         """The block that is expected to finish first."""
         tiles, panels = self._tiles(p), ceil_div(p.group_out, width)
@@ -166,12 +130,9 @@ class Winograd(launcher.CpuKernel):
         weight = packing.rounded_weight(p, param).transpose(0, 1, 3, 2)
         plain = packing.panels(weight.reshape(p.groups, p.group_out, p.depth), width)
         packed = aligned_empty((*plain.shape[:2], self.points, p.group_in * width), np.float32)
-        down, across = self.y.weight_matrix, self.x.weight_matrix
         with np.errstate(all="ignore"):
             for panel in np.ndindex(plain.shape[:2]):
-                taps = plain[panel].reshape(p.y.taps, p.x.taps, -1).astype(np.float64)
-                both = np.einsum("js,isc->ijc", across, np.einsum("ir,rsc->isc", down, taps))
-                packed[panel] = both.reshape(self.points, -1)
+                packed[panel] = self._transformed(plain[panel].reshape(p.y.taps, p.x.taps, -1))
         return packed
 
 
@@ -190,4 +151,4 @@ def _side(f: Filter, outputs: int, isa: str) -> Side:
     return Side(f.inputs, f.outputs, ceil_div(outputs, f.outputs), forward, inverse)
 
 
-KERNELS = register(*itertools.starmap(Winograd, FILTERS))
+KERNELS = register(*itertools.starmap(Winograd, pairs(SQUARES, ROWS)))

@@ -42,6 +42,14 @@ class Filter(NamedTuple):
         return (_powers(self.inputs, self.taps) / np.array([*scales, 1])[:, None]).astype(float)
 
 
+@functools.cache
+def gain(f: Filter) -> float:
+    """How many times a rounding error of the products grows, on random data."""
+    sizes = (f.weight_matrix**2).sum(1) * (input_matrix(f.inputs) ** 2).sum(1)
+    spread = (output_matrix(f.inputs, f.outputs) ** 2 * sizes).sum(1)
+    return float(np.sqrt(spread.mean() / f.taps))
+
+
 def input_matrix(inputs: int) -> np.ndarray:
     """B"""
     return np.array(_bases(inputs), float)

@@ -7,6 +7,7 @@ from typing import Any
 
 from opkernels.cvt_color.param import DTYPES, Param, Problem
 from opkernels.image.device_code import CUDA_TYPES, format_defines, reader_defines
+from opkernels.runtime.cuda.arguments import pointers
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import ceil_div
@@ -39,9 +40,7 @@ class Convert(Kernel):
 
         def bind(src: Array, dst: Array, workspace: None) -> Callable[[], None]:
             (inputs, src_pitches), (outputs, dst_pitches) = locate_src(src), locate_dst(dst)
-            frames = (
-                device.pointers(*inputs) + src_pitches + device.pointers(*outputs) + dst_pitches
-            )
+            frames = pointers(*inputs) + src_pitches + pointers(*outputs) + dst_pitches
             return functools.partial(launch, frames + sizes)
 
         return Launch(bind)

@@ -7,6 +7,7 @@ from typing import Any
 from opkernels.image.device_code import CUDA_TYPES
 from opkernels.resample.device_code import defines, slices
 from opkernels.resample.problem import DTYPES, Problem
+from opkernels.runtime.cuda.arguments import pointers
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import ceil_div
@@ -38,9 +39,7 @@ class Resample(Kernel):
             src: Array, dst: Array, workspace: None, views: Array = None
         ) -> Callable[[], None]:
             planes, pitches = locate(src)
-            return functools.partial(
-                launch, device.pointers(dst, views, *planes) + pitches + settings
-            )
+            return functools.partial(launch, pointers(dst, views, *planes) + pitches + settings)
 
         return Launch(bind)
 

@@ -4,6 +4,7 @@ import importlib
 import re
 import sys
 import threading
+from collections.abc import Callable
 from types import ModuleType
 
 import numpy as np
@@ -22,10 +23,11 @@ _INSTALL = {
 _NAME = re.compile(r"(opencl|cuda)(?::([0-9]+))?")
 _found: dict[str, ModuleType] = {}
 _lock = threading.Lock()
+quick_homes: dict[type, Callable[[Array], Device]] = {}  # `home`, for the arrays of those found
 
 
 def backend(kind: str) -> ModuleType:
-    """The module of a kind of accelerator, with `devices()`, `default()` and `home(array)`."""
+    """The module of a kind of accelerator, with `ARRAY`, `devices`, `default` and `home`."""
     if kind not in _found:
         with _lock:  # or two threads would each make their own object for one device
             try:
@@ -34,7 +36,7 @@ def backend(kind: str) -> ModuleType:
             except (ImportError, OSError, DeviceError) as error:
                 cause = " ".join(str(error).split())
                 raise DeviceError(f"no {kind} device ({cause}); {_INSTALL[kind]}") from error
-            _found[kind] = module
+            _found[kind], quick_homes[module.ARRAY] = module, module.home
     return _found[kind]
 
 

@@ -53,6 +53,10 @@ class Operator:
         """The plan that `op` runs. A bare "cuda" or "opencl" means the one that holds `src`."""
         if type(src) is np.ndarray and (device is None or device == "cpu"):
             return self._cached((src.shape,), src.dtype, param, CPU, None)
+        if (locate := discovery.quick_homes.get(type(src))) is not None:
+            found = locate(src)
+            if device is None or device in (found.kind, found.name):
+                return self._cached((src.shape,), src.dtype, param, found, None)
         planes = [tensors.view(plane, "src") for plane in as_list(src)]
         (home, *_) = [discovery.home(plane, "src") for plane in planes]
         target = home if device is None or device == home.kind else discovery.find(device)

@@ -10,6 +10,7 @@ from opkernels.conv.accuracy import assert_conv_close
 from opkernels.conv.param import Param
 from opkernels.conv.problem import ACTIVATIONS, Axis
 from opkernels.conv.quant import Quant
+from opkernels.runtime.integers import round_up
 from opkernels.runtime.kernel import Kernel
 from opkernels.testing.case import Case
 from opkernels.testing.sizes import near
@@ -21,7 +22,8 @@ PRODUCTS = 2e7  # in a case, at most about; the reference is slow
 def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     """A convolution kernel's `tile` is (pixels, output channels, input channels).
 
-    Its `needs` may be `depthwise`, and `y` and `x`: (taps, stride, dilation), with None for any.
+    Its `needs` may be `depthwise`; `y` and `x`: (taps, stride, dilation), with None for any; and
+    `packs`: NHWC, with channels in multiples of that.
     """
     pixels, width, depth = kernel.tile or (4, 4, 4)
     needs, dtype = kernel.needs, draw(st.sampled_from(dtypes))
@@ -41,6 +43,11 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     group_in = min(
         group_in, max(int(PRODUCTS / per_input), depth if depth <= 64 and groups < 19 else 1)
     )
+    if pack := needs.get("packs"):
+        if needs.get("depthwise"):
+            groups = round_up(groups, pack)
+        else:
+            group_in, group_out = round_up(group_in, pack), round_up(group_out, pack)
 
     seed = draw(st.integers(0, 2**16))
     rng, channels = np.random.default_rng(seed), groups * group_out
@@ -48,7 +55,7 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     operands = (_bytes if dtype == "uint8" else _floats)(draw, rng, shape)
     if draw(st.booleans()):
         del operands["bias"]
-    layout = draw(st.sampled_from(["NHWC", "NCHW"]))
+    layout = "NHWC" if pack else draw(st.sampled_from(["NHWC", "NCHW"]))
     param = Param(
         **operands,
         stride=(y.stride, x.stride),
@@ -75,6 +82,7 @@ def _floats(draw: st.DrawFn, rng: np.random.Generator, shape: tuple[int, ...]) -
         "bias": rng.standard_normal(len(weight), np.float32),
         "activation": activation,
         "slope": rng.uniform(-1, 1, len(weight)) if activation == "leaky_relu" else None,
+        "precision": draw(st.sampled_from(["exact", "exact", "fast"])),
     }
 
 

@@ -3,10 +3,13 @@ import pytest
 
 import opkernels
 from opkernels import conv_winograd, testing
-from opkernels.conv_winograd import cpu, matrices
+from opkernels.conv_winograd import matrices
+from opkernels.conv_winograd.filtering import SIZES
 
 
-@pytest.mark.parametrize("f", sorted({f for pair in cpu.FILTERS for f in pair}), ids=str)
+@pytest.mark.parametrize(
+    "f", sorted({f for k in conv_winograd._KERNELS for f in (k.y, k.x)}), ids=str
+)
 def test_the_matrices_correlate(rng, f):
     d, g = rng.standard_normal(f.inputs), rng.standard_normal(f.taps)
     products = (f.weight_matrix @ g) * (matrices.input_matrix(f.inputs) @ d)
@@ -14,7 +17,7 @@ def test_the_matrices_correlate(rng, f):
     assert y == pytest.approx(np.correlate(d, g), abs=1e-12)
 
 
-@pytest.mark.parametrize("taps", cpu.SIZES, ids=str)
+@pytest.mark.parametrize("taps", SIZES, ids=str)
 def test_deep_layers_keep_the_bound(plans, rng, taps):
     x = rng.standard_normal((1, 18, 18, 1024), np.float32)
     param = conv_winograd.Param(rng.standard_normal((16, 1024, *taps)), layout="NHWC")
@@ -22,7 +25,7 @@ def test_deep_layers_keep_the_bound(plans, rng, taps):
         assert testing.assert_conv_close(plan(x), x, param, kernel=plan.kernel) < 7e-6
 
 
-@pytest.mark.parametrize("taps", cpu.SIZES, ids=str)
+@pytest.mark.parametrize("taps", SIZES, ids=str)
 def test_an_image_smaller_than_the_kernel_keeps_the_bound(plans, rng, taps):
     x = rng.standard_normal((24, 1, 1, 128), np.float32)
     weight, padding = rng.standard_normal((64, 128, *taps)), [(n - 1, 0) for n in taps]

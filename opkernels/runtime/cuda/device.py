@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import struct
 from collections.abc import Callable, Iterator
 from ctypes import c_void_p
 from typing import Any
@@ -12,9 +11,11 @@ import numpy as np
 
 from opkernels.runtime.cuda import compiler, driver
 from opkernels.runtime.cuda.traits import Traits
-from opkernels.runtime.device import Array, Device, Shape
+from opkernels.runtime.device import Array, Device, Operand, Shape, ShortCut
 from opkernels.runtime.errors import DeviceError
 from opkernels.runtime.sources import Source
+
+ARRAY = cupy.ndarray
 
 
 class CudaDevice(Device):
@@ -95,8 +96,38 @@ class CudaDevice(Device):
     def address(self, array: Array) -> tuple[None, int]:
         return None, array.data.ptr
 
-    def holds(self, array: Array) -> bool:
-        return type(array) is cupy.ndarray and array.data.device_id == self.index
+    def short_cut(self, launch: Any, src: Operand, dst: Operand) -> ShortCut:
+        index, ndarray = self.index, cupy.ndarray
+        bind, scratch, byte = launch.bind, (launch.workspace,), np.dtype(np.uint8)
+        src_bytes, dst_bytes = src.nbytes, dst.nbytes
+
+        def plain(array: Array, operand: Operand) -> bool:
+            return (
+                type(array) is ndarray
+                and array.shape == operand.shape
+                and array.dtype == operand.dtype
+                and array._c_contiguous
+                and array.data.device_id == index
+                and array.data.ptr % self.alignment == 0
+            )
+
+        def run(x: Array, out: Array, extras: tuple[None, ...]) -> Array:
+            out = ndarray(dst.shape, dst.dtype) if out is None else out
+            workspace = ndarray(scratch, byte) if launch.workspace else None
+            bind(x, out, workspace, *extras)()
+            return out
+
+        def call(x: Array, out: Array, extras: tuple[None, ...]) -> Array:
+            if not plain(x, src) or not (out is None or plain(out, dst)):
+                return None
+            if out is not None and -dst_bytes < out.data.ptr - x.data.ptr < src_bytes:
+                return None
+            if driver.is_current(self._context):
+                return run(x, out, extras)
+            with self:
+                return run(x, out, extras)
+
+        return call
 
     def copy(self, src: Array, dst: Array) -> None:
         cupy.copyto(dst, src)
@@ -137,19 +168,20 @@ class CudaDevice(Device):
         threads: int,
         shared_bytes: int = 0,
         dependent: bool = False,
+        cluster: int = 1,
     ) -> Callable[[bytes], None]:
-        """A function that launches the kernel of `source` on the bytes of its one struct."""
+        """A function that launches the kernel of `source` on the bytes of its one struct.
+
+        A `dependent` kernel follows kernels_cuda/dependent.cuh.
+        """
         if source not in self._functions:
             cubin = compiler.cubin(source, self.traits.architecture)
             most = self.traits.shared_bytes if shared_bytes else 0
             self._functions[source] = driver.load(cubin, source.function, most)
-        fixed = (self._functions[source], blocks, threads, shared_bytes, dependent)
-        return lambda argument: driver.launch(*fixed, cupy.cuda.get_current_stream().ptr, argument)
-
-    @staticmethod
-    def pointers(*arrays: Array) -> bytes:
-        """The addresses of `arrays` as struct fields. None is a null pointer."""
-        return struct.pack(f"{len(arrays)}Q", *[0 if a is None else a.data.ptr for a in arrays])
+        return driver.launcher(
+            self._functions[source], blocks, threads, shared_bytes,
+            dependent and self.traits.capability >= 90, cluster, cupy.cuda.get_current_stream,
+        )  # fmt: skip
 
 
 class _ForeignStream:

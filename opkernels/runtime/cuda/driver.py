@@ -4,16 +4,19 @@ import ctypes
 import functools
 import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_uint64, c_void_p
 from typing import Any
+
+import numpy as np
 
 from opkernels.runtime.errors import DeviceError
 
 _MAX_DYNAMIC_SHARED_SIZE = 8  # CUfunction_attribute
-_FLOAT16, _SWIZZLE_128B, _L2_128B = 6, 3, 2  # CUtensorMapDataType, Swizzle and L2promotion
-# A CUlaunchAttribute that sets PROGRAMMATIC_STREAM_SERIALIZATION
-_DEPENDENT = ctypes.create_string_buffer(struct.pack("i4xi60x", 6, 1))
+_CLUSTER_DIMENSION, _PROGRAMMATIC_STREAM_SERIALIZATION = 4, 6  # CUlaunchAttributeID
+_ELEMENTS, _TFLOAT32 = {"uint8": 0, "float16": 6, "float32": 7}, 11  # CUtensorMapDataType
+_SWIZZLES, _L2_128B = {32: 1, 64: 2, 128: 3}, 2  # CUtensorMapSwizzle and L2promotion
+_ATTRIBUTE = struct.Struct("i4x3i52x")  # CUlaunchAttribute
 _CONFIG = struct.Struct("7IPPI4x")  # CUlaunchConfig
 _OneArgument = ctypes.c_char_p * 1
 
@@ -25,9 +28,13 @@ def _library() -> ctypes.CDLL:
 
 def _call(name: str, *args: Any) -> None:
     if status := getattr(_library(), name)(*args):
-        text = ctypes.c_char_p()
-        _library().cuGetErrorString(status, byref(text))
-        raise DeviceError(f"{name} failed: {(text.value or b'unknown').decode()} ({status})")
+        raise _failure(name, status)
+
+
+def _failure(name: str, status: int) -> DeviceError:
+    text = ctypes.c_char_p()
+    _library().cuGetErrorString(status, byref(text))
+    return DeviceError(f"{name} failed: {(text.value or b'unknown').decode()} ({status})")
 
 
 def primary_context(index: int) -> c_void_p:
@@ -36,6 +43,12 @@ def primary_context(index: int) -> c_void_p:
     _call("cuDeviceGet", byref(device), index)
     _call("cuDevicePrimaryCtxRetain", byref(context), device)
     return context
+
+
+def is_current(context: c_void_p) -> bool:
+    current = c_void_p()
+    _library().cuCtxGetCurrent(byref(current))
+    return current.value == context.value
 
 
 def push(context: c_void_p) -> None:
@@ -56,35 +69,45 @@ def load(cubin: bytes, name: str, shared_bytes: int) -> c_void_p:
     return function
 
 
-def launch(
+def launcher(
     function: c_void_p, blocks: int, threads: int, shared_bytes: int,
-    dependent: bool, stream: int, argument: bytes,
-) -> None:  # fmt: skip
+    dependent: bool, cluster: int, stream: Callable[[], Any],
+) -> Callable[[bytes], None]:  # fmt: skip
     """Every kernel takes one struct. A `dependent` one may start before its predecessor ends."""
-    attributes = ctypes.addressof(_DEPENDENT)
-    config = _CONFIG.pack(blocks, 1, 1, threads, 1, 1, shared_bytes, stream, attributes, dependent)
-    _call("cuLaunchKernelEx", config, function, _OneArgument(argument), None)
+    wanted = [_ATTRIBUTE.pack(_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0)] * dependent
+    wanted += [_ATTRIBUTE.pack(_CLUSTER_DIMENSION, cluster, 1, 1)] * (cluster > 1)
+    attributes = ctypes.create_string_buffer(b"".join(wanted))
+    configure = functools.partial(_CONFIG.pack, blocks, 1, 1, threads, 1, 1, shared_bytes)
+    start, count = _library().cuLaunchKernelEx, len(wanted)
+
+    def launch(argument: bytes) -> None:
+        config = configure(stream().ptr, ctypes.addressof(attributes), count)
+        if status := start(config, function, _OneArgument(argument), None):
+            raise _failure("cuLaunchKernelEx", status)
+
+    return launch
 
 
 def im2col_map(
-    address: int, shape: Sequence[int], lower: Sequence[int], upper: Sequence[int],
-    strides: Sequence[int], channels: int, pixels: int,
+    address: int, dtype: np.dtype, to_tf32: bool, shape: Sequence[int], lower: Sequence[int],
+    upper: Sequence[int], strides: Sequence[int], row_bytes: int, pixels: int,
 ) -> bytes:  # fmt: skip
-    """The TMA descriptor of a dense float16 (C, W, H, N) tensor, with the 128-byte swizzle.
+    """The TMA descriptor of a dense (C, W, H, N) tensor, whose copies are swizzled.
 
-    A copy takes `channels` of `pixels` window origins, which lie between the corners `lower` and
-    `upper`, `strides` apart. All pairs are (W, H).
+    A copy takes `row_bytes` of `pixels` window origins, which lie between the corners `lower` and
+    `upper`, `strides` apart. All pairs are (W, H). `to_tf32` rounds floats on the way.
     """
-    c, w, h, n = shape
+    (c, w, h, n), size = shape, dtype.itemsize
     raw = ctypes.create_string_buffer(128 + 64)
     aligned = -(-ctypes.addressof(raw) // 64) * 64
     _call(
-        "cuTensorMapEncodeIm2col", c_void_p(aligned), _FLOAT16, 4, c_void_p(address),
-        (c_uint64 * 4)(*shape), (c_uint64 * 3)(2 * c, 2 * c * w, 2 * c * w * h),
-        (c_int * 2)(*lower), (c_int * 2)(*upper), channels, pixels, (c_int * 4)(1, *strides, 1),
-        0, _SWIZZLE_128B, _L2_128B, 0,
+        "cuTensorMapEncodeIm2col", c_void_p(aligned),
+        _TFLOAT32 if to_tf32 else _ELEMENTS[dtype.name], 4, c_void_p(address),
+        (c_uint64 * 4)(*shape), (c_uint64 * 3)(size * c, size * c * w, size * c * w * h),
+        (c_int * 2)(*lower), (c_int * 2)(*upper), row_bytes // size, pixels,
+        (c_int * 4)(1, *strides, 1), 0, _SWIZZLES[row_bytes], _L2_128B, 0,
     )  # fmt: skip
-    if 2 * c * w * h * n < 128 << 10 and _version() <= 13010:
+    if size * c * w * h * n < 128 << 10 and _version() <= 13010:
         # These drivers set a bit that makes im2col copies from a small tensor fault.
         c_uint64.from_address(aligned + 8).value &= ~(1 << 21)
     return ctypes.string_at(aligned, 128)

@@ -16,6 +16,7 @@ from opkernels.runtime.opencl.program import CONTEXTS_KEPT, Constant, Program
 from opkernels.runtime.opencl.traits import Traits
 from opkernels.runtime.sources import Source
 
+ARRAY = cl.array.Array
 QUEUES_KEPT = 64
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong", 16: "ulong2"}
 

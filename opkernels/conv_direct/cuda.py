@@ -1,0 +1,136 @@
+"""Direct convolution on CUDA: the launcher of kernels_cuda/conv_direct.cu."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels.conv import cuda, packing
+from opkernels.conv.param import Param
+from opkernels.conv.problem import Problem
+from opkernels.runtime.cuda.arguments import ints
+from opkernels.runtime.cuda.traits import Traits
+from opkernels.runtime.device import Array
+from opkernels.runtime.integers import ceil_div
+from opkernels.runtime.kernel import Kernel, Launch, register
+from opkernels.runtime.sources import Source
+
+THREADS = 128
+
+
+class Channels(NamedTuple):
+    """What a thread takes at a time. More than one input channel needs NHWC."""
+
+    name: str
+    ins: int
+    outs: int
+
+
+DEPTHWISE, GROUPS = Channels("depthwise", 4, 4), Channels("groups", 4, 4)
+ONE, FEW = Channels("one", 1, 1), Channels("few", 1, 4)
+# Taps (0 for any window) and stride, and a thread's rows and columns of pixels
+WINDOWS = {
+    DEPTHWISE: [
+        (3, 1, 2, 4), (3, 1, 2, 2), (3, 1, 1, 1), (3, 2, 2, 2), (3, 2, 1, 2), (3, 2, 1, 1),
+        (5, 1, 1, 4), (5, 2, 1, 2), (7, 1, 1, 4), (0, 0, 1, 2),
+    ],
+    GROUPS: [(3, 1, 1, 4), (0, 0, 1, 4)],
+    ONE: [(3, 1, 7, 1), (3, 2, 4, 1), (5, 1, 7, 1), (7, 1, 7, 1), (0, 0, 4, 1)],
+    FEW: [(3, 1, 4, 1), (0, 0, 2, 1)],
+}  # fmt: skip
+
+
+@dataclass(frozen=True, repr=False)
+class Direct(Kernel):
+    channels: Channels
+    taps: int
+    stride: int
+    rows: int
+    columns: int
+    family, device = "conv", "cuda"
+    dtypes = tuple(cuda.ELEMENTS)
+
+    @property
+    def name(self) -> str:
+        window = f"_{self.taps}s{self.stride}" * (self.taps > 0)
+        return f"direct_{self.channels.name}{window}_{self.rows}x{self.columns}"
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return 8 * self.columns, 2 * self.channels.outs, 2 * self.channels.ins
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        window = dict.fromkeys("yx", (self.taps, self.stride, 1)) if self.taps else {}
+        packs = {"packs": self.channels.ins} if self.channels.ins > 1 else {}
+        return {"depthwise": self.channels == DEPTHWISE} | window | packs
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        p, pack = problem, self.channels.ins
+        if self.channels == DEPTHWISE and (p.group_in > 1 or p.group_out > 1):
+            return "it takes groups of one input and one output channel"
+        counts = [p.groups] if self.channels == DEPTHWISE else [p.group_in, p.group_out]
+        if pack > 1 and (not p.channels_last or any(count % pack for count in counts)):
+            return f"it takes NHWC, with channels in multiples of {pack}"
+        window = (self.taps, self.stride, 1)
+        if self.taps and any((a.taps, a.stride, a.dilation) != window for a in (p.y, p.x)):
+            size = f"{self.taps}×{self.taps}"
+            return f"it is for {size} kernels, with stride {self.stride} and no dilation"
+        if self._threads(p) > 2**32 - THREADS:
+            return "the result has more tiles than it can count"
+        return None
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        p = problem
+        products = self.rows * self.columns * self.channels.outs * p.depth
+        return 2 + products * (self._threads(p) / traits.processors / 70000 + 0.004)
+
+    def sources(self, problem: Problem) -> tuple[Source]:
+        _, ins, outs = self.channels
+        return (
+            Source.of(
+                "conv_direct.cu", ELEMENT=cuda.element(problem), INS=ins, OUTS=outs,
+                DEPTHWISE=self.channels == DEPTHWISE, TAPS=self.taps, STRIDE=self.stride,
+                ROWS=self.rows, COLUMNS=self.columns,
+            ),
+        )  # fmt: skip
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, outs = problem, self.channels.outs
+        blocks = ceil_div(self._threads(p), THREADS)
+        launch = device.launcher(*self.sources(p), blocks, THREADS, dependent=True)
+
+        def upload() -> list[Array]:
+            whole = self._as_panelled(p)
+            ins = 1 if self.channels == DEPTHWISE else self.channels.ins
+            weight = packing.rounded_weight(whole, param).reshape(whole.groups, whole.group_out, -1)
+            panels = packing.panels(weight, outs, dtype=np.int32 if p.quantised else np.float32)
+            weights = panels.reshape(self._panels(p), -1, ins, p.taps, outs).transpose(
+                1, 3, 2, 0, 4
+            )
+            return [
+                device.constant(a) for a in (weights, *cuda.bias_and_factor(whole, param, outs))
+            ]
+
+        layer = cuda.layer(p, param, *param._pack((self.channels, p.dtype, device), upload))
+        sizes = ints(self._panels(p), ceil_div(p.group_out, outs), *self._grid(p))
+        return cuda.single(launch, layer + sizes)
+
+    def _as_panelled(self, p: Problem) -> Problem:
+        """Depthwise panels run across the groups."""
+        return replace(p, groups=1, group_out=p.groups) if self.channels == DEPTHWISE else p
+
+    def _panels(self, p: Problem) -> int:
+        whole = self._as_panelled(p)
+        return whole.groups * ceil_div(whole.group_out, self.channels.outs)
+
+    def _grid(self, p: Problem) -> tuple[int, int]:
+        """An image's tiles, across and down."""
+        return ceil_div(p.x.out, self.columns), ceil_div(p.y.out, self.rows)
+
+    def _threads(self, p: Problem) -> int:
+        across, down = self._grid(p)
+        return p.batch * across * down * self._panels(p)
+
+
+KERNELS = register(*(Direct(kind, *w) for kind, windows in WINDOWS.items() for w in windows))

@@ -1,0 +1,107 @@
+"""Implicit GEMM on any card's tensor cores: the launcher of kernels_cuda/conv_gemm_mma.cu."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opkernels.conv import cuda
+from opkernels.conv.param import Param
+from opkernels.conv.problem import Problem
+from opkernels.conv_gemm import cuda_repack, cuda_slices
+from opkernels.conv_gemm.cuda_slices import PIECE, SLICE, Panel
+from opkernels.runtime.cuda.arguments import ints
+from opkernels.runtime.cuda.traits import Traits
+from opkernels.runtime.integers import ceil_div
+from opkernels.runtime.kernel import Kernel, Launch, register
+from opkernels.runtime.sources import Source
+
+# Pixels by output channels, and warps down and across
+TILES = [
+    (32, 64, 2, 2),
+    (64, 32, 4, 1),
+    (64, 64, 2, 2),
+    (128, 64, 4, 1),
+    (128, 128, 2, 2),
+    (256, 128, 4, 2),
+]
+STEP = 4  # slices
+
+
+@dataclass(frozen=True, repr=False)
+class Gemm(Kernel):
+    height: int
+    width: int
+    down: int
+    across: int
+    family, device = "conv", "cuda"
+    dtypes = tuple(cuda.ELEMENTS)
+
+    @property
+    def name(self) -> str:
+        return f"gemm_mma_{self.height}x{self.width}"
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return self.height, self.width, 64
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        if cuda_slices.is_split(problem) and self.height * self.width > 128 * 64:
+            return "its tile leaves no registers for true float32"
+        if self._shared_bytes(problem, traits) > traits.shared_bytes:
+            return "its stages do not fit in shared memory"
+        if self._blocks(problem) >= 2**31:
+            return "the result has more tiles than a grid has blocks"
+        return cuda_slices.refusal(problem, traits)
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        rounds = ceil_div(self._blocks(problem), traits.processors)
+        time = 3 + _steps(problem) * (rounds * self.height * self.width / 30000 + 0.2)
+        return time + cuda_repack.cost(problem, _group_bytes(problem))
+
+    def sources(self, problem: Problem) -> Iterator[Source]:
+        yield from (self._source(problem, form) for form in cuda_slices.formats(problem))
+        yield cuda_repack.source(problem)
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p = problem
+        form, layer = cuda_slices.tensor_layer(p, param, device, self._panel, _by_step)
+        launch = device.launcher(
+            self._source(p, form), self._blocks(p), 32 * self.down * self.across,
+            self._shared_bytes(p, device.traits), dependent=True,
+        )  # fmt: skip
+        convolve = cuda.single(launch, layer + ints(_group_bytes(p), _steps(p)))
+        return cuda_repack.before(convolve, p, _group_bytes(p), device)
+
+    def _blocks(self, p: Problem) -> int:
+        return ceil_div(p.pixels, self.height) * p.groups * ceil_div(p.group_out, self.width)
+
+    def _shared_bytes(self, p: Problem, traits: Traits) -> int:
+        stages = 3 if traits.capability >= 80 else 1
+        return stages * STEP * (self.height * SLICE + cuda_slices.slice_bytes(p, self.width))
+
+    @property
+    def _panel(self) -> Panel:
+        return Panel(self.width, self.width // self.across)
+
+    def _source(self, p: Problem, form: str) -> Source:
+        return Source.of(
+            "conv_gemm_mma.cu", **self._panel.defines(p, form),
+            BM=self.height, DOWN=self.down, ACROSS=self.across,
+        )  # fmt: skip
+
+
+def _by_step(weight: np.ndarray) -> np.ndarray:
+    return cuda_slices.filled(cuda_slices.by_tap(weight), 2, STEP * SLICE // weight.itemsize)
+
+
+def _steps(p: Problem) -> int:
+    return ceil_div(p.taps * cuda_slices.slices_of_tap(p), STEP)
+
+
+def _group_bytes(p: Problem) -> int:
+    return cuda_repack.group_bytes(p, PIECE)
+
+
+KERNELS = register(*(Gemm(*tile) for tile in TILES))

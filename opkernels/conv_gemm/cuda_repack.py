@@ -1,0 +1,58 @@
+"""Sources that the tensor-core kernels cannot read in place: kernels_cuda/channels_last.cu."""
+
+import functools
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from opkernels.conv import cuda
+from opkernels.conv.problem import Problem
+from opkernels.conv_gemm.cuda_slices import PIECE
+from opkernels.runtime.cuda.arguments import ints, pointers
+from opkernels.runtime.device import Array
+from opkernels.runtime.integers import ceil_div, round_up
+from opkernels.runtime.kernel import Launch
+from opkernels.runtime.sources import Source
+
+SIDE, THREADS = 32, 256
+
+
+def group_bytes(p: Problem, multiple: int) -> int:
+    """That a group takes in a pixel, when groups must be a `multiple` of bytes apart."""
+    return round_up(p.group_in * p.dtype.itemsize, multiple if p.groups > 1 else PIECE)
+
+
+def source(p: Problem) -> Source:
+    return Source.of("channels_last.cu", ELEMENT=cuda.element(p))
+
+
+def cost(p: Problem, size: int) -> float:
+    """Microseconds, for groups of `size` bytes."""
+    return 1.5 + _blocks(p, size) / 650 if _is_needed(p, size) else 0
+
+
+def before(launch: Launch, p: Problem, size: int, device: Any) -> Launch:
+    """`launch`, given an NHWC source whose groups have `size` bytes."""
+    if not _is_needed(p, size):
+        return launch
+    pixels = p.y.size * p.x.size
+    steps = (1, p.groups * p.group_in) if p.channels_last else (pixels, 1)
+    sizes = struct.pack("3q", pixels, *steps) + ints(p.groups, p.group_in, size // p.dtype.itemsize)
+    repack = device.launcher(source(p), _blocks(p, size), THREADS, dependent=True)
+
+    def bind(
+        src: Array, dst: Array, workspace: Array, residual: Array = None
+    ) -> Callable[[], None]:
+        first = functools.partial(repack, pointers(src, workspace) + sizes)
+        return cuda.in_turn(first, launch.bind(workspace, dst, None, residual))
+
+    return Launch(bind, workspace=p.batch * pixels * p.groups * size)
+
+
+def _is_needed(p: Problem, size: int) -> bool:
+    return not p.channels_last or size != p.group_in * p.dtype.itemsize
+
+
+def _blocks(p: Problem, size: int) -> int:
+    channels = p.groups * size // p.dtype.itemsize
+    return p.batch * ceil_div(p.y.size * p.x.size, SIDE) * ceil_div(channels, SIDE)

@@ -1,0 +1,145 @@
+"""Winograd convolution on CUDA: kernels_cuda/conv_winograd.cu, round the best GEMM for the card.
+
+The transformed tiles are float32 whatever the source, since float16 would overflow and lose the
+bound. They are a row of pixels to the GEMM, which sees a 1×1 layer with a group for each point.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opkernels import conv_gemm
+from opkernels.conv import cuda, packing
+from opkernels.conv.param import Param
+from opkernels.conv.problem import Axis, Problem
+from opkernels.conv_winograd import matrices
+from opkernels.conv_winograd.filtering import Filtering, pairs
+from opkernels.conv_winograd.matrices import Filter, gain
+from opkernels.runtime.cuda.arguments import ints, pointers
+from opkernels.runtime.cuda.traits import Traits
+from opkernels.runtime.device import Array
+from opkernels.runtime.integers import ceil_div, round_up
+from opkernels.runtime.kernel import Kernel, Launch, choose, register
+from opkernels.runtime.sources import Source
+
+SQUARES = [Filter(2, 3), Filter(4, 3), Filter(2, 5)]
+ROWS = [Filter(4, 3), Filter(4, 5), Filter(4, 7)]
+THREADS = 128
+PACK = 8  # channels: with a multiple of it, no GEMM has to repack
+# TF32 products keep the looser bound where their errors grow little, and average out.
+MOST_TF32_GAIN, LEAST_TF32_CHANNELS = 2.5, 16
+
+
+@dataclass(frozen=True, repr=False)
+class Winograd(Filtering):
+    family, device = "conv", "cuda"
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return 8 * self.x.outputs, 32, 32
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        if self._tiles(problem) >= 2**31:
+            return "it takes fewer than 2**31 tiles"
+        return super().refusal(problem, traits)
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        """Microseconds. The transforms take what their memory does."""
+        inner = self._inner(problem)
+        moved = inner.sources[0].nbytes + inner.dst.nbytes
+        batch = 4 + moved / 1.6e6 + _gemm(inner, traits).cost(inner, traits)
+        return ceil_div(self._tiles(problem), inner.pixels) * batch
+
+    def sources(self, problem: Problem) -> Iterator[Source]:
+        y, x = self.y, self.x
+        for inverse in (False, True):
+            down, across = (
+                matrices.output_matrix(f.inputs, f.outputs)
+                if inverse
+                else matrices.input_matrix(f.inputs)
+                for f in (y, x)
+            )
+            yield Source.of(
+                "conv_winograd.cu", ELEMENT=cuda.element(problem), INVERSE=inverse,
+                TILE_ROWS=y.outputs, TILE_COLUMNS=x.outputs,
+                POINT_ROWS=y.inputs, POINT_COLUMNS=x.inputs,
+                DOWN=tuple(map(tuple, down.tolist())), ACROSS=tuple(map(tuple, across.tolist())),
+            )  # fmt: skip
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, inner = problem, self._inner(problem)
+        weights = param._pack((self, p.dtype), lambda: self._inner_param(p, param, inner))
+        gemm = _gemm(inner, device.traits).prepare(inner, weights, device)
+        layer, count = cuda.repairable_layer(p, param, device), inner.pixels
+        grid = ceil_div(p.x.out, self.x.outputs), ceil_div(p.y.out, self.y.outputs)
+        widths = inner.group_in, inner.group_out
+        forward, inverse = (
+            device.launcher(
+                source, ceil_div(count * p.groups * width, THREADS), THREADS, dependent=True
+            )
+            for source, width in zip(self.sources(p), widths, strict=True)
+        )
+        batches = [
+            [ints(first, count, *grid, width, p.few_products) for width in widths]
+            for first in range(0, self._tiles(p), count)
+        ]
+        boundary = inner.sources[0].nbytes
+
+        def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
+            inputs, sums = workspace, workspace[boundary:]
+            start, multiply = (
+                cuda.arrays(src, dst, residual) + layer,
+                gemm.bind(inputs, sums, None, None),
+            )
+            steps: list[Callable[[], object]] = []
+            for before, after in batches:
+                steps.append(functools.partial(forward, start + pointers(inputs) + before))
+                steps += [multiply, functools.partial(inverse, start + pointers(sums) + after)]
+            return cuda.in_turn(*steps)
+
+        assert not gemm.workspace
+        return Launch(bind, workspace=boundary + inner.dst.nbytes)
+
+    def _inner(self, p: Problem) -> Problem:
+        """The products of one batch of tiles."""
+        groups, ins, outs = (
+            self.points * p.groups,
+            round_up(p.group_in, PACK),
+            round_up(p.group_out, PACK),
+        )
+        tiles = cuda.batch_of(self._tiles(p), 4 * groups * (ins + outs))
+        loose = p.dtype == np.float16 or p.precision == "fast"
+        steady = gain(self.y) * gain(self.x) < MOST_TF32_GAIN and p.group_in >= LEAST_TF32_CHANNELS
+        precision = "fast" if loose and steady else "exact"
+        return Problem(
+            1,
+            Axis(1),
+            Axis(tiles),
+            groups,
+            ins,
+            outs,
+            np.dtype(np.float32),
+            "NHWC",
+            None,
+            precision,
+        )
+
+    def _inner_param(self, p: Problem, param: Param, inner: Problem) -> Param:
+        taps = packing.rounded_weight(p, param).reshape(-1, p.y.taps, p.x.taps).transpose(1, 2, 0)
+        weight = np.zeros((self.points, p.groups, inner.group_out, inner.group_in), np.float32)
+        with np.errstate(over="ignore"):
+            weight[:, :, : p.group_out, : p.group_in] = self._transformed(taps).reshape(
+                self.points, p.groups, p.group_out, p.group_in
+            )
+        weight = weight.reshape(-1, inner.group_in, 1, 1)
+        return Param(weight, groups=inner.groups, layout="NHWC", precision=inner.precision)
+
+
+def _gemm(inner: Problem, traits: Traits) -> Kernel:
+    return choose(conv_gemm._KERNELS, inner, "cuda", traits)
+
+
+KERNELS = register(*(Winograd(y, x) for y, x in pairs(SQUARES, ROWS)))

@@ -1,0 +1,16 @@
+"""The bytes of a kernel's one struct."""
+
+import struct
+
+from opkernels.runtime.device import Array
+
+
+def pointers(*arrays: Array) -> bytes:
+    """The addresses of `arrays` as fields. None is a null pointer."""
+    return struct.pack(f"{len(arrays)}Q", *[0 if a is None else a.data.ptr for a in arrays])
+
+
+def ints(*values: int) -> bytes:
+    """32-bit fields, signed or not, filled up to a multiple of 8 bytes."""
+    words = [value & 0xFFFFFFFF for value in values] + [0] * (len(values) % 2)
+    return struct.pack(f"{len(words)}I", *words)
