@@ -59,7 +59,10 @@ def _pytorch(images, param):
 
 
 def on_cuda(images, param):
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = (
+        True,
+        param.precision == "fast",
+    )
     x, weight, bias, settings = _operands(images, param)
 
     def bare():  # spared the bias and the ReLU

@@ -24,15 +24,15 @@ class Layer(SimpleNamespace):
         return (self.pad_top, self.pad_bottom), (self.pad_left, self.pad_right)
 
     def in_suite(self, suite):
-        if suite == "tensor":
-            return self.groups == 1 and self.c_in % 64 == 0
+        if suite == "first":
+            return self.groups == 1 and self.c_in <= 4
         return suite in self.suites.split("+")
 
     def flops(self, batch):
         depth = self.c_in // self.groups * self.kh * self.kw
         return 2 * batch * self.out_h * self.out_w * self.c_out * depth
 
-    def make(self, batch, dtype, layout, activation="relu"):
+    def make(self, batch, dtype, layout, activation="relu", precision="exact"):
         """Random images, and a Param with a bias."""
         rng = np.random.default_rng(0)
         sizes = {"N": batch, "C": self.c_in, "H": self.h, "W": self.w}
@@ -58,6 +58,7 @@ class Layer(SimpleNamespace):
             groups=self.groups,
             activation=activation,
             layout=layout,
+            precision=precision,
             quant=quant,
         )
 

@@ -13,8 +13,8 @@ FILTERS = {
     "dtype": "float32, float16, uint8 or uint16 (default: all that a device takes)",
     "batch": "batch sizes (default: 1 for conv2d; 1, 4 and 8 for an algorithm; 1 and 2 for colour)",
     "net": "networks of conv_layers.csv, such as vgg16 (default: all)",
-    "suite": "suites of conv_layers.csv: gemm, winograd, fft, extra; or tensor, the rows with"
-    " one group and a multiple of 64 input channels (default: all)",
+    "suite": "suites of conv_layers.csv: gemm, winograd, fft, extra; or first, the rows with"
+    " one group and up to 4 input channels (default: all)",
     "layout": "NHWC or NCHW (default: NHWC)",
     "activation": "relu or none (default: relu for conv2d, both for an algorithm)",
 }
@@ -32,6 +32,9 @@ def pytest_addoption(parser):
         action="store_true",
         help="time the kernels that the tuner would, and report the fastest",
     )
+    group.addoption("--precision", default="exact", help="or fast, which allows both sides TF32")
+    group.addoption("--kernel", help="choose among our kernels whose names start with this")
+    group.addoption("--versus", help="compare with our best kernel whose name starts with this")
     group.addoption("--no-peers", action="store_true", help="time our own convolutions alone")
 
 

@@ -71,7 +71,13 @@ def test_algorithm(record, request, suite, device, dtype, layout, batch, activat
 
 
 def measure(operator, config, device, dtype, layout, batch, activation, layer):
-    make = functools.partial(layer.make, batch, activation=None if activation == "none" else "relu")
+    option = config.getoption
+    make = functools.partial(
+        layer.make,
+        batch,
+        activation=None if activation == "none" else "relu",
+        precision=option("precision"),
+    )
     (x, param), on_cuda = make(dtype, layout), device.startswith("cuda")
 
     def as_nchw(array):
@@ -90,48 +96,60 @@ def measure(operator, config, device, dtype, layout, batch, activation, layer):
         out = operator.op(src, param)  # which also compiles and packs, outside the time
         return functools.partial(operator.op, src, param, out=None if device == "cpu" else out)
 
+    def pinned(names):
+        plans = (operator.plan(x.shape, dtype, param, device, kernel=name) for name in names)
+        return {
+            plan.kernel: functools.partial(plan, call.args[0], **call.keywords) for plan in plans
+        }
+
+    def contenders(kernels, prefix):
+        named = [kernel for kernel in kernels if kernel.name.startswith(prefix or "")]
+        return tuner.contenders(named, p, discovery.find(device))
+
     images, call = as_nchw(x), chosen(x, param)
-    expected, choice = conv_peers.exact(images, param), operator.plan(x.shape, dtype, param, device)
-    ours = {choice.kernel: call}
-    p, every_kernel = param._problem((x.shape,), x.dtype), config.getoption("best_kernel")
-    kernels = getattr(operator, "_KERNELS", KERNELS)
-    for name in tuner.contenders(kernels, p, discovery.find(device)) if every_kernel else ():
-        plan = operator.plan(x.shape, dtype, param, device, kernel=name)
-        ours[name] = functools.partial(plan, call.args[0], **call.keywords)
-    for name, run in ours.items():
+    p, expected = param._problem((x.shape,), x.dtype), conv_peers.exact(images, param)
+    choice, *others = contenders(getattr(operator, "_KERNELS", KERNELS), option("kernel"))
+    ours = pinned([choice]) if option("kernel") else {choice: call}
+    ours |= pinned(others if option("best_kernel") else ())
+    rivals = pinned(contenders(KERNELS, option("versus")) if option("versus") else ())
+    for name, run in (ours | rivals).items():
         if (out := call.keywords["out"]) is not None:
-            out.fill(float("nan"))
+            out.fill(1 if p.quantised else float("nan"))
         bound, _ = bound_for(p, name)
         assert error(as_nchw(run())) <= (0 if dtype == "uint8" else bound), name
 
-    # No CPU runtime has float16, so there the yardstick is our own float32.
+    # Where the peers lack a dtype, the yardstick is our own next wider one.
     own, peers = {}, {}
     if device == "cpu" and dtype == "float16":
         own["our float32"] = chosen(*make("float32", layout))
-    elif not config.getoption("no_peers"):
+    elif on_cuda and dtype == "uint8":
+        own["our float16"] = chosen(*make("float16", layout))
+    elif not option("no_peers"):
         peers = (conv_peers.on_cuda if on_cuda else conv_peers.on_cpu)(images, param)
     if layout == "NCHW":
         own["our NHWC"] = chosen(*make(dtype, "NHWC"))
     ways = {(peer, i): way for peer, each in peers.items() for i, way in enumerate(each)}
     for name, (_, result) in ways.items():
-        assert error(result()) < PEER_BOUNDS[dtype], name
+        assert error(result()) < PEER_BOUNDS["float16" if p.precision == "fast" else dtype], name
 
     theirs = {name: run for name, (run, _) in ways.items()}
     if on_cuda:
-        times = timing.replay(ours | own | theirs)
+        times = timing.replay(ours | rivals | own | theirs)
     else:
-        waited = {name: timing.finished(run, device) for name, run in (ours | own).items()}
+        waited = {name: timing.finished(run, device) for name, run in (ours | rivals | own).items()}
         times = timing.race(waited | theirs)
     against = {peer: min(times[name] for name in ways if name[0] == peer) for peer in peers}
     if len(against) > 1:
         against["the fastest"] = min(against.values())
     against |= {name: times[name] for name in own}
-    if every_kernel:
-        against["our cost model's choice"] = times[choice.kernel]
+    if rivals:
+        against[f"our {option('versus')}"] = min(times[name] for name in rivals)
+    if option("best_kernel"):
+        against["our cost model's choice"] = times[choice]
 
     best, name = min(ours, key=times.get), operator.__name__.removeprefix("opkernels.")
     row = Row(
-        group=f"{name}, {device}, {dtype}, {layout}, batch {batch}, {activation}",
+        group=f"{name}, {device}, {dtype}{' fast' * (p.precision == 'fast')}, {layout}, batch {batch}, {activation}",
         name=layer.name,
         kernel=best,
         amount=layer.flops(batch) / 1e9,

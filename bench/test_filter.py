@@ -1,4 +1,4 @@
-"""One large image with one large kernel, beside SciPy and OpenCV, in megapixels a second."""
+"""One large image with one large kernel, beside SciPy and OpenCV or CuPy, in megapixels a second."""
 
 import cv2
 import numpy as np
@@ -8,34 +8,60 @@ import scipy.signal
 import opkernels
 from bench import images, timing
 from bench.report import Row
-from opkernels import conv2d
+from opkernels import conv2d, conv_direct
 
-CASES = {f"2048×2048 by {taps}×{taps}": (2048, taps, "float32") for taps in (3, 7, 15, 31, 63)}
+CASES = {
+    f"{side}×{side} by {taps}×{taps}": (side, taps, "float32")
+    for side in (2048, 4096)
+    for taps in (3, 7, 15, 31, 63)
+}
 
 
 def pytest_generate_tests(metafunc):
     images.parametrize(metafunc, CASES, batches=[1])
 
 
-def test_filter(record, device, batch, name, case):
-    (side, taps, dtype), rng = case, np.random.default_rng(0)
-    x, weight = (rng.standard_normal(s, dtype) for s in ((batch, 1, side, side), (taps, taps)))
-    param, flipped = conv2d.Param(weight[None, None], padding="same"), weight[::-1, ::-1]
+def on_cpu(x, weight):
     cv2.setNumThreads(opkernels.get_num_threads())
 
     def with_scipy():
         with scipy.fft.set_workers(opkernels.get_num_threads()):
-            return [scipy.signal.fftconvolve(image, flipped, "same") for (image,) in x]
+            return [scipy.signal.fftconvolve(image, weight[::-1, ::-1], "same") for (image,) in x]
 
     def with_opencv():
         return [cv2.filter2D(image, -1, weight, borderType=cv2.BORDER_CONSTANT) for (image,) in x]
 
-    src, peers = opkernels.to_device(x, device), {"SciPy": with_scipy, "OpenCV": with_opencv}
-    ours = timing.finished(lambda: conv2d.op(src, param), device)
+    return {"SciPy": with_scipy, "OpenCV": with_opencv}
+
+
+def on_cuda(x, weight, param):
+    import cupyx.scipy.signal
+
+    src, flipped = (opkernels.to_device(a, "cuda") for a in (x, weight[::-1, ::-1]))
+    return {
+        "CuPy": lambda: [
+            cupyx.scipy.signal.fftconvolve(image, flipped, "same") for (image,) in src
+        ],
+        "our direct": lambda: [image for (image,) in conv_direct.op(src, param)],
+    }
+
+
+def test_filter(record, device, batch, name, case):
+    (side, taps, dtype), rng = case, np.random.default_rng(0)
+    x, weight = (rng.standard_normal(s, dtype) for s in ((batch, 1, side, side), (taps, taps)))
+    param, src = conv2d.Param(weight[None, None], padding="same"), opkernels.to_device(x, device)
+    peers = on_cuda(x, weight, param) if device.startswith("cuda") else on_cpu(x, weight)
     result = opkernels.to_host(conv2d.op(src, param))[:, 0]
     for peer, call in peers.items():
-        assert np.linalg.norm(result - call()) < 1e-5 * np.linalg.norm(result), peer
-    times = timing.race({"ours": ours} | peers)
+        theirs = list(map(opkernels.to_host, call()))
+        assert np.linalg.norm(result - theirs) < 1e-5 * np.linalg.norm(result), peer
+
+    calls = {"ours": lambda: conv2d.op(src, param)} | peers
+    repeats = 5 if device.startswith("cuda") else 1  # so that the host runs ahead
+    times = timing.race(
+        {name: timing.finished(call, device, repeats) for name, call in calls.items()}
+    )
+    times = {name: seconds / repeats for name, seconds in times.items()}
     row = Row(
         group=f"large kernels, {device}, batch {batch}",
         name=name,
@@ -45,4 +71,4 @@ def test_filter(record, device, batch, name, case):
         seconds=times.pop("ours"),
         peers=times,
     )
-    record(row, ours)
+    record(row, timing.finished(calls["ours"], device))

@@ -31,7 +31,7 @@ struct Layer {
 // Where a pixel's channels lie: the first at `start`, and the rest `step` apart.
 struct Pixel {
   Index start, step;
-  Pixel() = default;
+  Pixel(Index start, Index step) : start(start), step(step) {}
   // Of the result, counted through the batch. If it is known to be `packed`, it is NHWC.
   template <typename Count>
   Pixel(const Conv& conv, Count pixel, bool packed = false) {
@@ -52,10 +52,7 @@ struct Images {
         row(conv.channels_last ? (Index)width * channels : width),
         column(conv.channels_last ? channels : 1) {}
   Index at(int n, int c, int y, int x) const { return n * image + c * channel + y * row + (Index)x * column; }
-  Pixel pixel(int n, int y, int x) const {
-    Pixel found;
-    return found.start = at(n, 0, y, x), found.step = channel, found;
-  }
+  Pixel pixel(int n, int y, int x) const { return {at(n, 0, y, x), channel}; }
 };
 inline Images source(const Conv& c) { return {c, c.groups * c.group_in, c.y.size, c.x.size}; }
 inline Images result(const Conv& c) { return {c, c.groups * c.group_out, c.y.out, c.x.out}; }
@@ -94,37 +91,45 @@ inline void activate(float (&sums)[RUNS][N], const Layer& layer, const float* sl
     for (int i = 0; i < RUNS * N; ++i) sums[i / N][i % N] = change(sums[i / N][i % N], nth_channel<N>(i));
   };
   const int activation = layer.conv.activation;
-  if (activation == RELU) each([](float sum, int) { return at_least(sum, 0.0f); });
-  else if (activation == RELU6) each([](float sum, int) { return sum > 6.0f ? 6.0f : at_least(sum, 0.0f); });
-  else if (activation == LEAKY_RELU) each([&](float sum, int c) { return sum * (sum < 0.0f ? slope[c] : 1.0f); });
+  const float least = activation == RELU || activation == RELU6 ? 0.0f : __uint_as_float(0xFF800000);
+  each([&](float sum, int) { return at_least(sum, least); });
+  if (__builtin_expect(activation > RELU, 0)) {
+    if (activation == RELU6) each([](float sum, int) { return sum > 6.0f ? 6.0f : sum; });
+    else each([&](float sum, int c) { return sum < 0.0f ? sum * slope[c] : sum; });
+  }
 }
 
-// Leaves the results in the low bytes.
+// Leaves whole numbers, for `narrow` to saturate.
 template <int RUNS, int N>
 inline void activate(int (&sums)[RUNS][N], const Layer& layer, const float* multipliers) {
-  const float least = layer.least - layer.dst_zero, most = layer.most - layer.dst_zero;
+  // Conversion to an integer is slow. Adding ROUNDER rounds to even, and the bits of a multiple of
+  // LEAST_FLOAT are that multiple, or else negative with it, or huge with it.
+  constexpr float ROUNDER = 0x1.8p23f, LEAST_FLOAT = 0x1p-149f;
+  const float offset = (layer.dst_zero - ROUNDER) * LEAST_FLOAT;
 #pragma unroll
   for (int run = 0; run < RUNS; ++run) {
     const auto factor = reinterpret_cast<const Pack<float, N>*>(multipliers)[4 * run];
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      const float clamped = fminf(fmaxf(float(sums[run][i]) * factor.at[i], least), most);
-      sums[run][i] = __float_as_int(clamped + 12582912.0f) + layer.dst_zero;  // 1.5 * 2^23 rounds to even
-    }
+    for (int i = 0; i < N; ++i)
+      sums[run][i] = __float_as_int(fmaf(__fmul_rn(sums[run][i], factor.at[i]) + ROUNDER, LEAST_FLOAT, offset));
+  }
+  if (layer.least > 0 || layer.most < 255) {
+#pragma unroll
+    for (int i = 0; i < RUNS * N; ++i) sums[i / N][i % N] = min(max(sums[i / N][i % N], layer.least), layer.most);
   }
 }
 
 template <bool PACKED, int RUNS, int N>
 inline void finish(Sum (&sums)[RUNS][N], const Layer& layer, const float* factor, Pixel pixel, int channel, int count) {
   if (PACKED) pixel.step = 1;
-  if (!QUANTISED && layer.residual) add_residual<PACKED>(sums, layer, pixel, channel, count);
+  if (!QUANTISED && __builtin_expect(layer.residual != nullptr, 0)) add_residual<PACKED>(sums, layer, pixel, channel, count);
   activate(sums, layer, factor);
   Element* dst = layer.dst + pixel.start + channel * pixel.step;
 #pragma unroll
   for (int run = 0; run < RUNS; ++run) {
     const Pack<Element, N> pack = narrow(sums[run], Element());
     if constexpr (PACKED) {
-      if (4 * N * run < count) reinterpret_cast<Pack<Element, N>*>(dst)[4 * run] = pack;
+      if (4 * N * run < count) store(dst + 4 * N * run, pack);
     } else {
 #pragma unroll
       for (int i = 0; i < N; ++i, dst += pixel.step)

@@ -33,10 +33,10 @@ conv_fft(const __grid_constant__ Arguments args) {
   const int image = tile / args.x.tiles / args.y.tiles;
   const int top = tile / args.x.tiles % args.y.tiles * args.y.step, left = tile % args.x.tiles * args.x.step;
   float2* spectrum = args.spectra + (Index)(FORWARD && INVERSE ? lane : blockIdx.x) * POINTS + threadIdx.x;
-  // Of a thread's number i: the real parts are the tile's upper half, and the imaginary its lower.
-  const int thread = threadIdx.x;
-  const auto row = [&](int i) { return (thread + i * THREADS) >> args.column_bits; };
-  const auto column = [&](int i) { return (thread + i * THREADS) & ((1 << args.column_bits) - 1); };
+  // A thread's number i is at `threadIdx.x + i * THREADS` in the tile, and the two parts share no
+  // bit. The real parts are the tile's upper half, and the imaginary its lower.
+  const auto row = [&](int place) { return place >> args.column_bits; };
+  const auto column = [&](int place) { return place & ((1 << args.column_bits) - 1); };
   float2 values[HELD];
   const auto number = [&](int i) -> float& { return i < HELD ? values[i % HELD].x : values[i % HELD].y; };
   let_next_kernel_start();
@@ -45,12 +45,15 @@ conv_fft(const __grid_constant__ Arguments args) {
   if (FORWARD) {
     const Images images = source(conv);
     const int channel = INVERSE ? lane / conv.group_out : lane / pieces;
-    const int y0 = top - conv.y.before + lane % pieces / args.x.pieces * args.y.piece;
-    const int x0 = left - conv.x.before + lane % args.x.pieces * args.x.piece;
+    const int y0 = top - conv.y.before + lane % pieces / args.x.pieces * args.y.piece + row(threadIdx.x);
+    const int x0 = left - conv.x.before + lane % args.x.pieces * args.x.piece + column(threadIdx.x);
     const float* corner = args.src + images.at(image, channel, y0, x0);
+    pin(corner);
 #pragma unroll
-    for (int i = 0; i < 2 * HELD; ++i)
-      number(i) = inside(conv.y, y0 + row(i)) && inside(conv.x, x0 + column(i)) ? corner[images.at(0, 0, row(i), column(i))] : 0;
+    for (int i = 0; i < 2 * HELD; ++i) {
+      const int y = row(i * THREADS), x = column(i * THREADS);
+      number(i) = load_if<1>(corner + images.at(0, 0, y, x), inside(conv.y, y0 + y) && inside(conv.x, x0 + x))[0];
+    }
     // The rounding errors of a huge number, such as a marker for missing data, would spoil the
     // tile unseen. If its square is not finite, this makes it NaN, and the tile is repaired.
 #pragma unroll
@@ -67,17 +70,20 @@ conv_fft(const __grid_constant__ Arguments args) {
   if (INVERSE) {
     fft<true>(values, args.factors);
     const Images images = result(conv);
-    const int rows = min(args.y.step, conv.y.out - top), columns = min(args.x.step, conv.x.out - left);
+    const int y0 = top + row(threadIdx.x), x0 = left + column(threadIdx.x);
+    const int rows = min(top + args.y.step, conv.y.out) - y0, columns = min(left + args.x.step, conv.x.out) - x0;
     const float bias = layer.bias[lane];
+    const Index first = images.at(image, lane, y0, x0);
+    unsigned spoilt = 0;
 #pragma unroll
-    for (int i = 0; i < HELD; ++i) stored(LEVELS - 4, i) = values[i];  // where a loop can index them
-#pragma unroll 1
-    for (int i = 0; i < 2 * HELD && row(i) < rows; ++i) {
-      if (column(i) >= columns) continue;
-      const int y = top + row(i), x = left + column(i);
-      float sum[1] = {(&stored(LEVELS - 4, i % HELD).x)[i / HELD] + bias};
-      if (args.direct || !is_finite(sum[0])) finish_directly(args.src, layer, image, lane, y, x);
-      else finish<false>(sum, layer, layer.factor + lane, images.pixel(image, y, x), lane, 1);
+    for (int i = 0; i < 2 * HELD; ++i) {
+      const int y = row(i * THREADS), x = column(i * THREADS);
+      float sum[1] = {number(i) + bias};
+      const bool wanted = y < rows && x < columns, sound = !args.direct && is_finite(sum[0]);
+      spoilt |= unsigned(wanted && !sound) << i;
+      finish<true>(sum, layer, layer.factor + lane, Pixel(first + images.at(0, 0, y, x), 1), 0, wanted && sound);
     }
+    for (int i = 0; spoilt; ++i, spoilt >>= 1)
+      if (spoilt & 1) finish_directly(args.src, layer, image, lane, y0 + row(i * THREADS), x0 + column(i * THREADS));
   }
 }

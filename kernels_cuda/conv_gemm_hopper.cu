@@ -23,11 +23,11 @@ constexpr int MOST_SPLITS = 8, ONES_BYTES = 8 * SLICE;
 
 // As opkernels/conv_gemm/cuda_hopper.py lays it out.
 struct Schedule {
-  unsigned line, pixels, tiles;           // with the halo's surplus
-  unsigned band, band_tiles;              // columns that are walked down together
+  unsigned pixels, tiles;                 // with the halo's surplus, as is the layer's line
+  Divisor band, band_tiles, stages;       // a band is the columns that are walked down together
   unsigned run, row_bytes;                // taps in a stage, and bytes for a pixel
   unsigned slices, chunks, steps;         // slices and stages of a tap, and stages of a tile
-  unsigned splits, stages, resident;
+  unsigned splits, resident;
   unsigned input_bytes, input_pitch, weight_pitch, barriers;  // the last is an offset in shared memory
 };
 
@@ -70,7 +70,7 @@ struct Share {
 struct Tile {
   unsigned pixel, column;
   Tile(const Schedule& plan, unsigned tile) {
-    const unsigned band = tile < plan.band_tiles ? 0 : tile / plan.band_tiles, rest = tile - band * plan.band_tiles;
+    const unsigned band = tile / plan.band_tiles, rest = tile - band * plan.band_tiles;
     pixel = rest / plan.band * BM, column = band * plan.band + rest % plan.band;
   }
 };
@@ -80,13 +80,14 @@ inline unsigned slices_in(const Schedule& plan, unsigned chunk) { return min(pla
 inline void feed_inputs(const Arguments& args, const Share& share, Ring ring) {
   const Conv& conv = args.layer.conv;
   const Schedule& plan = args.plan;
+  const int first_r = share.tap / conv.x.taps, first_s = share.tap % conv.x.taps;
   for (unsigned tile = share.tile; tile < plan.tiles; tile += gridDim.x) {
     const auto [pixel, column] = Tile(plan, tile);
-    const unsigned line = pixel / plan.line;
-    const int x = pixel % plan.line * conv.x.stride - conv.x.before;
-    const int y = line % conv.y.out * conv.y.stride - conv.y.before, image = line / conv.y.out;
+    const unsigned line = pixel / args.layer.line;
+    const int x = pixel % args.layer.line * conv.x.stride - conv.x.before;
+    const int y = line % args.layer.lines * conv.y.stride - conv.y.before, image = line / args.layer.lines;
     const int channel = column / args.layer.panels * plan.slices * (SLICE / sizeof(Element));
-    int chunk = share.chunk, r = share.tap / conv.x.taps, s = share.tap % conv.x.taps;
+    int chunk = share.chunk, r = first_r, s = first_s;
     if (tile == share.tile) {  // as late as can be: all the above overlaps the previous kernel
       pin(chunk), pin(r), pin(s);
       wait_for_previous_kernel();
@@ -129,25 +130,19 @@ inline void feed_weights(const Arguments& args, const Share& share, Ring ring) {
 #if FORMAT == SPLIT
 struct Products {
   static_assert(M == 1);
-  static constexpr int CHUNK = 16;  // slices in a running sum: tensor cores truncate
   Fragment<BN> fragments[M];
-  float running[BN / 2];
   const Descriptor weights;
   const unsigned row, row_bytes;
-  int pending;
 
   Products(const Ring& ring, unsigned first_row)
       : weights(describe_weights(ring.weights)),
         row(ring.inputs + (first_row + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 16) * ring.plan.row_bytes + (threadIdx.x & 16)),
         row_bytes(ring.plan.row_bytes) {}
 
-  void begin() {
-#pragma unroll
-    for (int i = 0; i < BN / 2; ++i) running[i] = 0;
-    pending = 0;
-    pin(running);
-  }
+  void begin() {}
+  void end() {}
 
+  // Tensor cores truncate their sums. So theirs stay short, and the small terms go first.
   template <int SLICES>
   void add(unsigned input_offset, unsigned weight_offset) {
     Parts parts[SLICES];
@@ -160,27 +155,21 @@ struct Products {
 #pragma unroll
     for (int k = 0; k < SLICES; ++k) pin(parts[k].head), pin(parts[k].finite_head), pin(parts[k].tail);
     const auto held = [](const unsigned (&r)[4]) { return Pack<unsigned, 4>{r[0], r[1], r[2], r[3]}; };
+    const auto heads = [&](int k) { return weights + weight_offset + k * SLICE_BYTES; };
+    float sums[BN / 2];
     wgmma_begin();
 #pragma unroll
     for (int k = 0; k < SLICES; ++k) {
-      const Descriptor heads = weights + weight_offset + k * SLICE_BYTES;
-      wgmma(running, {}, heads + PLANE_BYTES, held(parts[k].finite_head));
-      wgmma(running, {}, heads, held(parts[k].tail));
-      wgmma(running, {}, heads, held(parts[k].head));
+      wgmma(sums, k ? ONWARDS : AFRESH, heads(k) + PLANE_BYTES, held(parts[k].finite_head));
+      wgmma(sums, ONWARDS, heads(k), held(parts[k].tail));
     }
+#pragma unroll
+    for (int k = 0; k < SLICES; ++k) wgmma(sums, ONWARDS, heads(k), held(parts[k].head));
     wgmma_commit();
     wgmma_wait<0>();
-    pin(running);
-    pending += SLICES;
-  }
-
-  void end_tap() {
-    if (pending >= CHUNK) end(), begin();
-  }
-
-  void end() {
+    pin(sums);
 #pragma unroll
-    for (int i = 0; i < BN / 2; ++i) fragments[0].sums[i] += running[i];
+    for (int i = 0; i < BN / 2; ++i) fragments[0].sums[i] += sums[i];
   }
 };
 #else
@@ -218,7 +207,6 @@ struct Products {
     wgmma_wait<1>();
   }
 
-  void end_tap() {}
   void end() { wgmma_wait<0>(), begin(); }
 };
 #endif
@@ -281,11 +269,8 @@ inline void consume(const Arguments& args, const Share& share, Ring ring) {
     const unsigned first_pixel = corner.pixel + first_row + warp % 4 * 16 + threadIdx.x % 32 / 4;
     const auto pixel = [&](int m, int row) {
       const unsigned at = first_pixel + 64 * m + 8 * row;
-      if (at >= plan.pixels || plan.run == 1) return at < plan.pixels ? at : NOWHERE;
-      return at % plan.line < layer.conv.x.out ? at / plan.line * layer.conv.x.out + at % plan.line : NOWHERE;
+      return at < plan.pixels && at % layer.line < layer.conv.x.out ? at / layer.line * layer.conv.x.out + at % layer.line : NOWHERE;
     };
-    const auto border_at = [&](unsigned at) { return border(layer, at / plan.line % layer.conv.y.out, at % plan.line); };
-
     unsigned pixels[M][2];  // found now, while there is time
 #pragma unroll
     for (int m = 0; m < M; ++m) pixels[m][0] = pixel(m, 0), pixels[m][1] = pixel(m, 1), pin(pixels[m]);
@@ -293,8 +278,8 @@ inline void consume(const Arguments& args, const Share& share, Ring ring) {
     Products products(ring, first_row);
 #pragma unroll
     for (int m = 0; m < M; ++m)
-      products.fragments[m].start(layer, channels, {border_at(first_pixel + 64 * m), border_at(first_pixel + 64 * m + 8)},
-                                  share.rank == 0);
+      products.fragments[m].add_bias(layer, channels, {border(layer, first_pixel + 64 * m), border(layer, first_pixel + 64 * m + 8)},
+                                     share.rank == 0);
     products.begin();
 
     if (TEAMS > 1 && tile != share.tile) meet(1 + team, CONSUMERS);  // the teams take turns
@@ -312,7 +297,6 @@ inline void consume(const Arguments& args, const Share& share, Ring ring) {
           if (slices & 1) products.add<1>(inputs + (slices - 1) * SLICE, weights + (slices - 1) * SLICE_BYTES);
         }
         if (FORMAT != SPLIT) release(previous), previous = NOWHERE;
-        products.end_tap();
         inputs += layer.conv.x.dilation * plan.row_bytes, weights += slices * SLICE_BYTES;
       } while (++tap < plan.run);
       previous = ring.stage;

@@ -17,6 +17,7 @@ struct Arguments {
   const char* src;
   TensorLayer layer;
   int group_bytes, steps;
+  Divisor columns;
 };
 
 // A thread's place in the windows of its pixels.
@@ -25,30 +26,38 @@ struct Gather {
   int y[GATHERS], x[GATHERS];
   int r = 0, s = 0, byte = threadIdx.x % PIECES * 16;
 
-  Gather(const Conv& conv, unsigned first_pixel) {
+  Gather(const TensorLayer& layer, unsigned first_pixel) {
+    const Conv& conv = layer.conv;
     const unsigned last = conv.batch * conv.y.out * conv.x.out - 1;
 #pragma unroll
     for (int i = 0; i < GATHERS; ++i) {
-      const unsigned pixel = min(first_pixel + (i * THREADS + threadIdx.x) / PIECES, last), line = pixel / conv.x.out;
-      y[i] = line % conv.y.out * conv.y.stride - conv.y.before;
-      x[i] = pixel % conv.x.out * conv.x.stride - conv.x.before;
-      corner[i] = (line / conv.y.out * conv.y.size + y[i]) * conv.x.size + x[i];
+      const unsigned pixel = min(first_pixel + (i * THREADS + threadIdx.x) / PIECES, last), line = pixel / layer.line;
+      y[i] = line % layer.lines * conv.y.stride - conv.y.before;
+      x[i] = pixel % layer.line * conv.x.stride - conv.x.before;
+      corner[i] = (line / layer.lines * conv.y.size + y[i]) * conv.x.size + x[i];
     }
   }
 
-  void step(const Arguments& args, const char* group, unsigned stage) {
-    const Conv& conv = args.layer.conv;
+  // Goes on to the tap that holds this thread's next piece.
+  void seek(const Arguments& args) {
     const int tap_bytes = (args.group_bytes + SLICE - 1) & -SLICE;
     while (byte >= tap_bytes) {
       byte -= tap_bytes;
-      if (++s == conv.x.taps) s = 0, ++r;
+      if (++s == args.layer.conv.x.taps) s = 0, ++r;
     }
+  }
+
+  // Past the last tap it gives zeros. With no branch, it is spread among the products.
+  void copy(const Arguments& args, const char* group, unsigned stage) {
+    const Conv& conv = args.layer.conv;
     const unsigned dy = r * conv.y.dilation, dx = s * conv.x.dilation, pitch = conv.groups * args.group_bytes;
     const unsigned height = r < conv.y.taps && byte < args.group_bytes ? conv.y.size : 0;
     const unsigned dst = stage + swizzled(threadIdx.x * 16, ROW), shift = dy * conv.x.size + dx;
+    const char* start = group + byte;
+    pin(start);
 #pragma unroll
     for (int i = 0; i < GATHERS; ++i)
-      copy_piece(dst + i * THREADS * 16, group + byte + (unsigned long long)(corner[i] + shift) * pitch,
+      copy_piece(dst + i * THREADS * 16, start + (unsigned long long)(corner[i] + shift) * pitch,
                  y[i] + dy < height && x[i] + dx < (unsigned)conv.x.size);
     byte += ROW;
   }
@@ -58,37 +67,34 @@ extern "C" __global__ void __launch_bounds__(THREADS, THREADS > 128 ? 1 : 2)
 conv_gemm_mma(const __grid_constant__ Arguments args) {
   const TensorLayer& layer = args.layer;
   const Conv& conv = layer.conv;
-  const unsigned columns = conv.groups * layer.panels, column = blockIdx.x % columns;
-  const unsigned first_pixel = blockIdx.x / columns * BM, base = shared_start();
+  const unsigned column = blockIdx.x % args.columns, first_pixel = blockIdx.x / args.columns * BM, base = shared_start();
   const int lane = threadIdx.x % 32, first_row = threadIdx.x / 32 % DOWN * M * 16, first_channel = threadIdx.x / 32 / DOWN * N;
   let_next_kernel_start();
 
   const Channels channels(layer, column, first_channel);
   const auto number = [&](int m, int row) { return first_pixel + first_row + 16 * m + 8 * row + lane / 4; };
-  const auto border_at = [&](unsigned at) { return border(layer, at / conv.x.out % conv.y.out, at % conv.x.out); };
   Fragment<N> fragments[M];
 #pragma unroll
-  for (int m = 0; m < M; ++m) fragments[m].start(layer, channels, {border_at(number(m, 0)), border_at(number(m, 1))});
+  for (int m = 0; m < M; ++m) fragments[m].add_bias(layer, channels, {border(layer, number(m, 0)), border(layer, number(m, 1))});
 
-  Gather gather(conv, first_pixel);
+  Gather gather(layer, first_pixel);
   const char* group = args.src + column / layer.panels * args.group_bytes;
   const char* weights = (const char*)layer.weights + (Index)column * args.steps * WEIGHT_BYTES + threadIdx.x * 16;
   const auto fetch = [&](int step, int stage) {
-    if (step < args.steps) {
-      gather.step(args, group, base + stage * STAGE_BYTES);
+    gather.copy(args, group, base + stage * STAGE_BYTES);
 #pragma unroll
-      for (int i = 0; i < WEIGHT_BYTES; i += THREADS * 16)
-        copy_piece(base + stage * STAGE_BYTES + INPUT_BYTES + threadIdx.x * 16 + i, weights + i);
-      weights += WEIGHT_BYTES;
-    }
+    for (int i = 0; i < WEIGHT_BYTES; i += THREADS * 16)
+      copy_piece(base + stage * STAGE_BYTES + INPUT_BYTES + threadIdx.x * 16 + i, weights + i, step < args.steps);
+    weights += WEIGHT_BYTES;
     commit_pieces();
   };
 
   wait_for_previous_kernel();
 #pragma unroll
-  for (int step = 0; step < STAGES - 1; ++step) fetch(step, step);
+  for (int step = 0; step < STAGES - 1; ++step) gather.seek(args), fetch(step, step);
   const unsigned row = swizzled((first_row + lane % 16) * ROW + (lane & 16), ROW);
   for (int step = 0, stage = 0; step < args.steps; ++step, stage = stage == STAGES - 1 ? 0 : stage + 1) {
+    gather.seek(args);
     if (STAGES == 1) __syncthreads(), fetch(step, 0);
     wait_for_pieces<STAGES == 1 ? 0 : STAGES - 2>();
     __syncthreads();
@@ -104,6 +110,7 @@ conv_gemm_mma(const __grid_constant__ Arguments args) {
     }
   }
 
+  wait_for_pieces<0>();
   const unsigned pixels = conv.batch * conv.y.out * conv.x.out;
 #pragma unroll
   for (int m = 0; m < M; ++m) fragments[m].add_offsets(layer, channels);

@@ -14,8 +14,9 @@ struct Arguments {
   const Element* src;
   Layer layer;
   float* points;
-  unsigned first, count, across, down;  // tiles: of this launch, and in an image
-  unsigned padded, direct;              // channels of a group; whether to sum every output directly
+  unsigned first, count, direct;  // this launch's tiles; whether to sum every output directly
+  Divisor across, down;           // tiles in an image
+  Divisor padded, lanes;          // channels in a group, and in all
 };
 
 // matrix * values, transposed. The matrix is known when compiling, so its zeros cost nothing.
@@ -37,26 +38,26 @@ conv_winograd(const __grid_constant__ Arguments args) {
   constexpr float down[HEIGHT][POINT_ROWS] = DOWN, across[WIDTH][POINT_COLUMNS] = ACROSS;
   const Layer& layer = args.layer;
   const Conv& conv = layer.conv;
-  const unsigned lanes = conv.groups * args.padded, thread = blockIdx.x * THREADS + threadIdx.x;
-  const unsigned lane = thread % lanes, tile = args.first + thread / lanes;
+  const unsigned thread = blockIdx.x * THREADS + threadIdx.x, lane = thread % args.lanes, tile = args.first + thread / args.lanes;
   const int image = tile / args.across / args.down;
   const int top = tile / args.across % args.down * TILE_ROWS, left = tile % args.across * TILE_COLUMNS;
   const int channels = INVERSE ? conv.group_out : conv.group_in, channel = lane / args.padded * channels + lane % args.padded;
   const bool real = image < conv.batch && lane % args.padded < channels;
-  float* points = args.points + (Index)(thread / lanes) * POINT_ROWS * POINT_COLUMNS * lanes + lane;
+  float* points = args.points + (Index)(tile - args.first) * POINT_ROWS * POINT_COLUMNS * args.lanes + lane;
   let_next_kernel_start();
   wait_for_previous_kernel();
-  if (thread / lanes >= args.count || (INVERSE && !real)) return;
+  if (tile - args.first >= args.count || (INVERSE && !real)) return;
 
   const Images images = INVERSE ? result(conv) : source(conv);
   const int y0 = top - conv.y.before, x0 = left - conv.x.before;
   const Element* corner = args.src + images.at(image, channel, y0, x0);
+  pin(corner);
   float values[POINT_ROWS][POINT_COLUMNS], half[POINT_COLUMNS][HEIGHT], whole[HEIGHT][WIDTH];
 #pragma unroll
   for (int i = 0; i < POINT_ROWS * POINT_COLUMNS; ++i) {
     const int y = i / POINT_COLUMNS, x = i % POINT_COLUMNS;
-    if (INVERSE) values[y][x] = points[(Index)i * lanes];
-    else values[y][x] = real && inside(conv.y, y0 + y) && inside(conv.x, x0 + x) ? float(corner[images.at(0, 0, y, x)]) : 0;
+    if (INVERSE) values[y][x] = points[(Index)i * args.lanes];
+    else values[y][x] = float(load_if<1>(corner + images.at(0, 0, y, x), real && inside(conv.y, y0 + y) && inside(conv.x, x0 + x))[0]);
   }
   transform(down, values, half);
   transform(across, half, whole);
@@ -67,7 +68,7 @@ conv_winograd(const __grid_constant__ Arguments args) {
   for (int i = 0; i < HEIGHT * WIDTH; ++i) {
     const int y = top + i / WIDTH, x = left + i % WIDTH;
     float sum[1] = {whole[i / WIDTH][i % WIDTH] + bias};
-    if (!INVERSE) points[(Index)i * lanes] = whole[i / WIDTH][i % WIDTH];
+    if (!INVERSE) points[(Index)i * args.lanes] = whole[i / WIDTH][i % WIDTH];
     else if (y >= conv.y.out || x >= conv.x.out) continue;
     else if (args.direct || !is_finite(sum[0])) spoilt |= 1u << i % 32;
     else finish<false>(sum, layer, layer.factor + channel, images.pixel(image, y, x), channel, 1);

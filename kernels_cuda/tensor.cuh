@@ -17,7 +17,8 @@ struct TensorLayer : Layer {
   const int* offset;  // for OFFSET_BYTES, one for each channel
   // Padding is read as 0, not as the source's zero point. So for bytes there is a row of `bias` for
   // each way that a window can cross the border, this far apart.
-  int border_pitch, panels;
+  int border_pitch;
+  Divisor panels, line, lines;  // in a group; pixels in a line of the result, and lines in an image
 };
 
 // Going along an axis, the first tap and the last one inside the image both only fall.
@@ -35,11 +36,16 @@ inline int border(const TensorLayer& layer, int y, int x) {
   return (crossing(conv.y, y) * (2 * conv.x.taps + 1) + crossing(conv.x, x)) * layer.border_pitch;
 }
 
+// For the pixel with this number.
+inline int border(const TensorLayer& layer, unsigned pixel) {
+  return border(layer, pixel / layer.line % layer.lines, pixel % layer.line);
+}
+
 // A thread's first channel in a column, which is a panel of BN channels in one group.
 struct Channels {
   int constant, channel, count;  // in the layer's constants, in the result, and how many follow it
   Channels(const TensorLayer& layer, unsigned column, int first) {
-    const int group = layer.conv.groups == 1 ? 0 : column / layer.panels;
+    const int group = column / layer.panels;
     constant = column * BN + first + threadIdx.x % 4 * RUN;
     count = layer.conv.group_out - (constant - group * layer.panels * BN);
     channel = (group + 1) * layer.conv.group_out - count;
@@ -52,22 +58,21 @@ constexpr int SPAN = 4 * RUN;
 template <int N>
 struct Fragment {
   static constexpr int RUNS = N / SPAN;
-  Sum sums[N / 2];
-  Sum inputs[4];  // for OFFSET_BYTES, the product with a column of ones
+  Sum sums[N / 2] = {};
+  Sum inputs[4] = {};  // for OFFSET_BYTES, the product with a column of ones
 
   Sum& at(int row, int run, int i) { return sums[run * 2 * RUN + i / 2 * 4 + row * 2 + i % 2]; }
 
-  void start(const TensorLayer& layer, const Channels& channels, const int (&borders)[2], bool biased = true) {
+  void add_bias(const TensorLayer& layer, const Channels& channels, const int (&borders)[2], bool wanted = true) {
 #pragma unroll
     for (int row = 0; row < 2; ++row)
 #pragma unroll
       for (int run = 0; run < RUNS; ++run) {
         Pack<Sum, RUN> bias = {};
-        if (biased) bias = *reinterpret_cast<const Pack<Sum, RUN>*>(layer.bias + borders[row] + channels.constant + run * SPAN);
+        if (wanted) bias = *reinterpret_cast<const Pack<Sum, RUN>*>(layer.bias + borders[row] + channels.constant + run * SPAN);
 #pragma unroll
-        for (int i = 0; i < RUN; ++i) at(row, run, i) = bias.at[i];
+        for (int i = 0; i < RUN; ++i) at(row, run, i) += bias.at[i];
       }
-    inputs[0] = inputs[1] = inputs[2] = inputs[3] = 0;
   }
 
   void add_offsets(const TensorLayer& layer, const Channels& channels) {
@@ -81,11 +86,11 @@ struct Fragment {
 
   template <bool PACKED>
   void write(const Layer& layer, const Channels& channels, int row, unsigned pixel) {
-    if (pixel == NOWHERE) return;
     Sum values[RUNS][RUN];
 #pragma unroll
     for (int i = 0; i < N / 4; ++i) values[i / RUN][i % RUN] = at(row, i / RUN, i % RUN);
-    finish<PACKED>(values, layer, layer.factor + channels.constant, Pixel(layer.conv, pixel, PACKED), channels.channel, channels.count);
+    finish<PACKED>(values, layer, layer.factor + channels.constant, Pixel(layer.conv, pixel, PACKED), channels.channel,
+                   pixel == NOWHERE ? 0 : channels.count);
   }
 };
 

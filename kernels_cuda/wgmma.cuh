@@ -17,6 +17,8 @@ inline Descriptor describe_inputs(unsigned address, unsigned row_bytes) {
 // A slice: matrices of 8 rows by 16 bytes, in pairs.
 inline Descriptor describe_weights(unsigned address) { return {(address & 0x3FFFF) >> 4 | (128 >> 4) << 16, 256 >> 4}; }
 
+constexpr Descriptor AFRESH = {0, 0}, ONWARDS = {1, 0};
+
 inline void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -39,7 +41,7 @@ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;
 #define OPERANDS "%0, %1, 1, 1, 1;"
 #elif FORMAT == SPLIT
 #define TYPES "k8.f32.tf32.tf32"
-#define OPERANDS "{%2, %3, %4, %5}, %1, 1, 1, 1;"
+#define OPERANDS "{%2, %3, %4, %5}, %1, p, 1, 1;"
 #else
 #define TYPES "k32.s32.u8.s8"
 #define OPERANDS "%0, %1, 1;"
@@ -72,11 +74,13 @@ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;
 #define SUMS_224 SUMS_192, SIXTEEN(96)
 #define SUMS_256 SUMS_224, SIXTEEN(112)
 
-// d += a b, for 64 pixels, N channels and a slice. SPLIT takes `held` in place of `a`.
+// d += a b, for 64 pixels, N channels and a slice. SPLIT takes `held` in place of `a`, which is
+// then AFRESH, for d = held b, or ONWARDS.
 #define DEFINE_WGMMA(N)                                                                         \
   inline void wgmma(Sum (&d)[N / 2], Descriptor a, Descriptor b, Pack<unsigned, 4> held = {}) { \
     unsigned long long inputs = a.bits(), weights = b.bits();                                   \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #N TYPES " {" NAMES_##N "}, " OPERANDS     \
+    asm volatile("{.reg .pred p; setp.ne.b64 p, %0, 0; wgmma.mma_async.sync.aligned.m64n" #N     \
+                 TYPES " {" NAMES_##N "}, " OPERANDS "}"                                        \
                  : "+l"(inputs), "+l"(weights), "+r"(held.at[0]), "+r"(held.at[1]),             \
                    "+r"(held.at[2]), "+r"(held.at[3]), SUMS_##N);                               \
   }

@@ -1,18 +1,20 @@
 """Direct convolution on CUDA: the launcher of kernels_cuda/conv_direct.cu."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels.conv import cuda, packing
+from opkernels.conv import packing
+from opkernels.conv.cuda import costs, launcher
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
-from opkernels.runtime.cuda.arguments import ints
+from opkernels.runtime.cuda.arguments import divisor, ints
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import ceil_div
-from opkernels.runtime.kernel import Kernel, Launch, register
+from opkernels.runtime.kernel import Launch, register
 from opkernels.runtime.sources import Source
 
 THREADS = 128
@@ -31,24 +33,23 @@ ONE, FEW = Channels("one", 1, 1), Channels("few", 1, 4)
 # Taps (0 for any window) and stride, and a thread's rows and columns of pixels
 WINDOWS = {
     DEPTHWISE: [
-        (3, 1, 2, 4), (3, 1, 2, 2), (3, 1, 1, 1), (3, 2, 2, 2), (3, 2, 1, 2), (3, 2, 1, 1),
+        (3, 1, 2, 2), (3, 1, 1, 1), (3, 2, 2, 2), (3, 2, 1, 1),
         (5, 1, 1, 4), (5, 2, 1, 2), (7, 1, 1, 4), (0, 0, 1, 2),
     ],
     GROUPS: [(3, 1, 1, 4), (0, 0, 1, 4)],
-    ONE: [(3, 1, 7, 1), (3, 2, 4, 1), (5, 1, 7, 1), (7, 1, 7, 1), (0, 0, 4, 1)],
+    ONE: [(3, 1, 4, 2), (3, 2, 4, 1), (5, 1, 7, 1), (7, 1, 4, 1), (0, 0, 4, 1)],
     FEW: [(3, 1, 4, 1), (0, 0, 2, 1)],
 }  # fmt: skip
 
 
 @dataclass(frozen=True, repr=False)
-class Direct(Kernel):
+class Direct(costs.CudaKernel):
     channels: Channels
     taps: int
     stride: int
     rows: int
     columns: int
-    family, device = "conv", "cuda"
-    dtypes = tuple(cuda.ELEMENTS)
+    prices, dtypes = "direct", tuple(launcher.ELEMENTS)
 
     @property
     def name(self) -> str:
@@ -76,45 +77,93 @@ class Direct(Kernel):
         if self.taps and any((a.taps, a.stride, a.dilation) != window for a in (p.y, p.x)):
             size = f"{self.taps}×{self.taps}"
             return f"it is for {size} kernels, with stride {self.stride} and no dilation"
-        if self._threads(p) > 2**32 - THREADS:
+        if self._threads(p) > 2**31 - THREADS:
             return "the result has more tiles than it can count"
         return None
 
-    def cost(self, problem: Problem, traits: Traits) -> float:
-        p = problem
-        products = self.rows * self.columns * self.channels.outs * p.depth
-        return 2 + products * (self._threads(p) / traits.processors / 70000 + 0.004)
+    def work(self, p: Problem, traits: Traits) -> costs.Work:
+        (_, ins, outs), pixels = self.channels, self.rows * self.columns
+        rounds = ceil_div(self._threads(p), THREADS * traits.processors)
+        steps = 1 if self.channels == DEPTHWISE else p.group_in // ins
+        reach = [(n - 1) * self.stride + self.taps for n in (self.rows, self.columns)]
+        loads = steps * (math.prod(reach) if self.taps else pixels * p.taps)
+        waits = steps * (1 if self.taps else p.taps)
+        # Of a warp's load and store, in cache lines
+        if p.channels_last:
+            apart = p.groups * p.group_in * self.columns * p.x.stride / self._panels(p)
+            lines_out = p.groups * p.group_out * self.columns / self._panels(p)
+        else:
+            apart, lines_out = self.columns * p.x.stride, self.columns
+        lines_in, lines_out = (
+            min(max(n * p.dtype.itemsize / 4, 1), 32) for n in (apart, lines_out)
+        )
+        stores = pixels * outs // ins
+        each = {
+            "thread": 1,
+            "products": pixels * outs * p.depth * (1 + p.quantised),
+            "loads": loads,
+            "tested": loads * (not self.taps),
+            "widened": loads * ins * (p.dtype.itemsize < 4),
+            "stores": stores,
+        }
+        lines = {
+            "lines_in": loads * lines_in,
+            "lines_out": stores * lines_out,
+            "weights": p.depth * outs,
+        }
+        turns = ceil_div(rounds, 4 if pixels * outs > 8 else 8)
+        return {
+            "serial": {"launch": 1},
+            "issue": {name: rounds * count for name, count in each.items()},
+            "cache": {name: rounds * count for name, count in lines.items()},
+            "chain": {
+                "turn": turns,
+                "waits": turns * waits,
+                "own_loads": turns * loads,
+                "own": turns * each["products"],
+                "own_stores": turns * stores,
+            },
+            "memory": costs.memory(p),
+        }
 
     def sources(self, problem: Problem) -> tuple[Source]:
         _, ins, outs = self.channels
         return (
             Source.of(
-                "conv_direct.cu", ELEMENT=cuda.element(problem), INS=ins, OUTS=outs,
+                "conv_direct.cu", ELEMENT=launcher.element(problem), INS=ins, OUTS=outs,
                 DEPTHWISE=self.channels == DEPTHWISE, TAPS=self.taps, STRIDE=self.stride,
-                ROWS=self.rows, COLUMNS=self.columns,
+                ROWS=self.rows, COLUMNS=self.columns, CHANNELS_LAST=problem.channels_last,
+                LANES=self._lanes(problem),
             ),
         )  # fmt: skip
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
-        p, outs = problem, self.channels.outs
+        p, outs, lanes = problem, self.channels.outs, self._lanes(problem)
         blocks = ceil_div(self._threads(p), THREADS)
         launch = device.launcher(*self.sources(p), blocks, THREADS, dependent=True)
 
         def upload() -> list[Array]:
-            whole = self._as_panelled(p)
+            whole, count = self._as_panelled(p), self._panels(p)
             ins = 1 if self.channels == DEPTHWISE else self.channels.ins
             weight = packing.rounded_weight(whole, param).reshape(whole.groups, whole.group_out, -1)
             panels = packing.panels(weight, outs, dtype=np.int32 if p.quantised else np.float32)
-            weights = panels.reshape(self._panels(p), -1, ins, p.taps, outs).transpose(
-                1, 3, 2, 0, 4
+            panels = np.pad(panels.reshape(count, -1), ((0, -count % lanes), (0, 0)))
+            weights = panels.reshape(len(panels) // lanes, lanes, -1, ins, p.taps, outs).transpose(
+                0, 2, 4, 3, 1, 5
             )
             return [
-                device.constant(a) for a in (weights, *cuda.bias_and_factor(whole, param, outs))
+                device.constant(a) for a in (weights, *launcher.bias_and_factor(whole, param, outs))
             ]
 
-        layer = cuda.layer(p, param, *param._pack((self.channels, p.dtype, device), upload))
-        sizes = ints(self._panels(p), ceil_div(p.group_out, outs), *self._grid(p))
-        return cuda.single(launch, layer + sizes)
+        layer = launcher.layer(p, param, *param._pack((self.channels, p.dtype, device), upload))
+        counts = self._panels(p), ceil_div(p.group_out, outs), *self._grid(p)
+        return launcher.single(
+            launch, layer + ints(*(n for count in counts for n in divisor(count)))
+        )
+
+    def _lanes(self, p: Problem) -> int:
+        """Panels whose weights lie side by side. In NHWC, neighbouring threads take those."""
+        return 32 // self.channels.outs if p.channels_last else 1
 
     def _as_panelled(self, p: Problem) -> Problem:
         """Depthwise panels run across the groups."""

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels.conv import cuda, packing
+from opkernels.conv import packing
+from opkernels.conv.cuda import costs, launcher
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Axis, Problem
 from opkernels.conv_fft import limits, roots
@@ -16,7 +17,7 @@ from opkernels.runtime.cuda.arguments import ints, pointers
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import ceil_div
-from opkernels.runtime.kernel import Kernel, Launch, register
+from opkernels.runtime.kernel import Launch, register
 from opkernels.runtime.sources import Source
 
 LEVELS = (9, 11, 12, 13, 14)
@@ -59,11 +60,11 @@ class Tiling(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class OverlapSave(Kernel):
+class OverlapSave(costs.CudaKernel):
     """A tile has twice as many pixels as the FFT has points, in whatever shape suits."""
 
     levels: int
-    family, device, dtypes = "conv", "cuda", ("float32",)
+    prices, dtypes = "fft", ("float32",)
 
     @property
     def name(self) -> str:
@@ -96,15 +97,31 @@ class OverlapSave(Kernel):
             return "the result has more tiles than a grid has blocks"
         return limits.refusal(problem, self._weight_bytes(problem))
 
-    def cost(self, problem: Problem, traits: Traits) -> float:
-        """Microseconds, fitted to an H100."""
-        p, tiling = problem, self._tiling(problem)
+    def work(self, p: Problem, traits: Traits) -> costs.Work:
+        tiling = self._tiling(p)
         tiles, terms = p.batch * p.groups * tiling.tiles, p.group_in * tiling.pieces
-        transforms = tiles * (2 * p.group_out if terms == 1 else terms + p.group_out)
-        time = 10 + transforms * self.points / 2000 / traits.processors
-        if terms > 1:
-            time += 10 + tiles * terms * p.group_out * self.points / 1e6
-        return time * limits.penalty(self._weight_bytes(p))
+        stages = [tiles * p.group_out, tiles * (p.group_out if terms == 1 else terms)]
+        rounds = sum(ceil_div(blocks, traits.processors) for blocks in stages)
+        staged = (terms > 1) * self.points
+        squares = ceil_div(tiles, PRODUCT_SIDE) * ceil_div(p.group_out, PRODUCT_SIDE)
+        strides = [min(p.groups * n, 8) * p.channels_last for n in (p.group_out, p.group_in)]
+        return {
+            "serial": {
+                "launch": 1,
+                "launches": terms > 1,
+                "latency": terms * (terms > 1),
+                "tile": self.points,
+                "transforms": rounds * self.points,
+                "alone": rounds * self.points * (self.levels == 14),
+                "spectra": sum(stages) * staged,
+                "products": squares * terms * staged,
+                "strided": self.points * (stages[0] * strides[0] + stages[1] * strides[1]),
+            },
+            "memory": costs.memory(p, self._weight_bytes(p)),
+        }
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        return super().cost(problem, traits) * limits.penalty(self._weight_bytes(problem))
 
     def sources(self, problem: Problem) -> Iterator[Source]:
         if problem.group_in * self._tiling(problem).pieces == 1:
@@ -121,7 +138,7 @@ class OverlapSave(Kernel):
             return [device.constant(a) for a in (factors, self._filters(p, param, tiling))]
 
         factors, filters = param._pack((self, y.piece, x.piece, bits, device), upload)
-        layer = cuda.repairable_layer(p, param, device)
+        layer = launcher.repairable_layer(p, param, device)
         fixed = layer + pointers(factors) + ints(*y, *x, bits, p.few_products)
         tiles, terms = p.batch * tiling.tiles, p.group_in * tiling.pieces
 
@@ -131,10 +148,10 @@ class OverlapSave(Kernel):
 
         if terms == 1:
             launch = transform(next(self.sources(p)), tiles * p.groups * p.group_out)
-            return cuda.single(launch, fixed + pointers(filters) + bytes(8))
+            return launcher.single(launch, fixed + pointers(filters) + bytes(8))
 
         spectrum = 8 * self.points * p.groups
-        most = cuda.batch_of(tiles, spectrum * (terms + p.group_out))
+        most = launcher.batch_of(tiles, spectrum * (terms + p.group_out))
         first, _, last = self.sources(p)
 
         @functools.cache
@@ -152,7 +169,7 @@ class OverlapSave(Kernel):
 
         def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
             inputs, outputs = workspace, workspace[most * spectrum * terms :]
-            head, steps = cuda.arrays(src, dst, residual) + fixed, []
+            head, steps = launcher.arrays(src, dst, residual) + fixed, []
             for start, count, (forward, product, inverse) in batches:
                 sizes = ints(count, p.groups, terms, p.group_out, self.points)
                 steps += [
@@ -160,7 +177,7 @@ class OverlapSave(Kernel):
                     functools.partial(product, pointers(inputs, filters, outputs) + sizes),
                     functools.partial(inverse, head + pointers(outputs) + struct.pack("q", start)),
                 ]
-            return cuda.in_turn(*steps)
+            return launcher.in_turn(*steps)
 
         return Launch(bind, workspace=most * spectrum * (terms + p.group_out))
 

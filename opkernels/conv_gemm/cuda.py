@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.conv import cuda, packing
+from opkernels.conv import packing
+from opkernels.conv.cuda import costs, launcher
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
 from opkernels.runtime.cuda.arguments import pointers
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import ceil_div, round_up
-from opkernels.runtime.kernel import Kernel, Launch, register
+from opkernels.runtime.kernel import Launch, register
 from opkernels.runtime.sources import Source
 
 TILES = [(64, 64), (128, 32), (32, 32), (128, 16)]  # pixels by output channels
@@ -22,11 +23,10 @@ THREADS = 256
 
 
 @dataclass(frozen=True, repr=False)
-class Gemm(Kernel):
+class Gemm(costs.CudaKernel):
     height: int
     width: int
-    family, device = "conv", "cuda"
-    dtypes = ("float32", "float16")
+    prices, dtypes = "general", ("float32", "float16")
 
     @property
     def name(self) -> str:
@@ -41,15 +41,18 @@ class Gemm(Kernel):
             return "the result has more tiles than a grid has blocks"
         return None
 
-    def cost(self, problem: Problem, traits: Traits) -> float:
-        """Microseconds, fitted to an H100."""
-        rounds = ceil_div(self._blocks(problem), traits.processors)
-        step = (self.height * self.width + 43 * self.height + 27 * self.width) / 11900
-        return 1.3 + (ceil_div(problem.depth, STEP) + 1.4) * (rounds * step + 0.28)
+    def work(self, p: Problem, traits: Traits) -> costs.Work:
+        rounds, steps = ceil_div(self._blocks(p), traits.processors), ceil_div(p.depth, STEP)
+        each = {"step": 1, "products": self.height * self.width, "gathers": self.height}
+        return {
+            "serial": {"launch": 1, "latency": steps, "round": rounds},
+            "issue": {name: rounds * steps * count for name, count in each.items()},
+            "memory": costs.memory(p),
+        }
 
     def sources(self, problem: Problem) -> tuple[Source]:
         tile = {"BM": self.height, "BN": self.width, "BK": STEP, "CHUNK": CHUNK}
-        element = cuda.element(problem)
+        element = launcher.element(problem)
         return (
             Source.of("conv_gemm.cu", ELEMENT=element, CHANNELS_LAST=problem.channels_last, **tile),
         )
@@ -65,7 +68,7 @@ class Gemm(Kernel):
             return [device.constant(a) for a in (weights, bias, slope, _products(p))]
 
         *constants, products = param._pack((self, p.dtype, device), pack)
-        return cuda.single(launch, cuda.layer(p, param, *constants) + pointers(products))
+        return launcher.single(launch, launcher.layer(p, param, *constants) + pointers(products))
 
     def _blocks(self, p: Problem) -> int:
         return ceil_div(p.pixels, self.height) * p.groups * ceil_div(p.group_out, self.width)

@@ -1,35 +1,44 @@
 """Implicit GEMM on Hopper's tensor cores: the launcher of kernels_cuda/conv_gemm_hopper.cu."""
 
 import functools
+import math
+import struct
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from opkernels.conv import cuda
+from opkernels.conv.cuda import costs, launcher
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
 from opkernels.conv_gemm import cuda_repack, cuda_slices
 from opkernels.conv_gemm.cuda_slices import SLICE, Panel
 from opkernels.runtime.cuda import driver
-from opkernels.runtime.cuda.arguments import ints
+from opkernels.runtime.cuda.arguments import divisor, ints
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import ceil_div, round_up
-from opkernels.runtime.kernel import Kernel, Launch, register
+from opkernels.runtime.kernel import Launch, register
 from opkernels.runtime.sources import Source
 
 # Pixels by output channels, warpgroups in a team, teams, and blocks that may share a processor
-TILES = [
-    (64, 32, 1, 1, 2), (64, 64, 1, 1, 2), (64, 96, 1, 1, 2), (64, 128, 1, 1, 2), (128, 32, 2, 1, 2),
-    (128, 64, 2, 1, 2), (128, 96, 2, 1, 1), (128, 128, 2, 1, 1), (192, 128, 3, 1, 1),
-    (128, 192, 2, 1, 1), (128, 256, 2, 1, 1), (256, 128, 2, 1, 1),
-    (64, 256, 1, 2, 1), (128, 64, 1, 2, 1), (128, 96, 1, 2, 1), (128, 128, 1, 2, 1),
-    (64, 128, 1, 2, 1), (64, 64, 1, 2, 1), (256, 32, 1, 2, 1), (256, 64, 1, 2, 1),
+HALO_TILES = [
+    (64, 32, 1, 1, 2), (64, 64, 1, 1, 2), (64, 128, 1, 1, 2),
+    (128, 32, 2, 1, 2), (128, 64, 2, 1, 2), (128, 96, 2, 1, 1), (128, 128, 2, 1, 1),
+    (64, 128, 1, 2, 1), (128, 64, 1, 2, 1), (128, 96, 1, 2, 1), (128, 128, 1, 2, 1),
+    (256, 32, 1, 2, 1), (256, 64, 1, 2, 1),
 ]  # fmt: skip
+TILES = [
+    *HALO_TILES,
+    (64, 96, 1, 1, 2),
+    (128, 192, 2, 1, 1),
+    (192, 128, 3, 1, 1),
+    (64, 256, 1, 2, 1),
+]
 STAGE_SLICES, MOST_STAGES = 4, 16
 SPLITS = (2, 3, 4, 6, 8)
 SPARE_BYTES = 256 + 16 * MOST_STAGES  # a slice of ones, and the barriers
 L2_WEIGHT_BYTES = 20 << 20
+_RESULTS = struct.Struct("2Q")
 
 
 class Schedule(NamedTuple):
@@ -44,15 +53,15 @@ class Schedule(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Gemm(Kernel):
+class Gemm(costs.CudaKernel):
     height: int
     width: int
     groups: int
     teams: int
     blocks: int
     halo: bool
-    family, device = "conv", "cuda"
-    dtypes = tuple(cuda.ELEMENTS)
+    fixed: Schedule | None = None  # in place of the cheapest
+    prices, dtypes = "hopper", tuple(launcher.ELEMENTS)
 
     @property
     def name(self) -> str:
@@ -87,11 +96,13 @@ class Gemm(Kernel):
             return "its tile leaves no registers for true float32"
         if not any(self._schedules(p, traits)):
             return "two of its stages do not fit in shared memory"
-        return cuda_slices.refusal(p, traits)
+        return cuda_slices.refusal(p, traits, self._steps(p) * self._run(p))
 
-    def cost(self, problem: Problem, traits: Traits) -> float:
-        time = self._time(problem, traits, self._schedule(problem, traits))
-        return time + cuda_repack.cost(problem, _group_bytes(problem))
+    def variants(self, p: Problem, traits: Traits) -> Iterator["Gemm"]:
+        return (replace(self, fixed=schedule) for schedule in self._schedules(p, traits))
+
+    def work(self, p: Problem, traits: Traits) -> costs.Work:
+        return self._work(p, traits, self._schedule(p, traits))
 
     def sources(self, problem: Problem) -> Iterator[Source]:
         yield from (self._source(problem, form) for form in cuda_slices.formats(problem))
@@ -99,17 +110,19 @@ class Gemm(Kernel):
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, plan = problem, self._schedule(problem, device.traits)
-        form, layer = cuda_slices.tensor_layer(p, param, device, self._panel, cuda_slices.by_tap)
+        form, layer = cuda_slices.tensor_layer(
+            p, param, device, self._panel, cuda_slices.by_tap, self._line(p)
+        )
         launch = device.launcher(
             self._source(p, form), plan.blocks, self._consumers + self._feeders(p),
             1024 + plan.ring_bytes + SPARE_BYTES, dependent=True, cluster=plan.splits,
         )  # fmt: skip
         rows, slices, band = self._rows(p), cuda_slices.slices_of_tap(p), self._band(p)
         fixed = layer + ints(
-            self._line(p), self._pixels(p), self._tiles(p),
-            band, band * ceil_div(self._pixels(p), self.height),
+            self._pixels(p), self._tiles(p), *divisor(band),
+            *divisor(band * ceil_div(self._pixels(p), self.height)), *divisor(plan.stages),
             self._run(p), _row_bytes(p), slices, ceil_div(slices, STAGE_SLICES), self._steps(p),
-            plan.splits, plan.stages, plan.resident,
+            plan.splits, plan.resident,
             rows * _row_bytes(p), *self._pitches(p), plan.ring_bytes,
         )  # fmt: skip
         fixed += bytes(64)  # the struct is filled up to the map's alignment
@@ -125,13 +138,16 @@ class Gemm(Kernel):
         def bind(
             src: Array, dst: Array, workspace: None, residual: Array = None
         ) -> Callable[[], None]:
-            results = cuda.arrays(src, dst, residual)[8:]
+            results = _RESULTS.pack(dst.data.ptr, 0 if residual is None else residual.data.ptr)
             return functools.partial(launch, tensor_map(src.data.ptr) + results + fixed)
 
         return cuda_repack.before(Launch(bind), p, _group_bytes(p), device)
 
     def _schedule(self, p: Problem, traits: Traits) -> Schedule:
-        return min(self._schedules(p, traits), key=functools.partial(self._time, p, traits))
+        return self.fixed or min(
+            self._schedules(p, traits),
+            key=lambda plan: costs.microseconds(self.prices, self._work(p, traits, plan)),
+        )
 
     def _schedules(self, p: Problem, traits: Traits) -> Iterator[Schedule]:
         tiles, steps = max(self._tiles(p), 1), self._steps(p)
@@ -157,13 +173,70 @@ class Gemm(Kernel):
             for splits in SPLITS if self.teams == 1 else ():
                 stages = min(room // (inputs + weights), MOST_STAGES, ceil_div(steps, splits))
                 size = max(stages * (inputs + weights), 4 * self.height * self.width)
-                if splits <= steps and splits * tiles <= most and size <= room:
+                if splits <= steps and tiles <= _clusters(traits, splits, sharing) and size <= room:
                     yield Schedule(splits, sharing, splits * tiles, stages, False, size)
 
-    def _time(self, p: Problem, traits: Traits, plan: Schedule) -> float:
-        rounds = ceil_div(self._tiles(p) * plan.splits, traits.processors)
-        step = max(self.height * self.width * self._run(p) / 61000, 0.11)
-        return 2 + rounds * (self._steps(p) / plan.splits * step + 0.5) + (plan.splits > 1)
+    def _work(self, p: Problem, traits: Traits, plan: Schedule) -> costs.Work:
+        busy = self._tiles(p) * plan.splits / traits.processors
+        rounds, area, split = math.ceil(busy), self.height * self.width, cuda_slices.is_split(p)
+        turns, clustered = ceil_div(rounds, plan.sharing * self.teams), plan.splits > 1
+        exposed = rounds if plan.sharing * self.teams == 1 else 1  # epilogues that nothing overlaps
+
+        # Of one tile in one block
+        steps = ceil_div(self._steps(p), plan.splits)
+        slices = p.taps * cuda_slices.slices_of_tap(p) * steps / self._steps(p)
+        products, taps = slices * cuda_slices.products(p), steps * self._run(p)
+        rows, weights = steps * self._rows(p), slices * cuda_slices.slice_bytes(p, self.width)
+        inputs, own = rows * _row_bytes(p), area / self.groups
+        copied = weights / max(rounds / plan.sharing, 1) if plan.resident else weights
+        written = own * min(p.group_out / self.width, 1)
+        return {
+            "serial": {
+                "launch": 1,
+                "crowded": plan.sharing * traits.processors < 2 * plan.blocks,
+                "cluster": clustered,
+                "splits": clustered * plan.splits,
+                "shared_sums": clustered * area,
+                "crowded_cluster": clustered * busy * (plan.splits > 2),
+                "shared_cluster": clustered * (rounds > 1),
+                "first_stage": sum(self._pitches(p)),
+                "exposed": exposed,
+            }
+            | cuda_slices.epilogue(p, "last", exposed * own)
+            | cuda_repack.work(p, _group_bytes(p)),
+            "tensor": {
+                "products": rounds * products * area,
+                "power": busy * products * area,
+                "gaps": rounds * taps / (self.groups * plan.sharing),
+                "two_stages": rounds * steps * (plan.stages < 3),
+                "handover": rounds * (self.teams > 1),
+            },
+            "shared": {
+                "inputs_read": rounds * slices * self.height,
+                "weights_read": rounds * products * area,
+                "filled": rounds * (inputs + copied),
+            },
+            "copies": {
+                "rows": rounds * rows,
+                "inputs": rounds * inputs,
+                "weights": rounds * copied,
+                "all_inputs": busy * inputs,
+                "all_weights": busy * copied,
+            },
+            "chain": {
+                "turn": turns,
+                "step": turns * steps,
+                "tap": turns * taps,
+                "latency": turns * steps / plan.stages,
+                "instruction": turns * products * self.height / self.groups,
+                "own": turns * products * own,
+                "splitting": turns * taps * split,
+                "settling": turns * taps * split * own,
+            }
+            | cuda_slices.epilogue(p, "chain", turns * own),
+            "stores": cuda_slices.epilogue(p, "stores", rounds * written * self.groups),
+            "memory": costs.memory(p, self._columns(p) * weights * plan.splits),
+        }
 
     def _run(self, p: Problem) -> int:
         """The taps in a stage."""
@@ -234,6 +307,13 @@ class Gemm(Kernel):
         )  # fmt: skip
 
 
+def _clusters(traits: Traits, size: int, sharing: int) -> int:
+    """How many surely run at once. Each must lie in one group of 16 or 18 processors."""
+    if size == 2:
+        return sharing * traits.processors // 2
+    return max(traits.processors // 18, 1) * (16 * sharing // size)
+
+
 def _group_bytes(p: Problem) -> int:
     """A slice must not reach into the next group, where a NaN could lie."""
     return cuda_repack.group_bytes(p, SLICE)
@@ -244,4 +324,6 @@ def _row_bytes(p: Problem) -> int:
     return {1: 32, 2: 64}.get(cuda_slices.slices_of_tap(p), 128)
 
 
-KERNELS = register(*(Gemm(*tile, halo) for halo in (False, True) for tile in TILES))
+KERNELS = register(
+    *(Gemm(*tile, halo) for halo, tiles in ((False, TILES), (True, HALO_TILES)) for tile in tiles)
+)

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.conv import cuda
+from opkernels.conv.cuda import costs, launcher
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
 from opkernels.conv_gemm import cuda_repack, cuda_slices
 from opkernels.conv_gemm.cuda_slices import PIECE, SLICE, Panel
-from opkernels.runtime.cuda.arguments import ints
+from opkernels.runtime.cuda.arguments import divisor, ints
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.integers import ceil_div
-from opkernels.runtime.kernel import Kernel, Launch, register
+from opkernels.runtime.kernel import Launch, register
 from opkernels.runtime.sources import Source
 
 # Pixels by output channels, and warps down and across
@@ -24,19 +24,17 @@ TILES = [
     (64, 64, 2, 2),
     (128, 64, 4, 1),
     (128, 128, 2, 2),
-    (256, 128, 4, 2),
 ]
 STEP = 4  # slices
 
 
 @dataclass(frozen=True, repr=False)
-class Gemm(Kernel):
+class Gemm(costs.CudaKernel):
     height: int
     width: int
     down: int
     across: int
-    family, device = "conv", "cuda"
-    dtypes = tuple(cuda.ELEMENTS)
+    prices, dtypes = "mma", tuple(launcher.ELEMENTS)
 
     @property
     def name(self) -> str:
@@ -47,18 +45,32 @@ class Gemm(Kernel):
         return self.height, self.width, 64
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
-        if cuda_slices.is_split(problem) and self.height * self.width > 128 * 64:
+        if cuda_slices.is_split(problem) and self.height * self.width > 64 * 64:
             return "its tile leaves no registers for true float32"
         if self._shared_bytes(problem, traits) > traits.shared_bytes:
             return "its stages do not fit in shared memory"
         if self._blocks(problem) >= 2**31:
             return "the result has more tiles than a grid has blocks"
-        return cuda_slices.refusal(problem, traits)
+        return cuda_slices.refusal(problem, traits, STEP * _steps(problem))
 
-    def cost(self, problem: Problem, traits: Traits) -> float:
-        rounds = ceil_div(self._blocks(problem), traits.processors)
-        time = 3 + _steps(problem) * (rounds * self.height * self.width / 30000 + 0.2)
-        return time + cuda_repack.cost(problem, _group_bytes(problem))
+    def work(self, p: Problem, traits: Traits) -> costs.Work:
+        rounds, steps = ceil_div(self._blocks(p), traits.processors), _steps(p)
+        area, weights = self.height * self.width, STEP * cuda_slices.slice_bytes(p, self.width)
+        sharing = min(traits.shared_bytes // self._shared_bytes(p, traits), 2 + 8192 // area)
+        products = area * cuda_slices.products(p) * costs.tensor_slowness(traits)
+        turns = ceil_div(rounds, sharing)
+        return {
+            "serial": {"launch": 1} | cuda_repack.work(p, _group_bytes(p)),
+            "issue": {
+                "products": rounds * steps * products,
+                "gathers": rounds * steps * self.height,
+                "weights": rounds * steps * weights,
+            }
+            | cuda_slices.epilogue(p, "issue", rounds * area),
+            "chain": {"turn": turns, "step": turns * steps, "own": turns * steps * products}
+            | cuda_slices.epilogue(p, "chain", turns * area),
+            "memory": costs.memory(p, self._columns(p) * steps * weights),
+        }
 
     def sources(self, problem: Problem) -> Iterator[Source]:
         yield from (self._source(problem, form) for form in cuda_slices.formats(problem))
@@ -66,16 +78,21 @@ class Gemm(Kernel):
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p = problem
-        form, layer = cuda_slices.tensor_layer(p, param, device, self._panel, _by_step)
+        form, layer = cuda_slices.tensor_layer(p, param, device, self._panel, _by_step, p.x.out)
         launch = device.launcher(
             self._source(p, form), self._blocks(p), 32 * self.down * self.across,
             self._shared_bytes(p, device.traits), dependent=True,
         )  # fmt: skip
-        convolve = cuda.single(launch, layer + ints(_group_bytes(p), _steps(p)))
+        convolve = launcher.single(
+            launch, layer + ints(_group_bytes(p), _steps(p), *divisor(self._columns(p)))
+        )
         return cuda_repack.before(convolve, p, _group_bytes(p), device)
 
     def _blocks(self, p: Problem) -> int:
-        return ceil_div(p.pixels, self.height) * p.groups * ceil_div(p.group_out, self.width)
+        return ceil_div(p.pixels, self.height) * self._columns(p)
+
+    def _columns(self, p: Problem) -> int:
+        return p.groups * ceil_div(p.group_out, self.width)
 
     def _shared_bytes(self, p: Problem, traits: Traits) -> int:
         stages = 3 if traits.capability >= 80 else 1

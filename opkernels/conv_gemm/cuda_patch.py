@@ -1,35 +1,36 @@
 """First layers on tensor cores: the launcher of kernels_cuda/conv_gemm_patch.cu."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from opkernels.conv import cuda
+from opkernels.conv.cuda import costs, launcher
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
 from opkernels.conv_gemm import cuda_slices
 from opkernels.conv_gemm.cuda_slices import SLICE, Panel
-from opkernels.runtime.cuda.arguments import ints
+from opkernels.runtime.cuda.arguments import divisor, ints
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.integers import ceil_div
-from opkernels.runtime.kernel import Kernel, Launch, register
+from opkernels.runtime.kernel import Launch, register
 from opkernels.runtime.sources import Source
 
 # Pixels by output channels, and how many blocks the registers let share a processor
-TILES = [(64, 32, 5), (64, 64, 4), (128, 32, 4), (128, 64, 3), (256, 32, 3), (128, 96, 2)]
+TILES = [(64, 32, 5), (128, 32, 4), (128, 64, 3), (256, 32, 3)]
 COLUMNS, THREADS = 16, 128
 UNIT = 8  # bytes of a pixel's channels
+BATCH = 4 * THREADS  # units that are loaded together
 
 
 @dataclass(frozen=True, repr=False)
-class Gemm(Kernel):
+class Gemm(costs.CudaKernel):
     height: int
     width: int
     blocks: int
-    family, device = "conv", "cuda"
-    dtypes = tuple(cuda.ELEMENTS)
+    prices, dtypes = "patch", tuple(launcher.ELEMENTS)
 
     @property
     def name(self) -> str:
@@ -40,28 +41,56 @@ class Gemm(Kernel):
         return COLUMNS, self.width, 4
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
-        if self._shared_bytes(problem) > traits.shared_bytes:
-            return "its weights and its patch of inputs do not fit in shared memory"
-        return cuda_slices.refusal(problem, traits)
-
-    def cost(self, problem: Problem, traits: Traits) -> float:
         p = problem
+        if self._shared_bytes(p) > traits.shared_bytes:
+            return "its weights and its patch of inputs do not fit in shared memory"
+        if (p.y.size + self._patch(p)[0]) * p.x.padded * p.groups * p.group_in >= 2**31:
+            return "it takes images of fewer than 2**31 elements"
+        return cuda_slices.refusal(p, traits, _slices(p))
+
+    def work(self, p: Problem, traits: Traits) -> costs.Work:
         rounds = ceil_div(self._tiles(p) * self._columns(p), traits.processors)
-        return 2.5 + rounds * (_slices(p) * self.height * self.width / 100000 + 0.5)
+        turns, slices = ceil_div(rounds, self._sharing(p, traits)), _slices(p)
+        area, units = self.height * self.width, math.prod(self._patch(p)) * _units(p)
+        products = slices * area * cuda_slices.products(p) * costs.tensor_slowness(traits)
+        batches, weights = ceil_div(units, BATCH), slices * cuda_slices.slice_bytes(p, self.width)
+        # The pixels of a warp's load lie this many units apart, and may share their banks.
+        conflicts = max(math.gcd(p.x.stride * _units(p), 16) // 4, 1)
+        return {
+            "serial": {"launch": 1, "weights": weights * min(rounds, self._sharing(p, traits))},
+            "issue": {
+                "tile": rounds,
+                "products": rounds * products,
+                "reads": rounds * slices * self.height * conflicts,
+                "batches": rounds * batches,
+                "loads": rounds * units * min(p.group_in, UNIT // p.dtype.itemsize),
+            }
+            | cuda_slices.epilogue(p, "issue", rounds * area),
+            "chain": {
+                "turn": turns,
+                "batch": turns * batches,
+                "slice": turns * slices,
+                "own": turns * products,
+            }
+            | cuda_slices.epilogue(p, "chain", turns * area),
+            "memory": costs.memory(p),
+        }
 
     def sources(self, problem: Problem) -> Iterator[Source]:
         return (self._source(problem, form) for form in cuda_slices.formats(problem))
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, columns = problem, self._columns(problem)
-        form, layer = cuda_slices.tensor_layer(p, param, device, self._panel, _by_unit)
+        form, layer = cuda_slices.tensor_layer(p, param, device, self._panel, _by_unit, p.x.out)
         most = max(self._sharing(p, device.traits) * device.traits.processors // columns, 1)
         blocks = min(self._tiles(p), most) * columns
         launch = device.launcher(
             self._source(p, form), blocks, THREADS, self._shared_bytes(p), dependent=True
         )
-        sizes = ints(_slices(p), _units(p), *self._patch(p), *self._grid(p))
-        return cuda.single(launch, layer + sizes)
+        across, down = map(divisor, self._grid(p))
+        height, width = self._patch(p)
+        sizes = ints(_slices(p), height, *divisor(width), *divisor(_units(p)), *across, *down)
+        return launcher.single(launch, layer + sizes)
 
     def _grid(self, p: Problem) -> tuple[int, int]:
         """An image's tiles, across and down."""

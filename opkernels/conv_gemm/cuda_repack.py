@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from opkernels.conv import cuda
+from opkernels.conv.cuda import launcher
 from opkernels.conv.problem import Problem
 from opkernels.conv_gemm.cuda_slices import PIECE
 from opkernels.runtime.cuda.arguments import ints, pointers
@@ -23,12 +23,13 @@ def group_bytes(p: Problem, multiple: int) -> int:
 
 
 def source(p: Problem) -> Source:
-    return Source.of("channels_last.cu", ELEMENT=cuda.element(p))
+    return Source.of("channels_last.cu", ELEMENT=launcher.element(p))
 
 
-def cost(p: Problem, size: int) -> float:
-    """Microseconds, for groups of `size` bytes."""
-    return 1.5 + _blocks(p, size) / 650 if _is_needed(p, size) else 0
+def work(p: Problem, size: int) -> dict[str, float]:
+    """The serial work, for groups of `size` bytes."""
+    needed = _is_needed(p, size)
+    return {"repack": needed, "repacked": needed * _blocks(p, size)}
 
 
 def before(launch: Launch, p: Problem, size: int, device: Any) -> Launch:
@@ -44,7 +45,7 @@ def before(launch: Launch, p: Problem, size: int, device: Any) -> Launch:
         src: Array, dst: Array, workspace: Array, residual: Array = None
     ) -> Callable[[], None]:
         first = functools.partial(repack, pointers(src, workspace) + sizes)
-        return cuda.in_turn(first, launch.bind(workspace, dst, None, residual))
+        return launcher.in_turn(first, launch.bind(workspace, dst, None, residual))
 
     return Launch(bind, workspace=p.batch * pixels * p.groups * size)
 

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels.conv import cuda, packing
+from opkernels.conv import packing
+from opkernels.conv.cuda import launcher
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Axis, Problem
-from opkernels.runtime.cuda.arguments import ints, pointers
+from opkernels.runtime.cuda.arguments import divisor, ints, pointers
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import ceil_div, round_up
@@ -16,11 +17,15 @@ from opkernels.runtime.integers import ceil_div, round_up
 SLICE = 32  # bytes of input channels in one product
 PIECE = 16  # bytes that a copy moves, and that a thread stores at once
 MOST_PIXELS = 2**31 - 2**16
+MOST_TERMS = 8192  # which gives half the error that is allowed
 
 
-def refusal(p: Problem, traits: Traits) -> str | None:
+def refusal(p: Problem, traits: Traits, terms: int) -> str | None:
+    """For a kernel that adds up this many partial sums of split float32."""
     if p.dtype == np.float32 and traits.capability < 80:
         return "tensor cores take float32 from Ampere on"
+    if is_split(p) and terms > MOST_TERMS:
+        return "its running sums would be too long for true float32"
     if max(p.pixels, p.batch * p.y.size * p.x.size) > MOST_PIXELS:
         return "it takes fewer than 2**31 pixels"
     return None
@@ -46,6 +51,17 @@ def slice_bytes(p: Problem, width: int) -> int:
     return width * SLICE * (2 if is_split(p) else 1)
 
 
+def products(p: Problem) -> int:
+    """The instructions for a slice."""
+    return 3 if is_split(p) else 1
+
+
+def epilogue(p: Problem, prefix: str, outputs: float) -> dict[str, float]:
+    """The work on so many outputs, for the cost model."""
+    scattered = not p.channels_last or p.group_out % 8 > 0
+    return {f"{prefix}_{p.dtype.name}": outputs, f"{prefix}_scattered": outputs * scattered}
+
+
 class Panel(NamedTuple):
     """The output channels of a tile, and of one warp in it."""
 
@@ -57,16 +73,22 @@ class Panel(NamedTuple):
         return min(PIECE // p.dtype.itemsize, (self.warp_width & -self.warp_width) // 4)
 
     def defines(self, p: Problem, form: str) -> dict[str, object]:
-        return {"ELEMENT": cuda.element(p), "FORMAT": form, "BN": self.width, "RUN": self.run(p)}
+        return {
+            "ELEMENT": launcher.element(p),
+            "FORMAT": form,
+            "BN": self.width,
+            "RUN": self.run(p),
+        }
 
 
 def tensor_layer(
     p: Problem, param: Param, device: Any, panel: Panel,
-    order: Callable[[np.ndarray], np.ndarray],
+    order: Callable[[np.ndarray], np.ndarray], line: int,
 ) -> tuple[str, bytes]:  # fmt: skip
     """The format, and `TensorLayer` less its first two fields.
 
     `order` turns (groups, out, taps, in) into (groups, out, depth), a whole number of slices.
+    `line` is how many pixels the kernel counts in a line of the result.
     """
     width, run = panel.width, panel.run(p)
 
@@ -83,7 +105,7 @@ def tensor_layer(
     crossings = _crossings(p, param)
 
     def upload_constants() -> list[Array]:
-        bias, factor = cuda.bias_and_factor(p, param, width)
+        bias, factor = launcher.bias_and_factor(p, param, width)
         if param.quant:
             bias = bias - _zero_point_sums(p, param, crossings, width)
         return [device.constant(bias), device.constant(factor)]
@@ -92,8 +114,9 @@ def tensor_layer(
     constants = param._pack((tensor_layer, width, crossings, device), upload_constants)
     panels = ceil_div(p.group_out, width)
     border_pitch = p.groups * panels * width * (len(crossings[0]) > 1)
-    layer = cuda.layer(p, param, weights, *constants)
-    return form, layer + pointers(offsets) + ints(border_pitch, panels)
+    layer = launcher.layer(p, param, weights, *constants)
+    sizes = ints(border_pitch, *divisor(panels), *divisor(line), *divisor(p.y.out))
+    return form, layer + pointers(offsets) + sizes
 
 
 def filled(array: np.ndarray, axis: int, multiple: int) -> np.ndarray:

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from opkernels import conv_gemm
-from opkernels.conv import cuda, packing
+from opkernels.conv import packing
+from opkernels.conv.cuda import costs, launcher
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Axis, Problem
 from opkernels.conv_winograd import matrices
 from opkernels.conv_winograd.filtering import Filtering, pairs
 from opkernels.conv_winograd.matrices import Filter, gain
-from opkernels.runtime.cuda.arguments import ints, pointers
+from opkernels.runtime.cuda.arguments import divisor, ints, pointers
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import ceil_div, round_up
@@ -34,24 +35,25 @@ MOST_TF32_GAIN, LEAST_TF32_CHANNELS = 2.5, 16
 
 
 @dataclass(frozen=True, repr=False)
-class Winograd(Filtering):
-    family, device = "conv", "cuda"
+class Winograd(Filtering, costs.CudaKernel):
+    prices = "winograd"
 
     @property
     def tile(self) -> tuple[int, int, int]:
         return 8 * self.x.outputs, 32, 32
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
-        if self._tiles(problem) >= 2**31:
-            return "it takes fewer than 2**31 tiles"
+        if self._tiles(problem) >= 2**30:
+            return "it takes fewer than 2**30 tiles"
         return super().refusal(problem, traits)
 
-    def cost(self, problem: Problem, traits: Traits) -> float:
-        """Microseconds. The transforms take what their memory does."""
-        inner = self._inner(problem)
-        moved = inner.sources[0].nbytes + inner.dst.nbytes
-        batch = 4 + moved / 1.6e6 + _gemm(inner, traits).cost(inner, traits)
-        return ceil_div(self._tiles(problem), inner.pixels) * batch
+    def work(self, p: Problem, traits: Traits) -> costs.Work:
+        inner = self._inner(p)
+        batches, moved = ceil_div(self._tiles(p), inner.pixels), costs.memory(inner)
+        each = {"launches": 1, "gemm": _gemm(inner, traits).cost(inner, traits)}
+        each |= {f"points_{name}": count for name, count in moved.items()}
+        planar = (p.sources[0].nbytes + p.dst.nbytes) * (not p.channels_last)
+        return {"serial": {name: batches * n for name, n in each.items()} | {"planar": planar}}
 
     def sources(self, problem: Problem) -> Iterator[Source]:
         y, x = self.y, self.x
@@ -63,7 +65,7 @@ class Winograd(Filtering):
                 for f in (y, x)
             )
             yield Source.of(
-                "conv_winograd.cu", ELEMENT=cuda.element(problem), INVERSE=inverse,
+                "conv_winograd.cu", ELEMENT=launcher.element(problem), INVERSE=inverse,
                 TILE_ROWS=y.outputs, TILE_COLUMNS=x.outputs,
                 POINT_ROWS=y.inputs, POINT_COLUMNS=x.inputs,
                 DOWN=tuple(map(tuple, down.tolist())), ACROSS=tuple(map(tuple, across.tolist())),
@@ -73,8 +75,11 @@ class Winograd(Filtering):
         p, inner = problem, self._inner(problem)
         weights = param._pack((self, p.dtype), lambda: self._inner_param(p, param, inner))
         gemm = _gemm(inner, device.traits).prepare(inner, weights, device)
-        layer, count = cuda.repairable_layer(p, param, device), inner.pixels
-        grid = ceil_div(p.x.out, self.x.outputs), ceil_div(p.y.out, self.y.outputs)
+        layer, count = launcher.repairable_layer(p, param, device), inner.pixels
+        grid = (
+            *divisor(ceil_div(p.x.out, self.x.outputs)),
+            *divisor(ceil_div(p.y.out, self.y.outputs)),
+        )
         widths = inner.group_in, inner.group_out
         forward, inverse = (
             device.launcher(
@@ -83,7 +88,12 @@ class Winograd(Filtering):
             for source, width in zip(self.sources(p), widths, strict=True)
         )
         batches = [
-            [ints(first, count, *grid, width, p.few_products) for width in widths]
+            [
+                ints(
+                    first, count, p.few_products, *grid, *divisor(width), *divisor(p.groups * width)
+                )
+                for width in widths
+            ]
             for first in range(0, self._tiles(p), count)
         ]
         boundary = inner.sources[0].nbytes
@@ -91,14 +101,14 @@ class Winograd(Filtering):
         def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
             inputs, sums = workspace, workspace[boundary:]
             start, multiply = (
-                cuda.arrays(src, dst, residual) + layer,
+                launcher.arrays(src, dst, residual) + layer,
                 gemm.bind(inputs, sums, None, None),
             )
             steps: list[Callable[[], object]] = []
             for before, after in batches:
                 steps.append(functools.partial(forward, start + pointers(inputs) + before))
                 steps += [multiply, functools.partial(inverse, start + pointers(sums) + after)]
-            return cuda.in_turn(*steps)
+            return launcher.in_turn(*steps)
 
         assert not gemm.workspace
         return Launch(bind, workspace=boundary + inner.dst.nbytes)
@@ -110,7 +120,7 @@ class Winograd(Filtering):
             round_up(p.group_in, PACK),
             round_up(p.group_out, PACK),
         )
-        tiles = cuda.batch_of(self._tiles(p), 4 * groups * (ins + outs))
+        tiles = launcher.batch_of(self._tiles(p), 4 * groups * (ins + outs))
         loose = p.dtype == np.float16 or p.precision == "fast"
         steady = gain(self.y) * gain(self.x) < MOST_TF32_GAIN and p.group_in >= LEAST_TF32_CHANNELS
         precision = "fast" if loose and steady else "exact"

@@ -14,3 +14,9 @@ def ints(*values: int) -> bytes:
     """32-bit fields, signed or not, filled up to a multiple of 8 bytes."""
     words = [value & 0xFFFFFFFF for value in values] + [0] * (len(values) % 2)
     return struct.pack(f"{len(words)}I", *words)
+
+
+def divisor(value: int) -> tuple[int, int, int]:
+    """The fields of a `Divisor`, from kernels_cuda/numbers.cuh."""
+    shift = (value - 1).bit_length()
+    return value, -(-(1 << 31 + shift) // value), shift

@@ -97,7 +97,7 @@ class CudaDevice(Device):
         return None, array.data.ptr
 
     def short_cut(self, launch: Any, src: Operand, dst: Operand) -> ShortCut:
-        index, ndarray = self.index, cupy.ndarray
+        index, ndarray, current = self.index, cupy.ndarray, cupy.cuda.runtime.getDevice
         bind, scratch, byte = launch.bind, (launch.workspace,), np.dtype(np.uint8)
         src_bytes, dst_bytes = src.nbytes, dst.nbytes
 
@@ -122,8 +122,11 @@ class CudaDevice(Device):
                 return None
             if out is not None and -dst_bytes < out.data.ptr - x.data.ptr < src_bytes:
                 return None
-            if driver.is_current(self._context):
-                return run(x, out, extras)
+            if current() == index:
+                try:
+                    return run(x, out, extras)
+                except DeviceError:  # a new thread has no context, and asking first would be slow
+                    pass
             with self:
                 return run(x, out, extras)
 

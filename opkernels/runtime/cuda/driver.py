@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from opkernels.runtime.cache import BoundedCache
 from opkernels.runtime.errors import DeviceError
 
 _MAX_DYNAMIC_SHARED_SIZE = 8  # CUfunction_attribute
@@ -45,12 +46,6 @@ def primary_context(index: int) -> c_void_p:
     return context
 
 
-def is_current(context: c_void_p) -> bool:
-    current = c_void_p()
-    _library().cuCtxGetCurrent(byref(current))
-    return current.value == context.value
-
-
 def push(context: c_void_p) -> None:
     _call("cuCtxPushCurrent_v2", context)
 
@@ -77,11 +72,15 @@ def launcher(
     wanted = [_ATTRIBUTE.pack(_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0)] * dependent
     wanted += [_ATTRIBUTE.pack(_CLUSTER_DIMENSION, cluster, 1, 1)] * (cluster > 1)
     attributes = ctypes.create_string_buffer(b"".join(wanted))
-    configure = functools.partial(_CONFIG.pack, blocks, 1, 1, threads, 1, 1, shared_bytes)
-    start, count = _library().cuLaunchKernelEx, len(wanted)
+    start, configs = _library().cuLaunchKernelEx, BoundedCache[bytes](16)
+
+    def configure(handle: int) -> bytes:
+        grid = blocks, 1, 1, threads, 1, 1, shared_bytes
+        return _CONFIG.pack(*grid, handle, ctypes.addressof(attributes), len(wanted))
 
     def launch(argument: bytes) -> None:
-        config = configure(stream().ptr, ctypes.addressof(attributes), count)
+        handle = stream().ptr
+        config = configs.get(handle) or configs.fetch(handle, lambda: configure(handle))
         if status := start(config, function, _OneArgument(argument), None):
             raise _failure("cuLaunchKernelEx", status)
 

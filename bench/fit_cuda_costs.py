@@ -1,0 +1,191 @@
+"""Fit opkernels/conv/cuda/prices.py to timings of every kernel, on the GPU at hand.
+
+    python -m bench.fit_cuda_costs measure FILE --seconds 300   # adds to the file
+    python -m bench.fit_cuda_costs fit FILE                     # rewrites the prices
+
+The layers are the benchmark's and random ones, in every format and at three batch sizes. Fit twice,
+since Winograd's work is partly a GEMM's cost.
+"""
+
+import argparse
+import functools
+import itertools
+import pickle
+import random
+import time
+from pathlib import Path
+
+import numpy as np
+
+import opkernels
+from bench import layers
+from opkernels import conv2d
+from opkernels.conv.cuda import costs, prices
+from opkernels.conv2d.choice import KERNELS
+from opkernels.runtime import discovery
+from opkernels.runtime.kernel import able
+from opkernels.runtime.plan import Plan
+
+FORMATS = [("float16", "exact"), ("float32", "exact"), ("float32", "fast"), ("uint8", "exact")]
+WIDTHS = [16, 24, 32, 40, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 1024]
+WORTH_TIMING = 3  # times the least cost
+
+
+def random_layer(rng):
+    """And its layout."""
+    kind = rng.choice(
+        ["plain"] * 6 + ["first", "depthwise", "depthwise", "groups", "few", "filter"]
+    )
+    c_in, c_out, groups, layout = rng.choice(WIDTHS), rng.choice(WIDTHS), 1, "NHWC"
+    taps = rng.choice([(1, 1), (1, 1), (3, 3), (3, 3), (3, 3), (5, 5), (1, 7), (7, 1), (2, 2)])
+    stride, side = rng.choice([1, 1, 1, 2]), rng.uniform(150, 700) / (c_in * c_out) ** 0.25
+    if kind != "plain":
+        taps, layout = (rng.choice([3, 3, 3, 5, 7, 9]),) * 2, rng.choice(["NHWC", "NHWC", "NCHW"])
+    if kind == "first":
+        c_in, c_out, side = (
+            rng.choice([1, 3, 3, 4, 8, 12]),
+            rng.choice(WIDTHS[:9]),
+            rng.randint(28, 400),
+        )
+    elif kind == "depthwise":
+        c_out = groups = c_in
+    elif kind == "groups":
+        groups = rng.choice([2, 4, 8, 32])
+        c_in = c_out = groups * rng.choice([2, 4, 8, 16, 32])
+    elif kind == "few":
+        c_in, c_out, side = rng.choice(WIDTHS[:6]), rng.randint(1, 4), rng.randint(40, 250)
+    elif kind == "filter":
+        c_in = c_out = rng.choice([1, 1, 3])
+        taps, stride, side = (rng.choice([3, 5, 7, 15, 31]),) * 2, 1, rng.randint(100, 1000)
+    (kh, kw), side = taps, max(int(side), 4)
+    return layers.Layer(
+        c_in=c_in, c_out=c_out, groups=groups, h=side, w=side, kh=kh, kw=kw, dilation=1,
+        stride_h=stride, stride_w=stride,
+        pad_top=kh // 2, pad_bottom=kh // 2, pad_left=kw // 2, pad_right=kw // 2,
+    ), layout  # fmt: skip
+
+
+def measure(file, seconds):
+    device, rng, table = discovery.find("cuda"), random.Random(), layers.load()
+    traits, end = device.traits, time.time() + seconds
+    while time.time() < end:
+        layer, layout = rng.choice([(rng.choice(table), "NHWC"), random_layer(rng)])
+        dtype, precision = rng.choice(FORMATS)
+        x, param = layer.make(rng.choice([1, 8, 64]), dtype, layout, precision=precision)
+        p, src = param._problem((x.shape,), x.dtype), opkernels.to_device(x, device.name)
+        out, times = conv2d.op(src, param), {}
+        ways = [way for k in able(KERNELS, p, "cuda", traits) for way in k.variants(p, traits)]
+        least = min(way.cost(p, traits) for way in ways)
+        for way in (way for way in ways if way.cost(p, traits) < WORTH_TIMING * least):
+            call = functools.partial(Plan(p, way, param, device), src, out=out)
+            times[way] = 1e6 * device.seconds(call, int(np.clip(150 / least, 2, 12)))
+        with file.open("ab") as stream:
+            pickle.dump((p, traits, times), stream)
+
+
+def load(file):
+    with file.open("rb") as stream:
+        while stream.peek(1):
+            yield pickle.load(stream)
+
+
+def fit(cases, steps=1500):
+    """Prices that give the times, and above all that lead to the fastest kernel of each case."""
+    import torch
+
+    rows = [
+        (i, k, k.work(p, traits), t)
+        for i, (p, traits, times) in enumerate(cases)
+        for k, t in times.items()
+    ]
+    rows.sort(key=lambda row: row[1].prices)
+    case, measured = (
+        torch.tensor([row[0] for row in rows]),
+        torch.tensor([row[3] for row in rows]).log(),
+    )
+    least = torch.full((len(cases),), torch.inf).scatter_reduce(0, case, measured, "amin")
+    loss_of_choice = measured - least[case]
+
+    models = {}
+    for key, members in itertools.groupby(rows, key=lambda row: row[1].prices):
+        works, times = zip(*((work, t) for _, _, work, t in members), strict=True)
+        columns = sorted(
+            {(resource, name) for work in works for resource in work for name in work[resource]}
+        )
+        counts = torch.tensor(
+            [[float(work[r].get(name, 0)) for r, name in columns] for work in works]
+        )
+        resources = ["serial", *sorted({r for r, _ in columns} - {"serial"})]
+        owner = torch.tensor([[float(r == resource) for resource in resources] for r, _ in columns])
+        shares = counts / torch.tensor(times)[:, None]
+        usual = shares.sum(0) / (shares > 0).sum(0).clamp(min=1)
+        models[key] = (
+            columns,
+            counts,
+            owner,
+            (0.12 / usual.clamp(min=1e-9)).clamp(max=1).log().requires_grad_(),
+        )
+
+    def predict():
+        parts = [(counts * logs.exp()) @ owner for _, counts, owner, logs in models.values()]
+        return torch.cat(
+            [part[:, 0] + costs.busiest([1e-6, *part[:, 1:].T]) for part in parts]
+        ).log()
+
+    optimiser = torch.optim.Adam([model[-1] for model in models.values()], 0.08)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    for step in range(steps):
+        predicted = predict()
+        lowest = torch.full_like(least, torch.inf).scatter_reduce(
+            0, case, predicted.detach(), "amin"
+        )
+        odds = ((lowest[case] - predicted) * 30).exp()
+        chance = odds / torch.zeros_like(least).index_add(0, case, odds)[case]
+        error = torch.nn.functional.smooth_l1_loss(predicted, measured, reduction="none", beta=0.1)
+        regret = (chance * loss_of_choice).sum() / len(cases)
+        loss = (error / (1 + 3 * loss_of_choice)).mean() + regret * (step > steps // 2)
+        optimiser.zero_grad(), loss.backward(), optimiser.step(), schedule.step()
+
+    chosen = torch.zeros_like(least).scatter_reduce(
+        0, case, loss_of_choice * (predicted == lowest[case]), "amax"
+    )
+    print(
+        f"{len(cases)} cases; the choice takes {chosen.mean().exp():.3f} times the best, at worst {chosen.max().exp():.2f}"
+    )
+    return {
+        key: {
+            name: float(f"{price:.3g}")
+            for (_, name), price in zip(columns, logs.exp().tolist(), strict=True)
+        }
+        for key, (columns, _, _, logs) in models.items()
+    }
+
+
+def save(found):
+    """With as many prices on a line as fit."""
+    lines = [
+        '"""Microseconds on an H100 for what costs.py counts. `bench.fit_cuda_costs` writes this."""',
+        "",
+        "PRICES = {",
+    ]
+    for key, table in found.items():
+        lines += [f'    "{key}": {{', "       "]
+        for item in (f' "{name}": {price},' for name, price in table.items()):
+            lines += ["       "] * (len(lines[-1] + item) > 100)
+            lines[-1] += item
+        lines.append("    },")
+    Path(prices.__file__).write_text("\n".join([*lines, "}  # fmt: skip", ""]))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("action", choices=["measure", "fit"])
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--seconds", type=float, default=300)
+    options = parser.parse_args()
+    if options.action == "measure":
+        measure(options.file, options.seconds)
+    else:
+        save(prices.PRICES | fit(list(load(options.file))))

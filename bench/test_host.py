@@ -1,0 +1,50 @@
+"""What a repeated call on CuPy arrays costs the host, beside PyTorch's `conv2d`."""
+
+import functools
+import time
+
+import numpy as np
+import pytest
+
+import opkernels
+from bench import timing
+from bench.report import Row
+from opkernels import conv2d
+
+torch = pytest.importorskip("torch", reason='the peers need the "bench" extra')
+CALLS = 200  # few enough for the driver's queue
+
+
+def seconds(call):
+    opkernels.synchronize("cuda")
+    start = time.perf_counter()
+    for _ in range(CALLS):
+        call()
+    return (time.perf_counter() - start) / CALLS
+
+
+@pytest.mark.parametrize("into", ["a new result", "out"])
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize(("channels", "dtype"), [(3, "float32"), (64, "float16")])
+def test_host(record, request, channels, dtype, layout, into):
+    if "cuda" not in timing.devices(request.config):
+        pytest.skip("it is for CUDA")
+    sizes = {"N": 1, "C": channels, "H": 28, "W": 28}
+    x = opkernels.to_device(np.ones([sizes[axis] for axis in layout], dtype), "cuda")
+    param = conv2d.Param(np.ones((64, channels, 3, 3), dtype), layout=layout)
+    ours = functools.partial(
+        conv2d.op, x, param, out=conv2d.op(x, param) if into == "out" else None
+    )
+    images = torch.as_tensor(x, device="cuda").permute([layout.index(axis) for axis in "NCHW"])
+    theirs = functools.partial(torch.conv2d, images, torch.tensor(param.weight, device="cuda"))
+    times = np.min([[seconds(ours), seconds(theirs)] for _ in range(15)], 0)
+    row = Row(
+        group=f"the host's cost, {layout}",
+        name=f"{channels} channels, {dtype}, {into}",
+        kernel=conv2d.plan(x.shape, dtype, param, "cuda").kernel,
+        amount=1e-3,
+        unit="kcall/s",
+        seconds=times[0],
+        peers={"PyTorch": times[1]},
+    )
+    record(row, ours)

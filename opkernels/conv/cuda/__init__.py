@@ -1,0 +1,1 @@
+"""What the convolution kernels for CUDA share: their arguments, and their cost model."""
