@@ -149,9 +149,8 @@ def fit(cases, steps=1500):
     chosen = torch.zeros_like(least).scatter_reduce(
         0, case, loss_of_choice * (predicted == lowest[case]), "amax"
     )
-    print(
-        f"{len(cases)} cases; the choice takes {chosen.mean().exp():.3f} times the best, at worst {chosen.max().exp():.2f}"
-    )
+    mean, worst = chosen.mean().exp(), chosen.max().exp()
+    print(f"{len(cases)} cases: the choice takes {mean:.3f} times the best, at worst {worst:.2f}")
     return {
         key: {
             name: float(f"{price:.3g}")
@@ -164,7 +163,7 @@ def fit(cases, steps=1500):
 def save(found):
     """With as many prices on a line as fit."""
     lines = [
-        '"""Microseconds on an H100 for what costs.py counts. `bench.fit_cuda_costs` writes this."""',
+        '"""Microseconds on an H100 for what kernels count, from `bench.fit_cuda_costs`."""',
         "",
         "PRICES = {",
     ]

@@ -148,8 +148,9 @@ def measure(operator, config, device, dtype, layout, batch, activation, layer):
         against["our cost model's choice"] = times[choice]
 
     best, name = min(ours, key=times.get), operator.__name__.removeprefix("opkernels.")
+    form = dtype + " fast" * (p.precision == "fast")
     row = Row(
-        group=f"{name}, {device}, {dtype}{' fast' * (p.precision == 'fast')}, {layout}, batch {batch}, {activation}",
+        group=f"{name}, {device}, {form}, {layout}, batch {batch}, {activation}",
         name=layer.name,
         kernel=best,
         amount=layer.flops(batch) / 1e9,

@@ -1,4 +1,4 @@
-"""One large image with one large kernel, beside SciPy and OpenCV or CuPy, in megapixels a second."""
+"""One large image with one large kernel, beside SciPy and OpenCV, or CuPy, in Mpx a second."""
 
 import cv2
 import numpy as np

@@ -125,8 +125,8 @@ inline void feed_weights(const Arguments& args, const Share& share, Ring ring) {
   }
 }
 
-// A warpgroup's sums. `add` takes its slices from these offsets in the ring, and when it returns,
-// what the `add` before it took is free.
+// A warpgroup's sums. `add` takes its slices from these offsets in the ring. Only for SPLIT has
+// it finished with them when it returns.
 #if FORMAT == SPLIT
 struct Products {
   static_assert(M == 1);
@@ -204,7 +204,6 @@ struct Products {
         if (FORMAT == OFFSET_BYTES) wgmma(fragments[m].inputs, rows, ones);
       }
     wgmma_commit();
-    wgmma_wait<1>();
   }
 
   void end() { wgmma_wait<0>(), begin(); }
@@ -296,7 +295,7 @@ inline void consume(const Arguments& args, const Share& share, Ring ring) {
           if (slices & 2) products.add<2>(inputs, weights);
           if (slices & 1) products.add<1>(inputs + (slices - 1) * SLICE, weights + (slices - 1) * SLICE_BYTES);
         }
-        if (FORMAT != SPLIT) release(previous), previous = NOWHERE;
+        if (FORMAT != SPLIT && tap == 0) wgmma_wait<1>(), release(previous);
         inputs += layer.conv.x.dilation * plan.row_bytes, weights += slices * SLICE_BYTES;
       } while (++tap < plan.run);
       previous = ring.stage;

@@ -12,7 +12,7 @@
 #include "mma.cuh"
 
 constexpr int THREADS = 128, WIDTH = 16, LINES = BM / WIDTH, M = LINES / 4;
-constexpr int UNIT = 8, UNIT_CHANNELS = UNIT / sizeof(Element), BATCH = 4;
+constexpr int UNIT = 8, UNIT_CHANNELS = UNIT / sizeof(Element), BATCH = 5;
 using Unit = Pack<unsigned, 2>;
 
 struct Arguments {
@@ -31,7 +31,8 @@ struct Tile {
 
 // Some of a thread's units of a patch, on their way to shared memory.
 struct Batch {
-  unsigned values[BATCH][UNIT_CHANNELS] = {};
+  static constexpr int HELD = UNIT_CHANNELS < 4 ? UNIT_CHANNELS : 4;
+  unsigned values[BATCH][HELD];  // byte c + 4 goes beside byte c, and the weights are ordered so
 
   void load(const Arguments& args, Tile tile, int group, unsigned first) {
     const Conv& conv = args.layer.conv;
@@ -48,12 +49,16 @@ struct Batch {
       present[i] = y < args.height && inside(conv.y, top + y) && inside(conv.x, left + x) ? conv.group_in - channel : 0;
       at[i] = y * unsigned(images.row) + x * images.column + channel * unsigned(images.channel);
     }
+    pin(at), pin(present);
+    wait_for_previous_kernel();
 #pragma unroll
     for (int c = 0; c < UNIT_CHANNELS; ++c) {
-      if (c == 4 && conv.group_in <= 4) break;
+      if (c == HELD && conv.group_in <= HELD) break;
 #pragma unroll
-      for (int i = 0; i < BATCH; ++i)
-        values[i][c] = load_if<1>(corner + (at[i] + c * unsigned(images.channel)), c < present[i]).words[0];
+      for (int i = 0; i < BATCH; ++i) {
+        const unsigned value = load_if<1>(corner + (at[i] + c * unsigned(images.channel)), c < present[i]).words[0];
+        values[i][c % HELD] = c < HELD ? value : values[i][c % HELD] | value << 8;
+      }
     }
   }
 
@@ -62,7 +67,7 @@ struct Batch {
     for (int i = 0; i < BATCH; ++i) {
       Unit unit = {};
 #pragma unroll
-      for (int c = 0; c < UNIT_CHANNELS; ++c) unit.at[c * sizeof(Element) / 4] += values[i][c] << c * sizeof(Element) % 4 * 8;
+      for (int c = 0; c < HELD; ++c) unit.at[c * 2 / HELD] += values[i][c] << c % (HELD / 2) * 16;
       if (first + i * THREADS < count) shared<Unit>(patch + (first + i * THREADS) * UNIT) = unit;
     }
   }
@@ -97,7 +102,6 @@ conv_gemm_patch(const __grid_constant__ Arguments args) {
   const unsigned tiles = conv.batch * args.down * args.across, stride = gridDim.x / columns;
   const unsigned count = args.height * args.width * args.units, group = column / layer.panels;
   Batch batch;
-  wait_for_previous_kernel();
   batch.load(args, Tile(args, blockIdx.x / columns), group, threadIdx.x);
   for (unsigned number = blockIdx.x / columns; number < tiles; number += stride) {
     const Tile tile(args, number);

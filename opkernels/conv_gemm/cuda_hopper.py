@@ -181,6 +181,8 @@ class Gemm(costs.CudaKernel):
         rounds, area, split = math.ceil(busy), self.height * self.width, cuda_slices.is_split(p)
         turns, clustered = ceil_div(rounds, plan.sharing * self.teams), plan.splits > 1
         exposed = rounds if plan.sharing * self.teams == 1 else 1  # epilogues that nothing overlaps
+        # Blocks that start beside the previous kernel's may pair up, though processors are free.
+        paired = plan.sharing > 1 and 1 / 3 < busy <= 1
 
         # Of one tile in one block
         steps = ceil_div(self._steps(p), plan.splits)
@@ -206,6 +208,7 @@ class Gemm(costs.CudaKernel):
             | cuda_repack.work(p, _group_bytes(p)),
             "tensor": {
                 "products": rounds * products * area,
+                "paired_products": paired * products * area,
                 "power": busy * products * area,
                 "gaps": rounds * taps / (self.groups * plan.sharing),
                 "two_stages": rounds * steps * (plan.stages < 3),
@@ -214,12 +217,14 @@ class Gemm(costs.CudaKernel):
             "shared": {
                 "inputs_read": rounds * slices * self.height,
                 "weights_read": rounds * products * area,
+                "paired_reads": paired * slices * self.height,
                 "filled": rounds * (inputs + copied),
             },
             "copies": {
                 "rows": rounds * rows,
                 "inputs": rounds * inputs,
                 "weights": rounds * copied,
+                "paired_copies": paired * (inputs + copied),
                 "all_inputs": busy * inputs,
                 "all_weights": busy * copied,
             },

@@ -59,15 +59,22 @@ class Gemm(costs.CudaKernel):
         sharing = min(traits.shared_bytes // self._shared_bytes(p, traits), 2 + 8192 // area)
         products = area * cuda_slices.products(p) * costs.tensor_slowness(traits)
         turns = ceil_div(rounds, sharing)
+        splitting = cuda_slices.is_split(p) * steps * self.height * self.across
         return {
             "serial": {"launch": 1} | cuda_repack.work(p, _group_bytes(p)),
             "issue": {
                 "products": rounds * steps * products,
                 "gathers": rounds * steps * self.height,
+                "splitting": rounds * splitting,
                 "weights": rounds * steps * weights,
             }
             | cuda_slices.epilogue(p, "issue", rounds * area),
-            "chain": {"turn": turns, "step": turns * steps, "own": turns * steps * products}
+            "chain": {
+                "turn": turns,
+                "step": turns * steps,
+                "own": turns * steps * products,
+                "own_splitting": turns * splitting,
+            }
             | cuda_slices.epilogue(p, "chain", turns * area),
             "memory": costs.memory(p, self._columns(p) * steps * weights),
         }

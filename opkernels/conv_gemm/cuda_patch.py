@@ -22,7 +22,7 @@ from opkernels.runtime.sources import Source
 TILES = [(64, 32, 5), (128, 32, 4), (128, 64, 3), (256, 32, 3)]
 COLUMNS, THREADS = 16, 128
 UNIT = 8  # bytes of a pixel's channels
-BATCH = 4 * THREADS  # units that are loaded together
+BATCH = 5 * THREADS  # units that are loaded together
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,8 +112,12 @@ class Gemm(costs.CudaKernel):
         weights = _slices(p) * (cuda_slices.slice_bytes(p, self.width) + 4 * SLICE // UNIT)
         return weights + height * width * _units(p) * UNIT
 
+    def _blocks(self, p: Problem) -> int:
+        """Split float32 takes more registers."""
+        return self.blocks - (cuda_slices.is_split(p) and self.height * self.width > 4096)
+
     def _sharing(self, p: Problem, traits: Traits) -> int:
-        return min(self.blocks, (traits.shared_bytes + 1024) // (self._shared_bytes(p) + 1024))
+        return min(self._blocks(p), (traits.shared_bytes + 1024) // (self._shared_bytes(p) + 1024))
 
     @property
     def _panel(self) -> Panel:
@@ -121,13 +125,16 @@ class Gemm(costs.CudaKernel):
 
     def _source(self, p: Problem, form: str) -> Source:
         defines = self._panel.defines(p, form)
-        return Source.of("conv_gemm_patch.cu", **defines, BM=self.height, BLOCKS=self.blocks)
+        return Source.of("conv_gemm_patch.cu", **defines, BM=self.height, BLOCKS=self._blocks(p))
 
 
 def _by_unit(weight: np.ndarray) -> np.ndarray:
     """A thread reads one unit, which `mma` takes for four bytes in each half of the slice."""
     groups, out, size = *weight.shape[:2], weight.itemsize
-    units = cuda_slices.filled(weight, 3, UNIT // size).reshape(groups, out, -1)
+    units = cuda_slices.filled(weight, 3, UNIT // size)
+    if size == 1:  # the kernel puts channel c + 4 beside channel c
+        units = units.reshape(-1, 2, 4).swapaxes(1, 2)
+    units = units.reshape(groups, out, -1)
     slices = cuda_slices.filled(units, 2, SLICE // size).reshape(groups, out, -1, 4, 2, 4 // size)
     return slices.swapaxes(3, 4).reshape(groups, out, -1)
 

@@ -58,8 +58,12 @@ def products(p: Problem) -> int:
 
 def epilogue(p: Problem, prefix: str, outputs: float) -> dict[str, float]:
     """The work on so many outputs, for the cost model."""
-    scattered = not p.channels_last or p.group_out % 8 > 0
-    return {f"{prefix}_{p.dtype.name}": outputs, f"{prefix}_scattered": outputs * scattered}
+    return {
+        f"{prefix}_{p.dtype.name}": outputs,
+        f"{prefix}_planar": outputs * (not p.channels_last),
+        f"{prefix}_unaligned": outputs
+        * (p.channels_last and p.group_out * p.dtype.itemsize % PIECE > 0),
+    }
 
 
 class Panel(NamedTuple):

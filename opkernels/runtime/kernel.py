@@ -94,7 +94,10 @@ class Kernel(ABC):
 
     @abstractmethod
     def prepare(self, problem: Any, param: Any, device: Any) -> Launch:
-        """Compile, and pack the weights. The result must not refer to `param`, which caches it."""
+        """Compile, and pack the weights. The result must not refer to `param`, which caches it.
+
+        The caller keeps what `param._pack` made alive.
+        """
 
     def __repr__(self) -> str:
         return self.name

@@ -41,6 +41,7 @@ class Plan:
         if (self._dst or self._dst_planes[0]).nbytes:
             with device.selected():
                 self._launch = kernel.prepare(problem, param, device)
+        self._packed = param and param._packed  # a launch may know its weights by address alone
         self.kernel, self.device = kernel.name, device.name
         self.out_shape = self._dst.shape if self._dst else None
         self.workspace = self._launch.workspace if self._launch else 0
