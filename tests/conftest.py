@@ -39,6 +39,12 @@ def any_device(request):
     return require(request.param)
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def full_device(request):
+    """One that has every algorithm and dtype."""
+    return require(request.param)
+
+
 @pytest.fixture
 def opencl():
     return require("opencl")

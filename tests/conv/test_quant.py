@@ -13,9 +13,11 @@ from opkernels.conv2d import Param, Quant
 W, PLAIN = np.ones((2, 1, 3, 3), np.int8), {"src": (1, 0), "weight": (1, 0), "dst": (1, 0)}
 
 
-@pytest.fixture(params=["cpu", "reference"])
+@pytest.fixture(params=["cpu", "cuda", "reference"])
 def results(request, plans):
     """What every kernel gives, which must be one and the same."""
+    if request.param == "cuda":
+        request.getfixturevalue("cuda")
 
     def run(x, weight, bias=None, *, src=(1, 0), scale=1, zero=0, dst=(1, 0), **settings):
         x, quant = np.array(x, np.uint8, ndmin=4), Quant(src, (scale, zero), dst)
@@ -52,6 +54,14 @@ def test_each_channel_has_its_scale_and_zero_point(results):
     assert results(np.full((3, 3), 2), W, [4, -4], scale=[1, 0.5], zero=[0, -2]) == [22, 25]
 
 
+@pytest.mark.parametrize(("weight", "zero", "expected"), [(255, 0, 228), (0, 255, 28)])
+def test_weights_beyond_int8_at_the_border(results, weight, zero, expected):
+    """Four taps of nine see the image, each with 100 × ±255."""
+    weights = np.full((1, 1, 3, 3), weight, np.uint8)
+    settings = {"src": (1, 7), "zero": zero, "dst": (1020, 128), "padding": 1}
+    assert results(np.full((2, 2), 107), weights, **settings) == [expected] * 4
+
+
 def test_long_sums_are_exact(results):
     """The sum is odd and far above 2**24, and the bias takes all but 77 of it back."""
     weight, total = np.full((1, 1, 33, 33), 255, np.uint8), 33 * 33 * 255 * 255
@@ -65,7 +75,7 @@ def test_huge_multipliers_clamp(results):
 
 
 @pytest.mark.parametrize(("groups", "stride"), [(1, 1), (1, 2), (24, 1)])
-def test_onnx_runtime_gives_the_same_bytes(rng, groups, stride):
+def test_onnx_runtime_gives_the_same_bytes(full_device, rng, groups, stride):
     x = rng.integers(0, 256, (2, 24, 15, 17), np.uint8)
     weight = rng.integers(0, 256, (24, 24 // groups, 3, 3), np.uint8)
     quant = Quant(
@@ -75,7 +85,7 @@ def test_onnx_runtime_gives_the_same_bytes(rng, groups, stride):
     param = Param(weight, bias, stride=stride, padding=1, groups=groups, quant=quant)
     ((_, theirs),) = cpu_runtimes.onnx_runtime(x, param)
     assert len(np.unique(theirs())) > 200
-    for device in ("cpu", "reference"):
+    for device in (full_device, "reference"):
         assert np.array_equal(conv2d.op(x, param, device), theirs())
 
 

@@ -6,7 +6,10 @@ import pytest
 from opkernels import conv2d
 from opkernels.conv2d.choice import KERNELS
 from opkernels.runtime.cpu.target import LANES, Traits
+from opkernels.runtime.cuda import traits
 from opkernels.runtime.kernel import choose
+
+H100 = traits.Traits(90, 132, 232448)
 
 
 @pytest.mark.parametrize("isa", list(LANES))
@@ -30,6 +33,29 @@ def test_each_algorithm_wins_on_its_own_ground(isa, shape, weight, settings, alg
     p = param._problem((shape,), np.dtype("float32"))
     (kernel,) = {choose(KERNELS, p, "cpu", Traits(isa, threads)) for threads in (1, 2, 64)}
     assert kernel.name.startswith(algorithm)
+
+
+@pytest.mark.parametrize(
+    ("shape", "weight", "dtype", "algorithm"),
+    [
+        ((8, 48, 48, 256), (256, 256, 3, 3), "float16", "gemm"),
+        ((16, 32, 32, 512), (512, 512, 3, 3), "float32", "winograd"),
+        ((8, 48, 48, 96), (96, 1, 3, 3), "float16", "direct_depthwise"),
+        ((8, 48, 48, 96), (96, 4, 3, 3), "float16", "direct_groups"),
+        ((1, 3000, 3000, 1), (1, 1, 3, 3), "float32", "direct"),
+        ((1, 3000, 3000, 1), (1, 1, 25, 25), "float32", "fft"),
+    ],
+)
+def test_each_algorithm_wins_on_its_own_ground_on_cuda(shape, weight, dtype, algorithm):
+    param = conv2d.Param(np.zeros(weight, dtype), groups=shape[3] // weight[1], layout="NHWC")
+    p = param._problem((shape,), np.dtype(dtype))
+    assert choose(KERNELS, p, "cuda", H100).name.startswith(algorithm)
+
+
+@pytest.mark.parametrize("shape", [(0, 9, 9, 64), (1, 3, 3, 64), (2**20, 200, 200, 64)], ids=str)
+def test_cuda_has_a_choice_at_the_extremes(shape):
+    p = conv2d.Param(np.zeros((64, 64, 3, 3)), layout="NHWC")._problem((shape,), np.dtype("f"))
+    assert 0 <= choose(KERNELS, p, "cuda", H100).cost(p, H100) < np.inf
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])

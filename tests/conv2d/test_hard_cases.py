@@ -32,9 +32,9 @@ def test_a_float16_sum_does_not_stall(plans, half_device):
     assert {plan(x).item() for plan in plans(x, mean, half_device)} == {1}
 
 
-def test_every_float16_passes_through(plans):
+def test_every_float16_passes_through(plans, full_device):
     x = np.arange(1 << 16).astype(np.uint16).view(np.float16).reshape(1, 1, 256, 256)
-    for plan in plans(x, conv2d.Param(ones(1, 1, 1, 1))):
+    for plan in plans(x, conv2d.Param(ones(1, 1, 1, 1)), full_device):
         assert np.array_equal(plan(x), x, equal_nan=True), plan
 
 
@@ -42,7 +42,7 @@ def test_every_small_size(plans, device, rng):
     param = conv2d.Param(rng.standard_normal((16, 16, 3, 3), np.float32), padding=1)
     for height, width in np.ndindex(19, 19):
         x = rng.standard_normal((1, 16, height + 1, width + 1), np.float32)
-        tiled = plans(x, param, device, "winograd") if device == "cpu" else []
+        tiled = plans(x, param, device, "winograd") if device != "opencl" else []
         for plan in (conv2d.plan(x.shape, x.dtype, param, device), *tiled):
             testing.assert_conv_close(plan(x), x, param, kernel=plan.kernel)
 
@@ -79,17 +79,18 @@ def test_infinities_through_activations(plans, any_device):
             assert plan(x).ravel().tolist() == expected, plan
 
 
-def test_a_transform_that_overflows_gives_the_finite_sum(plans):
+def test_a_transform_that_overflows_gives_the_finite_sum(plans, full_device):
     x, weight = np.full((1, 1, 12, 12), 3e38, np.float32), np.full((1, 1, 3, 3), 1 / 16)
-    for plan in plans(x, conv2d.Param(weight)):
+    for plan in plans(x, conv2d.Param(weight), full_device):
         assert np.allclose(plan(x), 3e38 / 16 * 9, rtol=1e-5, atol=0), plan
 
 
-def test_a_lone_small_product_keeps_its_digits(plans):
+def test_a_lone_small_product_keeps_its_digits(plans, full_device):
     weight = ones(1, 1, 3, 3)
     weight[0, 0, 1, 1] = 1e-6
-    for plan in plans(x := ones(1, 1, 1, 1), conv2d.Param(weight, padding=1)):
-        assert plan(x).item() == np.float32(1e-6), plan
+    for plan in plans(x := ones(1, 1, 1, 1), conv2d.Param(weight, padding=1), full_device):
+        split = plan.kernel.startswith(("gemm_hopper", "gemm_mma", "gemm_patch"))  # 22 bits
+        assert abs(plan(x).item() / np.float32(1e-6) - 1) <= 2**-22 * split, plan
 
 
 def test_dilated_depthwise(plans, any_device):
@@ -137,13 +138,16 @@ def test_extreme_shapes(plans, device, rng, layout, channels, size, taps, settin
     sizes = {"N": 1, "C": channels, "H": size, "W": size}
     x = rng.standard_normal([sizes[axis] for axis in layout], np.float32)
     param = conv2d.Param(rng.standard_normal((16, channels, taps, taps)), layout=layout, **settings)
-    for plan in plans(x, param) if device == "cpu" else [conv2d.plan(x.shape, "f", param, device)]:
+    # On CUDA, the largest tiles of FFT would take gigabytes for the deepest layer.
+    for plan in plans(
+        x, param, device, ("gemm", "direct", "wino", "fft_1024") if device == "cuda" else ""
+    ):
         assert_samples_close(plan(x), x, param, plan.kernel)
 
 
-def test_huge_dilation_needs_little_workspace(plans):
+def test_huge_dilation_needs_little_workspace(plans, full_device):
     x, param = ones(1, 1, 5, 5), conv2d.Param(ones(1, 1, 3, 3), dilation=10**6, padding="same")
-    for plan in plans(x, param):
+    for plan in plans(x, param, full_device):
         assert plan.workspace < 1 << 20
         assert (plan(x) == 1).all()
 
@@ -228,6 +232,44 @@ def test_a_result_of_more_than_2_to_the_31_elements_by_other_algorithms(
     )(x)[-1]
     expected = images[-1, :, :, None] * weight[:, 0, 1, 1]
     assert np.abs((last if layout == "NHWC" else last.transpose(1, 2, 0)) - expected).max() < 0.01
+
+
+@pytest.mark.xdist_group("card's memory")
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize(
+    ("kernel", "dtype", "channels"),
+    [
+        ("gemm_hopper_128x128_pair_halo", "float16", 1),
+        ("gemm_mma_64x64", "float16", 1),
+        ("gemm_patch_128x64", "float16", 1),
+        ("gemm_general_64x64", "float16", 1),
+        ("direct_few_3s1_4x1", "float16", 1),
+        ("winograd_4x4_3x3", "float32", 1),
+        ("fft_8192", "float32", 1),
+        ("gemm_hopper_128x128", "float16", 1024),
+        ("gemm_mma_64x64", "float16", 1024),
+        ("direct_one_3s1_4x2", "float16", 1024),
+    ],
+)
+def test_more_than_2_to_the_31_elements_by_each_cuda_kernel(cuda, kernel, dtype, channels, layout):
+    """With many input channels, the source is as large, and the layer is in groups."""
+    import cupy
+
+    names = [k.name for k in testing.kernels(cuda, "conv")]
+    if kernel not in names or cupy.cuda.Device().mem_info[0] < 16 << 30:
+        pytest.skip("needs Hopper, or 16 GiB on the card")
+    batch, outs, side = 33, 1024, 256
+    groups = 1 if channels == 1 else 1024 if kernel.startswith("direct") else 16
+    weight = np.zeros((outs, channels // groups, 3, 3))
+    weight[:, -1, 1, 1] = np.arange(outs) - 512
+    param = conv2d.Param(weight, padding=1, groups=groups, layout=layout)
+    images = (np.arange(batch * side * side) % 3).reshape(batch, side, side).astype(dtype)
+    x = cupy.asarray(np.expand_dims(images, layout.index("C"))).repeat(channels, layout.index("C"))
+    last = conv2d.plan(x.shape, dtype, param, cuda, kernel=kernel)(x)[-1].get()
+    del x
+    cupy.get_default_memory_pool().free_all_blocks()
+    last = last if layout == "NHWC" else last.transpose(1, 2, 0)
+    assert np.abs(last[-8:] - images[-1, -8:, :, None] * weight[:, -1, 1, 1]).max() < 0.01
 
 
 def test_transposing_to_nchw_stays_in_the_workspace(fenced, threads):

@@ -9,7 +9,7 @@ from opkernels.runtime.cpu import target
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.kernel import choose, pin
 
-H100, T4 = Traits(90, 132, 232448), Traits(75, 40, 65536)
+H100, A100, T4 = Traits(90, 132, 232448), Traits(80, 108, 166912), Traits(75, 40, 65536)
 
 
 def problem(size, channels, out, taps, dtype="float16", batch=8, **settings):
@@ -22,10 +22,39 @@ def chosen(p, traits, kind="cuda"):
     return choose(conv_gemm._KERNELS, p, kind, traits)
 
 
-def test_tensor_cores_serve_float16_on_hopper_alone():
-    assert "hopper" in chosen(problem(56, 64, 64, 3), H100).name
-    assert "general" in chosen(problem(56, 64, 64, 3), T4).name
-    assert "general" in chosen(problem(56, 64, 64, 3, "float32"), H100).name
+@pytest.mark.parametrize(
+    ("dtype", "card", "expected"),
+    [
+        ("float16", H100, "hopper"), ("float32", H100, "hopper"), ("float16", A100, "mma"),
+        ("float16", T4, "mma"), ("float32", T4, "general"),
+    ],
+)  # fmt: skip
+def test_each_card_gets_its_tensor_cores(dtype, card, expected):
+    assert expected in chosen(problem(56, 128, 128, 3, dtype), card).name
+
+
+@pytest.mark.parametrize("card", [H100, A100, T4], ids=["H100", "A100", "T4"])
+def test_first_layers_get_the_patch(card):
+    assert "patch" in chosen(problem(300, 3, 48, 5, stride=2), card).name
+
+
+@pytest.mark.parametrize("channels", [8, 24, 100, 200])
+def test_any_number_of_channels_stays_on_tensor_cores(channels):
+    assert "general" not in chosen(problem(56, channels, 72, 3), H100).name
+
+
+def test_a_deep_layer_with_few_pixels_is_split():
+    for size, batch, expected in (6, 1, True), (60, 8, False):
+        p = problem(size, 640, 256, 3, batch=batch)
+        assert (chosen(p, H100)._schedule(p, H100).splits > 1) == expected
+
+
+def test_a_wide_layer_with_few_channels_reuses_its_halo():
+    assert chosen(problem(200, 32, 32, 3), H100).halo
+
+
+def test_sums_too_long_for_split_float32_go_elsewhere():
+    assert "general" in chosen(problem(130, 8, 64, 127, "float32"), H100).name
 
 
 def test_small_layers_get_small_tiles():
@@ -38,12 +67,11 @@ def test_small_layers_get_small_tiles():
     [
         ({"stride": 9}, "strides up to 8"),
         ({"dilation": 200}, "128 pixels"),
-        ({"groups": 2}, "groups"),
     ],
 )
-def test_what_tma_cannot_do_goes_to_the_general_kernel(settings, reason):
+def test_what_tma_cannot_do_goes_to_another_kernel(settings, reason):
     p = problem(56, 64, 64, 3, **settings)
-    assert "general" in chosen(p, H100).name
+    assert "mma" in chosen(p, H100).name
     with pytest.raises(opkernels.UnsupportedError, match=reason):
         pin("gemm_hopper_64x64", conv_gemm._KERNELS, p, "cuda", H100)
 

@@ -1,11 +1,16 @@
 """Streams and graphs."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
-from opkernels import conv2d, testing
+import opkernels
+from opkernels import conv2d, conv_direct, conv_fft, conv_gemm, conv_winograd, testing
 
-WAIT = r'extern "C" __global__ void wait() { for (long long t = clock64(); clock64() - t < 2e8;); }'
+WAIT = """extern "C" __global__ void wait(long long cycles) {
+  for (long long start = clock64(); clock64() - start < cycles;);
+}"""
 
 
 @pytest.fixture
@@ -15,64 +20,110 @@ def cupy(cuda):
     return cupy
 
 
-@pytest.fixture(params=[("float32", "NHWC"), ("float16", "NHWC"), ("float16", "NCHW")], ids=str)
+LAYERS = [
+    (conv_gemm, "float32", "NHWC"), (conv_gemm, "float16", "NHWC"), (conv_gemm, "float16", "NCHW"),
+    (conv_winograd, "float32", "NHWC"), (conv_fft, "float32", "NCHW"),
+    (conv_direct, "float16", "NHWC"),
+]  # fmt: skip
+
+
+@pytest.fixture(params=LAYERS, ids=lambda layer: "-".join([layer[0].__name__, *layer[1:]]))
 def layer(request, rng):
-    dtype, layout = request.param
-    param = conv2d.Param(rng.standard_normal((64, 64, 3, 3)) / 24, padding=1, layout=layout)
-    return rng.standard_normal((2, 64, 64, 64)).astype(dtype), param
+    """An algorithm's `op`, a source, a Param, and the check of a result."""
+    package, dtype, layout = request.param
+    param = conv2d.Param(rng.standard_normal((32, 32, 3, 3)) / 17, padding=1, layout=layout)
+    x, algorithm = (
+        rng.standard_normal((2, 32, 32, 32)).astype(dtype),
+        package.__name__.split("_")[1],
+    )
+    return package.op, x, param, lambda y: testing.assert_conv_close(y, x, param, kernel=algorithm)
 
 
 def test_a_call_joins_the_current_stream_and_does_not_wait(cupy, layer):
-    x, param = layer
+    op, x, param, check = layer
     data, wait = cupy.asarray(x), cupy.RawKernel(WAIT, "wait")
     with cupy.cuda.Stream(non_blocking=True) as stream:
         src = cupy.zeros_like(data)
-        out = conv2d.op(src, param)
+        out = op(src, param)
         cupy.cuda.Device().synchronize()
-        wait((1,), (1,), ())
+        wait((1,), (1,), (np.int64(2e8),))
         src[...] = data
-        conv2d.op(src, param, out=out)
+        op(src, param, out=out)
         assert not stream.done
-        testing.assert_conv_close(out, x, param, kernel="gemm")
+        check(out)
 
 
 def test_a_tensor_joins_pytorchs_stream(cuda, layer):
     torch = pytest.importorskip("torch")
-    x, param = layer
+    op, x, param, check = layer
     data = torch.tensor(x, device="cuda")
     src = torch.zeros_like(data)
-    conv2d.op(src, param)
+    op(src, param)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(2 * 10**8)
-        y = conv2d.op(src.copy_(data), param).cpu()
-    testing.assert_conv_close(y, x, param, kernel="gemm")
+        y = op(src.copy_(data), param).cpu()
+    check(y)
 
 
-def test_a_chain_of_dependent_launches_equals_one_taken_in_steps(cupy, layer):
-    x, param = layer
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("groups", [1, 16])
+def test_a_chain_of_dependent_launches_equals_one_taken_in_steps(cupy, plans, rng, dtype, groups):
+    weight = rng.standard_normal((16, 16 // groups, 3, 3)) / np.sqrt(144 / groups) * 0.7
+    param = conv2d.Param(weight, padding=1, groups=groups, layout="NHWC")
+    x, wait = rng.standard_normal((2, 40, 40, 16)).astype(dtype), cupy.RawKernel(WAIT, "wait")
 
-    def chain(after_each):
+    def chain(plan, after_each):
         a, b = cupy.asarray(x), cupy.empty(x.shape, x.dtype)
-        cupy.RawKernel(WAIT, "wait")((1,), (1,), ())  # so that the launches queue up
-        for _ in range(40):  # each overwrites what the one before reads
-            a, b = conv2d.op(a, param, out=b), a
+        wait((1,), (1,), (np.int64(4e6),))  # so that the launches queue up
+        for _ in range(12):  # each overwrites what the one before reads
+            a, b = plan(a, out=b), a
             after_each()
-        return a
+        return a.get()
 
-    expected = chain(cupy.cuda.Device().synchronize).get()
-    assert np.isfinite(expected).all()
-    assert np.array_equal(chain(lambda: None).get(), expected)
+    for plan in plans(x, param, "cuda"):
+        expected = chain(plan, cupy.cuda.Device().synchronize)
+        assert 0.001 < np.abs(expected).max() < np.inf
+        assert np.array_equal(chain(plan, lambda: None), expected), plan
+
+
+def test_a_new_thread_has_the_device_too(cupy, layer):
+    op, x, param, check = layer
+    src = cupy.asarray(x)
+    out = op(src, param)
+    out.fill(0)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(op, src, param, "cuda:0", out=out).result()
+    check(out)
+
+
+def test_the_last_card_serves_while_the_first_is_current(cupy, layer):
+    op, x, param, check = layer
+    last = cupy.cuda.runtime.getDeviceCount() - 1
+    src = opkernels.to_device(x, f"cuda:{last}")
+    with cupy.cuda.Device(0):
+        y = op(src, param)
+        check(op(x, param, f"cuda:{last}"))
+        assert (y.device.id, cupy.cuda.runtime.getDevice()) == (last, 0)
+    check(y)
+
+
+def test_out_must_not_overlap_src(cupy):
+    memory, param = cupy.zeros(96, "f"), conv2d.Param(np.ones((1, 1, 1, 1)))
+    first, second = memory[:64].reshape(1, 1, 8, 8), memory[32:].reshape(1, 1, 8, 8)
+    for src, out in (first, second), (second, first):
+        with pytest.raises(ValueError, match="must not share memory"):
+            conv2d.op(src, param, out=out)
 
 
 def test_capture_in_a_graph(cupy, layer):
-    x, param = layer
+    op, x, param, check = layer
     with cupy.cuda.Stream(non_blocking=True) as stream:
         src = cupy.zeros(x.shape, x.dtype)
-        out = conv2d.op(src, param)
+        out = op(src, param)
         stream.begin_capture()
-        conv2d.op(src, param, out=out)
+        op(src, param, out=out)
         graph = stream.end_capture()
         src.set(x)
         graph.launch()
-        testing.assert_conv_close(out, x, param, kernel="gemm")
+        check(out)

@@ -1,5 +1,10 @@
-"""Every CUDA kernel compiles, with no spills, for each architecture that it serves."""
+"""Every CUDA kernel compiles, with no spills, for each architecture that it serves.
 
+All the builds take ten minutes, so without OPKERNELS_ALL_BUILDS a sample stands for them: each
+kernel once, and each file in each number format for each architecture.
+"""
+
+import functools
 import os
 import re
 
@@ -7,6 +12,7 @@ import numpy as np
 import pytest
 
 from opkernels import conv2d, cvt_color, preprocess, resize
+from opkernels.conv_winograd.filtering import SIZES
 from opkernels.cvt_color.modes import MODES
 from opkernels.image.formats import FORMATS
 from opkernels.image.frame import Frame
@@ -24,9 +30,27 @@ def shape(fmt, dtype):
 
 CASES = {
     "conv": [
-        Case(conv2d.Param(np.ones((8, 8, 3, 3)), layout=layout), (1, 8, 8, 8), dtype)
+        Case(
+            conv2d.Param(
+                np.ones((8, 8 // groups, *taps), np.int8 if dtype == "uint8" else float),
+                groups=groups,
+                stride=stride,
+                layout=layout,
+                precision=precision,
+                quant=conv2d.Quant((1, 0), (1, 0), (1, 0)) if dtype == "uint8" else None,
+            ),
+            (1, 8, 8, 8),
+            dtype,
+        )
+        for taps in [*SIZES, (7, 7)]
+        for groups, stride in [(1, 1), (8, 1), (8, 2)]
         for layout in ("NCHW", "NHWC")
-        for dtype in ("float32", "float16")
+        for dtype, precision in [
+            ("float32", "exact"),
+            ("float32", "fast"),
+            ("float16", "exact"),
+            ("uint8", "exact"),
+        ]
     ],
     "cvt_color": [
         Case(cvt_color.Param(m), shape(MODES[m][0], t), t) for m, t in image.COLOR_BUILDS
@@ -45,27 +69,55 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(
-    ("card", "kernel"),
-    [(card, kernel) for card in CARDS for kernel in candidates(REGISTRY, "cuda", card)],
-    ids=lambda value: getattr(value, "architecture", None) or value.name,
-)
-def test_compiles_without_spills(card, kernel):
+@functools.cache
+def builds(card):
+    """By kernel."""
+    problems = {family: [case.problem for case in cases] for family, cases in CASES.items()}
+    return {
+        kernel: dict.fromkeys(
+            source
+            for problem in problems[kernel.family]
+            if not kernel.refuses(problem, card)
+            for source in kernel.sources(problem)
+        )
+        for kernel in candidates(REGISTRY, "cuda", card)
+    }
+
+
+def sample(card):
+    """The builds that bring the most that is new, until nothing is."""
+    traits = {}
+    for kernel, sources in builds(card).items():
+        for source in sources:
+            settings = {(source.file, *s) for s in source.defines if s[0] in ("ELEMENT", "FORMAT")}
+            traits.setdefault(source, settings | {source.file}).update(
+                [kernel] * (card == CARDS[-1])
+            )
+    seen = set()
+    while traits[source := max(traits, key=lambda s: len(traits[s] - seen))] - seen:
+        seen |= traits[source]
+        yield source
+
+
+@pytest.mark.parametrize("card", CARDS, ids=lambda card: card.architecture)
+def test_the_cases_reach_every_kernel(card):
+    assert not [kernel for kernel, sources in builds(card).items() if not sources]
+
+
+@pytest.mark.parametrize("half", [0, 1])
+@pytest.mark.parametrize("card", CARDS, ids=lambda card: card.architecture)
+def test_compiles_without_spills(card, half):
     try:
         compiler.version()
     except (ImportError, RuntimeError):
         if os.environ.get("CI"):
             raise
         pytest.skip('needs NVRTC, from the "dev" extra')
-    problems = [
-        case.problem for case in CASES[kernel.family] if not kernel.refuses(case.problem, card)
-    ]
-    builds = {source for problem in problems for source in kernel.sources(problem)}
-    assert builds
-    for source in builds:
+    every = dict.fromkeys(source for sources in builds(card).values() for source in sources)
+    faults = {}
+    for source in list(every if os.environ.get("OPKERNELS_ALL_BUILDS") else sample(card))[half::2]:
         report = compiler.report(source, card.architecture)
-        assert re.findall(r"(\d+) bytes (?:stack frame|spill stores)", report) == ["0", "0"], (
-            source,
-            report,
-        )
-        assert "serialized" not in report
+        spills = re.findall(r"(\d+) bytes (?:stack frame|spill stores)", report)
+        if spills != ["0", "0"] or "serialized" in report:
+            faults[source] = report
+    assert not faults

@@ -1,5 +1,7 @@
 """Arrays on their way in and out, on every device."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -121,3 +123,12 @@ def test_tensors(device, x, param):
         conv2d.op(tensor.bfloat16(), param, device)
     with pytest.raises(ValueError, match="requires gradients"):
         conv2d.op(tensor.requires_grad_(), param, device)
+
+
+def test_a_plan_outlives_its_param(plans, device, rng):
+    x, weight = (rng.standard_normal(s, np.float32) for s in ((1, 8, 12, 12), (8, 8, 3, 3)))
+    orphans = plans(x, conv2d.Param(weight), device)
+    gc.collect()
+    others = plans(x, conv2d.Param(weight * np.nan), device)  # would take the freed memory
+    for plan, _ in zip(orphans, others, strict=True):
+        testing.assert_conv_close(plan(x), x, conv2d.Param(weight), kernel=plan.kernel)

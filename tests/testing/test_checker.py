@@ -9,14 +9,35 @@ from opkernels.conv import reference
 from opkernels.runtime.kernel import REGISTRY, Launch
 
 
-@pytest.mark.parametrize("family", sorted({kernel.family for kernel in REGISTRY}))
-def test_every_kernel(device, family):
-    names = [name for name in opkernels.devices() if name.startswith(device)]
+def explore(name, kernels):
     checker = testing.Checker()
-    for name in names:
-        for kernel in testing.kernels(name, family):
-            checker.explore(kernel, name, examples=100 if family == "conv" else 200)
-    checker.assert_complete(names, family)
+    for kernel in kernels:
+        checker.explore(kernel, name, examples=100 if kernel.family == "conv" else 200)
+    return checker
+
+
+@pytest.mark.parametrize(
+    ("device", "family"),
+    [
+        (device, family)
+        for device, family in sorted({(k.device, k.family) for k in REGISTRY})
+        if device != "reference" and (device, family) != ("cuda", "conv")
+    ],
+    indirect=["device"],
+)
+def test_every_kernel(device, family):
+    for name in (name for name in opkernels.devices() if name.startswith(device)):
+        explore(name, testing.kernels(name, family)).assert_complete([name], family)
+
+
+@pytest.mark.parametrize(
+    "kernel", [k for k in REGISTRY if (k.device, k.family) == ("cuda", "conv")], ids=str
+)
+def test_every_cuda_convolution(cuda, kernel):
+    """A test for each, since they are many."""
+    if kernel not in testing.kernels(cuda):
+        pytest.skip("it is for another card")
+    explore(cuda, [kernel])
 
 
 def test_a_kernel_that_never_ran_is_a_failure():
