@@ -22,7 +22,8 @@ struct Arguments {
 extern "C" __global__ void __launch_bounds__(THREADS)
 channels_last(const __grid_constant__ Arguments args) {
   __shared__ ELEMENT square[SIDE][SIDE + 4 / sizeof(ELEMENT)];
-  const unsigned width = args.groups * args.padded, across = (width + SIDE - 1) / SIDE, down = (args.pixels + SIDE - 1) / SIDE;
+  const unsigned width = args.groups * args.padded, across = (width + SIDE - 1) / SIDE,
+                 down = (args.pixels + SIDE - 1) / SIDE;
   const unsigned first = blockIdx.x % across * SIDE, lane = threadIdx.x % SIDE;
   const Index pixel = (Index)(blockIdx.x / across % down) * SIDE, image = blockIdx.x / across / down;
   const ELEMENT* src = args.src + image * args.groups * args.group_in * args.pixels;
@@ -31,10 +32,15 @@ channels_last(const __grid_constant__ Arguments args) {
 
 #pragma unroll
   for (int i = 0; i < SIDE; i += ROWS) {
-    const unsigned row = i + threadIdx.x / SIDE, c = args.pixel_step == 1 ? row : lane, p = args.pixel_step == 1 ? lane : row;
-    const unsigned group = args.groups == 1 ? 0 : (first + c) / args.padded, channel = first + c - group * args.padded;
-    const Index at = (group * args.group_in + channel) * args.channel_step + (pixel + p) * args.pixel_step;
-    square[p][c] = group < args.groups && channel < args.group_in && pixel + p < args.pixels ? src[at] : ELEMENT();
+    const unsigned row = i + threadIdx.x / SIDE, c = args.pixel_step == 1 ? row : lane,
+                   p = args.pixel_step == 1 ? lane : row;
+    const unsigned group = args.groups == 1 ? 0 : (first + c) / args.padded,
+                   channel = first + c - group * args.padded;
+    const Index at =
+        (group * args.group_in + channel) * args.channel_step + (pixel + p) * args.pixel_step;
+    square[p][c] = group < args.groups && channel < args.group_in && pixel + p < args.pixels
+                       ? src[at]
+                       : ELEMENT();
   }
   __syncthreads();
   for (int row = threadIdx.x / SIDE; row < SIDE; row += ROWS)

@@ -1,6 +1,6 @@
 // What CUDA convolutions share: the layer and the epilogue. The host defines ELEMENT.
 #include "dependent.cuh"
-#include "numbers.cuh"
+#include "global.cuh"
 
 using Element = ELEMENT;  // float, Half or Byte
 constexpr bool QUANTISED = sizeof(Element) == 1;
@@ -16,7 +16,7 @@ struct Conv {
 };
 enum { NO_ACTIVATION, RELU, RELU6, LEAKY_RELU };
 
-// As opkernels/conv/cuda/layer.py lays it out. Arrays start on 16 bytes, and `residual` may be null.
+// As opkernels/conv/cuda/launcher.py lays it out. Arrays start on 16 bytes, and `residual` may be null.
 // Those with a value for each channel have each group filled up to whole panels.
 struct Layer {
   Element* dst;
@@ -51,7 +51,9 @@ struct Images {
         channel(conv.channels_last ? 1 : (Index)height * width),
         row(conv.channels_last ? (Index)width * channels : width),
         column(conv.channels_last ? channels : 1) {}
-  Index at(int n, int c, int y, int x) const { return n * image + c * channel + y * row + (Index)x * column; }
+  Index at(int n, int c, int y, int x) const {
+    return n * image + c * channel + y * row + (Index)x * column;
+  }
   Pixel pixel(int n, int y, int x) const { return {at(n, 0, y, x), channel}; }
 };
 inline Images source(const Conv& c) { return {c, c.groups * c.group_in, c.y.size, c.x.size}; }
@@ -73,8 +75,11 @@ constexpr int nth_channel(int i) { return i / N * 4 * N + i % N; }
 
 // With no branch, so that all the loads are under way together.
 template <bool PACKED, int RUNS, int N>
-inline void add_residual(Sum (&sums)[RUNS][N], const Layer& layer, Pixel pixel, int channel, int count) {
-  const auto address = [&](int c) { return layer.residual + (c < count ? pixel.start + (channel + c) * pixel.step : 0); };
+inline void add_residual(Sum (&sums)[RUNS][N], const Layer& layer, Pixel pixel, int channel,
+                         int count) {
+  const auto address = [&](int c) {
+    return layer.residual + (c < count ? pixel.start + (channel + c) * pixel.step : 0);
+  };
 #pragma unroll
   for (int run = 0; run < RUNS; ++run) {
     Pack<Element, N> pack;
@@ -88,7 +93,8 @@ template <int RUNS, int N>
 inline void activate(float (&sums)[RUNS][N], const Layer& layer, const float* slope) {
   const auto each = [&](auto change) {
 #pragma unroll
-    for (int i = 0; i < RUNS * N; ++i) sums[i / N][i % N] = change(sums[i / N][i % N], nth_channel<N>(i));
+    for (int i = 0; i < RUNS * N; ++i)
+      sums[i / N][i % N] = change(sums[i / N][i % N], nth_channel<N>(i));
   };
   const int activation = layer.conv.activation;
   const float least = activation == RELU || activation == RELU6 ? 0.0f : __uint_as_float(0xFF800000);
@@ -111,18 +117,22 @@ inline void activate(int (&sums)[RUNS][N], const Layer& layer, const float* mult
     const auto factor = reinterpret_cast<const Pack<float, N>*>(multipliers)[4 * run];
 #pragma unroll
     for (int i = 0; i < N; ++i)
-      sums[run][i] = __float_as_int(fmaf(__fmul_rn(sums[run][i], factor.at[i]) + ROUNDER, LEAST_FLOAT, offset));
+      sums[run][i] = __float_as_int(
+          fmaf(__fmul_rn(sums[run][i], factor.at[i]) + ROUNDER, LEAST_FLOAT, offset));
   }
   if (layer.least > 0 || layer.most < 255) {
 #pragma unroll
-    for (int i = 0; i < RUNS * N; ++i) sums[i / N][i % N] = min(max(sums[i / N][i % N], layer.least), layer.most);
+    for (int i = 0; i < RUNS * N; ++i)
+      sums[i / N][i % N] = min(max(sums[i / N][i % N], layer.least), layer.most);
   }
 }
 
 template <bool PACKED, int RUNS, int N>
-inline void finish(Sum (&sums)[RUNS][N], const Layer& layer, const float* factor, Pixel pixel, int channel, int count) {
+inline void finish(Sum (&sums)[RUNS][N], const Layer& layer, const float* factor, Pixel pixel,
+                   int channel, int count) {
   if (PACKED) pixel.step = 1;
-  if (!QUANTISED && __builtin_expect(layer.residual != nullptr, 0)) add_residual<PACKED>(sums, layer, pixel, channel, count);
+  if (!QUANTISED && __builtin_expect(layer.residual != nullptr, 0))
+    add_residual<PACKED>(sums, layer, pixel, channel, count);
   activate(sums, layer, factor);
   Element* dst = layer.dst + pixel.start + channel * pixel.step;
 #pragma unroll
@@ -141,6 +151,7 @@ inline void finish(Sum (&sums)[RUNS][N], const Layer& layer, const float* factor
 
 // For one run.
 template <bool PACKED, int N>
-inline void finish(Sum (&sums)[N], const Layer& layer, const float* factor, Pixel pixel, int channel, int count) {
+inline void finish(Sum (&sums)[N], const Layer& layer, const float* factor, Pixel pixel,
+                   int channel, int count) {
   finish<PACKED>(reinterpret_cast<Sum(&)[1][N]>(sums), layer, factor, pixel, channel, count);
 }

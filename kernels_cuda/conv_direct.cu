@@ -4,9 +4,9 @@
 // time. It reads through the L1 cache, and neighbouring threads take what is adjacent in memory.
 // Where TAPS and STRIDE are known, each input is loaded once for all the windows that hold it.
 //
-// Contract: the host defines those, TAPS being 0 for any window; CHANNELS_LAST; LANES; and DEPTHWISE, where the INS and
-// the OUTS are the same channels. With INS > 1, the layout is NHWC and the channels fill whole
-// packs. `weights` is (panels / LANES, steps, taps, INS or 1 for DEPTHWISE, LANES, OUTS), of Sum.
+// Contract: the host defines those, with TAPS 0 for any window; CHANNELS_LAST; LANES; and DEPTHWISE,
+// where the INS and the OUTS are the same channels. With INS > 1, the layout is NHWC and the channels
+// fill whole packs. `weights` is (panels / LANES, steps, taps, MIXED, LANES, OUTS), of Sum.
 #include "conv.cuh"
 
 constexpr int THREADS = 128, PIXELS = ROWS * COLUMNS, MIXED = DEPTHWISE ? 1 : INS;
@@ -25,7 +25,8 @@ inline Inputs load(const Element* from, bool present, const Layer& layer) {
   const auto words = load_if<INS>(from, present, QUANTISED ? layer.src_zero * 0x01010101u : 0);
   Inputs inputs;
 #pragma unroll
-  for (int i = 0; i < INS; ++i) inputs.at[i] = QUANTISED ? Sum(words[i]) - layer.src_zero : Sum(words[i]);
+  for (int i = 0; i < INS; ++i)
+    inputs.at[i] = QUANTISED ? Sum(words[i]) - layer.src_zero : Sum(words[i]);
   return inputs;
 }
 
@@ -63,14 +64,16 @@ conv_direct(const __grid_constant__ Arguments args) {
   const Images images = source(conv);
   const Element* corner = args.src + images.at(image, group * conv.group_in, y0, x0);
   const int depth = conv.group_in * conv.y.taps * conv.x.taps;
-  const Weights* weights = static_cast<const Weights*>(layer.weights) + (Index)(panel / LANES) * depth * LANES + panel % LANES;
+  const Weights* weights = static_cast<const Weights*>(layer.weights) +
+                           (Index)(panel / LANES) * depth * LANES + panel % LANES;
 
   const Weights bias = reinterpret_cast<const Weights*>(layer.bias)[panel];
   Sum totals[PIXELS][OUTS], sums[PIXELS][OUTS] = {};
   int pending = 0;
   const auto settle = [&] {
 #pragma unroll
-    for (int i = 0; i < PIXELS * OUTS; ++i) totals[i / OUTS][i % OUTS] += sums[i / OUTS][i % OUTS], sums[i / OUTS][i % OUTS] = 0;
+    for (int i = 0; i < PIXELS * OUTS; ++i)
+      totals[i / OUTS][i % OUTS] += sums[i / OUTS][i % OUTS], sums[i / OUTS][i % OUTS] = 0;
     pending = 0;
   };
 #pragma unroll
@@ -85,7 +88,8 @@ conv_direct(const __grid_constant__ Arguments args) {
     for (int y = 0; y < (ROWS - 1) * STRIDE + TAPS; ++y)
 #pragma unroll
       for (int x = 0; x < (COLUMNS - 1) * STRIDE + TAPS; ++x) {
-        const Inputs inputs = load(corner + images.at(0, 0, y, x), inside(conv.y, y0 + y) && inside(conv.x, x0 + x), layer);
+        const Inputs inputs = load(corner + images.at(0, 0, y, x),
+                                   inside(conv.y, y0 + y) && inside(conv.x, x0 + x), layer);
 #pragma unroll
         for (int i = 0; i < PIXELS; ++i) {
           const int r = y - i / COLUMNS * STRIDE, s = x - i % COLUMNS * STRIDE;
@@ -100,7 +104,8 @@ conv_direct(const __grid_constant__ Arguments args) {
       for (int s = 0; s < conv.x.taps; ++s, weights += MIXED * LANES) {
 #pragma unroll
         for (int i = 0; i < PIXELS; ++i) {
-          const int y = r * conv.y.dilation + i / COLUMNS * conv.y.stride, x = s * conv.x.dilation + i % COLUMNS * conv.x.stride;
+          const int y = r * conv.y.dilation + i / COLUMNS * conv.y.stride,
+                    x = s * conv.x.dilation + i % COLUMNS * conv.x.stride;
           const bool present = inside(conv.y, y0 + y) && inside(conv.x, x0 + x);
           add_tap(sums[i], load(corner + images.at(0, 0, y, x), present, layer), weights);
         }
@@ -116,6 +121,7 @@ conv_direct(const __grid_constant__ Arguments args) {
   for (int i = 0; i < PIXELS; ++i) {
     const int y = top + i / COLUMNS, x = left + i % COLUMNS;
     if (y < conv.y.out && x < conv.x.out)
-      finish<(INS > 1)>(totals[i], layer, layer.factor + panel * OUTS, results.pixel(image, y, x), channel, count);
+      finish<(INS > 1)>(totals[i], layer, layer.factor + panel * OUTS, results.pixel(image, y, x),
+                        channel, count);
   }
 }

@@ -28,31 +28,38 @@ extern "C" __global__ void __launch_bounds__(THREADS, THREADS < 512 ? 512 / THRE
 conv_fft(const __grid_constant__ Arguments args) {
   const Layer& layer = args.layer;
   const Conv& conv = layer.conv;
-  const unsigned pieces = args.y.pieces * args.x.pieces, lanes = conv.groups * (INVERSE ? conv.group_out : conv.group_in * pieces);
+  const unsigned pieces = args.y.pieces * args.x.pieces,
+                 lanes = conv.groups * (INVERSE ? conv.group_out : conv.group_in * pieces);
   const unsigned lane = blockIdx.x % lanes, tile = args.first + blockIdx.x / lanes;
   const int image = tile / args.x.tiles / args.y.tiles;
-  const int top = tile / args.x.tiles % args.y.tiles * args.y.step, left = tile % args.x.tiles * args.x.step;
-  float2* spectrum = args.spectra + (Index)(FORWARD && INVERSE ? lane : blockIdx.x) * POINTS + threadIdx.x;
+  const int top = tile / args.x.tiles % args.y.tiles * args.y.step,
+            left = tile % args.x.tiles * args.x.step;
+  float2* spectrum =
+      args.spectra + (Index)(FORWARD && INVERSE ? lane : blockIdx.x) * POINTS + threadIdx.x;
   // A thread's number i is at `threadIdx.x + i * THREADS` in the tile, and the two parts share no
   // bit. The real parts are the tile's upper half, and the imaginary its lower.
   const auto row = [&](int place) { return place >> args.column_bits; };
   const auto column = [&](int place) { return place & ((1 << args.column_bits) - 1); };
   float2 values[HELD];
-  const auto number = [&](int i) -> float& { return i < HELD ? values[i % HELD].x : values[i % HELD].y; };
+  const auto number = [&](int i) -> float& {
+    return i < HELD ? values[i % HELD].x : values[i % HELD].y;
+  };
   let_next_kernel_start();
   wait_for_previous_kernel();
 
   if (FORWARD) {
     const Images images = source(conv);
     const int channel = INVERSE ? lane / conv.group_out : lane / pieces;
-    const int y0 = top - conv.y.before + lane % pieces / args.x.pieces * args.y.piece + row(threadIdx.x);
+    const int y0 =
+        top - conv.y.before + lane % pieces / args.x.pieces * args.y.piece + row(threadIdx.x);
     const int x0 = left - conv.x.before + lane % args.x.pieces * args.x.piece + column(threadIdx.x);
     const float* corner = args.src + images.at(image, channel, y0, x0);
     pin(corner);
 #pragma unroll
     for (int i = 0; i < 2 * HELD; ++i) {
       const int y = row(i * THREADS), x = column(i * THREADS);
-      number(i) = load_if<1>(corner + images.at(0, 0, y, x), inside(conv.y, y0 + y) && inside(conv.x, x0 + x))[0];
+      number(i) = load_if<1>(corner + images.at(0, 0, y, x),
+                             inside(conv.y, y0 + y) && inside(conv.x, x0 + x))[0];
     }
     // The rounding errors of a huge number, such as a marker for missing data, would spoil the
     // tile unseen. If its square is not finite, this makes it NaN, and the tile is repaired.
@@ -71,7 +78,8 @@ conv_fft(const __grid_constant__ Arguments args) {
     fft<true>(values, args.factors);
     const Images images = result(conv);
     const int y0 = top + row(threadIdx.x), x0 = left + column(threadIdx.x);
-    const int rows = min(top + args.y.step, conv.y.out) - y0, columns = min(left + args.x.step, conv.x.out) - x0;
+    const int rows = min(top + args.y.step, conv.y.out) - y0,
+              columns = min(left + args.x.step, conv.x.out) - x0;
     const float bias = layer.bias[lane];
     const Index first = images.at(image, lane, y0, x0);
     unsigned spoilt = 0;
@@ -81,9 +89,12 @@ conv_fft(const __grid_constant__ Arguments args) {
       float sum[1] = {number(i) + bias};
       const bool wanted = y < rows && x < columns, sound = !args.direct && is_finite(sum[0]);
       spoilt |= unsigned(wanted && !sound) << i;
-      finish<true>(sum, layer, layer.factor + lane, Pixel(first + images.at(0, 0, y, x), 1), 0, wanted && sound);
+      finish<true>(sum, layer, layer.factor + lane, Pixel(first + images.at(0, 0, y, x), 1), 0,
+                   wanted && sound);
     }
     for (int i = 0; spoilt; ++i, spoilt >>= 1)
-      if (spoilt & 1) finish_directly(args.src, layer, image, lane, y0 + row(i * THREADS), x0 + column(i * THREADS));
+      if (spoilt & 1)
+        finish_directly(args.src, layer, image, lane, y0 + row(i * THREADS),
+                        x0 + column(i * THREADS));
   }
 }

@@ -23,13 +23,19 @@ conv_fft_product(const __grid_constant__ Arguments args) {
     return rest /= count, digit;
   };
   // Blocks that run together share their frequencies, and so the cache.
-  const int out = take((args.outs + SIDE - 1) / SIDE) * SIDE, tile = take((args.tiles + SIDE - 1) / SIDE) * SIDE;
+  const int out = take((args.outs + SIDE - 1) / SIDE) * SIDE,
+            tile = take((args.tiles + SIDE - 1) / SIDE) * SIDE;
   const Index point = take(args.points / THREADS) * THREADS + threadIdx.x, group = rest;
   const float2 *inputs[SIDE], *filters[SIDE];
 #pragma unroll
   for (int i = 0; i < SIDE; ++i) {
-    inputs[i] = args.inputs + ((Index)min(tile + i, args.tiles - 1) * args.groups + group) * args.terms * args.points + point;
-    filters[i] = args.filters + (group * args.outs + min(out + i, args.outs - 1)) * args.terms * args.points + point;
+    inputs[i] =
+        args.inputs +
+        ((Index)min(tile + i, args.tiles - 1) * args.groups + group) * args.terms * args.points +
+        point;
+    filters[i] = args.filters +
+                 (group * args.outs + min(out + i, args.outs - 1)) * args.terms * args.points +
+                 point;
   }
   let_next_kernel_start();
   wait_for_previous_kernel();
@@ -41,8 +47,10 @@ conv_fft_product(const __grid_constant__ Arguments args) {
     for (int term = first; term < min(first + CHUNK, args.terms); ++term)
 #pragma unroll
       for (int i = 0; i < SIDE * SIDE; ++i) {
-        const float2 x = inputs[i / SIDE][(Index)term * args.points], w = filters[i % SIDE][(Index)term * args.points];
-        sums[i] = {fmaf(x.x, w.x, fmaf(-x.y, w.y, sums[i].x)), fmaf(x.x, w.y, fmaf(x.y, w.x, sums[i].y))};
+        const float2 x = inputs[i / SIDE][(Index)term * args.points],
+                     w = filters[i % SIDE][(Index)term * args.points];
+        sums[i] = {fmaf(x.x, w.x, fmaf(-x.y, w.y, sums[i].x)),
+                   fmaf(x.x, w.y, fmaf(x.y, w.x, sums[i].y))};
       }
 #pragma unroll
     for (int i = 0; i < SIDE * SIDE; ++i) totals[i].x += sums[i].x, totals[i].y += sums[i].y;
@@ -50,5 +58,7 @@ conv_fft_product(const __grid_constant__ Arguments args) {
 #pragma unroll
   for (int i = 0; i < SIDE * SIDE; ++i)
     if (tile + i / SIDE < args.tiles && out + i % SIDE < args.outs)
-      args.outputs[(((Index)(tile + i / SIDE) * args.groups + group) * args.outs + out + i % SIDE) * args.points + point] = totals[i];
+      args.outputs[(((Index)(tile + i / SIDE) * args.groups + group) * args.outs + out + i % SIDE) *
+                       args.points +
+                   point] = totals[i];
 }

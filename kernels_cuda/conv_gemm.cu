@@ -53,8 +53,12 @@ conv_gemm(const __grid_constant__ Arguments args) {
   __syncthreads();
 
   // Neighbouring threads take what is adjacent in memory: channels in NHWC, and pixels in NCHW.
-  const auto gathered_pixel = [&](int i) { return CHANNELS_LAST ? (i * THREADS + thread) / BK : thread % BM; };
-  const auto gathered_product = [&](int i) { return CHANNELS_LAST ? thread % BK : (i * THREADS + thread) / BM; };
+  const auto gathered_pixel = [&](int i) {
+    return CHANNELS_LAST ? (i * THREADS + thread) / BK : thread % BM;
+  };
+  const auto gathered_product = [&](int i) {
+    return CHANNELS_LAST ? thread % BK : (i * THREADS + thread) / BM;
+  };
   const int pixel_lane = CHANNELS_LAST ? thread / SIDE : thread % SIDE;
   const int channel_lane = CHANNELS_LAST ? thread % SIDE : thread / SIDE;
 
@@ -66,9 +70,12 @@ conv_gemm(const __grid_constant__ Arguments args) {
       const Product product = args.products[step * BK + gathered_product(i)];
       const Window window = windows[gathered_pixel(i)];
       const unsigned y = window.y + product.dy, x = window.x + product.dx;
-      const Index position = (Index)y * conv.x.size + x, channel = group * conv.group_in + product.channel;
-      const Index at = window.image + (CHANNELS_LAST ? position * channels + channel : channel * plane + position);
-      next_inputs[i] = product.channel >= 0 && y < conv.y.size && x < conv.x.size ? args.src[at] : Element();
+      const Index position = (Index)y * conv.x.size + x,
+                  channel = group * conv.group_in + product.channel;
+      const Index at = window.image +
+                       (CHANNELS_LAST ? position * channels + channel : channel * plane + position);
+      next_inputs[i] =
+          product.channel >= 0 && y < conv.y.size && x < conv.x.size ? args.src[at] : Element();
     }
     const float* rows = (const float*)args.layer.weights + ((Index)column * steps + step) * BK * BN;
     next_weights = reinterpret_cast<const Pack<float, WEIGHTS>*>(rows)[thread];
@@ -95,14 +102,16 @@ conv_gemm(const __grid_constant__ Arguments args) {
       const auto w = reinterpret_cast<const Pack<float, TN>*>(weights[side][k])[channel_lane];
 #pragma unroll
       for (int i = 0; i < TM; i += PACK) {
-        const auto x = reinterpret_cast<const Pack<float, PACK>*>(inputs[side][k])[i / PACK * SIDE + pixel_lane];
+        const auto x = reinterpret_cast<const Pack<float, PACK>*>(
+            inputs[side][k])[i / PACK * SIDE + pixel_lane];
 #pragma unroll
         for (int j = 0; j < PACK * TN; ++j) sums[i + j / TN][j % TN] += x.at[j / TN] * w.at[j % TN];
       }
     }
     if ((step + 1) % (CHUNK / BK) == 0 || step + 1 == steps) {
 #pragma unroll
-      for (int i = 0; i < TM * TN; ++i) totals[i / TN][i % TN] += sums[i / TN][i % TN], sums[i / TN][i % TN] = 0;
+      for (int i = 0; i < TM * TN; ++i)
+        totals[i / TN][i % TN] += sums[i / TN][i % TN], sums[i / TN][i % TN] = 0;
     }
   }
 

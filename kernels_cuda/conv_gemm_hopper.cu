@@ -13,117 +13,13 @@
 // processor). `src` maps an NHWC tensor for im2col copies, which fill padding and missing channels
 // with zeros. With splits there is one team, one tile for each cluster, and room for its sums.
 #include "cluster.cuh"
+#include "hopper_ring.cuh"
 #include "shared.cuh"
-#include "tma.cuh"
 #include "wgmma.cuh"
 
 constexpr int TEAM = GROUPS * 128, CONSUMERS = TEAMS * TEAM, M = BM / 64 / GROUPS;
 static_assert(FEEDERS == 64 || CONSUMERS == 256);
-constexpr int MOST_SPLITS = 8, ONES_BYTES = 8 * SLICE;
-
-// As opkernels/conv_gemm/cuda_hopper.py lays it out.
-struct Schedule {
-  unsigned pixels, tiles;                 // with the halo's surplus, as is the layer's line
-  Divisor band, band_tiles, stages;       // a band is the columns that are walked down together
-  unsigned run, row_bytes;                // taps in a stage, and bytes for a pixel
-  unsigned slices, chunks, steps;         // slices and stages of a tap, and stages of a tile
-  unsigned splits, resident;
-  unsigned input_bytes, input_pitch, weight_pitch, barriers;  // the last is an offset in shared memory
-};
-
-struct Arguments {
-  TensorMap src;
-  TensorLayer layer;
-  Schedule plan;
-};
-
-// A place in the ring. The inputs come first in shared memory, then the weights and the barriers.
-struct Ring {
-  const Schedule& plan;
-  unsigned inputs, weights, ones, stage = 0, phase = 0;
-
-  Ring(const Schedule& plan, unsigned base)
-      : plan(plan), inputs(base), weights(base + plan.stages * plan.input_pitch), ones(base + plan.barriers) {}
-  unsigned input_offset() const { return stage * plan.input_pitch; }
-  unsigned weight_offset(unsigned step) const { return (plan.resident ? step : stage) * plan.weight_pitch; }
-  Barrier full(unsigned i) const { return {ones + ONES_BYTES + 16 * i}; }
-  Barrier empty(unsigned i) const { return {full(i).address + 8}; }
-  void advance() {
-    if (++stage == plan.stages) stage = 0, phase ^= 1;
-  }
-  void skip(unsigned steps) { phase ^= (stage + steps) / plan.stages & 1, stage = (stage + steps) % plan.stages; }
-};
-
-// This block's tiles, and its steps in each.
-struct Share {
-  unsigned rank = 0, tile = blockIdx.x, first = 0, steps, chunk = 0, tap = 0;
-
-  explicit Share(const Schedule& plan) : steps(plan.steps) {
-    if (TEAMS > 1 || plan.splits == 1) return;
-    rank = blockIdx.x % plan.splits, tile = blockIdx.x / plan.splits;
-    first = rank * plan.steps / plan.splits, steps = (rank + 1) * plan.steps / plan.splits - first;
-    chunk = first % plan.chunks, tap = first / plan.chunks * plan.run;
-  }
-};
-
-// A column is a panel of BN channels in one group.
-struct Tile {
-  unsigned pixel, column;
-  Tile(const Schedule& plan, unsigned tile) {
-    const unsigned band = tile / plan.band_tiles, rest = tile - band * plan.band_tiles;
-    pixel = rest / plan.band * BM, column = band * plan.band + rest % plan.band;
-  }
-};
-
-inline unsigned slices_in(const Schedule& plan, unsigned chunk) { return min(plan.slices - 4 * chunk, 4u); }
-
-inline void feed_inputs(const Arguments& args, const Share& share, Ring ring) {
-  const Conv& conv = args.layer.conv;
-  const Schedule& plan = args.plan;
-  const int first_r = share.tap / conv.x.taps, first_s = share.tap % conv.x.taps;
-  for (unsigned tile = share.tile; tile < plan.tiles; tile += gridDim.x) {
-    const auto [pixel, column] = Tile(plan, tile);
-    const unsigned line = pixel / args.layer.line;
-    const int x = pixel % args.layer.line * conv.x.stride - conv.x.before;
-    const int y = line % args.layer.lines * conv.y.stride - conv.y.before, image = line / args.layer.lines;
-    const int channel = column / args.layer.panels * plan.slices * (SLICE / sizeof(Element));
-    int chunk = share.chunk, r = first_r, s = first_s;
-    if (tile == share.tile) {  // as late as can be: all the above overlaps the previous kernel
-      pin(chunk), pin(r), pin(s);
-      wait_for_previous_kernel();
-    }
-#pragma unroll 1
-    for (int step = 0; step < share.steps; ++step, ring.advance()) {
-      const Barrier full = ring.full(ring.stage);
-      ring.empty(ring.stage).wait(ring.phase ^ 1);
-      full.arrive_expecting(plan.input_bytes);
-      copy_im2col(ring.inputs + ring.input_offset(), args.src, image, y, x, channel + chunk * (4 * SLICE / sizeof(Element)),
-                  r * conv.y.dilation, s * conv.x.dilation, full);
-      if (++chunk == plan.chunks) chunk = 0, s += plan.run;
-      if (s == conv.x.taps) s = 0, ++r;
-    }
-  }
-}
-
-inline void feed_weights(const Arguments& args, const Share& share, Ring ring) {
-  const Schedule& plan = args.plan;
-  const Index tap_bytes = (Index)plan.slices * SLICE_BYTES, taps = args.layer.conv.y.taps * args.layer.conv.x.taps;
-  for (unsigned tile = share.tile; tile < plan.tiles; tile += gridDim.x) {
-    const char* tap = (const char*)args.layer.weights + (Tile(plan, tile).column * taps + share.tap) * tap_bytes;
-    const int run = plan.resident && tile != share.tile ? 0 : plan.run;
-#pragma unroll 1
-    for (int step = 0, chunk = share.chunk; step < share.steps; ++step, ring.advance()) {
-      const Barrier full = ring.full(ring.stage);
-      const int bytes = slices_in(plan, chunk) * SLICE_BYTES;
-      ring.empty(ring.stage).wait(ring.phase ^ 1);
-      full.arrive_expecting(run * bytes);
-#pragma unroll 1
-      for (int i = 0; i < run; ++i)
-        copy_bytes(ring.weights + ring.weight_offset(step) + i * bytes, tap + i * tap_bytes + chunk * 4 * SLICE_BYTES, bytes, full);
-      if (++chunk == plan.chunks) chunk = 0, tap += plan.run * tap_bytes;
-    }
-  }
-}
+constexpr int MOST_SPLITS = 8;
 
 // A warpgroup's sums. `add` takes its slices from these offsets in the ring. Only for SPLIT has
 // it finished with them when it returns.
@@ -136,7 +32,9 @@ struct Products {
 
   Products(const Ring& ring, unsigned first_row)
       : weights(describe_weights(ring.weights)),
-        row(ring.inputs + (first_row + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 16) * ring.plan.row_bytes + (threadIdx.x & 16)),
+        row(ring.inputs +
+            (first_row + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 16) * ring.plan.row_bytes +
+            (threadIdx.x & 16)),
         row_bytes(ring.plan.row_bytes) {}
 
   void begin() {}
@@ -212,10 +110,12 @@ struct Products {
 
 // Each block leaves its sums where its ring was, and finishes a share of the runs of all of them.
 template <typename Locate>
-inline void write_with_cluster(Products& products, const Arguments& args, const Share& share, unsigned base,
-                               const Channels& channels, Locate pixel) {
+inline void write_with_cluster(Products& products, const Arguments& args, const Share& share,
+                               unsigned base, const Channels& channels, Locate pixel) {
   constexpr int RUNS = BN / SPAN, UNITS = M * 2 * RUNS, QUADS = RUN / 4;
-  const auto place = [&](int unit, int quad) { return base + ((unit * QUADS + quad) * TEAM + threadIdx.x) * 16; };
+  const auto place = [&](int unit, int quad) {
+    return base + ((unit * QUADS + quad) * TEAM + threadIdx.x) * 16;
+  };
   const int splits = args.plan.splits;
   meet(1, TEAM);  // every warp has finished with the ring
 #pragma unroll
@@ -224,7 +124,8 @@ inline void write_with_cluster(Products& products, const Arguments& args, const 
     Pack<Sum, 4> quad;
 #pragma unroll
     for (int j = 0; j < 4; ++j)
-      quad.at[j] = products.fragments[unit / RUNS / 2].at(unit / RUNS % 2, unit % RUNS, i % QUADS * 4 + j);
+      quad.at[j] =
+          products.fragments[unit / RUNS / 2].at(unit / RUNS % 2, unit % RUNS, i % QUADS * 4 + j);
     shared<Pack<Sum, 4>>(place(unit, i % QUADS)) = quad;
   }
   cluster_publish();
@@ -246,8 +147,10 @@ inline void write_with_cluster(Products& products, const Arguments& args, const 
     }
     const Layer& layer = args.layer;
     const float* factor = layer.factor + channels.constant + first;
-    if (in_packs<RUN>(layer.conv)) finish<true>(sums, layer, factor, Pixel(layer.conv, number, true), channels.channel + first, count);
-    else finish<false>(sums, layer, factor, Pixel(layer.conv, number), channels.channel + first, count);
+    const Pixel target(layer.conv, number);
+    const int channel = channels.channel + first;
+    if (in_packs<RUN>(layer.conv)) finish<true>(sums, layer, factor, target, channel, count);
+    else finish<false>(sums, layer, factor, target, channel, count);
   }
   __syncwarp();
   cluster_arrive();
@@ -259,7 +162,9 @@ inline void consume(const Arguments& args, const Share& share, Ring ring) {
   const Schedule& plan = args.plan;
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // now known to be the same in a warp
   const int team = warp / (TEAM / 32), first_row = warp / 4 % GROUPS * M * 64;
-  const auto release = [&](unsigned stage) { ring.empty(stage).arrive_if(stage != NOWHERE && threadIdx.x % 32 == 0); };
+  const auto release = [&](unsigned stage) {
+    ring.empty(stage).arrive_if(stage != NOWHERE && threadIdx.x % 32 == 0);
+  };
   if (TEAMS > 1 && team) ring.skip(share.steps);
 
   for (unsigned tile = share.tile + team * gridDim.x; tile < plan.tiles; tile += TEAMS * gridDim.x) {
@@ -268,7 +173,9 @@ inline void consume(const Arguments& args, const Share& share, Ring ring) {
     const unsigned first_pixel = corner.pixel + first_row + warp % 4 * 16 + threadIdx.x % 32 / 4;
     const auto pixel = [&](int m, int row) {
       const unsigned at = first_pixel + 64 * m + 8 * row;
-      return at < plan.pixels && at % layer.line < layer.conv.x.out ? at / layer.line * layer.conv.x.out + at % layer.line : NOWHERE;
+      return at < plan.pixels && at % layer.line < layer.conv.x.out
+                 ? at / layer.line * layer.conv.x.out + at % layer.line
+                 : NOWHERE;
     };
     unsigned pixels[M][2];  // found now, while there is time
 #pragma unroll
@@ -277,8 +184,10 @@ inline void consume(const Arguments& args, const Share& share, Ring ring) {
     Products products(ring, first_row);
 #pragma unroll
     for (int m = 0; m < M; ++m)
-      products.fragments[m].add_bias(layer, channels, {border(layer, first_pixel + 64 * m), border(layer, first_pixel + 64 * m + 8)},
-                                     share.rank == 0);
+      products.fragments[m].add_bias(
+          layer, channels,
+          {border(layer, first_pixel + 64 * m), border(layer, first_pixel + 64 * m + 8)},
+          share.rank == 0);
     products.begin();
 
     if (TEAMS > 1 && tile != share.tile) meet(1 + team, CONSUMERS);  // the teams take turns
@@ -293,7 +202,8 @@ inline void consume(const Arguments& args, const Share& share, Ring ring) {
           products.add<4>(inputs, weights);
         } else {
           if (slices & 2) products.add<2>(inputs, weights);
-          if (slices & 1) products.add<1>(inputs + (slices - 1) * SLICE, weights + (slices - 1) * SLICE_BYTES);
+          if (slices & 1)
+            products.add<1>(inputs + (slices - 1) * SLICE, weights + (slices - 1) * SLICE_BYTES);
         }
         if (FORMAT != SPLIT && tap == 0) wgmma_wait<1>(), release(previous);
         inputs += layer.conv.x.dilation * plan.row_bytes, weights += slices * SLICE_BYTES;
@@ -310,7 +220,8 @@ inline void consume(const Arguments& args, const Share& share, Ring ring) {
 #pragma unroll
     for (int m = 0; m < M; ++m) products.fragments[m].add_offsets(layer, channels);
     wait_for_previous_kernel();
-    if (TEAMS == 1 && plan.splits > 1) write_with_cluster(products, args, share, ring.inputs, channels, pixel);
+    if (TEAMS == 1 && plan.splits > 1)
+      write_with_cluster(products, args, share, ring.inputs, channels, pixel);
     else write(products.fragments, layer, channels, [&](int m, int row) { return pixels[m][row]; });
   }
 }
@@ -325,7 +236,8 @@ conv_gemm_hopper(const __grid_constant__ Arguments args) {
     ring.full(threadIdx.x).init(2);
     ring.empty(threadIdx.x).init(TEAM / 32);
   }
-  if (FORMAT == OFFSET_BYTES && threadIdx.x < ONES_BYTES / 4) shared<unsigned>(ring.ones + 4 * threadIdx.x) = 0x01010101;
+  if (FORMAT == OFFSET_BYTES && threadIdx.x < ONES_BYTES / 4)
+    shared<unsigned>(ring.ones + 4 * threadIdx.x) = 0x01010101;
   if (threadIdx.x < 64) fence_async();
   __syncthreads();
   if (threadIdx.x >= CONSUMERS) {

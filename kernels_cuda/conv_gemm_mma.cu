@@ -10,7 +10,8 @@
 
 constexpr int THREADS = DOWN * ACROSS * 32, M = BM / DOWN / 16, N = BN / ACROSS;
 constexpr int ROW = 4 * SLICE, PIECES = ROW / 16, GATHERS = BM * PIECES / THREADS;
-constexpr int INPUT_BYTES = BM * ROW, WEIGHT_BYTES = 4 * SLICE_BYTES, STAGE_BYTES = INPUT_BYTES + WEIGHT_BYTES;
+constexpr int INPUT_BYTES = BM * ROW, WEIGHT_BYTES = 4 * SLICE_BYTES,
+              STAGE_BYTES = INPUT_BYTES + WEIGHT_BYTES;
 constexpr int STAGES = __CUDA_ARCH__ >= 800 ? 3 : 1;
 
 struct Arguments {
@@ -31,7 +32,8 @@ struct Gather {
     const unsigned last = conv.batch * conv.y.out * conv.x.out - 1;
 #pragma unroll
     for (int i = 0; i < GATHERS; ++i) {
-      const unsigned pixel = min(first_pixel + (i * THREADS + threadIdx.x) / PIECES, last), line = pixel / layer.line;
+      const unsigned pixel = min(first_pixel + (i * THREADS + threadIdx.x) / PIECES, last),
+                     line = pixel / layer.line;
       y[i] = line % layer.lines * conv.y.stride - conv.y.before;
       x[i] = pixel % layer.line * conv.x.stride - conv.x.before;
       corner[i] = (line / layer.lines * conv.y.size + y[i]) * conv.x.size + x[i];
@@ -50,7 +52,8 @@ struct Gather {
   // Past the last tap it gives zeros. With no branch, it is spread among the products.
   void copy(const Arguments& args, const char* group, unsigned stage) {
     const Conv& conv = args.layer.conv;
-    const unsigned dy = r * conv.y.dilation, dx = s * conv.x.dilation, pitch = conv.groups * args.group_bytes;
+    const unsigned dy = r * conv.y.dilation, dx = s * conv.x.dilation,
+                   pitch = conv.groups * args.group_bytes;
     const unsigned height = r < conv.y.taps && byte < args.group_bytes ? conv.y.size : 0;
     const unsigned dst = stage + swizzled(threadIdx.x * 16, ROW), shift = dy * conv.x.size + dx;
     const char* start = group + byte;
@@ -67,24 +70,32 @@ extern "C" __global__ void __launch_bounds__(THREADS, THREADS > 128 ? 1 : 2)
 conv_gemm_mma(const __grid_constant__ Arguments args) {
   const TensorLayer& layer = args.layer;
   const Conv& conv = layer.conv;
-  const unsigned column = blockIdx.x % args.columns, first_pixel = blockIdx.x / args.columns * BM, base = shared_start();
-  const int lane = threadIdx.x % 32, first_row = threadIdx.x / 32 % DOWN * M * 16, first_channel = threadIdx.x / 32 / DOWN * N;
+  const unsigned column = blockIdx.x % args.columns, first_pixel = blockIdx.x / args.columns * BM,
+                 base = shared_start();
+  const int lane = threadIdx.x % 32, first_row = threadIdx.x / 32 % DOWN * M * 16,
+            first_channel = threadIdx.x / 32 / DOWN * N;
   let_next_kernel_start();
 
   const Channels channels(layer, column, first_channel);
-  const auto number = [&](int m, int row) { return first_pixel + first_row + 16 * m + 8 * row + lane / 4; };
+  const auto number = [&](int m, int row) {
+    return first_pixel + first_row + 16 * m + 8 * row + lane / 4;
+  };
   Fragment<N> fragments[M];
 #pragma unroll
-  for (int m = 0; m < M; ++m) fragments[m].add_bias(layer, channels, {border(layer, number(m, 0)), border(layer, number(m, 1))});
+  for (int m = 0; m < M; ++m)
+    fragments[m].add_bias(layer, channels,
+                          {border(layer, number(m, 0)), border(layer, number(m, 1))});
 
   Gather gather(layer, first_pixel);
   const char* group = args.src + column / layer.panels * args.group_bytes;
-  const char* weights = (const char*)layer.weights + (Index)column * args.steps * WEIGHT_BYTES + threadIdx.x * 16;
+  const char* weights =
+      (const char*)layer.weights + (Index)column * args.steps * WEIGHT_BYTES + threadIdx.x * 16;
   const auto fetch = [&](int step, int stage) {
     gather.copy(args, group, base + stage * STAGE_BYTES);
 #pragma unroll
     for (int i = 0; i < WEIGHT_BYTES; i += THREADS * 16)
-      copy_piece(base + stage * STAGE_BYTES + INPUT_BYTES + threadIdx.x * 16 + i, weights + i, step < args.steps);
+      copy_piece(base + stage * STAGE_BYTES + INPUT_BYTES + threadIdx.x * 16 + i, weights + i,
+                 step < args.steps);
     weights += WEIGHT_BYTES;
     commit_pieces();
   };
@@ -93,7 +104,8 @@ conv_gemm_mma(const __grid_constant__ Arguments args) {
 #pragma unroll
   for (int step = 0; step < STAGES - 1; ++step) gather.seek(args), fetch(step, step);
   const unsigned row = swizzled((first_row + lane % 16) * ROW + (lane & 16), ROW);
-  for (int step = 0, stage = 0; step < args.steps; ++step, stage = stage == STAGES - 1 ? 0 : stage + 1) {
+  for (int step = 0, stage = 0; step < args.steps;
+       ++step, stage = stage == STAGES - 1 ? 0 : stage + 1) {
     gather.seek(args);
     if (STAGES == 1) __syncthreads(), fetch(step, 0);
     wait_for_pieces<STAGES == 1 ? 0 : STAGES - 2>();
@@ -114,5 +126,6 @@ conv_gemm_mma(const __grid_constant__ Arguments args) {
   const unsigned pixels = conv.batch * conv.y.out * conv.x.out;
 #pragma unroll
   for (int m = 0; m < M; ++m) fragments[m].add_offsets(layer, channels);
-  write(fragments, layer, channels, [&](int m, int row) { return number(m, row) < pixels ? number(m, row) : NOWHERE; });
+  write(fragments, layer, channels,
+        [&](int m, int row) { return number(m, row) < pixels ? number(m, row) : NOWHERE; });
 }

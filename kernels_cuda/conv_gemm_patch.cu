@@ -26,7 +26,9 @@ struct Arguments {
 struct Tile {
   int image, top, left;
   Tile(const Arguments& args, unsigned tile)
-      : image(tile / args.across / args.down), top(tile / args.across % args.down * LINES), left(tile % args.across * WIDTH) {}
+      : image(tile / args.across / args.down),
+        top(tile / args.across % args.down * LINES),
+        left(tile % args.across * WIDTH) {}
 };
 
 // Some of a thread's units of a patch, on their way to shared memory.
@@ -37,16 +39,20 @@ struct Batch {
   void load(const Arguments& args, Tile tile, int group, unsigned first) {
     const Conv& conv = args.layer.conv;
     const Images images = source(conv);
-    const int top = tile.top * conv.y.stride - conv.y.before, left = tile.left * conv.x.stride - conv.x.before;
+    const int top = tile.top * conv.y.stride - conv.y.before,
+              left = tile.left * conv.x.stride - conv.x.before;
     const Element* corner = args.src + images.at(tile.image, group * conv.group_in, top, left);
     pin(corner);
     unsigned at[BATCH];
     int present[BATCH];  // channels
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
-      const unsigned index = first + i * THREADS, pixel = index / args.units, y = pixel / args.width, x = pixel % args.width;
+      const unsigned index = first + i * THREADS, pixel = index / args.units,
+                     y = pixel / args.width, x = pixel % args.width;
       const int channel = index % args.units * UNIT_CHANNELS;
-      present[i] = y < args.height && inside(conv.y, top + y) && inside(conv.x, left + x) ? conv.group_in - channel : 0;
+      present[i] = y < args.height && inside(conv.y, top + y) && inside(conv.x, left + x)
+                       ? conv.group_in - channel
+                       : 0;
       at[i] = y * unsigned(images.row) + x * images.column + channel * unsigned(images.channel);
     }
     pin(at), pin(present);
@@ -56,7 +62,8 @@ struct Batch {
       if (c == HELD && conv.group_in <= HELD) break;
 #pragma unroll
       for (int i = 0; i < BATCH; ++i) {
-        const unsigned value = load_if<1>(corner + (at[i] + c * unsigned(images.channel)), c < present[i]).words[0];
+        const unsigned value =
+            load_if<1>(corner + (at[i] + c * unsigned(images.channel)), c < present[i]).words[0];
         values[i][c % HELD] = c < HELD ? value : values[i][c % HELD] | value << 8;
       }
     }
@@ -78,12 +85,14 @@ conv_gemm_patch(const __grid_constant__ Arguments args) {
   const TensorLayer& layer = args.layer;
   const Conv& conv = layer.conv;
   const unsigned columns = conv.groups * layer.panels, column = blockIdx.x % columns;
-  const unsigned weights = shared_start(), offsets = weights + args.slices * SLICE_BYTES, patch = offsets + args.slices * 16;
+  const unsigned weights = shared_start(), offsets = weights + args.slices * SLICE_BYTES,
+                 patch = offsets + args.slices * 16;
   const int lane = threadIdx.x % 32, first_line = threadIdx.x / 32 * M;
   let_next_kernel_start();
 
   const char* packed = (const char*)layer.weights + (Index)column * args.slices * SLICE_BYTES;
-  for (int i = threadIdx.x * 16; i < args.slices * SLICE_BYTES; i += THREADS * 16) copy_piece(weights + i, packed + i);
+  for (int i = threadIdx.x * 16; i < args.slices * SLICE_BYTES; i += THREADS * 16)
+    copy_piece(weights + i, packed + i);
   commit_pieces();
   // Where each unit of a window lies, from its corner. Those past the end must be masked: 0 NaN is NaN.
   for (unsigned i = threadIdx.x; i < 4 * args.slices; i += THREADS) {
@@ -94,10 +103,12 @@ conv_gemm_patch(const __grid_constant__ Arguments args) {
 
   const Channels channels(layer, column, 0);
   prefetch_line(layer.bias + column * BN + threadIdx.x % BN);
-  const int across = conv.x.stride * args.units * UNIT, down = conv.y.stride * args.width * args.units * UNIT;
+  const int across = conv.x.stride * args.units * UNIT,
+            down = conv.y.stride * args.width * args.units * UNIT;
   unsigned corners[2 * M];
 #pragma unroll
-  for (int i = 0; i < 2 * M; ++i) corners[i] = patch + (first_line + i / 2) * down + (i % 2 * 8 + lane / 4) * across;
+  for (int i = 0; i < 2 * M; ++i)
+    corners[i] = patch + (first_line + i / 2) * down + (i % 2 * 8 + lane / 4) * across;
   pin(corners);
   const unsigned tiles = conv.batch * args.down * args.across, stride = gridDim.x / columns;
   const unsigned count = args.height * args.width * args.units, group = column / layer.panels;
@@ -136,7 +147,9 @@ conv_gemm_patch(const __grid_constant__ Arguments args) {
       fragments[m].add_offsets(layer, channels);
     }
     write(fragments, layer, channels, [&](int m, int row) {
-      return y + m < conv.y.out && x + 8 * row < conv.x.out ? (tile.image * conv.y.out + y + m) * conv.x.out + x + 8 * row : NOWHERE;
+      return y + m < conv.y.out && x + 8 * row < conv.x.out
+                 ? (tile.image * conv.y.out + y + m) * conv.x.out + x + 8 * row
+                 : NOWHERE;
     });
   }
 }

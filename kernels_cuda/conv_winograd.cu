@@ -21,7 +21,8 @@ struct Arguments {
 
 // matrix * values, transposed. The matrix is known when compiling, so its zeros cost nothing.
 template <int OUT, int IN, int OTHER>
-inline void transform(const float (&matrix)[OUT][IN], const float (&values)[IN][OTHER], float (&to)[OTHER][OUT]) {
+inline void transform(const float (&matrix)[OUT][IN], const float (&values)[IN][OTHER],
+                      float (&to)[OTHER][OUT]) {
 #pragma unroll
   for (int i = 0; i < OTHER * OUT; ++i) {
     float sum = -0.0f;
@@ -34,16 +35,20 @@ inline void transform(const float (&matrix)[OUT][IN], const float (&values)[IN][
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 conv_winograd(const __grid_constant__ Arguments args) {
-  constexpr int HEIGHT = INVERSE ? TILE_ROWS : POINT_ROWS, WIDTH = INVERSE ? TILE_COLUMNS : POINT_COLUMNS;
+  constexpr int HEIGHT = INVERSE ? TILE_ROWS : POINT_ROWS,
+                WIDTH = INVERSE ? TILE_COLUMNS : POINT_COLUMNS;
   constexpr float down[HEIGHT][POINT_ROWS] = DOWN, across[WIDTH][POINT_COLUMNS] = ACROSS;
   const Layer& layer = args.layer;
   const Conv& conv = layer.conv;
-  const unsigned thread = blockIdx.x * THREADS + threadIdx.x, lane = thread % args.lanes, tile = args.first + thread / args.lanes;
+  const unsigned thread = blockIdx.x * THREADS + threadIdx.x, lane = thread % args.lanes,
+                 tile = args.first + thread / args.lanes;
   const int image = tile / args.across / args.down;
   const int top = tile / args.across % args.down * TILE_ROWS, left = tile % args.across * TILE_COLUMNS;
-  const int channels = INVERSE ? conv.group_out : conv.group_in, channel = lane / args.padded * channels + lane % args.padded;
+  const int channels = INVERSE ? conv.group_out : conv.group_in,
+            channel = lane / args.padded * channels + lane % args.padded;
   const bool real = image < conv.batch && lane % args.padded < channels;
-  float* points = args.points + (Index)(tile - args.first) * POINT_ROWS * POINT_COLUMNS * args.lanes + lane;
+  float* points =
+      args.points + (Index)(tile - args.first) * POINT_ROWS * POINT_COLUMNS * args.lanes + lane;
   let_next_kernel_start();
   wait_for_previous_kernel();
   if (tile - args.first >= args.count || (INVERSE && !real)) return;
@@ -57,7 +62,9 @@ conv_winograd(const __grid_constant__ Arguments args) {
   for (int i = 0; i < POINT_ROWS * POINT_COLUMNS; ++i) {
     const int y = i / POINT_COLUMNS, x = i % POINT_COLUMNS;
     if (INVERSE) values[y][x] = points[(Index)i * args.lanes];
-    else values[y][x] = float(load_if<1>(corner + images.at(0, 0, y, x), real && inside(conv.y, y0 + y) && inside(conv.x, x0 + x))[0]);
+    else
+      values[y][x] = float(load_if<1>(corner + images.at(0, 0, y, x),
+                                      real && inside(conv.y, y0 + y) && inside(conv.x, x0 + x))[0]);
   }
   transform(down, values, half);
   transform(across, half, whole);

@@ -10,12 +10,16 @@ constexpr int POINTS = 1 << LEVELS, HELD = 16, THREADS = POINTS / HELD;
 inline float2 times(float2 a, float2 b) { return {a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x}; }
 
 // Of a thread, when it holds the bits from `low` up.
-inline unsigned first_point(int low) { return threadIdx.x >> low << (low + 4) | (threadIdx.x & ((1 << low) - 1)); }
+inline unsigned first_point(int low) {
+  return threadIdx.x >> low << (low + 4) | (threadIdx.x & ((1 << low) - 1));
+}
 
 // Where a point lies in shared memory, so that no two of a warp's share a bank.
 inline unsigned slot(unsigned point) { return (point ^ (point >> 4 & 15)) * 8; }
 
-inline float2& stored(int low, int i) { return shared<float2>(shared_start() + (slot(first_point(low)) ^ slot(i << low))); }
+inline float2& stored(int low, int i) {
+  return shared<float2>(shared_start() + (slot(first_point(low)) ^ slot(i << low)));
+}
 
 // The butterflies of the bits from `low` up to `end`.
 template <bool BACK>
@@ -29,7 +33,8 @@ inline void butterflies(float2 (&values)[HELD], const float2* factors, int low, 
     for (int i = 0; i < HELD / 2; ++i) {
       const int node = i / half;
       float2 &a = values[node * 2 * half + i % half], &b = values[node * 2 * half + i % half + half];
-      const float2 even = nodes[node & ~1], w = node % 2 ? float2{-even.y, even.x} : even;  // a quarter turn on
+      const float2 even = nodes[node & ~1],
+                   w = node % 2 ? float2{-even.y, even.x} : even;  // a quarter turn on
       const float2 turned = BACK ? b : times(b, w), difference = {a.x - turned.x, a.y - turned.y};
       a = {a.x + turned.x, a.y + turned.y};
       b = BACK ? times(difference, {w.x, -w.y}) : difference;

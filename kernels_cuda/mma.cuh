@@ -49,7 +49,8 @@ inline void multiply(Fragment<N> (&fragments)[M], unsigned (&inputs)[M][4], unsi
   for (int n = 0; n < N; n += 16) {
     unsigned heads[4], tails[4];
     load_matrices(heads, weights + n * SLICE + threadIdx.x % 32 * 16);
-    if (FORMAT == SPLIT) load_matrices(tails, weights + PLANE_BYTES + n * SLICE + threadIdx.x % 32 * 16);
+    if (FORMAT == SPLIT)
+      load_matrices(tails, weights + PLANE_BYTES + n * SLICE + threadIdx.x % 32 * 16);
 #pragma unroll
     for (int i = 0; i < 2 * M; ++i) {
       const int m = i / 2, b = i % 2 * 2;

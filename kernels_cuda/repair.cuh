@@ -6,13 +6,15 @@
 
 // Finishes one output from its own window. For no stride or dilation; the layer's `weights` are
 // float32 (out, taps, in), and its constants have no filling.
-inline void finish_directly(const Element* src, const Layer& layer, int image, int channel, int y, int x) {
+inline void finish_directly(const Element* src, const Layer& layer, int image, int channel, int y,
+                            int x) {
   constexpr int CHUNK = 256;  // products in a running sum
   const Conv& conv = layer.conv;
   const Images images = source(conv);
   const int top = y - conv.y.before, left = x - conv.x.before;
   const Element* corner = src + images.at(image, channel / conv.group_out * conv.group_in, top, left);
-  const float* filter = static_cast<const float*>(layer.weights) + (Index)channel * conv.y.taps * conv.x.taps * conv.group_in;
+  const float* filter = static_cast<const float*>(layer.weights) +
+                        (Index)channel * conv.y.taps * conv.x.taps * conv.group_in;
   float total[1] = {layer.bias[channel]}, sum = 0;
   unsigned count = 0;
   for (int r = max(-top, 0); r < min(conv.y.taps, conv.y.size - top) && total[0] == total[0]; ++r)

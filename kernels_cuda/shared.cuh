@@ -17,7 +17,9 @@ inline void load_matrices(unsigned (&to)[4], unsigned row) {
 }
 
 // Where a byte of a tile lies, once the 16-byte pieces of its rows are spread over the banks.
-inline unsigned swizzled(unsigned address, int row_bytes) { return address ^ (address >> 3 & (row_bytes - 16)); }
+inline unsigned swizzled(unsigned address, int row_bytes) {
+  return address ^ (address >> 3 & (row_bytes - 16));
+}
 
 // 16 bytes, or zeros. From Ampere on the copy is asynchronous.
 inline void copy_piece(unsigned dst, const void* src, bool present = true) {

@@ -10,7 +10,8 @@
 #define BYTES 3
 #define OFFSET_BYTES 4  // weights that fit int8 only less an offset, which multiplies the inputs' sum
 
-constexpr int SLICE = 32, PLANE_BYTES = BN * SLICE, SLICE_BYTES = (FORMAT == SPLIT ? 2 : 1) * PLANE_BYTES;
+constexpr int SLICE = 32, PLANE_BYTES = BN * SLICE,
+              SLICE_BYTES = (FORMAT == SPLIT ? 2 : 1) * PLANE_BYTES;
 constexpr unsigned NOWHERE = ~0u;  // in place of a pixel's number
 
 struct TensorLayer : Layer {
@@ -25,7 +26,8 @@ struct TensorLayer : Layer {
 inline int crossing(const Axis& axis, int out) {
   const auto taps_before = [&](int edge) {
     const int distance = max(edge - (out * axis.stride - axis.before), 0);
-    return min(axis.dilation == 1 ? distance : (distance + axis.dilation - 1) / axis.dilation, axis.taps);
+    return min(axis.dilation == 1 ? distance : (distance + axis.dilation - 1) / axis.dilation,
+               axis.taps);
   };
   return taps_before(0) + taps_before(axis.size);
 }
@@ -63,13 +65,16 @@ struct Fragment {
 
   Sum& at(int row, int run, int i) { return sums[run * 2 * RUN + i / 2 * 4 + row * 2 + i % 2]; }
 
-  void add_bias(const TensorLayer& layer, const Channels& channels, const int (&borders)[2], bool wanted = true) {
+  void add_bias(const TensorLayer& layer, const Channels& channels, const int (&borders)[2],
+                bool wanted = true) {
 #pragma unroll
     for (int row = 0; row < 2; ++row)
 #pragma unroll
       for (int run = 0; run < RUNS; ++run) {
         Pack<Sum, RUN> bias = {};
-        if (wanted) bias = *reinterpret_cast<const Pack<Sum, RUN>*>(layer.bias + borders[row] + channels.constant + run * SPAN);
+        if (wanted)
+          bias = *reinterpret_cast<const Pack<Sum, RUN>*>(layer.bias + borders[row] +
+                                                          channels.constant + run * SPAN);
 #pragma unroll
         for (int i = 0; i < RUN; ++i) at(row, run, i) += bias.at[i];
       }
@@ -78,9 +83,11 @@ struct Fragment {
   void add_offsets(const TensorLayer& layer, const Channels& channels) {
 #pragma unroll
     for (int run = 0; FORMAT == OFFSET_BYTES && run < RUNS; ++run) {
-      const auto offset = *reinterpret_cast<const Pack<int, RUN>*>(layer.offset + channels.constant + run * SPAN);
+      const auto offset =
+          *reinterpret_cast<const Pack<int, RUN>*>(layer.offset + channels.constant + run * SPAN);
 #pragma unroll
-      for (int i = 0; i < 2 * RUN; ++i) at(i % 2, run, i / 2) += unsigned(offset.at[i / 2]) * unsigned(inputs[i % 2 * 2]);
+      for (int i = 0; i < 2 * RUN; ++i)
+        at(i % 2, run, i / 2) += unsigned(offset.at[i / 2]) * unsigned(inputs[i % 2 * 2]);
     }
   }
 
@@ -89,20 +96,24 @@ struct Fragment {
     Sum values[RUNS][RUN];
 #pragma unroll
     for (int i = 0; i < N / 4; ++i) values[i / RUN][i % RUN] = at(row, i / RUN, i % RUN);
-    finish<PACKED>(values, layer, layer.factor + channels.constant, Pixel(layer.conv, pixel, PACKED), channels.channel,
+    finish<PACKED>(values, layer, layer.factor + channels.constant,
+                   Pixel(layer.conv, pixel, PACKED), channels.channel,
                    pixel == NOWHERE ? 0 : channels.count);
   }
 };
 
 // `pixel(m, row)` gives the number of a fragment's pixel.
 template <int M, int N, typename Locate>
-inline void write(Fragment<N> (&fragments)[M], const Layer& layer, const Channels& channels, Locate pixel) {
+inline void write(Fragment<N> (&fragments)[M], const Layer& layer, const Channels& channels,
+                  Locate pixel) {
   if (in_packs<RUN>(layer.conv)) {
 #pragma unroll
-    for (int i = 0; i < 2 * M; ++i) fragments[i / 2].template write<true>(layer, channels, i % 2, pixel(i / 2, i % 2));
+    for (int i = 0; i < 2 * M; ++i)
+      fragments[i / 2].template write<true>(layer, channels, i % 2, pixel(i / 2, i % 2));
   } else {
 #pragma unroll
-    for (int i = 0; i < 2 * M; ++i) fragments[i / 2].template write<false>(layer, channels, i % 2, pixel(i / 2, i % 2));
+    for (int i = 0; i < 2 * M; ++i)
+      fragments[i / 2].template write<false>(layer, channels, i % 2, pixel(i / 2, i % 2));
   }
 }
 

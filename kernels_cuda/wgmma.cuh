@@ -15,7 +15,9 @@ inline Descriptor describe_inputs(unsigned address, unsigned row_bytes) {
 }
 
 // A slice: matrices of 8 rows by 16 bytes, in pairs.
-inline Descriptor describe_weights(unsigned address) { return {(address & 0x3FFFF) >> 4 | (128 >> 4) << 16, 256 >> 4}; }
+inline Descriptor describe_weights(unsigned address) {
+  return {(address & 0x3FFFF) >> 4 | (128 >> 4) << 16, 256 >> 4};
+}
 
 constexpr Descriptor AFRESH = {0, 0}, ONWARDS = {1, 0};
 

@@ -88,14 +88,14 @@ class Direct(costs.CudaKernel):
         reach = [(n - 1) * self.stride + self.taps for n in (self.rows, self.columns)]
         loads = steps * (math.prod(reach) if self.taps else pixels * p.taps)
         waits = steps * (1 if self.taps else p.taps)
-        # Of a warp's load and store, in cache lines
+        # How many elements apart neighbouring threads read and write, and so the lines of a warp
         if p.channels_last:
-            apart = p.groups * p.group_in * self.columns * p.x.stride / self._panels(p)
-            lines_out = p.groups * p.group_out * self.columns / self._panels(p)
+            apart_in = p.groups * p.group_in * self.columns * p.x.stride / self._panels(p)
+            apart_out = p.groups * p.group_out * self.columns / self._panels(p)
         else:
-            apart, lines_out = self.columns * p.x.stride, self.columns
+            apart_in, apart_out = self.columns * p.x.stride, self.columns
         lines_in, lines_out = (
-            min(max(n * p.dtype.itemsize / 4, 1), 32) for n in (apart, lines_out)
+            min(max(n * p.dtype.itemsize / 4, 1), 32) for n in (apart_in, apart_out)
         )
         stores = pixels * outs // ins
         each = {
@@ -138,28 +138,27 @@ class Direct(costs.CudaKernel):
         )  # fmt: skip
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
-        p, outs, lanes = problem, self.channels.outs, self._lanes(problem)
+        p, outs = problem, self.channels.outs
         blocks = ceil_div(self._threads(p), THREADS)
         launch = device.launcher(*self.sources(p), blocks, THREADS, dependent=True)
 
         def upload() -> list[Array]:
-            whole, count = self._as_panelled(p), self._panels(p)
-            ins = 1 if self.channels == DEPTHWISE else self.channels.ins
-            weight = packing.rounded_weight(whole, param).reshape(whole.groups, whole.group_out, -1)
-            panels = packing.panels(weight, outs, dtype=np.int32 if p.quantised else np.float32)
-            panels = np.pad(panels.reshape(count, -1), ((0, -count % lanes), (0, 0)))
-            weights = panels.reshape(len(panels) // lanes, lanes, -1, ins, p.taps, outs).transpose(
-                0, 2, 4, 3, 1, 5
-            )
-            return [
-                device.constant(a) for a in (weights, *launcher.bias_and_factor(whole, param, outs))
-            ]
+            bias, factor = launcher.bias_and_factor(self._as_panelled(p), param, outs)
+            return [device.constant(a) for a in (self._weights(p, param), bias, factor)]
 
         layer = launcher.layer(p, param, *param._pack((self.channels, p.dtype, device), upload))
         counts = self._panels(p), ceil_div(p.group_out, outs), *self._grid(p)
-        return launcher.single(
-            launch, layer + ints(*(n for count in counts for n in divisor(count)))
-        )
+        return launcher.single(launch, layer + ints(*(n for c in counts for n in divisor(c))))
+
+    def _weights(self, p: Problem, param: Param) -> np.ndarray:
+        """As the kernel's contract has them."""
+        whole, count, lanes = self._as_panelled(p), self._panels(p), self._lanes(p)
+        ins, outs = 1 if self.channels == DEPTHWISE else self.channels.ins, self.channels.outs
+        weight = packing.rounded_weight(whole, param).reshape(whole.groups, whole.group_out, -1)
+        panels = packing.panels(weight, outs, dtype=np.int32 if p.quantised else np.float32)
+        panels = np.pad(panels.reshape(count, -1), ((0, -count % lanes), (0, 0)))
+        split = panels.reshape(len(panels) // lanes, lanes, -1, ins, p.taps, outs)
+        return split.transpose(0, 2, 4, 3, 1, 5)
 
     def _lanes(self, p: Problem) -> int:
         """Panels whose weights lie side by side. In NHWC, neighbouring threads take those."""

@@ -18,13 +18,7 @@ from opkernels.runtime.kernel import Launch, register
 from opkernels.runtime.sources import Source
 
 # Pixels by output channels, and warps down and across
-TILES = [
-    (32, 64, 2, 2),
-    (64, 32, 4, 1),
-    (64, 64, 2, 2),
-    (128, 64, 4, 1),
-    (128, 128, 2, 2),
-]
+TILES = [(32, 64, 2, 2), (64, 32, 4, 1), (64, 64, 2, 2), (128, 64, 4, 1), (128, 128, 2, 2)]
 STEP = 4  # slices
 
 
@@ -61,7 +55,7 @@ class Gemm(costs.CudaKernel):
         turns = ceil_div(rounds, sharing)
         splitting = cuda_slices.is_split(p) * steps * self.height * self.across
         return {
-            "serial": {"launch": 1} | cuda_repack.work(p, _group_bytes(p)),
+            "serial": {"launch": 1} | cuda_repack.work(p, PIECE),
             "issue": {
                 "products": rounds * steps * products,
                 "gathers": rounds * steps * self.height,
@@ -91,9 +85,10 @@ class Gemm(costs.CudaKernel):
             self._shared_bytes(p, device.traits), dependent=True,
         )  # fmt: skip
         convolve = launcher.single(
-            launch, layer + ints(_group_bytes(p), _steps(p), *divisor(self._columns(p)))
+            launch,
+            layer + ints(cuda_repack.group_bytes(p, PIECE), _steps(p), *divisor(self._columns(p))),
         )
-        return cuda_repack.before(convolve, p, _group_bytes(p), device)
+        return cuda_repack.before(convolve, p, PIECE, device)
 
     def _blocks(self, p: Problem) -> int:
         return ceil_div(p.pixels, self.height) * self._columns(p)
@@ -122,10 +117,6 @@ def _by_step(weight: np.ndarray) -> np.ndarray:
 
 def _steps(p: Problem) -> int:
     return ceil_div(p.taps * cuda_slices.slices_of_tap(p), STEP)
-
-
-def _group_bytes(p: Problem) -> int:
-    return cuda_repack.group_bytes(p, PIECE)
 
 
 KERNELS = register(*(Gemm(*tile) for tile in TILES))

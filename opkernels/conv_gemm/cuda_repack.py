@@ -26,14 +26,16 @@ def source(p: Problem) -> Source:
     return Source.of("channels_last.cu", ELEMENT=launcher.element(p))
 
 
-def work(p: Problem, size: int) -> dict[str, float]:
-    """The serial work, for groups of `size` bytes."""
+def work(p: Problem, multiple: int) -> dict[str, float]:
+    """The serial work that `before` adds."""
+    size = group_bytes(p, multiple)
     needed = _is_needed(p, size)
     return {"repack": needed, "repacked": needed * _blocks(p, size)}
 
 
-def before(launch: Launch, p: Problem, size: int, device: Any) -> Launch:
-    """`launch`, given an NHWC source whose groups have `size` bytes."""
+def before(launch: Launch, p: Problem, multiple: int, device: Any) -> Launch:
+    """`launch`, given an NHWC source whose groups have `group_bytes`."""
+    size = group_bytes(p, multiple)
     if not _is_needed(p, size):
         return launch
     pixels = p.y.size * p.x.size

@@ -46,7 +46,7 @@ def test_any_number_of_channels_stays_on_tensor_cores(channels):
 def test_a_deep_layer_with_few_pixels_is_split():
     for size, batch, expected in (6, 1, True), (60, 8, False):
         p = problem(size, 640, 256, 3, batch=batch)
-        assert (chosen(p, H100)._schedule(p, H100).splits > 1) == expected
+        assert (chosen(p, H100).schedule(p, H100).splits > 1) == expected
 
 
 def test_a_wide_layer_with_few_channels_reuses_its_halo():
@@ -59,7 +59,7 @@ def test_sums_too_long_for_split_float32_go_elsewhere():
 
 def test_small_layers_get_small_tiles():
     small, large = chosen(problem(7, 512, 128, 1), H100), chosen(problem(56, 256, 256, 3), H100)
-    assert 4 * small.height * small.width <= large.height * large.width
+    assert 4 * np.prod(small.tile) <= np.prod(large.tile)
 
 
 @pytest.mark.parametrize(
