@@ -1,12 +1,12 @@
-// Implicit GEMM on the ordinary cores, for any problem and any card. It takes no bytes.
+// Implicit GEMM on the ordinary cores, for any problem and any card.
 //
 // Tiling: a block of 16 x 16 threads computes BM output pixels by BN channels of one group, BK
 // products a step. It gathers the next step's inputs into registers while it multiplies this
-// one's from shared memory. Sums are float32, and join the totals every CHUNK products, which
+// one's from shared memory. Sums join the totals every CHUNK products, which
 // keeps their error small.
 //
-// Contract: the host defines ELEMENT, BM, BN, BK, CHUNK and CHANNELS_LAST. `weights` is float32
-// (groups, panels, steps * BK, BN), and `products` has an entry for each of its rows.
+// Contract: the host defines ELEMENT, BM, BN, BK, CHUNK and CHANNELS_LAST. `weights` is
+// (groups, panels, steps * BK, BN) of Sum, and `products` has an entry for each of its rows.
 #include "conv.cuh"
 
 constexpr int SIDE = 16, THREADS = SIDE * SIDE, TM = BM / SIDE, TN = BN / SIDE;
@@ -32,7 +32,7 @@ inline int slot(int pixel) {
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 conv_gemm(const __grid_constant__ Arguments args) {
-  __shared__ __align__(16) float inputs[2][BK][BM + 4], weights[2][BK][BN];
+  __shared__ __align__(16) Sum inputs[2][BK][BM + 4], weights[2][BK][BN];
   __shared__ Window windows[BM];
 
   const Conv& conv = args.layer.conv;
@@ -62,8 +62,9 @@ conv_gemm(const __grid_constant__ Arguments args) {
   const int pixel_lane = CHANNELS_LAST ? thread / SIDE : thread % SIDE;
   const int channel_lane = CHANNELS_LAST ? thread % SIDE : thread / SIDE;
 
+  const Element padding(QUANTISED ? args.layer.src_zero : 0);
   Element next_inputs[GATHERS];
-  Pack<float, WEIGHTS> next_weights;
+  Pack<Sum, WEIGHTS> next_weights;
   const auto fetch = [&](int step) {
 #pragma unroll
     for (int i = 0; i < GATHERS; ++i) {
@@ -75,13 +76,13 @@ conv_gemm(const __grid_constant__ Arguments args) {
       const Index at = window.image +
                        (CHANNELS_LAST ? position * channels + channel : channel * plane + position);
       next_inputs[i] =
-          product.channel >= 0 && y < conv.y.size && x < conv.x.size ? args.src[at] : Element();
+          product.channel >= 0 && y < conv.y.size && x < conv.x.size ? args.src[at] : padding;
     }
-    const float* rows = (const float*)args.layer.weights + ((Index)column * steps + step) * BK * BN;
-    next_weights = reinterpret_cast<const Pack<float, WEIGHTS>*>(rows)[thread];
+    const Sum* rows = (const Sum*)args.layer.weights + ((Index)column * steps + step) * BK * BN;
+    next_weights = reinterpret_cast<const Pack<Sum, WEIGHTS>*>(rows)[thread];
   };
 
-  float totals[TM][TN], sums[TM][TN] = {};
+  Sum totals[TM][TN], sums[TM][TN] = {};
   const int constants = column * BN + channel_lane * TN;
 #pragma unroll
   for (int i = 0; i < TM * TN; ++i) totals[i / TN][i % TN] = args.layer.bias[constants + i % TN];
@@ -93,16 +94,17 @@ conv_gemm(const __grid_constant__ Arguments args) {
     const int side = step % 2;
 #pragma unroll
     for (int i = 0; i < GATHERS; ++i)
-      inputs[side][gathered_product(i)][slot(gathered_pixel(i))] = float(next_inputs[i]);
-    reinterpret_cast<Pack<float, WEIGHTS>*>(weights[side])[thread] = next_weights;
+      inputs[side][gathered_product(i)][slot(gathered_pixel(i))] =
+          QUANTISED ? Sum(next_inputs[i]) - Sum(padding) : Sum(next_inputs[i]);
+    reinterpret_cast<Pack<Sum, WEIGHTS>*>(weights[side])[thread] = next_weights;
     __syncthreads();
     if (step + 1 < steps) fetch(step + 1);
 #pragma unroll
     for (int k = 0; k < BK; ++k) {
-      const auto w = reinterpret_cast<const Pack<float, TN>*>(weights[side][k])[channel_lane];
+      const auto w = reinterpret_cast<const Pack<Sum, TN>*>(weights[side][k])[channel_lane];
 #pragma unroll
       for (int i = 0; i < TM; i += PACK) {
-        const auto x = reinterpret_cast<const Pack<float, PACK>*>(
+        const auto x = reinterpret_cast<const Pack<Sum, PACK>*>(
             inputs[side][k])[i / PACK * SIDE + pixel_lane];
 #pragma unroll
         for (int j = 0; j < PACK * TN; ++j) sums[i + j / TN][j % TN] += x.at[j / TN] * w.at[j % TN];
@@ -117,14 +119,14 @@ conv_gemm(const __grid_constant__ Arguments args) {
 
   const int first = column % panels * BN + channel_lane * TN;
   const int channel = group * conv.group_out + first, count = conv.group_out - first;
-  const float* slope = args.layer.factor + constants;
+  const float* factor = args.layer.factor + constants;
 #pragma unroll
   for (int i = 0; i < TM; ++i) {
     const Index pixel = first_pixel + i * SIDE + pixel_lane;
     if (pixel >= pixels) break;
     if (CHANNELS_LAST && in_packs<TN>(conv))
-      finish<true>(totals[i], args.layer, slope, Pixel(conv, pixel), channel, count);
+      finish<true>(totals[i], args.layer, factor, Pixel(conv, pixel), channel, count);
     else
-      finish<false>(totals[i], args.layer, slope, Pixel(conv, pixel), channel, count);
+      finish<false>(totals[i], args.layer, factor, Pixel(conv, pixel), channel, count);
   }
 }

@@ -52,17 +52,16 @@ struct Products {
     }
 #pragma unroll
     for (int k = 0; k < SLICES; ++k) pin(parts[k].head), pin(parts[k].finite_head), pin(parts[k].tail);
-    const auto held = [](const unsigned (&r)[4]) { return Pack<unsigned, 4>{r[0], r[1], r[2], r[3]}; };
     const auto heads = [&](int k) { return weights + weight_offset + k * SLICE_BYTES; };
     float sums[BN / 2];
     wgmma_begin();
 #pragma unroll
     for (int k = 0; k < SLICES; ++k) {
-      wgmma(sums, k ? ONWARDS : AFRESH, heads(k) + PLANE_BYTES, held(parts[k].finite_head));
-      wgmma(sums, ONWARDS, heads(k), held(parts[k].tail));
+      wgmma(sums, parts[k].finite_head, heads(k) + PLANE_BYTES, k == 0);
+      wgmma(sums, parts[k].tail, heads(k));
     }
 #pragma unroll
-    for (int k = 0; k < SLICES; ++k) wgmma(sums, ONWARDS, heads(k), held(parts[k].head));
+    for (int k = 0; k < SLICES; ++k) wgmma(sums, parts[k].head, heads(k));
     wgmma_commit();
     wgmma_wait<0>();
     pin(sums);

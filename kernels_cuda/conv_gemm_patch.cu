@@ -6,9 +6,9 @@
 // channels cost no more than four. Each of four warps takes M lines, straight from the patch,
 // while the first loads of the next patch are under way.
 //
-// Contract: the host defines BM and BN, and gives shared memory for the weights, a word for each of
-// their units, and the patch. The grid is a multiple of the columns. `src` has either layout,
-// and a patch spans fewer than 2^32 of its elements.
+// Contract: the host defines BM, BN and BLOCKS (that share a processor), and gives shared memory for
+// the weights, a word for each of their units, and the patch. The grid is a multiple of the columns.
+// `src` has either layout, and a patch spans fewer than 2^32 of its elements.
 #include "mma.cuh"
 
 constexpr int THREADS = 128, WIDTH = 16, LINES = BM / WIDTH, M = LINES / 4;

@@ -27,10 +27,11 @@ inline void mma(Sum* d, const unsigned (&a)[4], unsigned b0, unsigned b1) {
 #endif
 }
 
-// Tensor cores would cut the last bits off.
+// Tensor cores would cut the last bits off. They still do where rounding up would give Inf.
 inline void round_to_tf32(unsigned& bits) {
 #if FORMAT == TF32
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  const float value = __uint_as_float(bits);
+  if (!(fabsf(value) > 3.4e38f)) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
 #endif
 }
 

@@ -25,9 +25,8 @@ struct TensorLayer : Layer {
 // Going along an axis, the first tap and the last one inside the image both only fall.
 inline int crossing(const Axis& axis, int out) {
   const auto taps_before = [&](int edge) {
-    const int distance = max(edge - (out * axis.stride - axis.before), 0);
-    return min(axis.dilation == 1 ? distance : (distance + axis.dilation - 1) / axis.dilation,
-               axis.taps);
+    const unsigned distance = max(edge - (out * axis.stride - axis.before), 0), step = axis.dilation;
+    return min(step == 1 ? distance : (distance + step - 1) / step, unsigned(axis.taps));
   };
   return taps_before(0) + taps_before(axis.size);
 }

@@ -19,8 +19,6 @@ inline Descriptor describe_weights(unsigned address) {
   return {(address & 0x3FFFF) >> 4 | (128 >> 4) << 16, 256 >> 4};
 }
 
-constexpr Descriptor AFRESH = {0, 0}, ONWARDS = {1, 0};
-
 inline void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -76,8 +74,7 @@ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;
 #define SUMS_224 SUMS_192, SIXTEEN(96)
 #define SUMS_256 SUMS_224, SIXTEEN(112)
 
-// d += a b, for 64 pixels, N channels and a slice. SPLIT takes `held` in place of `a`, which is
-// then AFRESH, for d = held b, or ONWARDS.
+// d += a b, for 64 pixels, N channels and a slice. For SPLIT, see below.
 #define DEFINE_WGMMA(N)                                                                         \
   inline void wgmma(Sum (&d)[N / 2], Descriptor a, Descriptor b, Pack<unsigned, 4> held = {}) { \
     unsigned long long inputs = a.bits(), weights = b.bits();                                   \
@@ -88,3 +85,10 @@ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;
   }
 DEFINE_WGMMA(8) DEFINE_WGMMA(32) DEFINE_WGMMA(64) DEFINE_WGMMA(96) DEFINE_WGMMA(128)
 DEFINE_WGMMA(192) DEFINE_WGMMA(256)
+
+// For SPLIT, whose inputs are in registers: d += a b, or if `afresh`, d = a b. The operand that
+// would describe the inputs carries that choice.
+template <int N>
+inline void wgmma(Sum (&d)[N], const unsigned (&a)[4], Descriptor b, bool afresh = false) {
+  wgmma(d, Descriptor{!afresh, 0}, b, Pack<unsigned, 4>{a[0], a[1], a[2], a[3]});
+}

@@ -123,7 +123,7 @@ class Direct(costs.CudaKernel):
                 "own": turns * each["products"],
                 "own_stores": turns * stores,
             },
-            "memory": costs.memory(p),
+            "memory": costs.memory(p, traits),
         }
 
     def sources(self, problem: Problem) -> tuple[Source]:

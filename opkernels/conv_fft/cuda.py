@@ -102,7 +102,8 @@ class OverlapSave(costs.CudaKernel):
         tiles, terms = p.batch * p.groups * tiling.tiles, p.group_in * tiling.pieces
         stages = [tiles * p.group_out, tiles * (p.group_out if terms == 1 else terms)]
         rounds = sum(ceil_div(blocks, traits.processors) for blocks in stages)
-        staged = (terms > 1) * self.points
+        points = self.points * costs.slowness(traits)
+        staged = (terms > 1) * points
         squares = ceil_div(tiles, PRODUCT_SIDE) * ceil_div(p.group_out, PRODUCT_SIDE)
         strides = [min(p.groups * n, 8) * p.channels_last for n in (p.group_out, p.group_in)]
         return {
@@ -115,9 +116,9 @@ class OverlapSave(costs.CudaKernel):
                 "alone": rounds * self.points * (self.levels == 14),
                 "spectra": sum(stages) * staged,
                 "products": squares * terms * staged,
-                "strided": self.points * (stages[0] * strides[0] + stages[1] * strides[1]),
+                "strided": points * (stages[0] * strides[0] + stages[1] * strides[1]),
             },
-            "memory": costs.memory(p, self._weight_bytes(p)),
+            "memory": costs.memory(p, traits, self._weight_bytes(p)),
         }
 
     def cost(self, problem: Problem, traits: Traits) -> float:

@@ -26,7 +26,7 @@ THREADS = 256
 class Gemm(costs.CudaKernel):
     height: int
     width: int
-    prices, dtypes = "general", ("float32", "float16")
+    prices, dtypes = "general", tuple(launcher.ELEMENTS)
 
     @property
     def name(self) -> str:
@@ -47,7 +47,7 @@ class Gemm(costs.CudaKernel):
         return {
             "serial": {"launch": 1, "latency": steps, "round": rounds},
             "issue": {name: rounds * steps * count for name, count in each.items()},
-            "memory": costs.memory(p),
+            "memory": costs.memory(p, traits),
         }
 
     def sources(self, problem: Problem) -> tuple[Source]:
@@ -62,10 +62,10 @@ class Gemm(costs.CudaKernel):
         launch = device.launcher(*self.sources(p), self._blocks(p), THREADS, dependent=True)
 
         def pack() -> list[Array]:
-            weights, bias, slope = packing.constants(
-                p, param, packing.tap_major(p, param), self.width, STEP
-            )
-            return [device.constant(a) for a in (weights, bias, slope, _products(p))]
+            kind = np.int32 if p.quantised else np.float32
+            weights = packing.panels(packing.tap_major(p, param), self.width, STEP, kind)
+            constants = weights, *launcher.bias_and_factor(p, param, self.width), _products(p)
+            return list(map(device.constant, constants))
 
         *constants, products = param._pack((self, p.dtype, device), pack)
         return launcher.single(launch, launcher.layer(p, param, *constants) + pointers(products))

@@ -64,10 +64,10 @@ class Gemm(costs.CudaKernel):
         if max(t.pixels, t.tiles) > cuda_slices.MOST_PIXELS:
             return "it takes fewer than 2**31 pixels"
         if cuda_slices.is_split(p) and (height != 64 * groups or max(height, width) > 128):
-            return "its tile leaves no registers for true float32"
+            return 'its tile is too large for float32 with precision="exact"'
         if not any(t.schedules(traits)):
             return "two of its stages do not fit in shared memory"
-        return cuda_slices.refusal(p, traits, t.steps * t.run)
+        return cuda_slices.refusal(p, traits, p.taps * t.slices, t.slices // t.chunks)
 
     def variants(self, p: Problem, traits: Traits) -> Iterator["Gemm"]:
         return (replace(self, fixed=schedule) for schedule in self._tiling(p).schedules(traits))

@@ -44,7 +44,7 @@ def count(t: Tiling, plan: Schedule, traits: Traits) -> costs.Work:
             "exposed": exposed,
         }
         | cuda_slices.epilogue(p, "last", exposed * own)
-        | cuda_repack.work(p, SLICE),
+        | cuda_repack.work(p, traits, SLICE),
         "tensor": {
             "products": rounds * products * area,
             "paired_products": paired * products * area,
@@ -79,5 +79,5 @@ def count(t: Tiling, plan: Schedule, traits: Traits) -> costs.Work:
         }
         | cuda_slices.epilogue(p, "chain", turns * own),
         "stores": cuda_slices.epilogue(p, "stores", rounds * written * groups),
-        "memory": costs.memory(p, t.weight_bytes),
+        "memory": costs.memory(p, traits, t.weight_bytes),
     }

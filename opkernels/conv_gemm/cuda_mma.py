@@ -40,7 +40,7 @@ class Gemm(costs.CudaKernel):
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         if cuda_slices.is_split(problem) and self.height * self.width > 64 * 64:
-            return "its tile leaves no registers for true float32"
+            return 'its tile is too large for float32 with precision="exact"'
         if self._shared_bytes(problem, traits) > traits.shared_bytes:
             return "its stages do not fit in shared memory"
         if self._blocks(problem) >= 2**31:
@@ -55,7 +55,7 @@ class Gemm(costs.CudaKernel):
         turns = ceil_div(rounds, sharing)
         splitting = cuda_slices.is_split(p) * steps * self.height * self.across
         return {
-            "serial": {"launch": 1} | cuda_repack.work(p, PIECE),
+            "serial": {"launch": 1} | cuda_repack.work(p, traits, PIECE),
             "issue": {
                 "products": rounds * steps * products,
                 "gathers": rounds * steps * self.height,
@@ -70,7 +70,7 @@ class Gemm(costs.CudaKernel):
                 "own_splitting": turns * splitting,
             }
             | cuda_slices.epilogue(p, "chain", turns * area),
-            "memory": costs.memory(p, self._columns(p) * steps * weights),
+            "memory": costs.memory(p, traits, self._columns(p) * steps * weights),
         }
 
     def sources(self, problem: Problem) -> Iterator[Source]:

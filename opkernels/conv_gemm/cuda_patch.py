@@ -73,7 +73,7 @@ class Gemm(costs.CudaKernel):
                 "own": turns * products,
             }
             | cuda_slices.epilogue(p, "chain", turns * area),
-            "memory": costs.memory(p),
+            "memory": costs.memory(p, traits),
         }
 
     def sources(self, problem: Problem) -> Iterator[Source]:

@@ -5,10 +5,11 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from opkernels.conv.cuda import launcher
+from opkernels.conv.cuda import costs, launcher
 from opkernels.conv.problem import Problem
 from opkernels.conv_gemm.cuda_slices import PIECE
 from opkernels.runtime.cuda.arguments import ints, pointers
+from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Launch
@@ -26,11 +27,11 @@ def source(p: Problem) -> Source:
     return Source.of("channels_last.cu", ELEMENT=launcher.element(p))
 
 
-def work(p: Problem, multiple: int) -> dict[str, float]:
+def work(p: Problem, traits: Traits, multiple: int) -> dict[str, float]:
     """The serial work that `before` adds."""
     size = group_bytes(p, multiple)
     needed = _is_needed(p, size)
-    return {"repack": needed, "repacked": needed * _blocks(p, size)}
+    return {"repack": needed, "repacked": needed * _blocks(p, size) * costs.slowness(traits)}
 
 
 def before(launch: Launch, p: Problem, multiple: int, device: Any) -> Launch:

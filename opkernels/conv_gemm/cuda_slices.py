@@ -17,15 +17,21 @@ from opkernels.runtime.integers import ceil_div, round_up
 SLICE = 32  # bytes of input channels in one product
 PIECE = 16  # bytes that a copy moves, and that a thread stores at once
 MOST_PIXELS = 2**31 - 2**16
-MOST_TERMS = 8192  # which gives half the error that is allowed
+# Additions to a running sum, which then has about half the error that is allowed: in float32 for
+# split operands, and otherwise in the tensor cores, which truncate
+MOST_SPLIT_TERMS, MOST_TERMS = 8192, 16384
+MOST_BIAS_BYTES = 8 << 20
 
 
-def refusal(p: Problem, traits: Traits, terms: int) -> str | None:
-    """For a kernel that adds up this many partial sums of split float32."""
-    if p.dtype == np.float32 and traits.capability < 80:
-        return "tensor cores take float32 from Ampere on"
-    if is_split(p) and terms > MOST_TERMS:
-        return "its running sums would be too long for true float32"
+def refusal(p: Problem, traits: Traits, slices: int, together: int = 1) -> str | None:
+    """For a kernel whose sums have `slices`, which if split it takes `together` at a time."""
+    if traits.capability < (80 if p.dtype == np.float32 else 75):
+        return "tensor cores take float32 from Ampere on, and the rest from Turing on"
+    if not p.quantised and slices > (MOST_SPLIT_TERMS * together if is_split(p) else MOST_TERMS):
+        return "its running sums would be too long to be accurate"
+    crossings = (2 * p.y.taps + 1) * (2 * p.x.taps + 1) * (p.quantised and _is_padded(p))
+    if 4 * crossings * p.groups * round_up(p.group_out, 128) > MOST_BIAS_BYTES:
+        return "its table of biases for the border would be too large"
     if max(p.pixels, p.batch * p.y.size * p.x.size) > MOST_PIXELS:
         return "it takes fewer than 2**31 pixels"
     return None
@@ -171,9 +177,13 @@ Ranges = tuple[tuple[int, int], ...]
 
 def _crossings(p: Problem, param: Param) -> tuple[Ranges, Ranges]:
     """For each axis and each value of the kernel's `crossing`, the taps inside the image."""
-    if not (param.quant and param.quant.src[1]) or all(a.padded == a.size for a in (p.y, p.x)):
+    if not (param.quant and param.quant.src[1]) or not _is_padded(p):
         return ((0, p.y.taps),), ((0, p.x.taps),)
     return _ranges(p.y), _ranges(p.x)
+
+
+def _is_padded(p: Problem) -> bool:
+    return any(axis.padded > axis.size for axis in (p.y, p.x))
 
 
 def _ranges(axis: Axis) -> Ranges:

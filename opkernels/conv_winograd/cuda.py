@@ -49,7 +49,7 @@ class Winograd(Filtering, costs.CudaKernel):
 
     def work(self, p: Problem, traits: Traits) -> costs.Work:
         inner = self._inner(p)
-        batches, moved = ceil_div(self._tiles(p), inner.pixels), costs.memory(inner)
+        batches, moved = ceil_div(self._tiles(p), inner.pixels), costs.memory(inner, traits)
         each = {"launches": 1, "gemm": _gemm(inner, traits).cost(inner, traits)}
         each |= {f"points_{name}": count for name, count in moved.items()}
         planar = (p.sources[0].nbytes + p.dst.nbytes) * (not p.channels_last)

@@ -62,6 +62,14 @@ def test_weights_beyond_int8_at_the_border(results, weight, zero, expected):
     assert results(np.full((2, 2), 107), weights, **settings) == [expected] * 4
 
 
+def test_the_largest_dilation_at_the_border(results):
+    weight, settings = (
+        np.ones((1, 1, 1, 3), np.int8),
+        {"dilation": (2**31 - 1, 1), "padding": (0, 1)},
+    )
+    assert results([[129] * 3] * 2, weight, src=(1, 128), **settings) == [2, 3, 2] * 2
+
+
 def test_long_sums_are_exact(results):
     """The sum is odd and far above 2**24, and the bias takes all but 77 of it back."""
     weight, total = np.full((1, 1, 33, 33), 255, np.uint8), 33 * 33 * 255 * 255

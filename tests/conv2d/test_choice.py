@@ -52,6 +52,13 @@ def test_each_algorithm_wins_on_its_own_ground_on_cuda(shape, weight, dtype, alg
     assert choose(KERNELS, p, "cuda", H100).name.startswith(algorithm)
 
 
+@pytest.mark.parametrize(("side", "channels"), [(56, 64), (28, 256)])
+def test_a_small_card_does_not_take_fft_for_3x3(side, channels):
+    param = conv2d.Param(np.zeros((channels, channels, 3, 3)), padding=1, layout="NHWC")
+    p = param._problem(((32, side, side, channels),), np.dtype("f"))
+    assert "fft" not in choose(KERNELS, p, "cuda", traits.Traits(75, 40, 65536)).name
+
+
 @pytest.mark.parametrize("shape", [(0, 9, 9, 64), (1, 3, 3, 64), (2**20, 200, 200, 64)], ids=str)
 def test_cuda_has_a_choice_at_the_extremes(shape):
     p = conv2d.Param(np.zeros((64, 64, 3, 3)), layout="NHWC")._problem((shape,), np.dtype("f"))

@@ -53,13 +53,15 @@ def test_a_wide_layer_with_few_channels_reuses_its_halo():
     assert chosen(problem(200, 32, 32, 3), H100).halo
 
 
-def test_sums_too_long_for_split_float32_go_elsewhere():
-    assert "general" in chosen(problem(130, 8, 64, 127, "float32"), H100).name
+@pytest.mark.parametrize(("dtype", "taps"), [("float32", 127), ("float16", 255)])
+def test_sums_too_long_for_tensor_cores_go_elsewhere(dtype, taps):
+    assert "general" in chosen(problem(260, 8, 64, taps, dtype), H100).name
 
 
-def test_small_layers_get_small_tiles():
-    small, large = chosen(problem(7, 512, 128, 1), H100), chosen(problem(56, 256, 256, 3), H100)
-    assert 4 * np.prod(small.tile) <= np.prod(large.tile)
+def test_bytes_with_too_many_ways_to_cross_the_border_go_elsewhere():
+    quant, weight = conv2d.Quant((1, 9), (1, 0), (1, 0)), np.zeros((128, 1, 31, 31), np.int8)
+    param = conv2d.Param(weight, padding="same", groups=128, quant=quant)
+    assert "general" in chosen(param._problem(((1, 128, 56, 56),), np.dtype("B")), H100).name
 
 
 @pytest.mark.parametrize(

@@ -89,6 +89,16 @@ def test_deep_sums_are_true_float32(cuda, plans, rng, positive):
         assert np.linalg.norm(plan(x) - expected) < 1.5e-6 * np.linalg.norm(expected), plan
 
 
+@pytest.mark.parametrize(("dtype", "channels"), [("float16", 16), ("float32", 8)])
+def test_the_longest_sums_that_tensor_cores_take_keep_the_bound(cuda, plans, rng, dtype, channels):
+    shapes = (1, 6, 6, 1820 * channels), (32, 1820 * channels, 3, 3)  # 16,380 slices
+    x, weight = (rng.standard_normal(shape, np.float32).astype(dtype) for shape in shapes)
+    param = conv2d.Param(weight, layout="NHWC", precision="fast")
+    expected = conv2d.op(x.astype(float), param, "reference")
+    for plan in plans(x, param, cuda, "gemm_mma"):
+        assert np.linalg.norm(plan(x) - expected) < 1e-3 * np.linalg.norm(expected), plan
+
+
 def test_fast_rounds_to_tf32_and_exact_does_not(cuda, plans):
     x = np.full((1, 1, 1, 8), 1 + 2**-11 + 2**-20, np.float32)
     make = functools.partial(conv2d.Param, np.eye(8)[:, :, None, None], layout="NHWC")

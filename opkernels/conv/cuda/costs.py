@@ -45,10 +45,16 @@ def busiest(times: Iterable[float]) -> float:
     return sum(time**SHARPNESS for time in times) ** (1 / SHARPNESS)
 
 
-def memory(p: Problem, weight_bytes: float = 0) -> dict[str, float]:
+def memory(p: Problem, traits: Traits, weight_bytes: float = 0) -> dict[str, float]:
     read, written = p.sources[0].nbytes + weight_bytes, p.dst.nbytes
     uncached = min(read + written, 2 * max(read + written - CACHED_BYTES, 0))
-    return {"read": read, "written": written, "uncached": uncached}
+    counts = {"read": read, "written": written, "uncached": uncached}
+    return {name: count * slowness(traits) for name, count in counts.items()}
+
+
+def slowness(traits: Traits) -> float:
+    """Of the whole card beside an H100, for work that is not counted for one processor."""
+    return 132 / traits.processors
 
 
 def tensor_slowness(traits: Traits) -> int:

@@ -11,8 +11,8 @@ def pointers(*arrays: Array) -> bytes:
 
 
 def ints(*values: int) -> bytes:
-    """32-bit fields, signed or not, filled up to a multiple of 8 bytes."""
-    words = [value & 0xFFFFFFFF for value in values] + [0] * (len(values) % 2)
+    """32-bit fields, none negative, filled up to a multiple of 8 bytes."""
+    words = [*values] + [0] * (len(values) % 2)
     return struct.pack(f"{len(words)}I", *words)
 
 
