@@ -80,18 +80,21 @@ conv_fft(const __grid_constant__ Arguments args) {
     const int y0 = top + row(threadIdx.x), x0 = left + column(threadIdx.x);
     const int rows = min(top + args.y.step, conv.y.out) - y0,
               columns = min(left + args.x.step, conv.x.out) - x0;
-    const float bias = layer.bias[lane];
+    const float bias = args.direct ? __uint_as_float(~0u) : layer.bias[lane];  // NaN spoils all
     const Index first = images.at(image, lane, y0, x0);
     unsigned spoilt = 0;
+#pragma unroll 1  // the real parts, and then the imaginary; all at once would spill
+    for (int half = 0; half < 2 * HELD; half += HELD)
 #pragma unroll
-    for (int i = 0; i < 2 * HELD; ++i) {
-      const int y = row(i * THREADS), x = column(i * THREADS);
-      float sum[1] = {number(i) + bias};
-      const bool wanted = y < rows && x < columns, sound = !args.direct && is_finite(sum[0]);
-      spoilt |= unsigned(wanted && !sound) << i;
-      finish<true>(sum, layer, layer.factor + lane, Pixel(first + images.at(0, 0, y, x), 1), 0,
-                   wanted && sound);
-    }
+      for (int i = 0; i < HELD; ++i) {
+        const int y = row((half + i) * THREADS), x = column((half + i) * THREADS);
+        float sum[1] = {values[i].x + bias};
+        values[i].x = values[i].y;
+        const bool wanted = y < rows && x < columns, sound = is_finite(sum[0]);
+        spoilt |= unsigned(wanted && !sound) << (half + i);
+        const Pixel target(first + images.at(0, 0, y, x), 1);
+        finish<true>(sum, layer, layer.factor + lane, target, 0, wanted && sound);
+      }
     for (int i = 0; spoilt; ++i, spoilt >>= 1)
       if (spoilt & 1)
         finish_directly(args.src, layer, image, lane, y0 + row(i * THREADS),

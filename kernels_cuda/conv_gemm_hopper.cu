@@ -240,11 +240,11 @@ conv_gemm_hopper(const __grid_constant__ Arguments args) {
   if (threadIdx.x < 64) fence_async();
   __syncthreads();
   if (threadIdx.x >= CONSUMERS) {
-    if (FEEDERS == 128) give_registers<56>();
+    if (FEEDERS == 128) give_registers<40>();
     if (threadIdx.x == CONSUMERS) feed_inputs(args, Share(args.plan), ring);
     if (threadIdx.x == CONSUMERS + 32) feed_weights(args, Share(args.plan), ring);
   } else {
-    if (FEEDERS == 128) take_registers<224>();
+    if (FEEDERS == 128) take_registers<232>();
     consume(args, Share(args.plan), ring);
   }
 }

@@ -33,7 +33,7 @@ inline void transform(const float (&matrix)[OUT][IN], const float (&values)[IN][
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 4)
 conv_winograd(const __grid_constant__ Arguments args) {
   constexpr int HEIGHT = INVERSE ? TILE_ROWS : POINT_ROWS,
                 WIDTH = INVERSE ? TILE_COLUMNS : POINT_COLUMNS;

@@ -27,12 +27,11 @@ inline void mma(Sum* d, const unsigned (&a)[4], unsigned b0, unsigned b1) {
 #endif
 }
 
-// Tensor cores would cut the last bits off. They still do where rounding up would give Inf.
-inline void round_to_tf32(unsigned& bits) {
-#if FORMAT == TF32
+// Tensor cores cut the last bits off, so half a step rounds. Not where that would give Inf; and
+// adding zero moves a NaN's mark into the bits that stay.
+inline unsigned rounded_for_tf32(unsigned bits) {
   const float value = __uint_as_float(bits);
-  if (!(fabsf(value) > 3.4e38f)) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-#endif
+  return fabsf(value) < 3.4e38f ? bits + 0x1000 : __float_as_uint(value + 0.0f);
 }
 
 // Adds a slice's products. `weights` is where N of its channels start in shared memory.
@@ -42,7 +41,7 @@ inline void multiply(Fragment<N> (&fragments)[M], unsigned (&inputs)[M][4], unsi
 #pragma unroll
   for (int m = 0; m < M; ++m) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) round_to_tf32(inputs[m][i]);
+    for (int i = 0; FORMAT == TF32 && i < 4; ++i) inputs[m][i] = rounded_for_tf32(inputs[m][i]);
     if (FORMAT == SPLIT) parts[m] = Parts(inputs[m]);
     if (FORMAT == OFFSET_BYTES) mma(fragments[m].inputs, inputs[m], 0x01010101, 0x01010101);
   }

@@ -92,12 +92,18 @@ struct Fragment {
 
   template <bool PACKED>
   void write(const Layer& layer, const Channels& channels, int row, unsigned pixel) {
-    Sum values[RUNS][RUN];
+    constexpr int TOGETHER = N > 192 ? RUNS / 2 : RUNS;  // runs; more would spill
+    const Pixel target(layer.conv, pixel, PACKED);
 #pragma unroll
-    for (int i = 0; i < N / 4; ++i) values[i / RUN][i % RUN] = at(row, i / RUN, i % RUN);
-    finish<PACKED>(values, layer, layer.factor + channels.constant,
-                   Pixel(layer.conv, pixel, PACKED), channels.channel,
-                   pixel == NOWHERE ? 0 : channels.count);
+    for (int run = 0; run < RUNS; run += TOGETHER) {
+      Sum values[TOGETHER][RUN];
+#pragma unroll
+      for (int i = 0; i < TOGETHER * RUN; ++i)
+        values[i / RUN][i % RUN] = at(row, run + i / RUN, i % RUN);
+      finish<PACKED>(values, layer, layer.factor + channels.constant + run * SPAN, target,
+                     channels.channel + run * SPAN,
+                     pixel == NOWHERE ? 0 : channels.count - run * SPAN);
+    }
   }
 };
 

@@ -113,7 +113,7 @@ class Direct(costs.CudaKernel):
         }
         turns = ceil_div(rounds, 4 if pixels * outs > 8 else 8)
         return {
-            "serial": {"launch": 1},
+            "serial": {"launch": 1, "first_loads": loads / waits, "first_stores": stores},
             "issue": {name: rounds * count for name, count in each.items()},
             "cache": {name: rounds * count for name, count in lines.items()},
             "chain": {
@@ -121,6 +121,8 @@ class Direct(costs.CudaKernel):
                 "waits": turns * waits,
                 "own_loads": turns * loads,
                 "own": turns * each["products"],
+                "own_tested": turns * each["tested"],
+                "own_lines": turns * lines["lines_in"],
                 "own_stores": turns * stores,
             },
             "memory": costs.memory(p, traits),

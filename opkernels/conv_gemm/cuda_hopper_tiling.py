@@ -61,7 +61,7 @@ class Tiling:
         # Two warps feed the ring, or a whole warpgroup where that must hand over its registers.
         self.consumers = 128 * tile.groups * tile.teams
         sums = tile.height * tile.width // (128 * tile.groups)
-        registers = 2 * sums + 88 if cuda_slices.is_split(p) else sums + 48
+        registers = 2 * sums + 88 if cuda_slices.is_split(p) else 3 * sums // 2 + 28
         self.feeders = 64 if registers <= _registers(self.consumers + 64) else 128
         fits = registers <= _registers(tile.blocks * (self.consumers + 64))
         self.sharing = tile.blocks if fits else 1
