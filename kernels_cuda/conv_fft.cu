@@ -53,13 +53,14 @@ conv_fft(const __grid_constant__ Arguments args) {
     const int y0 =
         top - conv.y.before + lane % pieces / args.x.pieces * args.y.piece + row(threadIdx.x);
     const int x0 = left - conv.x.before + lane % args.x.pieces * args.x.piece + column(threadIdx.x);
-    const float* corner = args.src + images.at(image, channel, y0, x0);
-    pin(corner);
+    const float* from[2 * HELD] = {args.src + images.at(image, channel, y0, x0)};
 #pragma unroll
     for (int i = 0; i < 2 * HELD; ++i) {
       const int y = row(i * THREADS), x = column(i * THREADS);
-      number(i) = load_if<1>(corner + images.at(0, 0, y, x),
-                             inside(conv.y, y0 + y) && inside(conv.x, x0 + x))[0];
+      const int bit = i & -i;  // each address follows from an earlier one, which spares registers
+      from[i] = from[i - bit] + images.at(0, 0, row(bit * THREADS), column(bit * THREADS));
+      pin(from[i]);
+      number(i) = load_if<1>(from[i], inside(conv.y, y0 + y) && inside(conv.x, x0 + x))[0];
     }
     // The rounding errors of a huge number, such as a marker for missing data, would spoil the
     // tile unseen. If its square is not finite, this makes it NaN, and the tile is repaired.
@@ -83,7 +84,7 @@ conv_fft(const __grid_constant__ Arguments args) {
     const float bias = args.direct ? __uint_as_float(~0u) : layer.bias[lane];  // NaN spoils all
     const Index first = images.at(image, lane, y0, x0);
     unsigned spoilt = 0;
-#pragma unroll 1  // the real parts, and then the imaginary; all at once would spill
+#pragma unroll 1  // the real parts, and then the imaginary
     for (int half = 0; half < 2 * HELD; half += HELD)
 #pragma unroll
       for (int i = 0; i < HELD; ++i) {
