@@ -4,6 +4,8 @@
 // slices, which run on from one tap into the next. Each thread gathers one 16-byte piece of a few
 // pixels. From Ampere on, copies are two steps ahead; on Turing, other blocks fill the wait.
 //
+// It does not let the next kernel start early: its blocks would crowd onto the same processors.
+//
 // Contract: the host defines BM, BN, DOWN and ACROSS, and gives STAGES stages of shared memory.
 // `src` is NHWC, and each group of a pixel starts on 16 bytes. A column's weights are whole steps.
 #include "mma.cuh"
@@ -74,7 +76,6 @@ conv_gemm_mma(const __grid_constant__ Arguments args) {
                  base = shared_start();
   const int lane = threadIdx.x % 32, first_row = threadIdx.x / 32 % DOWN * M * 16,
             first_channel = threadIdx.x / 32 / DOWN * N;
-  let_next_kernel_start();
 
   const Channels channels(layer, column, first_channel);
   const auto number = [&](int m, int row) {

@@ -97,6 +97,9 @@ class OverlapSave(costs.CudaKernel):
             return "the result has more tiles than a grid has blocks"
         return limits.refusal(problem, self._weight_bytes(problem))
 
+    def launches(self, p: Problem) -> int:
+        return len(list(self.sources(p)))
+
     def work(self, p: Problem, traits: Traits) -> costs.Work:
         tiling = self._tiling(p)
         tiles, terms = p.batch * p.groups * tiling.tiles, p.group_in * tiling.pieces

@@ -72,6 +72,9 @@ class Gemm(costs.CudaKernel):
     def variants(self, p: Problem, traits: Traits) -> Iterator["Gemm"]:
         return (replace(self, fixed=schedule) for schedule in self._tiling(p).schedules(traits))
 
+    def launches(self, p: Problem) -> int:
+        return cuda_repack.launches(p, SLICE)
+
     def work(self, p: Problem, traits: Traits) -> costs.Work:
         return cuda_hopper_work.count(self._tiling(p), self.schedule(p, traits), traits)
 

@@ -47,6 +47,9 @@ class Gemm(costs.CudaKernel):
             return "the result has more tiles than a grid has blocks"
         return cuda_slices.refusal(problem, traits, STEP * _steps(problem))
 
+    def launches(self, p: Problem) -> int:
+        return cuda_repack.launches(p, PIECE)
+
     def work(self, p: Problem, traits: Traits) -> costs.Work:
         rounds, steps = ceil_div(self._blocks(p), traits.processors), _steps(p)
         area, weights = self.height * self.width, STEP * cuda_slices.slice_bytes(p, self.width)

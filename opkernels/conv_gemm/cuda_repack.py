@@ -27,6 +27,11 @@ def source(p: Problem) -> Source:
     return Source.of("channels_last.cu", ELEMENT=launcher.element(p))
 
 
+def launches(p: Problem, multiple: int) -> int:
+    """With the GEMM's own."""
+    return 1 + _is_needed(p, group_bytes(p, multiple))
+
+
 def work(p: Problem, traits: Traits, multiple: int) -> dict[str, float]:
     """The serial work that `before` adds."""
     size = group_bytes(p, multiple)

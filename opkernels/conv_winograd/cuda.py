@@ -47,6 +47,9 @@ class Winograd(Filtering, costs.CudaKernel):
             return "it takes fewer than 2**30 tiles"
         return super().refusal(problem, traits)
 
+    def launches(self, p: Problem) -> int:
+        return 3
+
     def work(self, p: Problem, traits: Traits) -> costs.Work:
         inner = self._inner(p)
         batches, moved = ceil_div(self._tiles(p), inner.pixels), costs.memory(inner, traits)

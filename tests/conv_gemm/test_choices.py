@@ -49,6 +49,13 @@ def test_a_deep_layer_with_few_pixels_is_split():
         assert (chosen(p, H100).schedule(p, H100).splits > 1) == expected
 
 
+def test_a_small_nchw_layer_takes_one_launch_and_a_large_one_two():
+    param = conv2d.Param(np.zeros((64, 64, 3, 3)))
+    for batch, launches in (1, 1), (64, 2):
+        p = param._problem(((batch, 64, 28, 28),), np.dtype("float16"))
+        assert chosen(p, H100).launches(p) == launches
+
+
 def test_a_wide_layer_with_few_channels_reuses_its_halo():
     assert chosen(problem(200, 32, 32, 3), H100).halo
 

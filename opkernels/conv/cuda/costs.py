@@ -15,6 +15,7 @@ from opkernels.runtime.kernel import Kernel
 Work = dict[str, dict[str, float]]  # by resource, and then by the name of a price
 SHARPNESS = 4  # of the maximum: resources that are nearly as busy get in each other's way
 CACHED_BYTES = 24 << 20
+HOST_CALL, HOST_LAUNCH = 12, 8  # microseconds, for a call and for each further launch in it
 
 
 class CudaKernel(Kernel):
@@ -24,8 +25,15 @@ class CudaKernel(Kernel):
     @abstractmethod
     def work(self, p: Problem, traits: Traits) -> Work: ...
 
+    def launches(self, p: Problem) -> int:
+        return 1
+
     def cost(self, problem: Problem, traits: Traits) -> float:
-        return microseconds(self.prices, self.work(problem, traits))
+        """NHWC is chosen for graphs. NCHW is for plain calls, which may wait for the host."""
+        time = microseconds(self.prices, self.work(problem, traits))
+        if problem.channels_last or (further := self.launches(problem) - 1) == 0:
+            return time
+        return busiest([time, HOST_CALL + further * HOST_LAUNCH])
 
     def variants(self, p: Problem, traits: Traits) -> Iterator["CudaKernel"]:
         """The ways to run that it chooses among, so that each can be timed."""
