@@ -56,14 +56,20 @@ class Gemm(costs.CudaKernel):
         batches, weights = ceil_div(units, BATCH), slices * cuda_slices.slice_bytes(p, self.width)
         # The pixels of a warp's load lie this many units apart, and may share their banks.
         conflicts = max(math.gcd(p.x.stride * _units(p), 16) // 4, 1)
+        loads = rounds * units * min(p.group_in, UNIT // p.dtype.itemsize)
+        apart = min(_units(p) - 1, 16) / 16 * (not p.channels_last)  # of a warp's, in other planes
         return {
-            "serial": {"launch": 1, "weights": weights * min(rounds, self._sharing(p, traits))},
+            "serial": {
+                "launch": 1,
+                "planes": loads * apart,
+                "weights": weights * min(rounds, self._sharing(p, traits)),
+            },
             "issue": {
                 "tile": rounds,
                 "products": rounds * products,
                 "reads": rounds * slices * self.height * conflicts,
                 "batches": rounds * batches,
-                "loads": rounds * units * min(p.group_in, UNIT // p.dtype.itemsize),
+                "loads": loads,
             }
             | cuda_slices.epilogue(p, "issue", rounds * area),
             "chain": {

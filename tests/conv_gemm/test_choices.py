@@ -56,6 +56,11 @@ def test_a_small_nchw_layer_takes_one_launch_and_a_large_one_two():
         assert chosen(p, H100).launches(p) == launches
 
 
+def test_the_patch_is_not_gathered_from_hundreds_of_planes():
+    p = conv2d.Param(np.zeros((256, 256, 1, 1)))._problem(((8, 256, 14, 14),), np.dtype("float16"))
+    assert "patch" not in chosen(p, H100).name
+
+
 def test_a_wide_layer_with_few_channels_reuses_its_halo():
     assert chosen(problem(200, 32, 32, 3), H100).halo
 

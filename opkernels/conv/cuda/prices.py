@@ -52,6 +52,7 @@ PRICES = {
         "issue_uint8": 6.82e-05, "issue_unaligned": 7.01e-05, "loads": 6.81e-05,
         "products": 7.18e-06, "reads": 0.00011, "tile": 0.233, "read": 9.12e-08,
         "uncached": 7.91e-09, "written": 3.32e-07, "launch": 0.687, "weights": 8.43e-06,
+        "planes": 0.00055,
     },
     "winograd": {
         "gemm": 1.09, "launches": 2.71, "planar": 2.47e-06, "points_read": 4.04e-07,
