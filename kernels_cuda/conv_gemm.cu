@@ -2,8 +2,7 @@
 //
 // Tiling: a block of 16 x 16 threads computes BM output pixels by BN channels of one group, BK
 // products a step. It gathers the next step's inputs into registers while it multiplies this
-// one's from shared memory. Sums join the totals every CHUNK products, which
-// keeps their error small.
+// one's from shared memory. Sums join the totals every CHUNK products, which keeps their error small.
 //
 // Contract: the host defines ELEMENT, BM, BN, BK, CHUNK and CHANNELS_LAST. `weights` is
 // (groups, panels, steps * BK, BN) of Sum, and `products` has an entry for each of its rows.

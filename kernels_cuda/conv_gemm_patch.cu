@@ -94,7 +94,7 @@ conv_gemm_patch(const __grid_constant__ Arguments args) {
   for (int i = threadIdx.x * 16; i < args.slices * SLICE_BYTES; i += THREADS * 16)
     copy_piece(weights + i, packed + i);
   commit_pieces();
-  // Where each unit of a window lies, from its corner. Those past the end must be masked: 0 NaN is NaN.
+  // Where each unit of a window lies, from its corner. Those past the end are masked: 0 * Inf is NaN.
   for (unsigned i = threadIdx.x; i < 4 * args.slices; i += THREADS) {
     const int tap = i / args.units, r = tap / conv.x.taps, s = tap % conv.x.taps;
     const int pixel = r * conv.y.dilation * args.width + s * conv.x.dilation;

@@ -19,6 +19,11 @@ os.environ["OPKERNELS_TUNING"] = ""  # not the tuning of whoever runs the tests
 DEVICES = ["cpu", "opencl", "cuda"]
 
 
+def pytest_collection_modifyitems(items):
+    """Long tests go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.get_closest_marker("long") is None)
+
+
 def require(name):
     try:
         opkernels.synchronize(name)

@@ -4,7 +4,6 @@ The transformed tiles are float32 whatever the source, since float16 would overf
 bound. They are a row of pixels to the GEMM, which sees a 1×1 layer with a group for each point.
 """
 
-import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -79,66 +78,45 @@ class Winograd(Filtering, costs.CudaKernel):
         weights = param._pack((self, p.dtype), lambda: self._inner_param(p, param, inner))
         gemm = _gemm(inner, device.traits).prepare(inner, weights, device)
         layer, count = launcher.repairable_layer(p, param, device), inner.pixels
-        grid = (
-            *divisor(ceil_div(p.x.out, self.x.outputs)),
-            *divisor(ceil_div(p.y.out, self.y.outputs)),
-        )
-        widths = inner.group_in, inner.group_out
-        forward, inverse = (
-            device.launcher(
-                source, ceil_div(count * p.groups * width, THREADS), THREADS, dependent=True
-            )
-            for source, width in zip(self.sources(p), widths, strict=True)
-        )
-        batches = [
-            [
-                ints(
-                    first, count, p.few_products, *grid, *divisor(width), *divisor(p.groups * width)
-                )
-                for width in widths
-            ]
-            for first in range(0, self._tiles(p), count)
-        ]
+        across, down = ceil_div(p.x.out, self.x.outputs), ceil_div(p.y.out, self.y.outputs)
+
+        def transform(source: Source, width: int) -> Callable[[bytes, Array, int], None]:
+            blocks = ceil_div(count * p.groups * width, THREADS)
+            launch = device.launcher(source, blocks, THREADS, dependent=True)
+            counts = (n for c in (across, down, width, p.groups * width) for n in divisor(c))
+            sizes = count, p.few_products, *counts
+            return lambda head, points, first: launch(head + pointers(points) + ints(first, *sizes))
+
+        forward, inverse = map(transform, self.sources(p), (inner.group_in, inner.group_out))
+        firsts = range(0, self._tiles(p), count)
         boundary = inner.sources[0].nbytes
 
         def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
             inputs, sums = workspace, workspace[boundary:]
-            start, multiply = (
-                launcher.arrays(src, dst, residual) + layer,
-                gemm.bind(inputs, sums, None, None),
-            )
-            steps: list[Callable[[], object]] = []
-            for before, after in batches:
-                steps.append(functools.partial(forward, start + pointers(inputs) + before))
-                steps += [multiply, functools.partial(inverse, start + pointers(sums) + after)]
-            return launcher.in_turn(*steps)
+            head = launcher.arrays(src, dst, residual) + layer
+            multiply = gemm.bind(inputs, sums, None, None)
+
+            def run() -> None:
+                for first in firsts:
+                    forward(head, inputs, first)
+                    multiply()
+                    inverse(head, sums, first)
+
+            return run
 
         assert not gemm.workspace
         return Launch(bind, workspace=boundary + inner.dst.nbytes)
 
     def _inner(self, p: Problem) -> Problem:
         """The products of one batch of tiles."""
-        groups, ins, outs = (
-            self.points * p.groups,
-            round_up(p.group_in, PACK),
-            round_up(p.group_out, PACK),
-        )
+        groups = self.points * p.groups
+        ins, outs = round_up(p.group_in, PACK), round_up(p.group_out, PACK)
         tiles = launcher.batch_of(self._tiles(p), 4 * groups * (ins + outs))
         loose = p.dtype == np.float16 or p.precision == "fast"
         steady = gain(self.y) * gain(self.x) < MOST_TF32_GAIN and p.group_in >= LEAST_TF32_CHANNELS
         precision = "fast" if loose and steady else "exact"
-        return Problem(
-            1,
-            Axis(1),
-            Axis(tiles),
-            groups,
-            ins,
-            outs,
-            np.dtype(np.float32),
-            "NHWC",
-            None,
-            precision,
-        )
+        row, single = Axis(tiles), np.dtype(np.float32)
+        return Problem(1, Axis(1), row, groups, ins, outs, single, "NHWC", None, precision)
 
     def _inner_param(self, p: Problem, param: Param, inner: Problem) -> Param:
         taps = packing.rounded_weight(p, param).reshape(-1, p.y.taps, p.x.taps).transpose(1, 2, 0)

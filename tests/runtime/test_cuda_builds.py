@@ -1,6 +1,6 @@
 """Every CUDA kernel compiles, with no spills, for each architecture that it serves.
 
-All the builds take ten minutes, so without OPKERNELS_ALL_BUILDS a sample stands for them: each
+All the builds take five minutes, so without OPKERNELS_ALL_BUILDS a sample stands for them: each
 kernel once, and each file in each number format for each architecture.
 """
 

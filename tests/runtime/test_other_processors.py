@@ -62,6 +62,7 @@ print(assembly(cpu.FACTORY, (*cpu.TILES[to.isa][0], to.isa, "uint8", to.vnni), t
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="describes an x86")
+@pytest.mark.long
 def test_a_processor_without_avx(python):
     """Each algorithm, and the integer code that stands in for float16 and pair instructions."""
     program = """

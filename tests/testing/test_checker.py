@@ -16,6 +16,7 @@ def explore(name, kernels):
     return checker
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("device", "family"),
     [
