@@ -5,7 +5,7 @@
 //
 // Contract: the host defines what opkernels/resample/device_code.py lists. Views are described in
 // opkernels/resample/view.py. With `views`, every result comes from frame 0.
-#define WIDTH  // scalars
+#define WIDTH 1
 #include "image.clh"
 
 enum { NEAREST, LINEAR, CUBIC, AREA };

@@ -46,6 +46,21 @@ def constants(
     return panels(matrix, width, depth_multiple), bias, slope
 
 
+def bias_and_factor(p: Problem, param: Param, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """In panels of `width` channels. The factor is the slope, or for bytes the multiplier."""
+    if param.quant is None:
+        return per_channel(p, param.bias, width), per_channel(p, param.slope, width)
+    multipliers = quant.multipliers(param.quant, p.groups * p.group_out)
+    return per_channel(p, param.bias, width, np.int32), per_channel(p, multipliers, width)
+
+
+def settings(p: Problem, param: Param) -> bytes:
+    """The geometry, and for bytes the two zero points and the limits, as device code has them."""
+    q = param.quant
+    zeros_and_limits = (q.src[1], q.dst[1], *quant.limits(q, p.activation)) if q else (0,) * 4
+    return p.geometry().tobytes() + np.array(zeros_and_limits, np.int32).tobytes()
+
+
 def per_channel(
     p: Problem, values: np.ndarray | None, width: int, dtype: type = np.float32
 ) -> np.ndarray:

@@ -67,7 +67,10 @@ def measure(
     src, rivals = to_device(x, found.name), dict[str, Plan]()
     for name in contenders(choice.KERNELS, p, found):
         # Each meets the best so far. With a Param of its own, a loser's weights go when it does.
-        rivals[name] = choice.plan(x.shape, x.dtype, copy.copy(param), found.name, kernel=name)
+        try:
+            rivals[name] = choice.plan(x.shape, x.dtype, copy.copy(param), found.name, kernel=name)
+        except UnsupportedError:  # some limits show only once it is built
+            continue
         try:
             _check(rivals[name], p, x, src, param)
         except AssertionError as error:

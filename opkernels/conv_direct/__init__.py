@@ -7,9 +7,13 @@ The names are those of `opkernels.conv2d`, which chooses among the algorithms.
 from opkernels.conv.operator import entry_points
 from opkernels.conv.param import Param
 from opkernels.conv.quant import Quant
-from opkernels.conv_direct import cpu_depthwise, cpu_planes, cuda
+from opkernels.conv_direct import cpu_depthwise, cpu_planes, cuda, opencl, opencl_depthwise
 
 __all__ = ["Param", "Quant", "op", "plan"]
 
-_KERNELS = (*cpu_depthwise.KERNELS, *cpu_planes.KERNELS, *cuda.KERNELS)
+_KERNELS = tuple(
+    kernel
+    for module in (cpu_depthwise, cpu_planes, opencl_depthwise, opencl, cuda)
+    for kernel in module.KERNELS
+)
 op, plan = entry_points(__name__, _KERNELS)

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels.conv import packing
-from opkernels.conv.cuda import costs, launcher
+from opkernels.conv import costs, packing
+from opkernels.conv.cuda import launcher
+from opkernels.conv.cuda.kernel import CudaKernel
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
 from opkernels.runtime.cuda.arguments import divisor, ints
@@ -43,7 +44,7 @@ WINDOWS = {
 
 
 @dataclass(frozen=True, repr=False)
-class Direct(costs.CudaKernel):
+class Direct(CudaKernel):
     channels: Channels
     taps: int
     stride: int
@@ -145,7 +146,7 @@ class Direct(costs.CudaKernel):
         launch = device.launcher(*self.sources(p), blocks, THREADS, dependent=True)
 
         def upload() -> list[Array]:
-            bias, factor = launcher.bias_and_factor(self._as_panelled(p), param, outs)
+            bias, factor = packing.bias_and_factor(self._as_panelled(p), param, outs)
             return [device.constant(a) for a in (self._weights(p, param), bias, factor)]
 
         layer = launcher.layer(p, param, *param._pack((self.channels, p.dtype, device), upload))

@@ -4,15 +4,17 @@ import functools
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from opkernels.conv import packing
-from opkernels.conv.cuda import costs, launcher
+from opkernels.conv import costs, stages
+from opkernels.conv.cuda import launcher
+from opkernels.conv.cuda.kernel import CudaKernel
 from opkernels.conv.param import Param
-from opkernels.conv.problem import Axis, Problem
+from opkernels.conv.problem import Problem
 from opkernels.conv_fft import limits, roots
+from opkernels.conv_fft.tiling import Tiling
 from opkernels.runtime.cuda.arguments import ints, pointers
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.device import Array
@@ -25,44 +27,8 @@ HELD = 16  # points in a thread
 PRODUCT, PRODUCT_THREADS, PRODUCT_SIDE = Source.of("conv_fft_product.cu"), 128, 4
 
 
-class Side(NamedTuple):
-    """As in the kernel."""
-
-    piece: int
-    pieces: int
-    step: int
-    tiles: int
-
-    @classmethod
-    def of(cls, axis: Axis, length: int) -> "Side":
-        """The kernel whole, or in pieces of half the tile, whichever takes fewer transforms."""
-        counts = (ceil_div(axis.taps, length), ceil_div(axis.taps, ceil_div(length, 2)))
-        pieces = [ceil_div(axis.taps, count) for count in counts]
-        sides = (
-            cls(n, ceil_div(axis.taps, n), length - n + 1, ceil_div(axis.out, length - n + 1))
-            for n in pieces
-        )
-        return min(sides, key=lambda side: side.tiles * (side.pieces + 1))
-
-
-class Tiling(NamedTuple):
-    y: Side
-    x: Side
-    column_bits: int
-
-    @property
-    def pieces(self) -> int:
-        return self.y.pieces * self.x.pieces
-
-    @property
-    def tiles(self) -> int:
-        return self.y.tiles * self.x.tiles
-
-
 @dataclass(frozen=True, repr=False)
-class OverlapSave(costs.CudaKernel):
-    """A tile has twice as many pixels as the FFT has points, in whatever shape suits."""
-
+class OverlapSave(CudaKernel):
     levels: int
     prices, dtypes = "fft", ("float32",)
 
@@ -103,8 +69,8 @@ class OverlapSave(costs.CudaKernel):
     def work(self, p: Problem, traits: Traits) -> costs.Work:
         tiling = self._tiling(p)
         tiles, terms = p.batch * p.groups * tiling.tiles, p.group_in * tiling.pieces
-        stages = [tiles * p.group_out, tiles * (p.group_out if terms == 1 else terms)]
-        rounds = sum(ceil_div(blocks, traits.processors) for blocks in stages)
+        counts = [tiles * p.group_out, tiles * (p.group_out if terms == 1 else terms)]
+        rounds = sum(ceil_div(blocks, traits.processors) for blocks in counts)
         points = self.points * costs.slowness(traits)
         staged = (terms > 1) * points
         squares = ceil_div(tiles, PRODUCT_SIDE) * ceil_div(p.group_out, PRODUCT_SIDE)
@@ -117,9 +83,9 @@ class OverlapSave(costs.CudaKernel):
                 "tile": self.points,
                 "transforms": rounds * self.points,
                 "alone": rounds * self.points * (self.levels == 14),
-                "spectra": sum(stages) * staged,
+                "spectra": sum(counts) * staged,
                 "products": squares * terms * staged,
-                "strided": points * (stages[0] * strides[0] + stages[1] * strides[1]),
+                "strided": points * (counts[0] * strides[0] + counts[1] * strides[1]),
             },
             "memory": costs.memory(p, traits, self._weight_bytes(p)),
         }
@@ -135,13 +101,13 @@ class OverlapSave(costs.CudaKernel):
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, tiling = problem, self._tiling(problem)
-        y, x, bits = tiling
+        y, x, bits, _ = tiling
 
         def upload() -> list[Array]:
             factors = roots.factors(self.points).astype(np.complex64)
             return [device.constant(a) for a in (factors, self._filters(p, param, tiling))]
 
-        factors, filters = param._pack((self, y.piece, x.piece, bits, device), upload)
+        factors, filters = param._pack((self, *tiling.key, device), upload)
         layer = launcher.repairable_layer(p, param, device)
         fixed = layer + pointers(factors) + ints(*y, *x, bits, p.few_products)
         tiles, terms = p.batch * tiling.tiles, p.group_in * tiling.pieces
@@ -155,7 +121,7 @@ class OverlapSave(costs.CudaKernel):
             return launcher.single(launch, fixed + pointers(filters) + bytes(8))
 
         spectrum = 8 * self.points * p.groups
-        most = launcher.batch_of(tiles, spectrum * (terms + p.group_out))
+        most = stages.batch_of(tiles, spectrum * (terms + p.group_out))
         first, _, last = self.sources(p)
 
         @functools.cache
@@ -181,7 +147,7 @@ class OverlapSave(costs.CudaKernel):
                     functools.partial(product, pointers(inputs, filters, outputs) + sizes),
                     functools.partial(inverse, head + pointers(outputs) + struct.pack("q", start)),
                 ]
-            return launcher.in_turn(*steps)
+            return stages.in_turn(*steps)
 
         return Launch(bind, workspace=most * spectrum * (terms + p.group_out))
 
@@ -191,32 +157,16 @@ class OverlapSave(costs.CudaKernel):
         )
 
     def _tiling(self, p: Problem) -> Tiling:
-        """The shape that takes fewest transforms, and of those the widest."""
-        shapes = (
-            Tiling(Side.of(p.y, 2 * self.points >> bits), Side.of(p.x, 1 << bits), bits)
-            for bits in range(self.levels + 1, -1, -1)
-        )
-        return min(shapes, key=lambda t: t.tiles * (t.pieces + 1) * (1 + (t.column_bits < 5)))
+        return Tiling.of(p, self.levels)
 
     def _weight_bytes(self, p: Problem) -> int:
-        return 8 * self.points * p.groups * p.group_out * p.group_in * self._tiling(p).pieces
+        return self._tiling(p).weight_bytes(p)
 
     def _filters(self, p: Problem, param: Param, tiling: Tiling) -> np.ndarray:
-        """The spectra of the pieces: conjugated to correlate, and scaled for the inverse."""
-        y, x, bits = tiling
-        weight = packing.rounded_weight(p, param).reshape(-1, p.y.taps, p.x.taps)
-        spare = ((0, 0), (0, -p.y.taps % y.piece), (0, -p.x.taps % x.piece))
-        pieces = np.pad(weight, spare).reshape(-1, y.pieces, y.piece, x.pieces, x.piece)
-        pieces = pieces.swapaxes(2, 3).reshape(-1, y.piece, x.piece)
-        packed = np.empty((len(pieces), HELD, self.points // HELD), np.complex64)
-        batch = (1 << 16) // self.points  # so that it stays in the cache
-        for start in range(0, len(pieces), batch):
-            part = pieces[start : start + batch]
-            tiles = np.zeros((len(part), 2 * self.points >> bits, 1 << bits))
-            tiles[:, : y.piece, : x.piece] = part
-            with np.errstate(all="ignore"):
-                leaves = roots.spectra(tiles.reshape(len(part), -1)).conj() / self.points
-                packed[start : start + batch] = leaves.reshape(len(part), -1, HELD).swapaxes(1, 2)
+        """With each thread's first leaf, then each one's second, and so on."""
+        packed = np.empty((tiling.filters(p), HELD, self.points // HELD), np.complex64)
+        for part, leaves in tiling.spectra(p, param):
+            packed[part] = leaves.reshape(len(leaves), -1, HELD).swapaxes(1, 2)
         return packed
 
 

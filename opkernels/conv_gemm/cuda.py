@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.conv import packing
-from opkernels.conv.cuda import costs, launcher
+from opkernels.conv import costs, packing
+from opkernels.conv.cuda import launcher
+from opkernels.conv.cuda.kernel import CudaKernel
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
 from opkernels.runtime.cuda.arguments import pointers
@@ -23,7 +24,7 @@ THREADS = 256
 
 
 @dataclass(frozen=True, repr=False)
-class Gemm(costs.CudaKernel):
+class Gemm(CudaKernel):
     height: int
     width: int
     prices, dtypes = "general", tuple(launcher.ELEMENTS)
@@ -64,7 +65,7 @@ class Gemm(costs.CudaKernel):
         def pack() -> list[Array]:
             kind = np.int32 if p.quantised else np.float32
             weights = packing.panels(packing.tap_major(p, param), self.width, STEP, kind)
-            constants = weights, *launcher.bias_and_factor(p, param, self.width), _products(p)
+            constants = weights, *packing.bias_and_factor(p, param, self.width), _products(p)
             return list(map(device.constant, constants))
 
         *constants, products = param._pack((self, p.dtype, device), pack)

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from opkernels.conv.cuda import costs, launcher
+from opkernels.conv import costs
+from opkernels.conv.cuda import launcher
+from opkernels.conv.cuda.kernel import CudaKernel
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
 from opkernels.conv_gemm import cuda_hopper_work, cuda_repack, cuda_slices
@@ -31,7 +33,7 @@ _RESULTS = struct.Struct("2Q")
 
 
 @dataclass(frozen=True, repr=False)
-class Gemm(costs.CudaKernel):
+class Gemm(CudaKernel):
     shape: Tile
     halo: bool
     fixed: Schedule | None = None  # in place of the cheapest
@@ -82,7 +84,7 @@ class Gemm(costs.CudaKernel):
         t = self._tiling(p)
         return self.fixed or min(
             t.schedules(traits),
-            key=lambda s: costs.microseconds(self.prices, cuda_hopper_work.count(t, s, traits)),
+            key=lambda s: self.microseconds(cuda_hopper_work.count(t, s, traits)),
         )
 
     def sources(self, problem: Problem) -> Iterator[Source]:

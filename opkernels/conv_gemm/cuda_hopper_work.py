@@ -2,7 +2,7 @@
 
 import math
 
-from opkernels.conv.cuda import costs
+from opkernels.conv import costs
 from opkernels.conv_gemm import cuda_repack, cuda_slices
 from opkernels.conv_gemm.cuda_hopper_tiling import Schedule, Tiling
 from opkernels.conv_gemm.cuda_slices import SLICE

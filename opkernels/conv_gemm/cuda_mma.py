@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.conv.cuda import costs, launcher
+from opkernels.conv import costs
+from opkernels.conv.cuda import launcher
+from opkernels.conv.cuda.kernel import CudaKernel, tensor_slowness
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
 from opkernels.conv_gemm import cuda_repack, cuda_slices
@@ -23,7 +25,7 @@ STEP = 4  # slices
 
 
 @dataclass(frozen=True, repr=False)
-class Gemm(costs.CudaKernel):
+class Gemm(CudaKernel):
     height: int
     width: int
     down: int
@@ -54,7 +56,7 @@ class Gemm(costs.CudaKernel):
         rounds, steps = ceil_div(self._blocks(p), traits.processors), _steps(p)
         area, weights = self.height * self.width, STEP * cuda_slices.slice_bytes(p, self.width)
         sharing = min(traits.shared_bytes // self._shared_bytes(p, traits), 2 + 8192 // area)
-        products = area * cuda_slices.products(p) * costs.tensor_slowness(traits)
+        products = area * cuda_slices.products(p) * tensor_slowness(traits)
         turns = ceil_div(rounds, sharing)
         splitting = cuda_slices.is_split(p) * steps * self.height * self.across
         return {

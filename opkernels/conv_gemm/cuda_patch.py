@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.conv.cuda import costs, launcher
+from opkernels.conv import costs
+from opkernels.conv.cuda import launcher
+from opkernels.conv.cuda.kernel import CudaKernel, tensor_slowness
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
 from opkernels.conv_gemm import cuda_slices
@@ -26,7 +28,7 @@ BATCH = 5 * THREADS  # units that are loaded together
 
 
 @dataclass(frozen=True, repr=False)
-class Gemm(costs.CudaKernel):
+class Gemm(CudaKernel):
     height: int
     width: int
     blocks: int
@@ -52,7 +54,7 @@ class Gemm(costs.CudaKernel):
         rounds = ceil_div(self._tiles(p) * self._columns(p), traits.processors)
         turns, slices = ceil_div(rounds, self._sharing(p, traits)), _slices(p)
         area, units = self.height * self.width, math.prod(self._patch(p)) * _units(p)
-        products = slices * area * cuda_slices.products(p) * costs.tensor_slowness(traits)
+        products = slices * area * cuda_slices.products(p) * tensor_slowness(traits)
         batches, weights = ceil_div(units, BATCH), slices * cuda_slices.slice_bytes(p, self.width)
         # The pixels of a warp's load lie this many units apart, and may share their banks.
         conflicts = max(math.gcd(p.x.stride * _units(p), 16) // 4, 1)

@@ -5,7 +5,8 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from opkernels.conv.cuda import costs, launcher
+from opkernels.conv import costs, stages
+from opkernels.conv.cuda import launcher
 from opkernels.conv.problem import Problem
 from opkernels.conv_gemm.cuda_slices import PIECE
 from opkernels.runtime.cuda.arguments import ints, pointers
@@ -53,7 +54,7 @@ def before(launch: Launch, p: Problem, multiple: int, device: Any) -> Launch:
         src: Array, dst: Array, workspace: Array, residual: Array = None
     ) -> Callable[[], None]:
         first = functools.partial(repack, pointers(src, workspace) + sizes)
-        return launcher.in_turn(first, launch.bind(workspace, dst, None, residual))
+        return stages.in_turn(first, launch.bind(workspace, dst, None, residual))
 
     return Launch(bind, workspace=p.batch * pixels * p.groups * size)
 

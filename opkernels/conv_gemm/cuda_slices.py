@@ -115,7 +115,7 @@ def tensor_layer(
     crossings = _crossings(p, param)
 
     def upload_constants() -> list[Array]:
-        bias, factor = launcher.bias_and_factor(p, param, width)
+        bias, factor = packing.bias_and_factor(p, param, width)
         if param.quant:
             bias = bias - _zero_point_sums(p, param, crossings, width)
         return [device.constant(bias), device.constant(factor)]

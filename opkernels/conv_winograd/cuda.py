@@ -1,8 +1,4 @@
-"""Winograd convolution on CUDA: kernels_cuda/conv_winograd.cu, round the best GEMM for the card.
-
-The transformed tiles are float32 whatever the source, since float16 would overflow and lose the
-bound. They are a row of pixels to the GEMM, which sees a 1×1 layer with a group for each point.
-"""
+"""Winograd convolution on CUDA: kernels_cuda/conv_winograd.cu, round the card's best GEMM."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from opkernels import conv_gemm
-from opkernels.conv import packing
-from opkernels.conv.cuda import costs, launcher
+from opkernels.conv import costs
+from opkernels.conv.cuda import launcher
+from opkernels.conv.cuda.kernel import CudaKernel
 from opkernels.conv.param import Param
-from opkernels.conv.problem import Axis, Problem
-from opkernels.conv_winograd import matrices
-from opkernels.conv_winograd.filtering import Filtering, pairs
+from opkernels.conv.problem import Problem
+from opkernels.conv_winograd.filtering import pairs
 from opkernels.conv_winograd.matrices import Filter, gain
+from opkernels.conv_winograd.staged import Staged
 from opkernels.runtime.cuda.arguments import divisor, ints, pointers
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.device import Array
@@ -34,17 +31,12 @@ MOST_TF32_GAIN, LEAST_TF32_CHANNELS = 2.5, 16
 
 
 @dataclass(frozen=True, repr=False)
-class Winograd(Filtering, costs.CudaKernel):
+class Winograd(Staged, CudaKernel):
     prices = "winograd"
 
     @property
     def tile(self) -> tuple[int, int, int]:
         return 8 * self.x.outputs, 32, 32
-
-    def refusal(self, problem: Problem, traits: Traits) -> str | None:
-        if self._tiles(problem) >= 2**30:
-            return "it takes fewer than 2**30 tiles"
-        return super().refusal(problem, traits)
 
     def launches(self, p: Problem) -> int:
         return 3
@@ -58,27 +50,16 @@ class Winograd(Filtering, costs.CudaKernel):
         return {"serial": {name: batches * n for name, n in each.items()} | {"planar": planar}}
 
     def sources(self, problem: Problem) -> Iterator[Source]:
-        y, x = self.y, self.x
+        element = launcher.element(problem)
         for inverse in (False, True):
-            down, across = (
-                matrices.output_matrix(f.inputs, f.outputs)
-                if inverse
-                else matrices.input_matrix(f.inputs)
-                for f in (y, x)
-            )
-            yield Source.of(
-                "conv_winograd.cu", ELEMENT=launcher.element(problem), INVERSE=inverse,
-                TILE_ROWS=y.outputs, TILE_COLUMNS=x.outputs,
-                POINT_ROWS=y.inputs, POINT_COLUMNS=x.inputs,
-                DOWN=tuple(map(tuple, down.tolist())), ACROSS=tuple(map(tuple, across.tolist())),
-            )  # fmt: skip
+            yield Source.of("conv_winograd.cu", ELEMENT=element, **self._defines(inverse))
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, inner = problem, self._inner(problem)
-        weights = param._pack((self, p.dtype), lambda: self._inner_param(p, param, inner))
+        weights = self._inner_param(p, param, inner)
         gemm = _gemm(inner, device.traits).prepare(inner, weights, device)
         layer, count = launcher.repairable_layer(p, param, device), inner.pixels
-        across, down = ceil_div(p.x.out, self.x.outputs), ceil_div(p.y.out, self.y.outputs)
+        across, down = self._grid(p)
 
         def transform(source: Source, width: int) -> Callable[[bytes, Array, int], None]:
             blocks = ceil_div(count * p.groups * width, THREADS)
@@ -108,25 +89,10 @@ class Winograd(Filtering, costs.CudaKernel):
         return Launch(bind, workspace=boundary + inner.dst.nbytes)
 
     def _inner(self, p: Problem) -> Problem:
-        """The products of one batch of tiles."""
-        groups = self.points * p.groups
         ins, outs = round_up(p.group_in, PACK), round_up(p.group_out, PACK)
-        tiles = launcher.batch_of(self._tiles(p), 4 * groups * (ins + outs))
         loose = p.dtype == np.float16 or p.precision == "fast"
         steady = gain(self.y) * gain(self.x) < MOST_TF32_GAIN and p.group_in >= LEAST_TF32_CHANNELS
-        precision = "fast" if loose and steady else "exact"
-        row, single = Axis(tiles), np.dtype(np.float32)
-        return Problem(1, Axis(1), row, groups, ins, outs, single, "NHWC", None, precision)
-
-    def _inner_param(self, p: Problem, param: Param, inner: Problem) -> Param:
-        taps = packing.rounded_weight(p, param).reshape(-1, p.y.taps, p.x.taps).transpose(1, 2, 0)
-        weight = np.zeros((self.points, p.groups, inner.group_out, inner.group_in), np.float32)
-        with np.errstate(over="ignore"):
-            weight[:, :, : p.group_out, : p.group_in] = self._transformed(taps).reshape(
-                self.points, p.groups, p.group_out, p.group_in
-            )
-        weight = weight.reshape(-1, inner.group_in, 1, 1)
-        return Param(weight, groups=inner.groups, layout="NHWC", precision=inner.precision)
+        return self._products(p, ins, outs, "fast" if loose and steady else "exact")
 
 
 def _gemm(inner: Problem, traits: Traits) -> Kernel:

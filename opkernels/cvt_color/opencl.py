@@ -1,5 +1,6 @@
 """Colour conversion on OpenCL: the launcher of kernels_cl/cvt_color.cl."""
 
+import functools
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -43,22 +44,20 @@ class Convert(Kernel):
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, source, target = problem, problem.source, problem.target
-        program = device.program(
-            Source.of(
-                "cvt_color.cl", SAMPLE=OPENCL_TYPES[source.dtype.name], WIDTH=self.words,
-                GROUP=GROUP, WHOLE_LINES=self.whole_lines,
-                **reader_defines(source.format, source.dtype, p.matrix),
-                **format_defines("DST", target.format),
-            )
+        build = Source.of(
+            "cvt_color.cl", SAMPLE=OPENCL_TYPES[source.dtype.name], WIDTH=self.words,
+            GROUP=GROUP, WHOLE_LINES=self.whole_lines,
+            **reader_defines(source.format, source.dtype, p.matrix),
+            **format_defines("DST", target.format),
         )  # fmt: skip
-        items = self._items(p)
+        launch = device.launcher(build, self._items(p))
         sizes = struct.pack("4i", source.images, source.height, source.width, p.lines)
         locate_src, locate_dst = source.locator(), target.locator()
 
         def bind(src: Array, dst: Array, workspace: None) -> Callable[[], None]:
             (inputs, src_pitches), (outputs, dst_pitches) = locate_src(src), locate_dst(dst)
-            return program.bind(
-                device.queue(inputs[0]), items, outputs, inputs, dst_pitches, src_pitches, sizes
+            return functools.partial(
+                launch, device.queue(inputs[0]), outputs, inputs, dst_pitches, src_pitches, sizes
             )
 
         return Launch(bind)

@@ -1,5 +1,6 @@
 """Resampling on OpenCL: the launcher of kernels_cl/resample.cl."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -17,16 +18,17 @@ class Resample(Kernel):
     dtypes, tile = DTYPES, (4, 8)
 
     def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
-        program = device.program(Source.of("resample.cl", **defines(problem, OPENCL_TYPES)))
+        source = Source.of("resample.cl", **defines(problem, OPENCL_TYPES))
         items = problem.images * math.prod(problem.size) * slices(problem)
+        launch = device.launcher(source, items)
         locate, settings = problem.source.locator(), problem.settings()
 
         def bind(
             src: Array, dst: Array, workspace: None, views: Array = None
         ) -> Callable[[], None]:
             planes, pitches = locate(src)
-            return program.bind(
-                device.queue(planes[0]), items, (dst,), (views, *planes), pitches, settings
+            return functools.partial(
+                launch, device.queue(planes[0]), (dst,), (views, *planes), pitches, settings
             )
 
         return Launch(bind)

@@ -4,7 +4,7 @@ import contextlib
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -37,6 +37,7 @@ class Device(ABC):
     kind: str  # "cpu", "opencl", "cuda" or "reference"
     name: str  # as users write it, such as "cuda:0"
     alignment = 1  # in bytes, that kernels expect of an operand with no pitch
+    shares_host_memory = False  # if so, it can `share`
 
     @property
     @abstractmethod
@@ -96,33 +97,15 @@ class Device(ABC):
         It takes `src`, `out` and the absent extras. It gives the result, or None to say that the
         call is not that simple.
         """
+        return lambda src, out, extras: None
 
-        def plain(array: Array, operand: Operand) -> bool:
-            return (
-                self.holds(array)
-                and array.flags.c_contiguous
-                and (array.shape, array.dtype) == operand[:2]
-                and self.suits(array, operand)
-            )
+    def share(self, host: np.ndarray, written: bool) -> Array:
+        """An array over the memory of `host` if that can be, or else one that stands in for it."""
+        raise NotImplementedError
 
-        def call(x: Array, out: Array, extras: tuple[None, ...]) -> Array:
-            if not plain(x, src):
-                return None
-            if out is not None and not (
-                plain(out, dst) and self.reaches(out, x) and not self.overlap(out, x)
-            ):
-                return None
-            with self.selected():
-                out = self.empty(dst.shape, dst.dtype, x) if out is None else out
-                workspace = self.workspace(launch.workspace, x) if launch.workspace else None
-                launch.bind(x, out, workspace, *extras)()
-            return out
-
-        return call
-
-    def holds(self, array: Array) -> bool:
-        """Whether `array` is surely on this device. False is always a safe answer."""
-        return False
+    def end_sharing(self, arrays: Sequence[Array], hosts: Sequence[np.ndarray]) -> None:
+        """Wait until no shared array is in use, and `hosts` hold what was written to `arrays`."""
+        raise NotImplementedError
 
     def reaches(self, array: Array, like: Array) -> bool:
         """Whether a kernel that takes `like` can take `array`, which is on this device too."""

@@ -84,7 +84,13 @@ class Operator:
             kernel = self.choose(problem, device)
         else:
             kernel = pin(name, self._kernels, problem, device.kind, traits)
-        return param._plans.fetch(key, lambda: self._plan_type(problem, kernel, param, device))
+        try:
+            return param._plans.fetch(key, lambda: self._plan_type(problem, kernel, param, device))
+        except UnsupportedError:
+            if device.traits == traits:
+                raise
+        # The build showed a limit of the device, which the choice now knows.
+        return self._cached(shapes, dtype, param, device, name)
 
 
 def _shape(sizes: Any) -> Shape:

@@ -92,12 +92,18 @@ class Plan:
         """Check the arrays, and carry them to the device and back where they live elsewhere."""
         home, device = _check("src", sources, self._src), self._memory
         wanted = self._check_outs(outs, sources, home)
+        homes = [
+            None if array is None else _check(name, [array], [operand])
+            for array, (name, operand) in zip(operands, self._extras.items(), strict=True)
+        ]
+        if home is CPU and device.shares_host_memory:
+            return self._call_in_host_memory(sources, outs, wanted, operands, homes)
         local = sources
         if home is not device:
             local = [move(array, home, device) for array in sources]
-        for i, (name, operand) in enumerate(self._extras.items()):
-            if (array := operands[i]) is not None:
-                operands[i] = move(array, _check(name, [array], [operand]), device, local[0])
+        operands = [
+            h and move(a, h, device, local[0]) for a, h in zip(operands, homes, strict=True)
+        ]
         with device.selected():
             results = self._run(local, outs if home is device else [], wanted, operands)
         if home is not device:
@@ -107,6 +113,31 @@ class Plan:
                 with home.selected():
                     home.copy(result, out)
         return results[0]
+
+    def _call_in_host_memory(
+        self,
+        sources: list[Array],
+        outs: list[Array],
+        wanted: Sequence[Operand],
+        operands: list[Array],
+        homes: list[Device | None],
+    ) -> Array:
+        """Lend the host's arrays to a device that can reach them."""
+        device, hosts = self._memory, outs or [CPU.empty(*operand[:2]) for operand in wanted]
+        local = [device.share(array, written=False) for array in sources]
+        for i, (array, home) in enumerate(zip(operands, homes, strict=True)):
+            if home is CPU and not any(CPU.overlap(array, other) for other in (*sources, *hosts)):
+                operands[i] = device.share(array, written=False)
+            elif home:
+                operands[i] = move(array, home, device, local[0])
+        results = [device.share(host, written=True) for host in hosts]
+        try:
+            self._run(local, results, wanted, operands)
+        except BaseException:
+            device.end_sharing((), ())
+            raise
+        device.end_sharing(results, hosts)
+        return hosts[0]
 
     def _run(
         self,

@@ -8,7 +8,7 @@ import pytest
 import opkernels
 from bench.layers import Layer
 from opkernels import conv2d, conv_fft, conv_winograd, testing
-from opkernels.conv.cuda import launcher
+from opkernels.conv import stages
 from opkernels.runtime import discovery
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.plan import Plan
@@ -122,7 +122,7 @@ def test_infinity_meets_the_tail_of_no_weight(cuda, plans, precision):
 
 @pytest.mark.parametrize("package", [conv_winograd, conv_fft], ids=["winograd", "fft"])
 def test_tiles_in_batches_that_fit_the_workspace(cuda, monkeypatch, plans, rng, package):
-    monkeypatch.setattr(launcher, "MOST_WORKSPACE", 1 << 20)
+    monkeypatch.setattr(stages, "MOST_WORKSPACE", 1 << 20)
     x, residual = (rng.standard_normal((3, n, 101, 150), np.float32) for n in (4, 2))
     param = package.Param(rng.standard_normal((2, 4, 3, 3)), padding=1)
     for plan in plans(x, param, cuda, package.__name__.split("_")[1]):

@@ -3,6 +3,7 @@
 import functools
 import math
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,21 @@ import pyopencl as cl
 import pyopencl.array
 
 from opkernels.runtime.cache import BoundedCache
-from opkernels.runtime.device import Array, Device, Shape
-from opkernels.runtime.errors import DeviceError
-from opkernels.runtime.opencl.program import CONTEXTS_KEPT, Constant, Program
+from opkernels.runtime.device import Array, Device, Operand, Shape, ShortCut
+from opkernels.runtime.errors import DeviceError, UnsupportedError
+from opkernels.runtime.integers import ceil_div
+from opkernels.runtime.opencl.program import CONTEXTS_KEPT, Constant, Launcher, Program
 from opkernels.runtime.opencl.traits import Traits
 from opkernels.runtime.sources import Source
 
 ARRAY = cl.array.Array
-QUEUES_KEPT = 64
+QUEUES_KEPT, WORKSPACES_KEPT = 64, 4
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong", 16: "ulong2"}
+
+
+class _Workspaces(threading.local):
+    def __init__(self) -> None:
+        self.by_queue: BoundedCache[Array] = BoundedCache(WORKSPACES_KEPT)
 
 
 class OpenClDevice(Device):
@@ -27,7 +34,17 @@ class OpenClDevice(Device):
 
     def __init__(self, index: int, handle: Any) -> None:
         self.name, self.handle = f"opencl:{index}", handle
-        self._traits = Traits(bool(handle.type & cl.device_type.CPU), handle.max_compute_units)
+        self._traits = Traits(
+            is_cpu=handle.type & (cl.device_type.CPU | cl.device_type.GPU) == cl.device_type.CPU,
+            processors=handle.max_compute_units,
+            lanes=handle.native_vector_width_float,
+            most_items=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
+            local_bytes=handle.local_mem_size,
+            buffer_bytes=handle.max_mem_alloc_size,
+        )
+        self.alignment = 1 if self._traits.is_cpu else 16
+        self.shares_host_memory = _shares_host_memory(handle)
+        self._workspaces = _Workspaces()
         self._programs: dict[Source, Program] = {}
         self._lock = threading.RLock()
         self._context: Any = None  # for arrays that come from the host
@@ -61,31 +78,115 @@ class OpenClDevice(Device):
             self._used_queues[queue] = None
             return queue
 
-    def program(self, source: Source) -> Program:
-        """Built at once, so that a plan's first call does not compile."""
+    def launcher(
+        self, source: Source, items: int, *fixed: Any, group: int | None = None, exact: bool = False
+    ) -> Launcher:
+        """For at least `items` work-items, in groups of `group`, or smaller unless `exact`."""
+        program = self._program(source)
+        # One size for all problems, as PoCL compiles again for each new one.
+        group = group or (8 if self._traits.is_cpu else 64)
+        if exact and group > program.most_items:
+            self._traits = self._traits._replace(unfit=self._traits.unfit | {source})
+            raise UnsupportedError(
+                f"{source.file} needs work-groups of {group}, and {self.handle.name} has registers"
+                f" for {program.most_items}"
+            )
+        group = self.group_size(source, group)
+        return Launcher(program, ceil_div(items, group), group, fixed)
+
+    def group_size(self, source: Source, wanted: int) -> int:
+        """`wanted`, or the greatest power of two that the build allows."""
+        most = min(self._program(source).most_items, self._traits.most_items)
+        return wanted if wanted <= most else 1 << most.bit_length() - 1
+
+    def _program(self, source: Source) -> Program:
         if source not in self._programs:
-            program = Program(source, self.handle)
-            program.build(self.queue().context)
-            self._programs[source] = program
+            self._programs[source] = Program(source, self.handle, self.queue().context)
         return self._programs[source]
 
-    def holds(self, array: Array) -> bool:
-        return (
-            type(array) is pyopencl.array.Array
-            and array.queue is not None
-            and array.queue.device == self.handle
-        )
+    def short_cut(self, launch: Any, src: Operand, dst: Operand) -> ShortCut:
+        handle, alignment, bind = self.handle, self.alignment, launch.bind
+
+        def buffer(array: Array, operand: Operand) -> Any:
+            """That of an array which a kernel can take as it lies, if it is not part of another."""
+            if (
+                type(array) is ARRAY
+                and array.shape == operand.shape
+                and array.dtype == operand.dtype
+                and array.flags.c_contiguous
+                and array.offset % max(alignment, operand.dtype.itemsize) == 0
+                and isinstance(data := array.base_data, cl.MemoryObjectHolder)
+                and data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) is None
+            ):
+                return data
+            return None
+
+        def call(x: Array, out: Array, extras: tuple[None, ...]) -> Array:
+            if (data := buffer(x, src)) is None:
+                return None
+            if x.queue not in self._used_queues and (x.queue is None or x.queue.device != handle):
+                return None
+            if out is None:
+                out = self.empty(dst.shape, dst.dtype, x)
+            elif (other := buffer(out, dst)) is None or other == data or out.context != x.context:
+                return None
+            workspace = self.workspace(launch.workspace, x) if launch.workspace else None
+            bind(x, out, workspace, *extras)()
+            return out
+
+        return call
+
+    def workspace(self, size: int, like: Array) -> Array:
+        """Kept for each thread and queue, since a GPU's driver is slow to allocate."""
+        kept, queue = self._workspaces.by_queue, self.queue(like)
+        if (array := kept.get(queue)) is not None and array.size >= size:
+            return array
+        kept.pop(queue, None)
+        return kept.fetch(queue, lambda: self._array(queue, (size,), np.dtype(np.uint8), None))
 
     def reaches(self, array: Array, like: Array) -> bool:
         return bool(array.context == like.context)
 
     def empty(self, shape: Shape, dtype: np.dtype, like: Array = None) -> Array:
-        if (size := math.prod(shape) * dtype.itemsize) > self.handle.max_mem_alloc_size:
+        """From the allocator of `like`, as PyOpenCL's own results are."""
+        return self._array(self.queue(like), shape, dtype, like is not None and like.allocator)
+
+    def _array(self, queue: Any, shape: Shape, dtype: np.dtype, allocator: Any) -> Array:
+        self._check_size(shape, dtype)
+        return ARRAY(queue, shape, dtype, allocator=allocator or None)
+
+    def _check_size(self, shape: Shape, dtype: np.dtype) -> None:
+        if (size := math.prod(shape) * dtype.itemsize) > self._traits.buffer_bytes:
             raise MemoryError(
                 f"a {dtype} array of shape {shape} needs {size} bytes, and {self.name} allows"
-                f" {self.handle.max_mem_alloc_size} in one buffer"
+                f" {self._traits.buffer_bytes} in one buffer"
             )
-        return pyopencl.array.Array(self.queue(like), shape, dtype)
+
+    def share(self, host: np.ndarray, written: bool) -> Array:
+        usable = host.flags.c_contiguous and host.flags.aligned and host.size
+        if not usable or host.ctypes.data % self.alignment:
+            return self.empty(host.shape, host.dtype) if written else self.upload(host)
+        self._check_size(host.shape, host.dtype)
+        queue, flags = self.queue(), cl.mem_flags
+        access = flags.READ_WRITE if written else flags.READ_ONLY
+        data = cl.Buffer(self._context, access | flags.USE_HOST_PTR, hostbuf=host)
+        return ARRAY(queue, host.shape, host.dtype, data=data)
+
+    def end_sharing(self, arrays: Sequence[Array], hosts: Sequence[np.ndarray]) -> None:
+        queue = self.queue()
+        try:
+            for array, host in zip(arrays, hosts, strict=True):
+                if getattr(array.base_data, "hostbuf", None) is not host:
+                    np.copyto(host, self.download(array))
+                    continue
+                # Only a mapping is sure to bring the host's memory up to date.
+                mapped, _ = cl.enqueue_map_buffer(
+                    queue, array.base_data, cl.map_flags.READ, 0, (host.nbytes,), np.uint8,
+                    is_blocking=False,
+                )  # fmt: skip
+                mapped.base.release(queue)
+        finally:
+            queue.finish()
 
     def upload(self, host: np.ndarray, like: Array = None) -> Array:
         array = self.empty(host.shape, host.dtype, like)
@@ -128,14 +229,21 @@ class OpenClDevice(Device):
         )
         axes[:, 1:] //= word
         items = src.size * size // word
-        program = self.program(Source.of("strided_copy.cl", WORD=_WORDS[word], AXES=len(axes)))
+        source = Source.of("strided_copy.cl", WORD=_WORDS[word], AXES=len(axes))
         views = [self.view(array, 0, (1,), np.dtype(f"V{word}"), (word,)) for array in (dst, src)]
         layout = np.append(axes, items).astype(np.int64).tobytes()
-        program.bind(self.queue(dst), items, views[:1], views[1:], layout)()
+        self.launcher(source, items, layout)(self.queue(dst), views[:1], views[1:])
 
     def synchronize(self) -> None:
         for queue in list(self._used_queues):
             queue.finish()
+
+
+def _shares_host_memory(handle: Any) -> bool:
+    try:
+        return bool(handle.host_unified_memory)
+    except cl.Error:  # the query is deprecated
+        return bool(handle.type & cl.device_type.CPU)
 
 
 @functools.cache

@@ -1,0 +1,3 @@
+from collections import defaultdict
+
+PRICES = defaultdict(lambda: defaultdict(lambda: 1e-3))

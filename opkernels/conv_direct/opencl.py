@@ -1,0 +1,110 @@
+"""Direct convolution on OpenCL: the launcher of kernels_cl/conv_direct.cl."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opkernels.conv import costs, packing
+from opkernels.conv.opencl import kernel
+from opkernels.conv.param import Param
+from opkernels.conv.problem import Problem
+from opkernels.runtime.integers import ceil_div, round_up
+from opkernels.runtime.kernel import Launch, register
+from opkernels.runtime.opencl.traits import Traits
+
+# Rows, lanes and output channels of a tile, and the items in a work-group
+TILES = {
+    kernel.CPU: [(4, 16, 1, 1), (7, 8, 1, 1), (3, 8, 4, 1)],
+    kernel.GPU: [(4, 1, 1, 64), (4, 1, 1, 256), (2, 1, 4, 64), (2, 1, 4, 256)],
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Direct(kernel.OpenClKernel):
+    schedule: str
+    rows: int
+    lanes: int
+    outs: int
+    group: int
+    algorithm, dtypes = "direct", kernel.DTYPES
+
+    @property
+    def name(self) -> str:
+        tile = f"direct_{self.schedule}_{self.rows}x{self.lanes}x{self.outs}"
+        return f"{tile}_by_{self.group}" if self.on_gpu else tile
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return max(self.lanes, 8), 2 * self.outs, 2
+
+    def largest_buffer(self, p: Problem, traits: Traits) -> int:
+        return 4 * p.groups * round_up(p.group_out, self.outs) * p.depth
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        return (
+            "the result has more tiles than it can count" if self._items(problem) >= 2**31 else None
+        )
+
+    def work(self, p: Problem, traits: Traits) -> costs.Work:
+        # How many elements apart neighbouring pixels are read and written
+        apart_in, apart_out = (
+            p.groups * n if p.channels_last else 1 for n in (p.group_in, p.group_out)
+        )
+        apart_in, loads, stores = apart_in * p.x.stride, self.rows * p.depth, self.rows * self.outs
+        if not self.on_gpu:
+            tiles = self._items(p) * ceil_div(p.x.out, self.lanes)
+            inner = [
+                max(axis.size - axis.reach + 1 - side * (axis.padded > axis.size), 0) / axis.out
+                for axis, side in ((p.y, self.rows), (p.x, 2 * self.lanes))
+            ]
+            each = {
+                "tile": 1,
+                "columns": p.group_in * p.x.taps,
+                "products": loads * self.outs * self.lanes,
+                "loads": loads * self.lanes,
+                "tested": loads * (1 - min(inner[0] * inner[1], 1) * (apart_in == 1)),
+                "gathered": loads * self.lanes * (apart_in > 1),
+                "stores": stores,
+                "scattered": stores * self.lanes * (apart_out > 1 or p.x.out < self.lanes),
+            }
+            counts = {name: tiles * n for name, n in each.items()}
+            return {"serial": {"launch": 1, "items": self._items(p)} | counts}
+        rounds = ceil_div(self._items(p), self.group * traits.processors)
+        turns, warps = ceil_div(rounds * self.group, 1024), rounds * self.group / 32
+        return {
+            "serial": {"launch": 1, "groups": rounds},
+            "issue": {
+                "item": warps,
+                "loads": warps * loads,
+                "products": warps * loads * self.outs,
+                "stores": warps * stores,
+            },
+            "cache": {
+                "lines_in": warps * loads * min(apart_in, 32),
+                "lines_out": warps * stores * min(apart_out, 32),
+            },
+            "chain": {"turn": turns, "waits": turns * p.depth},
+            "memory": costs.memory(p, traits),
+        }
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p = problem
+        source = self._source(
+            "conv_direct.cl", p, device.traits, WIDTH=self.lanes, ROWS=self.rows, OUTS=self.outs
+        )
+
+        def weights() -> np.ndarray:
+            windows = packing.rounded_weight(p, param).reshape(-1, p.y.taps, p.x.taps)
+            return packing.panels(windows.swapaxes(1, 2).reshape(p.groups, -1, p.depth), self.outs)
+
+        layer = kernel.layer(p, param, device, Direct, weights, self.outs)
+        launch = device.launcher(source, self._items(p), *layer, group=self.group)
+        return kernel.single(launch, device)
+
+    def _items(self, p: Problem) -> int:
+        rows = p.batch * p.groups * ceil_div(p.group_out, self.outs) * ceil_div(p.y.out, self.rows)
+        return rows * p.x.out if self.on_gpu else rows
+
+
+KERNELS = register(*(Direct(s, *tile) for s, tiles in TILES.items() for tile in tiles))

@@ -1,0 +1,98 @@
+"""Depthwise convolution in NHWC on OpenCL: the launcher of kernels_cl/conv_depthwise.cl."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opkernels.conv import costs, packing
+from opkernels.conv.opencl import kernel
+from opkernels.conv.param import Param
+from opkernels.conv.problem import Problem
+from opkernels.runtime.integers import ceil_div
+from opkernels.runtime.kernel import Launch, register
+from opkernels.runtime.opencl.traits import Traits
+
+# Taps (0 for any window) and stride, and a tile's pixels and lanes
+TILES = {
+    kernel.CPU: [(3, 1, 4, 16), (3, 2, 4, 16), (0, 0, 7, 8)],
+    kernel.GPU: [(3, 1, 4, 4), (3, 2, 2, 4), (0, 0, 2, 4), (0, 0, 4, 1)],
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Depthwise(kernel.OpenClKernel):
+    schedule: str
+    taps: int
+    stride: int
+    columns: int
+    lanes: int
+    algorithm, dtypes = "depthwise", kernel.DTYPES
+
+    @property
+    def name(self) -> str:
+        window = f"_{self.taps}s{self.stride}" * (self.taps > 0)
+        return f"direct_{self.schedule}_depthwise{window}_{self.columns}x{self.lanes}"
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return 2 * self.columns, 2 * self.lanes, 1
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        window = dict.fromkeys("yx", (self.taps, self.stride, 1)) if self.taps else {}
+        return {"depthwise": True, "packs": self.lanes if self.on_gpu else 1, **window}
+
+    def largest_buffer(self, p: Problem, traits: Traits) -> int:
+        return 4 * p.groups * p.taps
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        p, window = problem, (self.taps, self.stride, 1)
+        if p.group_in > 1 or p.group_out > 1 or not p.channels_last:
+            return "it takes NHWC, with groups of one input and one output channel"
+        if p.groups % self.lanes if self.on_gpu else p.groups < self.lanes:
+            return f"it takes channels {self.lanes} at a time"
+        if self.taps and any((a.taps, a.stride, a.dilation) != window for a in (p.y, p.x)):
+            size = f"{self.taps}×{self.taps}"
+            return f"it is for {size} kernels, with stride {self.stride} and no dilation"
+        return "the result has more tiles than it can count" if self._tiles(p) >= 2**31 else None
+
+    def work(self, p: Problem, traits: Traits) -> costs.Work:
+        reach = (self.columns - 1) * self.stride + self.taps
+        loads = self.taps * reach if self.taps else self.columns * p.taps
+        if not self.on_gpu:
+            each = {"tile": 1, "loads": loads * self.lanes, "tested": loads * (not self.taps)}
+            counts = {name: self._tiles(p) * n for name, n in each.items()}
+            return {"serial": {"launch": 1, "moved": p.sources[0].nbytes + p.dst.nbytes} | counts}
+        rounds = ceil_div(self._tiles(p), 128 * traits.processors)
+        turns = ceil_div(rounds, 6)
+        return {
+            "serial": {"launch": 1},
+            "issue": {
+                "item": rounds,
+                "loads": rounds * loads,
+                "lanes": rounds * loads * self.lanes,
+            },
+            "chain": {"turn": turns, "waits": turns * p.taps * (not self.taps)},
+            "memory": costs.memory(p, traits),
+        }
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p = problem
+        source = self._source(
+            "conv_depthwise.cl", p, device.traits,
+            WIDTH=self.lanes, COLUMNS=self.columns, TAPS=self.taps, STRIDE=self.stride,
+        )  # fmt: skip
+
+        def weights() -> np.ndarray:
+            return packing.rounded_weight(p, param).reshape(p.groups, -1).T.astype(np.float32)
+
+        layer = kernel.layer(p, param, device, Depthwise, weights, 1)
+        items, group = (self._tiles(p), 128) if self.on_gpu else (p.batch * p.y.out, 1)
+        return kernel.single(device.launcher(source, items, *layer, group=group), device)
+
+    def _tiles(self, p: Problem) -> int:
+        return p.batch * p.y.out * ceil_div(p.x.out, self.columns) * ceil_div(p.groups, self.lanes)
+
+
+KERNELS = register(*(Depthwise(s, *tile) for s, tiles in TILES.items() for tile in tiles))

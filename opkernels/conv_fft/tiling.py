@@ -1,0 +1,89 @@
+"""Overlap-save on CUDA and OpenCL: the shape of a tile, and the spectra of the kernel's pieces.
+
+A tile has twice as many pixels as the FFT has points. A kernel that is too large for it is cut into
+pieces, and an input channel under one piece is a term of the sums.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from opkernels.conv import packing
+from opkernels.conv.param import Param
+from opkernels.conv.problem import Axis, Problem
+from opkernels.conv_fft import roots
+from opkernels.runtime.integers import ceil_div
+
+
+class Side(NamedTuple):
+    """As in the kernels."""
+
+    piece: int
+    pieces: int
+    step: int
+    tiles: int
+
+    @classmethod
+    def of(cls, axis: Axis, length: int) -> "Side":
+        """The kernel whole, or in pieces of half the tile, whichever takes fewer transforms."""
+        counts = (ceil_div(axis.taps, length), ceil_div(axis.taps, ceil_div(length, 2)))
+        pieces = [ceil_div(axis.taps, count) for count in counts]
+        sides = (
+            cls(n, ceil_div(axis.taps, n), length - n + 1, ceil_div(axis.out, length - n + 1))
+            for n in pieces
+        )
+        return min(sides, key=lambda side: side.tiles * (side.pieces + 1))
+
+
+class Tiling(NamedTuple):
+    y: Side
+    x: Side
+    column_bits: int
+    points: int
+
+    @classmethod
+    def of(cls, p: Problem, levels: int, least_bits: int = 0) -> "Tiling":
+        """The shape that takes fewest transforms, and of those the widest."""
+        shapes = (
+            cls(Side.of(p.y, 2 << levels >> bits), Side.of(p.x, 1 << bits), bits, 1 << levels)
+            for bits in range(levels + 1, least_bits - 1, -1)
+        )
+        return min(shapes, key=lambda t: t.tiles * (t.pieces + 1) * (1 + (t.column_bits < 5)))
+
+    @property
+    def pieces(self) -> int:
+        return self.y.pieces * self.x.pieces
+
+    @property
+    def tiles(self) -> int:
+        """In an image."""
+        return self.y.tiles * self.x.tiles
+
+    @property
+    def key(self) -> tuple[int, ...]:
+        """All that the filters depend on."""
+        return self.y.piece, self.x.piece, self.column_bits
+
+    def filters(self, p: Problem) -> int:
+        return p.groups * p.group_out * p.group_in * self.pieces
+
+    def weight_bytes(self, p: Problem) -> int:
+        return 8 * self.points * self.filters(p)
+
+    def spectra(self, p: Problem, param: Param) -> Iterator[tuple[slice, np.ndarray]]:
+        """Of the filters, a few at a time: conjugated to correlate, and scaled for the inverse."""
+        y, x, bits, points = self
+        weight = packing.rounded_weight(p, param).reshape(-1, p.y.taps, p.x.taps)
+        spare = ((0, 0), (0, -p.y.taps % y.piece), (0, -p.x.taps % x.piece))
+        pieces = np.pad(weight, spare).reshape(-1, y.pieces, y.piece, x.pieces, x.piece)
+        pieces = pieces.swapaxes(2, 3).reshape(-1, y.piece, x.piece)
+        batch = (1 << 16) // points  # so that it stays in the cache
+        for start in range(0, len(pieces), batch):
+            part = pieces[start : start + batch]
+            tiles = np.zeros((len(part), 2 * points >> bits, 1 << bits))
+            tiles[:, : y.piece, : x.piece] = part
+            with np.errstate(all="ignore"):
+                leaves = roots.spectra(tiles.reshape(len(part), -1)).conj() / points
+                single = leaves.astype(np.complex64)
+            yield slice(start, start + batch), single
