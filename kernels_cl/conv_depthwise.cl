@@ -53,7 +53,7 @@ INLINE void convolve(const Layer* layer, long image, int y, int left, int channe
     finish(layer, totals[i] + AS_TOTALS(sums[i]), factor, place(layer->result, image, channel, y, left + i), 1, WIDTH);
 }
 
-kernel void conv_depthwise(LAYER_ARGUMENTS) {
+kernel void conv_depthwise(OPERANDS, CONSTANTS) {
   conv.channels_last = conv.group_in = conv.group_out = 1;
   if (TAPS) conv.y.stride = conv.x.stride = STRIDE;
   const Layer layer = LAYER;

@@ -60,7 +60,7 @@ INLINE void convolve(const Layer* layer, long image, int group, int panel, int t
            layer->result.column, conv.x.out - left);
 }
 
-kernel void conv_direct(LAYER_ARGUMENTS) {
+kernel void conv_direct(OPERANDS, CONSTANTS) {
   const Layer layer = LAYER;
   uint image = get_global_id(0), column, row, panel, group;
   if (GPU) TAKE(column, image, conv.x.out);

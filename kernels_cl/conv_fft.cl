@@ -21,6 +21,9 @@ typedef struct {
   int direct;                  // whether to sum every output directly
 } Tiling;
 
+// An item takes 8 numbers or cells at a time. A CPU's are adjacent, and a GPU's neighbour takes the next.
+#define SPREAD(start, j, starts) (GPU ? (start) + (j) * (starts) : (start) * 8 + (j))
+
 #if FORWARD && INVERSE
 #define STAGES
 #define FILTERS global const Cell *spectra,
@@ -29,12 +32,12 @@ typedef struct {
 #define FILTERS
 #endif
 
-INLINE void widen(local int* box, Box by) {
+INLINE void enclose(local int* box, Box by) {
   atomic_min(box, by.x), atomic_min(box + 1, by.y), atomic_max(box + 2, by.z), atomic_max(box + 3, by.w);
 }
 
-kernel void conv_fft(STAGES LAYER_ARGUMENTS, FILTERS global const float* roots, Tiling tiling,
-                     local Cell* tile, long first) {
+kernel void conv_fft(STAGES OPERANDS, uint first, CONSTANTS, FILTERS global const float* roots, Tiling tiling,
+                     local Cell* tile) {
   local int outliers[4];
   const Layer layer = LAYER;
   const uint cells = 1 << tiling.cell_bits, pieces = tiling.y.pieces * tiling.x.pieces;
@@ -56,13 +59,17 @@ kernel void conv_fft(STAGES LAYER_ARGUMENTS, FILTERS global const float* roots, 
             x0 = left - conv.x.before + lane % tiling.x.pieces * tiling.x.piece;
   const long plane = place(layer.source, image, INVERSE ? lane / conv.group_out : lane / pieces, 0, 0);
   Floats squares = 0.0f;
-  _Pragma("unroll 4") SHARED(i, 2 * cells) {
-    const int y = y0 + ROW(i), x = x0 + COLUMN(i);
-    Floats values = 0.0f;
-    if (inside(conv.y, y) && x > -WIDTH && x < conv.x.size)
-      values = gather(&layer, plane + place(layer.source, 0, 0, y, x), layer.source.column,
-                      VECTOR(as_uint)(lane_numbers() + x) < (uint)conv.x.size);
-    NUMBER(i) = values, squares += values * values;
+  SHARED(start, cells / 4) {
+    Floats values[8];  // so that a GPU has as many loads under way
+    LINES(j, 8) {
+      const uint i = SPREAD(start, j, cells / 4);
+      const int y = y0 + ROW(i), x = x0 + COLUMN(i);
+      const Ints present = VECTOR(as_uint)(lane_numbers() + x) < (inside(conv.y, y) ? (uint)conv.x.size : 0u);
+      values[j] = 0.0f;
+      if (GPU || (inside(conv.y, y) && x > -WIDTH && x < conv.x.size))
+        values[j] = gather(&layer, plane + place(layer.source, 0, 0, y, x), layer.source.column, present);
+    }
+    EACH(j, 8) NUMBER(SPREAD(start, j, cells / 4)) = values[j], squares += values[j] * values[j];
   }
   if (ANY(!FINITE(squares))) {
     Box box = (Box)(INT_MAX, INT_MAX, INT_MIN, INT_MIN);
@@ -72,24 +79,30 @@ kernel void conv_fft(STAGES LAYER_ARGUMENTS, FILTERS global const float* roots, 
       if (ANY(!ORDINARY(values))) box = (Box)(min(box.lo, at), max(box.hi, at + (int2)(WIDTH, 1)));
       NUMBER(i) = ORDINARY(values) ? values : (Floats)0.0f;
     }
-    widen(outliers, box);
+    enclose(outliers, box);
   }
   SYNC();
   fft(tile, tiling.cell_bits, roots, false);
 #endif
 
 #if FORWARD && INVERSE
-  _Pragma("unroll 4") SHARED(i, cells) tile[SLOT(i)] = times(tile[SLOT(i)], spectra[spectral(i, lane, lanes)]);
+  SHARED(start, cells / 8) EACH(j, 8) {
+    const uint i = SPREAD(start, j, cells / 8);
+    tile[SLOT(i)] = times(tile[SLOT(i)], spectra[spectral(i, lane, lanes)]);
+  }
 #else
   spectra += spectra_at / (2 * WIDTH), boxes += boxes_at / 4;
 #if FORWARD
   SHARED(i, cells) spectra[spectral(i, own, get_num_groups(0))] = tile[SLOT(i)];
   SHARED(i, 1) boxes[own] = vload4(0, outliers);
 #else
-  _Pragma("unroll 4") SHARED(i, cells) tile[SLOT(i)] = spectra[spectral(i, own, get_num_groups(0))];
+  SHARED(start, cells / 8) EACH(j, 8) {
+    const uint i = SPREAD(start, j, cells / 8);
+    tile[SLOT(i)] = spectra[spectral(i, own, get_num_groups(0))];
+  }
   SHARED(term, terms) {
     const Box box = boxes[(long)(own / conv.group_out) * terms + term];
-    if (box.x < box.z) widen(outliers, box);
+    if (box.x < box.z) enclose(outliers, box);
   }
 #endif
 #endif

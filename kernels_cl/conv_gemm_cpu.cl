@@ -97,7 +97,7 @@ INLINE void multiply(int rows, local const float* restrict staged, global const 
 }
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void conv_gemm_cpu(LAYER_ARGUMENTS, Block block, local Totals* restrict kept,
+void conv_gemm_cpu(OPERANDS, CONSTANTS, Block block, local Totals* restrict kept,
                    local float* restrict staged, local Window* restrict windows) {
   conv.channels_last = CHANNELS_LAST;
   const Layer layer = LAYER;

@@ -28,105 +28,120 @@
 #define RESULT_PITCH (ACROSS + 1)
 #define RESULTS (SLICES * DOWN * 4 * RESULT_PITCH)
 
-// Which input a product reads, counted from its window's corner. Past the last, `dy` is outside.
-typedef struct __attribute__((aligned(16))) { long offset; int dy, dx; } Product;
+#if PACK == 4
+typedef Elements Pack;
+#define READ_PACK(from) READ(ELEMENT, from)
+#define WIDEN_PACK(pack, to) STORE(widen(conv, pack), to)
+#else
+typedef Element Pack;
+#define READ_PACK(from) (*(from))
+#define WIDEN_PACK(pack, to) (*(to) = widen_one(conv, pack))
+#endif
 
+// Each of `products` says which input it reads, counted from the window's corner: a long offset, and
+// the rows and the columns. Past the last product, the rows lead outside.
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
-void conv_gemm_gpu(LAYER_ARGUMENTS, global const Product* restrict products) {
+void conv_gemm_gpu(OPERANDS, CONSTANTS, global const int4* restrict products) {
   local float4 shared[2 * STAGE > RESULTS ? 2 * STAGE : RESULTS];
+  local Totals biases[BN / 4];
+  local Floats factors[BN / 4];
   if (PACK == 4) conv.channels_last = true;
   const Layer layer = LAYER;
-  const uint item = get_local_id(0), plane = conv.y.out * conv.x.out, pixels = conv.batch * plane;
+  const int item = get_local_id(0) % ITEMS, steps = (conv.y.taps * conv.x.taps * conv.group_in + BK - 1) / BK;
+  const uint plane = conv.y.out * conv.x.out, pixels = conv.batch * plane;
   const uint panels = (conv.group_out + BN - 1) / BN;
-  const int steps = (conv.y.taps * conv.x.taps * conv.group_in + BK - 1) / BK;
   uint group = get_group_id(0), panel, tile;
   TAKE(panel, group, panels), TAKE(tile, group, (pixels + BM - 1) / BM);
+  const long column = (long)group * panels + panel;
 
-  const uint first_window = PACK == 4 ? item / (BK / 4) : item % BM;
-  const uint first_term = PACK == 4 ? item % (BK / 4) : item / BM * TERMS;
-  long corners[WINDOWS];
+  const int first_window = PACK == 4 ? item / (BK / 4) : item % BM;
+  const int first_term = PACK == 4 ? item % (BK / 4) : item / BM * TERMS;
+  products += first_term;
+  int4 ahead = *products;  // a step early, or the gathers would wait for it
+  global const Element* corners[WINDOWS];
   uint tops[WINDOWS], lefts[WINDOWS];
   EACH(i, WINDOWS) {
     uint n = min(tile * BM + first_window + i * (BM / WINDOWS), pixels - 1), x, y;
     TAKE(x, n, conv.x.out), TAKE(y, n, conv.y.out);
     tops[i] = y * conv.y.stride - conv.y.before, lefts[i] = x * conv.x.stride - conv.x.before;
-    corners[i] = place(layer.source, n, group * conv.group_in, (int)tops[i], (int)lefts[i]);
+    corners[i] = layer.src + place(layer.source, n, group * conv.group_in, (int)tops[i], (int)lefts[i]);
   }
-  global const float4* next_row =
-      (global const float4*)weights + ((long)group * panels + panel) * steps * (BK * BN / 4) + item;
-  products += first_term;
+  global const float4* next_row = (global const float4*)weights + column * steps * (BK * BN / 4) + item;
 
-  float next_inputs[WINDOWS][TERMS * PACK];
+  Pack next_inputs[WINDOWS][TERMS];
   float4 next_weights[WEIGHTS];
-  Product ahead = *products;  // a step early, or the gathers would wait for it
 #define HAS_WEIGHT(i) (BK * BN / 4 % ITEMS == 0 || item + i * ITEMS < BK * BN / 4)
 #define FETCH()                                                                                    \
+  EACH(i, WEIGHTS) if (HAS_WEIGHT(i)) next_weights[i] = next_row[i * ITEMS];                       \
   EACH(t, TERMS) {                                                                                 \
-    const Product product = t ? products[t] : ahead;                                               \
+    const int4 product = t ? products[t] : ahead;                                                  \
     EACH(i, WINDOWS) {                                                                             \
-      const bool present = inside(conv.y, tops[i] + product.dy) & inside(conv.x, lefts[i] + product.dx); \
-      const long at = corners[i] + product.offset;                                                 \
-      if (PACK == 4) vstore4(present ? inputs(&layer, at) : (float4)0.0f, 0, next_inputs[i]);      \
-      else next_inputs[i][t] = present ? input(&layer, at) : 0.0f;                                 \
+      global const Element* from = corners[i] + as_long(product.xy);                               \
+      next_inputs[i][t] = (Element)(QUANTISED ? conv.src_zero : 0);                                \
+      if (inside(conv.y, tops[i] + product.z) & inside(conv.x, lefts[i] + product.w))              \
+        next_inputs[i][t] = READ_PACK(from);                                                       \
     }                                                                                              \
   }                                                                                                \
-  EACH(i, WEIGHTS) if (HAS_WEIGHT(i)) next_weights[i] = next_row[i * ITEMS];                       \
   next_row += BK * BN / 4, products += BK / PACK, ahead = *products;
 
-  // Two neighbours share their weights and the next two their inputs, which NVIDIA reads at once.
-  const uint slice = item / (DOWN * ACROSS), across = item / 2 % ACROSS,
-             down = item / (2 * ACROSS) % (DOWN / 2) * 2 + item % 2;
-  Floats sums[SQUARES][4];
-  KEPT Totals totals[SQUARES][4];
-  EACH(square, SQUARES) EACH(i, 4) sums[square][i] = 0.0f;
-  bool settled = false;
-
   FETCH();
-  for (int step = 0; step < steps; ++step) {
-    local float4 *staged = shared + step % 2 * STAGE, *staged_weights = staged + BK * INPUT_PITCH;
-    EACH(i, WINDOWS) EACH(k, TERMS * PACK)
-      ((local float*)(staged + (first_term * PACK + k) * INPUT_PITCH))[first_window + i * (BM / WINDOWS)] =
-          next_inputs[i][k];
-    EACH(i, WEIGHTS) if (HAS_WEIGHT(i)) staged_weights[item + i * ITEMS] = next_weights[i];
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (step + 1 < steps) { FETCH(); }
-    EACH(k, SLICE) EACH(square, SQUARES) {
-      const float4 x = staged[(slice * SLICE + k) * INPUT_PITCH + square / (TN / 4) * DOWN + down],
-                   w = staged_weights[(slice * SLICE + k) * (BN / 4) + square % (TN / 4) * ACROSS + across];
-      sums[square][0] += x.s0 * w, sums[square][1] += x.s1 * w;
-      sums[square][2] += x.s2 * w, sums[square][3] += x.s3 * w;
-    }
-    if ((step + 1) % (CHUNK / SLICE) == 0 && step + 1 < steps) {
-      EACH(square, SQUARES) EACH(i, 4) {
-        totals[square][i] = AS_TOTALS(sums[square][i]) + (settled ? totals[square][i] : (Totals)0);
-        sums[square][i] = 0.0f;
-      }
-      settled = true;
-    }
+  if (item < BN / 4) {
+    biases[item] = ((global const Totals*)bias)[column * (BN / 4) + item];
+    factors[item] = ((global const Floats*)factor)[column * (BN / 4) + item];
   }
 
-  Totals squares[SQUARES][4];
-  EACH(square, SQUARES) EACH(i, 4) squares[square][i] = AS_TOTALS(sums[square][i]);
-  if (settled) EACH(square, SQUARES) EACH(i, 4) squares[square][i] += totals[square][i];
+  // Two neighbours share their weights and the next two their inputs, which NVIDIA reads at once.
+  const int slice = item / (DOWN * ACROSS), across = item / 2 % ACROSS,
+            down = item / (2 * ACROSS) % (DOWN / 2) * 2 + item % 2;
+  Floats sums[SQUARES][4];
+  Totals totals[SQUARES][4];
+  EACH(square, SQUARES) EACH(i, 4) sums[square][i] = 0.0f, totals[square][i] = 0;
+
+  for (int step = 0; step < steps;) {
+    ROLLED for (const int end = min(step + CHUNK / SLICE, steps); step < end; ++step) {
+      local float4* staged = shared + (step & 1) * STAGE;
+      local float* own_inputs = (local float*)(staged + first_term * PACK * INPUT_PITCH) + first_window;
+      local float4* own_weights = staged + BK * INPUT_PITCH + item;
+      EACH(i, WINDOWS) EACH(t, TERMS) {
+        float values[PACK];
+        WIDEN_PACK(next_inputs[i][t], values);
+        EACH(k, PACK) own_inputs[(t * PACK + k) * 4 * INPUT_PITCH + i * (BM / WINDOWS)] = values[k];
+      }
+      EACH(i, WEIGHTS) if (HAS_WEIGHT(i)) own_weights[i * ITEMS] = next_weights[i];
+      // Before the barrier, or the compiler would put off the loads until after the products.
+      if (step + 1 < steps) { FETCH(); }
+      barrier(CLK_LOCAL_MEM_FENCE);
+      local const float4 *xs = staged + slice * SLICE * INPUT_PITCH + down,
+                         *ws = staged + BK * INPUT_PITCH + slice * SLICE * (BN / 4) + across;
+      EACH(k, SLICE) EACH(square, SQUARES) {
+        const float4 x = xs[k * INPUT_PITCH + square / (TN / 4) * DOWN],
+                     w = ws[k * (BN / 4) + square % (TN / 4) * ACROSS];
+        sums[square][0] += x.s0 * w, sums[square][1] += x.s1 * w;
+        sums[square][2] += x.s2 * w, sums[square][3] += x.s3 * w;
+      }
+    }
+    EACH(square, SQUARES) EACH(i, 4) totals[square][i] += AS_TOTALS(sums[square][i]), sums[square][i] = 0.0f;
+  }
+
   local Totals* results = (local Totals*)shared;
+  local Totals* own_results = results + (slice * DOWN + down) * 4 * RESULT_PITCH + across;
   ROLLED for (int square = 0; square < SQUARES; ++square) {
     barrier(CLK_LOCAL_MEM_FENCE);
-    EACH(i, 4) results[((slice * DOWN + down) * 4 + i) * RESULT_PITCH + across] = squares[0][i];
-    EACH(later, SQUARES - 1) EACH(i, 4) squares[later][i] = squares[later + 1][i];
+    EACH(i, 4) own_results[i * RESULT_PITCH] = totals[0][i];
+    EACH(later, SQUARES - 1) EACH(i, 4) totals[later][i] = totals[later + 1][i];
     barrier(CLK_LOCAL_MEM_FENCE);
-    EPILOGUE for (int turn = 0; turn < (4 + SLICES - 1) / SLICES; ++turn) {
+    ROLLED for (int turn = 0; turn < (4 + SLICES - 1) / SLICES; ++turn) {
       const uint at = item + turn * ITEMS;
       const uint row = conv.channels_last ? at / ACROSS : at % (DOWN * 4),
-                 column = conv.channels_last ? at % ACROSS : at / (DOWN * 4);
-      const uint pixel = tile * BM + square / (TN / 4) * DOWN * 4 + row;
-      const int channel = panel * BN + (square % (TN / 4) * ACROSS + column) * 4;
+                 four = conv.channels_last ? at % ACROSS : at / (DOWN * 4);
+      const uint pixel = tile * BM + square / (TN / 4) * DOWN * 4 + row, own = square % (TN / 4) * ACROSS + four;
+      const int channel = panel * BN + own * 4;
       if ((SLICES > 4 && at >= DOWN * 4 * ACROSS) || pixel >= pixels || channel >= conv.group_out) continue;
-      const uint constants = (group * panels * BN + channel) / 4;
-      Totals total = ((global const Totals*)bias)[constants];
-      const Floats factors = ((global const Floats*)factor)[constants];
-      EACH(s, SLICES) total += results[(s * DOWN * 4 + row) * RESULT_PITCH + column];
+      local const Totals* parts = results + row * RESULT_PITCH + four;
+      Totals total = biases[own];
+      EACH(s, SLICES) total += parts[s * DOWN * 4 * RESULT_PITCH];
       const uint n = conv.channels_last ? 0 : pixel / plane;
-      finish(&layer, total, factors,
+      finish(&layer, total, factors[own],
              place(layer.result, n, group * conv.group_out + channel, 0, pixel - n * plane),
              layer.result.channel, conv.group_out - channel);
     }

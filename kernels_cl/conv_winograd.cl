@@ -23,7 +23,7 @@ typedef struct {
   int direct;                // whether to sum every output directly
 } Tiles;
 
-kernel void conv_winograd(global float* points, long points_at, LAYER_ARGUMENTS, Tiles tiles, long first) {
+kernel void conv_winograd(global float* points, long points_at, OPERANDS, uint first, CONSTANTS, Tiles tiles) {
   const float down[HEIGHT][POINT_ROWS] = DOWN, across[BREADTH][POINT_COLUMNS] = ACROSS;
   const Layer layer = LAYER;
   uint tile = get_global_id(0), run, group;

@@ -123,7 +123,7 @@ class OverlapSave(kernel.OpenClKernel):
 
         if terms == 1:
             launch = transform(True, True, tiles * p.group_out, filters)
-            return kernel.single(lambda *arrays: launch(*arrays, 0), device)
+            return kernel.single(lambda *arrays: launch(*arrays, ints(0)), device)
 
         @functools.cache
         def launches(count: int) -> tuple[Callable[..., None], ...]:
@@ -134,7 +134,9 @@ class OverlapSave(kernel.OpenClKernel):
             )
 
         most, spectrum = self._batch(p, tiling, traits), 8 * self.points * p.groups
-        batches = [(first, launches(min(most, tiles - first))) for first in range(0, tiles, most)]
+        batches = [
+            (ints(first), launches(min(most, tiles - first))) for first in range(0, tiles, most)
+        ]
         starts = 0, most * spectrum * terms, most * spectrum * (terms + p.group_out)
 
         def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:

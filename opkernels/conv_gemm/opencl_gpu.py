@@ -16,9 +16,13 @@ from opkernels.runtime.sources import Source
 
 # A work-group's pixels, channels and products in a step; an item's pixels and channels; and slices
 TILES = [
-    (128, 128, 8, 8, 8, 1),
-    (64, 64, 16, 4, 4, 1),
-    (32, 32, 32, 4, 4, 4),
+    (128, 128, 16, 8, 8, 1),
+    (64, 64, 16, 8, 4, 1),
+    (64, 32, 32, 8, 4, 2),
+    (32, 32, 32, 4, 4, 2),
+    (16, 16, 64, 4, 4, 16),
+    (64, 16, 16, 4, 4, 1),
+    (32, 32, 16, 4, 4, 1),
 ]
 DESKTOP_LOCAL = 48 << 10  # GPUs with less are phones', which lack the registers for 8 × 8 sums
 PRODUCT = np.dtype([("offset", np.int64), ("dy", np.int32), ("dx", np.int32)])
@@ -32,8 +36,6 @@ class Gemm(kernel.OpenClKernel):
     rows: int
     columns: int
     slices: int
-    kept: str = ""
-    epilogue: str = "ROLLED"
     algorithm, schedule, dtypes = "gemm", kernel.GPU, kernel.DTYPES
 
     @property
@@ -52,7 +54,7 @@ class Gemm(kernel.OpenClKernel):
     def least_local(self) -> int:
         staged = 2 * self.step * (self.height + 4 + self.width)
         results = self.slices * self.height // self.rows * 16 * (self.width // self.columns + 1)
-        return 4 * max(staged, results)
+        return 4 * (max(staged, results) + 2 * self.width)
 
     def largest_buffer(self, p: Problem, traits: Traits) -> int:
         return 4 * p.groups * round_up(p.group_out, self.width) * round_up(p.depth, self.step)
@@ -114,7 +116,6 @@ class Gemm(kernel.OpenClKernel):
         return self._source(
             "conv_gemm_gpu.cl", p, traits, WIDTH=4, BM=self.height, BN=self.width, BK=self.step,
             TM=self.rows, TN=self.columns, SLICES=self.slices, PACK=_pack(p),
-            KEPT=self.kept, EPILOGUE=self.epilogue,
         )  # fmt: skip
 
     def _groups(self, p: Problem) -> int:

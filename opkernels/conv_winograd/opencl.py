@@ -94,7 +94,7 @@ class Winograd(Staged, kernel.OpenClKernel):
             return device.launcher(source, items, *layer, tiles, group=group)
 
         forward, inverse = transform(False, inner.group_in), transform(True, inner.group_out)
-        firsts, boundary = range(0, self._tiles(p), inner.pixels), _boundary(inner)
+        firsts, boundary = list(map(ints, range(0, self._tiles(p), inner.pixels))), _boundary(inner)
 
         def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
             inputs, sums = Floats.within(workspace, 0), Floats.within(workspace, boundary)

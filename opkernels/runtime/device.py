@@ -107,6 +107,9 @@ class Device(ABC):
         """Wait until no shared array is in use, and `hosts` hold what was written to `arrays`."""
         raise NotImplementedError
 
+    def submit(self, like: Array) -> None:  # noqa: B027
+        """Have the launches so far start, where a driver would hold them back."""
+
     def reaches(self, array: Array, like: Array) -> bool:
         """Whether a kernel that takes `like` can take `array`, which is on this device too."""
         return True

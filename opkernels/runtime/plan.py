@@ -165,6 +165,7 @@ class Plan:
                 operands[i] = device.dense_copy(array, like)
         workspace = device.workspace(self.workspace, like) if self.workspace else None
         self._launch.bind(_one_or_all(sources), _one_or_all(results), workspace, *operands)()
+        device.submit(like)
         return results
 
     def _check_outs(

@@ -84,7 +84,7 @@ def layer(
     weights: Callable[[], np.ndarray],
     width: int,
 ) -> tuple[Any, ...]:
-    """The fixed ones of LAYER_ARGUMENTS, with the constants in panels of `width` channels."""
+    """The kernel's CONSTANTS, with the bias and the factor in panels of `width` channels."""
 
     def upload() -> list[Any]:
         arrays = weights(), *packing.bias_and_factor(p, param, width)
@@ -103,7 +103,7 @@ def repairable_layer(p: Problem, param: Param, device: Any, width: int) -> tuple
 
 
 def single(launch: Callable[..., None], device: Any) -> Launch:
-    """One launch, whose arguments start with LAYER_ARGUMENTS."""
+    """One launch, on the kernel's OPERANDS."""
 
     def bind(src: Array, dst: Array, workspace: None, residual: Array = None) -> Callable[[], None]:
         return functools.partial(launch, device.queue(src), (dst,), (src, residual))

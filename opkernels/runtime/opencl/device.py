@@ -105,36 +105,60 @@ class OpenClDevice(Device):
         return self._programs[source]
 
     def short_cut(self, launch: Any, src: Operand, dst: Operand) -> ShortCut:
-        handle, alignment, bind = self.handle, self.alignment, launch.bind
+        handle, bind, used, holder = (
+            self.handle,
+            launch.bind,
+            self._used_queues,
+            cl.MemoryObjectHolder,
+        )
+        (src_shape, dtype, _), (shape, dst_dtype, _) = src, dst
+        alignment = max(self.alignment, dtype.itemsize, dst_dtype.itemsize)
+        parent, patterns = cl.mem_info.ASSOCIATED_MEMOBJECT, BoundedCache[Array](CONTEXTS_KEPT)
 
-        def buffer(array: Array, operand: Operand) -> Any:
-            """That of an array which a kernel can take as it lies, if it is not part of another."""
-            if (
+        def plain(array: Array, shape: Shape, dtype: np.dtype) -> bool:
+            return (
                 type(array) is ARRAY
-                and array.shape == operand.shape
-                and array.dtype == operand.dtype
+                and array.shape == shape
+                and array.dtype == dtype
                 and array.flags.c_contiguous
-                and array.offset % max(alignment, operand.dtype.itemsize) == 0
-                and isinstance(data := array.base_data, cl.MemoryObjectHolder)
-                and data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) is None
-            ):
-                return data
-            return None
+                and array.offset % alignment == 0
+                and isinstance(data := array.base_data, holder)
+                and data.get_info(parent) is None
+            )
+
+        def new_result(x: Array) -> Array:
+            """PyOpenCL is far quicker to copy a pattern than to make an array from a shape."""
+
+            def pattern() -> Array:
+                self._check_size(shape, dst_dtype)
+                return ARRAY(x.context, shape, dst_dtype, data=cl.Buffer(x.context, 0, 1))
+
+            return pyopencl.array.empty_like(
+                patterns.fetch(x.context, pattern), x.queue, x.allocator
+            )
 
         def call(x: Array, out: Array, extras: tuple[None, ...]) -> Array:
-            if (data := buffer(x, src)) is None:
+            if not plain(x, src_shape, dtype):
                 return None
-            if x.queue not in self._used_queues and (x.queue is None or x.queue.device != handle):
+            if (queue := x.queue) not in used and (queue is None or queue.device != handle):
                 return None
             if out is None:
-                out = self.empty(dst.shape, dst.dtype, x)
-            elif (other := buffer(out, dst)) is None or other == data or out.context != x.context:
+                out = new_result(x)
+            elif (
+                not plain(out, shape, dst_dtype)
+                or out.base_data == x.base_data
+                or out.context != x.context
+            ):
                 return None
             workspace = self.workspace(launch.workspace, x) if launch.workspace else None
             bind(x, out, workspace, *extras)()
+            queue.flush()
             return out
 
         return call
+
+    def submit(self, like: Array) -> None:
+        self.queue(like).flush()
 
     def workspace(self, size: int, like: Array) -> Array:
         """Kept for each thread and queue, since a GPU's driver is slow to allocate."""
@@ -233,6 +257,7 @@ class OpenClDevice(Device):
         views = [self.view(array, 0, (1,), np.dtype(f"V{word}"), (word,)) for array in (dst, src)]
         layout = np.append(axes, items).astype(np.int64).tobytes()
         self.launcher(source, items, layout)(self.queue(dst), views[:1], views[1:])
+        self.submit(dst)
 
     def synchronize(self) -> None:
         for queue in list(self._used_queues):

@@ -1,5 +1,6 @@
 """OpenCL kernels and constants. A plan serves any context, so each is made there on first use."""
 
+import struct
 import threading
 import warnings
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from opkernels.runtime.opencl.arguments import Local
 from opkernels.runtime.sources import Source
 
 CONTEXTS_KEPT = 8
+_long, _NO_OFFSET = struct.Struct("q").pack, bytes(8)
 _quiet = threading.Lock()  # `catch_warnings` is for one thread at a time
 
 
@@ -36,26 +38,17 @@ class Program:
     def __init__(self, source: Source, device: Any, context: Any) -> None:
         """It is built in `context` at once, so that a plan's first call does not compile."""
         self._source, self._device = source, device
-        self._kernels: BoundedCache[Any] = BoundedCache(CONTEXTS_KEPT)
         self._builds: BoundedCache[Any] = BoundedCache(CONTEXTS_KEPT)
-        self.lock = threading.Lock()  # a kernel object holds its arguments
-        self.most_items: int = self._new_kernel(context).get_work_group_info(
+        self._lock = threading.Lock()
+        self.most_items: int = self.kernel(context).get_work_group_info(
             cl.kernel_work_group_info.WORK_GROUP_SIZE, device
         )
 
-    def kernel(self, context: Any, arguments: list[Any]) -> Any:
-        def make() -> Any:
-            kernel = self._new_kernel(context)
-            # Left to guess the types, PyOpenCL takes 20 µs over each scalar.
-            kernel.set_scalar_arg_dtypes(list(map(_scalar_type, arguments)))
-            return kernel
-
-        with self.lock:
-            return self._kernels.fetch(context, make)
-
-    def _new_kernel(self, context: Any) -> Any:
-        built = self._builds.fetch(context, lambda: self._build(context))
-        return cl.Kernel(built, self._source.function)
+    def kernel(self, context: Any) -> Any:
+        """A new kernel object."""
+        with self._lock:
+            built = self._builds.fetch(context, lambda: self._build(context))
+            return cl.Kernel(built, self._source.function)
 
     def _build(self, context: Any) -> Any:
         program = cl.Program(context, self._source.text())
@@ -71,50 +64,53 @@ class Program:
 class Launcher:
     """Launches `groups` work-groups of `items`, after their arrays' events.
 
-    The kernel takes each output and input as a pointer and an offset in elements, then `fixed`, and
-    then the call's `scalars`. An input that is None is a null pointer, an int is a long, and bytes
-    are a struct.
+    The kernel takes each output and input as a pointer and an offset in elements, then the call's
+    `scalars`, and then `fixed`. An input that is None is a null pointer, and bytes are a struct.
     """
 
     def __init__(self, program: Program, groups: int, items: int, fixed: Sequence[Any]) -> None:
         self._program, self._fixed = program, fixed
         self._sizes = (groups * items,), (items,)
-        self._ready: BoundedCache[tuple[Any, list[Any]]] = BoundedCache(CONTEXTS_KEPT)
+        self._kernels: BoundedCache[Any] = BoundedCache(CONTEXTS_KEPT)
+        self._lock = threading.Lock()  # a kernel object holds its arguments
 
     def __call__(
-        self, queue: Any, outputs: Sequence[Array], inputs: Sequence[Array], *scalars: int | bytes
+        self, queue: Any, outputs: Sequence[Array], inputs: Sequence[Array], *scalars: bytes
     ) -> None:
-        arrays: list[Any] = []
-        events: list[Any] = []
-        for array in (*outputs, *inputs):
-            if array is None:
-                arrays += None, 0
-            else:
-                arrays += array.base_data, int(array.offset) // array.dtype.itemsize
-                events += array.events
-        context = outputs[0].context
-        kernel, fixed = self._ready.get(context) or self._prepare(context, arrays, scalars)
-        with self._program.lock:
-            kernel.set_args(*arrays, *fixed, *scalars)
+        context, events, index = outputs[0].context, list[Any](), 0
+        kernel, set_buffer, set_bytes, _ = self._kernels.get(context) or self._new_kernel(context)
+        with self._lock:
+            for array in (*outputs, *inputs):
+                if array is None:
+                    set_buffer(index, None)
+                    set_bytes(index + 1, _NO_OFFSET)
+                else:
+                    set_buffer(index, array.base_data)
+                    offset = array.offset
+                    set_bytes(
+                        index + 1, _long(offset // array.dtype.itemsize) if offset else _NO_OFFSET
+                    )
+                    events += array.events
+                index += 2
+            for scalar in scalars:
+                set_bytes(index, scalar)
+                index += 1
             done = cl.enqueue_nd_range_kernel(queue, kernel, *self._sizes, None, events)
         # Views share the list. `add_event` would block once it is long, and `done` follows all.
         for array in outputs:
-            array.events[:] = [done]
-        queue.flush()
+            array.events[:] = (done,)
 
-    def _prepare(self, context: Any, arrays: list[Any], scalars: Any) -> tuple[Any, list[Any]]:
-        fixed = [_argument(value, context) for value in self._fixed]
-        kernel = self._program.kernel(context, [*arrays, *fixed, *scalars])
-        return self._ready.fetch(context, lambda: (kernel, fixed))
+    def _new_kernel(self, context: Any) -> tuple[Any, ...]:
+        """With `fixed` set once and for all, and kept alive."""
+        kernel, fixed = self._program.kernel(context), [_argument(v, context) for v in self._fixed]
+        for index, value in enumerate(fixed, kernel.num_args - len(fixed)):
+            kernel.set_arg(index, value)
+        # Left to guess its type, PyOpenCL takes 20 µs over each scalar.
+        set_bytes = getattr(kernel, "_set_arg_buf", kernel.set_arg)
+        return self._kernels.fetch(context, lambda: (kernel, kernel.set_arg, set_bytes, fixed))
 
 
 def _argument(value: Any, context: Any) -> Any:
     if isinstance(value, Local):
         return cl.LocalMemory(value.size)
     return value.buffer(context) if isinstance(value, Constant) else value
-
-
-def _scalar_type(argument: Any) -> Any:
-    if isinstance(argument, bytes):
-        return np.dtype(f"V{len(argument)}")
-    return np.int64 if isinstance(argument, int) else None
