@@ -5,12 +5,10 @@
 // which on a CPU is a piece of its cache. Then it multiplies them, a tile at a time: ROWS pixels by
 // VECTORS vectors of channels, in registers.
 //
-// Contract: the host defines ROWS, which is a multiple of 3, VECTORS and CHANNELS_LAST. `weights` is
+// Contract: the host defines CHANNELS_LAST. `weights` is
 // (groups, panels, taps, group_in, PANEL), and the constants have each group filled up to whole
 // panels. A block's pixels are a multiple of ROWS.
-#include "conv.clh"
-
-#define PANEL (VECTORS * WIDTH)
+#include "product.clh"
 
 // Staged inputs are (pixels, CHUNK) in NHWC and (CHUNK, pixels) in NCHW, with a vector to spare in a row.
 #define PIXEL_STEP (CHANNELS_LAST ? CHUNK + WIDTH : 1)
@@ -87,11 +85,11 @@ INLINE void stage(const Layer* layer, local const Window* restrict windows, int 
 
 // Adds a chunk's products to the totals of `rows` pixels. The first chunk's are added to the bias.
 INLINE void multiply(int rows, local const float* restrict staged, global const Floats* weights,
-                     int depth, Block block, global const Totals* bias, local Totals* restrict totals) {
+                     int depth, Block block, global const Totals* bias, local Totals* restrict totals,
+                     Ahead* ahead) {
   Floats sums[ROWS][VECTORS];
   EACH(row, ROWS) EACH(v, VECTORS) sums[row][v] = 0.0f;
-  _Pragma("unroll 2") for (long k = 0; k < depth; ++k, staged += DEPTH_STEP, weights += VECTORS)
-    EACH(row, ROWS) EACH(v, VECTORS) if (row < rows) sums[row][v] += staged[row * PIXEL_STEP] * weights[v];
+  accumulate(sums, rows, staged, PIXEL_STEP, DEPTH_STEP, weights, depth, ahead);
   EACH(row, ROWS) EACH(v, VECTORS) if (row < rows)
     totals[row * VECTORS + v] = (bias ? bias[v] : totals[row * VECTORS + v]) + AS_TOTALS(sums[row][v]);
 }
@@ -110,29 +108,24 @@ void conv_gemm_cpu(OPERANDS, CONSTANTS, Block block, local Totals* restrict kept
   const int count = min(pixels - first_pixel, (long)block.pixels),
             own_panels = min(panels - first_panel, (long)block.panels);
   find_windows(&layer, group, first_pixel, count, windows);
-  // What the last tile multiplies beyond the block must not be a denormal, which is slow.
   for (int pixel = count; pixel % (ROWS / 3); ++pixel)
     for (int k = 0; k < min(depth, CHUNK); ++k) staged[pixel * PIXEL_STEP + k * DEPTH_STEP] = 0.0f;
 
   for (int done = 0; done < depth; done += CHUNK) {
     const int now = min(depth - done, CHUNK);
     stage(&layer, windows, count, done, now, block, staged);
-#if ORDER
-    for (int pixel = 0; pixel < count; pixel += ROWS)
-      for (int i = 0; i < own_panels; ++i) {
-#else
-    for (int i = 0; i < own_panels; ++i)
+    for (int i = 0; i < own_panels; ++i) {
+      const long panel = group * panels + first_panel + i;
+      global const Floats* own = (global const Floats*)weights + (panel * depth + done) * VECTORS;
+      const long next = i + 1 < own_panels ? depth : CHUNK - (long)i * depth;
+      Ahead ahead = {(size_t)(own + next * VECTORS), ahead_step(count)};
       for (int pixel = 0; pixel < count; pixel += ROWS) {
-#endif
-        const long panel = group * panels + first_panel + i;
         const int rows = min(count - pixel, ROWS);
-        local Totals* totals = kept + (depth > CHUNK ? (pixel * block.panels + i * ROWS) * VECTORS : 0);
+        local Totals* totals = kept + (depth > CHUNK ? (i * block.pixels + pixel) * VECTORS : 0);
 #define MULTIPLY(rows)                                                                             \
-  multiply(rows, staged + pixel * PIXEL_STEP, (global const Floats*)weights + (panel * depth + done) * VECTORS, \
-           now, block, done ? 0 : (global const Totals*)bias + panel * VECTORS, totals)
-        if (rows > ROWS / 3 * 2) MULTIPLY(ROWS);
-        else if (rows > ROWS / 3) MULTIPLY(ROWS / 3 * 2);
-        else MULTIPLY(ROWS / 3);
+  multiply(rows, staged + pixel * PIXEL_STEP, own, now, block,                                     \
+           done ? 0 : (global const Totals*)bias + panel * VECTORS, totals, &ahead)
+        IN_THIRDS(MULTIPLY, rows);
         if (done + now < depth) continue;
 
         ROLLED for (int v = 0; v < VECTORS; ++v) {
@@ -145,5 +138,6 @@ void conv_gemm_cpu(OPERANDS, CONSTANTS, Block block, local Totals* restrict kept
                    conv.group_out - channel);
         }
       }
+    }
   }
 }

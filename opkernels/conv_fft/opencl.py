@@ -70,11 +70,16 @@ class OverlapSave(kernel.OpenClKernel):
             return "the result has more tiles than it can count"
         return limits.refusal(p, tiling.weight_bytes(p))
 
+    def launches(self, p: Problem, traits: Traits) -> int:
+        tiling = self._tiling(p)
+        batches = ceil_div(p.batch * tiling.tiles, self._batch(p, tiling, traits))
+        return 1 if p.group_in * tiling.pieces == 1 else 3 * batches
+
     def work(self, p: Problem, traits: Traits) -> costs.Work:
         tiling = self._tiling(p)
         tiles, terms = p.batch * p.groups * tiling.tiles, p.group_in * tiling.pieces
         forward, inverse = tiles * (p.group_out if terms == 1 else terms), tiles * p.group_out
-        batches = ceil_div(p.batch * tiling.tiles, self._batch(p, tiling, traits)) * (terms > 1)
+        batches = self.launches(p, traits) // 3
         squares = ceil_div(tiles, self.square[0]) * ceil_div(p.group_out, self.square[1])
         apart_in, apart_out = (
             min(p.groups * n - 1, 16) ** 0.5 * p.channels_last for n in (p.group_in, p.group_out)

@@ -1,6 +1,5 @@
 """Implicit GEMM for OpenCL's CPU drivers: the launcher of kernels_cl/conv_gemm_cpu.cl."""
 
-import os
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -83,7 +82,7 @@ class Gemm(kernel.OpenClKernel):
         p, traits = problem.flattened(), device.traits
         source = self._source(
             "conv_gemm_cpu.cl", p, traits, ROWS=self.rows, WIDTH=self.lanes, VECTORS=self.vectors,
-            CHANNELS_LAST=p.channels_last, ORDER=int(os.environ.get("ORDER", 0)),
+            CHANNELS_LAST=p.channels_last,
         )  # fmt: skip
         layer = kernel.layer(
             p, param, device, Gemm,

@@ -7,9 +7,9 @@ The names are those of `opkernels.conv2d`, which chooses among the algorithms.
 from opkernels.conv.operator import entry_points
 from opkernels.conv.param import Param
 from opkernels.conv.quant import Quant
-from opkernels.conv_winograd import cpu, cuda, opencl
+from opkernels.conv_winograd import cpu, cuda, opencl_cpu, opencl_gpu
 
 __all__ = ["Param", "Quant", "op", "plan"]
 
-_KERNELS = (*cpu.KERNELS, *opencl.KERNELS, *cuda.KERNELS)
+_KERNELS = (*cpu.KERNELS, *opencl_cpu.KERNELS, *opencl_gpu.KERNELS, *cuda.KERNELS)
 op, plan = entry_points(__name__, _KERNELS)

@@ -38,6 +38,11 @@ class Winograd(Staged, CudaKernel):
     def tile(self) -> tuple[int, int, int]:
         return 8 * self.x.outputs, 32, 32
 
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        if self._tiles(problem) >= 2**30:
+            return "it takes fewer than 2**30 tiles"
+        return super().refusal(problem, traits)
+
     def launches(self, p: Problem) -> int:
         return 3
 
@@ -52,14 +57,18 @@ class Winograd(Staged, CudaKernel):
     def sources(self, problem: Problem) -> Iterator[Source]:
         element = launcher.element(problem)
         for inverse in (False, True):
-            yield Source.of("conv_winograd.cu", ELEMENT=element, **self._defines(inverse))
+            down, across = self._matrices(inverse)
+            yield Source.of(
+                "conv_winograd.cu", ELEMENT=element, INVERSE=inverse, **self._sizes,
+                DOWN=down, ACROSS=across,
+            )  # fmt: skip
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, inner = problem, self._inner(problem)
         weights = self._inner_param(p, param, inner)
         gemm = _gemm(inner, device.traits).prepare(inner, weights, device)
         layer, count = launcher.repairable_layer(p, param, device), inner.pixels
-        across, down = self._grid(p)
+        across, down = ceil_div(p.x.out, self.x.outputs), ceil_div(p.y.out, self.y.outputs)
 
         def transform(source: Source, width: int) -> Callable[[bytes, Array, int], None]:
             blocks = ceil_div(count * p.groups * width, THREADS)

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from opkernels.conv import packing
+from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
-from opkernels.conv_winograd.matrices import Filter
+from opkernels.conv_winograd.matrices import Filter, input_matrix, output_matrix
 from opkernels.runtime.integers import ceil_div
 from opkernels.runtime.kernel import Kernel
 
@@ -53,8 +55,31 @@ class Filtering(Kernel):
             return "its tile is too large to be accurate on an image smaller than the kernel"
         return None
 
+    @property
+    def _sizes(self) -> dict[str, int]:
+        """As device code has them."""
+        return {
+            "TILE_ROWS": self.y.outputs, "TILE_COLUMNS": self.x.outputs,
+            "POINT_ROWS": self.y.inputs, "POINT_COLUMNS": self.x.inputs,
+        }  # fmt: skip
+
+    def _matrices(self, inverse: bool) -> list[tuple[tuple[float, ...], ...]]:
+        """B or A, down and across, as device code has them."""
+        both = (
+            output_matrix(f.inputs, f.outputs) if inverse else input_matrix(f.inputs)
+            for f in (self.y, self.x)
+        )
+        return [tuple(map(tuple, matrix.tolist())) for matrix in both]
+
     def _tiles(self, p: Problem) -> int:
         return p.batch * ceil_div(p.y.out, self.y.outputs) * ceil_div(p.x.out, self.x.outputs)
+
+    def _transformed_weight(self, p: Problem, param: Param) -> np.ndarray:
+        """(points, groups, out, in), in float32."""
+        taps = packing.rounded_weight(p, param).reshape(-1, p.y.taps, p.x.taps).transpose(1, 2, 0)
+        with np.errstate(over="ignore"):
+            single = self._transformed(taps).astype(np.float32)
+        return single.reshape(self.points, p.groups, p.group_out, p.group_in)
 
     def _transformed(self, taps: np.ndarray) -> np.ndarray:
         """(rows, columns, filters) as (points, filters), in float64."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from opkernels.runtime.device import Operand
 from opkernels.runtime.errors import UnsupportedError
@@ -104,9 +104,10 @@ class Kernel(ABC):
 
 
 REGISTRY: list[Kernel] = []
+AnyKernel = TypeVar("AnyKernel", bound=Kernel)
 
 
-def register(*kernels: Kernel) -> tuple[Kernel, ...]:
+def register(*kernels: AnyKernel) -> tuple[AnyKernel, ...]:
     REGISTRY.extend(kernels)
     return kernels
 

@@ -19,6 +19,7 @@ from opkernels.runtime.sources import Source
 CPU, GPU = "cpu", "gpu"  # the schedules
 DTYPES = ("float32", "float16", "uint8")
 MISPLACED = 1e4  # times the cost, for a schedule on the other kind of device
+HOST_CALL, HOST_LAUNCH = 7, 11  # microseconds, for a call and for each launch in it
 SPARE_LOCAL = 64  # bytes, that a driver may take for itself
 
 
@@ -67,8 +68,17 @@ class OpenClKernel(costs.Priced):
             return f"it needs a buffer of {size} bytes, and the limit is {traits.buffer_bytes}"
         return None
 
+    def launches(self, p: Problem, traits: Traits) -> int:
+        return 1
+
+    def device_time(self, p: Problem, traits: Traits) -> float:
+        return self.microseconds(self.work(p, traits))
+
     def cost(self, problem: Problem, traits: Traits) -> float:
-        time = self.microseconds(self.work(problem, traits))
+        """A GPU may be left waiting for the host."""
+        time = self.device_time(problem, traits)
+        if self.on_gpu:
+            time = costs.busiest([time, HOST_CALL + self.launches(problem, traits) * HOST_LAUNCH])
         return time * MISPLACED if self.on_gpu == traits.is_cpu else time
 
     def _source(self, file: str, p: Problem, traits: Traits, **defines: object) -> Source:
