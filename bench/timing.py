@@ -1,5 +1,6 @@
 """Clocks. Each takes calls by name, and gives the seconds of one call of each."""
 
+import functools
 import math
 import statistics
 import time
@@ -44,6 +45,44 @@ def replay(calls, repeats=20):
                 samples.append(start.elapsed_time(end) / 1e3 / repeats)
         times[name] = statistics.median(samples)
     return times
+
+
+def profiled(host, device):
+    """A copy of `host` on an OpenCL device, with a queue that `backlogged` can time."""
+    import pyopencl.array
+
+    return pyopencl.array.to_device(_profiling_queue(device), host)
+
+
+def backlogged(call, queue, repeats):
+    """The device's own time: the calls are queued while it is busy with something else."""
+    import pyopencl as cl
+
+    stall, cell = _stall(queue.context)
+    call(), queue.finish()
+    start = stall(queue, (1,), None, cell)
+    for _ in range(repeats):
+        result = call()
+    cl.wait_for_events(result.events)
+    return (result.events[-1].profile.end - start.profile.end) / 1e9 / repeats
+
+
+@functools.cache
+def _profiling_queue(device):
+    import pyopencl as cl
+
+    properties = cl.command_queue_properties.PROFILING_ENABLE
+    return cl.CommandQueue(device.queue().context, properties=properties)
+
+
+@functools.cache
+def _stall(context):
+    """A kernel that takes a GPU about a millisecond, and its argument."""
+    import pyopencl as cl
+
+    loop = "float x = *cell; for (int i = 0; i < 400000; ++i) x = x * x + 0.1f; *cell = x;"
+    program = cl.Program(context, f"kernel void stall(global float* cell) {{ {loop} }}").build()
+    return program.stall, cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
 
 
 def finished(call, device, repeats=1):

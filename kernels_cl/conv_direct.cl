@@ -7,8 +7,20 @@
 // the constants have each group filled up to whole panels.
 #include "conv.clh"
 
-// If it is `interior`, no input is padding, and those of a vector are adjacent.
-INLINE void add_products(const Layer* layer, bool interior, long corner, int y0, int x0,
+// How a tile's vectors are read. All but the last way need every read to be within the array.
+enum { NO_PADDING, ADJACENT, EVERY_OTHER, ANYHOW };
+
+INLINE Floats read(const Layer* layer, int way, long at, Ints present) {
+#if WIDTH > 1
+  if (way == NO_PADDING) return inputs(layer, at);
+  if (way == ADJACENT) return present ? inputs(layer, at) : (Floats)0.0f;
+  if (way == EVERY_OTHER)
+    return present ? (Floats)(inputs(layer, at).even, inputs(layer, at + WIDTH).even) : (Floats)0.0f;
+#endif
+  return gather(layer, at, layer->conv.x.stride * layer->source.column, present);
+}
+
+INLINE void add_products(const Layer* layer, int way, long corner, int y0, int x0,
                          global const float* weights, Totals totals[OUTS][ROWS]) {
   const Conv conv = layer->conv;
   const Images source = layer->source;
@@ -24,9 +36,8 @@ INLINE void add_products(const Layer* layer, bool interior, long corner, int y0,
       for (int r = 0; r < conv.y.taps; ++r, weights += OUTS, at += conv.y.dilation * source.row) {
         EACH(i, ROWS) {
           Floats values = 0.0f;
-          if (interior) values = inputs(layer, at + i * down);
-          else if (inside(conv.y, (uint)i * conv.y.stride + y0 + r * conv.y.dilation))
-            values = gather(layer, at + i * down, conv.x.stride * source.column, present);
+          if (way == NO_PADDING || inside(conv.y, (uint)i * conv.y.stride + y0 + r * conv.y.dilation))
+            values = read(layer, way, at + i * down, present);
           EACH(o, OUTS) sums[o][i] += values * weights[o];
         }
         if (++pending % CHUNK == 0)
@@ -36,10 +47,8 @@ INLINE void add_products(const Layer* layer, bool interior, long corner, int y0,
   EACH(o, OUTS) EACH(i, ROWS) totals[o][i] += AS_TOTALS(sums[o][i]);
 }
 
-// Whether the windows of `count` outputs, of which the first starts at `start`, miss the padding.
-INLINE bool within(Axis axis, int start, long count) {
-  return start >= 0 && start + (count - 1) * axis.stride + (axis.taps - 1) * axis.dilation < axis.size;
-}
+// From the first input of `count` outputs to their last.
+INLINE long span(Axis axis, long count) { return (count - 1) * axis.stride + (axis.taps - 1) * axis.dilation; }
 
 INLINE void convolve(const Layer* layer, long image, int group, int panel, int top, int left) {
   const Conv conv = layer->conv;
@@ -49,10 +58,16 @@ INLINE void convolve(const Layer* layer, long image, int group, int panel, int t
   global const float* weights = layer->weights + constants * conv.group_in * conv.y.taps * conv.x.taps;
   Totals totals[OUTS][ROWS];
   EACH(o, OUTS) EACH(i, ROWS) totals[o][i] = layer->bias[constants + o];
-  if (!GPU && conv.x.stride * layer->source.column == 1 && within(conv.y, y0, ROWS) && within(conv.x, x0, WIDTH))
-    add_products(layer, true, corner, y0, x0, weights, totals);
-  else
-    add_products(layer, false, corner, y0, x0, weights, totals);
+  // Rows outside the image are not read at all.
+  const long step = conv.x.stride * layer->source.column, bottom = y0 + span(conv.y, ROWS);
+  const long least = corner + max(-y0, 0) * layer->source.row,
+             most = corner + place(layer->source, 0, conv.group_in - 1, min(bottom, conv.y.size - 1L) - y0,
+                                   span(conv.x, WIDTH + 1));
+#define ADD_PRODUCTS(way) add_products(layer, way, corner, y0, x0, weights, totals)
+  if (GPU || step > 2 || least < 0 || most >= layer->source.size) ADD_PRODUCTS(ANYHOW);
+  else if (step == 2) ADD_PRODUCTS(EVERY_OTHER);
+  else if (y0 < 0 || x0 < 0 || bottom >= conv.y.size || x0 + span(conv.x, WIDTH) >= conv.x.size) ADD_PRODUCTS(ADJACENT);
+  else ADD_PRODUCTS(NO_PADDING);
 
   const long first = place(layer->result, image, group * conv.group_out + panel * OUTS, top, left);
   LINES(o, OUTS) LINES(i, ROWS) if (panel * OUTS + o < conv.group_out && top + i < conv.y.out)

@@ -13,7 +13,7 @@ from opkernels.runtime.opencl.arguments import Local, ints
 from opkernels.runtime.opencl.traits import Traits
 
 TILES = [(6, 16, 1), (12, 8, 1), (6, 16, 2)]  # pixels, lanes and vectors
-CHUNK, WINDOW_BYTES = 256, 24  # as in the kernel
+CHUNK, LINES_HELD, WINDOW_BYTES = 256, 8, 24  # as in the kernel
 MOST_PIXELS, MOST_CHANNELS = 96, 128  # in a block, so that it stays in the second cache
 
 
@@ -43,7 +43,7 @@ class Gemm(kernel.OpenClKernel):
 
     @property
     def least_local(self) -> int:
-        return sum(part.size for part in self._local(Block(self.rows, 1), channels_last=False))
+        return sum(part.size for part in self._local(Block(self.rows, 1)))
 
     def largest_buffer(self, p: Problem, traits: Traits) -> int:
         return 4 * p.groups * round_up(p.group_out, self.panel) * p.depth
@@ -89,7 +89,7 @@ class Gemm(kernel.OpenClKernel):
             lambda: packing.panels(packing.tap_major(p, param), self.panel), self.panel,
         )  # fmt: skip
         block = self._block(p, traits)
-        fixed = *layer, ints(*block), *self._local(block, p.channels_last)
+        fixed = *layer, ints(*block), *self._local(block)
         return kernel.single(
             device.launcher(source, self._blocks(p, block), *fixed, group=1), device
         )
@@ -105,12 +105,12 @@ class Gemm(kernel.OpenClKernel):
             return sorted({multiple, *(round_up(ceil_div(total, n), multiple) for n in counts)})
 
         def fits(block: Block) -> bool:
-            size = sum(part.size for part in self._local(block, p.channels_last))
+            size = sum(part.size for part in self._local(block))
             return size + kernel.SPARE_LOCAL <= traits.local_bytes
 
-        def time(block: Block) -> int:
+        def time(block: Block) -> float:
             """Staging takes about as long as 8 more channels, and the weights as 4 more pixels."""
-            rounds = ceil_div(self._blocks(p, block), traits.processors)
+            rounds = ceil_div(self._blocks(p, block), traits.processors) + kernel.STRAGGLING
             return rounds * (block.pixels + 4) * (block.panels * self.panel + 8)
 
         blocks = (
@@ -124,12 +124,12 @@ class Gemm(kernel.OpenClKernel):
         across = ceil_div(p.group_out, block.panels * self.panel)
         return p.groups * ceil_div(p.pixels, block.pixels) * across
 
-    def _local(self, block: Block, channels_last: bool) -> tuple[Local, ...]:
-        """The kernel's `kept`, `staged` and `windows`."""
-        rows, columns = (block.pixels, CHUNK) if channels_last else (CHUNK, block.pixels)
+    def _local(self, block: Block) -> tuple[Local, ...]:
+        """The kernel's `kept`, `staged`, `lines` and `windows`."""
         return (
-            Local(4 * block.pixels * block.panels * self.panel),
-            Local(4 * rows * (columns + self.lanes)),
+            Local(4 * (block.pixels * block.panels + self.lanes) * self.panel),
+            Local(4 * block.pixels * (CHUNK + self.lanes)),
+            Local(4 * LINES_HELD * (block.pixels + self.lanes)),
             Local(WINDOW_BYTES * block.pixels),
         )
 

@@ -1,4 +1,4 @@
-"""Winograd convolution for OpenCL's CPU drivers: the launcher of kernels_cl/conv_winograd_cpu.cl."""
+"""Winograd convolution for OpenCL's CPU drivers: launches kernels_cl/conv_winograd_cpu.cl."""
 
 import functools
 from collections.abc import Iterator
@@ -153,7 +153,7 @@ def _best_block(k: Winograd, p: Problem, traits: Traits) -> Block:
 
     def time(block: Block) -> tuple[float, Block]:
         """Transforming takes about as long as 12 more output channels."""
-        rounds = ceil_div(k._blocks(p, block, panel), traits.processors)
+        rounds = ceil_div(k._blocks(p, block, panel), traits.processors) + kernel.STRAGGLING
         rows = block.tiles + (block.tiles % HEIGHT > 0) + waiting
         size = sum(part.size for part in k._local(block, p.group_in, panel))
         each = rows * block.panels * panel * p.group_in + 12 * block.tiles * ins

@@ -1,4 +1,4 @@
-"""Microseconds on an H100 for what kernels count, from `bench.fit_cuda_costs`."""
+"""Microseconds on an H100 for what kernels count, from `bench.fit_device_costs`."""
 
 PRICES = {
     "direct": {

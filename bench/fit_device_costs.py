@@ -1,14 +1,15 @@
-"""Fit opkernels/conv/cuda/prices.py to timings of every kernel, on the GPU at hand.
+"""Fit the prices of CUDA or of an OpenCL schedule to timings of every kernel on a device at hand.
 
-    python -m bench.fit_cuda_costs measure FILE --seconds 300   # adds to the file
-    python -m bench.fit_cuda_costs fit FILE                     # rewrites the prices
+    python -m bench.fit_device_costs measure DEVICE FILE --seconds 300   # adds to the file
+    python -m bench.fit_device_costs fit DEVICE FILE                     # rewrites prices.py
 
-The layers are the benchmark's and random ones, in every format and at three batch sizes. Fit twice,
-since Winograd's work is partly a GEMM's cost.
+The layers are random ones, and for CUDA the benchmark's too, in every format and at several batch
+sizes. Fit twice, since on a GPU Winograd's work is partly a GEMM's cost.
 """
 
 import argparse
 import functools
+import importlib
 import itertools
 import pickle
 import random
@@ -18,9 +19,8 @@ from pathlib import Path
 import numpy as np
 
 import opkernels
-from bench import layers
-from opkernels import conv2d
-from opkernels.conv.cuda import costs, prices
+from bench import fit_costs, layers, timing
+from opkernels.conv import costs
 from opkernels.conv2d.choice import KERNELS
 from opkernels.runtime import discovery
 from opkernels.runtime.kernel import able
@@ -65,22 +65,56 @@ def random_layer(rng):
     ), layout  # fmt: skip
 
 
-def measure(file, seconds):
-    device, rng, table = discovery.find("cuda"), random.Random(), layers.load()
-    traits, end = device.traits, time.time() + seconds
+def random_case(rng, device):
+    """Images and a Param."""
+    dtype, precision = rng.choice(FORMATS)
+    if device.kind == "cuda":
+        layer, layout = rng.choice([(rng.choice(layers.load()), "NHWC"), random_layer(rng)])
+        return layer.make(rng.choice([1, 8, 64]), dtype, layout, precision=precision)
+    if device.traits.is_cpu:
+        sizes, dtype, layout = fit_costs.random_layer(np.random.default_rng(rng.getrandbits(32)))
+        return layers.Layer(**sizes).make(1, dtype, layout)
+    layer, layout = random_layer(rng)
+    return layer.make(rng.choice([1, 1, 4, 8, 16]), dtype, rng.choice([layout] * 4 + ["NCHW"]))
+
+
+def worth_timing(p, device):
+    """The ways to run, with their costs."""
+    kernels = able(KERNELS, p, device.kind, device.traits)
+    ways = {
+        way: way.cost(p, device.traits) for k in kernels for way in k.variants(p, device.traits)
+    }
+    return {way: cost for way, cost in ways.items() if cost < WORTH_TIMING * min(ways.values())}
+
+
+def microseconds(plans, x, device, repeats):
+    """On a GPU, without the host's share."""
+    if device.kind == "opencl" and not device.traits.is_cpu:
+        src = timing.profiled(x, device)
+    else:
+        src = opkernels.to_device(x, device.name)
+    out = next(iter(plans.values()))(src)
+    calls = {way: functools.partial(plan, src, out=out) for way, plan in plans.items()}
+    if device.kind == "cuda":
+        times = {way: device.seconds(call, repeats) for way, call in calls.items()}
+    elif device.traits.is_cpu:
+        waited = {way: timing.finished(call, device.name) for way, call in calls.items()}
+        times = timing.race(waited, rounds=3, block=0.008, pause=0)
+    else:
+        times = {way: timing.backlogged(call, src.queue, repeats) for way, call in calls.items()}
+    return {way: 1e6 * seconds for way, seconds in times.items()}
+
+
+def measure(name, file, seconds):
+    device, rng, end = discovery.find(name), random.Random(), time.time() + seconds
     while time.time() < end:
-        layer, layout = rng.choice([(rng.choice(table), "NHWC"), random_layer(rng)])
-        dtype, precision = rng.choice(FORMATS)
-        x, param = layer.make(rng.choice([1, 8, 64]), dtype, layout, precision=precision)
-        p, src = param._problem((x.shape,), x.dtype), opkernels.to_device(x, device.name)
-        out, times = conv2d.op(src, param), {}
-        ways = [way for k in able(KERNELS, p, "cuda", traits) for way in k.variants(p, traits)]
-        least = min(way.cost(p, traits) for way in ways)
-        for way in (way for way in ways if way.cost(p, traits) < WORTH_TIMING * least):
-            call = functools.partial(Plan(p, way, param, device), src, out=out)
-            times[way] = 1e6 * device.seconds(call, int(np.clip(150 / least, 2, 12)))
+        x, param = random_case(rng, device)
+        p = param._problem((x.shape,), x.dtype)
+        ways = worth_timing(p, device)
+        plans = {way: Plan(p, way, param, device) for way in ways}
+        times = microseconds(plans, x, device, int(np.clip(150 / min(ways.values()), 2, 12)))
         with file.open("ab") as stream:
-            pickle.dump((p, traits, times), stream)
+            stream.write(pickle.dumps((p, device.traits, times)))
 
 
 def load(file):
@@ -160,14 +194,10 @@ def fit(cases, steps=1500):
     }
 
 
-def save(found):
-    """With as many prices on a line as fit."""
-    lines = [
-        '"""Microseconds on an H100 for what kernels count, from `bench.fit_cuda_costs`."""',
-        "",
-        "PRICES = {",
-    ]
-    for key, table in found.items():
+def save(prices, found):
+    """Into the module `prices`, with as many on a line as fit."""
+    lines = [f'"""{prices.__doc__}"""', "", "PRICES = {"]
+    for key, table in sorted((prices.PRICES | found).items()):
         lines += [f'    "{key}": {{', "       "]
         for item in (f' "{name}": {price},' for name, price in table.items()):
             lines += ["       "] * (len(lines[-1] + item) > 100)
@@ -181,10 +211,14 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("action", choices=["measure", "fit"])
+    parser.add_argument("device")
     parser.add_argument("file", type=Path)
     parser.add_argument("--seconds", type=float, default=300)
     options = parser.parse_args()
     if options.action == "measure":
-        measure(options.file, options.seconds)
+        measure(options.device, options.file, options.seconds)
     else:
-        save(prices.PRICES | fit(list(load(options.file))))
+        module = importlib.import_module(
+            f"opkernels.conv.{options.device.partition(':')[0]}.prices"
+        )
+        save(module, fit(list(load(options.file))))
