@@ -11,19 +11,17 @@ CROSS_CORRELATION = 151
 
 
 @functools.cache
-def library():
+def _library():
     try:
         return ctypes.CDLL("libclblast.so.1")
     except OSError:
         return None
 
 
-def takes(param):
-    return param.groups == 1 and all(before == after for before, after in param.padding)
-
-
-def convgemm(images, param, shape, device):
-    """A call, and its result on the device. Both are NCHW, and it has no bias or activation."""
+def peers(images, param, shape, device):
+    """As in conv_peers, if it is installed and takes the layer. It is spared the bias and ReLU."""
+    if not _library() or param.groups > 1 or any(a != b for a, b in param.padding):
+        return {}
     arrays = [np.ascontiguousarray(a, np.float32) for a in (images, param.weight, np.zeros(shape))]
     x, weight, y = (opkernels.to_device(a, device) for a in arrays)
     sizes = (
@@ -34,9 +32,15 @@ def convgemm(images, param, shape, device):
     for array in (x, weight, y):
         arguments += [ctypes.c_void_p(array.data.int_ptr), ctypes.c_size_t(0)]
     arguments += [ctypes.byref(ctypes.c_void_p(x.queue.int_ptr)), None]
+    convgemm = _library().CLBlastSconvgemm
 
-    def call(alive=(x, weight)):
-        if status := library().CLBlastSconvgemm(*arguments):
+    def call(alive=(x, weight, y)):
+        if status := convgemm(*arguments):
             raise RuntimeError(f"CLBlast failed with status {status}")
 
-    return call, y
+    def result():
+        call()
+        sums = y.get() + param.bias[:, None, None]
+        return sums.clip(0) if param.activation else sums
+
+    return {"CLBlast": [(call, result)]}

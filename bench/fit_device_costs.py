@@ -89,7 +89,7 @@ def worth_timing(p, device):
 
 def microseconds(plans, x, device, repeats):
     """On a GPU, without the host's share."""
-    if device.kind == "opencl" and not device.traits.is_cpu:
+    if device.kind == "opencl" and timing.is_gpu(device.name):
         src = timing.profiled(x, device)
     else:
         src = opkernels.to_device(x, device.name)
@@ -99,6 +99,8 @@ def microseconds(plans, x, device, repeats):
         times = {way: device.seconds(call, repeats) for way, call in calls.items()}
     elif device.traits.is_cpu:
         waited = {way: timing.finished(call, device.name) for way, call in calls.items()}
+        for call in waited.values():  # PoCL ends its compiling at the first launch
+            call()
         times = timing.race(waited, rounds=3, block=0.008, pause=0)
     else:
         times = {way: timing.backlogged(call, src.queue, repeats) for way, call in calls.items()}

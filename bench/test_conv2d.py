@@ -7,10 +7,11 @@ the rows of their own suites.
 import functools
 import itertools
 
+import numpy as np
 import pytest
 
 import opkernels
-from bench import layers, timing
+from bench import clblast, layers, timing
 from bench.report import Row
 from opkernels import conv2d, conv_fft, conv_gemm, conv_winograd, testing
 from opkernels.conv.accuracy import bound_for
@@ -79,18 +80,17 @@ def measure(operator, config, device, dtype, layout, batch, activation, layer):
         precision=option("precision"),
     )
     (x, param), on_cuda = make(dtype, layout), device.startswith("cuda")
+    on_gpu = timing.is_gpu(device)
+    oracle = "cuda" if on_gpu and torch.cuda.is_available() else "cpu"
 
     def as_nchw(array):
-        if on_cuda:
-            tensor = torch.as_tensor(array, device="cuda")
-        else:
-            tensor = torch.from_numpy(opkernels.to_host(array))
+        tensor = torch.as_tensor(array if on_cuda else opkernels.to_host(array), device=oracle)
         return tensor.permute(0, 3, 1, 2) if layout == "NHWC" else tensor
 
     def error(result):
-        return float((torch.as_tensor(result) - expected).norm() / expected.norm())
+        return float((torch.as_tensor(result, device=oracle) - expected).norm() / expected.norm())
 
-    def chosen(x, param):
+    def chosen(x, param, device=device):
         """On the CPU we pay for what the peers pay for: finding the plan, and a new result."""
         src = opkernels.to_device(x, device)
         out = operator.op(src, param)  # which also compiles and packs, outside the time
@@ -114,16 +114,20 @@ def measure(operator, config, device, dtype, layout, batch, activation, layer):
     rivals = pinned(contenders(KERNELS, option("versus")) if option("versus") else ())
     for name, run in (ours | rivals).items():
         if (out := call.keywords["out"]) is not None:
-            out.fill(1 if p.quantised else float("nan"))
+            out.set(np.full(out.shape, 1 if p.quantised else np.nan, dtype))
         bound, _ = bound_for(p, name)
         assert error(as_nchw(run())) <= (0 if dtype == "uint8" else bound), name
 
     # Where the peers lack a dtype, the yardstick is our own next wider one.
     own, peers = {}, {}
-    if device == "cpu" and dtype == "float16":
-        own["our float32"] = chosen(*make("float32", layout))
-    elif on_cuda and dtype == "uint8":
+    if device.startswith("opencl") and not on_gpu:
+        own["our Numba"] = chosen(x, param, "cpu")
+    if on_cuda and dtype == "uint8":
         own["our float16"] = chosen(*make("float16", layout))
+    elif not on_cuda and dtype != "float32" and (on_gpu or dtype == "float16"):
+        own["our float32"] = chosen(*make("float32", layout))
+    elif not option("no_peers") and on_gpu and not on_cuda:
+        peers = clblast.peers(images.cpu().numpy(), param, expected.shape, device)
     elif not option("no_peers"):
         peers = (conv_peers.on_cuda if on_cuda else conv_peers.on_cpu)(images, param)
     if layout == "NCHW":
@@ -135,8 +139,13 @@ def measure(operator, config, device, dtype, layout, batch, activation, layer):
     theirs = {name: run for name, (run, _) in ways.items()}
     if on_cuda:
         times = timing.replay(ours | rivals | own | theirs)
+    elif on_gpu:
+        times = timing.queued(ours | rivals | own | theirs, device)
     else:
-        waited = {name: timing.finished(run, device) for name, run in (ours | rivals | own).items()}
+        waited = {
+            name: run if name == "our Numba" else timing.finished(run, device)
+            for name, run in (ours | rivals | own).items()
+        }
         times = timing.race(waited | theirs)
     against = {peer: min(times[name] for name in ways if name[0] == peer) for peer in peers}
     if len(against) > 1:

@@ -34,30 +34,32 @@ def on_cpu(x, weight):
     return {"SciPy": with_scipy, "OpenCV": with_opencv}
 
 
-def on_cuda(x, weight, param):
+def on_cuda(x, weight):
     import cupyx.scipy.signal
 
     src, flipped = (opkernels.to_device(a, "cuda") for a in (x, weight[::-1, ::-1]))
-    return {
-        "CuPy": lambda: [
-            cupyx.scipy.signal.fftconvolve(image, flipped, "same") for (image,) in src
-        ],
-        "our direct": lambda: [image for (image,) in conv_direct.op(src, param)],
-    }
+    convolve = cupyx.scipy.signal.fftconvolve
+    return {"CuPy": lambda: [convolve(image, flipped, "same") for (image,) in src]}
 
 
 def test_filter(record, device, batch, name, case):
     (side, taps, dtype), rng = case, np.random.default_rng(0)
     x, weight = (rng.standard_normal(s, dtype) for s in ((batch, 1, side, side), (taps, taps)))
     param, src = conv2d.Param(weight[None, None], padding="same"), opkernels.to_device(x, device)
-    peers = on_cuda(x, weight, param) if device.startswith("cuda") else on_cpu(x, weight)
+    on_gpu, peers = timing.is_gpu(device), {}
+    if device.startswith("cuda") or not on_gpu:
+        peers = (on_cuda if on_gpu else on_cpu)(x, weight)
     result = opkernels.to_host(conv2d.op(src, param))[:, 0]
     for peer, call in peers.items():
         theirs = list(map(opkernels.to_host, call()))
         assert np.linalg.norm(result - theirs) < 1e-5 * np.linalg.norm(result), peer
 
-    calls = {"ours": lambda: conv2d.op(src, param)} | peers
-    repeats = 5 if device.startswith("cuda") else 1  # so that the host runs ahead
+    out = None if device == "cpu" else conv_direct.op(src, param)
+    calls = {"ours": lambda: conv2d.op(src, param, out=out)} | peers
+    if out is not None:
+        assert np.linalg.norm(result - opkernels.to_host(out)[:, 0]) < 1e-5 * np.linalg.norm(result)
+        calls["our direct"] = lambda: conv_direct.op(src, param, out=out)
+    repeats = 5 if on_gpu else 1  # so that the host runs ahead
     times = timing.race(
         {name: timing.finished(call, device, repeats) for name, call in calls.items()}
     )

@@ -47,6 +47,16 @@ def replay(calls, repeats=20):
     return times
 
 
+def queued(calls, device, rounds=3, block=0.002):
+    """Best times of calls in a row with one wait at the end: the slower of host and device."""
+    best = dict.fromkeys(calls, math.inf)
+    for _ in range(rounds + 1):
+        for name, call in calls.items():
+            repeats = max(int(block / best[name]), 2)
+            best[name] = min(best[name], discovery.find(device).seconds(call, repeats))
+    return best
+
+
 def profiled(host, device):
     """A copy of `host` on an OpenCL device, with a queue that `backlogged` can time."""
     import pyopencl.array
@@ -96,6 +106,11 @@ def finished(call, device, repeats=1):
         opkernels.synchronize(device)
 
     return run
+
+
+def is_gpu(name):
+    device = discovery.find(name)
+    return device.kind == "cuda" or (device.kind == "opencl" and not device.traits.is_cpu)
 
 
 def devices(config):

@@ -44,12 +44,6 @@ def any_device(request):
     return require(request.param)
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def full_device(request):
-    """One that has every algorithm and dtype."""
-    return require(request.param)
-
-
 @pytest.fixture
 def opencl():
     return require("opencl")

@@ -13,16 +13,14 @@ from opkernels.conv2d import Param, Quant
 W, PLAIN = np.ones((2, 1, 3, 3), np.int8), {"src": (1, 0), "weight": (1, 0), "dst": (1, 0)}
 
 
-@pytest.fixture(params=["cpu", "cuda", "reference"])
-def results(request, plans):
+@pytest.fixture
+def results(any_device, plans):
     """What every kernel gives, which must be one and the same."""
-    if request.param == "cuda":
-        request.getfixturevalue("cuda")
 
     def run(x, weight, bias=None, *, src=(1, 0), scale=1, zero=0, dst=(1, 0), **settings):
         x, quant = np.array(x, np.uint8, ndmin=4), Quant(src, (scale, zero), dst)
         param = Param(weight, bias, quant=quant, **settings)
-        (only,) = {tuple(plan(x).ravel().tolist()) for plan in plans(x, param, request.param)}
+        (only,) = {tuple(plan(x).ravel().tolist()) for plan in plans(x, param, any_device)}
         return list(only)
 
     return run
@@ -83,7 +81,7 @@ def test_huge_multipliers_clamp(results):
 
 
 @pytest.mark.parametrize(("groups", "stride"), [(1, 1), (1, 2), (24, 1)])
-def test_onnx_runtime_gives_the_same_bytes(full_device, rng, groups, stride):
+def test_onnx_runtime_gives_the_same_bytes(device, rng, groups, stride):
     x = rng.integers(0, 256, (2, 24, 15, 17), np.uint8)
     weight = rng.integers(0, 256, (24, 24 // groups, 3, 3), np.uint8)
     quant = Quant(
@@ -93,8 +91,8 @@ def test_onnx_runtime_gives_the_same_bytes(full_device, rng, groups, stride):
     param = Param(weight, bias, stride=stride, padding=1, groups=groups, quant=quant)
     ((_, theirs),) = cpu_runtimes.onnx_runtime(x, param)
     assert len(np.unique(theirs())) > 200
-    for device in (full_device, "reference"):
-        assert np.array_equal(conv2d.op(x, param, device), theirs())
+    for name in (device, "reference"):
+        assert np.array_equal(conv2d.op(x, param, name), theirs())
 
 
 @pytest.mark.parametrize(

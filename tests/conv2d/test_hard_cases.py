@@ -13,28 +13,23 @@ def ones(*shape):
     return np.ones(shape, np.float32)
 
 
-@pytest.fixture(params=["cpu", "cuda", "reference"])
-def half_device(request):
-    return request.getfixturevalue("cuda") if request.param == "cuda" else request.param
-
-
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-def test_large_float16_values_do_not_overflow(plans, half_device, layout):
+def test_large_float16_values_do_not_overflow(plans, any_device, layout):
     weight = np.zeros((64, 64, 3, 3))
     weight[range(64), range(64), 1, 1] = 1
     x = np.full((1, 64, 64, 64), 20000, np.float16)
-    for plan in plans(x, conv2d.Param(weight, padding=1, layout=layout), half_device):
+    for plan in plans(x, conv2d.Param(weight, padding=1, layout=layout), any_device):
         assert (plan(x) == 20000).all(), plan
 
 
-def test_a_float16_sum_does_not_stall(plans, half_device):
+def test_a_float16_sum_does_not_stall(plans, any_device):
     x, mean = np.ones((1, 1, 64, 64), np.float16), conv2d.Param(np.full((1, 1, 64, 64), 1 / 4096))
-    assert {plan(x).item() for plan in plans(x, mean, half_device)} == {1}
+    assert {plan(x).item() for plan in plans(x, mean, any_device)} == {1}
 
 
-def test_every_float16_passes_through(plans, full_device):
+def test_every_float16_passes_through(plans, device):
     x = np.arange(1 << 16).astype(np.uint16).view(np.float16).reshape(1, 1, 256, 256)
-    for plan in plans(x, conv2d.Param(ones(1, 1, 1, 1)), full_device):
+    for plan in plans(x, conv2d.Param(ones(1, 1, 1, 1)), device):
         assert np.array_equal(plan(x), x, equal_nan=True), plan
 
 
@@ -42,7 +37,7 @@ def test_every_small_size(plans, device, rng):
     param = conv2d.Param(rng.standard_normal((16, 16, 3, 3), np.float32), padding=1)
     for height, width in np.ndindex(19, 19):
         x = rng.standard_normal((1, 16, height + 1, width + 1), np.float32)
-        tiled = plans(x, param, device, "winograd") if device != "opencl" else []
+        tiled = plans(x, param, device, "winograd")
         for plan in (conv2d.plan(x.shape, x.dtype, param, device), *tiled):
             testing.assert_conv_close(plan(x), x, param, kernel=plan.kernel)
 
@@ -79,16 +74,16 @@ def test_infinities_through_activations(plans, any_device):
             assert plan(x).ravel().tolist() == expected, plan
 
 
-def test_a_transform_that_overflows_gives_the_finite_sum(plans, full_device):
+def test_a_transform_that_overflows_gives_the_finite_sum(plans, device):
     x, weight = np.full((1, 1, 12, 12), 3e38, np.float32), np.full((1, 1, 3, 3), 1 / 16)
-    for plan in plans(x, conv2d.Param(weight), full_device):
+    for plan in plans(x, conv2d.Param(weight), device):
         assert np.allclose(plan(x), 3e38 / 16 * 9, rtol=1e-5, atol=0), plan
 
 
-def test_a_lone_small_product_keeps_its_digits(plans, full_device):
+def test_a_lone_small_product_keeps_its_digits(plans, device):
     weight = ones(1, 1, 3, 3)
     weight[0, 0, 1, 1] = 1e-6
-    for plan in plans(x := ones(1, 1, 1, 1), conv2d.Param(weight, padding=1), full_device):
+    for plan in plans(x := ones(1, 1, 1, 1), conv2d.Param(weight, padding=1), device):
         split = plan.kernel.startswith(("gemm_hopper", "gemm_mma", "gemm_patch"))  # 22 bits
         assert abs(plan(x).item() / np.float32(1e-6) - 1) <= 2**-22 * split, plan
 
@@ -145,9 +140,9 @@ def test_extreme_shapes(plans, device, rng, layout, channels, size, taps, settin
         assert_samples_close(plan(x), x, param, plan.kernel)
 
 
-def test_huge_dilation_needs_little_workspace(plans, full_device):
+def test_huge_dilation_needs_little_workspace(plans, device):
     x, param = ones(1, 1, 5, 5), conv2d.Param(ones(1, 1, 3, 3), dilation=10**6, padding="same")
-    for plan in plans(x, param, full_device):
+    for plan in plans(x, param, device):
         assert plan.workspace < 1 << 20
         assert (plan(x) == 1).all()
 

@@ -41,7 +41,7 @@ def layer(photo):
 def test_within_the_promised_bound(any_device, layer, layout):
     weight, image, exact = layer
     order = ["NCHW".index(axis) for axis in layout]
-    bounds = {"float32": 3e-6} | ({"float16": 1e-3} if any_device in ("cuda", "reference") else {})
+    bounds = {"float32": 3e-6, "float16": 1e-3}
     for dtype, bound in bounds.items():
         param = conv2d.Param(weight, stride=2, padding=3, layout=layout)
         y = conv2d.op(image.astype(dtype)[None].transpose(order), param, any_device)

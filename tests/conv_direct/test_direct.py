@@ -16,10 +16,10 @@ from opkernels import conv_direct, testing
         (5, 2, (3, 3), {"dilation": 4}),
     ],
 )
-def test_depthwise(plans, full_device, rng, layout, channels, multiplier, taps, settings):
+def test_depthwise(plans, device, rng, layout, channels, multiplier, taps, settings):
     sizes = {"N": 2, "C": channels, "H": 17, "W": 23}
     x = rng.standard_normal([sizes[axis] for axis in layout], np.float32)
     weight = rng.standard_normal((channels * multiplier, 1, *taps))
     param = conv_direct.Param(weight, groups=channels, padding="same", layout=layout, **settings)
-    for plan in plans(x, param, full_device, prefix="direct"):
+    for plan in plans(x, param, device, prefix="direct"):
         testing.assert_conv_close(plan(x), x, param, kernel=plan.kernel)

@@ -22,56 +22,56 @@ def assert_like_scipy(y, x, weight, mode):
     ],
     ids=str,
 )
-def test_kernels_up_to_the_size_of_the_image(plans, full_device, rng, size, taps):
+def test_kernels_up_to_the_size_of_the_image(plans, device, rng, size, taps):
     x, weight = rng.standard_normal(size, np.float32), rng.standard_normal(taps, np.float32)
     param = conv_fft.Param(weight[None, None], padding=(taps[0] - 1, taps[1] - 1))
-    for plan in plans(x[None, None], param, full_device, prefix="fft"):
+    for plan in plans(x[None, None], param, device, prefix="fft"):
         assert_like_scipy(plan(x[None, None])[0, 0], x, weight, "full")
 
 
-def test_hundreds_of_channels(full_device, rng):
+def test_hundreds_of_channels(device, rng):
     x = rng.standard_normal((1, 200, 24, 24), np.float32)
     weight = rng.standard_normal((130, 200, 9, 9), np.float32)
-    y = conv_fft.op(x, conv_fft.Param(weight), full_device)
+    y = conv_fft.op(x, conv_fft.Param(weight), device)
     for out in (0, 64, 129):
         assert_like_scipy(y[:, out], x[0], weight[out], "valid")
 
 
-def test_images_of_a_batch_do_not_touch(full_device, rng):
+def test_images_of_a_batch_do_not_touch(device, rng):
     x = rng.standard_normal((3, 1, 20, 20), np.float32)
     param = conv_fft.Param(rng.standard_normal((1, 1, 7, 7)))
-    before = conv_fft.op(x, param, full_device)
+    before = conv_fft.op(x, param, device)
     x[1] *= 1e20
-    assert np.array_equal(conv_fft.op(x, param, full_device)[::2], before[::2])
+    assert np.array_equal(conv_fft.op(x, param, device)[::2], before[::2])
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 @pytest.mark.parametrize("marker", [np.nan, -np.inf, -3.4e38, 1e20])
-def test_a_marker_reaches_its_own_windows_alone(plans, full_device, rng, layout, marker):
+def test_a_marker_reaches_its_own_windows_alone(plans, device, rng, layout, marker):
     x = rng.standard_normal((2, 6, 70, 90), np.float32)
     x[0, 1, 20:41, 30:65], x[1, 5, 0, -1], x[1, 0, 33:35, :2] = marker, marker, marker
     x = x.transpose(["NCHW".index(axis) for axis in layout])
     weight = rng.uniform(0.1, 1, (10, 3, 7, 9)) / 200
     param = conv_fft.Param(weight, padding=(3, 5), groups=2, layout=layout)
     expected = conv_fft.op(x, param, "reference")
-    for plan in plans(x, param, full_device, prefix="fft"):
+    for plan in plans(x, param, device, prefix="fft"):
         np.testing.assert_allclose(plan(x), expected, rtol=1e-5, atol=1e-6)
 
 
-def test_a_nan_under_a_large_kernel_does_not_stall(full_device, rng):
+def test_a_nan_under_a_large_kernel_does_not_stall(device, rng):
     """Direct sums for its tiles are 10**12 products."""
     x = rng.standard_normal((1, 1, 1500, 1500), np.float32)
     x[0, 0, 700:900, 700:900] = np.nan
-    y = conv_fft.op(x, conv_fft.Param(np.ones((1, 1, 701, 701)), padding="same"), full_device)
+    y = conv_fft.op(x, conv_fft.Param(np.ones((1, 1, 701, 701)), padding="same"), device)
     assert np.isnan(y).sum() == np.isnan(y[0, 0, 350:1250, 350:1250]).sum() == 900**2
 
 
-def test_weights_that_overflow_the_transform(plans, full_device):
+def test_weights_that_overflow_the_transform(plans, device):
     x, param = (
         np.full((1, 1, 40, 40), 1e19, np.float32),
         conv_fft.Param(np.full((1, 1, 2, 2), 8e18)),
     )
-    for plan in plans(x, param, full_device, prefix="fft"):
+    for plan in plans(x, param, device, prefix="fft"):
         np.testing.assert_allclose(plan(x), 3.2e38, rtol=1e-5)
 
 

@@ -18,19 +18,19 @@ def test_the_matrices_correlate(rng, f):
 
 
 @pytest.mark.parametrize("taps", SIZES, ids=str)
-def test_deep_layers_keep_the_bound(plans, full_device, rng, taps):
+def test_deep_layers_keep_the_bound(plans, device, rng, taps):
     x = rng.standard_normal((1, 18, 18, 1024), np.float32)
     param = conv_winograd.Param(rng.standard_normal((16, 1024, *taps)), layout="NHWC")
-    for plan in plans(x, param, full_device, prefix="winograd"):
+    for plan in plans(x, param, device, prefix="winograd"):
         assert testing.assert_conv_close(plan(x), x, param, kernel=plan.kernel) < 7e-6
 
 
 @pytest.mark.parametrize("taps", SIZES, ids=str)
-def test_an_image_smaller_than_the_kernel_keeps_the_bound(plans, full_device, rng, taps):
+def test_an_image_smaller_than_the_kernel_keeps_the_bound(plans, device, rng, taps):
     x = rng.standard_normal((24, 1, 1, 128), np.float32)
     weight, padding = rng.standard_normal((64, 128, *taps)), [(n - 1, 0) for n in taps]
     param = conv_winograd.Param(weight, padding=padding, layout="NHWC")
-    for plan in plans(x, param, full_device, prefix="winograd"):
+    for plan in plans(x, param, device, prefix="winograd"):
         testing.assert_conv_close(plan(x), x, param, kernel=plan.kernel)
 
 

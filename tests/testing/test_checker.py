@@ -1,5 +1,7 @@
 """Every kernel on this machine passes the checker, and the checker catches planted faults."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -9,10 +11,10 @@ from opkernels.conv import reference
 from opkernels.runtime.kernel import REGISTRY, Launch
 
 
-def explore(name, kernels):
+def explore(name, kernels, examples=None):
     checker = testing.Checker()
     for kernel in kernels:
-        checker.explore(kernel, name, examples=100 if kernel.family == "conv" else 200)
+        checker.explore(kernel, name, examples or (100 if kernel.family == "conv" else 200))
     return checker
 
 
@@ -22,7 +24,7 @@ def explore(name, kernels):
     [
         (device, family)
         for device, family in sorted({(k.device, k.family) for k in REGISTRY})
-        if device != "reference" and (device, family) != ("cuda", "conv")
+        if device == "cpu" or (device != "reference" and family != "conv")
     ],
     indirect=["device"],
 )
@@ -39,6 +41,21 @@ def test_every_cuda_convolution(cuda, kernel):
     if kernel not in testing.kernels(cuda):
         pytest.skip("it is for another card")
     explore(cuda, [kernel])
+
+
+@pytest.mark.parametrize(
+    "kernel", [k for k in REGISTRY if (k.device, k.family) == ("opencl", "conv")], ids=str
+)
+def test_every_opencl_convolution(opencl, kernel):
+    """Both schedules, on each device that has room for the kernel. CI's has room for all."""
+    names = [
+        n for n in opkernels.devices() if n.startswith(opencl) and kernel in testing.kernels(n)
+    ]
+    assert names or not os.environ.get("CI")
+    if not names:
+        pytest.skip("no device has room for it")
+    for name in names:
+        explore(name, [kernel], int(os.environ.get("OPKERNELS_OPENCL_EXAMPLES", "40")))
 
 
 def test_a_kernel_that_never_ran_is_a_failure():

@@ -3,6 +3,55 @@
 The GPU schedule's are an H100's, and the CPU schedule's are PoCL's on two cores of Zen 1.
 """
 
-from collections import defaultdict
-
-PRICES = defaultdict(lambda: defaultdict(lambda: 1e-3))
+PRICES = {
+    "depthwise_cpu": {
+        "launch": 0.0325, "loads": 9.21e-05, "moved": 4.97e-06, "tested": 1.68e-05, "tile": 0.0883,
+    },
+    "depthwise_gpu": {
+        "turn": 0.316, "waits": 0.252, "item": 0.189, "lanes": 0.0027, "loads": 0.0145,
+        "read": 3.57e-08, "uncached": 1.25e-07, "written": 4.48e-07, "launch": 6.02,
+    },
+    "direct_cpu": {
+        "columns": 0.00501, "gathered": 0.000459, "items": 0.236, "launch": 13.9, "loads": 5.86e-05,
+        "products": 5.2e-05, "scattered": 0.000395, "stores": 0.00261, "tested": 0.000166,
+        "tile": 0.0219,
+    },
+    "direct_gpu": {
+        "lines_in": 0.000437, "lines_out": 0.000504, "turn": 0.186, "waits": 0.197, "item": 0.04,
+        "loads": 0.00251, "products": 0.000572, "stores": 0.00136, "read": 1.97e-07,
+        "uncached": 4.87e-08, "written": 3.51e-07, "groups": 0.012, "launch": 5.94,
+    },
+    "fft_cpu": {
+        "apart": 2.36e-05, "beyond": 0.000445, "filters": 0.00132, "forward": 0.00281,
+        "launch": 82.4, "launches": 0.0383, "levels": 0.000111, "products": 0.000134,
+        "spectra": 0.00163, "written": 0.000886,
+    },
+    "fft_gpu": {
+        "read": 2.33e-08, "uncached": 2.45e-07, "written": 1.23e-06, "apart": 7.45e-07,
+        "filters": 4.16e-07, "latency": 0.214, "launch": 7.98, "launches": 9.4,
+        "products": 8.09e-06, "rounds": 0.000538, "spectra": 3.32e-06, "tile": 0.00133,
+        "transforms": 0.000671,
+    },
+    "gemm_cpu": {
+        "blocks": 0.155, "broadcasts": 0.000222, "kept": 0.00594, "launch": 39.5,
+        "planar": 0.000248, "products": 2.26e-05, "runs": 0.00208, "scattered": 0.000307,
+        "spilled": 0.00683, "staged": 0.00017, "steps": 0.00125, "weights": 0.000511,
+        "written": 0.000182,
+    },
+    "gemm_gpu": {
+        "own": 0.000706, "own_gathers": 0.0294, "own_outputs": 0.0554, "turn": 0.0503,
+        "waits": 0.154, "apart": 8.74e-05, "gathers": 3.37e-05, "items": 0.00127,
+        "outputs": 3.65e-05, "products": 4.48e-06, "reads": 1.2e-07, "scalar": 5.47e-05,
+        "staged": 5.04e-05, "steps": 0.000368, "read": 1.59e-07, "uncached": 3.65e-07,
+        "written": 3.6e-07, "launch": 4.78, "squares": 0.0375,
+    },
+    "winograd_cpu": {
+        "far": 5.64e-05, "forward": 0.0142, "gathered": 0.0086, "inverse": 0.000229,
+        "kept": 0.00019, "launch": 148.0, "long_lines": 8.12e-06, "near": 0.00115,
+        "products": 5.83e-05, "scattered": 0.00221, "steps": 0.000951, "written": 0.00151,
+    },
+    "winograd_gpu": {
+        "gemm": 1.08, "launches": 11.8, "planar": 2.13e-06, "points": 0.0353,
+        "points_read": 3.76e-07, "points_uncached": 1.75e-08, "points_written": 2.78e-07,
+    },
+}  # fmt: skip

@@ -1,0 +1,98 @@
+"""Every convolution kernel under Oclgrind, which finds races, and stray or misaligned accesses."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import opkernels
+from opkernels import conv2d, testing
+from opkernels.runtime import discovery, sources
+
+
+def under_oclgrind(*arguments, options=()):
+    """Runs this file as a program, and gives what it printed and what Oclgrind did."""
+    if not shutil.which("oclgrind"):
+        assert not os.environ.get("CI"), "CI must run Oclgrind"
+        pytest.skip("needs Oclgrind")
+    command = ["oclgrind", "--data-races", *options, sys.executable, __file__, *arguments]
+    variables = {"PYTHONPATH": os.pathsep.join(sys.path), "PYOPENCL_NO_CACHE": "1"}
+    done = subprocess.run(
+        command, env=os.environ | variables, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout.split(), done.stderr
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("algorithm", ["gemm", "winograd", "fft", "direct"])
+def test_no_race_or_stray_access(algorithm):
+    ran, report = under_oclgrind(algorithm, options=["--local-mem-size", str(1 << 19)])
+    assert not report.strip(), report[:3000]
+    everything = (k for k in conv2d.choice.KERNELS if k.device == "opencl")
+    assert set(ran) == {k.name for k in everything if k.name.startswith(algorithm)} - set(SAME_CODE)
+
+
+def test_a_phones_limits_are_kept():
+    options = ["--local-mem-size", "16384", "--max-wgsize", "64"]
+    ran, report = under_oclgrind("gemm,fft,direct_gpu_4,winograd_gpu_4x4", options=options)
+    assert not report.strip(), report[:3000]
+    assert {"gemm_gpu_32x32_by_64", "fft_gpu_1024", "direct_gpu_4x1x1_by_256"} <= set(ran)
+
+
+def test_planted_faults_are_found(tmp_path):
+    (tmp_path / "kernels_cl").mkdir()
+    (tmp_path / "kernels_cl/bad.cl").write_text(
+        "kernel void bad(global int* a, long at) { a[0] = get_global_id(0), a[1] = a[99]; }"
+    )
+    _, report = under_oclgrind("planted", str(tmp_path))
+    assert "data race" in report
+    assert "Invalid read" in report
+
+
+SAME_CODE = ["fft_cpu_16384", "fft_cpu_65536", "fft_gpu_8192"]  # as smaller ones, and slow here
+
+
+def check(kernel, dtype, layout, channels, rng):
+    """Each array is a buffer of its own, so that Oclgrind knows its ends. A NaN brings in repairs."""
+    needs, depthwise = kernel.needs, kernel.needs.get("depthwise")
+    (rows, stride, _), (columns, _, _) = (needs.get(axis, (3, 1, 1)) for axis in "yx")
+    deep = kernel.name.startswith("gemm")  # so that it takes several steps
+    groups, ins, outs = (20, 1, 1) if depthwise else (1, channels * (1 + deep), 3 + 2 * deep)
+    shape = (groups * outs, ins, rows or 2, columns or 2)
+    quant = conv2d.Quant((1, 3), (0.1, 0), (1, 128)) if dtype == "uint8" else None
+    weight = rng.integers(-9, 9, shape).astype(np.int8 if quant else float)
+    param = conv2d.Param(
+        weight, stride=stride, padding="same", groups=groups, layout=layout, quant=quant
+    )
+    sizes = {"N": 1, "C": groups * ins, "H": 8, "W": 9}
+    x = rng.integers(0, 9, [sizes[axis] for axis in layout]).astype(dtype)
+    if not quant:
+        x.flat[5] = np.nan
+    plan = conv2d.plan(x.shape, dtype, param, "opencl", kernel=kernel.name)
+    residual = None if quant else np.ones(plan.out_shape, dtype)
+    y = plan(opkernels.to_device(x, "opencl"), residual=residual)
+    testing.assert_conv_close(y, x, param, residual, cancelling=True, kernel=kernel.name)
+
+
+def main(names):
+    rng = np.random.default_rng(0)
+    kernels = [k for k in testing.kernels("opencl", "conv") if k.name.startswith(names)]
+    for i, kernel in enumerate(k for k in kernels if k.name not in SAME_CODE):
+        for j, (layout, channels) in enumerate([("NHWC", 4), ("NCHW", 1)]):
+            if layout == "NHWC" or "packs" not in kernel.needs:
+                check(kernel, kernel.dtypes[(i + j) % len(kernel.dtypes)], layout, channels, rng)
+        print(kernel)
+
+
+if __name__ == "__main__" and sys.argv[1] == "planted":
+    sources.PACKAGE, device = Path(sys.argv[2]), discovery.find("opencl")
+    array = opkernels.to_device(np.zeros(2, np.int32), "opencl")
+    device.launcher(sources.Source.of("bad.cl"), 64)(array.queue, [array], [])
+    device.synchronize()
+elif __name__ == "__main__":
+    main(tuple(sys.argv[1].split(",")))
