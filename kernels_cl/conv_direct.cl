@@ -77,8 +77,11 @@ INLINE void convolve(const Layer* layer, long image, int group, int panel, int t
 
 kernel void conv_direct(OPERANDS, CONSTANTS) {
   const Layer layer = LAYER;
-  uint image = get_global_id(0), column, row, panel, group;
-  if (GPU) TAKE(column, image, conv.x.out);
+  uint image = get_global_id(0), row, panel, group;
+#if GPU
+  uint column;
+  TAKE(column, image, conv.x.out);
+#endif
   TAKE(row, image, (conv.y.out + ROWS - 1u) / ROWS), TAKE(panel, image, (conv.group_out + OUTS - 1u) / OUTS);
   TAKE(group, image, conv.groups);
   if (image >= conv.batch) return;

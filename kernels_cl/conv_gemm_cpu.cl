@@ -34,8 +34,8 @@ INLINE void find_windows(const Layer* layer, int group, long first, int count, l
 }
 
 // For NHWC, where a run lies in one row of the image, and may cross its ends.
-INLINE void stage_pixels(const Layer* layer, local const Window* restrict windows, int count, Run run,
-                         local float* restrict to) {
+INLINE void stage_pixels(const Layer* layer, local const Window* windows, int count, Run run,
+                         local float* to) {
   const Images source = layer->source;
   const long offset = place(source, 0, run.channel, run.dy, run.dx);
   for (int pixel = 0; pixel < count; ++pixel, to += PITCH) {
@@ -56,8 +56,8 @@ INLINE void stage_pixels(const Layer* layer, local const Window* restrict window
 }
 
 // For NCHW: each product's inputs become a line, which is then dealt out to the tiles.
-INLINE void stage_planes(const Layer* layer, local const Window* restrict windows, int count, Run run,
-                         local float* restrict lines, local float* restrict to) {
+INLINE void stage_planes(const Layer* layer, local const Window* windows, int count, Run run,
+                         local float* lines, local float* to) {
   const Axis x = layer->conv.x;
   const long offset = place(layer->source, 0, run.channel, run.dy, run.dx), pitch = count + WIDTH;
   for (int pixel = 0, together; pixel < count; pixel += together) {
@@ -96,8 +96,8 @@ INLINE void stage(const Layer* layer, local const Window* windows, int count, in
 }
 
 // Adds a chunk's products to the totals of `rows` pixels. The first chunk's are added to the bias.
-INLINE void multiply(int rows, local const float* restrict staged, global const Floats* weights, int depth,
-                     global const Totals* bias, local Totals* restrict totals, Ahead* ahead) {
+INLINE void multiply(int rows, local const float* staged, global const Floats* weights, int depth,
+                     global const Totals* bias, local Totals* totals, Ahead* ahead) {
   Floats sums[ROWS][VECTORS];
   EACH(row, ROWS) EACH(v, VECTORS) sums[row][v] = 0.0f;
   accumulate(sums, rows, staged, APART, ALONG, weights, depth, ahead);

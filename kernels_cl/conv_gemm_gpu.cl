@@ -78,7 +78,7 @@ void conv_gemm_gpu(OPERANDS, CONSTANTS, global const int4* restrict products) {
     EACH(i, WINDOWS) {                                                                             \
       global const Element* from = corners[i] + as_long(product.xy);                               \
       next_inputs[i][t] = (Element)(QUANTISED ? conv.src_zero : 0);                                \
-      if (inside(conv.y, tops[i] + product.z) & inside(conv.x, lefts[i] + product.w))              \
+      if (inside(conv.y, tops[i] + product.z) && inside(conv.x, lefts[i] + product.w))             \
         next_inputs[i][t] = READ_PACK(from);                                                       \
     }                                                                                              \
   }                                                                                                \

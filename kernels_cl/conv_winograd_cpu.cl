@@ -17,7 +17,7 @@
 typedef struct { int tiles, panels, all_slabs, direct; } Block;
 
 // Transforms one vector of channels, of which `count` exist. Its points lie `pitch` apart.
-INLINE void forward(const Layer* layer, Tile tile, int channel, int count, local Floats* restrict points, long pitch) {
+INLINE void forward(const Layer* layer, Tile tile, int channel, int count, local Floats* points, long pitch) {
   const Conv conv = layer->conv;
   const Images source = layer->source;
   const int top = tile.top - conv.y.before, left = tile.left - conv.x.before;
@@ -46,7 +46,7 @@ INLINE void forward(const Layer* layer, Tile tile, int channel, int count, local
 }
 
 INLINE void inverse(const Layer* layer, Tile tile, int channel, long own, int count, bool direct,
-                    local const Floats* restrict points, long pitch) {
+                    local const Floats* points, long pitch) {
   Floats halfway[TILE_ROWS][POINT_COLUMNS], column[POINT_ROWS], row[TILE_COLUMNS], spoilt = 0.0f;
   LINES(x, POINT_COLUMNS) {
     EACH(y, POINT_ROWS) column[y] = points[y * POINT_COLUMNS * pitch];
@@ -69,8 +69,8 @@ INLINE void inverse(const Layer* layer, Tile tile, int channel, long own, int co
 }
 
 // For one point of `rows` tiles, and one slab.
-INLINE void multiply(int rows, local const Floats* restrict staged, long pitch, global const Floats* weights,
-                     int depth, bool first, local Floats* restrict totals, Ahead* ahead) {
+INLINE void multiply(int rows, local const Floats* staged, long pitch, global const Floats* weights,
+                     int depth, bool first, local Floats* totals, Ahead* ahead) {
   Floats sums[ROWS][VECTORS];
   EACH(row, ROWS) EACH(v, VECTORS) sums[row][v] = 0.0f;
   for (; depth > 0; depth -= WIDTH, staged += pitch, weights += WIDTH * VECTORS)

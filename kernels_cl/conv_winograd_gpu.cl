@@ -17,11 +17,12 @@ kernel void conv_winograd_gpu(global float* points, long points_at, OPERANDS, ui
   const Tile tile = tile_at(conv, first + number);
   const int channel = lane / batch.padded * channels + lane % batch.padded;
   const bool real = tile.image < conv.batch && lane % batch.padded < channels;
-  if (number >= batch.count || (INVERSE && !real)) return;
+  if (number >= batch.count) return;
   points += points_at + (long)number * POINTS * lanes + lane;
 
   float halfway[POINT_ROWS][POINT_COLUMNS], column[POINT_ROWS];
 #if INVERSE
+  if (!real) return;
   EACH(x, POINT_COLUMNS) {
     EACH(y, POINT_ROWS) column[y] = points[(y * POINT_COLUMNS + x) * (ulong)lanes];
     INVERSE_LINE(halfway[i][x], A_DOWN, column, TILE_ROWS, POINT_ROWS)
@@ -46,7 +47,7 @@ kernel void conv_winograd_gpu(global float* points, long points_at, OPERANDS, ui
     global const Element* line = plane + (ulong)(uint)clamp(left + x, 0, conv.x.size - 1) * (uint)layer.source.column;
     EACH(y, POINT_ROWS) {
       const float value = widen_one(conv, line[clamp(top + y, 0, conv.y.size - 1) * layer.source.row]);
-      column[y] = real & inside(conv.x, left + x) & inside(conv.y, top + y) ? value : 0.0f;
+      column[y] = real && inside(conv.x, left + x) && inside(conv.y, top + y) ? value : 0.0f;
     }
     FORWARD_LINE(halfway[i][x], B_DOWN, column, POINT_ROWS)
   }

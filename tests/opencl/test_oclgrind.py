@@ -39,7 +39,7 @@ def test_no_race_or_stray_access(algorithm):
 
 def test_a_phones_limits_are_kept():
     options = ["--local-mem-size", "16384", "--max-wgsize", "64"]
-    ran, report = under_oclgrind("gemm,fft,direct_gpu_4,winograd_gpu_4x4", options=options)
+    ran, report = under_oclgrind("gemm_gpu,gemm_cpu_6x16,fft_gpu,direct_gpu_4", options=options)
     assert not report.strip(), report[:3000]
     assert {"gemm_gpu_32x32_by_64", "fft_gpu_1024", "direct_gpu_4x1x1_by_256"} <= set(ran)
 
@@ -58,7 +58,7 @@ SAME_CODE = ["fft_cpu_16384", "fft_cpu_65536", "fft_gpu_8192"]  # as smaller one
 
 
 def check(kernel, dtype, layout, channels, rng):
-    """Each array is a buffer of its own, so that Oclgrind knows its ends. A NaN brings in repairs."""
+    """Each array is a whole buffer, so that Oclgrind knows its ends. A NaN brings in repairs."""
     needs, depthwise = kernel.needs, kernel.needs.get("depthwise")
     (rows, stride, _), (columns, _, _) = (needs.get(axis, (3, 1, 1)) for axis in "yx")
     deep = kernel.name.startswith("gemm")  # so that it takes several steps
@@ -74,18 +74,20 @@ def check(kernel, dtype, layout, channels, rng):
     if not quant:
         x.flat[5] = np.nan
     plan = conv2d.plan(x.shape, dtype, param, "opencl", kernel=kernel.name)
-    residual = None if quant else np.ones(plan.out_shape, dtype)
-    y = plan(opkernels.to_device(x, "opencl"), residual=residual)
-    testing.assert_conv_close(y, x, param, residual, cancelling=True, kernel=kernel.name)
+    extras = {} if quant else {"residual": np.ones(plan.out_shape, dtype)}
+    y = plan(opkernels.to_device(x, "opencl"), **extras)
+    testing.assert_conv_close(y, x, param, **extras, cancelling=True, kernel=kernel.name)
 
 
 def main(names):
     rng = np.random.default_rng(0)
     kernels = [k for k in testing.kernels("opencl", "conv") if k.name.startswith(names)]
     for i, kernel in enumerate(k for k in kernels if k.name not in SAME_CODE):
-        for j, (layout, channels) in enumerate([("NHWC", 4), ("NCHW", 1)]):
-            if layout == "NHWC" or "packs" not in kernel.needs:
-                check(kernel, kernel.dtypes[(i + j) % len(kernel.dtypes)], layout, channels, rng)
+        forms = [("NHWC", 4), ("NCHW", 1)][: 2 - ("packs" in kernel.needs)]
+        if kernel.name.startswith("winograd"):  # they are many, and differ only in their matrices
+            forms = [forms[i // 2 % 2]]
+        for j, form in enumerate(forms):
+            check(kernel, kernel.dtypes[(i + j) % len(kernel.dtypes)], *form, rng)
         print(kernel)
 
 

@@ -19,7 +19,7 @@ from opkernels.runtime.sources import Source
 CPU, GPU = "cpu", "gpu"  # the schedules
 DTYPES = ("float32", "float16", "uint8")
 MISPLACED = 1e4  # times the cost, for a schedule on the other kind of device
-HOST_CALL, HOST_LAUNCH = 7, 11  # microseconds, for a call and for each launch in it
+HOST_CALL, HOST_LAUNCH = 3, 17  # microseconds, for a call and for each launch in it
 STRAGGLING = 0.3  # blocks by which a CPU's last core is late, on average
 SPARE_LOCAL = 64  # bytes, that a driver may take for itself
 

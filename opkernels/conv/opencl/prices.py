@@ -5,16 +5,16 @@ The GPU schedule's are an H100's, and the CPU schedule's are PoCL's on two cores
 
 PRICES = {
     "depthwise_cpu": {
-        "launch": 0.0325, "loads": 9.21e-05, "moved": 4.97e-06, "tested": 1.68e-05, "tile": 0.0883,
+        "launch": 0.0671, "loads": 6.9e-05, "moved": 8.44e-05, "tested": 0.000222, "tile": 0.0523,
     },
     "depthwise_gpu": {
         "turn": 0.316, "waits": 0.252, "item": 0.189, "lanes": 0.0027, "loads": 0.0145,
         "read": 3.57e-08, "uncached": 1.25e-07, "written": 4.48e-07, "launch": 6.02,
     },
     "direct_cpu": {
-        "columns": 0.00501, "gathered": 0.000459, "items": 0.236, "launch": 13.9, "loads": 5.86e-05,
-        "products": 5.2e-05, "scattered": 0.000395, "stores": 0.00261, "tested": 0.000166,
-        "tile": 0.0219,
+        "columns": 0.00349, "gathered": 0.000486, "items": 0.241, "launch": 10.3, "loads": 5.96e-05,
+        "products": 5.18e-05, "scattered": 0.000438, "stores": 0.00273, "tested": 0.000241,
+        "tile": 0.0236,
     },
     "direct_gpu": {
         "lines_in": 0.000437, "lines_out": 0.000504, "turn": 0.186, "waits": 0.197, "item": 0.04,
@@ -22,9 +22,9 @@ PRICES = {
         "uncached": 4.87e-08, "written": 3.51e-07, "groups": 0.012, "launch": 5.94,
     },
     "fft_cpu": {
-        "apart": 2.36e-05, "beyond": 0.000445, "filters": 0.00132, "forward": 0.00281,
-        "launch": 82.4, "launches": 0.0383, "levels": 0.000111, "products": 0.000134,
-        "spectra": 0.00163, "written": 0.000886,
+        "apart": 1.57e-05, "beyond": 0.000438, "filters": 0.00132, "forward": 0.00246,
+        "launch": 103.0, "launches": 0.0452, "levels": 0.000128, "products": 0.000102,
+        "spectra": 0.00158, "written": 0.000836,
     },
     "fft_gpu": {
         "read": 2.33e-08, "uncached": 2.45e-07, "written": 1.23e-06, "apart": 7.45e-07,
@@ -33,10 +33,10 @@ PRICES = {
         "transforms": 0.000671,
     },
     "gemm_cpu": {
-        "blocks": 0.155, "broadcasts": 0.000222, "kept": 0.00594, "launch": 39.5,
-        "planar": 0.000248, "products": 2.26e-05, "runs": 0.00208, "scattered": 0.000307,
-        "spilled": 0.00683, "staged": 0.00017, "steps": 0.00125, "weights": 0.000511,
-        "written": 0.000182,
+        "blocks": 0.377, "broadcasts": 0.000239, "kept": 0.00379, "launch": 60.7,
+        "planar": 0.000393, "products": 1.73e-05, "runs": 0.0018, "scattered": 0.000691,
+        "spilled": 0.0067, "staged": 0.000106, "steps": 0.00135, "weights": 0.000446,
+        "written": 0.000271,
     },
     "gemm_gpu": {
         "own": 0.000706, "own_gathers": 0.0294, "own_outputs": 0.0554, "turn": 0.0503,
@@ -46,9 +46,9 @@ PRICES = {
         "written": 3.6e-07, "launch": 4.78, "squares": 0.0375,
     },
     "winograd_cpu": {
-        "far": 5.64e-05, "forward": 0.0142, "gathered": 0.0086, "inverse": 0.000229,
-        "kept": 0.00019, "launch": 148.0, "long_lines": 8.12e-06, "near": 0.00115,
-        "products": 5.83e-05, "scattered": 0.00221, "steps": 0.000951, "written": 0.00151,
+        "far": 0.000306, "forward": 0.00744, "gathered": 0.00569, "inverse": 0.0055,
+        "kept": 0.00065, "launch": 36.2, "long_lines": 1.94e-05, "near": 0.00152,
+        "products": 0.000288, "scattered": 0.00213, "steps": 0.00104, "written": 0.00019,
     },
     "winograd_gpu": {
         "gemm": 1.08, "launches": 11.8, "planar": 2.13e-06, "points": 0.0353,
