@@ -2,10 +2,17 @@
 //
 // Tiling: a tile is ROWS rows of one vector, for OUTS output channels. On a GPU an item takes one
 // tile, and its neighbours the next columns. On a CPU it takes whole rows.
+// Where the window's TAPS and STRIDE are known, each input is loaded once for all the rows that need it.
 //
-// Contract: the host defines those. `weights` is (groups, panels, group_in, columns, rows, OUTS), and
+// Contract: the host defines those, with TAPS 0 for any window. `weights` is (groups, panels, group_in, columns, rows, OUTS), and
 // the constants have each group filled up to whole panels.
 #include "conv.clh"
+
+#if TAPS
+#define WINDOW(i, count) LINES(i, TAPS)
+#else
+#define WINDOW(i, count) for (int i = 0; i < (count); ++i)
+#endif
 
 // How a tile's vectors are read. All but the last way need every read to be within the array.
 enum { NO_PADDING, ADJACENT, EVERY_OTHER, ANYHOW };
@@ -24,27 +31,37 @@ INLINE void add_products(const Layer* layer, int way, long corner, int y0, int x
                          global const float* weights, Totals totals[OUTS][ROWS]) {
   const Conv conv = layer->conv;
   const Images source = layer->source;
-  const long down = conv.y.stride * source.row;
   Floats sums[OUTS][ROWS];
   EACH(o, OUTS) EACH(i, ROWS) sums[o][i] = 0.0f;
-  int pending = 0;
+  uint pending = 0;
+#define SETTLE() EACH(o, OUTS) EACH(i, ROWS) totals[o][i] += AS_TOTALS(sums[o][i]), sums[o][i] = 0.0f
   for (int c = 0; c < conv.group_in; ++c)
-    for (int s = 0; s < conv.x.taps; ++s) {
+    WINDOW(s, conv.x.taps) {
       const int dx = s * conv.x.dilation;
       const Ints present = VECTOR(as_uint)(lane_numbers()) * conv.x.stride + (x0 + dx) < (uint)conv.x.size;
       long at = corner + place(source, 0, c, 0, dx);
+#if TAPS
+      EACH(y, (ROWS - 1) * STRIDE + TAPS) {
+        Floats values = 0.0f;
+        if (way == NO_PADDING || inside(conv.y, y0 + y)) values = read(layer, way, at + y * source.row, present);
+        EACH(i, ROWS) EACH(o, OUTS) if (y >= i * STRIDE && y < i * STRIDE + TAPS)
+          sums[o][i] += values * weights[(y - i * STRIDE) * OUTS + o];
+      }
+      weights += TAPS * OUTS;
+      if (s == TAPS - 1 && ++pending % (CHUNK / (TAPS * TAPS)) == 0) SETTLE();
+#else
       for (int r = 0; r < conv.y.taps; ++r, weights += OUTS, at += conv.y.dilation * source.row) {
         EACH(i, ROWS) {
           Floats values = 0.0f;
           if (way == NO_PADDING || inside(conv.y, (uint)i * conv.y.stride + y0 + r * conv.y.dilation))
-            values = read(layer, way, at + i * down, present);
+            values = read(layer, way, at + i * (conv.y.stride * source.row), present);
           EACH(o, OUTS) sums[o][i] += values * weights[o];
         }
-        if (++pending % CHUNK == 0)
-          EACH(o, OUTS) EACH(i, ROWS) totals[o][i] += AS_TOTALS(sums[o][i]), sums[o][i] = 0.0f;
+        if (++pending % CHUNK == 0) SETTLE();
       }
+#endif
     }
-  EACH(o, OUTS) EACH(i, ROWS) totals[o][i] += AS_TOTALS(sums[o][i]);
+  SETTLE();
 }
 
 // From the first input of `count` outputs to their last.
@@ -65,7 +82,7 @@ INLINE void convolve(const Layer* layer, long image, int group, int panel, int t
                                    span(conv.x, WIDTH + 1));
 #define ADD_PRODUCTS(way) add_products(layer, way, corner, y0, x0, weights, totals)
   if (GPU || step > 2 || least < 0 || most >= layer->source.size) ADD_PRODUCTS(ANYHOW);
-  else if (step == 2) ADD_PRODUCTS(EVERY_OTHER);
+  else if (STRIDE == 2 || step == 2) ADD_PRODUCTS(EVERY_OTHER);
   else if (y0 < 0 || x0 < 0 || bottom >= conv.y.size || x0 + span(conv.x, WIDTH) >= conv.x.size) ADD_PRODUCTS(ADJACENT);
   else ADD_PRODUCTS(NO_PADDING);
 
@@ -76,6 +93,10 @@ INLINE void convolve(const Layer* layer, long image, int group, int panel, int t
 }
 
 kernel void conv_direct(OPERANDS, CONSTANTS) {
+#if TAPS
+  conv.y.taps = conv.x.taps = TAPS, conv.y.stride = conv.x.stride = STRIDE;
+  conv.y.dilation = conv.x.dilation = 1;
+#endif
   const Layer layer = LAYER;
   uint image = get_global_id(0), row, panel, group;
 #if GPU

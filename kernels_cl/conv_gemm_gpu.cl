@@ -6,7 +6,8 @@
 // next step into registers while it multiplies this one. At the end it passes the squares through
 // local memory, to add the slices and to write what is adjacent in either layout.
 //
-// Contract: the host defines those, and PACK: 4 for NHWC with a group's inputs in fours, or else 1.
+// Contract: the host defines those; PACK, which is 4 if a group's input channels come in fours, or else
+// 1; and VECTORS, if those are adjacent, as in NHWC.
 // `weights` is (groups, panels, steps * BK, BN), and the constants have each group filled up to whole
 // panels. `products` has an entry for every PACK rows of the weights, and for one step more.
 #include "conv.clh"
@@ -18,8 +19,8 @@
 #define SLICE (BK / SLICES)
 
 // An item gathers TERMS packs for each of WINDOWS pixels, so that neighbours take what is adjacent.
-#define WINDOWS (PACK == 4 ? BM * BK / 4 / ITEMS : 1)
-#define TERMS (PACK == 4 ? 1 : BM * BK / ITEMS)
+#define WINDOWS (VECTORS ? BM * BK / 4 / ITEMS : 1)
+#define TERMS (VECTORS ? 1 : BM * BK / PACK / ITEMS)
 #define WEIGHTS ((BK * BN / 4 + ITEMS - 1) / ITEMS)
 
 // In vectors. The odd ones keep a column's elements in different banks.
@@ -30,13 +31,21 @@
 
 #if PACK == 4
 typedef Elements Pack;
-#define READ_PACK(from) READ(ELEMENT, from)
 #define WIDEN_PACK(pack, to) STORE(widen(conv, pack), to)
 #else
 typedef Element Pack;
-#define READ_PACK(from) (*(from))
 #define WIDEN_PACK(pack, to) (*(to) = widen_one(conv, pack))
 #endif
+
+INLINE Pack read_pack(global const Element* from, long step) {
+#if VECTORS
+  return READ(ELEMENT, from);
+#elif PACK == 4
+  return (Pack)(from[0], from[step], from[2 * step], from[3 * step]);
+#else
+  return *from;
+#endif
+}
 
 // Each of `products` says which input it reads, counted from the window's corner: a long offset, and
 // the rows and the columns. Past the last product, the rows lead outside.
@@ -45,7 +54,7 @@ void conv_gemm_gpu(OPERANDS, CONSTANTS, global const int4* restrict products) {
   local float4 shared[2 * STAGE > RESULTS ? 2 * STAGE : RESULTS];
   local Totals biases[BN / 4];
   local Floats factors[BN / 4];
-  if (PACK == 4) conv.channels_last = true;
+  if (PACK == 4) conv.channels_last = VECTORS;
   const Layer layer = LAYER;
   const int item = get_local_id(0) % ITEMS, steps = (conv.y.taps * conv.x.taps * conv.group_in + BK - 1) / BK;
   const uint plane = conv.y.out * conv.x.out, pixels = conv.batch * plane;
@@ -54,8 +63,8 @@ void conv_gemm_gpu(OPERANDS, CONSTANTS, global const int4* restrict products) {
   TAKE(panel, group, panels), TAKE(tile, group, (pixels + BM - 1) / BM);
   const long column = (long)group * panels + panel;
 
-  const int first_window = PACK == 4 ? item / (BK / 4) : item % BM;
-  const int first_term = PACK == 4 ? item % (BK / 4) : item / BM * TERMS;
+  const int first_window = VECTORS ? item / (BK / 4) : item % BM;
+  const int first_term = VECTORS ? item % (BK / 4) : item / BM * TERMS;
   products += first_term;
   int4 ahead = *products;  // a step early, or the gathers would wait for it
   global const Element* corners[WINDOWS];
@@ -79,7 +88,7 @@ void conv_gemm_gpu(OPERANDS, CONSTANTS, global const int4* restrict products) {
       global const Element* from = corners[i] + as_long(product.xy);                               \
       next_inputs[i][t] = (Element)(QUANTISED ? conv.src_zero : 0);                                \
       if (inside(conv.y, tops[i] + product.z) && inside(conv.x, lefts[i] + product.w))             \
-        next_inputs[i][t] = READ_PACK(from);                                                       \
+        next_inputs[i][t] = read_pack(from, layer.source.channel);                                 \
     }                                                                                              \
   }                                                                                                \
   next_row += BK * BN / 4, products += BK / PACK, ahead = *products;

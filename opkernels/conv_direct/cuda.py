@@ -11,6 +11,7 @@ from opkernels.conv.cuda import launcher
 from opkernels.conv.cuda.kernel import CudaKernel
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
+from opkernels.conv_direct.window import Window
 from opkernels.runtime.cuda.arguments import divisor, ints
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.device import Array
@@ -53,9 +54,12 @@ class Direct(CudaKernel):
     prices, dtypes = "direct", tuple(launcher.ELEMENTS)
 
     @property
+    def window(self) -> Window:
+        return Window(self.taps, self.stride)
+
+    @property
     def name(self) -> str:
-        window = f"_{self.taps}s{self.stride}" * (self.taps > 0)
-        return f"direct_{self.channels.name}{window}_{self.rows}x{self.columns}"
+        return f"direct_{self.channels.name}{self.window.suffix}_{self.rows}x{self.columns}"
 
     @property
     def tile(self) -> tuple[int, int, int]:
@@ -63,9 +67,8 @@ class Direct(CudaKernel):
 
     @property
     def needs(self) -> dict[str, Any]:
-        window = dict.fromkeys("yx", (self.taps, self.stride, 1)) if self.taps else {}
         packs = {"packs": self.channels.ins} if self.channels.ins > 1 else {}
-        return {"depthwise": self.channels == DEPTHWISE} | window | packs
+        return {"depthwise": self.channels == DEPTHWISE} | self.window.needs | packs
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         p, pack = problem, self.channels.ins
@@ -74,13 +77,9 @@ class Direct(CudaKernel):
         counts = [p.groups] if self.channels == DEPTHWISE else [p.group_in, p.group_out]
         if pack > 1 and (not p.channels_last or any(count % pack for count in counts)):
             return f"it takes NHWC, with channels in multiples of {pack}"
-        window = (self.taps, self.stride, 1)
-        if self.taps and any((a.taps, a.stride, a.dilation) != window for a in (p.y, p.x)):
-            size = f"{self.taps}×{self.taps}"
-            return f"it is for {size} kernels, with stride {self.stride} and no dilation"
         if self._threads(p) > 2**31 - THREADS:
             return "the result has more tiles than it can count"
-        return None
+        return self.window.refusal(p)
 
     def work(self, p: Problem, traits: Traits) -> costs.Work:
         (_, ins, outs), pixels = self.channels, self.rows * self.columns

@@ -9,20 +9,29 @@ from opkernels.conv import costs, packing
 from opkernels.conv.opencl import kernel
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
+from opkernels.conv_direct.window import Window
 from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Launch, register
 from opkernels.runtime.opencl.traits import Traits
 
-# Rows, lanes and output channels of a tile, and the items in a work-group
+# Taps (0 for any window) and stride; a tile's rows, lanes and output channels; and a group's items
 TILES = {
-    kernel.CPU: [(4, 16, 1, 1), (7, 8, 1, 1), (3, 8, 4, 1)],
-    kernel.GPU: [(4, 1, 1, 64), (4, 1, 1, 256), (2, 1, 4, 64), (2, 1, 4, 256)],
-}
+    kernel.CPU: [
+        (3, 1, 7, 8, 1, 1), (3, 2, 7, 8, 1, 1),
+        (0, 0, 4, 16, 1, 1), (0, 0, 7, 8, 1, 1), (0, 0, 3, 8, 4, 1),
+    ],
+    kernel.GPU: [
+        (3, 1, 7, 1, 1, 128), (3, 2, 4, 1, 1, 128),
+        (0, 0, 4, 1, 1, 64), (0, 0, 4, 1, 1, 256), (0, 0, 2, 1, 4, 64), (0, 0, 2, 1, 4, 256),
+    ],
+}  # fmt: skip
 
 
 @dataclass(frozen=True, repr=False)
 class Direct(kernel.OpenClKernel):
     schedule: str
+    taps: int
+    stride: int
     rows: int
     lanes: int
     outs: int
@@ -30,28 +39,38 @@ class Direct(kernel.OpenClKernel):
     algorithm, dtypes = "direct", kernel.DTYPES
 
     @property
+    def window(self) -> Window:
+        return Window(self.taps, self.stride)
+
+    @property
     def name(self) -> str:
-        tile = f"direct_{self.schedule}_{self.rows}x{self.lanes}x{self.outs}"
+        tile = f"direct_{self.schedule}{self.window.suffix}_{self.rows}x{self.lanes}x{self.outs}"
         return f"{tile}_by_{self.group}" if self.on_gpu else tile
 
     @property
     def tile(self) -> tuple[int, int, int]:
         return max(self.lanes, 8), 2 * self.outs, 2
 
+    @property
+    def needs(self) -> dict[str, Any]:
+        return self.window.needs
+
     def largest_buffer(self, p: Problem, traits: Traits) -> int:
         return 4 * p.groups * round_up(p.group_out, self.outs) * p.depth
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
-        return (
-            "the result has more tiles than it can count" if self._items(problem) >= 2**31 else None
-        )
+        if self._items(problem) >= 2**31:
+            return "the result has more tiles than it can count"
+        return self.window.refusal(problem)
 
     def work(self, p: Problem, traits: Traits) -> costs.Work:
         # How many elements apart neighbouring pixels are read and written
         apart_in, apart_out = (
             p.groups * n if p.channels_last else 1 for n in (p.group_in, p.group_out)
         )
-        apart_in, loads, stores = apart_in * p.x.stride, self.rows * p.depth, self.rows * self.outs
+        apart_in, stores = apart_in * p.x.stride, self.rows * self.outs
+        down = (self.rows - 1) * self.stride + self.taps if self.taps else self.rows * p.y.taps
+        loads, products = down * p.x.taps * p.group_in, stores * p.depth
         if not self.on_gpu:
             tiles = self._items(p) * ceil_div(p.x.out, self.lanes)
             inner = [
@@ -61,10 +80,12 @@ class Direct(kernel.OpenClKernel):
             each = {
                 "tile": 1,
                 "columns": p.group_in * p.x.taps,
-                "products": loads * self.outs * self.lanes,
+                "products": products * self.lanes,
                 "loads": loads * self.lanes,
                 "tested": loads * (1 - min(inner[0] * inner[1], 1) * (apart_in == 1)),
-                "gathered": loads * self.lanes * (apart_in > 1),
+                "halved": loads * self.lanes * (apart_in == 2),
+                "gathered": loads * self.lanes * (apart_in > 2),
+                "steps": p.depth * (not self.taps),
                 "stores": stores,
                 "scattered": stores * self.lanes * (apart_out > 1 or p.x.out < self.lanes),
             }
@@ -77,22 +98,23 @@ class Direct(kernel.OpenClKernel):
             "issue": {
                 "item": warps,
                 "loads": warps * loads,
-                "products": warps * loads * self.outs,
+                "products": warps * products,
                 "stores": warps * stores,
             },
             "cache": {
                 "lines_in": warps * loads * min(apart_in, 32),
                 "lines_out": warps * stores * min(apart_out, 32),
             },
-            "chain": {"turn": turns, "waits": turns * p.depth},
+            "chain": {"turn": turns, "waits": turns * (p.group_in if self.taps else p.depth)},
             "memory": costs.memory(p, traits),
         }
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p = problem
         source = self._source(
-            "conv_direct.cl", p, device.traits, WIDTH=self.lanes, ROWS=self.rows, OUTS=self.outs
-        )
+            "conv_direct.cl", p, device.traits, WIDTH=self.lanes, ROWS=self.rows, OUTS=self.outs,
+            TAPS=self.taps, STRIDE=self.stride,
+        )  # fmt: skip
 
         def weights() -> np.ndarray:
             windows = packing.rounded_weight(p, param).reshape(-1, p.y.taps, p.x.taps)

@@ -9,6 +9,7 @@ from opkernels.conv import costs, packing
 from opkernels.conv.opencl import kernel
 from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
+from opkernels.conv_direct.window import Window
 from opkernels.runtime.integers import ceil_div
 from opkernels.runtime.kernel import Launch, register
 from opkernels.runtime.opencl.traits import Traits
@@ -30,9 +31,12 @@ class Depthwise(kernel.OpenClKernel):
     algorithm, dtypes = "depthwise", kernel.DTYPES
 
     @property
+    def window(self) -> Window:
+        return Window(self.taps, self.stride)
+
+    @property
     def name(self) -> str:
-        window = f"_{self.taps}s{self.stride}" * (self.taps > 0)
-        return f"direct_{self.schedule}_depthwise{window}_{self.columns}x{self.lanes}"
+        return f"direct_{self.schedule}_depthwise{self.window.suffix}_{self.columns}x{self.lanes}"
 
     @property
     def tile(self) -> tuple[int, int, int]:
@@ -40,22 +44,20 @@ class Depthwise(kernel.OpenClKernel):
 
     @property
     def needs(self) -> dict[str, Any]:
-        window = dict.fromkeys("yx", (self.taps, self.stride, 1)) if self.taps else {}
-        return {"depthwise": True, "packs": self.lanes if self.on_gpu else 1, **window}
+        return {"depthwise": True, "packs": self.lanes if self.on_gpu else 1, **self.window.needs}
 
     def largest_buffer(self, p: Problem, traits: Traits) -> int:
         return 4 * p.groups * p.taps
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
-        p, window = problem, (self.taps, self.stride, 1)
+        p = problem
         if p.group_in > 1 or p.group_out > 1 or not p.channels_last:
             return "it takes NHWC, with groups of one input and one output channel"
         if p.groups % self.lanes if self.on_gpu else p.groups < self.lanes:
             return f"it takes channels {self.lanes} at a time"
-        if self.taps and any((a.taps, a.stride, a.dilation) != window for a in (p.y, p.x)):
-            size = f"{self.taps}×{self.taps}"
-            return f"it is for {size} kernels, with stride {self.stride} and no dilation"
-        return "the result has more tiles than it can count" if self._tiles(p) >= 2**31 else None
+        if self._tiles(p) >= 2**31:
+            return "the result has more tiles than it can count"
+        return self.window.refusal(p)
 
     def work(self, p: Problem, traits: Traits) -> costs.Work:
         reach = (self.columns - 1) * self.stride + self.taps

@@ -74,7 +74,7 @@ class Gemm(kernel.OpenClKernel):
     def work(self, p: Problem, traits: Traits) -> costs.Work:
         rounds, steps = ceil_div(self._groups(p), traits.processors), ceil_div(p.depth, self.step)
         outputs, own = self.height * self.width, self.rows * self.columns
-        gathers = self.height * self.step / _pack(p)
+        gathers = self.height * self.step / (_pack(p) if p.channels_last else 1)
         resident = max(32768 // (self.least_items * (own + 24)), 1)
         turns, scalar = ceil_div(rounds, resident), not p.channels_last or p.group_out % 4 > 0
         return {
@@ -83,6 +83,7 @@ class Gemm(kernel.OpenClKernel):
                 "products": rounds * steps * outputs * self.step,
                 "reads": rounds * steps * outputs * self.step * (1 / self.rows + 1 / self.columns),
                 "gathers": rounds * steps * gathers,
+                "tested": rounds * steps * gathers * (_pack(p) == 1),
                 "apart": rounds * steps * gathers * (p.channels_last and _pack(p) == 1),
                 "staged": rounds * steps * self.step * (self.height + self.width),
                 "steps": rounds * steps * self.least_items,
@@ -116,6 +117,7 @@ class Gemm(kernel.OpenClKernel):
         return self._source(
             "conv_gemm_gpu.cl", p, traits, WIDTH=4, BM=self.height, BN=self.width, BK=self.step,
             TM=self.rows, TN=self.columns, SLICES=self.slices, PACK=_pack(p),
+            VECTORS=_pack(p) == 4 and p.channels_last,
         )  # fmt: skip
 
     def _groups(self, p: Problem) -> int:
@@ -139,7 +141,7 @@ class Gemm(kernel.OpenClKernel):
 
 
 def _pack(p: Problem) -> int:
-    return 4 if p.channels_last and p.group_in % 4 == 0 else 1
+    return 4 if p.group_in % 4 == 0 else 1
 
 
 KERNELS = register(*(Gemm(*tile) for tile in TILES))

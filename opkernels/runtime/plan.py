@@ -92,10 +92,10 @@ class Plan:
         """Check the arrays, and carry them to the device and back where they live elsewhere."""
         home, device = _check("src", sources, self._src), self._memory
         wanted = self._check_outs(outs, sources, home)
-        homes = [
-            None if array is None else _check(name, [array], [operand])
-            for array, (name, operand) in zip(operands, self._extras.items(), strict=True)
-        ]
+        homes: list[Device | None] = [None] * len(operands)
+        for i, (name, operand) in enumerate(self._extras.items()):
+            if operands[i] is not None:
+                homes[i] = _check(name, [operands[i]], [operand])
         if home is CPU and device.shares_host_memory:
             return self._call_in_host_memory(sources, outs, wanted, operands, homes)
         local = sources

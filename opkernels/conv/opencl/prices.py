@@ -12,7 +12,7 @@ PRICES = {
         "read": 3.57e-08, "uncached": 1.25e-07, "written": 4.48e-07, "launch": 6.02,
     },
     "direct_cpu": {
-        "columns": 0.00349, "gathered": 0.000486, "items": 0.241, "launch": 10.3, "loads": 5.96e-05,
+        "columns": 0.00349, "halved": 1e-4, "steps": 1e-4, "gathered": 0.000486, "items": 0.241, "launch": 10.3, "loads": 5.96e-05,
         "products": 5.18e-05, "scattered": 0.000438, "stores": 0.00273, "tested": 0.000241,
         "tile": 0.0236,
     },
@@ -40,7 +40,7 @@ PRICES = {
     },
     "gemm_gpu": {
         "own": 0.000706, "own_gathers": 0.0294, "own_outputs": 0.0554, "turn": 0.0503,
-        "waits": 0.154, "apart": 8.74e-05, "gathers": 3.37e-05, "items": 0.00127,
+        "waits": 0.154, "tested": 1e-5, "apart": 8.74e-05, "gathers": 3.37e-05, "items": 0.00127,
         "outputs": 3.65e-05, "products": 4.48e-06, "reads": 1.2e-07, "scalar": 5.47e-05,
         "staged": 5.04e-05, "steps": 0.000368, "read": 1.59e-07, "uncached": 3.65e-07,
         "written": 3.6e-07, "launch": 4.78, "squares": 0.0375,

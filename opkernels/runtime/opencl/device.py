@@ -3,6 +3,7 @@
 import functools
 import math
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -114,6 +115,7 @@ class OpenClDevice(Device):
         (src_shape, dtype, _), (shape, dst_dtype, _) = src, dst
         alignment = max(self.alignment, dtype.itemsize, dst_dtype.itemsize)
         parent, patterns = cl.mem_info.ASSOCIATED_MEMOBJECT, BoundedCache[Array](CONTEXTS_KEPT)
+        last: tuple[Any, Any] | None = None  # weak references to the arrays that passed before
 
         def plain(array: Array, shape: Shape, dtype: np.dtype) -> bool:
             return (
@@ -137,19 +139,27 @@ class OpenClDevice(Device):
                 patterns.fetch(x.context, pattern), x.queue, x.allocator
             )
 
+        def go_together(x: Array, out: Array) -> bool:
+            return plain(x, src_shape, dtype) and (
+                out is None
+                or (
+                    plain(out, shape, dst_dtype)
+                    and out.base_data != x.base_data
+                    and out.context == x.context
+                )
+            )
+
         def call(x: Array, out: Array, extras: tuple[None, ...]) -> Array:
-            if not plain(x, src_shape, dtype):
-                return None
+            nonlocal last
+            pair = last
+            if out is None or pair is None or pair[0]() is not x or pair[1]() is not out:
+                if not go_together(x, out):
+                    return None
+                if out is not None:
+                    last = weakref.ref(x), weakref.ref(out)
             if (queue := x.queue) not in used and (queue is None or queue.device != handle):
                 return None
-            if out is None:
-                out = new_result(x)
-            elif (
-                not plain(out, shape, dst_dtype)
-                or out.base_data == x.base_data
-                or out.context != x.context
-            ):
-                return None
+            out = new_result(x) if out is None else out
             workspace = self.workspace(launch.workspace, x) if launch.workspace else None
             bind(x, out, workspace, *extras)()
             queue.flush()
