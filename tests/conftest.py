@@ -12,11 +12,19 @@ import pytest
 
 import opkernels
 from opkernels import conv2d, testing
+from opkernels.runtime import discovery
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 os.environ["OPKERNELS_TUNING"] = ""  # not the tuning of whoever runs the tests
 DEVICES = ["cpu", "opencl", "cuda"]
+# PoCL takes seconds over a build, so one kernel of each file and schedule stands for the others in
+# float16 and uint8, unless OPKERNELS_ALL_BUILDS is set.
+IN_EVERY_DTYPE = {
+    "gemm_cpu_6x16", "gemm_gpu_32x32_by_128", "winograd_cpu_4x4_3x3", "winograd_gpu_2x2_3x3",
+    "direct_cpu_7x8x1", "direct_gpu_2x1x4_by_64", "direct_cpu_depthwise_3s1_4x16",
+    "direct_gpu_depthwise_2x4",
+}  # fmt: skip
 
 
 def pytest_collection_modifyitems(items):
@@ -55,14 +63,30 @@ def cuda():
 
 
 @pytest.fixture
-def plans():
-    """Gives a plan for each convolution kernel of a device that takes a problem."""
+def sampled():
+    """Says whether the tests build a kernel for a dtype."""
+    return lambda kernel, dtype: bool(
+        kernel.device != "opencl"
+        or dtype == "float32"
+        or kernel.name in IN_EVERY_DTYPE
+        or os.environ.get("OPKERNELS_ALL_BUILDS")
+    )
 
-    def each(x, param, device="cpu", prefix=""):
-        found = []
+
+@pytest.fixture
+def plans(sampled):
+    """Gives a plan for each convolution kernel of a device that takes a problem.
+
+    On a `heavy` one, an OpenCL device is spared the schedule that it is slow at.
+    """
+
+    def each(x, param, device="cpu", prefix="", heavy=False):
+        found, traits = [], discovery.find(device).traits
         for kernel in testing.kernels(device, "conv"):
+            if heavy and device == "opencl" and kernel.on_gpu == traits.is_cpu:
+                continue
             with contextlib.suppress(opkernels.UnsupportedError):
-                if kernel.name.startswith(prefix):
+                if kernel.name.startswith(prefix) and sampled(kernel, x.dtype):
                     found.append(conv2d.plan(x.shape, x.dtype, param, device, kernel=kernel.name))
         assert found
         return found

@@ -44,7 +44,8 @@ class Depthwise(kernel.OpenClKernel):
 
     @property
     def needs(self) -> dict[str, Any]:
-        return {"depthwise": True, "packs": self.lanes if self.on_gpu else 1, **self.window.needs}
+        packs = self.lanes if self.on_gpu else 1
+        return self.window.needs | {"depthwise": True, "packs": packs}
 
     def largest_buffer(self, p: Problem, traits: Traits) -> int:
         return 4 * p.groups * p.taps

@@ -133,10 +133,9 @@ def test_extreme_shapes(plans, device, rng, layout, channels, size, taps, settin
     sizes = {"N": 1, "C": channels, "H": size, "W": size}
     x = rng.standard_normal([sizes[axis] for axis in layout], np.float32)
     param = conv2d.Param(rng.standard_normal((16, channels, taps, taps)), layout=layout, **settings)
-    # On CUDA, the largest tiles of FFT would take gigabytes for the deepest layer.
-    for plan in plans(
-        x, param, device, ("gemm", "direct", "wino", "fft_1024") if device == "cuda" else ""
-    ):
+    # Off the CPU, the largest tiles of FFT would take gigabytes for the deepest layer.
+    kernels = ("gemm", "direct", "wino", "fft_1024", "fft_gpu_1024", "fft_cpu_512")
+    for plan in plans(x, param, device, "" if device == "cpu" else kernels, heavy=channels > 999):
         assert_samples_close(plan(x), x, param, plan.kernel)
 
 

@@ -25,7 +25,7 @@ def assert_like_scipy(y, x, weight, mode):
 def test_kernels_up_to_the_size_of_the_image(plans, device, rng, size, taps):
     x, weight = rng.standard_normal(size, np.float32), rng.standard_normal(taps, np.float32)
     param = conv_fft.Param(weight[None, None], padding=(taps[0] - 1, taps[1] - 1))
-    for plan in plans(x[None, None], param, device, prefix="fft"):
+    for plan in plans(x[None, None], param, device, prefix="fft", heavy=taps[0] * taps[1] > 4000):
         assert_like_scipy(plan(x[None, None])[0, 0], x, weight, "full")
 
 

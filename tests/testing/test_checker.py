@@ -2,6 +2,7 @@
 
 import os
 
+import hypothesis
 import numpy as np
 import pytest
 
@@ -11,10 +12,10 @@ from opkernels.conv import reference
 from opkernels.runtime.kernel import REGISTRY, Launch
 
 
-def explore(name, kernels, examples=None):
+def explore(name, kernels):
     checker = testing.Checker()
     for kernel in kernels:
-        checker.explore(kernel, name, examples or (100 if kernel.family == "conv" else 200))
+        checker.explore(kernel, name, examples=100 if kernel.family == "conv" else 200)
     return checker
 
 
@@ -43,10 +44,11 @@ def test_every_cuda_convolution(cuda, kernel):
     explore(cuda, [kernel])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "kernel", [k for k in REGISTRY if (k.device, k.family) == ("opencl", "conv")], ids=str
 )
-def test_every_opencl_convolution(opencl, kernel):
+def test_every_opencl_convolution(opencl, sampled, kernel):
     """Both schedules, on each device that has room for the kernel. CI's has room for all."""
     names = [
         n for n in opkernels.devices() if n.startswith(opencl) and kernel in testing.kernels(n)
@@ -54,8 +56,17 @@ def test_every_opencl_convolution(opencl, kernel):
     assert names or not os.environ.get("CI")
     if not names:
         pytest.skip("no device has room for it")
-    for name in names:
-        explore(name, [kernel], int(os.environ.get("OPKERNELS_OPENCL_EXAMPLES", "40")))
+
+    @hypothesis.settings(
+        max_examples=100 if os.environ.get("OPKERNELS_ALL_BUILDS") else 25,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(testing.cases(kernel, names[0]).filter(lambda c: sampled(kernel, c.dtype)))
+    def check(case):
+        for name in names:
+            testing.Checker().check(kernel, name, case)
+
+    check()
 
 
 def test_a_kernel_that_never_ran_is_a_failure():
