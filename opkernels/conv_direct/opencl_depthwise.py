@@ -66,7 +66,7 @@ class Depthwise(kernel.OpenClKernel):
         if not self.on_gpu:
             each = {"tile": 1, "loads": loads * self.lanes, "tested": loads * (not self.taps)}
             counts = {name: self._tiles(p) * n for name, n in each.items()}
-            return {"serial": {"launch": 1, "moved": p.sources[0].nbytes + p.dst.nbytes} | counts}
+            return {"serial": {"launch": 1, "moved": p.sources[0].nbytes + p.dst.nbytes, **counts}}
         rounds = ceil_div(self._tiles(p), 128 * traits.processors)
         turns = ceil_div(rounds, 6)
         return {
