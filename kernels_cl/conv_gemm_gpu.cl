@@ -54,7 +54,7 @@ void conv_gemm_gpu(OPERANDS, CONSTANTS, global const int4* restrict products) {
   local float4 shared[2 * STAGE > RESULTS ? 2 * STAGE : RESULTS];
   local Totals biases[BN / 4];
   local Floats factors[BN / 4];
-  if (PACK == 4) conv.channels_last = VECTORS;
+  if (VECTORS) conv.channels_last = true;  // and not the converse: PoCL 5 miscompiles that
   const Layer layer = LAYER;
   const int item = get_local_id(0) % ITEMS, steps = (conv.y.taps * conv.x.taps * conv.group_in + BK - 1) / BK;
   const uint plane = conv.y.out * conv.x.out, pixels = conv.batch * plane;
