@@ -26,7 +26,7 @@ INLINE void convolve(const Layer* layer, long image, int y, int left, int channe
     EACH(s, TAPS) taps[s] = READ(float, weights + (r * TAPS + s) * source.column);
     EACH(x, (COLUMNS - 1) * STRIDE + TAPS) {
       Floats values = 0.0f;
-      if (row && inside(conv.x, x0 + x)) values = inputs(layer, corner + place(source, 0, 0, r, x));
+      if (row && inside(conv.x, (uint)x0 + x)) values = inputs(layer, corner + place(source, 0, 0, r, x));
       EACH(i, COLUMNS) if (x >= i * STRIDE && x < i * STRIDE + TAPS) sums[i] += values * taps[x - i * STRIDE];
     }
   }
@@ -49,7 +49,7 @@ INLINE void convolve(const Layer* layer, long image, int y, int left, int channe
 #endif
 
   const Floats factor = READ(float, layer->factor + channel);
-  EACH(i, COLUMNS) if (left + i < conv.x.out)
+  EACH(i, COLUMNS) if (i < conv.x.out - left)
     finish(layer, totals[i] + AS_TOTALS(sums[i]), factor, place(layer->result, image, channel, y, left + i), 1, WIDTH);
 }
 
@@ -60,7 +60,7 @@ kernel void conv_depthwise(OPERANDS, CONSTANTS) {
   uint image = get_global_id(0), y;
 #if GPU
   uint vector, column;
-  TAKE(vector, image, conv.groups / WIDTH), TAKE(column, image, (conv.x.out + COLUMNS - 1u) / COLUMNS);
+  TAKE(vector, image, conv.groups / WIDTH), TAKE(column, image, PARTS(conv.x.out, COLUMNS));
   TAKE(y, image, conv.y.out);
   if (image < conv.batch) convolve(&layer, image, y, column * COLUMNS, vector * WIDTH);
 #else

@@ -43,7 +43,7 @@ INLINE void add_products(const Layer* layer, int way, long corner, int y0, int x
 #if TAPS
       EACH(y, (ROWS - 1) * STRIDE + TAPS) {
         Floats values = 0.0f;
-        if (way == NO_PADDING || inside(conv.y, y0 + y)) values = read(layer, way, at + y * source.row, present);
+        if (way == NO_PADDING || inside(conv.y, (uint)y0 + y)) values = read(layer, way, at + y * source.row, present);
         EACH(i, ROWS) EACH(o, OUTS) if (y >= i * STRIDE && y < i * STRIDE + TAPS)
           sums[o][i] += values * weights[(y - i * STRIDE) * OUTS + o];
       }
@@ -53,7 +53,7 @@ INLINE void add_products(const Layer* layer, int way, long corner, int y0, int x
       for (int r = 0; r < conv.y.taps; ++r, weights += OUTS, at += conv.y.dilation * source.row) {
         EACH(i, ROWS) {
           Floats values = 0.0f;
-          if (way == NO_PADDING || inside(conv.y, (uint)i * conv.y.stride + y0 + r * conv.y.dilation))
+          if (way == NO_PADDING || (ulong)((long)i * conv.y.stride + (y0 + r * conv.y.dilation)) < conv.y.size)
             values = read(layer, way, at + i * (conv.y.stride * source.row), present);
           EACH(o, OUTS) sums[o][i] += values * weights[o];
         }
@@ -87,7 +87,7 @@ INLINE void convolve(const Layer* layer, long image, int group, int panel, int t
   else ADD_PRODUCTS(NO_PADDING);
 
   const long first = place(layer->result, image, group * conv.group_out + panel * OUTS, top, left);
-  LINES(o, OUTS) LINES(i, ROWS) if (panel * OUTS + o < conv.group_out && top + i < conv.y.out)
+  LINES(o, OUTS) LINES(i, ROWS) if (panel * OUTS + o < conv.group_out && i < conv.y.out - top)
     finish(layer, totals[o][i], layer->factor[constants + o], first + place(layer->result, 0, o, i, 0),
            layer->result.column, conv.x.out - left);
 }
@@ -103,7 +103,7 @@ kernel void conv_direct(OPERANDS, CONSTANTS) {
   uint column;
   TAKE(column, image, conv.x.out);
 #endif
-  TAKE(row, image, (conv.y.out + ROWS - 1u) / ROWS), TAKE(panel, image, (conv.group_out + OUTS - 1u) / OUTS);
+  TAKE(row, image, PARTS(conv.y.out, ROWS)), TAKE(panel, image, PARTS(conv.group_out, OUTS));
   TAKE(group, image, conv.groups);
   if (image >= conv.batch) return;
 #if GPU

@@ -31,7 +31,8 @@ kernel void conv_fft_product(global Cell* outputs, long outputs_at, global const
     EACH(i, TILES) EACH(j, OUTS) totals[i][j].re = totals[i][j].im = 0.0f;
     for (uint begin = 0; begin < sizes.terms; begin += CHUNK) {
       EACH(i, TILES) EACH(j, OUTS) sums[i][j].re = sums[i][j].im = 0.0f;
-      _Pragma("unroll 2") for (long term = begin; term < min(begin + CHUNK, sizes.terms); ++term)
+      const long end = min(begin + CHUNK, sizes.terms);
+      _Pragma("unroll 2") for (long term = begin; term < end; ++term)
         EACH(j, OUTS) EACH(i, TILES) {
           const Cell x = xs[i][term * BAND], w = ws[j][term * BAND];
           sums[i][j].re += x.re * w.re, sums[i][j].im += x.re * w.im;

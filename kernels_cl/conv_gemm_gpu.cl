@@ -7,7 +7,7 @@
 // local memory, to add the slices and to write what is adjacent in either layout.
 //
 // Contract: the host defines those; PACK, which is 4 if a group's input channels come in fours, or else
-// 1; and VECTORS, if those are adjacent, as in NHWC.
+// 1; and ADJACENT, if those lie side by side, as in NHWC.
 // `weights` is (groups, panels, steps * BK, BN), and the constants have each group filled up to whole
 // panels. `products` has an entry for every PACK rows of the weights, and for one step more.
 #include "conv.clh"
@@ -19,8 +19,8 @@
 #define SLICE (BK / SLICES)
 
 // An item gathers TERMS packs for each of WINDOWS pixels, so that neighbours take what is adjacent.
-#define WINDOWS (VECTORS ? BM * BK / 4 / ITEMS : 1)
-#define TERMS (VECTORS ? 1 : BM * BK / PACK / ITEMS)
+#define WINDOWS (ADJACENT ? BM * BK / 4 / ITEMS : 1)
+#define TERMS (ADJACENT ? 1 : BM * BK / PACK / ITEMS)
 #define WEIGHTS ((BK * BN / 4 + ITEMS - 1) / ITEMS)
 
 // In vectors. The odd ones keep a column's elements in different banks.
@@ -38,7 +38,7 @@ typedef Element Pack;
 #endif
 
 INLINE Pack read_pack(global const Element* from, long step) {
-#if VECTORS
+#if ADJACENT
   return READ(ELEMENT, from);
 #elif PACK == 4
   return (Pack)(from[0], from[step], from[2 * step], from[3 * step]);
@@ -54,7 +54,7 @@ void conv_gemm_gpu(OPERANDS, CONSTANTS, global const int4* restrict products) {
   local float4 shared[2 * STAGE > RESULTS ? 2 * STAGE : RESULTS];
   local Totals biases[BN / 4];
   local Floats factors[BN / 4];
-  if (VECTORS) conv.channels_last = true;  // and not the converse: PoCL 5 miscompiles that
+  if (ADJACENT) conv.channels_last = true;  // and not the converse: PoCL 5 miscompiles that
   const Layer layer = LAYER;
   const int item = get_local_id(0) % ITEMS, steps = (conv.y.taps * conv.x.taps * conv.group_in + BK - 1) / BK;
   const uint plane = conv.y.out * conv.x.out, pixels = conv.batch * plane;
@@ -63,8 +63,8 @@ void conv_gemm_gpu(OPERANDS, CONSTANTS, global const int4* restrict products) {
   TAKE(panel, group, panels), TAKE(tile, group, (pixels + BM - 1) / BM);
   const long column = (long)group * panels + panel;
 
-  const int first_window = VECTORS ? item / (BK / 4) : item % BM;
-  const int first_term = VECTORS ? item % (BK / 4) : item / BM * TERMS;
+  const int first_window = ADJACENT ? item / (BK / 4) : item % BM;
+  const int first_term = ADJACENT ? item % (BK / 4) : item / BM * TERMS;
   products += first_term;
   int4 ahead = *products;  // a step early, or the gathers would wait for it
   global const Element* corners[WINDOWS];

@@ -83,8 +83,8 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1)))
 void conv_winograd_cpu(OPERANDS, CONSTANTS, global const Floats* transformed, Block block,
                        local Floats* restrict staged, local Floats* restrict kept, local Tile* restrict tiles) {
   const Layer layer = LAYER;
-  const uint all_tiles = conv.batch * ((conv.y.out + TILE_ROWS - 1u) / TILE_ROWS) *
-                         ((conv.x.out + TILE_COLUMNS - 1u) / TILE_COLUMNS);
+  const uint all_tiles = conv.batch * PARTS(conv.y.out, TILE_ROWS) *
+                         PARTS(conv.x.out, TILE_COLUMNS);
   const int panels = (conv.group_out + PANEL - 1) / PANEL;
   long group = get_global_id(0), first_tile, first_panel;
   TAKE(first_tile, group, (all_tiles + block.tiles - 1) / block.tiles);

@@ -34,7 +34,7 @@ kernel void conv_winograd_gpu(global float* points, long points_at, OPERANDS, ui
     INVERSE_LINE(row[i], A_ACROSS, halfway[y], TILE_COLUMNS, POINT_COLUMNS)
     EACH(x, TILE_COLUMNS) {
       spoilt += row[x] * 0.0f;
-      if (tile.top + y < conv.y.out && tile.left + x < conv.x.out)
+      if (y < conv.y.out - tile.top && x < conv.x.out - tile.left)
         finish(&layer, row[x] + offset, slope, corner + place(layer.result, 0, 0, y, x), 1, 1);
     }
   }

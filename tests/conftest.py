@@ -19,7 +19,7 @@ hypothesis.settings.load_profile("seeded")
 os.environ["OPKERNELS_TUNING"] = ""  # not the tuning of whoever runs the tests
 DEVICES = ["cpu", "opencl", "cuda"]
 # PoCL takes seconds over a build, so one kernel of each file and schedule stands for the others in
-# float16 and uint8, unless OPKERNELS_ALL_BUILDS is set.
+# float16 and uint8, unless OPKERNELS_TEST_ALL is set.
 IN_EVERY_DTYPE = {
     "gemm_cpu_6x16", "gemm_gpu_32x32_by_128", "winograd_cpu_4x4_3x3", "winograd_gpu_2x2_3x3",
     "direct_cpu_7x8x1", "direct_gpu_2x1x4_by_64", "direct_cpu_depthwise_3s1_4x16",
@@ -40,6 +40,11 @@ def require(name):
             pytest.fail(f"CI must run the OpenCL tests: {error}")
         pytest.skip(f"no {name} device")
     return name
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("exhaustive") and not os.environ.get("OPKERNELS_TEST_ALL"):
+        pytest.skip("it is slow on a small machine; set OPKERNELS_TEST_ALL")
 
 
 @pytest.fixture(params=DEVICES)
@@ -69,7 +74,7 @@ def sampled():
         kernel.device != "opencl"
         or dtype == "float32"
         or kernel.name in IN_EVERY_DTYPE
-        or os.environ.get("OPKERNELS_ALL_BUILDS")
+        or os.environ.get("OPKERNELS_TEST_ALL")
     )
 
 

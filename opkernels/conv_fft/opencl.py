@@ -16,7 +16,7 @@ from opkernels.conv_fft.tiling import Tiling
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import ceil_div
 from opkernels.runtime.kernel import Launch, register
-from opkernels.runtime.opencl.arguments import Floats, Local, ints
+from opkernels.runtime.opencl.arguments import Local, Region, ints
 from opkernels.runtime.opencl.traits import Traits
 from opkernels.runtime.sources import Source
 
@@ -145,7 +145,7 @@ class OverlapSave(kernel.OpenClKernel):
         starts = 0, most * spectrum * terms, most * spectrum * (terms + p.group_out)
 
         def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
-            inputs, outputs, boxes = (Floats.within(workspace, start) for start in starts)
+            inputs, outputs, boxes = (Region.within(workspace, start) for start in starts)
             queue = device.queue(src)
 
             def run() -> None:

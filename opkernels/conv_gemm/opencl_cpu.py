@@ -49,7 +49,6 @@ class Gemm(kernel.OpenClKernel):
         return 4 * p.groups * round_up(p.group_out, self.panel) * p.depth
 
     def work(self, p: Problem, traits: Traits) -> costs.Work:
-        """For any number of cores, since the results must not depend on that."""
         panels, wide = ceil_div(p.group_out, self.panel), traits.lanes >= 16
         registers = self.panel / min(self.lanes, 16 if wide else 8)
         rows = p.groups * panels * round_up(p.pixels, self.rows // 3)
@@ -79,7 +78,7 @@ class Gemm(kernel.OpenClKernel):
         }
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
-        p, traits = problem.flattened(), device.traits
+        p, traits = problem.flattened() if problem.pixels < 2**31 else problem, device.traits
         source = self._source(
             "conv_gemm_cpu.cl", p, traits, ROWS=self.rows, WIDTH=self.lanes, VECTORS=self.vectors,
             CHANNELS_LAST=p.channels_last,

@@ -117,7 +117,7 @@ class Gemm(kernel.OpenClKernel):
         return self._source(
             "conv_gemm_gpu.cl", p, traits, WIDTH=4, BM=self.height, BN=self.width, BK=self.step,
             TM=self.rows, TN=self.columns, SLICES=self.slices, PACK=_pack(p),
-            VECTORS=_pack(p) == 4 and p.channels_last,
+            ADJACENT=_pack(p) == 4 and p.channels_last,
         )  # fmt: skip
 
     def _groups(self, p: Problem) -> int:

@@ -23,7 +23,6 @@ SQUARES = [Filter(2, 3), Filter(4, 3), Filter(5, 3), Filter(6, 3), Filter(2, 5),
 ROWS = [Filter(4, 3), Filter(4, 5), Filter(6, 7)]
 LANES, HEIGHT, SLAB, TILE_BYTES = 16, 6, 64, 12  # as in the kernel
 MOST_LOCAL, MOST_TILES = 1 << 20, 48  # in a block
-USUAL_CORES = 4  # for the cost, since the results must not depend on their number
 
 
 class Block(NamedTuple):
@@ -49,30 +48,7 @@ class Winograd(OpenClWinograd):
         return 4 * self.points * p.groups * outs * p.group_in
 
     def work(self, p: Problem, traits: Traits) -> costs.Work:
-        block = self._block(p, traits._replace(processors=USUAL_CORES))
-        return self._work(p, traits, block)
-
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
-        p, traits = problem, device.traits
-        panel, block = self._panel(traits), self._block(p, traits)
-        source = self._build(
-            "conv_winograd_cpu.cl", p, traits, WIDTH=LANES, ROWS=HEIGHT, VECTORS=panel // LANES
-        )
-        weights = param._pack(
-            (self, p.dtype, device), lambda: device.constant(self._weights(p, param, panel))
-        )
-        launch = device.launcher(
-            source, self._blocks(p, block, panel),
-            *kernel.repairable_layer(p, param, device, panel), weights,
-            ints(*block, p.few_products), *self._local(block, p.group_in, panel), group=1,
-        )  # fmt: skip
-        return kernel.single(launch, device)
-
-    def _panel(self, traits: Traits) -> int:
-        """Two vectors where they are single registers, and there is room."""
-        return LANES * (1 + (traits.lanes >= LANES and traits.local_bytes >= 4 * self.least_local))
-
-    def _work(self, p: Problem, traits: Traits, block: Block) -> costs.Work:
+        block = _best_block(self, p, traits)
         tiles, panel = self._tiles(p), self._panel(traits)
         outs, blocks = round_up(p.group_out, panel), ceil_div(tiles, block.tiles)
         points, wide = p.groups * self.points, 1 + (traits.lanes >= LANES)
@@ -104,8 +80,25 @@ class Winograd(OpenClWinograd):
             }
         }
 
-    def _block(self, p: Problem, traits: Traits) -> Block:
-        return _best_block(self, p, traits)
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, traits = problem, device.traits
+        panel, block = self._panel(traits), _best_block(self, p, traits)
+        source = self._build(
+            "conv_winograd_cpu.cl", p, traits, WIDTH=LANES, ROWS=HEIGHT, VECTORS=panel // LANES
+        )
+        weights = param._pack(
+            (self, panel, p.dtype, device), lambda: device.constant(self._weights(p, param, panel))
+        )
+        launch = device.launcher(
+            source, self._blocks(p, block, panel),
+            *kernel.repairable_layer(p, param, device, panel), weights,
+            ints(*block, p.few_products), *self._local(block, p.group_in, panel), group=1,
+        )  # fmt: skip
+        return kernel.single(launch, device)
+
+    def _panel(self, traits: Traits) -> int:
+        """Two vectors where they are single registers, and there is room."""
+        return LANES * (1 + (traits.lanes >= LANES and traits.local_bytes >= 4 * self.least_local))
 
     def _fitting_blocks(self, p: Problem, traits: Traits) -> Iterator[Block]:
         panel, room = self._panel(traits), min(traits.local_bytes, MOST_LOCAL) - kernel.SPARE_LOCAL

@@ -16,7 +16,7 @@ from opkernels.conv_winograd.staged import Staged
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Launch, register
-from opkernels.runtime.opencl.arguments import Floats, ints
+from opkernels.runtime.opencl.arguments import Region, ints
 from opkernels.runtime.opencl.traits import Traits
 
 SQUARES = [Filter(2, 3), Filter(4, 3), Filter(2, 5)]
@@ -81,7 +81,7 @@ class Winograd(Staged, OpenClWinograd):
         )
 
         def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
-            inputs, sums = Floats.within(workspace, 0), Floats.within(workspace, boundary)
+            inputs, sums = Region.within(workspace, 0), Region.within(workspace, boundary)
             queue, multiply = device.queue(src), gemm.bind(inputs, sums, None, None)
 
             def run() -> None:

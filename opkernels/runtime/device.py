@@ -114,6 +114,10 @@ class Device(ABC):
         """Whether a kernel that takes `like` can take `array`, which is on this device too."""
         return True
 
+    def result(self, shape: Shape, dtype: np.dtype, like: Array) -> Array:
+        """An empty array that the caller gets."""
+        return self.empty(shape, dtype, like)
+
     def workspace(self, size: int, like: Array) -> Array:
         """At least `size` bytes that the next launch from this thread may overwrite."""
         return self.empty((size,), np.dtype(np.uint8), like)

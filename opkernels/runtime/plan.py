@@ -148,8 +148,9 @@ class Plan:
     ) -> list[Array]:
         """Launch, with stand-ins for the arrays that the kernel cannot take as they are."""
         device, like = self._memory, sources[0]
+        new = device.empty if outs else device.result
         results = [
-            outs[i] if outs and device.suits(outs[i], operand) else device.empty(*operand[:2], like)
+            outs[i] if outs and device.suits(outs[i], operand) else new(*operand[:2], like)
             for i, operand in enumerate(wanted)
         ]
         if self._launch is None:

@@ -37,7 +37,7 @@ def test_every_small_size(plans, device, rng):
     param = conv2d.Param(rng.standard_normal((16, 16, 3, 3), np.float32), padding=1)
     for height, width in np.ndindex(19, 19):
         x = rng.standard_normal((1, 16, height + 1, width + 1), np.float32)
-        tiled = plans(x, param, device, "winograd")
+        tiled = plans(x, param, device, "winograd", heavy=True)
         for plan in (conv2d.plan(x.shape, x.dtype, param, device), *tiled):
             testing.assert_conv_close(plan(x), x, param, kernel=plan.kernel)
 
@@ -135,8 +135,17 @@ def test_extreme_shapes(plans, device, rng, layout, channels, size, taps, settin
     param = conv2d.Param(rng.standard_normal((16, channels, taps, taps)), layout=layout, **settings)
     # Off the CPU, the largest tiles of FFT would take gigabytes for the deepest layer.
     kernels = ("gemm", "direct", "wino", "fft_1024", "fft_gpu_1024", "fft_cpu_512")
-    for plan in plans(x, param, device, "" if device == "cpu" else kernels, heavy=channels > 999):
+    for plan in plans(
+        x, param, device, "" if device == "cpu" else kernels, heavy=channels * taps**2 > 9999
+    ):
         assert_samples_close(plan(x), x, param, plan.kernel)
+
+
+@pytest.mark.parametrize("stride", [(2**31 - 1, 1), (2**30, 2), (1, 2**31 - 1)], ids=str)
+def test_a_huge_stride_does_not_wrap_round(plans, device, stride):
+    x, param = ones(2, 1, 8, 40), conv2d.Param(ones(1, 1, 3, 3), stride=stride)
+    for plan in plans(x, param, device):
+        assert (plan(x) == 9).all(), plan
 
 
 def test_huge_dilation_needs_little_workspace(plans, device):
@@ -191,7 +200,7 @@ def test_bits_do_not_depend_on_threads(plans, threads, rng, layout, channels, ou
 
 
 @pytest.mark.xdist_group("memory")
-@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("layout", [pytest.param("NCHW", marks=pytest.mark.exhaustive), "NHWC"])
 def test_a_result_of_more_than_2_to_the_31_elements(device, much_memory, layout):
     batch, channels, side = 33, 1024, 256
     param = conv2d.Param(np.arange(channels).reshape(-1, 1, 1, 1) - 512, layout=layout)
@@ -208,6 +217,7 @@ def test_a_result_of_more_than_2_to_the_31_elements(device, much_memory, layout)
         assert np.array_equal(last if layout == "NHWC" else last.transpose(1, 2, 0), expected)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.xdist_group("memory")
 @pytest.mark.parametrize(
     ("kernel", "layout"), [("winograd_4x4_3x3", "NHWC"), ("fft_8x", "NCHW"), ("direct", "NHWC")]

@@ -148,7 +148,26 @@ def test_results_come_from_the_sources_allocator(cl, queue, layer):
     src = cl.array.to_device(queue, x, allocator=pool)
     results = conv2d.op(src, param), conv2d.op(src, param, residual=src)
     assert pool.active_blocks == 3
+    kept = conv2d.op(src[:, :, ::-1], param, residual=x)
+    assert (pool.active_blocks, pool.held_blocks, kept.allocator) == (4, 0, pool)  # no temporary
     testing.assert_conv_close(results[0], x, param)
+
+
+def test_a_call_does_not_block_on_an_unfinished_copy_to_out(cl, queue, layer):
+    x, param = layer
+    src, out, gate = (
+        cl.array.to_device(queue, x),
+        cl.array.to_device(queue, x),
+        cl.UserEvent(queue.context),
+    )
+    conv2d.op(src, param, out=out).finish()
+    out.add_event(cl.enqueue_copy(queue, out.data, x, is_blocking=False, wait_for=[gate]))
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        try:
+            pool.submit(conv2d.op, src, param, out=out).result(timeout=20)
+        finally:
+            gate.set_status(cl.command_execution_status.COMPLETE)
+    testing.assert_conv_close(out, x, param)
 
 
 def test_a_part_of_the_sources_buffer_is_refused_as_out(cl, queue, layer):

@@ -37,6 +37,12 @@ def test_no_race_or_stray_access(algorithm):
     assert set(ran) == {k.name for k in everything if k.name.startswith(algorithm)} - set(SAME_CODE)
 
 
+def test_deeper_paths():
+    ran, report = under_oclgrind("deeper")
+    assert not report.strip(), report[:3000]
+    assert len(ran) == 5
+
+
 def test_a_phones_limits_are_kept():
     options = ["--local-mem-size", "16384", "--max-wgsize", "64"]
     ran, report = under_oclgrind("gemm_gpu,gemm_cpu_6x16,fft_gpu,direct_gpu_4", options=options)
@@ -79,6 +85,22 @@ def check(kernel, dtype, layout, channels, rng):
     testing.assert_conv_close(y, x, param, **extras, cancelling=True, kernel=kernel.name)
 
 
+def check_deeper_paths(rng):
+    """A second chunk or slab of the depth, groups, dilation, and tiles that miss the padding."""
+    for kernel, shape, weight, settings in [
+        ("gemm_cpu_6x16", (2, 60, 2, 2), (2, 30, 3, 3), {"groups": 2}),
+        ("gemm_gpu_32x32_by_64", (2, 60, 2, 2), (2, 30, 3, 3), {"groups": 2, "dilation": 2}),
+        ("winograd_cpu_2x2_3x3", (2, 66, 2, 2), (17, 66, 3, 3), {}),
+        ("direct_cpu_3x8x4", (2, 2, 9, 20), (2, 1, 2, 2), {"groups": 2, "dilation": 2}),
+        ("direct_cpu_7x8x1", (2, 1, 9, 35), (1, 1, 3, 3), {"stride": (2**30, 2)}),
+    ]:
+        x = rng.standard_normal(shape, np.float32)
+        param = conv2d.Param(rng.standard_normal(weight), padding="same", **settings)
+        y = conv2d.plan(shape, x.dtype, param, "opencl", kernel=kernel)(x)
+        testing.assert_conv_close(y, x, param, kernel=kernel)
+        print(kernel)
+
+
 def main(names):
     rng = np.random.default_rng(0)
     kernels = [k for k in testing.kernels("opencl", "conv") if k.name.startswith(names)]
@@ -96,5 +118,7 @@ if __name__ == "__main__" and sys.argv[1] == "planted":
     array = opkernels.to_device(np.zeros(2, np.int32), "opencl")
     device.launcher(sources.Source.of("bad.cl"), 64)(array.queue, [array], [])
     device.synchronize()
+elif __name__ == "__main__" and sys.argv[1] == "deeper":
+    check_deeper_paths(np.random.default_rng(0))
 elif __name__ == "__main__":
     main(tuple(sys.argv[1].split(",")))

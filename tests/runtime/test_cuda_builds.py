@@ -1,6 +1,6 @@
 """Every CUDA kernel compiles, with no spills, for each architecture that it serves.
 
-All the builds take five minutes, so without OPKERNELS_ALL_BUILDS a sample stands for them: each
+All the builds take five minutes, so without OPKERNELS_TEST_ALL a sample stands for them: each
 kernel once, and each file in each number format for each architecture.
 """
 
@@ -115,7 +115,7 @@ def test_compiles_without_spills(card, half):
         pytest.skip('needs NVRTC, from the "dev" extra')
     every = dict.fromkeys(source for sources in builds(card).values() for source in sources)
     faults = {}
-    for source in list(every if os.environ.get("OPKERNELS_ALL_BUILDS") else sample(card))[half::2]:
+    for source in list(every if os.environ.get("OPKERNELS_TEST_ALL") else sample(card))[half::2]:
         report = compiler.report(source, card.architecture)
         spills = re.findall(r"(\d+) bytes (?:stack frame|spill stores)", report)
         if spills != ["0", "0"] or "serialized" in report:

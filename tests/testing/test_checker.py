@@ -58,7 +58,7 @@ def test_every_opencl_convolution(opencl, sampled, kernel):
         pytest.skip("no device has room for it")
 
     @hypothesis.settings(
-        max_examples=100 if os.environ.get("OPKERNELS_ALL_BUILDS") else 25,
+        max_examples=100 if os.environ.get("OPKERNELS_TEST_ALL") else 25,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     @hypothesis.given(testing.cases(kernel, names[0]).filter(lambda c: sampled(kernel, c.dtype)))

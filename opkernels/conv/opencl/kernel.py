@@ -21,6 +21,7 @@ DTYPES = ("float32", "float16", "uint8")
 MISPLACED = 1e4  # times the cost, for a schedule on the other kind of device
 HOST_CALL, HOST_LAUNCH = 3, 17  # microseconds, for a call and for each launch in it
 STRAGGLING = 0.3  # blocks by which a CPU's last core is late, on average
+USUAL_CORES = 4  # of a CPU, for choices that shape the results, which must not depend on them
 SPARE_LOCAL = 64  # bytes, that a driver may take for itself
 
 
@@ -73,7 +74,8 @@ class OpenClKernel(costs.Priced):
         return 1
 
     def device_time(self, p: Problem, traits: Traits) -> float:
-        return self.microseconds(self.work(p, traits))
+        usual = traits._replace(processors=USUAL_CORES) if traits.is_cpu else traits
+        return self.microseconds(self.work(p, usual))
 
     def cost(self, problem: Problem, traits: Traits) -> float:
         """A GPU may be left waiting for the host."""

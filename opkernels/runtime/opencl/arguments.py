@@ -16,8 +16,8 @@ class Local(NamedTuple):
     size: int  # bytes
 
 
-class Floats(NamedTuple):
-    """A part of a workspace. It has what a launch needs of an array, and is far quicker to make."""
+class Region(NamedTuple):
+    """Floats in a workspace. It has what a launch needs of an array, and is far quicker to make."""
 
     base_data: Any
     offset: int
@@ -27,7 +27,7 @@ class Floats(NamedTuple):
     dtype: np.dtype = _FLOAT
 
     @classmethod
-    def within(cls, workspace: Array, offset: int) -> "Floats":
+    def within(cls, workspace: Array, offset: int) -> "Region":
         w = workspace
         return cls(w.base_data, w.offset + offset, w.events, w.context, w.queue)
 

@@ -182,12 +182,15 @@ class OpenClDevice(Device):
         return bool(array.context == like.context)
 
     def empty(self, shape: Shape, dtype: np.dtype, like: Array = None) -> Array:
-        """From the allocator of `like`, as PyOpenCL's own results are."""
-        return self._array(self.queue(like), shape, dtype, like is not None and like.allocator)
+        return self._array(self.queue(like), shape, dtype, None)
+
+    def result(self, shape: Shape, dtype: np.dtype, like: Array) -> Array:
+        """From the allocator of `like`. A pool would hand out a temporary that is still in use."""
+        return self._array(self.queue(like), shape, dtype, like.allocator)
 
     def _array(self, queue: Any, shape: Shape, dtype: np.dtype, allocator: Any) -> Array:
         self._check_size(shape, dtype)
-        return ARRAY(queue, shape, dtype, allocator=allocator or None)
+        return ARRAY(queue, shape, dtype, allocator=allocator)
 
     def _check_size(self, shape: Shape, dtype: np.dtype) -> None:
         if (size := math.prod(shape) * dtype.itemsize) > self._traits.buffer_bytes:

@@ -17,6 +17,7 @@ from opkernels.runtime.sources import Source
 
 CONTEXTS_KEPT = 8
 _long, _NO_OFFSET = struct.Struct("q").pack, bytes(8)
+_recording = threading.Lock()  # views, which threads may write at once, share a list of events
 _quiet = threading.Lock()  # `catch_warnings` is for one thread at a time
 
 
@@ -36,7 +37,7 @@ class Program:
     """One build of one kernel. The driver or PyOpenCL caches it on disk by its whole text."""
 
     def __init__(self, source: Source, device: Any, context: Any) -> None:
-        """It is built in `context` at once, so that a plan's first call does not compile."""
+        """It is built in `context` at once, and in any other when first launched there."""
         self._source, self._device = source, device
         self._builds: BoundedCache[Any] = BoundedCache(CONTEXTS_KEPT)
         self._lock = threading.Lock()
@@ -96,9 +97,11 @@ class Launcher:
                 set_bytes(index, scalar)
                 index += 1
             done = cl.enqueue_nd_range_kernel(queue, kernel, *self._sizes, None, events)
-        # Views share the list. `add_event` would block once it is long, and `done` follows all.
-        for array in outputs:
-            array.events[:] = (done,)
+        # `done` follows all that it waited for. `add_event` would block once the list is long.
+        with _recording:
+            for array in outputs:
+                kept = [e for e in array.events if e not in events or _guards_memory(e)]
+                array.events[:] = kept if done in kept else [*kept, done]
 
     def _new_kernel(self, context: Any) -> tuple[Any, ...]:
         """With `fixed` set once and for all, and kept alive."""
@@ -108,6 +111,11 @@ class Launcher:
         # Left to guess its type, PyOpenCL takes 20 µs over each scalar.
         set_bytes = getattr(kernel, "_set_arg_buf", kernel.set_arg)
         return self._kernels.fetch(context, lambda: (kernel, kernel.set_arg, set_bytes, fixed))
+
+
+def _guards_memory(event: Any) -> bool:
+    """The event of an unfinished copy keeps its host array alive, and blocks when it is dropped."""
+    return type(event) is not cl.Event and event.command_execution_status > 0
 
 
 def _argument(value: Any, context: Any) -> Any:
