@@ -1,8 +1,8 @@
 // Depthwise convolution in NHWC, with a vector's lanes along the channels.
 //
-// Tiling: a tile is COLUMNS pixels of one vector. On a GPU an item takes one tile, and its neighbours
-// the next channels. On a CPU it takes a whole row of the result. Where TAPS and STRIDE are known,
-// each input is loaded once for all the windows that hold it.
+// Tiling: a tile is COLUMNS pixels of one vector. On a GPU an item takes one tile, and its
+// neighbours the next channels. On a CPU it takes a whole row of the result. Where TAPS and STRIDE
+// are known, each input is loaded once for all the windows that hold it.
 //
 // Contract: the host defines those, with TAPS 0 for any window. `weights` is (taps, channels). On a
 // GPU the channels are whole vectors. On a CPU there is at least one, and the last overlaps.
@@ -26,8 +26,10 @@ INLINE void convolve(const Layer* layer, long image, int y, int left, int channe
     EACH(s, TAPS) taps[s] = READ(float, weights + (r * TAPS + s) * source.column);
     EACH(x, (COLUMNS - 1) * STRIDE + TAPS) {
       Floats values = 0.0f;
-      if (row && inside(conv.x, (uint)x0 + x)) values = inputs(layer, corner + place(source, 0, 0, r, x));
-      EACH(i, COLUMNS) if (x >= i * STRIDE && x < i * STRIDE + TAPS) sums[i] += values * taps[x - i * STRIDE];
+      if (row && inside(conv.x, (uint)x0 + x))
+        values = inputs(layer, corner + place(source, 0, 0, r, x));
+      EACH(i, COLUMNS)
+        if (x >= i * STRIDE && x < i * STRIDE + TAPS) sums[i] += values * taps[x - i * STRIDE];
     }
   }
 #else
@@ -43,14 +45,17 @@ INLINE void convolve(const Layer* layer, long image, int y, int left, int channe
           values = inputs(layer, corner + place(source, 0, 0, r * conv.y.dilation, x));
         sums[i] += values * tap;
       }
-      if (++pending % CHUNK == 0) EACH(i, COLUMNS) totals[i] += AS_TOTALS(sums[i]), sums[i] = 0.0f;
+      if (++pending % CHUNK == 0)
+        EACH(i, COLUMNS) totals[i] += AS_TOTALS(sums[i]), sums[i] = 0.0f;
     }
   }
 #endif
 
   const Floats factor = READ(float, layer->factor + channel);
-  EACH(i, COLUMNS) if (i < conv.x.out - left)
-    finish(layer, totals[i] + AS_TOTALS(sums[i]), factor, place(layer->result, image, channel, y, left + i), 1, WIDTH);
+  EACH(i, COLUMNS)
+    if (i < conv.x.out - left)
+      finish(layer, totals[i] + AS_TOTALS(sums[i]), factor,
+             place(layer->result, image, channel, y, left + i), 1, WIDTH);
 }
 
 kernel void conv_depthwise(OPERANDS, CONSTANTS) {

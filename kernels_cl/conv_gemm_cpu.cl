@@ -4,23 +4,32 @@
 // channels. For each CHUNK of the depth it stages the block's inputs as float32 in local memory,
 // which on a CPU is a piece of its cache. Then it multiplies them, a tile of ROWS pixels at a time.
 //
-// Contract: the host defines CHANNELS_LAST. `weights` is (groups, panels, taps, group_in, PANEL), and
-// the constants have each group filled up to whole panels. A block's pixels are a multiple of ROWS.
-// `staged` has PITCH floats for each pixel. `kept` is (panels, pixels, VECTORS). For NCHW, `kept` has
-// WIDTH pixels to spare, and `lines` is (LINES_HELD, pixels + WIDTH).
+// Contract: the host defines CHANNELS_LAST. `weights` is (groups, panels, taps, group_in, PANEL),
+// and the constants have each group filled up to whole panels. A block's pixels are a multiple of
+// ROWS. `staged` has PITCH floats for each pixel. `kept` is (panels, pixels, VECTORS). For NCHW,
+// `kept` has WIDTH pixels to spare, and `lines` is (LINES_HELD, pixels + WIDTH).
 #include "product.clh"
 
-// A tile's inputs are (ROWS, CHUNK) in NHWC and (CHUNK, ROWS) in NCHW, with room for a vector to overrun.
+// A tile's inputs are (ROWS, CHUNK) in NHWC and (CHUNK, ROWS) in NCHW, with room for a vector to
+// overrun.
 #define PITCH (CHUNK + WIDTH)
 #define APART (CHANNELS_LAST ? PITCH : 1)
 #define ALONG (CHANNELS_LAST ? 1 : ROWS)
 #define LINES_HELD 8
 
-typedef struct { int pixels, panels; } Block;
-typedef struct { long corner, result; int y, x; } Window;  // `corner` is at (y, x) in the source
-typedef struct { int channel, dy, dx, length; } Run;       // of products whose inputs are evenly spaced
+typedef struct {
+  int pixels, panels;
+} Block;
+typedef struct {
+  long corner, result;
+  int y, x;
+} Window;  // `corner` is at (y, x) in the source
+typedef struct {
+  int channel, dy, dx, length;
+} Run;  // of products whose inputs are evenly spaced
 
-INLINE void find_windows(const Layer* layer, int group, long first, int count, local Window* windows) {
+INLINE void find_windows(const Layer* layer, int group, long first, int count,
+                         local Window* windows) {
   const Conv conv = layer->conv;
   int x, y;
   TAKE(x, first, conv.x.out), TAKE(y, first, conv.y.out);
@@ -40,10 +49,13 @@ INLINE void stage_pixels(const Layer* layer, local const Window* windows, int co
   const long offset = place(source, 0, run.channel, run.dy, run.dx);
   for (int pixel = 0; pixel < count; ++pixel, to += PITCH) {
     const Window window = windows[pixel];
-    const long at = window.corner + offset, start = (window.x + run.dx) * source.column + run.channel;
-    if (!inside(layer->conv.y, window.y + run.dy) || start + run.length <= 0 || start >= source.row) {
+    const long at = window.corner + offset,
+               start = (window.x + run.dx) * source.column + run.channel;
+    if (!inside(layer->conv.y, window.y + run.dy) || start + run.length <= 0 ||
+        start >= source.row) {
       for (int i = 0; i < run.length; i += WIDTH) STORE((Floats)0.0f, to + i);
-    } else if (start >= 0 && start + run.length <= source.row && at + run.length + WIDTH <= source.size) {
+    } else if (start >= 0 && start + run.length <= source.row &&
+               at + run.length + WIDTH <= source.size) {
       ROLLED for (int i = 0; i < run.length; i += WIDTH) STORE(inputs(layer, at + i), to + i);
     } else {
       const int begin = max(-start, 0L), end = min(source.row - start, (long)run.length);
@@ -66,22 +78,25 @@ INLINE void stage_planes(const Layer* layer, local const Window* windows, int co
     together = min(min(count - pixel, WIDTH), (x.stride == 1 ? left : left / x.stride) + 1);
     const uint size = inside(layer->conv.y, window.y + run.dy) ? x.size : 0;
     const Ints present = VECTOR(as_uint)(lane_numbers()) * x.stride + (window.x + run.dx) < size;
-    ROLLED for (int c = 0; c < run.length; ++c)
-      STORE(size ? gather(layer, window.corner + offset + c * layer->source.channel, x.stride, present)
-                 : (Floats)0.0f, lines + c * pitch + pixel);
+    ROLLED for (int c = 0; c < run.length; ++c) STORE(
+        size ? gather(layer, window.corner + offset + c * layer->source.channel, x.stride, present)
+             : (Floats)0.0f,
+        lines + c * pitch + pixel);
   }
   for (int c = 0; c < run.length; ++c) STORE((Floats)0.0f, lines + c * pitch + count);
   for (int pixel = 0; pixel < count; pixel += ROWS)
     for (int c = 0; c < run.length; ++c)
-      EACH(i, (ROWS + 7) / 8) if (i == 0 || pixel + 8 * i < count)
-        vstore8(vload8(i, lines + c * pitch + pixel), i, to + pixel * PITCH + c * ROWS);
+      EACH(i, (ROWS + 7) / 8)
+        if (i == 0 || pixel + 8 * i < count)
+          vstore8(vload8(i, lines + c * pitch + pixel), i, to + pixel * PITCH + c * ROWS);
 }
 
 // Stages `depth` products from `first` on, for `count` pixels.
 INLINE void stage(const Layer* layer, local const Window* windows, int count, int first, int depth,
                   local float* lines, local float* staged) {
   const Conv conv = layer->conv;
-  const bool rows = CHANNELS_LAST && conv.groups == 1 && conv.x.dilation == 1;  // a run takes all of one
+  const bool rows =
+      CHANNELS_LAST && conv.groups == 1 && conv.x.dilation == 1;  // a run takes all of one
   const int longest = conv.group_in * (rows ? conv.x.taps : 1), across = rows ? 1 : conv.x.taps;
   int along, s, r = first;
   TAKE(along, r, longest), TAKE(s, r, across);
@@ -99,22 +114,26 @@ INLINE void stage(const Layer* layer, local const Window* windows, int count, in
 INLINE void multiply(int rows, local const float* staged, global const Floats* weights, int depth,
                      global const Totals* bias, local Totals* totals, Ahead* ahead) {
   Floats sums[ROWS][VECTORS];
-  EACH(row, ROWS) EACH(v, VECTORS) sums[row][v] = 0.0f;
+  EACH(row, ROWS)
+    EACH(v, VECTORS) sums[row][v] = 0.0f;
   accumulate(sums, rows, staged, APART, ALONG, weights, depth, ahead);
-  EACH(row, ROWS) EACH(v, VECTORS) if (row < rows)
-    totals[row * VECTORS + v] = (bias ? bias[v] : totals[row * VECTORS + v]) + AS_TOTALS(sums[row][v]);
+  EACH(row, ROWS)
+    EACH(v, VECTORS)
+      if (row < rows)
+        totals[row * VECTORS + v] =
+            (bias ? bias[v] : totals[row * VECTORS + v]) + AS_TOTALS(sums[row][v]);
 }
 
 // Finishes one panel of `count` pixels, in vectors of what is adjacent in the result.
-INLINE void write(const Layer* layer, local const Window* windows, int count, local const Totals* totals,
-                  int first_channel, global const float* factor) {
+INLINE void write(const Layer* layer, local const Window* windows, int count,
+                  local const Totals* totals, int first_channel, global const float* factor) {
   const int channels = min(layer->conv.group_out - first_channel, PANEL);
 #if CHANNELS_LAST
   ROLLED for (int c = 0; c < channels; c += WIDTH) {
     const Floats factors = LOAD(factor + c);
     ROLLED for (int pixel = 0; pixel < count; ++pixel)
-      finish(layer, totals[pixel * VECTORS + c / WIDTH], factors, windows[pixel].result + first_channel + c, 1,
-             channels - c);
+        finish(layer, totals[pixel * VECTORS + c / WIDTH], factors,
+               windows[pixel].result + first_channel + c, 1, channels - c);
   }
 #else
   for (int pixel = 0, together; pixel < count; pixel += together) {
@@ -124,19 +143,21 @@ INLINE void write(const Layer* layer, local const Window* windows, int count, lo
     ROLLED for (int c = 0; c < channels; ++c) {
       Total lanes[WIDTH];
       EACH(i, WIDTH) lanes[i] = ((local const Total*)totals)[(pixel + i) * PANEL + c];
-      finish(layer, LOAD(lanes), factor[c], at + (first_channel + c) * layer->result.channel, 1, together);
+      finish(layer, LOAD(lanes), factor[c], at + (first_channel + c) * layer->result.channel, 1,
+             together);
     }
   }
 #endif
 }
 
-kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void conv_gemm_cpu(OPERANDS, CONSTANTS, Block block, local Totals* restrict kept, local float* restrict staged,
-                   local float* restrict lines, local Window* restrict windows) {
+kernel __attribute__((reqd_work_group_size(1, 1, 1))) void conv_gemm_cpu(
+    OPERANDS, CONSTANTS, Block block, local Totals* restrict kept, local float* restrict staged,
+    local float* restrict lines, local Window* restrict windows) {
   conv.channels_last = CHANNELS_LAST;
   const Layer layer = LAYER;
   const long pixels = (long)conv.batch * conv.y.out * conv.x.out;
-  const int panels = (conv.group_out + PANEL - 1) / PANEL, depth = conv.y.taps * conv.x.taps * conv.group_in;
+  const int panels = (conv.group_out + PANEL - 1) / PANEL,
+            depth = conv.y.taps * conv.x.taps * conv.group_in;
   long group = get_global_id(0), first_panel, first_pixel;
   TAKE(first_pixel, group, (pixels + block.pixels - 1) / block.pixels);
   TAKE(first_panel, group, (panels + block.panels - 1) / block.panels);
@@ -160,13 +181,16 @@ void conv_gemm_cpu(OPERANDS, CONSTANTS, Block block, local Totals* restrict kept
       const long next = i + 1 < own_panels ? depth : CHUNK - (long)i * depth;
       Ahead ahead = {(size_t)(own + next * VECTORS), ahead_step(count)};
       for (int pixel = 0; pixel < count; pixel += ROWS) {
-#define MULTIPLY(rows) multiply(rows, staged + pixel * PITCH, own, now, start, totals + pixel * VECTORS, &ahead)
+#define MULTIPLY(rows)                                                                             \
+  multiply(rows, staged + pixel * PITCH, own, now, start, totals + pixel * VECTORS, &ahead)
         IN_THIRDS(MULTIPLY, count - pixel);
         // At once, so that the stores overlap the next tile's products.
         if (last && CHANNELS_LAST)
-          write(&layer, windows + pixel, min(count - pixel, ROWS), totals + pixel * VECTORS, channel, factor + panel * PANEL);
+          write(&layer, windows + pixel, min(count - pixel, ROWS), totals + pixel * VECTORS,
+                channel, factor + panel * PANEL);
       }
-      if (last && !CHANNELS_LAST) write(&layer, windows, count, totals, channel, factor + panel * PANEL);
+      if (last && !CHANNELS_LAST)
+        write(&layer, windows, count, totals, channel, factor + panel * PANEL);
     }
   }
 }

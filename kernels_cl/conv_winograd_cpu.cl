@@ -14,10 +14,13 @@
 #define SLAB 64
 
 // `staged` is (vectors, POINTS, tiles) and `kept` is (panels, POINTS, tiles, VECTORS).
-typedef struct { int tiles, panels, all_slabs, direct; } Block;
+typedef struct {
+  int tiles, panels, all_slabs, direct;
+} Block;
 
 // Transforms one vector of channels, of which `count` exist. Its points lie `pitch` apart.
-INLINE void forward(const Layer* layer, Tile tile, int channel, int count, local Floats* points, long pitch) {
+INLINE void forward(const Layer* layer, Tile tile, int channel, int count, local Floats* points,
+                    long pitch) {
   const Conv conv = layer->conv;
   const Images source = layer->source;
   const int top = tile.top - conv.y.before, left = tile.left - conv.x.before;
@@ -26,7 +29,8 @@ INLINE void forward(const Layer* layer, Tile tile, int channel, int count, local
   LINES(x, POINT_COLUMNS) {
     if (source.channel == 1 && count >= WIDTH) {
       const uint rows = inside(conv.x, left + x) ? conv.y.size : 0;
-      EACH(y, POINT_ROWS) column[y] = (uint)(top + y) < rows ? inputs(layer, at + y * source.row) : (Floats)0.0f;
+      EACH(y, POINT_ROWS)
+        column[y] = (uint)(top + y) < rows ? inputs(layer, at + y * source.row) : (Floats)0.0f;
     } else {
       Floats gathered[POINT_ROWS];
       LINES(y, POINT_ROWS) {
@@ -62,7 +66,8 @@ INLINE void inverse(const Layer* layer, Tile tile, int channel, long own, int co
     Floats sum = 0.0f;
     EACH(x, TILE_COLUMNS) sum += row[x];
     spoilt += sum * 0.0f;
-    LINES(x, columns) finish(layer, row[x] + bias, factor, at + x * result.column, result.channel, count);
+    LINES(x, columns)
+      finish(layer, row[x] + bias, factor, at + x * result.column, result.channel, count);
     at += result.row;
   }
   if (direct || any(spoilt != 0.0f)) repair(layer, tile, channel, own, min(count, WIDTH));
@@ -72,26 +77,34 @@ INLINE void inverse(const Layer* layer, Tile tile, int channel, long own, int co
 INLINE void multiply(int rows, local const Floats* staged, long pitch, global const Floats* weights,
                      int depth, bool first, local Floats* totals, Ahead* ahead) {
   Floats sums[ROWS][VECTORS];
-  EACH(row, ROWS) EACH(v, VECTORS) sums[row][v] = 0.0f;
+  EACH(row, ROWS)
+    EACH(v, VECTORS) sums[row][v] = 0.0f;
   for (; depth > 0; depth -= WIDTH, staged += pitch, weights += WIDTH * VECTORS)
     accumulate(sums, rows, (local const float*)staged, WIDTH, 1, weights, min(depth, WIDTH), ahead);
-  if (!first) EACH(row, ROWS) EACH(v, VECTORS) if (row < rows) sums[row][v] += totals[row * VECTORS + v];
-  EACH(row, ROWS) EACH(v, VECTORS) if (row < rows) totals[row * VECTORS + v] = sums[row][v];
+  if (!first)
+    EACH(row, ROWS)
+      EACH(v, VECTORS)
+        if (row < rows) sums[row][v] += totals[row * VECTORS + v];
+  EACH(row, ROWS)
+    EACH(v, VECTORS)
+      if (row < rows) totals[row * VECTORS + v] = sums[row][v];
 }
 
-kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void conv_winograd_cpu(OPERANDS, CONSTANTS, global const Floats* transformed, Block block,
-                       local Floats* restrict staged, local Floats* restrict kept, local Tile* restrict tiles) {
+kernel __attribute__((reqd_work_group_size(1, 1, 1))) void conv_winograd_cpu(
+    OPERANDS, CONSTANTS, global const Floats* transformed, Block block,
+    local Floats* restrict staged, local Floats* restrict kept, local Tile* restrict tiles) {
   const Layer layer = LAYER;
-  const uint all_tiles = conv.batch * PARTS(conv.y.out, TILE_ROWS) *
-                         PARTS(conv.x.out, TILE_COLUMNS);
+  const uint all_tiles =
+      conv.batch * PARTS(conv.y.out, TILE_ROWS) * PARTS(conv.x.out, TILE_COLUMNS);
   const int panels = (conv.group_out + PANEL - 1) / PANEL;
   long group = get_global_id(0), first_tile, first_panel;
   TAKE(first_tile, group, (all_tiles + block.tiles - 1) / block.tiles);
   TAKE(first_panel, group, (panels + block.panels - 1) / block.panels);
   first_tile *= block.tiles, first_panel *= block.panels;
-  const int count = min(all_tiles - first_tile, (long)block.tiles), filled = (count + ROWS / 3 - 1) / (ROWS / 3) * (ROWS / 3);
-  const int end_panel = min(first_panel + block.panels, (long)panels), together = block.all_slabs ? 1 : block.panels;
+  const int count = min(all_tiles - first_tile, (long)block.tiles),
+            filled = (count + ROWS / 3 - 1) / (ROWS / 3) * (ROWS / 3);
+  const int end_panel = min(first_panel + block.panels, (long)panels),
+            together = block.all_slabs ? 1 : block.panels;
   for (int t = 0; t < filled; ++t) tiles[t] = tile_at(conv, first_tile + min(t, count - 1));
   const long pitch = block.tiles;
   Ahead ahead = {0, ahead_step(count)};
@@ -124,8 +137,9 @@ void conv_winograd_cpu(OPERANDS, CONSTANTS, global const Floats* transformed, Bl
             LINES(v, VECTORS) {
               const int channel = panel * PANEL + v * WIDTH;
               if (channel < conv.group_out)
-                inverse(&layer, tiles[t], group * conv.group_out + channel, column * PANEL + v * WIDTH,
-                        conv.group_out - channel, block.direct, totals + t * VECTORS + v, pitch * VECTORS);
+                inverse(&layer, tiles[t], group * conv.group_out + channel,
+                        column * PANEL + v * WIDTH, conv.group_out - channel, block.direct,
+                        totals + t * VECTORS + v, pitch * VECTORS);
             }
       }
     }

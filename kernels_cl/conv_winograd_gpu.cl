@@ -1,4 +1,5 @@
-// Winograd's transforms for GPUs, on either side of a GEMM that has a group for each point of each group.
+// Winograd's transforms for GPUs, on either side of a GEMM that has a group for each point of each
+// group.
 //
 // Tiling: an item transforms one channel of one tile in its registers, first down and then across.
 // Its neighbours take the next channels. A launch does `count` of the tiles.
@@ -7,11 +8,15 @@
 // transform fills all of it. With `direct`, every output is summed directly.
 #include "winograd.clh"
 
-typedef struct { uint count, padded, direct; } Batch;
+typedef struct {
+  uint count, padded, direct;
+} Batch;
 
-kernel void conv_winograd_gpu(global float* points, long points_at, OPERANDS, uint first, CONSTANTS, Batch batch) {
+kernel void conv_winograd_gpu(global float* points, long points_at, OPERANDS, uint first, CONSTANTS,
+                              Batch batch) {
   const Layer layer = LAYER;
-  const uint lanes = conv.groups * batch.padded, channels = INVERSE ? conv.group_out : conv.group_in;
+  const uint lanes = conv.groups * batch.padded,
+             channels = INVERSE ? conv.group_out : conv.group_in;
   uint number = get_global_id(0), lane;
   TAKE(lane, number, lanes);
   const Tile tile = tile_at(conv, first + number);
@@ -42,17 +47,21 @@ kernel void conv_winograd_gpu(global float* points, long points_at, OPERANDS, ui
 #else
   // Every load is from the nearest pixel of the image, so none waits on a test.
   const int top = tile.top - conv.y.before, left = tile.left - conv.x.before;
-  global const Element* plane = layer.src + (real ? place(layer.source, tile.image, channel, 0, 0) : 0);
+  global const Element* plane =
+      layer.src + (real ? place(layer.source, tile.image, channel, 0, 0) : 0);
   EACH(x, POINT_COLUMNS) {
-    global const Element* line = plane + (ulong)(uint)clamp(left + x, 0, conv.x.size - 1) * (uint)layer.source.column;
+    global const Element* line =
+        plane + (ulong)(uint)clamp(left + x, 0, conv.x.size - 1) * (uint)layer.source.column;
     EACH(y, POINT_ROWS) {
-      const float value = widen_one(conv, line[clamp(top + y, 0, conv.y.size - 1) * layer.source.row]);
+      const float value =
+          widen_one(conv, line[clamp(top + y, 0, conv.y.size - 1) * layer.source.row]);
       column[y] = real && inside(conv.x, left + x) && inside(conv.y, top + y) ? value : 0.0f;
     }
     FORWARD_LINE(halfway[i][x], B_DOWN, column, POINT_ROWS)
   }
   EACH(y, POINT_ROWS) {
-    FORWARD_LINE(points[(y * POINT_COLUMNS + i) * (ulong)lanes], B_ACROSS, halfway[y], POINT_COLUMNS)
+    FORWARD_LINE(points[(y * POINT_COLUMNS + i) * (ulong)lanes], B_ACROSS, halfway[y],
+                 POINT_COLUMNS)
   }
 #endif
 }
