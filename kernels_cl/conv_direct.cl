@@ -5,8 +5,9 @@
 // Where the window's TAPS and STRIDE are known, each input is loaded once for all the rows that
 // need it.
 //
-// Contract: the host defines those, with TAPS 0 for any window. `weights` is (groups, panels,
-// group_in, columns, rows, OUTS), and the constants have each group filled up to whole panels.
+// Contract: the host defines those, with TAPS 0 for any window. With TAPS, each channel is a plane
+// and a group of its own. `weights` is (groups, panels, group_in, columns, rows, OUTS), and the
+// constants have each group filled up to whole panels.
 #include "conv.clh"
 
 #if TAPS
@@ -36,7 +37,9 @@ INLINE void add_products(const Layer* layer, int way, long corner, int y0, int x
   Floats sums[OUTS][ROWS];
   EACH(o, OUTS)
     EACH(i, ROWS) sums[o][i] = 0.0f;
+#if !TAPS
   uint pending = 0;
+#endif
 #define SETTLE()                                                                                   \
   EACH(o, OUTS)                                                                                    \
     EACH(i, ROWS) totals[o][i] += AS_TOTALS(sums[o][i]), sums[o][i] = 0.0f
@@ -57,7 +60,6 @@ INLINE void add_products(const Layer* layer, int way, long corner, int y0, int x
               sums[o][i] += values * weights[(y - i * STRIDE) * OUTS + o];
       }
       weights += TAPS * OUTS;
-      if (s == TAPS - 1 && ++pending % (CHUNK / (TAPS * TAPS)) == 0) SETTLE();
 #else
       for (int r = 0; r < conv.y.taps; ++r, weights += OUTS, at += conv.y.dilation * source.row) {
         EACH(i, ROWS) {
@@ -112,7 +114,8 @@ INLINE void convolve(const Layer* layer, long image, int group, int panel, int t
 kernel void conv_direct(OPERANDS, CONSTANTS) {
 #if TAPS
   conv.y.taps = conv.x.taps = TAPS, conv.y.stride = conv.x.stride = STRIDE;
-  conv.y.dilation = conv.x.dilation = 1;
+  conv.y.dilation = conv.x.dilation = conv.group_in = conv.group_out = 1;
+  conv.channels_last = false;
 #endif
   const Layer layer = LAYER;
   uint image = get_global_id(0), row, panel, group;

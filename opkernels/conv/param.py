@@ -102,7 +102,10 @@ class Param(BaseParam):
             raise TypeError(f"src must have dtype uint8, since param has quant, not {dtype}")
         if not self.quant and dtype not in _DTYPES:
             hint = "; that needs a Param with quant" if dtype == np.uint8 else ""
-            raise TypeError(f"src must have dtype float32, float16 or float64, not {dtype}{hint}")
+            raise TypeError(
+                f"src must have dtype float32 or float16 (or float64, on the reference device),"
+                f" not {dtype}{hint}"
+            )
         if len(shape) != 4:
             raise ValueError(f"src must have four axes ({self.layout}), not shape {shape}")
         batch, channels, height, width = (shape[self.layout.index(axis)] for axis in "NCHW")

@@ -53,12 +53,15 @@ class Direct(kernel.OpenClKernel):
 
     @property
     def needs(self) -> dict[str, Any]:
-        return self.window.needs
+        return self.window.needs | {"depthwise": self.taps > 0}
 
     def largest_buffer(self, p: Problem, traits: Traits) -> int:
         return 4 * p.groups * round_up(p.group_out, self.outs) * p.depth
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        p = problem
+        if self.taps and (p.group_in * p.group_out > 1 or (p.channels_last and p.groups > 1)):
+            return "it takes planes, with groups of one input and one output channel"
         if self._items(problem) >= 2**31:
             return "the result has more tiles than it can count"
         return self.window.refusal(problem)
@@ -105,7 +108,7 @@ class Direct(kernel.OpenClKernel):
                 "lines_in": warps * loads * min(apart_in, 32),
                 "lines_out": warps * stores * min(apart_out, 32),
             },
-            "chain": {"turn": turns, "waits": turns * (p.group_in if self.taps else p.depth)},
+            "chain": {"turn": turns, "waits": turns * (1 if self.taps else p.depth)},
             "memory": costs.memory(p, traits),
         }
 

@@ -191,7 +191,8 @@ class Plan:
                 raise ValueError(f"out must not overlap itself, but its strides are {out.strides}")
             for other in (*sources, *outs[:i]):
                 if home.overlap(out, other):
-                    raise ValueError("out must not share memory with src, or among its planes")
+                    planes = ", or among its planes" * (len(outs) > 1)
+                    raise ValueError(f"out must not share memory with src{planes}")
         return wanted
 
 

@@ -1,6 +1,7 @@
 """Users' own contexts, queues, events and memory."""
 
 import concurrent.futures
+import os
 import tracemalloc
 
 import numpy as np
@@ -205,3 +206,29 @@ def test_shared_host_arrays_may_be_strided_or_one_and_the_same(cl, monkeypatch, 
         conv2d.op(np.asfortranarray(x), param, "opencl", out=out, residual=out)
         testing.assert_conv_close(out, x, param, 2 * x)
     testing.assert_conv_close(conv2d.op(x, param, "opencl", residual=x), x, param, x)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_is_told_to_spawn_and_does_not_hang(opencl, python):
+    program = """
+import os, signal, numpy as np, opkernels
+from opkernels import conv2d
+x, param = np.ones((1, 1, 3, 3), "f"), conv2d.Param(np.ones((1, 1, 1, 1)))
+there = opkernels.to_device(x, "opencl")
+out = conv2d.op(there, param)
+opkernels.synchronize("opencl")
+if not os.fork():
+    signal.alarm(30)
+    for call in (
+        lambda: conv2d.op(x, param, "opencl"), lambda: conv2d.op(there, param, out=out),
+        lambda: opkernels.to_host(out), lambda: opkernels.synchronize("opencl"),
+    ):
+        try:
+            call()
+        except opkernels.DeviceError as error:
+            print("spawn" in str(error), flush=True)
+    os._exit(0)
+os.wait()
+print(conv2d.op(x, param, "opencl").sum())
+"""
+    assert python(program).split() == ["True"] * 4 + ["9.0"]

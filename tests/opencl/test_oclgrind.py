@@ -106,6 +106,8 @@ def main(names):
     kernels = [k for k in testing.kernels("opencl", "conv") if k.name.startswith(names)]
     for i, kernel in enumerate(k for k in kernels if k.name not in SAME_CODE):
         forms = [("NHWC", 4), ("NCHW", 1)][: 2 - ("packs" in kernel.needs)]
+        if kernel.needs.get("depthwise") and "packs" not in kernel.needs:
+            forms = forms[1:]
         if kernel.name.startswith("winograd"):  # they are many, and differ only in their matrices
             forms = [forms[i // 2 % 2]]
         for j, form in enumerate(forms):

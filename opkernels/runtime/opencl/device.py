@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import threading
 import weakref
 from collections.abc import Sequence
@@ -45,7 +46,9 @@ class OpenClDevice(Device):
         )
         self.alignment = 1 if self._traits.is_cpu else 16
         self.shares_host_memory = _shares_host_memory(handle)
-        self._workspaces = _Workspaces()
+        self._workspaces, self._forked = _Workspaces(), False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_forked", True))
         self._programs: dict[Source, Program] = {}
         self._lock = threading.RLock()
         self._context: Any = None  # for arrays that come from the host
@@ -62,6 +65,7 @@ class OpenClDevice(Device):
 
     def queue(self, like: Array = None) -> Any:
         """The queue of `like`; or if it has none, one of ours in its context."""
+        self._check_process()
         if like is not None and like.queue in self._used_queues:
             return like.queue
         with self._lock:
@@ -78,6 +82,13 @@ class OpenClDevice(Device):
                 del self._used_queues[oldest]
             self._used_queues[queue] = None
             return queue
+
+    def _check_process(self) -> None:
+        if self._forked:  # the driver's threads are gone, so any wait would hang
+            raise DeviceError(
+                f"{self.name} was opened before this process was forked, and its driver does not"
+                ' survive that; start the process with multiprocessing\'s "spawn" method'
+            )
 
     def launcher(
         self, source: Source, items: int, *fixed: Any, group: int | None = None, exact: bool = False
@@ -273,6 +284,7 @@ class OpenClDevice(Device):
         self.submit(dst)
 
     def synchronize(self) -> None:
+        self._check_process()
         for queue in list(self._used_queues):
             queue.finish()
 
