@@ -8,6 +8,16 @@
 // GPU the channels are whole vectors. On a CPU there is at least one, and the last overlaps.
 #include "conv.clh"
 
+// The inputs `x` pixels along from `at`, which is in column `x0` of a row that may not exist.
+INLINE Floats padded(const Layer* layer, bool row, long at, int x0, long x) {
+  const bool present = (ulong)(x0 + x) < layer->conv.x.size;
+  if (GPU || !TAPS)
+    return row && present ? inputs(layer, at + x * layer->source.column) : (Floats)0.0f;
+  // With branches, a CPU's compiler would load a whole row first, and run out of registers.
+  const Floats any_pixel = inputs(layer, at + (present ? x : -(long)x0) * layer->source.column);
+  return VECTOR(as_float)(VECTOR(as_int)(any_pixel) & -(int)present);
+}
+
 INLINE void convolve(const Layer* layer, long image, int y, int left, int channel) {
   const Conv conv = layer->conv;
   const Images source = layer->source;
@@ -25,9 +35,7 @@ INLINE void convolve(const Layer* layer, long image, int y, int left, int channe
     Floats taps[TAPS];
     EACH(s, TAPS) taps[s] = READ(float, weights + (r * TAPS + s) * source.column);
     EACH(x, (COLUMNS - 1) * STRIDE + TAPS) {
-      Floats values = 0.0f;
-      if (row && inside(conv.x, (uint)x0 + x))
-        values = inputs(layer, corner + place(source, 0, 0, r, x));
+      const Floats values = padded(layer, row, corner + r * source.row, x0, x);
       EACH(i, COLUMNS)
         if (x >= i * STRIDE && x < i * STRIDE + TAPS) sums[i] += values * taps[x - i * STRIDE];
     }
@@ -40,10 +48,7 @@ INLINE void convolve(const Layer* layer, long image, int y, int left, int channe
       const Floats tap = READ(float, weights + ((long)r * conv.x.taps + s) * source.column);
       EACH(i, COLUMNS) {
         const long x = (long)i * conv.x.stride + s * conv.x.dilation;
-        Floats values = 0.0f;
-        if ((ulong)(x0 + x) < conv.x.size)
-          values = inputs(layer, corner + place(source, 0, 0, r * conv.y.dilation, x));
-        sums[i] += values * tap;
+        sums[i] += padded(layer, true, corner + r * conv.y.dilation * source.row, x0, x) * tap;
       }
       if (++pending % CHUNK == 0)
         EACH(i, COLUMNS) totals[i] += AS_TOTALS(sums[i]), sums[i] = 0.0f;

@@ -130,7 +130,7 @@ INLINE void write(const Layer* layer, local const Window* windows, int count,
   const int channels = min(layer->conv.group_out - first_channel, PANEL);
 #if CHANNELS_LAST
   ROLLED for (int c = 0; c < channels; c += WIDTH) {
-    const Floats factors = LOAD(factor + c);
+    const Floats factors = READ(float, factor + c);
     ROLLED for (int pixel = 0; pixel < count; ++pixel)
         finish(layer, totals[pixel * VECTORS + c / WIDTH], factors,
                windows[pixel].result + first_channel + c, 1, channels - c);

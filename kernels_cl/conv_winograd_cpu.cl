@@ -58,7 +58,7 @@ INLINE void inverse(const Layer* layer, Tile tile, int channel, long own, int co
     points += pitch;
   }
   const Images result = layer->result;
-  const Floats bias = LOAD(layer->bias + own), factor = LOAD(layer->factor + own);
+  const Floats bias = READ(float, layer->bias + own), factor = READ(float, layer->factor + own);
   const int columns = min(layer->conv.x.out - tile.left, TILE_COLUMNS);
   long at = place(result, tile.image, channel, tile.top, tile.left);
   LINES(y, min(layer->conv.y.out - tile.top, TILE_ROWS)) {

@@ -22,7 +22,7 @@ DEVICES = ["cpu", "opencl", "cuda"]
 # float16 and uint8, unless OPKERNELS_TEST_ALL is set.
 IN_EVERY_DTYPE = {
     "gemm_cpu_6x16", "gemm_gpu_32x32_by_128", "winograd_cpu_4x4_3x3", "winograd_gpu_2x2_3x3",
-    "direct_cpu_7x8x1", "direct_gpu_2x1x4_by_64", "direct_cpu_depthwise_3s1_4x16",
+    "direct_cpu_7x8x1", "direct_gpu_2x1x4_by_64", "direct_cpu_depthwise_3s1_7x8",
     "direct_gpu_depthwise_2x4",
 }  # fmt: skip
 

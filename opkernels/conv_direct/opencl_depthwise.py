@@ -16,7 +16,7 @@ from opkernels.runtime.opencl.traits import Traits
 
 # Taps (0 for any window) and stride, and a tile's pixels and lanes
 TILES = {
-    kernel.CPU: [(3, 1, 4, 16), (3, 2, 4, 16), (0, 0, 7, 8)],
+    kernel.CPU: [(3, 1, 7, 8), (3, 2, 2, 16), (0, 0, 7, 8)],
     kernel.GPU: [(3, 1, 4, 4), (3, 2, 2, 4), (0, 0, 2, 4), (0, 0, 4, 1)],
 }
 

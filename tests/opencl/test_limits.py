@@ -149,7 +149,7 @@ def test_a_plan_for_more_than_2_to_the_31_pixels(opencl):
         ("gemm_gpu_32x32_by_128", "NCHW", 1024), ("winograd_cpu_4x4_3x3", "NHWC", 1),
         ("winograd_gpu_4x4_3x3", "NHWC", 1024), ("fft_cpu_4096", "NCHW", 1),
         ("fft_gpu_4096", "NHWC", 1), ("direct_cpu_3s1_7x8x1", "NCHW", 1024),
-        ("direct_gpu_2x1x4_by_64", "NCHW", 1), ("direct_cpu_depthwise_3s1_4x16", "NHWC", 1024),
+        ("direct_gpu_2x1x4_by_64", "NCHW", 1), ("direct_cpu_depthwise_3s1_7x8", "NHWC", 1024),
         ("direct_gpu_depthwise_3s1_4x4", "NHWC", 1024),
     ],
 )  # fmt: skip
