@@ -64,7 +64,11 @@ class Depthwise(kernel.OpenClKernel):
         reach = (self.columns - 1) * self.stride + self.taps
         loads = self.taps * reach if self.taps else self.columns * p.taps
         if not self.on_gpu:
-            each = {"tile": 1, "loads": loads * self.lanes, "tested": loads * (not self.taps)}
+            each = {
+                "outputs": self.columns * self.lanes,
+                "loads": loads * self.lanes,
+                "tested": loads * (not self.taps),
+            }
             counts = {name: self._tiles(p) * n for name, n in each.items()}
             return {"serial": {"launch": 1, "moved": p.sources[0].nbytes + p.dst.nbytes, **counts}}
         rounds = ceil_div(self._tiles(p), 128 * traits.processors)

@@ -5,7 +5,8 @@ The GPU schedule's are an H100's, and the CPU schedule's are PoCL's on two cores
 
 PRICES = {
     "depthwise_cpu": {
-        "launch": 1.88, "loads": 6.45e-05, "moved": 5.41e-05, "tested": 0.000296, "tile": 0.0565,
+        "launch": 46.6, "loads": 3.98e-05, "moved": 1.44e-06, "outputs": 0.000501,
+        "tested": 0.00025,
     },
     "depthwise_gpu": {
         "turn": 0.489, "waits": 0.223, "item": 0.213, "lanes": 0.00267, "loads": 0.0143,
