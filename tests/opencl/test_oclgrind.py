@@ -1,6 +1,7 @@
 """Every convolution kernel under Oclgrind, which finds races, and stray or misaligned accesses."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -25,7 +26,8 @@ def under_oclgrind(*arguments, options=()):
         command, env=os.environ | variables, capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stderr[-3000:]
-    return done.stdout.split(), done.stderr
+    # Its compiler ignores -w, and prints a count of its remarks on style.
+    return done.stdout.split(), re.sub(r"(?m)^\d+ warnings? generated\.$", "", done.stderr)
 
 
 @pytest.mark.long
