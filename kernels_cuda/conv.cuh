@@ -12,7 +12,9 @@ using Sum = Summed<Element>::As;
 struct Axis { int size, taps, stride, dilation, before, out; };
 struct Conv {
   Axis y, x;
-  int batch, groups, group_in, group_out, channels_last, activation;
+  int batch, groups, group_in, group_out;
+  int channels_out;  // with the gap
+  int channels_last, activation;
 };
 enum { NO_ACTIVATION, RELU, RELU6, LEAKY_RELU };
 
@@ -36,7 +38,7 @@ struct Pixel {
   template <typename Count>
   Pixel(const Conv& conv, Count pixel, bool packed = false) {
     const Count plane = (Count)conv.y.out * conv.x.out;
-    const Index channels = conv.groups * conv.group_out;
+    const Index channels = conv.channels_out;
     if (packed || conv.channels_last) start = pixel * channels, step = 1;
     else start = pixel / plane * channels * plane + pixel % plane, step = plane;
   }
@@ -57,7 +59,7 @@ struct Images {
   Pixel pixel(int n, int y, int x) const { return {at(n, 0, y, x), channel}; }
 };
 inline Images source(const Conv& c) { return {c, c.groups * c.group_in, c.y.size, c.x.size}; }
-inline Images result(const Conv& c) { return {c, c.groups * c.group_out, c.y.out, c.x.out}; }
+inline Images result(const Conv& c) { return {c, c.channels_out, c.y.out, c.x.out}; }
 
 inline bool inside(const Axis& axis, int at) { return (unsigned)at < (unsigned)axis.size; }
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import opkernels
-from opkernels.cli import convert, demo, devices, tune
+from opkernels.cli import classify, convert, demo, devices, profile, tune
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -15,7 +15,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=opkernels.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    modules = {"devices": devices, "demo": demo, "convert": convert, "tune": tune}
+    modules = {
+        "classify": classify,
+        "profile": profile,
+        "devices": devices,
+        "demo": demo,
+        "convert": convert,
+        "tune": tune,
+    }
     for name, module in modules.items():
         command = commands.add_parser(
             name, help=str(module.__doc__).splitlines()[0], description=module.__doc__,

@@ -8,22 +8,18 @@ Many frames become frame-0000.png, frame-0001.png and so on; or put %d or %03d i
 
 import argparse
 import re
-import stat
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from opkernels import cvt_color
-from opkernels.cli import files
+from opkernels.cli import files, raw
 from opkernels.image import formats
-from opkernels.image.frame import Frame
 from opkernels.image.matrix import RANGES, STANDARDS
 from opkernels.runtime import discovery
-from opkernels.runtime.device import Operand
 from opkernels.runtime.files import replacing
 
-_FORMATS = [f for f in formats.FORMATS.values() if f.subsampled]
 _RAW = ("yuv", "raw", "bin", "dat")  # suffixes, besides the formats' names
 _NUMBER = re.compile(r"%(0[0-9])?d")
 
@@ -33,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "inputs", nargs="+", type=Path, metavar="INPUT", help="a raw file, or pictures in order"
     )
     parser.add_argument("output", type=Path, metavar="OUTPUT", help="a picture, or a raw file")
-    parser.add_argument("-f", "--format", required=True, help=", ".join(f.name for f in _FORMATS))
+    parser.add_argument("-f", "--format", required=True, help=", ".join(raw.FORMATS))
     parser.add_argument(
         "-s", "--size", metavar="WIDTHxHEIGHT", help="of the raw frames; needed to read them"
     )
@@ -46,10 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    if (fmt := formats.find(options.format)) not in _FORMATS or fmt is None:
-        raise ValueError(
-            f"--format must be one of {', '.join(f.name for f in _FORMATS)}, not {options.format!r}"
-        )
+    fmt = raw.format_named(options.format)
     discovery.find(options.device)
     (_decode if files.picture_format(options.output) else _encode)(options, fmt)
     return 0
@@ -64,20 +57,15 @@ def _decode(options: argparse.Namespace, fmt: formats.Format) -> None:
         )
     if options.size is None:
         raise ValueError("a raw file does not know its size: give it, as in --size 1920x1080")
-    operands = _layout(fmt, *_size(options.size))
-    numbers = _frame_numbers(path, sum(operand.nbytes for operand in operands), fmt, options)
+    clip = raw.Clip(path, fmt, raw.size_in(options.size))
+    numbers = clip.numbers(options.frame)
     names = [_numbered(options.output, number, len(numbers) > 1) for number in numbers]
     for name in names:
         files.check_distinct(name, [path])
     param = cvt_color.Param(f"YUV2RGB_{fmt.name}", matrix=options.matrix, range=options.range)
-    with path.open("rb") as file:
-        file.seek(numbers[0] * sum(operand.nbytes for operand in operands))
-        for name in names:
-            planes = [
-                np.frombuffer(file.read(o.nbytes), o.dtype).reshape(o.shape) for o in operands
-            ]
-            rgb = cvt_color.op(_in_call_order(fmt, planes), param, options.device)
-            files.write_picture(name, rgb if fmt.bits == 8 else np.rint(rgb / 257).astype(np.uint8))
+    for name, planes in zip(names, clip.frames(numbers), strict=True):
+        rgb = cvt_color.op(planes, param, options.device)
+        files.write_picture(name, rgb if fmt.bits == 8 else np.rint(rgb / 257).astype(np.uint8))
     print(f"Wrote {names[0]}" + f" to {names[-1]}, {len(names)} frames" * (len(names) > 1))
 
 
@@ -96,7 +84,7 @@ def _encode(options: argparse.Namespace, fmt: formats.Format) -> None:
         raise ValueError("--frame picks a frame of a raw file; to write one, name only its picture")
     files.check_distinct(options.output, options.inputs)
     param = cvt_color.Param(f"RGB2YUV_{fmt.name}", matrix=options.matrix, range=options.range)
-    size = options.size and _size(options.size)
+    size = options.size and raw.size_in(options.size)
     with replacing(options.output) as file:
         for path, rgb in _pictures(options.inputs, options.output):
             if (size := size or rgb.shape[:2]) != rgb.shape[:2]:
@@ -104,8 +92,8 @@ def _encode(options: argparse.Namespace, fmt: formats.Format) -> None:
                     f"{path} is {rgb.shape[1]}x{rgb.shape[0]},"
                     f" but the frames are {size[1]}x{size[0]}"
                 )
-            planes = [np.empty(operand.shape, operand.dtype) for operand in _layout(fmt, *size)]
-            cvt_color.op(rgb, param, options.device, out=_in_call_order(fmt, planes))
+            planes = [np.empty(operand.shape, operand.dtype) for operand in raw.layout(fmt, *size)]
+            cvt_color.op(rgb, param, options.device, out=raw.in_call_order(fmt, planes))
             file.writelines(plane.tobytes() for plane in planes)
     count = len(options.inputs)
     print(
@@ -124,46 +112,6 @@ def _pictures(paths: list[Path], output: Path) -> Iterator[tuple[Path, np.ndarra
             raise ValueError(
                 f"{error}. To decode a raw file, name a picture such as frame.png, not {output}"
             ) from error
-
-
-def _size(text: str) -> tuple[int, int]:
-    """(height, width)"""
-    if not (match := re.fullmatch(r"\s*([1-9][0-9]*)\s*[xX×]\s*([1-9][0-9]*)\s*", text)):
-        raise ValueError(f"--size must be WIDTHxHEIGHT, such as 1920x1080, not {text!r}")
-    return int(match[2]), int(match[1])
-
-
-def _layout(fmt: formats.Format, height: int, width: int) -> tuple[Operand, ...]:
-    """The arrays that follow one another in a frame of the file."""
-    frame = Frame(fmt, np.dtype(fmt.dtypes[0]), None, height, width)
-    if planes := frame.planes():
-        return planes
-    if whole := frame.whole():
-        return (whole,)
-    raise ValueError(f"{fmt.name} needs an even width, not {width}")
-
-
-def _in_call_order(fmt: formats.Format, planes: list[np.ndarray]) -> tuple[np.ndarray, ...]:
-    return (planes[0], planes[2], planes[1]) if fmt.name == "YV12" else tuple(planes)
-
-
-def _frame_numbers(
-    path: Path, frame_bytes: int, fmt: formats.Format, options: argparse.Namespace
-) -> range:
-    if not stat.S_ISREG((status := path.stat()).st_mode):
-        raise ValueError(f"{path} must be a regular file, so that its length can be checked")
-    count, rest = divmod(status.st_size, frame_bytes)
-    if rest or not count:
-        raise ValueError(
-            f"{path} has {status.st_size} bytes, but a {options.size} {fmt.name} frame has"
-            f" {frame_bytes}: that is {count} whole frames and {rest} bytes over."
-            " Check --size and --format"
-        )
-    if options.frame is None:
-        return range(count)
-    if not 0 <= options.frame < count:
-        raise ValueError(f"--frame must be from 0 to {count - 1} for {path}, not {options.frame}")
-    return range(options.frame, options.frame + 1)
 
 
 def _numbered(path: Path, number: int, many: bool) -> Path:

@@ -7,15 +7,17 @@ from opkernels.conv import reference
 from opkernels.conv.param import Param
 from opkernels.runtime.device import Array
 from opkernels.runtime.kernel import Kernel
-from opkernels.runtime.operator import Operator
+from opkernels.runtime.operator import Operator, publish
 from opkernels.runtime.plan import Plan
 
 
-def entry_points(
+def operator_of(
     package: str, kernels: Iterable[Kernel], kind: type[Operator] = Operator
-) -> tuple[Callable[..., Array], Callable[..., Plan]]:
-    operator = kind(package, Param, (*kernels, *reference.KERNELS))
+) -> Operator:
+    return kind(package, Param, (*kernels, *reference.KERNELS))
 
+
+def entry_points(operator: Operator) -> tuple[Callable[..., Array], Callable[..., Plan]]:
     def op(
         src: Array,
         param: Param,
@@ -58,6 +60,5 @@ def entry_points(
         """
         return operator.plan(shape, dtype, param, device, kernel)
 
-    for function in (op, plan):  # so that they pickle, and show, under their public names
-        function.__module__, function.__qualname__ = package, function.__name__
+    publish(operator.name, op, plan)
     return op, plan

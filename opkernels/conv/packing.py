@@ -1,5 +1,7 @@
 """Weights, biases and slopes, laid out for kernels that take output channels a panel at a time."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from opkernels.conv import quant
@@ -23,13 +25,25 @@ def panels(
     matrix: np.ndarray, width: int, depth_multiple: int = 1, dtype: type = np.float32
 ) -> np.ndarray:
     """(groups, out, depth) as (groups, panels, depth, width), filled up with zeros."""
-    groups, channels, depth = matrix.shape
-    shape = (groups, ceil_div(channels, width), round_up(depth, depth_multiple), width)
-    packed = aligned_empty(shape, dtype)
-    packed[:, -1] = packed[:, :, depth:] = 0
-    for panel in range(shape[1]):
-        part = matrix[:, panel * width : (panel + 1) * width]
-        packed[:, panel, :depth, : part.shape[1]] = part.transpose(0, 2, 1)
+    return panels_of(
+        matrix, lambda part: part, round_up(matrix.shape[2], depth_multiple), width, dtype
+    )
+
+
+def panels_of(
+    filters: np.ndarray,
+    flattened: Callable[[np.ndarray], np.ndarray],
+    depth: int,
+    width: int,
+    dtype: type,
+) -> np.ndarray:
+    """The same, of filters that are `flattened` a panel at a time, with no whole copy."""
+    packed = aligned_empty((len(filters), ceil_div(filters.shape[1], width), depth, width), dtype)
+    packed[:, -1] = 0
+    for panel in range(packed.shape[1]):
+        part = flattened(filters[:, panel * width : (panel + 1) * width])
+        packed[:, panel, : part.shape[2], : part.shape[1]] = part.transpose(0, 2, 1)
+        packed[:, panel, part.shape[2] :] = 0
     return packed
 
 

@@ -9,8 +9,9 @@ from opkernels.conv.problem import ACTIVATIONS, Axis, Problem
 from opkernels.conv.quant import Quant, check
 from opkernels.runtime.arrays import to_host
 from opkernels.runtime.device import Array, Shape
-from opkernels.runtime.integers import ceil_div, whole
-from opkernels.runtime.param import BaseParam, one_of
+from opkernels.runtime.integers import is_sequence, pair, whole
+from opkernels.runtime.maps import LAYOUTS, Maps
+from opkernels.runtime.param import BaseParam, Unchanging, one_of, only
 
 Pair = tuple[int, int]
 _DTYPES = tuple(map(np.dtype, ("float16", "float32", "float64")))
@@ -64,7 +65,7 @@ class Param(BaseParam):
     ) -> None:
         if quant is not None and not isinstance(quant, Quant):
             raise TypeError(f"quant must be made by conv2d.Quant, not be {quant!r:.60}")
-        weight = _bytes(weight) if quant else _floats("weight", weight)
+        weight = _bytes(weight) if quant else floats("weight", weight)
         if weight.ndim != 4 or weight.size == 0:
             raise ValueError(
                 f"weight must have shape (out, in / groups, kh, kw) with no 0, not {weight.shape}"
@@ -74,7 +75,7 @@ class Param(BaseParam):
         if channels % groups:
             raise ValueError(f"groups must divide the {channels} output channels, not be {groups}")
         if bias is not None:
-            bias = _integer_bias(bias) if quant else _floats("bias", bias)
+            bias = _integer_bias(bias) if quant else floats("bias", bias)
             if bias.shape != (channels,):
                 raise ValueError(f"bias must have shape ({channels},), not {bias.shape}")
         if quant:
@@ -83,21 +84,19 @@ class Param(BaseParam):
         self._freeze(
             weight=weight,
             bias=bias,
-            stride=_pair("stride", stride, 1),
-            padding=_padding(padding),
-            dilation=_pair("dilation", dilation, 1),
+            stride=pair("stride", stride, 1),
+            padding=checked_padding(padding),
+            dilation=pair("dilation", dilation, 1),
             groups=groups,
             activation=one_of("activation", activation, ACTIVATIONS),
             slope=_slopes(slope, activation, channels),
-            layout=one_of("layout", layout, ("NCHW", "NHWC")),
+            layout=one_of("layout", layout, LAYOUTS),
             precision=one_of("precision", precision, ("exact", "fast")),
             quant=quant,
         )
 
     def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
-        if len(shapes) > 1:
-            raise TypeError(f"src must be one array, not a sequence of {len(shapes)}")
-        (shape,) = shapes
+        shape = only(shapes)
         if self.quant and dtype != np.uint8:
             raise TypeError(f"src must have dtype uint8, since param has quant, not {dtype}")
         if not self.quant and dtype not in _DTYPES:
@@ -106,9 +105,7 @@ class Param(BaseParam):
                 f"src must have dtype float32 or float16 (or float64, on the reference device),"
                 f" not {dtype}{hint}"
             )
-        if len(shape) != 4:
-            raise ValueError(f"src must have four axes ({self.layout}), not shape {shape}")
-        batch, channels, height, width = (shape[self.layout.index(axis)] for axis in "NCHW")
+        batch, channels, height, width = Maps.of(shape, self.layout)
         channels_out, group_in = self.weight.shape[:2]
         if channels != group_in * self.groups:
             raise ValueError(
@@ -117,8 +114,6 @@ class Param(BaseParam):
                 f" in layout {self.layout} has {channels}"
             )
         y, x = self._axis(0, height), self._axis(1, width)
-        if not (height and width):
-            raise ValueError(f"src must be at least one pixel high and wide, not {height}×{width}")
         if y.padded < y.reach or x.padded < x.reach:
             raise ValueError(
                 f"src is {y.padded}×{x.padded} with its padding, and must be at least as large as"
@@ -135,11 +130,7 @@ class Param(BaseParam):
 
     def _axis(self, index: int, size: int) -> Axis:
         axis = Axis(size, self.weight.shape[2 + index], self.stride[index], self.dilation[index])
-        if isinstance(self.padding, str):
-            total = max((ceil_div(size, axis.stride) - 1) * axis.stride + axis.reach - size, 0)
-            return axis._replace(before=total // 2, after=total - total // 2)
-        before, after = self.padding[index]
-        return axis._replace(before=before, after=after)
+        return axis.with_padding(self.padding if self.padding == "same" else self.padding[index])
 
 
 def _on_host(name: str, value: Array, kind: str) -> np.ndarray:
@@ -151,8 +142,10 @@ def _on_host(name: str, value: Array, kind: str) -> np.ndarray:
         raise TypeError(f"{name} must be an array of {kind} that NumPy has, not {given}") from None
 
 
-def _floats(name: str, value: Array) -> np.ndarray:
+def floats(name: str, value: Array) -> np.ndarray:
     """A copy on the host. Plain integers, as in a Sobel filter, become floats."""
+    if isinstance(value, Unchanging):
+        return value.array
     array = _on_host(name, value, "floats")
     if array.dtype.kind not in "fiu" or array.itemsize == 1:
         hint = "; that needs quant" if name == "weight" and array.dtype.kind in "iu" else ""
@@ -177,27 +170,22 @@ def _integer_bias(bias: Array) -> np.ndarray:
     return array.astype(np.int32)
 
 
-def _is_sequence(value: Any) -> bool:
-    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
-
-
-def _pair(name: str, value: Any, least: int) -> Pair:
-    items = value if _is_sequence(value) else (value, value)
-    if len(items) != 2:
-        raise ValueError(f"{name} must be an integer or a pair of them, not {value!r}")
-    return whole(name, items[0], least), whole(name, items[1], least)
-
-
-def _padding(value: Any) -> tuple[Pair, Pair] | str:
+def checked_padding(value: Any) -> tuple[Pair, Pair] | str:
     if isinstance(value, str) and value in ("same", "valid"):
         return value if value == "same" else ((0, 0), (0, 0))
-    axes = value if _is_sequence(value) else (value, value)
+    axes = value if is_sequence(value) else (value, value)
     if isinstance(value, str) or len(axes) != 2:
         raise ValueError(
             'padding must be an integer, (h, w), ((top, bottom), (left, right)), "valid" or'
             f' "same", not {value!r}'
         )
-    return _pair("padding", axes[0], 0), _pair("padding", axes[1], 0)
+    return pair("padding", axes[0], 0), pair("padding", axes[1], 0)
+
+
+def explicit_padding(value: Any) -> tuple[Pair, Pair]:
+    if isinstance(padding := checked_padding(value), str):
+        raise ValueError(f"padding must be given in pixels here, not as {value!r}")
+    return padding
 
 
 def _slopes(slope: Array, activation: str | None, channels: int) -> np.ndarray | None:
@@ -207,7 +195,7 @@ def _slopes(slope: Array, activation: str | None, channels: int) -> np.ndarray |
         return None
     if slope is None:
         raise ValueError('activation="leaky_relu" needs a slope, such as slope=0.01')
-    slopes = _floats("slope", slope)
+    slopes = floats("slope", slope)
     if slopes.shape not in ((), (1,), (channels,)):
         raise ValueError(f"slope must be one value or have shape ({channels},), not {slopes.shape}")
     return np.broadcast_to(slopes, channels).copy()

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opkernels.runtime import kernel
 from opkernels.runtime.device import Operand
+from opkernels.runtime.integers import ceil_div
+from opkernels.runtime.maps import Maps
 
 ACTIVATIONS = (None, "relu", "relu6", "leaky_relu")  # kernels know them by their place here
 
@@ -35,6 +37,33 @@ class Axis(NamedTuple):
     def out(self) -> int:
         return (self.padded - self.reach) // self.stride + 1
 
+    def with_padding(self, padding: Any) -> "Axis":
+        """A pair, or "same"."""
+        if padding == "same":
+            last = (ceil_div(self.size, self.stride) - 1) * self.stride
+            total = max(last + self.reach - self.size, 0)
+            padding = total // 2, total - total // 2
+        return self._replace(before=padding[0], after=padding[1])
+
+    @classmethod
+    def transposed(cls, out: int, taps: int, stride: int, dilation: int, padding: Any) -> "Axis":
+        """The smallest that has `out` outputs."""
+        axis = cls(0, taps, stride, dilation, *padding)
+        return axis._replace(size=(out - 1) * stride + axis.reach - axis.padded)
+
+    def reads(self, outputs: int) -> np.ndarray:
+        """The pixel that each tap of each output reads."""
+        starts = np.arange(outputs) * self.stride - self.before
+        return np.add.outer(starts, np.arange(self.taps) * self.dilation)
+
+    def readers(self, outputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each pixel and each tap, last first: whether an output reads it so, that output, and
+        the tap."""
+        taps = np.arange(self.taps)[::-1]
+        places = np.subtract.outer(np.arange(self.size) + self.before, taps * self.dilation)
+        output, rest = np.divmod(places, self.stride)
+        return (rest == 0) & (output >= 0) & (output < outputs), output, taps
+
 
 @dataclass(frozen=True)
 class Problem(kernel.Problem):
@@ -48,6 +77,22 @@ class Problem(kernel.Problem):
     layout: str
     activation: str | None
     precision: str
+    gap: int = 0
+
+    @property
+    def takes_gap(self) -> bool:
+        """A residual then has the gaps too."""
+        return self.channels_last
+
+    @property
+    def channels_out(self) -> int:
+        """Of the result, with the gap."""
+        return self.groups * self.group_out + self.gap
+
+    @property
+    def is_row(self) -> bool:
+        """Whether it is one vector times a matrix, as a dense layer is at batch 1."""
+        return self.batch * self.groups * self.y.padded * self.x.padded == 1
 
     @property
     def channels_last(self) -> bool:
@@ -106,12 +151,11 @@ class Problem(kernel.Problem):
         return replace(self, y=Axis(1), x=Axis(self.y.out * self.x.out))
 
     def _operand(self, channels: int, height: int, width: int) -> Operand:
-        sizes = (height, width, channels) if self.channels_last else (channels, height, width)
-        return Operand((self.batch, *sizes), self.dtype)
+        return Operand(Maps(self.batch, channels, height, width).shape(self.layout), self.dtype)
 
     def geometry(self) -> np.ndarray:
         """The bytes of `struct Conv` in kernels_cuda/conv.cuh and kernels_cl/conv.clh."""
         axes = [(a.size, a.taps, a.stride, a.dilation, a.before, a.out) for a in (self.y, self.x)]
-        counts = (self.batch, self.groups, self.group_in, self.group_out)
+        counts = (self.batch, self.groups, self.group_in, self.group_out, self.channels_out)
         flags = (self.channels_last, ACTIVATIONS.index(self.activation))
         return np.array([*axes[0], *axes[1], *counts, *flags], np.int32)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from opkernels import conv_direct, conv_fft, conv_gemm, conv_winograd
-from opkernels.conv.operator import entry_points
+from opkernels.conv.operator import entry_points, operator_of
 from opkernels.conv2d import tuning_file
 from opkernels.runtime import cache
 from opkernels.runtime.device import Device
@@ -70,4 +70,5 @@ class Tuned(Operator):
         return super().choose(problem, device)
 
 
-op, plan = entry_points("opkernels.conv2d", KERNELS, Tuned)
+OPERATOR = operator_of("opkernels.conv2d", KERNELS, Tuned)
+op, plan = entry_points(OPERATOR)

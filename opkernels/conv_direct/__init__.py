@@ -4,7 +4,7 @@ groups, and few input or output channels. It takes any other layer too.
 The names are those of `opkernels.conv2d`, which chooses among the algorithms.
 """
 
-from opkernels.conv.operator import entry_points
+from opkernels.conv.operator import entry_points, operator_of
 from opkernels.conv.param import Param
 from opkernels.conv.quant import Quant
 from opkernels.conv_direct import cpu_depthwise, cpu_planes, cuda, opencl, opencl_depthwise
@@ -16,4 +16,4 @@ _KERNELS = tuple(
     for module in (cpu_depthwise, cpu_planes, opencl_depthwise, opencl, cuda)
     for kernel in module.KERNELS
 )
-op, plan = entry_points(__name__, _KERNELS)
+op, plan = entry_points(operator_of(__name__, _KERNELS))

@@ -4,7 +4,7 @@
 The names are those of `opkernels.conv2d`, which chooses among the algorithms.
 """
 
-from opkernels.conv.operator import entry_points
+from opkernels.conv.operator import entry_points, operator_of
 from opkernels.conv.param import Param
 from opkernels.conv.quant import Quant
 from opkernels.conv_fft import cpu, cuda, opencl
@@ -12,4 +12,4 @@ from opkernels.conv_fft import cpu, cuda, opencl
 __all__ = ["Param", "Quant", "op", "plan"]
 
 _KERNELS = (*cpu.KERNELS, *opencl.KERNELS, *cuda.KERNELS)
-op, plan = entry_points(__name__, _KERNELS)
+op, plan = entry_points(operator_of(__name__, _KERNELS))

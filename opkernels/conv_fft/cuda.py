@@ -19,7 +19,7 @@ from opkernels.runtime.cuda.arguments import ints, pointers
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import ceil_div
-from opkernels.runtime.kernel import Launch, register
+from opkernels.runtime.kernel import Launch, in_turn, register
 from opkernels.runtime.sources import Source
 
 LEVELS = (9, 11, 12, 13, 14)
@@ -147,7 +147,7 @@ class OverlapSave(CudaKernel):
                     functools.partial(product, pointers(inputs, filters, outputs) + sizes),
                     functools.partial(inverse, head + pointers(outputs) + struct.pack("q", start)),
                 ]
-            return stages.in_turn(*steps)
+            return in_turn(*steps)
 
         return Launch(bind, workspace=most * spectrum * (terms + p.group_out))
 

@@ -3,16 +3,31 @@
 The names are those of `opkernels.conv2d`, which chooses among the algorithms.
 """
 
-from opkernels.conv.operator import entry_points
+from opkernels.conv.operator import entry_points, operator_of
 from opkernels.conv.param import Param
 from opkernels.conv.quant import Quant
-from opkernels.conv_gemm import cpu, cuda, cuda_hopper, cuda_mma, cuda_patch, opencl_cpu, opencl_gpu
+from opkernels.conv_gemm import (
+    cpu,
+    cpu_row,
+    cuda,
+    cuda_hopper,
+    cuda_mma,
+    cuda_patch,
+    cuda_row,
+    opencl_cpu,
+    opencl_gpu,
+    opencl_row,
+)
 
 __all__ = ["Param", "Quant", "op", "plan"]
 
 _KERNELS = tuple(
     kernel
-    for module in (cpu, opencl_cpu, opencl_gpu, cuda, cuda_hopper, cuda_mma, cuda_patch)
+    for module in (
+        *(cpu, cpu_row),
+        *(opencl_cpu, opencl_gpu, opencl_row),
+        *(cuda, cuda_hopper, cuda_mma, cuda_patch, cuda_row),
+    )
     for kernel in module.KERNELS
 )
-op, plan = entry_points(__name__, _KERNELS)
+op, plan = entry_points(operator_of(__name__, _KERNELS))

@@ -105,11 +105,14 @@ class Gemm(launcher.IsaKernel):
 
     def _pack(self, p: Problem, param: Param) -> np.ndarray:
         weight, slab = packing.rounded_weight(p, param), blocking.slab(p)
-        slabs = [_by_step(p, weight[:, :, c : c + slab]) for c in range(0, p.group_in, slab)]
-        steps = np.concatenate(slabs, axis=2)
-        if not p.quantised:
-            return packing.panels(steps[..., 0], self.width)
-        return packing.panels(steps.view(np.int32)[..., 0], self.width, dtype=np.int32)
+
+        def panel(filters: np.ndarray) -> np.ndarray:
+            slabs = [_by_step(p, filters[:, :, c : c + slab]) for c in range(0, p.group_in, slab)]
+            steps = np.concatenate(slabs, axis=2)
+            return (steps.view(np.int32) if p.quantised else steps)[..., 0]
+
+        depth, kind = blocking.steps(p, p.group_in), np.int32 if p.quantised else np.float32
+        return packing.panels_of(weight, panel, depth, self.width, kind)
 
 
 def _by_step(p: Problem, slab: np.ndarray) -> np.ndarray:

@@ -30,3 +30,16 @@ class Arguments(NamedTuple):
     sums_start: int
     patch_start: int
     share: int
+
+
+class RowArguments(NamedTuple):
+    """For cpu_row_kernel.py."""
+
+    layer: Layer
+    weights: Floats  # (panels, depth, width), or float16
+    width: int
+    chunk: int
+    # One thread's workspace, in floats: a word for each input, and then these
+    values_start: int
+    sums_start: int
+    share: int

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from opkernels.conv import costs, stages
+from opkernels.conv import costs
 from opkernels.conv.cuda import launcher
 from opkernels.conv.problem import Problem
 from opkernels.conv_gemm.cuda_slices import PIECE
@@ -13,7 +13,7 @@ from opkernels.runtime.cuda.arguments import ints, pointers
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import ceil_div, round_up
-from opkernels.runtime.kernel import Launch
+from opkernels.runtime.kernel import Launch, in_turn
 from opkernels.runtime.sources import Source
 
 SIDE, THREADS = 32, 256
@@ -54,7 +54,7 @@ def before(launch: Launch, p: Problem, multiple: int, device: Any) -> Launch:
         src: Array, dst: Array, workspace: Array, residual: Array = None
     ) -> Callable[[], None]:
         first = functools.partial(repack, pointers(src, workspace) + sizes)
-        return stages.in_turn(first, launch.bind(workspace, dst, None, residual))
+        return in_turn(first, launch.bind(workspace, dst, None, residual))
 
     return Launch(bind, workspace=p.batch * pixels * p.groups * size)
 

@@ -11,7 +11,7 @@ from opkernels.resample.view import LARGEST, METHODS, VIEW_WORDS, Filter
 from opkernels.runtime import kernel
 from opkernels.runtime.device import Operand
 from opkernels.runtime.integers import whole
-from opkernels.runtime.param import one_of
+from opkernels.runtime.param import flag, one_of
 
 DTYPES = ("uint8", "uint16", "float32")
 
@@ -83,6 +83,4 @@ def checked_size(size: Any) -> tuple[int, int]:
 
 
 def checked_filter(method: str, antialias: bool) -> Filter:
-    if not isinstance(antialias, bool | np.bool_):
-        raise TypeError(f"antialias must be True or False, not {antialias!r}")
-    return Filter(one_of("method", method, METHODS), bool(antialias))
+    return Filter(one_of("method", method, METHODS), flag("antialias", antialias))

@@ -23,3 +23,9 @@ def assert_within(
             f" got {result[first]}, not {exact[first]}"
         )
     return finite
+
+
+def rounding(exact: np.ndarray | float, dtype: np.dtype) -> np.ndarray:
+    """How far rounding to `dtype` may move a value."""
+    limits = np.finfo(dtype)
+    return np.abs(exact) * float(limits.eps) / 2 + float(limits.smallest_subnormal)

@@ -27,6 +27,16 @@ class Operand(NamedTuple):
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    def strides(self, gap: int = 0) -> Shape:
+        """In bytes, with `gap` elements after each run of the last axis."""
+        return tuple(step * self.dtype.itemsize for step in steps_of(self.shape, gap))
+
+
+def steps_of(shape: Shape, gap: int = 0) -> Shape:
+    """The strides of a dense array, in elements."""
+    spread = (*shape[:-1], shape[-1] + gap) if shape else ()
+    return tuple(math.prod(spread[axis + 1 :]) for axis in range(len(shape)))
+
 
 class Device(ABC):
     """A place that holds arrays and runs kernels.
@@ -37,6 +47,7 @@ class Device(ABC):
     kind: str  # "cpu", "opencl", "cuda" or "reference"
     name: str  # as users write it, such as "cuda:0"
     alignment = 1  # in bytes, that kernels expect of an operand with no pitch
+    is_cpu = True  # whether its kernels run on the host's cores
     shares_host_memory = False  # if so, it can `share`
 
     @property
@@ -58,6 +69,10 @@ class Device(ABC):
 
     @abstractmethod
     def upload(self, host: np.ndarray, like: Array = None) -> Array: ...
+
+    @abstractmethod
+    def write(self, host: np.ndarray, array: Array) -> None:
+        """Upload into a contiguous array."""
 
     @abstractmethod
     def download(self, array: Array) -> np.ndarray: ...
@@ -98,6 +113,18 @@ class Device(ABC):
         call is not that simple.
         """
         return lambda src, out, extras: None
+
+    def lane(self, like: Array) -> Hashable:
+        """What a call's launches are queued on. Those of one lane run in turn."""
+        return None
+
+    def record(self, run: Callable[[], object]) -> Callable[[], object]:
+        """`run`, which only launches, in the form that costs the host least."""
+        return run
+
+    def part(self, raw: Array, offset: int, operand: Operand, gap: int = 0) -> Array:
+        """`operand`, from `offset` bytes into `raw`."""
+        return self.view(raw, offset, operand.shape, operand.dtype, operand.strides(gap))
 
     def share(self, host: np.ndarray, written: bool) -> Array:
         """An array over the memory of `host` if that can be, or else one that stands in for it."""

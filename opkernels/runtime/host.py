@@ -31,6 +31,9 @@ class Host(Device):
     def upload(self, host: np.ndarray, like: Array = None) -> np.ndarray:
         return host
 
+    def write(self, host: np.ndarray, array: np.ndarray) -> None:
+        np.copyto(array, host)
+
     def download(self, array: np.ndarray) -> np.ndarray:
         return array
 

@@ -1,4 +1,4 @@
-"""Integer arithmetic for tiles, and the check of an integer argument."""
+"""Integer arithmetic for tiles, and the checks of integer arguments."""
 
 import operator
 from typing import Any
@@ -12,7 +12,7 @@ def round_up(a: int, multiple: int) -> int:
     return ceil_div(a, multiple) * multiple
 
 
-def whole(name: str, value: Any, least: int) -> int:
+def whole(name: str, value: Any, least: float) -> int:
     """`value` as an int of at least `least`, or an error that names the argument."""
     try:
         number = None if isinstance(value, bool) else operator.index(value)
@@ -23,3 +23,28 @@ def whole(name: str, value: Any, least: int) -> int:
     if number < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")
     return number
+
+
+def wholes(name: str, values: Any, least: float) -> tuple[int, ...]:
+    if not is_sequence(values):
+        raise TypeError(f"{name} must be a sequence of integers, not {values!r:.60}")
+    return tuple(whole(f"each item of {name}", value, least) for value in values)
+
+
+def pair(name: str, value: Any, least: float) -> tuple[int, int]:
+    """One integer stands for both."""
+    items = value if is_sequence(value) else (value, value)
+    if len(items) != 2:
+        raise ValueError(f"{name} must be an integer or a pair of them, not {value!r}")
+    return whole(name, items[0], least), whole(name, items[1], least)
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0
+
+
+def axis_of(axis: int, rank: int) -> int:
+    """Counted from the first."""
+    if not -rank <= axis < rank:
+        raise ValueError(f"axis {axis} is out of range for src, which has {rank} axes")
+    return axis % rank

@@ -10,7 +10,12 @@ from opkernels.runtime.sources import Source
 
 
 class Problem(ABC):
-    """All that shapes a call, and no array. Hashable."""
+    """All that shapes a call, and no array. Hashable.
+
+    One with a field `gap` can write its part of a concatenation: it leaves that many elements
+    untouched after each run of the result's last axis. A run with its gap must be a multiple of
+    the device's alignment.
+    """
 
     @property
     @abstractmethod
@@ -32,6 +37,10 @@ class Problem(ABC):
         """The optional operands of a call, by keyword."""
         return {}
 
+    @property
+    def takes_gap(self) -> bool:
+        return hasattr(self, "gap")
+
 
 class Launch(NamedTuple):
     """A compiled kernel, with its packed weights, for one problem.
@@ -43,6 +52,19 @@ class Launch(NamedTuple):
 
     bind: Callable[..., Callable[[], object]]
     workspace: int = 0  # bytes
+
+
+def each_source(src: Any) -> tuple[Any, ...]:
+    """`bind` gets several as a tuple, and one as it is."""
+    return src if isinstance(src, tuple) else (src,)
+
+
+def in_turn(*steps: Callable[[], object]) -> Callable[[], None]:
+    def run() -> None:
+        for step in steps:
+            step()
+
+    return run
 
 
 class Kernel(ABC):

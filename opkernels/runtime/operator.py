@@ -1,6 +1,6 @@
 """The way from an operator's `op` and `plan` to a cached `Plan`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,14 +27,19 @@ class Operator:
         kernels: Iterable[Kernel],
         plan_type: Any = Plan,
     ) -> None:
-        self._name, self._param_type, self._kernels = name, param_type, tuple(kernels)
+        self.name, self._param_type, self._kernels = name, param_type, tuple(kernels)
         self._plan_type = plan_type
 
     def choose(self, problem: Problem, device: Device) -> Kernel:
         try:
             return choose(self._kernels, problem, device.kind, device.traits)
         except UnsupportedError as error:
-            raise UnsupportedError(f"{self._name}: {error}") from None
+            raise UnsupportedError(f"{self.name}: {error}") from None
+
+    def kernel(self, problem: Problem, device: Device, name: str | None) -> Kernel:
+        if name is None:
+            return self.choose(problem, device)
+        return pin(name, self._kernels, problem, device.kind, device.traits)
 
     def plan(
         self,
@@ -76,14 +81,11 @@ class Operator:
         key = (self, self.epoch, shapes, dtype, device, traits, name)
         if type(param) is not self._param_type and not isinstance(param, self._param_type):
             kind = f"{type(param).__module__}.{type(param).__name__}".removeprefix("builtins.")
-            raise TypeError(f"param must be made by {self._name}.Param, not be of type {kind}")
+            raise TypeError(f"param must be made by {self.name}.Param, not be of type {kind}")
         if (plan := param._plans.get(key)) is not None:
             return plan
         problem = param._problem(shapes, dtype)
-        if name is None:
-            kernel = self.choose(problem, device)
-        else:
-            kernel = pin(name, self._kernels, problem, device.kind, traits)
+        kernel = self.kernel(problem, device, name)
         try:
             return param._plans.fetch(key, lambda: self._plan_type(problem, kernel, param, device))
         except UnsupportedError:
@@ -91,6 +93,38 @@ class Operator:
                 raise
         # The build showed a limit of the device, which the choice now knows.
         return self._cached(shapes, dtype, param, device, name)
+
+
+def entry_points(operator: Operator) -> tuple[Callable[..., Array], Callable[..., Plan]]:
+    """The `op` and `plan` of an operator that has no further operands."""
+
+    def op(src: Array, param: BaseParam, device: str | None = None, *, out: Array = None) -> Array:
+        """Run on `device`, or where `src` lives if that is None.
+
+        The result is the same kind of array as `src`, and lives where it does. It goes into `out`
+        if that is given.
+        """
+        return operator.plan_for(src, param, device)._apply(src, out)
+
+    def plan(
+        shape: Sequence[Any],
+        dtype: Any,
+        param: BaseParam,
+        device: str | None = None,
+        *,
+        kernel: str | None = None,
+    ) -> Plan:
+        """Compile now for a source of this shape, or this tuple of shapes. None means "cpu"."""
+        return operator.plan(shape, dtype, param, device, kernel)
+
+    publish(operator.name, op, plan)
+    return op, plan
+
+
+def publish(package: str, *functions: Callable[..., Any]) -> None:
+    """So that they pickle, and show, under their public names."""
+    for function in functions:
+        function.__module__, function.__qualname__ = package, function.__name__
 
 
 def _shape(sizes: Any) -> Shape:

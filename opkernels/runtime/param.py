@@ -1,8 +1,9 @@
 """What every operator's `Param` has: frozen fields, and the caches that die with it."""
 
+import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -12,6 +13,12 @@ from opkernels.runtime.kernel import Problem
 
 Packed = TypeVar("Packed")
 PLANS_KEPT = 64
+
+
+class Unchanging(NamedTuple):
+    """Weights that their owner never changes, so that a Param need not copy them."""
+
+    array: np.ndarray
 
 
 class BaseParam(ABC):
@@ -29,6 +36,12 @@ class BaseParam(ABC):
     @abstractmethod
     def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
         """The problem for a source with planes of these shapes, or an error that says why not."""
+
+    def _replace(self, **fields: object) -> Self:
+        """With other fields, which are not checked, and empty caches."""
+        other = object.__new__(type(self))
+        other._freeze(**self.__getstate__() | fields)
+        return other
 
     def _pack(self, key: Hashable, make: Callable[[], Packed]) -> Packed:
         if key not in self._packed:
@@ -53,6 +66,24 @@ class BaseParam(ABC):
 
     def __setstate__(self, state: dict[str, object]) -> None:
         self._freeze(**state)
+
+
+def only(shapes: tuple[Shape, ...]) -> Shape:
+    if len(shapes) > 1:
+        raise TypeError(f"src must be one array, not a sequence of {len(shapes)}")
+    return shapes[0]
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def real(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r:.60}")
+    return float(value)
 
 
 def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class Plan:
         self._launch: Launch | None = None
         if (self._dst or self._dst_planes[0]).nbytes:
             with device.selected():
-                self._launch = kernel.prepare(problem, param, device)
+                self._launch = self._prepare(problem, kernel, param, device)
         self._packed = param and param._packed  # a launch may know its weights by address alone
         self.kernel, self.device = kernel.name, device.name
         self.out_shape = self._dst.shape if self._dst else None
@@ -48,6 +49,9 @@ class Plan:
         self._short_cut = None
         if self._launch and self._dst and len(self._src) == 1:
             self._short_cut = device.short_cut(self._launch, self._src[0], self._dst)
+
+    def _prepare(self, problem: Any, kernel: Kernel, param: Any, device: Device) -> Launch:
+        return kernel.prepare(problem, param, device)
 
     def __repr__(self) -> str:
         shapes = f"{self._src[0].dtype} {_shapes(self._src)} -> {self.out_shape}"

@@ -2,9 +2,10 @@
 
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 PACKAGE = Path(__file__).parents[1]
+SUFFIXES = {"opencl": ".cl", "cuda": ".cu"}  # by the kind of device
 _INCLUDE = re.compile(r'^#include "(.+)".*$')
 
 
@@ -21,6 +22,9 @@ class Source(NamedTuple):
     @property
     def function(self) -> str:
         return Path(self.file).stem
+
+    def constant(self, name: str) -> Any:
+        return dict(self.defines)[name]
 
     def text(self) -> str:
         """The whole program with its includes written out, so every cache sees an edit to one."""

@@ -14,7 +14,8 @@ class Case:
     """An operator's `param` on a source of `shape` (or a tuple of planes' shapes) and `dtype`.
 
     The data is random, from `seed`. `extras` names the optional operands that are given. With
-    `nonfinite`, a few floats are NaN or Inf. `pitch` samples lie between the rows of an image.
+    `nonfinite`, a few floats are NaN or Inf, and many are zero. `pitch` samples lie between the
+    rows of an image, or at least that many between the pixels of a result that can have gaps.
     """
 
     param: Any
@@ -27,14 +28,20 @@ class Case:
 
     @property
     def problem(self) -> Problem:
-        shapes = self.shape if isinstance(self.shape[0], tuple) else (self.shape,)
+        shapes = self.shape if self.shape and isinstance(self.shape[0], tuple) else (self.shape,)
         return self.param._problem(shapes, np.dtype(self.dtype))
+
+    def sources(self) -> list[np.ndarray]:
+        return [self.random(operand, i) for i, operand in enumerate(self.problem.sources)]
 
     def random(self, operand: Operand, stream: int) -> np.ndarray:
         rng = np.random.default_rng([self.seed, stream])
+        if operand.dtype.kind == "i":
+            return rng.integers(-(2**62), 2**62, operand.shape).astype(operand.dtype)
         if operand.dtype.kind == "u":
             return rng.integers(0, np.iinfo(operand.dtype).max, operand.shape, operand.dtype, True)
-        data = rng.standard_normal(operand.shape, np.float32).astype(operand.dtype)
-        if self.nonfinite:
+        data = np.array(rng.standard_normal(operand.shape, np.float32), operand.dtype)
+        if self.nonfinite and data.size:
+            data[rng.random(data.shape) < 0.3] = 0
             data.flat[rng.integers(0, data.size, 3)] = np.nan, np.inf, -np.inf
         return data

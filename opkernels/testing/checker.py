@@ -1,6 +1,7 @@
 """Runs kernels in guarded buffers, and keeps count of which have run."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import hypothesis
@@ -11,8 +12,9 @@ import opkernels.conv2d  # noqa: F401  # operators register their kernels when i
 from opkernels.runtime import discovery
 from opkernels.runtime.device import Array, Device, Operand
 from opkernels.runtime.errors import UnsupportedError
-from opkernels.runtime.kernel import REGISTRY, Kernel, candidates
-from opkernels.testing import conv, image
+from opkernels.runtime.integers import round_up
+from opkernels.runtime.kernel import REGISTRY, Kernel, Problem, candidates
+from opkernels.testing import conv, image, normalise, strided, window
 from opkernels.testing.case import Case
 from opkernels.testing.guards import POISONS, Guarded
 
@@ -20,12 +22,17 @@ from opkernels.testing.guards import POISONS, Guarded
 class Family(NamedTuple):
     cases: Callable[[Kernel, Sequence[str]], st.SearchStrategy[Case]]
     judge: Callable[[Kernel, Case, list[np.ndarray], list[np.ndarray], dict[str, np.ndarray]], None]
+    sources: Callable[[Case], list[np.ndarray]] = Case.sources
 
 
 _FAMILIES = {
     "conv": Family(conv.cases, conv.judge),
     "cvt_color": Family(image.color_cases, image.judge_color),
     "resample": Family(image.resample_cases, image.judge_resample),
+    "strided": Family(strided.cases, strided.judge),
+    "window": Family(window.cases, window.judge, window.sources),
+    "conv_transpose": Family(window.transposed_cases, window.judge_transposed),
+    "normalise": Family(normalise.cases, normalise.judge),
 }
 
 
@@ -58,20 +65,22 @@ class Checker:
         found, problem = _device_for(kernel, device), case.problem
         if reason := kernel.refuses(problem, found.traits):
             raise UnsupportedError(f"{kernel} cannot do this: {reason}")
-        sources = [case.random(operand, i) for i, operand in enumerate(problem.sources)]
+        family = _FAMILIES[kernel.family]
+        sources = family.sources(case)
         extras = {name: case.random(problem.extras[name], len(sources)) for name in case.extras}
         targets = problem.dst_planes if problem.dst_planes and case.seed % 2 else None
         targets = targets or ((problem.dst,) if problem.dst else problem.dst_planes)
 
-        def run(poison: int) -> list[np.ndarray]:
-            def guarded(operand: Operand, content: np.ndarray | None = None) -> Guarded:
-                return Guarded(found, operand, poison, content, case.pitch)
+        def run(poison: int, gap: int) -> list[np.ndarray]:
+            def guarded(
+                operand: Operand, content: np.ndarray | None = None, gap: int = 0
+            ) -> Guarded:
+                return Guarded(found, operand, poison, content, case.pitch, gap)
 
-            inputs, outputs = (
-                list(map(guarded, problem.sources, sources)),
-                list(map(guarded, targets)),
-            )
-            given = {name: guarded(problem.extras[name], array) for name, array in extras.items()}
+            launch = launches[gap]
+            inputs = list(map(guarded, problem.sources, sources))
+            outputs = [guarded(operand, gap=gap) for operand in targets]
+            given = {name: guarded(problem.extras[name], a, gap) for name, a in extras.items()}
             workspace = guarded(Operand((launch.workspace,), np.dtype(np.uint8)))
             operands = [given[name].array if name in given else None for name in problem.extras]
             launch.bind(_arrays(inputs), _arrays(outputs), workspace.array, *operands)()
@@ -81,9 +90,11 @@ class Checker:
             return [buffer.read("the result", written=True) for buffer in outputs]
 
         with found.selected():
-            launch = kernel.prepare(problem, case.param, found)
-            first, second = map(run, POISONS)
-        _FAMILIES[kernel.family].judge(kernel, case, first, sources, extras)
+            gaps = 0, _gap(problem, case.pitch, found)
+            problems = {gap: replace(problem, gap=gap) if gap else problem for gap in gaps}  # type: ignore[type-var]
+            launches = {gap: kernel.prepare(p, case.param, found) for gap, p in problems.items()}
+            first, second = map(run, POISONS, gaps)
+        family.judge(kernel, case, first, sources, extras)
         if [a.tobytes() for a in first] != [a.tobytes() for a in second]:
             raise AssertionError("two runs gave different bits: unset memory was read, or left")
         self._passed.add((kernel, found.name))
@@ -126,6 +137,13 @@ def check_all(devices: Iterable[str] | None = None, examples: int = 50, seed: in
         for kernel in kernels(device):
             checker.explore(kernel, device, examples, seed)
     checker.assert_complete(names)
+
+
+def _gap(problem: Problem, least: int, device: Device) -> int:
+    if not (least and problem.takes_gap and problem.dst and problem.dst.shape):
+        return 0
+    run, unit = problem.dst.shape[-1], max(device.alignment // problem.dst.dtype.itemsize, 1)
+    return round_up(run + least, unit) - run
 
 
 def _device_for(kernel: Kernel, device: str) -> Device:

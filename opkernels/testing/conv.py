@@ -22,8 +22,8 @@ PRODUCTS = 2e7  # in a case, at most about; the reference is slow
 def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     """A convolution kernel's `tile` is (pixels, output channels, input channels).
 
-    Its `needs` may be `depthwise`; `y` and `x`: (taps, stride, dilation), with None for any; and
-    `packs`: NHWC, with channels in multiples of that.
+    Its `needs` may be `row`; `depthwise`; `y` and `x`: (taps, stride, dilation), with None for
+    any; and `packs`: NHWC, with channels in multiples of that.
     """
     pixels, width, depth = kernel.tile or (4, 4, 4)
     needs, dtype = kernel.needs, draw(st.sampled_from(dtypes))
@@ -39,6 +39,9 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     if draw(st.integers(0, 4)) == 4 and "x" not in needs:
         y, x = Axis(y.out), Axis(x.out)
     batch = draw(st.sampled_from([1, 1, 2, 5]))
+    if needs.get("row"):
+        batch, groups, y, x = 1, 1, Axis(1), Axis(1)
+        group_in *= draw(st.sampled_from([1, 5]))
     per_input = batch * y.out * x.out * y.taps * x.taps * groups * group_out
     group_in = min(
         group_in, max(int(PRODUCTS / per_input), depth if depth <= 64 and groups < 19 else 1)
@@ -72,6 +75,7 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
         seed,
         extras=("residual",) * (dtype != "uint8" and draw(st.booleans())),
         nonfinite=draw(st.integers(0, 3)) == 3,
+        pitch=draw(st.sampled_from([0, 1, 20])),
     )
 
 

@@ -12,7 +12,7 @@ POISONS = (0xFF, 0x7E)  # NaN in every float format; then NaN in float16, and hu
 
 class Guarded:
     """An operand on a device, holding `content` or else poison. Rows lie `pitch` samples apart,
-    where the operand allows that."""
+    where the operand allows that, and runs of the last axis lie `gap` apart."""
 
     def __init__(
         self,
@@ -21,13 +21,14 @@ class Guarded:
         poison: int,
         content: np.ndarray | None = None,
         pitch: int = 0,
+        gap: int = 0,
     ) -> None:
         self._device, self._operand = device, operand
         step, strides = operand.dtype.itemsize, []
         for axis in reversed(range(len(operand.shape))):
             step += pitch * operand.dtype.itemsize * (axis < operand.pitched)
             strides.append(step)
-            step *= operand.shape[axis]
+            step *= operand.shape[axis] + gap * (len(strides) == 1)
         self._strides = tuple(reversed(strides))
         self._before = np.full(step + 2 * GUARD, poison, np.uint8)
         if content is not None:

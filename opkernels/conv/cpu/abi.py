@@ -24,7 +24,7 @@ class Layer(NamedTuple):
     out_height: int
     out_width: int
     channels_in: int
-    channels_out: int
+    channels_out: int  # with the gap
     group_in: int
     group_out: int
     taps_y: int

@@ -9,8 +9,6 @@ from opkernels.runtime.cpu.jit import inline
 from opkernels.runtime.cpu.numbers import convert, halves
 from opkernels.runtime.cpu.simd import Vector
 
-CARRIERS = {"float32": np.float32, "float16": np.uint16, "uint8": np.uint8}
-
 
 def widener(isa: str, dtype: str, kind: type = np.float32) -> Any:
     """A helper from a vector of the source to one of `kind`. Bytes lose their zero point."""

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from opkernels.conv.cpu.abi import Buffers, Layer
-from opkernels.conv.cpu.elements import CARRIERS, widener
+from opkernels.conv.cpu.elements import widener
 from opkernels.conv.problem import ACTIVATIONS
+from opkernels.runtime.cpu.elements import CARRIERS, narrowing
 from opkernels.runtime.cpu.jit import inline, pointer_to
-from opkernels.runtime.cpu.numbers import convert, halves, nearest_byte
+from opkernels.runtime.cpu.numbers import convert, nearest_byte
 from opkernels.runtime.cpu.simd import (
     Vector,
     at_least,
@@ -31,7 +32,7 @@ def finisher(isa: str, dtype: str) -> Any:
     `scale` is a vector or a scalar from `layer.scale`.
     """
     carrier, widen = CARRIERS[dtype], widener(isa, dtype)
-    narrow = halves(isa)[1] if dtype == "float16" else inline(lambda total: total)
+    narrow = narrowing(isa, dtype)
 
     def floats(total: Vector, scale: Any, io: Buffers, layer: Layer, at: int, count: int) -> None:
         if io.residual:

@@ -55,17 +55,17 @@ def describe(
     """The block for a kernel with these views. None means that it needs no such routine."""
     stage = write = 0
     if planar_patch is not None:
-        layout = _is_channels_last(p, p.group_in, planar_patch)
+        layout = _is_channels_last(p, p.groups * p.group_in, planar_patch)
         constants = (isa, p.dtype.name, layout, planar_patch, pairs)
         stage = compiler.function("opkernels.conv.cpu.stage:stager", *constants)
     if planar_sums is not None:
-        layout = _is_channels_last(p, p.group_out, planar_sums)
+        layout = _is_channels_last(p, p.channels_out, planar_sums)
         write = compiler.function(
             "opkernels.conv.cpu.write:writer", isa, p.dtype.name, layout, planar_sums
         )
     return Layer(
         batch=p.batch, height=p.y.size, width=p.x.size, out_height=p.y.out, out_width=p.x.out,
-        channels_in=p.groups * p.group_in, channels_out=p.groups * p.group_out,
+        channels_in=p.groups * p.group_in, channels_out=p.channels_out,
         group_in=p.group_in, group_out=p.group_out, taps_y=p.y.taps, taps_x=p.x.taps,
         stride_y=p.y.stride, stride_x=p.x.stride, dilation_y=p.y.dilation, dilation_x=p.x.dilation,
         pad_top=p.y.before, pad_left=p.x.before, stage=stage, write=write,
@@ -74,17 +74,17 @@ def describe(
 
 
 def reads_channels_last(p: Problem) -> bool:
-    return _is_channels_last(p, p.group_in, planar=True)
+    return _is_channels_last(p, p.groups * p.group_in, planar=True)
 
 
 def writes_squares(p: Problem) -> bool:
     """Whether planar sums are transposed on the way out, and so read in whole squares of planes."""
-    return _is_channels_last(p, p.group_out, planar=True)
+    return _is_channels_last(p, p.channels_out, planar=True)
 
 
-def _is_channels_last(p: Problem, group_channels: int, planar: bool) -> bool:
+def _is_channels_last(p: Problem, channels: int, planar: bool) -> bool:
     """One channel is in both layouts, so it is never transposed."""
-    return not planar if p.groups * group_channels == 1 else p.channels_last
+    return not planar if channels == 1 else p.channels_last
 
 
 def _epilogue(param: Param) -> dict[str, Any]:

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from opkernels.conv.cpu.abi import LINE, Box, Buffers, Layer, Repair, View
-from opkernels.conv.cpu.elements import CARRIERS, widener
+from opkernels.conv.cpu.elements import widener
 from opkernels.runtime.cpu.abi import Floats
+from opkernels.runtime.cpu.elements import CARRIERS
 from opkernels.runtime.cpu.jit import inline, pointer_to
 from opkernels.runtime.cpu.simd import ZERO, fma, lane_sum, load, load_part, splat
 

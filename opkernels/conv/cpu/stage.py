@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opkernels.conv.cpu.abi import SQUARE, Box, Buffers, Layer, View
-from opkernels.conv.cpu.elements import CARRIERS, widener
+from opkernels.conv.cpu.elements import widener
+from opkernels.runtime.cpu.elements import CARRIERS
 from opkernels.runtime.cpu.jit import inline, outline, pointer_to, rows, rowwise
 from opkernels.runtime.cpu.shuffles import deinterleave, load_transposed, transpose
 from opkernels.runtime.cpu.simd import Vector, gather, load, load_rows, prefetch, splat, store

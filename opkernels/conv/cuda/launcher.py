@@ -28,8 +28,9 @@ def arrays(src: Array, dst: Array, residual: Array) -> bytes:
 
 
 def layer(p: Problem, param: Param, weights: Array, bias: Array, factor: Array) -> bytes:
-    """The rest of `Layer`."""
-    return pointers(weights, bias, factor) + packing.settings(p, param)
+    """The rest of `Layer`, whose size is a multiple of a pointer's."""
+    settings = packing.settings(p, param)
+    return pointers(weights, bias, factor) + settings + bytes(-len(settings) % 8)
 
 
 def repairable_layer(p: Problem, param: Param, device: Any) -> bytes:

@@ -1,4 +1,7 @@
-"""Microseconds on an H100 for what kernels count, from `bench.fit_device_costs`."""
+"""Microseconds on an H100 for what kernels count, from `bench.fit_device_costs`.
+
+Those of "row" are not fitted: they are the memory of "hopper" and the launch of "general".
+"""
 
 PRICES = {
     "direct": {
@@ -53,6 +56,9 @@ PRICES = {
         "products": 7.18e-06, "reads": 0.00011, "tile": 0.233, "read": 9.12e-08,
         "uncached": 7.91e-09, "written": 3.32e-07, "launch": 0.687, "weights": 8.43e-06,
         "planes": 0.00055,
+    },
+    "row": {
+        "read": 1.38e-07, "uncached": 2.08e-07, "written": 1.23e-07, "launch": 1.11,
     },
     "winograd": {
         "gemm": 1.09, "launches": 2.71, "planar": 2.47e-06, "points_read": 4.04e-07,

@@ -1,6 +1,7 @@
 """Microseconds for what kernels count, from `bench.fit_device_costs`.
 
-The GPU schedule's are an H100's, and the CPU schedule's are PoCL's on two cores of Zen 1.
+The GPU schedule's are an H100's, and the CPU schedule's are PoCL's on two cores of Zen 1. Those of
+"row" are not fitted: they are the least launch, and the memory's bandwidth.
 """
 
 PRICES = {
@@ -44,6 +45,12 @@ PRICES = {
         "outputs": 7.08e-05, "products": 4.38e-06, "reads": 4.28e-08, "scalar": 2.12e-05,
         "staged": 5.59e-05, "steps": 0.000297, "tested": 3.84e-05, "read": 5.14e-08,
         "uncached": 4.23e-08, "written": 5.58e-07, "launch": 5.0, "squares": 0.0241,
+    },
+    "row_cpu": {
+        "launch": 45.5, "weights": 5e-05,
+    },
+    "row_gpu": {
+        "launch": 5.0, "weights": 4e-07,
     },
     "winograd_cpu": {
         "far": 0.000211, "forward": 0.00632, "gathered": 0.007, "inverse": 0.0002, "kept": 0.000114,

@@ -14,7 +14,7 @@ from opkernels.runtime.cpu.simd import VectorType, broadcast, call_llvm, constan
 from opkernels.runtime.cpu.target import LANES
 
 _PAIR_PRODUCTS = {"avx2": "llvm.x86.avx2.pmadd.wd", "avx512": "llvm.x86.avx512.pmaddw.d.512"}
-_ROUNDER = 1.5 * 2.0**23  # adding this leaves the nearest integer in a float's low bits
+ROUNDER = 1.5 * 2.0**23  # adding this leaves the nearest integer in a float's low bits
 
 
 @intrinsic
@@ -51,7 +51,7 @@ def nearest_byte(_: Any, vector: Any) -> Any:
 
 
 def _low_bits(builder: Any, x: Any, kind: Any) -> Any:
-    shifted = builder.fadd(x, constant(x, _ROUNDER))
+    shifted = builder.fadd(x, constant(x, ROUNDER))
     return builder.trunc(builder.bitcast(shifted, ir.VectorType(I32, x.type.count)), kind)
 
 

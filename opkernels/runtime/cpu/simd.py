@@ -154,6 +154,25 @@ def gather(_: Any, pointer: Any, step: Any, lanes: Any, last: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
+def load_every(_: Any, pointer: Any, step: Any, lanes: Any, count: Any) -> Any:
+    """The first `count` lanes from every `step`th element, which may go backwards."""
+    result = VectorType(pointer.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(result)
+        spare = cgutils.alloca_once_value(builder, kind(None))
+        slots = builder.bitcast(spare, kind.element.as_pointer())
+        most = I64(kind.count)
+        end = builder.select(builder.icmp_signed("<", args[3], most), args[3], most)
+        with cgutils.for_range(builder, end) as loop:
+            element = builder.load(builder.gep(args[0], [builder.mul(args[1], loop.index)]))
+            builder.store(element, builder.gep(slots, [loop.index]))
+        return builder.load(spare)
+
+    return result(pointer, types.int64, lanes, types.int64), emit
+
+
+@intrinsic(prefer_literal=True)
 def load_part(_: Any, pointer: Any, lanes: Any, count: Any) -> Any:
     """Only the first `count` lanes are read, and the rest are zero."""
     result = VectorType(pointer.dtype, lanes.literal_value)

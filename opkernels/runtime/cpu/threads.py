@@ -137,7 +137,8 @@ class Parallel:
         _start_pool().grow(self.threads)  # now, so that the first call does not compile
 
     def bind(self, *buffers: np.ndarray | None) -> Callable[[], None]:
-        return self.bind_words(abi.pack(buffers))
+        """An optional array may be left off the end."""
+        return self.bind_words(abi.pack((*buffers, None)))
 
     def bind_words(self, buffers: bytes) -> Callable[[], None]:
         return functools.partial(_run, *self._fixed, buffers)

@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from ctypes import c_void_p
 from typing import Any
 
@@ -10,16 +11,19 @@ import cupy
 import numpy as np
 
 from opkernels.runtime.cuda import compiler, driver
+from opkernels.runtime.cuda.arguments import pointers
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.device import Array, Device, Operand, Shape, ShortCut
 from opkernels.runtime.errors import DeviceError
+from opkernels.runtime.integers import ceil_div
+from opkernels.runtime.kernel import in_turn
 from opkernels.runtime.sources import Source
 
 ARRAY = cupy.ndarray
 
 
 class CudaDevice(Device):
-    kind = "cuda"
+    kind, is_cpu = "cuda", False
     alignment = 16  # of TMA and of vector loads
 
     def __init__(self, index: int) -> None:
@@ -87,6 +91,11 @@ class CudaDevice(Device):
         stream.synchronize()
         return array
 
+    def write(self, host: np.ndarray, array: Array) -> None:
+        stream = cupy.cuda.get_current_stream()
+        array.set(np.asarray(host, order="C"), stream)
+        stream.synchronize()  # or pinned memory could be changed before it is read
+
     def download(self, array: Array) -> np.ndarray:
         return array.get()
 
@@ -139,6 +148,28 @@ class CudaDevice(Device):
         with self:
             cupy.cuda.runtime.deviceSynchronize()
 
+    def lane(self, like: Array) -> Hashable:
+        """One handle stands for the default stream of each thread."""
+        handle = cupy.cuda.get_current_stream().ptr
+        return (handle, threading.get_ident()) if handle == cupy.cuda.Stream.ptds.ptr else handle
+
+    def record(self, run: Callable[[], object]) -> Callable[[], object]:
+        """As one graph. While the caller captures a graph of their own, the launches join that."""
+        graph = None
+
+        def replay() -> None:
+            nonlocal graph
+            current = cupy.cuda.get_current_stream()
+            if current.ptr and current.is_capturing():
+                run()
+                return
+            if graph is None:
+                with cupy.cuda.Stream(non_blocking=True) as stream:
+                    graph = _captured(run, stream)
+            graph.launch(current)
+
+        return replay
+
     def seconds(self, call: Callable[[], object], times: int) -> float:
         """From a graph, since the host takes longer over a launch than many kernels do."""
         self.synchronize()
@@ -150,12 +181,7 @@ class CudaDevice(Device):
             cupy.cuda.using_allocator(pool.malloc),
         ):
             call()
-            stream.begin_capture()
-            try:
-                for _ in range(times):
-                    call()
-            finally:
-                graph = stream.end_capture()
+            graph = _captured(in_turn(*[call] * times), stream)
             start, end = cupy.cuda.Event(), cupy.cuda.Event()
             graph.launch()
             start.record()
@@ -185,6 +211,29 @@ class CudaDevice(Device):
             self._functions[source], blocks, threads, shared_bytes,
             dependent and self.traits.capability >= 90, cluster, cupy.cuda.get_current_stream,
         )  # fmt: skip
+
+    def group_size(self, source: Source, wanted: int) -> int:
+        return wanted
+
+    def binder(
+        self, source: Source, items: int, group: int, constants: Sequence[Array], settings: bytes
+    ) -> Callable[..., Callable[[], None]]:
+        """For a dependent kernel whose struct is its result, its inputs, and then these."""
+        launch = self.launcher(source, ceil_div(items, group), group, dependent=True)
+
+        def bind(dst: Array, *inputs: Array) -> Callable[[], None]:
+            return functools.partial(launch, pointers(dst, *inputs, *constants) + settings)
+
+        return bind
+
+
+def _captured(run: Callable[[], object], stream: Any) -> Any:
+    stream.begin_capture()
+    try:
+        run()
+    finally:
+        graph = stream.end_capture()
+    return graph
 
 
 class _ForeignStream:

@@ -5,7 +5,7 @@ import math
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,7 @@ class OpenClDevice(Device):
             local_bytes=handle.local_mem_size,
             buffer_bytes=handle.max_mem_alloc_size,
         )
+        self.is_cpu = self._traits.is_cpu
         self.alignment = 1 if self._traits.is_cpu else 16
         self.shares_host_memory = _shares_host_memory(handle)
         self._workspaces, self._forked = _Workspaces(), False
@@ -105,6 +106,15 @@ class OpenClDevice(Device):
             )
         group = self.group_size(source, group)
         return Launcher(program, ceil_div(items, group), group, fixed)
+
+    def binder(
+        self, source: Source, items: int, group: int, constants: Sequence[Any], settings: bytes
+    ) -> Callable[..., Callable[[], None]]:
+        """For a kernel that takes its result, its inputs, and then these, all as pointers. It may
+        get smaller work-groups than `group`."""
+        block = Constant(np.frombuffer(settings, np.uint8))
+        launch = self.launcher(source, items, *constants, block, group=group)
+        return lambda dst, *inputs: functools.partial(launch, self.queue(dst), (dst,), inputs)
 
     def group_size(self, source: Source, wanted: int) -> int:
         """`wanted`, or the greatest power of two that the build allows."""
@@ -178,6 +188,9 @@ class OpenClDevice(Device):
 
         return call
 
+    def lane(self, like: Array) -> Any:
+        return self.queue(like)
+
     def submit(self, like: Array) -> None:
         self.queue(like).flush()
 
@@ -238,9 +251,15 @@ class OpenClDevice(Device):
 
     def upload(self, host: np.ndarray, like: Array = None) -> Array:
         array = self.empty(host.shape, host.dtype, like)
-        if host.size:
-            cl.enqueue_copy(array.queue, array.base_data, np.ascontiguousarray(host))
+        self.write(host, array)
         return array
+
+    def write(self, host: np.ndarray, array: Array) -> None:
+        if host.size:
+            cl.enqueue_copy(
+                array.queue, array.base_data, np.ascontiguousarray(host),
+                dst_offset=array.offset, wait_for=array.events,
+            )  # fmt: skip
 
     def download(self, array: Array) -> np.ndarray:
         host = np.empty(array.shape, array.dtype)

@@ -1,0 +1,53 @@
+"""Time each layer of a network, and show its rate and its kernel.
+
+  opkernels profile resnet50 --device cuda --dtype float16 --batch 8
+  opkernels profile model.onnx --size 640x480
+
+The data is random, and so are the weights of a network of the zoo that is given none.
+"""
+
+import argparse
+
+from opkernels import net
+from opkernels.cli import models
+from opkernels.runtime import discovery
+from opkernels.runtime.integers import whole
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=models.MODEL_HELP)
+    models.add_arguments(parser)
+    parser.add_argument("--batch", type=int, help="(default: the model's, or 1)")
+    parser.add_argument(
+        "--tune", action="store_true", help="first tune its convolutions, and save the winners"
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    device, graph = discovery.find(options.device), models.graph_of(options)
+    shapes = _shapes(graph, options)
+    model = models.compiled(graph.select(inputs=shapes), options)
+    if options.tune:
+        model.tune()
+    profile = model.profile()
+    print(f"{graph.name} on {model.device} ({device.description}), {model.dtype}", end=": ")
+    print(", ".join(f"{name} {'x'.join(map(str, shape))}" for name, shape in shapes.items()))
+    print(profile)
+    return 0
+
+
+def _shapes(graph: net.Graph, options: argparse.Namespace) -> dict[str, tuple[int, ...]]:
+    inputs = dict(graph.inputs)
+    if options.size:
+        name, layout, sizes = models.image_input(graph, options.size)
+        inputs[name] = inputs[name]._replace(
+            shape=tuple((sizes | {"C": sizes["C"] or 3})[axis] for axis in layout)
+        )
+    shapes = {}
+    for name, given in inputs.items():
+        if (shape := given.usual()) is None:
+            raise ValueError(f"{name} has the free sizes of {given.shape}: give --size")
+        shapes[name] = (
+            shape if options.batch is None else (whole("--batch", options.batch, 1), *shape[1:])
+        )
+    return shapes

@@ -1,0 +1,83 @@
+"""Raw YUV files: frames one after another, with no header."""
+
+import re
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from opkernels.image import formats
+from opkernels.image.frame import Frame
+from opkernels.runtime.device import Operand
+
+FORMATS = {f.name: f for f in formats.FORMATS.values() if f.subsampled}
+
+
+class Clip(NamedTuple):
+    """`option` is the one that gave its size."""
+
+    path: Path
+    fmt: formats.Format
+    size: tuple[int, int]
+    option: str = "--size"
+
+    @property
+    def frame_bytes(self) -> int:
+        return sum(operand.nbytes for operand in layout(self.fmt, *self.size))
+
+    def numbers(self, only: int | None) -> range:
+        """Of its frames, or of `only` that one."""
+        path, (height, width) = self.path, self.size
+        if not stat.S_ISREG((status := path.stat()).st_mode):
+            raise ValueError(f"{path} must be a regular file, so that its length can be checked")
+        count, rest = divmod(status.st_size, self.frame_bytes)
+        if rest or not count:
+            raise ValueError(
+                f"{path} has {status.st_size} bytes, but a {width}x{height} {self.fmt.name} frame"
+                f" has {self.frame_bytes}: that is {count} whole frames and {rest} bytes over."
+                f" Check {self.option} and --format"
+            )
+        if only is None:
+            return range(count)
+        if not 0 <= only < count:
+            raise ValueError(f"--frame must be from 0 to {count - 1} for {path}, not {only}")
+        return range(only, only + 1)
+
+    def frames(self, numbers: range) -> Iterator[tuple[np.ndarray, ...]]:
+        operands = layout(self.fmt, *self.size)
+        with self.path.open("rb") as file:
+            file.seek(numbers[0] * self.frame_bytes)
+            for _ in numbers:
+                planes = [
+                    np.frombuffer(file.read(o.nbytes), o.dtype).reshape(o.shape) for o in operands
+                ]
+                yield in_call_order(self.fmt, planes)
+
+
+def format_named(name: str) -> formats.Format:
+    if (fmt := formats.find(name)) is None or fmt.name not in FORMATS:
+        raise ValueError(f"--format must be one of {', '.join(FORMATS)}, not {name!r}")
+    return fmt
+
+
+def size_in(text: str, option: str = "--size") -> tuple[int, int]:
+    """(height, width)"""
+    if not (match := re.fullmatch(r"\s*([1-9][0-9]*)\s*[xX×]\s*([1-9][0-9]*)\s*", text)):
+        raise ValueError(f"{option} must be WIDTHxHEIGHT, such as 1920x1080, not {text!r}")
+    return int(match[2]), int(match[1])
+
+
+def layout(fmt: formats.Format, height: int, width: int) -> tuple[Operand, ...]:
+    """The arrays that follow one another in a frame of the file."""
+    frame = Frame(fmt, np.dtype(fmt.dtypes[0]), None, height, width)
+    if planes := frame.planes():
+        return planes
+    if whole := frame.whole():
+        return (whole,)
+    raise ValueError(f"{fmt.name} needs an even width, not {width}")
+
+
+def in_call_order(fmt: formats.Format, planes: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+    return (planes[0], planes[2], planes[1]) if fmt.name == "YV12" else tuple(planes)

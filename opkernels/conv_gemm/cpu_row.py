@@ -1,0 +1,42 @@
+"""One row times a matrix on the CPU: the arguments of the kernel in cpu_row_kernel.py."""
+
+from typing import Any
+
+from opkernels.conv.cpu import costs, launcher
+from opkernels.conv.cpu.abi import LINE
+from opkernels.conv.param import Param
+from opkernels.conv.problem import Problem
+from opkernels.conv_gemm.cpu_abi import RowArguments
+from opkernels.conv_gemm.cpu_blocking import CHUNK
+from opkernels.conv_gemm.row import Row
+from opkernels.runtime.cpu import compiler
+from opkernels.runtime.cpu.target import LANES
+from opkernels.runtime.integers import ceil_div, round_up
+from opkernels.runtime.kernel import Launch, register
+
+PANEL = 256  # outputs; the processor would fetch shorter rows even where they are skipped
+
+
+class CpuRow(Row, launcher.CpuKernel):
+    name, tile, handicap = "gemm_row", (1, PANEL, CHUNK), 0
+
+    def work(self, p: Problem, isa: str) -> costs.Work:
+        weights = p.group_in * p.group_out / 2
+        return costs.Work(products=weights / LANES[isa]).plus(costs.streaming(weights, 1, 1))
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, (isa, threads) = problem, device.traits
+        panels = ceil_div(p.group_out, PANEL)
+        width = round_up(ceil_div(p.group_out, panels), LINE)
+        listed = p.group_in + 2 * LINE
+        arguments = RowArguments(
+            layer=launcher.describe(p, param, isa, planar_patch=None, planar_sums=None),
+            weights=param._pack((self, p.dtype), lambda: self._panels(p, param, width)),
+            width=width, chunk=CHUNK,
+            **launcher.share_out(offsets=2 * listed, values=listed, sums=2 * width),
+        )  # fmt: skip
+        kernel = compiler.function("opkernels.conv_gemm.cpu_row_kernel:row", isa, p.dtype.name)
+        return launcher.launch(kernel, arguments, ceil_div(p.group_out, width), threads)
+
+
+KERNELS = register(CpuRow())

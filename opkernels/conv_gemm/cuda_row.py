@@ -1,0 +1,46 @@
+"""One row times a matrix on CUDA: the launcher of kernels_cuda/conv_gemm_row.cu."""
+
+from typing import Any
+
+from opkernels.conv import costs, packing
+from opkernels.conv.cuda import launcher
+from opkernels.conv.cuda.kernel import CudaKernel
+from opkernels.conv.param import Param
+from opkernels.conv.problem import Problem
+from opkernels.conv_gemm.row import Row
+from opkernels.runtime.cuda.traits import Traits
+from opkernels.runtime.device import Array
+from opkernels.runtime.integers import ceil_div
+from opkernels.runtime.kernel import Launch, register
+from opkernels.runtime.sources import Source
+
+THREADS, LANES = 1024, 4  # a lane reads 16 bytes of a row of weights
+
+
+class CudaRow(Row, CudaKernel):
+    name, prices, tile = "gemm_row", "row", (1, 8 * LANES, THREADS // LANES)
+
+    def work(self, p: Problem, traits: Traits) -> costs.Work:
+        return {
+            "serial": {"launch": 1},
+            "memory": costs.memory(p, traits, self._weight_bytes(p) / 2),
+        }
+
+    def sources(self, problem: Problem) -> tuple[Source]:
+        element = launcher.element(problem)
+        return (Source.of("conv_gemm_row.cu", ELEMENT=element, THREADS=THREADS, LANES=LANES),)
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, width = problem, LANES * 16 // problem.dtype.itemsize
+        blocks = ceil_div(p.group_out, width)
+        launch = device.launcher(*self.sources(p), blocks, THREADS, dependent=True)
+
+        def pack() -> list[Array]:
+            constants = self._panels(p, param, width), *packing.bias_and_factor(p, param, width)
+            return list(map(device.constant, constants))
+
+        constants = param._pack((self, p.dtype, device), pack)
+        return launcher.single(launch, launcher.layer(p, param, *constants))
+
+
+KERNELS = register(CudaRow())

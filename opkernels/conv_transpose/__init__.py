@@ -1,0 +1,15 @@
+"""Transposed convolution, which upsamples.
+
+>>> import numpy as np
+>>> op(np.float32([1, 10]).reshape(1, 1, 1, 2), Param(np.ones((1, 1, 1, 3)), stride=2)).ravel()
+array([ 1.,  1., 11., 10., 10.], dtype=float32)
+"""
+
+from opkernels.conv_transpose import reference, staged
+from opkernels.conv_transpose.param import Param
+from opkernels.runtime.operator import Operator, entry_points
+
+__all__ = ["Param", "op", "plan"]
+
+_KERNELS = (*staged.KERNELS, *reference.KERNELS)
+op, plan = entry_points(Operator(__name__, Param, _KERNELS))

@@ -1,0 +1,116 @@
+"""The settings of a transposed convolution, and its problem."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opkernels.conv.param import Pair, explicit_padding, floats
+from opkernels.conv.problem import Axis
+from opkernels.runtime import kernel
+from opkernels.runtime.device import Array, Operand, Shape
+from opkernels.runtime.integers import pair, whole
+from opkernels.runtime.maps import LAYOUTS, Maps
+from opkernels.runtime.param import BaseParam, one_of, only
+
+
+@dataclass(frozen=True)
+class Problem(kernel.Problem):
+    """`y` and `x` are those of the convolution that leads from the result back to `maps`."""
+
+    maps: Maps
+    y: Axis
+    x: Axis
+    groups: int
+    group_out: int
+    dtype: np.dtype
+    layout: str
+    gap: int = 0
+
+    @property
+    def takes_gap(self) -> bool:
+        return self.layout == "NHWC"
+
+    @property
+    def sources(self) -> tuple[Operand]:
+        return (Operand(self.maps.shape(self.layout), self.dtype),)
+
+    @property
+    def dst(self) -> Operand:
+        maps = Maps(self.maps.batch, self.groups * self.group_out, self.y.size, self.x.size)
+        return Operand(maps.shape(self.layout), self.dtype)
+
+
+class Param(BaseParam):
+    """As PyTorch's `conv_transpose2d` and ONNX's ConvTranspose. Immutable.
+
+    weight: (in, out / groups, kh, kw). It is copied.
+    padding: what is cut from the result: an int, (h, w) or ((top, bottom), (left, right)).
+    output_padding: what is added to its bottom and its right.
+    bias, stride, dilation, groups, layout: as in `conv2d`.
+    """
+
+    weight: np.ndarray
+    bias: np.ndarray | None
+    stride: Pair
+    padding: tuple[Pair, Pair]
+    output_padding: Pair
+    dilation: Pair
+    groups: int
+    layout: str
+
+    def __init__(
+        self,
+        weight: Array,
+        bias: Array = None,
+        *,
+        stride: int | Sequence[int] = 1,
+        padding: Any = 0,
+        output_padding: int | Sequence[int] = 0,
+        dilation: int | Sequence[int] = 1,
+        groups: int = 1,
+        layout: str = "NCHW",
+    ) -> None:
+        weight, groups = floats("weight", weight), whole("groups", groups, 1)
+        if weight.ndim != 4 or weight.size == 0:
+            raise ValueError(
+                f"weight must have shape (in, out / groups, kh, kw) with no 0, not {weight.shape}"
+            )
+        if len(weight) % groups:
+            raise ValueError(
+                f"groups must divide the {len(weight)} input channels, not be {groups}"
+            )
+        bias, channels = None if bias is None else floats("bias", bias), groups * weight.shape[1]
+        if bias is not None and bias.shape != (channels,):
+            raise ValueError(f"bias must have shape ({channels},), not {bias.shape}")
+        self._freeze(
+            weight=weight,
+            bias=bias,
+            stride=pair("stride", stride, 1),
+            padding=explicit_padding(padding),
+            output_padding=pair("output_padding", output_padding, 0),
+            dilation=pair("dilation", dilation, 1),
+            groups=groups,
+            layout=one_of("layout", layout, LAYOUTS),
+        )
+
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        if dtype.name not in ("float32", "float16", "float64"):
+            raise TypeError(f"src must have dtype float32 or float16, not {dtype}")
+        maps = Maps.of(only(shapes), self.layout)
+        if maps.channels != len(self.weight):
+            raise ValueError(
+                f"src must have {len(self.weight)} channels to suit weight {self.weight.shape}, but"
+                f" shape {shapes[0]} in layout {self.layout} has {maps.channels}"
+            )
+        settings = self.weight.shape[2:], self.stride, self.dilation, self.padding
+        y, x = (
+            axis._replace(size=axis.size + extra)
+            for axis, extra in zip(
+                map(Axis.transposed, maps[2:], *settings), self.output_padding, strict=True
+            )
+        )
+        if min(y.size, x.size) < 1:
+            raise ValueError(f"padding {self.padding} leaves nothing of the result")
+        return Problem(maps, y, x, self.groups, self.weight.shape[1], dtype, self.layout)

@@ -1,0 +1,43 @@
+"""The reference of transposed convolution: each tap adds the source to a lattice, in float64."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from opkernels.conv_transpose.param import Param, Problem
+from opkernels.runtime.kernel import Kernel, Launch, register
+
+
+@np.errstate(all="ignore")
+def scattered(
+    p: Problem, src: np.ndarray, weight: np.ndarray, bias: np.ndarray | None
+) -> np.ndarray:
+    batch, _, height, width = p.maps
+    images = src.transpose([p.layout.index(axis) for axis in "NCHW"]).astype(np.float64)
+    images = images.reshape(batch, p.groups, -1, height, width)
+    filters = weight.astype(p.dtype).astype(np.float64).reshape(p.groups, -1, *weight.shape[1:])
+    sums = np.zeros((batch, p.groups, p.group_out, p.y.padded, p.x.padded))
+    for r, s in np.ndindex(p.y.taps, p.x.taps):
+        lattice = sums[..., r * p.y.dilation :: p.y.stride, s * p.x.dilation :: p.x.stride]
+        lattice[..., :height, :width] += np.einsum("ngchw,gck->ngkhw", images, filters[..., r, s])
+    y = sums[..., p.y.before :, p.x.before :][..., : p.y.size, : p.x.size]
+    y = y.reshape(batch, -1, p.y.size, p.x.size) + (0 if bias is None else bias[:, None, None])
+    return y.transpose(["NCHW".index(axis) for axis in p.layout])
+
+
+class Reference(Kernel):
+    family, device, name = "conv_transpose", "reference", "conv_transpose_reference"
+    dtypes = ("float16", "float32", "float64")
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        weight, bias = param.weight, param.bias
+
+        @np.errstate(over="ignore")
+        def run(src: np.ndarray, dst: np.ndarray, workspace: None) -> None:
+            dst[...] = scattered(problem, src, weight, bias)
+
+        return Launch(lambda *arrays: functools.partial(run, *arrays))
+
+
+KERNELS = register(Reference())

@@ -1,0 +1,89 @@
+"""Transposed convolution on any device: a GEMM, and then a sum over windows.
+
+The GEMM multiplies each pixel by every tap, and each output then adds up the products that land on
+it. So no product is of an inserted zero. The products wait in the workspace, in the source's dtype.
+"""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opkernels import conv_gemm, strided, transpose, window
+from opkernels.conv_transpose.param import Param, Problem
+from opkernels.runtime.device import Array, Operand, steps_of
+from opkernels.runtime.integers import round_up
+from opkernels.runtime.kernel import Kernel, Launch, choose, in_turn, register
+from opkernels.window.problem import Problem as Windows
+from opkernels.window.problem import Table
+
+ALIGNMENT, _BYTE = 256, np.dtype(np.uint8)
+
+
+@dataclass(frozen=True, repr=False)
+class Staged(Kernel):
+    device: str
+    family, name, dtypes = "conv_transpose", "conv_transpose_gemm", ("float32", "float16")
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, taps = problem, problem.y.taps * problem.x.taps
+        layer = param._pack("products", lambda: _as_layer(param))
+        stages: list[Any] = [(conv_gemm._KERNELS, layer._problem((p.sources[0].shape,), p.dtype))]
+        if p.layout == "NHWC" and p.groups > 1:  # the channels of one tap must lie together
+            shape = (stages[0][1].pixels, p.groups, taps, p.group_out)
+            stages.append(
+                (strided.KERNELS, transpose.Param((0, 2, 1, 3))._problem((shape,), p.dtype))
+            )
+        stages.append((window.KERNELS, _sums(p, stages[0][1].dst, param.bias)))
+        launches = [
+            choose(kernels, stage, device.kind, device.traits).prepare(stage, layer, device)
+            for kernels, stage in stages
+        ]
+        between = [stage.dst for _, stage in stages[:-1]]
+        sizes = (round_up(operand.nbytes, ALIGNMENT) for operand in between)
+        *starts, end = itertools.accumulate(sizes, initial=0)
+        scratch = Operand((max(launch.workspace for launch in launches),), _BYTE)
+
+        def bind(src: Array, dst: Array, workspace: Array) -> Callable[[], None]:
+            inner = (device.part(workspace, *part) for part in zip(starts, between, strict=True))
+            spare = device.part(workspace, end, scratch) if scratch.nbytes else None
+            pairs = itertools.pairwise([src, *inner, dst])
+            return in_turn(
+                *(step.bind(*pair, spare) for step, pair in zip(launches, pairs, strict=True))
+            )
+
+        return Launch(bind, workspace=end + scratch.nbytes)
+
+
+def _as_layer(param: Param) -> conv_gemm.Param:
+    """Its channels are (group, tap, output) in NHWC, and (group, output, tap) in NCHW."""
+    weight = param.weight.reshape(
+        param.groups, len(param.weight) // param.groups, param.weight.shape[1], -1
+    )
+    filters = weight.transpose((0, 3, 2, 1) if param.layout == "NHWC" else (0, 2, 3, 1))
+    return conv_gemm.Param(
+        filters.reshape(-1, weight.shape[1], 1, 1), groups=param.groups, layout=param.layout
+    )
+
+
+def _sums(p: Problem, products: Operand, bias: np.ndarray | None) -> Windows:
+    planes, pixels, taps = p.groups * p.group_out, p.maps[2:], (p.y.taps, p.x.taps)
+    if p.layout == "NHWC":
+        *pixel_steps, tap_y, tap_x, _ = steps_of((*pixels, *taps, planes))
+    else:
+        tap_y, tap_x, *pixel_steps = steps_of((*taps, *pixels))
+    tables = []
+    for axis, size, step, tap_step in zip(
+        (p.y, p.x), pixels, pixel_steps, (tap_y, tap_x), strict=True
+    ):
+        present, pixel, tap = axis.readers(size)
+        tables.append(Table.of(present, pixel * step + tap * tap_step))
+    with np.errstate(over="ignore"):
+        offsets = b"" if bias is None else bias.astype(np.float32).tobytes()
+    y, x = tables
+    return Windows("sum", products, p.maps.batch, planes, p.layout, y, x, bias=offsets, gap=p.gap)
+
+
+KERNELS = register(*map(Staged, ("cpu", "opencl", "cuda")))

@@ -1,0 +1,59 @@
+"""Channels rearranged into blocks of pixels.
+
+>>> import numpy as np
+>>> op(np.float32([1, 2, 3, 4]).reshape(1, 4, 1, 1), Param(2))[0, 0]
+array([[1., 2.],
+       [3., 4.]], dtype=float32)
+"""
+
+import numpy as np
+
+from opkernels import strided
+from opkernels.runtime.device import Shape
+from opkernels.runtime.integers import whole
+from opkernels.runtime.maps import LAYOUTS, Maps
+from opkernels.runtime.operator import Operator, entry_points
+from opkernels.runtime.param import BaseParam, one_of, only
+from opkernels.strided import problem as moves
+from opkernels.strided.problem import Move, Problem, Walk
+
+__all__ = ["Param", "op", "plan"]
+
+
+class Param(BaseParam):
+    """Each pixel becomes `block` × `block` pixels, with that many times fewer channels. Immutable.
+
+    order: "DCR", as in TensorFlow and ONNX, or "CRD", as in PyTorch's `pixel_shuffle`.
+    layout: "NCHW" or "NHWC".
+    """
+
+    block: int
+    order: str
+    layout: str
+
+    def __init__(self, block: int, *, order: str = "DCR", layout: str = "NCHW") -> None:
+        self._freeze(
+            block=whole("block", block, 1),
+            order=one_of("order", order, ("DCR", "CRD")),
+            layout=one_of("layout", layout, LAYOUTS),
+        )
+
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        given, block = Maps.of(only(shapes), self.layout), self.block
+        channels, extra = divmod(given.channels, block**2)
+        if extra:
+            raise ValueError(
+                f"src must have a multiple of {block**2} channels, not {given.channels}"
+            )
+        result = Maps(given.batch, channels, given.height * block, given.width * block)
+        # y and x count within a block.
+        sizes = dict(zip("NCHWyx", (*given._replace(channels=channels), block, block), strict=True))
+        src = self.layout.replace("C", "yxC" if self.order == "DCR" else "Cyx")
+        dst = self.layout.replace("HW", "HyWx")
+        box = tuple(sizes[axis] for axis in dst)
+        read = Walk.through(tuple(sizes[axis] for axis in src)).along(list(map(src.index, dst)))
+        move = Move(box, (Walk.through(box), read))
+        return moves.problem(shapes, dtype, result.shape(self.layout), [move])
+
+
+op, plan = entry_points(Operator(__name__, Param, strided.KERNELS))

@@ -1,0 +1,77 @@
+"""A chain of functions over arrays that broadcast together, in one pass.
+
+>>> import numpy as np
+>>> x, scale = np.float32([[1, -2], [3, 4]]), np.float32([10, 100])
+>>> op((x, scale), Param("multiply", ("add", 1), "relu"))
+array([[ 11.,   0.],
+       [ 31., 401.]], dtype=float32)
+"""
+
+from typing import Any
+
+import numpy as np
+
+from opkernels import strided
+from opkernels.runtime.device import Shape, steps_of
+from opkernels.runtime.operator import Operator, entry_points
+from opkernels.runtime.param import BaseParam, one_of, real
+from opkernels.strided import problem as moves
+from opkernels.strided.problem import BINARY, UNARY, Link, Move, Problem, Walk
+
+__all__ = ["Param", "op", "plan"]
+
+_NAMES = (*BINARY[:-1], *UNARY, "relu", "clip")
+
+
+class Param(BaseParam):
+    """Functions that the first array of `src` goes through in turn, in float32. Immutable.
+
+    Of one argument: "relu", "sigmoid", "tanh", "silu", "hard_swish", "exp", "sqrt", "abs",
+        "reciprocal", and ("clip", low, high).
+    Of two: "add", "subtract", "multiply", "divide", "maximum", "minimum" and "prelu". The name
+        alone takes the next array of `src`, and (name, number) takes that number.
+    dtype: of the result, if it is not that of `src`, which may then be uint8 too.
+    """
+
+    chain: tuple[Link, ...]
+    dtype: str | None
+
+    def __init__(self, *functions: str | tuple[Any, ...], dtype: Any = None) -> None:
+        chain = tuple(link for function in functions for link in _links(function))
+        arrays = 1 + sum(link.takes_source for link in chain)
+        if len(chain) > moves.MOST_LINKS or arrays > moves.MOST_SOURCES:
+            raise ValueError(
+                f"a chain may have {moves.MOST_LINKS} functions (clip is two) over"
+                f" {moves.MOST_SOURCES} arrays, not {len(chain)} over {arrays}"
+            )
+        self._freeze(chain=chain, dtype=moves.checked_dtype(dtype))
+
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        if len(shapes) != (wanted := 1 + sum(link.takes_source for link in self.chain)):
+            raise ValueError(f"src must be {wanted} arrays for these functions, not {len(shapes)}")
+        try:
+            shape = np.broadcast_shapes(*shapes)
+        except ValueError:
+            given = " and ".join(map(str, shapes))
+            raise ValueError(f"the arrays of src must broadcast together; {given} do not") from None
+        walks = [Walk.through(shape)]
+        for source, own in enumerate(shapes):
+            steps = (step * (size > 1) for step, size in zip(steps_of(own), own, strict=True))
+            walks.append(Walk(0, (*[0] * (len(shape) - len(own)), *steps), source))
+        return moves.problem(
+            shapes, dtype, shape, [Move(shape, tuple(walks), self.chain)], self.dtype
+        )
+
+
+def _links(function: Any) -> list[Link]:
+    name, *given = function if isinstance(function, tuple | list) and function else [function]
+    one_of("a function", name, _NAMES)
+    values = [real(f"the number after {name!r}", value) for value in given if value is not None]
+    if len(values) not in ((2,) if name == "clip" else (0, 1) if name in BINARY else (0,)):
+        raise ValueError(f"{name!r} cannot take {len(values)} numbers, as in {function!r}")
+    if name == "clip":
+        return [Link("maximum", values[0]), Link("minimum", values[1])]
+    return [Link("maximum", 0.0) if name == "relu" else Link(name, *values)]
+
+
+op, plan = entry_points(Operator(__name__, Param, strided.KERNELS))

@@ -1,0 +1,324 @@
+"""A graph written layer after layer."""
+
+import itertools
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opkernels.conv.param import checked_padding
+from opkernels.net.graph import Graph, Input, Node, checked_shape
+from opkernels.net.lowering import SINGLE, Lowering
+from opkernels.net.weights import Weights
+from opkernels.runtime.device import Operand, Shape
+from opkernels.runtime.integers import pair, whole, wholes
+from opkernels.runtime.param import one_of
+
+Sides = int | Sequence[int]
+BIAS_SPREAD = 0.05
+
+
+class Builder:
+    """Start from an `input`, chain the methods of `Layer`, and end with `graph`.
+
+    weights: a folder with NAME_w.npy and NAME_b.npy for each layer, or a dict with such keys. Batch
+        norm has _scale, _shift, _mean and _variance, and PReLU has _slope. In a file's name, "/" is
+        "_". None gives random weights from `seed`, scaled so that values keep their size.
+
+    >>> builder = Builder("tiny")
+    >>> x = builder.input("image", (None, 3, 32, 32)).conv("conv1", 8, 3, padding=1).relu()
+    >>> builder.graph(x.global_average_pool().dense("logits", 10).softmax("prob"))
+    <Graph tiny: image (None, 3, 32, 32) -> prob; 6 nodes, 314 parameters>
+    """
+
+    def __init__(
+        self,
+        name: str = "network",
+        *,
+        weights: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        seed: int = 0,
+    ) -> None:
+        self._name, self._weights, self._lowering = name, Weights(weights, seed), Lowering()
+        self._inputs: dict[str, Input] = {}
+        self._nodes: list[Node] = []
+        self._constants: dict[str, np.ndarray] = {}
+
+    def input(self, name: str, shape: Sequence[int | None]) -> "Layer":
+        """Images are NCHW. The batch may be None; a model takes any other sizes that fit, too."""
+        declared = Input(checked_shape(shape), flexible=True)
+        if (usual := declared.usual()) is None:
+            raise ValueError(f"shape must give every size but the batch, not be {tuple(shape)}")
+        self._inputs[self._fresh(name)] = declared
+        self._lowering.add_input(name, Operand(usual, SINGLE))
+        return Layer(self, name)
+
+    def graph(
+        self,
+        *outputs: "Layer",
+        preprocessing: Mapping[str, Any] | None = None,
+        labels: Sequence[str] = (),
+    ) -> Graph:
+        """`preprocessing` is the arguments of the `preprocess.Param` that makes the input."""
+        names = tuple(map(self._own, outputs))
+        parts = dict(self._inputs), names, tuple(self._nodes), dict(self._constants)
+        return Graph(self._name, *parts, dict(preprocessing or {}), tuple(labels)).select(names)
+
+    def _own(self, layer: Any) -> str:
+        if not isinstance(layer, Layer) or layer._builder is not self:
+            raise TypeError(f"this takes a layer of the same builder, not {layer!r:.60}")
+        return layer.name
+
+    def _fresh(self, name: str) -> str:
+        if not isinstance(name, str) or not name:
+            raise TypeError(f"a layer's name must be a string, not {name!r:.60}")
+        if name in self._lowering.tensors:
+            raise ValueError(f"the name {name!r} is taken")
+        return name
+
+    def _unused(self, stem: str) -> str:
+        names = (f"{stem}{n if n > 1 else ''}" for n in itertools.count(1))
+        return next(name for name in names if name not in self._lowering.tensors)
+
+    def _constant(self, stem: str, value: np.ndarray) -> str:
+        name = self._unused(stem)
+        self._constants[name] = value
+        self._lowering.add_constant(name, value)
+        return name
+
+    def _weight(self, layer: str, part: str, shape: Shape, mean: float, spread: float) -> str:
+        name = f"{self._fresh(layer)}_{part}"
+        return self._constant(name, self._weights.get(name, shape, mean, spread))
+
+    def _add(self, node: Node) -> None:
+        self._lowering.add_node(node)
+        self._nodes.append(node)
+
+
+class Layer:
+    """A tensor in a `Builder`. Each method adds a layer that reads it, and gives that one.
+
+    Settings are as in the operators. Where `name` may be left out, it follows from this layer's.
+    """
+
+    def __init__(self, builder: Builder, name: str) -> None:
+        self._builder, self.name = builder, name
+
+    def __repr__(self) -> str:
+        return f"<Layer {self.name}: {self.shape}>"
+
+    @property
+    def shape(self) -> Shape:
+        """At the input's own size, and a free batch of 1."""
+        return self._builder._lowering.tensors[self.name].shape
+
+    def conv(
+        self, name: str, channels: int, size: Sides = 1, *, stride: Sides = 1, padding: Any = 0,
+        dilation: Sides = 1, groups: int = 1, bias: bool = True,
+    ) -> "Layer":  # fmt: skip
+        shape = (
+            whole("channels", channels, 1),
+            self.shape[1] // whole("groups", groups, 1),
+            *pair("size", size, 1),
+        )
+        weights = self._filters(name, shape, math.prod(shape[1:]), channels if bias else 0)
+        return self._then(
+            "Conv", name, *weights, group=groups, **_window(size, stride, padding, dilation)
+        )
+
+    def conv_transpose(
+        self, name: str, channels: int, size: Sides, *, stride: Sides = 1, padding: Any = 0,
+        output_padding: Sides = 0, groups: int = 1, bias: bool = True,
+    ) -> "Layer":  # fmt: skip
+        shape = (
+            self.shape[1],
+            whole("channels", channels, 1) // whole("groups", groups, 1),
+            *pair("size", size, 1),
+        )
+        window, extra = _window(size, stride, padding), pair("output_padding", output_padding, 0)
+        terms = shape[0] / groups * max(math.prod(shape[2:]) / math.prod(window["strides"]), 1)
+        weights = self._filters(name, shape, terms, channels if bias else 0)
+        return self._then(
+            "ConvTranspose", name, *weights, group=groups, output_padding=extra, **window
+        )
+
+    def dense(self, name: str, outputs: int, *, bias: bool = True) -> "Layer":
+        """Of all but the first axis, flattened in their order."""
+        x = self if len(self.shape) == 2 else self.flatten()
+        shape = whole("outputs", outputs, 1), x.shape[1]
+        return x._then(
+            "Gemm", name, *x._filters(name, shape, shape[1], outputs if bias else 0), transB=1
+        )
+
+    def batch_norm(
+        self, name: str | None = None, *, epsilon: float = 1e-5, gain: float = 1
+    ) -> "Layer":
+        """`gain` is the size of a random scale. A residual branch should end in a small one."""
+        name = name or self._builder._unused(f"{self.name}/bn")
+        spreads = {
+            "scale": (gain, gain / 10),
+            "shift": (0, BIAS_SPREAD),
+            "mean": (0, 0.1),
+            "variance": (1, 0.1),
+        }
+        parts = [
+            self._builder._weight(name, part, self.shape[1:2], *s) for part, s in spreads.items()
+        ]
+        return self._then("BatchNormalization", name, *parts, epsilon=float(epsilon))
+
+    def prelu(self, name: str | None = None) -> "Layer":
+        builder, name = self._builder, name or self._builder._unused(f"{self.name}/prelu")
+        slopes = builder._weights.get(f"{name}_slope", self.shape[1:2], 0.25, 0.05)
+        spread = slopes.reshape(-1, *[1] * (len(self.shape) - 2))
+        return self._then("PRelu", name, builder._constant(f"{name}_slope", spread))
+
+    def relu(self, name: str | None = None) -> "Layer":
+        return self._then("Relu", name)
+
+    def leaky_relu(self, slope: float, name: str | None = None) -> "Layer":
+        return self._then("LeakyRelu", name, alpha=float(slope))
+
+    def clip(self, low: float, high: float, name: str | None = None) -> "Layer":
+        return self._then("Clip", name, np.float32(low), np.float32(high))
+
+    def sigmoid(self, name: str | None = None) -> "Layer":
+        return self._then("Sigmoid", name)
+
+    def tanh(self, name: str | None = None) -> "Layer":
+        return self._then("Tanh", name)
+
+    def silu(self, name: str | None = None) -> "Layer":
+        return self.multiply(self.sigmoid(), name)
+
+    def hard_swish(self, name: str | None = None) -> "Layer":
+        return self._then("HardSwish", name)
+
+    def add(self, other: Any, name: str | None = None) -> "Layer":
+        """Another layer, or a constant. `+` does the same."""
+        return self._then("Add", name, self._operand(other))
+
+    def multiply(self, other: Any, name: str | None = None) -> "Layer":
+        """Another layer, or a constant. `*` does the same."""
+        return self._then("Mul", name, self._operand(other))
+
+    __add__, __mul__ = add, multiply
+
+    def max_pool(
+        self, size: Sides, stride: Sides | None = None, *, padding: Any = 0,
+        ceil_mode: bool = False, name: str | None = None,
+    ) -> "Layer":  # fmt: skip
+        window = _window(size, size if stride is None else stride, padding)
+        return self._then("MaxPool", name, ceil_mode=int(ceil_mode), **window)
+
+    def average_pool(
+        self, size: Sides, stride: Sides | None = None, *, padding: Any = 0,
+        ceil_mode: bool = False, count_padding: bool = False, name: str | None = None,
+    ) -> "Layer":  # fmt: skip
+        window = _window(size, size if stride is None else stride, padding)
+        flags = {"ceil_mode": int(ceil_mode), "count_include_pad": int(count_padding)}
+        return self._then("AveragePool", name, **flags, **window)
+
+    def global_average_pool(self, name: str | None = None) -> "Layer":
+        return self._then("GlobalAveragePool", name)
+
+    def unpool(self, pooled: "Layer", name: str | None = None) -> "Layer":
+        """Back to where the maxima of a `max_pool` were. Their indices are named NAME/indices."""
+        builder = self._builder
+        node = next((n for n in builder._nodes if n.name == builder._own(pooled)), None)
+        if node is None or node.op != "MaxPool" or "auto_pad" in node.attributes:
+            raise ValueError(
+                f"pooled must be a max_pool with its padding in pixels, not {pooled!r}"
+            )
+        if len(node.outputs) == 1:
+            at, indices = builder._nodes.index(node), builder._fresh(f"{node.name}/indices")
+            builder._nodes[at] = node = node._replace(outputs=(node.name, indices))
+            builder._lowering.add_node(node)
+        shape = Layer(builder, node.inputs[0])._then("Shape", None)
+        window = {key: value for key, value in node.attributes.items() if key != "ceil_mode"}
+        return self._then("MaxUnpool", name, node.outputs[1], shape.name, **window)
+
+    def lrn(
+        self,
+        size: int = 5,
+        *,
+        alpha: float = 1e-4,
+        beta: float = 0.75,
+        bias: float = 1,
+        name: str | None = None,
+    ) -> "Layer":
+        return self._then(
+            "LRN", name, size=size, alpha=float(alpha), beta=float(beta), bias=float(bias)
+        )
+
+    def softmax(self, name: str | None = None, *, axis: int = 1) -> "Layer":
+        return self._then("Softmax", name, axis=axis)
+
+    def concat(self, *others: "Layer", axis: int = 1, name: str | None = None) -> "Layer":
+        return self._then("Concat", name, *map(self._builder._own, others), axis=axis)
+
+    def slice(self, start: int, end: int, *, axis: int = 1, name: str | None = None) -> "Layer":
+        return self._then("Slice", name, *np.array([[start], [end], [axis]], np.int64))
+
+    def pad(
+        self, widths: Sequence[Sequence[int]], *, mode: str = "constant", name: str | None = None
+    ) -> "Layer":
+        return self._then("Pad", name, np.array(widths, np.int64).T.ravel(), mode=mode)
+
+    def transpose(self, axes: Sequence[int], name: str | None = None) -> "Layer":
+        return self._then("Transpose", name, perm=wholes("axes", axes, 0))
+
+    def flatten(self, name: str | None = None) -> "Layer":
+        return self._then("Flatten", name)
+
+    def depth_to_space(self, block: int, *, order: str = "DCR", name: str | None = None) -> "Layer":
+        return self._then("DepthToSpace", name, blocksize=block, mode=order)
+
+    def resize(self, scale: float, *, method: str = "nearest", name: str | None = None) -> "Layer":
+        """As PyTorch's `interpolate` does it."""
+        one_of("method", method, ("nearest", "linear", "cubic"))
+        coordinates = "asymmetric" if method == "nearest" else "half_pixel"
+        return self._then(
+            "Resize", name, "", np.float32([1, 1, scale, scale]),  # type: ignore[arg-type]
+            mode=method, coordinate_transformation_mode=coordinates, nearest_mode="floor",
+        )  # fmt: skip
+
+    def _filters(self, name: str, shape: Shape, terms: float, biases: int) -> list[str]:
+        """Random ones keep the mean square of what went through a ReLU."""
+        weights = [self._builder._weight(name, "w", shape, 0, (2 / max(terms, 1)) ** 0.5)]
+        if biases:
+            weights.append(self._builder._weight(name, "b", (biases,), 0, BIAS_SPREAD))
+        return weights
+
+    def _operand(self, other: Any) -> Any:
+        return (
+            self._builder._own(other) if isinstance(other, Layer) else np.array(other, np.float32)
+        )
+
+    def _then(self, op: str, name: str | None, *operands: Any, **attributes: Any) -> "Layer":
+        builder = self._builder
+        name = (
+            builder._unused(f"{self.name}/{op.lower()}") if name is None else builder._fresh(name)
+        )
+        inputs = [
+            value
+            if isinstance(value, str)
+            else builder._constant(f"{name}_constant", np.array(value))
+            for value in operands
+        ]
+        builder._add(Node(op, name, (self.name, *inputs), (name,), attributes))
+        return Layer(builder, name)
+
+
+def _window(size: Sides, stride: Sides, padding: Any, dilation: Sides = 1) -> dict[str, Any]:
+    """As ONNX's attributes."""
+    window: dict[str, Any] = {
+        "kernel_shape": pair("size", size, 1),
+        "strides": pair("stride", stride, 1),
+    }
+    if (spacing := pair("dilation", dilation, 1)) != (1, 1):
+        window["dilations"] = spacing
+    if isinstance(sides := checked_padding(padding), str):
+        return window | {"auto_pad": "SAME_UPPER"}
+    (top, bottom), (left, right) = sides
+    return window | {"pads": (top, left, bottom, right)}

@@ -1,0 +1,77 @@
+"""Runs schedules on the caller's arrays, in one arena for each stream or queue."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Mapping
+
+from opkernels.net.schedule import BYTE, Bound, Schedule
+from opkernels.runtime import discovery, tensors
+from opkernels.runtime.arrays import move
+from opkernels.runtime.cache import BoundedCache
+from opkernels.runtime.device import Array, Device
+from opkernels.runtime.host import CPU, Host
+
+LANES_KEPT, BOUND_KEPT = 8, 16
+
+
+class _Lane:
+    """An arena that is as large as the largest schedule so far, and the schedules bound to it."""
+
+    def __init__(self) -> None:
+        self.raw: Array = None
+        self.bound: BoundedCache[Bound] = BoundedCache(BOUND_KEPT)
+
+
+class Executor:
+    def __init__(self, device: Device) -> None:
+        self._memory = CPU if isinstance(device, Host) else device
+        self._lanes: BoundedCache[_Lane] = BoundedCache(LANES_KEPT)
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def bound(self, schedule: Schedule, like: Array = None) -> Iterator[Bound]:
+        """The arena is the caller's until the end."""
+        memory = self._memory
+        with self._lock, memory.selected():
+            lane = self._lanes.fetch(memory.lane(like), _Lane)
+            if lane.raw is None or lane.raw.size < schedule.size:
+                lane.bound.clear()
+                lane.raw = None  # so that the old and the new are not both held
+                lane.raw = memory.empty((max(schedule.size, 1 << 15),), BYTE, like)
+            yield lane.bound.fetch(schedule, lambda: Bound(schedule, memory, lane.raw))
+
+    def run(
+        self, schedule: Schedule, arrays: Mapping[str, Array], tensor: Array
+    ) -> dict[str, Array]:
+        """The results live where the first array does, and are like `tensor` if that is given."""
+        memory, program = self._memory, schedule.program
+        first = next(iter(arrays.values()), None)
+        home = CPU if first is None else discovery.home(first, "an input")
+        like = first if home is memory else None
+        results, given = {}, {}
+        with self.bound(schedule, like) as bound:
+            for name, array in arrays.items():
+                x, own = program.inputs[name], discovery.home(array, name)
+                if own is not memory or not memory.reaches(array, bound.arrays[x]):
+                    memory.write(move(array, own, CPU), bound.arrays[x])
+                elif memory.suits(array, x.operand):
+                    given[x] = array
+                else:
+                    memory.copy(array, bound.arrays[x])
+            for name, y in program.outputs.items():
+                if tensor is not None:
+                    results[name] = tensors.empty(y.shape, y.dtype, tensor)
+                elif home is memory:
+                    results[name] = memory.result(y.shape, y.dtype, like)
+                if home is memory:
+                    given[y] = tensors.view(results[name], name)
+            bound.run(given)
+            memory.submit(like)
+            for name, y in program.outputs.items() if home is not memory else ():
+                result = move(bound.arrays[y], memory, home, first)
+                if tensor is None:
+                    results[name] = result
+                else:
+                    with home.selected():
+                        home.copy(result, tensors.view(results[name], name))
+        return results

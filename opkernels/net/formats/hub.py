@@ -1,0 +1,49 @@
+"""Checkpoints from Hugging Face. Its client keeps them on disk, and shows a download's progress."""
+
+import contextlib
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub import errors
+
+from opkernels.net.formats import checkpoint
+from opkernels.runtime.errors import ModelError
+
+LABELS_FROM = "microsoft/resnet-50"
+
+
+def folder_of(name: str) -> Path:
+    """A model that is on disk is used without asking the network."""
+    config = _fetch(name, checkpoint.CONFIG)
+    if checkpoint.is_from_transformers(config):
+        _fetch(name, checkpoint.PREPROCESSOR)
+    return _fetch(name, checkpoint.TENSORS).parent
+
+
+def imagenet_labels() -> tuple[str, ...]:
+    """For models that bring none; and none if they cannot be had."""
+    try:
+        return checkpoint.labels_in(_fetch(LABELS_FROM, checkpoint.CONFIG))
+    except (OSError, ModelError):
+        return ()
+
+
+def _fetch(name: str, file: str) -> Path:
+    with contextlib.suppress(errors.LocalEntryNotFoundError):
+        return Path(huggingface_hub.hf_hub_download(name, file, local_files_only=True))
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, file))
+    except errors.RepositoryNotFoundError as error:
+        raise FileNotFoundError(
+            f"{name} is no file or folder, nor a model on Hugging Face that you may read"
+        ) from error
+    except Exception as error:  # the client lets those of its HTTP library through
+        if isinstance(error, errors.EntryNotFoundError) and not isinstance(
+            error, errors.LocalEntryNotFoundError
+        ):
+            raise ModelError(f"{name} on Hugging Face has no {file}") from error
+        raise OSError(
+            f"{name} is not on this machine, and could not be downloaded ({type(error).__name__})."
+            " Connect to the internet, with HF_HUB_OFFLINE unset; or fetch it elsewhere with"
+            f" `hf download {name} --local-dir FOLDER`, and give that folder as the model."
+        ) from error

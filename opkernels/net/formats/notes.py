@@ -1,0 +1,47 @@
+"""What a saved graph holds beyond ONNX: JSON, under one key of the model's metadata."""
+
+import dataclasses
+import json
+from typing import Any
+
+import numpy as np
+
+from opkernels import preprocess
+from opkernels.net.graph import Graph
+from opkernels.runtime.errors import ModelError
+
+KEY, VERSION = "opkernels", 1
+
+
+def of(graph: Graph) -> str:
+    notes = {
+        "version": VERSION,
+        "flexible": [name for name, given in graph.inputs.items() if given.flexible],
+        "preprocessing": dict(graph.preprocessing),
+        "labels": graph.labels,
+    }
+    return json.dumps(notes, default=lambda value: np.asarray(value).tolist())
+
+
+def applied(text: str, graph: Graph) -> Graph:
+    try:
+        notes = json.loads(text)
+        if notes["version"] > VERSION:
+            raise ModelError(
+                f"it has format version {notes['version']}; upgrade opkernels to read it"
+            )
+        settings: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in notes["preprocessing"].items()
+        }
+        if settings:
+            preprocess.Param(**{"size": (1, 1), **settings})
+        inputs = {
+            n: given._replace(flexible=n in notes["flexible"]) for n, given in graph.inputs.items()
+        }
+        labels = tuple(map(str, notes["labels"]))
+    except ModelError:
+        raise
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise ModelError(f'its metadata "{KEY}" is damaged: {error!r}') from error
+    return dataclasses.replace(graph, inputs=inputs, preprocessing=settings, labels=labels)

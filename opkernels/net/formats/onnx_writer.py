@@ -1,0 +1,86 @@
+"""A graph as an ONNX file."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+import opkernels
+from opkernels.net.formats import notes
+from opkernels.net.graph import OPSET, Graph, Node
+from opkernels.net.lowering import lowered, usual_inputs
+from opkernels.runtime.files import replacing
+
+IR_VERSION = 9
+MOST_INLINE = (2 << 30) - (16 << 20)  # bytes of weights; protobuf stops at 2 GiB
+LEAST_EXTERNAL = 1024  # bytes; smaller constants may be shapes, which readers want inline
+
+
+def write(graph: Graph, path: Path) -> None:
+    """Weights too large for one file go beside it, in NAME.data."""
+    inputs = [_value(name, given.dtype, given.shape) for name, given in graph.inputs.items()]
+    body = helper.make_graph(
+        list(map(node_proto, graph.nodes)), graph.name, inputs, _outputs(graph)
+    )
+    model = helper.make_model(
+        body, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)],
+        producer_name="opkernels", producer_version=opkernels.__version__,
+    )  # fmt: skip
+    helper.set_model_props(model, {notes.KEY: notes.of(graph)})
+    data_path = path.with_name(f"{path.name}.data")
+    external = sum(array.nbytes for array in graph.constants.values()) > MOST_INLINE
+    with (
+        replacing(path) as file,
+        replacing(data_path) if external else contextlib.nullcontext() as data,
+    ):
+        for name, array in graph.constants.items():
+            tensor = numpy_helper.from_array(array, name)
+            if data and array.nbytes >= LEAST_EXTERNAL:
+                onnx.external_data_helper.set_external_data(
+                    tensor, data_path.name, data.tell(), array.nbytes
+                )
+                data.write(tensor.raw_data)
+                tensor.ClearField("raw_data")
+            model.graph.initializer.append(tensor)
+        file.write(model.SerializeToString())
+
+
+def node_proto(node: Node) -> onnx.NodeProto:
+    proto = helper.make_node(node.op, node.inputs, node.outputs, node.name)
+    for name, value in node.attributes.items():
+        plain = numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+        kind = onnx.AttributeProto.INTS if isinstance(value, tuple) and not value else None
+        proto.attribute.append(helper.make_attribute(name, plain, attr_type=kind))
+    return proto
+
+
+def _outputs(graph: Graph) -> list[onnx.ValueInfoProto]:
+    """A size is fixed if it stays the same when the free sizes of the inputs change."""
+    floats = next(
+        (given.dtype for given in graph.inputs.values() if "float" in given.dtype), "float32"
+    )
+    probes = []
+    for batch, size in (1, 224), (2, 448):
+        with contextlib.suppress(ValueError):
+            if (inputs := usual_inputs(graph, batch, size)) is not None:
+                probes.append(lowered(graph, inputs).tensors)
+    values = []
+    for name in graph.outputs:
+        found = [tensors[name] for tensors in probes]
+        dtype = found[0].dtype.name if found and found[0].dtype.kind != "f" else floats
+        sizes = zip(*(tensor.shape for tensor in found), strict=False)
+        shape = [n[0] if n == (n[0], n[0]) else None for n in sizes] if found else None
+        values.append(_value(name, dtype, shape))
+    return values
+
+
+def _value(name: str, dtype: str, shape: Any) -> onnx.ValueInfoProto:
+    sizes = shape and [
+        f"{name}_{axis}" if size is None else size for axis, size in enumerate(shape)
+    ]
+    return helper.make_tensor_value_info(
+        name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), sizes
+    )

@@ -1,0 +1,163 @@
+"""A network as its file or its builder describes it, with its sizes still open.
+
+Nodes speak ONNX at one opset. Every reader translates into that, and saving translates nothing.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from opkernels.runtime.device import Shape
+from opkernels.runtime.integers import is_sequence, whole
+
+OPSET = 19
+
+
+class Node(NamedTuple):
+    """An input or an output that is left out has an empty name."""
+
+    op: str
+    name: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any]
+
+
+class Input(NamedTuple):
+    """None is a free size, or as the whole shape, a free rank."""
+
+    shape: tuple[int | None, ...] | None
+    dtype: str = "float32"
+    flexible: bool = False  # other sizes will do too, if the layers take them
+
+    def usual(self, batch: int = 1, size: int | None = None) -> Shape | None:
+        """With a free first axis of `batch` and the other free ones of `size`, if that is all."""
+        sizes = [(size if i else batch) if n is None else n for i, n in enumerate(self.shape or ())]
+        return None if self.shape is None or None in sizes else tuple(n or 0 for n in sizes)
+
+    def admits(self, shape: Shape) -> bool:
+        if self.shape is None:
+            return True
+        fits = (self.flexible or a in (None, b) for a, b in zip(self.shape, shape, strict=False))
+        return len(shape) == len(self.shape) and all(fits)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """Get one from `load`, the `zoo` or a `Builder`. Immutable.
+
+    inputs: by name, each with its `shape` and `dtype`.
+    outputs: their names.
+    nodes: in an order that they can run in, each with its ONNX `op`, `name`, `inputs`, `outputs`.
+    constants: the weights, by name.
+    preprocessing: the arguments of the `preprocess.Param` that makes its input, if they are known.
+    labels: of its classes, if they are known.
+    """
+
+    name: str
+    inputs: Mapping[str, Input]
+    outputs: tuple[str, ...]
+    nodes: tuple[Node, ...]
+    constants: Mapping[str, np.ndarray]
+    preprocessing: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    labels: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for array in self.constants.values():
+            array.flags.writeable = False
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{name} {given.shape}" for name, given in self.inputs.items())
+        counts = f"{len(self.nodes)} nodes, {self.parameters:,} parameters"
+        return f"<Graph {self.name}: {inputs} -> {', '.join(self.outputs)}; {counts}>"
+
+    @property
+    def parameters(self) -> int:
+        """How many floats its constants hold, with the statistics of batch norm."""
+        return sum(array.size for array in self.constants.values() if array.dtype.kind == "f")
+
+    def select(
+        self,
+        outputs: str | Sequence[str] | None = None,
+        inputs: Mapping[str, Sequence[int | None]] | None = None,
+    ) -> "Graph":
+        """The part that leads from `inputs` to `outputs`. Any tensor or layer can be either.
+
+        `inputs` gives each a shape, in which None is a free size. Those not named stay as they are.
+        """
+        names = self.outputs if outputs is None else _names(outputs)
+        cuts = {
+            self._tensor(name): checked_shape(shape) for name, shape in dict(inputs or {}).items()
+        }
+        given = {**self.inputs, **{n: Input(shape, self._dtype(n)) for n, shape in cuts.items()}}
+        nodes = [
+            node._replace(outputs=tuple("" if name in cuts else name for name in node.outputs))
+            for node in self.nodes
+        ]
+        nodes += [Node("Identity", n, (t,), (n,), {}) for n in names if (t := self._tensor(n)) != n]
+        nodes = leading_to(names, nodes)
+        used = {*names, *(name for node in nodes for name in node.inputs)}
+        return dataclasses.replace(
+            self,
+            inputs={name: value for name, value in given.items() if name in used},
+            outputs=names,
+            nodes=tuple(nodes),
+            constants={n: a for n, a in self.constants.items() if n in used and n not in cuts},
+        )
+
+    def _tensor(self, name: str) -> str:
+        """A layer's name stands for its first output, unless a tensor has that name too."""
+        known = {node.name: node.outputs[0] for node in self.nodes}
+        made = (output for node in self.nodes for output in node.outputs)
+        known |= {tensor: tensor for tensor in (*self.inputs, *self.constants, *made)}
+        if not (name and known.get(name)):
+            raise ValueError(f"{self.name} has no layer or tensor {name!r}{nearest(name, known)}")
+        return known[name]
+
+    def _dtype(self, tensor: str) -> str:
+        if tensor in self.inputs:
+            return self.inputs[tensor].dtype
+        indices = any(n.op == "MaxPool" and tensor in n.outputs[1:] for n in self.nodes)
+        return "int64" if indices else "float32"
+
+
+class Linked(Protocol):
+    @property
+    def inputs(self) -> Sequence[Any]: ...
+    @property
+    def outputs(self) -> Sequence[Any]: ...
+
+
+AnyLinked = TypeVar("AnyLinked", bound=Linked)
+
+
+def leading_to(outputs: Iterable[Any], nodes: Sequence[AnyLinked]) -> list[AnyLinked]:
+    needed, kept = set(outputs), []
+    for node in reversed(nodes):
+        if needed.intersection(filter(None, node.outputs)):
+            needed.update(node.inputs)
+            kept.append(node)
+    return kept[::-1]
+
+
+def nearest(name: object, known: Iterable[str]) -> str:
+    """The end of an error message."""
+    import difflib
+
+    close = difflib.get_close_matches(str(name), list(filter(None, known)), 3, 0.4)
+    return f"; the nearest are {', '.join(close)}" if close else ""
+
+
+def _names(outputs: Any) -> tuple[str, ...]:
+    names = tuple(outputs) if is_sequence(outputs) else (outputs,)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"outputs must be a name or a list of names, not {outputs!r:.60}")
+    return tuple(dict.fromkeys(names))
+
+
+def checked_shape(shape: Any) -> tuple[int | None, ...]:
+    if not is_sequence(shape):
+        raise TypeError(f"an input's shape must be a tuple of sizes, not {shape!r:.60}")
+    return tuple(None if size is None else whole("each size in a shape", size, 0) for size in shape)

@@ -1,0 +1,60 @@
+"""The arguments of a model's call, matched with the graph's inputs."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opkernels.net.graph import Graph, Input
+from opkernels.net.lowering import SINGLE, usual_inputs
+from opkernels.runtime import tensors
+from opkernels.runtime.device import Array
+from opkernels.runtime.integers import wholes
+
+
+def by_name(graph: Graph, given: Sequence[Any]) -> dict[str, Any]:
+    """In the graph's order. A dict may have more, such as inputs that were pruned."""
+    if len(given) == 1 and isinstance(given[0], Mapping):
+        if missing := [name for name in graph.inputs if name not in given[0]]:
+            raise ValueError(
+                f"the inputs must include {', '.join(missing)}, not only {list(given[0])}"
+            )
+        return {name: given[0][name] for name in graph.inputs}
+    if len(given) != len(graph.inputs):
+        names = ", ".join(graph.inputs)
+        raise TypeError(f"the model takes {len(graph.inputs)} inputs ({names}), not {len(given)}")
+    return dict(zip(graph.inputs, given, strict=True))
+
+
+def described(
+    graph: Graph, given: Sequence[Any], settings: Collection[str], random: bool = False
+) -> dict[str, Array]:
+    """With an array for each shape: a random one, or one that takes no memory."""
+    if not given:
+        if (usual := usual_inputs(graph)) is None:
+            declared = ", ".join(f"{name} {value.shape}" for name, value in graph.inputs.items())
+            raise ValueError(f"the graph leaves sizes free, in {declared}: give the shapes")
+        given = [operand.shape for operand in usual.values()]
+    arrays, rng = by_name(graph, given), np.random.default_rng(0)
+    for name, value in arrays.items():
+        if hasattr(value, "dtype"):
+            arrays[name] = tensors.view(value, name)
+            continue
+        if name in settings:
+            raise ValueError(f"{name} holds weights or sizes, so give an array for it, not a shape")
+        shape, declared = wholes(f"the shape of {name}", value, 0), graph.inputs[name].dtype
+        arrays[name] = np.broadcast_to(
+            np.zeros((), SINGLE if "float" in declared else declared), shape
+        )
+        if random and "float" in declared:
+            arrays[name] = np.asarray(rng.standard_normal(shape, SINGLE))
+    return arrays
+
+
+def check(name: str, array: Array, declared: Input, doubles: bool) -> None:
+    floats = ("float32", "float16", *["float64"] * doubles)
+    dtypes = floats if "float" in declared.dtype else (declared.dtype,)
+    if array.dtype.name not in dtypes or not array.dtype.isnative:
+        raise TypeError(f"{name} must have dtype {' or '.join(dtypes)}, not {array.dtype}")
+    if not declared.admits(array.shape):
+        raise ValueError(f"{name} must have shape {declared.shape}, not {array.shape}")

@@ -1,0 +1,102 @@
+"""From a graph and the shapes of its inputs to a program. This is also the shape inference.
+
+A node whose inputs are all known, as in the arithmetic on shapes, is worked out now. Every other
+has a rule, which turns it into calls of operators.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from opkernels import transpose
+from opkernels.net import constants
+from opkernels.net.graph import Graph, Node
+from opkernels.net.lowering import arithmetic, layers, shapes  # noqa: F401  # they fill RULES
+from opkernels.net.lowering.site import RULES, Site
+from opkernels.net.program import Draft, Program, Tensor
+from opkernels.runtime.device import Operand
+from opkernels.runtime.errors import ModelError
+
+SINGLE = np.dtype(np.float32)
+
+
+class Lowering:
+    """Takes a graph's parts one by one. Every float becomes `dtype`."""
+
+    def __init__(self, dtype: np.dtype = SINGLE, precision: str = "exact") -> None:
+        self._dtype, self._precision, self._draft = dtype, precision, Draft()
+        self._inputs: dict[str, Tensor] = {}
+        self.tensors: dict[str, Tensor] = {}
+
+    def add_input(self, name: str, operand: Operand) -> None:
+        self._inputs[name] = Tensor(operand.shape, operand.dtype)
+        self.tensors[name] = self._copy(name, self._inputs[name], self._dtype)
+
+    def add_constant(self, name: str, value: np.ndarray) -> None:
+        dtype = self._dtype if value.dtype.kind == "f" else value.dtype
+        self.tensors[name] = Tensor(value.shape, dtype, value)
+
+    def add_node(self, node: Node) -> None:
+        inputs = [self.tensors[name] if name else None for name in node.inputs]
+        try:
+            self._add_node(node, inputs)
+        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+            if isinstance(error, ModelError):
+                raise ModelError(f"{node.op} {node.name} is not supported: {error}") from None
+            given = ", ".join(str(t.shape) for t in inputs if t is not None and t.value is None)
+            raise ValueError(
+                f"{node.op} {node.name} cannot take {given or 'its inputs'}: {error}"
+            ) from error
+
+    def _add_node(self, node: Node, inputs: list[Tensor | None]) -> None:
+        if (values := constants.of_tensors(node, inputs)) is not None:
+            for name, value in zip(node.outputs, values, strict=False):
+                self.add_constant(name, value)
+            return
+        if node.op not in RULES:
+            raise ModelError("it has no kernel")
+        self._draft.layer = node.name
+        made = RULES[node.op].lower(Site(node, inputs, self._draft, self._precision))
+        for name, tensor in zip(
+            node.outputs, [made] if isinstance(made, Tensor) else made, strict=False
+        ):
+            if tensor is not None:
+                self.tensors[name] = tensor
+
+    def program(self, outputs: tuple[str, ...]) -> Program:
+        """Its results have the dtype of its first input of floats."""
+        floats = (t.dtype for t in self._inputs.values() if t.dtype.kind == "f")
+        dtype = next(floats, np.promote_types(self._dtype, SINGLE))
+        results = {name: self._copy(name, self.tensors[name], dtype) for name in outputs}
+        return Program(self._inputs, results, ()).with_steps(self._draft.steps)
+
+    def _copy(self, name: str, x: Tensor, dtype: np.dtype) -> Tensor:
+        if x.dtype.kind != "f" and x.dtype.name not in ("uint8", "int32", "int64"):
+            raise ModelError(f"{name} is of {x.dtype}, which no device holds")
+        self._draft.layer, cast = name, None if x.dtype.kind == "i" else dtype
+        return self._draft.apply(transpose.Param(list(range(len(x.shape))), dtype=cast), x)
+
+
+def lowered(
+    graph: Graph, inputs: Mapping[str, Operand], dtype: np.dtype = SINGLE, precision: str = "exact"
+) -> Lowering:
+    lowering = Lowering(dtype, precision)
+    for name, value in graph.constants.items():
+        lowering.add_constant(name, value)
+    for name, operand in inputs.items():
+        lowering.add_input(name, operand)
+    for node in graph.nodes:
+        lowering.add_node(node)
+    return lowering
+
+
+def usual_inputs(
+    graph: Graph, batch: int = 1, size: int | None = None
+) -> dict[str, Operand] | None:
+    """See `Input.usual`."""
+    inputs = {}
+    for name, given in graph.inputs.items():
+        if (shape := given.usual(batch, size)) is None:
+            return None
+        inputs[name] = Operand(shape, SINGLE if "float" in given.dtype else np.dtype(given.dtype))
+    return inputs

@@ -1,0 +1,195 @@
+"""A graph made ready for a device."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opkernels import conv2d
+from opkernels.conv2d.choice import Tuned
+from opkernels.net import constants, kernels, passes, profile, support
+from opkernels.net.executor import Executor
+from opkernels.net.graph import Graph
+from opkernels.net.inputs import by_name, check, described
+from opkernels.net.lowering import lowered, usual_inputs
+from opkernels.net.schedule import Schedule
+from opkernels.runtime import discovery, tensors
+from opkernels.runtime.arrays import to_device, to_host
+from opkernels.runtime.cache import BoundedCache
+from opkernels.runtime.device import Array, Operand
+from opkernels.runtime.integers import whole
+from opkernels.runtime.param import one_of
+
+SCHEDULES_KEPT, SETTINGS_KEPT = 16, 4
+
+
+class _Settled:
+    """A graph whose weights and settings are all known, and what has been made from it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.layers = graph, passes.Layers()
+        self.schedules: BoundedCache[Schedule] = BoundedCache(SCHEDULES_KEPT)
+
+
+class Model:
+    """Get one from `compile`. Call it with an array for each input, in order or as a dict by name.
+
+    It gives an array, or a dict by name if there are several outputs. They are the same kind of
+    array as the first input, live where it does, and have its dtype if that is a float.
+    """
+
+    graph: Graph
+    device: str
+    dtype: str
+
+    def __init__(
+        self,
+        graph: Graph,
+        device: str,
+        dtype: Any,
+        methods: Mapping[str, str],
+        memory_limit: int | None,
+        precision: str,
+    ) -> None:
+        self._device = discovery.find(device)
+        self.graph, self.device = graph, self._device.name
+        dtypes = ("float32", "float16", *["float64"] * (self.device == "reference"))
+        self.dtype = one_of("dtype", tensors.numpy_dtype(dtype).name, dtypes)
+        self._precision = one_of("precision", precision, ("exact", "fast"))
+        self._limit = None if memory_limit is None else whole("memory_limit", memory_limit, 0)
+        self._methods, self._settings = methods, support.settings_of(graph)
+        self._settled: BoundedCache[_Settled] = BoundedCache(SETTINGS_KEPT)
+        self._executor = Executor(self._device)
+        if self._limit is not None and not self._settings and usual_inputs(graph) is not None:
+            self.memory()
+
+    def __repr__(self) -> str:
+        return f"<Model {self.graph.name} on {self.device} in {self.dtype}>"
+
+    def __call__(self, *inputs: Array | Mapping[str, Array]) -> Array | dict[str, Array]:
+        given = by_name(self.graph, inputs)
+        with tensors.current_stream(*given.values()):
+            arrays = {name: tensors.view(array, name) for name, array in given.items()}
+            schedule = self._schedule(arrays)
+            data = {name: arrays[name] for name in schedule.program.inputs}
+            first = given[next(iter(data))] if data else None
+            results = self._executor.run(
+                schedule, data, first if tensors.any_tensor(first) else None
+            )
+        return results if len(results) > 1 else results[self.graph.outputs[0]]
+
+    def memory(self, *inputs: Any) -> profile.Memory:
+        """The arena that a call needs. This compiles and packs, so the first call need not.
+
+        Here and below, each input is an array or a shape; by default the graph's own, at batch 1.
+        """
+        schedule = self._schedule(described(self.graph, inputs, self._settings))
+        return profile.Memory(schedule.arena.size, schedule.scratch, schedule.arena.live)
+
+    def profile(self, *inputs: Any) -> profile.Profile:
+        """Time each layer. A shape stands for random data."""
+        arrays = described(self.graph, inputs, self._settings, random=True)
+        schedule = self._schedule(arrays)
+        data = {
+            tensor: to_device(
+                np.ascontiguousarray(to_host(arrays[name])).reshape(tensor.shape), self.device
+            )
+            for name, tensor in schedule.program.inputs.items()
+        }
+        memory = self.memory(arrays)
+        with self._executor.bound(schedule) as bound:
+            return profile.measured(bound, data, self._device, memory)
+
+    def tune(self, *inputs: Any, file: str | os.PathLike[str] | None = None) -> dict[str, str]:
+        """Tune each convolution, as `conv2d.tune` does, and give the winners by layer."""
+        winners: dict[Any, str] = {}
+        steps = self._schedule(described(self.graph, inputs, self._settings)).program.steps
+        convolutions = [s for s in steps if s.operator == "conv2d" and s.output.operand.nbytes]
+        for step in convolutions:
+            if step.problem() not in winners:
+                times = conv2d.tune(
+                    step.inputs[0].shape, self.dtype, step.param, self.device, file=file
+                )
+                winners[step.problem()] = next(iter(times))
+        return {step.layer: winners[step.problem()] for step in convolutions}
+
+    def _schedule(self, arrays: Mapping[str, Array]) -> Schedule:
+        for name, array in arrays.items():
+            discovery.home(array, name)
+        settled = self._settle({name: to_host(arrays[name]) for name in sorted(self._settings)})
+        forms = tuple((array.shape, array.dtype) for array in arrays.values())
+        key = forms, self._device.traits, Tuned.epoch
+        return settled.schedules.fetch(key, lambda: self._plan(settled, arrays))
+
+    def _settle(self, settings: Mapping[str, np.ndarray]) -> _Settled:
+        def settle() -> _Settled:
+            copies = {name: np.array(array) for name, array in settings.items()}
+            return _Settled(constants.folded(self.graph, copies))
+
+        key = [(a.shape, a.dtype, hashlib.blake2b(a.tobytes()).digest()) for a in settings.values()]
+        return self._settled.fetch(tuple(key), settle)
+
+    def _plan(self, settled: _Settled, arrays: Mapping[str, Array]) -> Schedule:
+        graph, device = settled.graph, self._device
+        for name, array in arrays.items():
+            check(
+                name,
+                array,
+                self.graph.inputs[name],
+                doubles=name in self._settings or device.kind == "reference",
+            )
+        operands = {name: Operand(arrays[name].shape, arrays[name].dtype) for name in graph.inputs}
+        program = lowered(graph, operands, np.dtype(self.dtype), self._precision).program(
+            graph.outputs
+        )
+        with device.selected():
+            program = passes.optimised(program, settled.layers, device.alignment)
+            return Schedule(program, device, self._methods, self._limit)
+
+
+def compile(
+    graph: Graph,
+    device: str | None = None,
+    *,
+    dtype: Any = "float32",
+    outputs: str | Sequence[str] | None = None,
+    method: str | Mapping[str, str] | None = None,
+    memory_limit: int | None = None,
+    precision: str = "exact",
+) -> Model:
+    """A model that runs `graph` on `device`; None means "cpu". Each new shape is planned when met.
+
+    dtype: "float32" or "float16", that the tensors inside have. Inputs may have either.
+    outputs: any layers or tensors, in place of the graph's own. What they do not need is not run.
+    method: "gemm", "winograd", "fft" or "direct", for every convolution or as a dict by layer. A
+        layer that the algorithm cannot do gets the usual choice.
+    memory_limit: the most bytes of tensors and scratch. Kernels are chosen to fit, and if none do,
+        UnsupportedError says how much is needed.
+    precision: "fast" lets float32 use TF32.
+    """
+    if not isinstance(graph, Graph):
+        raise TypeError(
+            f"graph must come from net.load, net.zoo or net.Builder, not be {graph!r:.60}"
+        )
+    methods = kernels.methods_by_layer(method, graph)
+    part = graph.select(outputs)
+    return Model(part, "cpu" if device is None else device, dtype, methods, memory_limit, precision)
+
+
+def shapes(graph: Graph, *inputs: Any) -> dict[str, tuple[int, ...]]:
+    """The shape of every tensor, for inputs given as to `Model.memory`."""
+    settings = support.settings_of(graph)
+    arrays = described(graph, inputs, settings)
+    for name, array in arrays.items():
+        check(name, array, graph.inputs[name], doubles=True)
+    operands = {
+        name: Operand(a.shape, a.dtype) for name, a in arrays.items() if name not in settings
+    }
+    known = {name: np.array(to_host(arrays[name])) for name in settings}
+    found = lowered(
+        dataclasses.replace(graph, constants={**graph.constants, **known}), operands
+    ).tensors
+    return {name: tensor.shape for name, tensor in found.items() if name}

@@ -1,0 +1,21 @@
+"""Passes over a program. Each gives one that computes the same, and that can run as it is."""
+
+from opkernels.net.passes.chains import join_chains
+from opkernels.net.passes.concats import write_into_concats
+from opkernels.net.passes.fusion import Layers, fuse_convolutions
+from opkernels.net.passes.layout import channels_last
+from opkernels.net.program import Program
+
+__all__ = [
+    "Layers",
+    "channels_last",
+    "fuse_convolutions",
+    "join_chains",
+    "optimised",
+    "write_into_concats",
+]
+
+
+def optimised(program: Program, layers: Layers, alignment: int) -> Program:
+    fused = fuse_convolutions(channels_last(program), layers)
+    return write_into_concats(join_chains(fused), alignment)

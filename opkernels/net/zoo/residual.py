@@ -1,0 +1,53 @@
+"""ResNet-50 (He, Zhang, Ren and Sun, 2015), and its form with the activations first (2016)."""
+
+from opkernels.net.builder import Builder, Layer
+from opkernels.net.graph import Graph
+from opkernels.net.zoo.common import BRANCH_GAIN, Source, caffe_input, centre_crop
+
+STAGES = [(64, 3), (128, 4), (256, 6), (512, 3)]  # the channels inside a block, and the blocks
+
+
+def resnet50(weights: Source = None, *, seed: int = 0) -> Graph:
+    """The authors' Caffe definition, strided in a block's first layer: 224×224, 1000 classes."""
+    builder = Builder("resnet50", weights=weights, seed=seed)
+
+    def conv(
+        x: Layer, name: str, channels: int, size: int = 1, stride: int = 1, gain: float = 1
+    ) -> Layer:
+        x = x.conv(f"res{name}", channels, size, stride=stride, padding=size // 2, bias=False)
+        return x.batch_norm(f"bn{name}", gain=gain)
+
+    x = builder.input("data", (None, 3, 224, 224))
+    x = x.conv("conv1", 64, 7, stride=2, padding=3).batch_norm("bn_conv1").relu("conv1_relu")
+    x = x.max_pool(3, 2, ceil_mode=True, name="pool1")
+    for stage, (width, blocks) in enumerate(STAGES, 2):
+        for letter in "abcdef"[:blocks]:
+            name, stride = f"{stage}{letter}", 2 if letter == "a" and stage > 2 else 1
+            shortcut = conv(x, f"{name}_branch1", 4 * width, 1, stride, 0.7) if letter == "a" else x
+            x = conv(x, f"{name}_branch2a", width, 1, stride).relu(f"res{name}_branch2a_relu")
+            x = conv(x, f"{name}_branch2b", width, 3).relu(f"res{name}_branch2b_relu")
+            x = conv(x, f"{name}_branch2c", 4 * width, gain=BRANCH_GAIN)
+            x = x.add(shortcut, f"res{name}").relu(f"res{name}_relu")
+    x = x.global_average_pool("pool5").dense("fc1000", 1000)
+    return builder.graph(x.softmax("prob"), preprocessing=caffe_input(224))
+
+
+def resnet_v2_50(weights: Source = None, *, seed: int = 0) -> Graph:
+    """TF-Slim's, which strides in a stage's last block: NHWC input of 224×224, 1001 classes."""
+    builder = Builder("resnet_v2_50", weights=weights, seed=seed)
+    x = builder.input("input", (None, 224, 224, 3)).transpose((0, 3, 1, 2))
+    x = x.conv("conv1", 64, 7, stride=2, padding=3).max_pool(3, 2, padding="same", name="pool1")
+    for stage, (width, blocks) in enumerate(STAGES, 1):
+        for unit in range(1, blocks + 1):
+            name, stride = f"block{stage}/unit_{unit}", 2 if unit == blocks and stage < 4 else 1
+            y = x.batch_norm(f"{name}/preact").relu()
+            if unit == 1:
+                x = y.conv(f"{name}/shortcut", 4 * width)
+            elif stride > 1:
+                x = x.max_pool(1, stride, name=f"{name}/shortcut")
+            y = y.conv(f"{name}/conv1", width, bias=False).batch_norm().relu()
+            y = y.conv(f"{name}/conv2", width, 3, stride=stride, padding=1, bias=False)
+            x = y.batch_norm(gain=BRANCH_GAIN).relu().conv(f"{name}/conv3", 4 * width).add(x, name)
+    x = x.batch_norm("postnorm").relu().global_average_pool("pool5").conv("logits", 1001)
+    levels = centre_crop(224, scale=2 / 255, mean=1, layout="NHWC")
+    return builder.graph(x.flatten().softmax("prob"), preprocessing=levels)

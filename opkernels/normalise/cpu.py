@@ -1,0 +1,31 @@
+"""Softmax and LRN on the CPU: the arguments of the kernels in cpu_kernel.py."""
+
+from typing import Any
+
+from opkernels.normalise.cpu_abi import LANES, Arguments
+from opkernels.normalise.problem import Normalise, Problem
+from opkernels.runtime.cpu import compiler
+from opkernels.runtime.cpu.threads import Parallel
+from opkernels.runtime.integers import ceil_div, round_up
+from opkernels.runtime.kernel import Launch, register
+
+TASK = 256  # vectors
+
+
+class Strips(Normalise):
+    device, name, tile = "cpu", "normalise_strips", (LANES,)
+
+    def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
+        p, (isa, threads), (outer, size, inner) = problem, device.traits, problem.box
+        pitch = 1 if inner == 1 else LANES
+        block = ceil_div(TASK, ceil_div(size * pitch, LANES))
+        share = round_up((size + sum(p.reach)) * pitch + 2 * LANES, 2 * LANES)
+        arguments = Arguments(*p.box, *p.reach, p.numbers(), p.mode == "log_softmax", block, share)
+        factory = f"opkernels.normalise.cpu_kernel:{p.mode.removeprefix('log_')}"
+        kernel = compiler.function(factory, isa, p.operand.dtype.name)
+        tasks = ceil_div(outer * ceil_div(inner, LANES), block)
+        parallel = Parallel(kernel, arguments, tasks, threads)
+        return Launch(parallel.bind, workspace=4 * share * parallel.threads)
+
+
+KERNELS = register(Strips())

@@ -1,0 +1,90 @@
+"""An array with a border.
+
+>>> import numpy as np
+>>> op(np.float32([1, 2, 3]), Param([(2, 1)], mode="reflect"))
+array([3., 2., 1., 2., 3., 2.], dtype=float32)
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from opkernels import strided
+from opkernels.runtime.device import Shape
+from opkernels.runtime.integers import is_sequence, pair
+from opkernels.runtime.operator import Operator, entry_points
+from opkernels.runtime.param import BaseParam, one_of, only, real
+from opkernels.strided import problem as moves
+from opkernels.strided.problem import Link, Move, Problem, Walk
+
+__all__ = ["Param", "op", "plan"]
+
+
+class Param(BaseParam):
+    """As `np.pad`. Immutable.
+
+    widths: (before, after) for each axis. A negative one cuts the array first.
+    mode: "constant", which is `value`; "edge", "reflect" or "wrap".
+    """
+
+    widths: tuple[tuple[int, int], ...]
+    mode: str
+    value: float
+
+    def __init__(
+        self, widths: Sequence[Sequence[int]], *, mode: str = "constant", value: float = 0
+    ) -> None:
+        if not is_sequence(widths) or not all(map(is_sequence, widths)):
+            raise TypeError(f"widths must hold (before, after) for each axis, not {widths!r:.60}")
+        self._freeze(
+            widths=tuple(pair("each item of widths", sides, -math.inf) for sides in widths),
+            mode=one_of("mode", mode, ("constant", "edge", "reflect", "wrap")),
+            value=real("value", value),
+        )
+
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        shape = only(shapes)
+        if len(shape) != len(self.widths):
+            raise ValueError(f"src must have {len(self.widths)} axes, as widths has, not {shape}")
+        axes = list(zip(shape, self.widths, strict=True))
+        if any(size and size + min(a, 0) + min(b, 0) < 1 for size, (a, b) in axes):
+            raise ValueError(f"widths {self.widths} cut away all of src, which has shape {shape}")
+        padded = tuple(size + sum(sides) for size, sides in axes)
+        if all(padded) and not all(shape):
+            raise ValueError(f"src must not be empty, as shape {shape} is")
+        parts = []
+        if all(padded):
+            for runs in itertools.product(*(self._runs(size, *sides) for size, sides in axes)):
+                places, sizes, starts, steps = zip(*runs, strict=True) if runs else [()] * 4
+                dst = Walk.through(padded, places)
+                if None in starts:
+                    fill = (Link("fill", self.value),)
+                    parts.append(Move(sizes, (dst, Walk(0, (0,) * len(shape))), fill))
+                else:
+                    parts.append(Move(sizes, (dst, Walk.through(shape, starts, steps))))
+        return moves.problem(shapes, dtype, padded, parts)
+
+    def _runs(self, size: int, before: int, after: int) -> Iterator[tuple[Any, ...]]:
+        """Along an axis: where each starts, its length, and its start and step in the source."""
+        kept, sides = (
+            np.arange(max(-before, 0), size + min(after, 0)),
+            np.maximum((before, after), 0),
+        )
+        settings = {"constant_values": -1} if self.mode == "constant" else {}
+        read = np.pad(kept, sides, self.mode, **settings).tolist()  # type: ignore[call-overload]
+        at = 0
+        while at < len(read):
+            end, filled = at + 1, read[at] < 0
+            step = read[end] - read[at] if end < len(read) else 1
+            while (
+                end < len(read) and read[end] - read[end - 1] == step and (read[end] < 0) == filled
+            ):
+                end += 1
+            yield at, end - at, None if filled else read[at], step
+            at = end
+
+
+op, plan = entry_points(Operator(__name__, Param, strided.KERNELS))

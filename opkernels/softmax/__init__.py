@@ -1,0 +1,38 @@
+"""Softmax along an axis.
+
+>>> import numpy as np
+>>> op(np.float32([[0, 0], [1000, -np.inf]]), Param())
+array([[0.5, 0.5],
+       [1. , 0. ]], dtype=float32)
+"""
+
+import math
+
+import numpy as np
+
+from opkernels import normalise
+from opkernels.normalise.problem import Problem
+from opkernels.runtime.device import Shape
+from opkernels.runtime.integers import whole
+from opkernels.runtime.operator import Operator, entry_points
+from opkernels.runtime.param import BaseParam, flag, only
+
+__all__ = ["Param", "op", "plan"]
+
+
+class Param(BaseParam):
+    """With `log`, the logarithm of the softmax, which does not underflow. Immutable."""
+
+    axis: int
+    log: bool
+
+    def __init__(self, axis: int = -1, *, log: bool = False) -> None:
+        self._freeze(axis=whole("axis", axis, -math.inf), log=flag("log", log))
+
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        return Problem.along(
+            "log_softmax" if self.log else "softmax", only(shapes), dtype, self.axis
+        )
+
+
+op, plan = entry_points(Operator(__name__, Param, normalise.KERNELS))

@@ -1,0 +1,5 @@
+"""The one kernel family under elementwise work and every rearrangement of an array."""
+
+from opkernels.strided import cpu, device_code, reference
+
+KERNELS = (*cpu.KERNELS, *device_code.KERNELS, *reference.KERNELS)

@@ -1,0 +1,44 @@
+"""The checker's cases for softmax and LRN, and its judgement of them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from opkernels import lrn, softmax
+from opkernels.normalise.reference import normalised
+from opkernels.runtime.compare import assert_within, rounding
+from opkernels.runtime.kernel import Kernel
+from opkernels.testing.case import Case
+from opkernels.testing.sizes import near
+
+ERROR = 2e-6  # relative; for a logarithm, absolute too
+_PARAMS = st.builds(softmax.Param, st.just(1), log=st.booleans()) | st.builds(
+    lrn.Param,
+    st.sampled_from([5, 1, 2, 11, 40]),
+    alpha=st.sampled_from([1e-4, 3.0]),
+    beta=st.sampled_from([0.75, 0.5, 1.3]),
+    bias=st.sampled_from([1.0, 0.01]),
+)
+
+
+@st.composite
+def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
+    size = draw(near(kernel.tile[0] if kernel.tile else 8) | st.just(1100))
+    shape = draw(st.sampled_from([1, 3, 21])), size, draw(st.just(1) | near(16))
+    dtype, seed = draw(st.sampled_from(dtypes)), draw(st.integers(0, 2**16))
+    return Case(draw(_PARAMS), shape, dtype, seed, nonfinite=draw(st.booleans()))
+
+
+def judge(
+    kernel: Kernel,
+    case: Case,
+    results: list[np.ndarray],
+    sources: list[np.ndarray],
+    extras: dict[str, np.ndarray],
+) -> None:
+    p: Any = case.problem
+    exact = normalised(p, sources[0])
+    room = ERROR * (np.abs(exact) + (p.mode == "log_softmax")) + rounding(exact, p.dst.dtype)
+    assert_within(results[0], exact, p.dst.dtype, room)

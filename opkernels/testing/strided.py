@@ -1,0 +1,114 @@
+"""The checker's cases for elementwise work and rearrangements, and its judgement of them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from opkernels import concat, depth_to_space, elementwise, pad, transpose
+from opkernels import slice as slicing
+from opkernels.runtime.compare import assert_within, rounding
+from opkernels.runtime.device import Shape
+from opkernels.runtime.kernel import Kernel
+from opkernels.strided import reference
+from opkernels.strided.problem import BINARY, FLOATS, UNARY
+from opkernels.testing.case import Case
+from opkernels.testing.sizes import near
+
+FUNCTION_ERROR = 1e-6  # relative, of each; OpenCL allows 5 units in the last place
+_SHAPES = st.builds(
+    lambda outer, rows, columns: (*outer, rows, columns),
+    st.lists(st.integers(1, 4), max_size=3),
+    near(8) | st.just(300),
+    near(16) | near(4),
+) | st.sampled_from([(), (1,), (20_000,)])
+
+
+@st.composite
+def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
+    dtype, shape = draw(st.sampled_from([*dtypes, *FLOATS])), draw(_SHAPES)
+    makers = [_chain, _transposition, _chain] if dtype in (*FLOATS, "uint8") else [_transposition]
+    if dtype != "uint8" and shape:
+        makers += [_join, _slice, _blocks] + [_border] * (dtype in FLOATS)
+    casts = {"uint8": FLOATS, "float32": (None, None, "float16"), "float16": (None, "float32")}
+    cast = draw(st.sampled_from(casts.get(dtype, (None,))))
+    param, shapes = draw(st.sampled_from(makers))(draw, shape, cast)
+    return Case(
+        param, shapes, dtype, draw(st.integers(0, 2**16)),
+        nonfinite=draw(st.booleans()), pitch=draw(st.sampled_from([0, 1, 16])),
+    )  # fmt: skip
+
+
+def _chain(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
+    binary = st.sampled_from(BINARY[:-1])
+    with_number = st.tuples(binary, st.sampled_from([0.0, 0.25, -3.0, 40.0]))
+    functions = draw(st.lists(binary | with_number | st.sampled_from(UNARY), max_size=3))
+    param, shapes = elementwise.Param(*functions, dtype=cast), []
+    for _ in range(1 + sum(link.takes_source for link in param.chain)):
+        some = tuple(draw(st.sampled_from([size, 1])) for size in shape)
+        shapes.append(draw(st.sampled_from([shape, some, shape[-1:]])))
+    return param, tuple(shapes)
+
+
+def _transposition(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
+    return transpose.Param(draw(st.permutations(range(len(shape)))), dtype=cast), shape
+
+
+def _join(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
+    axis, sizes = (
+        draw(st.integers(0, len(shape) - 1)),
+        draw(st.lists(st.integers(0, 9), max_size=3)),
+    )
+    return concat.Param(axis), (shape, *((*shape[:axis], n, *shape[axis + 1 :]) for n in sizes))
+
+
+def _slice(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
+    parts = [st.slices(size).filter(range(size).__getitem__) for size in shape]
+    return slicing.Param([draw(st.just(slice(None)) | part) for part in parts]), shape
+
+
+def _blocks(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
+    block, layout = draw(st.integers(1, 3)), draw(st.sampled_from(["NCHW", "NHWC"]))
+    sizes = {"N": 2, "C": draw(near(8)) * block**2, "H": draw(near(2)), "W": draw(near(8))}
+    order = draw(st.sampled_from(["DCR", "CRD"]))
+    return depth_to_space.Param(block, order=order, layout=layout), tuple(map(sizes.get, layout))
+
+
+def _border(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
+    sides = st.just((0, 0)) | st.tuples(st.integers(0, 3), st.integers(0, 3))
+    widths = [(0, 0)] * (len(shape) - 2) + [draw(sides) for _ in shape[-2:]]
+    mode = draw(st.sampled_from(["constant", "edge", "reflect", "wrap"]))
+    return pad.Param(widths, mode=mode, value=draw(st.sampled_from([0, -np.inf, 2.5]))), shape
+
+
+@np.errstate(all="ignore")
+def judge(
+    kernel: Kernel,
+    case: Case,
+    results: list[np.ndarray],
+    sources: list[np.ndarray],
+    extras: dict[str, np.ndarray],
+) -> None:
+    """Copies are exact. Each function adds an error of its own, and passes on the one it gets."""
+    p: Any = case.problem
+    whole = p.dst.dtype.kind == "i"
+    exact, room = np.empty(p.dst.shape, p.dst.dtype if whole else float), np.zeros(p.dst.shape)
+    sound = np.ones(p.dst.shape, bool)
+    for move in p.spread():
+        x, *others = reference.operands(move, sources)
+        error, fits = np.zeros(x.shape), np.ones(x.shape, bool)
+        for formula in reference.formulas(move.chain, others):
+            x = np.asarray(x, float)
+            x, *ends = (formula(x + side * error if side else x) for side in (0, -1, 1))
+            passed = np.nan_to_num(np.fmax(*(np.abs(end - x) for end in ends)), posinf=0)
+            error = passed + FUNCTION_ERROR * np.abs(np.nan_to_num(x, posinf=0, neginf=0))
+            fits &= ~np.isfinite(x) | (x == 0) | (np.abs(np.log10(np.abs(x))) < 30)
+        for array, values in (exact, x), (room, error), (sound, fits):
+            reference.view(array, move.sizes, move.walks[0])[...] = values
+    if whole:
+        np.testing.assert_array_equal(results[0], exact, strict=True)
+        return
+    room += rounding(exact, p.dst.dtype) * (room > 0)
+    # Where a link leaves float32's range, float64 says nothing of the result.
+    assert_within(results[0][sound], exact[sound], p.dst.dtype, room[sound])

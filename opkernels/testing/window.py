@@ -1,0 +1,126 @@
+"""The checker's cases for windows and transposed convolution, and its judgement of them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from opkernels import conv_transpose, interpolate, pool, unpool
+from opkernels.conv.problem import Axis
+from opkernels.conv_transpose.reference import scattered
+from opkernels.runtime.compare import assert_within, rounding
+from opkernels.runtime.kernel import Kernel
+from opkernels.runtime.maps import LAYOUTS, Maps
+from opkernels.testing.case import Case
+from opkernels.testing.sizes import near
+from opkernels.window.reference import combine
+
+SUM_ERROR = 1e-6  # of the sum of magnitudes
+_MAPS = st.builds(Maps, st.integers(1, 3), near(16) | near(4) | st.just(136), near(6), near(8))
+
+
+@st.composite
+def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
+    maps, layout = draw(_MAPS), draw(st.sampled_from(["NHWC", *LAYOUTS]))
+    kind = draw(st.sampled_from(["max", "average", "argmax", "unpool", "interpolate", "global"]))
+    shape: Any = maps.shape(layout)
+    y, x = (draw(_axis(size)) for size in maps[2:])
+    settings: dict[str, Any] = {"layout": layout, **_settings(y, x)}
+    param: Any
+    if kind == "global":
+        param = pool.Param(draw(st.sampled_from(["max", "average"])), layout=layout)
+    elif kind == "interpolate":
+        param = interpolate.Param(
+            draw(st.tuples(near(4), near(8))), layout=layout, antialias=draw(st.booleans()),
+            method=draw(st.sampled_from(["nearest", "linear", "cubic"])),
+            coordinates=draw(st.sampled_from(["half_pixel", "tf_crop_and_resize"])),
+            region=(-0.2, 0.1, 0.9, 1.3), fill=7,
+        )  # fmt: skip
+    elif kind == "unpool":
+        del settings["dilation"]
+        param = unpool.Param((y.taps, x.taps), out_size=maps[2:], **settings)
+        shape = (maps._replace(height=y.out, width=x.out).shape(layout),) * 2
+    else:
+        flags: Any = {
+            name: draw(st.booleans()) for name in ("ceil_mode", "count_padding", "column_major")
+        }
+        param = pool.Param(kind, (y.taps, x.taps), **settings, **flags)
+    return _case(draw, param, shape, dtypes)
+
+
+def sources(case: Case) -> list[np.ndarray]:
+    """Unpooling gets the indices of real maxima."""
+    values, *indices = case.sources()
+    if not indices:
+        return [values]
+    u, p = case.param, case.problem
+    param = pool.Param("argmax", u.size, stride=u.stride, padding=u.padding, layout=u.layout)
+    found = pool.op(case.random(p.dst, 2), param, "reference")  # type: ignore[arg-type]
+    return [values, np.ascontiguousarray(found[tuple(map(slice, values.shape))])]
+
+
+def judge(
+    kernel: Kernel,
+    case: Case,
+    results: list[np.ndarray],
+    sources: list[np.ndarray],
+    extras: dict[str, np.ndarray],
+) -> None:
+    """Everything but a sum is exact."""
+    p: Any = case.problem
+    exact, room = combine(p, sources), 0.0
+    if p.mode == "sum":
+        room = SUM_ERROR * combine(p, sources, magnitudes=True) + rounding(exact, p.dst.dtype)
+    assert_within(results[0], exact, p.dst.dtype, room)
+
+
+@st.composite
+def transposed_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
+    groups, layout = draw(st.sampled_from([1, 1, 3])), draw(st.sampled_from(LAYOUTS))
+    y, x, ins, outs = draw(near(6).flatmap(_axis)), draw(near(8).flatmap(_axis)), 5, draw(near(8))
+    rng = np.random.default_rng(draw(st.integers(0, 2**16)))
+    param = conv_transpose.Param(
+        rng.standard_normal((groups * ins, outs, y.taps, x.taps)),
+        rng.standard_normal(groups * outs) if draw(st.booleans()) else None,
+        output_padding=[(a.padded - a.reach) % a.stride for a in (y, x)],
+        groups=groups, layout=layout, **_settings(y, x),
+    )  # fmt: skip
+    return _case(draw, param, Maps(2, groups * ins, y.out, x.out).shape(layout), dtypes)
+
+
+def judge_transposed(
+    kernel: Kernel,
+    case: Case,
+    results: list[np.ndarray],
+    sources: list[np.ndarray],
+    extras: dict[str, np.ndarray],
+) -> None:
+    p: Any = case.problem
+    operands = sources[0], case.param.weight, case.param.bias
+    sizes: list[Any] = [None if array is None else np.abs(array) for array in operands]
+    room = (1e-3 if p.dtype == np.float16 else 3e-6) * scattered(p, *sizes)
+    assert_within(results[0], scattered(p, *operands), p.dtype, room + rounding(0, p.dtype))
+
+
+def _case(draw: st.DrawFn, param: Any, shape: Any, dtypes: Sequence[str]) -> Case:
+    return Case(
+        param, shape, draw(st.sampled_from(dtypes)), draw(st.integers(0, 2**16)),
+        nonfinite=draw(st.booleans()), pitch=draw(st.sampled_from([0, 1, 16])),
+    )  # fmt: skip
+
+
+def _settings(y: Axis, x: Axis) -> dict[str, Any]:
+    return {
+        "stride": (y.stride, x.stride),
+        "dilation": (y.dilation, x.dilation),
+        "padding": ((y.before, y.after), (x.before, x.after)),
+    }
+
+
+def _axis(size: int) -> st.SearchStrategy[Axis]:
+    taps, sides = st.sampled_from([3, 2, 1, 5, 9]), st.integers(0, 3)
+    axes = st.builds(
+        Axis, st.just(size), taps, st.integers(1, 3), st.sampled_from([1, 1, 2]), sides, sides
+    )
+    return axes.filter(lambda axis: axis.out > 0)
