@@ -13,25 +13,16 @@ from opkernels.runtime import discovery
 from opkernels.runtime.cpu.target import LANES
 
 
-def onnx_runtime(images, param):
+def onnx_session(model):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = opkernels.get_num_threads()
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    quantised = images.dtype == np.uint8
-    model = (_quantised_model if quantised else _float_model)(images.shape, param)
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    feed = {"x": np.ascontiguousarray(images.transpose(0, 2, 3, 1) if quantised else images)}
-
-    def run():
-        return session.run(None, feed)[0]
-
-    return [(run, (lambda: run().transpose(0, 3, 1, 2)) if quantised else run)]
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
-def openvino(images, param):
-    """With NCHW at its edges, and with NHWC."""
+def openvino_call(model, x):
     import openvino as ov
 
     core = ov.Core()
@@ -42,16 +33,29 @@ def openvino(images, param):
         "ENABLE_HYPER_THREADING": True,
         "ENABLE_CPU_PINNING": False,  # it would pin the calling thread, which is ours too
     }
+    request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
+    request.set_input_tensor(ov.Tensor(x, shared_memory=True))
+    return lambda keep=x: request.infer(share_outputs=True)[0]
+
+
+def onnx_runtime(images, param):
+    quantised = images.dtype == np.uint8
+    model = (_quantised_model if quantised else _float_model)(images.shape, param)
+    session = onnx_session(model)
+    feed = {"x": np.ascontiguousarray(images.transpose(0, 2, 3, 1) if quantised else images)}
+
+    def run():
+        return session.run(None, feed)[0]
+
+    return [(run, (lambda: run().transpose(0, 3, 1, 2)) if quantised else run)]
+
+
+def openvino(images, param):
+    """With NCHW at its edges, and with NHWC."""
 
     def way(channels_last):
-        model = core.read_model(_float_model(images.shape, param, channels_last))
-        request = core.compile_model(model, "CPU", settings).create_infer_request()
         x = np.ascontiguousarray(images.transpose(0, 2, 3, 1) if channels_last else images)
-        request.set_input_tensor(ov.Tensor(x, shared_memory=True))
-
-        def run(keep=x):
-            return request.infer(share_outputs=True)[0]
-
+        run = openvino_call(_float_model(images.shape, param, channels_last), x)
         return run, (lambda: run().transpose(0, 3, 1, 2)) if channels_last else run
 
     return [way(False), way(True)]

@@ -12,7 +12,7 @@ FILTERS = {
     "device": "cpu, opencl or cuda (default: every one found)",
     "dtype": "float32, float16, uint8 or uint16 (default: all that a device takes)",
     "batch": "batch sizes (default: 1 for conv2d; 1, 4 and 8 for an algorithm; 1 and 2 for colour)",
-    "net": "networks of conv_layers.csv, such as vgg16 (default: all)",
+    "net": "networks of conv_layers.csv or of the zoo, such as vgg16 (default: all)",
     "suite": "suites of conv_layers.csv: gemm, winograd, fft, extra; or first, the rows with"
     " one group and up to 4 input channels (default: all)",
     "layout": "NHWC or NCHW (default: NHWC)",

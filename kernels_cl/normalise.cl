@@ -41,7 +41,7 @@ INLINE Floats along(global const uchar* src, long start, long first, constant Si
 }
 
 kernel void normalise(RESULT(dst), INPUT(src), constant Sizes* s) {
-  local float shared[2][SHARED ? GROUP : 1];
+  local float shared[3][SHARED ? GROUP : 1];
   long outer = SHARED ? get_group_id(0) : get_global_id(0);
   if (!SHARED && outer >= s->items) return;
   const long inner = take(&outer, s->inner);
@@ -65,19 +65,22 @@ kernel void normalise(RESULT(dst), INPUT(src), constant Sizes* s) {
   }
 
   const long first = SHARED ? get_local_id(0) : 0, step = SHARED ? get_local_size(0) : 1;
-  float most = -INFINITY, total = 0, lost = 0;
+  float most = -INFINITY, rest = 0, lost = 0, maxima = 0;
   for (long i = first; i < s->size; i += step) {
     const float x = load_one(src, src_at + i * s->inner, BYTES);
     most = MAXIMUM_OF(most, x);
   }
   most = across_line(most, false, shared[0]);
-  for (long i = first; i < s->size; i += step) {  // Kahan's sum, as a line may be long
-    const float term = exp(load_one(src, src_at + i * s->inner, BYTES) - most) - lost;
-    const float sum = total + term;
-    lost = (sum - total) - term, total = sum;
+  // Kahan's sum, as a line may be long. The maxima are counted apart, so that a logarithm close to 0
+  // keeps its digits.
+  for (long i = first; i < s->size; i += step) {
+    const float x = load_one(src, src_at + i * s->inner, BYTES) - most;
+    const float term = (x == 0 ? 0 : exp(x)) - lost, sum = rest + term;
+    lost = (sum - rest) - term, rest = sum, maxima += x == 0;
   }
-  total = across_line(total, true, shared[1]);
-  total = MODE == SOFTMAX ? 1 / total : log(total);
+  rest = across_line(rest, true, shared[1]);
+  rest += across_line(maxima, true, shared[2]) - 1;
+  const float total = MODE == SOFTMAX ? 1 / (1 + rest) : log1p(rest);
   for (long i = first; i < s->size; i += step) {
     const float x = load_one(src, src_at + i * s->inner, BYTES) - most;
     store_one(MODE == SOFTMAX ? exp(x) * total : x - total, dst, dst_at + i * s->inner, BYTES);

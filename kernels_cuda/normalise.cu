@@ -17,6 +17,7 @@ struct Arguments {
   float bias, gain, power;
 };
 
+// Each lambda gets shared memory of its own.
 template <typename Combine>
 inline float across_line(float value, Combine combine) {
   if (!SHARED) return value;
@@ -29,16 +30,20 @@ inline float across_line(float value, Combine combine) {
 
 inline void softmax(const Arguments& args, const Element* src, Element* dst) {
   const Index first = SHARED ? threadIdx.x : 0;
-  float most = -INFINITE, total = 0, lost = 0;
+  float most = -INFINITE, rest = 0, lost = 0, maxima = 0;
 #pragma unroll 4
   for (Index i = first; i < args.size; i += THREADS) most = maximum(most, float(src[i * args.inner]));
   most = across_line(most, [](float a, float b) { return maximum(a, b); });
-  for (Index i = first; i < args.size; i += THREADS) {  // Kahan's sum, as a line may be long
-    const float term = expf(float(src[i * args.inner]) - most) - lost, sum = total + term;
-    lost = (sum - total) - term, total = sum;
+  // Kahan's sum, as a line may be long. The maxima are counted apart, so that a logarithm close to 0
+  // keeps its digits.
+  for (Index i = first; i < args.size; i += THREADS) {
+    const float x = float(src[i * args.inner]) - most;
+    const float term = (x == 0 ? 0 : expf(x)) - lost, sum = rest + term;
+    lost = (sum - rest) - term, rest = sum, maxima += x == 0;
   }
-  total = across_line(total, [](float a, float b) { return a + b; });
-  total = MODE == SOFTMAX ? 1 / total : logf(total);
+  rest = across_line(rest, [](float a, float b) { return a + b; });
+  rest += across_line(maxima, [](float a, float b) { return a + b; }) - 1;
+  const float total = MODE == SOFTMAX ? 1 / (1 + rest) : log1pf(rest);
   for (Index i = first; i < args.size; i += THREADS) {
     const float x = float(src[i * args.inner]) - most;
     dst[i * args.inner] = Element(MODE == SOFTMAX ? expf(x) * total : x - total);

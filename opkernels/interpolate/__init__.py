@@ -124,9 +124,9 @@ class Param(BaseParam):
         n, mode = np.arange(outputs, dtype=float), self.coordinates
         if mode in ("align_corners", "tf_crop_and_resize"):
             low, high = self.region[i::2] if mode == "tf_crop_and_resize" else (0, 1)
-            if extent == 1:
+            if outputs == 1:
                 return n + (mode == "tf_crop_and_resize") * (low + high) * (size - 1) / 2
-            return low * (size - 1) + n * (high - low) * (size - 1) / (extent - 1)
+            return low * (size - 1) + n * (high - low) * (size - 1) / (outputs - 1)
         if mode in ("asymmetric", "tf_half_pixel_for_nn"):
             return (n + 0.5 * (mode != "asymmetric")) * size / extent
         if mode == "pytorch_half_pixel" and outputs == 1:

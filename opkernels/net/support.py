@@ -8,6 +8,18 @@ from opkernels.net.lowering import lowered, usual_inputs
 from opkernels.net.lowering.site import RULES
 from opkernels.runtime.errors import ModelError
 
+# Bytes become floats on the way in, so only these may come before their Cast.
+_MOVE_BYTES = (
+    "Transpose",
+    "Reshape",
+    "Flatten",
+    "Squeeze",
+    "Unsqueeze",
+    "Identity",
+    "Slice",
+    "Gather",
+)
+
 
 def settings_of(graph: Graph) -> set[str]:
     """The inputs that a layer needs on the host: as its weights, or on the way to a shape.
@@ -37,9 +49,14 @@ def check(graph: Graph) -> None:
     settings = settings_of(graph)
     data, missing = set(graph.inputs) - settings, collections.defaultdict(list)
     read = {*graph.outputs, *(name for node in graph.nodes for name in node.inputs if name)}
+    raw = {name for name, given in graph.inputs.items() if given.dtype == "uint8"}
     for node in graph.nodes:
         if lack := _lack(node, data, read):
             missing[lack].append(node.name)
+        elif raw.intersection(node.inputs) and node.op not in ("Cast", *constants.OF_SHAPES):
+            raw.update(node.outputs)
+            if node.op not in _MOVE_BYTES or set(node.outputs) & set(graph.outputs):
+                missing[f"{node.op} of uint8"].append(node.name)
         if node.op not in constants.OF_SHAPES and data.intersection(node.inputs):
             data.update(filter(None, node.outputs))
     if missing:

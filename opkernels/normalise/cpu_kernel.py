@@ -57,18 +57,21 @@ def softmax(isa: str, dtype: str) -> Callable[..., None]:
             most = f.maximum(most, load(kept + i * LANES, LANES))
         if strip.fewer:
             most = f.lane_maximum(most)
-        total = splat(ZERO, LANES)
+        # The maxima are counted apart, so that a logarithm close to 0 keeps its digits.
+        zeros, ones = f.like(most, 0), f.like(most, 1)
+        rest, maxima = zeros, zeros
         for first in range(0, strip.vectors, RUN):
-            run = splat(ZERO, LANES)
+            run = zeros
             for i in range(first, min(first + RUN, strip.vectors)):
                 shifted = load(kept + i * LANES, LANES) - most
-                power = f.exp(shifted)
+                power, greatest = f.exp(shifted), f.if_less(shifted, zeros, zeros, ones)
                 store(kept + i * LANES, shifted if a.logarithm else power)
-                run = run + power
-            total = total + run
+                run, maxima = run + (power - greatest), maxima + greatest
+            rest = rest + run
         if strip.fewer:
-            total = splat(lane_sum(total), LANES)
-        total = f.log(total) if a.logarithm else f.divide(f.like(total, 1), total)
+            rest, maxima = splat(lane_sum(rest), LANES), splat(lane_sum(maxima), LANES)
+        rest = rest + (maxima - 1)
+        total = f.log1p(rest) if a.logarithm else f.divide(ones, rest + 1)
         for i in range(strip.vectors):
             value = load(kept + i * LANES, LANES)
             write(io, strip, i, value - total if a.logarithm else value * total)

@@ -18,8 +18,9 @@ def normalised(p: Problem, src: np.ndarray) -> np.ndarray:
         y = x * (p.bias + p.gain * sums) ** p.power
     else:
         x = x - x.max(1, keepdims=True)
-        total = np.exp(x).sum(1, keepdims=True)
-        y = np.exp(x) / total if p.mode == "softmax" else x - np.log(total)
+        rest = np.where(x == 0, 0, np.exp(x)).sum(1, keepdims=True)
+        rest += (x == 0).sum(1, keepdims=True) - 1
+        y = np.exp(x) / (1 + rest) if p.mode == "softmax" else x - np.log1p(rest)
     return y.reshape(src.shape)
 
 

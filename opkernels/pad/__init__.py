@@ -50,11 +50,10 @@ class Param(BaseParam):
         if len(shape) != len(self.widths):
             raise ValueError(f"src must have {len(self.widths)} axes, as widths has, not {shape}")
         axes = list(zip(shape, self.widths, strict=True))
-        if any(size and size + min(a, 0) + min(b, 0) < 1 for size, (a, b) in axes):
-            raise ValueError(f"widths {self.widths} cut away all of src, which has shape {shape}")
         padded = tuple(size + sum(sides) for size, sides in axes)
-        if all(padded) and not all(shape):
-            raise ValueError(f"src must not be empty, as shape {shape} is")
+        kept = (size + min(before, 0) + min(after, 0) for size, (before, after) in axes)
+        if min(padded, default=0) < 0 or (all(padded) and min(kept, default=1) < 1):
+            raise ValueError(f"widths {self.widths} leave nothing of src, of shape {shape}, to pad")
         parts = []
         if all(padded):
             for runs in itertools.product(*(self._runs(size, *sides) for size, sides in axes)):

@@ -13,7 +13,7 @@ from opkernels.runtime.kernel import Kernel
 from opkernels.testing.case import Case
 from opkernels.testing.sizes import near
 
-ERROR = 2e-6  # relative; for a logarithm, absolute too
+ERROR = 2e-6  # relative
 _PARAMS = st.builds(softmax.Param, st.just(1), log=st.booleans()) | st.builds(
     lrn.Param,
     st.sampled_from([5, 1, 2, 11, 40]),
@@ -40,5 +40,5 @@ def judge(
 ) -> None:
     p: Any = case.problem
     exact = normalised(p, sources[0])
-    room = ERROR * (np.abs(exact) + (p.mode == "log_softmax")) + rounding(exact, p.dst.dtype)
+    room = ERROR * np.abs(exact) + rounding(exact, p.dst.dtype)
     assert_within(results[0], exact, p.dst.dtype, room)

@@ -1,4 +1,4 @@
-"""Every convolution kernel under Oclgrind, which finds races, and stray or misaligned accesses."""
+"""Kernels under Oclgrind, which finds races, and stray or misaligned accesses."""
 
 import os
 import re
@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import opkernels
-from opkernels import conv2d, testing
+from opkernels import conv2d, elementwise, lrn, pad, pool, softmax, testing, transpose, unpool
 from opkernels.runtime import discovery, sources
 
 
@@ -45,6 +45,12 @@ def test_deeper_paths():
     assert len(ran) == 5
 
 
+def test_the_other_operators():
+    ran, report = under_oclgrind("others")
+    assert not report.strip(), report[:3000]
+    assert set(ran) == {"strided_runs", "window_runs", "normalise_lines", "normalise_shared_lines"}
+
+
 def test_a_phones_limits_are_kept():
     options = ["--local-mem-size", "16384", "--max-wgsize", "64"]
     ran, report = under_oclgrind("gemm_gpu,gemm_cpu_6x16,fft_gpu,direct_gpu_4", options=options)
@@ -71,13 +77,15 @@ def check(kernel, dtype, layout, channels, rng):
     (rows, stride, _), (columns, _, _) = (needs.get(axis, (3, 1, 1)) for axis in "yx")
     deep = kernel.name.startswith("gemm")  # so that it takes several steps
     groups, ins, outs = (20, 1, 1) if depthwise else (1, channels * (1 + deep), 3 + 2 * deep)
-    shape = (groups * outs, ins, rows or 2, columns or 2)
+    row = needs.get("row")
+    shape = (21, 19, 1, 1) if row else (groups * outs, ins, rows or 2, columns or 2)
+    ins = shape[1]
     quant = conv2d.Quant((1, 3), (0.1, 0), (1, 128)) if dtype == "uint8" else None
     weight = rng.integers(-9, 9, shape).astype(np.int8 if quant else float)
     param = conv2d.Param(
         weight, stride=stride, padding="same", groups=groups, layout=layout, quant=quant
     )
-    sizes = {"N": 1, "C": groups * ins, "H": 8, "W": 9}
+    sizes = {"N": 1, "C": groups * ins, "H": 8, "W": 9} | ({"H": 1, "W": 1} if row else {})
     x = rng.integers(0, 9, [sizes[axis] for axis in layout]).astype(dtype)
     if not quant:
         x.flat[5] = np.nan
@@ -103,6 +111,26 @@ def check_deeper_paths(rng):
         print(kernel)
 
 
+def check_the_other_operators(rng):
+    x = rng.standard_normal((2, 3, 4, 7), np.float32)
+    indices = pool.op(x, pool.Param("argmax", 2, layout="NHWC"), "reference")
+    for operator, param, src, kernel in [
+        (elementwise, elementwise.Param("multiply", "tanh"), (x, x[0, 0, 0].copy()), None),
+        (transpose, transpose.Param((0, 3, 1, 2), dtype="float16"), x, None),
+        (pad, pad.Param([(0, 0), (0, 0), (2, 1), (1, 2)], mode="reflect"), x, None),
+        (pool, pool.Param("average", 3, stride=1, padding=1, layout="NHWC"), x, None),
+        (pool, pool.Param("argmax", 2, ceil_mode=True), x, None),
+        (unpool, unpool.Param(2, layout="NHWC"), (x[:, :1, :2].copy(), indices), None),
+        (lrn, lrn.Param(axis=-1), x, None),
+        (softmax, softmax.Param(), x[:1, :1], "normalise_shared_lines"),
+    ]:
+        shape = [a.shape for a in src] if isinstance(src, tuple) else src.shape
+        plan = operator.plan(shape, x.dtype, param, "opencl", kernel=kernel)
+        y = opkernels.to_host(plan(opkernels.to_device(src, "opencl")))
+        np.testing.assert_allclose(y, operator.op(src, param, "reference"), 1e-5, 1e-6)
+        print(plan.kernel)
+
+
 def main(names):
     rng = np.random.default_rng(0)
     kernels = [k for k in testing.kernels("opencl", "conv") if k.name.startswith(names)]
@@ -124,5 +152,7 @@ if __name__ == "__main__" and sys.argv[1] == "planted":
     device.synchronize()
 elif __name__ == "__main__" and sys.argv[1] == "deeper":
     check_deeper_paths(np.random.default_rng(0))
+elif __name__ == "__main__" and sys.argv[1] == "others":
+    check_the_other_operators(np.random.default_rng(0))
 elif __name__ == "__main__":
     main(tuple(sys.argv[1].split(",")))

@@ -11,7 +11,7 @@ import re
 import numpy as np
 import pytest
 
-from opkernels import conv2d, cvt_color, preprocess, resize
+from opkernels import conv2d, cvt_color, elementwise, lrn, pool, preprocess, resize, softmax, unpool
 from opkernels.conv_winograd.filtering import SIZES
 from opkernels.cvt_color.modes import MODES
 from opkernels.image.formats import FORMATS
@@ -21,6 +21,7 @@ from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.kernel import REGISTRY, candidates
 from opkernels.testing import Case, image
 
+FLOATS = ("float32", "float16")
 CARDS = [Traits(75, 40, 64 << 10), Traits(80, 108, 163 << 10), Traits(90, 132, 227 << 10)]
 
 
@@ -39,10 +40,10 @@ CASES = {
                 precision=precision,
                 quant=conv2d.Quant((1, 0), (1, 0), (1, 0)) if dtype == "uint8" else None,
             ),
-            (1, 8, 8, 8),
+            (1, 8, 8, 8) if taps != (1, 1) else (1, 8, 1, 1) if layout == "NCHW" else (1, 1, 1, 8),
             dtype,
         )
-        for taps in [*SIZES, (7, 7)]
+        for taps in [*SIZES, (7, 7), (1, 1)]
         for groups, stride in [(1, 1), (8, 1), (8, 2)]
         for layout in ("NCHW", "NHWC")
         for dtype, precision in [
@@ -51,6 +52,25 @@ CASES = {
             ("float16", "exact"),
             ("uint8", "exact"),
         ]
+    ],
+    "strided": [
+        Case(elementwise.Param(dtype=result), (4,), dtype)
+        for dtype in (*FLOATS, "uint8")
+        for result in FLOATS
+    ],
+    "window": [
+        Case(param, shape if isinstance(param, pool.Param) else (shape, shape), dtype)
+        for param in [
+            *(pool.Param(kind, 1, layout="NHWC") for kind in ("max", "average", "argmax")),
+            unpool.Param(1, layout="NHWC"),
+        ]
+        for shape in [(1, 1, 1, 8), (1, 1, 1, 3)]
+        for dtype in FLOATS
+    ],
+    "normalise": [
+        Case(param, (1, 4), dtype)
+        for param in (softmax.Param(), softmax.Param(log=True), lrn.Param())
+        for dtype in FLOATS
     ],
     "cvt_color": [
         Case(cvt_color.Param(m), shape(MODES[m][0], t), t) for m, t in image.COLOR_BUILDS
@@ -81,6 +101,7 @@ def builds(card):
             for source in kernel.sources(problem)
         )
         for kernel in candidates(REGISTRY, "cuda", card)
+        if kernel.family != "conv_transpose"  # it has no code of its own
     }
 
 
@@ -89,7 +110,11 @@ def sample(card):
     traits = {}
     for kernel, sources in builds(card).items():
         for source in sources:
-            settings = {(source.file, *s) for s in source.defines if s[0] in ("ELEMENT", "FORMAT")}
+            settings = {
+                (source.file, *s)
+                for s in source.defines
+                if s[0] in ("ELEMENT", "FORMAT", "MODE", "BYTES")
+            }
             traits.setdefault(source, settings | {source.file}).update(
                 [kernel] * (card == CARDS[-1])
             )

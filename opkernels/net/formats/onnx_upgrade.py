@@ -54,8 +54,8 @@ class Upgrade:
             node = node._replace(op="Resize", inputs=(node.inputs[0], "", node.inputs[1]))
         elif op == "Split" and not any(node.inputs[1:]):
             attributes["num_outputs"] = len(node.outputs)
-        elif op == "BatchNormalization":
-            attributes.pop("spatial", None)
+        elif op in ("BatchNormalization", "Cast"):  # the shapes and the types say as much
+            attributes = {k: v for k, v in attributes.items() if k not in ("spatial", "round_mode")}
         elif op in ("Softmax", "LogSoftmax") and opset < 13 and attributes.get("axis") != -1:
             return self._softmax_of_rows(node)
         elif op == "Swish":

@@ -11,7 +11,6 @@ from opkernels import (
     elementwise,
     interpolate,
     lrn,
-    pad,
     pool,
     softmax,
     transpose,
@@ -61,8 +60,8 @@ def _dense(site: Site) -> Tensor:
     if matrix.ndim != 2:
         raise ModelError(f"its second input must be a matrix, not of shape {matrix.shape}")
     weight = matrix if site.attribute("transB") else matrix.T
-    if site.attribute("transA"):
-        x = site.apply(transpose.Param((1, 0)), x)
+    if site.attribute("transA") and len(x.shape) > 1:
+        x = site.apply(transpose.Param([*range(len(x.shape) - 2), -1, -2]), x)
     *rows, depth = x.shape
     if depth != weight.shape[1]:
         raise ValueError(f"its weights are for {weight.shape[1]} inputs, not {depth}")
@@ -73,7 +72,7 @@ def _dense(site: Site) -> Tensor:
     y = site.reshape(y, (*rows, len(weight)))
     if (alpha := site.attribute("alpha", 1)) != 1:
         y = site.apply(elementwise.Param(("multiply", alpha)), y)
-    if (bias := site.value(2)) is not None:
+    if (bias := site.value(2)) is not None and site.attribute("beta", 1):
         y = site.apply(elementwise.Param("add"), y, y.holding(bias * site.attribute("beta", 1)))
     return y
 
@@ -111,22 +110,25 @@ def _pool(site: Site) -> list[Tensor]:
 
 @rule("MaxUnpool", data=2)
 def _unpool(site: Site) -> Tensor:
-    """Indices from a MaxPool count the pixels of its input. ONNX has any others count those of the
-    smallest result, which is then padded to `output_shape`."""
     (x, indices, *_), size = site.tensors, site.attribute("kernel_shape")
     settings, wanted = _window(site, size), site.numbers(2)
     del settings["dilation"]
-    pooled = next((s for s in site.steps if s.output is indices and s.operator == "pool"), None)
-    counted = pooled.inputs[0].shape[2:] if pooled else None
-    y = site.apply(unpool.Param(size, out_size=counted if wanted else None, **settings), x, indices)
-    if pooled and (pooled.param.column_major or y.shape[2:] != counted):
-        raise ValueError(
-            f"its indices are not those of its rows of {y.shape[2]}×{y.shape[3]} pixels"
-        )
-    if wanted and tuple(wanted[-2:]) != y.shape[2:]:
-        after = np.subtract(wanted[-2:], y.shape[2:])
-        y = site.apply(pad.Param([(0, 0), (0, 0), *((0, n) for n in after)]), y)
+    y = site.apply(unpool.Param(size, out_size=wanted and wanted[-2:], **settings), x, indices)
+    # Kernels pass over an index outside its window, so these would be lost in silence.
+    if pooled := next(
+        (s for s in site.steps if s.output is indices and s.operator == "pool"), None
+    ):
+        if pooled.inputs[0].shape != y.shape:
+            raise ValueError(
+                f"its indices are of {pooled.inputs[0].shape}, and its result is {y.shape}"
+            )
+        if pooled.param.column_major or _windows(pooled.param) != _windows(site.steps[-1].param):
+            raise ModelError("its windows must be those of the MaxPool that gave its indices")
     return y
+
+
+def _windows(param: Any) -> tuple[Any, ...]:
+    return param.size, param.stride, getattr(param, "dilation", (1, 1)), param.padding
 
 
 @rule("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax")

@@ -21,14 +21,14 @@ class Layers:
     def __init__(self) -> None:
         self._kept: dict[Hashable, tuple[np.ndarray, Any]] = {}
 
-    def fetch(self, param: Any, gain: np.ndarray | None = None) -> Any:
-        """One like `param`, with each filter multiplied by its `gain`."""
+    def fetch(self, param: Any, dtype: np.dtype, gain: np.ndarray | None = None) -> Any:
+        """One like `param`, with each filter multiplied by its `gain`, for a source of `dtype`."""
         weight, small = param.weight, (param.bias, getattr(param, "slope", None), gain)
         place = weight.ctypes.data, weight.strides  # which is kept, so that no other can take it
         key = place, repr(param), *(None if array is None else array.tobytes() for array in small)
         if key not in self._kept:
             if gain is not None:
-                factors = gain.astype(np.promote_types(weight.dtype, np.float32))
+                factors = gain.astype(np.promote_types(dtype, np.float32))
                 param = param._replace(weight=weight * factors[:, None, None, None])
             self._kept[key] = weight, param
         return self._kept[key][1]
@@ -75,7 +75,10 @@ class _Fused:
         draft.layer = layer
         inputs = (src, draft.reshape(self.residual, own.shape)) if self.residual else (src,)
         result = self.output if self.output.shape == own.shape else Tensor(own.shape, own.dtype)
-        steps = [*draft.steps, Step(layer, layers.fetch(param, self.gain), inputs, result)]
+        steps = [
+            *draft.steps,
+            Step(layer, layers.fetch(param, own.dtype, self.gain), inputs, result),
+        ]
         return steps + [Step(layer, None, (result,), self.output)] * (result is not self.output)
 
     def _set(self, **fields: Any) -> bool:
@@ -106,7 +109,7 @@ def fuse_convolutions(program: Program, layers: Layers) -> Program:
             rest = [fused := _Fused(_with_border(step, made.get(x)), step.output)]
             extend(fused, step.output)
         elif step.operator == "conv_transpose":
-            rest = [step._replace(param=layers.fetch(step.param))]
+            rest = [step._replace(param=layers.fetch(step.param, x.dtype))]
         elif step.operator == "reshape" and x in ending and x.shape[-1:] == step.output.shape[-1:]:
             extend(ending[x], step.output)
             rest = []

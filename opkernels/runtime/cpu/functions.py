@@ -131,3 +131,10 @@ def log(x: Vector) -> Vector:
     p = fma(fma(p, z, like(x, 2 / 3)), z, like(x, 2))
     result = fma(convert(n, np.float32), like(x, LN2_HEAD + LN2_TAIL), p * s)
     return if_less(x, like(x, np.inf), result, x)
+
+
+@inline
+def log1p(x: Vector) -> Vector:
+    """log(1 + x), with what the sum lost to rounding put back."""
+    whole = x + 1
+    return log(whole) + divide(x - (whole - 1), whole)

@@ -1,0 +1,63 @@
+"""ONNX's own tests of single nodes, for every operator that has a rule."""
+
+import functools
+import re
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+
+from opkernels import net
+from opkernels.net.lowering.site import RULES
+
+OPERATORS = {*RULES, "Upsample", "Swish"} - {"Cast"}  # its tests are all of other types
+# The limits that docs/onnx.md lists. Each of these must be refused, not answered wrongly.
+BEYOND_THE_LIMITS = re.compile(
+    r"test_((average|max|maxun)pool\w*_[134]d|convtranspose_[13]d|\w*training|dropout\w*mask"
+    r"|matmul_(\dd_\dd|[34]d|bcast)|pow(_example|_bcast_array|_types\w+)?$"
+    r"|gemm_linear_empty_features|reduce_max_empty)"
+)
+
+
+@functools.cache
+def cases():
+    with warnings.catch_warnings(action="ignore"):
+        from onnx.backend.test.case.node import collect_testcases
+
+        every = collect_testcases()
+    floats = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
+    return [
+        case
+        for case in every
+        if [node.op_type in OPERATORS for node in case.model.graph.node] == [True]
+        and case.model.graph.input[0].type.tensor_type.elem_type in floats
+    ]
+
+
+def passes(case, device, path):
+    onnx.save(case.model, path)
+    model = net.compile(net.load(path), device)
+    for inputs, outputs in case.data_sets:
+        names = (value.name for value in case.model.graph.input)
+        results = model(dict(zip(names, map(np.asarray, inputs), strict=True)))
+        results = results.values() if isinstance(results, dict) else [results]
+        for result, wanted in zip(results, outputs, strict=True):
+            np.testing.assert_allclose(result, wanted, case.rtol, case.atol, strict=True)
+
+
+@pytest.mark.xdist_group("backend")
+def test_every_case(any_device, tmp_path):
+    wrong, passed = {}, set()
+    for case in cases():
+        if BEYOND_THE_LIMITS.match(case.name):
+            with pytest.raises(ValueError, match=case.model.graph.node[0].op_type):
+                passes(case, any_device, tmp_path / "model.onnx")
+            continue
+        try:
+            passes(case, any_device, tmp_path / "model.onnx")
+            passed.add(case.model.graph.node[0].op_type)
+        except (AssertionError, ValueError) as error:
+            wrong[case.name] = error
+    assert not wrong
+    assert passed == OPERATORS
