@@ -159,12 +159,14 @@ def _sweeper(height: int, width: int, isa: str, dtype: str, vnni: bool) -> Any:
         for tile in range(tiles):
             count = height if tile < pixels - tiles * (height - 1) else height - 1
             end = min(pixel + count, pixels) if chunk.finishes else pixel
-            # The result's lines arrive while the products run, two tiles ahead.
+            # The result's and the residual's lines arrive while the products run, two tiles ahead.
             lead = 2 * height if chunk.finishes else 0
             for i in range(pixel + (lead if tile else 0), min(end + lead, pixels)):
-                first = pointer_to(np.uint8, io.dst) + (targets[i] + panel.channel) * itemsize
+                at = (targets[i] + panel.channel) * itemsize
                 for line in range(0, width * itemsize, 4 * LINE):
-                    prefetch(first + line)
+                    prefetch(pointer_to(np.uint8, io.dst) + (at + line))
+                    if not quantised and io.residual:
+                        prefetch(pointer_to(np.uint8, io.residual) + (at + line))
             # The first tiles each fetch a share of the weights that come next.
             share = tile * chunk.steps * width // UNROLL
             ahead = following + share if tile < UNROLL else chunk.weights

@@ -12,7 +12,7 @@ from opkernels.runtime.cpu.threads import Parallel
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Launch, each_source, in_turn, register
-from opkernels.strided.cpu_abi import LANES, SHARE, SQUARE, Arguments
+from opkernels.strided.cpu_abi import LANES, SHARE, SQUARE, TILE, Arguments
 from opkernels.strided.problem import Move, Problem, Strided
 
 TASK = 8192  # elements
@@ -42,7 +42,7 @@ def _parallel(p: Problem, move: Move, traits: Traits) -> Parallel:
     down = _row_axis(move) if crossing is None else crossing
     move = move.along([*(axis for axis in range(last) if axis != down), down, last])
     *sizes, rows, columns = move.sizes
-    block_columns = min(columns, TASK if crossing is None else CROSSING_COLUMNS)
+    block_columns = min(columns, TILE if crossing is None else CROSSING_COLUMNS)
     block_rows = min(rows, round_up(TASK // block_columns, 1 if crossing is None else 2 * SQUARE))
     box, block = (
         (math.prod(sizes), rows, columns),
@@ -56,7 +56,7 @@ def _parallel(p: Problem, move: Move, traits: Traits) -> Parallel:
             len(move.walks), np.array([walk.start for walk in move.walks], np.int64),
             steps[-2], steps[-1], steps,
             len(functions), np.array(functions, np.int64), np.array(taken, np.int64),
-            np.array(values, np.float32),
+            np.array(values, np.float32).repeat(LANES),
         )  # fmt: skip
     factory = "chained" if crossing is None else "transposed"
     kernel = compiler.function(

@@ -3,9 +3,14 @@
 from typing import NamedTuple
 
 from opkernels.runtime.cpu.abi import Floats, Longs
+from opkernels.strided.problem import MOST_SOURCES
 
 LANES, SQUARE = 16, 8
-SHARE = 16  # words of workspace for each thread
+TILE = 1024  # floats, at most
+TILE_PITCH = TILE + 2 * LANES
+# A thread's workspace, in words: where each walk starts, and then a tile for each source
+WALK_WORDS = 16
+SHARE = WALK_WORDS + MOST_SOURCES * TILE_PITCH // 2
 
 
 class Arguments(NamedTuple):
@@ -28,4 +33,4 @@ class Arguments(NamedTuple):
     links: int  # see Move.links
     functions: Longs
     taken: Longs
-    values: Floats
+    values: Floats  # a vector of each

@@ -1,7 +1,7 @@
 """Strided moves on the CPU.
 
-Tiling: `chained` takes a vector of columns at a time through the chain, which it interprets, so one
-build serves every chain. `transposed` copies squares of rows by columns.
+Tiling: `chained` copies a tile of each source into L1, and makes a pass over it for each link, so
+one build serves every chain. `transposed` copies squares of rows by columns.
 
 Contract: arguments as in cpu_abi.py. The buffers are the workspace and then the array of each walk.
 Reads and writes only the move's elements.
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from opkernels.runtime.cpu import functions as f
-from opkernels.runtime.cpu.abi import Longs
+from opkernels.runtime.cpu.abi import Floats, Longs
 from opkernels.runtime.cpu.elements import CARRIERS, narrowing, widening
 from opkernels.runtime.cpu.jit import inline, outline, pointer_to, rows, rowwise
 from opkernels.runtime.cpu.shuffles import transpose
@@ -21,13 +21,15 @@ from opkernels.runtime.cpu.simd import (
     Vector,
     at_least,
     at_most,
+    load,
     load_every,
     load_part,
     scale_negative,
     splat,
+    store,
     store_part,
 )
-from opkernels.strided.cpu_abi import LANES, SHARE, SQUARE, Arguments
+from opkernels.strided.cpu_abi import LANES, SHARE, SQUARE, TILE, TILE_PITCH, WALK_WORDS, Arguments
 from opkernels.strided.problem import FUNCTIONS
 
 (
@@ -40,41 +42,75 @@ def chained(isa: str, src_dtype: str, dst_dtype: str) -> Callable[..., None]:
     carrier, widen = CARRIERS[src_dtype], widening(isa, src_dtype)
     dst_carrier, narrow = CARRIERS[dst_dtype], narrowing(isa, dst_dtype)
 
-    @inline
-    def read(
-        arrays: Longs, a: Arguments, at: Longs, walk: int, row: int, x: int, count: int
-    ) -> Vector:
-        step = a.column_steps[walk]
-        first = pointer_to(carrier, arrays[walk]) + (at[walk] + row * a.row_steps[walk] + x * step)
-        if step == 1:
-            return widen(load_part(first, LANES, count))
-        return widen(load_every(first, step, LANES, count) if step else splat(first[0], LANES))
+    @outline
+    def stage(
+        tile: Floats, address: int, at: int, down: int, step: int, height: int, width: int
+    ) -> None:
+        """Each row's last vector overhangs into the next row."""
+        for y in range(height):
+            first, row = pointer_to(carrier, address) + (at + y * down), tile + y * width
+            if step == 1:
+                for x in range(0, width, LANES):
+                    store(row + x, widen(load_part(first + x, LANES, width - x)))
+            elif step == 0:
+                for x in range(0, width, LANES):
+                    store(row + x, widen(splat(first[0], LANES)))
+            else:
+                for x in range(0, width, LANES):
+                    store(row + x, widen(load_every(first + x * step, step, LANES, width - x)))
 
     @inline
     def block(arrays: Longs, a: Arguments, at: Longs, height: int, width: int) -> None:
-        for row in range(height):
-            dst = pointer_to(dst_carrier, arrays[0]) + (at[0] + row * a.row_steps[0])
-            for x in range(0, width, LANES):
-                values = read(arrays, a, at, 1, row, x, width - x)
-                for i in range(a.links):
-                    if a.taken[i]:
-                        other = read(arrays, a, at, a.taken[i], row, x, width - x)
-                    else:
-                        other = splat(a.values[i], LANES)
-                    values = _apply(a.functions[i], values, other)
-                store_part(dst + x, narrow(values), width - x)
+        tiles, top = pointer_to(np.float32, at + WALK_WORDS), 0
+        while top < height:
+            lines = min(TILE // width, height - top)
+            for walk in range(1, a.walks):
+                down = a.row_steps[walk]
+                if walk == 1 or down or top == 0:  # the others still hold what they would get
+                    tile, first = tiles + (walk - 1) * TILE_PITCH, at[walk] + top * down
+                    stage(tile, arrays[walk], first, down, a.column_steps[walk], lines, width)
+            for i in range(a.links):
+                if a.taken[i]:
+                    _apply(
+                        a.functions[i],
+                        tiles,
+                        tiles + (a.taken[i] - 1) * TILE_PITCH,
+                        1,
+                        lines * width,
+                    )
+                else:
+                    _apply(a.functions[i], tiles, a.values + i * LANES, 0, lines * width)
+            down = a.row_steps[0]
+            dst = pointer_to(dst_carrier, arrays[0]) + (at[0] + top * down)
+            runs, length = (1, lines * width) if down == width else (lines, width)
+            for y in range(runs):
+                for x in range(0, length, LANES):
+                    values = load(tiles + (y * width + x), LANES)
+                    store_part(dst + (y * down + x), narrow(values), length - x)
+            top += lines
 
     return _in_blocks(block)
 
 
-@inline
-def _apply(function: int, x: Vector, y: Vector) -> Vector:
+@outline
+def _apply(function: int, tile: Floats, second: Floats, step: int, size: int) -> None:
+    """In place. `step` is 0 if the second operand is one vector, and 1 if it is a tile."""
     if function == MULTIPLY:
-        return x * y
-    if function == ADD:
-        return x + y
-    if function == MAXIMUM:
-        return f.maximum(x, y)
+        for i in range(0, size, LANES):
+            store(tile + i, load(tile + i, LANES) * load(second + i * step, LANES))
+    elif function == ADD:
+        for i in range(0, size, LANES):
+            store(tile + i, load(tile + i, LANES) + load(second + i * step, LANES))
+    elif function == MAXIMUM:
+        for i in range(0, size, LANES):
+            store(tile + i, f.maximum(load(tile + i, LANES), load(second + i * step, LANES)))
+    else:
+        for i in range(0, size, LANES):
+            store(tile + i, _rarer(function, load(tile + i, LANES), load(second + i * step, LANES)))
+
+
+@inline
+def _rarer(function: int, x: Vector, y: Vector) -> Vector:
     if function == PRELU:
         return scale_negative(x, y)
     if function == MINIMUM:
@@ -83,11 +119,8 @@ def _apply(function: int, x: Vector, y: Vector) -> Vector:
         return x - y
     if function == DIVIDE:
         return f.divide(x, y)
-    return y if function == FILL else _unary(function, x)
-
-
-@outline
-def _unary(function: int, x: Vector) -> Vector:
+    if function == FILL:
+        return y
     if function == TANH:
         return f.tanh(x)
     if function == HARD_SWISH:
@@ -99,9 +132,9 @@ def _unary(function: int, x: Vector) -> Vector:
     if function == RECIPROCAL:
         return f.divide(f.like(x, 1), x)
     power = f.exp(x if function == EXP else x * -1)
-    return (
-        power if function == EXP else f.divide(x if function == SILU else f.like(x, 1), power + 1)
-    )
+    if function == EXP:
+        return power
+    return f.divide(x if function == SILU else f.like(x, 1), power + 1)
 
 
 def transposed(isa: str, src_dtype: str, dst_dtype: str) -> Callable[..., None]:
