@@ -36,8 +36,9 @@ class RowArguments(NamedTuple):
     """For cpu_row_kernel.py."""
 
     layer: Layer
-    weights: Floats  # (panels, depth, width), or float16
-    width: int
+    weights: Floats  # (panels, depth, panel), or float16
+    panel: int
+    width: int  # of a task's part of it
     chunk: int
     # One thread's workspace, in floats: a word for each input, and then these
     values_start: int

@@ -1,5 +1,6 @@
 """One row times a matrix on the CPU: the arguments of the kernel in cpu_row_kernel.py."""
 
+import math
 from typing import Any
 
 from opkernels.conv.cpu import costs, launcher
@@ -14,7 +15,8 @@ from opkernels.runtime.cpu.target import LANES
 from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Launch, register
 
-PANEL = 256  # outputs; the processor would fetch shorter rows even where they are skipped
+# Outputs. The processor would fetch short rows even where they are skipped.
+PANEL, LEAST_WIDTH = 1024, 128
 
 
 class CpuRow(Row, launcher.CpuKernel):
@@ -27,16 +29,18 @@ class CpuRow(Row, launcher.CpuKernel):
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, (isa, threads) = problem, device.traits
         panels = ceil_div(p.group_out, PANEL)
-        width = round_up(ceil_div(p.group_out, panels), LINE)
+        panel = round_up(ceil_div(p.group_out, panels), LINE)
+        parts = threads // math.gcd(panels, threads) if panels < 4 * threads else 1
+        width = max(round_up(ceil_div(panel, parts), LINE), LEAST_WIDTH)
         listed = p.group_in + 2 * LINE
         arguments = RowArguments(
             layer=launcher.describe(p, param, isa, planar_patch=None, planar_sums=None),
-            weights=param._pack((self, p.dtype), lambda: self._panels(p, param, width)),
-            width=width, chunk=CHUNK,
+            weights=param._pack((self, p.dtype), lambda: self._panels(p, param, panel)),
+            panel=panel, width=width, chunk=CHUNK,
             **launcher.share_out(offsets=2 * listed, values=listed, sums=2 * width),
         )  # fmt: skip
         kernel = compiler.function("opkernels.conv_gemm.cpu_row_kernel:row", isa, p.dtype.name)
-        return launcher.launch(kernel, arguments, ceil_div(p.group_out, width), threads)
+        return launcher.launch(kernel, arguments, panels * ceil_div(panel, width), threads)
 
 
 KERNELS = register(CpuRow())
