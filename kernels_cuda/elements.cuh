@@ -2,7 +2,7 @@
 #include "dependent.cuh"
 #include "global.cuh"
 
-template <int BYTES> struct Sized;
+template <int SIZE> struct Sized;
 template <> struct Sized<1> { using Type = Byte; };
 template <> struct Sized<2> { using Type = Half; };
 template <> struct Sized<4> { using Type = float; };
