@@ -33,11 +33,11 @@ inline void store_run(T* dst, const float (&values)[N]) { store(dst, narrow(valu
 inline float maximum(float x, float y) { return __CUDA_ARCH__ < 800 && y != y ? y : at_least(x, y); }
 inline float minimum(float x, float y) { return y < x || y != y ? y : x; }
 
-// Over the LANES threads of a warp that are APART from each other. Every one gets the same bits.
-template <int LANES, int APART, typename Combine>
+// Over COUNT threads of a warp that are STRIDE from each other. Every one gets the same bits.
+template <int COUNT, int STRIDE, typename Combine>
 inline float across_lanes(float value, Combine combine) {
 #pragma unroll
-  for (int step = APART; step < LANES * APART; step *= 2)
+  for (int step = STRIDE; step < COUNT * STRIDE; step *= 2)
     value = combine(value, __shfl_xor_sync(~0u, value, step));
   return value;
 }
