@@ -12,7 +12,7 @@ from opkernels import net
 from opkernels.net.lowering.site import RULES
 
 OPERATORS = {*RULES, "Upsample", "Swish"} - {"Cast"}  # its tests are all of other types
-# The limits that docs/onnx.md lists. Each of these must be refused, not answered wrongly.
+# The limits that docs/models.md lists. Each of these must be refused, not answered wrongly.
 BEYOND_THE_LIMITS = re.compile(
     r"test_((average|max|maxun)pool\w*_[134]d|convtranspose_[13]d|\w*training|dropout\w*mask"
     r"|matmul_(\dd_\dd|[34]d|bcast)|pow(_example|_bcast_array|_types\w+)?$"
