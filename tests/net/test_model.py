@@ -194,6 +194,17 @@ def test_a_cuda_pass_is_one_graph_between_its_edges(small, x, wanted, cuda, erro
         assert error(y, wanted) < 1e-5
 
 
+def test_a_stream_chosen_with_use_stays_current(small, x, wanted, cuda, error):
+    import cupy
+
+    model, stream = net.compile(small, cuda), cupy.cuda.Stream(non_blocking=True)
+    with cupy.cuda.get_current_stream():  # which comes back at the end
+        stream.use()
+        assert error(model(cupy.asarray(x)), wanted) < 1e-5
+        model.profile(x)
+        assert cupy.cuda.get_current_stream() is stream
+
+
 @pytest.mark.parametrize(
     ("settings", "kind", "message"),
     [

@@ -62,7 +62,7 @@ class CudaDevice(Device):
     @contextlib.contextmanager
     def on_stream(self, handle: int) -> Iterator[None]:
         """Make another library's stream the current one."""
-        with self, cupy.cuda.Stream.from_external(_ForeignStream(handle)):
+        with self, _current(cupy.cuda.Stream.from_external(_ForeignStream(handle))):
             yield
 
     def empty(self, shape: Shape, dtype: np.dtype, like: Array = None) -> Array:
@@ -164,7 +164,7 @@ class CudaDevice(Device):
                 run()
                 return
             if graph is None:
-                with cupy.cuda.Stream(non_blocking=True) as stream:
+                with _current(cupy.cuda.Stream(non_blocking=True)) as stream:
                     graph = _captured(run, stream)
             graph.launch(current)
 
@@ -177,7 +177,7 @@ class CudaDevice(Device):
         pool, times = cupy.cuda.MemoryPool(), min(times, 50)
         with (
             self,
-            cupy.cuda.Stream(non_blocking=True) as stream,
+            _current(cupy.cuda.Stream(non_blocking=True)) as stream,
             cupy.cuda.using_allocator(pool.malloc),
         ):
             call()
@@ -225,6 +225,17 @@ class CudaDevice(Device):
             return functools.partial(launch, pointers(dst, *inputs, *constants) + settings)
 
         return bind
+
+
+@contextlib.contextmanager
+def _current(stream: Any) -> Iterator[Any]:
+    """By itself, `with stream` would not go back to one that the caller chose with `use`."""
+    previous = cupy.cuda.get_current_stream()
+    try:
+        with stream:
+            yield stream
+    finally:
+        previous.use()
 
 
 def _captured(run: Callable[[], object], stream: Any) -> Any:
