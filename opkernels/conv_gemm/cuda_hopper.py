@@ -106,7 +106,7 @@ class Gemm(CudaKernel):
             t.run, t.row_bytes, t.slices, t.chunks, t.steps, plan.splits, plan.resident,
             t.rows * t.row_bytes, t.input_pitch, t.weight_pitch, plan.ring_bytes,
         )  # fmt: skip
-        fixed += bytes(64)  # the struct is filled up to the map's alignment
+        fixed += bytes(-(_RESULTS.size + len(fixed)) % 64)  # up to the map's alignment
         # Groups are whole slices, since a NaN in the next one would get through a zero weight.
         channels = p.groups * cuda_repack.group_bytes(p, SLICE) // p.dtype.itemsize
 

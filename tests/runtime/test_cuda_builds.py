@@ -4,9 +4,15 @@ All the builds take five minutes, so without OPKERNELS_TEST_ALL a sample stands 
 kernel once, and each file in each number format for each architecture.
 """
 
+import collections
 import functools
 import os
 import re
+import runpy
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,7 +22,7 @@ from opkernels.conv_winograd.filtering import SIZES
 from opkernels.cvt_color.modes import MODES
 from opkernels.image.formats import FORMATS
 from opkernels.image.frame import Frame
-from opkernels.runtime.cuda import compiler
+from opkernels.runtime.cuda import compiler, driver
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.kernel import REGISTRY, candidates
 from opkernels.testing import Case, image
@@ -129,15 +135,19 @@ def test_the_cases_reach_every_kernel(card):
     assert not [kernel for kernel, sources in builds(card).items() if not sources]
 
 
-@pytest.mark.parametrize("half", [0, 1])
-@pytest.mark.parametrize("card", CARDS, ids=lambda card: card.architecture)
-def test_compiles_without_spills(card, half):
+@pytest.fixture
+def nvrtc():
     try:
         compiler.version()
     except (ImportError, RuntimeError):
         if os.environ.get("CI"):
             raise
         pytest.skip('needs NVRTC, from the "dev" extra')
+
+
+@pytest.mark.parametrize("half", [0, 1])
+@pytest.mark.parametrize("card", CARDS, ids=lambda card: card.architecture)
+def test_compiles_without_spills(nvrtc, card, half):
     every = dict.fromkeys(source for sources in builds(card).values() for source in sources)
     faults = {}
     for source in list(every if os.environ.get("OPKERNELS_TEST_ALL") else sample(card))[half::2]:
@@ -146,3 +156,52 @@ def test_compiles_without_spills(card, half):
         if spills != ["0", "0"] or "serialized" in report:
             faults[source] = report
     assert not faults
+
+
+class StandIn:
+    """As much of an array as a launcher looks at."""
+
+    data = SimpleNamespace(ptr=0)
+
+    def __init__(self, strides=()):
+        self.strides = strides
+
+    def __getitem__(self, part):
+        return self
+
+
+def test_launchers_pack_as_many_bytes_as_their_kernels_take(nvrtc, monkeypatch):
+    """The driver copies the struct's size from whatever it is given, and checks nothing."""
+    card = CARDS[-1]
+    monkeypatch.setitem(sys.modules, "cupy", mock.Mock())
+    monkeypatch.setattr(driver, "im2col_map", lambda *_: bytes(128))
+    packed, builds_of = collections.defaultdict(set), {}
+
+    # Not imported, or the module would keep the mock.
+    class Recorder(runpy.run_path(Path(driver.__file__).with_name("device.py"))["CudaDevice"]):
+        traits = card
+
+        def __init__(self):
+            pass
+
+        def constant(self, host):
+            return StandIn()
+
+        def launcher(self, source, *_, **__):
+            builds_of[source.file] = source
+            return lambda argument: packed[source.file].add(len(argument))
+
+    device = Recorder()
+    for kernel in builds(card):
+        cases = [case for case in CASES[kernel.family] if not kernel.refuses(case.problem, card)]
+        for case in cases[0], cases[-1]:
+            p, launch = case.problem, kernel.prepare(case.problem, case.param, device)
+            src = tuple(StandIn(operand.strides()) for operand in p.sources)
+            arrays = src if len(src) > 1 else src[0], StandIn(p.dst.strides()), StandIn()
+            launch.bind(*arrays, *[None] * len(p.extras))()
+    assert set(packed) == {source.file for sources in builds(card).values() for source in sources}
+    for file, sizes in packed.items():
+        # With no entry point there is no code to generate, which makes this quick.
+        text = re.sub(r'extern "C" __global__.*', "", builds_of[file].text(), flags=re.DOTALL)
+        text += "".join(f"static_assert(sizeof(Arguments) == {size});" for size in sizes)
+        compiler._compile(file, text, compiler._options(card.architecture))
