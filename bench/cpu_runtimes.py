@@ -3,6 +3,7 @@
 Each function takes NCHW images and a Param, and gives a list of ways to run: see conv_peers.py.
 """
 
+import sys
 import tempfile
 from pathlib import Path
 
@@ -23,6 +24,7 @@ def onnx_session(model):
 
 
 def openvino_call(model, x):
+    sys.modules.setdefault("openvino_telemetry", None)  # or the import reports to a server
     import openvino as ov
 
     core = ov.Core()
@@ -33,7 +35,9 @@ def openvino_call(model, x):
         "ENABLE_HYPER_THREADING": True,
         "ENABLE_CPU_PINNING": False,  # it would pin the calling thread, which is ours too
     }
-    request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
+    network = core.read_model(model)
+    network.reshape(x.shape)  # it is faster for a fixed one
+    request = core.compile_model(network, "CPU", settings).create_infer_request()
     request.set_input_tensor(ov.Tensor(x, shared_memory=True))
     return lambda keep=x: request.infer(share_outputs=True)[0]
 

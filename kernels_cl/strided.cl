@@ -8,7 +8,7 @@
 
 // As opkernels/strided/ has them. Walk 0 is the result's.
 enum { ADD, SUBTRACT, MULTIPLY, DIVIDE, MAXIMUM, MINIMUM, PRELU, FILL,
-       SIGMOID, TANH, SILU, HARD_SWISH, EXP, SQRT, ABS, RECIPROCAL };
+       SIGMOID, TANH, SILU, HARD_SWISH, EXP, SQRT, ABS, RECIPROCAL, LOG };
 typedef struct {
   long size, column, steps[WALKS];
 } Axis;
@@ -37,7 +37,8 @@ INLINE Floats apply(int function, Floats x, Floats y) {
     case EXP: return exp(x);
     case SQRT: return sqrt(x);
     case ABS: return fabs(x);
-    default: return 1.0f / x;
+    case RECIPROCAL: return 1.0f / x;
+    default: return log(x);
   }
 }
 

@@ -11,7 +11,7 @@ using Dst = Sized<DST_BYTES>::Type;
 
 // As opkernels/strided/ has them. Walk 0 is the result's.
 enum { ADD, SUBTRACT, MULTIPLY, DIVIDE, MAXIMUM, MINIMUM, PRELU, FILL,
-       SIGMOID, TANH, SILU, HARD_SWISH, EXP, SQRT, ABS, RECIPROCAL };
+       SIGMOID, TANH, SILU, HARD_SWISH, EXP, SQRT, ABS, RECIPROCAL, LOG };
 struct Axis { Index size, column, steps[WALKS]; };
 struct Move {
   Index items, columns, axes, walks, links;
@@ -51,6 +51,7 @@ inline void apply(int function, float (&xs)[WIDTH], const float (&ys)[WIDTH]) {
     CASE(SQRT, sqrtf(x));
     CASE(ABS, fabsf(x));
     CASE(RECIPROCAL, 1 / x);
+    CASE(LOG, logf(x));
   }
 }
 

@@ -118,6 +118,14 @@ def photo(photo_path):
     return np.asarray(Image.open(photo_path))
 
 
+@pytest.fixture(scope="session")
+def models():
+    """The folder of other people's models that docs/testing.md lists."""
+    if not (folder := os.environ.get("OPKERNELS_TEST_MODELS")):
+        pytest.skip("needs OPKERNELS_TEST_MODELS")
+    return Path(folder)
+
+
 @pytest.fixture
 def threads():
     """`set_num_threads`, undone after the test."""

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import opkernels
-from opkernels.cli import classify, convert, demo, devices, profile, tune
+from opkernels.cli import classify, convert, demo, devices, export, profile, tune
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,6 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     modules = {
         "classify": classify,
         "profile": profile,
+        "export": export,
         "devices": devices,
         "demo": demo,
         "convert": convert,

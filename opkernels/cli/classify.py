@@ -2,10 +2,12 @@
 
   opkernels classify cat.jpg cup.png
   opkernels classify cat.jpg --model model.onnx --labels classes.txt --order BGR --mean 104,117,123
+  opkernels classify cat.jpg --model deploy.prototxt --weights googlenet.caffemodel
   opkernels classify clip.yuv --format nv12 --frame-size 1920x1080 --json
 
-The input is (pixel * scale - mean) / std. The defaults are the model's own; for a plain ONNX file,
-ImageNet's. Giving any of the three sets the other two to 1, 0 and 1.
+The input is (pixel * scale - mean) / std. The defaults are the model's own, if it states them. If
+not, Caffe has BGR less 104,117,123, TensorFlow has RGB from -1 to 1, and the others have ImageNet's
+mean and std. Giving any of the three sets the other two to 1, 0 and 1.
 """
 
 import argparse
@@ -27,7 +29,6 @@ from opkernels.runtime.integers import whole
 
 DEFAULT_MODEL = "microsoft/resnet-50"
 IMAGENET = {"scale": 1 / 255, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-USUAL = {"fit": "crop", "crop_fraction": 0.875, "antialias": True}
 _RESHAPES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Dropout", "Cast")
 
 
@@ -108,7 +109,11 @@ def _prepared(graph: net.Graph, options: argparse.Namespace) -> tuple[net.Graph,
     name, layout, sizes = models.image_input(graph, options.size)
     gray, of_bytes = sizes["C"] == 1, graph.inputs[name].dtype == "uint8"
     levels = {} if of_bytes else {"scale": 1 / 255} if gray else IMAGENET
-    settings = dict(graph.preprocessing) or {**USUAL, **levels, "order": "GRAY" if gray else "RGB"}
+    settings = dict(graph.preprocessing) or {
+        **models.CROP,
+        **levels,
+        "order": "GRAY" if gray else "RGB",
+    }
     if given := {key: getattr(options, key) for key in IMAGENET if getattr(options, key)}:
         settings |= {"scale": 1, "mean": 0, "std": 1} | given
     elif options.order and {options.order, settings.get("order", "RGB")} == {"RGB", "BGR"}:

@@ -1,23 +1,42 @@
 """What the commands that run a network share."""
 
 import argparse
+import dataclasses
 import os
 from typing import Any
 
 from opkernels import net
 from opkernels.cli import raw
+from opkernels.net.formats import formats_of
+from opkernels.net.formats.files import Format
 from opkernels.net.kernels import METHODS
 
 MODEL_HELP = (
-    f"an ONNX file, a ResNet's folder or Hugging Face name, or {', '.join(net.zoo.__all__)}"
+    "an ONNX, Caffe, TensorFlow or Torch7 file, a ResNet's folder or Hugging Face name, or"
+    f" {', '.join(net.zoo.__all__)}"
 )
+CROP = {"fit": "crop", "crop_fraction": 0.875, "antialias": True}
+# What most classifiers of these frameworks were trained on. Their files do not say.
+_CUSTOMS: dict[Format | None, dict[str, Any]] = {
+    Format.PROTOTXT: {"order": "BGR", "mean": (104, 117, 123)},
+    Format.GRAPH_DEF: {"order": "RGB", "scale": 2 / 255, "mean": 1},
+}
+
+
+def add_graph_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--weights", help="a prototxt's caffemodel, or for the zoo a folder of .npy files")
+    add(
+        "--input", action="append", type=_input, metavar="NAME[=SHAPE]",
+        help="start at this tensor, or give it a shape, as in data=?,3,224,224; ? is a free size",
+    )  # fmt: skip
+    add("--output", action="append", metavar="LAYER", help="run up to this layer")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_graph_arguments(parser)
     add = parser.add_argument
-    add("--weights", metavar="FOLDER", help="of .npy files, for a network of the zoo")
     add("--size", metavar="N|WIDTHxHEIGHT", help="of the network's input (default: the model's)")
-    add("--output", metavar="LAYER", help="run up to this layer")
     add("--device", default="cpu", help="cpu, opencl or cuda (default: cpu)")
     add("--dtype", choices=("float32", "float16"), default="float32", help="(default: float32)")
     add("--method", choices=METHODS, help="of convolution, where it applies")
@@ -28,14 +47,36 @@ def is_from_zoo(model: str) -> bool:
     return model in net.zoo.__all__ and not os.path.isfile(model)
 
 
-def graph_of(options: argparse.Namespace) -> net.Graph:
+def graph_of(options: argparse.Namespace, seed: int | None = None) -> net.Graph:
+    """`seed` gives random weights to a model that has none."""
+    part = {"outputs": options.output, "inputs": dict(options.input or ())}
     if is_from_zoo(options.model):
-        return getattr(net.zoo, options.model)(options.weights).select(options.output)
-    if options.weights:
-        raise ValueError(
-            f"--weights is for the zoo's networks, and {options.model} is none of them"
-        )
-    return net.load(options.model, outputs=options.output)
+        return getattr(net.zoo, options.model)(options.weights, seed=seed or 0).select(**part)
+    given = [options.model, *filter(None, [options.weights])]
+    if options.weights and os.path.isdir(options.weights):
+        raise ValueError(f"a folder of --weights is for the zoo, and {options.model} is not in it")
+    graph = net.load(given, seed=seed, **part)
+    custom = next((_CUSTOMS[kind] for kind in formats_of(given) if kind in _CUSTOMS), None)
+    if custom and _takes_colours(graph):
+        return dataclasses.replace(graph, preprocessing={**CROP, **custom})
+    return graph
+
+
+def _takes_colours(graph: net.Graph) -> bool:
+    """As floats. Bytes are taken as they are."""
+    first, *others = (*graph.inputs.values(),) or (None,)
+    if others or not first or len(shape := first.shape or ()) != 4:
+        return False
+    return "float" in first.dtype and 3 in (shape[1], shape[3])
+
+
+def _input(text: str) -> tuple[str, tuple[int | None, ...] | None]:
+    name, given, shape = text.partition("=")
+    sizes = shape.replace("x", ",").split(",")
+    if given and not all(size.strip().isdecimal() or size.strip() in ("?", "-1") for size in sizes):
+        raise argparse.ArgumentTypeError(f"{shape!r} is no shape, such as ?,3,224,224")
+    free = (None if size.strip() in ("?", "-1") else int(size) for size in sizes)
+    return name, tuple(free) if given else None
 
 
 def compiled(graph: net.Graph, options: argparse.Namespace) -> net.Model:

@@ -3,7 +3,7 @@
   opkernels profile resnet50 --device cuda --dtype float16 --batch 8
   opkernels profile model.onnx --size 640x480
 
-The data is random, and so are the weights of a network of the zoo that is given none.
+The data is random, and so are the weights of a prototxt or a zoo network that is given none.
 """
 
 import argparse
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    device, graph = discovery.find(options.device), models.graph_of(options)
+    device, graph = discovery.find(options.device), models.graph_of(options, seed=0)
     shapes = _shapes(graph, options)
     model = models.compiled(graph.select(inputs=shapes), options)
     if options.tune:

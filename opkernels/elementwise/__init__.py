@@ -27,7 +27,7 @@ class Param(BaseParam):
     """Functions that the first array of `src` goes through in turn, in float32. Immutable.
 
     Of one argument: "relu", "sigmoid", "tanh", "silu", "hard_swish", "exp", "sqrt", "abs",
-        "reciprocal", and ("clip", low, high).
+        "reciprocal", "log", and ("clip", low, high).
     Of two: "add", "subtract", "multiply", "divide", "maximum", "minimum" and "prelu". The name
         alone takes the next array of `src`, and (name, number) takes that number.
     dtype: of the result, if it is not that of `src`, which may then be uint8 too.

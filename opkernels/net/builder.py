@@ -11,13 +11,13 @@ import numpy as np
 from opkernels.conv.param import checked_padding
 from opkernels.net.graph import Graph, Input, Node, checked_shape
 from opkernels.net.lowering import SINGLE, Lowering
-from opkernels.net.weights import Weights
+from opkernels.net.lowering.layers import undoing
+from opkernels.net.weights import BIAS_SPREAD, Weights
 from opkernels.runtime.device import Operand, Shape
 from opkernels.runtime.integers import pair, whole, wholes
 from opkernels.runtime.param import one_of
 
 Sides = int | Sequence[int]
-BIAS_SPREAD = 0.05
 
 
 class Builder:
@@ -235,8 +235,9 @@ class Layer:
             builder._nodes[at] = node = node._replace(outputs=(node.name, indices))
             builder._lowering.add_node(node)
         shape = Layer(builder, node.inputs[0])._then("Shape", None)
-        window = {key: value for key, value in node.attributes.items() if key != "ceil_mode"}
-        return self._then("MaxUnpool", name, node.outputs[1], shape.name, **window)
+        return self._then(
+            "MaxUnpool", name, node.outputs[1], shape.name, **undoing(node.attributes)
+        )
 
     def lrn(
         self,

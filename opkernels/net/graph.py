@@ -1,9 +1,10 @@
 """A network as its file or its builder describes it, with its sizes still open.
 
-Nodes speak ONNX at one opset. Every reader translates into that, and saving translates nothing.
+Nodes speak ONNX at one opset. Every reader translates into that.
 """
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -13,6 +14,7 @@ from opkernels.runtime.device import Shape
 from opkernels.runtime.integers import is_sequence, whole
 
 OPSET = 19
+Inputs = str | Sequence[str] | Mapping[str, Sequence[int | None] | None]
 
 
 class Node(NamedTuple):
@@ -81,17 +83,18 @@ class Graph:
     def select(
         self,
         outputs: str | Sequence[str] | None = None,
-        inputs: Mapping[str, Sequence[int | None]] | None = None,
+        inputs: Inputs | None = None,
     ) -> "Graph":
         """The part that leads from `inputs` to `outputs`. Any tensor or layer can be either.
 
-        `inputs` gives each a shape, in which None is a free size. Those not named stay as they are.
+        `inputs` is names, or a dict that gives each a shape, in which None is a free size. Those
+        not named stay as they are.
         """
-        names = self.outputs if outputs is None else _names(outputs)
-        cuts = {
-            self._tensor(name): checked_shape(shape) for name, shape in dict(inputs or {}).items()
-        }
-        given = {**self.inputs, **{n: Input(shape, self._dtype(n)) for n, shape in cuts.items()}}
+        names = self.outputs if outputs is None else _names("outputs", outputs)
+        if not isinstance(inputs, Mapping):
+            inputs = dict.fromkeys(() if inputs is None else _names("inputs", inputs))
+        cuts = {self._tensor(name): shape for name, shape in inputs.items()}
+        given = {**self.inputs, **{name: self._input(name, shape) for name, shape in cuts.items()}}
         nodes = [
             node._replace(outputs=tuple("" if name in cuts else name for name in node.outputs))
             for node in self.nodes
@@ -108,19 +111,23 @@ class Graph:
         )
 
     def _tensor(self, name: str) -> str:
-        """A layer's name stands for its first output, unless a tensor has that name too."""
-        known = {node.name: node.outputs[0] for node in self.nodes}
-        made = (output for node in self.nodes for output in node.outputs)
-        known |= {tensor: tensor for tensor in (*self.inputs, *self.constants, *made)}
-        if not (name and known.get(name)):
+        """TensorFlow's NAME:0 is NAME."""
+        known = self._tensors
+        if not (found := known.get(name) or known.get(str(name).removesuffix(":0"))):
             raise ValueError(f"{self.name} has no layer or tensor {name!r}{nearest(name, known)}")
-        return known[name]
+        return found
 
-    def _dtype(self, tensor: str) -> str:
-        if tensor in self.inputs:
-            return self.inputs[tensor].dtype
+    @functools.cached_property
+    def _tensors(self) -> dict[str, str]:
+        """A layer's name stands for its first output, unless a tensor has that name too."""
+        layers = {node.name: node.outputs[0] for node in self.nodes if node.name}
+        made = (output for node in self.nodes for output in node.outputs)
+        return layers | {tensor: tensor for tensor in (*self.inputs, *self.constants, *made)}
+
+    def _input(self, tensor: str, shape: Sequence[int | None] | None) -> Input:
         indices = any(n.op == "MaxPool" and tensor in n.outputs[1:] for n in self.nodes)
-        return "int64" if indices else "float32"
+        before = self.inputs.get(tensor) or Input(None, "int64" if indices else "float32")
+        return before if shape is None else Input(checked_shape(shape), before.dtype)
 
 
 class Linked(Protocol):
@@ -150,10 +157,10 @@ def nearest(name: object, known: Iterable[str]) -> str:
     return f"; the nearest are {', '.join(close)}" if close else ""
 
 
-def _names(outputs: Any) -> tuple[str, ...]:
-    names = tuple(outputs) if is_sequence(outputs) else (outputs,)
+def _names(what: str, given: Any) -> tuple[str, ...]:
+    names = tuple(given) if is_sequence(given) else (given,)
     if not names or not all(isinstance(name, str) for name in names):
-        raise TypeError(f"outputs must be a name or a list of names, not {outputs!r:.60}")
+        raise TypeError(f"{what} must be a name or a list of names, not {given!r:.60}")
     return tuple(dict.fromkeys(names))
 
 

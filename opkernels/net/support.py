@@ -1,6 +1,7 @@
 """Whether a graph can run, and which of its inputs are settings and not data."""
 
 import collections
+from collections.abc import Iterable
 
 from opkernels.net import constants
 from opkernels.net.graph import Graph, Node
@@ -47,24 +48,19 @@ def settings_of(graph: Graph) -> set[str]:
 def check(graph: Graph) -> None:
     """Raise one ModelError that lists every operator that is missing."""
     settings = settings_of(graph)
-    data, missing = set(graph.inputs) - settings, collections.defaultdict(list)
+    data, missing = set(graph.inputs) - settings, []
     read = {*graph.outputs, *(name for node in graph.nodes for name in node.inputs if name)}
     raw = {name for name, given in graph.inputs.items() if given.dtype == "uint8"}
     for node in graph.nodes:
         if lack := _lack(node, data, read):
-            missing[lack].append(node.name)
+            missing.append((lack, node.name))
         elif raw.intersection(node.inputs) and node.op not in ("Cast", *constants.OF_SHAPES):
             raw.update(node.outputs)
             if node.op not in _MOVE_BYTES or set(node.outputs) & set(graph.outputs):
-                missing[f"{node.op} of uint8"].append(node.name)
+                missing.append((f"{node.op} of uint8", node.name))
         if node.op not in constants.OF_SHAPES and data.intersection(node.inputs):
             data.update(filter(None, node.outputs))
-    if missing:
-        listed = (
-            f"{lack} ({names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)})"
-            for lack, names in sorted(missing.items())
-        )
-        raise ModelError(f"it needs operators that opkernels lacks: {'; '.join(listed)}")
+    refuse(missing)
     if not settings and (inputs := usual_inputs(graph)) is not None:
         try:
             lowered(graph, inputs).program(graph.outputs)
@@ -72,6 +68,19 @@ def check(graph: Graph) -> None:
             free = any(None in (given.shape or ()) for given in graph.inputs.values())
             if isinstance(error, ModelError) or not free:  # another batch may yet do
                 raise ModelError(str(error)) from error
+
+
+def refuse(lacking: Iterable[tuple[str, str]]) -> None:
+    """Of each layer that cannot run, what it needs and its name."""
+    missing = collections.defaultdict(list)
+    for lack, name in lacking:
+        missing[lack].append(name)
+    if missing:
+        listed = (
+            f"{lack} ({names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)})"
+            for lack, names in sorted(missing.items())
+        )
+        raise ModelError(f"it needs operators that opkernels lacks: {'; '.join(listed)}")
 
 
 def _lack(node: Node, data: set[str], read: set[str]) -> str | None:

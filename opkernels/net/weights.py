@@ -12,6 +12,9 @@ from opkernels.runtime.device import Shape
 from opkernels.runtime.errors import ModelError
 from opkernels.runtime.integers import whole
 
+BIAS_SPREAD = 0.05  # of random ones
+BRANCH_GAIN = 0.25  # of a residual branch's random weights, or each block would double the values
+
 
 class Weights:
     def __init__(

@@ -34,7 +34,7 @@ from opkernels.strided.problem import FUNCTIONS
 
 (
     ADD, SUBTRACT, MULTIPLY, DIVIDE, MAXIMUM, MINIMUM, PRELU, FILL,
-    SIGMOID, TANH, SILU, HARD_SWISH, EXP, SQRT, ABS, RECIPROCAL,
+    SIGMOID, TANH, SILU, HARD_SWISH, EXP, SQRT, ABS, RECIPROCAL, LOG,
 ) = range(len(FUNCTIONS))  # fmt: skip
 
 
@@ -131,6 +131,8 @@ def _rarer(function: int, x: Vector, y: Vector) -> Vector:
         return f.absolute(x)
     if function == RECIPROCAL:
         return f.divide(f.like(x, 1), x)
+    if function == LOG:
+        return f.any_log(x)
     power = f.exp(x if function == EXP else x * -1)
     if function == EXP:
         return power

@@ -13,7 +13,7 @@ from opkernels.runtime.param import one_of
 from opkernels.runtime.tensors import numpy_dtype
 
 BINARY = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu", "fill")
-UNARY = ("sigmoid", "tanh", "silu", "hard_swish", "exp", "sqrt", "abs", "reciprocal")
+UNARY = ("sigmoid", "tanh", "silu", "hard_swish", "exp", "sqrt", "abs", "reciprocal", "log")
 FUNCTIONS = BINARY + UNARY  # kernels know them by their place here
 MOST_AXES, MOST_SOURCES, MOST_LINKS = 8, 4, 8  # of one move
 FLOATS, INTEGERS = ("float32", "float16"), ("int32", "int64")

@@ -12,7 +12,7 @@ from opkernels.strided.problem import BINARY, DTYPES, Link, Move, Problem, Walk
 
 FORMULAS: dict[str, Callable[..., np.ndarray]] = {
     **{name: getattr(np, name) for name in BINARY[:6]},
-    **{name: getattr(np, name) for name in ("tanh", "exp", "sqrt", "abs", "reciprocal")},
+    **{name: getattr(np, name) for name in ("tanh", "exp", "sqrt", "abs", "reciprocal", "log")},
     "prelu": lambda x, slope: np.where(x < 0, x * slope, x),
     "fill": lambda x, value: np.full_like(x, value),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),

@@ -13,21 +13,11 @@ import skimage.data
 from PIL import Image
 
 from opkernels import net
-from opkernels.cli import main
 
 COFFEE, CHELSEA = (
     str(Path(skimage.data.data_dir, f"{name}.png")) for name in ("coffee", "chelsea")
 )
 PLAIN = ["--scale", "1/255"]
-
-
-@pytest.fixture
-def run(capsys):
-    def command(*arguments):
-        status = main(list(map(str, arguments)))
-        return status, *capsys.readouterr()
-
-    return command
 
 
 @pytest.fixture

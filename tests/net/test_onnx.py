@@ -256,3 +256,25 @@ def test_a_later_format_says_to_upgrade(small, tmp_path):
     onnx.save(model, path)
     with pytest.raises(opkernels.ModelError, match="format version 2; upgrade"):
         net.load(path)
+
+
+@pytest.mark.parametrize("kind", ["max", "average", "counted", "unpooled"])
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"), [(3, 3, 1), (2, 2, 1), (1, 2, 0), (2, 2, 0)]
+)
+def test_a_saved_pooling_rounds_up_for_others_too(
+    kind, size, stride, padding, oracle, rng, tmp_path
+):
+    builder, settings = net.Builder(), {"padding": padding, "ceil_mode": True}
+    x = builder.input("x", (1, 2, 11, 10))
+    if kind in ("max", "unpooled"):
+        y = x.max_pool(size, stride, **settings)
+    else:
+        y = x.average_pool(size, stride, count_padding=kind == "counted", **settings)
+    graph = builder.graph((y.unpool(y) if kind == "unpooled" else y).dense("y", 3))
+    net.save(graph, file := tmp_path / "pool.onnx")
+    onnx.checker.check_model(file, full_check=True)
+    data = rng.standard_normal(x.shape, np.float32)
+    for same in graph, net.load(file):
+        result = net.compile(same, "reference")(data)
+        np.testing.assert_allclose(result, oracle(file, data)["y"], atol=1e-5)

@@ -4,7 +4,6 @@ import collections
 import os
 import re
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,12 +25,6 @@ PUBLISHED = {
 BOUNDS = {"float32": 1e-4, "float16": 1e-2}
 INDICES = ["pool1/indices", "pool2/indices"]
 SAMPLED = ("squeezenet_v1_1", "enet")  # in float16 on OpenCL, where each build takes seconds
-
-
-def models_folder():
-    if not (folder := os.environ.get("OPKERNELS_TEST_MODELS")):
-        pytest.skip("needs OPKERNELS_TEST_MODELS")
-    return Path(folder)
 
 
 @pytest.fixture(
@@ -88,8 +81,8 @@ def test_agrees_with_onnx_runtime(network, device, dtype, error):
 
 
 @pytest.mark.parametrize("dtype", BOUNDS)
-def test_ultraface_agrees_with_onnx_runtime(device, dtype, photo, oracle, error):
-    path = models_folder() / "ultraface/slim-320.onnx"
+def test_ultraface_agrees_with_onnx_runtime(device, dtype, models, photo, oracle, error):
+    path = models / "ultraface/slim-320.onnx"
     graph, x = net.load(path), preprocess.op(photo, preprocess.Param((240, 320), mean=127, std=128))
     (logits,) = {node.inputs[0] for node in graph.nodes if node.op == "Flatten"}
     wanted = oracle(path, x) | oracle(graph.select(logits), x)
@@ -107,7 +100,7 @@ def test_ultraface_agrees_with_onnx_runtime(device, dtype, photo, oracle, error)
         ("squeezenet_v1_1", "squeezenet/squeezenet_v1_1.prototxt"),
     ],
 )
-def test_layers_are_those_of_the_caffe_definition(name, file):
+def test_layers_are_those_of_the_caffe_definition(name, file, models):
     def field(text, key, default):
         return int(found[1]) if (found := re.search(rf"\b{key}: *(\d+)", text)) else default
 
@@ -119,7 +112,7 @@ def test_layers_are_those_of_the_caffe_definition(name, file):
             field(text, "pad", 0),
             field(text, "group", 1),
         )
-        for text in re.split(r"\blayer *{", (models_folder() / file).read_text())
+        for text in re.split(r"\blayer *{", (models / file).read_text())
         if re.search(r'type: *"(Convolution|InnerProduct)"', text)
     }
     graph = getattr(net.zoo, name)()

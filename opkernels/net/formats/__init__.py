@@ -2,37 +2,54 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from opkernels.net import support
-from opkernels.net.graph import Graph
+from opkernels.net.formats import files
+from opkernels.net.formats.files import Format
+from opkernels.net.graph import Graph, Inputs
 from opkernels.runtime.errors import ModelError
+from opkernels.runtime.integers import whole
 
+File = str | os.PathLike[str]
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_FILE_SUFFIXES = (".onnx", ".safetensors", ".pb", ".pt", ".pth", ".bin", ".json")
+_FILE_SUFFIXES = (*files.SUFFIXES, ".safetensors", ".pt", ".pth", ".bin", ".json")
 
 
 def load(
-    model: str | os.PathLike[str],
+    model: File | Sequence[File],
+    weights: File | None = None,
     *,
-    inputs: Mapping[str, Sequence[int | None]] | None = None,
+    inputs: Inputs | None = None,
     outputs: str | Sequence[str] | None = None,
+    seed: int | None = None,
 ) -> Graph:
-    """Read an ONNX file, or a ResNet in safetensors: its folder, or its name on Hugging Face.
+    """Read an ONNX, Caffe, frozen TensorFlow or Torch7 model, or a ResNet in safetensors: its
+    folder, or its name on Hugging Face. See docs/models.md.
 
-    `inputs` and `outputs` are as in `Graph.select`. They can give an input another shape, or cut
-    off layers that the library lacks. Otherwise those raise one ModelError that lists them all.
+    weights: Caffe's second file. The prototxt and the caffemodel go in either order, or as a pair.
+    inputs, outputs: as in `Graph.select`. They can give an input another shape, or cut off layers
+        that the library lacks. Otherwise those raise one ModelError that lists them all.
+    seed: gives random weights to a prototxt that comes alone.
     """
-    graph = _read(model).select(outputs, inputs)
+    given = [model] if isinstance(model, str) or not isinstance(model, Sequence) else [*model]
+    given += [] if weights is None else [weights]
+    if len(given) not in (1, 2):
+        raise TypeError(f"a model is one file, or two for Caffe, not {len(given)}")
+
+    def select(graph: Graph) -> Graph:
+        return graph.select(outputs, inputs)
+
+    graph = _read(given, None if seed is None else whole("seed", seed, 0), select)
     try:
         support.check(graph)
     except ModelError as error:
-        raise ModelError(f"cannot run {model}: {error}") from None
+        raise ModelError(f"cannot run {' with '.join(map(str, given))}: {error}") from None
     return graph
 
 
-def save(graph: Graph, file: str | os.PathLike[str]) -> None:
+def save(graph: Graph, file: File) -> None:
     """Write an ONNX file of opset 19, with the graph's preprocessing and labels in its metadata."""
     from opkernels.net.formats import onnx_writer
 
@@ -43,22 +60,60 @@ def save(graph: Graph, file: str | os.PathLike[str]) -> None:
     onnx_writer.write(graph, _path("file", file))
 
 
-def _read(model: str | os.PathLike[str]) -> Graph:
-    path = _path("model", model)
-    if not path.exists():
-        named = isinstance(model, str) and _HUB_NAME.fullmatch(model)
-        if not named or path.suffix.lower() in _FILE_SUFFIXES:
-            raise FileNotFoundError(f"there is no file or folder {model}")
-        from opkernels.net.formats import checkpoint, hub
+def formats_of(given: Sequence[File]) -> list[Format | None]:
+    """None is a checkpoint."""
+    found = []
+    for name, path in ((name, _path("model", name)) for name in given):
+        named = len(given) == 1 and isinstance(name, str) and _HUB_NAME.fullmatch(name)
+        if not path.exists() and (not named or path.suffix.lower() in _FILE_SUFFIXES):
+            raise FileNotFoundError(f"there is no file or folder {name}")
+        is_file = path.is_file() and path.suffix != ".safetensors"
+        found.append(files.format_of(path) if is_file else None)
+    return found
 
-        return checkpoint.read(hub.folder_of(str(model)), str(model))
-    if path.is_dir() or path.suffix == ".safetensors":
-        from opkernels.net.formats import checkpoint
 
-        return checkpoint.read(path, str(path))
-    from opkernels.net.formats import onnx_reader
+def _read(given: Sequence[File], seed: int | None, select: Callable[[Graph], Graph]) -> Graph:
+    """A reader with `select` prunes first, so what is cut off need not be understood."""
+    kinds, path = formats_of(given), _path("model", given[0])
+    if len(given) == 2 or kinds[0] in (Format.PROTOTXT, Format.CAFFEMODEL):
+        from opkernels.net.formats import caffe
 
-    return onnx_reader.read(path)
+        return caffe.read(*_caffe_files(given, kinds, seed), select)
+    if kinds[0] == Format.GRAPH_DEF:
+        from opkernels.net.formats import tensorflow
+
+        return tensorflow.read(path, select)
+    if kinds[0] == Format.TORCH7:
+        from opkernels.net.formats import torch7
+
+        return torch7.read(path, select)
+    if kinds[0] == Format.ONNX:
+        from opkernels.net.formats import onnx_reader
+
+        return select(onnx_reader.read(path))
+    from opkernels.net.formats import checkpoint, hub
+
+    if path.exists():
+        return select(checkpoint.read(path, str(path)))
+    return select(checkpoint.read(hub.folder_of(str(given[0])), str(given[0])))
+
+
+def _caffe_files(
+    given: Sequence[File], kinds: list[Format | None], seed: int | None
+) -> tuple[Path, Path | None, int | None]:
+    paths = {kind: _path("model", name) for kind, name in zip(kinds, given, strict=True)}
+    if paths.keys() == {Format.PROTOTXT, Format.CAFFEMODEL}:
+        return paths[Format.PROTOTXT], paths[Format.CAFFEMODEL], None
+    if len(given) == 2:
+        first, second = (kind.value if kind else "a checkpoint" for kind in kinds)
+        cause = f"two files must be a prototxt and its caffemodel, not {first} and {second}"
+    elif kinds == [Format.CAFFEMODEL]:
+        cause = "it is a Caffe weights file; give its prototxt too"
+    elif seed is None:
+        cause = "it has no weights; give its caffemodel too, or a seed for random ones"
+    else:
+        return paths[Format.PROTOTXT], None, seed
+    raise ModelError(f"cannot read {' with '.join(map(str, given))}: {cause}")
 
 
 def _path(name: str, value: object) -> Path:

@@ -22,9 +22,8 @@ LEAST_EXTERNAL = 1024  # bytes; smaller constants may be shapes, which readers w
 def write(graph: Graph, path: Path) -> None:
     """Weights too large for one file go beside it, in NAME.data."""
     inputs = [_value(name, given.dtype, given.shape) for name, given in graph.inputs.items()]
-    body = helper.make_graph(
-        list(map(node_proto, graph.nodes)), graph.name, inputs, _outputs(graph)
-    )
+    nodes = [node_proto(part) for node in graph.nodes for part in _rounding_down(node)]
+    body = helper.make_graph(nodes, graph.name, inputs, _outputs(graph))
     model = helper.make_model(
         body, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name="opkernels", producer_version=opkernels.__version__,
@@ -55,6 +54,34 @@ def node_proto(node: Node) -> onnx.NodeProto:
         kind = onnx.AttributeProto.INTS if isinstance(value, tuple) and not value else None
         proto.attribute.append(helper.make_attribute(name, plain, attr_type=kind))
     return proto
+
+
+def _rounding_down(node: Node) -> list[Node]:
+    """A pooling that rounds up drops a last window that starts in the padding, but at this opset
+    ONNX's shape inference counts it. Where that can happen, more padding does the rounding."""
+    given = dict(node.attributes)
+    if not given.pop("ceil_mode", 0) or given.get("auto_pad", "NOTSET") != "NOTSET":
+        return [node]
+    before, after = np.reshape(given.get("pads", (0,) * 4), (2, 2))
+    most = np.subtract(given["kernel_shape"], 1) * given.get("dilations", 1)
+    rounded = after + given.get("strides", 1) - 1
+    if (rounded <= most).all():
+        return [node]
+    pads = np.concatenate([before, np.minimum(rounded, most)])
+    if not given.pop("count_include_pad", 0):
+        return [node._replace(attributes=given | {"pads": tuple(pads.tolist())})]
+    # The zeros that an average counts become part of its input.
+    zeros, (widths, padded) = (
+        np.minimum(pads, [*before, *after]),
+        (f"{node.outputs[0]}/{part}" for part in ("widths", "padded")),
+    )
+    return [
+        Node("Constant", widths, (), (widths,), {"value": np.insert(zeros, [0, 0, 2, 2], 0)}),
+        Node("Pad", padded, (*node.inputs, widths), (padded,), {}),
+        node._replace(
+            inputs=(padded,), attributes=given | {"pads": tuple((pads - zeros).tolist())}
+        ),
+    ]
 
 
 def _outputs(graph: Graph) -> list[onnx.ValueInfoProto]:

@@ -17,6 +17,7 @@ _BINARY = {
 _UNARY = {
     "Relu": "relu", "Sigmoid": "sigmoid", "Tanh": "tanh", "HardSwish": "hard_swish", "Exp": "exp",
     "Sqrt": "sqrt", "Abs": "abs", "Reciprocal": "reciprocal", "Neg": ("multiply", -1),
+    "Log": "log",
 }  # fmt: skip
 _FLOATS = {1, 10, 11, 16}  # among ONNX's types
 
@@ -67,14 +68,40 @@ def _clip(site: Site) -> Tensor:
     return _chain(site, *((function, *bound) for function, bound in bounds.items() if bound))
 
 
+@rule("Elu")
+def _elu(site: Site) -> Tensor:
+    """exp(x) − 1 is 2t / (1 − t) with t = tanh(x / 2), which does not cancel near 0."""
+    t = _chain(site, ("minimum", 0), ("multiply", 0.5), "tanh")
+    scale, above = -2 * site.attribute("alpha", 1), _chain(site, "relu")
+    return _chain(
+        site, ("subtract", 1), "reciprocal", "multiply", ("multiply", scale), "add",
+        inputs=(t, t, above),
+    )  # fmt: skip
+
+
+@rule("Softplus")
+def _softplus(site: Site) -> Tensor:
+    above = _chain(site, "relu")
+    return _chain(
+        site, "abs", ("multiply", -1), "exp", ("add", 1), "log", "add", inputs=(site.x, above)
+    )
+
+
 @rule("Pow")
 def _power(site: Site) -> Tensor:
-    exponent, *others = np.unique(site.value(1)).tolist()
-    if others or exponent not in (-1, -0.5, 0.5, 1, 2, 3, 4) or site.value(1).size > 1:
-        raise ModelError("its exponent must be one number: -1, -0.5, 0.5, 1, 2, 3 or 4")
-    if exponent >= 1:
-        return _chain(site, *["multiply"] * int(exponent - 1), inputs=(site.x,) * int(exponent))
-    return _chain(site, *["sqrt"] * (abs(exponent) == 0.5), *["reciprocal"] * (exponent < 0))
+    if site.value(1).size != 1 or not np.isfinite(exponent := site.value(1).item()):
+        raise ModelError("its exponent must be one finite number")
+    x, size, inverse = site.x, abs(exponent), ["reciprocal"] * (exponent < 0)
+    if size == 0:
+        return _chain(site, ("clip", 1, 1))
+    if size == 0.5:
+        return _chain(site, "sqrt", *inverse)
+    if size in (1, 2, 3, 4):
+        return _chain(site, *["multiply"] * int(size - 1), *inverse, inputs=(x,) * int(size))
+    if size % 2 == 1:  # the last factor brings the sign
+        powers = "abs", "log", ("multiply", size - 1), "exp", "multiply"
+        return _chain(site, *powers, *inverse, inputs=(x, x))
+    return _chain(site, *["abs"] * (size % 2 == 0), "log", ("multiply", exponent), "exp")
 
 
 @rule("Cast")

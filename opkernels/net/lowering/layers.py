@@ -1,6 +1,7 @@
 """The rules for ONNX's operators with weights or windows."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -128,10 +129,23 @@ def _unpool(site: Site) -> Tensor:
 
 
 def _windows(param: Any) -> tuple[Any, ...]:
-    return param.size, param.stride, getattr(param, "dilation", (1, 1)), param.padding
+    """The padding after an axis moves none of them."""
+    before = param.padding if param.padding == "same" else [sides[0] for sides in param.padding]
+    return param.size, param.stride, getattr(param, "dilation", (1, 1)), before
 
 
-@rule("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax")
+def undoing(pooling: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes of the MaxUnpool for a MaxPool. What a last window may overhang counts as
+    padding, or ONNX Runtime would refuse the result as too small."""
+    settings = dict(pooling)
+    if settings.pop("ceil_mode", 0):
+        before, after = np.reshape(settings["pads"], (2, 2))
+        after = np.minimum(after + settings["strides"], settings["kernel_shape"]) - 1
+        settings["pads"] = (*before.tolist(), *after.tolist())
+    return settings
+
+
+@rule("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax", "ReduceSum")
 def _reduce(site: Site) -> Tensor:
     x, rank, kind = site.x, len(site.x.shape), "max" if "Max" in site.node.op else "average"
     every = range(
@@ -144,6 +158,8 @@ def _reduce(site: Site) -> Tensor:
         for axis in axes:
             box = math.prod(shape[:axis]), shape[axis], 1, math.prod(shape[axis + 1 :])
             x, shape[axis] = site.apply(pool.Param(kind, layout="NHWC"), site.reshape(x, box)), 1
+    if site.node.op == "ReduceSum":
+        x = site.apply(elementwise.Param(("multiply", math.prod(site.x.shape[i] for i in axes))), x)
     kept = [i for i in range(rank) if i not in axes or site.attribute("keepdims", 1)]
     return site.reshape(x, [1 if i in axes else shape[i] for i in kept])
 

@@ -97,6 +97,8 @@ def _pad(site: Site) -> Tensor:
     rank = len(site.x.shape)
     widths = np.zeros((rank, 2), int)
     widths[site.numbers(3, slice(None))] = site.value(1).reshape(2, -1).T
+    if not widths.any():
+        return site.x
     (value,), mode = site.numbers(2, [0]), site.attribute("mode", "constant")
     return site.apply(pad.Param(widths.tolist(), mode=mode, value=value), site.x)
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
-BRANCH_GAIN = 0.25  # of a residual branch's random weights, or each block would double the values
 
 
 def centre_crop(size: int, **levels: Any) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 from opkernels.net.builder import Builder, Layer
 from opkernels.net.graph import Graph
-from opkernels.net.zoo.common import BRANCH_GAIN, Source, caffe_input, centre_crop
+from opkernels.net.weights import BRANCH_GAIN
+from opkernels.net.zoo.common import Source, caffe_input, centre_crop
 
 STAGES = [(64, 3), (128, 4), (256, 6), (512, 3)]  # the channels inside a block, and the blocks
 

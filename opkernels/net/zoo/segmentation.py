@@ -2,7 +2,8 @@
 
 from opkernels.net.builder import Builder, Layer
 from opkernels.net.graph import Graph
-from opkernels.net.zoo.common import BRANCH_GAIN, Source
+from opkernels.net.weights import BRANCH_GAIN
+from opkernels.net.zoo.common import Source
 
 CLASSES, EPSILON = 20, 1e-3
 DILATIONS = (1, 2, None, 4, 1, 8, None, 16)  # None is a 1×5 and a 5×1

@@ -134,6 +134,15 @@ def log(x: Vector) -> Vector:
 
 
 @inline
+def any_log(x: Vector) -> Vector:
+    """Of subnormal numbers, zero and negative numbers too."""
+    zero, least_normal = like(x, 0), like(x, 2.0**-126)
+    lifted = log(x * 2.0**24) - 24 * (LN2_HEAD + LN2_TAIL)
+    small = if_less(zero, x, lifted, if_less(x, zero, like(x, np.nan), like(x, -np.inf)))
+    return if_less(x, least_normal, small, log(x))
+
+
+@inline
 def log1p(x: Vector) -> Vector:
     """log(1 + x), with what the sum lost to rounding put back."""
     whole = x + 1

@@ -1,0 +1,34 @@
+"""Convert a model to ONNX.
+
+opkernels export deploy.prototxt model.onnx --weights model.caffemodel
+opkernels export frozen.pb model.onnx --input input=?,224,224,3 --output logits
+opkernels export model.t7 model.onnx
+"""
+
+import argparse
+from pathlib import Path
+
+from opkernels import net
+from opkernels.cli import models
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=models.MODEL_HELP)
+    parser.add_argument("second", nargs="?", metavar="WEIGHTS", help="the same as --weights")
+    parser.add_argument("out", type=Path, metavar="OUT.onnx")
+    models.add_graph_arguments(parser)
+    parser.add_argument("--seed", type=int, help="of random weights, for a model that has none")
+
+
+def run(options: argparse.Namespace) -> int:
+    if options.out.suffix.lower() != ".onnx":  # it may be the weights, with the result left out
+        raise ValueError(f"the last argument is the file to write, OUT.onnx, not {options.out}")
+    if options.second and options.weights:
+        raise ValueError(f"the weights are given twice: {options.second} and {options.weights}")
+    options.weights = options.weights or options.second
+    if models.is_from_zoo(options.model) and not options.weights and options.seed is None:
+        raise ValueError(f"the zoo's {options.model} has no weights: give --weights or --seed")
+    graph = models.graph_of(options, options.seed)
+    net.save(graph, options.out)
+    print(f"{options.out}: {str(graph).partition(': ')[2].removesuffix('>')}")
+    return 0

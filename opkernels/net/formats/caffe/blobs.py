@@ -1,0 +1,95 @@
+"""A layer's weights: those of a caffemodel, or seeded random ones."""
+
+import collections
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opkernels.net.formats import files, schema
+from opkernels.net.formats.sketch import Sketch
+from opkernels.net.weights import Weights
+from opkernels.runtime.device import Shape
+from opkernels.runtime.errors import ModelError
+
+# Packed numbers are declared as bytes, which NumPy then takes without a loop.
+_Net = schema.messages(
+    Net="100.layer:Layer[] 2.layers:OldLayer[]",
+    Layer="1.name:bytes 7.blobs:Blob[]",
+    OldLayer="4.name:bytes 6.blobs:Blob[] 1.layer:OldestLayer",
+    OldestLayer="1.name:bytes 50.blobs:Blob[]",
+    Blob="1.num:int32 2.channels:int32 3.height:int32 4.width:int32 5.data:bytes[] 7.shape:Shape"
+    " 8.double_data:bytes[] 10.raw_data_type:int32 12.raw_data:bytes",
+    Shape="1.dim:int64[]",
+)
+_RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}  # of NVIDIA's fork
+ANY = -1  # in a shape, a size that only the weights can tell
+
+
+def stored(path: Path) -> dict[str, list[Any]]:
+    """For each name, the blobs of every layer that has it and has any."""
+    net = schema.decoded(_Net, path, files.Format.CAFFEMODEL)
+    found = collections.defaultdict(list)
+    for layer in (*net.layer, *(old.layer if old.HasField("layer") else old for old in net.layers)):
+        if layer.blobs:
+            found[layer.name.decode(errors="replace")].append(layer.blobs)
+    if not (net.layer or net.layers):
+        raise files.mistaken(path, files.Format.CAFFEMODEL, "it has no layers")
+    return dict(found)
+
+
+class Blobs:
+    """Of one layer, taken in turn. With a `seed` they are random."""
+
+    def __init__(self, name: str, blobs: Any, seed: int | None) -> None:
+        self._name, self._blobs, self._seed, self._taken = name, blobs, seed, 0
+
+    def take(
+        self, sketch: Sketch, shape: Shape, mean: float = 0, spread: float = 0, filler: Any = None
+    ) -> np.ndarray:
+        """`mean` and `spread` are for random ones. A `filler` stands in for those not stored."""
+        i, self._taken = self._taken, self._taken + 1
+        if i < len(self._blobs):
+            return _array(self._blobs[i], shape)
+        filled = filler is not None and filler.ByteSize() and not self._blobs
+        filled = filled and filler.type in ("bilinear", "constant")
+        if not filled and self._seed is None:
+            count = f"only {len(self._blobs)} of its blobs" if self._blobs else "no weights for it"
+            raise ModelError(f"the caffemodel has {count}")
+        if ANY in shape:
+            raise ModelError("its weights depend on the input's size: give that in `inputs`")
+        sketch.reserve(shape)
+        if filled and filler.type == "bilinear" and len(shape) == 4:
+            return np.broadcast_to(np.outer(*map(_tent, shape[2:])), shape)
+        if self._seed is None:
+            return np.full(shape, filler.value, np.float32)
+        return Weights(None, self._seed).get(f"{self._name}/{i}", shape, mean, spread)
+
+    @property
+    def left(self) -> int:
+        return max(len(self._blobs) - self._taken, 0)
+
+
+def _array(blob: Any, wanted: Shape) -> np.ndarray:
+    if blob.raw_data:
+        values = np.frombuffer(blob.raw_data, _RAW_TYPES[blob.raw_data_type])
+    else:
+        parts, dtype = (blob.double_data, "<f8") if blob.double_data else (blob.data, "<f4")
+        values = np.frombuffer(b"".join(parts), dtype)
+    legacy = (blob.num, blob.channels, blob.height, blob.width)
+    shape = legacy if any(legacy) else tuple(blob.shape.dim)
+    if math.prod(shape) != values.size:
+        raise ModelError(f"the caffemodel has {values.size} values for a blob of shape {shape}")
+    rest = math.prod(size for size in wanted if size != ANY)
+    sizes = tuple(values.size // max(rest, 1) if size == ANY else size for size in wanted)
+    # Old files give every blob four axes.
+    if [size for size in shape if size != 1] != [size for size in sizes if size != 1]:
+        raise ModelError(f"it needs weights of shape {wanted}, and the caffemodel has {shape}")
+    return values.reshape(sizes)
+
+
+def _tent(taps: int) -> np.ndarray:
+    """The taps with which a deconvolution interpolates linearly."""
+    factor = (taps + 1) // 2
+    return np.float32(1) - np.abs(np.arange(taps, dtype=np.float32) - (taps - 1) / 2) / factor

@@ -1,0 +1,221 @@
+"""The rules for Caffe's layers with weights or windows."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opkernels.net.formats.caffe.blobs import ANY, Blobs
+from opkernels.net.formats.schema import named
+from opkernels.net.formats.sketch import Rules, Sketch, window
+from opkernels.net.weights import BIAS_SPREAD, BRANCH_GAIN
+from opkernels.runtime.errors import ModelError
+from opkernels.runtime.integers import axis_of
+
+RULES = Rules()
+
+
+def rule(settings: str, *kinds: str) -> Callable[[Any], Any]:
+    """For a function of the sketch, the layer's SETTINGS_param, and its blobs if it wants them."""
+
+    def enter(translate: Any) -> Any:
+        def apply(s: Sketch, given: Any) -> Any:
+            param, blobs = getattr(given["layer"], f"{settings}_param"), given["blobs"]
+            made = translate(s, param, *[blobs] * (translate.__code__.co_argcount > 2))
+            if blobs.left:
+                raise ModelError(f"the caffemodel has {blobs.left} more blobs for it than it takes")
+            if (count := 1 if isinstance(made, str) else len(made)) != len(s.layer.outputs):
+                raise ModelError(f"it has {len(s.layer.outputs)} tops, and makes {count}")
+            return made
+
+        RULES.of(*kinds)(apply)
+        return translate
+
+    return enter
+
+
+@rule("convolution", "Convolution", "Deconvolution", "ConvolutionDepthwise", "DepthwiseConvolution")
+def _convolution(s: Sketch, p: Any, blobs: Blobs) -> list[str]:
+    """Each bottom has a top of its own."""
+    settings, outputs, channels = _window(p), p.num_output, _sizes(s, 1, 2)[0]
+    groups = outputs if s.layer.op == "ConvolutionDepthwise" else p.group
+    if p.axis != 1 or not (groups and outputs) or outputs % groups or max(channels, 0) % groups:
+        raise ModelError(f"it cannot make {outputs} channels of {channels} in {groups} groups")
+    taps, each = settings["kernel_shape"], ANY if channels == ANY else channels // groups
+    op, shape, terms = "Conv", (outputs, each, *taps), math.prod(taps)
+    if s.layer.op == "Deconvolution":
+        op, shape = "ConvTranspose", (channels, outputs // groups, *taps)
+        terms = max(terms // math.prod(settings["strides"]), 1)
+    filler = p.weight_filler if p.weight_filler.type == "bilinear" else None
+    weights = [s.constant(blobs.take(s, shape, 0, (2 / abs(terms * each)) ** 0.5, filler))]
+    if p.bias_term:
+        weights.append(
+            s.constant(blobs.take(s, (outputs,), 0, BIAS_SPREAD, filler and p.bias_filler))
+        )
+    dilations = _pair(p.dilation, 1)
+    return [s.add(op, x, *weights, group=groups, dilations=dilations, **settings) for x in s.inputs]
+
+
+@rule("inner_product", "InnerProduct")
+def _inner_product(s: Sketch, p: Any, blobs: Blobs) -> str:
+    axis = axis_of(p.axis, s.rank(s.x))
+    depth = math.prod(known[axis:]) if (known := s.shape(s.x)) else ANY
+    shape = (depth, p.num_output) if p.transpose else (p.num_output, depth)
+    weights = [blobs.take(s, shape, 0, abs(depth) ** -0.5)]
+    if p.bias_term:
+        weights.append(blobs.take(s, (p.num_output,), 0, BIAS_SPREAD))
+    y = s.add("Gemm", s.add("Flatten", s.x, axis=axis), *weights, transB=int(not p.transpose))
+    if axis == 1:
+        return y
+    return s.add("Reshape", y, s.add("Concat", s.add("Shape", s.x, end=axis), [-1], axis=0))
+
+
+@rule("pooling", "Pooling")
+def _pooling(s: Sketch, p: Any) -> list[str]:
+    """It rounds up. An average counts the padding, but not what the last window overhangs."""
+    if (kind := named(p, "pool")) == "STOCHASTIC":
+        raise ModelError("stochastic pooling is not supported")
+    if p.global_pooling:
+        return [s.add("GlobalMaxPool" if kind == "MAX" else "GlobalAveragePool", s.x)]
+    settings = _window(p) | {"ceil_mode": int(p.ceil_mode and named(p, "round_mode") == "CEIL")}
+    if kind == "AVE":
+        return [s.add("AveragePool", s.x, count_include_pad=1, **settings)]
+    y = s.add("MaxPool", s.x, **settings)
+    return [y, s.indices(y)] if len(s.layer.outputs) > 1 else [y]
+
+
+@rule("upsample", "Upsample")
+def _upsample(s: Sketch, p: Any) -> str:
+    """With a mask it unpools, as in SegNet and ENet."""
+    if len(s.inputs) > 1:
+        return s.unpool(*s.inputs)
+    return s.resize(s.x, (p.scale_h or p.scale, p.scale_w or p.scale), "nearest", "asymmetric")
+
+
+@rule("interp", "Interp")
+def _interp(s: Sketch, p: Any) -> str:
+    zoom, shrink = window((p.zoom_factor, p.shrink_factor))
+    if len(s.inputs) > 1:
+        size = s.add("Shape", s.inputs[1], start=2)
+    elif p.height and p.width:
+        size = s.constant([p.height, p.width])
+    elif min(zoom, shrink) > 0:
+        gaps = s.add("Div", s.add("Sub", s.add("Shape", s.x, start=2), 1), shrink)
+        size = s.add("Add", s.add("Mul", gaps, zoom), 1)
+    else:
+        raise ModelError("its factors must be positive")
+    return s.resize(s.x, size, "linear", "align_corners")
+
+
+@rule("lrn", "LRN")
+def _lrn(s: Sketch, p: Any) -> str:
+    if (size := p.local_size) % 2 == 0:
+        raise ModelError(f"its local_size must be odd, not {size}")
+    if named(p, "norm_region") == "ACROSS_CHANNELS":
+        return s.add("LRN", s.x, size=size, alpha=p.alpha, beta=p.beta, bias=p.k)
+    mean = s.add(
+        "AveragePool", s.add("Mul", s.x, s.x), kernel_shape=(size, size), pads=(size // 2,) * 4,
+        count_include_pad=1,
+    )  # fmt: skip
+    base = s.add("Add", s.add("Mul", mean, p.alpha), 1.0)  # Caffe leaves k out here
+    return s.add("Mul", s.x, s.add("Pow", base, -p.beta))
+
+
+@rule("batch_norm", "BatchNorm")
+def _batch_norm(s: Sketch, p: Any, blobs: Blobs) -> str:
+    """The statistics are stored as sums, and the third blob is what they are to be divided by."""
+    shape = _sizes(s, 1, 2)
+    mean, variance = blobs.take(s, shape, 0, 0.1), blobs.take(s, shape, 1, 0.1)
+    (count,) = blobs.take(s, (1,), 1).tolist()
+    scale, shift = np.ones(mean.shape), np.zeros(mean.shape)
+    if p.scale_bias or p.HasField("scale_filler") or p.HasField("bias_filler"):  # NVIDIA's fork
+        scale, shift, count = blobs.take(s, shape, 1, 0.1), blobs.take(s, shape, 0, BIAS_SPREAD), 1
+    if not p.use_global_stats:
+        axes = [0, *range(2, s.rank(s.x))]
+        y = s.standardised(s.x, axes, p.eps)
+        return s.add("Add", s.add("Mul", y, s.per_channel(scale, y)), s.per_channel(shift, y))
+    with np.errstate(all="ignore"):
+        statistics = [values.astype(float) * (count and 1 / count) for values in (mean, variance)]
+    return s.add("BatchNormalization", s.x, scale, shift, *statistics, epsilon=p.eps)
+
+
+@rule("bn", "BN")
+def _folded_batch_norm(s: Sketch, p: Any, blobs: Blobs) -> str:
+    """That of SegNet and ENet."""
+    if named(p, "bn_mode") != "INFERENCE":
+        raise ModelError("it needs bn_mode: INFERENCE, and weights with the statistics folded in")
+    y = s.add("Mul", s.x, _spread(s, blobs, 1, 1, _gain(s)))
+    return s.add("Add", y, _spread(s, blobs, 1, 1, 0))
+
+
+@rule("scale", "Scale")
+def _scale(s: Sketch, p: Any, blobs: Blobs) -> str:
+    axes = s.rank(s.inputs[1]) if len(s.inputs) > 1 else p.num_axes
+    y = s.add("Mul", s.x, _second(s, p, blobs, _gain(s)))
+    return s.add("Add", y, _spread(s, blobs, p.axis, axes, 0, p.bias_filler)) if p.bias_term else y
+
+
+@rule("bias", "Bias")
+def _bias(s: Sketch, p: Any, blobs: Blobs) -> str:
+    return s.add("Add", s.x, _second(s, p, blobs, 0))
+
+
+@rule("prelu", "PReLU")
+def _prelu(s: Sketch, p: Any, blobs: Blobs) -> str:
+    return s.add("PRelu", s.x, _spread(s, blobs, 1, int(not p.channel_shared), 0.25))
+
+
+@rule("norm", "Normalize")
+def _normalize(s: Sketch, p: Any, blobs: Blobs) -> str:
+    """That of SSD: to a length of 1, and then scaled."""
+    axes = list(range(1, s.rank(s.x) if p.across_spatial else 2))
+    squares = s.add("Add", s.add("ReduceSum", s.add("Mul", s.x, s.x), axes), p.eps)
+    y = s.add("Div", s.x, s.add("Sqrt", squares))
+    return s.add("Mul", y, _spread(s, blobs, 1, int(not p.channel_shared), 1))
+
+
+def _sizes(s: Sketch, start: int, end: int) -> tuple[int, ...]:
+    """Of those axes of the input."""
+    if end > s.rank(s.x):
+        raise ModelError(f"its input must have at least {end} axes")
+    return (s.shape(s.x) or (ANY,) * end)[start:end]
+
+
+def _spread(
+    s: Sketch, blobs: Blobs, axis: int, axes: int, mean: float, filler: Any = None
+) -> np.ndarray:
+    """The next blob, which lies along so many `axes` of the input from `axis` on; -1 is all."""
+    start = axis_of(axis, s.rank(s.x)) if axes else 0
+    shape = _sizes(s, start, s.rank(s.x) if axes < 0 else start + axes)
+    return s.per_channel(blobs.take(s, shape, mean, mean / 10 or BIAS_SPREAD, filler), s.x, start)
+
+
+def _second(s: Sketch, p: Any, blobs: Blobs, mean: float) -> Any:
+    """The operand of Scale or Bias: a second bottom, or else a blob."""
+    if len(s.inputs) == 1:
+        return _spread(s, blobs, p.axis, p.num_axes, mean, p.filler)
+    rank, other = s.rank(s.x), s.inputs[1]
+    missing = rank - axis_of(p.axis, rank) - s.rank(other) if s.rank(other) else 0
+    return s.add("Reshape", other, [0] * s.rank(other) + [1] * missing) if missing > 0 else other
+
+
+def _gain(s: Sketch) -> float:
+    return BRANCH_GAIN if s.layer.attributes["ends_branch"] else 1
+
+
+def _window(p: Any) -> dict[str, Any]:
+    def sides(name: str, both: Any, default: int) -> tuple[int, ...]:
+        usual = zip((f"{name}_h", f"{name}_w"), _pair(both, default), strict=True)
+        return window(getattr(p, field) if p.HasField(field) else size for field, size in usual)
+
+    taps, strides = sides("kernel", p.kernel_size, 0), sides("stride", p.stride, 1)
+    if 0 in taps + strides:
+        raise ModelError(f"its kernel and its stride must be positive, not {taps} and {strides}")
+    return {"kernel_shape": taps, "strides": strides, "pads": sides("pad", p.pad, 0) * 2}
+
+
+def _pair(sizes: Any, default: int) -> tuple[int, ...]:
+    if len(sizes) > 2:
+        raise ModelError(f"it is {len(sizes)}-D, and only 2-D is supported")
+    return (tuple(sizes or [default]) * 2)[:2]

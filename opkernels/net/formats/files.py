@@ -1,0 +1,91 @@
+"""Which format a model's file has, and the one error that a bad file gets."""
+
+import contextlib
+import enum
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from opkernels.runtime.errors import ModelError
+
+
+class Format(enum.Enum):
+    ONNX = "an ONNX file"
+    PROTOTXT = "a Caffe definition"
+    CAFFEMODEL = "a Caffe weights file"
+    GRAPH_DEF = "a frozen TensorFlow graph"
+    TORCH7 = "a Torch7 file"
+
+
+SUFFIXES = {
+    ".onnx": Format.ONNX,
+    ".prototxt": Format.PROTOTXT,
+    ".caffemodel": Format.CAFFEMODEL,
+    ".pb": Format.GRAPH_DEF,
+    ".t7": Format.TORCH7,
+    ".net": Format.TORCH7,
+}
+MOST_PROTOBUF = 2**31 - 1  # bytes
+_HEAD = 1 << 16  # bytes, that tell a file's format
+# The first that matches the start of a file says what it is. Text is for one that cannot be read.
+_SIGNATURES: dict[bytes, Format | str] = {
+    rb"\Z": "it is empty",
+    rb"(\xef\xbb\xbf)?version https://git-lfs": (
+        "it is a Git LFS pointer; fetch the model with git lfs pull"
+    ),
+    rb"\s*<(?i:!doctype|html)": "it is a web page; download the file itself",
+    rb"PK\x03\x04|\x80[\x02-\x05]": "it is a zip file or a pickle; export a PyTorch model as ONNX",
+    rb"\x1f\x8b": "it is compressed with gzip; unpack it",
+    rb"\x89HDF|(?s:....)TFL3": "it is an HDF5 or TFLite file; export the model as ONNX",
+    rb"[34]\r?\n1\r?\n": "it is a Torch7 file in ASCII; save it as binary",
+    rb"\x08\x01\x12(?s:.{1,9})\x12\x05serve": "it is a SavedModel; freeze its graph",
+    rb"[\x03\x04]\0\0\0\x01\0\0\0": Format.TORCH7,
+    rb"\x08": Format.ONNX,
+    rb"\n[\x80-\xff]{0,4}[\0-\x7f]\n[\x80-\xff]?[\0-\x7f][ -~]+\x12": Format.GRAPH_DEF,
+    rb"(\n[\0-\x7f][ -~]*)?(\x12|\x1a|\x32\x02\x08|\xa2\x06)": Format.CAFFEMODEL,
+    rb"[^\0]*?^node[ \t]*\{": "it is a TensorFlow graph as text; give the frozen .pb file",
+    rb"[^\0]*?\blayers?[\s:]{0,99}\{": Format.PROTOTXT,
+}
+# How decoding and translating nonsense ends. ModelError is a ValueError.
+_FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+
+
+def format_of(path: Path) -> Format:
+    """By its suffix, or else by its content."""
+    with reading(path):
+        if isinstance(found := _appearance(path), str):
+            raise ModelError(found)
+        if not (found := SUFFIXES.get(path.suffix.lower(), found)):
+            raise ModelError("it is no ONNX, Caffe, TensorFlow or Torch7 model")
+        return found
+
+
+def _appearance(path: Path) -> Format | str | None:
+    with path.open("rb") as file:
+        head = file.read(_HEAD)
+    return next((kind for sign, kind in _SIGNATURES.items() if re.match(sign, head, re.M)), None)
+
+
+def mistaken(path: Path, wanted: Format, detail: str = "") -> ModelError:
+    """For a file that does not decode."""
+    if isinstance(found := _appearance(path), Format) and found != wanted:
+        return ModelError(f"it looks like {found.value}, not {wanted.value}")
+    return ModelError(f"it is cut short, or is not {wanted.value}{detail and f': {detail}'}")
+
+
+def content(path: Path, most: int = MOST_PROTOBUF) -> bytes:
+    if (size := path.stat().st_size) > most:
+        raise ModelError(f"it has {size:,} bytes, and the limit is {most:,}")
+    return path.read_bytes()
+
+
+@contextlib.contextmanager
+def reading(name: object) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f"cannot read {name}: {error}") from error.__cause__
+    except MemoryError as error:
+        raise ModelError(f"cannot read {name}: it needs more memory than there is") from error
+    except _FAULTS as error:
+        raise ModelError(f"cannot read {name}: it is damaged: {error}") from error

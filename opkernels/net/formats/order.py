@@ -1,0 +1,29 @@
+"""Nodes in an order that they can run in."""
+
+import graphlib
+from collections.abc import Collection
+
+from opkernels.net.graph import Node
+from opkernels.runtime.errors import ModelError
+
+
+def in_order(nodes: list[Node], given: Collection[str]) -> list[Node]:
+    """The file's own order, if every node follows its inputs there."""
+    makers = {name: i for i, node in enumerate(nodes) for name in node.outputs if name}
+    if len(makers) < sum(map(bool, (name for node in nodes for name in node.outputs))):
+        raise ModelError("two of its nodes have an output of the same name")
+    needs = {}
+    for i, node in enumerate(nodes):
+        if absent := [
+            name for name in node.inputs if name and name not in makers and name not in given
+        ]:
+            raise ModelError(f"nothing makes {absent[0]!r}, which {node.op} {node.name} reads")
+        needs[i] = {makers[name] for name in node.inputs if name in makers}
+    if all(earlier < i for i in needs for earlier in needs[i]):
+        return nodes
+    try:
+        return [nodes[i] for i in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError as error:
+        raise ModelError(
+            f"its nodes form a cycle, through {nodes[error.args[1][0]].name}"
+        ) from None

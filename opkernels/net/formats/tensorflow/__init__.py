@@ -1,0 +1,133 @@
+"""A frozen GraphDef as a graph. A node's first output has the node's name, and the rest NAME:n."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from opkernels.net.formats import files, schema
+from opkernels.net.formats.order import in_order
+from opkernels.net.formats.sketch import MOST_LAYERS, counted, limited
+from opkernels.net.formats.tensorflow import shapes  # noqa: F401  # it adds to RULES
+from opkernels.net.formats.tensorflow.layers import PASSING, RULES, TO_NCHW
+from opkernels.net.formats.tensorflow.messages import DTYPES, Attributes, GraphDef, text
+from opkernels.net.graph import Graph, Input, Node
+from opkernels.runtime.errors import ModelError
+
+_FEEDS = ("Placeholder", "IteratorGetNext", "QueueDequeueV2", "QueueDequeueManyV2")
+_SILENT = ("NoOp", "Assert", "Const", "IteratorV2", "OneShotIterator", "FIFOQueueV2")
+
+
+def read(path: Path, select: Callable[[Graph], Graph]) -> Graph:
+    with files.reading(path):
+        protos = schema.decoded(GraphDef, path, files.Format.GRAPH_DEF).node
+        if not (protos and all(proto.name and proto.op for proto in protos)):
+            raise files.mistaken(path, files.Format.GRAPH_DEF, "it lacks nodes, or their names")
+        source = _linked(protos, path.stem)
+    source = select(source)
+    with files.reading(path):
+        if variable := next(
+            (n for n in source.nodes if n.op.startswith(("Variable", "VarHandle"))), None
+        ):
+            raise ModelError(f"it is not frozen: {variable.name} is a variable, with no value")
+        return _with_ranks(RULES.translated(source))
+
+
+def _linked(protos: Any, name: str) -> Graph:
+    counted(len(protos))
+    nodes = _with_outputs(list(map(_node, protos)))
+    read = {tensor for node in nodes for tensor in node.inputs}
+    read |= {text(name[1:]) for proto in protos for name in proto.input if name[:1] == b"^"}
+    nodes = list(_at_inference(in_order(nodes, ())))
+    inputs = dict(pair for node in nodes if node.op in _FEEDS for pair in _fed(node))
+    nodes = [node for node in nodes if node.op not in _FEEDS]
+    ends = (node for node in nodes if node.op not in _SILENT and read.isdisjoint(node.outputs))
+    varying = set(inputs)
+    for node in nodes:
+        if varying.intersection(node.inputs) or node.op not in RULES:
+            varying.update(node.outputs)
+    if not (outputs := tuple(x for node in ends for x in node.outputs if x in varying)):
+        outputs = tuple(node.name for node in nodes[-1:])
+    if not outputs:
+        raise ModelError("it computes nothing")
+    return Graph(name, inputs, outputs, tuple(nodes), {})
+
+
+def _node(proto: Any) -> Node:
+    """Control inputs only order things. A loop's way back is cut, and the loop refused later."""
+    name, op = text(proto.name), text(proto.op)
+    given = () if op == "NextIteration" else map(text, proto.input)
+    inputs = tuple(x.removesuffix(":0") for x in given if not x.startswith("^"))
+    if "" in inputs:
+        raise ModelError(f"its node {name} has an input with no name")
+    return Node(op, name, inputs, (name,), Attributes(proto))
+
+
+def _with_outputs(nodes: list[Node]) -> list[Node]:
+    """As many as a node declares, or as are read."""
+    counts = collections.Counter[str]()
+    for node in nodes:
+        declared = node.attributes.get("num" if node.op == "Unpack" else "num_split", 1)
+        counts[node.name] = max(counts[node.name], declared, 1 + (node.op == "Switch"))
+        for maker, _, index in (x.rpartition(":") for x in node.inputs):
+            if maker and index.isdecimal():
+                counts[maker] = max(counts[maker], int(index) + 1)
+    limited("its nodes' outputs number", counts.total(), 2 * MOST_LAYERS)
+    return [
+        node._replace(
+            outputs=(node.name, *(f"{node.name}:{i}" for i in range(1, counts[node.name])))
+        )
+        for node in nodes
+    ]
+
+
+def _at_inference(nodes: list[Node]) -> Iterator[Node]:
+    """Without the branches of tf.cond that are not taken. A flag that is fed, such as is_training,
+    counts as false."""
+    flags: dict[str, bool] = {}
+    dead = set[str]()
+    for node in nodes:
+        live = tuple(x for x in node.inputs if x not in dead)
+        if node.op == "Merge" and len(live) == 1:
+            node = node._replace(op="Identity", inputs=live)
+        elif live != node.inputs:
+            dead.update(node.outputs)
+            continue
+        elif node.op == "Switch" and node.inputs[1] in flags:
+            taken = node.outputs[flags[node.inputs[1]]]
+            dead.update({*node.outputs} - {taken})
+            node = Node("Identity", node.name, node.inputs[:1], (taken,), {})
+        if DTYPES.get(node.attributes.get("dtype", 0)) == "bool" and not node.inputs:
+            value = node.attributes.get("value")
+            flags[node.name] = value is not None and any((*value.bool, *value.content))
+        elif node.op in (*PASSING, "Squeeze") and node.inputs[0] in flags:
+            flags[node.outputs[0]] = flags[node.inputs[0]]
+        yield node
+
+
+def _fed(node: Node) -> Iterator[tuple[str, Input]]:
+    given = node.attributes
+    listed = given.get("output_shapes") or given.get("_output_shapes") or ()
+    types = given.get("output_types") or given.get("component_types") or [given.get("dtype", 1)]
+    for i, name in enumerate(node.outputs):
+        declared = (given.get("shape"), *listed[i : i + 1])
+        # Old files write a shape that is not known as that of a scalar.
+        dims = next((shape.dim for shape in declared if shape is not None and shape.dim), ())
+        sizes = tuple(d.size if d.size > 0 else None for d in dims)
+        dtype = DTYPES.get(types[min(i, len(types) - 1)], "object")
+        yield name, Input(sizes or None, dtype.replace("float64", "float32"))
+
+
+def _with_ranks(graph: Graph) -> Graph:
+    """An input with no shape gets one from a convolution that reads it."""
+    inputs = dict(graph.inputs)
+    turned = {n.outputs[0]: n.inputs[0] for n in graph.nodes if n.attributes.get("perm") == TO_NCHW}
+    for node in graph.nodes:
+        name = turned.get(node.inputs[0], node.inputs[0])
+        if node.op == "Conv" and name in inputs and inputs[name].shape is None:
+            channels = graph.constants[node.inputs[1]].shape[1] * node.attributes["group"]
+            last = node.inputs[0] in turned
+            shape = (None, None, None, channels) if last else (None, channels, None, None)
+            inputs[name] = inputs[name]._replace(shape=shape)
+    return dataclasses.replace(graph, inputs=inputs)

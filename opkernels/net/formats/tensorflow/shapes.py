@@ -1,0 +1,134 @@
+"""The rules for TensorFlow's operators that rearrange a tensor, or work out a shape."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from opkernels.net.formats.sketch import END, Sketch
+from opkernels.net.formats.tensorflow.layers import RULES, on_images
+from opkernels.runtime.errors import ModelError
+
+RULES.plain(Shape="Shape", Reshape="Reshape")
+
+
+@RULES.of("Squeeze")
+def _squeeze(s: Sketch, given: Any) -> str:
+    axes = given.get("squeeze_dims") or given.get("axis")
+    return s.add("Squeeze", s.x, *[list(axes)] if axes else [])
+
+
+@RULES.of("ExpandDims")
+def _expand_dims(s: Sketch, _: Any) -> str:
+    return s.add("Unsqueeze", s.x, _numbers(s, 1))
+
+
+@RULES.of("Transpose")
+def _transpose(s: Sketch, _: Any) -> str:
+    return s.add("Transpose", s.x, perm=tuple(_numbers(s, 1)))
+
+
+@RULES.of("Concat", "ConcatV2")
+def _concat(s: Sketch, _: Any) -> str:
+    parts, at = (s.inputs[1:], 0) if s.layer.op == "Concat" else (s.inputs[:-1], -1)
+    (axis,) = _numbers(s, at)
+    return s.add("Concat", *parts, axis=axis)
+
+
+@RULES.of("Pack")
+def _pack(s: Sketch, given: Any) -> str:
+    axis = given.get("axis", 0)
+    return s.add("Concat", *(s.add("Unsqueeze", x, [axis]) for x in s.inputs), axis=axis)
+
+
+@RULES.of("Unpack")
+def _unpack(s: Sketch, given: Any) -> list[str]:
+    return [s.add("Gather", s.x, i, axis=given.get("axis", 0)) for i in range(given["num"])]
+
+
+@RULES.of("Split")
+def _split(s: Sketch, given: Any) -> list[str]:
+    axis, x, parts = _numbers(s, 0), s.inputs[1], given["num_split"]
+    size = s.add("Div", s.add("Gather", s.add("Shape", x), axis), parts)
+    cuts = [s.add("Mul", size, i) for i in range(parts + 1)]
+    return [s.add("Slice", x, *bounds, axis) for bounds in itertools.pairwise(cuts)]
+
+
+@RULES.of("SplitV")
+def _split_v(s: Sketch, _: Any) -> list[str]:
+    """The parts after one of size -1 are counted from the end."""
+    sizes, (axis,) = _numbers(s, 1), _numbers(s, 2)
+    rest = sizes.index(-1) if -1 in sizes else len(sizes)
+    cuts = [*itertools.accumulate(sizes[:rest], initial=0)]
+    cuts += [-n or END for n in itertools.accumulate(sizes[:rest:-1], initial=0)][::-1] * (
+        -1 in sizes
+    )
+    return [s.slice(s.x, axis, *bounds) for bounds in itertools.pairwise(cuts)]
+
+
+@RULES.of("Slice")
+def _slice(s: Sketch, _: Any) -> str:
+    x, starts, sizes = s.inputs
+    whole = s.add("Mul", s.add("Min", sizes, 0), -(2**40))  # a size of -1 takes all that is left
+    return s.add("Slice", x, starts, s.add("Add", s.add("Add", starts, sizes), whole))
+
+
+@RULES.of("StridedSlice")
+def _strided_slice(s: Sketch, given: Any) -> str:
+    """Axes after an ellipsis are counted from the end, so the rank is not needed."""
+    begins, ends, steps = (_numbers(s, i) for i in (1, 2, 3))
+    places = range(len(begins))
+    free_begin, free_end, ellipsis, new, shrunk = (
+        {i for i in places if given.get(f"{name}_mask", 0) >> i & 1}
+        for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
+    )
+
+    def axis(i: int, absent: set[int]) -> int:
+        present = [j for j in places if j not in absent and j not in ellipsis]
+        return present.index(i) - len(present) * any(j < i for j in ellipsis)
+
+    cuts = []
+    for i, begin, end, step in zip(places, begins, ends, steps, strict=True):
+        first, last = (0, END) if step > 0 else (-1, -END)
+        if i in shrunk:
+            cuts.append((begin, begin + 1 or END, axis(i, new), 1))
+        elif i not in new | ellipsis:
+            bounds = first if i in free_begin else begin, last if i in free_end else end
+            cuts.append((*bounds, axis(i, new), step))
+    y = s.add("Slice", s.x, *np.transpose(cuts)) if cuts else s.x
+    y = s.add("Squeeze", y, [axis(i, new) for i in shrunk]) if shrunk else y
+    return s.add("Unsqueeze", y, [axis(i, shrunk) for i in new]) if new else y
+
+
+@RULES.of("Pad", "PadV2", "MirrorPad")
+def _pad(s: Sketch, given: Any) -> str:
+    widths = s.value(s.inputs[1])
+    if s.layer.op != "MirrorPad":
+        return s.pad(s.x, widths, "constant", *s.inputs[2:])
+    if given["mode"] != "REFLECT" and widths.max() > 1:
+        raise ModelError("a SYMMETRIC border may be only one pixel wide")
+    return s.pad(s.x, widths, "reflect" if given["mode"] == "REFLECT" else "edge")
+
+
+@on_images("DepthToSpace", "SpaceToDepth")
+def _blocks(s: Sketch, given: Any, x: str) -> str:
+    return s.add(s.layer.op, x, blocksize=given["block_size"])
+
+
+@RULES.of("SpaceToBatchND", "BatchToSpaceND")
+def _batch_blocks(s: Sketch, _: Any) -> str:
+    """They stand round a dilated convolution. The batch plays the part of the depth."""
+    block, *others = _numbers(s, 1)
+    if others != [block]:
+        raise ModelError(f"its blocks must be square, not {[block, *others]}")
+    widths, spreads = np.pad(s.value(s.inputs[2]), ((1, 1), (0, 0))), s.layer.op == "SpaceToBatchND"
+    y = s.add("Transpose", s.pad(s.x, widths) if spreads else s.x, perm=(3, 0, 1, 2))
+    y = s.add("SpaceToDepth" if spreads else "DepthToSpace", y, blocksize=block)
+    y = s.add("Transpose", y, perm=(1, 2, 3, 0))
+    return y if spreads else s.pad(y, -widths)
+
+
+def _numbers(s: Sketch, i: int) -> list[int]:
+    if (values := s.value(s.inputs[i])).dtype.kind != "i":
+        raise ModelError(f"its input {s.inputs[i]} must hold integers")
+    return list(values.ravel().tolist())

@@ -1,0 +1,140 @@
+"""A Torch7 network as a graph. A module's name is its path, such as "2.1.3", counted from 1."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opkernels.net.formats import files
+from opkernels.net.formats.sketch import MOST_LAYERS, MOST_NESTING, counted, limited
+from opkernels.net.formats.torch7 import shapes  # noqa: F401  # it adds to RULES
+from opkernels.net.formats.torch7.layers import CONVOLUTIONS, RULES
+from opkernels.net.formats.torch7.objects import OBJECT, TABLE, Reader, Table
+from opkernels.net.graph import Graph, Input, Node
+from opkernels.runtime.errors import ModelError
+
+_Flow = str | tuple[Any, ...]  # between modules: a tensor's name, or a table of flows
+_PACKAGES = ("nn", "cudnn", "inn")
+_WRAPPERS = ("DataParallelTable", "DataParallel", "Inception", "Decorator", "DontCast")
+_PASSING = ("Identity", "Copy", "Contiguous", "TotalVariation")
+
+
+def read(path: Path, select: Callable[[Graph], Graph]) -> Graph:
+    with files.reading(path):
+        content = path.read_bytes()
+        if int.from_bytes(content[:4], "little") not in (TABLE, OBJECT):
+            raise files.mistaken(path, files.Format.TORCH7)
+        source = _Unfolding().graph(path.stem, _network(Reader(content).value()))
+    source = select(source)
+    with files.reading(path):
+        return RULES.translated(source)
+
+
+def _network(saved: Any) -> Table:
+    """A checkpoint is a table, with the network beside its options and its criterion."""
+    if isinstance(saved, Table) and not saved.kind:
+        modules = {k: v for k, v in saved.fields.items() if isinstance(v, Table) and v.kind}
+        found = [modules[key] for key in ("model", "net") if key in modules]
+        found = found or [module for module in modules.values() if "modules" in module.fields]
+        saved = found[0] if len(found) == 1 else saved
+    if not (isinstance(saved, Table) and saved.kind):
+        held = "a table with no single network" if isinstance(saved, Table) else "only a tensor"
+        raise ModelError(f"it holds {held}")
+    return saved
+
+
+class _Unfolding:
+    """Containers only route tensors, so they leave nothing but the names of the other modules."""
+
+    def __init__(self) -> None:
+        self._nodes: list[Node] = []
+        self._open: list[Table] = []
+        self._met = 0
+        self._poolings: dict[int, str] = {}  # by the id of the module, and of its indices
+
+    def graph(self, name: str, network: Table) -> Graph:
+        ends = _tensors(self._apply(network, "", "input"))
+        names = ["output"] if len(ends) == 1 else [f"output{i + 1}" for i in range(len(ends))]
+        aliases = (
+            Node("Identity", n, (end,), (n,), {}) for n, end in zip(names, ends, strict=True)
+        )
+        if not names:
+            raise ModelError("its network gives nothing")
+        return Graph(name, {"input": self._input()}, tuple(names), (*self._nodes, *aliases), {})
+
+    def _input(self) -> Input:
+        """A file has no shape for it. It is a batch of images, unless a Linear reads it."""
+        shape: tuple[int | None, ...] = (None,) * 4
+        for node in (node for node in self._nodes if node.inputs == ("input",)):
+            if node.op == "Linear" or node.op == "BatchNormalization":
+                weight = node.attributes.get("weight")
+                shape = (None, weight.shape[-1] if isinstance(weight, np.ndarray) else None)
+            elif node.op in CONVOLUTIONS and isinstance(
+                n := node.attributes.get("nInputPlane"), int
+            ):
+                shape = (None, n, None, None)
+        return Input(shape)
+
+    def _apply(self, module: Any, path: str, flow: _Flow) -> _Flow:
+        if not (isinstance(module, Table) and module.kind):
+            raise ModelError(f"its module {path} is no module")
+        if module in self._open:
+            raise ModelError(f"its modules form a cycle: {module.kind} {path} contains itself")
+        self._met += 1
+        counted(self._met)
+        self._open.append(module)
+        limited("its nesting reaches a depth of", len(self._open), MOST_NESTING)
+        package, _, kind = module.kind.partition(".")
+        result = self._route(kind if package in _PACKAGES else module.kind, module, path, flow)
+        self._open.pop()
+        return result
+
+    def _route(self, kind: str, module: Table, path: str, flow: _Flow) -> _Flow:
+        fields, name = module.fields, path or "1"
+        inner = fields["modules"].items() if isinstance(fields.get("modules"), Table) else []
+        parts = [(part, f"{path}.{i + 1}".lstrip(".")) for i, part in enumerate(inner)]
+        if kind in _WRAPPERS:
+            return self._apply(inner[0] if inner else fields.get("module"), path, flow)
+        if kind in ("Sequential", "SpatialLPPooling"):
+            for part in parts:
+                flow = self._apply(*part, flow)
+            return self._add("Identity", name, flow, {}) if path and isinstance(flow, str) else flow
+        if kind in ("ConcatTable", "Concat", "DepthConcat"):
+            table = tuple(self._apply(*part, flow) for part in parts)
+            return table if kind == "ConcatTable" else self._add(kind, name, table, fields)
+        if kind in ("ParallelTable", "SelectTable", "FlattenTable") and isinstance(flow, str):
+            raise ModelError(f"its {kind} {path} gets a tensor, and needs a table")
+        if kind == "ParallelTable":
+            return tuple(self._apply(*part, x) for part, x in zip(parts, flow, strict=True))
+        if kind == "SelectTable":
+            return flow[fields["index"] - (fields["index"] > 0)]
+        if kind == "FlattenTable":
+            return _tensors(flow)
+        if kind in _PASSING:
+            return self._add("Identity", name, flow, {}) if isinstance(flow, str) else flow
+        if kind == "SpatialMaxPooling":
+            self._poolings |= {id(key): name for key in (module, fields.get("indices", module))}
+        elif kind == "SpatialMaxUnpooling":
+            keys = (id(fields[key]) for key in ("pooling", "indices") if key in fields)
+            if not (pooled := next(filter(None, map(self._poolings.get, keys)), None)):
+                raise ModelError(f"its {kind} {path} has no SpatialMaxPooling before it")
+            flow = (flow, pooled)
+        return self._add(kind, name, flow, {**fields, "class": module.kind})
+
+    def _add(self, kind: str, name: str, flow: _Flow, fields: dict[Any, Any]) -> str:
+        self._met += len(inputs := _tensors(flow)) // 8
+        self._nodes.append(Node(kind, name, inputs, (name,), fields))
+        return name
+
+
+def _tensors(flow: _Flow) -> tuple[str, ...]:
+    def walk(flow: _Flow) -> Iterator[_Flow]:
+        yield flow
+        for item in () if isinstance(flow, str) else flow:
+            yield from walk(item)
+
+    met = list(itertools.islice(walk(flow), MOST_LAYERS + 1))
+    limited("the items of one of its tables number", len(met), MOST_LAYERS)
+    return tuple(item for item in met if isinstance(item, str))

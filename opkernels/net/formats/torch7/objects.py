@@ -1,0 +1,116 @@
+"""What torch.save wrote, as plain data. A function's bytecode is passed over, never run.
+
+Each value starts with its type. Tables, objects and functions go on with a number, and a number
+that has come before refers to that one. Integers are little-endian, and a long has 8 bytes.
+"""
+
+import dataclasses
+import math
+import struct
+from typing import Any
+
+import numpy as np
+
+from opkernels.net.formats.sketch import MOST_AXES, MOST_NESTING, limited
+from opkernels.runtime.errors import ModelError
+
+NIL, NUMBER, STRING, TABLE, OBJECT, BOOLEAN, FUNCTION, OLD_CLOSURE, CLOSURE = range(9)
+_DTYPES = {
+    "Byte": "u1", "Char": "i1", "Short": "<i2", "Int": "<i4", "Long": "<i8", "Half": "<f2",
+    "Float": "<f4", "Double": "<f8",
+}  # fmt: skip
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Table:
+    """Lua's, or an object of the class `kind`."""
+
+    kind: str = ""
+    fields: dict[Any, Any] = dataclasses.field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return self.kind or "a table"
+
+    def items(self) -> list[Any]:
+        """Those under 1, 2, 3 and so on."""
+        count = next(i for i in range(len(self.fields) + 1) if i + 1 not in self.fields)
+        return [self.fields[i + 1] for i in range(count)]
+
+
+class Reader:
+    """Tensors are views of the file's bytes, so gradients and buffers cost nothing."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content, self._at = content, 0
+        self._seen: dict[object, Any] = {}
+
+    def value(self, depth: int = 0) -> Any:
+        limited("its nesting reaches a depth of", depth, 2 * MOST_NESTING)
+        if (kind := self._number("<i")) == NIL:
+            return None
+        if kind == NUMBER:
+            return int(number) if (number := self._number("<d")).is_integer() else number
+        if kind == STRING:
+            return self._text()
+        if kind == BOOLEAN:
+            return self._number("<i") != 0
+        if not NIL <= kind <= CLOSURE:
+            raise ModelError(f"it is damaged: byte {self._at - 4} starts no Torch7 value")
+        if (index := object() if kind == FUNCTION else self._number("<i")) in self._seen:
+            return self._seen[index]
+        table = self._seen[index] = Table()
+        if kind == OBJECT:
+            self._seen[index] = self._object(table, depth)
+        elif kind == TABLE:
+            for _ in range(self._number("<i")):
+                key, value = self.value(depth + 1), self.value(depth + 1)
+                table.fields[id(key) if isinstance(key, np.ndarray) else key] = value
+        else:
+            table.kind, _, _ = "a function", self._text(), self.value(depth + 1)
+        return self._seen[index]
+
+    def _object(self, table: Table, depth: int) -> Any:
+        version = self._text()
+        table.kind = kind = self._text() if version.startswith("V ") else version
+        if kind.startswith("torch.") and kind.endswith("Tensor"):
+            return self._tensor(depth)
+        if kind.startswith("torch.") and kind.endswith("Storage"):
+            dtype = np.dtype(_DTYPES[kind[6:-7].removeprefix("Cuda") or "Float"])
+            return np.frombuffer(self._bytes(self._number("<q") * dtype.itemsize), dtype)
+        if kind == "nn.DataParallelTable" and version in ("V 2", "V 3"):
+            self.value(depth + 1)  # the numbers of its GPUs
+        if isinstance(state := self.value(depth + 1), Table):
+            table.fields = state.fields
+        return table
+
+    def _tensor(self, depth: int) -> np.ndarray:
+        rank = limited("a tensor's axes number", self._number("<i"), 4 * MOST_AXES)
+        sizes, steps = (np.frombuffer(self._bytes(8 * rank), "<i8").tolist() for _ in range(2))
+        start, storage = self._number("<q") - 1, self.value(depth + 1)
+        if not sizes or storage is None or 0 in sizes:
+            return np.empty(0, np.float32)
+        last = start + sum((size - 1) * step for size, step in zip(sizes, steps, strict=True))
+        whole = isinstance(storage, np.ndarray) and storage.ndim == 1 and storage.flags.c_contiguous
+        if (
+            not whole
+            or min(start, *sizes, *steps) < 0
+            or last >= storage.size
+            or math.prod(sizes) >> 60
+        ):
+            raise ModelError(f"it is damaged: a tensor of shape {tuple(sizes)} leaves its storage")
+        strides = [step * storage.itemsize * (n > 1) for n, step in zip(sizes, steps, strict=True)]
+        return np.lib.stride_tricks.as_strided(storage[start:], sizes, strides)
+
+    def _text(self) -> str:
+        return str(self._bytes(self._number("<i")), "latin-1")
+
+    def _number(self, code: str) -> Any:
+        return struct.unpack(code, self._bytes(struct.calcsize(code)))[0]
+
+    def _bytes(self, count: int) -> memoryview:
+        if not 0 <= count <= len(self._content) - self._at:
+            raise ModelError(
+                f"it is cut short or damaged: it has no {count:,} bytes at {self._at:,}"
+            )
+        self._at += count
+        return memoryview(self._content)[self._at - count : self._at]
