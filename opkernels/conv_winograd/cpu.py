@@ -39,6 +39,8 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Winograd(Filtering, launcher.CpuKernel):
+    handicap = 4 * costs.HANDICAP  # threads gain nothing on a few tiles, and on GEMM they do
+
     @property
     def tile(self) -> tuple[int, int, int]:
         return 6 * self.x.outputs, SHEET, SLAB

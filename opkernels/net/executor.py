@@ -2,7 +2,10 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
 
 from opkernels.net.schedule import BYTE, Bound, Schedule
 from opkernels.runtime import discovery, tensors
@@ -12,6 +15,7 @@ from opkernels.runtime.device import Array, Device
 from opkernels.runtime.host import CPU, Host
 
 LANES_KEPT, BOUND_KEPT = 8, 16
+SMALL = 1 << 18  # bytes of input and results, up to which a copy costs less than binding to them
 
 
 class _Lane:
@@ -27,6 +31,7 @@ class Executor:
         self._memory = CPU if isinstance(device, Host) else device
         self._lanes: BoundedCache[_Lane] = BoundedCache(LANES_KEPT)
         self._lock = threading.Lock()
+        self.short_cuts: BoundedCache[Callable[[Array], Any]] = BoundedCache(BOUND_KEPT)
 
     @contextlib.contextmanager
     def bound(self, schedule: Schedule, like: Array = None) -> Iterator[Bound]:
@@ -36,9 +41,33 @@ class Executor:
             lane = self._lanes.fetch(memory.lane(like), _Lane)
             if lane.raw is None or lane.raw.size < schedule.size:
                 lane.bound.clear()
+                self.short_cuts.clear()
                 lane.raw = None  # so that the old and the new are not both held
                 lane.raw = memory.empty((max(schedule.size, 1 << 15),), BYTE, like)
             yield lane.bound.fetch(schedule, lambda: Bound(schedule, memory, lane.raw))
+
+    def offer_short_cut(self, key: Hashable, schedule: Schedule) -> None:
+        """For the host's next call with one NumPy array, if that is so small that Python's share of
+        the time counts. It has the form of a model's call."""
+        program, lock = schedule.program, self._lock
+        ends = [*program.inputs.values(), *program.outputs.values()]
+        if self._memory is not CPU or sum(tensor.operand.nbytes for tensor in ends) > SMALL:
+            return
+        with self.bound(schedule) as bound:
+            run, (src, *slots) = bound.in_place(), (bound.arrays[tensor] for tensor in ends)
+            named = dict(zip(program.outputs, slots, strict=True))
+
+            def call(x: np.ndarray) -> Any:
+                with lock:
+                    src[...] = x
+                    run()
+                    return (
+                        {name: y.copy() for name, y in named.items()}
+                        if slots[1:]
+                        else slots[0].copy()
+                    )
+
+            self.short_cuts.fetch(key, lambda: call)
 
     def run(
         self, schedule: Schedule, arrays: Mapping[str, Array], tensor: Array

@@ -19,6 +19,7 @@ from opkernels.net.schedule import Schedule
 from opkernels.runtime import discovery, tensors
 from opkernels.runtime.arrays import to_device, to_host
 from opkernels.runtime.cache import BoundedCache
+from opkernels.runtime.cpu.threads import get_num_threads
 from opkernels.runtime.device import Array, Operand
 from opkernels.runtime.integers import whole
 from opkernels.runtime.param import one_of
@@ -70,6 +71,11 @@ class Model:
         return f"<Model {self.graph.name} on {self.device} in {self.dtype}>"
 
     def __call__(self, *inputs: Array | Mapping[str, Array]) -> Array | dict[str, Array]:
+        key = None
+        if len(inputs) == 1 and type(x := inputs[0]) is np.ndarray and not self._settings:
+            key = x.shape, x.dtype, get_num_threads(), Tuned.epoch
+            if short_cut := self._executor.short_cuts.get(key):
+                return short_cut(x)
         given = by_name(self.graph, inputs)
         with tensors.current_stream(*given.values()):
             arrays = {name: tensors.view(array, name) for name, array in given.items()}
@@ -79,6 +85,8 @@ class Model:
             results = self._executor.run(
                 schedule, data, first if tensors.any_tensor(first) else None
             )
+            if key and data:
+                self._executor.offer_short_cut(key, schedule)
         return results if len(results) > 1 else results[self.graph.outputs[0]]
 
     def memory(self, *inputs: Any) -> profile.Memory:

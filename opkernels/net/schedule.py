@@ -64,7 +64,7 @@ class Bound:
     """A schedule on one arena, which has at least its `size` in bytes."""
 
     def __init__(self, schedule: Schedule, memory: Device, raw: Array) -> None:
-        self.schedule = schedule
+        self.schedule, self._memory = schedule, memory
         self.arrays: dict[Tensor, Array] = {
             tensor: memory.part(raw, slot.offset, tensor.operand, slot.gap)
             for tensor, slot in schedule.arena.slots.items()
@@ -89,6 +89,10 @@ class Bound:
         extras = [sources.pop() if step.has_residual else None for _ in task.problem.extras]
         src = tuple(sources) if len(sources) > 1 else sources[0]
         return task.launch.bind(src, dst, self._scratch if task.launch.workspace else None, *extras)
+
+    def in_place(self) -> Callable[[], object]:
+        """A whole pass, with the inputs and the outputs in their slots."""
+        return self._memory.record(in_turn(*map(self.call, self.schedule.tasks)))
 
     def run(self, given: Mapping[Tensor, Array]) -> None:
         """An input or an output that is not `given` is in its slot."""

@@ -10,6 +10,7 @@ from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Launch, register
 
 TASK = 256  # vectors
+SHORT = 24  # the longest contiguous line that is better gathered than left to fill a vector in part
 
 
 class Strips(Normalise):
@@ -17,14 +18,17 @@ class Strips(Normalise):
 
     def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
         p, (isa, threads), (outer, size, inner) = problem, device.traits, problem.box
-        pitch = 1 if inner == 1 else LANES
+        gathered = inner == 1 and size <= min(SHORT, outer)
+        pitch = 1 if inner == 1 and not gathered else LANES
+        strips = ceil_div(outer, LANES) if gathered else outer * ceil_div(inner, LANES)
         block = ceil_div(TASK, ceil_div(size * pitch, LANES))
         share = round_up((size + sum(p.reach)) * pitch + 2 * LANES, 2 * LANES)
-        arguments = Arguments(*p.box, *p.reach, p.numbers(), p.mode == "log_softmax", block, share)
+        arguments = Arguments(
+            *p.box, *p.reach, p.numbers(), p.mode == "log_softmax", gathered, strips, block, share
+        )
         factory = f"opkernels.normalise.cpu_kernel:{p.mode.removeprefix('log_')}"
         kernel = compiler.function(factory, isa, p.operand.dtype.name)
-        tasks = ceil_div(outer * ceil_div(inner, LANES), block)
-        parallel = Parallel(kernel, arguments, tasks, threads)
+        parallel = Parallel(kernel, arguments, ceil_div(strips, block), threads)
         return Launch(parallel.bind, workspace=4 * share * parallel.threads)
 
 

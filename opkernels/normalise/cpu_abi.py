@@ -21,5 +21,7 @@ class Arguments(NamedTuple):
     after: int
     numbers: Floats  # the bias, the gain and the power
     logarithm: int
+    gathered: int
+    strips: int
     block: int  # strips in a task
     share: int  # floats of workspace for each thread

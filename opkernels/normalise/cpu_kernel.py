@@ -1,7 +1,8 @@
 """Softmax and LRN on the CPU.
 
 Tiling: a strip is one contiguous line, with the lanes along it; or else a vector's worth of
-neighbouring lines, with a lane for each. Its exponentials or squares wait in the workspace.
+neighbouring lines, with a lane for each, which are gathered if they are contiguous but short. Its
+exponentials or squares wait in the workspace.
 
 Contract: arguments as in cpu_abi.py. Reads only `src`, writes all of `dst`, and needs nothing from
 the workspace's earlier contents.
@@ -23,9 +24,11 @@ from opkernels.runtime.cpu.simd import (
     fma,
     lane_sum,
     load,
+    load_every,
     load_part,
     splat,
     store,
+    store_every,
     store_part,
 )
 
@@ -40,6 +43,7 @@ class Strip(NamedTuple):
     step: int
     lanes: int
     fewer: int
+    apart: int  # from lane to lane
 
 
 def softmax(isa: str, dtype: str) -> Callable[..., None]:
@@ -122,12 +126,17 @@ def _accessors(isa: str, dtype: str) -> tuple[Any, Any]:
     @inline
     def read(io: Buffers, s: Strip, i: int) -> Vector:
         first = pointer_to(carrier, io.src) + (s.start + i * s.step)
+        if s.apart > 1:
+            return widen(load_every(first, s.apart, LANES, s.lanes))
         return widen(load_part(first, LANES, s.lanes - i * s.fewer))
 
     @inline
     def write(io: Buffers, s: Strip, i: int, values: Vector) -> None:
         first = pointer_to(carrier, io.dst) + (s.start + i * s.step)
-        store_part(first, narrow(values), s.lanes - i * s.fewer)
+        if s.apart > 1:
+            store_every(first, s.apart, narrow(values), s.lanes)
+        else:
+            store_part(first, narrow(values), s.lanes - i * s.fewer)
 
     return read, write
 
@@ -135,12 +144,19 @@ def _accessors(isa: str, dtype: str) -> tuple[Any, Any]:
 def _in_strips(convert: Any) -> Callable[..., None]:
     def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
         across = (a.inner + LANES - 1) // LANES
-        for number in range(task * a.block, min((task + 1) * a.block, a.outer * across)):
-            if a.inner == 1:
-                strip = Strip(number * a.size, (a.size + LANES - 1) // LANES, LANES, a.size, LANES)
+        for number in range(task * a.block, min((task + 1) * a.block, a.strips)):
+            if a.gathered:
+                first = number * LANES
+                strip = Strip(first * a.size, a.size, 1, a.outer - first, 0, a.size)
+            elif a.inner == 1:
+                strip = Strip(
+                    number * a.size, (a.size + LANES - 1) // LANES, LANES, a.size, LANES, 1
+                )
             else:
                 outer, first = number // across, number % across * LANES
-                strip = Strip(outer * a.size * a.inner + first, a.size, a.inner, a.inner - first, 0)
+                strip = Strip(
+                    outer * a.size * a.inner + first, a.size, a.inner, a.inner - first, 0, 1
+                )
             convert(io, a, strip, io.workspace + thread * a.share)
 
     return run_task

@@ -87,6 +87,9 @@ class Cpu(Host):
             local.array, local.size, local.address = array, size, abi.address(array)
         return local.array
 
+    def record(self, run: Callable[[], object]) -> Callable[[], object]:
+        return threads.joined(run)
+
     def short_cut(self, launch: Launch, src: Operand, dst: Operand) -> ShortCut:
         """Written flat, since each Python call here is a tenth of a small convolution."""
         (src_shape, src_dtype, _), src_bytes = src, src.nbytes

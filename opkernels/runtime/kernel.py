@@ -1,5 +1,6 @@
 """What a kernel is, the registry of them all, and the choice among them."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -60,11 +61,12 @@ def each_source(src: Any) -> tuple[Any, ...]:
 
 
 def in_turn(*steps: Callable[[], object]) -> Callable[[], None]:
-    def run() -> None:
-        for step in steps:
-            step()
+    return functools.partial(run_each, *steps)
 
-    return run
+
+def run_each(*steps: Callable[[], object]) -> None:
+    for step in steps:
+        step()
 
 
 class Kernel(ABC):

@@ -252,3 +252,17 @@ def test_the_builder_refuses_a_mistake_at_its_line():
     with pytest.raises(TypeError, match="of the same builder"):
         net.Builder().graph(y)
     assert builder.graph(y.conv("d", 4, 3)).parameters == 4 * 28 + 4 * 37
+
+
+def test_repeated_small_calls_are_as_the_first(small, threads, rng):
+    """They take a short cut, through the arena."""
+    model = net.compile(small, outputs=["logits", "a"])
+    xs = rng.standard_normal((3, 1, 3, 20, 24), np.float32)
+    wanted = [net.compile(model.graph)(x) for x in xs]
+    results = [model(xs[0]), model(xs[1]), model(np.asfortranarray(xs[2]))]
+    model(np.zeros((8, 3, 40, 48), np.float32))  # which needs a new arena
+    threads(1)
+    results += map(model, xs)
+    np.testing.assert_equal(results, wanted * 2)
+    with pytest.raises(TypeError, match="dtype"):
+        model(xs[0].astype(np.int32))

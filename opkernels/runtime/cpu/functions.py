@@ -105,10 +105,12 @@ def _reduced(x: Vector) -> tuple[Vector, Vector]:
 
 @inline
 def exp(x: Vector) -> Vector:
-    """Two factors reach beyond the normal numbers, at either end."""
-    n, p = _reduced(at_most(at_least(x, -104), 89))
+    """Two factors reach beyond the normal numbers, at either end. What is surely 0 is not worked
+    out, since an underflow costs some processors a hundred cycles."""
+    least, zero = like(x, -104), like(x, 0)
+    n, p = _reduced(at_most(if_less(x, least, zero, x), 89))
     half = (n * 0.5 + ROUNDER) - ROUNDER
-    return (p + 1) * _power_of_two(half) * _power_of_two(n - half)
+    return if_less(x, least, zero, (p + 1) * _power_of_two(half) * _power_of_two(n - half))
 
 
 @inline

@@ -118,6 +118,16 @@ def launcher(x86: int) -> Callable[..., None]:
     return launch
 
 
+def replayer() -> Callable[..., None]:
+    def replay(launch: int, system: int, rows: Longs, count: int, most_threads: int) -> None:
+        """A row has the five last arguments of `launch`."""
+        for i in range(count):
+            row = rows + 5 * i
+            call(launch, system, row[0], row[1], row[2], min(row[3], most_threads), row[4])
+
+    return replay
+
+
 def server(x86: int) -> Callable[..., None]:
     def serve(seat: Seat) -> None:
         state = seat_of(seat.job, seat.thread) + STATE

@@ -172,6 +172,23 @@ def load_every(_: Any, pointer: Any, step: Any, lanes: Any, count: Any) -> Any:
     return result(pointer, types.int64, lanes, types.int64), emit
 
 
+@intrinsic
+def store_every(_: Any, pointer: Any, step: Any, vector: Any, count: Any) -> Any:
+    """The first `count` lanes, to every `step`th element."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = args[2].type
+        spare = cgutils.alloca_once(builder, kind)
+        builder.store(args[2], spare)
+        slots, most = builder.bitcast(spare, kind.element.as_pointer()), I64(kind.count)
+        end = builder.select(builder.icmp_signed("<", args[3], most), args[3], most)
+        with cgutils.for_range(builder, end) as loop:
+            element = builder.load(builder.gep(slots, [loop.index]))
+            builder.store(element, builder.gep(args[0], [builder.mul(args[1], loop.index)]))
+
+    return types.none(pointer, types.int64, vector, types.int64), emit
+
+
 @intrinsic(prefer_literal=True)
 def load_part(_: Any, pointer: Any, lanes: Any, count: Any) -> Any:
     """Only the first `count` lanes are read, and the rest are zero."""

@@ -8,10 +8,11 @@ child starts its own.
 import contextlib
 import ctypes
 import functools
+import itertools
 import math
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,8 +21,10 @@ import numpy as np
 from opkernels.runtime.cpu import abi, compiler, target
 from opkernels.runtime.cpu.abi import Longs
 from opkernels.runtime.integers import whole
+from opkernels.runtime.kernel import in_turn, run_each
 
 MAX_THREADS = 1024
+JOINED_TASKS = 256  # after so many, a native call of several launches ends
 LINE_WORDS = 16  # two cache lines: processors fetch them in pairs
 _POOL = "opkernels.runtime.cpu.pool_kernel"
 _WORD = ctypes.c_void_p
@@ -53,8 +56,8 @@ class _Pool:
             yield_thread=_address(_yield_thread()),
         )
         self.system = _forever(abi.pack(self._system))
-        address = compiler.function(f"{_POOL}:launcher", self._x86)
-        self.launch = ctypes.CFUNCTYPE(None, *[_WORD] * 6)(address)
+        self.launcher = compiler.function(f"{_POOL}:launcher", self._x86)
+        self.launch = ctypes.CFUNCTYPE(None, *[_WORD] * 6)(self.launcher)
 
     def grow(self, threads: int) -> None:
         with compiler.lock:
@@ -114,6 +117,47 @@ def _run(kernel: int, arguments: bytes, tasks: int, threads: int, buffers: bytes
     if threads > pool.size:
         pool.grow(threads)
     pool.launch(pool.system, kernel, arguments, tasks, threads, buffers)
+
+
+def joined(run: Callable[[], object]) -> Callable[[], object]:
+    """With its launches in a few native calls. Python gets to see Ctrl-C between those."""
+    steps: list[Callable[[], object]] = []
+    for native, parts in itertools.groupby(_each(run), lambda s: getattr(s, "func", None) is _run):
+        steps += map(_replay, _in_groups(part.args for part in parts)) if native else parts
+    return steps[0] if len(steps) == 1 else in_turn(*steps)
+
+
+def _each(run: Any) -> Iterator[Any]:
+    if isinstance(run, functools.partial) and run.func is run_each:
+        for step in run.args:
+            yield from _each(step)
+    else:
+        yield run
+
+
+def _in_groups(launches: Iterable[tuple[Any, ...]]) -> list[list[tuple[Any, ...]]]:
+    groups: list[list[tuple[Any, ...]]] = [[]]
+    for launch in launches:
+        if sum(tasks for _, _, tasks, _, _ in groups[-1]) >= JOINED_TASKS:
+            groups.append([])
+        groups[-1].append(launch)
+    return groups
+
+
+def _replay(launches: list[tuple[Any, ...]]) -> Callable[[], None]:
+    words = [
+        np.frombuffer(v, np.uint8) if isinstance(v, bytes) else v for row in launches for v in row
+    ]
+    rows, most = abi.pack(words), max(row[3] for row in launches)
+    replay = ctypes.CFUNCTYPE(None, *[_WORD] * 5)(compiler.function(f"{_POOL}:replayer"))
+
+    def run() -> None:
+        pool, threads = _pool or _start_pool(), min(most, _threads)
+        if threads > pool.size:
+            pool.grow(threads)
+        replay(pool.launcher, pool.system, rows, len(launches), threads)  # which keeps them alive
+
+    return run
 
 
 def _start_pool() -> _Pool:

@@ -6,11 +6,11 @@ from tests.net.frameworks import networks
 from tests.net.frameworks.writers import Caffe, message, random
 
 X = random(0, 2, 4, 9, 10) * 8
-# Each follows the blobs "data", and "other" of the same shape.
 LAYERS = {
     "two-sided window": (
         "Convolution",
-        "convolution_param { num_output: 3 kernel_h: 1 kernel_w: 3 stride_h: 2 stride_w: 1 pad_h: 0 pad_w: 2 }",
+        "convolution_param { num_output: 3 kernel_h: 1 kernel_w: 3 stride_h: 2 stride_w: 1"
+        " pad_h: 0 pad_w: 2 }",
         (3, 4, 1, 3),
         (3,),
     ),
@@ -113,7 +113,8 @@ FORMULAS = {
     "ENet's dropout": (
         (
             "Python",
-            "python_param { layer: 'SpatialDropoutLayer' param_str: \"{'phase': 'TEST', 'p': '0.2'}\" }",
+            "python_param { layer: 'SpatialDropoutLayer'"
+            " param_str: \"{'phase': 'TEST', 'p': '0.2'}\" }",
         ),
         lambda x: x / 0.8,
     ),
