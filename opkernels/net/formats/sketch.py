@@ -50,6 +50,7 @@ class Rules(dict[str, Rule]):
         """Layers that are one node, with the same inputs and no settings."""
         self.update(dict.fromkeys(ops, lambda s, _: s.add(ops[s.layer.op], *s.inputs)))
 
+    @np.errstate(all="ignore")
     def translated(self, source: Graph) -> Graph:
         support.refuse((layer.op, layer.name) for layer in source.nodes if layer.op not in self)
         sketch = Sketch(source)
@@ -135,10 +136,7 @@ class Sketch:
     def constant(self, value: Any) -> str:
         array = np.asarray(value)
         self._weights += math.prod(self.reserve(array.shape))
-        with np.errstate(all="ignore"):
-            array = np.require(
-                array, np.float32 if array.dtype.kind == "f" else np.int64, ["C", "A"]
-            )
+        array = np.require(array, np.float32 if array.dtype.kind == "f" else np.int64, ["C", "A"])
         name = self._unused("constant")
         self._constants[name], self._ranks[name] = array, array.ndim
         self._lowering.add_constant(name, array)

@@ -48,6 +48,7 @@ class Lowering:
                 f"{node.op} {node.name} cannot take {given or 'its inputs'}: {error}"
             ) from error
 
+    @np.errstate(all="ignore")
     def _add_node(self, node: Node, inputs: list[Tensor | None]) -> None:
         if (values := constants.of_tensors(node, inputs)) is not None:
             for name, value in zip(node.outputs, values, strict=False):

@@ -85,9 +85,8 @@ def _batch_norm(site: Site) -> Tensor:
     x, (scale, shift, mean, variance) = site.x, (site.value(i).astype(float) for i in range(1, 5))
     if scale.shape != x.shape[1 : 1 + scale.ndim]:
         raise ValueError(f"its statistics have shape {scale.shape}")
-    with np.errstate(all="ignore"):
-        gain = scale / np.sqrt(variance + site.attribute("epsilon", 1e-5))
-        offset = shift - mean * gain
+    gain = scale / np.sqrt(variance + site.attribute("epsilon", 1e-5))
+    offset = shift - mean * gain
     shape = (*gain.shape, *[1] * (len(x.shape) - 1 - gain.ndim))
     constants = (x.holding(values.reshape(shape)) for values in (gain, offset))
     return site.apply(elementwise.Param("multiply", "add"), x, *constants)

@@ -123,7 +123,10 @@ def joined(run: Callable[[], object]) -> Callable[[], object]:
     """With its launches in a few native calls. Python gets to see Ctrl-C between those."""
     steps: list[Callable[[], object]] = []
     for native, parts in itertools.groupby(_each(run), lambda s: getattr(s, "func", None) is _run):
-        steps += map(_replay, _in_groups(part.args for part in parts)) if native else parts
+        if native:
+            steps += map(_replay, _in_groups(part.args for part in parts))
+        else:
+            steps += parts
     return steps[0] if len(steps) == 1 else in_turn(*steps)
 
 

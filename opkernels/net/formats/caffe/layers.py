@@ -135,8 +135,7 @@ def _batch_norm(s: Sketch, p: Any, blobs: Blobs) -> str:
         axes = [0, *range(2, s.rank(s.x))]
         y = s.standardised(s.x, axes, p.eps)
         return s.add("Add", s.add("Mul", y, s.per_channel(scale, y)), s.per_channel(shift, y))
-    with np.errstate(all="ignore"):
-        statistics = [values.astype(float) * (count and 1 / count) for values in (mean, variance)]
+    statistics = [values.astype(float) * (count and 1 / count) for values in (mean, variance)]
     return s.add("BatchNormalization", s.x, scale, shift, *statistics, epsilon=p.eps)
 
 

@@ -45,8 +45,7 @@ def _batch_norm(s: Sketch, m: Any) -> str:
     if "running_var" in m:
         variance = _weights(s, m, "running_var", mean.shape)
     else:  # despite its name, this is 1 / √(variance + ε)
-        with np.errstate(all="ignore"):
-            variance, epsilon = _weights(s, m, "running_std", mean.shape) ** -2.0, 0.0
+        variance, epsilon = _weights(s, m, "running_std", mean.shape) ** -2.0, 0.0
     scale = _weights(s, m, "weight", mean.shape) if _has(m, "weight") else np.ones(mean.shape)
     (shift,) = _bias(s, m, mean.size) or [np.zeros(mean.shape)]
     return s.add("BatchNormalization", s.x, scale, shift, mean, variance, epsilon=epsilon)
@@ -170,8 +169,7 @@ def _weights(s: Sketch, m: Any, key: str, shape: Any = None) -> np.ndarray:
     if shape is not None and m[key].size != math.prod(shape):
         raise ModelError(f"its {key} must have shape {tuple(shape)}, not {m[key].shape}")
     shape = s.reserve(m[key].shape if shape is None else shape)
-    with np.errstate(all="ignore"):
-        return np.reshape(m[key].astype(np.float32), shape)
+    return np.reshape(m[key].astype(np.float32), shape)
 
 
 def _bias(s: Sketch, m: Any, size: int) -> list[np.ndarray]:
