@@ -1,5 +1,6 @@
 import contextlib
 import ctypes
+import gc
 import mmap
 import os
 import subprocess
@@ -27,9 +28,25 @@ IN_EVERY_DTYPE = {
 }  # fmt: skip
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Long tests go first, so that no worker is left alone with one at the end."""
+    if not os.environ.get("OPKERNELS_TEST_ALL"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
     items.sort(key=lambda item: item.get_closest_marker("long") is None)
+    # Compiling makes garbage fast, and each collection would go through all that was imported.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+
+
+def is_quick(item):
+    """A `sample` thins out the cases of the two devices that take seconds over each build."""
+    if sample := item.get_closest_marker("sample"):
+        given = item.callspec.params
+        device = given.get("device") or given.get("any_device")
+        wanted = sample.kwargs.get(device)
+        return wanted is None or all(given[name] in values for name, values in wanted.items())
+    return not item.get_closest_marker("exhaustive")
 
 
 def require(name):
@@ -40,11 +57,6 @@ def require(name):
             pytest.fail(f"CI must run the OpenCL tests: {error}")
         pytest.skip(f"no {name} device")
     return name
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("exhaustive") and not os.environ.get("OPKERNELS_TEST_ALL"):
-        pytest.skip("it is slow on a small machine; set OPKERNELS_TEST_ALL")
 
 
 @pytest.fixture(params=DEVICES)

@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 MODULES = [
-    path for path in sorted((ROOT / "opkernels").rglob("*.py")) if ">>>" in path.read_text("utf-8")
+    path for path in sorted((ROOT / "opkernels").rglob("*.py")) if ">>> " in path.read_text("utf-8")
 ]
 PAGES = [
     path

@@ -21,7 +21,10 @@ def picture(name):
     return np.asarray(Image.open(name))
 
 
-@pytest.mark.parametrize("fmt", ["I420", "YV12", "YUY2", "UYVY"])
+@pytest.mark.parametrize(
+    "fmt",
+    ["I420", "UYVY", *(pytest.param(f, marks=pytest.mark.exhaustive) for f in ("YV12", "YUY2"))],
+)
 def test_many_frames_there_and_back(photo, fmt):
     frames = [photo[:48, at : at + 64] for at in (100, 200, 300)]
     for i, frame in enumerate(frames):

@@ -129,6 +129,7 @@ def test_denormals_are_kept(any_device):
     ],
 )
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.sample(opencl={"layout": ["NHWC"]})
 def test_extreme_shapes(plans, device, rng, layout, channels, size, taps, settings):
     sizes = {"N": 1, "C": channels, "H": size, "W": size}
     x = rng.standard_normal([sizes[axis] for axis in layout], np.float32)

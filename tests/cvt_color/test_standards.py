@@ -49,6 +49,7 @@ def run(mode, src, device, matrix, range_, **out):
     return cvt_color.op(src, cvt_color.Param(mode, matrix=matrix, range=range_), device, **out)
 
 
+@pytest.mark.sample(opencl={"matrix": ["bt709"]})
 @pytest.mark.parametrize(("matrix", "range_"), STANDARDS)
 def test_all_triples_decode_within_1_and_alike_on_every_device(device, matrix, range_):
     """An image for each Y, with U down it and V across."""
@@ -89,6 +90,7 @@ def test_the_other_conversions(rng, matrix, range_):
     check("YUV2RGB", yuv.astype(np.float32), floats, 1e-6)
 
 
+@pytest.mark.sample(cpu={"matrix": ["bt709"]}, opencl={"matrix": ["bt2020"]})
 @pytest.mark.parametrize(("matrix", "range_"), [("bt709", "limited"), ("bt2020", "full")])
 @pytest.mark.parametrize("mode", ["RGB2YUV_I420", "RGB2YUV_UYVY", "RGB2YUV", "YUV2GRAY_NV12"])
 def test_devices_give_the_references_bytes(device, rng, mode, matrix, range_):

@@ -1,7 +1,6 @@
 """The zoo against its published definitions and against other runtimes."""
 
 import collections
-import os
 import re
 import sys
 
@@ -24,7 +23,6 @@ PUBLISHED = {
 }
 BOUNDS = {"float32": 1e-4, "float16": 1e-2}
 INDICES = ["pool1/indices", "pool2/indices"]
-SAMPLED = ("squeezenet_v1_1", "enet")  # in float16 on OpenCL, where each build takes seconds
 
 
 @pytest.fixture(
@@ -59,13 +57,10 @@ def test_the_published_counts(network):
     )
 
 
+@pytest.mark.sample(opencl={"network": ["googlenet", "resnet_v2_50", "enet"], "dtype": ["float32"]})
 @pytest.mark.parametrize("dtype", BOUNDS)
 def test_agrees_with_onnx_runtime(network, device, dtype, error):
     graph, x, wanted = network
-    if (device, dtype) == ("opencl", "float16") and not (
-        graph.name in SAMPLED or os.environ.get("OPKERNELS_TEST_ALL")
-    ):
-        pytest.skip("it is slow on a small machine; set OPKERNELS_TEST_ALL")
     name, inputs = next(iter(wanted)), [x]
     assert 0.3 < wanted[name].std() < 30
     if graph.name == "enet":  # rounding can flip an index

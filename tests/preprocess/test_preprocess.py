@@ -43,8 +43,9 @@ def test_decode_resize_and_normalise(any_device, frame, rgb, size):
     close(result[0], (cv2.resize(rgb, size[::-1]) / 255 - MEAN) / STD, 3e-4)
 
 
+@pytest.mark.sample(cpu={"source": ["NV12", "RGB", "YUY2"]}, opencl={"source": ["I420", "BGR"]})
 @pytest.mark.parametrize("source", list(FORMATS))
-def test_every_source(rng, source):
+def test_every_source(any_device, rng, source):
     fmt = FORMATS[source]
     dtype = np.dtype(fmt.dtypes[0])
     src = rng.integers(0, np.iinfo(dtype).max, Frame(fmt, dtype, 2, 30, 98).whole().shape, dtype)
@@ -52,12 +53,8 @@ def test_every_source(rng, source):
     bgr = src if source == "BGR" else cvt_color.op(src, cvt_color.Param(mode), "reference")
     for size in [(7, 9), (31, 60)]:
         expected = [cv2.resize(image.astype(np.float32), size[::-1]) for image in bgr]
-        for device in opkernels.devices():
-            close(
-                pixels(src, size, device, source=source, order="BGR"),
-                expected,
-                2e-5 * np.iinfo(dtype).max,
-            )
+        result = pixels(src, size, any_device, source=source, order="BGR")
+        close(result, expected, 2e-5 * np.iinfo(dtype).max)
 
 
 def test_planes_and_a_named_matrix(any_device, frame):

@@ -63,18 +63,22 @@ print(assembly(cpu.FACTORY, (*cpu.TILES[to.isa][0], to.isa, "uint8", to.vnni), t
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="describes an x86")
 @pytest.mark.long
-def test_a_processor_without_avx(python):
-    """Each algorithm, and the integer code that stands in for float16 and pair instructions."""
-    program = """
+@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_a_processor_without_avx(python, whole):
+    """The integer code that stands in for float16 and pair instructions, and each algorithm."""
+    program = (
+        f"whole = {whole}"
+        + """
 import numpy as np
 from opkernels import conv2d, conv_direct, conv_fft, conv_gemm, conv_winograd, testing
 rng = np.random.default_rng(0)
 x, weight = rng.integers(0, 256, (2, 13, 11, 19)), rng.integers(-99, 99, (19, 19, 3, 3), np.int8)
 quant = conv2d.Quant((1, 128), (1e-3, 3), (1, 100))
-for operator, dtype, groups in [
+runs = [
     (conv_gemm, "uint8", 1), (conv_winograd, "float16", 1),
     (conv_fft, "float32", 1), (conv_direct, "float32", 19),
-]:
+]
+for operator, dtype, groups in runs if whole else runs[:1]:
     own = weight[:, : 19 // groups]
     settings = {"quant": quant, "weight": own} if dtype == "uint8" else {"weight": own / 99}
     param, src = conv2d.Param(**settings, groups=groups, padding=1, layout="NHWC"), x.astype(dtype)
@@ -85,8 +89,9 @@ halves = np.arange(1 << 16).astype(np.uint16).view(np.float16).reshape(1, 64, 64
 same = conv_direct.op(halves, conv2d.Param(np.ones((16, 1, 1, 1)), groups=16, layout="NHWC"))
 assert np.array_equal(same, halves, equal_nan=True)
 checker = testing.Checker()
-for family, examples in ("cvt_color", 12), ("resample", 3):
+for family, examples in [("cvt_color", 12), ("resample", 3)] if whole else [("cvt_color", 2)]:
     for kernel in testing.kernels("cpu", family):
         checker.explore(kernel, "cpu", examples)
 """
+    )
     assert python(program, NUMBA_CPU_NAME="generic").startswith("gemm_generic")

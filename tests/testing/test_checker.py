@@ -11,11 +11,15 @@ from opkernels import conv2d, testing
 from opkernels.conv import reference
 from opkernels.runtime.kernel import REGISTRY, Launch
 
+ALL = bool(os.environ.get("OPKERNELS_TEST_ALL"))
+LARGE_TILES = ("fft_cpu_16384", "fft_cpu_65536", "fft_gpu_8192")  # a case takes seconds
+
 
 def explore(name, kernels):
     checker = testing.Checker()
     for kernel in kernels:
-        checker.explore(kernel, name, examples=100 if kernel.family == "conv" else 200)
+        examples = 100 if kernel.family == "conv" else 200
+        checker.explore(kernel, name, examples if ALL or kernel.device == "cuda" else examples // 3)
     return checker
 
 
@@ -58,7 +62,7 @@ def test_every_opencl_convolution(opencl, sampled, kernel):
         pytest.skip("no device has room for it")
 
     @hypothesis.settings(
-        max_examples=100 if os.environ.get("OPKERNELS_TEST_ALL") else 25,
+        max_examples=100 if ALL else 4 if kernel.name in LARGE_TILES else 12,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     @hypothesis.given(testing.cases(kernel, names[0]).filter(lambda c: sampled(kernel, c.dtype)))
