@@ -31,7 +31,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         )  # fmt: skip
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    options = parser.parse_args(arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words and words[0] in modules:  # only a command's own parser lets options come between files
+        options = commands.choices[words[0]].parse_intermixed_args(words[1:])
+    else:
+        options = parser.parse_args(words)
     try:
         return int(options.run(options))
     except (OSError, ValueError, MemoryError, opkernels.DeviceError) as error:

@@ -54,18 +54,16 @@ class Executor:
         if self._memory is not CPU or sum(tensor.operand.nbytes for tensor in ends) > SMALL:
             return
         with self.bound(schedule) as bound:
-            run, (src, *slots) = bound.in_place(), (bound.arrays[tensor] for tensor in ends)
-            named = dict(zip(program.outputs, slots, strict=True))
+            run, (src, only, *others) = bound.in_place(), ends
 
             def call(x: np.ndarray) -> Any:
+                arrays = bound.arrays  # `run` has only addresses, so this must keep `bound` alive
                 with lock:
-                    src[...] = x
+                    arrays[src][...] = x
                     run()
-                    return (
-                        {name: y.copy() for name, y in named.items()}
-                        if slots[1:]
-                        else slots[0].copy()
-                    )
+                    if not others:
+                        return arrays[only].copy()
+                    return {name: arrays[y].copy() for name, y in program.outputs.items()}
 
             self.short_cuts.fetch(key, lambda: call)
 

@@ -99,7 +99,11 @@ class Graph:
             node._replace(outputs=tuple("" if name in cuts else name for name in node.outputs))
             for node in self.nodes
         ]
-        nodes += [Node("Identity", n, (t,), (n,), {}) for n in names if (t := self._tensor(n)) != n]
+        nodes += [
+            Node("Identity", f"{n}/output", (t,), (n,), {})
+            for n in names
+            if (t := self._tensor(n)) != n
+        ]
         nodes = leading_to(names, nodes)
         used = {*names, *(name for node in nodes for name in node.inputs)}
         return dataclasses.replace(
@@ -114,7 +118,9 @@ class Graph:
         """TensorFlow's NAME:0 is NAME."""
         known = self._tensors
         if not (found := known.get(name) or known.get(str(name).removesuffix(":0"))):
-            raise ValueError(f"{self.name} has no layer or tensor {name!r}{nearest(name, known)}")
+            ends = f"it leads from {', '.join(self.inputs):.99} to {', '.join(self.outputs):.99}"
+            hint = nearest(name, known)
+            raise ValueError(f"{self.name} has no layer or tensor {name!r}{hint}; {ends}")
         return found
 
     @functools.cached_property

@@ -15,11 +15,12 @@ from opkernels.runtime.integers import wholes
 def by_name(graph: Graph, given: Sequence[Any]) -> dict[str, Any]:
     """In the graph's order. A dict may have more, such as inputs that were pruned."""
     if len(given) == 1 and isinstance(given[0], Mapping):
-        if missing := [name for name in graph.inputs if name not in given[0]]:
+        named = {str(name).removesuffix(":0"): x for name, x in given[0].items()} | {**given[0]}
+        if missing := [name for name in graph.inputs if name not in named]:
             raise ValueError(
                 f"the inputs must include {', '.join(missing)}, not only {list(given[0])}"
             )
-        return {name: given[0][name] for name in graph.inputs}
+        return {name: named[name] for name in graph.inputs}
     if len(given) != len(graph.inputs):
         names = ", ".join(graph.inputs)
         raise TypeError(f"the model takes {len(graph.inputs)} inputs ({names}), not {len(given)}")

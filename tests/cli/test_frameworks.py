@@ -57,6 +57,11 @@ def test_export_takes_a_part(run, tmp_path):
     assert net.shapes(net.load(out), (5, 38, 36, 3))["logits"] == (5, 10)
 
 
+def test_an_export_is_valid_though_few_sizes_fit_it(run, tmp_path):
+    assert run("export", *networks.torch_classifier().save(tmp_path), tmp_path / "net.onnx")[0] == 0
+    onnx.checker.check_model(tmp_path / "net.onnx", full_check=True)
+
+
 def test_export_overwrites_no_weights_and_invents_none_unasked(run, tmp_path):
     (text, weights), out = networks.caffe_upscaler().save(tmp_path), tmp_path / "net.onnx"
     before = weights.read_bytes()
@@ -64,7 +69,7 @@ def test_export_overwrites_no_weights_and_invents_none_unasked(run, tmp_path):
         ((text, weights), "OUT.onnx"),
         ((text, out), "or a seed"),
         (("vgg16", out), "--weights or --seed"),
-        ((text, weights, out, "--output", "absent"), "no layer or tensor 'absent'"),
+        ((text, weights, "--output", "absent", out), "no layer or tensor 'absent'"),
     ]:
         status, _, errors = run("export", *arguments)
         assert (status, cause in errors, out.exists()) == (1, True, False)

@@ -1,6 +1,7 @@
 """Calls of a model: its arrays, its memory, its hints and its errors."""
 
 import concurrent.futures
+import gc
 import re
 import tracemalloc
 
@@ -252,6 +253,21 @@ def test_the_builder_refuses_a_mistake_at_its_line():
     with pytest.raises(TypeError, match="of the same builder"):
         net.Builder().graph(y)
     assert builder.graph(y.conv("d", 4, 3)).parameters == 4 * 28 + 4 * 37
+
+
+def test_a_short_cut_outlives_the_plans_that_are_kept(rng):
+    builder = net.Builder()
+    gains = np.float32(rng.random((3, 1, 1)))
+    model = net.compile(builder.graph(builder.input("x", (None, 3, 4, 4)) * gains))
+    x = rng.random((1, 3, 4, 4), np.float32)
+    model(np.zeros((1, 3, 200, 200), np.float32))
+    model(x)
+    for width in range(150, 170):
+        model(np.zeros((1, 3, 200, width), np.float32))
+    gc.collect()
+    litter = [np.zeros(size, np.int64) for size in range(1, 40) for _ in range(20)]
+    assert np.array_equal(model(x), x * gains)
+    assert not any(map(np.any, litter))
 
 
 def test_repeated_small_calls_are_as_the_first(small, threads, rng):

@@ -67,6 +67,7 @@ def formats_of(given: Sequence[File]) -> list[Format | None]:
         named = len(given) == 1 and isinstance(name, str) and _HUB_NAME.fullmatch(name)
         if not path.exists() and (not named or path.suffix.lower() in _FILE_SUFFIXES):
             raise FileNotFoundError(f"there is no file or folder {name}")
+        path = saved if (saved := path / "saved_model.pb").is_file() else path  # to be refused
         is_file = path.is_file() and path.suffix != ".safetensors"
         found.append(files.format_of(path) if is_file else None)
     return found

@@ -38,7 +38,7 @@ _SIGNATURES: dict[bytes, Format | str] = {
     rb"\x1f\x8b": "it is compressed with gzip; unpack it",
     rb"\x89HDF|(?s:....)TFL3": "it is an HDF5 or TFLite file; export the model as ONNX",
     rb"[34]\r?\n1\r?\n": "it is a Torch7 file in ASCII; save it as binary",
-    rb"\x08\x01\x12(?s:.{1,9})\x12\x05serve": "it is a SavedModel; freeze its graph",
+    rb"\x08\x01\x12": "it is a SavedModel; freeze it with convert_variables_to_constants_v2",
     rb"[\x03\x04]\0\0\0\x01\0\0\0": Format.TORCH7,
     rb"\x08": Format.ONNX,
     rb"\n[\x80-\xff]{0,4}[\0-\x7f]\n[\x80-\xff]?[\0-\x7f][ -~]+\x12": Format.GRAPH_DEF,

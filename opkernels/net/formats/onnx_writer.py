@@ -44,6 +44,8 @@ def write(graph: Graph, path: Path) -> None:
                 data.write(tensor.raw_data)
                 tensor.ClearField("raw_data")
             model.graph.initializer.append(tensor)
+        if not all(value.type.tensor_type.HasField("shape") for value in model.graph.output):
+            model = onnx.shape_inference.infer_shapes(model)  # a valid file states their ranks
         file.write(model.SerializeToString())
 
 

@@ -6,30 +6,28 @@ kind. The rules write into a Sketch, which names things, follows the shapes and 
 
 import collections
 import dataclasses
+import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from opkernels.net import constants, support
+from opkernels.net.formats import limits
+from opkernels.net.formats.limits import MOST_AXES, MOST_SIDE, MOST_WEIGHTS, limited, window
 from opkernels.net.graph import Graph, Node
 from opkernels.net.lowering import Lowering, usual_inputs
 from opkernels.net.lowering.layers import undoing
 from opkernels.runtime.device import Shape
 from opkernels.runtime.errors import ModelError
 
-MOST_LAYERS, MOST_NESTING, MOST_AXES = 100_000, 100, 8
-MOST_WEIGHTS, MOST_VALUES = 2**29, 2**32  # in a graph, and in one of its tensors
-# The host lists the taps of a window for each pixel of a side, so these bound the work of loading.
-MOST_SIDE, MOST_WINDOW, MOST_LENGTH = 2**15, 2**10, 2**22
 END = np.iinfo(np.int64).max  # of a slice
 
 _WINDOW = ("kernel_shape", "strides", "dilations", "pads", "blocksize", "size")
-_BROADCASTING = ("Add", "Sum", "Sub", "Mul", "Div", "Max", "Min", "Pow", "PRelu")
+_BROADCASTING = ("Add", "Sum", "Sub", "Mul", "Div", "Max", "Min", "Pow", "Mod", "PRelu")
 # On constants these would be long work for the host, or could make a great deal out of a little.
 _FOR_DATA = ("Conv", "ConvTranspose", "Gemm", "MaxPool", "AveragePool", "LRN", "Pad", "Resize")
-_ON_IMAGES = ("MaxPool", "AveragePool", "MaxUnpool", "ConvTranspose", "Resize")
 _PRELUDES = ("Transpose", "Flatten", "Reshape", "Shape", "Pad", "Concat")
 
 Rule = Callable[["Sketch", Any], str | Sequence[str]]  # it gets the layer's attributes
@@ -63,22 +61,6 @@ class Rules(dict[str, Rule]):
         return sketch.graph()
 
 
-def limited(what: str, count: int, most: int) -> int:
-    if count > most:
-        raise ModelError(f"{what} {count:,}, and the limit is {most:,}")
-    return count
-
-
-def counted(layers: int) -> None:
-    limited("the number of its layers reaches", layers, MOST_LAYERS)
-
-
-def window(sizes: Iterable[Any]) -> tuple[int, ...]:
-    sizes = tuple(map(int, sizes))
-    limited("its window, stride or border is", max(map(abs, sizes), default=0), MOST_WINDOW)
-    return sizes
-
-
 class Sketch:
     """Tensors are names. An operand that is no name becomes a constant, of float32 or int64."""
 
@@ -97,8 +79,9 @@ class Sketch:
             *(n for node in source.nodes for n in (node.name, *node.outputs)),
         }
         self._repeats = collections.Counter[str]()
+        self._poolings: dict[str, int] = {}  # the place of each MaxPool, by its outputs
         for name, operand in (usual_inputs(source) or {}).items():
-            _check_size(name, operand.shape)
+            limits.check_tensor(name, operand.shape)
             self._lowering.add_input(name, operand)
 
     @property
@@ -119,6 +102,9 @@ class Sketch:
         if (rank := self._ranks[x]) is None:
             raise ModelError("it needs the shape of the model's input: give that in `inputs`")
         return rank
+
+    def is_constant(self, x: str) -> bool:
+        return x in self._constants
 
     def value(self, x: str) -> np.ndarray:
         if x not in self._constants:
@@ -152,16 +138,35 @@ class Sketch:
             return self._folded(node)
         self._nodes.append(node)
         self._follow(node)
+        if op == "MaxPool":
+            self._poolings[name] = len(self._nodes) - 1
         return name
 
     def slice(self, x: str, axis: int, start: int, end: int) -> str:
         return self.add("Slice", x, [start], [end], [axis])
 
+    def tile(self, x: str, axis: int, copies: int) -> str:
+        if window([copies]) < (1,):
+            raise ModelError(f"it cannot make {copies} copies")
+        return self.add("Concat", *[x] * copies, axis=axis) if copies > 1 else x
+
+    def split(self, x: str, axis: int, parts: int) -> list[str]:
+        """Equal ones."""
+        if (shape := self.shape(x)) and shape[axis] % parts:
+            raise ModelError(f"its {parts} parts do not divide {shape[axis]}")
+        size = self.add("Div", self.add("Gather", self.add("Shape", x), [axis]), parts)
+        cuts = [self.add("Mul", size, i) for i in range(parts + 1)]
+        return [self.add("Slice", x, *bounds, [axis]) for bounds in itertools.pairwise(cuts)]
+
     def pad(self, x: str, widths: Any, mode: str = "constant", value: Any = 0.0) -> str:
         """`widths` has (before, after) for each axis, or is a tensor of all befores and then all
         afters. Negative ones cut."""
         if not isinstance(widths, str):
-            widths = self.constant(np.reshape(widths, (-1, 2)).T.ravel().astype(np.int64))
+            sides, shape = np.reshape(widths, (-1, 2)).astype(np.int64), self.shape(x)
+            mirrored = sides.max(1) * (mode == "reflect")
+            if shape and (len(sides) != len(shape) or (mirrored >= np.maximum(shape, 1)).any()):
+                raise ModelError(f"its borders {sides.tolist()} do not fit its input, {shape}")
+            widths = self.constant(sides.T.ravel())
         self._check_sides(widths)
         return self.add("Pad", x, widths, *[value] * (mode == "constant"), mode=mode)
 
@@ -194,7 +199,8 @@ class Sketch:
         """Of the maxima that a MaxPool found."""
         at, node = self._pooling(pooled)
         if len(node.outputs) == 1:
-            node = self._nodes[at] = node._replace(outputs=(pooled, self._unused("indices")))
+            node = self._nodes[at] = node._replace(outputs=(*node.outputs, self._unused("indices")))
+            self._poolings[node.outputs[1]] = at
             self._follow(node)
         return node.outputs[1]
 
@@ -208,12 +214,9 @@ class Sketch:
         if absent := [name for name in layer.inputs if name not in self._ranks]:
             raise ModelError(f"it reads {absent[0]}, which is not made at inference")
         self.layer, first = layer, len(self._nodes)
+        limited("its outputs number", len(layer.outputs), limits.MOST_OUTPUTS)
         made = rule(self, layer.attributes)
-        for tensor, name in zip(
-            [made] if isinstance(made, str) else made, layer.outputs, strict=False
-        ):
-            if name:
-                self._name(tensor, name, first)
+        self._name([made] if isinstance(made, str) else made, first)
         if own := range(first, len(self._nodes)):
             # The layer's name should find its result, and else the node that does its work.
             if layer.name in layer.outputs:
@@ -228,35 +231,35 @@ class Sketch:
         parts: Mapping[str, Any] = {"nodes": tuple(self._nodes), "constants": self._constants}
         return dataclasses.replace(self._source, **parts).select()
 
-    def _name(self, tensor: str, name: str, first: int) -> None:
-        """Only what the nodes from `first` on have made can still change its name."""
-        own = self._nodes[first:]
-        if tensor in self._constants:
-            self._constants[name] = self._constants[tensor]
-        elif any(tensor in node.outputs for node in own):
-            self._nodes[first:] = (_renamed(node, tensor, name) for node in own)
-        else:
-            self._nodes.append(Node("Identity", self._unused("identity"), (tensor,), (name,), {}))
-        self._ranks[name] = self._ranks[tensor]
-        if tensor in self._lowering.tensors:
-            self._lowering.tensors[name] = self._lowering.tensors[tensor]
+    def _name(self, results: Sequence[str], first: int) -> None:
+        """As the layer does. Only what its own nodes, from `first` on, made can change its name."""
+        own, names = {x for node in self._nodes[first:] for x in node.outputs}, dict[str, str]()
+        tables: Any = self._constants, self._ranks, self._poolings, self._lowering.tensors
+        for tensor, name in zip(results, self.layer.outputs, strict=False):
+            if not name:
+                continue
+            if tensor in own and tensor not in names:
+                names[tensor] = name
+            elif tensor not in self._constants:
+                alias = Node("Identity", self._unused("identity"), (tensor,), (name,), {})
+                self._nodes.append(alias)
+            for table in tables:
+                if tensor in table:
+                    table[name] = table[tensor]
+        self._nodes[first:] = [_renamed(node, names) for node in self._nodes[first:]]
 
     def _follow(self, node: Node) -> None:
-        counted(len(self._nodes) // 8)
+        limits.counted(len(self._nodes) // 8)  # a layer may be several nodes
         known = self._lowering.tensors
         if all(x in known for x in node.inputs if x):
             if all(known[x].value is not None for x in node.inputs if x):
                 self._check_foldable(node)
-            shape = known[node.inputs[0]].shape
-            if node.op in _ON_IMAGES:
-                limited("its input has a side of", max(shape[2:], default=0), MOST_SIDE)
-            elif node.op.startswith(("Reduce", "Global", "Pad")):
-                limited("its input has an axis of", max(shape, default=0), MOST_LENGTH)
+            limits.check_input(node.op, known[node.inputs[0]].shape)
             try:
                 self._lowering.add_node(node)
             except ValueError as error:
                 raise ModelError(str(error).replace(f" {node.name} ", " ", 1)) from error
-            _check_size("its result", known[node.outputs[0]].shape)
+            limits.check_tensor("its result", known[node.outputs[0]].shape)
             rank: int | None = len(known[node.outputs[0]].shape)
         elif node.op == "Reshape":
             rank = sizes[0] if (sizes := self.shape(node.inputs[1])) else None
@@ -279,6 +282,10 @@ class Sketch:
             raise ModelError("its input must depend on the data")
         shapes = [self._lowering.tensors[x].shape for x in node.inputs if x]
         whole = (sum(map(math.prod, shapes)),)
+        if node.op == "Gather":
+            whole = (
+                math.prod(map(math.prod, shapes)) // shapes[0][node.attributes.get("axis", 0)],
+            )
         self.reserve(np.broadcast_shapes(*shapes) if node.op in _BROADCASTING else whole)
 
     def _check_sides(self, sides: str) -> None:
@@ -286,10 +293,9 @@ class Sketch:
             limited("it asks for a side of", max(map(abs, known.value.ravel().tolist())), MOST_SIDE)
 
     def _pooling(self, tensor: str) -> tuple[int, Node]:
-        for at, node in enumerate(self._nodes):
-            if tensor in node.outputs and node.op == "MaxPool":
-                return at, node
-        raise ModelError(f"{tensor} must come from a max pooling")
+        if tensor not in self._poolings:
+            raise ModelError(f"{tensor} must come from a max pooling")
+        return self._poolings[tensor], self._nodes[self._poolings[tensor]]
 
     def _unused(self, part: str) -> str:
         name = stem = f"{self.layer.name}/{part}"
@@ -300,13 +306,6 @@ class Sketch:
         return name
 
 
-def _renamed(node: Node, old: str, new: str) -> Node:
-    inputs, outputs = (
-        tuple(new if x == old else x for x in xs) for xs in (node.inputs, node.outputs)
-    )
+def _renamed(node: Node, names: Mapping[str, str]) -> Node:
+    inputs, outputs = (tuple(names.get(x, x) for x in xs) for xs in (node.inputs, node.outputs))
     return node._replace(inputs=inputs, outputs=outputs)
-
-
-def _check_size(name: str, shape: Shape) -> None:
-    limited(f"the axes of {name} number", len(shape), MOST_AXES)
-    limited(f"{name} has shape {shape}, so its values number", math.prod(shape), MOST_VALUES)

@@ -154,11 +154,11 @@ def _replay(launches: list[tuple[Any, ...]]) -> Callable[[], None]:
     rows, most = abi.pack(words), max(row[3] for row in launches)
     replay = ctypes.CFUNCTYPE(None, *[_WORD] * 5)(compiler.function(f"{_POOL}:replayer"))
 
-    def run() -> None:
+    def run(kept: object = launches) -> None:  # the rows point into them
         pool, threads = _pool or _start_pool(), min(most, _threads)
         if threads > pool.size:
             pool.grow(threads)
-        replay(pool.launcher, pool.system, rows, len(launches), threads)  # which keeps them alive
+        replay(pool.launcher, pool.system, rows, len(launches), threads)
 
     return run
 

@@ -26,6 +26,7 @@ FOREIGN = {
     "gzip": gzip.compress(b"model"),
     "TFLite": b"\x1c\0\0\0TFL3" + bytes(40),
     "in ASCII": b"4\n1\n3\nV 1\n13\nnn.Sequential\n",
+    "SavedModel": message((1, 1), (2, bytes(40))),
     "as text": b'node {\n  name: "input"\n  op: "Placeholder"\n}\n',
 }
 
@@ -88,7 +89,7 @@ CAFFE = {
     "a cycle": caffe("ReLU", bottom="b", top="a").layer("ReLU", top="b"),
     "nothing makes": caffe("ReLU", bottom="b"),
     "two of its layers make": caffe("ReLU", top="a").layer("TanH", bottom="data", top="a"),
-    "line 8: pooling_param has the unknown setting kernal_size": caffe(
+    "layer pooling0: pooling_param has the unknown setting kernal_size": caffe(
         "Pooling", "pooling_param { kernal_size: 2 }"
     ),
     "depth of 101, and the limit is 100": caffe("ReLU", "a {" * 5000 + "}" * 5000),
@@ -134,6 +135,11 @@ TENSORFLOW = {
     "2 values for a tensor of shape": lambda g: g.Add(g.x, splat(g, 3, content=[bytes(8)])),
     "outputs number": lambda g: g.Split(0, g.x, num_split=2**40),
     "side of 1,000,000,000": lambda g: g.ResizeBilinear(g.x, [10**9, 1]),
+    "number 4,000, and": lambda g: g.Unpack(g.x, num=4000),
+    "do not divide 3": lambda g: g.Split(3, g.x, num_split=2),
+    "borders .* do not fit": lambda g: g.MirrorPad(g.x, [[1, 1024]] * 4, mode="REFLECT"),
+    r"borders \[\[1, 1\]\] do not": lambda g: g.Pad(g.x, [1, 1]),
+    "only to numbers": lambda g: g.Add(g.x, g.Cast(0.5, DstT=np.bool_)),
     "must be a constant": lambda g: g.Conv2D(g.x, g.x),
     "no attribute padding": lambda g: g.MaxPool(g.x),
     "is_training": lambda g: g.FusedBatchNorm(g.x, *[[1.0] * 3] * 4, is_training=True),

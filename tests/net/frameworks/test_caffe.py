@@ -105,6 +105,14 @@ FORMULAS = {
         ("Upsample", "upsample_param { scale: 2 }"),
         lambda x: x.repeat(2, 2).repeat(2, 3),
     ),
+    "Upsample to a size": (
+        ("Upsample", "upsample_param { upsample_h: 27 upsample_w: 10 }"),
+        lambda x: x.repeat(3, 2),
+    ),
+    "Normalize with no scale": (
+        ("Normalize",),
+        lambda x: x / np.sqrt((x * x).sum((1, 2, 3), keepdims=True)),
+    ),
     "Interp": (("Interp", "interp_param { height: 5 width: 4 }"), lambda x: x[..., ::2, ::3]),
     "old dropout": (
         ("Dropout", "dropout_param { dropout_ratio: 0.25 scale_train: false }"),
@@ -171,9 +179,7 @@ def test_unpooling_by_a_mask(agrees, tmp_path):
 
 def test_a_bilinear_filler_needs_no_stored_weights(agrees, tmp_path):
     settings = "num_output: 1 kernel_size: 4 stride: 2 pad: 1 weight_filler { type: 'bilinear' }"
-    n = Caffe(1, 1, 1, 1).layer(
-        "Deconvolution", f"convolution_param {{ {settings} bias_term: false }}"
-    )
+    n = Caffe(1, 1, 1, 1).layer("Deconvolution", f"convolution_param {{ {settings} }}")
     agrees(n.save(tmp_path), np.full((1, 1, 1, 1), 16, np.float32), np.full((1, 1, 2, 2), 9))
 
 
@@ -196,12 +202,13 @@ def test_text_may_have_a_bom_any_line_ends_and_comments(encoding, end, tmp_path)
     assert net.load(text, weights).nodes == wanted
 
 
-def test_a_blob_has_its_last_value_and_a_layer_its_own(rng, tmp_path):
+def test_a_blob_has_its_last_value_and_a_layer_its_own(oracle, rng, tmp_path):
     n = Caffe(1, 2, 3, 3).layer("Power", "power_param { scale: 2 }", top="data", name="double")
     n.layer("Power", "power_param { shift: 1 }", top="y", name="plus").layer("ReLU", top="y")
     graph, x = net.load(n.save(tmp_path)), rng.standard_normal(n.shape, np.float32)
     results = net.compile(graph, "reference", outputs=["double", "plus", "y"])(x)
     assert (list(graph.inputs), graph.outputs) == (["data"], ("y",))
+    np.testing.assert_allclose(oracle(graph.select("plus"), x)["plus"], results["plus"], 1e-6)
     np.testing.assert_allclose(
         list(results.values()), [2 * x, 2 * x + 1, (2 * x + 1).clip(0)], 1e-6
     )
@@ -244,7 +251,9 @@ def test_doubles_and_the_oldest_weights_are_read(agrees, tmp_path):
 
 def test_unknown_layers_are_listed_and_can_be_cut_off(tmp_path):
     n = Caffe(*X.shape).layer("Warp", "warp_param { a: [1, 2] b { c: D } }", name="warp")
-    n.layer("PReLU", "", GAINS, name="y").layer("PriorBox").layer("DetectionOutput")
+    n.layer("PReLU", "", GAINS, name="y").layer("ReLU", "relu_param { cap: 1 }").layer(
+        "PriorBox"
+    ).layer("DetectionOutput")
     files = n.save(tmp_path)
     with pytest.raises(ModelError, match=r"DetectionOutput \(.*PriorBox \(.*Warp \(warp\)"):
         net.load(files)

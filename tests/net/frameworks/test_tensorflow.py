@@ -34,6 +34,12 @@ def channels_first(g):
     return g.MaxPool(x, ksize=[1, 1, 2, 3], strides=[1, 1, 2, 2], padding="SAME", **layout)
 
 
+def computed_border(g):
+    sizes, whole = g.Shape(g.x, out_type=np.int32), {"T": np.int32}
+    sides = g.FloorDiv(sizes, 4, **whole), g.FloorMod(g.Neg(sizes, **whole), 2, **whole)
+    return g.Pad(g.x, g.Pack(*sides, N=2, axis=1, **whole))
+
+
 def parts(g, name, order):
     return g.ConcatV2(*(f"{name}:{i}" for i in order), -1, N=len(order))
 
@@ -96,6 +102,11 @@ OPERATORS = {
     "Split": lambda g: parts(g, g.Split(2, g.x, num_split=5), (4, 0, 1, 3, 2)),
     "SplitV": lambda g: parts(g, g.SplitV(g.x, [1, -1, 1], 3, num_split=3), (2, 1, 0)),
     "Unpack": lambda g: parts(g, g.Unpack(g.x, num=2, axis=0), (1, 0)),
+    "GatherV2": lambda g: g.GatherV2(g.x, [3, 0, 3], 2),
+    "Tile": lambda g: g.Tile(g.x, [1, 2, 1, 3]),
+    "Fill": lambda g: g.Add(g.x, g.Fill([10, 1], 2.0)),
+    "IdentityN": lambda g: g.Neg(g.IdentityN(g.Relu(g.x), g.x)),
+    "computed border": computed_border,
     "ExpandDims": lambda g: g.ExpandDims(g.x, -2),
     "Keras's flatten": lambda g: g.Reshape(g.x, g.Pack(first_size(g), -1, N=2, T=np.int32)),
     "backwards": lambda g: g.StridedSlice(
@@ -171,6 +182,8 @@ def test_only_the_branch_for_inference_is_read(flag, agrees, tmp_path):
     training = g.node("Placeholder", dtype=np.bool_) if flag == "fed" else g.constant(flag is True)
     switch = g.Switch(g.x, g.PlaceholderWithDefault(training) if flag == "default" else training)
     taken, other = (f"{switch}:1", switch) if flag is True else (switch, f"{switch}:1")
+    g.Identity(g.Switch(training, training))
+    g.Sigmoid(g.Switch(g.x, g.PlaceholderWithDefault(True, name="is_training")) + ":1")
     g.Merge(g.Mul(other, g.RandomUniform([4])), g.Relu(taken), N=2)
     agrees(g.save(tmp_path), X, X.clip(0))
 
@@ -187,6 +200,7 @@ def test_the_caller_names_inputs_and_outputs(agrees, tmp_path):
         net.load(files, inputs="imago")
     free = agrees(files, X, wanted, inputs=["image:0"], outputs="y:0")
     assert (free.inputs["image"].shape, free.outputs) == ((None, None, None, 4), ("y:0",))
+    assert net.compile(free, "reference")({"image:0": X}).shape == wanted.shape
     fixed = agrees(files, X, wanted, inputs={"image": X.shape}, outputs=["y"])
     assert net.shapes(fixed)["y"] == wanted.shape
 

@@ -1,3 +1,4 @@
+import functools
 import struct
 
 import numpy as np
@@ -88,6 +89,15 @@ FORMULAS = {
         X.sum((2, 3), keepdims=True),
     ),
     "View": (Module("View", size=Storage([-1]), numInputDims=3), X.reshape(2, -1)),
+    "View of one": (Module("View", size=Storage([1, 192])), X.reshape(2, -1)),
+    "inn rounds up": (
+        Module("inn.SpatialMaxPooling", **window(5, 4)),
+        np.array(
+            [[X[..., y : y + 5, x : x + 5].max((2, 3)) for x in (0, 4)] for y in (0, 4)]
+        ).transpose(2, 3, 0, 1),
+    ),
+    "Concat at the root": (Module("Concat", RELU, SAME, dimension=2), np.hstack([X.clip(0), X])),
+    "deep": (functools.reduce(lambda m, _: Module("Sequential", m), range(70), RELU), X.clip(0)),
     "View of all": (Module("View", size=Storage([-1, 48])), X.reshape(-1, 48)),
     "Transpose": (Module("Transpose", permutations=[[2, 3], [3, 4]]), X.transpose(0, 2, 3, 1)),
     "Narrow": (Module("Narrow", dimension=4, index=2, length=-2), X[..., 1:-1]),

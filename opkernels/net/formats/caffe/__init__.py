@@ -8,7 +8,7 @@ from typing import Any
 from opkernels.net.formats import files, schema
 from opkernels.net.formats.caffe import arithmetic, blobs, definition, shapes  # noqa: F401
 from opkernels.net.formats.caffe.layers import RULES
-from opkernels.net.formats.sketch import counted
+from opkernels.net.formats.limits import counted
 from opkernels.net.graph import Graph, Input, Node
 from opkernels.runtime.errors import ModelError
 
@@ -58,10 +58,8 @@ def _linked(net: Any, name: str, stored: dict[str, list[Any]], seed: int | None)
     inputs: dict[str, Input] = {}
     for blob, sizes in _inputs(net):
         declare(blob, sizes)
-    nodes, branches = (
-        [],
-        {layer.bottom[-1] for kind, layer in layers if kind == "Eltwise" and layer.bottom},
-    )
+    nodes = []
+    branches = {x for kind, layer in layers if kind == "Eltwise" for x in layer.bottom[-1:]}
     for kind, layer in layers:
         if kind == "Input" or kind.endswith("Data"):
             for blob, sizes in _fed(kind, layer):

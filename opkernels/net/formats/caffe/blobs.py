@@ -52,8 +52,7 @@ class Blobs:
         i, self._taken = self._taken, self._taken + 1
         if i < len(self._blobs):
             return _array(self._blobs[i], shape)
-        filled = filler is not None and filler.ByteSize() and not self._blobs
-        filled = filled and filler.type in ("bilinear", "constant")
+        filled = not self._blobs and filler is not None and filler.type in ("bilinear", "constant")
         if not filled and self._seed is None:
             count = f"only {len(self._blobs)} of its blobs" if self._blobs else "no weights for it"
             raise ModelError(f"the caffemodel has {count}")

@@ -1,5 +1,6 @@
 """A prototxt as a message. Names and defaults are those of Caffe and of its common forks."""
 
+import collections
 import re
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from google.protobuf import text_format
 
 from opkernels.net.formats import files, schema
-from opkernels.net.formats.sketch import MOST_NESTING, limited
+from opkernels.net.formats.limits import MOST_NESTING, limited
 from opkernels.runtime.errors import ModelError
 
 MOST_BYTES = 1 << 24
@@ -27,7 +28,7 @@ _WEIGHTED = (
 )
 _SPREAD = "axis:int32=1 num_axes:int32=1 filler:Filler"
 _AFFINE = " scale:float=1 shift:float"
-# NAME_param. A field that is not listed may change the result, so it is refused.
+# NAME_param. A field that is not listed may change the result, so it becomes the layer's `fault`.
 _SETTINGS = {
     "batch_norm": "use_global_stats:bool=true moving_average_fraction:float eps:float=1e-5"
     " scale_bias:bool scale_filler:Filler bias_filler:Filler" + _ENGINE,
@@ -45,7 +46,8 @@ _SETTINGS = {
     "flatten": "axis:int32=1 end_axis:int32=-1",
     "inner_product": "transpose:bool" + _WEIGHTED,
     "input": "shape:Shape[]",
-    "interp": "height:int32 width:int32 zoom_factor:int32=1 shrink_factor:int32=1",
+    "interp": "height:int32 width:int32 zoom_factor:int32=1 shrink_factor:int32=1"
+    " pad_beg:int32 pad_end:int32",
     "log": "base:float=-1" + _AFFINE,
     "lrn": "local_size:uint32=5 alpha:float=1 beta:float=0.75 k:float=1"
     " norm_region:ACROSS_CHANNELS|WITHIN_CHANNEL" + _ENGINE,
@@ -70,7 +72,7 @@ _SETTINGS = {
     "upsample": "scale:float=2 scale_h:uint32 scale_w:uint32 pad_out_h:bool pad_out_w:bool"
     " upsample_h:uint32 upsample_w:uint32",
 }
-_LAYER = " name:string bottom:string[] top:string[] include:Rule[] exclude:Rule[]"
+_LAYER = " fault:string name:string bottom:string[] top:string[] include:Rule[] exclude:Rule[]"
 _LAYER += " transform_param:Transform " + " ".join(f"{n}_param:{n}_param" for n in _SETTINGS)
 _Net = schema.messages(
     Net="name:string input:string[] input_shape:Shape[] input_dim:int64[] state:State"
@@ -96,28 +98,35 @@ def parsed(path: Path) -> Any:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
         raise files.mistaken(path, files.Format.PROTOTXT, "it is not text")
-    _check_outline(text)
+    faults = _faults(text)
     try:
         net = text_format.Merge(text, _Net(), allow_unknown_field=True)
     except text_format.ParseError as error:
         raise files.mistaken(path, files.Format.PROTOTXT, f"{error!s:.300}") from error
     if not (net.layer or net.layers):
         raise files.mistaken(path, files.Format.PROTOTXT, "it has no layers")
+    for (form, place), fault in faults.items():
+        getattr(net, form)[place].fault = fault
     return net
 
 
-def _check_outline(text: str) -> None:
-    """What the parser lets pass once it may skip fields: deep nesting, and unknown settings."""
-    bare, within = _SKIPPED.sub("", text), [""]
+def _faults(text: str) -> dict[tuple[str, int], str]:
+    """What the parser lets pass once it may skip fields. Deep nesting is refused here, and each
+    layer's first unknown setting is noted, under its form and its place."""
+    bare, within, faults = _SKIPPED.sub("", text), [""], dict[tuple[str, int], str]()
+    opened = collections.Counter[str]()
     for found in _OUTLINE.finditer(bare):
         field, message = found[1], _Net.DESCRIPTOR.file.message_types_by_name.get(within[-1])
-        if field and len(within) == 3 and message and field not in message.fields_by_name:
-            line = bare.count("\n", 0, found.start()) + 1
-            raise ModelError(f"line {line}: {within[-1]} has the unknown setting {field}")
+        unknown = field and len(within) == 3 and message and field not in message.fields_by_name
+        if unknown and within[1] in ("layer", "layers"):
+            fault = f"{within[-1]} has the unknown setting {field}"
+            faults.setdefault((within[1], opened[within[1]] - 1), fault)
         if found[2] or found[3] or found[4]:
+            opened[field] += len(within) == 1
             within.append(field)
             limited("its nesting reaches a depth of", len(within) - 1, MOST_NESTING)
         elif not field and len(within) > 1:
             within.pop()
     if len(within) > 1:
         raise ModelError(f"it is cut short, or lacks a closing brace: {within[-1]} does not end")
+    return faults

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from opkernels.net.formats.caffe.blobs import ANY, Blobs
+from opkernels.net.formats.limits import window
 from opkernels.net.formats.schema import named
-from opkernels.net.formats.sketch import Rules, Sketch, window
+from opkernels.net.formats.sketch import Rules, Sketch
 from opkernels.net.weights import BIAS_SPREAD, BRANCH_GAIN
 from opkernels.runtime.errors import ModelError
 from opkernels.runtime.integers import axis_of
@@ -16,13 +17,15 @@ from opkernels.runtime.integers import axis_of
 RULES = Rules()
 
 
-def rule(settings: str, *kinds: str) -> Callable[[Any], Any]:
-    """For a function of the sketch, the layer's SETTINGS_param, and its blobs if it wants them."""
+def rule(settings: str, *kinds: str, weighted: bool = False) -> Callable[[Any], Any]:
+    """For a function of the sketch, the layer's SETTINGS_param, and if `weighted` its blobs."""
 
     def enter(translate: Any) -> Any:
         def apply(s: Sketch, given: Any) -> Any:
-            param, blobs = getattr(given["layer"], f"{settings}_param"), given["blobs"]
-            made = translate(s, param, *[blobs] * (translate.__code__.co_argcount > 2))
+            layer, blobs = given["layer"], given["blobs"]
+            if layer.fault:
+                raise ModelError(layer.fault)
+            made = translate(s, getattr(layer, f"{settings}_param"), *[blobs] * weighted)
             if blobs.left:
                 raise ModelError(f"the caffemodel has {blobs.left} more blobs for it than it takes")
             if (count := 1 if isinstance(made, str) else len(made)) != len(s.layer.outputs):
@@ -35,7 +38,14 @@ def rule(settings: str, *kinds: str) -> Callable[[Any], Any]:
     return enter
 
 
-@rule("convolution", "Convolution", "Deconvolution", "ConvolutionDepthwise", "DepthwiseConvolution")
+@rule(
+    "convolution",
+    "Convolution",
+    "Deconvolution",
+    "ConvolutionDepthwise",
+    "DepthwiseConvolution",
+    weighted=True,
+)
 def _convolution(s: Sketch, p: Any, blobs: Blobs) -> list[str]:
     """Each bottom has a top of its own."""
     settings, outputs, channels = _window(p), p.num_output, _sizes(s, 1, 2)[0]
@@ -57,7 +67,7 @@ def _convolution(s: Sketch, p: Any, blobs: Blobs) -> list[str]:
     return [s.add(op, x, *weights, group=groups, dilations=dilations, **settings) for x in s.inputs]
 
 
-@rule("inner_product", "InnerProduct")
+@rule("inner_product", "InnerProduct", weighted=True)
 def _inner_product(s: Sketch, p: Any, blobs: Blobs) -> str:
     axis = axis_of(p.axis, s.rank(s.x))
     depth = math.prod(known[axis:]) if (known := s.shape(s.x)) else ANY
@@ -90,12 +100,16 @@ def _upsample(s: Sketch, p: Any) -> str:
     """With a mask it unpools, as in SegNet and ENet."""
     if len(s.inputs) > 1:
         return s.unpool(*s.inputs)
+    if p.upsample_h and p.upsample_w:
+        return s.resize(s.x, s.constant([p.upsample_h, p.upsample_w]), "nearest", "asymmetric")
     return s.resize(s.x, (p.scale_h or p.scale, p.scale_w or p.scale), "nearest", "asymmetric")
 
 
 @rule("interp", "Interp")
 def _interp(s: Sketch, p: Any) -> str:
     zoom, shrink = window((p.zoom_factor, p.shrink_factor))
+    if p.pad_beg or p.pad_end:
+        raise ModelError("its pad_beg and pad_end must be 0")
     if len(s.inputs) > 1:
         size = s.add("Shape", s.inputs[1], start=2)
     elif p.height and p.width:
@@ -122,7 +136,7 @@ def _lrn(s: Sketch, p: Any) -> str:
     return s.add("Mul", s.x, s.add("Pow", base, -p.beta))
 
 
-@rule("batch_norm", "BatchNorm")
+@rule("batch_norm", "BatchNorm", weighted=True)
 def _batch_norm(s: Sketch, p: Any, blobs: Blobs) -> str:
     """The statistics are stored as sums, and the third blob is what they are to be divided by."""
     shape = _sizes(s, 1, 2)
@@ -139,7 +153,7 @@ def _batch_norm(s: Sketch, p: Any, blobs: Blobs) -> str:
     return s.add("BatchNormalization", s.x, scale, shift, *statistics, epsilon=p.eps)
 
 
-@rule("bn", "BN")
+@rule("bn", "BN", weighted=True)
 def _folded_batch_norm(s: Sketch, p: Any, blobs: Blobs) -> str:
     """That of SegNet and ENet."""
     if named(p, "bn_mode") != "INFERENCE":
@@ -148,29 +162,35 @@ def _folded_batch_norm(s: Sketch, p: Any, blobs: Blobs) -> str:
     return s.add("Add", y, _spread(s, blobs, 1, 1, 0))
 
 
-@rule("scale", "Scale")
+@rule("scale", "Scale", weighted=True)
 def _scale(s: Sketch, p: Any, blobs: Blobs) -> str:
     axes = s.rank(s.inputs[1]) if len(s.inputs) > 1 else p.num_axes
     y = s.add("Mul", s.x, _second(s, p, blobs, _gain(s)))
-    return s.add("Add", y, _spread(s, blobs, p.axis, axes, 0, p.bias_filler)) if p.bias_term else y
+    return (
+        s.add("Add", y, _spread(s, blobs, p.axis, axes, 0, _stated(p, "bias_filler")))
+        if p.bias_term
+        else y
+    )
 
 
-@rule("bias", "Bias")
+@rule("bias", "Bias", weighted=True)
 def _bias(s: Sketch, p: Any, blobs: Blobs) -> str:
     return s.add("Add", s.x, _second(s, p, blobs, 0))
 
 
-@rule("prelu", "PReLU")
+@rule("prelu", "PReLU", weighted=True)
 def _prelu(s: Sketch, p: Any, blobs: Blobs) -> str:
     return s.add("PRelu", s.x, _spread(s, blobs, 1, int(not p.channel_shared), 0.25))
 
 
-@rule("norm", "Normalize")
+@rule("norm", "Normalize", weighted=True)
 def _normalize(s: Sketch, p: Any, blobs: Blobs) -> str:
-    """That of SSD: to a length of 1, and then scaled."""
+    """To a length of 1. That of SSD is then scaled."""
     axes = list(range(1, s.rank(s.x) if p.across_spatial else 2))
     squares = s.add("Add", s.add("ReduceSum", s.add("Mul", s.x, s.x), axes), p.eps)
     y = s.add("Div", s.x, s.add("Sqrt", squares))
+    if not (p.ByteSize() or blobs.left):
+        return y
     return s.add("Mul", y, _spread(s, blobs, 1, int(not p.channel_shared), 1))
 
 
@@ -193,10 +213,14 @@ def _spread(
 def _second(s: Sketch, p: Any, blobs: Blobs, mean: float) -> Any:
     """The operand of Scale or Bias: a second bottom, or else a blob."""
     if len(s.inputs) == 1:
-        return _spread(s, blobs, p.axis, p.num_axes, mean, p.filler)
+        return _spread(s, blobs, p.axis, p.num_axes, mean, _stated(p, "filler"))
     rank, other = s.rank(s.x), s.inputs[1]
     missing = rank - axis_of(p.axis, rank) - s.rank(other) if s.rank(other) else 0
     return s.add("Reshape", other, [0] * s.rank(other) + [1] * missing) if missing > 0 else other
+
+
+def _stated(p: Any, filler: str) -> Any:
+    return getattr(p, filler) if p.HasField(filler) else None
 
 
 def _gain(s: Sketch) -> float:

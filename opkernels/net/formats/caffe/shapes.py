@@ -4,7 +4,7 @@ import itertools
 from typing import Any
 
 from opkernels.net.formats.caffe.layers import RULES, rule
-from opkernels.net.formats.sketch import END, Sketch, window
+from opkernels.net.formats.sketch import END, Sketch
 from opkernels.runtime.errors import ModelError
 from opkernels.runtime.integers import axis_of
 
@@ -22,19 +22,14 @@ def _concat(s: Sketch, p: Any) -> str:
 
 @rule("tile", "Tile")
 def _tile(s: Sketch, p: Any) -> str:
-    (tiles,) = window([p.tiles])
-    return s.add("Concat", s.x, *[s.x] * (tiles - 1), axis=p.axis)
+    return s.tile(s.x, p.axis, p.tiles)
 
 
 @rule("slice", "Slice")
 def _slice(s: Sketch, p: Any) -> list[str]:
     axis, parts, shape = axis_of(slice_axis(p), s.rank(s.x)), len(s.layer.outputs), s.shape(s.x)
     if not p.slice_point:
-        if shape and shape[axis] % parts:
-            raise ModelError(f"its {parts} tops do not divide {shape[axis]}")
-        size = s.add("Div", s.add("Shape", s.x, start=axis, end=axis + 1), parts)
-        cuts = [s.add("Mul", size, i) for i in range(parts + 1)]
-        return [s.add("Slice", s.x, *bounds, [axis]) for bounds in itertools.pairwise(cuts)]
+        return s.split(s.x, axis, parts)
     points = [0, *p.slice_point, shape[axis] if shape else END]
     if points != sorted(set(points)):
         raise ModelError(f"its slice points {list(p.slice_point)} must rise, within its input")

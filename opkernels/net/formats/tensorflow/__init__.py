@@ -2,13 +2,14 @@
 
 import collections
 import dataclasses
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from opkernels.net.formats import files, schema
+from opkernels.net.formats.limits import MOST_LAYERS, counted, limited
 from opkernels.net.formats.order import in_order
-from opkernels.net.formats.sketch import MOST_LAYERS, counted, limited
 from opkernels.net.formats.tensorflow import shapes  # noqa: F401  # it adds to RULES
 from opkernels.net.formats.tensorflow.layers import PASSING, RULES, TO_NCHW
 from opkernels.net.formats.tensorflow.messages import DTYPES, Attributes, GraphDef, text
@@ -16,7 +17,7 @@ from opkernels.net.graph import Graph, Input, Node
 from opkernels.runtime.errors import ModelError
 
 _FEEDS = ("Placeholder", "IteratorGetNext", "QueueDequeueV2", "QueueDequeueManyV2")
-_SILENT = ("NoOp", "Assert", "Const", "IteratorV2", "OneShotIterator", "FIFOQueueV2")
+_SILENT = ("NoOp", "Assert", "Const", "Switch", "IteratorV2", "OneShotIterator", "FIFOQueueV2")
 
 
 def read(path: Path, select: Callable[[Graph], Graph]) -> Graph:
@@ -39,15 +40,17 @@ def _linked(protos: Any, name: str) -> Graph:
     nodes = _with_outputs(list(map(_node, protos)))
     read = {tensor for node in nodes for tensor in node.inputs}
     read |= {text(name[1:]) for proto in protos for name in proto.input if name[:1] == b"^"}
+    ends = {node.name for node in nodes if node.op not in _SILENT and read.isdisjoint(node.outputs)}
     nodes = list(_at_inference(in_order(nodes, ())))
     inputs = dict(pair for node in nodes if node.op in _FEEDS for pair in _fed(node))
     nodes = [node for node in nodes if node.op not in _FEEDS]
-    ends = (node for node in nodes if node.op not in _SILENT and read.isdisjoint(node.outputs))
-    varying = set(inputs)
+    varying = {name for name, given in inputs.items() if given.dtype != "bool"}
     for node in nodes:
         if varying.intersection(node.inputs) or node.op not in RULES:
             varying.update(node.outputs)
-    if not (outputs := tuple(x for node in ends for x in node.outputs if x in varying)):
+    if not (
+        outputs := tuple(x for n in nodes if n.name in ends for x in n.outputs if x in varying)
+    ):
         outputs = tuple(node.name for node in nodes[-1:])
     if not outputs:
         raise ModelError("it computes nothing")
@@ -83,8 +86,8 @@ def _with_outputs(nodes: list[Node]) -> list[Node]:
 
 
 def _at_inference(nodes: list[Node]) -> Iterator[Node]:
-    """Without the branches of tf.cond that are not taken. A flag that is fed, such as is_training,
-    counts as false."""
+    """Without the branches of tf.cond that are not taken. A flag that must be fed counts as false,
+    and so does one for training that has a default."""
     flags: dict[str, bool] = {}
     dead = set[str]()
     for node in nodes:
@@ -102,7 +105,10 @@ def _at_inference(nodes: list[Node]) -> Iterator[Node]:
             value = node.attributes.get("value")
             flags[node.name] = value is not None and any((*value.bool, *value.content))
         elif node.op in (*PASSING, "Squeeze") and node.inputs[0] in flags:
-            flags[node.outputs[0]] = flags[node.inputs[0]]
+            training = node.op == "PlaceholderWithDefault" and re.search(
+                "(?i)train|phase", node.name
+            )
+            flags[node.outputs[0]] = flags[node.inputs[0]] and not training
         yield node
 
 

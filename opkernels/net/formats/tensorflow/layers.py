@@ -54,7 +54,11 @@ def _conv(s: Sketch, given: Any, x: str) -> str:
     filters = _filters(s, 1)
     *taps, channels, outputs = filters.shape
     if s.layer.op == "Conv2D":
-        groups = max((s.shape(x) or (0, 0))[1] // channels, 1)
+        groups, rest = divmod((s.shape(x) or (0, channels))[1], channels)
+        if rest or not groups or outputs % groups:
+            raise ModelError(
+                f"its filters are for {channels} channels, not {groups * channels + rest}"
+            )
     else:
         groups, filters = channels, filters.reshape(*taps, 1, channels * outputs)
     return s.add("Conv", x, filters.transpose(3, 2, 0, 1), group=groups, **_window(given, taps))
@@ -155,7 +159,9 @@ def _square(s: Sketch, _: Any) -> str:
 
 @RULES.of("Cast")
 def _cast(s: Sketch, given: Any) -> str:
-    return s.add("Cast", s.x, to=_FLOAT if "float" in dtype_of(given["DstT"]) else _INT64)
+    if (dtype := dtype_of(given["DstT"])) == "bool":
+        raise ModelError("it can cast only to numbers")
+    return s.add("Cast", s.x, to=_FLOAT if "float" in dtype else _INT64)
 
 
 def _layout(given: Any) -> str:

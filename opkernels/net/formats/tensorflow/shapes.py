@@ -9,7 +9,8 @@ from opkernels.net.formats.sketch import END, Sketch
 from opkernels.net.formats.tensorflow.layers import RULES, on_images
 from opkernels.runtime.errors import ModelError
 
-RULES.plain(Shape="Shape", Reshape="Reshape")
+RULES.plain(Shape="Shape", Reshape="Reshape", FloorMod="Mod")
+RULES["IdentityN"] = lambda s, _: s.inputs
 
 
 @RULES.of("Squeeze")
@@ -46,23 +47,48 @@ def _unpack(s: Sketch, given: Any) -> list[str]:
     return [s.add("Gather", s.x, i, axis=given.get("axis", 0)) for i in range(given["num"])]
 
 
+@RULES.of("GatherV2")
+def _gather(s: Sketch, given: Any) -> str:
+    (x, indices, _), (axis,) = s.inputs, _numbers(s, 2)
+    if given.get("batch_dims"):
+        raise ModelError("its batch_dims must be 0")
+    return s.add("Gather", x, indices, axis=axis)
+
+
+@RULES.of("Tile")
+def _tile(s: Sketch, _: Any) -> str:
+    y = s.x
+    for axis, copies in enumerate(_numbers(s, 1)):
+        y = s.tile(y, axis, copies)
+    return y
+
+
+@RULES.of("Fill")
+def _fill(s: Sketch, _: Any) -> str:
+    return s.constant(np.full(s.reserve(_numbers(s, 0)), s.value(s.inputs[1])))
+
+
+@RULES.of("FloorDiv")
+def _floor_div(s: Sketch, _: Any) -> str:
+    x, divisor = s.inputs
+    return s.add("Div", s.add("Sub", x, s.add("Mod", x, divisor)), divisor)
+
+
 @RULES.of("Split")
 def _split(s: Sketch, given: Any) -> list[str]:
-    axis, x, parts = _numbers(s, 0), s.inputs[1], given["num_split"]
-    size = s.add("Div", s.add("Gather", s.add("Shape", x), axis), parts)
-    cuts = [s.add("Mul", size, i) for i in range(parts + 1)]
-    return [s.add("Slice", x, *bounds, axis) for bounds in itertools.pairwise(cuts)]
+    (axis,) = _numbers(s, 0)
+    return s.split(s.inputs[1], axis, given["num_split"])
 
 
 @RULES.of("SplitV")
 def _split_v(s: Sketch, _: Any) -> list[str]:
     """The parts after one of size -1 are counted from the end."""
     sizes, (axis,) = _numbers(s, 1), _numbers(s, 2)
-    rest = sizes.index(-1) if -1 in sizes else len(sizes)
-    cuts = [*itertools.accumulate(sizes[:rest], initial=0)]
-    cuts += [-n or END for n in itertools.accumulate(sizes[:rest:-1], initial=0)][::-1] * (
-        -1 in sizes
-    )
+    if len(sizes) != len(s.layer.outputs):
+        raise ModelError(f"it has {len(sizes)} sizes for {len(s.layer.outputs)} parts")
+    cuts = [*itertools.accumulate(itertools.takewhile((-1).__ne__, sizes), initial=0)]
+    if -1 in sizes:
+        cuts += [-sum(sizes[i + 1 :]) or END for i in range(sizes.index(-1), len(sizes))]
     return [s.slice(s.x, axis, *bounds) for bounds in itertools.pairwise(cuts)]
 
 
@@ -102,6 +128,8 @@ def _strided_slice(s: Sketch, given: Any) -> str:
 
 @RULES.of("Pad", "PadV2", "MirrorPad")
 def _pad(s: Sketch, given: Any) -> str:
+    if s.layer.op != "MirrorPad" and not s.is_constant(s.inputs[1]):
+        return s.pad(s.x, _flat(s, s.inputs[1]), "constant", *s.inputs[2:])
     widths = s.value(s.inputs[1])
     if s.layer.op != "MirrorPad":
         return s.pad(s.x, widths, "constant", *s.inputs[2:])
@@ -121,11 +149,17 @@ def _batch_blocks(s: Sketch, _: Any) -> str:
     block, *others = _numbers(s, 1)
     if others != [block]:
         raise ModelError(f"its blocks must be square, not {[block, *others]}")
-    widths, spreads = np.pad(s.value(s.inputs[2]), ((1, 1), (0, 0))), s.layer.op == "SpaceToBatchND"
+    widths = _flat(s, s.add("Concat", [[0, 0]], s.inputs[2], [[0, 0]], axis=0))
+    spreads = s.layer.op == "SpaceToBatchND"
     y = s.add("Transpose", s.pad(s.x, widths) if spreads else s.x, perm=(3, 0, 1, 2))
     y = s.add("SpaceToDepth" if spreads else "DepthToSpace", y, blocksize=block)
     y = s.add("Transpose", y, perm=(1, 2, 3, 0))
-    return y if spreads else s.pad(y, -widths)
+    return y if spreads else s.pad(y, s.add("Neg", widths))
+
+
+def _flat(s: Sketch, widths: str) -> str:
+    """Pairs of borders, which may be computed from a shape, in ONNX's order."""
+    return s.add("Reshape", s.add("Transpose", widths, perm=(1, 0)), [-1])
 
 
 def _numbers(s: Sketch, i: int) -> list[int]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opkernels.net.formats import files
-from opkernels.net.formats.sketch import MOST_LAYERS, MOST_NESTING, counted, limited
+from opkernels.net.formats.limits import MOST_LAYERS, MOST_NESTING, counted, limited
 from opkernels.net.formats.torch7 import shapes  # noqa: F401  # it adds to RULES
 from opkernels.net.formats.torch7.layers import CONVOLUTIONS, RULES
 from opkernels.net.formats.torch7.objects import OBJECT, TABLE, Reader, Table
@@ -92,7 +92,7 @@ class _Unfolding:
         return result
 
     def _route(self, kind: str, module: Table, path: str, flow: _Flow) -> _Flow:
-        fields, name = module.fields, path or "1"
+        fields, name = module.fields, path or "network"
         inner = fields["modules"].items() if isinstance(fields.get("modules"), Table) else []
         parts = [(part, f"{path}.{i + 1}".lstrip(".")) for i, part in enumerate(inner)]
         if kind in _WRAPPERS:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.net.formats.sketch import Rules, Sketch, window
+from opkernels.net.formats.limits import window
+from opkernels.net.formats.sketch import Rules, Sketch
 from opkernels.runtime.errors import ModelError
 
 CONVOLUTIONS = ("SpatialConvolution", "SpatialConvolutionMM", "SpatialDilatedConvolution")
@@ -60,7 +61,7 @@ def _instance_norm(s: Sketch, m: Any) -> str:
 
 @RULES.of("SpatialMaxPooling")
 def _max_pooling(s: Sketch, m: Any) -> str:
-    return s.add("MaxPool", s.x, ceil_mode=int(bool(m.get("ceil_mode"))), **_window(m))
+    return s.add("MaxPool", s.x, ceil_mode=_rounds_up(m), **_window(m))
 
 
 @RULES.of("SpatialMaxUnpooling")
@@ -71,7 +72,7 @@ def _unpooling(s: Sketch, _: Any) -> str:
 @RULES.of("SpatialAveragePooling")
 def _average_pooling(s: Sketch, m: Any) -> str:
     counted = m.get("count_include_pad", True) and "EXCLUDE" not in str(m.get("mode"))
-    flags = {"ceil_mode": int(bool(m.get("ceil_mode"))), "count_include_pad": int(bool(counted))}
+    flags = {"ceil_mode": _rounds_up(m), "count_include_pad": int(bool(counted))}
     y = s.add("AveragePool", s.x, **flags, **_window(m))
     return y if m.get("divide", True) else s.add("Mul", y, float(m["kH"] * m["kW"]))
 
@@ -156,6 +157,11 @@ def _dropout(s: Sketch, m: Any) -> str:
 @RULES.of(*_TABLES)
 def _table(s: Sketch, _: Any) -> str:
     return functools.reduce(functools.partial(s.add, _TABLES[s.layer.op]), s.inputs)
+
+
+def _rounds_up(m: Any) -> int:
+    """The package inn follows Caffe."""
+    return int(bool(m.get("ceil_mode")) or m["class"].startswith("inn."))
 
 
 def _has(m: Any, key: str) -> bool:

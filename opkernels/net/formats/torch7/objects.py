@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.net.formats.sketch import MOST_AXES, MOST_NESTING, limited
+from opkernels.net.formats.limits import MOST_AXES, limited
 from opkernels.runtime.errors import ModelError
 
 NIL, NUMBER, STRING, TABLE, OBJECT, BOOLEAN, FUNCTION, OLD_CLOSURE, CLOSURE = range(9)
+MOST_DEPTH = 320  # a container takes three: itself, its fields and its modules
 _DTYPES = {
     "Byte": "u1", "Char": "i1", "Short": "<i2", "Int": "<i4", "Long": "<i8", "Half": "<f2",
     "Float": "<f4", "Double": "<f8",
@@ -45,7 +46,7 @@ class Reader:
         self._seen: dict[object, Any] = {}
 
     def value(self, depth: int = 0) -> Any:
-        limited("its nesting reaches a depth of", depth, 2 * MOST_NESTING)
+        limited("its nesting reaches a depth of", depth, MOST_DEPTH)
         if (kind := self._number("<i")) == NIL:
             return None
         if kind == NUMBER:

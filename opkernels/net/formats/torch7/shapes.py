@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.net.formats.sketch import END, MOST_AXES, Sketch
+from opkernels.net.formats.limits import MOST_AXES
+from opkernels.net.formats.sketch import END, Sketch
 from opkernels.net.formats.torch7.layers import RULES
 from opkernels.runtime.integers import axis_of
 
@@ -32,12 +33,13 @@ def _depth_concat(s: Sketch, m: Any) -> str:
 
 @RULES.of("View", "Reshape")
 def _view(s: Sketch, m: Any) -> str:
-    """The sizes are those of one sample, unless they are said to be of the whole."""
+    """The sizes are those of one sample, unless they take in the batch."""
     sizes = [int(size) for size in m["size"][: MOST_AXES + 1]]
-    if m.get("batchMode") is False or (
-        sizes[0] == -1 and len(sizes) > 1 and "numInputDims" not in m
-    ):
+    unaware = s.layer.op == "View" and "numInputDims" not in m
+    if m.get("batchMode") is False or (unaware and -1 in sizes and sizes[1:] and sizes[0] != 1):
         return s.add("Reshape", s.x, sizes)
+    if unaware and sizes[0] == 1 and (len(sizes) == 2 or -1 in sizes):  # it was written for one
+        del sizes[0]
     return s.add("Reshape", s.x, [0 if -1 in sizes else -1, *sizes])
 
 
