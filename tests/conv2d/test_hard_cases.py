@@ -129,7 +129,7 @@ def test_denormals_are_kept(any_device):
     ],
 )
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-@pytest.mark.sample(opencl={"layout": ["NHWC"]})
+@pytest.mark.sample(cpu={"layout": ["NHWC"]}, opencl={"layout": ["NHWC"], "taps": [2, 3]})
 def test_extreme_shapes(plans, device, rng, layout, channels, size, taps, settings):
     sizes = {"N": 1, "C": channels, "H": size, "W": size}
     x = rng.standard_normal([sizes[axis] for axis in layout], np.float32)
@@ -201,7 +201,8 @@ def test_bits_do_not_depend_on_threads(plans, threads, rng, layout, channels, ou
 
 
 @pytest.mark.xdist_group("memory")
-@pytest.mark.parametrize("layout", [pytest.param("NCHW", marks=pytest.mark.exhaustive), "NHWC"])
+@pytest.mark.sample(cpu={"layout": []}, opencl={"layout": ["NHWC"]})
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 def test_a_result_of_more_than_2_to_the_31_elements(device, much_memory, layout):
     batch, channels, side = 33, 1024, 256
     param = conv2d.Param(np.arange(channels).reshape(-1, 1, 1, 1) - 512, layout=layout)

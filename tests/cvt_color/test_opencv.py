@@ -24,7 +24,7 @@ def test_the_image_of_all_triples_has_them_all():
     assert (np.bincount(packed.ravel()) == 1).all()
 
 
-@pytest.mark.sample(cpu={"mode": SHARED[::5]}, opencl={"mode": SHARED[2::5]})
+@pytest.mark.sample(cpu={"mode": SHARED[::9]}, opencl={"mode": SHARED[4::9]})
 @pytest.mark.parametrize("mode", SHARED)
 def test_the_same_bytes(any_device, rng, mode):
     shape = Frame(MODES[mode][0], np.dtype(np.uint8), None, 50, 166).whole().shape

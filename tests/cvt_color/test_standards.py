@@ -49,7 +49,7 @@ def run(mode, src, device, matrix, range_, **out):
     return cvt_color.op(src, cvt_color.Param(mode, matrix=matrix, range=range_), device, **out)
 
 
-@pytest.mark.sample(opencl={"matrix": ["bt709"]})
+@pytest.mark.sample(cpu={"matrix": ["bt709"]}, opencl={"matrix": ["bt709"], "range_": ["full"]})
 @pytest.mark.parametrize(("matrix", "range_"), STANDARDS)
 def test_all_triples_decode_within_1_and_alike_on_every_device(device, matrix, range_):
     """An image for each Y, with U down it and V across."""

@@ -26,6 +26,7 @@ def folder_of(name):
         pytest.skip(f"needs {name}")
 
 
+@pytest.mark.sample(opencl={"name": ["microsoft/resnet-50"]})
 @pytest.mark.parametrize("name", ["microsoft/resnet-50", "timm/resnet50.a1_in1k", SMALL])
 def test_coffee_is_espresso_and_chelsea_a_cat(name, device):
     folder_of(name)

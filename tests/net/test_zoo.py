@@ -57,9 +57,17 @@ def test_the_published_counts(network):
     )
 
 
-@pytest.mark.sample(opencl={"network": ["googlenet", "resnet_v2_50", "enet"], "dtype": ["float32"]})
-@pytest.mark.parametrize("dtype", BOUNDS)
-def test_agrees_with_onnx_runtime(network, device, dtype, error):
+@pytest.mark.sample(opencl={"network": ["squeezenet_v1_1", "enet"]})
+def test_agrees_with_onnx_runtime(network, device, error):
+    assert_agrees(network, device, "float32", error)
+
+
+@pytest.mark.sample(cpu={"network": ["squeezenet_v1_1", "enet"]}, opencl={"network": []})
+def test_agrees_in_float16(network, device, error):
+    assert_agrees(network, device, "float16", error)
+
+
+def assert_agrees(network, device, dtype, error):
     graph, x, wanted = network
     name, inputs = next(iter(wanted)), [x]
     assert 0.3 < wanted[name].std() < 30

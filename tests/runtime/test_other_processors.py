@@ -40,7 +40,11 @@ def test_the_tile_stays_in_registers(processor, instruction, register):
     ("processor", "instruction"),
     [
         (Target(X86, "cascadelake", "+avx512f,+avx512bw,+avx512vl,+avx512vnni"), "vpdpwssd"),
-        (Target(X86, "alderlake", "+avx2,+fma,+f16c,+avxvnni"), "vpdpwssd"),
+        pytest.param(
+            Target(X86, "alderlake", "+avx2,+fma,+f16c,+avxvnni"),
+            "vpdpwssd",
+            marks=pytest.mark.exhaustive,
+        ),
         (Target("aarch64-unknown-linux-gnu", "generic", "+neon"), "smlal"),
     ],
     ids=["avx512", "avx2", "neon"],

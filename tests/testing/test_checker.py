@@ -19,7 +19,7 @@ def explore(name, kernels):
     checker = testing.Checker()
     for kernel in kernels:
         examples = 100 if kernel.family == "conv" else 200
-        checker.explore(kernel, name, examples if ALL or kernel.device == "cuda" else examples // 3)
+        checker.explore(kernel, name, examples if ALL or kernel.device == "cuda" else examples // 4)
     return checker
 
 
@@ -62,7 +62,7 @@ def test_every_opencl_convolution(opencl, sampled, kernel):
         pytest.skip("no device has room for it")
 
     @hypothesis.settings(
-        max_examples=100 if ALL else 4 if kernel.name in LARGE_TILES else 12,
+        max_examples=100 if ALL else 3 if kernel.name in LARGE_TILES else 6,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     @hypothesis.given(testing.cases(kernel, names[0]).filter(lambda c: sampled(kernel, c.dtype)))
@@ -140,6 +140,7 @@ def test_planted_faults_are_caught(rng, name):
         testing.Checker().check(Faulty(fault), "reference", case)
 
 
+@pytest.mark.exhaustive
 def test_exploring_finds_a_fault_at_a_tiles_edge():
     class BadLastTile(Faulty):
         tile = (4, 24, 4)

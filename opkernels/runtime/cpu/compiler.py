@@ -6,6 +6,7 @@ only LLVM's loader, and never imports Numba.
 """
 
 import ast
+import functools
 import gc
 import importlib
 import importlib.util
@@ -71,12 +72,19 @@ def imported_files(module: str) -> set[Path]:
         if package != PACKAGE.name or path in files or not path.is_file():
             continue
         files.add(path)
-        for node in ast.parse(path.read_bytes()).body:
-            if isinstance(node, ast.Import):
-                pending += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                pending += [str(node.module), *(f"{node.module}.{a.name}" for a in node.names)]
+        pending += _imports(path.read_bytes())
     return files
+
+
+@functools.lru_cache(256)
+def _imports(source: bytes) -> list[str]:
+    names = []
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            names += [str(node.module), *(f"{node.module}.{a.name}" for a in node.names)]
+    return names
 
 
 def _machine(processor: target.Target) -> Any:
