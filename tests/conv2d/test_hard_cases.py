@@ -33,6 +33,7 @@ def test_every_float16_passes_through(plans, device):
         assert np.array_equal(plan(x), x, equal_nan=True), plan
 
 
+@pytest.mark.sample(opencl={"device": []})
 def test_every_small_size(plans, device, rng):
     param = conv2d.Param(rng.standard_normal((16, 16, 3, 3), np.float32), padding=1)
     for height, width in np.ndindex(19, 19):

@@ -112,6 +112,7 @@ def test_moving_channels_keeps_every_float(any_device):
 
 
 @pytest.mark.xdist_group("memory")
+@pytest.mark.sample(cpu={"device": []}, opencl={"device": []})
 def test_a_result_of_more_than_2_to_the_31_elements(device, much_memory):
     gray = np.zeros((27000, 27000), np.uint8)
     gray[-1] = np.arange(27000) % 251

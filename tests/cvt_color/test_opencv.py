@@ -48,6 +48,7 @@ def test_floats(any_device, rng, mode):
 
 
 @pytest.mark.parametrize("mode", ["YUV2RGB_NV12", "YUV2RGB", "YCRCB2RGB", "RGB2GRAY", "RGB2YCRCB"])
+@pytest.mark.sample(cpu={"mode": ["YUV2RGB_NV12", "RGB2GRAY"]}, opencl={"mode": ["YUV2RGB_NV12"]})
 def test_all_triples(device, mode):
     src = all_triples()
     if mode.endswith("NV12"):

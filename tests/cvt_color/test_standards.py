@@ -90,7 +90,7 @@ def test_the_other_conversions(rng, matrix, range_):
     check("YUV2RGB", yuv.astype(np.float32), floats, 1e-6)
 
 
-@pytest.mark.sample(cpu={"matrix": ["bt709"]}, opencl={"matrix": ["bt2020"]})
+@pytest.mark.sample(cpu={"mode": ["RGB2YUV_I420"]}, opencl={"mode": ["RGB2YUV_UYVY"]})
 @pytest.mark.parametrize(("matrix", "range_"), [("bt709", "limited"), ("bt2020", "full")])
 @pytest.mark.parametrize("mode", ["RGB2YUV_I420", "RGB2YUV_UYVY", "RGB2YUV", "YUV2GRAY_NV12"])
 def test_devices_give_the_references_bytes(device, rng, mode, matrix, range_):
@@ -101,6 +101,7 @@ def test_devices_give_the_references_bytes(device, rng, mode, matrix, range_):
 
 
 @pytest.mark.parametrize(("matrix", "range_"), [(None, None), *STANDARDS[2:]])
+@pytest.mark.sample(cpu={"matrix": [None]}, opencl={"matrix": ["bt2020"], "range_": ["full"]})
 def test_p010(any_device, rng, matrix, range_):
     y, uv = (
         rng.integers(0, 1024, (256, 512), np.uint16),

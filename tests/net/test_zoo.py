@@ -57,12 +57,12 @@ def test_the_published_counts(network):
     )
 
 
-@pytest.mark.sample(opencl={"network": ["squeezenet_v1_1", "enet"]})
+@pytest.mark.sample(opencl={"network": ["squeezenet_v1_1"]})
 def test_agrees_with_onnx_runtime(network, device, error):
     assert_agrees(network, device, "float32", error)
 
 
-@pytest.mark.sample(cpu={"network": ["squeezenet_v1_1", "enet"]}, opencl={"network": []})
+@pytest.mark.sample(cpu={"network": ["enet"]}, opencl={"network": []})
 def test_agrees_in_float16(network, device, error):
     assert_agrees(network, device, "float16", error)
 

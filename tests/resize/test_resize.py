@@ -73,7 +73,7 @@ def test_cubic_is_opencvs_and_pillows_in_float(image):
         )
 
 
-@pytest.mark.sample(cpu={"antialias": [False]}, opencl={"method": ["linear"], "antialias": [True]})
+@pytest.mark.sample(cpu={"method": ["linear"]}, opencl={"method": ["linear"], "antialias": [True]})
 @pytest.mark.parametrize("method", ["linear", "cubic"])
 @pytest.mark.parametrize(
     ("antialias", "coordinates"),

@@ -45,7 +45,11 @@ def test_the_tile_stays_in_registers(processor, instruction, register):
             "vpdpwssd",
             marks=pytest.mark.exhaustive,
         ),
-        (Target("aarch64-unknown-linux-gnu", "generic", "+neon"), "smlal"),
+        pytest.param(
+            Target("aarch64-unknown-linux-gnu", "generic", "+neon"),
+            "smlal",
+            marks=pytest.mark.exhaustive,
+        ),
     ],
     ids=["avx512", "avx2", "neon"],
 )

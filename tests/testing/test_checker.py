@@ -62,7 +62,7 @@ def test_every_opencl_convolution(opencl, sampled, kernel):
         pytest.skip("no device has room for it")
 
     @hypothesis.settings(
-        max_examples=100 if ALL else 3 if kernel.name in LARGE_TILES else 6,
+        max_examples=100 if ALL else 2 if kernel.name in LARGE_TILES else 4,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     @hypothesis.given(testing.cases(kernel, names[0]).filter(lambda c: sampled(kernel, c.dtype)))
