@@ -1,6 +1,6 @@
 """Trained Caffe and TensorFlow models on the CPU, beside the runtimes that read their files.
 
-It needs OPKERNELS_TEST_MODELS, and OpenCV 4 ahead of OpenCV 5 on the path: see docs/testing.md.
+It needs OPKERNELS_TEST_MODELS, and OpenCV 4's folder in PYTHONPATH: see docs/testing.md.
 """
 
 import os
