@@ -18,6 +18,11 @@ BEYOND_THE_LIMITS = re.compile(
     r"|matmul_(\dd_\dd|[34]d|bcast)|pow(_example|_bcast_array|_types\w+)?$"
     r"|gemm_linear_empty_features|reduce_max_empty|reduce_sum_empty_set$)"
 )
+# Before version 1.24, onnx itself has wrong results for these.
+CORRECTED = re.compile(
+    r"test_(maxunpool_export_with_output_shape|resize_downsample_scales_\w+_align_corners)$"
+)
+UNCORRECTED = tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24)
 
 
 @functools.cache
@@ -32,6 +37,7 @@ def cases():
         for case in every
         if [node.op_type in OPERATORS for node in case.model.graph.node] == [True]
         and case.model.graph.input[0].type.tensor_type.elem_type in floats
+        and not (UNCORRECTED and CORRECTED.match(case.name))
     ]
 
 

@@ -132,6 +132,12 @@ def mobilenet():
     return g
 
 
+def _restart_seeds():
+    """So that a network's weights do not depend on which tests ran before."""
+    global _SEEDS
+    _SEEDS = itertools.count()
+
+
 def window(size, stride=1, pad=0):
     sides = {"k": size, "d": stride, "pad": pad}
     pairs = {
@@ -162,6 +168,7 @@ def max_pooling(size=2, stride=2, ceil_mode=False):
 
 def enet():
     """Its one unpooling undoes a pooling of the input, so a test can keep that free of ties."""
+    _restart_seeds()
 
     def prelu(channels):
         return Module(
@@ -217,6 +224,7 @@ def enet():
 
 
 def torch_classifier():
+    _restart_seeds()
     towers = conv(8, 4), Module("Sequential", conv(8, 2), Module("ReLU"), conv(2, 4, 3, 1, 1))
     return Module(
         "Sequential",
