@@ -165,7 +165,8 @@ def _slices(planes: list[np.ndarray], width: int, run: int) -> np.ndarray:
     """
     column, span = np.arange(width), 4 * run
     channel = column // span * span + column % 8 // 2 * run + column % span // 8 * 2 + column % 2
-    pieces = np.stack([filled(plane, 1, width) for plane in planes]).view(f"V{PIECE}")
+    stacked = np.stack([filled(plane, 1, width) for plane in planes])
+    pieces = np.ascontiguousarray(stacked).view(f"V{PIECE}")
     count, groups, _, depth = pieces.shape
     pieces = pieces.reshape(count, groups, -1, width, depth)[:, :, :, channel]
     pieces = pieces.reshape(count, groups, -1, width // 8, 8, depth // 2, 2)

@@ -12,6 +12,7 @@ from opkernels.conv.problem import ACTIVATIONS, Axis
 from opkernels.conv.quant import Quant
 from opkernels.runtime.integers import round_up
 from opkernels.runtime.kernel import Kernel
+from opkernels.runtime.param import Unchanging
 from opkernels.testing.case import Case
 from opkernels.testing.sizes import near
 
@@ -58,6 +59,8 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     operands = (_bytes if dtype == "uint8" else _floats)(draw, rng, shape)
     if draw(st.booleans()):
         del operands["bias"]
+    if seed % 2 and dtype != "uint8":  # as a network hands over a transposed matrix
+        operands["weight"] = Unchanging(np.asfortranarray(operands["weight"]))
     layout = "NHWC" if pack else draw(st.sampled_from(["NHWC", "NCHW"]))
     param = Param(
         **operands,

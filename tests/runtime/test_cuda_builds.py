@@ -25,6 +25,7 @@ from opkernels.image.frame import Frame
 from opkernels.runtime.cuda import compiler, driver
 from opkernels.runtime.cuda.traits import Traits
 from opkernels.runtime.kernel import REGISTRY, candidates
+from opkernels.runtime.param import Unchanging
 from opkernels.testing import Case, image
 
 FLOATS = ("float32", "float16")
@@ -35,11 +36,16 @@ def shape(fmt, dtype):
     return Frame(fmt, np.dtype(dtype), None, 4, 4).whole().shape
 
 
+def weights(shape, dtype):
+    """Floats lie as a network's transposed matrices do."""
+    return np.ones(shape, np.int8) if dtype == "uint8" else Unchanging(np.ones(shape, order="F"))
+
+
 CASES = {
     "conv": [
         Case(
             conv2d.Param(
-                np.ones((8, 8 // groups, *taps), np.int8 if dtype == "uint8" else float),
+                weights((8, 8 // groups, *taps), dtype),
                 groups=groups,
                 stride=stride,
                 layout=layout,
@@ -194,7 +200,7 @@ def test_launchers_pack_as_many_bytes_as_their_kernels_take(nvrtc, monkeypatch):
     device = Recorder()
     for kernel in builds(card):
         cases = [case for case in CASES[kernel.family] if not kernel.refuses(case.problem, card)]
-        for case in cases[0], cases[-1]:
+        for case in cases[0], *cases[-24::4], cases[-1]:
             p, launch = case.problem, kernel.prepare(case.problem, case.param, device)
             src = tuple(StandIn(operand.strides()) for operand in p.sources)
             arrays = src if len(src) > 1 else src[0], StandIn(p.dst.strides()), StandIn()
