@@ -60,7 +60,7 @@ class Direct(kernel.OpenClKernel):
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         p = problem
-        if self.taps and (p.group_in * p.group_out > 1 or (p.channels_last and p.groups > 1)):
+        if self.taps and (p.group_in * p.group_out > 1 or (p.channels_last and p.channels_out > 1)):
             return "it takes planes, with groups of one input and one output channel"
         if self._items(problem) >= 2**31:
             return "the result has more tiles than it can count"

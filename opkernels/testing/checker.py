@@ -90,7 +90,7 @@ class Checker:
             return [buffer.read("the result", written=True) for buffer in outputs]
 
         with found.selected():
-            gaps = 0, _gap(problem, case.pitch, found)
+            gaps = 0, _gap(kernel, problem, case.pitch, found)
             problems = {gap: replace(problem, gap=gap) if gap else problem for gap in gaps}  # type: ignore[type-var]
             launches = {gap: kernel.prepare(p, case.param, found) for gap, p in problems.items()}
             first, second = map(run, POISONS, gaps)
@@ -139,11 +139,12 @@ def check_all(devices: Iterable[str] | None = None, examples: int = 50, seed: in
     checker.assert_complete(names)
 
 
-def _gap(problem: Problem, least: int, device: Device) -> int:
+def _gap(kernel: Kernel, problem: Problem, least: int, device: Device) -> int:
     if not (least and problem.takes_gap and problem.dst and problem.dst.shape):
         return 0
     run, unit = problem.dst.shape[-1], max(device.alignment // problem.dst.dtype.itemsize, 1)
-    return round_up(run + least, unit) - run
+    gap = round_up(run + least, unit) - run
+    return 0 if kernel.refuses(replace(problem, gap=gap), device.traits) else gap  # type: ignore[type-var]
 
 
 def _device_for(kernel: Kernel, device: str) -> Device:

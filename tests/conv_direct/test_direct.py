@@ -23,3 +23,9 @@ def test_depthwise(plans, device, rng, layout, channels, multiplier, taps, setti
     param = conv_direct.Param(weight, groups=channels, padding="same", layout=layout, **settings)
     for plan in plans(x, param, device, prefix="direct"):
         testing.assert_conv_close(plan(x), x, param, kernel=plan.kernel)
+
+
+def test_one_channel_is_no_plane_when_it_is_part_of_a_concatenation(opencl, rng):
+    param = conv_direct.Param(rng.standard_normal((1, 1, 3, 3)), layout="NHWC")
+    (kernel,) = (k for k in testing.kernels(opencl) if k.name == "direct_cpu_3s1_7x8x1")
+    testing.Checker().check(kernel, opencl, testing.Case(param, (1, 5, 10, 1), "float32", pitch=1))
