@@ -6,6 +6,7 @@ only LLVM's loader, and never imports Numba.
 """
 
 import ast
+import contextlib
 import functools
 import gc
 import importlib
@@ -13,6 +14,7 @@ import importlib.util
 import logging  # noqa: F401  # see the lock below
 import os
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -105,19 +107,49 @@ def _llvm_module(factory: str, constants: tuple[object, ...], processor: target.
     from opkernels.runtime.cpu import jit
 
     module_name, _, name = factory.partition(":")
-    texts = jit.to_llvm(getattr(importlib.import_module(module_name), name)(*constants), ENTRY)
-    gc.collect()  # Numba leaves cycles that hold our callers' frames, and so their plan and Param
+    with _collecting_afterwards():
+        texts = jit.to_llvm(getattr(importlib.import_module(module_name), name)(*constants), ENTRY)
     # In LLVM's global context: the garbage collector could free a private one before its module.
-    module, wrapper = map(binding.parse_assembly, texts)
-    for part in (module, wrapper):
-        part.triple, part.data_layout = processor.triple, str(_machine(processor).target_data)
-    module.link_in(wrapper)
+    machine, (module, *parts) = _machine(processor), map(binding.parse_assembly, texts)
+    for part in (module, *parts):
+        part.triple, part.data_layout = processor.triple, str(machine.target_data)
+    for part in parts:
+        module.link_in(part)
+    for other in (*module.functions, *module.global_variables):
+        if not other.is_declaration and other.name != ENTRY:
+            other.linkage = "internal"
+    _optimise(module, machine)
     for other in module.functions:
         if other.is_declaration and not other.name.startswith("llvm."):
             raise RuntimeError(f"{factory} calls {other.name}: kernels may not raise or allocate")
-        if not other.is_declaration and other.name != ENTRY:
-            other.linkage = "internal"
     return module
+
+
+@contextlib.contextmanager
+def _collecting_afterwards() -> Iterator[None]:
+    """Numba's garbage would set off many collections of the whole program's objects. Some of its
+    cycles hold our callers' frames, and so their plan and Param."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.collect(0)
+        if enabled:
+            gc.enable()
+
+
+def _optimise(module: Any, machine: Any) -> None:
+    """Each function by itself first: a loop over calls is unrolled before they are inlined."""
+    from llvmlite import binding
+
+    def passes() -> Any:
+        return binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(3))
+
+    for part in module.functions:
+        if not part.is_declaration:
+            (builder := passes()).getFunctionPassManager().run(part, builder)
+    (builder := passes()).getModulePassManager().run(module, builder)
 
 
 def _load(code: bytes) -> tuple[int, Any]:

@@ -11,7 +11,6 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -26,22 +25,21 @@ from numba.extending import (
     type_callable,
 )
 
+from opkernels.runtime.cpu.translation import Function
+
 I32, I64 = ir.IntType(32), ir.IntType(64)
-_OPTIONS = {"error_model": "numpy", "boundscheck": False, "_nrt": False}
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """Mark a helper of a kernel."""
-    compiled = _compile(function)
+    helper = Function(function)
 
     @intrinsic
     def within(typer: Any, *args: Any) -> Any:
-        call = _resolve(typer, compiled, args)
+        call = helper.signature(args)
 
         def emit(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
-            return _invoke(
-                context, builder, compiled, call, cgutils.unpack_tuple(builder, packed[0])
-            )
+            return helper.invoke(context, builder, call, cgutils.unpack_tuple(builder, packed[0]))
 
         return call.return_type(types.StarArgTuple(args)), emit
 
@@ -54,11 +52,11 @@ def outline(function: Callable[..., Any]) -> Any:
     LLVM hoists addresses out of every loop round them, even those of a rare branch, until the
     registers run out. A call is a wall against that.
     """
-    compiled = _compile(function)
+    helper = Function(function)
 
     @intrinsic
     def separate(typer: Any, *args: Any) -> Any:
-        call = _resolve(typer, compiled, args)
+        call = helper.signature(args)
 
         def emit(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
             values = cgutils.unpack_tuple(builder, packed[0])
@@ -69,7 +67,7 @@ def outline(function: Callable[..., Any]) -> Any:
             wall.linkage = "internal"
             wall.attributes.add("noinline")
             inner = ir.IRBuilder(wall.append_basic_block())
-            inner.ret(_invoke(context, inner, compiled, call, wall.args))
+            inner.ret(helper.invoke(context, inner, call, wall.args))
             return builder.call(wall, values)
 
         return call.return_type(types.StarArgTuple(args)), emit
@@ -82,13 +80,13 @@ def rowwise(function: Callable[..., Any]) -> Any:
 
     Other arguments are shared. The calls are unrolled, so a tuple of vectors stays in registers.
     """
-    compiled = _compile(function)
+    helper = Function(function)
 
     @intrinsic
     def each(typer: Any, *args: Any) -> Any:
         (count,) = {len(a) for a in args if isinstance(a, types.UniTuple)}
         row = [a.dtype if isinstance(a, types.UniTuple) else a for a in args]
-        call = _resolve(typer, compiled, row)
+        call = helper.signature(row)
         result = types.UniTuple(call.return_type, count)
 
         def emit(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
@@ -99,30 +97,12 @@ def rowwise(function: Callable[..., Any]) -> Any:
                 for a, value in zip(args, cgutils.unpack_tuple(builder, packed[0]), strict=True)
             ]
             each_row = zip(*columns, strict=True)
-            results = [_invoke(context, builder, compiled, call, values) for values in each_row]
+            results = [helper.invoke(context, builder, call, values) for values in each_row]
             return context.make_tuple(builder, result, results)
 
         return result(types.StarArgTuple(args)), emit
 
     return each
-
-
-def _compile(function: Callable[..., Any]) -> Any:
-    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(function, forceinline=True, **wrappers, **_OPTIONS)
-
-
-def _resolve(typer: Any, helper: Any, args: Any) -> Any:
-    """The signature of a call. Left to itself, Numba would compile again for each literal."""
-    plain = tuple(map(types.unliteral, args))
-    return typer.resolve_function_type(types.Dispatcher(helper), plain, {})
-
-
-def _invoke(context: Any, builder: Any, helper: Any, call: Any, values: Any) -> Any:
-    """Helpers do not raise, so there is no status to look at."""
-    built = helper.overloads[call.args]
-    context.add_linking_libs([built.library])
-    return context.call_internal_no_propagate(builder, built.fndesc, call, values)[1]
 
 
 @intrinsic(prefer_literal=True)
@@ -271,17 +251,6 @@ def call(_: Any, address: Any, *args: Any) -> Any:
     return types.none(types.int64, types.StarArgTuple(args)), emit
 
 
-def to_llvm(kernel: Callable[..., None], entry: str) -> tuple[str, str]:
-    """The optimised LLVM text of a kernel, and that of a C function named `entry` that calls it.
-
-    Numba's own C wrapper would hold a second copy of the kernel, to optimise and to compile.
-    """
-    compiled, call = _compile(kernel), types.void(*_parameters(kernel).values())
-    compiled.compile(call)
-    built, context = compiled.overloads[call.args], compiled.targetctx
-    kind = ir.FunctionType(ir.VoidType(), [context.get_value_type(arg) for arg in call.args])
-    wrapper = ir.Function(ir.Module(), kind, entry)
-    builder = ir.IRBuilder(wrapper.append_basic_block())
-    context.call_internal_no_propagate(builder, built.fndesc, call, wrapper.args)
-    builder.ret_void()
-    return built.library.get_llvm_str(), str(wrapper.module)
+def to_llvm(kernel: Callable[..., None], entry: str) -> list[str]:
+    """The LLVM modules of a kernel, the first with a C function named `entry` that calls it."""
+    return Function(kernel).modules(tuple(_parameters(kernel).values()), entry)

@@ -1,0 +1,88 @@
+"""From Python to LLVM's text, by Numba's front end alone.
+
+Left to itself, Numba would optimise each helper and make machine code for it, which nothing runs.
+That is half of a build's time. Here a kernel and its helpers are linked first, and optimised once.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, compiler, registry
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler_lock import global_compiler_lock
+
+_TARGET = registry.cpu_target
+# For arrays, closures and `with`, which kernels do not have
+_IDLE_PASSES = {"nopython_rewrites", "inline_closure_likes", "with_lifting"}
+
+
+class Function:
+    """A kernel or a helper, translated once for each tuple of argument types."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._translated = functools.cache(functools.partial(_translated, function))
+
+    def signature(self, args: Iterable[Any]) -> Any:
+        """A literal counts as its type, or each would be translated again."""
+        return self._translated(tuple(map(types.unliteral, args))).signature
+
+    def invoke(self, context: Any, builder: Any, call: Any, values: Sequence[Any]) -> Any:
+        """It does not raise, so there is no status to look at."""
+        built = self._translated(call.args)
+        context.add_linking_libs([built.library])
+        return context.call_internal_no_propagate(builder, built.fndesc, call, values)[1]
+
+    def modules(self, args: tuple[Any, ...], entry: str) -> list[str]:
+        """That of a C function named `entry` that calls this one, and all that it needs."""
+        built, context = self._translated(args), _TARGET.target_context
+        kind = ir.FunctionType(ir.VoidType(), [context.get_value_type(arg) for arg in args])
+        wrapper = ir.Function(ir.Module(), kind, entry)
+        builder = ir.IRBuilder(wrapper.append_basic_block())
+        context.call_internal_no_propagate(builder, built.fndesc, built.signature, wrapper.args)
+        builder.ret_void()
+        return [str(wrapper.module), *dict.fromkeys(_texts(built.library))]
+
+
+class _Text(JITCodeLibrary):
+    """A library that only keeps what it is given."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(_TARGET.target_context.codegen(), name)
+        self.texts: list[str] = []
+        self.needs: dict[Any, None] = {}
+
+    def add_ir_module(self, module: ir.Module) -> None:
+        self.texts.append(cgutils.normalize_ir_text(str(module)))
+
+    def add_linking_library(self, library: Any) -> None:
+        self.needs[library] = None
+
+
+def _texts(library: Any) -> Iterator[str]:
+    if not isinstance(library, _Text):  # one of Numba's own functions, such as `min`
+        yield str(library._get_module_for_linking())
+        return
+    yield from library.texts
+    for other in library.needs:
+        yield from _texts(other)
+
+
+class _Pipeline(compiler.CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        manager.passes = [each for each in manager.passes if each[0].name() not in _IDLE_PASSES]
+        return [manager]
+
+
+def _translated(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    flags = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
+    flags.error_model, flags.boundscheck, flags.nrt = "numpy", False, False
+    with global_compiler_lock:
+        contexts = _TARGET.typing_context, _TARGET.target_context
+        return compiler.compile_extra(
+            *contexts, function, args, None, flags, {}, _Text(function.__name__), _Pipeline
+        )
