@@ -21,7 +21,7 @@ import numpy as np
 import opkernels
 from bench import fit_costs, layers, timing
 from opkernels.conv import costs
-from opkernels.conv2d.choice import KERNELS
+from opkernels.conv2d.choice import kernels as conv_kernels
 from opkernels.runtime import discovery
 from opkernels.runtime.kernel import able
 from opkernels.runtime.plan import Plan
@@ -80,7 +80,7 @@ def random_case(rng, device):
 
 def worth_timing(p, device):
     """The ways to run, with their costs."""
-    kernels = able(KERNELS, p, device.kind, device.traits)
+    kernels = able(conv_kernels(), p, device.kind, device.traits)
     ways = {
         way: way.cost(p, device.traits) for k in kernels for way in k.variants(p, device.traits)
     }

@@ -16,7 +16,7 @@ from bench.report import Row
 from opkernels import conv2d, conv_fft, conv_gemm, conv_winograd, testing
 from opkernels.conv.accuracy import bound_for
 from opkernels.conv2d import tuner
-from opkernels.conv2d.choice import KERNELS
+from opkernels.conv2d.choice import kernels as conv_kernels
 from opkernels.runtime import discovery
 
 torch = pytest.importorskip("torch", reason='the peers need the "bench" extra')
@@ -108,10 +108,10 @@ def measure(operator, config, device, dtype, layout, batch, activation, layer):
 
     images, call = as_nchw(x), chosen(x, param)
     p, expected = param._problem((x.shape,), x.dtype), conv_peers.exact(images, param)
-    choice, *others = contenders(getattr(operator, "_KERNELS", KERNELS), option("kernel"))
+    choice, *others = contenders(getattr(operator, "_KERNELS", conv_kernels()), option("kernel"))
     ours = pinned([choice]) if option("kernel") else {choice: call}
     ours |= pinned(others if option("best_kernel") else ())
-    rivals = pinned(contenders(KERNELS, option("versus")) if option("versus") else ())
+    rivals = pinned(contenders(conv_kernels(), option("versus")) if option("versus") else ())
     for name, run in (ours | rivals).items():
         if (out := call.keywords["out"]) is not None:
             out.set(np.full(out.shape, 1 if p.quantised else np.nan, dtype))

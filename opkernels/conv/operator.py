@@ -11,10 +11,8 @@ from opkernels.runtime.operator import Operator, publish
 from opkernels.runtime.plan import Plan
 
 
-def operator_of(
-    package: str, kernels: Iterable[Kernel], kind: type[Operator] = Operator
-) -> Operator:
-    return kind(package, Param, (*kernels, *reference.KERNELS))
+def operator_of(package: str, kernels: Iterable[Kernel]) -> Operator:
+    return Operator(package, Param, (*kernels, *reference.KERNELS))
 
 
 def entry_points(operator: Operator) -> tuple[Callable[..., Array], Callable[..., Plan]]:

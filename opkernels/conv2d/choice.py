@@ -1,17 +1,28 @@
 """Which kernel `conv2d` runs: the winner of a tuning if there is one, or else the cheapest."""
 
+import functools
 import os
 from pathlib import Path
 
-from opkernels import conv_direct, conv_fft, conv_gemm, conv_winograd
-from opkernels.conv.operator import entry_points, operator_of
+from opkernels.conv import reference
+from opkernels.conv.operator import entry_points
+from opkernels.conv.param import Param
 from opkernels.conv2d import tuning_file
 from opkernels.runtime import cache
+from opkernels.runtime.cpu import compiler
 from opkernels.runtime.device import Device
 from opkernels.runtime.kernel import Kernel, Problem, candidates
 from opkernels.runtime.operator import Operator
 
-KERNELS = (*conv_gemm._KERNELS, *conv_winograd._KERNELS, *conv_fft._KERNELS, *conv_direct._KERNELS)
+
+@functools.cache
+def kernels() -> tuple[Kernel, ...]:
+    """Imported for the first plan, since they are two thirds of the package's import time."""
+    with compiler.lock:  # a fork waits for it, and so does not inherit half an import
+        from opkernels import conv_direct, conv_fft, conv_gemm, conv_winograd
+
+    algorithms = conv_gemm, conv_winograd, conv_fft, conv_direct
+    return tuple(kernel for algorithm in algorithms for kernel in algorithm._KERNELS)
 
 
 class Tuning:
@@ -61,14 +72,17 @@ def record(key: tuning_file.Key, kernel: str) -> None:
 
 
 class Tuned(Operator):
+    def kernels(self) -> tuple[Kernel, ...]:
+        return *kernels(), *reference.KERNELS
+
     def choose(self, problem: Problem, device: Device) -> Kernel:
         """A winner that this version lacks, or that now refuses the problem, is passed over."""
         name = tuning().winners.get(tuning_file.key(problem, device))
-        for kernel in candidates(KERNELS, device.kind, device.traits) if name else ():
+        for kernel in candidates(kernels(), device.kind, device.traits) if name else ():
             if kernel.name == name and not kernel.refuses(problem, device.traits):
                 return kernel
         return super().choose(problem, device)
 
 
-OPERATOR = operator_of("opkernels.conv2d", KERNELS, Tuned)
+OPERATOR = Tuned("opkernels.conv2d", Param, ())
 op, plan = entry_points(OPERATOR)

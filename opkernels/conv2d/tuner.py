@@ -65,7 +65,7 @@ def measure(
 
     x, times = _random_source(p), dict[str, float]()
     src, rivals = to_device(x, found.name), dict[str, Plan]()
-    for name in contenders(choice.KERNELS, p, found):
+    for name in contenders(choice.kernels(), p, found):
         # Each meets the best so far. With a Param of its own, a loser's weights go when it does.
         try:
             rivals[name] = choice.plan(x.shape, x.dtype, copy.copy(param), found.name, kernel=name)

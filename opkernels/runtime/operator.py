@@ -30,16 +30,19 @@ class Operator:
         self.name, self._param_type, self._kernels = name, param_type, tuple(kernels)
         self._plan_type = plan_type
 
+    def kernels(self) -> tuple[Kernel, ...]:
+        return self._kernels
+
     def choose(self, problem: Problem, device: Device) -> Kernel:
         try:
-            return choose(self._kernels, problem, device.kind, device.traits)
+            return choose(self.kernels(), problem, device.kind, device.traits)
         except UnsupportedError as error:
             raise UnsupportedError(f"{self.name}: {error}") from None
 
     def kernel(self, problem: Problem, device: Device, name: str | None) -> Kernel:
         if name is None:
             return self.choose(problem, device)
-        return pin(name, self._kernels, problem, device.kind, device.traits)
+        return pin(name, self.kernels(), problem, device.kind, device.traits)
 
     def plan(
         self,

@@ -8,7 +8,7 @@ import hypothesis
 import numpy as np
 from hypothesis import strategies as st
 
-import opkernels.conv2d  # noqa: F401  # operators register their kernels when imported
+from opkernels.conv2d import choice
 from opkernels.runtime import discovery
 from opkernels.runtime.device import Array, Device, Operand
 from opkernels.runtime.errors import UnsupportedError
@@ -17,6 +17,8 @@ from opkernels.runtime.kernel import REGISTRY, Kernel, Problem, candidates
 from opkernels.testing import conv, image, normalise, strided, window
 from opkernels.testing.case import Case
 from opkernels.testing.guards import POISONS, Guarded
+
+choice.kernels()  # they register themselves when imported
 
 
 class Family(NamedTuple):

@@ -6,7 +6,7 @@ import pytest
 import opkernels
 from bench import layers
 from opkernels import conv2d, conv_direct, conv_fft, conv_gemm, conv_winograd, testing
-from opkernels.conv2d.choice import KERNELS
+from opkernels.conv2d.choice import kernels as conv_kernels
 from opkernels.runtime import discovery
 from opkernels.runtime.kernel import choose, pin
 from opkernels.runtime.opencl.traits import Traits
@@ -36,7 +36,7 @@ def test_every_layer_finds_room_in_the_devices_own_schedule(name):
     for layer in layers.load()[::7]:
         weight = (layer.c_out, layer.c_in // layer.groups, layer.kh, layer.kw)
         p = problem((4, layer.h, layer.w, layer.c_in), weight, padding=layer.padding)
-        kernel = choose(KERNELS, p, "opencl", traits)
+        kernel = choose(conv_kernels(), p, "opencl", traits)
         assert kernel.name.split("_")[1] == ("cpu" if traits.is_cpu else "gpu"), layer.name
 
 
@@ -52,7 +52,7 @@ def test_every_layer_finds_room_in_the_devices_own_schedule(name):
     ],
 )
 def test_each_algorithm_wins_on_its_own_ground(traits, shape, weight, settings, algorithm):
-    name = choose(KERNELS, problem(shape, weight, **settings), "opencl", traits).name
+    name = choose(conv_kernels(), problem(shape, weight, **settings), "opencl", traits).name
     assert name.startswith(algorithm.replace(".", "c" if traits.is_cpu else "g"))
 
 
@@ -60,7 +60,7 @@ def test_a_cpus_choice_does_not_depend_on_its_cores():
     for layer in layers.load()[::11]:
         p = problem((1, layer.h, layer.w, 48), (layer.c_out, 48, layer.kh, layer.kw))
         cpus = (SERVER._replace(processors=n) for n in (1, 3, 64))
-        assert len({choose(KERNELS, p, "opencl", cpu) for cpu in cpus}) == 1
+        assert len({choose(conv_kernels(), p, "opencl", cpu) for cpu in cpus}) == 1
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_a_cpus_choice_does_not_depend_on_its_cores():
 def test_refusals_name_the_limit(kernel, limits, reason):
     p = problem((1, 20, 20, 256), (256, 256, 3, 3))
     with pytest.raises(opkernels.UnsupportedError, match=reason):
-        pin(kernel, KERNELS, p, "opencl", PHONE._replace(**limits))
+        pin(kernel, conv_kernels(), p, "opencl", PHONE._replace(**limits))
 
 
 @pytest.fixture

@@ -35,7 +35,7 @@ def under_oclgrind(*arguments, options=()):
 def test_no_race_or_stray_access(algorithm):
     ran, report = under_oclgrind(algorithm, options=["--local-mem-size", str(1 << 19)])
     assert not report.strip(), report[:3000]
-    everything = (k for k in conv2d.choice.KERNELS if k.device == "opencl")
+    everything = (k for k in conv2d.choice.kernels() if k.device == "opencl")
     assert set(ran) == {k.name for k in everything if k.name.startswith(algorithm)} - set(SAME_CODE)
 
 
