@@ -11,14 +11,14 @@ from opkernels.runtime.arrays import to_host
 from opkernels.runtime.device import Array, Shape
 from opkernels.runtime.integers import is_sequence, pair, whole
 from opkernels.runtime.maps import LAYOUTS, Maps
-from opkernels.runtime.param import BaseParam, Unchanging, one_of, only
+from opkernels.runtime.param import MapsParam, Unchanging, one_of, only
 
 Pair = tuple[int, int]
 _DTYPES = tuple(map(np.dtype, ("float16", "float32", "float64")))
 _LARGEST = 2**31 - 1  # of any one size; products of sizes are 64-bit in every kernel
 
 
-class Param(BaseParam):
+class Param(MapsParam):
     """The weights and settings of a 2-D cross-correlation, as in PyTorch and ONNX. Immutable.
 
     weight: (out, in / groups, kh, kw), whatever the layout. It is copied.

@@ -146,7 +146,7 @@ class Direct(CudaKernel):
 
         def upload() -> list[Array]:
             bias, factor = packing.bias_and_factor(self._as_panelled(p), param, outs)
-            return [device.constant(a) for a in (self._weights(p, param), bias, factor)]
+            return [param._constant(device, a) for a in (self._weights(p, param), bias, factor)]
 
         layer = launcher.layer(p, param, *param._pack((self.channels, p.dtype, device), upload))
         counts = self._panels(p), ceil_div(p.group_out, outs), *self._grid(p)

@@ -66,7 +66,7 @@ class Gemm(CudaKernel):
             kind = np.int32 if p.quantised else np.float32
             weights = packing.panels(packing.tap_major(p, param), self.width, STEP, kind)
             constants = weights, *packing.bias_and_factor(p, param, self.width), _products(p)
-            return list(map(device.constant, constants))
+            return [param._constant(device, a) for a in constants]
 
         *constants, products = param._pack((self, p.dtype, device), pack)
         return launcher.single(launch, launcher.layer(p, param, *constants) + pointers(products))

@@ -37,7 +37,7 @@ class CudaRow(Row, CudaKernel):
 
         def pack() -> list[Array]:
             constants = self._panels(p, param, width), *packing.bias_and_factor(p, param, width)
-            return list(map(device.constant, constants))
+            return [param._constant(device, a) for a in constants]
 
         constants = param._pack((self, p.dtype, device), pack)
         return launcher.single(launch, launcher.layer(p, param, *constants))

@@ -109,7 +109,7 @@ def tensor_layer(
             weight = (weight - shift[..., None, None]).astype(np.int8)
             if shift.any():
                 offsets = device.constant(packing.per_channel(p, shift, width, np.int32))
-        weights = device.constant(_slices(_planes(p, order(weight)), width, run))
+        weights = param._constant(device, _slices(_planes(p, order(weight)), width, run))
         return formats(p)[offsets is not None], weights, offsets
 
     crossings = _crossings(p, param)
@@ -118,7 +118,7 @@ def tensor_layer(
         bias, factor = packing.bias_and_factor(p, param, width)
         if param.quant:
             bias = bias - _zero_point_sums(p, param, crossings, width)
-        return [device.constant(bias), device.constant(factor)]
+        return [param._constant(device, a) for a in (bias, factor)]
 
     form, weights, offsets = param._pack((order, width, run, p.dtype, device), upload)
     constants = param._pack((tensor_layer, width, crossings, device), upload_constants)
@@ -170,7 +170,7 @@ def _slices(planes: list[np.ndarray], width: int, run: int) -> np.ndarray:
     count, groups, _, depth = pieces.shape
     pieces = pieces.reshape(count, groups, -1, width, depth)[:, :, :, channel]
     pieces = pieces.reshape(count, groups, -1, width // 8, 8, depth // 2, 2)
-    return np.ascontiguousarray(pieces.transpose(1, 2, 5, 0, 3, 6, 4)).view(np.uint8)
+    return np.ascontiguousarray(pieces.transpose(1, 2, 5, 0, 3, 6, 4)).view(stacked.dtype)
 
 
 Ranges = tuple[tuple[int, int], ...]

@@ -12,4 +12,5 @@ from opkernels.runtime.operator import Operator, entry_points
 __all__ = ["Param", "op", "plan"]
 
 _KERNELS = (*staged.KERNELS, *reference.KERNELS)
-op, plan = entry_points(Operator(__name__, Param, _KERNELS))
+_OPERATOR = Operator(__name__, Param, _KERNELS)
+op, plan = entry_points(_OPERATOR)

@@ -12,7 +12,7 @@ from opkernels.runtime import kernel
 from opkernels.runtime.device import Array, Operand, Shape
 from opkernels.runtime.integers import pair, whole
 from opkernels.runtime.maps import LAYOUTS, Maps
-from opkernels.runtime.param import BaseParam, one_of, only
+from opkernels.runtime.param import MapsParam, one_of, only
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Problem(kernel.Problem):
         return Operand(maps.shape(self.layout), self.dtype)
 
 
-class Param(BaseParam):
+class Param(MapsParam):
     """As PyTorch's `conv_transpose2d` and ONNX's ConvTranspose. Immutable.
 
     weight: (in, out / groups, kh, kw). It is copied.

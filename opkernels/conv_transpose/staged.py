@@ -16,10 +16,12 @@ from opkernels.conv_transpose.param import Param, Problem
 from opkernels.runtime.device import Array, Operand, steps_of
 from opkernels.runtime.integers import round_up
 from opkernels.runtime.kernel import Kernel, Launch, choose, in_turn, register
+from opkernels.runtime.param import Unchanging
 from opkernels.window.problem import Problem as Windows
 from opkernels.window.problem import Table
 
 ALIGNMENT, _BYTE = 256, np.dtype(np.uint8)
+PRODUCTS = "products"  # the key of the GEMM's own Param, among what is packed
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,7 +31,7 @@ class Staged(Kernel):
 
     def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
         p, taps = problem, problem.y.taps * problem.x.taps
-        layer = param._pack("products", lambda: _as_layer(param))
+        layer = param._pack(PRODUCTS, lambda: as_layer(param))
         stages: list[Any] = [(conv_gemm._KERNELS, layer._problem((p.sources[0].shape,), p.dtype))]
         if p.layout == "NHWC" and p.groups > 1:  # the channels of one tap must lie together
             shape = (stages[0][1].pixels, p.groups, taps, p.group_out)
@@ -57,14 +59,16 @@ class Staged(Kernel):
         return Launch(bind, workspace=end + scratch.nbytes)
 
 
-def _as_layer(param: Param) -> conv_gemm.Param:
+def as_layer(param: Param) -> conv_gemm.Param:
     """Its channels are (group, tap, output) in NHWC, and (group, output, tap) in NCHW."""
     weight = param.weight.reshape(
         param.groups, len(param.weight) // param.groups, param.weight.shape[1], -1
     )
     filters = weight.transpose((0, 3, 2, 1) if param.layout == "NHWC" else (0, 2, 3, 1))
     return conv_gemm.Param(
-        filters.reshape(-1, weight.shape[1], 1, 1), groups=param.groups, layout=param.layout
+        Unchanging(filters.reshape(-1, weight.shape[1], 1, 1)),
+        groups=param.groups,
+        layout=param.layout,
     )
 
 

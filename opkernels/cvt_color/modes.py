@@ -1,6 +1,7 @@
 """The modes: which pairs of formats convert, and OpenCV's names for them."""
 
 import difflib
+import numbers
 import re
 
 from opkernels.image import formats
@@ -25,8 +26,36 @@ def _name(src: Format, dst: Format) -> str:
 MODES = {_name(FORMATS[a], FORMATS[b]): (FORMATS[a], FORMATS[b]) for a, b in _PAIRS}
 
 
-def canonical(mode: str) -> str:
-    """The key in MODES for any of OpenCV's spellings."""
+def _each(pattern: str, formats: str, colours: str = "RGB BGR") -> list[str]:
+    return [pattern.format(colour, fmt) for fmt in formats.split() for colour in colours.split()]
+
+
+_DECODE, _ENCODE, _ALPHA = "YUV2{}_{}", "{}2YUV_{}", "RGBA BGRA"
+# OpenCV's constants, as runs from their first. Modes that share a constant do the same.
+_RUNS = {
+    0: ["BGR2BGRA", "BGRA2BGR", "BGR2RGBA", "RGBA2BGR", "BGR2RGB", "BGRA2RGBA"],
+    6: ["BGR2GRAY", "RGB2GRAY", "GRAY2BGR", "GRAY2BGRA", "BGRA2GRAY", "RGBA2GRAY"],
+    36: ["BGR2YCRCB", "RGB2YCRCB", "YCRCB2BGR", "YCRCB2RGB"],
+    82: ["BGR2YUV", "RGB2YUV", "YUV2BGR", "YUV2RGB"],
+    90: _each(_DECODE, "NV12 NV21") + _each(_DECODE, "NV12 NV21", _ALPHA),
+    98: _each(_DECODE, "YV12 I420") + _each(_DECODE, "YV12 I420", _ALPHA),
+    106: ["YUV2GRAY_I420", *_each(_DECODE, "UYVY")],
+    111: _each(_DECODE, "UYVY", _ALPHA),
+    115: _each(_DECODE, "YUY2 YVYU") + _each(_DECODE, "YUY2 YVYU", _ALPHA),
+    123: _each(_DECODE, "UYVY YUY2", "GRAY"),
+    127: _each(_ENCODE, "I420 YV12", "RGB BGR RGBA BGRA"),
+    143: _each(_ENCODE, "UYVY", "RGB BGR RGBA BGRA"),
+    147: _each(_ENCODE, "YUY2 YVYU") + _each(_ENCODE, "YUY2 YVYU", _ALPHA),
+}
+CODES = {code: name for first, names in _RUNS.items() for code, name in enumerate(names, first)}
+
+
+def canonical(mode: str | int) -> str:
+    """The key in MODES for any of OpenCV's spellings, or for its constant."""
+    if isinstance(mode, numbers.Integral) and not isinstance(mode, bool):
+        if mode not in CODES:
+            raise ValueError(f"mode {mode} is none of OpenCV's conversions that opkernels has")
+        return CODES[int(mode)]
     if not isinstance(mode, str):
         raise TypeError(f'mode must be a name such as "YUV2RGB_NV12", not {mode!r}')
     name = mode.upper().removeprefix("COLOR_").replace("YCR_CB", "YCRCB")

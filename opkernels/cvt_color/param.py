@@ -48,7 +48,7 @@ class Problem(kernel.Problem):
 class Param(BaseParam):
     """A colour conversion. Immutable.
 
-    mode: OpenCV's name, in any letter case, with or without "COLOR_".
+    mode: OpenCV's name, in any letter case, with or without "COLOR_"; or its constant.
     matrix: "bt601", "bt709" or "bt2020".
     range: "limited" or "full".
 
@@ -63,7 +63,9 @@ class Param(BaseParam):
     matrix: str | None
     range: str | None
 
-    def __init__(self, mode: str, *, matrix: str | None = None, range: str | None = None) -> None:
+    def __init__(
+        self, mode: str | int, *, matrix: str | None = None, range: str | None = None
+    ) -> None:
         name = modes.canonical(mode)
         self._freeze(mode=name, **checked_standard(*modes.MODES[name], matrix, range))
 

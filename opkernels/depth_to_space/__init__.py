@@ -13,14 +13,14 @@ from opkernels.runtime.device import Shape
 from opkernels.runtime.integers import whole
 from opkernels.runtime.maps import LAYOUTS, Maps
 from opkernels.runtime.operator import Operator, entry_points
-from opkernels.runtime.param import BaseParam, one_of, only
+from opkernels.runtime.param import MapsParam, one_of, only
 from opkernels.strided import problem as moves
 from opkernels.strided.problem import Move, Problem, Walk
 
 __all__ = ["Param", "op", "plan"]
 
 
-class Param(BaseParam):
+class Param(MapsParam):
     """Each pixel becomes `block` × `block` pixels, with that many times fewer channels. Immutable.
 
     order: "DCR", as in TensorFlow and ONNX, or "CRD", as in PyTorch's `pixel_shuffle`.

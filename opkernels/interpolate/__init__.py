@@ -17,7 +17,7 @@ from opkernels.runtime.device import Shape
 from opkernels.runtime.integers import is_sequence, pair
 from opkernels.runtime.maps import LAYOUTS, Maps
 from opkernels.runtime.operator import Operator, entry_points
-from opkernels.runtime.param import BaseParam, flag, one_of, only, real
+from opkernels.runtime.param import MapsParam, flag, one_of, only, real
 from opkernels.window.problem import Problem, Table
 
 __all__ = ["Param", "op", "plan"]
@@ -35,7 +35,7 @@ _ROUNDINGS: dict[str, Any] = {
 }
 
 
-class Param(BaseParam):
+class Param(MapsParam):
     """A resize to `size`, (h, w), or by `scale`. The settings mean what they do in ONNX. Immutable.
 
     scale: a number or (h, w). With a `size` too, it only places the outputs.

@@ -1,20 +1,21 @@
 """Runs schedules on the caller's arrays, in one arena for each stream or queue."""
 
 import contextlib
-import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from opkernels.net.schedule import BYTE, Bound, Schedule
-from opkernels.runtime import discovery, tensors
+from opkernels.runtime import discovery, foreign
 from opkernels.runtime.arrays import move
 from opkernels.runtime.cache import BoundedCache
 from opkernels.runtime.device import Array, Device
+from opkernels.runtime.forks import ForkSafeLock
 from opkernels.runtime.host import CPU, Host
 
 LANES_KEPT, BOUND_KEPT = 8, 16
+LONG = 1 << 26  # bytes of arena, from which a caller that waits anyway does so step by step
 SMALL = 1 << 18  # bytes of input and results, up to which a copy costs less than binding to them
 
 
@@ -30,14 +31,14 @@ class Executor:
     def __init__(self, device: Device) -> None:
         self._memory = CPU if isinstance(device, Host) else device
         self._lanes: BoundedCache[_Lane] = BoundedCache(LANES_KEPT)
-        self._lock = threading.Lock()
+        self._turn = ForkSafeLock()
         self.short_cuts: BoundedCache[Callable[[Array], Any]] = BoundedCache(BOUND_KEPT)
 
     @contextlib.contextmanager
     def bound(self, schedule: Schedule, like: Array = None) -> Iterator[Bound]:
         """The arena is the caller's until the end."""
         memory = self._memory
-        with self._lock, memory.selected():
+        with self._turn.lock, memory.selected():
             lane = self._lanes.fetch(memory.lane(like), _Lane)
             if lane.raw is None or lane.raw.size < schedule.size:
                 lane.bound.clear()
@@ -49,7 +50,7 @@ class Executor:
     def offer_short_cut(self, key: Hashable, schedule: Schedule) -> None:
         """For the host's next call with one NumPy array, if that is so small that Python's share of
         the time counts. It has the form of a model's call."""
-        program, lock = schedule.program, self._lock
+        program, turn = schedule.program, self._turn
         ends = [*program.inputs.values(), *program.outputs.values()]
         if self._memory is not CPU or sum(tensor.operand.nbytes for tensor in ends) > SMALL:
             return
@@ -58,7 +59,7 @@ class Executor:
 
             def call(x: np.ndarray) -> Any:
                 arrays = bound.arrays  # `run` has only addresses, so this must keep `bound` alive
-                with lock:
+                with turn.lock:
                     arrays[src][...] = x
                     run()
                     if not others:
@@ -70,7 +71,7 @@ class Executor:
     def run(
         self, schedule: Schedule, arrays: Mapping[str, Array], tensor: Array
     ) -> dict[str, Array]:
-        """The results live where the first array does, and are like `tensor` if that is given."""
+        """The results live where the first array does, and are like `tensor` if that is foreign."""
         memory, program = self._memory, schedule.program
         first = next(iter(arrays.values()), None)
         home = CPU if first is None else discovery.home(first, "an input")
@@ -87,12 +88,12 @@ class Executor:
                     memory.copy(array, bound.arrays[x])
             for name, y in program.outputs.items():
                 if tensor is not None:
-                    results[name] = tensors.empty(y.shape, y.dtype, tensor)
+                    results[name] = foreign.empty(y.shape, y.dtype, tensor)
                 elif home is memory:
                     results[name] = memory.result(y.shape, y.dtype, like)
                 if home is memory:
-                    given[y] = tensors.view(results[name], name)
-            bound.run(given)
+                    given[y] = foreign.view(results[name], name)
+            bound.run(given, paced=home is not memory and schedule.size > LONG)
             memory.submit(like)
             for name, y in program.outputs.items() if home is not memory else ():
                 result = move(bound.arrays[y], memory, home, first)
@@ -100,5 +101,5 @@ class Executor:
                     results[name] = result
                 else:
                     with home.selected():
-                        home.copy(result, tensors.view(results[name], name))
-        return results
+                        home.copy(result, foreign.view(results[name], name))
+        return {name: foreign.handed_over(y, tensor) for name, y in results.items()}

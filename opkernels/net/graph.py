@@ -70,6 +70,9 @@ class Graph:
         for array in self.constants.values():
             array.flags.writeable = False
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graph, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name} {given.shape}" for name, given in self.inputs.items())
         counts = f"{len(self.nodes)} nodes, {self.parameters:,} parameters"

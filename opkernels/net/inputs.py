@@ -7,7 +7,7 @@ import numpy as np
 
 from opkernels.net.graph import Graph, Input
 from opkernels.net.lowering import SINGLE, usual_inputs
-from opkernels.runtime import tensors
+from opkernels.runtime import foreign
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import wholes
 
@@ -39,7 +39,7 @@ def described(
     arrays, rng = by_name(graph, given), np.random.default_rng(0)
     for name, value in arrays.items():
         if hasattr(value, "dtype"):
-            arrays[name] = tensors.view(value, name)
+            arrays[name] = foreign.view(value, name)
             continue
         if name in settings:
             raise ValueError(f"{name} holds weights or sizes, so give an array for it, not a shape")

@@ -16,9 +16,10 @@ from opkernels.net.graph import Graph
 from opkernels.net.inputs import by_name, check, described
 from opkernels.net.lowering import lowered, usual_inputs
 from opkernels.net.schedule import Schedule
-from opkernels.runtime import discovery, tensors
+from opkernels.runtime import discovery, foreign
 from opkernels.runtime.arrays import to_device, to_host
 from opkernels.runtime.cache import BoundedCache
+from opkernels.runtime.channels_last import TO_NHWC
 from opkernels.runtime.cpu.threads import get_num_threads
 from opkernels.runtime.device import Array, Operand
 from opkernels.runtime.integers import whole
@@ -55,10 +56,11 @@ class Model:
         memory_limit: int | None,
         precision: str,
     ) -> None:
+        self._recipe = graph, device, dtype, methods, memory_limit, precision
         self._device = discovery.find(device)
         self.graph, self.device = graph, self._device.name
         dtypes = ("float32", "float16", *["float64"] * (self.device == "reference"))
-        self.dtype = one_of("dtype", tensors.numpy_dtype(dtype).name, dtypes)
+        self.dtype = one_of("dtype", foreign.numpy_dtype(dtype).name, dtypes)
         self._precision = one_of("precision", precision, ("exact", "fast"))
         self._limit = None if memory_limit is None else whole("memory_limit", memory_limit, 0)
         self._methods, self._settings = methods, support.settings_of(graph)
@@ -70,6 +72,10 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model {self.graph.name} on {self.device} in {self.dtype}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only the recipe travels. A bare "cuda" is then the current device where it arrives."""
+        return Model, self._recipe
+
     def __call__(self, *inputs: Array | Mapping[str, Array]) -> Array | dict[str, Array]:
         key = None
         if len(inputs) == 1 and type(x := inputs[0]) is np.ndarray and not self._settings:
@@ -77,14 +83,14 @@ class Model:
             if short_cut := self._executor.short_cuts.get(key):
                 return short_cut(x)
         given = by_name(self.graph, inputs)
-        with tensors.current_stream(*given.values()):
-            arrays = {name: tensors.view(array, name) for name, array in given.items()}
-            schedule = self._schedule(arrays)
+        with foreign.current_stream(*given.values()):
+            arrays = {name: foreign.view(array, name) for name, array in given.items()}
+            turned = self._turned(given, arrays)
+            schedule = self._schedule(arrays, turned)
             data = {name: arrays[name] for name in schedule.program.inputs}
+            data |= {name: arrays[name].transpose(TO_NHWC) for name in turned}
             first = given[next(iter(data))] if data else None
-            results = self._executor.run(
-                schedule, data, first if tensors.any_tensor(first) else None
-            )
+            results = self._executor.run(schedule, data, first if foreign.among(first) else None)
             if key and data:
                 self._executor.offer_short_cut(key, schedule)
         return results if len(results) > 1 else results[self.graph.outputs[0]]
@@ -124,13 +130,18 @@ class Model:
                 winners[step.problem()] = next(iter(times))
         return {step.layer: winners[step.problem()] for step in convolutions}
 
-    def _schedule(self, arrays: Mapping[str, Array]) -> Schedule:
+    def _turned(self, given: Mapping[str, Array], arrays: Mapping[str, Array]) -> tuple[str, ...]:
+        """The channels-last tensors, which are read as they lie."""
+        tensors = (n for n in given if n not in self._settings and foreign.is_tensor(given[n]))
+        return tuple(name for name in tensors if foreign.is_channels_last(arrays[name]))
+
+    def _schedule(self, arrays: Mapping[str, Array], turned: tuple[str, ...] = ()) -> Schedule:
         for name, array in arrays.items():
             discovery.home(array, name)
         settled = self._settle({name: to_host(arrays[name]) for name in sorted(self._settings)})
         forms = tuple((array.shape, array.dtype) for array in arrays.values())
-        key = forms, self._device.traits, Tuned.epoch
-        return settled.schedules.fetch(key, lambda: self._plan(settled, arrays))
+        key = forms, turned, self._device.traits, Tuned.epoch
+        return settled.schedules.fetch(key, lambda: self._plan(settled, arrays, turned))
 
     def _settle(self, settings: Mapping[str, np.ndarray]) -> _Settled:
         def settle() -> _Settled:
@@ -140,7 +151,9 @@ class Model:
         key = [(a.shape, a.dtype, hashlib.blake2b(a.tobytes()).digest()) for a in settings.values()]
         return self._settled.fetch(tuple(key), settle)
 
-    def _plan(self, settled: _Settled, arrays: Mapping[str, Array]) -> Schedule:
+    def _plan(
+        self, settled: _Settled, arrays: Mapping[str, Array], turned: tuple[str, ...]
+    ) -> Schedule:
         graph, device = settled.graph, self._device
         for name, array in arrays.items():
             check(
@@ -150,9 +163,8 @@ class Model:
                 doubles=name in self._settings or device.kind == "reference",
             )
         operands = {name: Operand(arrays[name].shape, arrays[name].dtype) for name in graph.inputs}
-        program = lowered(graph, operands, np.dtype(self.dtype), self._precision).program(
-            graph.outputs
-        )
+        lowering = lowered(graph, operands, np.dtype(self.dtype), self._precision, turned)
+        program = lowering.program(graph.outputs)
         with device.selected():
             program = passes.optimised(program, settled.layers, device.alignment)
             return Schedule(program, device, self._methods, self._limit)

@@ -94,8 +94,17 @@ class Bound:
         """A whole pass, with the inputs and the outputs in their slots."""
         return self._memory.record(in_turn(*map(self.call, self.schedule.tasks)))
 
-    def run(self, given: Mapping[Tensor, Array]) -> None:
-        """An input or an output that is not `given` is in its slot."""
+    def run(self, given: Mapping[Tensor, Array], paced: bool = False) -> None:
+        """An input or an output that is not `given` is in its slot.
+
+        What is queued on OpenCL cannot be taken back, so if `paced`, each step is waited for. Then
+        Ctrl-C has only one to sit out.
+        """
+        if paced and self._memory.kind == "opencl":
+            for task in self.schedule.tasks:
+                self.call(task, given)()
+                self._memory.synchronize()
+            return
         for task in self.schedule.entries:
             self.call(task, given)()
         if self._body:

@@ -27,7 +27,7 @@ class Param(BaseParam):
     """As `np.pad`. Immutable.
 
     widths: (before, after) for each axis. A negative one cuts the array first.
-    mode: "constant", which is `value`; "edge", "reflect" or "wrap".
+    mode: "constant", which is `value`; "edge", "reflect", "symmetric" or "wrap".
     """
 
     widths: tuple[tuple[int, int], ...]
@@ -41,7 +41,7 @@ class Param(BaseParam):
             raise TypeError(f"widths must hold (before, after) for each axis, not {widths!r:.60}")
         self._freeze(
             widths=tuple(pair("each item of widths", sides, -math.inf) for sides in widths),
-            mode=one_of("mode", mode, ("constant", "edge", "reflect", "wrap")),
+            mode=one_of("mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap")),
             value=real("value", value),
         )
 

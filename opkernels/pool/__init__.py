@@ -18,13 +18,13 @@ from opkernels.runtime.device import Shape
 from opkernels.runtime.integers import ceil_div, pair
 from opkernels.runtime.maps import LAYOUTS, Maps
 from opkernels.runtime.operator import Operator, entry_points
-from opkernels.runtime.param import BaseParam, flag, one_of, only
+from opkernels.runtime.param import MapsParam, flag, one_of, only
 from opkernels.window.problem import Problem, Table, checked_area
 
 __all__ = ["Param", "op", "plan"]
 
 
-class Param(BaseParam):
+class Param(MapsParam):
     """A window that slides over each plane, as in PyTorch and ONNX. Immutable.
 
     kind: "max", "average", or "argmax": the int64 index of the first maximum. As in ONNX, it

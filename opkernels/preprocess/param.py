@@ -12,8 +12,8 @@ from opkernels.image.matrix import checked_standard
 from opkernels.resample import view
 from opkernels.resample.problem import Problem, checked_filter, checked_size
 from opkernels.runtime.device import Operand, Shape
+from opkernels.runtime.foreign import numpy_dtype
 from opkernels.runtime.param import BaseParam, one_of
-from opkernels.runtime.tensors import numpy_dtype
 
 Levels = float | Sequence[float]
 ORDERS = ("RGB", "BGR", "RGBA", "BGRA", "GRAY")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opkernels.runtime import discovery, tensors
+from opkernels.runtime import discovery, foreign
 from opkernels.runtime.device import Array, Device
 from opkernels.runtime.host import Host
 
@@ -36,9 +36,10 @@ def to_device(array: Array, device: str) -> Array:
     """
     if isinstance(array, tuple):
         return tuple(to_device(plane, device) for plane in array)
-    if tensors.any_tensor(array):
-        with tensors.current_stream(array):
-            return to_device(tensors.view(array.detach(), "array"), device)
+    if foreign.among(array):
+        with foreign.current_stream(array):
+            plain = array.detach() if foreign.is_tensor(array) else array
+            return to_device(foreign.view(plain, "array"), device)
     home = discovery.home(array, "array")
     target = home if device == home.kind else discovery.find(device)
     if not isinstance(target, Host) and not (array.dtype.kind in "biufc" and array.dtype.isnative):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-Array: TypeAlias = Any  # from NumPy, CuPy or PyOpenCL; at the public edge, from PyTorch too
+Array: TypeAlias = Any  # from NumPy, CuPy or PyOpenCL; at the public edge, foreign too
 Shape: TypeAlias = tuple[int, ...]
 ShortCut: TypeAlias = Callable[[Array, Array, tuple[None, ...]], Array]
 _NOTHING_TO_SELECT = contextlib.nullcontext()
@@ -136,6 +136,10 @@ class Device(ABC):
 
     def submit(self, like: Array) -> None:  # noqa: B027
         """Have the launches so far start, where a driver would hold them back."""
+
+    def rewriting_constants(self, like: Array) -> contextlib.AbstractContextManager[object]:
+        """The context for launches that write what other kernels take as constants."""
+        raise NotImplementedError
 
     def reaches(self, array: Array, like: Array) -> bool:
         """Whether a kernel that takes `like` can take `array`, which is on this device too."""

@@ -9,6 +9,7 @@ from types import ModuleType
 
 import numpy as np
 
+from opkernels.runtime import cache
 from opkernels.runtime.device import Array, Device
 from opkernels.runtime.errors import DeviceError
 from opkernels.runtime.host import CPU, REFERENCE
@@ -31,6 +32,7 @@ def backend(kind: str) -> ModuleType:
     if kind not in _found:
         with _lock:  # or two threads would each make their own object for one device
             try:
+                cache.make_room_for(kind)
                 module = importlib.import_module(f"opkernels.runtime.{kind}.device")
                 module.devices()
             except (ImportError, OSError, DeviceError) as error:
@@ -69,7 +71,8 @@ def home(array: Array, argument: str) -> Device:
     if (arrays := sys.modules.get("pyopencl.array")) and isinstance(array, arrays.Array):
         return backend("opencl").home(array)
     raise TypeError(
-        f"{argument} must be a NumPy, CuPy, PyOpenCL or PyTorch array, not {type(array).__name__}"
+        f"{argument} must be a NumPy, CuPy, PyOpenCL, PyTorch or DLPack array,"
+        f" not {type(array).__name__}"
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opkernels.runtime import limits
 from opkernels.runtime.cache import BoundedCache
 from opkernels.runtime.cpu import abi, target, threads
 from opkernels.runtime.device import Array, Device, Operand, Shape, ShortCut
@@ -19,7 +20,9 @@ _SMALL = 1 << 15  # bytes; aligning a smaller result takes longer than it saves
 
 def aligned_empty(shape: Shape, dtype: np.dtype | type) -> np.ndarray:
     """An array that starts on a cache line, so that no vector straddles two."""
-    raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _LINE, np.uint8)
+    if (size := math.prod(shape) * np.dtype(dtype).itemsize) >= limits.LARGE:
+        limits.check_room(size, f"a {np.dtype(dtype)} array of shape {shape}")
+    raw = np.empty(size + _LINE, np.uint8)
     return np.ndarray(shape, dtype, raw, -abi.address(raw) % _LINE)
 
 
@@ -92,6 +95,8 @@ class Cpu(Host):
 
     def short_cut(self, launch: Launch, src: Operand, dst: Operand) -> ShortCut:
         """Written flat, since each Python call here is a tenth of a small convolution."""
+        if dst.nbytes >= limits.LARGE:
+            return super().short_cut(launch, src, dst)
         (src_shape, src_dtype, _), src_bytes = src, src.nbytes
         (shape, dtype, _), dst_bytes = dst, dst.nbytes
         empty, ndarray, address, local = np.empty, np.ndarray, abi.address, self._local

@@ -1,17 +1,19 @@
 """The way from an operator's `op` and `plan` to a cached `Plan`."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from opkernels.runtime import discovery, tensors
+from opkernels.runtime import discovery, foreign
+from opkernels.runtime.channels_last import TO_NHWC, ChannelsLast
 from opkernels.runtime.device import Array, Device, Shape
 from opkernels.runtime.errors import UnsupportedError
 from opkernels.runtime.host import CPU
 from opkernels.runtime.integers import whole
 from opkernels.runtime.kernel import Kernel, Problem, choose, pin
-from opkernels.runtime.param import BaseParam
+from opkernels.runtime.param import BaseParam, MapsParam
 from opkernels.runtime.plan import Plan, as_list
 
 
@@ -55,7 +57,7 @@ class Operator:
         planes = isinstance(shape, Sequence) and len(shape) > 0 and isinstance(shape[0], Sequence)
         shapes = tuple(map(_shape, shape)) if planes else (_shape(shape),)
         target = discovery.find("cpu" if device is None else device)
-        return self._cached(shapes, tensors.numpy_dtype(dtype), param, target, kernel)
+        return self._cached(shapes, foreign.numpy_dtype(dtype), param, target, kernel)
 
     def plan_for(self, src: Array, param: BaseParam, device: str | None) -> Any:
         """The plan that `op` runs. A bare "cuda" or "opencl" means the one that holds `src`."""
@@ -65,12 +67,17 @@ class Operator:
             found = locate(src)
             if device is None or device in (found.kind, found.name):
                 return self._cached((src.shape,), src.dtype, param, found, None)
-        planes = [tensors.view(plane, "src") for plane in as_list(src)]
+        planes = [foreign.view(plane, "src") for plane in as_list(src)]
         (home, *_) = [discovery.home(plane, "src") for plane in planes]
         target = home if device is None or device == home.kind else discovery.find(device)
-        return self._cached(
-            tuple([plane.shape for plane in planes]), planes[0].dtype, param, target, None
-        )
+        shapes, dtype = tuple([plane.shape for plane in planes]), planes[0].dtype
+        # To PyTorch, channels-last is a layout and no mere matter of strides.
+        if foreign.is_tensor(src) and isinstance(param, MapsParam) and param.layout == "NCHW":
+            with contextlib.suppress(ValueError):  # which is raised again below, in NCHW's terms
+                if foreign.is_channels_last(planes[0]):
+                    turned = (tuple(shapes[0][axis] for axis in TO_NHWC),)
+                    return ChannelsLast(self._cached(turned, dtype, param._in_nhwc(), target, None))
+        return self._cached(shapes, dtype, param, target, None)
 
     def _cached(
         self,

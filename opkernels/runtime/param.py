@@ -48,6 +48,10 @@ class BaseParam(ABC):
             self._packed.setdefault(key, make())
         return self._packed[key]
 
+    def _constant(self, device: Any, host: np.ndarray) -> Any:
+        """A device's copy of something that `_pack` makes."""
+        return device.constant(host)
+
     def __repr__(self) -> str:
         fields = (
             f"{name}=<{v.dtype} {v.shape}>" if isinstance(v, np.ndarray) else f"{name}={v!r}"
@@ -66,6 +70,15 @@ class BaseParam(ABC):
 
     def __setstate__(self, state: dict[str, object]) -> None:
         self._freeze(**state)
+
+
+class MapsParam(BaseParam):
+    """Of an operator whose source and result are feature maps in one `layout`."""
+
+    layout: str
+
+    def _in_nhwc(self) -> Self:
+        return self._pack("NHWC", lambda: self._replace(layout="NHWC"))
 
 
 def only(shapes: tuple[Shape, ...]) -> Shape:

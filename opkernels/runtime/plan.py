@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.runtime import discovery, tensors
+from opkernels.runtime import discovery, foreign
 from opkernels.runtime.arrays import move
 from opkernels.runtime.device import Array, Device, Operand, Shape
 from opkernels.runtime.host import CPU, Host
@@ -73,24 +73,27 @@ class Plan:
         if usual and (result := usual(src, out, operands)) is not None:
             return result
         sources, outs = as_list(src), [] if out is None else as_list(out)
-        if tensors.any_tensor(*sources, *outs, *operands):
-            result = self._call_with_tensors(sources, outs, list(operands))
+        if foreign.among(*sources, *outs, *operands):
+            result = self._call_with_foreign(sources, outs, list(operands))
         else:
             result = self._call(sources, outs, list(operands))
         return result if out is None else out
 
-    def _call_with_tensors(
+    def _call_with_foreign(
         self, sources: list[Array], outs: list[Array], operands: list[Array]
     ) -> Array:
-        with tensors.current_stream(*sources, *outs, *operands):
-            if not outs and self._dst and tensors.any_tensor(sources[0]):
-                outs = [tensors.empty(self._dst.shape, self._dst.dtype, like=sources[0])]
-            result = self._call(
-                [tensors.view(array, "src") for array in sources],
-                [tensors.view(array, "out") for array in outs],
-                list(map(tensors.view, operands, self._extras)),
+        with foreign.current_stream(*sources, *outs, *operands):
+            views = [foreign.view(array, "src") for array in sources]
+            made = None
+            if not outs and self._dst and foreign.among(sources[0]):
+                made = foreign.empty(self._dst.shape, self._dst.dtype, like=sources[0])
+            targets = [foreign.view(array, "out") for array in (outs if made is None else [made])]
+            result = self._apply(
+                _one_or_all(views),
+                _one_or_all(targets) if targets else None,
+                *map(foreign.view, operands, self._extras),
             )
-        return outs[0] if outs else result
+            return result if made is None else foreign.handed_over(made, sources[0])
 
     def _call(self, sources: list[Array], outs: list[Array], operands: list[Array]) -> Array:
         """Check the arrays, and carry them to the device and back where they live elsewhere."""

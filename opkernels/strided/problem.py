@@ -9,8 +9,8 @@ import numpy as np
 
 from opkernels.runtime import kernel
 from opkernels.runtime.device import Operand, Shape, steps_of
+from opkernels.runtime.foreign import numpy_dtype
 from opkernels.runtime.param import one_of
-from opkernels.runtime.tensors import numpy_dtype
 
 BINARY = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu", "fill")
 UNARY = ("sigmoid", "tanh", "silu", "hard_swish", "exp", "sqrt", "abs", "reciprocal", "log")

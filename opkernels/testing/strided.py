@@ -78,7 +78,7 @@ def _blocks(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
 def _border(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
     sides = st.just((0, 0)) | st.tuples(st.integers(0, 3), st.integers(0, 3))
     widths = [(0, 0)] * (len(shape) - 2) + [draw(sides) for _ in shape[-2:]]
-    mode = draw(st.sampled_from(["constant", "edge", "reflect", "wrap"]))
+    mode = draw(st.sampled_from(["constant", "edge", "reflect", "symmetric", "wrap"]))
     return pad.Param(widths, mode=mode, value=draw(st.sampled_from([0, -np.inf, 2.5]))), shape
 
 

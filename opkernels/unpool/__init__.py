@@ -19,13 +19,13 @@ from opkernels.runtime.device import Shape
 from opkernels.runtime.integers import pair
 from opkernels.runtime.maps import LAYOUTS, Maps
 from opkernels.runtime.operator import Operator, entry_points
-from opkernels.runtime.param import BaseParam, one_of
+from opkernels.runtime.param import MapsParam, one_of
 from opkernels.window.problem import Problem, Table, checked_area
 
 __all__ = ["Param", "op", "plan"]
 
 
-class Param(BaseParam):
+class Param(MapsParam):
     """`src` is the values and their indices from `pool`, whose settings these are. Immutable.
 
     out_size: (h, w) of what was pooled; by default the least that holds every window.

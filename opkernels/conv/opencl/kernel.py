@@ -101,7 +101,7 @@ def layer(
 
     def upload() -> list[Any]:
         arrays = weights(), *packing.bias_and_factor(p, param, width)
-        return [device.constant(a) for a in arrays]
+        return [param._constant(device, a) for a in arrays]
 
     return *param._pack((key, width, p.dtype, device), upload), packing.settings(p, param)
 

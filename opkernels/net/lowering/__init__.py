@@ -4,7 +4,7 @@ A node whose inputs are all known, as in the arithmetic on shapes, is worked out
 has a rule, which turns it into calls of operators.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from opkernels.net.graph import Graph, Node
 from opkernels.net.lowering import arithmetic, layers, shapes  # noqa: F401  # they fill RULES
 from opkernels.net.lowering.site import RULES, Site
 from opkernels.net.program import Draft, Program, Tensor
+from opkernels.runtime.channels_last import TO_NCHW, TO_NHWC
 from opkernels.runtime.device import Operand
 from opkernels.runtime.errors import ModelError
 
@@ -28,9 +29,12 @@ class Lowering:
         self._inputs: dict[str, Tensor] = {}
         self.tensors: dict[str, Tensor] = {}
 
-    def add_input(self, name: str, operand: Operand) -> None:
-        self._inputs[name] = Tensor(operand.shape, operand.dtype)
-        self.tensors[name] = self._copy(name, self._inputs[name], self._dtype)
+    def add_input(self, name: str, operand: Operand, turned: bool = False) -> None:
+        """One that is `turned` arrives with its channels last."""
+        shape = tuple(operand.shape[axis] for axis in TO_NHWC) if turned else operand.shape
+        self._inputs[name] = Tensor(shape, operand.dtype)
+        x = self._copy(name, self._inputs[name], self._dtype)
+        self.tensors[name] = self._draft.apply(transpose.Param(TO_NCHW), x) if turned else x
 
     def add_constant(self, name: str, value: np.ndarray) -> None:
         dtype = self._dtype if value.dtype.kind == "f" else value.dtype
@@ -79,13 +83,17 @@ class Lowering:
 
 
 def lowered(
-    graph: Graph, inputs: Mapping[str, Operand], dtype: np.dtype = SINGLE, precision: str = "exact"
+    graph: Graph,
+    inputs: Mapping[str, Operand],
+    dtype: np.dtype = SINGLE,
+    precision: str = "exact",
+    turned: Collection[str] = (),
 ) -> Lowering:
     lowering = Lowering(dtype, precision)
     for name, value in graph.constants.items():
         lowering.add_constant(name, value)
     for name, operand in inputs.items():
-        lowering.add_input(name, operand)
+        lowering.add_input(name, operand, name in turned)
     for node in graph.nodes:
         lowering.add_node(node)
     return lowering

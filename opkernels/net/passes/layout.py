@@ -11,9 +11,9 @@ import numpy as np
 
 from opkernels import transpose
 from opkernels.net.program import Draft, Program, Step, Tensor
+from opkernels.runtime.channels_last import TO_NHWC
 from opkernels.runtime.device import Shape
-
-NHWC = (0, 2, 3, 1)
+from opkernels.runtime.param import MapsParam
 
 
 class View(NamedTuple):
@@ -46,10 +46,10 @@ class _Rewriting:
         if step.operator == "reshape":
             y = self.draft.reshape(self._fetch(x, tuple(range(len(x.shape)))), step.output.shape)
         else:
-            if not hasattr(step.param, "layout"):
+            if not isinstance(step.param, MapsParam):
                 order = next(filter(order.__ne__, self._orders(step)), order)
             elif step.param.layout == "NCHW":
-                order = NHWC
+                order = TO_NHWC
             inputs = [self._fetch(tensor, order) for tensor in step.inputs]
             y = self.draft.apply(_reordered(step, order), *inputs)
         self._views[step.output] = View(y, _inverse(order))
@@ -100,7 +100,7 @@ def _inverse(order: Shape) -> Shape:
 def _reordered(step: Step, order: Shape) -> Any:
     """The Param that does the same to inputs whose axes are in this order."""
     param = step.param
-    if hasattr(param, "layout"):
+    if isinstance(param, MapsParam):
         return param._replace(layout="NHWC")
     if hasattr(param, "axis"):
         return param._replace(axis=order.index(param.axis % len(order)))

@@ -83,12 +83,18 @@ def work(job: Longs, thread: int) -> None:
 
 def launcher(x86: int) -> Callable[..., None]:
     def launch(
-        system: System, kernel: int, arguments: int, tasks: int, threads: int, buffers: int
+        system: System,
+        kernel: int,
+        arguments: int,
+        first: int,
+        tasks: int,
+        threads: int,
+        buffers: int,
     ) -> None:
         job = system.job
         # While another caller has the workers, this one runs its tasks itself.
         if threads == 1 or not replace(job + TAKEN, 0, 1):
-            for task in range(tasks):
+            for task in range(first, first + tasks):
                 call(kernel, buffers, arguments, task, 0)
             return
         job[KERNEL], job[BUFFERS], job[ARGUMENTS], job[THREADS] = (
@@ -99,7 +105,8 @@ def launcher(x86: int) -> Callable[..., None]:
         )
         for thread in range(threads):
             seat = seat_of(job, thread)
-            seat[NEXT], seat[END] = tasks * thread // threads, tasks * (thread + 1) // threads
+            seat[NEXT] = first + tasks * thread // threads
+            seat[END] = first + tasks * (thread + 1) // threads
         for thread in range(1, threads):
             if exchange(seat_of(job, thread) + STATE, POSTED) == ASLEEP:
                 call(system.release_lock, system.locks[thread])
@@ -120,10 +127,10 @@ def launcher(x86: int) -> Callable[..., None]:
 
 def replayer() -> Callable[..., None]:
     def replay(launch: int, system: int, rows: Longs, count: int, most_threads: int) -> None:
-        """A row has the five last arguments of `launch`."""
+        """A row has the six last arguments of `launch`."""
         for i in range(count):
-            row = rows + 5 * i
-            call(launch, system, row[0], row[1], row[2], min(row[3], most_threads), row[4])
+            row = rows + 6 * i
+            call(launch, system, row[0], row[1], row[2], row[3], min(row[4], most_threads), row[5])
 
     return replay
 

@@ -5,26 +5,26 @@ workers never enter Python or take the GIL. They sleep on CPython's portable loc
 child starts its own.
 """
 
-import contextlib
 import ctypes
 import functools
 import itertools
-import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from opkernels.runtime import limits
 from opkernels.runtime.cpu import abi, compiler, target
 from opkernels.runtime.cpu.abi import Longs
 from opkernels.runtime.integers import whole
 from opkernels.runtime.kernel import in_turn, run_each
 
 MAX_THREADS = 1024
-JOINED_TASKS = 256  # after so many, a native call of several launches ends
+# Python sees Ctrl-C only between native calls. So one of several launches ends after so many tasks,
+# and one launch after so many for each thread.
+JOINED_TASKS, SLICE_TASKS = 256, 128
 LINE_WORDS = 16  # two cache lines: processors fetch them in pairs
 _POOL = "opkernels.runtime.cpu.pool_kernel"
 _WORD = ctypes.c_void_p
@@ -57,7 +57,7 @@ class _Pool:
         )
         self.system = _forever(abi.pack(self._system))
         self.launcher = compiler.function(f"{_POOL}:launcher", self._x86)
-        self.launch = ctypes.CFUNCTYPE(None, *[_WORD] * 6)(self.launcher)
+        self.launch = ctypes.CFUNCTYPE(None, *[_WORD] * 7)(self.launcher)
 
     def grow(self, threads: int) -> None:
         with compiler.lock:
@@ -98,29 +98,32 @@ def _forever(content: bytes) -> int:
 
 
 _pool: _Pool | None = None
-_threads = 0
+_threads, _chosen = 0, False
 
 
 def _forget_pool() -> None:
-    global _pool
-    _pool = None
+    """A child may be given cores of its own, so it finds the default count again."""
+    global _pool, _threads
+    _pool, _threads = None, _threads * _chosen
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_pool)
 
 
-def _run(kernel: int, arguments: bytes, tasks: int, threads: int, buffers: bytes) -> None:
+def _run(
+    kernel: int, arguments: bytes, first: int, tasks: int, threads: int, buffers: bytes
+) -> None:
     pool = _pool or _start_pool()
     if threads > _threads:
         threads = _threads
     if threads > pool.size:
         pool.grow(threads)
-    pool.launch(pool.system, kernel, arguments, tasks, threads, buffers)
+    pool.launch(pool.system, kernel, arguments, first, tasks, threads, buffers)
 
 
 def joined(run: Callable[[], object]) -> Callable[[], object]:
-    """With its launches in a few native calls. Python gets to see Ctrl-C between those."""
+    """With its launches in a few native calls."""
     steps: list[Callable[[], object]] = []
     for native, parts in itertools.groupby(_each(run), lambda s: getattr(s, "func", None) is _run):
         if native:
@@ -141,7 +144,7 @@ def _each(run: Any) -> Iterator[Any]:
 def _in_groups(launches: Iterable[tuple[Any, ...]]) -> list[list[tuple[Any, ...]]]:
     groups: list[list[tuple[Any, ...]]] = [[]]
     for launch in launches:
-        if sum(tasks for _, _, tasks, _, _ in groups[-1]) >= JOINED_TASKS:
+        if sum(tasks for _, _, _, tasks, _, _ in groups[-1]) >= JOINED_TASKS:
             groups.append([])
         groups[-1].append(launch)
     return groups
@@ -151,7 +154,7 @@ def _replay(launches: list[tuple[Any, ...]]) -> Callable[[], None]:
     words = [
         np.frombuffer(v, np.uint8) if isinstance(v, bytes) else v for row in launches for v in row
     ]
-    rows, most = abi.pack(words), max(row[3] for row in launches)
+    rows, most = abi.pack(words), max(row[4] for row in launches)
     replay = ctypes.CFUNCTYPE(None, *[_WORD] * 5)(compiler.function(f"{_POOL}:replayer"))
 
     def run(kept: object = launches) -> None:  # the rows point into them
@@ -166,6 +169,7 @@ def _replay(launches: list[tuple[Any, ...]]) -> Callable[[], None]:
 def _start_pool() -> _Pool:
     global _pool
     with compiler.lock:
+        get_num_threads()
         _pool = _pool or _Pool()
         return _pool
 
@@ -180,7 +184,10 @@ class Parallel:
     def __init__(self, kernel: int, arguments: tuple[Any, ...], tasks: int, threads: int) -> None:
         self._keep = arguments
         self.threads = min(threads, tasks, get_num_threads())
-        self._fixed = (kernel, abi.pack(abi.flattened(arguments)), tasks, self.threads)
+        block, step = abi.pack(abi.flattened(arguments)), SLICE_TASKS * max(self.threads, 1)
+        count = max(tasks // step, 1)
+        edges = itertools.pairwise(tasks * i // count for i in range(count + 1))
+        self._slices = [(kernel, block, first, end - first, self.threads) for first, end in edges]
         _start_pool().grow(self.threads)  # now, so that the first call does not compile
 
     def bind(self, *buffers: np.ndarray | None) -> Callable[[], None]:
@@ -188,7 +195,8 @@ class Parallel:
         return self.bind_words(abi.pack((*buffers, None)))
 
     def bind_words(self, buffers: bytes) -> Callable[[], None]:
-        return functools.partial(_run, *self._fixed, buffers)
+        runs = [functools.partial(_run, *fixed, buffers) for fixed in self._slices]
+        return runs[0] if len(runs) == 1 else in_turn(*runs)
 
 
 def get_num_threads() -> int:
@@ -197,8 +205,9 @@ def get_num_threads() -> int:
     >>> get_num_threads() >= 1
     True
     """
+    global _threads
     if not _threads:
-        set_num_threads(_default_threads())
+        _threads = _default_threads()
     return _threads
 
 
@@ -210,10 +219,10 @@ def set_num_threads(n: int) -> None:
 
     >>> set_num_threads(get_num_threads())
     """
-    global _threads
+    global _threads, _chosen
     if whole("the number of threads", n, 1) > MAX_THREADS:
         raise ValueError(f"the number of threads must be at most {MAX_THREADS}, not {n}")
-    _threads = int(n)
+    _threads, _chosen = int(n), True
 
 
 def _default_threads() -> int:
@@ -221,10 +230,4 @@ def _default_threads() -> int:
         if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
             raise ValueError(f"OPKERNELS_NUM_THREADS must be from 1 to {MAX_THREADS}, not {text!r}")
         return int(text)
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    with contextlib.suppress(OSError, ValueError):  # no container, or one with no quota
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
-    return min(cores, MAX_THREADS)
+    return min(limits.cores(), MAX_THREADS)

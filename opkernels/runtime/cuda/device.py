@@ -35,6 +35,7 @@ class CudaDevice(Device):
             shared_bytes=facts["sharedMemPerBlockOptin"],
         )
         self._functions: dict[Source, c_void_p] = {}
+        self._held: dict[Any, list[object]] = {}
 
     @property
     def traits(self) -> Traits:
@@ -75,6 +76,24 @@ class CudaDevice(Device):
         size = dtype.itemsize + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
         memory = cupy.cuda.UnownedMemory(address, size if all(shape) else 0, owner, self.index)
         return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
+
+    def from_dlpack(self, array: object) -> Array:
+        """The current stream waits for whatever is writing it."""
+        with self:
+            return cupy.from_dlpack(array)
+
+    def hold(self, arrays: list[object]) -> None:
+        """Keep them alive until the current stream has done what it was given so far."""
+        with self:
+            stream, done = cupy.cuda.get_current_stream(), cupy.cuda.Event(disable_timing=True)
+            if stream.ptr and stream.is_capturing():
+                return
+            done.record(stream)
+            self._held[done] = arrays
+            for event in list(self._held):
+                if not event.done:
+                    break
+                self._held.pop(event, None)
 
     def upload(self, host: np.ndarray, like: Array = None) -> Array:
         return cupy.asarray(np.asarray(host, order="C"), blocking=True)
@@ -152,6 +171,12 @@ class CudaDevice(Device):
         """One handle stands for the default stream of each thread."""
         handle = cupy.cuda.get_current_stream().ptr
         return (handle, threading.get_ident()) if handle == cupy.cuda.Stream.ptds.ptr else handle
+
+    @contextlib.contextmanager
+    def rewriting_constants(self, like: Array) -> Iterator[None]:
+        """A dependent kernel reads its constants early, but never before a fill has ended."""
+        yield
+        cupy.cuda.alloc(1).memset_async(0, 1, cupy.cuda.get_current_stream())
 
     def record(self, run: Callable[[], object]) -> Callable[[], object]:
         """As one graph. While the caller captures a graph of their own, the launches join that."""

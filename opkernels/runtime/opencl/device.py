@@ -1,11 +1,12 @@
 """An OpenCL device. An array stays in its own context, and a call goes on its source's queue."""
 
+import contextlib
 import functools
 import math
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -190,6 +191,13 @@ class OpenClDevice(Device):
 
     def lane(self, like: Array) -> Any:
         return self.queue(like)
+
+    @contextlib.contextmanager
+    def rewriting_constants(self, like: Array) -> Iterator[None]:
+        """Constants have no events, and a queue may be out of order."""
+        cl.enqueue_barrier(self.queue(like))
+        yield
+        cl.enqueue_barrier(self.queue(like))
 
     def submit(self, like: Array) -> None:
         self.queue(like).flush()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from opkernels.runtime import progress
 from opkernels.runtime.cache import BoundedCache
 from opkernels.runtime.device import Array
 from opkernels.runtime.errors import DeviceError
@@ -54,7 +55,8 @@ class Program:
     def _build(self, context: Any) -> Any:
         program = cl.Program(context, self._source.text())
         try:
-            with _quiet, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            quiet = warnings.catch_warnings(action="ignore", category=cl.CompilerWarning)
+            with _quiet, quiet, progress.compiling(self._source.function):
                 program.build(["-cl-std=CL1.2", "-w"], devices=[self._device])
         except cl.Error as error:
             message = f"{self._device.name} could not build {self._source.file}:\n{error}"
@@ -121,4 +123,6 @@ def _guards_memory(event: Any) -> bool:
 def _argument(value: Any, context: Any) -> Any:
     if isinstance(value, Local):
         return cl.LocalMemory(value.size)
-    return value.buffer(context) if isinstance(value, Constant) else value
+    if isinstance(value, Constant):
+        return value.buffer(context)
+    return getattr(value, "base_data", value)

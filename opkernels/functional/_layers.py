@@ -1,0 +1,141 @@
+"""Layers for weights that come with each call, and may have changed since the last.
+
+A host's weights are compared with those that were packed. A device's are packed there every time,
+since a look at them would make the host wait.
+"""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels import conv2d, conv_transpose, elementwise
+from opkernels.conv.param import floats
+from opkernels.functional._resident import Resident
+from opkernels.runtime import discovery, foreign
+from opkernels.runtime.arrays import move
+from opkernels.runtime.cache import BoundedCache
+from opkernels.runtime.device import Array, Device
+from opkernels.runtime.param import Unchanging
+
+LAYERS_KEPT, BYTES_KEPT = 128, 128 << 20  # of their weights, before packing
+SAMPLES = 32  # of the weights, that a layer is looked up by
+Settings = dict[str, Any]
+
+
+class Kind(NamedTuple):
+    package: Any
+    flipped: bool = False
+
+    def param(self, weight: np.ndarray, bias: np.ndarray | None, settings: Settings) -> Any:
+        turned = weight[..., ::-1, ::-1] if self.flipped else weight
+        return self.package.Param(Unchanging(turned), bias, **settings)
+
+
+CONVOLUTION, FLIPPED, TRANSPOSED = Kind(conv2d), Kind(conv2d, flipped=True), Kind(conv_transpose)
+_ADD = elementwise.Param("add")
+_cast = functools.cache(lambda dtype: elementwise.Param(dtype=dtype))
+
+
+class _Kept(NamedTuple):
+    layer: Any
+    size: int
+    content: bytearray | None = None
+
+
+_kept: BoundedCache[_Kept] = BoundedCache(LAYERS_KEPT)
+
+
+def run(
+    kind: Kind, x: Array, weight: Array, bias: Array, settings: Settings, device: str | None
+) -> Array:
+    """Call it under the stream of the three arrays."""
+    weight, bias = foreign.view(weight, "weight"), foreign.view(bias, "bias")
+    if _is_on_device(weight):
+        home, seen = discovery.home(weight, "weight"), foreign.view(x, "input")
+        together = discovery.home(seen, "input") is home and home.reaches(weight, seen)
+        if together and device in (None, home.kind, home.name):
+            with home.selected():
+                return _on_device(kind, x, seen, weight, bias, settings, home)
+    return kind.package.op(x, _host_param(kind, weight, bias, settings), device)
+
+
+def _is_on_device(array: Array) -> bool:
+    return hasattr(array, "strides") and not isinstance(array, np.ndarray | np.generic | memoryview)
+
+
+def _host_param(kind: Kind, weight: Array, bias: Array, settings: Settings) -> Any:
+    plain = type(weight) is np.ndarray and weight.dtype in (np.float32, np.float16, np.float64)
+    weight = np.asarray(weight, order="C") if plain else floats("weight", weight)
+    bias = None if bias is None else floats("bias", bias)
+    flat = weight.reshape(-1)
+    sample = flat[:: flat.size // SAMPLES + 1].tobytes()
+    biases = bias is None or (bias.shape, bias.dtype, bias.tobytes())
+    # By their text, so that 1.0 is still refused after 1 was taken.
+    key = kind, repr(settings), weight.shape, weight.dtype, sample, biases
+    if (kept := _kept.get(key)) and kept.content == flat.data:  # which is a memcmp
+        return kept.layer
+    content = bytearray(flat.data)
+    param = kind.param(np.ndarray(weight.shape, weight.dtype, content), bias, settings)
+    _kept.pop(key, None)
+    _keep(key, lambda: _Kept(param, len(content), content))
+    return param
+
+
+def _keep(key: Hashable, make: Callable[[], _Kept]) -> Any:
+    if (kept := _kept.get(key)) is None:
+        kept, total = _kept.fetch(key, make), 0
+        for other, layer in reversed(_kept.copy().items()):
+            if (total := total + layer.size) > BYTES_KEPT and other != key:
+                _kept.pop(other, None)
+    return kept.layer
+
+
+def _on_device(
+    kind: Kind,
+    x: Array,
+    seen: Array,
+    weight: Array,
+    bias: Array,
+    settings: Settings,
+    device: Device,
+) -> Array:
+    weight = _readable("weight", weight, device, seen)
+    bias = None if bias is None else _readable("bias", bias, device, seen)
+    turned, shapes = not weight.flags.c_contiguous, (weight.shape, bias is None or bias.shape)
+
+    def make() -> _Kept:
+        places = np.arange(weight.size, dtype=np.int32)
+        places = np.ndarray(weight.shape, np.int32, places, 0, _in_words(weight))
+        param = kind.param(places, None if bias is None else np.zeros(bias.shape), settings)
+        param = param._replace(bias=None) if kind is TRANSPOSED else param
+        return _Kept(Resident(param, device, seen), places.nbytes)
+
+    layer = _keep(
+        (kind, repr(settings), device, device.lane(seen), seen.dtype, shapes, turned), make
+    )
+    y = layer(x, seen, weight, bias)
+    if kind is not TRANSPOSED or bias is None:
+        return y
+    bias = bias if bias.dtype == seen.dtype else elementwise.op(bias, _cast(seen.dtype.name))
+    return elementwise.op((y, bias[:, None, None] if settings["layout"] == "NCHW" else bias), _ADD)
+
+
+def _in_words(array: Array) -> tuple[int, ...] | None:
+    """Its strides, had its elements four bytes."""
+    if array.flags.c_contiguous:
+        return None
+    return tuple(4 * step // array.dtype.itemsize for step in array.strides)
+
+
+def _readable(name: str, array: Array, device: Device, like: Array) -> Array:
+    """On the device, in float32 or float16, and contiguous or channels-last."""
+    array = array if _is_on_device(array) else floats(name, array).astype(np.float32)
+    array = move(array, discovery.home(array, name), device, like)
+    if array.dtype.kind not in "fiu" or array.dtype.itemsize == 1:
+        raise TypeError(f"{name} must be an array of floats, not of {array.dtype}")
+    if array.dtype in (np.float32, np.float16) and foreign.is_channels_last(array):
+        return array
+    array = array if array.flags.c_contiguous else device.dense_copy(array, like)
+    return array if array.dtype in (np.float32, np.float16) else array.astype(np.float32)

@@ -1,0 +1,28 @@
+"""`cv2.cvtColor`."""
+
+import functools
+
+from opkernels import cvt_color as operator
+from opkernels.cvt_color import modes
+from opkernels.runtime.device import Array
+
+_param = functools.cache(operator.Param)
+
+
+def cvt_color(
+    src: Array,
+    mode: str | int,
+    *,
+    matrix: str | None = None,
+    range: str | None = None,
+    device: str | None = None,
+    out: Array = None,
+) -> Array:
+    """`opkernels.cvt_color.op` with no `Param`. `mode` is OpenCV's name or its constant.
+
+    >>> import numpy as np
+    >>> cvt_color(np.array([[[255, 0, 0]]], np.uint8), "RGB2GRAY")
+    array([[76]], dtype=uint8)
+    """
+    name = mode if isinstance(mode, str) and mode in modes.MODES else modes.canonical(mode)
+    return operator.op(src, _param(name, matrix=matrix, range=range), device, out=out)

@@ -1,0 +1,92 @@
+"""`conv2d` and `conv_transpose2d` of `torch.nn.functional`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opkernels.functional import _layers
+from opkernels.runtime import discovery, foreign
+from opkernels.runtime.channels_last import TO_NCHW, TO_NHWC
+from opkernels.runtime.device import Array
+from opkernels.runtime.integers import is_sequence
+
+Sizes = int | Sequence[int]
+
+
+def conv2d(
+    input: Array,
+    weight: Array,
+    bias: Array = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    *,
+    device: str | None = None,
+) -> Array:
+    """Cross-correlate (N, C, H, W) or (C, H, W) with `weight`, (out, C / groups, kh, kw).
+
+    It runs on `device`, or where `input` lives. The result is the same kind of array as `input`,
+    and is channels-last if that is.
+
+    >>> conv2d(np.float32([[[1, 2, 3]]]), np.float32([[[[1, 10]]]]))
+    array([[[21., 32.]]], dtype=float32)
+    """
+    settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    return _on_maps(_layers.CONVOLUTION, input, weight, bias, settings, device)
+
+
+def conv_transpose2d(
+    input: Array,
+    weight: Array,
+    bias: Array = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+    *,
+    device: str | None = None,
+) -> Array:
+    """The transpose of `conv2d`, which upsamples. `weight` is (C, out / groups, kh, kw).
+
+    >>> conv_transpose2d(np.float32([[[1, 10]]]), np.ones((1, 1, 1, 3)), stride=2)
+    array([[[ 1.,  1., 11., 10., 10.]]], dtype=float32)
+    """
+    settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    settings["output_padding"] = output_padding
+    return _on_maps(_layers.TRANSPOSED, input, weight, bias, settings, device)
+
+
+def _on_maps(
+    kind: _layers.Kind,
+    given: Array,
+    weight: Array,
+    bias: Array,
+    settings: dict[str, Any],
+    device: str | None,
+) -> Array:
+    with foreign.current_stream(given, weight, bias):
+        seen = foreign.view(given, "input")
+        discovery.home(seen, "input")
+        if seen.ndim not in (3, 4):
+            raise ValueError(f"input must be (N, C, H, W) or (C, H, W), not of shape {seen.shape}")
+        if seen.dtype not in (np.float32, np.float16) and device != "reference":
+            raise TypeError(f"input must have dtype float32 or float16, not {seen.dtype}: cast it")
+        x, single = given if foreign.is_tensor(given) else seen, seen.ndim == 3
+        turned = foreign.is_channels_last(seen[None] if single else seen)
+        x = x[None] if single else x
+        settings = {name: _sizes(value) for name, value in settings.items()}
+        settings["layout"] = "NHWC" if turned else "NCHW"
+        x = foreign.permuted(x, TO_NHWC) if turned else x
+        y = _layers.run(kind, x, weight, bias, settings, device)
+        y = foreign.permuted(y, TO_NCHW) if turned else y
+        return foreign.handed_over(y[0] if single else y, given)
+
+
+def _sizes(value: Any) -> Any:
+    """As tuples, which hash. One of a single item stands for that item."""
+    if not is_sequence(value):
+        return value
+    return _sizes(value[0]) if len(value) == 1 else tuple(map(_sizes, value))

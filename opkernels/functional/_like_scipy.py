@@ -1,0 +1,128 @@
+"""`convolve2d` and `correlate2d` of `scipy.signal`."""
+
+import functools
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+
+from opkernels import elementwise, pad, slice
+from opkernels.functional import _layers
+from opkernels.runtime import discovery, foreign
+from opkernels.runtime.arrays import move
+from opkernels.runtime.device import Array
+from opkernels.runtime.param import one_of, real
+
+_BOUNDARIES = {
+    "fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap",
+    "symm": "symmetric", "symmetric": "symmetric",
+}  # fmt: skip
+_WIDEN, _REVERSE = elementwise.Param(dtype="float32"), slice.Param(np.s_[::-1, ::-1])
+_border = functools.lru_cache(64)(pad.Param)
+
+
+def convolve2d(
+    in1: Array,
+    in2: Array,
+    mode: str = "full",
+    boundary: str = "fill",
+    fillvalue: float = 0,
+    *,
+    device: str | None = None,
+) -> Array:
+    """Convolve two 2-D arrays of real numbers. The work and the result are in float32.
+
+    mode: "full"; "same", the size of `in1`; or "valid", where one lies wholly inside the other.
+    boundary: what lies outside `in1`: "fill", which is `fillvalue`; "wrap"; or "symm", its mirror.
+
+    It runs on `device`, or where `in1` lives. The result is the same kind of array as `in1`.
+
+    >>> convolve2d([[1, 2, 3]], [[1, 10]])
+    array([[ 1., 12., 23., 30.]], dtype=float32)
+    """
+    return _filtered(in1, in2, mode, boundary, fillvalue, device, flipped=True)
+
+
+def correlate2d(
+    in1: Array,
+    in2: Array,
+    mode: str = "full",
+    boundary: str = "fill",
+    fillvalue: float = 0,
+    *,
+    device: str | None = None,
+) -> Array:
+    """As `convolve2d`, but `in2` is not turned round.
+
+    >>> correlate2d([[1, 2, 3]], [[1, 10]], "same", "wrap")
+    array([[21., 32., 13.]], dtype=float32)
+    """
+    return _filtered(in1, in2, mode, boundary, fillvalue, device, flipped=False)
+
+
+def _filtered(
+    in1: Array,
+    in2: Array,
+    mode: str,
+    boundary: str,
+    fillvalue: Any,
+    device: str | None,
+    flipped: bool,
+) -> Array:
+    one_of("mode", mode, ("full", "valid", "same"))
+    border = _BOUNDARIES[one_of("boundary", boundary, tuple(_BOUNDARIES))]
+    value = real("fillvalue", np.ravel(fillvalue).item() if np.size(fillvalue) == 1 else fillvalue)
+    with foreign.current_stream(in1, in2):
+        image, taps = _plane("in1", in1), _plane("in2", in2)
+        swapped = mode == "valid" and not all(map(operator.ge, image.shape, taps.shape))
+        if swapped:
+            if not all(map(operator.le, image.shape, taps.shape)):
+                raise ValueError(
+                    'with mode="valid", one array must be at least as large as the other along both'
+                    f" axes, not of shapes {tuple(image.shape)} and {tuple(taps.shape)}"
+                )
+            image, taps = _like(image, taps), image
+        widths = tuple(_widths(size, mode, flipped) for size in taps.shape)
+        if mode != "valid" and (border != "constant" or value != 0):
+            image = pad.op(image, _border(widths, mode=border, value=value), device)
+            widths = (0, 0), (0, 0)
+        kind = _layers.FLIPPED if flipped else _layers.CONVOLUTION
+        settings = {"padding": widths, "layout": "NCHW"}
+        y = _layers.run(kind, image[None, None], taps[None, None], None, settings, device)[0, 0]
+        y = slice.op(y, _REVERSE, device) if swapped and not flipped else y
+        return foreign.handed_over(y, in1)
+
+
+def _like(model: Array, array: Array) -> Array:
+    """`array`, as the kind of array that `model` is and where that lives."""
+    seen, array = foreign.view(model, "in1"), foreign.view(array, "in2")
+    home = discovery.home(seen, "in1")
+    array = move(array, discovery.home(array, "in2"), home, seen)
+    return sys.modules["torch"].from_dlpack(array) if foreign.is_tensor(model) else array
+
+
+def _widths(taps: int, mode: str, flipped: bool) -> tuple[int, int]:
+    """Of the border before and after an axis."""
+    if mode != "same":
+        return (taps - 1, taps - 1) if mode == "full" else (0, 0)
+    return (taps // 2, (taps - 1) // 2) if flipped else ((taps - 1) // 2, taps // 2)
+
+
+def _plane(name: str, given: Any) -> Array:
+    """In float32, where it lives."""
+    seen = foreign.view(given, name)
+    if isinstance(seen, list | tuple) or (
+        hasattr(seen, "__array__") and not hasattr(seen, "strides")
+    ):
+        seen = np.asarray(seen)
+    discovery.home(seen, name)
+    if seen.ndim != 2 or not seen.size:
+        raise ValueError(f"{name} must have two axes and not be empty, not shape {seen.shape}")
+    if seen.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {seen.dtype}")
+    if foreign.is_tensor(given):
+        return given.float()
+    if seen.dtype == np.float16 and not isinstance(seen, np.ndarray):  # few OpenCL drivers cast it
+        return elementwise.op(seen, _WIDEN)
+    return seen if seen.dtype == np.float32 else seen.astype(np.float32)

@@ -1,0 +1,152 @@
+"""Weights that stay on their device, and are packed there before each call.
+
+A kernel's layout is written once, as NumPy code for the host. That code is run here on weights that
+spell out their own places, and what comes out is a table: for each packed element, where it comes
+from. kernels_cuda/pack_weights.cu and kernels_cl/pack_weights.cl follow such a table. This serves
+GEMM and the direct kernels, which only move and round their weights.
+"""
+
+import threading
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from opkernels import conv_direct, conv_gemm, conv_transpose
+from opkernels.conv.operator import operator_of
+from opkernels.conv.param import Param
+from opkernels.conv_transpose.staged import PRODUCTS, as_layer
+from opkernels.runtime.device import Array, Device
+from opkernels.runtime.errors import UnsupportedError
+from opkernels.runtime.sources import SUFFIXES, Source
+
+OPERATOR = operator_of("opkernels.functional", (*conv_gemm._KERNELS, *conv_direct._KERNELS))
+
+# An entry of a table is a place times 4 plus a form, or else ZERO. HEAD and TAIL are in TF32.
+WHOLE, HALF, HEAD, TAIL = range(4)
+ZERO, MOST_PLACES, GROUP = -1, 1 << 29, 256
+# A probe is a digit of a place, plus 1, times MARK. float16 and TF32 keep the whole number, and
+# TF32's tail is the rest. So a packed probe tells its form too.
+BASE, MARK = 1024, 1 + 2.0**-12
+
+
+def source(kind: str, src_bytes: int, dst_bytes: int) -> Source:
+    return Source.of(f"pack_weights{SUFFIXES[kind]}", SRC_BYTES=src_bytes, DST_BYTES=dst_bytes)
+
+
+class Resident:
+    """A layer for sources like `like`, on its stream or queue, where calls can share constants.
+
+    `places` is a Param whose weights are their own places in a device's array.
+    """
+
+    def __init__(self, places: Any, device: Device, like: Array) -> None:
+        self._device, self._lock = device, threading.Lock()
+        self._by_plan: weakref.WeakKeyDictionary[Any, list[_Filling]] = weakref.WeakKeyDictionary()
+        if isinstance(places, Param):
+            self._operator, self._traced = OPERATOR, _Traced(places, device, like)
+            self._param: Any = self._traced
+        else:
+            self._operator = conv_transpose._OPERATOR
+            self._traced, self._param = _Traced(as_layer(places), device, like), places
+            places._pack(PRODUCTS, lambda: self._traced)
+
+    def plan(self, seen: Array, kernel: str | None = None) -> Any:
+        self._traced.used.clear()
+        plan = self._operator._cached((seen.shape,), seen.dtype, self._param, self._device, kernel)
+        self._by_plan.setdefault(plan, self._traced.used.copy())
+        return plan
+
+    def __call__(
+        self, x: Array, seen: Array, weight: Array, bias: Array, kernel: str | None = None
+    ) -> Array:
+        """`seen` is the device's own view of `x`."""
+        with self._lock:
+            plan = self.plan(seen, kernel)
+            with self._device.rewriting_constants(seen):
+                for filling in self._by_plan[plan]:
+                    filling(weight, bias)
+            return plan(x)
+
+
+class _Filling:
+    """One of a kernel's constants, and the table that fills it from the weights or the bias."""
+
+    def __init__(self, array: Array, table: Array, of_bias: bool, device: Any) -> None:
+        self.array, self._table, self._of_bias, self._device = array, table, of_bias, device
+        self._binders: dict[int, Callable[..., Callable[[], None]]] = {}
+
+    def __call__(self, weight: Array, bias: Array) -> None:
+        src, device, size = bias if self._of_bias else weight, self._device, self.array.size
+        if (width := src.dtype.itemsize) not in self._binders:
+            code = source(device.kind, width, self.array.dtype.itemsize)
+            self._binders[width] = device.binder(code, size, GROUP, (), np.int64(size).tobytes())
+        self._binders[width](self.array, src, self._table)()
+
+
+class _Traced(Param):
+    """Whatever a kernel packs from it becomes a `_Filling`, and is noted in `used`."""
+
+    _places: np.ndarray
+    _device: Device
+    _like: Array
+    _halves: bool
+    _fillings: dict[Hashable, list[_Filling]]
+    _take: Callable[[np.ndarray], Any]  # in place of `Device.constant`
+    used: list[_Filling]
+
+    def __init__(self, places: Param, device: Device, like: Array) -> None:
+        if places.weight.size >= MOST_PLACES:
+            raise UnsupportedError(f"weights on a device must be fewer than {MOST_PLACES}")
+        self._freeze(
+            **places.__getstate__(), _places=places.weight, _device=device, _fillings={}, used=[],
+            _like=device.empty((1,), like.dtype, like), _halves=like.dtype == np.float16,
+        )  # fmt: skip
+
+    def _constant(self, device: Device, host: np.ndarray) -> Any:
+        return self._take(host)
+
+    def _pack(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        if key not in self._packed:
+            self._fillings[key], self._packed[key] = self._traced(make)
+        self.used.extend(self._fillings[key])
+        return self._packed[key]
+
+    def _traced(self, make: Callable[[], Any]) -> tuple[list[_Filling], Any]:
+        count = self._places.size  # and the bias takes the places after those
+        numbers = self._places, count + np.arange(len(self._places))
+        probes: list[list[np.ndarray]] = []
+        while BASE ** len(probes) < count + len(self._places):
+            marked = [np.float32((n // BASE ** len(probes) % BASE + 1) * MARK) for n in numbers]
+            probes.append([])
+            self._make(make, marked, probes[-1].append)
+        fillings, probed, device = list[_Filling](), zip(*probes, strict=True), self._device
+
+        def take(blank: np.ndarray) -> Any:
+            if np.array_equal((packed := next(probed))[0], blank):
+                return device.constant(blank)  # type: ignore[attr-defined]
+            table = self._table(packed)
+            if of_bias := bool(table.max() >= 4 * count):
+                table[table != ZERO] -= 4 * count
+            array = device.empty(table.shape, blank.dtype, self._like)
+            fillings.append(_Filling(array, device.upload(table, self._like), of_bias, device))
+            return array
+
+        zeros = [np.broadcast_to(np.float32(0), n.shape) for n in numbers]
+        return fillings, self._make(make, zeros, take)
+
+    def _make(self, make: Callable[[], Any], values: list[Any], take: Any) -> Any:
+        weight, bias = values
+        vars(self).update(weight=weight, bias=None if self.bias is None else bias, _take=take)
+        return make()
+
+    def _table(self, packed: tuple[np.ndarray, ...]) -> np.ndarray:
+        """From one constant, as each of the probes made it."""
+        probes = [array.astype(np.float32).ravel() for array in packed]
+        first, rounded = probes[0], HALF if self._halves else HEAD
+        table = np.select([first < 1, first % 1 == 0], [TAIL, rounded], WHOLE).astype(np.int32)
+        for power, probe in enumerate(probes):
+            digits = np.where(probe < 1, probe / np.float32(MARK - 1), probe).astype(np.int32) - 1
+            table += digits * (4 * BASE**power)
+        return np.where(first == 0, np.int32(ZERO), table)

@@ -1,0 +1,50 @@
+"""A line on the terminal while a compiler works, so that a first call does not seem to hang."""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+PATIENCE, TICK = 0.5, 0.1  # seconds
+_began = _ended = 0.0  # of the builds that have followed each other closely
+
+
+@contextlib.contextmanager
+def compiling(name: str) -> Iterator[None]:
+    """The line comes once builds have taken `PATIENCE`, and is wiped at the end."""
+    global _began, _ended
+    if not _is_watched():
+        yield
+        return
+    if time.monotonic() - _ended > PATIENCE:
+        _began = time.monotonic()
+    done = threading.Event()
+    ticker = threading.Thread(target=_tick, args=(name, done), daemon=True)
+    ticker.start()
+    try:
+        yield
+    finally:
+        done.set()
+        ticker.join()
+        _ended = time.monotonic()
+
+
+def _is_watched() -> bool:
+    try:
+        return sys.stderr.isatty() and os.environ.get("OPKERNELS_PROGRESS") != "0"
+    except (AttributeError, ValueError):  # there is none, or it is closed
+        return False
+
+
+def _tick(name: str, done: threading.Event) -> None:
+    line = ""
+    with contextlib.suppress(OSError, ValueError):
+        while not done.is_set():
+            if (seconds := time.monotonic() - _began) > PATIENCE:
+                line = f"opkernels: compiling {name:.40} for first use, {seconds:.0f} s"
+                print(f"\r{line}", end="", file=sys.stderr, flush=True)
+            done.wait(TICK)
+        if line:
+            print(f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)

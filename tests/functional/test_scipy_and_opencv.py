@@ -1,0 +1,69 @@
+import itertools
+
+import cv2
+import numpy as np
+import pytest
+from scipy import signal
+
+import opkernels
+from opkernels import functional
+from opkernels.cvt_color import modes
+
+NAMES = "convolve2d", "correlate2d"
+EDGES = [("fill", 0), ("fill", 2.5), ("wrap", 0), ("symm", 0)]
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "shapes",
+    [((7, 9), (3, 3)), ((7, 9), (4, 2)), ((3, 4), (8, 11)), ((1, 1), (2, 3)), ((6, 6), (6, 6))],
+    ids=str,
+)
+def test_modes_and_boundaries_are_scipys(rng, name, shapes):
+    a, b = (rng.standard_normal(shape, np.float32) for shape in shapes)
+    for mode, edge in itertools.product(["full", "same", "valid"], EDGES):
+        y = getattr(functional, name)(a, b, mode, *edge, device="reference")
+        wanted = getattr(signal, name)(a, b, mode, *edge)
+        np.testing.assert_allclose(y, wanted, 1e-5, 1e-5, err_msg=f"{mode} {edge}", strict=True)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_on_each_device(device, rng, name):
+    image, taps = rng.integers(0, 256, (20, 31), np.uint8), rng.integers(-9, 9, (3, 4))
+    for a, b, *settings in (image, taps, "same", "symm"), (taps, image[:5, :5].copy(), "valid"):
+        wanted = getattr(signal, name)(a.astype(int), b.astype(int), *settings)
+        there = opkernels.to_device((a, b), device)
+        for given in there, (there[0], b), (a, there[1]):
+            y = getattr(functional, name)(*given, *settings)
+            assert (type(y), y.dtype) == (type(given[0]), np.float32)
+            np.testing.assert_allclose(opkernels.to_host(y), wanted, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        (([1, 2], [[1]]), ValueError, "in1 must have two axes"),
+        (([[1]], [[1j]]), TypeError, "in2 must hold real numbers"),
+        (([[1, 2]], [[1], [2]], "valid"), ValueError, "at least as large"),
+        (([[1]], [[1]], "half"), ValueError, "mode must be one of"),
+        (([[1]], [[1]], "same", "edge"), ValueError, "boundary must be one of"),
+        (([[1]], [[1]], "same", "fill", [1, 2]), TypeError, "fillvalue must be a number"),
+    ],
+)
+def test_bad_arguments(arguments, error, message):
+    with pytest.raises(error, match=message):
+        functional.convolve2d(*arguments)
+
+
+def test_cvt_color(device, photo):
+    wanted = cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY)
+    for mode in "rgb2gray", cv2.COLOR_RGB2GRAY:
+        assert np.array_equal(functional.cvt_color(photo, mode, device=device), wanted)
+    with pytest.raises(ValueError, match="mode 40 is none of"):
+        functional.cvt_color(photo, cv2.COLOR_BGR2HSV)
+
+
+def test_the_constants_are_opencvs():
+    known = {name.upper().removeprefix("COLOR_"): getattr(cv2, name) for name in dir(cv2)}
+    assert all(known[name] == code for code, name in modes.CODES.items())
+    assert {known[name] for name in modes.MODES if name in known} == set(modes.CODES)
