@@ -2,6 +2,10 @@
 
 Each operator is a package with three names, `Param`, `op` and `plan`: see `opkernels.conv2d`,
 `opkernels.cvt_color` and `opkernels.preprocess`. This module has what they share.
+
+>>> import numpy as np
+>>> to_host(to_device(np.ones(2), devices()[0]))
+array([1., 1.])
 """
 
 from opkernels.runtime.arrays import to_device, to_host

@@ -150,10 +150,10 @@ def threads():
 def python():
     """Runs a program in a new process, and gives what it printed."""
 
-    def run(program, cwd=Path(opkernels.__file__).parents[1], **variables):
+    def run(program, cwd=Path(opkernels.__file__).parents[1], timeout=300, **variables):
         done = subprocess.run(
             [sys.executable, "-c", program], env=os.environ | variables, cwd=cwd,
-            capture_output=True, text=True, timeout=300, check=False,
+            capture_output=True, text=True, timeout=timeout, check=False,
         )  # fmt: skip
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()

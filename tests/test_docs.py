@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+OTHER_PUBLIC = "opkernels", "functional", "net", "zoo", "testing"
 MODULES = [
     path for path in sorted((ROOT / "opkernels").rglob("*.py")) if ">>> " in path.read_text("utf-8")
 ]
@@ -21,11 +22,27 @@ PAGES = [
 @pytest.mark.parametrize("path", MODULES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_docstrings(path):
     name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
-    module, runner = importlib.import_module(name), doctest.DocTestRunner()
+    module, runner = (
+        importlib.import_module(name),
+        doctest.DocTestRunner(optionflags=doctest.ELLIPSIS),
+    )
     for text in re.findall(r'"""(.*?)"""', path.read_text("utf-8"), re.DOTALL):
         names = {**vars(importlib.import_module("opkernels.conv2d")), **vars(module)}
         runner.run(doctest.DocTestParser().get_doctest(text, names, name, str(path), 0))
     assert runner.tries > runner.failures == 0
+
+
+def test_every_public_name_has_an_example():
+    names = [
+        "",
+        *(f".{path.parent.name}" for path in ROOT.glob("opkernels/*/__init__.py")),
+        ".net.zoo",
+    ]
+    packages = [importlib.import_module(f"opkernels{name}") for name in names]
+    public = [p for p in packages if "op" in vars(p) or p.__name__.split(".")[-1] in OTHER_PUBLIC]
+    things = [*public, *(getattr(package, name) for package in public for name in package.__all__)]
+    assert len(things) > 120
+    assert not [thing for thing in things if ">>> " not in (thing.__doc__ or "")]
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import opkernels
-from opkernels.cli import classify, convert, demo, devices, export, profile, tune
+from opkernels.cli import classify, convert, demo, devices, export, profile, tune, warm
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -23,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "demo": demo,
         "convert": convert,
         "tune": tune,
+        "warm": warm,
     }
     for name, module in modules.items():
         command = commands.add_parser(

@@ -10,6 +10,7 @@ from opkernels.cli import raw
 from opkernels.net.formats import formats_of
 from opkernels.net.formats.files import Format
 from opkernels.net.kernels import METHODS
+from opkernels.runtime.integers import whole
 
 MODEL_HELP = (
     "an ONNX, Caffe, TensorFlow or Torch7 file, a ResNet's folder or Hugging Face name, or"
@@ -99,3 +100,18 @@ def image_input(graph: net.Graph, size: str | None) -> tuple[str, str, dict[str,
     if size:
         sizes["H"], sizes["W"] = raw.size_in(f"{size}x{size}" if size.isdecimal() else size)
     return name, layout, sizes
+
+
+def shapes(graph: net.Graph, size: str | None, batch: int | None) -> dict[str, tuple[int, ...]]:
+    inputs = dict(graph.inputs)
+    if size:
+        name, layout, sizes = image_input(graph, size)
+        inputs[name] = inputs[name]._replace(
+            shape=tuple((sizes | {"C": sizes["C"] or 3})[axis] for axis in layout)
+        )
+    found = {}
+    for name, given in inputs.items():
+        if (shape := given.usual()) is None:
+            raise ValueError(f"{name} has the free sizes of {given.shape}: give --size")
+        found[name] = shape if batch is None else (whole("--batch", batch, 1), *shape[1:])
+    return found

@@ -8,10 +8,8 @@ The data is random, and so are the weights of a prototxt or a zoo network that i
 
 import argparse
 
-from opkernels import net
 from opkernels.cli import models
 from opkernels.runtime import discovery
-from opkernels.runtime.integers import whole
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     device, graph = discovery.find(options.device), models.graph_of(options, seed=0)
-    shapes = _shapes(graph, options)
+    shapes = models.shapes(graph, options.size, options.batch)
     model = models.compiled(graph.select(inputs=shapes), options)
     if options.tune:
         model.tune()
@@ -34,20 +32,3 @@ def run(options: argparse.Namespace) -> int:
     print(", ".join(f"{name} {'x'.join(map(str, shape))}" for name, shape in shapes.items()))
     print(profile)
     return 0
-
-
-def _shapes(graph: net.Graph, options: argparse.Namespace) -> dict[str, tuple[int, ...]]:
-    inputs = dict(graph.inputs)
-    if options.size:
-        name, layout, sizes = models.image_input(graph, options.size)
-        inputs[name] = inputs[name]._replace(
-            shape=tuple((sizes | {"C": sizes["C"] or 3})[axis] for axis in layout)
-        )
-    shapes = {}
-    for name, given in inputs.items():
-        if (shape := given.usual()) is None:
-            raise ValueError(f"{name} has the free sizes of {given.shape}: give --size")
-        shapes[name] = (
-            shape if options.batch is None else (whole("--batch", options.batch, 1), *shape[1:])
-        )
-    return shapes

@@ -4,6 +4,8 @@
 >>> op((np.float32([[1], [2]]), np.float32([[3, 4], [5, 6]])), Param(axis=1))
 array([[1., 3., 4.],
        [2., 5., 6.]], dtype=float32)
+>>> plan([(2, 3), (2, 4)], "float32", Param(axis=1)).out_shape
+(2, 7)
 """
 
 import itertools
@@ -23,7 +25,11 @@ __all__ = ["Param", "op", "plan"]
 
 
 class Param(BaseParam):
-    """`src` is a tuple of arrays that differ in no size but that of `axis`. Immutable."""
+    """`src` is a tuple of arrays that differ in no size but that of `axis`. Immutable.
+
+    >>> Param(axis=1)
+    Param(axis=1)
+    """
 
     axis: int
 

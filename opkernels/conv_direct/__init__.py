@@ -2,6 +2,10 @@
 groups, and few input or output channels. It takes any other layer too.
 
 The names are those of `opkernels.conv2d`, which chooses among the algorithms.
+
+>>> import numpy as np
+>>> op(np.ones((1, 3, 16, 16), np.float32), Param(np.ones((8, 3, 3, 3))), "reference").shape
+(1, 8, 14, 14)
 """
 
 from opkernels.conv.operator import entry_points, operator_of

@@ -3,6 +3,8 @@
 >>> import numpy as np
 >>> op(np.float32([1, 10]).reshape(1, 1, 1, 2), Param(np.ones((1, 1, 1, 3)), stride=2)).ravel()
 array([ 1.,  1., 11., 10., 10.], dtype=float32)
+>>> plan((1, 4, 5, 5), "float32", Param(np.ones((4, 8, 2, 2)), stride=2)).out_shape
+(1, 8, 10, 10)
 """
 
 from opkernels.conv_transpose import reference, staged

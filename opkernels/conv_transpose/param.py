@@ -49,6 +49,9 @@ class Param(MapsParam):
     padding: what is cut from the result: an int, (h, w) or ((top, bottom), (left, right)).
     output_padding: what is added to its bottom and its right.
     bias, stride, dilation, groups, layout: as in `conv2d`.
+
+    >>> Param(np.ones((4, 8, 2, 2)), stride=2).stride
+    (2, 2)
     """
 
     weight: np.ndarray

@@ -3,6 +3,8 @@
 >>> import numpy as np
 >>> op(np.float32([[1, 2]]), Param([[1, 1], [1, -1]], [10, 0], activation="relu"))
 array([[13.,  0.]], dtype=float32)
+>>> plan((2, 4), "float32", Param(np.ones((10, 4)))).out_shape
+(2, 10)
 """
 
 import dataclasses
@@ -43,6 +45,9 @@ class Param(BaseParam):
 
     weight: (out, in), as in PyTorch. It is copied.
     bias, activation, slope, precision: as in `conv2d`.
+
+    >>> op(np.ones(4, np.float32), Param(np.ones((2, 4)), [0, -9], activation="relu"))
+    array([4., 0.], dtype=float32)
     """
 
     layer: conv2d.Param

@@ -4,6 +4,8 @@
 >>> op(np.float32([1, 2, 3, 4]).reshape(1, 4, 1, 1), Param(2))[0, 0]
 array([[1., 2.],
        [3., 4.]], dtype=float32)
+>>> plan((1, 8, 5, 5), "float32", Param(2, order="CRD")).out_shape
+(1, 2, 10, 10)
 """
 
 import numpy as np
@@ -25,6 +27,9 @@ class Param(MapsParam):
 
     order: "DCR", as in TensorFlow and ONNX, or "CRD", as in PyTorch's `pixel_shuffle`.
     layout: "NCHW" or "NHWC".
+
+    >>> Param(2, order="CRD")
+    Param(block=2, order='CRD', layout='NCHW')
     """
 
     block: int

@@ -5,6 +5,8 @@
 >>> op((x, scale), Param("multiply", ("add", 1), "relu"))
 array([[ 11.,   0.],
        [ 31., 401.]], dtype=float32)
+>>> plan([(2, 3), (3,)], "float32", Param("add", "relu")).out_shape
+(2, 3)
 """
 
 from typing import Any
@@ -31,6 +33,9 @@ class Param(BaseParam):
     Of two: "add", "subtract", "multiply", "divide", "maximum", "minimum" and "prelu". The name
         alone takes the next array of `src`, and (name, number) takes that number.
     dtype: of the result, if it is not that of `src`, which may then be uint8 too.
+
+    >>> Param(("multiply", 2), "relu", dtype="float16").dtype
+    'float16'
     """
 
     chain: tuple[Link, ...]

@@ -3,6 +3,8 @@
 >>> import numpy as np
 >>> op(np.float32([0, 10, 20, 30]).reshape(1, 1, 1, 4), Param((1, 2))).ravel()
 array([ 5., 25.], dtype=float32)
+>>> plan((1, 8, 5, 5), "float32", Param(scale=2)).out_shape
+(1, 8, 10, 10)
 """
 
 import math
@@ -44,6 +46,9 @@ class Param(MapsParam):
         (top, left, bottom, right) from 0 to 1, and gives `fill` outside `src`.
     antialias: widen the filter when shrinking.
     exclude_outside: leave out the taps past the edge, in place of repeating the edge.
+
+    >>> Param(scale=2).method
+    'linear'
     """
 
     size: Pair | None

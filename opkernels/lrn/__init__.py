@@ -3,6 +3,8 @@
 >>> import numpy as np
 >>> op(np.float32([[3, 0, 4]]), Param(5, alpha=5, beta=0.5, bias=75))
 array([[0.3, 0. , 0.4]], dtype=float32)
+>>> plan((1, 8, 5, 5), "float32", Param(3, alpha=0.5)).out_shape
+(1, 8, 5, 5)
 """
 
 import math
@@ -24,6 +26,9 @@ class Param(BaseParam):
 
     size: the channels in the sum. If it is even, the odd one comes after x.
     axis: of the channels; -1 for NHWC.
+
+    >>> Param(3, alpha=0.5)
+    Param(size=3, alpha=0.5, beta=0.75, bias=1.0, axis=1)
     """
 
     size: int

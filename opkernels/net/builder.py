@@ -100,6 +100,9 @@ class Layer:
     """A tensor in a `Builder`. Each method adds a layer that reads it, and gives that one.
 
     Settings are as in the operators. Where `name` may be left out, it follows from this layer's.
+
+    >>> Builder().input("x", (1, 3, 32, 32)).conv("conv1", 8, 3).relu().max_pool(2)
+    <Layer conv1/relu/maxpool: (1, 8, 15, 15)>
     """
 
     def __init__(self, builder: Builder, name: str) -> None:
@@ -117,6 +120,7 @@ class Layer:
         self, name: str, channels: int, size: Sides = 1, *, stride: Sides = 1, padding: Any = 0,
         dilation: Sides = 1, groups: int = 1, bias: bool = True,
     ) -> "Layer":  # fmt: skip
+        """Its weights are NAME_w, (channels, in / groups, kh, kw), and its bias NAME_b."""
         shape = (
             whole("channels", channels, 1),
             self.shape[1] // whole("groups", groups, 1),
@@ -131,6 +135,7 @@ class Layer:
         self, name: str, channels: int, size: Sides, *, stride: Sides = 1, padding: Any = 0,
         output_padding: Sides = 0, groups: int = 1, bias: bool = True,
     ) -> "Layer":  # fmt: skip
+        """Its weights are NAME_w, (in, channels / groups, kh, kw), and its bias NAME_b."""
         shape = (
             self.shape[1],
             whole("channels", channels, 1) // whole("groups", groups, 1),
@@ -168,30 +173,38 @@ class Layer:
         return self._then("BatchNormalization", name, *parts, epsilon=float(epsilon))
 
     def prelu(self, name: str | None = None) -> "Layer":
+        """Its slopes, one for each channel, are NAME_slope."""
         builder, name = self._builder, name or self._builder._unused(f"{self.name}/prelu")
         slopes = builder._weights.get(f"{name}_slope", self.shape[1:2], 0.25, 0.05)
         spread = slopes.reshape(-1, *[1] * (len(self.shape) - 2))
         return self._then("PRelu", name, builder._constant(f"{name}_slope", spread))
 
     def relu(self, name: str | None = None) -> "Layer":
+        """max(x, 0)."""
         return self._then("Relu", name)
 
     def leaky_relu(self, slope: float, name: str | None = None) -> "Layer":
+        """x, or `slope` times x where that is negative."""
         return self._then("LeakyRelu", name, alpha=float(slope))
 
     def clip(self, low: float, high: float, name: str | None = None) -> "Layer":
+        """x, held between `low` and `high`."""
         return self._then("Clip", name, np.float32(low), np.float32(high))
 
     def sigmoid(self, name: str | None = None) -> "Layer":
+        """1 / (1 + exp(−x))."""
         return self._then("Sigmoid", name)
 
     def tanh(self, name: str | None = None) -> "Layer":
+        """The hyperbolic tangent."""
         return self._then("Tanh", name)
 
     def silu(self, name: str | None = None) -> "Layer":
+        """x times its sigmoid."""
         return self.multiply(self.sigmoid(), name)
 
     def hard_swish(self, name: str | None = None) -> "Layer":
+        """x times clip(x + 3, 0, 6) / 6."""
         return self._then("HardSwish", name)
 
     def add(self, other: Any, name: str | None = None) -> "Layer":
@@ -208,6 +221,7 @@ class Layer:
         self, size: Sides, stride: Sides | None = None, *, padding: Any = 0,
         ceil_mode: bool = False, name: str | None = None,
     ) -> "Layer":  # fmt: skip
+        """`stride` is `size` by default."""
         window = _window(size, size if stride is None else stride, padding)
         return self._then("MaxPool", name, ceil_mode=int(ceil_mode), **window)
 
@@ -215,11 +229,13 @@ class Layer:
         self, size: Sides, stride: Sides | None = None, *, padding: Any = 0,
         ceil_mode: bool = False, count_padding: bool = False, name: str | None = None,
     ) -> "Layer":  # fmt: skip
+        """`stride` is `size` by default. The divisor leaves out padding that is not counted."""
         window = _window(size, size if stride is None else stride, padding)
         flags = {"ceil_mode": int(ceil_mode), "count_include_pad": int(count_padding)}
         return self._then("AveragePool", name, **flags, **window)
 
     def global_average_pool(self, name: str | None = None) -> "Layer":
+        """Each plane's mean, as a plane of one pixel."""
         return self._then("GlobalAveragePool", name)
 
     def unpool(self, pooled: "Layer", name: str | None = None) -> "Layer":
@@ -248,31 +264,39 @@ class Layer:
         bias: float = 1,
         name: str | None = None,
     ) -> "Layer":
+        """Local response normalisation, across `size` channels."""
         return self._then(
             "LRN", name, size=size, alpha=float(alpha), beta=float(beta), bias=float(bias)
         )
 
     def softmax(self, name: str | None = None, *, axis: int = 1) -> "Layer":
+        """Across the channels by default."""
         return self._then("Softmax", name, axis=axis)
 
     def concat(self, *others: "Layer", axis: int = 1, name: str | None = None) -> "Layer":
+        """This layer, and then the others."""
         return self._then("Concat", name, *map(self._builder._own, others), axis=axis)
 
     def slice(self, start: int, end: int, *, axis: int = 1, name: str | None = None) -> "Layer":
+        """From `start` up to `end` along one axis."""
         return self._then("Slice", name, *np.array([[start], [end], [axis]], np.int64))
 
     def pad(
         self, widths: Sequence[Sequence[int]], *, mode: str = "constant", name: str | None = None
     ) -> "Layer":
+        """`widths` is (before, after) for each axis."""
         return self._then("Pad", name, np.array(widths, np.int64).T.ravel(), mode=mode)
 
     def transpose(self, axes: Sequence[int], name: str | None = None) -> "Layer":
+        """As `np.transpose`."""
         return self._then("Transpose", name, perm=wholes("axes", axes, 0))
 
     def flatten(self, name: str | None = None) -> "Layer":
+        """All but the first axis, as one."""
         return self._then("Flatten", name)
 
     def depth_to_space(self, block: int, *, order: str = "DCR", name: str | None = None) -> "Layer":
+        """Channels become `block`×`block` squares of pixels."""
         return self._then("DepthToSpace", name, blocksize=block, mode=order)
 
     def resize(self, scale: float, *, method: str = "nearest", name: str | None = None) -> "Layer":

@@ -56,6 +56,10 @@ class Graph:
     constants: the weights, by name.
     preprocessing: the arguments of the `preprocess.Param` that makes its input, if they are known.
     labels: of its classes, if they are known.
+
+    >>> from opkernels import net
+    >>> net.zoo.squeezenet_v1_1().select("pool1")
+    <Graph squeezenet_v1_1: data (None, 3, 227, 227) -> pool1; 3 nodes, 1,792 parameters>
     """
 
     name: str

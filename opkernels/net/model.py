@@ -41,6 +41,12 @@ class Model:
 
     It gives an array, or a dict by name if there are several outputs. They are the same kind of
     array as the first input, live where it does, and have its dtype if that is a float.
+
+    >>> from opkernels import net
+    >>> model = compile(net.zoo.squeezenet_v1_1(), "reference", outputs=["conv1", "pool1"])
+    >>> results = model(np.zeros((2, 3, 31, 31), np.float32))
+    >>> results["pool1"].shape
+    (2, 64, 7, 7)
     """
 
     graph: Graph
@@ -189,6 +195,10 @@ def compile(
     memory_limit: the most bytes of tensors and scratch. Kernels are chosen to fit, and if none do,
         UnsupportedError says how much is needed.
     precision: "fast" lets float32 use TF32.
+
+    >>> from opkernels import net
+    >>> compile(net.zoo.squeezenet_v1_1(), "cpu", dtype="float16")
+    <Model squeezenet_v1_1 on cpu in float16>
     """
     if not isinstance(graph, Graph):
         raise TypeError(
@@ -200,7 +210,12 @@ def compile(
 
 
 def shapes(graph: Graph, *inputs: Any) -> dict[str, tuple[int, ...]]:
-    """The shape of every tensor, for inputs given as to `Model.memory`."""
+    """The shape of every tensor, for inputs given as to `Model.memory`.
+
+    >>> from opkernels import net
+    >>> shapes(net.zoo.squeezenet_v1_1(), (4, 3, 227, 227))["pool1"]
+    (4, 64, 56, 56)
+    """
     settings = support.settings_of(graph)
     arrays = described(graph, inputs, settings)
     for name, array in arrays.items():

@@ -32,7 +32,11 @@ class Row(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """In bytes. The weights are no part of it."""
+    """In bytes. The weights are no part of it.
+
+    >>> Memory(tensors=4096, scratch=512, live=3072).total
+    4608
+    """
 
     tensors: int
     scratch: int
@@ -45,7 +49,13 @@ class Memory(NamedTuple):
 
 
 class Profile(NamedTuple):
-    """`print` it for a table."""
+    """`print` it for a table.
+
+    >>> from opkernels import net
+    >>> model = net.compile(net.zoo.squeezenet_v1_1(), "reference", outputs="conv1")
+    >>> [row.operator for row in model.profile((1, 3, 9, 9)).rows]
+    ['transpose', 'conv2d', 'transpose']
+    """
 
     rows: tuple[Row, ...]
     seconds: float  # of a whole pass

@@ -3,6 +3,8 @@
 >>> import numpy as np
 >>> op(np.float32([1, 2, 3]), Param([(2, 1)], mode="reflect"))
 array([3., 2., 1., 2., 3., 2.], dtype=float32)
+>>> plan((4, 10), "float32", Param([(0, 0), (1, 2)], mode="edge")).out_shape
+(4, 13)
 """
 
 import itertools
@@ -28,6 +30,9 @@ class Param(BaseParam):
 
     widths: (before, after) for each axis. A negative one cuts the array first.
     mode: "constant", which is `value`; "edge", "reflect", "symmetric" or "wrap".
+
+    >>> Param([(0, 0), (1, 2)], mode="edge")
+    Param(widths=((0, 0), (1, 2)), mode='edge', value=0.0)
     """
 
     widths: tuple[tuple[int, int], ...]

@@ -4,6 +4,8 @@
 >>> x = np.float32([[1, 2, 5, 3], [4, 0, 1, 1]]).reshape(1, 1, 2, 4)
 >>> op(x, Param("max", 2)).ravel(), op(x, Param("argmax", 2)).ravel()
 (array([4., 5.], dtype=float32), array([4, 2]))
+>>> plan((1, 8, 9, 9), "float32", Param("max", 3, stride=2)).out_shape
+(1, 8, 4, 4)
 """
 
 from collections.abc import Sequence
@@ -34,6 +36,9 @@ class Param(MapsParam):
     ceil_mode: a last window may overhang the padding, if it starts before the end of `src`.
     count_padding: an average counts the padding as zeros, though never the overhang.
     column_major: within a plane, indices count down the columns.
+
+    >>> Param("max", 3, stride=2).stride
+    (2, 2)
     """
 
     kind: str

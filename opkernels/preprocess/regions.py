@@ -19,6 +19,9 @@ class Mapping(NamedTuple):
     """`frame = result * scale + offset`, in (x, y) that count pixels' edges, as boxes do.
 
     Both have shape (2,), or (n, 2) for n boxes.
+
+    >>> Mapping(scale=np.array([2.0, 2.0]), offset=np.array([0.0, -10.0])).to_source([5, 20])
+    array([10., 30.])
     """
 
     scale: np.ndarray

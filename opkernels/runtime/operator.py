@@ -1,6 +1,8 @@
 """The way from an operator's `op` and `plan` to a cached `Plan`."""
 
 import contextlib
+import inspect
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -127,6 +129,9 @@ def entry_points(operator: Operator) -> tuple[Callable[..., Array], Callable[...
         """Compile now for a source of this shape, or this tuple of shapes. None means "cpu"."""
         return operator.plan(shape, dtype, param, device, kernel)
 
+    example = (sys.modules[operator.name].__doc__ or "").rpartition("\n\n")[2]
+    for function in op, plan:  # the package's last paragraph serves them too
+        function.__doc__ = f"{inspect.getdoc(function)}\n\n{example}"
     publish(operator.name, op, plan)
     return op, plan
 

@@ -57,6 +57,9 @@ class Plan:
         shapes = f"{self._src[0].dtype} {_shapes(self._src)} -> {self.out_shape}"
         return f"<Plan {self.kernel} on {self.device}: {shapes}>"
 
+    def __reduce__(self) -> Any:
+        raise TypeError("a plan belongs to its process: send its Param, and plan again there")
+
     def __call__(self, src: Array, *, out: Array = None, **extras: Array) -> Array:
         if not extras:
             return self._apply(src, out, *self._absent)

@@ -3,6 +3,8 @@
 >>> import numpy as np
 >>> op(np.float32([[1, 2, 3], [4, 5, 6]]), Param(np.s_[1:, ::-2]))
 array([[6., 4.]], dtype=float32)
+>>> plan((4, 10), "float32", Param(np.s_[:, 2:8])).out_shape
+(4, 6)
 """
 
 import itertools
@@ -26,7 +28,11 @@ _Range = tuple[int | None, ...]
 
 
 class Param(BaseParam):
-    """`index` is a slice for each of the first axes, as `np.s_[:, 2:8]` gives them. Immutable."""
+    """`index` is a slice for each of the first axes, as `np.s_[:, 2:8]` gives them. Immutable.
+
+    >>> Param(np.s_[:, 2:8])
+    Param(index=((None, None, None), (2, 8, None)))
+    """
 
     index: tuple[_Range, ...]
 

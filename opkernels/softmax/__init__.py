@@ -4,6 +4,8 @@
 >>> op(np.float32([[0, 0], [1000, -np.inf]]), Param())
 array([[0.5, 0.5],
        [1. , 0. ]], dtype=float32)
+>>> plan((2, 10), "float32", Param(axis=1, log=True)).out_shape
+(2, 10)
 """
 
 import math
@@ -21,7 +23,11 @@ __all__ = ["Param", "op", "plan"]
 
 
 class Param(BaseParam):
-    """With `log`, the logarithm of the softmax, which does not underflow. Immutable."""
+    """With `log`, the logarithm of the softmax, which does not underflow. Immutable.
+
+    >>> Param(axis=1, log=True)
+    Param(axis=1, log=True)
+    """
 
     axis: int
     log: bool

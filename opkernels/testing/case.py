@@ -16,6 +16,10 @@ class Case:
     The data is random, from `seed`. `extras` names the optional operands that are given. With
     `nonfinite`, a few floats are NaN or Inf, and many are zero. `pitch` samples lie between the
     rows of an image, or at least that many between the pixels of a result that can have gaps.
+
+    >>> from opkernels import conv2d
+    >>> Case(conv2d.Param(np.ones((5, 3, 3, 3))), (1, 3, 9, 9), "float32", seed=1).shape
+    (1, 3, 9, 9)
     """
 
     param: Any

@@ -39,7 +39,11 @@ _FAMILIES = {
 
 
 def kernels(device: str, family: str | None = None) -> list[Kernel]:
-    """The registered kernels that `device` can run: all, or those of a family, such as "conv"."""
+    """The registered kernels that `device` can run: all, or those of a family, such as "conv".
+
+    >>> [kernel.name for kernel in kernels("cpu", "cvt_color")]
+    ['cvt_color_vector']
+    """
     if family not in (None, *_FAMILIES):
         raise ValueError(f"family must be one of {', '.join(_FAMILIES)}, not {family!r}")
     found = discovery.find(device)
@@ -47,14 +51,25 @@ def kernels(device: str, family: str | None = None) -> list[Kernel]:
 
 
 def cases(kernel: Kernel, device: str) -> st.SearchStrategy[Case]:
-    """A Hypothesis strategy for cases that `kernel` takes, with sizes round its tile's edges."""
+    """A Hypothesis strategy for cases that `kernel` takes, with sizes round its tile's edges.
+
+    >>> strategy = cases(kernels("cpu", "conv")[0], "cpu")
+    >>> isinstance(strategy, st.SearchStrategy)
+    True
+    """
     traits = _device_for(kernel, device).traits
     drawn = _FAMILIES[kernel.family].cases(kernel, kernel.dtypes)
     return drawn.filter(lambda case: kernel.refuses(case.problem, traits) is None)
 
 
 class Checker:
-    """Compares kernels with the reference, and remembers which it has run."""
+    """Compares kernels with the reference, and remembers which it has run.
+
+    >>> checker = Checker()
+    >>> (kernel,) = kernels("reference", "conv")
+    >>> checker.explore(kernel, "reference", examples=2)
+    >>> checker.assert_complete(["reference"], "conv")
+    """
 
     def __init__(self) -> None:
         self._passed: set[tuple[Kernel, str]] = set()
@@ -133,7 +148,10 @@ class Checker:
 
 
 def check_all(devices: Iterable[str] | None = None, examples: int = 50, seed: int = 0) -> None:
-    """Check every kernel of these devices, or of every device on this machine."""
+    """Check every kernel of these devices, or of every device on this machine.
+
+    >>> check_all(["cpu"], examples=10)  # doctest: +SKIP
+    """
     checker, names = Checker(), _real_devices(devices)
     for device in names:
         for kernel in kernels(device):

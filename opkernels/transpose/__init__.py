@@ -3,6 +3,8 @@
 >>> import numpy as np
 >>> op(np.zeros((1, 3, 4, 5), np.float32), Param((0, 2, 3, 1), dtype="float16")).shape
 (1, 4, 5, 3)
+>>> plan((4, 10), "float32", Param((1, 0))).out_shape
+(10, 4)
 """
 
 import math
@@ -26,6 +28,9 @@ class Param(BaseParam):
     """Axis i of the result is axis `axes[i]` of `src`, as in `np.transpose`. Immutable.
 
     dtype: of the result, if it is not that of `src`, which may then be uint8 too.
+
+    >>> Param((1, 0))
+    Param(axes=(1, 0), dtype=None)
     """
 
     axes: tuple[int, ...]

@@ -5,6 +5,8 @@
 >>> op((values, indices), Param(2))[0, 0]
 array([[0., 0., 5., 0.],
        [4., 0., 0., 0.]], dtype=float32)
+>>> plan([(1, 8, 4, 4)] * 2, "float32", Param(2)).out_shape
+(1, 8, 8, 8)
 """
 
 from collections.abc import Sequence
@@ -31,6 +33,9 @@ class Param(MapsParam):
     out_size: (h, w) of what was pooled; by default the least that holds every window.
 
     An index outside its own window is ignored. Where two meet, the later one wins.
+
+    >>> Param(2).size
+    (2, 2)
     """
 
     size: Pair

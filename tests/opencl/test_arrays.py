@@ -1,6 +1,8 @@
 """Users' own contexts, queues, events and memory."""
 
 import concurrent.futures
+import gc
+import linecache
 import os
 import tracemalloc
 
@@ -232,3 +234,17 @@ os.wait()
 print(conv2d.op(x, param, "opencl").sum())
 """
     assert python(program).split() == ["True"] * 4 + ["9.0"]
+
+
+def test_plans_that_come_and_go_leave_nothing_in_pyopencl(opencl):
+    """It keeps the text of a launcher for each kernel object that it has made."""
+
+    def convert():
+        cvt_color.op(np.ones((2, 2, 3), np.uint8), cvt_color.Param("RGB2GRAY"), opencl)
+        gc.collect(1)
+
+    convert()
+    before = len(linecache.cache)
+    for _ in range(50):
+        convert()
+    assert len(linecache.cache) < before + 5

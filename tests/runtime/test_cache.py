@@ -1,10 +1,12 @@
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 
 import opkernels
 from opkernels.runtime import cache, sources
+from opkernels.runtime.cpu import compiler, target
 
 
 @pytest.fixture
@@ -27,9 +29,58 @@ def test_a_damaged_file_is_built_again(folder, damage):
     assert cache.compiled("k", 1, lambda: b"mended") == cache.compiled("k", 1, bytes) == b"mended"
 
 
-def test_a_folder_that_cannot_be_made_only_costs_time(folder):
+def test_a_file_under_anothers_name_is_not_taken(folder):
+    for inputs in 1, 2:
+        cache.compiled("k", inputs, lambda inputs=inputs: bytes([inputs]))
+    first, second = folder.iterdir()
+    first.write_bytes(content := second.read_bytes())
+    assert [cache.compiled("k", i, lambda i=i: bytes([i])) for i in (1, 2)] == [b"\1", b"\2"]
+    assert first.read_bytes() != content
+
+
+def test_a_folder_that_cannot_be_made_has_a_private_stand_in(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     folder.write_text("a file")
-    assert cache.compiled("k", 1, lambda: b"one") == b"one"
+    assert cache.compiled("k", 1, lambda: b"one") == cache.compiled("k", 1, bytes) == b"one"
+    (spare,) = tmp_path.glob("opkernels-*")
+    spare.chmod(0o777)  # now anybody could have put code there
+    assert cache.compiled("k", 1, lambda: b"two") == b"two"
+    assert cache.compiled("k", 1, lambda: b"three") == b"three"
+
+
+def test_writers_that_race_or_are_killed_leave_only_whole_files(folder, python):
+    program = """
+import os, signal, time
+from opkernels.runtime import cache
+def work():
+    for i in range(10**6):
+        code = bytes([i % 3]) * (1 << 20)
+        if cache.compiled("k", i % 3, lambda: code) != code:
+            os.write(1, b"poisoned")
+        for path in cache.directory().glob("*.bin") if i % 2 else ():
+            path.unlink(missing_ok=True)
+for _ in range(8):
+    children = [os.fork() or work() for _ in range(3)]
+    time.sleep(0.06)
+    for child in children:
+        os.kill(child, signal.SIGKILL)
+        assert os.waitpid(child, 0)[1] == signal.SIGKILL
+"""
+    assert python(program) == ""
+    for path in folder.glob("*.bin"):
+        assert path.stat().st_size == 32 + (1 << 20)
+        path.unlink()
+    for i in range(3):
+        cache.compiled("k", i, bytes)
+    assert [path.suffix for path in folder.iterdir()] == [".bin"] * 3
+
+
+def test_another_processor_has_files_of_its_own(folder):
+    here, kernel = target.host(), ("opkernels.runtime.cpu.pool_kernel:replayer", ())
+    others = here._replace(features=""), here._replace(cpu="generic", features="-sse4.2")
+    for processor in here, *others, here:
+        compiler.object_code(*kernel, processor)
+    assert len(list(folder.iterdir())) == len({here, *others})
 
 
 def test_an_edit_to_a_helper_reaches_a_cpu_kernel(tmp_path, folder, python):

@@ -20,6 +20,7 @@ import pytest
 from opkernels import conv2d, cvt_color, elementwise, lrn, pool, preprocess, resize, softmax, unpool
 from opkernels.conv_winograd.filtering import SIZES
 from opkernels.cvt_color.modes import MODES
+from opkernels.functional import _resident
 from opkernels.image.formats import FORMATS
 from opkernels.image.frame import Frame
 from opkernels.runtime.cuda import compiler, driver
@@ -162,6 +163,12 @@ def test_compiles_without_spills(nvrtc, card, half):
         if spills != ["0", "0"] or "serialized" in report:
             faults[source] = report
     assert not faults
+
+
+@pytest.mark.parametrize("card", CARDS, ids=lambda card: card.architecture)
+def test_the_packer_of_weights_compiles(nvrtc, card):
+    report = compiler.report(_resident.source("cuda", 2, 4), card.architecture)
+    assert "0 bytes spill stores" in report
 
 
 class StandIn:

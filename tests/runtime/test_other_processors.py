@@ -69,6 +69,27 @@ print(assembly(cpu.FACTORY, (*cpu.TILES[to.isa][0], to.isa, "uint8", to.vnni), t
     assert "vpmaddwd" not in text
 
 
+@pytest.mark.exhaustive
+def test_every_kernel_compiles_for_aarch64(python):
+    """All that `opkernels warm` would build there. Nothing is loaded or run."""
+    program = """
+import os, platform, sys
+from unittest import mock
+from opkernels.runtime.cpu import compiler, target, threads
+arm = target.Target("aarch64-unknown-linux-gnu", "generic", "+neon")
+target.host, built, threads._Pool = lambda: arm, [], lambda: mock.Mock(size=1)
+threads._replay = lambda launches: lambda: None
+compiler._load = lambda code: (built.append(code) or 1, None)
+from opkernels.cli import main
+assert main(["warm", "--dtype", "float32", "--dtype", "float16", "--dtype", "uint8"]) == 0
+for part in "launcher", "server":
+    compiler.function(f"{threads._POOL}:{part}", 0)
+print(len(built) > 80, {code[18] for code in built})
+"""
+    printed = python(program, timeout=1200, OPKERNELS_NUM_THREADS="1")
+    assert printed.endswith("True {183}")  # ELF's number for AArch64
+
+
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="describes an x86")
 @pytest.mark.long
 @pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.exhaustive)])

@@ -1,4 +1,6 @@
 import os
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -62,6 +64,54 @@ for _ in range(10):
     print(os.waitpid(child, 0)[1], end="")
 """
     assert python(program) == "0" * 10
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_while_a_model_runs_finds_its_own_cores(python):
+    program = """
+import os, signal, threading, numpy as np, opkernels
+from opkernels import net
+builder = net.Builder("pooling")
+model = net.compile(builder.graph(builder.input("x", (1, 16, 256, 256)).max_pool(3)))
+def run():
+    return model(np.ones((1, 16, 256, 256), "f")).min()
+def spin():
+    while True:
+        run()
+run()
+threading.Thread(target=spin, daemon=True).start()
+for _ in range(10):
+    if not (child := os.fork()):
+        signal.alarm(60)
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        os._exit(int(run()) * opkernels.get_num_threads())
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), end="")
+"""
+    assert python(program, OPKERNELS_NUM_THREADS="") == "1" * 10
+
+
+def test_other_threads_run_while_a_kernel_does(device, param):
+    """With no switches of its own, only a released GIL lets the other thread in."""
+    x = np.ones((4, 64, 64, 80), np.float32)
+    plan, ticks, stop = conv2d.plan(x.shape, x.dtype, param, device), [], threading.Event()
+    out, interval = plan(x), sys.getswitchinterval()
+
+    def tick():
+        while not stop.wait(1e-4):
+            ticks.append(None)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(tick)
+        sys.setswitchinterval(1000)
+        try:
+            before = len(ticks)
+            for _ in range(20):
+                plan(x, out=out)
+            during = len(ticks) - before
+        finally:
+            stop.set()
+            sys.setswitchinterval(interval)
+    assert during > 0
 
 
 def test_idle_workers_sleep_and_wake(python):

@@ -32,6 +32,10 @@ def load(
     inputs, outputs: as in `Graph.select`. They can give an input another shape, or cut off layers
         that the library lacks. Otherwise those raise one ModelError that lists them all.
     seed: gives random weights to a prototxt that comes alone.
+
+    >>> graph = load("model.onnx")  # doctest: +SKIP
+    >>> graph = load("deploy.prototxt", "weights.caffemodel")  # doctest: +SKIP
+    >>> graph = load("microsoft/resnet-50")  # doctest: +SKIP
     """
     given = [model] if isinstance(model, str) or not isinstance(model, Sequence) else [*model]
     given += [] if weights is None else [weights]
@@ -50,7 +54,16 @@ def load(
 
 
 def save(graph: Graph, file: File) -> None:
-    """Write an ONNX file of opset 19, with the graph's preprocessing and labels in its metadata."""
+    """Write an ONNX file of opset 19, with the graph's preprocessing and labels in its metadata.
+
+    >>> import tempfile
+    >>> from opkernels import net
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> save(net.zoo.squeezenet_v1_1(), f"{folder.name}/copy.onnx")
+    >>> load(f"{folder.name}/copy.onnx").parameters
+    1235496
+    >>> folder.cleanup()
+    """
     from opkernels.net.formats import onnx_writer
 
     if not isinstance(graph, Graph):

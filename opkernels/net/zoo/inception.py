@@ -20,7 +20,11 @@ MODULES_5H = MODULES | {"4a": (192, 96, 204, 16, 48, 64), "5a": (256, 160, 320, 
 
 
 def googlenet(weights: Source = None, *, seed: int = 0) -> Graph:
-    """BVLC's GoogLeNet, without the classifiers for training: 227×227, 1000 classes."""
+    """BVLC's GoogLeNet, without the classifiers for training: 227×227, 1000 classes.
+
+    >>> googlenet().parameters
+    6998552
+    """
     builder = Builder("googlenet", weights=weights, seed=seed)
     x = builder.input("data", (None, 3, 227, 227))
     x = x.conv("conv1/7x7_s2", 64, 7, stride=2, padding=3).relu()
@@ -37,7 +41,11 @@ def googlenet(weights: Source = None, *, seed: int = 0) -> Graph:
 
 
 def inception5h(weights: Source = None, *, seed: int = 0) -> Graph:
-    """TensorFlow's inception5h, up to its last classifier: 224×224, 1008 classes."""
+    """TensorFlow's inception5h, up to its last classifier: 224×224, 1008 classes.
+
+    >>> inception5h().parameters
+    7066380
+    """
     builder = Builder("inception5h", weights=weights, seed=seed)
 
     def normalised(x: Layer, name: str) -> Layer:

@@ -6,7 +6,11 @@ from opkernels.net.zoo.common import Source, caffe_input
 
 
 def alexnet(weights: Source = None, *, seed: int = 0) -> Graph:
-    """Krizhevsky, Sutskever and Hinton (2012), as BVLC has it: 227×227, 1000 classes."""
+    """Krizhevsky, Sutskever and Hinton (2012), as BVLC has it: 227×227, 1000 classes.
+
+    >>> alexnet().parameters
+    60965224
+    """
     builder = Builder("alexnet", weights=weights, seed=seed)
     x = builder.input("data", (None, 3, 227, 227))
     x = x.conv("conv1", 96, 11, stride=4).relu("relu1").lrn(name="norm1")
@@ -25,6 +29,9 @@ def vgg16(weights: Source = None, *, seed: int = 0) -> Graph:
 
     The files are conv1_1_w.npy, conv1_1_b.npy, … fc8_b.npy, in Caffe's shapes. Such weights take
     BGR less its mean, which the graph's `preprocessing` does.
+
+    >>> vgg16().parameters
+    138357544
     """
     builder = Builder("vgg16", weights=weights, seed=seed)
     x = builder.input("data", (None, 3, 224, 224))
@@ -43,7 +50,11 @@ def _classifier(x: Layer) -> Layer:
 
 
 def squeezenet_v1_1(weights: Source = None, *, seed: int = 0) -> Graph:
-    """Iandola and others (2016), version 1.1: 227×227, 1000 classes."""
+    """Iandola and others (2016), version 1.1: 227×227, 1000 classes.
+
+    >>> squeezenet_v1_1().parameters
+    1235496
+    """
     builder = Builder("squeezenet_v1_1", weights=weights, seed=seed)
     x = builder.input("data", (None, 3, 227, 227)).conv("conv1", 64, 3, stride=2).relu("relu_conv1")
     for i, squeezed in enumerate([16, 16, 32, 32, 48, 48, 64, 64], 2):

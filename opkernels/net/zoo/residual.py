@@ -9,7 +9,11 @@ STAGES = [(64, 3), (128, 4), (256, 6), (512, 3)]  # the channels inside a block,
 
 
 def resnet50(weights: Source = None, *, seed: int = 0) -> Graph:
-    """The authors' Caffe definition, strided in a block's first layer: 224×224, 1000 classes."""
+    """The authors' Caffe definition, strided in a block's first layer: 224×224, 1000 classes.
+
+    >>> resnet50().parameters
+    25610216
+    """
     builder = Builder("resnet50", weights=weights, seed=seed)
 
     def conv(
@@ -34,7 +38,11 @@ def resnet50(weights: Source = None, *, seed: int = 0) -> Graph:
 
 
 def resnet_v2_50(weights: Source = None, *, seed: int = 0) -> Graph:
-    """TF-Slim's, which strides in a stage's last block: NHWC input of 224×224, 1001 classes."""
+    """TF-Slim's, which strides in a stage's last block: NHWC input of 224×224, 1001 classes.
+
+    >>> resnet_v2_50().parameters
+    25615849
+    """
     builder = Builder("resnet_v2_50", weights=weights, seed=seed)
     x = builder.input("input", (None, 224, 224, 3)).transpose((0, 3, 1, 2))
     x = x.conv("conv1", 64, 7, stride=2, padding=3).max_pool(3, 2, padding="same", name="pool1")

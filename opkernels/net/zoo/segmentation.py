@@ -10,7 +10,11 @@ DILATIONS = (1, 2, None, 4, 1, 8, None, 16)  # None is a 1×5 and a 5×1
 
 
 def enet(weights: Source = None, *, seed: int = 0) -> Graph:
-    """512 wide and 256 high. Its output, "fullconv", scores 20 classes at each pixel."""
+    """512 wide and 256 high. Its output, "fullconv", scores 20 classes at each pixel.
+
+    >>> enet().parameters
+    372728
+    """
     builder = Builder("enet", weights=weights, seed=seed)
     x = builder.input("input", (None, 3, 256, 512))
     x = x.conv("initial/conv", 13, 3, stride=2, padding=1).concat(

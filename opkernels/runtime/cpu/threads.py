@@ -24,7 +24,7 @@ from opkernels.runtime.kernel import in_turn, run_each
 MAX_THREADS = 1024
 # Python sees Ctrl-C only between native calls. So one of several launches ends after so many tasks,
 # and one launch after so many for each thread.
-JOINED_TASKS, SLICE_TASKS = 256, 128
+JOINED_TASKS, SLICE_TASKS, MOST_SLICES = 256, 128, 4096
 LINE_WORDS = 16  # two cache lines: processors fetch them in pairs
 _POOL = "opkernels.runtime.cpu.pool_kernel"
 _WORD = ctypes.c_void_p
@@ -185,7 +185,7 @@ class Parallel:
         self._keep = arguments
         self.threads = min(threads, tasks, get_num_threads())
         block, step = abi.pack(abi.flattened(arguments)), SLICE_TASKS * max(self.threads, 1)
-        count = max(tasks // step, 1)
+        count = min(max(tasks // step, 1), MOST_SLICES)
         edges = itertools.pairwise(tasks * i // count for i in range(count + 1))
         self._slices = [(kernel, block, first, end - first, self.threads) for first, end in edges]
         _start_pool().grow(self.threads)  # now, so that the first call does not compile

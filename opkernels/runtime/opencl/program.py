@@ -3,6 +3,7 @@
 import struct
 import threading
 import warnings
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,15 +43,20 @@ class Program:
         self._source, self._device = source, device
         self._builds: BoundedCache[Any] = BoundedCache(CONTEXTS_KEPT)
         self._lock = threading.Lock()
-        self.most_items: int = self.kernel(context).get_work_group_info(
+        self.most_items: int = self.kernel(context, self).get_work_group_info(
             cl.kernel_work_group_info.WORK_GROUP_SIZE, device
         )
 
-    def kernel(self, context: Any) -> Any:
-        """A new kernel object."""
+    def kernel(self, context: Any, owner: object) -> Any:
+        """A kernel object for `owner` alone, and for another once it is gone.
+
+        PyOpenCL leaves some source text behind for each that it makes, for good.
+        """
         with self._lock:
-            built = self._builds.fetch(context, lambda: self._build(context))
-            return cl.Kernel(built, self._source.function)
+            built, idle = self._builds.fetch(context, lambda: (self._build(context), []))
+            kernel = idle.pop() if idle else cl.Kernel(built, self._source.function)
+        weakref.finalize(owner, idle.append, kernel).atexit = False
+        return kernel
 
     def _build(self, context: Any) -> Any:
         program = cl.Program(context, self._source.text())
@@ -107,7 +113,8 @@ class Launcher:
 
     def _new_kernel(self, context: Any) -> tuple[Any, ...]:
         """With `fixed` set once and for all, and kept alive."""
-        kernel, fixed = self._program.kernel(context), [_argument(v, context) for v in self._fixed]
+        kernel = self._program.kernel(context, self)
+        fixed = [_argument(value, context) for value in self._fixed]
         for index, value in enumerate(fixed, kernel.num_args - len(fixed)):
             kernel.set_arg(index, value)
         # Left to guess its type, PyOpenCL takes 20 µs over each scalar.

@@ -1,0 +1,148 @@
+"""Small calls that between them use every build of a group of kernels, for `opkernels warm`.
+
+They are run and not just planned, since PoCL ends its compiling at the first launch.
+"""
+
+import argparse
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels import conv2d, cvt_color, net, preprocess, resize
+from opkernels.cli import models
+from opkernels.conv2d import choice
+from opkernels.cvt_color.modes import MODES
+from opkernels.image import formats
+from opkernels.image.frame import Frame
+from opkernels.runtime import discovery
+from opkernels.runtime.errors import UnsupportedError
+from opkernels.runtime.kernel import Kernel, candidates
+
+USUAL_MODES = (
+    *(f"YUV2{order}_{fmt}" for fmt in ("NV12", "I420", "YUY2") for order in ("RGB", "BGR")),
+    *("RGB2BGR", "BGR2RGB", "RGB2GRAY", "BGR2GRAY"),
+)
+# Input channels, output channels and groups. Kernels have builds for few, odd and whole counts.
+CHANNELS = (
+    (1, 1, 1),
+    (3, 8, 1),
+    (3, 1, 1),
+    (1, 24, 1),
+    (16, 32, 1),
+    (64, 64, 1),
+    (32, 32, 32),
+    (3, 3, 3),
+)
+
+
+class Rehearsal(NamedTuple):
+    name: str
+    function: Callable[..., None]
+    arguments: tuple[Any, ...]
+
+    def perform(self) -> str:
+        self.function(*self.arguments)
+        return self.name
+
+
+def convolutions(device: str, dtypes: Sequence[str]) -> Iterator[Rehearsal]:
+    found = discovery.find(device)
+    for kernel in candidates(choice.kernels(), found.kind, found.traits):
+        misplaced = found.kind == "opencl" and kernel.on_gpu == found.is_cpu  # type: ignore[attr-defined]
+        for dtype in (dtype for dtype in dtypes if dtype in kernel.dtypes and not misplaced):
+            yield Rehearsal(f"{device} {dtype} {kernel}", _convolve, (device, dtype, kernel.name))
+
+
+def _convolve(device: str, dtype: str, name: str) -> None:
+    kind = discovery.find(device).kind
+    kernel = next(k for k in choice.kernels() if (k.device, k.name) == (kind, name))
+    quant = conv2d.Quant((1, 0), (1, 0), (1, 0)) if dtype == "uint8" else None
+    for (ins, outs, groups), layout, (taps, stride, side) in itertools.product(
+        CHANNELS, ("NCHW", "NHWC"), _windows(kernel)
+    ):
+        weight = np.ones((outs, ins // groups, *taps), np.int8 if quant else np.float32)
+        param = conv2d.Param(weight, stride=stride, groups=groups, layout=layout, quant=quant)
+        shape = [{"N": 1, "C": ins}.get(axis, side) for axis in layout]
+        with contextlib.suppress(UnsupportedError):
+            conv2d.plan(shape, dtype, param, device, kernel=name)(np.zeros(shape, dtype))
+
+
+def _windows(kernel: Kernel) -> list[tuple[Any, Any, int]]:
+    """The taps and the strides that it takes, and a side for the source."""
+    if kernel.needs.get("row"):
+        return [((1, 1), 1, 1)]
+    y, x = ((*kernel.needs.get(axis, ()), None, None) for axis in "yx")
+    strides = y[1] or 1, x[1] or 1
+    return [((y[0] or taps, x[0] or taps), strides, 16) for taps in (3, 1)]
+
+
+def operators(device: str, dtypes: Sequence[str]) -> Iterator[Rehearsal]:
+    return (Rehearsal(f"{device} {d} operators", _operate, (device, d)) for d in dtypes)
+
+
+def _operate(device: str, dtype: str) -> None:
+    builder, ends = net.Builder("operators"), []
+    for channels in 3, 8:
+        x = builder.input(f"x{channels}", (1, channels, 12, 12))
+        y = x.max_pool(2, 2)
+        y = y.unpool(y).average_pool(3, 1).lrn().sigmoid()
+        ends += [y, y.global_average_pool().flatten().softmax()]
+    model = net.compile(builder.graph(*ends), device, dtype=dtype)
+    for given in {dtype, "float32"}:
+        model(*(np.zeros((1, channels, 12, 12), given) for channels in (3, 8)))
+
+
+def images(device: str, sources: Sequence[str]) -> Iterator[Rehearsal]:
+    for source in sources:
+        arguments = device, {"size": (8, 8), "source": source}
+        yield Rehearsal(f"{device} preprocess {source}", _preprocess, arguments)
+    yield Rehearsal(f"{device} resize", _resize, (device,))
+    yield from (colour(device, mode) for mode in USUAL_MODES)
+
+
+def colour(device: str, mode: str) -> Rehearsal:
+    return Rehearsal(f"{device} {mode}", _convert, (device, mode))
+
+
+def _convert(device: str, mode: str) -> None:
+    cvt_color.op(_frame(MODES[mode][0]), cvt_color.Param(mode), device)
+
+
+def _resize(device: str) -> None:
+    resize.op(np.zeros((16, 16, 3), np.uint8), resize.Param((8, 8)), device)
+
+
+def _preprocess(device: str, settings: dict[str, Any]) -> None:
+    param = preprocess.Param(**settings)
+    preprocess.op(_frame(formats.FORMATS[param.source]), param, device)
+
+
+def _frame(fmt: formats.Format) -> np.ndarray:
+    dtype = np.dtype(fmt.dtypes[0])
+    whole = Frame(fmt, dtype, None, 16, 16).whole()
+    assert whole
+    return np.zeros(whole.shape, dtype)
+
+
+def model(
+    options: argparse.Namespace, dtypes: Sequence[str], sources: Sequence[str]
+) -> Iterator[Rehearsal]:
+    graph = models.graph_of(options, seed=0)  # here, so that a fault or a download comes once
+    for dtype, batch in itertools.product(dtypes, options.batch or [None]):
+        shapes = models.shapes(graph, options.size, batch)
+        name = f"{options.device} {dtype} {graph.name}, {', '.join(map(str, shapes.values()))}"
+        yield Rehearsal(name, _infer, (options, dtype, shapes))
+    for source in sources if graph.preprocessing else ():
+        arguments = options.device, {"size": (8, 8), **graph.preprocessing, "source": source}
+        yield Rehearsal(f"{options.device} preprocess {source}", _preprocess, arguments)
+
+
+def _infer(options: argparse.Namespace, dtype: str, shapes: dict[str, tuple[int, ...]]) -> None:
+    graph = models.graph_of(options, seed=0).select(inputs=shapes)
+    compiled = net.compile(graph, options.device, dtype=dtype)
+    for floats in {dtype, "float32"}:
+        kinds = {n: floats if "float" in x.dtype else x.dtype for n, x in graph.inputs.items()}
+        compiled({name: np.zeros(shapes[name], kind) for name, kind in kinds.items()})

@@ -1,0 +1,102 @@
+"""Compile kernels ahead of their first use, as for a container's image.
+
+  opkernels warm                                  the usual kernels, in float32 on the CPU
+  opkernels warm YUV2BGR_YUY2 conv --dtype uint8  a colour mode, and every convolution of bytes
+  opkernels warm model.onnx --source NV12         what one model needs, from a camera's frame on
+
+They go to OPKERNELS_CACHE_DIR, or to the usual folder, and serve this kind of processor or card.
+"""
+
+import argparse
+import concurrent.futures
+import contextlib
+import multiprocessing
+import os
+import time
+from collections.abc import Iterator
+
+import opkernels
+from opkernels.cli import models, rehearsals
+from opkernels.cli.rehearsals import Rehearsal
+from opkernels.cvt_color import modes
+from opkernels.image import formats
+from opkernels.runtime import cache, discovery
+
+GROUPS = ("conv", "operators", "images")
+MOST_JOBS = 8  # a process takes half a gigabyte
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "what", nargs="*", metavar="WHAT",
+        help=f"{', '.join(GROUPS)} (default: all three), a colour mode, or {models.MODEL_HELP}",
+    )  # fmt: skip
+    add("--device", action="append", help="cpu, opencl or cuda; may be repeated (default: cpu)")
+    add(
+        "--dtype", action="append", choices=("float32", "float16", "uint8"),
+        help="may be repeated (default: float32)",
+    )  # fmt: skip
+    add(
+        "--source", action="append", metavar="FORMAT",
+        help="of the frames that are preprocessed; may be repeated (default: RGB and NV12)",
+    )  # fmt: skip
+    add("--batch", action="append", type=int, help="of a model; may be repeated (default: its own)")
+    add("--size", metavar="N|WIDTHxHEIGHT", help="of a model's input (default: its own)")
+    add("--weights", help="a prototxt's caffemodel, or for the zoo a folder of .npy files")
+    parser.set_defaults(input=None, output=None, method=None)
+
+
+def run(options: argparse.Namespace) -> int:
+    if not cache.is_writable(folder := cache.directory()):
+        where = f"cannot write to {folder}" if folder else "there is no home folder"
+        raise OSError(f"{where}: name another with OPKERNELS_CACHE_DIR")
+    start, jobs = time.monotonic(), list(_rehearsals(options))
+    for done, name in enumerate(_performed(jobs), 1):
+        print(f"[{done}/{len(jobs)}] {name}", flush=True)
+    print(f"ready after {time.monotonic() - start:.0f} s, in {folder}")
+    return 0
+
+
+def _rehearsals(options: argparse.Namespace) -> Iterator[Rehearsal]:
+    dtypes, sources = options.dtype or ["float32"], options.source or ["RGB", "NV12"]
+    floats = [dtype for dtype in dtypes if dtype != "uint8"] or ["float32"]
+    if unknown := [source for source in sources if not formats.find(source.upper())]:
+        raise ValueError(f"--source must be one of {', '.join(formats.FORMATS)}, not {unknown[0]}")
+    for device in (discovery.find(name).name for name in options.device or ["cpu"]):
+        for what in options.what or GROUPS:
+            if what == "conv":
+                yield from rehearsals.convolutions(device, dtypes)
+            elif what == "operators":
+                yield from rehearsals.operators(device, floats)
+            elif what == "images":
+                yield from rehearsals.images(device, sources)
+            elif mode := _mode(what):
+                yield rehearsals.colour(device, mode)
+            else:
+                settings = argparse.Namespace(**vars(options) | {"model": what, "device": device})
+                yield from rehearsals.model(settings, floats, sources)
+
+
+def _mode(what: str) -> str | None:
+    with contextlib.suppress(ValueError):
+        return None if os.path.exists(what) else modes.canonical(what)
+    return None
+
+
+def _performed(jobs: list[Rehearsal]) -> Iterator[str]:
+    """Compilers work on one core, so each core gets a process."""
+    count = min(opkernels.get_num_threads(), len(jobs), MOST_JOBS)
+    if count == 1:
+        yield from map(Rehearsal.perform, jobs)
+        return
+    context = multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(count, context, _hush) as pool:
+        try:
+            yield from pool.map(Rehearsal.perform, jobs)
+        except concurrent.futures.BrokenExecutor:
+            raise OSError("a compiler's process was killed: try OPKERNELS_NUM_THREADS=1") from None
+
+
+def _hush() -> None:
+    os.environ["OPKERNELS_PROGRESS"] = "0"

@@ -1,0 +1,33 @@
+import pytest
+
+
+def test_a_model_and_its_preprocessing(run, threads):
+    threads(1)  # so that it stays in this process
+    status, out, _ = run("warm", "squeezenet_v1_1", "--size", 67, "--batch", 2, "--source", "rgb")
+    assert status == 0
+    assert out.splitlines()[:2] == [
+        "[1/2] cpu float32 squeezenet_v1_1, (2, 3, 67, 67)",
+        "[2/2] cpu preprocess rgb",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nonsense"], "no file or folder nonsense"),
+        (["--source", "NV13"], "--source must be one of"),
+        (["--device", "tpu"], "device must be"),
+    ],
+)
+def test_bad_arguments(run, arguments, message):
+    status, _, errors = run("warm", *arguments)
+    assert status == 1
+    assert message in errors
+
+
+def test_a_folder_that_cannot_be_written(run, tmp_path, monkeypatch):
+    (tmp_path / "file").write_text("")
+    monkeypatch.setenv("OPKERNELS_CACHE_DIR", str(tmp_path / "file/cache"))
+    status, _, errors = run("warm")
+    assert status == 1
+    assert "name another with OPKERNELS_CACHE_DIR" in errors
