@@ -34,6 +34,8 @@ class Kind(NamedTuple):
 
 
 CONVOLUTION, FLIPPED, TRANSPOSED = Kind(conv2d), Kind(conv2d, flipped=True), Kind(conv_transpose)
+_ON_HOST = np.ndarray, np.generic, memoryview
+_FLOATS = frozenset(map(np.dtype, ("float32", "float16", "float64")))
 _ADD = elementwise.Param("add")
 _cast = functools.cache(lambda dtype: elementwise.Param(dtype=dtype))
 
@@ -62,11 +64,11 @@ def run(
 
 
 def _is_on_device(array: Array) -> bool:
-    return hasattr(array, "strides") and not isinstance(array, np.ndarray | np.generic | memoryview)
+    return not isinstance(array, _ON_HOST) and hasattr(array, "strides")
 
 
 def _host_param(kind: Kind, weight: Array, bias: Array, settings: Settings) -> Any:
-    plain = type(weight) is np.ndarray and weight.dtype in (np.float32, np.float16, np.float64)
+    plain = type(weight) is np.ndarray and weight.dtype in _FLOATS
     weight = np.asarray(weight, order="C") if plain else floats("weight", weight)
     bias = None if bias is None else floats("bias", bias)
     flat = weight.reshape(-1)

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from opkernels.functional import _layers
 from opkernels.runtime import discovery, foreign
-from opkernels.runtime.channels_last import TO_NCHW, TO_NHWC
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import is_sequence
+from opkernels.runtime.maps import TO_NCHW, TO_NHWC
 
 Sizes = int | Sequence[int]
 
@@ -72,12 +70,12 @@ def _on_maps(
         discovery.home(seen, "input")
         if seen.ndim not in (3, 4):
             raise ValueError(f"input must be (N, C, H, W) or (C, H, W), not of shape {seen.shape}")
-        if seen.dtype not in (np.float32, np.float16) and device != "reference":
+        if seen.dtype.char not in "fe" and device != "reference":
             raise TypeError(f"input must have dtype float32 or float16, not {seen.dtype}: cast it")
         x, single = given if foreign.is_tensor(given) else seen, seen.ndim == 3
         turned = foreign.is_channels_last(seen[None] if single else seen)
         x = x[None] if single else x
-        settings = {name: _sizes(value) for name, value in settings.items()}
+        settings = {name: v if type(v) is int else _sizes(v) for name, v in settings.items()}
         settings["layout"] = "NHWC" if turned else "NCHW"
         x = foreign.permuted(x, TO_NHWC) if turned else x
         y = _layers.run(kind, x, weight, bias, settings, device)

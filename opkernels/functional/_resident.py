@@ -61,7 +61,7 @@ class Resident:
     def __call__(
         self, x: Array, seen: Array, weight: Array, bias: Array, kernel: str | None = None
     ) -> Array:
-        """`seen` is the device's own view of `x`."""
+        """`seen` is the device's own view of `x`. The device must be selected."""
         with self._lock:
             plan = self.plan(seen, kernel)
             with self._device.rewriting_constants(seen):

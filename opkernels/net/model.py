@@ -19,10 +19,10 @@ from opkernels.net.schedule import Schedule
 from opkernels.runtime import discovery, foreign
 from opkernels.runtime.arrays import to_device, to_host
 from opkernels.runtime.cache import BoundedCache
-from opkernels.runtime.channels_last import TO_NHWC
 from opkernels.runtime.cpu.threads import get_num_threads
 from opkernels.runtime.device import Array, Operand
 from opkernels.runtime.integers import whole
+from opkernels.runtime.maps import TO_NHWC
 from opkernels.runtime.param import one_of
 
 SCHEDULES_KEPT, SETTINGS_KEPT = 16, 4

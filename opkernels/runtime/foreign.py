@@ -5,43 +5,55 @@ other is handed a result of ours, and DLPack orders its stream with CuPy's.
 """
 
 import contextlib
+import functools
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from opkernels.runtime import discovery, limits
-from opkernels.runtime.device import Array, Shape
+from opkernels.runtime.device import Array, Shape, steps_of
 from opkernels.runtime.host import aligned_empty
+from opkernels.runtime.maps import TO_NHWC
 
 # By name, since other packages teach NumPy types such as bfloat16 that PyTorch cannot hand over.
 _TORCH_TYPES = {f"torch.{np.dtype(code).name}": code for code in "?bBhHiIqQefdFD"}
 _ON_HOST, _ON_CUDA = (1, 3), (2, 13)  # DLPack's kinds of device, with pinned and managed memory
-_OURS = ("cupy", "ndarray"), ("pyopencl.array", "Array")
+_OURS = ("numpy", "ndarray"), ("cupy", "ndarray"), ("pyopencl.array", "Array")
 _NO_STREAM = contextlib.nullcontext()
 
 
+class _Kinds(dict[type, str]):
+    """By the type of an array: "tensor", "dlpack", or nothing for one that is not foreign."""
+
+    def __missing__(self, kind: type) -> str:
+        def is_from(module: str, name: str) -> bool:
+            return issubclass(kind, getattr(sys.modules.get(module), name, ()))
+
+        foreign = hasattr(kind, "__dlpack__") and not any(is_from(*place) for place in _OURS)
+        found = "tensor" if is_from("torch", "Tensor") else "dlpack" * foreign
+        return self.setdefault(kind, found) if len(self) < 256 else found
+
+
+_KINDS = _Kinds()
+
+
 def is_tensor(array: object) -> bool:
-    return (torch := sys.modules.get("torch")) is not None and isinstance(array, torch.Tensor)
+    return _KINDS[type(array)] == "tensor"
 
 
 def among(*arrays: object) -> bool:
     """Whether any of them is foreign."""
-    for array in arrays:
-        if array is not None and not isinstance(array, np.ndarray) and hasattr(array, "__dlpack__"):
-            ours = (getattr(sys.modules.get(module), name, ()) for module, name in _OURS)
-            if is_tensor(array) or not isinstance(array, tuple(ours)):
-                return True
-    return False
+    return any(map(_KINDS.__getitem__, map(type, arrays)))
 
 
 def is_channels_last(array: Array) -> bool:
     """Whether an array with axes NCHW lies in memory as NHWC, and not as both."""
     if array.ndim != 4 or array.flags.c_contiguous:
         return False
-    return bool(array.transpose((0, 2, 3, 1)).flags.c_contiguous)
+    return bool(array.transpose(TO_NHWC).flags.c_contiguous)
 
 
 def permuted(array: Array, axes: Shape) -> Array:
@@ -63,9 +75,9 @@ def numpy_dtype(dtype: Any) -> np.dtype:
 
 def view(array: Any, argument: str) -> Array:
     """Anything that is not foreign is returned as it is."""
-    if not among(array):
+    if not (kind := _KINDS[type(array)]):
         return array
-    if is_tensor(array):
+    if kind == "tensor":
         return _view_tensor(array, argument)
     try:
         gpu = _gpu(array)
@@ -82,31 +94,42 @@ def _view_tensor(tensor: Any, argument: str) -> Array:
             f"{argument} requires gradients, which opkernels does not compute:"
             f" pass {argument}.detach(), or call under torch.no_grad()"
         )
-    if (code := _TORCH_TYPES.get(str(tensor.dtype))) is None:
+    if (dtype := _as_numpys(tensor.dtype)) is None:
         raise TypeError(f"{argument} has {tensor.dtype}, which NumPy lacks: use {argument}.float()")
     if tensor.is_cpu:
         return (tensor.detach() if tensor.requires_grad else tensor).numpy()
     if not tensor.is_cuda:
         raise TypeError(f"{argument} must be on the CPU or a CUDA device, not on {tensor.device}")
-    dtype = np.dtype(code)
-    strides = tuple(step * dtype.itemsize for step in tensor.stride())
+    strides = tuple([step * dtype.itemsize for step in tensor.stride()])
     return _gpu(tensor).borrow(tensor, tensor.data_ptr(), tuple(tensor.shape), dtype, strides)
+
+
+@functools.cache
+def _as_numpys(dtype: Any) -> np.dtype | None:
+    return np.dtype(_TORCH_TYPES[str(dtype)]) if str(dtype) in _TORCH_TYPES else None
+
+
+@functools.cache
+def _as_torchs(dtype: np.dtype) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)
 
 
 def empty(shape: Shape, dtype: np.dtype, like: Any) -> Array:
     """Room for a result that is to be `handed_over`."""
-    gpu = _gpu(like)
-    if not is_tensor(like):
-        if not gpu:
-            return aligned_empty(shape, dtype)  # or JAX would copy it
-        with gpu.selected():
-            return gpu.empty(shape, dtype)
-    torch = sys.modules["torch"]
-    if not gpu:
-        limits.check_room(math.prod(shape) * dtype.itemsize, f"a result of shape {shape}")
+    if is_tensor(like):
+        return new_tensor(shape, steps_of(shape), dtype, like)
+    if not (gpu := _gpu(like)):
+        return aligned_empty(shape, dtype)  # or JAX would copy it
+    with gpu.selected():
+        return gpu.empty(shape, dtype)
+
+
+def new_tensor(shape: Shape, steps: Shape, dtype: np.dtype, like: Any) -> Any:
+    if (size := math.prod(shape) * dtype.itemsize) >= limits.LARGE and like.is_cpu:
+        limits.check_room(size, f"a result of shape {shape}")
     try:
-        return like.new_empty(shape, dtype=getattr(torch, dtype.name))
-    except torch.cuda.OutOfMemoryError as error:
+        return like.new_empty_strided(shape, steps, dtype=_as_torchs(dtype))
+    except sys.modules["torch"].cuda.OutOfMemoryError as error:
         raise MemoryError(f"a result of shape {shape} does not fit: {error}") from None
 
 
@@ -123,29 +146,43 @@ def handed_over(result: Array, like: Any) -> Array:
 
 def current_stream(*arrays: Array) -> contextlib.AbstractContextManager[object]:
     """The context in which work on these arrays is ordered with their library's."""
-    on_gpus = [array for array in arrays if among(array) and _gpu(array)]
-    return _ordered(on_gpus) if on_gpus else _NO_STREAM
+    stream, lent = None, []
+    for array in arrays:
+        if (kind := _KINDS[type(array)]) and (gpu := _gpu(array)):
+            if kind == "dlpack":
+                lent.append(array)
+            elif stream is None:
+                stream = gpu.on_stream(_stream_finder()(gpu.index))
+    stream = stream or _NO_STREAM
+    return _holding(lent, stream) if lent else stream
+
+
+@functools.cache
+def _stream_finder() -> Callable[[int], int]:
+    """The one that Triton uses is twenty times as quick as the public one."""
+    torch = sys.modules["torch"]
+    quick = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return quick or (lambda index: torch.cuda.current_stream(index).cuda_stream)
 
 
 @contextlib.contextmanager
-def _ordered(arrays: list[Any]) -> Iterator[None]:
-    tensor = next(filter(is_tensor, arrays), None)
-    lent = [array for array in arrays if not is_tensor(array)]
-    stream = _NO_STREAM
-    if tensor is not None:
-        handle = sys.modules["torch"].cuda.current_stream(tensor.device).cuda_stream
-        stream = _gpu(tensor).on_stream(handle)
+def _holding(lent: list[Any], stream: contextlib.AbstractContextManager[object]) -> Iterator[None]:
+    """Their library does not know that our stream still reads them."""
     with stream:
         yield
-        if lent:  # their library does not know that our stream still reads them
-            _gpu(lent[0]).hold(lent)
+        _gpu(lent[0]).hold(lent)
 
 
 def _gpu(array: Any) -> Any:
     """The CUDA device that holds it, or None for the host."""
     if is_tensor(array):
-        return discovery.find(f"cuda:{array.device.index}") if array.is_cuda else None
+        return _card(array.get_device()) if array.is_cuda else None
     kind, index = array.__dlpack_device__()
     if kind not in (*_ON_HOST, *_ON_CUDA):
         raise TypeError(f"a DLPack array must be on the CPU or a CUDA device, not on {kind!r}")
-    return discovery.find(f"cuda:{index}") if kind in _ON_CUDA else None
+    return _card(index) if kind in _ON_CUDA else None
+
+
+@functools.cache
+def _card(index: int) -> Any:
+    return discovery.find(f"cuda:{index}")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from opkernels.runtime.device import Shape
 
 LAYOUTS = ("NCHW", "NHWC")
+TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)  # the axes of a transposition
 
 
 class Maps(NamedTuple):

@@ -1,22 +1,22 @@
 """The way from an operator's `op` and `plan` to a cached `Plan`."""
 
-import contextlib
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from opkernels.runtime import discovery, foreign
-from opkernels.runtime.channels_last import TO_NHWC, ChannelsLast
 from opkernels.runtime.device import Array, Device, Shape
 from opkernels.runtime.errors import UnsupportedError
 from opkernels.runtime.host import CPU
 from opkernels.runtime.integers import whole
 from opkernels.runtime.kernel import Kernel, Problem, choose, pin
+from opkernels.runtime.maps import TO_NHWC
 from opkernels.runtime.param import BaseParam, MapsParam
 from opkernels.runtime.plan import Plan, as_list
+from opkernels.runtime.tensor_plan import TensorPlan
 
 
 class Operator:
@@ -69,17 +69,39 @@ class Operator:
             found = locate(src)
             if device is None or device in (found.kind, found.name):
                 return self._cached((src.shape,), src.dtype, param, found, None)
+        if foreign.is_tensor(src) and isinstance(param, self._param_type):
+            key = (
+                self,
+                self.epoch,
+                src.shape,
+                src.stride(),
+                src.dtype,
+                src.device,
+                device,
+                CPU.traits,
+            )
+            return param._plans.get(key) or self._for_tensor(src, param, device, key)
+        return self._cached(*self._described(src, param, device))
+
+    def _described(self, src: Array, param: BaseParam, device: str | None) -> tuple[Any, ...]:
+        """The arguments of `_cached`."""
         planes = [foreign.view(plane, "src") for plane in as_list(src)]
         (home, *_) = [discovery.home(plane, "src") for plane in planes]
         target = home if device is None or device == home.kind else discovery.find(device)
-        shapes, dtype = tuple([plane.shape for plane in planes]), planes[0].dtype
-        # To PyTorch, channels-last is a layout and no mere matter of strides.
-        if foreign.is_tensor(src) and isinstance(param, MapsParam) and param.layout == "NCHW":
-            with contextlib.suppress(ValueError):  # which is raised again below, in NCHW's terms
-                if foreign.is_channels_last(planes[0]):
-                    turned = (tuple(shapes[0][axis] for axis in TO_NHWC),)
-                    return ChannelsLast(self._cached(turned, dtype, param._in_nhwc(), target, None))
-        return self._cached(shapes, dtype, param, target, None)
+        return tuple([plane.shape for plane in planes]), planes[0].dtype, param, target, None
+
+    def _for_tensor(self, src: Array, param: BaseParam, device: str | None, key: Hashable) -> Any:
+        (shape,), dtype, _, target, _ = self._described(src, param, device)
+        param._problem((shape,), dtype)  # so that an error speaks of the caller's layout
+        planar = isinstance(param, MapsParam) and param.layout == "NCHW"
+        if turned := planar and foreign.is_channels_last(foreign.view(src, "src")):
+            shape, twin = tuple(shape[axis] for axis in TO_NHWC), param._in_nhwc()  # type: ignore[attr-defined]
+        plan = self._cached((shape,), dtype, twin if turned else param, target, None)
+        if type(plan) is not Plan or plan._dst_planes or plan._dst is None:
+            return plan
+        if device == "cuda" and not src.is_cuda:  # the current one may change
+            return TensorPlan(plan, turned)
+        return param._plans.fetch(key, lambda: TensorPlan(plan, turned))
 
     def _cached(
         self,

@@ -111,7 +111,8 @@ def test_each_kernel_gets_the_bits_that_the_host_would_pack(device, plans, rng, 
     )
     param = conv2d.Param(weight, bias, **settings)
     for plan in plans(x, param, device, ("gemm", "direct"), heavy=True):
-        y = resident(there[0], *there, kernel=plan.kernel)
+        with found.selected():
+            y = resident(there[0], *there, kernel=plan.kernel)
         assert np.array_equal(opkernels.to_host(y), plan(x), equal_nan=True), plan.kernel
 
 

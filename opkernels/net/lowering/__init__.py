@@ -14,9 +14,9 @@ from opkernels.net.graph import Graph, Node
 from opkernels.net.lowering import arithmetic, layers, shapes  # noqa: F401  # they fill RULES
 from opkernels.net.lowering.site import RULES, Site
 from opkernels.net.program import Draft, Program, Tensor
-from opkernels.runtime.channels_last import TO_NCHW, TO_NHWC
 from opkernels.runtime.device import Operand
 from opkernels.runtime.errors import ModelError
+from opkernels.runtime.maps import TO_NCHW, TO_NHWC
 
 SINGLE = np.dtype(np.float32)
 

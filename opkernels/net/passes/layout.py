@@ -11,8 +11,8 @@ import numpy as np
 
 from opkernels import transpose
 from opkernels.net.program import Draft, Program, Step, Tensor
-from opkernels.runtime.channels_last import TO_NHWC
 from opkernels.runtime.device import Shape
+from opkernels.runtime.maps import TO_NHWC
 from opkernels.runtime.param import MapsParam
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from ctypes import c_void_p
@@ -10,6 +11,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from opkernels.runtime.cache import BoundedCache
 from opkernels.runtime.cuda import compiler, driver
 from opkernels.runtime.cuda.arguments import pointers
 from opkernels.runtime.cuda.traits import Traits
@@ -20,6 +22,7 @@ from opkernels.runtime.kernel import in_turn
 from opkernels.runtime.sources import Source
 
 ARRAY = cupy.ndarray
+STREAMS_KEPT = 64
 
 
 class CudaDevice(Device):
@@ -35,6 +38,7 @@ class CudaDevice(Device):
             shared_bytes=facts["sharedMemPerBlockOptin"],
         )
         self._functions: dict[Source, c_void_p] = {}
+        self._streams: BoundedCache[Any] = BoundedCache(STREAMS_KEPT)
         self._held: dict[Any, list[object]] = {}
 
     @property
@@ -60,11 +64,21 @@ class CudaDevice(Device):
     def __exit__(self, *error: object) -> None:
         driver.pop()
 
+    def on_stream(self, handle: int) -> contextlib.AbstractContextManager[object]:
+        """Make another library's stream the current one, if it is not."""
+        if cupy.cuda.get_current_stream(self.index).ptr == handle:
+            return contextlib.nullcontext()
+        return self._switched(handle)
+
     @contextlib.contextmanager
-    def on_stream(self, handle: int) -> Iterator[None]:
-        """Make another library's stream the current one."""
-        with self, _current(cupy.cuda.Stream.from_external(_ForeignStream(handle))):
-            yield
+    def _switched(self, handle: int) -> Iterator[None]:
+        with self:
+            wrap, previous = cupy.cuda.Stream.from_external, cupy.cuda.get_current_stream()
+            self._streams.fetch(handle, lambda: wrap(_ForeignStream(handle))).use()
+            try:
+                yield
+            finally:
+                previous.use()
 
     def empty(self, shape: Shape, dtype: np.dtype, like: Array = None) -> Array:
         return cupy.ndarray(shape, dtype)
@@ -73,7 +87,7 @@ class CudaDevice(Device):
         self, owner: object, address: int, shape: Shape, dtype: np.dtype, strides: Shape
     ) -> Array:
         """A view of memory that `owner` keeps alive."""
-        size = dtype.itemsize + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+        size = dtype.itemsize + sum(map(operator.mul, shape, strides)) - sum(strides)
         memory = cupy.cuda.UnownedMemory(address, size if all(shape) else 0, owner, self.index)
         return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
 
