@@ -197,7 +197,8 @@ def _fft(rows: int, columns: int, lanes: int) -> Fft:
 
 def _pack(p: Problem, param: Param, fft: Fft, slab: int, lanes: int, threads: int) -> np.ndarray:
     shape = (p.groups, ceil_div(p.group_in, slab), fft.bins, p.group_out, slab, 2, lanes)
-    spectra, weight = aligned_empty(shape, np.float32), packing.rounded_weight(p, param)
+    spectra = aligned_empty(shape, np.float32)
+    weight = np.ascontiguousarray(packing.rounded_weight(p, param))
     arguments = Filters(fft, p.y.taps, p.x.taps, p.group_in, p.group_out, slab, 2 * fft.points)
     kernel = compiler.function(f"{KERNEL}:transform_filters", lanes)
     job = launcher.launch(kernel, arguments, p.groups * p.group_out * p.group_in, threads)

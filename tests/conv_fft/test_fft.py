@@ -89,6 +89,6 @@ def test_refusals_say_why(dtype, settings, reason):
 
 
 def test_spectra_too_large_for_memory_are_refused():
-    param = conv_fft.Param(np.zeros((3072, 3072, 2, 2), np.float16))
+    param = conv_fft.Param(np.zeros((4096, 4096, 2, 2), np.float16))
     with pytest.raises(opkernels.UnsupportedError, match=r"would take .* GiB"):
-        conv_fft.plan((1, 3072, 500, 500), "float32", param)
+        conv_fft.plan((1, 4096, 500, 500), "float32", param)
