@@ -18,6 +18,7 @@ from opkernels.cvt_color.modes import MODES
 from opkernels.image import formats
 from opkernels.image.frame import Frame
 from opkernels.runtime import discovery
+from opkernels.runtime.cpu import threads
 from opkernels.runtime.errors import UnsupportedError
 from opkernels.runtime.kernel import Kernel, candidates
 
@@ -46,6 +47,9 @@ class Rehearsal(NamedTuple):
     def perform(self) -> str:
         self.function(*self.arguments)
         return self.name
+
+
+THREADS = Rehearsal("cpu threads", threads.compile_pool, ())
 
 
 def convolutions(device: str, dtypes: Sequence[str]) -> Iterator[Rehearsal]:
@@ -103,12 +107,15 @@ def images(device: str, sources: Sequence[str]) -> Iterator[Rehearsal]:
     yield from (colour(device, mode) for mode in USUAL_MODES)
 
 
-def colour(device: str, mode: str) -> Rehearsal:
-    return Rehearsal(f"{device} {mode}", _convert, (device, mode))
+def colour(device: str, mode: str, dtypes: Sequence[str] = ()) -> Rehearsal:
+    """In its usual dtype, and in those of `dtypes` that it takes."""
+    return Rehearsal(f"{device} {mode}", _convert, (device, mode, dtypes))
 
 
-def _convert(device: str, mode: str) -> None:
-    cvt_color.op(_frame(MODES[mode][0]), cvt_color.Param(mode), device)
+def _convert(device: str, mode: str, dtypes: Sequence[str]) -> None:
+    (src, dst), frame = MODES[mode], _frame(MODES[mode][0])
+    for dtype in {frame.dtype.name, *dtypes} & {*(dst if dst.subsampled else src).dtypes}:
+        cvt_color.op(frame.astype(dtype), cvt_color.Param(mode), device)
 
 
 def _resize(device: str) -> None:

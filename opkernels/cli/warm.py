@@ -9,7 +9,6 @@ They go to OPKERNELS_CACHE_DIR, or to the usual folder, and serve this kind of p
 
 import argparse
 import concurrent.futures
-import contextlib
 import multiprocessing
 import os
 import time
@@ -54,7 +53,11 @@ def run(options: argparse.Namespace) -> int:
     start, jobs = time.monotonic(), list(_rehearsals(options))
     for done, name in enumerate(_performed(jobs), 1):
         print(f"[{done}/{len(jobs)}] {name}", flush=True)
-    print(f"ready after {time.monotonic() - start:.0f} s, in {folder}")
+    print(f"ready after {time.monotonic() - start:.0f} s; CPU and CUDA code is in {folder}")
+    if any(name.startswith("opencl") for name in options.device or ()):
+        print(
+            "OpenCL's is in its driver's cache, which for PoCL is POCL_CACHE_DIR or ~/.cache/pocl"
+        )
     return 0
 
 
@@ -64,6 +67,10 @@ def _rehearsals(options: argparse.Namespace) -> Iterator[Rehearsal]:
     if unknown := [source for source in sources if not formats.find(source.upper())]:
         raise ValueError(f"--source must be one of {', '.join(formats.FORMATS)}, not {unknown[0]}")
     for device in (discovery.find(name).name for name in options.device or ["cpu"]):
+        if device == "reference":
+            raise ValueError("--device must be cpu, opencl or cuda: the reference compiles nothing")
+        if device == "cpu":
+            yield rehearsals.THREADS
         for what in options.what or GROUPS:
             if what == "conv":
                 yield from rehearsals.convolutions(device, dtypes)
@@ -72,16 +79,22 @@ def _rehearsals(options: argparse.Namespace) -> Iterator[Rehearsal]:
             elif what == "images":
                 yield from rehearsals.images(device, sources)
             elif mode := _mode(what):
-                yield rehearsals.colour(device, mode)
+                yield rehearsals.colour(device, mode, options.dtype or ())
             else:
                 settings = argparse.Namespace(**vars(options) | {"model": what, "device": device})
                 yield from rehearsals.model(settings, floats, sources)
 
 
 def _mode(what: str) -> str | None:
-    with contextlib.suppress(ValueError):
-        return None if os.path.exists(what) else modes.canonical(what)
-    return None
+    """None for a model. A word that can be no model is taken for a misspelt group or mode."""
+    if os.path.exists(what) or models.is_from_zoo(what) or not what.isidentifier():
+        return None
+    try:
+        return modes.canonical(what)
+    except ValueError as error:
+        raise ValueError(
+            f"{what} is no file, network of the zoo or group ({', '.join(GROUPS)}), and a {error}"
+        ) from None
 
 
 def _performed(jobs: list[Rehearsal]) -> Iterator[str]:

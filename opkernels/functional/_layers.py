@@ -137,7 +137,17 @@ def _readable(name: str, array: Array, device: Device, like: Array) -> Array:
     array = move(array, discovery.home(array, name), device, like)
     if array.dtype.kind not in "fiu" or array.dtype.itemsize == 1:
         raise TypeError(f"{name} must be an array of floats, not of {array.dtype}")
-    if array.dtype in (np.float32, np.float16) and foreign.is_channels_last(array):
-        return array
-    array = array if array.flags.c_contiguous else device.dense_copy(array, like)
-    return array if array.dtype in (np.float32, np.float16) else array.astype(np.float32)
+    if array.dtype not in (np.float32, np.float16):
+        return as_float32(array, device, like)
+    as_it_lies = array.flags.c_contiguous or foreign.is_channels_last(array)
+    return array if as_it_lies else device.dense_copy(array, like)
+
+
+def as_float32(array: Array, device: Device, like: Array) -> Array:
+    """A dense copy. PyOpenCL casts only dense arrays that have a queue, and no bool or float16."""
+    with device.selected():
+        dense = device.dense_copy(array, like)
+        if dense.dtype.char in "?Be":
+            dense = dense.view(np.uint8) if dense.dtype == bool else dense
+            return elementwise.op(dense, _cast("float32"))
+        return dense.astype(np.float32)

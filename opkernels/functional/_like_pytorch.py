@@ -28,6 +28,7 @@ def conv2d(
     It runs on `device`, or where `input` lives. The result is the same kind of array as `input`,
     and is channels-last if that is.
 
+    >>> import numpy as np
     >>> conv2d(np.float32([[[1, 2, 3]]]), np.float32([[[[1, 10]]]]))
     array([[[21., 32.]]], dtype=float32)
     """
@@ -49,6 +50,7 @@ def conv_transpose2d(
 ) -> Array:
     """The transpose of `conv2d`, which upsamples. `weight` is (C, out / groups, kh, kw).
 
+    >>> import numpy as np
     >>> conv_transpose2d(np.float32([[[1, 10]]]), np.ones((1, 1, 1, 3)), stride=2)
     array([[[ 1.,  1., 11., 10., 10.]]], dtype=float32)
     """

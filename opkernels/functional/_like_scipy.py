@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opkernels import elementwise, pad, slice
+from opkernels import pad, slice
 from opkernels.functional import _layers
 from opkernels.runtime import discovery, foreign
 from opkernels.runtime.arrays import move
@@ -18,7 +18,7 @@ _BOUNDARIES = {
     "fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap",
     "symm": "symmetric", "symmetric": "symmetric",
 }  # fmt: skip
-_WIDEN, _REVERSE = elementwise.Param(dtype="float32"), slice.Param(np.s_[::-1, ::-1])
+_REVERSE = slice.Param(np.s_[::-1, ::-1])
 _border = functools.lru_cache(64)(pad.Param)
 
 
@@ -116,13 +116,13 @@ def _plane(name: str, given: Any) -> Array:
         hasattr(seen, "__array__") and not hasattr(seen, "strides")
     ):
         seen = np.asarray(seen)
-    discovery.home(seen, name)
+    home = discovery.home(seen, name)
     if seen.ndim != 2 or not seen.size:
         raise ValueError(f"{name} must have two axes and not be empty, not shape {seen.shape}")
     if seen.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {seen.dtype}")
     if foreign.is_tensor(given):
         return given.float()
-    if seen.dtype == np.float16 and not isinstance(seen, np.ndarray):  # few OpenCL drivers cast it
-        return elementwise.op(seen, _WIDEN)
-    return seen if seen.dtype == np.float32 else seen.astype(np.float32)
+    if isinstance(seen, np.ndarray):
+        return np.asarray(seen, np.float32)
+    return seen if seen.dtype == np.float32 else _layers.as_float32(seen, home, seen)

@@ -7,7 +7,6 @@ GEMM and the direct kernels, which only move and round their weights.
 """
 
 import threading
-import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -17,8 +16,10 @@ from opkernels import conv_direct, conv_gemm, conv_transpose
 from opkernels.conv.operator import operator_of
 from opkernels.conv.param import Param
 from opkernels.conv_transpose.staged import PRODUCTS, as_layer
+from opkernels.runtime.cache import BoundedCache
 from opkernels.runtime.device import Array, Device
 from opkernels.runtime.errors import UnsupportedError
+from opkernels.runtime.param import PLANS_KEPT
 from opkernels.runtime.sources import SUFFIXES, Source
 
 OPERATOR = operator_of("opkernels.functional", (*conv_gemm._KERNELS, *conv_direct._KERNELS))
@@ -43,7 +44,7 @@ class Resident:
 
     def __init__(self, places: Any, device: Device, like: Array) -> None:
         self._device, self._lock = device, threading.Lock()
-        self._by_plan: weakref.WeakKeyDictionary[Any, list[_Filling]] = weakref.WeakKeyDictionary()
+        self._plans: BoundedCache[tuple[Any, list[_Filling]]] = BoundedCache(PLANS_KEPT)
         if isinstance(places, Param):
             self._operator, self._traced = OPERATOR, _Traced(places, device, like)
             self._param: Any = self._traced
@@ -52,20 +53,22 @@ class Resident:
             self._traced, self._param = _Traced(as_layer(places), device, like), places
             places._pack(PRODUCTS, lambda: self._traced)
 
-    def plan(self, seen: Array, kernel: str | None = None) -> Any:
+    def _planned(self, seen: Array, kernel: str | None) -> tuple[Any, list["_Filling"]]:
+        self._param._plans.clear()  # only a new plan shows which constants it uses
         self._traced.used.clear()
         plan = self._operator._cached((seen.shape,), seen.dtype, self._param, self._device, kernel)
-        self._by_plan.setdefault(plan, self._traced.used.copy())
-        return plan
+        return plan, self._traced.used.copy()
 
     def __call__(
         self, x: Array, seen: Array, weight: Array, bias: Array, kernel: str | None = None
     ) -> Array:
         """`seen` is the device's own view of `x`. The device must be selected."""
         with self._lock:
-            plan = self.plan(seen, kernel)
+            plan, fillings = self._plans.fetch(
+                (seen.shape, kernel), lambda: self._planned(seen, kernel)
+            )
             with self._device.rewriting_constants(seen):
-                for filling in self._by_plan[plan]:
+                for filling in fillings:
                     filling(weight, bias)
             return plan(x)
 

@@ -1,7 +1,6 @@
 """Runs schedules on the caller's arrays, in one arena for each stream or queue."""
 
-import contextlib
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,30 +30,29 @@ class Executor:
     def __init__(self, device: Device) -> None:
         self._memory = CPU if isinstance(device, Host) else device
         self._lanes: BoundedCache[_Lane] = BoundedCache(LANES_KEPT)
-        self._turn = ForkSafeLock()
+        self.turn = ForkSafeLock()
         self.short_cuts: BoundedCache[Callable[[Array], Any]] = BoundedCache(BOUND_KEPT)
 
-    @contextlib.contextmanager
-    def bound(self, schedule: Schedule, like: Array = None) -> Iterator[Bound]:
-        """The arena is the caller's until the end."""
+    def bound(self, schedule: Schedule, like: Array = None) -> Bound:
+        """The caller has selected the device, and holds `turn.lock` while it uses the arena."""
         memory = self._memory
-        with self._turn.lock, memory.selected():
-            lane = self._lanes.fetch(memory.lane(like), _Lane)
-            if lane.raw is None or lane.raw.size < schedule.size:
-                lane.bound.clear()
-                self.short_cuts.clear()
-                lane.raw = None  # so that the old and the new are not both held
-                lane.raw = memory.empty((max(schedule.size, 1 << 15),), BYTE, like)
-            yield lane.bound.fetch(schedule, lambda: Bound(schedule, memory, lane.raw))
+        lane = self._lanes.fetch(memory.lane(like), _Lane)
+        if lane.raw is None or lane.raw.size < schedule.size:
+            lane.bound.clear()
+            self.short_cuts.clear()
+            lane.raw = None  # so that the old and the new are not both held
+            lane.raw = memory.empty((max(schedule.size, 1 << 15),), BYTE, like)
+        return lane.bound.fetch(schedule, lambda: Bound(schedule, memory, lane.raw))
 
     def offer_short_cut(self, key: Hashable, schedule: Schedule) -> None:
         """For the host's next call with one NumPy array, if that is so small that Python's share of
         the time counts. It has the form of a model's call."""
-        program, turn = schedule.program, self._turn
+        program, turn = schedule.program, self.turn
         ends = [*program.inputs.values(), *program.outputs.values()]
         if self._memory is not CPU or sum(tensor.operand.nbytes for tensor in ends) > SMALL:
             return
-        with self.bound(schedule) as bound:
+        with turn.lock:
+            bound = self.bound(schedule)
             run, (src, only, *others) = bound.in_place(), ends
 
             def call(x: np.ndarray) -> Any:
@@ -77,7 +75,8 @@ class Executor:
         home = CPU if first is None else discovery.home(first, "an input")
         like = first if home is memory else None
         results, given = {}, {}
-        with self.bound(schedule, like) as bound:
+        with self.turn.lock, memory.selected():
+            bound = self.bound(schedule, like)
             for name, array in arrays.items():
                 x, own = program.inputs[name], discovery.home(array, name)
                 if own is not memory or not memory.reaches(array, bound.arrays[x]):

@@ -120,8 +120,8 @@ class Model:
             for name, tensor in schedule.program.inputs.items()
         }
         memory = self.memory(arrays)
-        with self._executor.bound(schedule) as bound:
-            return profile.measured(bound, data, self._device, memory)
+        with self._executor.turn.lock, self._device.selected():
+            return profile.measured(self._executor.bound(schedule), data, self._device, memory)
 
     def tune(self, *inputs: Any, file: str | os.PathLike[str] | None = None) -> dict[str, str]:
         """Tune each convolution, as `conv2d.tune` does, and give the winners by layer."""

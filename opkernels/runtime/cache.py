@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import stat
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -122,3 +123,5 @@ def make_room_for(kind: str) -> None:
         os.environ.setdefault(variable, str(ours / kind))
     if kind == "opencl" and lacks(base):
         os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+        if loaded := sys.modules.get("pyopencl"):  # it has read that variable already
+            vars(loaded)["_PYOPENCL_NO_CACHE"] = True

@@ -96,12 +96,27 @@ def _view_tensor(tensor: Any, argument: str) -> Array:
         )
     if (dtype := _as_numpys(tensor.dtype)) is None:
         raise TypeError(f"{argument} has {tensor.dtype}, which NumPy lacks: use {argument}.float()")
-    if tensor.is_cpu:
-        return (tensor.detach() if tensor.requires_grad else tensor).numpy()
-    if not tensor.is_cuda:
+    if sys.modules["torch"].jit.is_tracing():
+        raise ValueError("torch.jit.trace cannot record opkernels, and its trace would be wrong")
+    if tensor.is_neg():
+        raise TypeError(f"{argument} is negated lazily: use {argument}.resolve_neg()")
+    if not (tensor.is_cpu or tensor.is_cuda):
         raise TypeError(f"{argument} must be on the CPU or a CUDA device, not on {tensor.device}")
-    strides = tuple([step * dtype.itemsize for step in tensor.stride()])
-    return _gpu(tensor).borrow(tensor, tensor.data_ptr(), tuple(tensor.shape), dtype, strides)
+    try:
+        if tensor.is_cpu:
+            return (tensor.detach() if tensor.requires_grad else tensor).numpy()
+        strides = tuple([step * dtype.itemsize for step in tensor.stride()])
+        address = tensor.data_ptr()
+    except (RuntimeError, TypeError) as error:
+        raise TypeError(f"{argument} must be a tensor with memory of its own: {error}") from None
+    return _gpu(tensor).borrow(tensor, address, tuple(tensor.shape), dtype, strides)
+
+
+def note_written(*arrays: Array) -> None:
+    """So that PyTorch knows if a tensor that it kept for a gradient has changed."""
+    for array in arrays:
+        if is_tensor(array) and not array.is_inference():
+            sys.modules["torch"].autograd.graph.increment_version(array)
 
 
 @functools.cache
@@ -169,15 +184,20 @@ def _stream_finder() -> Callable[[int], int]:
 def _holding(lent: list[Any], stream: contextlib.AbstractContextManager[object]) -> Iterator[None]:
     """Their library does not know that our stream still reads them."""
     with stream:
-        yield
-        _gpu(lent[0]).hold(lent)
+        try:
+            yield
+        finally:
+            _gpu(lent[0]).hold(lent)
 
 
 def _gpu(array: Any) -> Any:
     """The CUDA device that holds it, or None for the host."""
     if is_tensor(array):
         return _card(array.get_device()) if array.is_cuda else None
-    kind, index = array.__dlpack_device__()
+    try:
+        kind, index = array.__dlpack_device__()
+    except (AttributeError, TypeError):
+        raise TypeError(f"a {type(array).__name__} has no memory, as under jax.jit") from None
     if kind not in (*_ON_HOST, *_ON_CUDA):
         raise TypeError(f"a DLPack array must be on the CPU or a CUDA device, not on {kind!r}")
     return _card(index) if kind in _ON_CUDA else None

@@ -91,6 +91,7 @@ class Plan:
             if not outs and self._dst and foreign.among(sources[0]):
                 made = foreign.empty(self._dst.shape, self._dst.dtype, like=sources[0])
             targets = [foreign.view(array, "out") for array in (outs if made is None else [made])]
+            foreign.note_written(*outs)
             result = self._apply(
                 _one_or_all(views),
                 _one_or_all(targets) if targets else None,

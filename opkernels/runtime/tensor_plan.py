@@ -24,9 +24,14 @@ class TensorPlan:
         with foreign.current_stream(src, out, *operands):
             x = self._seen("src", src)
             if out is None:
-                out = foreign.new_tensor(self._shape, self._steps, self._plan._dst.dtype, src)
+                out = target = foreign.new_tensor(
+                    self._shape, self._steps, self._plan._dst.dtype, src
+                )
+            else:
+                target = out[0] if isinstance(out, tuple | list) and len(out) == 1 else out
+                foreign.note_written(target)
             others = map(self._seen, self._plan._extras, operands)
-            self._plan._apply(x, self._seen("out", out), *others)
+            self._plan._apply(x, self._seen("out", target), *others)
         return out
 
     def _seen(self, name: str, array: Array) -> Array:

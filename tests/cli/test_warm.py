@@ -5,16 +5,19 @@ def test_a_model_and_its_preprocessing(run, threads):
     threads(1)  # so that it stays in this process
     status, out, _ = run("warm", "squeezenet_v1_1", "--size", 67, "--batch", 2, "--source", "rgb")
     assert status == 0
-    assert out.splitlines()[:2] == [
-        "[1/2] cpu float32 squeezenet_v1_1, (2, 3, 67, 67)",
-        "[2/2] cpu preprocess rgb",
+    assert out.splitlines()[:3] == [
+        "[1/3] cpu threads",
+        "[2/3] cpu float32 squeezenet_v1_1, (2, 3, 67, 67)",
+        "[3/3] cpu preprocess rgb",
     ]
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["nonsense"], "no file or folder nonsense"),
+        (["absent.onnx"], "absent.onnx"),
+        (["YUV2BGR_NV99"], "such as YUV2BGR_NV"),
+        (["--device", "reference"], "compiles nothing"),
         (["--source", "NV13"], "--source must be one of"),
         (["--device", "tpu"], "device must be"),
     ],

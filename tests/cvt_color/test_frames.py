@@ -150,7 +150,7 @@ def test_one_channel_keeps_its_axis_only_in_a_batch(rng):
         ("RGB2GRAY", [(0, 4, 3)], "B", ValueError, "0×4"),
         ("RGB2GRAY", [(4, 4, 3)], "d", TypeError, "float64"),
         ("YUV2RGB_NV13", [(6, 4)], "B", ValueError, "YUV2RGB_NV12"),
-        (cv2.COLOR_RGB2GRAY, [(4, 4, 3)], "B", TypeError, "a name such as"),
+        (7.0, [(4, 4, 3)], "B", TypeError, "a name such as"),
     ],
 )
 def test_bad_input(mode, shapes, dtype, error, message):

@@ -39,6 +39,21 @@ def test_on_each_device(device, rng, name):
             np.testing.assert_allclose(opkernels.to_host(y), wanted, atol=0.01)
 
 
+def test_a_filter_large_enough_for_fft_is_turned_round_too(device, rng):
+    image, taps = (rng.standard_normal(shape, np.float32) for shape in ((150, 170), (25, 31)))
+    y = functional.convolve2d(image, taps, "same", device=device)
+    np.testing.assert_allclose(y, signal.fftconvolve(image, taps, "same"), atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "float16", "float64"])
+def test_any_dtype_with_any_strides(device, rng, dtype):
+    image = rng.integers(0, 3, (6, 9)).astype(dtype)
+    there, one = opkernels.to_device(image, device), np.ones((1, 1))
+    for given, wanted in (there.T, image.T), (there[1:5, ::2], image[1:5, ::2]):
+        given = given.with_queue(None) if device == "opencl" else given
+        assert np.array_equal(opkernels.to_host(functional.convolve2d(given, one)), wanted)
+
+
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [

@@ -1,12 +1,14 @@
 """Long lives and long calls."""
 
+import itertools
 import os
 import sys
 
 import numpy as np
 import pytest
 
-from opkernels import conv2d, net
+from opkernels import conv2d, conv_gemm, net
+from opkernels.runtime.cpu import threads as pool
 
 CALLS = 100_000 if os.environ.get("OPKERNELS_TEST_ALL") else 2_000
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, and sends signals")
@@ -75,6 +77,48 @@ try:
     model(large)
 except KeyboardInterrupt:
     print(np.array_equal(model(small), before))
+"""
+    assert python(program) == "True"
+
+
+def test_a_heavy_convolution_is_many_native_calls(monkeypatch, threads):
+    """Python sees Ctrl-C between them. This is 500 billion products, in few tasks."""
+    threads(2)
+    plan = conv_gemm.plan(
+        (4, 200, 200, 256), "float32", conv2d.Param(np.ones((256, 256, 7, 7)), layout="NHWC")
+    )
+    calls = []
+    monkeypatch.setattr(pool._start_pool(), "launch", lambda *given: calls.append(given[3:5]))
+    plan(np.zeros((4, 200, 200, 256), np.float32))
+    assert len(calls) >= 8
+    assert all(first + tasks == after for (first, tasks), (after, _) in itertools.pairwise(calls))
+
+
+def test_an_interrupt_anywhere_leaves_a_model_and_a_devices_weights_usable(device, python):
+    program = f"""
+import signal, numpy as np, opkernels
+from opkernels import functional, net
+rng, builder = np.random.default_rng(0), net.Builder("pooling")
+model = net.compile(builder.graph(builder.input("x", (1, 8, 100, 100)).max_pool(2)), {device!r})
+maps, weight = opkernels.to_device((np.ones(80_000, "f"), np.ones((8, 8, 1, 1), "f")), {device!r})
+def both(side):
+    weight.fill(side)
+    y = functional.conv2d(maps[: 8 * side].reshape(1, 8, 1, side), weight)
+    assert (opkernels.to_host(y) == 8 * side).all()
+    assert (opkernels.to_host(model(maps.reshape(1, 8, 100, 100))) == 1).all()
+for side in range(20, 150, 10):
+    both(side)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+kept = []
+for side in range(20, 150):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 5e-3))
+        both(side)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except KeyboardInterrupt as stop:
+        kept.append(stop)  # with its frames, as a notebook does
+    both(side)
+print(len(kept) > 0)
 """
     assert python(program) == "True"
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -80,6 +81,23 @@ def test_a_channels_last_tensor_is_refused_in_its_own_terms(x, param):
     with pytest.raises(ValueError, match="residual requires gradients"):
         conv2d.op(tensor, param, residual=tensor.clone().requires_grad_())
     testing.assert_conv_close(conv2d.op(tensor, param, out=np.empty_like(x)), x, param)
+
+
+def test_pytorch_learns_of_a_write_and_is_refused_what_would_go_wrong(x, param):
+    torch = pytest.importorskip("torch")
+    tensor = torch.tensor(x).contiguous(memory_format=torch.channels_last)
+    for src in x, tensor:
+        out = torch.ones(x.shape)
+        loss = (torch.ones(1, requires_grad=True) * out).sum()
+        conv2d.op(src, param, out=(out,))
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+    with pytest.raises(TypeError, match="resolve_neg"):
+        conv2d.op(torch.complex(tensor, tensor).conj().imag, param)
+    with pytest.raises(TypeError, match="memory of its own"):
+        torch.vmap(lambda a: conv2d.op(a, param))(tensor[None])
+    with warnings.catch_warnings(action="ignore"), pytest.raises(ValueError, match="cannot record"):
+        torch.jit.trace(lambda a: conv2d.op(a, param), tensor)
 
 
 def test_an_array_api_library_gets_its_own_kind_back(x, param, model):

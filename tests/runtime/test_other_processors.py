@@ -77,13 +77,12 @@ import os, platform, sys
 from unittest import mock
 from opkernels.runtime.cpu import compiler, target, threads
 arm = target.Target("aarch64-unknown-linux-gnu", "generic", "+neon")
-target.host, built, threads._Pool = lambda: arm, [], lambda: mock.Mock(size=1)
+target.host, built, threads._Pool = lambda: arm, [], lambda: mock.Mock(size=1, _x86=0)
 threads._replay = lambda launches: lambda: None
 compiler._load = lambda code: (built.append(code) or 1, None)
 from opkernels.cli import main
 assert main(["warm", "--dtype", "float32", "--dtype", "float16", "--dtype", "uint8"]) == 0
-for part in "launcher", "server":
-    compiler.function(f"{threads._POOL}:{part}", 0)
+compiler.function(f"{threads._POOL}:launcher", 0)
 print(len(built) > 80, {code[18] for code in built})
 """
     printed = python(program, timeout=1200, OPKERNELS_NUM_THREADS="1")

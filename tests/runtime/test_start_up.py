@@ -11,7 +11,7 @@ from opkernels.runtime import cache, progress
 GRAY = """
 import sys, numpy as np
 from opkernels import cvt_color
-y = cvt_color.op(np.full((4, 6, 3), 7, "B"), cvt_color.Param("RGB2GRAY"), {device!r})
+y = cvt_color.op(np.full((900, 900, 3), 7, "B"), cvt_color.Param("RGB2GRAY"), {device!r})
 print(y[0, 0], "numba" in sys.modules)
 """
 
@@ -23,12 +23,32 @@ def test_importing_loads_no_compiler_and_no_algorithm(python):
     )
 
 
-def test_what_was_warmed_is_not_compiled_again(python, tmp_path):
-    place = {"OPKERNELS_CACHE_DIR": str(tmp_path / "image"), "OPKERNELS_NUM_THREADS": "2"}
-    warm = "from opkernels.cli import main; main(['warm', 'color_rgb2gray', 'BGR2RGB'])"
-    assert "[2/2] cpu BGR2RGB" in python(warm, **place)
-    assert python(GRAY.format(device="cpu"), **place) == "7 False"
+@pytest.mark.parametrize("cores", ["1", pytest.param("2", marks=pytest.mark.exhaustive)])
+def test_what_was_warmed_is_not_compiled_again(python, tmp_path, cores):
+    place = {"OPKERNELS_CACHE_DIR": str(tmp_path / "image")}
+    warm = "from opkernels.cli import main; main(['warm', 'color_rgb2gray'])"
+    assert "[2/2] cpu RGB2GRAY" in python(warm, OPKERNELS_NUM_THREADS=cores, **place)
+    assert python(GRAY.format(device="cpu"), OPKERNELS_NUM_THREADS="4", **place) == "7 False"
     assert (tmp_path / "image").stat().st_mode & 0o055 == 0o055 & ~_umask()
+
+
+def test_ctrl_c_while_numba_sets_itself_up(python, tmp_path):
+    program = """
+import os, signal, sys, numpy as np
+from opkernels import functional
+signal.signal(signal.SIGINT, signal.default_int_handler)
+class Tripwire:
+    def find_spec(self, name, *_):
+        if name in ("numba.core.typing", "numba.cpython.unicode"):
+            os.kill(os.getpid(), signal.SIGINT)
+sys.meta_path.insert(0, Tripwire())
+for _ in range(2):
+    try:
+        print(functional.cvt_color(np.full((2, 2, 3), 7, "B"), "RGB2GRAY")[0, 0])
+    except KeyboardInterrupt:
+        print("stopped", end=" ")
+"""
+    assert python(program, OPKERNELS_CACHE_DIR=str(tmp_path)) == "stopped 7"
 
 
 def _umask():
@@ -63,7 +83,7 @@ def test_nothing_is_writable_but_the_temporary_folder(device, python, tmp_path):
     (home := tmp_path / "home").write_text("")
     unset = "OPKERNELS_CACHE_DIR", "XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUPY_CACHE_DIR"
     program = f"import os\nfor name in {unset}: os.environ.pop(name, None)\n"
-    program += GRAY.format(device=device)
+    program += "import pyopencl" * (device == "opencl") + GRAY.format(device=device)
     places = {"HOME": str(home), "TMPDIR": str(tmp_path)}
     assert python(program, **places).startswith("7 ")
     assert python(program, **places) == "7 False"

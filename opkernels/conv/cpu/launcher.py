@@ -132,5 +132,9 @@ def share_out(**sizes: int) -> dict[str, int]:
 
 def launch(kernel: int, arguments: Any, tasks: int, threads: int) -> Launch:
     """`arguments.share` is the floats of workspace that each thread needs."""
-    parallel = Parallel(kernel, arguments, tasks, threads)
+    products = 0
+    if at := getattr(arguments, "layer", None):
+        outputs = at.batch * at.out_height * at.out_width * at.channels_out
+        products = outputs * at.group_in * at.taps_y * at.taps_x
+    parallel = Parallel(kernel, arguments, tasks, threads, products)
     return Launch(parallel.bind, workspace=4 * arguments.share * parallel.threads)

@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from opkernels.runtime import cache
+from opkernels.runtime import cache, interrupts
 from opkernels.runtime.cpu import target
 from opkernels.runtime.sources import PACKAGE
 
@@ -38,7 +38,7 @@ def function(factory: str, *constants: object) -> int:
     """The address of the kernel that `factory`, a "module:function", makes from `constants`."""
     key = (factory, constants)
     if key not in _loaded:
-        with lock:
+        with lock, interrupts.deferred():  # Numba would be left half imported, or half set up
             if key not in _loaded:
                 _loaded[key] = _load(object_code(factory, constants, target.host()))
     return _loaded[key][0]

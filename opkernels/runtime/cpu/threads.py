@@ -23,8 +23,9 @@ from opkernels.runtime.kernel import in_turn, run_each
 
 MAX_THREADS = 1024
 # Python sees Ctrl-C only between native calls. So one of several launches ends after so many tasks,
-# and one launch after so many for each thread.
-JOINED_TASKS, SLICE_TASKS, MOST_SLICES = 256, 128, 4096
+# and one launch is cut into slices of so many tasks or products for each thread.
+JOINED_TASKS, SLICE_TASKS, SLICE_PRODUCTS = 256, 128, 1 << 33
+LEAST_TASKS, MOST_SLICES = 12, 4096  # or threads would wait for each other at every slice's end
 LINE_WORDS = 16  # two cache lines: processors fetch them in pairs
 _POOL = "opkernels.runtime.cpu.pool_kernel"
 _WORD = ctypes.c_void_p
@@ -174,18 +175,28 @@ def _start_pool() -> _Pool:
         return _pool
 
 
+def compile_pool() -> None:
+    """All of its parts, though this process may have no use for workers."""
+    compiler.function(f"{_POOL}:server", _start_pool()._x86)
+    compiler.function(f"{_POOL}:replayer")
+
+
 class Parallel:
     """Calls of `kernel(buffers, arguments, task, thread)` for each task, on up to `threads`.
 
     `arguments` is a block that is the same for every call. `buffers` is the block of arrays given
-    to `bind`. `thread` tells a task which share of the workspace is its own.
+    to `bind`. `thread` tells a task which share of the workspace is its own. `products` is all the
+    work, where a task may be long.
     """
 
-    def __init__(self, kernel: int, arguments: tuple[Any, ...], tasks: int, threads: int) -> None:
+    def __init__(
+        self, kernel: int, arguments: tuple[Any, ...], tasks: int, threads: int, products: int = 0
+    ) -> None:
         self._keep = arguments
         self.threads = min(threads, tasks, get_num_threads())
-        block, step = abi.pack(abi.flattened(arguments)), SLICE_TASKS * max(self.threads, 1)
-        count = min(max(tasks // step, 1), MOST_SLICES)
+        block, share = abi.pack(abi.flattened(arguments)), max(self.threads, 1)
+        wanted = max(tasks // SLICE_TASKS, min(products // SLICE_PRODUCTS, tasks // LEAST_TASKS))
+        count = min(max(wanted // share, 1), MOST_SLICES)
         edges = itertools.pairwise(tasks * i // count for i in range(count + 1))
         self._slices = [(kernel, block, first, end - first, self.threads) for first, end in edges]
         _start_pool().grow(self.threads)  # now, so that the first call does not compile

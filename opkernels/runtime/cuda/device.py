@@ -39,7 +39,7 @@ class CudaDevice(Device):
         )
         self._functions: dict[Source, c_void_p] = {}
         self._streams: BoundedCache[Any] = BoundedCache(STREAMS_KEPT)
-        self._held: dict[Any, list[object]] = {}
+        self._held: dict[Any, tuple[int, list[object]]] = {}  # by event, with its stream
 
     @property
     def traits(self) -> Traits:
@@ -103,11 +103,12 @@ class CudaDevice(Device):
             if stream.ptr and stream.is_capturing():
                 return
             done.record(stream)
-            self._held[done] = arrays
-            for event in list(self._held):
-                if not event.done:
-                    break
-                self._held.pop(event, None)
+            self._held[done], busy = (stream.ptr, arrays), set()
+            for event, (handle, _) in self._held.copy().items():
+                if handle not in busy and event.done:
+                    self._held.pop(event, None)
+                else:
+                    busy.add(handle)
 
     def upload(self, host: np.ndarray, like: Array = None) -> Array:
         return cupy.asarray(np.asarray(host, order="C"), blocking=True)
@@ -178,8 +179,11 @@ class CudaDevice(Device):
         cupy.copyto(dst, src)
 
     def synchronize(self) -> None:
+        held = list(self._held)
         with self:
             cupy.cuda.runtime.deviceSynchronize()
+        for event in held:
+            self._held.pop(event, None)
 
     def lane(self, like: Array) -> Hashable:
         """One handle stands for the default stream of each thread."""
