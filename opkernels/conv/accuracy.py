@@ -78,13 +78,16 @@ def assert_conv_close(
     if tiled:  # a transform shares its rounding errors among the pixels of a tile
         pixels = (p.layout.index("H"), p.layout.index("W"))
         worst = magnitude.max(pixels, keepdims=True, initial=0, where=np.isfinite(magnitude))
+        if not (worst.all() or np.isfinite(src).all()):  # NaNs have left only sums of padding
+            plain = reference.convolve(bare, np.nan_to_num(np.abs(src), posinf=0), *sizes[1:])  # type: ignore[arg-type]
+            worst = np.where(worst == 0, plain.max(pixels, keepdims=True, initial=0), worst)
     finite = assert_within(result, exact, p.dtype, WORST_ELEMENT * bound * worst + floor)
     finite &= np.isfinite(before)
     scale = magnitude if cancelling or np.count_nonzero(finite) < FEW else before
     error, norm = (
         np.sqrt(np.square(a).sum()) for a in (result[finite] - exact[finite], scale[finite])
     )
-    if error > bound * norm + floor * np.sqrt(finite.sum()):
+    if norm and error > bound * norm + floor * np.sqrt(finite.sum()):
         raise AssertionError(f"the relative L2 error is {error / norm:.3g}, above {bound:g}")
     return float(error / norm) if norm else 0.0
 

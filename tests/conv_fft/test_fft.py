@@ -3,7 +3,8 @@ import pytest
 import scipy.signal
 
 import opkernels
-from opkernels import conv_fft
+from opkernels import conv_fft, testing
+from opkernels.runtime.param import Unchanging
 
 
 def assert_like_scipy(y, x, weight, mode):
@@ -89,6 +90,17 @@ def test_refusals_say_why(dtype, settings, reason):
 
 
 def test_spectra_too_large_for_memory_are_refused():
-    param = conv_fft.Param(np.zeros((4096, 4096, 2, 2), np.float16))
+    param = conv_fft.Param(Unchanging(np.broadcast_to(np.float32(0), (4096, 4096, 9, 9))))
     with pytest.raises(opkernels.UnsupportedError, match=r"would take .* GiB"):
         conv_fft.plan((1, 4096, 500, 500), "float32", param)
+
+
+def test_sums_of_padding_are_judged_though_nans_hide_every_other_output(rng):
+    x = rng.standard_normal((1, 3, 3, 2), np.float32)
+    x[0, 0, 1, 1] = np.nan
+    param = conv_fft.Param(rng.standard_normal((1, 3, 3, 3)), padding=((0, 0), (0, 3)))
+    y = conv_fft.op(x, param)
+    testing.assert_conv_close(y, x, param, kernel="fft")
+    y[..., -1] = 1e-3
+    with pytest.raises(AssertionError, match="wrong"):
+        testing.assert_conv_close(y, x, param, kernel="fft")
