@@ -150,4 +150,4 @@ def test_exploring_finds_a_fault_at_a_tiles_edge():
             y[...] = 7
 
     with pytest.raises(AssertionError, match="wrong"):
-        testing.Checker().explore(BadLastTile(spoil), "reference", examples=500)
+        testing.Checker().explore(BadLastTile(spoil), "reference", examples=3000)
