@@ -1,4 +1,4 @@
-"""What a repeated call on CuPy arrays costs the host, beside PyTorch's `conv2d`."""
+"""What a repeated call on CuPy arrays or on tensors costs the host, beside PyTorch's `conv2d`."""
 
 import functools
 import time
@@ -9,7 +9,7 @@ import pytest
 import opkernels
 from bench import timing
 from bench.report import Row
-from opkernels import conv2d
+from opkernels import conv2d, functional
 
 torch = pytest.importorskip("torch", reason='the peers need the "bench" extra')
 CALLS = 200  # few enough for the driver's queue
@@ -48,3 +48,20 @@ def test_host(record, request, channels, dtype, layout, into):
         peers={"PyTorch": times[1]},
     )
     record(row, ours)
+
+
+@pytest.mark.parametrize("name", ["conv2d.op", "functional.conv2d"])
+def test_tensors(record, request, name):
+    if "cuda" not in timing.devices(request.config):
+        pytest.skip("it is for CUDA")
+    x, weight = (
+        torch.ones(shape, dtype=torch.half, device="cuda").to(memory_format=torch.channels_last)
+        for shape in ((1, 64, 28, 28), (64, 64, 3, 3))
+    )
+    ours = functools.partial(functional.conv2d, x, weight)
+    if name == "conv2d.op":
+        ours = functools.partial(conv2d.op, x, conv2d.Param(weight))
+    theirs = functools.partial(torch.conv2d, x, weight)
+    times = np.min([[seconds(ours), seconds(theirs)] for _ in range(15)], 0)
+    group = "the host's cost, on channels-last tensors"
+    record(Row(group, name, "", 1e-3, "kcall/s", times[0], {"PyTorch": times[1]}), ours)
