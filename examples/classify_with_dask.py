@@ -9,6 +9,7 @@ folder or the model's files: images travel as bytes, and the graph travels once 
 
 import argparse
 import io
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -19,15 +20,12 @@ import opkernels
 from opkernels import net, preprocess, softmax
 
 
-def classify(content: bytes, graph: net.Graph, device: str) -> tuple[int, float]:
+def classify(content: bytes, graph: net.Graph, device: str, job: str) -> tuple[int, float]:
     """On a worker, which compiles the model for its own hardware and keeps it."""
     kept = vars(get_worker()).setdefault("opkernels_models", {})
-    if (graph.name, device) not in kept:
-        kept[graph.name, device] = (
-            net.compile(graph, device),
-            preprocess.Param(**graph.preprocessing),
-        )
-    model, prepare = kept[graph.name, device]
+    if job not in kept:
+        kept[job] = net.compile(graph, device), preprocess.Param(**graph.preprocessing)
+    model, prepare = kept[job]
     picture = ImageOps.exif_transpose(Image.open(io.BytesIO(content))).convert("RGB")
     logits = model(preprocess.op(np.asarray(picture), prepare, device))
     scores = softmax.op(logits, softmax.Param())
@@ -51,7 +49,8 @@ def main() -> None:
         if not options.scheduler:
             client.run(opkernels.set_num_threads, max(cores // 8, 1))
         shared = client.scatter(graph, broadcast=True, hash=False)
-        futures = [client.submit(classify, p.read_bytes(), shared, options.device) for p in paths]
+        settings = shared, options.device, uuid.uuid4().hex
+        futures = [client.submit(classify, path.read_bytes(), *settings) for path in paths]
         for path, future in zip(paths, futures, strict=True):
             try:
                 index, score = future.result()

@@ -174,7 +174,7 @@ def current_stream(*arrays: Array) -> contextlib.AbstractContextManager[object]:
 
 @functools.cache
 def _stream_finder() -> Callable[[int], int]:
-    """The one that Triton uses is twenty times as quick as the public one."""
+    """PyTorch's private one gives the handle, with no Stream object made round it."""
     torch = sys.modules["torch"]
     quick = getattr(torch._C, "_cuda_getCurrentRawStream", None)
     return quick or (lambda index: torch.cuda.current_stream(index).cuda_stream)

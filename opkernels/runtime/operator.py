@@ -70,16 +70,8 @@ class Operator:
             if device is None or device in (found.kind, found.name):
                 return self._cached((src.shape,), src.dtype, param, found, None)
         if foreign.is_tensor(src) and isinstance(param, self._param_type):
-            key = (
-                self,
-                self.epoch,
-                src.shape,
-                src.stride(),
-                src.dtype,
-                src.device,
-                device,
-                CPU.traits,
-            )
+            form = src.shape, src.stride(), src.dtype, src.device
+            key = self, self.epoch, form, device, CPU.traits
             return param._plans.get(key) or self._for_tensor(src, param, device, key)
         return self._cached(*self._described(src, param, device))
 
