@@ -74,8 +74,10 @@ def test_a_result_outlives_later_calls_and_shapes(small, x, device, error):
 def test_threads_may_share_a_model(small, x, device):
     model, inputs = net.compile(small, device), [x * i for i in range(8)] + [x[:1]]
     wanted = list(map(model, inputs))
-    with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        assert all(map(np.array_equal, pool.map(model, inputs * 10), wanted * 10))
+    there = [opkernels.to_device(array, device) for array in inputs]
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        results = map(opkernels.to_host, pool.map(model, (inputs + there) * 10))
+        assert all(map(np.array_equal, results, wanted * 20))
 
 
 def test_bits_do_not_depend_on_the_threads(small, x, threads):
