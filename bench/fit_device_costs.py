@@ -69,7 +69,8 @@ def random_case(rng, device):
     """Images and a Param."""
     dtype, precision = rng.choice(FORMATS)
     if device.kind == "cuda":
-        layer, layout = rng.choice([(rng.choice(layers.load()), "NHWC"), random_layer(rng)])
+        table = [layer for layer in layers.load() if not layer.in_suite("held_out")]
+        layer, layout = rng.choice([(rng.choice(table), "NHWC"), random_layer(rng)])
         return layer.make(rng.choice([1, 8, 64]), dtype, layout, precision=precision)
     if device.traits.is_cpu:
         sizes, dtype, layout = fit_costs.random_layer(np.random.default_rng(rng.getrandbits(32)))

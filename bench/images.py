@@ -36,10 +36,9 @@ def random(shape, dtype):
 
 def measure(device, src, dst, ways, on_host):
     """Seconds for each of `ways`, functions of a source and a result on the device; for a plain
-    copy that moves as many bytes; and for each of the calls `on_host`."""
+    copy that moves as many bytes; and, unless it is a GPU, for each of the calls `on_host`."""
     found = discovery.find(device)
-    on_gpu = found.kind == "cuda" or (found.kind == "opencl" and not found.traits.is_cpu)
-    moved = src.nbytes + dst.nbytes
+    on_gpu, moved = not found.is_cpu, src.nbytes + dst.nbytes
     sets = min(-(-PAST_THE_CACHE // moved), 20) if on_gpu else 1
 
     def rotating(function, *arrays):
@@ -55,20 +54,23 @@ def measure(device, src, dst, ways, on_host):
             import pyopencl
 
             pyopencl.enqueue_copy(b.queue, b.data, a.data)
-        else:
+        elif found.kind == "cuda":
             b[:] = a
+        else:
+            import torch
+
+            torch.set_num_threads(opkernels.get_num_threads())
+            torch.from_numpy(b).copy_(torch.from_numpy(a))
 
     calls = {name: rotating(way, src, dst) for name, way in ways.items()}
     calls["copy"] = rotating(copy, *np.ones((2, moved // 2), np.uint8))
     if found.kind == "cuda":
-        return timing.replay(calls) | timing.race(on_host, rounds=1)
+        return timing.replay(calls)
     if on_gpu:  # a queue that is kept full hides the host's cost
         queued = timing.race(
             {name: timing.finished(call, device, 20) for name, call in calls.items()}
         )
-        return {name: seconds / 20 for name, seconds in queued.items()} | timing.race(
-            on_host, rounds=1
-        )
+        return {name: seconds / 20 for name, seconds in queued.items()}
     return timing.race(
         {name: timing.finished(call, device) for name, call in calls.items()} | on_host
     )

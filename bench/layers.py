@@ -1,7 +1,8 @@
 """The layers of conv_layers.csv.
 
 The `gemm`, `winograd` and `fft` rows have the shapes of the Arm Compute Library's convolution
-benchmarks. In grouped rows, `c_in` and `c_out` are totals.
+benchmarks. In grouped rows, `c_in` and `c_out` are totals. The `held_out` rows are those of
+networks.py, and no cost model may be fitted to them.
 """
 
 import csv
@@ -12,6 +13,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from opkernels import conv2d
+
+MOST_DRAWN = 1_000_003  # then they repeat; a prime, so that no two rows or images are alike
 
 
 class Layer(SimpleNamespace):
@@ -46,9 +49,9 @@ class Layer(SimpleNamespace):
             quant = conv2d.Quant((1 / 74, 128), (1 / 74 / spread, 128), (1 / 40, zero))
         else:
             weight = (rng.standard_normal(filters, np.float32) / spread).astype(dtype)
-            bias, x = (
-                rng.standard_normal(s, np.float32).astype(dtype) for s in (self.c_out, shape)
-            )
+            bias = rng.standard_normal(self.c_out, np.float32).astype(dtype)
+            drawn = rng.standard_normal(min(math.prod(shape), MOST_DRAWN), np.float32)
+            x = np.resize(drawn.astype(dtype), shape)
         return x, conv2d.Param(
             weight,
             bias,

@@ -44,7 +44,7 @@ def torch_compile(graph, path, x):
 
 
 def as_module(graph):
-    """For the operators of the zoo's ResNet-50, VGG16 and SqueezeNet."""
+    """For the operators of ResNet-50, VGG16, SqueezeNet, MobileNetV2 and the U-Net."""
     import torch
     from torch.nn import functional
 
@@ -53,6 +53,7 @@ def as_module(graph):
 
     formulas = {
         "Conv": lambda a, *x: functional.conv2d(*x, groups=a["group"], **window(a)),
+        "ConvTranspose": lambda a, *x: functional.conv_transpose2d(*x, **window(a)),
         "BatchNormalization": lambda a, x, scale, shift, mean, variance: functional.batch_norm(
             x, mean, variance, scale, shift, eps=a["epsilon"]
         ),
@@ -62,6 +63,7 @@ def as_module(graph):
         "GlobalAveragePool": lambda a, x: functional.adaptive_avg_pool2d(x, 1),
         "Gemm": lambda a, *x: functional.linear(*x),
         "Relu": lambda a, x: x.relu(),
+        "Clip": lambda a, x, low, high: x.clamp(low, high),
         "Add": lambda a, x, y: x + y,
         "Concat": lambda a, *x: torch.cat(x, a["axis"]),
         "Flatten": lambda a, x: x.flatten(1),
@@ -74,6 +76,7 @@ def as_module(graph):
         values[name] = code.get_attr(f"w{i}")
     tracer = torch.fx.proxy.GraphAppendingTracer(code)
     values = {name: torch.fx.Proxy(node, tracer) for name, node in values.items()}
+    values |= {name: float(array) for name, array in graph.constants.items() if not array.ndim}
     for node in graph.nodes:
         values[node.outputs[0]] = formulas[node.op](node.attributes, *map(values.get, node.inputs))
     code.output(values[graph.outputs[0]].node)

@@ -8,13 +8,14 @@ from bench import report
 from opkernels import conv2d
 
 FOLDER = Path(__file__).parent
+ROWS = pytest.StashKey()
 FILTERS = {
     "device": "cpu, opencl or cuda (default: every one found)",
     "dtype": "float32, float16, uint8 or uint16 (default: all that a device takes)",
     "batch": "batch sizes (default: 1 for conv2d; 1, 4 and 8 for an algorithm; 1 and 2 for colour)",
-    "net": "networks of conv_layers.csv or of the zoo, such as vgg16 (default: all)",
-    "suite": "suites of conv_layers.csv: gemm, winograd, fft, extra; or first, the rows with"
-    " one group and up to 4 input channels (default: all)",
+    "net": "networks of conv_layers.csv or of networks.py, such as vgg16 (default: all)",
+    "suite": "suites of conv_layers.csv: gemm, winograd, fft, extra, held_out; or first, the rows"
+    " with one group and up to 4 input channels (default: all)",
     "layout": "NHWC or NCHW (default: NHWC)",
     "activation": "relu or none (default: relu for conv2d, both for an algorithm)",
 }
@@ -39,7 +40,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.stash[report.ROWS] = []
+    config.stash[ROWS] = []
     if config.getoption("benchmark"):
         config.option.benchmark_quiet = True
         conv2d.use_tuning(None)
@@ -56,7 +57,7 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if rows := config.stash[report.ROWS]:
+    if rows := config.stash[ROWS]:
         terminalreporter.section("speed, and its ratio to each peer (above 1 we are faster)")
         for line in report.lines(rows):
             terminalreporter.line(line)
@@ -67,9 +68,9 @@ def record(benchmark, request):
     """Takes a `report.Row` and the call that it timed, for the summary and for pytest-benchmark."""
 
     def add(row, call):
-        request.config.stash[report.ROWS].append(row)
-        benchmark.group = row.group
+        request.config.stash[ROWS].append(row)
+        benchmark.group = f"{row.device}: {row.group}"
         benchmark.extra_info.update(row._asdict(), rate=row.rate, ratios=row.ratios)
-        benchmark.pedantic(call, rounds=3)
+        benchmark.pedantic(call, rounds=1)
 
     return add

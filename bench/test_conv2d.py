@@ -20,7 +20,7 @@ from opkernels.conv2d.choice import kernels as conv_kernels
 from opkernels.runtime import discovery
 
 torch = pytest.importorskip("torch", reason='the peers need the "bench" extra')
-from bench import conv_peers  # noqa: E402
+from bench import conv_peers, roofs  # noqa: E402
 
 ALGORITHMS = {"gemm": conv_gemm, "winograd": conv_winograd, "fft": conv_fft}
 # Enough to show that the peers did the same work
@@ -148,24 +148,30 @@ def measure(operator, config, device, dtype, layout, batch, activation, layer):
         }
         times = timing.race(waited | theirs)
     against = {peer: min(times[name] for name in ways if name[0] == peer) for peer in peers}
-    if len(against) > 1:
-        against["the fastest"] = min(against.values())
     against |= {name: times[name] for name in own}
     if rivals:
         against[f"our {option('versus')}"] = min(times[name] for name in rivals)
     if option("best_kernel"):
-        against["our cost model's choice"] = times[choice]
+        against = {"our untuned choice": times[choice]} | against
 
-    best, name = min(ours, key=times.get), operator.__name__.removeprefix("opkernels.")
-    form = dtype + " fast" * (p.precision == "fast")
+    best = min(ours, key=times.get)
+    remarks = {
+        operator.__name__.removeprefix("opkernels."): operator is not conv2d,
+        "TF32": p.precision == "fast",
+        "NCHW": layout == "NCHW",
+        "no ReLU": activation == "none",
+        "held out": layer.in_suite("held_out"),
+    }
+    chosen_nets = [" and ".join(option("net"))] if option("net") else []
     row = Row(
-        group=f"{name}, {device}, {form}, {layout}, batch {batch}, {activation}",
+        device=device,
+        group=", ".join([dtype, f"batch {batch}", *chosen_nets, *filter(remarks.get, remarks)]),
         name=layer.name,
         kernel=best,
         amount=layer.flops(batch) / 1e9,
         unit="GFLOP/s",
         seconds=times[best],
         peers=against,
-        others={name: times[name] for name in ours if name != best},
+        roof=roofs.peak(on_gpu, dtype, p.precision),
     )
     return row, timing.finished(ours[best], device)

@@ -82,14 +82,17 @@ def test_cvt_color(record, device, batch, name, case):
 
     times = images.measure(device, src, dst, ways, on_host)
     kind = "YUV to RGB" if mode in DECODERS else "other modes"
+    amount, ours, copy = (src.nbytes + dst.nbytes) / 2**30, times.pop("ours"), times.pop("copy")
     row = Row(
-        group=f"cvt_color, {kind}, {device}, batch {batch}",
+        device=device,
+        group=f"{kind}, batch {batch}",
         name=name,
         kernel=cvt_color.plan(src.shape, dtype, param, device).kernel,
-        amount=(src.nbytes + dst.nbytes) / 2**30,
+        amount=amount,
         unit="GiB/s",
-        seconds=times.pop("ours"),
-        peers={**times, "reference": naive},
+        seconds=ours,
+        peers={**times, "our reference": naive},
+        roof=amount / copy,
     )
     there = opkernels.to_device(src, device)
     record(row, timing.finished(lambda: cvt_color.op(there, param), device))

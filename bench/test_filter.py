@@ -65,8 +65,9 @@ def test_filter(record, device, batch, name, case):
     )
     times = {name: seconds / repeats for name, seconds in times.items()}
     row = Row(
-        group=f"large kernels, {device}, batch {batch}",
-        name=name,
+        device=device,
+        group=f"{side}×{side}, batch {batch}",
+        name=f"{taps}×{taps}",
         kernel=conv2d.plan(x.shape, dtype, param, device).kernel,
         amount=x.size / 1e6,
         unit="Mpx/s",

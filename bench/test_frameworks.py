@@ -46,7 +46,7 @@ def test_caffe(record, models, name, shape):
 
     for ours, theirs in zip(model(x).values(), opencv(), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
-    race(record, "Caffe models", name, x, model, {"OpenCV 4": opencv})
+    race(record, "Caffe", name, x, model, {"OpenCV 4": opencv})
 
 
 @pytest.mark.parametrize("size", [(128, 128), (256, 256), (360, 640)], ids=str)
@@ -54,7 +54,7 @@ def test_espcn(record, models, size):
     file, x = models / "espcn/ESPCN_x2.pb", data((1, *size, 1))
     model, peer = net.compile(net.load(file)), cpu_runtimes.openvino_call(file, x)
     np.testing.assert_allclose(model(x), peer(), atol=1e-4)
-    race(record, "TensorFlow models", "ESPCN", x, model, {"OpenVINO": peer})
+    race(record, "TensorFlow", "ESPCN", x, model, {"OpenVINO": peer})
 
 
 def data(shape):
@@ -65,6 +65,5 @@ def race(record, group, name, x, model, peers):
     calls = {"ours": lambda: model(x), **peers}
     times = timing.race(calls, 6, 0.4, 0.1)
     label = f"{name} {'x'.join(map(str, x.shape))}"
-    record(
-        report.Row(group, label, "net", len(x), "images/s", times.pop("ours"), times), calls["ours"]
-    )
+    row = report.Row("cpu", group, label, "net", len(x), "images/s", times.pop("ours"), times)
+    record(row, calls["ours"])

@@ -39,7 +39,8 @@ def test_host(record, request, channels, dtype, layout, into):
     theirs = functools.partial(torch.conv2d, images, torch.tensor(param.weight, device="cuda"))
     times = np.min([[seconds(ours), seconds(theirs)] for _ in range(15)], 0)
     row = Row(
-        group=f"the host's cost, {layout}",
+        device="cuda",
+        group=f"CuPy, {layout}",
         name=f"{channels} channels, {dtype}, {into}",
         kernel=conv2d.plan(x.shape, dtype, param, "cuda").kernel,
         amount=1e-3,
@@ -63,5 +64,5 @@ def test_tensors(record, request, name):
         ours = functools.partial(conv2d.op, x, conv2d.Param(weight))
     theirs = functools.partial(torch.conv2d, x, weight)
     times = np.min([[seconds(ours), seconds(theirs)] for _ in range(15)], 0)
-    group = "the host's cost, on channels-last tensors"
-    record(Row(group, name, "", 1e-3, "kcall/s", times[0], {"PyTorch": times[1]}), ours)
+    group = "Channels-last tensors"
+    record(Row("cuda", group, name, "", 1e-3, "kcall/s", times[0], {"PyTorch": times[1]}), ours)

@@ -1,4 +1,4 @@
-"""The zoo's networks, from the input in the file's layout to the result, beside other runtimes."""
+"""Whole networks, from the input in the file's layout to the result, beside other runtimes."""
 
 import warnings
 
@@ -6,6 +6,7 @@ import numpy as np
 
 import opkernels
 from bench import net_peers, report, timing
+from bench.networks import NETWORKS
 from opkernels import net
 
 CPU_PEERS = {
@@ -13,11 +14,9 @@ CPU_PEERS = {
     "OpenVINO": net_peers.openvino,
     "OpenCV": net_peers.opencv,
 }
-AGAINST_TORCH = ("resnet50", "vgg16", "squeezenet_v1_1")
-BOUNDS = {
-    "float32": 1e-3,
-    "float16": 5e-2,
-}  # with room for flipped indices; tests/ has the real ones
+AGAINST_TORCH = ("resnet50", "vgg16", "squeezenet_v1_1", "mobilenet_v2", "unet")
+# With room for flipped indices; tests/ has the real ones
+BOUNDS = {"float32": 1e-3, "float16": 5e-2}
 
 
 def pytest_generate_tests(metafunc):
@@ -30,14 +29,14 @@ def pytest_generate_tests(metafunc):
             for on_cuda in [device.startswith("cuda")]
             for dtype in option("dtype") or ["float16" if on_cuda else "float32"]
             for batch in option("batch") or [1, 64][: 1 + on_cuda]
-            for name in option("net") or net.zoo.__all__
-            if dtype in BOUNDS and name in net.zoo.__all__
+            for name in option("net") or NETWORKS
+            if dtype in BOUNDS and name in NETWORKS
         ],
     )
 
 
 def test_network(record, request, tmp_path, device, dtype, batch, name):
-    graph = getattr(net.zoo, name)()
+    graph = NETWORKS[name]()
     (given,) = graph.inputs.values()
     x = np.random.default_rng(0).standard_normal(given.usual(batch), np.float32)
     wanted, model = net.compile(graph)(x), net.compile(graph, device, dtype=dtype)
@@ -57,14 +56,9 @@ def test_network(record, request, tmp_path, device, dtype, batch, name):
         times = timing.race(
             {who: timing.finished(c, device) for who, c in calls.items()}, 6, 0.4, 0.1
         )
-    ours = times.pop("ours")
-    if len(times) > 1:
-        times["the fastest"] = min(times.values())
-    group = f"networks on {device}, {dtype}, batch {batch}"
-    record(
-        report.Row(group, name, "net", batch, "images/s", ours, times),
-        timing.finished(calls["ours"], device),
-    )
+    group, ours = f"{dtype}, batch {batch}", times.pop("ours")
+    row = report.Row(device, group, name, "net", batch, "images/s", ours, times)
+    record(row, timing.finished(calls["ours"], device))
 
 
 def peers(graph, path, x, device, dtype):
@@ -77,9 +71,11 @@ def peers(graph, path, x, device, dtype):
             if graph.name in AGAINST_TORCH
             else {}
         )
+    if timing.is_gpu(device):
+        return {}
     if device != "cpu":
         on_cpu = net.compile(graph, dtype=dtype)
-        return {"our CPU kernels": lambda: on_cpu(x)}
+        return {"our Numba": lambda: on_cpu(x)}
     net.save(graph, path)
     calls = {}
     for who, peer in CPU_PEERS.items():

@@ -112,13 +112,14 @@ def compare(record, operator, device, name, src, param, peer, tolerance, share):
         device, src, dst, {"ours": lambda a, b: operator.op(a, param, out=b)}, peer
     )
     row = Row(
-        group=f"{operator.__name__.removeprefix('opkernels.')}, {device}, batch {len(src)}",
+        device=device,
+        group=f"{operator.__name__.removeprefix('opkernels.')}, batch {len(src)}",
         name=name,
         kernel=operator.plan(src.shape, src.dtype, param, device).kernel,
         amount=dst.size / 3e6,
         unit="Mpx/s",
         seconds=times["ours"],
-        peers={name: times[name] for name in peer},
+        peers={name: times[name] for name in peer if name in times},
     )
     there = opkernels.to_device(src, device)
     record(row, timing.finished(lambda: operator.op(there, param), device))

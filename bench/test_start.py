@@ -46,25 +46,33 @@ def seconds(tmp_path):
 @pytest.fixture
 def wait(record):
     def add(group, name, time, kernel="", **peers):
-        record(Row(group, name, kernel, 1, "/s", time, peers), lambda: None)
+        record(Row("cpu", group, name, kernel, 1, "/s", time, peers), lambda: None)
 
     return add
 
 
 def test_import(seconds, wait):
-    wait("starting", IMPORT, np.median([seconds(IMPORT) for _ in range(9)]))
+    wait(
+        "A new process", f"`{IMPORT}`, after NumPy", np.median([seconds(IMPORT) for _ in range(9)])
+    )
 
 
 @pytest.mark.parametrize(("channels", "taps"), [(3, 3), (64, 3), (32, 9)])
 def test_first_call_with_an_empty_cache(seconds, wait, channels, taps):
     code = FIRST.format(channels=channels, taps=taps)
-    wait("a first call, with an empty cache", f"{channels} channels, {taps}×{taps}", seconds(code))
+    wait(
+        "A first convolution, with an empty cache",
+        f"{channels} channels, {taps}×{taps}",
+        seconds(code),
+    )
 
 
 def test_first_call_in_a_later_process(seconds, wait):
     code = FIRST.format(channels=64, taps=3)
     ours, theirs = (np.median([seconds(c) for _ in range(6)][1:]) for c in (code, TRIVIAL))
-    wait("starting", "a first call, compiled before", ours, Numba=theirs)
+    wait(
+        "A new process", "the import and a first call", ours, **{"a trivial Numba function": theirs}
+    )
 
 
 @pytest.mark.parametrize("name", ["conv2d", "cvt_color", "preprocess"])
@@ -80,7 +88,7 @@ def test_new_size(wait, name):
         kernel = package.plan([side if n < 0 else n for n in shape], dtype, param).kernel
         slowest = max(slowest, (time.perf_counter() - start) * (kernel in kernels))
         kernels.add(kernel)
-    wait("the slowest plan for a new size", name, slowest)
+    wait("The slowest plan for a new size", name, slowest)
 
 
 @pytest.mark.parametrize("name", ["conv2d.op", "cvt_color.op", "functional.conv2d"])
@@ -96,7 +104,7 @@ def test_tiny_call(wait, name):
         "cvt_color.op": lambda: cvt_color.op(frame, mode),
         "functional.conv2d": lambda: functional.conv2d(x, weight),
     }[name]
-    wait("a tiny repeated call", name, min(timeit.repeat(call, number=1000, repeat=20)) / 1000)
+    wait("A tiny repeated call", name, min(timeit.repeat(call, number=1000, repeat=20)) / 1000)
 
 
 def test_ten_times_the_size(wait):
@@ -104,4 +112,9 @@ def test_ten_times_the_size(wait):
     usual, large = (np.ones((batch, 64, 112, 112), np.float32) for batch in (4, 40))
     calls = {"large": lambda: conv2d.op(large, param), "usual": lambda: conv2d.op(usual, param)}
     times = timing.race(calls, block=0.3)
-    wait("scaling", "batch 40", times["large"], **{"ten of batch 4": 10 * times["usual"]})
+    wait(
+        "Ten times the size",
+        "batch 40",
+        times["large"],
+        **{"our ten of batch 4": 10 * times["usual"]},
+    )

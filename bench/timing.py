@@ -109,10 +109,14 @@ def finished(call, device, repeats=1):
 
 
 def is_gpu(name):
-    device = discovery.find(name)
-    return device.kind == "cuda" or (device.kind == "opencl" and not device.traits.is_cpu)
+    return not discovery.find(name).is_cpu
+
+
+def found():
+    """One device of each kind."""
+    kinds = dict.fromkeys(name.partition(":")[0] for name in opkernels.devices())
+    return [kind for kind in kinds if kind != "reference"]
 
 
 def devices(config):
-    found = dict.fromkeys(name.partition(":")[0] for name in opkernels.devices())
-    return config.getoption("device") or [kind for kind in found if kind != "reference"]
+    return config.getoption("device") or found()

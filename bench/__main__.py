@@ -1,0 +1,62 @@
+"""The scoreboard: python -m bench [SUITE ...] [--device NAME ...]
+
+It runs the suites on this machine's devices, saves the rows in bench/results, and draws
+docs/performance.md and the README's figures from all the results there.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from bench import charts, pages, results, timing
+from bench.report import Row
+from bench.suites import SUITES
+
+
+def run(suite, device, options):
+    """Its rows, or None if a result was wrong."""
+    variables = dict(os.environ)
+    if suite is SUITES["trained"] and (older := variables.get("OPKERNELS_TEST_OPENCV4")):
+        variables["PYTHONPATH"] = os.pathsep.join([older, *sys.path])
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "rows.json")
+        command = [sys.executable, "-m", "pytest", "-q", "--benchmark", f"bench/{suite.file}"]
+        command += ["--device", device, *options.split(), f"--benchmark-json={file}"]
+        if subprocess.run(command, cwd=pages.ROOT, env=variables).returncode:
+            return None
+        tests = json.loads(file.read_text() or "{}").get("benchmarks", ())  # empty if all skipped
+        return [Row(*map(test["extra_info"].get, Row._fields)) for test in tests]
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m bench", description=__doc__.partition("\n\n")[2])
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}")
+    parser.add_argument("--device", action="append", help="default: one of each kind found")
+    parser.add_argument("--draw", action="store_true", help="only draw, from the saved results")
+    options, failed = parser.parse_args(), []
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"the suites are {', '.join(SUITES)}, not {', '.join(unknown)}")
+    for device in [] if options.draw else options.device or timing.found():
+        try:
+            board, sort = results.board_for(device), results.sort_of(device)
+        except (ValueError, RuntimeError) as error:
+            parser.error(str(error))
+        for name in options.suites or SUITES:
+            runs = [run(SUITES[name], device, each) for each in SUITES[name].runs.get(sort, ())]
+            if None in runs:
+                failed.append(f"{name} on {device}")
+            elif rows := [row for rows in runs for row in rows]:
+                board.save(name, rows)
+    boards = results.saved()
+    for path, text in pages.drawn(boards).items():
+        path.write_text(text, "utf-8")
+    charts.draw(boards)
+    return f"failed, and so not saved: {', '.join(failed)}" if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,138 @@
+"""The figures of docs/performance.md and of the README, between their two markers."""
+
+from pathlib import Path
+from statistics import geometric_mean
+
+from bench import report
+from bench.suites import SUITES
+
+ROOT = Path(__file__).parents[1]
+START, END = "<!-- drawn by `python -m bench` -->\n", "<!-- end of the drawn part -->\n"
+# The README's rows: a suite, how the names of its groups start, and what to call them
+HEADLINES = [
+    ("networks", "float", "Whole networks"),
+    ("trained", "Caffe", "Trained models"),
+    ("convolution", "float32, batch 1$", "Convolution"),
+    ("convolution", "float16, batch 8$", "Convolution"),
+    ("filters", "", "Large filters"),
+    ("colour", "YUV to RGB", "Colour"),
+    ("resampling", "", "Images"),
+]
+
+
+def drawn(boards):
+    """The new text of each page."""
+    parts = {"docs/performance.md": performance(boards), "README.md": headlines(boards)}
+    texts = {}
+    for name, lines in parts.items():
+        before, _, rest = (ROOT / name).read_text("utf-8").partition(START)
+        texts[ROOT / name] = before + START + "\n".join(["", *lines, rest[rest.index(END) :]])
+    return texts
+
+
+def groups(boards, suite):
+    """Rows by the device's label and the group."""
+    return {
+        (board.label, group): rows
+        for board in boards
+        for group, rows in report.grouped(board.rows(suite), lambda row: row.group).items()
+    }
+
+
+def against_rivals(boards):
+    """The headline groups that have a rival, as (work, device, rows)."""
+    for suite, start, work in HEADLINES:
+        for (label, group), rows in groups(boards, suite).items():
+            first = next(iter(report.means(rows)), "our")
+            if f"{group}$".startswith(start) and not first.startswith("our"):
+                yield f"{work}: {group}", label, report.worst_first(rows)
+
+
+def headlines(boards):
+    cells = []
+    for work, label, rows in against_rivals(boards):
+        if "OpenCL" not in label:
+            (peer, (mean, _)), *others = report.means(rows).items()
+            if peer == report.FASTEST:
+                names = [name for name, _ in others if not name.startswith("our")]
+                peer += f" of {', '.join(names)}"
+            cells.append([work, label, f"{mean:.2f}× {peer}", f"{rows[0].ratio:.2f}×"])
+    yield from table(["Work", "Device", "Mean speed", "Worst row"], cells)
+    sizes = [f"{row.name}: {cell(row)}" for board in boards for row in board.rows("sizes")]
+    yield from [f"Installed sizes. {'; '.join(sizes[:5])}.", ""] * bool(sizes)
+
+
+def performance(boards):
+    yield from ["![Every row's ratio to its fastest peer](charts/rows.svg)", ""]
+    machines = []
+    for board in boards:
+        software = ", ".join(f"{name} {version}" for name, version in board.software.items())
+        dates = sorted({run["date"] for run in board.suites.values()})
+        machines.append([board.label, board.hardware, software, ", ".join(dates)])
+    yield from table(["Device", "Hardware", "Software", "Measured"], machines)
+    for name, suite in SUITES.items():
+        if found := groups(boards, name):
+            yield from [f"## {suite.title}", "", f"`python -m bench {name}`. {suite.about}", ""]
+            if name == "networks":
+                yield from ["![Each network's ratio to its fastest peer](charts/networks.svg)", ""]
+            yield from summaries(found, suite.roof) if suite.means else ()
+            yield from listing(found, pivot=suite.means) if suite.listed else ()
+
+
+def summaries(found, roof):
+    head = ["Device", "Work", "Rows", "Rate", f"Of {roof}: mean, best", "Mean speed", "Worst rows"]
+    cells = [head]
+    for (label, group), rows in found.items():
+        rate = f"{rounded(geometric_mean(row.rate for row in rows))} {rows[0].unit}"
+        shares = [row.rate / row.roof for row in rows if row.roof]
+        share = f"{geometric_mean(shares):.0%}, {max(shares):.0%}" if shares else ""
+        means = "<br>".join(
+            f"{ratio(mean)} {peer}" + f", on {count}" * (count < len(rows))
+            for peer, (mean, count) in report.means(rows).items()
+        )
+        cells.append([label, group, len(rows), rate, share, means, worst(rows)])
+    head, *cells = [line if roof else line[:4] + line[5:] for line in cells]
+    return table(head, cells)
+
+
+def worst(rows):
+    """Up to three that lose, or else the one nearest to losing."""
+    ranked = report.worst_first(rows)
+    losing = [row for row in ranked if round(row.ratio, 2) < 1]
+    lines = [f"{ratio(row.ratio)} {row.name}" for row in losing[:3] or ranked[:1]]
+    return "<br>".join(lines + [f"and {len(losing) - 3} more behind"] * (len(losing) > 3))
+
+
+def listing(found, pivot):
+    """With `pivot`, the groups share their rows' names, and each gets a column."""
+    columns = {}
+    for (label, group), rows in found.items():
+        column = columns.setdefault(f"{label}, {group}" if pivot else label, {})
+        for row in rows:
+            column[row.name if pivot else f"{group}: {row.name}"] = cell(row, named=not pivot)
+    names = dict.fromkeys(name for column in columns.values() for name in column)
+    cells = [[name, *(column.get(name, "") for column in columns.values())] for name in names]
+    return table(["", *columns], cells)
+
+
+def cell(row, named=False):
+    if row.seconds is None:
+        return f"{rounded(row.amount)} {row.unit}"
+    unit, scale = next(u for u in [("s", 1), ("ms", 1e3), ("µs", 1e6)] if row.seconds * u[1] >= 1)
+    against = f", {ratio(row.ratio)}" + f" {next(iter(row.ratios))}" * named if row.peers else ""
+    return f"{rounded(row.seconds * scale)} {unit}{against}"
+
+
+def ratio(value):
+    """A loss is bold."""
+    text = f"{value:.2f}×" if value < 10 else f"{rounded(value)}×"
+    return f"**{text}**" if round(value, 2) < 1 else text
+
+
+def rounded(value):
+    return f"{float(f'{value:.3g}'):,g}" if value < 1e5 else f"{round(value, -3):,.0f}"
+
+
+def table(head, cells):
+    lines = [head, ["---"] * len(head), *cells]
+    return [*(f"| {' | '.join(map(str, line))} |" for line in lines), ""]

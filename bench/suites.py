@@ -1,0 +1,120 @@
+"""What the scoreboard runs on each sort of device, as options of `pytest --benchmark`."""
+
+from typing import NamedTuple
+
+
+class Suite(NamedTuple):
+    title: str
+    about: str
+    file: str
+    runs: dict  # by sort of device: "cpu", "cuda", "opencl cpu" or "opencl gpu"
+    roof: str = ""  # what a row's share is of
+    means: bool = True  # whether the page gives each group's means
+    listed: bool = False  # and whether it gives each row
+
+
+def everywhere(cpu="", gpu=""):
+    return {"cpu": [cpu], "opencl cpu": [cpu], "cuda": [gpu], "opencl gpu": [gpu]}
+
+
+CONV2D = "test_conv2d.py::test_conv2d"
+SUITES = {
+    "networks": Suite(
+        "Networks",
+        "From the input in the file's layout to the result. No cost model was fitted to"
+        " `mobilenet_v2` or `unet`. Dense layers skip the weights of inputs that are zero, so at"
+        " batch 1 AlexNet's and VGG16's times depend a little on the data.",
+        "test_net.py",
+        everywhere(),
+        listed=True,
+    ),
+    "trained": Suite(
+        "Trained Caffe and TensorFlow models",
+        "These need the [models' folder](testing.md), and OpenCV 4's folder in"
+        " `OPKERNELS_TEST_OPENCV4`.",
+        "test_frameworks.py",
+        {"cpu": [""]},
+    ),
+    "convolution": Suite(
+        "Convolution",
+        "`conv2d`, untuned, with a bias and ReLU, on the layers of `bench/conv_layers.csv`. It is"
+        " NHWC unless it says otherwise. The held-out layers are MobileNetV2's and a U-Net's.",
+        CONV2D,
+        {
+            "cpu": [
+                "--dtype float32",
+                "--dtype float16,uint8 --net resnet50",
+                "--dtype float32 --layout NCHW --net resnet50 --no-peers",
+            ],
+            "opencl cpu": ["--dtype float32 --no-peers"],
+            "cuda": [
+                "--dtype float16 --batch 1,8,64",
+                "--dtype float32 --batch 8 --net resnet50,vgg16",
+                "--dtype float32 --batch 8 --net resnet50,vgg16 --precision fast",
+                "--dtype uint8 --batch 8 --net vgg16",
+            ],
+            "opencl gpu": ["--dtype float32 --batch 8"],
+        },
+        roof="peak",
+    ),
+    "choices": Suite(
+        "The cost models",
+        "The best kernel that the tuner finds, beside the one that `conv2d` chooses untuned, on the"
+        " held-out layers. At 1.00× tuning gains nothing.",
+        CONV2D,
+        {
+            sort: [f"--suite held_out --no-peers --best-kernel {options}"]
+            for sort, options in {
+                "cpu": "--dtype float32",
+                "opencl cpu": "--dtype float32",
+                "cuda": "--dtype float16 --batch 8",
+                "opencl gpu": "--dtype float32 --batch 8",
+            }.items()
+        },
+    ),
+    "filters": Suite(
+        "Large filters",
+        "One image and one kernel. The peers are `scipy.signal.fftconvolve`, `cv2.filter2D` and"
+        " `cupyx.scipy.signal.fftconvolve`.",
+        "test_filter.py",
+        everywhere("-k 2048", "-k 4096"),
+    ),
+    "colour": Suite(
+        "Colour conversion",
+        "Rates count the bytes read and written. On a CPU the frames are small (500×512, or a"
+        " 480×512 buffer of 4:2:0), 1080p and 4K, and on a GPU they are 4K.",
+        "test_cvt_color.py",
+        everywhere("--batch 1", "--batch 4 -k 4K"),
+        roof="copy",
+    ),
+    "resampling": Suite(
+        "Preprocessing and resizing",
+        "`preprocess` meets OpenCV's `cvtColor` and `blobFromImage`. Pillow uses one core.",
+        "test_resample.py",
+        {"cpu": [""], "opencl cpu": [""], "cuda": ["--batch 4"]},
+    ),
+    "starting": Suite(
+        "Starting and calling",
+        "What a program waits for besides kernels.",
+        "test_start.py",
+        {"cpu": [""]},
+        means=False,
+        listed=True,
+    ),
+    "host": Suite(
+        "The host's share of a CUDA call",
+        "A repeated call on CuPy arrays or on tensors, beside PyTorch's `conv2d`.",
+        "test_host.py",
+        {"cuda": [""]},
+        means=False,
+        listed=True,
+    ),
+    "sizes": Suite(
+        "Installed sizes",
+        "With all that each needs.",
+        "test_size.py",
+        {"cpu": [""]},
+        means=False,
+        listed=True,
+    ),
+}
