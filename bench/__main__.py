@@ -23,13 +23,12 @@ def run(suite, device, options):
     if suite is SUITES["trained"] and (older := variables.get("OPKERNELS_TEST_OPENCV4")):
         variables["PYTHONPATH"] = os.pathsep.join([older, *sys.path])
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "rows.json")
+        (file := Path(folder, "rows")).touch()
         command = [sys.executable, "-m", "pytest", "-q", "--benchmark", f"bench/{suite.file}"]
-        command += ["--device", device, *options.split(), f"--benchmark-json={file}"]
+        command += ["--device", device, *options.split(), f"--rows={file}"]
         if subprocess.run(command, cwd=pages.ROOT, env=variables).returncode:
             return None
-        tests = json.loads(file.read_text() or "{}").get("benchmarks", ())  # empty if all skipped
-        return [Row(*map(test["extra_info"].get, Row._fields)) for test in tests]
+        return [Row(*json.loads(line)) for line in file.read_text().splitlines()]
 
 
 def main():

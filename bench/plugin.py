@@ -1,5 +1,6 @@
 """The `--benchmark` option, its filters, and the summary."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,7 @@ def pytest_addoption(parser):
     group.addoption("--kernel", help="choose among our kernels whose names start with this")
     group.addoption("--versus", help="compare with our best kernel whose name starts with this")
     group.addoption("--no-peers", action="store_true", help="time our own convolutions alone")
+    group.addoption("--rows", metavar="FILE", help="add each row to this file, as a line of JSON")
 
 
 def pytest_configure(config):
@@ -69,6 +71,9 @@ def record(benchmark, request):
 
     def add(row, call):
         request.config.stash[ROWS].append(row)
+        if path := request.config.getoption("rows"):
+            with open(path, "a") as file:
+                print(json.dumps(row), file=file)
         benchmark.group = f"{row.device}: {row.group}"
         benchmark.extra_info.update(row._asdict(), rate=row.rate, ratios=row.ratios)
         benchmark.pedantic(call, rounds=1)

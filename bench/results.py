@@ -37,12 +37,9 @@ class Board(NamedTuple):
         return [Row(*fields) for fields in self.suites.get(suite, {}).get("rows", ())]
 
     def save(self, suite, rows):
-        before = load(self.path) if self.path.exists() else self
-        if before.hardware != self.hardware:
-            raise SystemExit(f"{self.path} is of {before.hardware}: move it away first")
         today = datetime.date.today().isoformat()
-        suites = before.suites | {suite: {"date": today, "commit": _commit(), "rows": rows}}
-        text = json.dumps({"version": VERSION, **self._asdict(), "suites": suites})
+        self.suites[suite] = {"date": today, "commit": _commit(), "rows": rows}
+        text = json.dumps({"version": VERSION, **self._asdict()})
         text = re.sub(r"\d+\.\d{6,}(e-\d+)?", lambda number: f"{float(number[0]):.4g}", text)
         FOLDER.mkdir(exist_ok=True)
         self.path.write_text(text.replace('["', '\n["') + "\n")  # a row on each line
@@ -57,7 +54,8 @@ def load(path):
 
 def saved():
     return sorted(
-        map(load, FOLDER.glob("*.json")), key=lambda board: ("CPU" not in board.label, board.label)
+        map(load, FOLDER.glob("*.json")),
+        key=lambda board: ("cores" not in board.label, board.label),
     )
 
 
@@ -69,7 +67,7 @@ def sort_of(name):
 
 
 def board_for(name):
-    """An empty one for a device of this machine."""
+    """For a device of this machine, with the suites that it has run before."""
     import cpuinfo
 
     device, software = discovery.find(name), {"Python": platform.python_version()}
@@ -78,11 +76,15 @@ def board_for(name):
             software.setdefault(stem, package.version)
     cores = device.traits.processors if device.kind == "opencl" else opkernels.get_num_threads()
     brand = re.sub(r"\((R|TM)\)", "", cpuinfo.get_cpu_info()["brand_raw"])
-    host = f"{brand} ({discovery.find('cpu').model})"
+    model = discovery.find("cpu").model
+    host = f"{brand} ({model})"
     if device.kind == "opencl":
         software["OpenCL driver"] = device.handle.driver_version.split()[0]
     if device.is_cpu:
-        label, hardware = f"{cores} CPU cores", f"{cores} cores of {host}"
+        label, hardware = (
+            f"{cores} {model.partition(',')[0].removesuffix('-server')} cores",
+            f"{cores} cores of {host}",
+        )
         label += ", OpenCL" * (device.kind == "opencl")
         hardware += f", through {device.handle.platform.name}" if device.kind == "opencl" else ""
     else:
@@ -96,7 +98,11 @@ def board_for(name):
 
         software["CUDA"] = "{}.{}".format(*divmod(cupy.cuda.runtime.driverGetVersion() // 10, 100))
         software["cuDNN"] = str(torch.backends.cudnn.version())
-    return Board(label, hardware, dict(sorted(software.items(), key=lambda i: i[0].lower())), {})
+    board = Board(label, hardware, dict(sorted(software.items(), key=lambda i: i[0].lower())), {})
+    before = load(board.path) if board.path.exists() else board
+    if before.hardware != hardware:
+        raise ValueError(f"{board.path} is of {before.hardware}: move it away first")
+    return board._replace(suites=before.suites)
 
 
 def _commit():
