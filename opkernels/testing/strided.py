@@ -23,6 +23,7 @@ _SHAPES = st.builds(
     near(8) | st.just(300),
     near(16) | near(4),
 ) | st.sampled_from([(), (1,), (20_000,)])
+_SIDES = st.integers(2, 5) | near(32).filter(lambda n: n > 1)
 
 
 @st.composite
@@ -33,6 +34,8 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
         makers += [_join, _slice, _blocks] + [_border] * (dtype in FLOATS)
     casts = {"uint8": FLOATS, "float32": (None, None, "float16"), "float16": (None, "float32")}
     cast = draw(st.sampled_from(casts.get(dtype, (None,))))
+    if kernel.needs.get("transposition"):
+        makers, shape = [_turn], tuple(draw(_SIDES) for _ in range(3))
     param, shapes = draw(st.sampled_from(makers))(draw, shape, cast)
     return Case(
         param, shapes, dtype, draw(st.integers(0, 2**16)),
@@ -53,6 +56,12 @@ def _chain(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
 
 def _transposition(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
     return transpose.Param(draw(st.permutations(range(len(shape)))), dtype=cast), shape
+
+
+def _turn(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
+    """A transposition that moves the last axis."""
+    axes = draw(st.sampled_from([(0, 2, 1), (2, 1, 0), (2, 0, 1), (1, 2, 0)]))
+    return transpose.Param(axes, dtype=cast), shape
 
 
 def _join(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:

@@ -17,7 +17,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from opkernels import conv2d, cvt_color, elementwise, lrn, pool, preprocess, resize, softmax, unpool
+from opkernels import conv2d, cvt_color, lrn, pool, preprocess, resize, softmax, transpose, unpool
 from opkernels.conv_winograd.filtering import SIZES
 from opkernels.cvt_color.modes import MODES
 from opkernels.functional import _resident
@@ -67,7 +67,7 @@ CASES = {
         ]
     ],
     "strided": [
-        Case(elementwise.Param(dtype=result), (4,), dtype)
+        Case(transpose.Param((1, 0), dtype=result), (4, 4), dtype)
         for dtype in (*FLOATS, "uint8")
         for result in FLOATS
     ],
