@@ -120,8 +120,8 @@ def _list_pixels(a: Arguments, at: Region, starts: Longs, targets: Longs) -> int
                 starts[pixels] = start + x * b.x.stride * a.column_pitch
                 targets[pixels] = (target + x) * layer.channels_out
                 pixels += 1
-    for spare in range(pixels, a.slots):
-        starts[spare] = 0
+    for spare in range(pixels, a.slots):  # the last tile may make the last pixel again
+        starts[spare], targets[spare] = starts[pixels - 1], targets[pixels - 1]
     return pixels
 
 
@@ -135,14 +135,34 @@ def _sweeper(height: int, width: int, isa: str, dtype: str, vnni: bool) -> Any:
     def window(row: int, patch: Any, starts: Longs) -> Any:
         return patch + starts[row]
 
+    @rowwise
+    def target(row: int, targets: Longs, channel: int) -> int:
+        return targets[row] + channel
+
+    @rowwise
+    def plus(total: Any, bias: Any) -> Any:
+        return total + bias
+
     def of_height(height: int) -> Any:
         @inline
-        def tile(chunk: Chunk, starts: Longs, kept: Any, ahead: Floats) -> None:
+        def tile(
+            io: Buffers, a: Arguments, panel: Panel, chunk: Chunk,
+            starts: Longs, kept: Any, ahead: Floats, in_registers: bool,
+        ) -> None:  # fmt: skip
             row, weights = rows(height), pointer_to(factor, chunk.weights)
             zeros = same(row, splat(kind(0), width))
             windows = window(row, pointer_to(factor, chunk.patch), starts)
             totals = accumulate(zeros, windows, chunk.offsets, weights, chunk.steps, ahead, width)
-            store_rows(kept, width, totals if chunk.first else add_kept(totals, row, kept, width))
+            if not chunk.first:
+                totals = add_kept(totals, row, kept, width)
+            if in_registers:
+                totals = plus(totals, load(pointer_to(kind, a.layer.bias) + panel.channel, width))
+                scale = load(a.layer.scale + panel.channel, width)
+                finish(
+                    totals, scale, io, a.layer, target(row, starts + a.slots, panel.channel), width
+                )
+            else:
+                store_rows(kept, width, totals)
 
         return tile
 
@@ -156,6 +176,7 @@ def _sweeper(height: int, width: int, isa: str, dtype: str, vnni: bool) -> Any:
     ) -> None:  # fmt: skip
         """Add a chunk's products to one panel's sums, for all the pixels of a block."""
         tiles, targets, pixel = (pixels + height - 1) // height, starts + a.slots, 0
+        in_registers = chunk.finishes and panel.channels >= width
         for tile in range(tiles):
             count = height if tile < pixels - tiles * (height - 1) else height - 1
             end = min(pixel + count, pixels) if chunk.finishes else pixel
@@ -172,12 +193,12 @@ def _sweeper(height: int, width: int, isa: str, dtype: str, vnni: bool) -> Any:
             ahead = following + share if tile < UNROLL else chunk.weights
             kept = pointer_to(kind, panel.sums) + pixel * a.sums_pitch
             if count == height:
-                tall(chunk, starts + pixel, kept, ahead)
+                tall(io, a, panel, chunk, starts + pixel, kept, ahead, in_registers)
             else:
-                short(chunk, starts + pixel, kept, ahead)
+                short(io, a, panel, chunk, starts + pixel, kept, ahead, in_registers)
             bias = load(pointer_to(kind, a.layer.bias) + panel.channel, width)
             scale = load(a.layer.scale + panel.channel, width)
-            for i in range(pixel, end):
+            for i in range(pixel, pixel if in_registers else end):
                 total = load(kept + (i - pixel) * width, width) + bias
                 finish(total, scale, io, a.layer, targets[i] + panel.channel, panel.channels)
             pixel += count

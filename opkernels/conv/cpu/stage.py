@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels.conv.cpu.abi import SQUARE, Box, Buffers, Layer, View
+from opkernels.conv.cpu.abi import LINE, SQUARE, Box, Buffers, Layer, View
 from opkernels.conv.cpu.elements import widener
 from opkernels.runtime.cpu.elements import CARRIERS
 from opkernels.runtime.cpu.jit import inline, outline, pointer_to, rows, rowwise
@@ -19,7 +19,7 @@ from opkernels.runtime.cpu.shuffles import deinterleave, load_transposed, transp
 from opkernels.runtime.cpu.simd import Vector, gather, load, load_rows, prefetch, splat, store
 from opkernels.runtime.cpu.target import LANES
 
-AHEAD = 8  # rows
+AHEAD = 8  # rows, or squares
 
 
 class Run(NamedTuple):
@@ -151,11 +151,14 @@ def _transposer(widen: Any, dtype: str, planar: bool) -> Any:
             lines, apart, length, step = run.pixels, run.step, channels, 1
         else:
             lines, apart, length, step = channels, layer.height * layer.width, run.pixels, run.step
-        # From the last lines back: with few channels, a vector overhangs into the next pixel.
-        for back in range(0, lines, SQUARE):
-            line = (lines - 1 - back) // SQUARE * SQUARE
+        for done in range(0, lines, SQUARE):
+            # Channels go from the last back: with few, a vector overhangs into the next pixel.
+            line = done if planar else (lines - 1 - done) // SQUARE * SQUARE
             for i in range(0, length, SQUARE):
                 at = line * apart + i * step
+                if planar and i % LINE == 0:
+                    for j in range(AHEAD * SQUARE, (AHEAD + 1) * SQUARE):
+                        prefetch(run.src + (at + j * apart))
                 if step == 1 and at + (SQUARE - 1) * apart + SQUARE <= run.remaining:
                     square = read_square(run.src + at, apart, SQUARE)
                 else:

@@ -79,15 +79,17 @@ def rowwise(function: Callable[..., Any]) -> Any:
     """Mark a helper that, given tuples, runs once for each of their items and gives a tuple.
 
     Other arguments are shared. The calls are unrolled, so a tuple of vectors stays in registers.
+    Given no tuple, it is a plain helper.
     """
     helper = Function(function)
 
     @intrinsic
     def each(typer: Any, *args: Any) -> Any:
-        (count,) = {len(a) for a in args if isinstance(a, types.UniTuple)}
+        counts = {len(a) for a in args if isinstance(a, types.UniTuple)}
+        (count,) = counts or {1}
         row = [a.dtype if isinstance(a, types.UniTuple) else a for a in args]
         call = helper.signature(row)
-        result = types.UniTuple(call.return_type, count)
+        result = types.UniTuple(call.return_type, count) if counts else call.return_type
 
         def emit(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
             columns = [
@@ -98,7 +100,7 @@ def rowwise(function: Callable[..., Any]) -> Any:
             ]
             each_row = zip(*columns, strict=True)
             results = [helper.invoke(context, builder, call, values) for values in each_row]
-            return context.make_tuple(builder, result, results)
+            return context.make_tuple(builder, result, results) if counts else results[0]
 
         return result(types.StarArgTuple(args)), emit
 
