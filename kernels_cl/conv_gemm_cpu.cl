@@ -22,8 +22,8 @@ typedef struct {
 } Block;
 typedef struct {
   long corner, result;
-  int y, x;
-} Window;  // `corner` is at (y, x) in the source
+  int y, x, inner;
+} Window;  // `corner` is at (y, x) in the source. An `inner` one is clear of every edge.
 typedef struct {
   int channel, dy, dx, length;
 } Run;  // of products whose inputs are evenly spaced
@@ -31,12 +31,18 @@ typedef struct {
 INLINE void find_windows(const Layer* layer, int group, long first, int count,
                          local Window* windows) {
   const Conv conv = layer->conv;
+  const int down = (conv.y.taps - 1) * conv.y.dilation, last_top = conv.y.size - 1 - down,
+            across = (conv.x.taps - 1) * conv.x.dilation, last_left = conv.x.size - 1 - across;
+  const long last_corner =
+      layer->source.size - WIDTH - place(layer->source, 0, conv.group_in, down, across);
   int x, y;
   TAKE(x, first, conv.x.out), TAKE(y, first, conv.y.out);
   for (int i = 0; i < count; ++i) {
     const int top = y * conv.y.stride - conv.y.before, left = x * conv.x.stride - conv.x.before;
-    const Window window = {place(layer->source, first, group * conv.group_in, top, left),
-                           place(layer->result, first, group * conv.group_out, y, x), top, left};
+    const long corner = place(layer->source, first, group * conv.group_in, top, left);
+    const bool inner = top >= 0 && top <= last_top && left >= 0 && left <= last_left;
+    const Window window = {corner, place(layer->result, first, group * conv.group_out, y, x), top,
+                           left, inner && corner <= last_corner};
     windows[i] = window;
     if (++x == conv.x.out && (x = 0, ++y == conv.y.out)) y = 0, ++first;
   }
@@ -48,21 +54,19 @@ INLINE void stage_pixels(const Layer* layer, local const Window* windows, int co
   const Images source = layer->source;
   const long offset = place(source, 0, run.channel, run.dy, run.dx);
   for (int pixel = 0; pixel < count; ++pixel, to += PITCH) {
-    const Window window = windows[pixel];
-    const long at = window.corner + offset,
-               start = (window.x + run.dx) * source.column + run.channel;
-    if (!inside(layer->conv.y, window.y + run.dy) || start + run.length <= 0 ||
-        start >= source.row) {
-      for (int i = 0; i < run.length; i += WIDTH) STORE((Floats)0.0f, to + i);
-    } else if (start >= 0 && start + run.length <= source.row &&
-               at + run.length + WIDTH <= source.size) {
-      ROLLED for (int i = 0; i < run.length; i += WIDTH) STORE(inputs(layer, at + i), to + i);
-    } else {
-      const int begin = max(-start, 0L), end = min(source.row - start, (long)run.length);
-      for (int i = 0; i < run.length; i += WIDTH) {
-        const Ints lanes = lane_numbers() + i;
-        STORE(gather(layer, at + i, 1, lanes >= begin && lanes < end), to + i);
-      }
+    const long at = windows[pixel].corner + offset;
+    if (windows[pixel].inner) {
+      ROLLED for (int i = 0; i < run.length; i += WIDTH) KEEP(inputs(layer, at + i), to + i);
+      continue;
+    }
+    const long start = (windows[pixel].x + run.dx) * source.column + run.channel;
+    const bool row = inside(layer->conv.y, windows[pixel].y + run.dy);
+    const int begin = clamp(-start, 0L, (long)CHUNK),
+              end = row ? clamp(source.row - start, 0L, (long)run.length) : 0;
+    ROLLED for (int i = 0; i < run.length; i += WIDTH) {
+      const Ints lanes = lane_numbers() + i;
+      KEEP(begin < end ? gather(layer, at + i, 1, lanes >= begin && lanes < end) : (Floats)0.0f,
+           to + i);
     }
   }
 }
@@ -129,6 +133,13 @@ INLINE void write(const Layer* layer, local const Window* windows, int count,
                   local const Totals* totals, int first_channel, global const float* factor) {
   const int channels = min(layer->conv.group_out - first_channel, PANEL);
 #if CHANNELS_LAST
+  if (channels == PANEL) {  // with no test of the count
+    ROLLED for (int pixel = 0; pixel < count; ++pixel)
+      EACH(v, VECTORS)
+        finish(layer, totals[pixel * VECTORS + v], READ(float, factor + v * WIDTH),
+               windows[pixel].result + first_channel + v * WIDTH, 1, WIDTH);
+    return;
+  }
   ROLLED for (int c = 0; c < channels; c += WIDTH) {
     const Floats factors = READ(float, factor + c);
     ROLLED for (int pixel = 0; pixel < count; ++pixel)

@@ -13,7 +13,7 @@ from opkernels.runtime.opencl.arguments import Local, ints
 from opkernels.runtime.opencl.traits import Traits
 
 TILES = [(6, 16, 1), (12, 8, 1), (6, 16, 2)]  # pixels, lanes and vectors
-CHUNK, LINES_HELD, WINDOW_BYTES = 256, 8, 24  # as in the kernel
+CHUNK, LINES_HELD, WINDOW_BYTES = 256, 8, 32  # as in the kernel
 MOST_PIXELS, MOST_CHANNELS = 96, 128  # in a block, so that it stays in the second cache
 
 
