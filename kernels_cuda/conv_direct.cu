@@ -5,8 +5,9 @@
 // Where TAPS and STRIDE are known, each input is loaded once for all the windows that hold it.
 //
 // Contract: the host defines those, with TAPS 0 for any window; CHANNELS_LAST; LANES; and DEPTHWISE,
-// where the INS and the OUTS are the same channels. With INS > 1, the layout is NHWC and the channels
-// fill whole packs. `weights` is (panels / LANES, steps, taps, MIXED, LANES, OUTS), of Sum.
+// where the INS and the OUTS are the same channels. With INS > 1, the layout is NHWC and the inputs
+// fill whole packs; with PACKED_OUTS, so do the outputs. `weights` is (panels / LANES, steps, taps,
+// MIXED, LANES, OUTS), of Sum.
 #include "conv.cuh"
 
 constexpr int THREADS = 128, PIXELS = ROWS * COLUMNS, MIXED = DEPTHWISE ? 1 : INS;
@@ -121,7 +122,7 @@ conv_direct(const __grid_constant__ Arguments args) {
   for (int i = 0; i < PIXELS; ++i) {
     const int y = top + i / COLUMNS, x = left + i % COLUMNS;
     if (y < conv.y.out && x < conv.x.out)
-      finish<(INS > 1)>(totals[i], layer, layer.factor + panel * OUTS, results.pixel(image, y, x),
-                        channel, count);
+      finish<PACKED_OUTS>(totals[i], layer, layer.factor + panel * OUTS, results.pixel(image, y, x),
+                          channel, count);
   }
 }

@@ -29,9 +29,18 @@ class Channels(NamedTuple):
     ins: int
     outs: int
 
+    @property
+    def packed(self) -> bool:
+        """Whether its results are stored together."""
+        return self.ins == self.outs > 1
+
+    def loaded(self, p: Problem) -> int:
+        """The inputs in one load, which has at most 16 bytes."""
+        return min(self.ins, 16 // p.dtype.itemsize)
+
 
 DEPTHWISE, GROUPS = Channels("depthwise", 4, 4), Channels("groups", 4, 4)
-ONE, FEW = Channels("one", 1, 1), Channels("few", 1, 4)
+ONE, FEW, HEAD = Channels("one", 1, 1), Channels("few", 1, 4), Channels("head", 8, 4)
 # Taps (0 for any window) and stride, and a thread's rows and columns of pixels
 WINDOWS = {
     DEPTHWISE: [
@@ -41,6 +50,7 @@ WINDOWS = {
     GROUPS: [(3, 1, 1, 4), (0, 0, 1, 4)],
     ONE: [(3, 1, 4, 2), (3, 2, 4, 1), (5, 1, 7, 1), (7, 1, 4, 1), (0, 0, 4, 1)],
     FEW: [(3, 1, 4, 1), (0, 0, 2, 1)],
+    HEAD: [(0, 0, 2, 1)],
 }  # fmt: skip
 
 
@@ -67,14 +77,16 @@ class Direct(CudaKernel):
 
     @property
     def needs(self) -> dict[str, Any]:
-        packs = {"packs": self.channels.ins} if self.channels.ins > 1 else {}
+        ins, loose = self.channels.ins, not self.channels.packed
+        packs = {"packs": ins, "loose_outputs": loose} if ins > 1 else {}
         return {"depthwise": self.channels == DEPTHWISE} | self.window.needs | packs
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
-        p, pack = problem, self.channels.ins
+        p, pack = problem, self.channels.loaded(problem)
         if self.channels == DEPTHWISE and (p.group_in > 1 or p.group_out > 1):
             return "it takes groups of one input and one output channel"
-        counts = [p.groups] if self.channels == DEPTHWISE else [p.group_in, p.group_out]
+        counts = [p.groups] if self.channels == DEPTHWISE else [p.group_in]
+        counts += [p.group_out] * (self.channels == GROUPS)
         if pack > 1 and (not p.channels_last or any(count % pack for count in counts)):
             return f"it takes NHWC, with channels in multiples of {pack}"
         if self._threads(p) > 2**31 - THREADS:
@@ -82,7 +94,7 @@ class Direct(CudaKernel):
         return self.window.refusal(p)
 
     def work(self, p: Problem, traits: Traits) -> costs.Work:
-        (_, ins, outs), pixels = self.channels, self.rows * self.columns
+        ins, outs, pixels = self.channels.loaded(p), self.channels.outs, self.rows * self.columns
         rounds = ceil_div(self._threads(p), THREADS * traits.processors)
         steps = 1 if self.channels == DEPTHWISE else p.group_in // ins
         reach = [(n - 1) * self.stride + self.taps for n in (self.rows, self.columns)]
@@ -97,7 +109,7 @@ class Direct(CudaKernel):
         lines_in, lines_out = (
             min(max(n * p.dtype.itemsize / 4, 1), 32) for n in (apart_in, apart_out)
         )
-        stores = pixels * outs // ins
+        stores = pixels * (1 if self.channels.packed else min(outs, p.group_out))
         each = {
             "thread": 1,
             "products": pixels * outs * p.depth * (1 + p.quantised),
@@ -129,13 +141,13 @@ class Direct(CudaKernel):
         }
 
     def sources(self, problem: Problem) -> tuple[Source]:
-        _, ins, outs = self.channels
+        ins, outs = self.channels.loaded(problem), self.channels.outs
         return (
             Source.of(
                 "conv_direct.cu", ELEMENT=launcher.element(problem), INS=ins, OUTS=outs,
                 DEPTHWISE=self.channels == DEPTHWISE, TAPS=self.taps, STRIDE=self.stride,
                 ROWS=self.rows, COLUMNS=self.columns, CHANNELS_LAST=problem.channels_last,
-                LANES=self._lanes(problem),
+                LANES=self._lanes(problem), PACKED_OUTS=self.channels.packed,
             ),
         )  # fmt: skip
 
@@ -155,7 +167,7 @@ class Direct(CudaKernel):
     def _weights(self, p: Problem, param: Param) -> np.ndarray:
         """As the kernel's contract has them."""
         whole, count, lanes = self._as_panelled(p), self._panels(p), self._lanes(p)
-        ins, outs = 1 if self.channels == DEPTHWISE else self.channels.ins, self.channels.outs
+        ins, outs = 1 if self.channels == DEPTHWISE else self.channels.loaded(p), self.channels.outs
         weight = packing.rounded_weight(whole, param).reshape(whole.groups, whole.group_out, -1)
         panels = packing.panels(weight, outs, dtype=np.int32 if p.quantised else np.float32)
         panels = np.pad(panels.reshape(count, -1), ((0, -count % lanes), (0, 0)))

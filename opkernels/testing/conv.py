@@ -24,7 +24,7 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     """A convolution kernel's `tile` is (pixels, output channels, input channels).
 
     Its `needs` may be `row`; `depthwise`; `y` and `x`: (taps, stride, dilation), with None for
-    any; and `packs`: NHWC, with channels in multiples of that.
+    any; and `packs`: NHWC, with channels in multiples of that, but for `loose_outputs`.
     """
     pixels, width, depth = kernel.tile or (4, 4, 4)
     needs, dtype = kernel.needs, draw(st.sampled_from(dtypes))
@@ -51,7 +51,8 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
         if needs.get("depthwise"):
             groups = round_up(groups, pack)
         else:
-            group_in, group_out = round_up(group_in, pack), round_up(group_out, pack)
+            group_in = round_up(group_in, pack)
+            group_out = group_out if needs.get("loose_outputs") else round_up(group_out, pack)
 
     seed = draw(st.integers(0, 2**16))
     rng, channels = np.random.default_rng(seed), groups * group_out
