@@ -21,14 +21,17 @@ from opkernels.runtime.device import Array
 from opkernels.runtime.kernel import Launch, register
 from opkernels.runtime.sources import Source
 
-# The fields of a Tile. The first come both with a halo and without.
-HALO_TILES = [
+# The fields of a Tile. These come both with a halo and without.
+TILES = [
     (64, 32, 1, 1, 2), (64, 64, 1, 1, 2), (64, 128, 1, 1, 2),
-    (128, 32, 2, 1, 2), (128, 64, 2, 1, 2), (128, 96, 2, 1, 1), (128, 128, 2, 1, 1),
-    (64, 128, 1, 2, 1), (128, 64, 1, 2, 1), (128, 96, 1, 2, 1), (128, 128, 1, 2, 1),
-    (256, 32, 1, 2, 1), (256, 64, 1, 2, 1),
+    (128, 32, 2, 1, 2), (128, 64, 2, 1, 2), (128, 96, 2, 1, 1),
+    (128, 96, 1, 2, 1), (128, 128, 1, 2, 1), (256, 32, 1, 2, 1), (256, 64, 1, 2, 1),
 ]  # fmt: skip
-PLAIN_TILES = [(64, 96, 1, 1, 2), (128, 192, 2, 1, 1), (192, 128, 3, 1, 1), (64, 256, 1, 2, 1)]
+PLAIN_TILES = [
+    (64, 96, 1, 1, 2), (128, 128, 2, 1, 1), (128, 192, 2, 1, 1), (192, 128, 3, 1, 1),
+    (64, 128, 1, 2, 1), (64, 256, 1, 2, 1),
+]  # fmt: skip
+HALO_TILES = [(128, 64, 1, 2, 1)]
 _RESULTS = struct.Struct("2Q")
 
 
@@ -139,6 +142,6 @@ class Gemm(CudaKernel):
 
 
 KERNELS = register(
-    *(Gemm(Tile(*tile), halo=False) for tile in HALO_TILES + PLAIN_TILES),
-    *(Gemm(Tile(*tile), halo=True) for tile in HALO_TILES),
+    *(Gemm(Tile(*tile), halo=False) for tile in TILES + PLAIN_TILES),
+    *(Gemm(Tile(*tile), halo=True) for tile in TILES + HALO_TILES),
 )

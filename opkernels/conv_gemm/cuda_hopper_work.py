@@ -43,12 +43,14 @@ def count(t: Tiling, plan: Schedule, traits: Traits) -> costs.Work:
             "shared_cluster": clustered * (rounds > 1),
             "first_stage": t.input_pitch + t.weight_pitch,
             "exposed": exposed,
+            "exposed_sums": exposed * area,
         }
         | cuda_slices.epilogue(p, "last", exposed * own)
         | cuda_repack.work(p, traits, SLICE),
         "tensor": {
             "products": rounds * products * area,
             "paired_products": paired * products * area,
+            "lone_products": (teams == 1) * rounds * products * area,
             "power": busy * products * area,
             "gaps": rounds * taps / (groups * plan.sharing),
             "two_stages": rounds * steps * (plan.stages < 3),
@@ -67,6 +69,7 @@ def count(t: Tiling, plan: Schedule, traits: Traits) -> costs.Work:
             "paired_copies": paired * (inputs + copied),
             "split_copies": clustered * busy * (inputs + copied),
             "all_inputs": busy * inputs,
+            "new_inputs": busy * inputs * t.run / p.taps / t.columns,
             "all_weights": busy * copied,
         },
         "chain": {
