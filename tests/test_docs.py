@@ -1,4 +1,4 @@
-"""The examples in docstrings, the README and docs/ run."""
+"""The examples in docstrings, the README and docs/ run, and their links and figures hold."""
 
 import doctest
 import importlib
@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 
 import pytest
+
+from bench import pages, results
 
 ROOT = Path(__file__).parents[1]
 OTHER_PUBLIC = "opkernels", "functional", "net", "zoo", "testing"
@@ -48,3 +50,21 @@ def test_every_public_name_has_an_example():
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_pages(path):
     exec("\n".join(re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.DOTALL)), {})
+
+
+@pytest.mark.parametrize(
+    "path", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
+def test_links(path):
+    for file, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", path.read_text("utf-8")):
+        target = path.parent / file if file else path
+        titles = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
+        anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+        assert anchor in ["", *anchors], target
+
+
+def test_the_figures_are_those_of_the_saved_results():
+    boards = results.saved()
+    assert boards
+    for path, text in pages.drawn(boards).items():
+        assert path.read_text("utf-8") == text, "run python -m bench --draw"

@@ -64,10 +64,9 @@ def prepared(
             kernel = min(tried, key=lambda item: item[0])[1]
             return kernel, kernel.prepare(problem, param, device)
         except UnsupportedError as error:
-            if (
-                device.traits == traits
-            ):  # or else a build showed a limit, which the choice now knows
+            if device.traits == traits:
                 raise UnsupportedError(f"{step.layer}: {error}") from None
+        # The build showed a limit of the device, which the choice now knows.
 
 
 def _choices(step: Step, problem: Any, device: Device, method: str | None) -> Iterator[Kernel]:

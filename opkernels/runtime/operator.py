@@ -105,7 +105,7 @@ class Operator:
     ) -> Any:
         traits = device.traits
         key = (self, self.epoch, shapes, dtype, device, traits, name)
-        if type(param) is not self._param_type and not isinstance(param, self._param_type):
+        if not isinstance(param, self._param_type):
             kind = f"{type(param).__module__}.{type(param).__name__}".removeprefix("builtins.")
             raise TypeError(f"param must be made by {self.name}.Param, not be of type {kind}")
         if (plan := param._plans.get(key)) is not None:

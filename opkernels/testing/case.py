@@ -1,12 +1,12 @@
 """One call to check."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opkernels.runtime.device import Operand
-from opkernels.runtime.kernel import Problem
+from opkernels.runtime.kernel import Kernel, Problem
 
 
 @dataclass(frozen=True)
@@ -49,3 +49,13 @@ class Case:
             data[rng.random(data.shape) < 0.3] = 0
             data.flat[rng.integers(0, data.size, 3)] = np.nan, np.inf, -np.inf
         return data
+
+
+class Run(NamedTuple):
+    """What a kernel was given in a case, and what it gave."""
+
+    kernel: Kernel
+    case: Case
+    sources: list[np.ndarray]
+    extras: dict[str, np.ndarray]
+    results: list[np.ndarray]

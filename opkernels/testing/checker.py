@@ -15,7 +15,7 @@ from opkernels.runtime.errors import UnsupportedError
 from opkernels.runtime.integers import round_up
 from opkernels.runtime.kernel import REGISTRY, Kernel, Problem, candidates
 from opkernels.testing import conv, image, normalise, strided, window
-from opkernels.testing.case import Case
+from opkernels.testing.case import Case, Run
 from opkernels.testing.guards import POISONS, Guarded
 
 choice.kernels()  # they register themselves when imported
@@ -23,7 +23,7 @@ choice.kernels()  # they register themselves when imported
 
 class Family(NamedTuple):
     cases: Callable[[Kernel, Sequence[str]], st.SearchStrategy[Case]]
-    judge: Callable[[Kernel, Case, list[np.ndarray], list[np.ndarray], dict[str, np.ndarray]], None]
+    judge: Callable[[Run], None]
     sources: Callable[[Case], list[np.ndarray]] = Case.sources
 
 
@@ -111,7 +111,7 @@ class Checker:
             problems = {gap: replace(problem, gap=gap) if gap else problem for gap in gaps}  # type: ignore[type-var]
             launches = {gap: kernel.prepare(p, case.param, found) for gap, p in problems.items()}
             first, second = map(run, POISONS, gaps)
-        family.judge(kernel, case, first, sources, extras)
+        family.judge(Run(kernel, case, sources, extras, first))
         if [a.tobytes() for a in first] != [a.tobytes() for a in second]:
             raise AssertionError("two runs gave different bits: unset memory was read, or left")
         self._passed.add((kernel, found.name))

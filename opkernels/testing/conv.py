@@ -13,7 +13,7 @@ from opkernels.conv.quant import Quant
 from opkernels.runtime.integers import round_up
 from opkernels.runtime.kernel import Kernel
 from opkernels.runtime.param import Unchanging
-from opkernels.testing.case import Case
+from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
 PRODUCTS = 2e7  # in a case, at most about; the reference is slow
@@ -132,13 +132,6 @@ def _axis(
     return axis._replace(size=padded - before - after, before=before, after=after)
 
 
-def judge(
-    kernel: Kernel,
-    case: Case,
-    results: list[np.ndarray],
-    sources: list[np.ndarray],
-    extras: dict[str, np.ndarray],
-) -> None:
-    assert_conv_close(
-        results[0], sources[0], case.param, extras.get("residual"), kernel=kernel.name
-    )
+def judge(run: Run) -> None:
+    (result,), (src,), residual = run.results, run.sources, run.extras.get("residual")
+    assert_conv_close(result, src, run.case.param, residual, kernel=run.kernel.name)

@@ -14,7 +14,7 @@ from opkernels.resample import reference
 from opkernels.resample.view import COORDINATES
 from opkernels.runtime.compare import assert_within
 from opkernels.runtime.kernel import Kernel
-from opkernels.testing.case import Case
+from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
 # Each of these is a compile, so only a few are drawn. Between them, they use every reader, writer,
@@ -61,19 +61,13 @@ def source_shapes(draw: st.DrawFn, fmt: Format, dtype: str, height: int, width: 
     return tuple(plane.shape for plane in planes)
 
 
-def judge_color(
-    kernel: Kernel,
-    case: Case,
-    results: list[np.ndarray],
-    sources: list[np.ndarray],
-    extras: dict[str, np.ndarray],
-) -> None:
-    expected = tuple(map(np.empty_like, results))
-    cvt_color.op(tuple(sources), case.param, "reference", out=expected)
+def judge_color(run: Run) -> None:
+    expected = tuple(map(np.empty_like, run.results))
+    cvt_color.op(tuple(run.sources), run.case.param, "reference", out=expected)
     tolerance = 0.0
-    if case.dtype == "float32":
-        tolerance = 1e-6 * np.abs(sources[0][np.isfinite(sources[0])]).max(initial=1)
-    for result, exact in zip(results, expected, strict=True):
+    if run.case.dtype == "float32":
+        tolerance = 1e-6 * np.abs(run.sources[0][np.isfinite(run.sources[0])]).max(initial=1)
+    for result, exact in zip(run.results, expected, strict=True):
         assert_within(result, exact, exact.dtype, tolerance)
 
 
@@ -105,19 +99,14 @@ def resample_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Ca
     return Case(prepare, shape, dtype, seed, pitch=pitch)
 
 
-def judge_resample(
-    kernel: Kernel,
-    case: Case,
-    results: list[np.ndarray],
-    sources: list[np.ndarray],
-    extras: dict[str, np.ndarray],
-) -> None:
-    p: Any = case.problem
-    exact = reference.resample(p, tuple(sources) if len(sources) > 1 else sources[0])
-    white = np.abs(sources[0]).max() if case.dtype == "float32" else np.iinfo(case.dtype).max
+def judge_resample(run: Run) -> None:
+    p: Any = run.case.problem
+    exact = reference.resample(p, tuple(run.sources) if len(run.sources) > 1 else run.sources[0])
+    first = run.sources[0]
+    white = np.abs(first).max() if first.dtype == np.float32 else np.iinfo(first.dtype).max
     tolerance = 1e-5 * (max(white, 1) * np.abs(p.gains).max() + np.abs(p.offsets).max())
     if p.dst.dtype == np.uint8:
         exact, tolerance = np.clip(exact, 0, 255), tolerance + 0.5
     elif p.dst.dtype == np.float16:
         tolerance = tolerance + np.abs(exact) * 2**-11
-    assert_within(results[0], exact, p.dst.dtype, tolerance)
+    assert_within(run.results[0], exact, p.dst.dtype, tolerance)

@@ -10,7 +10,7 @@ from opkernels import lrn, softmax
 from opkernels.normalise.reference import normalised
 from opkernels.runtime.compare import assert_within, rounding
 from opkernels.runtime.kernel import Kernel
-from opkernels.testing.case import Case
+from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
 ERROR = 2e-6  # relative
@@ -31,14 +31,8 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     return Case(draw(_PARAMS), shape, dtype, seed, nonfinite=draw(st.booleans()))
 
 
-def judge(
-    kernel: Kernel,
-    case: Case,
-    results: list[np.ndarray],
-    sources: list[np.ndarray],
-    extras: dict[str, np.ndarray],
-) -> None:
-    p: Any = case.problem
-    exact = normalised(p, sources[0])
+def judge(run: Run) -> None:
+    p: Any = run.case.problem
+    exact = normalised(p, run.sources[0])
     room = ERROR * np.abs(exact) + rounding(exact, p.dst.dtype)
-    assert_within(results[0], exact, p.dst.dtype, room)
+    assert_within(run.results[0], exact, p.dst.dtype, room)

@@ -13,7 +13,7 @@ from opkernels.runtime.device import Shape
 from opkernels.runtime.kernel import Kernel
 from opkernels.strided import reference
 from opkernels.strided.problem import BINARY, FLOATS, UNARY
-from opkernels.testing.case import Case
+from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
 FUNCTION_ERROR = 1e-6  # relative, of each; OpenCL allows 5 units in the last place
@@ -92,20 +92,14 @@ def _border(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
 
 
 @np.errstate(all="ignore")
-def judge(
-    kernel: Kernel,
-    case: Case,
-    results: list[np.ndarray],
-    sources: list[np.ndarray],
-    extras: dict[str, np.ndarray],
-) -> None:
+def judge(run: Run) -> None:
     """Copies are exact. Each function adds an error of its own, and passes on the one it gets."""
-    p: Any = case.problem
+    p: Any = run.case.problem
     whole = p.dst.dtype.kind == "i"
     exact, room = np.empty(p.dst.shape, p.dst.dtype if whole else float), np.zeros(p.dst.shape)
     sound = np.ones(p.dst.shape, bool)
     for move in p.spread():
-        x, *others = reference.operands(move, sources)
+        x, *others = reference.operands(move, run.sources)
         error, fits = np.zeros(x.shape), np.ones(x.shape, bool)
         for formula in reference.formulas(move.chain, others):
             x = np.asarray(x, float)
@@ -116,8 +110,8 @@ def judge(
         for array, values in (exact, x), (room, error), (sound, fits):
             reference.view(array, move.sizes, move.walks[0])[...] = values
     if whole:
-        np.testing.assert_array_equal(results[0], exact, strict=True)
+        np.testing.assert_array_equal(run.results[0], exact, strict=True)
         return
     room += rounding(exact, p.dst.dtype) * (room > 0)
     # Where a link leaves float32's range, float64 says nothing of the result.
-    assert_within(results[0][sound], exact[sound], p.dst.dtype, room[sound])
+    assert_within(run.results[0][sound], exact[sound], p.dst.dtype, room[sound])

@@ -12,7 +12,7 @@ from opkernels.conv_transpose.reference import scattered
 from opkernels.runtime.compare import assert_within, rounding
 from opkernels.runtime.kernel import Kernel
 from opkernels.runtime.maps import LAYOUTS, Maps
-from opkernels.testing.case import Case
+from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 from opkernels.window.reference import combine
 
@@ -60,19 +60,13 @@ def sources(case: Case) -> list[np.ndarray]:
     return [values, np.ascontiguousarray(found[tuple(map(slice, values.shape))])]
 
 
-def judge(
-    kernel: Kernel,
-    case: Case,
-    results: list[np.ndarray],
-    sources: list[np.ndarray],
-    extras: dict[str, np.ndarray],
-) -> None:
+def judge(run: Run) -> None:
     """Everything but a sum is exact."""
-    p: Any = case.problem
-    exact, room = combine(p, sources), 0.0
+    p: Any = run.case.problem
+    exact, room = combine(p, run.sources), 0.0
     if p.mode == "sum":
-        room = SUM_ERROR * combine(p, sources, magnitudes=True) + rounding(exact, p.dst.dtype)
-    assert_within(results[0], exact, p.dst.dtype, room)
+        room = SUM_ERROR * combine(p, run.sources, magnitudes=True) + rounding(exact, p.dst.dtype)
+    assert_within(run.results[0], exact, p.dst.dtype, room)
 
 
 @st.composite
@@ -89,18 +83,12 @@ def transposed_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> 
     return _case(draw, param, Maps(2, groups * ins, y.out, x.out).shape(layout), dtypes)
 
 
-def judge_transposed(
-    kernel: Kernel,
-    case: Case,
-    results: list[np.ndarray],
-    sources: list[np.ndarray],
-    extras: dict[str, np.ndarray],
-) -> None:
-    p: Any = case.problem
-    operands = sources[0], case.param.weight, case.param.bias
+def judge_transposed(run: Run) -> None:
+    p: Any = run.case.problem
+    operands = run.sources[0], run.case.param.weight, run.case.param.bias
     sizes: list[Any] = [None if array is None else np.abs(array) for array in operands]
     room = (1e-3 if p.dtype == np.float16 else 3e-6) * scattered(p, *sizes)
-    assert_within(results[0], scattered(p, *operands), p.dtype, room + rounding(0, p.dtype))
+    assert_within(run.results[0], scattered(p, *operands), p.dtype, room + rounding(0, p.dtype))
 
 
 def _case(draw: st.DrawFn, param: Any, shape: Any, dtypes: Sequence[str]) -> Case:

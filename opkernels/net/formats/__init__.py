@@ -26,7 +26,7 @@ def load(
     seed: int | None = None,
 ) -> Graph:
     """Read an ONNX, Caffe, frozen TensorFlow or Torch7 model, or a ResNet in safetensors: its
-    folder, or its name on Hugging Face. See docs/models.md and docs/frameworks.md.
+    folder, or its name on Hugging Face. See docs/models.md.
 
     weights: Caffe's second file. The prototxt and the caffemodel go in either order, or as a pair.
     inputs, outputs: as in `Graph.select`. They can give an input another shape, or cut off layers

@@ -1,4 +1,4 @@
-"""How much a Caffe, TensorFlow or Torch7 file may declare. docs/frameworks.md lists these."""
+"""How much a Caffe, TensorFlow or Torch7 file may declare. docs/models.md lists these."""
 
 import math
 from collections.abc import Iterable
