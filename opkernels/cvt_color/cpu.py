@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from opkernels.cvt_color.param import DTYPES, Param, Problem
 from opkernels.image.cpu_frame import packer
 from opkernels.runtime.cpu import compiler
-from opkernels.runtime.cpu.target import cache_bytes
+from opkernels.runtime.cpu.target import streaming_bytes
 from opkernels.runtime.cpu.threads import Parallel
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import ceil_div
@@ -39,7 +39,7 @@ class Convert(Kernel):
         samples = len(source.format.channels) + len(target.format.channels)
         line_bytes = math.prod((p.rows, source.width, samples, source.dtype.itemsize))
         lines, task_lines = source.images * p.lines, ceil_div(TASK_BYTES, line_bytes)
-        streams = lines * line_bytes > cache_bytes()
+        streams = lines * line_bytes > streaming_bytes()
         arguments = Arguments(source.height, source.width, p.lines, lines, task_lines, streams)
         tasks = Parallel(kernel, arguments, ceil_div(lines, task_lines), device.traits.threads)
         pack_src, pack_dst = packer(source), packer(target)

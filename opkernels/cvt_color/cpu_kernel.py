@@ -26,7 +26,6 @@ from opkernels.runtime.cpu.simd import (
     PIECE,
     can_stream,
     end_streaming,
-    load,
     prefetch,
     store_all,
     stream_all,
@@ -129,18 +128,17 @@ def _light_row(convert: Any, lanes: int, src_samples: int, dst_samples: int, siz
 
 def _moving_row(matrix: Matrix, src: Format, size: int) -> Any:
     """Where channels only move, one shuffle stands for the reader, the matrix and the writer."""
-    lanes, step = PIECE // size, src.row_samples
-    samples = lanes * step
+    lanes, step = 2 * PIECE // size, src.row_samples
     order = [
         i * step + r.weights.index(1) if any(r.weights) else None
         for i in range(lanes)
         for r in matrix.rows
     ]
-    move = mover(order, matrix.rows[-1].offset)
+    move = mover(order, lanes * step, matrix.rows[-1].offset)
 
     @inline
     def convert(row: Any, x: int) -> Any:
-        return move(load(row[0] + x * step, samples))
+        return move(row[0] + x * step)
 
     return _light_row(convert, lanes, step, len(matrix.rows), size)
 

@@ -8,6 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from opkernels.runtime.cpu.jit import I64
 from opkernels.runtime.cpu.simd import PIECE, VectorType, join, pick, row_address
 
 
@@ -55,32 +56,44 @@ def split(_: Any, vector: Any, lanes: Any) -> Any:
     return result(vector, lanes), emit
 
 
-def mover(order: Sequence[int | None], spare: float) -> Any:
-    """A helper that gives `vector[order]`, with `spare` for None, as a tuple of 16-byte pieces.
+def mover(order: Sequence[int | None], length: int, spare: float) -> Any:
+    """A helper that gives `pointer[order]`, with `spare` for None, as a tuple of 32-byte vectors.
 
-    Shuffles that cross those are slow, and stores are not.
+    Shuffles that cross 16-byte pieces are slow, and loads are not. So each piece of the result
+    loads its own part of the `length` elements, which may span two pieces.
     """
 
     @intrinsic
-    def move(_: Any, vector: Any) -> Any:
-        step = 8 * PIECE // vector.dtype.bitwidth
-        result = types.UniTuple(VectorType(vector.dtype, step), len(order) // step)
+    def move(_: Any, pointer: Any) -> Any:
+        step = 8 * PIECE // pointer.dtype.bitwidth
+        result = types.UniTuple(VectorType(pointer.dtype, 2 * step), len(order) // (2 * step))
+        parts = [order[at : at + step] for at in range(0, len(order), step)]
+        starts = [min(*(i for i in part if i is not None), length - step) for part in parts]
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            words, pieces = ir.VectorType(ir.IntType(64), 2), []
-            for part in (order[at : at + step] for at in range(0, len(order), step)):
-                piece = pick(
-                    builder,
-                    args[0],
-                    args[0].type(None),
-                    (vector.lanes if i is None else i for i in part),
-                )
-                spares = piece.type([spare * (i is None) for i in part])
-                merged = builder.or_(builder.bitcast(piece, words), builder.bitcast(spares, words))
-                pieces.append(builder.bitcast(merged, piece.type))
-            return context.make_tuple(builder, result, pieces)
+            piece = ir.VectorType(context.get_value_type(pointer.dtype), step)
+            kind, words = context.get_value_type(result.dtype), ir.VectorType(I64, 4)
 
-        return result(vector), emit
+            def read(places: Sequence[int]) -> Any:
+                addresses = (row_address(builder, args[0], I64(at), 1, piece) for at in places)
+                return join(builder, [builder.load(address, align=1) for address in addresses])
+
+            def vector(first: int) -> Any:
+                lows, wanted = starts[first : first + 2], [*parts[first], *parts[first + 1]]
+                bits = builder.bitcast(kind([spare * (i is None) for i in wanted]), words)
+                for places in lows, [min(low + step, length - step) for low in lows]:
+                    lanes = [kind.count] * kind.count  # zeros
+                    for lane, i in enumerate(wanted):
+                        if i is not None and 0 <= (at := i - places[lane // step]) < step:
+                            lanes[lane], wanted[lane] = lane // step * step + at, None
+                    picked = pick(builder, read(places), kind(None), lanes)
+                    bits = builder.or_(bits, builder.bitcast(picked, words))
+                assert set(wanted) == {None}
+                return builder.bitcast(bits, kind)
+
+            return context.make_tuple(builder, result, list(map(vector, range(0, len(parts), 2))))
+
+        return result(pointer), emit
 
     return move
 

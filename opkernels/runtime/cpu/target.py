@@ -1,6 +1,7 @@
 """The processor that kernels are compiled for."""
 
 import functools
+import math
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -57,8 +58,10 @@ def traits(threads: int) -> Traits:
 
 
 @functools.cache
-def cache_bytes() -> int:
-    """Of the largest cache; a guess where the system does not say."""
+def streaming_bytes() -> float:
+    """Beyond so many, writing past the cache pays: the largest cache's size, or a guess at it."""
+    if host().cpu in ("skylake-avx512", "cascadelake", "cooperlake"):  # whose cores stream slowly
+        return math.inf
     try:
         files = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
         return max(int(file.read_text().strip().removesuffix("K")) for file in files) << 10
