@@ -44,13 +44,19 @@ def main():
             board, sort = results.board_for(device), results.sort_of(device)
         except (ValueError, RuntimeError) as error:
             parser.error(str(error))
-        for name in options.suites or SUITES:
-            runs = [run(SUITES[name], device, each) for each in SUITES[name].runs.get(sort, ())]
+        names = [name for name in options.suites or SUITES if sort in SUITES[name].runs]
+        if options.device and not names:
+            parser.error(f"{device} has none of those suites")
+        for name in names:
+            runs = [run(SUITES[name], device, each) for each in SUITES[name].runs[sort]]
             if None in runs:
                 failed.append(f"{name} on {device}")
             elif rows := [row for rows in runs for row in rows]:
-                board.save(name, rows)
-    boards = results.saved()
+                board.save(name, rows, results.software(device))
+            else:
+                print(f"{name} was skipped on {device}")
+    if not (boards := results.saved()):
+        return f"{results.FOLDER} has no results, so nothing is drawn"
     for path, text in pages.drawn(boards).items():
         path.write_text(text, "utf-8")
     charts.draw(boards)

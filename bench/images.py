@@ -49,6 +49,11 @@ def measure(device, src, dst, ways, on_host):
         turns = itertools.cycle(copies)
         return (lambda: function(*next(turns))) if on_gpu else (lambda: function(*copies[0]))
 
+    if found.kind == "cpu":
+        import torch
+
+        torch.set_num_threads(opkernels.get_num_threads())
+
     def copy(a, b):
         if found.kind == "opencl":  # PyOpenCL's own assignment is a slow kernel
             import pyopencl
@@ -57,9 +62,6 @@ def measure(device, src, dst, ways, on_host):
         elif found.kind == "cuda":
             b[:] = a
         else:
-            import torch
-
-            torch.set_num_threads(opkernels.get_num_threads())
             torch.from_numpy(b).copy_(torch.from_numpy(a))
 
     calls = {name: rotating(way, src, dst) for name, way in ways.items()}

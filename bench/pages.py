@@ -15,7 +15,7 @@ HEADLINES = [
     ("convolution", "float32, batch 1$", "Convolution"),
     ("convolution", "float16, batch 8$", "Convolution"),
     ("filters", "", "Large filters"),
-    ("colour", "YUV to RGB", "Colour"),
+    ("colour", "", "Colour"),
     ("resampling", "", "Images"),
 ]
 
@@ -66,7 +66,8 @@ def performance(boards):
     yield from ["![Every row's ratio to its fastest peer](charts/rows.svg)", ""]
     machines = []
     for board in boards:
-        software = ", ".join(f"{name} {version}" for name, version in board.software.items())
+        used = {f"{n} {v}" for run in board.suites.values() for n, v in run["software"].items()}
+        software = ", ".join(sorted(used, key=str.lower))
         dates = sorted({run["date"] for run in board.suites.values()})
         machines.append([board.label, board.hardware, software, ", ".join(dates)])
     yield from table(["Device", "Hardware", "Software", "Measured"], machines)

@@ -26,8 +26,7 @@ class Board(NamedTuple):
 
     label: str
     hardware: str
-    software: dict  # name -> version
-    suites: dict  # name -> {"date", "commit", "rows"}
+    suites: dict  # name -> {"date", "commit", "software", "rows"}
 
     @property
     def path(self):
@@ -36,20 +35,40 @@ class Board(NamedTuple):
     def rows(self, suite):
         return [Row(*fields) for fields in self.suites.get(suite, {}).get("rows", ())]
 
-    def save(self, suite, rows):
-        today = datetime.date.today().isoformat()
-        self.suites[suite] = {"date": today, "commit": _commit(), "rows": rows}
+    def save(self, suite, rows, software):
+        today, rows = datetime.date.today().isoformat(), list(map(_rounded, rows))
+        self.suites[suite] = {
+            "date": today,
+            "commit": _commit(),
+            "software": software,
+            "rows": rows,
+        }
         text = json.dumps({"version": VERSION, **self._asdict()})
-        text = re.sub(r"\d+\.\d{6,}(e-\d+)?", lambda number: f"{float(number[0]):.4g}", text)
         FOLDER.mkdir(exist_ok=True)
-        self.path.write_text(text.replace('["', '\n["') + "\n")  # a row on each line
+        draft = self.path.with_suffix(".new")
+        draft.write_text(text.replace('["', '\n["') + "\n")  # a row on each line
+        draft.replace(self.path)
+
+
+def _rounded(value):
+    if isinstance(value, dict):
+        return {name: _rounded(item) for name, item in value.items()}
+    if isinstance(value, tuple):
+        return list(map(_rounded, value))
+    return float(f"{value:.4g}") if isinstance(value, float) else value
 
 
 def load(path):
-    fields = json.loads(path.read_text())
-    if (version := fields.pop("version")) != VERSION:
-        raise SystemExit(f"{path} has format {version}, and this reads {VERSION}")
-    return Board(**fields)
+    try:
+        fields = json.loads(path.read_text())
+        if (version := fields["version"]) != VERSION:
+            raise SystemExit(f"{path} has format {version}, and this reads {VERSION}")
+        board = Board(*map(fields.__getitem__, Board._fields))
+        for suite in board.suites:
+            board.rows(suite)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise SystemExit(f"{path} is damaged: {error!r}") from None
+    return board
 
 
 def saved():
@@ -70,16 +89,11 @@ def board_for(name):
     """For a device of this machine, with the suites that it has run before."""
     import cpuinfo
 
-    device, software = discovery.find(name), {"Python": platform.python_version()}
-    for package in importlib.metadata.distributions():
-        if (stem := package.name.lower().partition("-")[0]) in PACKAGES:
-            software.setdefault(stem, package.version)
+    device = discovery.find(name)
     cores = device.traits.processors if device.kind == "opencl" else opkernels.get_num_threads()
     brand = re.sub(r"\((R|TM)\)", "", cpuinfo.get_cpu_info()["brand_raw"])
     model = discovery.find("cpu").model
     host = f"{brand} ({model})"
-    if device.kind == "opencl":
-        software["OpenCL driver"] = device.handle.driver_version.split()[0]
     if device.is_cpu:
         label, hardware = (
             f"{cores} {model.partition(',')[0].removesuffix('-server')} cores",
@@ -92,17 +106,27 @@ def board_for(name):
         short = re.sub(r"^NVIDIA | \d+GB.*", "", card)
         label = f"{short}, {'CUDA' if device.kind == 'cuda' else 'OpenCL'}"
         hardware = f"{card}, beside {host}"
+    board = Board(label, hardware, {})
+    before = load(board.path) if board.path.exists() else board
+    if before.hardware != hardware:
+        raise ValueError(f"{board.path} is of {before.hardware}: move it away first")
+    return before
+
+
+def software(name):
+    device, versions = discovery.find(name), {"Python": platform.python_version()}
+    for package in importlib.metadata.distributions():
+        if (stem := package.name.lower().partition("-")[0]) in PACKAGES:
+            versions.setdefault(stem, package.version)
+    if device.kind == "opencl":
+        versions["OpenCL driver"] = device.handle.driver_version.split()[0]
     if device.kind == "cuda":
         import cupy
         import torch
 
-        software["CUDA"] = "{}.{}".format(*divmod(cupy.cuda.runtime.driverGetVersion() // 10, 100))
-        software["cuDNN"] = str(torch.backends.cudnn.version())
-    board = Board(label, hardware, dict(sorted(software.items(), key=lambda i: i[0].lower())), {})
-    before = load(board.path) if board.path.exists() else board
-    if before.hardware != hardware:
-        raise ValueError(f"{board.path} is of {before.hardware}: move it away first")
-    return board._replace(suites=before.suites)
+        versions["CUDA"] = "{}.{}".format(*divmod(cupy.cuda.runtime.driverGetVersion() // 10, 100))
+        versions["cuDNN"] = str(torch.backends.cudnn.version())
+    return versions
 
 
 def _commit():

@@ -14,14 +14,13 @@ def race(calls, rounds=4, block=0.04, pause=0.025):
     best = dict.fromkeys(calls, math.inf)
     for _ in range(rounds):
         for name, call in calls.items():
-            if best[name] < 10 * block or best[name] == math.inf:  # once will do for a slow one
-                time.sleep(pause)
-                end, runs = time.perf_counter() + block, 0
-                while (start := time.perf_counter()) < end or (
-                    runs < 2 and best[name] < 10 * block
-                ):
-                    call()
-                    best[name], runs = min(best[name], time.perf_counter() - start), runs + 1
+            if 10 * block <= best[name] < math.inf:  # one round will do for a slow one
+                continue
+            time.sleep(pause)
+            end, runs = time.perf_counter() + block, 0
+            while (start := time.perf_counter()) < end or runs < 2:
+                call()
+                best[name], runs = min(best[name], time.perf_counter() - start), runs + 1
     return best
 
 

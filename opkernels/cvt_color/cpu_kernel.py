@@ -70,23 +70,17 @@ def converter(
             below = min(y + 1, a.height - 1)  # an odd last row is done twice
             upper, lower = find_src(frames, image, y), find_src(frames, image, below)
             upper_out, lower_out = find_dst(out_frame, image, y), find_dst(out_frame, image, below)
+            done = 0
             if light:
-                if (
-                    light_row(upper, upper_out[0], width, a.streams and can_stream(upper_out[0]))
-                    == width
-                ):
+                done = light_row(upper, upper_out[0], width, a.streams and can_stream(upper_out[0]))
+                if done == width:
                     continue
-            else:
-                for x in range(0, last, lanes):
-                    for r in range(rows):
-                        _fetch_ahead(
-                            (lower if r else upper)[0] + x * src_samples, lanes * src_samples * size
-                        )
-                        _fetch_ahead(
-                            (lower_out if r else upper_out)[0] + x * dst_samples,
-                            lanes * dst_samples * size,
-                        )
-                    step(upper, lower, upper_out, lower_out, x, lanes)
+            for x in range(done, last, lanes):
+                for r in range(rows):
+                    row, out = (lower, lower_out) if r else (upper, upper_out)
+                    _fetch_ahead(row[0] + x * src_samples, lanes * src_samples * size)
+                    _fetch_ahead(out[0] + x * dst_samples, lanes * dst_samples * size)
+                step(upper, lower, upper_out, lower_out, x, lanes)
             step(upper, lower, upper_out, lower_out, last, width - last)
         if a.streams:
             end_streaming()

@@ -98,7 +98,7 @@ def test_a_processor_without_avx(python, whole):
         f"whole = {whole}"
         + """
 import numpy as np
-from opkernels import conv2d, conv_direct, conv_fft, conv_gemm, conv_winograd, testing
+from opkernels import conv2d, conv_direct, conv_fft, conv_gemm, conv_winograd, cvt_color, testing
 rng = np.random.default_rng(0)
 x, weight = rng.integers(0, 256, (2, 13, 11, 19)), rng.integers(-99, 99, (19, 19, 3, 3), np.int8)
 quant = conv2d.Quant((1, 128), (1e-3, 3), (1, 100))
@@ -116,6 +116,10 @@ for operator, dtype, groups in runs if whole else runs[:1]:
 halves = np.arange(1 << 16).astype(np.uint16).view(np.float16).reshape(1, 64, 64, 16)
 same = conv_direct.op(halves, conv2d.Param(np.ones((16, 1, 1, 1)), groups=16, layout="NHWC"))
 assert np.array_equal(same, halves, equal_nan=True)
+for dtype in "uint8", "float32":  # channels move in steps that are wider than these registers
+    for width in range(1, 70):
+        bgr = rng.integers(1, 256, (2, width, 3)).astype(dtype)
+        assert np.array_equal(cvt_color.op(bgr, cvt_color.Param("BGR2RGB")), bgr[..., ::-1])
 checker = testing.Checker()
 for family, examples in [("cvt_color", 12), ("resample", 3)] if whole else [("cvt_color", 2)]:
     for kernel in testing.kernels("cpu", family):
