@@ -53,7 +53,10 @@ SUITES = {
                 "--dtype float32 --batch 8 --net resnet50,vgg16 --precision fast",
                 "--dtype uint8 --batch 8 --net vgg16",
             ],
-            "opencl gpu": ["--dtype float32 --batch 8"],
+            "opencl gpu": [
+                "--dtype float32 --batch 8 --net resnet50,vgg16",
+                "--dtype float32 --batch 8 --suite held_out",
+            ],
         },
         roof="peak",
     ),
