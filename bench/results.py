@@ -131,7 +131,7 @@ def software(name):
 
 def _commit():
     """None outside a clone."""
-    command = ["git", "-C", FOLDER.parent, "rev-parse", "--short", "HEAD"]
+    command = ["git", "-C", FOLDER.parent, "describe", "--always", "--dirty"]
     try:
         return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
     except (OSError, subprocess.CalledProcessError):
