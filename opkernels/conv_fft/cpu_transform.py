@@ -31,8 +31,8 @@ def forward(lanes: int) -> Callable[..., None]:
             two_levels(fft, plane, nodes)
             nodes *= 4
         for first in range(0, fft.bins, lanes):
-            real = load_transposed(plane + first * lanes, lanes, lanes)
-            imaginary = load_transposed(plane + (fft.points + first * lanes), lanes, lanes)
+            real = load_transposed(plane + first * lanes, lanes, lanes, lanes)
+            imaginary = load_transposed(plane + (fft.points + first * lanes), lanes, lanes, lanes)
             factors = load_rows(fft.last_factors + 2 * first * lanes, lanes, count, lanes)
             both = _split(real, imaginary, factors)
             store_rows(spectrum + first * pitch, pitch, both[:lanes])

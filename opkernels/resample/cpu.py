@@ -12,6 +12,7 @@ from opkernels.resample.problem import DTYPES, Problem
 from opkernels.resample.view import FRACTION, RADIUS, VIEW_WORDS, Filter
 from opkernels.runtime.cpu import abi, compiler
 from opkernels.runtime.cpu.abi import Floats, Longs
+from opkernels.runtime.cpu.target import LANES
 from opkernels.runtime.cpu.threads import Parallel
 from opkernels.runtime.device import Array
 from opkernels.runtime.integers import ceil_div, round_up
@@ -19,9 +20,10 @@ from opkernels.runtime.kernel import Kernel, Launch, register
 
 FACTORY = "opkernels.resample.cpu_kernel:resampler"
 ROWS = 16  # of the result, in the lanes of one vector
-SQUARE = 8  # the side of a transpose
-STRIP = 2048  # samples of a row that are worked on together, so that a block's stay in L2
-SLACK = 64  # samples that a row's last vector may overhang
+STRIP = 2048  # columns, at most
+COPIED = 2048  # samples of a row of a sparse strip, at most, so that a block's stay in L2
+GROUP = 192  # samples of a row of the result that are written together, about
+PLANNING = 0.5  # what each task pays to work out the columns' weights, in blocks
 
 
 class Build(NamedTuple):
@@ -34,7 +36,13 @@ class Build(NamedTuple):
     result: str  # its dtype
     channels_first: bool
     plain: bool
+    samples: int  # as in Problem
     isa: str
+
+    @property
+    def chunk(self) -> int:
+        """The pixels that are filtered down together; for a plain resize, the samples."""
+        return 4 * LANES[self.isa] // (1 if self.plain else np.dtype(self.dtype).itemsize)
 
 
 class Arguments(NamedTuple):
@@ -49,30 +57,34 @@ class Arguments(NamedTuple):
 
     # The most that a strip may have
     most_columns: int
-    most_pixels: int  # of the source
     most_weights: int
-    pitch: int  # of a row of source samples in the workspace
+    most_copied: int  # pixels, before its last run
+
+    compact_pitch: int  # samples of a plane's row in a sparse strip's copy
+    window: int  # samples of a plane that it has room for
+    group: int  # columns
 
     # One thread's workspace, in floats, and where its parts start
     share: int
-    units_at: int
+    places_at: int
     weights_at: int
+    rows_at: int
     row_weights_at: int
     compact_at: int
     sums_at: int
-    turned_at: int
+    window_at: int
     results_at: int
 
 
 class Resample(Kernel):
     family, device, name = "resample", "cpu", "resample_strips"
-    dtypes, tile = DTYPES, (ROWS, SQUARE)
+    dtypes, tile = DTYPES, (ROWS, 16)
 
     def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
         p, source, threads = problem, problem.source, device.traits.threads
         build = Build(
             source.format, source.dtype.name, p.matrix, p.filter, p.dst.dtype.name,
-            p.channels_first, p.plain, device.traits.isa,
+            p.channels_first, p.plain, p.samples, device.traits.isa,
         )  # fmt: skip
         kernel = compiler.function(FACTORY, build)
         view = np.frombuffer(p.view, np.int64).reshape(2, VIEW_WORDS)
@@ -80,28 +92,35 @@ class Resample(Kernel):
         taps_y, taps_x = np.minimum(
             (2 * view[:, RADIUS] >> FRACTION) + 2, (source.height, source.width)
         ).tolist()
-        if p.regions is not None and (p.filter.antialias or p.filter.method == "area"):
+        if p.regions is not None and not p.filter.most_taps:
             taps_y, taps_x = source.height, source.width
-        planes = len(p.matrix.rows)
-        columns = max(STRIP // (planes * p.depth), 1)
-        pixels = max(columns, taps_x + 2)
-        weights = 4 * pixels
-        pitch = (ceil_div(pixels * p.depth + SLACK, 16) | 1) * 16  # odd lines spread over the cache
+        planes, chunk, first = (
+            len(p.matrix.rows),
+            build.chunk,
+            p.samples * source.format.row_samples,
+        )
+        columns, copied = min(STRIP, p.size[1]), COPIED // (planes * p.samples)
+        weights, block_taps = max(4 * STRIP, taps_x), min(ROWS, p.size[0]) * taps_y
+        compact_pitch = round_up((copied + 16 + chunk) * first, 64)
+        window = round_up(taps_x * p.depth + 1 + chunk, 16)
+        group = round_up(GROUP // (planes * p.depth), 32) or 1
+        copies = ROWS * (p.filter.most_taps or 0) * (3 if source.format.rows == 2 else 1)
         parts = [
-            4 * columns, 2 * pixels, weights, taps_y, 4 * pitch, SQUARE * planes * pitch,
-            ROWS * planes * pitch, ROWS * planes * (columns * p.depth + ROWS),
+            4 * columns, 4 * columns, weights, 2 * (ROWS + 1 + 3 * block_taps), block_taps,
+            copies * compact_pitch * source.dtype.itemsize // 4, ROWS * planes * chunk,
+            ROWS * planes * window, ROWS * (planes * group * p.depth + 64),
         ]  # fmt: skip
         *starts, share = np.cumsum([round_up(part, 32) for part in parts]).tolist()
 
         blocks = ceil_div(p.size[0], ROWS)
-        # Each task works out the columns' weights anew, at about a fifth of the cost of a block.
         task_blocks = min(
-            range(1, 9), key=lambda n: ceil_div(p.images * ceil_div(blocks, n), threads) * (n + 0.2)
+            range(1, 17),
+            key=lambda n: ceil_div(p.images * ceil_div(blocks, n), threads) * (n + PLANNING),
         )
         image_tasks = ceil_div(blocks, task_blocks)
         arguments = Arguments(
             view, p.levels(), source.width, *p.size, p.depth, task_blocks * ROWS, image_tasks,
-            columns, pixels, weights, pitch, share, *starts,
+            columns, weights, copied, compact_pitch, window, group, share, *starts,
         )  # fmt: skip
         tasks, pack = Parallel(kernel, arguments, p.images * image_tasks, threads), packer(source)
 

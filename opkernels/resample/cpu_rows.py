@@ -1,105 +1,157 @@
-"""The first step of resampling on the CPU: reading source rows, and summing them as floats."""
+"""The first steps of resampling on the CPU: listing a block's source rows, and filtering down."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opkernels.image import cpu_pixels
 from opkernels.image.cpu_matrix import transformer
 from opkernels.image.formats import FORMATS, PLANAR, SEMIPLANAR
-from opkernels.resample.cpu import Arguments, Build
+from opkernels.resample.cpu import ROWS, Arguments, Build
 from opkernels.resample.cpu_taps import Strip
 from opkernels.runtime.cpu.abi import Floats, Longs
-from opkernels.runtime.cpu.jit import inline, pointer_to, rows, rowwise
+from opkernels.runtime.cpu.jit import address_of, inline, outline, pointer_to, rows, rowwise
 from opkernels.runtime.cpu.numbers import convert
-from opkernels.runtime.cpu.simd import Vector, fma, load, prefetch, splat, store
+from opkernels.runtime.cpu.shuffles import load_transposed
+from opkernels.runtime.cpu.simd import (
+    ZERO,
+    Vector,
+    fma,
+    load,
+    load_part,
+    prefetch,
+    splat,
+    store,
+    store_rows,
+)
 from opkernels.runtime.cpu.target import LANES
 
-UNROLL = 8
+UNROLL = 4
+AHEAD = 256  # bytes of a row, from those that are read to those that are fetched
 
 
-def row_summer(build: Build) -> Any:
-    fmt, plain, planes = build.format, build.plain, len(build.matrix.rows)
-    sample, size = np.dtype(build.dtype).type, np.dtype(build.dtype).itemsize
-    lanes, shift, line_samples = 4 * LANES[build.isa] // size, int(fmt.subsampled), 64 // size
-    find_row, read = cpu_pixels.row_finder(fmt, sample), cpu_pixels.reader(fmt, lanes)
-    transform = transformer(build.matrix, fmt, FORMATS["RGB"], build.isa)
+class Taps(NamedTuple):
+    """Those of a block's rows, in turn."""
+
+    bounds: Longs  # row i has those from bounds[i] to bounds[i + 1]
+    addresses: Longs  # of each tap's source row, in three planes
+    weights: Floats
+
+
+def row_lister(build: Build, find_taps: Any) -> Any:
+    fmt, sample = build.format, np.dtype(build.dtype).type
+    shift, find_row = int(fmt.subsampled), cpu_pixels.row_finder(fmt, sample)
     # The samples of a pixel in the first plane; then of a unit in the second, and in the third.
-    first, (second, third) = (
-        fmt.row_samples,
-        {SEMIPLANAR: (2, 0), PLANAR: (1, 1)}.get(fmt.layout, (0, 0)),
-    )
-    gather = _gatherer(4 if plain else 1 << ((first << shift) - 1).bit_length(), line_samples)
-    gather_chroma = _gatherer(max(second, 1), line_samples)
+    first = build.samples * fmt.row_samples
+    second, third = {SEMIPLANAR: (2, 0), PLANAR: (1, 1)}.get(fmt.layout, (0, 0))
+    gather, gather_chroma = _gatherer(build, first << shift), _gatherer(build, max(second, 1))
+    planes = 3 if second else 1
+
+    @outline
+    def list_rows(
+        frame: Longs, a: Arguments, strip: Strip, view: Longs, image: int, top: int, space: Floats
+    ) -> Taps:
+        """The taps of the block from `top`. A sparse strip's rows are copied together first."""
+        bounds, weights = pointer_to(np.int64, space + a.rows_at), space + a.row_weights_at
+        addresses, listed = bounds + (ROWS + 1), 0
+        pairs = (a.width + 1) >> 1
+        u = v = compact = pointer_to(sample, space + a.compact_at)
+        bounds[0] = 0
+        for row in range(ROWS):
+            low, count = find_taps(view, top + row, weights + listed, 1 << 30)
+            next_low = find_taps(view, top + row + 1, weights, 0)[0] if strip.runs else 0
+            for at in range(low, low + count):
+                source = find_row(frame, image, at)
+                if strip.runs:
+                    ahead = find_row(frame, image, at + 1 if at + 1 < low + count else next_low)
+                    y = compact + listed * planes * a.compact_pitch
+                    gather(y, source[0], ahead[0], strip, a.width * first)
+                    if second and (at == low or at % 2 == 0):
+                        u, v = y + a.compact_pitch, y + 2 * a.compact_pitch
+                        gather_chroma(u, source[1], ahead[1], strip, pairs * second)
+                        if third:
+                            gather_chroma(v, source[2], ahead[2], strip, pairs * third)
+                    source = (y, u, v)
+                addresses[3 * listed] = address_of(source[0])
+                addresses[3 * listed + 1] = address_of(source[1])
+                addresses[3 * listed + 2] = address_of(source[2])
+                listed += 1
+            bounds[row + 1] = listed
+        return Taps(bounds, addresses, weights)
+
+    return list_rows
+
+
+def _gatherer(build: Build, unit: int) -> Any:
+    """For a plane with `unit` samples in a unit."""
+    taps = build.filter.most_taps or 1
+    longest = taps // 2 + 1 if build.format.subsampled else taps
+    chunk = 1 << (longest * unit - 1).bit_length()
+    size = np.dtype(build.dtype).itemsize
 
     @inline
-    def sum_rows(
-        frame: Longs, a: Arguments, strip: Strip, image: int, top: int, count: int, stride: int,
-        space: Floats, line: Floats,
-    ) -> None:  # fmt: skip
-        """Set each plane of `line` to the weighted sum of the strip in `count` rows from `top`.
+    def gather(dst: Any, src: Any, ahead: Any, strip: Strip, end: int) -> None:
+        """Copy each run as a whole chunk, from a row of `end` samples. The next run overwrites
+        the excess. The same places are fetched from the row `ahead`."""
+        places, quick = strip.places, strip.runs
+        while quick and places[2 * quick - 2] * unit + chunk > end:
+            quick -= 1
+        for group in range(0, quick - UNROLL + 1, UNROLL):
+            for i in range(UNROLL):
+                at = places[2 * (group + i)] * unit
+                if i % 2 == 0 or size > 1:
+                    prefetch(ahead + at)
+                store(dst + places[2 * (group + i) + 1] * unit, load(src + at, chunk))
+        for k in range(quick - quick % UNROLL, strip.runs):
+            at = places[2 * k] * unit
+            store(dst + places[2 * k + 1] * unit, load_part(src + at, chunk, end - at))
 
-        The rows `stride` further down are fetched for the next call.
-        """
-        depth, weights = a.depth if plain else 1, space + a.row_weights_at
-        units, pairs = (strip.pixels + shift) >> shift, (a.width + 1) >> 1
-        y = pointer_to(sample, space + a.compact_at)
-        u, v = y + 2 * a.pitch, y + 3 * a.pitch
-        for tap in range(count):
-            row, ahead = (
-                find_row(frame, image, top + tap),
-                find_row(frame, image, top + tap + stride),
-            )
-            start, readable = strip.start * depth, (a.width - strip.start) * depth
-            if strip.sparse:
-                step = first * depth
-                gather(y, row[0], ahead[0], strip.units, units, step << shift, a.width * step)
-                if second and (tap == 0 or (top + tap) % 2 == 0):
-                    gather_chroma(u, row[1], ahead[1], strip.units, units, second, pairs * second)
-                    if third:
-                        gather_chroma(v, row[2], ahead[2], strip.units, units, third, pairs * third)
-                row, start, readable = (y, u, v), 0, a.pitch
-            for x in range(0, strip.pixels * depth, lanes):
-                if not strip.sparse:
-                    for at in range(0, lanes * first, line_samples):
-                        prefetch(ahead[0] + ((start + x) * first + at))
-                values = transform(read(row, start + x, min(readable - x, lanes)))
-                _accumulate(values, rows(planes), line + x, a.pitch, weights[tap], tap)
+    return gather
 
-    return sum_rows
+
+def down_filter(build: Build) -> Any:
+    fmt, planes, lanes, side = build.format, len(build.matrix.rows), build.chunk, LANES[build.isa]
+    sample, size = np.dtype(build.dtype).type, np.dtype(build.dtype).itemsize
+    read, first = cpu_pixels.reader(fmt, lanes), fmt.row_samples
+    transform = transformer(build.matrix, fmt, FORMATS["RGB"], build.isa)
+    lead, line, shift = AHEAD // size, 64 // size, int(fmt.layout == PLANAR)
+    has_chroma_plane = fmt.layout in (SEMIPLANAR, PLANAR)
+
+    @rowwise
+    def zeros(plane: int) -> Vector:
+        return splat(ZERO, lanes)
+
+    @outline
+    def filter_down(
+        a: Arguments, taps: Taps, x: int, count: int, sums: Floats, turned: Floats
+    ) -> None:
+        """Filter the chunk of `count` samples from `x` in each of the block's rows, into `sums`.
+        Transpose those into `turned`, which gets a vector for each sample of each plane."""
+        for row in range(ROWS):
+            totals = zeros(rows(planes))
+            for tap in range(taps.bounds[row], taps.bounds[row + 1]):
+                y = pointer_to(sample, taps.addresses[3 * tap])
+                u = pointer_to(sample, taps.addresses[3 * tap + 1])
+                v = pointer_to(sample, taps.addresses[3 * tap + 2])
+                for at in range(0, lanes * first, line):
+                    prefetch(y + ((x * first + lead) + at))
+                if has_chroma_plane:
+                    prefetch(u + ((x >> shift) + lead))
+                    if shift:
+                        prefetch(v + ((x >> shift) + lead))
+                totals = _add(transform(read((y, u, v), x, count)), taps.weights[tap], totals)
+            store_rows(sums + row * lanes, ROWS * lanes, totals)
+        for plane in range(planes):
+            for part in range(0, ROWS, side):
+                for i in range(0, count, side):
+                    square = load_transposed(
+                        sums + ((plane * ROWS + part) * lanes + i), lanes, side, side
+                    )
+                    store_rows(turned + ((plane * a.window + i) * ROWS + part), ROWS, square)
+
+    return filter_down
 
 
 @rowwise
-def _accumulate(
-    values: Vector, plane: int, line: Floats, pitch: int, weight: float, tap: int
-) -> None:
-    at, floats = line + plane * pitch, convert(values, np.float32)
-    if tap:
-        store(at, fma(floats, splat(weight, values.lanes), load(at, values.lanes)))
-    else:
-        store(at, floats * weight)
-
-
-def _gatherer(chunk: int, line_samples: int) -> Any:
-    @inline
-    def gather(
-        dst: Any, src: Any, ahead: Any, units: Longs, count: int, step: int, end: int
-    ) -> None:
-        """Copy units of `step` samples together, from a row of `end` samples.
-
-        They go in whole chunks where the row has room: the excess is overwritten by the next.
-        """
-        quick = count if step <= chunk else 0
-        while quick and units[quick - 1] * step + chunk > end:
-            quick -= 1
-        quick -= quick % UNROLL
-        for group in range(0, quick, UNROLL):
-            for i in range(UNROLL):
-                store(dst + (group + i) * step, load(src + units[group + i] * step, chunk))
-        for k in range(quick, count):
-            for i in range(min(step, end - units[k] * step)):
-                dst[k * step + i] = src[units[k] * step + i]
-        for at in range(units[0] * step, units[count - 1] * step + 1, line_samples):
-            prefetch(ahead + at)
-
-    return gather
+def _add(values: Vector, weight: float, total: Vector) -> Vector:
+    return fma(convert(values, np.float32), splat(weight, values.lanes), total)

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels.image.formats import Format
-from opkernels.resample.cpu import Arguments
+from opkernels.resample.cpu import Arguments, Build
 from opkernels.resample.view import (
     BEGIN,
     END,
@@ -27,17 +26,16 @@ from opkernels.runtime.cpu.jit import inline, pointer_to
 
 
 class Strip(NamedTuple):
-    """Columns of the result, and the source that they read, in units: a unit is a pixel, or the
-    two that share their chroma."""
+    """Columns of the result. A sparse strip reads a copy of the source's rows, which has just the
+    run of units that each column needs. A unit is a pixel, or the two that share their chroma."""
 
     left: int
     columns: int
-    taps: Longs  # for each column, its first pixel among the strip's, and how many
+    taps: Longs  # for each column, its first pixel in a row, and how many
     weights: Floats  # of each column's taps in turn
-    units: Longs
-    start: int  # the first pixel
-    pixels: int
-    sparse: bool  # whether the units have gaps between them
+    readable: int  # samples of a row
+    runs: int  # none unless it is sparse
+    places: Longs  # for each run, its first unit in the source and in the copy
 
 
 def tap_finder(kind: Filter) -> Any:
@@ -90,32 +88,28 @@ def tap_finder(kind: Filter) -> Any:
     return find
 
 
-def strip_planner(fmt: Format, find_taps: Any) -> Any:
-    shift = int(fmt.subsampled)
+def strip_planner(build: Build, find_taps: Any) -> Any:
+    shift, samples = int(build.format.subsampled), build.samples
+    narrow = build.filter.most_taps is not None
 
     @inline
     def plan_strip(a: Arguments, view: Longs, left: int, space: Floats) -> Strip:
         """As many columns from `left` as fit the workspace."""
-        taps, units = pointer_to(np.int64, space), pointer_to(np.int64, space + a.units_at)
-        weights, columns, used, listed = space + a.weights_at, 0, 0, 0
-        # Copying units together pays once it leaves out half of the source.
-        sparse = view[STEP] > 2 * (2 * view[RADIUS] + shift * ONE)
+        taps, places = pointer_to(np.int64, space), pointer_to(np.int64, space + a.places_at)
+        weights, columns, used, runs, units = space + a.weights_at, 0, 0, 0, 0
+        # Copying runs together pays once it leaves out half of the source.
+        sparse = narrow and a.depth == samples and view[STEP] > 2 * (2 * view[RADIUS] + shift * ONE)
         while columns < min(a.most_columns, a.out_width - left):
             first, count = find_taps(view, left + columns, weights + used, a.most_weights - used)
-            if count:
+            if used + count > a.most_weights or units << shift > a.most_copied:
+                break
+            if sparse and count:
                 low, end = first >> shift, ((first + count - 1) >> shift) + 1
-                if listed:
-                    low = max(low, units[listed - 1] + 1) if sparse else units[listed - 1] + 1
-                if used + count > a.most_weights or (listed + end - low) << shift > a.most_pixels:
-                    break
-                for unit in range(low, end):
-                    units[listed] = unit
-                    listed += 1
-                first += (listed - 1 - units[listed - 1]) << shift
+                places[2 * runs], places[2 * runs + 1] = low, units
+                first, runs, units = first + ((units - low) << shift), runs + 1, units + end - low
             taps[2 * columns], taps[2 * columns + 1] = first, count
             columns, used = columns + 1, used + count
-        start = units[0] << shift if listed else 0
-        pixels = min(listed << shift, a.width - start)
-        return Strip(left, columns, taps, weights, units, start, pixels, sparse)
+        readable = a.compact_pitch if runs else a.width * a.depth
+        return Strip(left, columns, taps, weights, readable, runs, places)
 
     return plan_strip

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opkernels.image.device_code import CUDA_TYPES
-from opkernels.resample.device_code import defines, slices
+from opkernels.resample.device_code import defines
 from opkernels.resample.problem import DTYPES, Problem
 from opkernels.runtime.cuda.arguments import pointers
 from opkernels.runtime.cuda.traits import Traits
@@ -45,7 +45,7 @@ class Resample(Kernel):
 
 
 def _blocks(p: Problem) -> int:
-    return p.images * ceil_div(p.size[0], ROWS) * ceil_div(p.size[1] * slices(p), COLUMNS)
+    return p.images * ceil_div(p.size[0], ROWS) * ceil_div(p.size[1] * p.slices, COLUMNS)
 
 
 KERNELS = register(Resample())

@@ -6,13 +6,8 @@ from opkernels.resample.problem import Problem
 from opkernels.resample.view import FRACTION, GRAIN, METHODS
 
 
-def slices(p: Problem) -> int:
-    """A thread takes up to four of a pixel's samples. This many threads share a pixel."""
-    return p.depth // next(n for n in (4, 3, 2, 1) if p.depth % n == 0)
-
-
 def defines(p: Problem, types: dict[str, str]) -> dict[str, object]:
-    fmt, matrix, n = p.source.format, p.matrix, p.depth // slices(p)
+    fmt, matrix, n = p.source.format, p.matrix, p.samples
     if n > 1:
         fmt = fmt._replace(channels="L" * n)
         matrix = Matrix(tuple(Row(tuple(int(i == c) for i in range(n))) for c in range(n)))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opkernels.image.device_code import OPENCL_TYPES
-from opkernels.resample.device_code import defines, slices
+from opkernels.resample.device_code import defines
 from opkernels.resample.problem import DTYPES, Problem
 from opkernels.runtime.device import Array
 from opkernels.runtime.kernel import Kernel, Launch, register
@@ -19,7 +19,7 @@ class Resample(Kernel):
 
     def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
         source = Source.of("resample.cl", **defines(problem, OPENCL_TYPES))
-        items = problem.images * math.prod(problem.size) * slices(problem)
+        items = problem.images * math.prod(problem.size) * problem.slices
         launch = device.launcher(source, items)
         locate, settings = problem.source.locator(), problem.settings()
 

@@ -48,6 +48,15 @@ class Problem(kernel.Problem):
         return self.source.images if self.regions is None else self.regions
 
     @property
+    def samples(self) -> int:
+        """Kernels take up to four of a pixel's `depth` samples at a time: so many."""
+        return next(n for n in (4, 3, 2, 1) if self.depth % n == 0)
+
+    @property
+    def slices(self) -> int:
+        return self.depth // self.samples
+
+    @property
     def sources(self) -> tuple[Operand, ...]:
         return self.operands
 

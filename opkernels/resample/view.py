@@ -32,6 +32,13 @@ class Filter(NamedTuple):
         return self.method == "cubic" and not self.antialias
 
     @property
+    def most_taps(self) -> int | None:
+        """Along an axis, or None if the filter widens with the scale."""
+        if self.antialias and self.method != "nearest":
+            return None
+        return {"nearest": 1, "linear": 2, "cubic": 4}.get(self.method)
+
+    @property
     def sharpness(self) -> float:
         """The cubic's `a`."""
         return -0.5 if self.antialias else -0.75

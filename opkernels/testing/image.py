@@ -26,7 +26,7 @@ COLOR_BUILDS = [
     ("RGB2GRAY", "uint8"), ("RGB2GRAY", "float32"), ("BGR2RGBA", "float32"),
 ]  # fmt: skip
 RESIZE_BUILDS = [
-    ("uint8", "linear", False, (1, 3, 6)), ("float32", "cubic", False, (2,)),
+    ("uint8", "linear", False, (1, 3, 6, 67)), ("float32", "cubic", False, (2,)),
     ("uint8", "area", False, (3,)), ("float32", "nearest", False, (4, 20)),
 ]  # fmt: skip
 PREPROCESS_BUILDS: list[tuple[str, dict[str, Any]]] = [

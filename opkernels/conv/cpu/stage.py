@@ -135,7 +135,7 @@ def _transposer(widen: Any, dtype: str, planar: bool) -> Any:
         return transpose(read_line(rows(SQUARE), run, at, apart, lines, step))
 
     @inline
-    def read_narrow(src: Any, apart: int, side: int) -> Any:
+    def read_narrow(src: Any, apart: int, height: int, width: int) -> Any:
         return transpose(load_rows(src, apart, SQUARE, SQUARE))
 
     read_square = load_transposed if dtype == "float32" else read_narrow
@@ -160,7 +160,7 @@ def _transposer(widen: Any, dtype: str, planar: bool) -> Any:
                     for j in range(AHEAD * SQUARE, (AHEAD + 1) * SQUARE):
                         prefetch(run.src + (at + j * apart))
                 if step == 1 and at + (SQUARE - 1) * apart + SQUARE <= run.remaining:
-                    square = read_square(run.src + at, apart, SQUARE)
+                    square = read_square(run.src + at, apart, SQUARE, SQUARE)
                 else:
                     square = read_lines(run, at, apart, lines - line, step)
                 keep(square, rows(SQUARE), layer, dst + (i * pitch + line), pitch, length - i)

@@ -63,7 +63,7 @@ def writer(isa: str, dtype: str, channels_last: bool, planar: bool) -> Callable[
         for line in range(0, lines, SQUARE):
             spare = room - line * apart if channels_last else room
             for i in range(0, length, SQUARE):
-                square = load_transposed(sums + (i * pitch + line), pitch, SQUARE)
+                square = load_transposed(sums + (i * pitch + line), pitch, SQUARE, SQUARE)
                 c, first = channel + (i if channels_last else line), at + line * apart + i
                 put_line(
                     square, rows(SQUARE), io, layer, c,

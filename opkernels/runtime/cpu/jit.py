@@ -228,6 +228,11 @@ def pointer_to(_: Any, kind: Any, address: Any) -> Any:
 
 
 @intrinsic
+def address_of(_: Any, pointer: Any) -> Any:
+    return types.int64(pointer), lambda _, builder, __, args: builder.ptrtoint(args[0], I64)
+
+
+@intrinsic
 def distance(_: Any, start: Any, end: Any) -> Any:
     """In elements, between two pointers of one type."""
 

@@ -124,32 +124,32 @@ def transpose(_: Any, square: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def load_transposed(_: Any, pointer: Any, step: Any, side: Any) -> Any:
-    """The columns of a square of 32-bit numbers whose rows start `step` apart.
+def load_transposed(_: Any, pointer: Any, step: Any, rows: Any, columns: Any) -> Any:
+    """The columns of a matrix whose rows start `step` apart. Its sides are whole pieces.
 
     The loads move whole pieces into place, so no shuffle has to cross them.
     """
-    n = side.literal_value
-    result = types.UniTuple(VectorType(pointer.dtype, n), n)
+    n, width = rows.literal_value, 8 * PIECE // pointer.dtype.bitwidth
+    result = types.UniTuple(VectorType(pointer.dtype, n), columns.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        piece = ir.VectorType(context.get_value_type(pointer.dtype), 4)
+        piece = ir.VectorType(context.get_value_type(pointer.dtype), width)
 
         def read(row: int, column: int) -> Any:
             return builder.load(row_address(builder, args[0], args[1], row, piece, column), align=1)
 
-        columns = []
-        for left in range(0, n, 4):
-            lines = [join(builder, [read(row, left) for row in range(i, n, 4)]) for i in range(4)]
-            columns += _transpose_pieces(builder, lines)
-        return context.make_tuple(builder, result, columns)
+        vectors = []
+        for left in range(0, len(result), width):
+            pieces = ([read(row, left) for row in range(i, n, width)] for i in range(width))
+            vectors += _transpose_pieces(builder, [join(builder, line) for line in pieces])
+        return context.make_tuple(builder, result, vectors)
 
-    return result(pointer, types.int64, side), emit
+    return result(pointer, types.int64, rows, columns), emit
 
 
 @intrinsic
 def store_transposed(_: Any, pointer: Any, step: Any, columns: Any) -> Any:
-    """The inverse of `load_transposed`."""
+    """The inverse of `load_transposed`, for a square of 32-bit numbers."""
     n = len(columns)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -165,12 +165,13 @@ def store_transposed(_: Any, pointer: Any, step: Any, columns: Any) -> Any:
 
 
 def _transpose_pieces(builder: Any, lines: list[Any]) -> list[Any]:
-    """Each of the 4×4 squares that lie side by side in four vectors."""
-    n = lines[0].type.count
-
-    def mix(a: Any, b: Any, order: tuple[int, ...]) -> Any:
-        return pick(builder, a, b, (at + i for at in range(0, n, 4) for i in order))
-
-    zips, pairs = ((0, n, 1, n + 1), (2, n + 2, 3, n + 3)), ((0, 1, n, n + 1), (2, 3, n + 2, n + 3))
-    upper, lower = ([mix(lines[i], lines[i + 1], order) for order in zips] for i in (0, 2))
-    return [mix(a, b, order) for a, b in zip(upper, lower, strict=True) for order in pairs]
+    """Each of the squares that lie side by side in the vectors, by zipping half with half."""
+    n, side = lines[0].type.count, len(lines)
+    zips = [
+        [at + start + i // 2 + i % 2 * n for at in range(0, n, side) for i in range(side)]
+        for start in (0, side // 2)
+    ]
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(lines[: side // 2], lines[side // 2 :], strict=True)
+        lines = [pick(builder, a, b, order) for a, b in pairs for order in zips]
+    return lines
