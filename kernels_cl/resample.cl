@@ -3,56 +3,9 @@
 // Tiling: a work-item computes OUTPUTS channels of one result pixel, and works out its weights as
 // it goes.
 //
-// Contract: the host defines what opkernels/resample/device_code.py lists. Views are described in
-// opkernels/resample/view.py. With `views`, every result comes from frame 0.
+// Contract: see resample.clh.
 #define WIDTH 1
-#include "image.clh"
-
-enum { NEAREST, LINEAR, CUBIC, AREA };
-#define ONE (1L << FRACTION)
-
-typedef struct { long origin, step, radius, first, last, begin, end; } View;
-typedef struct {
-  View view[2];
-  int images, height, width, depth;
-  float gains[4], offsets[4], fills[4];
-} Settings;
-
-// The pixels from `low` to `high` along one axis: none if the output is filled.
-typedef struct { int low, high, whole; float fraction, reach; } Taps;
-
-INLINE Taps find_taps(View view, int i) {
-  Taps taps = {0, -1};
-  if (i < view.begin || i >= view.end) return taps;
-  long centre = view.origin + (i - view.begin) * view.step;
-  taps.low = taps.high = (centre + ONE / 2) >> FRACTION;
-  if (METHOD != NEAREST) {
-    centre = (centre + (1 << (GRAIN - 1))) & -(1L << GRAIN);
-    taps.low = ((centre - view.radius) >> FRACTION) + 1;
-    taps.high = (centre + view.radius - 1) >> FRACTION;
-  }
-  taps.low = clamp(taps.low, (int)view.first, (int)view.last);
-  taps.high = clamp(taps.high, (int)view.first, (int)view.last);
-  taps.whole = centre >> FRACTION;
-  taps.fraction = (int)((centre & (ONE - 1)) >> GRAIN) * (1.0f / (ONE >> GRAIN));
-  taps.reach = view.radius * (1.0f / ONE);
-  return taps;
-}
-
-INLINE float filter(Taps taps, int j) {
-  const float distance = fabs(j - taps.whole - taps.fraction), x = distance * (2 / taps.reach);
-  if (METHOD == LINEAR) return (taps.reach - distance) * (1 / taps.reach);
-  if (METHOD == AREA) return min(taps.reach - distance, min(2 * taps.reach - 1, 1.0f));
-  if (x >= 2) return 0;
-  return (x - 1) * (x < 1 ? ((SHARPNESS + 2) * x - 1) * x - 1 : SHARPNESS * (x - 2) * (x - 2));
-}
-
-// Not yet normalised. With REPLICATES, an edge pixel also has the two taps that may lie past it.
-INLINE float weigh(Taps taps, int j) {
-  if (METHOD == NEAREST || taps.low == taps.high) return 1;
-  const int outward = !REPLICATES ? 0 : j == taps.low ? -1 : j == taps.high;
-  return filter(taps, j) + (outward ? filter(taps, j + outward) + filter(taps, j + 2 * outward) : 0);
-}
+#include "resample.clh"
 
 kernel void resample(global RESULT* dst, long dst_at, global const long* views, long views_at,
                      FRAME(src), Pitches src_pitches, Settings s) {
@@ -95,12 +48,6 @@ kernel void resample(global RESULT* dst, long dst_at, global const long* views, 
     value = (filled ? s.fills[c] : value) * s.gains[c] + s.offsets[c];
     const long at = dst_at + (CHANNELS_FIRST ? (image * (OUTPUTS - 1) + c) * plane + pixel
                                              : pixel * slices * OUTPUTS + skip + c);
-#if RESULT_BYTES == 1
-    dst[at] = value > 0 ? rint(min(value, 255.0f)) : 0;
-#elif RESULT_BYTES == 2
-    vstore_half(value, at, dst);
-#else
-    dst[at] = value;
-#endif
+    put_one(dst + at, value);
   }
 }

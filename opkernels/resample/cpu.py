@@ -9,7 +9,7 @@ from opkernels.image.cpu_frame import packer
 from opkernels.image.formats import Format
 from opkernels.image.matrix import Matrix
 from opkernels.resample.problem import DTYPES, Problem
-from opkernels.resample.view import FRACTION, RADIUS, VIEW_WORDS, Filter
+from opkernels.resample.view import Filter
 from opkernels.runtime.cpu import abi, compiler
 from opkernels.runtime.cpu.abi import Floats, Longs
 from opkernels.runtime.cpu.target import LANES
@@ -87,13 +87,7 @@ class Resample(Kernel):
             p.channels_first, p.plain, p.samples, device.traits.isa,
         )  # fmt: skip
         kernel = compiler.function(FACTORY, build)
-        view = np.frombuffer(p.view, np.int64).reshape(2, VIEW_WORDS)
-        # A strip must hold the taps of at least one pixel. A region may be the whole frame.
-        taps_y, taps_x = np.minimum(
-            (2 * view[:, RADIUS] >> FRACTION) + 2, (source.height, source.width)
-        ).tolist()
-        if p.regions is not None and not p.filter.most_taps:
-            taps_y, taps_x = source.height, source.width
+        view, (taps_y, taps_x) = np.frombuffer(p.view, np.int64), p.most_taps()
         planes, chunk, first = (
             len(p.matrix.rows),
             build.chunk,

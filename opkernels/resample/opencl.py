@@ -1,4 +1,4 @@
-"""Resampling on OpenCL: the launcher of kernels_cl/resample.cl."""
+"""Resampling on OpenCL: the launchers of kernels_cl/resample.cl and resample_cpu.cl."""
 
 import functools
 import math
@@ -9,18 +9,24 @@ from opkernels.image.device_code import OPENCL_TYPES
 from opkernels.resample.device_code import defines
 from opkernels.resample.problem import DTYPES, Problem
 from opkernels.runtime.device import Array
+from opkernels.runtime.integers import ceil_div
 from opkernels.runtime.kernel import Kernel, Launch, register
+from opkernels.runtime.opencl.traits import Traits
 from opkernels.runtime.sources import Source
 
+WIDTH, TALL, MOST_TAPS = 16, 32, 64
 
-class Resample(Kernel):
+
+class Pixels(Kernel):
     family, device, name = "resample", "opencl", "resample_pixels"
     dtypes, tile = DTYPES, (4, 8)
 
+    def _launcher(self, p: Problem, device: Any) -> Any:
+        source = Source.of("resample.cl", **defines(p, OPENCL_TYPES))
+        return device.launcher(source, p.images * math.prod(p.size) * p.slices)
+
     def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
-        source = Source.of("resample.cl", **defines(problem, OPENCL_TYPES))
-        items = problem.images * math.prod(problem.size) * problem.slices
-        launch = device.launcher(source, items)
+        launch = self._launcher(problem, device)
         locate, settings = problem.source.locator(), problem.settings()
 
         def bind(
@@ -34,4 +40,22 @@ class Resample(Kernel):
         return Launch(bind)
 
 
-KERNELS = register(Resample())
+class Columns(Pixels):
+    name, tile = "resample_columns", (TALL, WIDTH)
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        if not 8 <= problem.source.width * problem.depth < 2**27:
+            return "it takes rows of 8 to 2**27 samples"
+        return None if problem.most_taps()[1] <= MOST_TAPS else f"it takes {MOST_TAPS} taps across"
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        return -1.0 if traits.is_cpu else 1.0
+
+    def _launcher(self, p: Problem, device: Any) -> Any:
+        tiling = {"WIDTH": WIDTH, "TALL": TALL, "MOST_TAPS": MOST_TAPS}
+        source = Source.of("resample_cpu.cl", **tiling, **defines(p, OPENCL_TYPES))
+        tiles = ceil_div(p.size[0], TALL) * ceil_div(p.size[1], WIDTH)
+        return device.launcher(source, p.images * tiles * p.slices)
+
+
+KERNELS = register(Pixels(), Columns())

@@ -7,7 +7,7 @@ import numpy as np
 
 from opkernels.image.frame import Frame
 from opkernels.image.matrix import Matrix
-from opkernels.resample.view import LARGEST, METHODS, VIEW_WORDS, Filter
+from opkernels.resample.view import FRACTION, LARGEST, METHODS, RADIUS, VIEW_WORDS, Filter
 from opkernels.runtime import kernel
 from opkernels.runtime.device import Operand
 from opkernels.runtime.integers import whole
@@ -72,8 +72,17 @@ class Problem(kernel.Problem):
             return {}
         return {"views": Operand((self.regions, 2, VIEW_WORDS), np.dtype(np.int64))}
 
+    def most_taps(self) -> tuple[int, int]:
+        """Of a result pixel, down and across. A region may be the whole frame."""
+        sides = (self.source.height, self.source.width)
+        if self.regions is not None and not self.filter.most_taps:
+            return sides
+        radii = np.frombuffer(self.view, np.int64)[RADIUS::VIEW_WORDS]
+        down, across = np.minimum((2 * radii >> FRACTION) + 2, sides).tolist()
+        return down, across
+
     def settings(self) -> bytes:
-        """The bytes of `struct Settings` in kernels_cuda/resample.cu and kernels_cl/resample.cl."""
+        """`struct Settings` of kernels_cuda/resample.cu and kernels_cl/resample.clh."""
         sizes = np.array([self.images, *self.size, self.depth], np.int32)
         return self.view + sizes.tobytes() + self.levels().tobytes()
 

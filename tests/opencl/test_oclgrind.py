@@ -11,7 +11,19 @@ import numpy as np
 import pytest
 
 import opkernels
-from opkernels import conv2d, elementwise, lrn, pad, pool, softmax, testing, transpose, unpool
+from opkernels import (
+    conv2d,
+    elementwise,
+    lrn,
+    pad,
+    pool,
+    preprocess,
+    resize,
+    softmax,
+    testing,
+    transpose,
+    unpool,
+)
 from opkernels.runtime import discovery, sources
 
 
@@ -49,6 +61,12 @@ def test_the_other_operators():
     ran, report = under_oclgrind("others")
     assert not report.strip(), report[:3000]
     assert set(ran) == {"strided_runs", "window_runs", "normalise_lines", "normalise_shared_lines"}
+
+
+def test_resampling():
+    ran, report = under_oclgrind("resampling")
+    assert not report.strip(), report[:3000]
+    assert set(ran) == {"resample_pixels", "resample_columns"}
 
 
 def test_a_phones_limits_are_kept():
@@ -131,6 +149,19 @@ def check_the_other_operators(rng):
         print(plan.kernel)
 
 
+def check_resampling(rng):
+    """Words are read at both ends of each plane."""
+    for kernel in testing.kernels("opencl", "resample"):
+        for operator, param, shape in [
+            (resize, resize.Param((3, 19), method="cubic"), (4, 9, 3)),
+            (preprocess, preprocess.Param((5, 17), source="I420", fit="letterbox"), (6, 8)),
+        ]:
+            x = rng.integers(0, 256, shape, np.uint8)
+            y = operator.plan(shape, x.dtype, param, "opencl", kernel=kernel.name)(x)
+            np.testing.assert_allclose(y.astype(float), operator.op(x, param, "reference"), atol=1)
+        print(kernel)
+
+
 def main(names):
     rng = np.random.default_rng(0)
     kernels = [k for k in testing.kernels("opencl", "conv") if k.name.startswith(names)]
@@ -154,5 +185,7 @@ elif __name__ == "__main__" and sys.argv[1] == "deeper":
     check_deeper_paths(np.random.default_rng(0))
 elif __name__ == "__main__" and sys.argv[1] == "others":
     check_the_other_operators(np.random.default_rng(0))
+elif __name__ == "__main__" and sys.argv[1] == "resampling":
+    check_resampling(np.random.default_rng(0))
 elif __name__ == "__main__":
     main(tuple(sys.argv[1].split(",")))
