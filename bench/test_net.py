@@ -54,7 +54,7 @@ def test_network(record, request, tmp_path, device, dtype, batch, name):
         times = timing.replay(calls, repeats=3)
     else:
         times = timing.race(
-            {who: timing.finished(c, device) for who, c in calls.items()}, 6, 0.4, 0.1
+            {who: timing.finished(c, device) for who, c in calls.items()}, 12, 0.2, 0.1
         )
     group, ours = f"{dtype}, batch {batch}", times.pop("ours")
     row = report.Row(device, group, name, "net", batch, "images/s", ours, times)

@@ -9,7 +9,7 @@ import opkernels
 from opkernels.runtime import discovery
 
 
-def race(calls, rounds=4, block=0.04, pause=0.025):
+def race(calls, rounds=6, block=0.025, pause=0.025):
     """Best times over alternating blocks, with a pause for the last library's threads to park."""
     best = dict.fromkeys(calls, math.inf)
     for _ in range(rounds):

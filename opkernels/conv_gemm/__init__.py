@@ -12,6 +12,7 @@ from opkernels.conv.param import Param
 from opkernels.conv.quant import Quant
 from opkernels.conv_gemm import (
     cpu,
+    cpu_planar,
     cpu_row,
     cuda,
     cuda_hopper,
@@ -28,7 +29,7 @@ __all__ = ["Param", "Quant", "op", "plan"]
 _KERNELS = tuple(
     kernel
     for module in (
-        *(cpu, cpu_row),
+        *(cpu, cpu_planar, cpu_row),
         *(opencl_cpu, opencl_gpu, opencl_row),
         *(cuda, cuda_hopper, cuda_mma, cuda_patch, cuda_row),
     )

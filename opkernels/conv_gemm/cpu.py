@@ -57,6 +57,7 @@ class Gemm(launcher.IsaKernel):
             products=products * (not p.quantised),
             pairs=products * p.quantised,
             loads=rows * steps * (self.height + vectors + 1) / self.height,
+            unaligned=rows * steps * planar / (3 * p.taps),  # each channel is a new line
             kept=rows * (vectors + 0.25) * ceil_div(steps, blocking.chunk(p)),
         ).plus(costs.streaming(p.groups * p.group_out * steps, p.pixels, 256))
         if not blocking.in_place(p):

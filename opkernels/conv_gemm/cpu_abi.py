@@ -1,4 +1,4 @@
-"""The arguments that cpu.py hands to cpu_kernel.py."""
+"""The arguments that the launchers hand to the CPU's GEMM kernels."""
 
 from typing import NamedTuple
 
@@ -29,6 +29,22 @@ class Arguments(NamedTuple):
     sums_pitch: int  # between pixels; 0 if each tile finishes at once, and all use one place
     sums_start: int
     patch_start: int
+    share: int
+
+
+class PlanarArguments(NamedTuple):
+    """For cpu_planar_kernel.py."""
+
+    layer: Layer
+    weights: Floats  # (groups, panels, depth, tile height)
+    chunk: int
+    panels: int
+    block_panels: int
+    block_pixels: int
+    panel_blocks: int
+    pixel_blocks: int  # in an image
+    # One thread's workspace, in floats: the patch, and then the sums between chunks
+    sums_start: int
     share: int
 
 

@@ -24,7 +24,7 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     """A convolution kernel's `tile` is (pixels, output channels, input channels).
 
     Its `needs` may be `row`; `depthwise`; `y` and `x`: (taps, stride, dilation), with None for
-    any; and `packs`: NHWC, with channels in multiples of that, but for `loose_outputs`.
+    any; a `layout`; and `packs`: NHWC, with channels in multiples of that, but for `loose_outputs`.
     """
     pixels, width, depth = kernel.tile or (4, 4, 4)
     needs, dtype = kernel.needs, draw(st.sampled_from(dtypes))
@@ -62,7 +62,7 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
         del operands["bias"]
     if seed % 2 and dtype != "uint8":  # as a network hands over a transposed matrix
         operands["weight"] = Unchanging(np.asfortranarray(operands["weight"]))
-    layout = "NHWC" if pack else draw(st.sampled_from(["NHWC", "NCHW"]))
+    layout = "NHWC" if pack else needs.get("layout") or draw(st.sampled_from(["NHWC", "NCHW"]))
     param = Param(
         **operands,
         stride=(y.stride, x.stride),

@@ -11,7 +11,7 @@ from typing import Any
 
 from opkernels.conv.cpu.abi import LINE
 from opkernels.runtime.cpu.abi import Floats, Longs
-from opkernels.runtime.cpu.jit import inline, rowwise
+from opkernels.runtime.cpu.jit import inline, rows, rowwise
 from opkernels.runtime.cpu.numbers import pair_product
 from opkernels.runtime.cpu.simd import Vector, fma, load, prefetch, splat
 
@@ -60,6 +60,30 @@ def over_pixels(height: int, width: int) -> Any:
     def accumulate(totals: Any, weights: Any, offsets: Longs, patch: Floats, steps: int) -> Any:
         for k in range(steps):
             totals = _floats(totals, weights, k * height, load(patch + offsets[k], width))
+        return totals
+
+    return accumulate
+
+
+def over_patch(height: int, width: int, pitch: int) -> Any:
+    """The same, of inputs that are `pitch` apart. Each step prefetches, `pace` further on."""
+
+    @inline
+    def accumulate(
+        totals: Any, weights: Floats, patch: Floats, steps: int, ahead: Any, pace: int
+    ) -> Any:
+        own, k = spaced(rows(height), weights, 1), 0
+        while k + UNROLL <= steps:
+            for u in range(UNROLL):
+                prefetch(ahead)
+                totals = _floats(
+                    totals, own, (k + u) * height, load(patch + (k + u) * pitch, width)
+                )
+                ahead = ahead + pace
+            k += UNROLL
+        while k < steps:
+            totals = _floats(totals, own, k * height, load(patch + k * pitch, width))
+            k += 1
         return totals
 
     return accumulate
