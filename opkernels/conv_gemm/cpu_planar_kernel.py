@@ -55,20 +55,21 @@ def pointwise(height: int, width: int, isa: str, dtype: str) -> Callable[..., No
         start = pixel_block * a.block_pixels
         for pixel in range(start, min(start + a.block_pixels, area), width):
             pixels, done = min(width, area - pixel), 0
+            few = 2 * pixels <= width
             while done < depth:
                 steps = min(a.chunk, depth - done)
-                stage(io, layer, image, pixel, pixels, group * depth + done, steps, patch)
+                stage(io, layer, image, pixel, pixels, few, group * depth + done, steps, patch)
                 last = done + steps == depth
                 channel, ahead = (0, pixel + width) if last else (done + steps, pixel)
                 following = _source(layer, image, group * depth + channel, ahead) * itemsize
-                for x in range(0, pixels if 2 * pixels <= width else 1, lanes):
+                for x in range(0, pixels if few else 1, lanes):
                     sweep = Sweep(
                         patch + x, weights + done * height, steps, not done, last,
                         group * layer.group_out + out, outs,
                         image * layer.channels_out * area + pixel + x, pixels - x,
                         pointer_to(np.uint8, io.src) + following,
                     )  # fmt: skip
-                    if 2 * pixels <= width:
+                    if few:
                         narrow(io, layer, sweep, patch + (a.sums_start + x))
                     else:
                         wide(io, layer, sweep, patch + a.sums_start)
@@ -90,7 +91,7 @@ def _stager(width: int, lanes: int) -> Any:
 
     @inline
     def stage(
-        io: Buffers, layer: Layer, image: int, pixel: int, pixels: int,
+        io: Buffers, layer: Layer, image: int, pixel: int, pixels: int, few: bool,
         channel: int, channels: int, patch: Floats,
     ) -> None:  # fmt: skip
         (y, x), done = divmod(pixel, layer.out_width), 0
@@ -103,7 +104,7 @@ def _stager(width: int, lanes: int) -> Any:
             )
             call(layer.stage, io, layer, box, view, layer.stride_y, layer.stride_x)
             y, x, done = y + 1, 0, done + run
-        for spare in range(pixels, width if 2 * pixels > width else pixels + 1, lanes):
+        for spare in range(pixels, pixels + 1 if few else width, lanes):
             for c in range(channels):  # a stray denormal would be slow
                 store(patch + (c * pitch + spare), splat(ZERO, lanes))
 

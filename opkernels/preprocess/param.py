@@ -135,6 +135,7 @@ def _levels(name: str, value: Any, channels: str) -> tuple[float, ...]:
         raise ValueError(wanted) from None
     if array.dtype.kind not in "fiu":
         raise TypeError(wanted)
-    if array.shape not in ((), (1,), (len(channels),)) or not np.isfinite(array).all():
+    finite = np.abs(array.astype(float)) <= np.finfo(np.float32).max
+    if array.shape not in ((), (1,), (len(channels),)) or not finite.all():
         raise ValueError(wanted)
     return tuple(np.broadcast_to(array.astype(float), len(channels)).tolist())

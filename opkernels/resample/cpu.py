@@ -9,7 +9,7 @@ from opkernels.image.cpu_frame import packer
 from opkernels.image.formats import Format
 from opkernels.image.matrix import Matrix
 from opkernels.resample.problem import DTYPES, Problem
-from opkernels.resample.view import Filter
+from opkernels.resample.view import FRACTION, RADIUS, VIEW_WORDS, Filter
 from opkernels.runtime.cpu import abi, compiler
 from opkernels.runtime.cpu.abi import Floats, Longs
 from opkernels.runtime.cpu.target import LANES
@@ -23,6 +23,7 @@ ROWS = 16  # of the result, in the lanes of one vector
 STRIP = 2048  # columns, at most
 COPIED = 2048  # samples of a row of a sparse strip, at most, so that a block's stay in L2
 GROUP = 192  # samples of a row of the result that are written together, about
+WIDEST = 64  # samples in a vector
 PLANNING = 0.5  # what each task pays to work out the columns' weights, in blocks
 
 
@@ -87,25 +88,7 @@ class Resample(Kernel):
             p.channels_first, p.plain, p.samples, device.traits.isa,
         )  # fmt: skip
         kernel = compiler.function(FACTORY, build)
-        view, (taps_y, taps_x) = np.frombuffer(p.view, np.int64), p.most_taps()
-        planes, chunk, first = (
-            len(p.matrix.rows),
-            build.chunk,
-            p.samples * source.format.row_samples,
-        )
-        columns, copied = min(STRIP, p.size[1]), COPIED // (planes * p.samples)
-        weights, block_taps = max(4 * STRIP, taps_x), min(ROWS, p.size[0]) * taps_y
-        compact_pitch = round_up((copied + 16 + chunk) * first, 64)
-        window = round_up(taps_x * p.depth + 1 + chunk, 16)
-        group = round_up(GROUP // (planes * p.depth), 32) or 1
-        copies = ROWS * (p.filter.most_taps or 0) * (3 if source.format.rows == 2 else 1)
-        parts = [
-            4 * columns, 4 * columns, weights, 2 * (ROWS + 1 + 3 * block_taps), block_taps,
-            copies * compact_pitch * source.dtype.itemsize // 4, ROWS * planes * chunk,
-            ROWS * planes * window, ROWS * (planes * group * p.depth + 64),
-        ]  # fmt: skip
-        *starts, share = np.cumsum([round_up(part, 32) for part in parts]).tolist()
-
+        layout = _workspace(p, build)
         blocks = ceil_div(p.size[0], ROWS)
         task_blocks = min(
             range(1, 17),
@@ -113,8 +96,8 @@ class Resample(Kernel):
         )
         image_tasks = ceil_div(blocks, task_blocks)
         arguments = Arguments(
-            view, p.levels(), source.width, *p.size, p.depth, task_blocks * ROWS, image_tasks,
-            columns, weights, copied, compact_pitch, window, group, share, *starts,
+            np.frombuffer(p.view, np.int64), p.levels(), source.width, *p.size, p.depth,
+            task_blocks * ROWS, image_tasks, **layout,
         )  # fmt: skip
         tasks, pack = Parallel(kernel, arguments, p.images * image_tasks, threads), packer(source)
 
@@ -123,7 +106,40 @@ class Resample(Kernel):
         ) -> Callable[[], None]:
             return tasks.bind_words(pack(src) + abi.pack((dst, workspace, views)))
 
-        return Launch(bind, workspace=4 * share * tasks.threads)
+        return Launch(bind, workspace=4 * arguments.share * tasks.threads)
+
+
+def _workspace(p: Problem, build: Build) -> dict[str, int]:
+    """The fields of Arguments from `most_columns` on."""
+    source, planes, chunk = p.source, len(p.matrix.rows), build.chunk
+    taps_y, taps_x = source.height, source.width  # a region may be the whole frame
+    if p.regions is None or p.filter.most_taps:
+        radii = np.frombuffer(p.view, np.int64)[RADIUS::VIEW_WORDS]
+        taps_y, taps_x = np.minimum((2 * radii >> FRACTION) + 2, (taps_y, taps_x)).tolist()
+    columns, weights = min(STRIP, p.size[1]), max(4 * STRIP, taps_x)
+    block_taps, copied = min(ROWS, p.size[0]) * taps_y, COPIED // (planes * p.samples)
+    # A copy has room for its last run, of at most 16 pixels, and for a chunk that overhangs it.
+    compact_pitch = round_up((copied + 16 + chunk) * p.samples * source.format.row_samples, 64)
+    copies = ROWS * (p.filter.most_taps or 0) * (3 if source.format.rows == 2 else 1)
+    window = round_up(taps_x * p.depth + 1 + chunk, 16)  # which may start a pixel early, for chroma
+    group = max(GROUP // (planes * p.depth), 1)
+    floats = {
+        "taps": 4 * columns,
+        "places": 4 * columns,
+        "weights": weights,
+        "rows": 2 * (ROWS + 1 + 3 * block_taps),
+        "row_weights": block_taps,
+        "compact": copies * compact_pitch * source.dtype.itemsize // 4,
+        "sums": ROWS * planes * chunk,
+        "window": ROWS * planes * window,
+        "results": ROWS * (planes * group * p.depth + WIDEST),
+    }
+    ends = np.cumsum([round_up(size, 32) for size in floats.values()]).tolist()
+    return {
+        "most_columns": columns, "most_weights": weights, "most_copied": copied,
+        "compact_pitch": compact_pitch, "window": window, "group": group,
+        **dict(zip([*(f"{name}_at" for name in list(floats)[1:]), "share"], ends, strict=True)),
+    }  # fmt: skip
 
 
 KERNELS = register(Resample())

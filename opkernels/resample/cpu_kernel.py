@@ -106,7 +106,7 @@ def _block_filter(build: Build, carrier: type) -> Any:
         window, weights, apart = space + a.window_at, strip.weights, 1 if plain else a.window
         gains, offsets = level(rows(together), a.levels), level(rows(together), a.levels + 4)
         fills = level(rows(together), a.levels + 8)
-        for row in range(ROWS):
+        for row in range(ROWS):  # the window is still free
             window[row] = 1.0 if taps.bounds[row] == taps.bounds[row + 1] else 0.0
         filled_rows, start, end, left = load(window, ROWS), 0, 0, 0
         while left < strip.columns:

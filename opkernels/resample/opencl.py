@@ -14,7 +14,7 @@ from opkernels.runtime.kernel import Kernel, Launch, register
 from opkernels.runtime.opencl.traits import Traits
 from opkernels.runtime.sources import Source
 
-WIDTH, TALL, MOST_TAPS = 16, 32, 64
+WIDTH, TALL = 16, 32
 
 
 class Pixels(Kernel):
@@ -44,16 +44,14 @@ class Columns(Pixels):
     name, tile = "resample_columns", (TALL, WIDTH)
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
-        if not 8 <= problem.source.width * problem.depth < 2**27:
-            return "it takes rows of 8 to 2**27 samples"
-        return None if problem.most_taps()[1] <= MOST_TAPS else f"it takes {MOST_TAPS} taps across"
+        samples = problem.source.width * problem.depth
+        return None if 8 <= samples < 2**27 else "it takes rows of 8 to 2**27 samples"
 
     def cost(self, problem: Problem, traits: Traits) -> float:
         return -1.0 if traits.is_cpu else 1.0
 
     def _launcher(self, p: Problem, device: Any) -> Any:
-        tiling = {"WIDTH": WIDTH, "TALL": TALL, "MOST_TAPS": MOST_TAPS}
-        source = Source.of("resample_cpu.cl", **tiling, **defines(p, OPENCL_TYPES))
+        source = Source.of("resample_cpu.cl", WIDTH=WIDTH, TALL=TALL, **defines(p, OPENCL_TYPES))
         tiles = ceil_div(p.size[0], TALL) * ceil_div(p.size[1], WIDTH)
         return device.launcher(source, p.images * tiles * p.slices)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from opkernels.image.frame import Frame
 from opkernels.image.matrix import Matrix
-from opkernels.resample.view import FRACTION, LARGEST, METHODS, RADIUS, VIEW_WORDS, Filter
+from opkernels.resample.view import LARGEST, METHODS, VIEW_WORDS, Filter
 from opkernels.runtime import kernel
 from opkernels.runtime.device import Operand
 from opkernels.runtime.integers import whole
@@ -22,6 +22,7 @@ class Problem(kernel.Problem):
     float32, saturated if they were integers, and then multiplied by a gain and given an offset.
 
     For a plain resize the source counts as gray, with `depth` samples side by side in each pixel.
+    A kernel that takes a problem must also take it with `regions`, of any size.
     """
 
     source: Frame
@@ -71,15 +72,6 @@ class Problem(kernel.Problem):
         if self.regions is None:
             return {}
         return {"views": Operand((self.regions, 2, VIEW_WORDS), np.dtype(np.int64))}
-
-    def most_taps(self) -> tuple[int, int]:
-        """Of a result pixel, down and across. A region may be the whole frame."""
-        sides = (self.source.height, self.source.width)
-        if self.regions is not None and not self.filter.most_taps:
-            return sides
-        radii = np.frombuffer(self.view, np.int64)[RADIUS::VIEW_WORDS]
-        down, across = np.minimum((2 * radii >> FRACTION) + 2, sides).tolist()
-        return down, across
 
     def settings(self) -> bytes:
         """`struct Settings` of kernels_cuda/resample.cu and kernels_cl/resample.clh."""

@@ -151,6 +151,13 @@ def test_antialiased_boxes_of_any_size(device, rng):
     )
 
 
+def test_a_box_with_more_taps_than_the_whole_frame(device, rng):
+    src, boxes = rng.random((8, 960, 4), np.float32), [[-500, 0, 2400, 8], [0, 0, 9, 8]]
+    param = preprocess.Param((2, 64), source="BGRA", antialias=True, layout="NHWC")
+    expected = preprocess.op(src, param, "reference", boxes=boxes)
+    close(preprocess.op(src, param, device, boxes=boxes), expected, 1e-5)
+
+
 def test_what_lies_outside_the_frame_is_filled(any_device, frame, rgb):
     inside, outside = pixels(
         frame, (20, 20), any_device, [[-5, 350, 15, 370], [600, 0, 700, 50]], fill=3
@@ -201,6 +208,7 @@ def test_there_is_no_full_size_temporary():
         ({"fit": "crop", "crop_fraction": 1.5}, None, ValueError, "at most 1"),
         ({"crop_fraction": 0.5}, None, ValueError, 'needs fit="crop"'),
         ({"mean": (1, 2)}, None, ValueError, "mean must be a finite number, or 3"),
+        ({"fill": 1e39}, None, ValueError, "fill must be a finite number"),
         ({"scale": "2"}, None, TypeError, "scale"),
         ({"std": (1, 0, 1)}, None, ValueError, "std must not be 0"),
         ({"dtype": "int32"}, None, ValueError, "dtype must be one of"),
