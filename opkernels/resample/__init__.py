@@ -1,5 +1,5 @@
 """Internal: the one kernel family under `resize` and `preprocess`."""
 
-from opkernels.resample import cpu, cuda, opencl, reference
+from opkernels.resample import cpu, cpu_nearest, cuda, opencl, reference
 
-KERNELS = (*cpu.KERNELS, *opencl.KERNELS, *cuda.KERNELS, *reference.KERNELS)
+KERNELS = tuple(k for module in (cpu, cpu_nearest, opencl, cuda, reference) for k in module.KERNELS)

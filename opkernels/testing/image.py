@@ -73,14 +73,16 @@ def judge_color(run: Run) -> None:
 
 @st.composite
 def resample_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
-    """A resampling kernel's `tile` is the result's (rows, columns)."""
+    """A resampling kernel's `tile` is the result's (rows, columns). Its `needs` may be `resize`:
+    the one method that it takes."""
     size = tuple(draw(near(edge)) for edge in kernel.tile or (2, 2))
     height, width = draw(st.integers(1, 70)), draw(st.integers(1, 70) | st.integers(300, 3000))
     if width > 70 and draw(st.booleans()):
         size = (size[0], draw(st.integers(300, 2500)))
     seed, pitch = draw(st.integers(0, 2**16)), draw(PITCHES)
-    if draw(st.booleans()):
+    if (only := kernel.needs.get("resize")) or draw(st.booleans()):
         dtype, method, antialias, depths = draw(st.sampled_from(RESIZE_BUILDS))
+        method = only or method
         coordinates = draw(st.sampled_from(COORDINATES))
         shape = (*draw(st.sampled_from([(), (2,)])), height, width, draw(st.sampled_from(depths)))
         param = resize.Param(size, method=method, antialias=antialias, coordinates=coordinates)

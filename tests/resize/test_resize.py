@@ -174,11 +174,15 @@ def test_a_nan_stays_within_its_taps(any_device):
     assert np.isnan(resize.op(src, resize.Param((16, 16)), any_device)).sum() == 16
 
 
-@pytest.mark.parametrize("size", [(5, 3), (40, 90)])
-def test_nothing_past_an_array_is_touched(fenced, rng, size):
-    src = fenced(rng.integers(0, 256, (21, 67, 3), np.uint8))
-    result = resize.op(src, resize.Param(size), out=fenced(np.zeros((*size, 3), np.uint8)))
-    assert distance(result, cv2.resize(src, size[::-1])) <= 1
+@pytest.mark.parametrize("method", ["linear", "nearest"])
+@pytest.mark.parametrize("size", [(5, 3), (21, 8), (40, 96)])
+def test_nothing_past_an_array_is_touched(fenced, rng, size, method):
+    src, param = (
+        fenced(rng.integers(0, 256, (21, 67, 3), np.uint8)),
+        resize.Param(size, method=method),
+    )
+    result = resize.op(src, param, out=fenced(np.zeros((*size, 3), np.uint8)))
+    assert distance(result, resize.op(src, param, "reference")) <= 1
 
 
 @pytest.mark.parametrize(
