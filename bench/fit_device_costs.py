@@ -200,6 +200,8 @@ def fit(cases, steps=1500):
 def save(prices, found):
     """Into the module `prices`, with as many on a line as fit."""
     lines = [f'"""{prices.__doc__}"""', "", "PRICES = {"]
+    if "patch" in found:  # which the docstring of CUDA's prices explains
+        found["patch"]["planes"] = prices.PRICES["patch"]["planes"]
     for key, table in sorted((prices.PRICES | found).items()):
         lines += [f'    "{key}": {{', "       "]
         for item in (f' "{name}": {price},' for name, price in table.items()):

@@ -1,6 +1,7 @@
 """Microseconds on an H100 for what kernels count, from `bench.fit_device_costs`.
 
 Those of "row" are not fitted: they are the memory of "hopper" and the launch of "general".
+Nor is "planes" of "patch": the fit meets too few NCHW layers with hundreds of channels to find it.
 """
 
 PRICES = {
@@ -57,7 +58,7 @@ PRICES = {
         "issue_uint8": 4.19e-05, "issue_unaligned": 6.32e-05, "loads": 5.84e-05,
         "products": 6.02e-06, "reads": 0.000104, "tile": 0.179, "read": 3.02e-07,
         "uncached": 4.44e-08, "written": 2.34e-07, "launch": 1.08, "weights": 7.65e-07,
-        "planes": 5.74e-06,
+        "planes": 0.00055,
     },
     "row": {
         "read": 1.38e-07, "uncached": 2.08e-07, "written": 1.23e-07, "launch": 1.11,
