@@ -85,7 +85,8 @@ def summaries(found, roof):
     cells = [head]
     for (label, group), rows in found.items():
         rate = f"{rounded(geometric_mean(row.rate for row in rows))} {rows[0].unit}"
-        shares = [row.rate / row.roof for row in rows if row.roof]
+        best = max(row.roof or 0 for row in rows)  # a copy's rate depends on the row's size
+        shares = [row.rate / (best if roof == "peak" else row.roof) for row in rows if row.roof]
         share = f"{geometric_mean(shares):.0%}, {max(shares):.0%}" if shares else ""
         means = "<br>".join(
             f"{ratio(mean)} {peer}" + f", on {count}" * (count < len(rows))

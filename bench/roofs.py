@@ -8,16 +8,27 @@ import opkernels
 from bench import timing
 
 
-@functools.cache
 def peak(on_gpu, dtype, precision):
-    """The GFLOP/s of BLAS on a large square product, where it has one for this work."""
+    """The GFLOP/s of BLAS on a large square product, where it has one for this work.
+
+    A CPU's is measured anew each time, since a shared machine has slow spells.
+    """
     if dtype == "uint8" or (on_gpu and not torch.cuda.is_available()):
         return None
-    side = 8192 if on_gpu else 2048
+    if on_gpu:
+        return _gpu_peak(dtype, precision)
     torch.set_num_threads(opkernels.get_num_threads())
+    return _rate(1536, torch.float32, "cpu")  # it multiplies halves as floats
+
+
+@functools.cache
+def _gpu_peak(dtype, precision):
     torch.backends.cuda.matmul.allow_tf32 = precision == "fast"
-    kind = getattr(torch, dtype) if on_gpu else torch.float32  # the CPU multiplies halves as floats
-    a, b, c = torch.randn(3, side, side, dtype=kind, device="cuda" if on_gpu else "cpu")
+    return _rate(8192, getattr(torch, dtype), "cuda")
+
+
+def _rate(side, dtype, device):
+    a, b, c = torch.randn(3, side, side, dtype=dtype, device=device)
     calls = {"BLAS": lambda: torch.matmul(a, b, out=c)}
-    times = timing.replay(calls, repeats=2) if on_gpu else timing.race(calls, 10, 0.3)
+    times = timing.replay(calls, repeats=2) if device == "cuda" else timing.race(calls, 1, 0.15)
     return 2 * side**3 / times["BLAS"] / 1e9
