@@ -43,12 +43,15 @@ class Pixels(Kernel):
 class Columns(Pixels):
     name, tile = "resample_columns", (TALL, WIDTH)
 
+    def unavailable(self, traits: Traits) -> str | None:
+        return None if traits.is_cpu else "its work-items keep more than a GPU has room for"
+
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         samples = problem.source.width * problem.depth
         return None if 8 <= samples < 2**27 else "it takes rows of 8 to 2**27 samples"
 
     def cost(self, problem: Problem, traits: Traits) -> float:
-        return -1.0 if traits.is_cpu else 1.0
+        return -1.0
 
     def _launcher(self, p: Problem, device: Any) -> Any:
         source = Source.of("resample_cpu.cl", WIDTH=WIDTH, TALL=TALL, **defines(p, OPENCL_TYPES))

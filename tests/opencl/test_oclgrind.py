@@ -151,6 +151,8 @@ def check_the_other_operators(rng):
 
 def check_resampling(rng):
     """Words are read at both ends of each plane."""
+    device = discovery.find("opencl")
+    device._traits = device._traits._replace(is_cpu=True)  # or it is not offered the CPUs' kernel
     for kernel in testing.kernels("opencl", "resample"):
         for operator, param, shape in [
             (resize, resize.Param((3, 19), method="cubic"), (4, 9, 3)),
