@@ -14,6 +14,7 @@ from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
 from opkernels.conv_direct.cpu_abi import CHUNK, Depthwise
 from opkernels.runtime.cpu import compiler
+from opkernels.runtime.cpu.abi import share_out
 from opkernels.runtime.cpu.target import LANES, Traits
 from opkernels.runtime.host import aligned_empty
 from opkernels.runtime.integers import ceil_div, round_up
@@ -93,7 +94,7 @@ class OverChannels(launcher.CpuKernel):
             blocks=patch.blocks, weights=weights, tap_pitch=weights.shape[1], zeros=weights[-1],
             offsets=offsets, columns=columns.astype(np.int64), runs_in_row=p.x.taps // self.run,
             block_channels=block.channels, channel_blocks=channel_blocks,
-            **launcher.share_out(patch=patch.size, sums=sums),
+            **share_out(patch=patch.size, sums=sums),
         )  # fmt: skip
         tasks = p.batch * patch.blocks.down * patch.blocks.across * channel_blocks
         kernel = compiler.function(FACTORY, isa, PIXELS[isa], self.run, self.stride, in_place)

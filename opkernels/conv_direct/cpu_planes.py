@@ -12,6 +12,7 @@ from opkernels.conv.param import Param
 from opkernels.conv.problem import Problem
 from opkernels.conv_direct.cpu_abi import CHUNK, Planes
 from opkernels.runtime.cpu import compiler
+from opkernels.runtime.cpu.abi import share_out
 from opkernels.runtime.cpu.target import LANES
 from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Launch, register
@@ -84,7 +85,7 @@ class OverPixels(launcher.IsaKernel):
             group_blocks=ceil_div(p.groups, block.groups),
             panel_blocks=ceil_div(panels, block.panels),
             flat=flat, sums_row_pitch=row_pitch, sums_pitch=pitch,
-            **launcher.share_out(patch=patch.size + self.width, sums=sums + LINE),
+            **share_out(patch=patch.size + self.width, sums=sums + LINE),
         )  # fmt: skip
         kernel = compiler.function(FACTORY, self.height, self.width)
         return launcher.launch(kernel, arguments, self._tasks(p, block), threads)

@@ -17,6 +17,7 @@ from opkernels.conv.problem import Axis, Problem
 from opkernels.conv_fft import limits, roots
 from opkernels.conv_fft.cpu_abi import Arguments, Fft, Filters
 from opkernels.runtime.cpu import compiler
+from opkernels.runtime.cpu.abi import share_out
 from opkernels.runtime.cpu.target import LANES, Traits
 from opkernels.runtime.host import aligned_empty
 from opkernels.runtime.integers import ceil_div
@@ -106,9 +107,7 @@ class OverlapSave(launcher.CpuKernel):
         inputs, sums = (_bins_pitch(block.tiles * n, lanes) for n in (slab, block.outs))
         # A transposing `write` reads whole squares of planes, whatever lies there.
         read = SQUARE * plane if launcher.writes_squares(p) else 0
-        parts = launcher.share_out(
-            planes=planes * plane, inputs=fft.bins * inputs, sums=fft.bins * sums
-        )
+        parts = share_out(planes=planes * plane, inputs=fft.bins * inputs, sums=fft.bins * sums)
         parts["share"] = max(parts["share"], read + LINE)
         arguments = Arguments(
             layer=launcher.describe(p, param, isa, planar_patch=True, planar_sums=True),

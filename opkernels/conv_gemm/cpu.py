@@ -14,6 +14,7 @@ from opkernels.conv.problem import Problem
 from opkernels.conv_gemm import cpu_blocking as blocking
 from opkernels.conv_gemm.cpu_abi import Arguments
 from opkernels.runtime.cpu import compiler, target
+from opkernels.runtime.cpu.abi import share_out
 from opkernels.runtime.cpu.target import LANES
 from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Launch, register
@@ -96,7 +97,7 @@ class Gemm(launcher.IsaKernel):
             pixel_blocks=counts.pixels, panel_blocks=counts.panels,
             weights_dominate=p.group_out * p.taps > p.batch * p.y.size * p.x.size,
             slots=slots, sums_pitch=sums_pitch,
-            **launcher.share_out(tables=4 * slots, sums=sums, patch=patch_floats),
+            **share_out(tables=4 * slots, sums=sums, patch=patch_floats),
         )  # fmt: skip
         # NCHW goes through `write`, so there one build serves both kinds of float.
         dtype = p.dtype.name if p.channels_last or p.quantised else "float32"

@@ -13,6 +13,7 @@ from opkernels.conv.problem import Problem
 from opkernels.conv_gemm.cpu_abi import PlanarArguments
 from opkernels.conv_gemm.cpu_blocking import CHUNK, SUMS_FLOATS
 from opkernels.runtime.cpu import compiler
+from opkernels.runtime.cpu.abi import share_out
 from opkernels.runtime.cpu.target import LANES, Traits
 from opkernels.runtime.integers import ceil_div
 from opkernels.runtime.kernel import Launch, register
@@ -71,7 +72,7 @@ class Planar(launcher.IsaKernel):
             weights=param._pack((self, p.dtype), lambda: self._pack(p, param)),
             chunk=chunk, panels=panels, block_panels=block_panels, block_pixels=pixels,
             panel_blocks=panel_blocks, pixel_blocks=pixel_blocks,
-            **launcher.share_out(
+            **share_out(
                 patch=chunk * (self.width + LINE), sums=block_panels * self.height * self.width
             ),
         )  # fmt: skip

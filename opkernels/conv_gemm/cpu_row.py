@@ -11,6 +11,7 @@ from opkernels.conv_gemm.cpu_abi import RowArguments
 from opkernels.conv_gemm.cpu_blocking import CHUNK
 from opkernels.conv_gemm.row import Row
 from opkernels.runtime.cpu import compiler
+from opkernels.runtime.cpu.abi import share_out
 from opkernels.runtime.cpu.target import LANES
 from opkernels.runtime.integers import ceil_div, round_up
 from opkernels.runtime.kernel import Launch, register
@@ -37,7 +38,7 @@ class CpuRow(Row, launcher.CpuKernel):
             layer=launcher.describe(p, param, isa, planar_patch=None, planar_sums=None),
             weights=param._pack((self, p.dtype), lambda: self._panels(p, param, panel)),
             panel=panel, width=width, chunk=CHUNK,
-            **launcher.share_out(offsets=2 * listed, values=listed, sums=2 * width),
+            **share_out(offsets=2 * listed, values=listed, sums=2 * width),
         )  # fmt: skip
         kernel = compiler.function("opkernels.conv_gemm.cpu_row_kernel:row", isa, p.dtype.name)
         return launcher.launch(kernel, arguments, panels * ceil_div(panel, width), threads)

@@ -16,6 +16,7 @@ from opkernels.conv_winograd.cpu_abi import Arguments, Side
 from opkernels.conv_winograd.filtering import Filtering, pairs
 from opkernels.conv_winograd.matrices import Filter
 from opkernels.runtime.cpu import compiler
+from opkernels.runtime.cpu.abi import share_out
 from opkernels.runtime.cpu.target import LANES
 from opkernels.runtime.host import aligned_empty
 from opkernels.runtime.integers import ceil_div, round_up
@@ -86,7 +87,7 @@ class Winograd(Filtering, launcher.CpuKernel):
         lines = odd_lines(((strip_tiles - 1) * x.outputs + x.inputs) * STRIP_CHANNELS + LINE)
         inputs = odd_lines(round_up(slab, LINE) * block.tiles)
         sums = odd_lines((block.tiles + height) * width)
-        parts = launcher.share_out(
+        parts = share_out(
             patch=y.inputs * lines + SQUARE * STRIP_CHANNELS,
             lines=y.inputs * lines,
             inputs=self.points * inputs + height * LINE,

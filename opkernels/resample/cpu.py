@@ -67,14 +67,14 @@ class Arguments(NamedTuple):
 
     # One thread's workspace, in floats, and where its parts start
     share: int
-    places_at: int
-    weights_at: int
-    rows_at: int
-    row_weights_at: int
-    compact_at: int
-    sums_at: int
-    window_at: int
-    results_at: int
+    places_start: int
+    weights_start: int
+    rows_start: int
+    row_weights_start: int
+    compact_start: int
+    sums_start: int
+    window_start: int
+    results_start: int
 
 
 class Resample(Kernel):
@@ -123,22 +123,20 @@ def _workspace(p: Problem, build: Build) -> dict[str, int]:
     copies = ROWS * (p.filter.most_taps or 0) * (3 if source.format.rows == 2 else 1)
     window = round_up(taps_x * p.depth + 1 + chunk, 16)  # which may start a pixel early, for chroma
     group = max(GROUP // (planes * p.depth), 1)
-    floats = {
-        "taps": 4 * columns,
-        "places": 4 * columns,
-        "weights": weights,
-        "rows": 2 * (ROWS + 1 + 3 * block_taps),
-        "row_weights": block_taps,
-        "compact": copies * compact_pitch * source.dtype.itemsize // 4,
-        "sums": ROWS * planes * chunk,
-        "window": ROWS * planes * window,
-        "results": ROWS * (planes * group * p.depth + WIDEST),
-    }
-    ends = np.cumsum([round_up(size, 32) for size in floats.values()]).tolist()
+    parts = abi.share_out(
+        taps=4 * columns,
+        places=4 * columns,
+        weights=weights,
+        rows=2 * (ROWS + 1 + 3 * block_taps),
+        row_weights=block_taps,
+        compact=copies * compact_pitch * source.dtype.itemsize // 4,
+        sums=ROWS * planes * chunk,
+        window=ROWS * planes * window,
+        results=ROWS * (planes * group * p.depth + WIDEST),
+    )
     return {
         "most_columns": columns, "most_weights": weights, "most_copied": copied,
-        "compact_pitch": compact_pitch, "window": window, "group": group,
-        **dict(zip([*(f"{name}_at" for name in list(floats)[1:]), "share"], ends, strict=True)),
+        "compact_pitch": compact_pitch, "window": window, "group": group, **parts,
     }  # fmt: skip
 
 

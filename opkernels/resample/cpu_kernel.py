@@ -17,7 +17,7 @@ import numpy as np
 
 from opkernels.image.cpu_frame import FRAME_WORDS
 from opkernels.resample.cpu import ROWS, Arguments, Build
-from opkernels.resample.cpu_rows import Taps, down_filter, row_lister
+from opkernels.resample.cpu_rows import Taps, add_tap, down_filter, row_lister
 from opkernels.resample.cpu_taps import Strip, strip_planner, tap_finder
 from opkernels.resample.view import VIEW_WORDS
 from opkernels.runtime.cpu.abi import Floats, Longs
@@ -101,9 +101,9 @@ def _block_filter(build: Build, carrier: type) -> Any:
         a: Arguments, strip: Strip, taps: Taps, space: Floats, dst: Any, top: int
     ) -> None:
         """The results of a group are in the order of a row of `dst`, with a row in each lane."""
-        depth, results = a.depth if plain else 1, pointer_to(carrier, space + a.results_at)
+        depth, results = a.depth if plain else 1, pointer_to(carrier, space + a.results_start)
         pixel_step, channel_step = (1, a.group) if channels_first else (planes * depth, 1)
-        window, weights, apart = space + a.window_at, strip.weights, 1 if plain else a.window
+        window, weights, apart = space + a.window_start, strip.weights, 1 if plain else a.window
         gains, offsets = level(rows(together), a.levels), level(rows(together), a.levels + 4)
         fills = level(rows(together), a.levels + 8)
         for row in range(ROWS):  # the window is still free
@@ -123,7 +123,7 @@ def _block_filter(build: Build, carrier: type) -> Any:
                         values = load_rows(
                             column + tap * depth * ROWS, apart * ROWS, together, ROWS
                         )
-                        totals = _add(values, splat(weights[tap], ROWS), totals)
+                        totals = add_tap(values, weights[tap], totals)
                     finished = finish(totals, filled, gains, offsets, fills)
                     store_rows(results + (x * pixel_step + d) * ROWS, channel_step * ROWS, finished)
                     d += samples
@@ -136,11 +136,6 @@ def _block_filter(build: Build, carrier: type) -> Any:
     return filter_block
 
 
-@rowwise
-def _add(values: Vector, weight: Vector, total: Vector) -> Vector:
-    return fma(weight, values, total)
-
-
 def _slider(build: Build) -> Any:
     planes, chunk, filter_down = len(build.matrix.rows), build.chunk, down_filter(build)
     shift = int(build.format.subsampled)
@@ -151,7 +146,7 @@ def _slider(build: Build) -> Any:
         count: int,
     ) -> tuple[int, int]:  # fmt: skip
         """The window has the samples from `start` to `end`. Move it over `count` from `first`."""
-        window = space + a.window_at
+        window = space + a.window_start
         if first > end:
             first, count = first >> shift << shift, count + (first & shift)
             end = first
@@ -160,7 +155,7 @@ def _slider(build: Build) -> Any:
                 store(window + i * ROWS, load(window + (i + first - start) * ROWS, ROWS))
         while end < first + count:
             some = min(strip.readable - end, chunk)
-            filter_down(a, taps, end, some, space + a.sums_at, window + (end - first) * ROWS)
+            filter_down(a, taps, end, some, space + a.sums_start, window + (end - first) * ROWS)
             end += chunk
         return first, end
 

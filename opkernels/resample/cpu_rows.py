@@ -52,10 +52,10 @@ def row_lister(build: Build, find_taps: Any) -> Any:
         frame: Longs, a: Arguments, strip: Strip, view: Longs, image: int, top: int, space: Floats
     ) -> Taps:
         """The taps of the block from `top`. A sparse strip's rows are copied together first."""
-        bounds, weights = pointer_to(np.int64, space + a.rows_at), space + a.row_weights_at
+        bounds, weights = pointer_to(np.int64, space + a.rows_start), space + a.row_weights_start
         addresses, listed = bounds + (ROWS + 1), 0
         pairs = (a.width + 1) >> 1
-        u = v = compact = pointer_to(sample, space + a.compact_at)
+        u = v = compact = pointer_to(sample, space + a.compact_start)
         bounds[0] = 0
         for row in range(ROWS):
             low, count = find_taps(view, top + row, weights + listed, 1 << 30)
@@ -139,7 +139,7 @@ def down_filter(build: Build) -> Any:
                     prefetch(u + ((x >> shift) + lead))
                     if shift:
                         prefetch(v + ((x >> shift) + lead))
-                totals = _add(transform(read((y, u, v), x, count)), taps.weights[tap], totals)
+                totals = add_tap(transform(read((y, u, v), x, count)), taps.weights[tap], totals)
             store_rows(sums + row * lanes, ROWS * lanes, totals)
         for plane in range(planes):
             for part in range(0, ROWS, side):
@@ -153,5 +153,5 @@ def down_filter(build: Build) -> Any:
 
 
 @rowwise
-def _add(values: Vector, weight: float, total: Vector) -> Vector:
+def add_tap(values: Vector, weight: float, total: Vector) -> Vector:
     return fma(convert(values, np.float32), splat(weight, values.lanes), total)

@@ -95,8 +95,8 @@ def strip_planner(build: Build, find_taps: Any) -> Any:
     @inline
     def plan_strip(a: Arguments, view: Longs, left: int, space: Floats) -> Strip:
         """As many columns from `left` as fit the workspace."""
-        taps, places = pointer_to(np.int64, space), pointer_to(np.int64, space + a.places_at)
-        weights, columns, used, runs, units = space + a.weights_at, 0, 0, 0, 0
+        taps, places = pointer_to(np.int64, space), pointer_to(np.int64, space + a.places_start)
+        weights, columns, used, runs, units = space + a.weights_start, 0, 0, 0, 0
         # Copying runs together pays once it leaves out half of the source.
         sparse = narrow and a.depth == samples and view[STEP] > 2 * (2 * view[RADIUS] + shift * ONE)
         while columns < min(a.most_columns, a.out_width - left):

@@ -1,7 +1,6 @@
 """What the launchers of the CPU's convolution kernels share."""
 
 import dataclasses
-import itertools
 from abc import abstractmethod
 from typing import Any
 
@@ -15,7 +14,6 @@ from opkernels.conv.problem import ACTIVATIONS, Problem
 from opkernels.runtime.cpu import compiler
 from opkernels.runtime.cpu.target import Traits
 from opkernels.runtime.cpu.threads import Parallel
-from opkernels.runtime.integers import round_up
 from opkernels.runtime.kernel import Kernel, Launch
 
 SPARE = 8 * LINE  # the widest vector
@@ -121,13 +119,6 @@ def repair(p: Problem, param: Param, isa: str, planar: bool) -> Repair:
         "opkernels.conv.cpu.repair:repairer", isa, p.dtype.name, channels_last
     )
     return Repair(routine, param._pack(("plain", p.dtype), pack), planar, p.few_products)
-
-
-def share_out(**sizes: int) -> dict[str, int]:
-    """From the sizes of the parts of a thread's workspace, in floats: the `NAME_start` of each but
-    the first, and the `share` that holds them all."""
-    ends = itertools.accumulate(round_up(size, 2 * LINE) for size in sizes.values())
-    return dict(zip([*(f"{name}_start" for name in list(sizes)[1:]), "share"], ends, strict=True))
 
 
 def launch(kernel: int, arguments: Any, tasks: int, threads: int) -> Launch:

@@ -134,11 +134,13 @@ def _transposer(widen: Any, dtype: str, planar: bool) -> Any:
     def read_lines(run: Run, at: int, apart: int, lines: int, step: int) -> Any:
         return transpose(read_line(rows(SQUARE), run, at, apart, lines, step))
 
-    @inline
-    def read_narrow(src: Any, apart: int, height: int, width: int) -> Any:
+    def read_floats(src: Any, apart: int) -> Any:
+        return load_transposed(src, apart, SQUARE, SQUARE)
+
+    def read_narrow(src: Any, apart: int) -> Any:
         return transpose(load_rows(src, apart, SQUARE, SQUARE))
 
-    read_square = load_transposed if dtype == "float32" else read_narrow
+    read_square = inline(read_floats if dtype == "float32" else read_narrow)
 
     @rowwise
     def keep(raw: Vector, i: int, layer: Layer, dst: Any, pitch: int, count: int) -> None:
@@ -160,7 +162,7 @@ def _transposer(widen: Any, dtype: str, planar: bool) -> Any:
                     for j in range(AHEAD * SQUARE, (AHEAD + 1) * SQUARE):
                         prefetch(run.src + (at + j * apart))
                 if step == 1 and at + (SQUARE - 1) * apart + SQUARE <= run.remaining:
-                    square = read_square(run.src + at, apart, SQUARE, SQUARE)
+                    square = read_square(run.src + at, apart)
                 else:
                     square = read_lines(run, at, apart, lines - line, step)
                 keep(square, rows(SQUARE), layer, dst + (i * pitch + line), pitch, length - i)
