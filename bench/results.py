@@ -115,7 +115,8 @@ def board_for(name):
 
 def software(name):
     device, versions = discovery.find(name), {"Python": platform.python_version()}
-    for package in importlib.metadata.distributions():
+    # cupy-cuda13x is CuPy, but numba-cuda is not Numba: the shortest name comes first.
+    for package in sorted(importlib.metadata.distributions(), key=lambda found: len(found.name)):
         if (stem := package.name.lower().partition("-")[0]) in PACKAGES:
             versions.setdefault(stem, package.version)
     if device.kind == "opencl":

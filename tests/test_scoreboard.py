@@ -1,5 +1,7 @@
 """The scoreboard keeps what it measured, and shows its losses."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from bench import pages, results
@@ -44,3 +46,11 @@ def test_a_file_that_cannot_be_read_is_named(board, text, message):
     board.path.write_text(text)
     with pytest.raises(SystemExit, match=f"2-cores.json .*{message}"):
         results.saved()
+
+
+def test_a_package_is_not_taken_for_its_add_on(monkeypatch):
+    installed = {"numba-cuda": "0.30", "numba": "0.68", "cupy-cuda13x": "14.2"}
+    found = [SimpleNamespace(name=name, version=version) for name, version in installed.items()]
+    monkeypatch.setattr(results.importlib.metadata, "distributions", lambda: found)
+    software = results.software("cpu")
+    assert (software["numba"], software["cupy"]) == ("0.68", "14.2")
