@@ -43,14 +43,16 @@ def grouped(rows, key):
 
 
 def means(rows):
-    """For each peer, the geometric mean of the ratios, and the rows that it took."""
+    """For each peer, the geometric mean of the ratios, and the rows that it took. As in a row, the
+    first is the one that counts."""
     ratios = defaultdict(list)
     for row in rows:
         for peer, ratio in row.ratios.items():
             ratios[peer].append(ratio)
     if FASTEST in ratios:  # where one rival alone took a row, it is the fastest
         ratios[FASTEST] = [row.ratio for row in rows]
-    return {peer: (geometric_mean(each), len(each)) for peer, each in ratios.items()}
+    peers = sorted(ratios, key=lambda peer: (peer != FASTEST, peer.startswith("our")))
+    return {peer: (geometric_mean(ratios[peer]), len(ratios[peer])) for peer in peers}
 
 
 def worst_first(rows):

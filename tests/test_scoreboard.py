@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from bench import pages, results
+from bench import pages, report, results
 from bench.report import Row
 
 ROWS = [
@@ -36,6 +36,14 @@ def test_means_shares_and_losses(board):
     assert share == "20%, 50%"
     assert means == "1.41× the fastest<br>2.00× A<br>2.12× B"
     assert worst == "**0.50×** behind"
+
+
+def test_a_rival_counts_even_if_the_first_row_lacks_it():
+    alone = ROWS[0]._replace(name="alone", peers={"our reference": 1})
+    met = ROWS[1]._replace(peers={"A": 1e-3, "our reference": 1})
+    assert list(report.means([alone, met])) == ["A", "our reference"]
+    assert report.worst_first([alone, met]) == [met]
+    assert next(iter(report.means([alone, met, ROWS[0]]))) == report.FASTEST
 
 
 @pytest.mark.parametrize(
