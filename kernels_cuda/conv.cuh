@@ -72,8 +72,6 @@ inline bool in_packs(const Conv& conv) {
 // The epilogue works on a pixel's sums, which hold the bias already. They are for RUNS runs of N
 // channels, 4 N apart. `factor` and `channel` are those of the first, and `count` channels exist
 // from there on, which may be none. PACKED is `in_packs<N>`. NaN passes through.
-template <int N>
-constexpr int nth_channel(int i) { return i / N * 4 * N + i % N; }
 
 // With no branch, so that all the loads are under way together.
 template <bool PACKED, int RUNS, int N>
@@ -91,12 +89,13 @@ inline void add_residual(Sum (&sums)[RUNS][N], const Layer& layer, Pixel pixel, 
   }
 }
 
-template <int RUNS, int N>
+// Here the runs are APART channels apart.
+template <int APART, int RUNS, int N>
 inline void activate(float (&sums)[RUNS][N], const Layer& layer, const float* slope) {
   const auto each = [&](auto change) {
 #pragma unroll
     for (int i = 0; i < RUNS * N; ++i)
-      sums[i / N][i % N] = change(sums[i / N][i % N], nth_channel<N>(i));
+      sums[i / N][i % N] = change(sums[i / N][i % N], i / N * APART + i % N);
   };
   const int activation = layer.conv.activation;
   const float least = activation == RELU || activation == RELU6 ? 0.0f : __uint_as_float(0xFF800000);
@@ -108,7 +107,7 @@ inline void activate(float (&sums)[RUNS][N], const Layer& layer, const float* sl
 }
 
 // Leaves whole numbers, for `narrow` to saturate.
-template <int RUNS, int N>
+template <int APART, int RUNS, int N>
 inline void activate(int (&sums)[RUNS][N], const Layer& layer, const float* multipliers) {
   // Conversion to an integer is slow. Adding ROUNDER rounds to even, and the bits of a multiple of
   // LEAST_FLOAT are that multiple, or else negative with it, or huge with it.
@@ -116,7 +115,7 @@ inline void activate(int (&sums)[RUNS][N], const Layer& layer, const float* mult
   const float offset = (layer.dst_zero - ROUNDER) * LEAST_FLOAT;
 #pragma unroll
   for (int run = 0; run < RUNS; ++run) {
-    const auto factor = reinterpret_cast<const Pack<float, N>*>(multipliers)[4 * run];
+    const auto factor = reinterpret_cast<const Pack<float, N>*>(multipliers)[APART / N * run];
 #pragma unroll
     for (int i = 0; i < N; ++i)
       sums[run][i] = __float_as_int(
@@ -130,12 +129,7 @@ inline void activate(int (&sums)[RUNS][N], const Layer& layer, const float* mult
 }
 
 template <bool PACKED, int RUNS, int N>
-inline void finish(Sum (&sums)[RUNS][N], const Layer& layer, const float* factor, Pixel pixel,
-                   int channel, int count) {
-  if (PACKED) pixel.step = 1;
-  if (!QUANTISED && __builtin_expect(layer.residual != nullptr, 0))
-    add_residual<PACKED>(sums, layer, pixel, channel, count);
-  activate(sums, layer, factor);
+inline void write(Sum (&sums)[RUNS][N], const Layer& layer, Pixel pixel, int channel, int count) {
   Element* dst = layer.dst + pixel.start + channel * pixel.step;
 #pragma unroll
   for (int run = 0; run < RUNS; ++run) {
@@ -151,9 +145,45 @@ inline void finish(Sum (&sums)[RUNS][N], const Layer& layer, const float* factor
   }
 }
 
+inline bool has_residual(const Layer& layer) {
+  return !QUANTISED && __builtin_expect(layer.residual != nullptr, 0);
+}
+
+template <bool PACKED, int RUNS, int N>
+inline void finish(Sum (&sums)[RUNS][N], const Layer& layer, const float* factor, Pixel pixel,
+                   int channel, int count) {
+  if (PACKED) pixel.step = 1;
+  if (has_residual(layer)) add_residual<PACKED>(sums, layer, pixel, channel, count);
+  activate<4 * N>(sums, layer, factor);
+  write<PACKED>(sums, layer, pixel, channel, count);
+}
+
 // For one run.
 template <bool PACKED, int N>
 inline void finish(Sum (&sums)[N], const Layer& layer, const float* factor, Pixel pixel,
                    int channel, int count) {
   finish<PACKED>(reinterpret_cast<Sum(&)[1][N]>(sums), layer, factor, pixel, channel, count);
+}
+
+// For one run at each pixel of a tile, which may overhang the image. The pixels share their branches
+// and most of their address: for each on its own, those cost more than a depthwise window.
+template <bool PACKED, int HEIGHT, int WIDTH, int N>
+inline void finish_tile(Sum (&sums)[HEIGHT * WIDTH][N], const Layer& layer, const float* factor,
+                        const Conv& conv, int image, int top, int left, int channel, int count) {
+  const Images images = result(conv);
+  pin(top), pin(left);  // or their tests would be made early, and kept
+  Index corner = images.at(image, channel, top, left);
+  pin(corner);
+  const auto each_pixel = [&](auto step) {
+#pragma unroll
+    for (int i = 0; i < HEIGHT * WIDTH; ++i) {
+      const int y = i / WIDTH, x = i % WIDTH;
+      step(reinterpret_cast<Sum(&)[1][N]>(sums[i]), Pixel(corner + images.at(0, 0, y, x), images.channel),
+           top + y < conv.y.out && left + x < conv.x.out ? count : 0);
+    }
+  };
+  if (has_residual(layer))
+    each_pixel([&](auto& run, Pixel at, int count) { add_residual<PACKED>(run, layer, at, 0, count); });
+  activate<0>(sums, layer, factor);
+  each_pixel([&](auto& run, Pixel at, int count) { write<PACKED>(run, layer, at, 0, count); });
 }

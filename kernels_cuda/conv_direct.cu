@@ -116,13 +116,7 @@ conv_direct(const __grid_constant__ Arguments args) {
   }
   if (!(TAPS && DEPTHWISE)) settle();
 
-  const Images results = result(conv);
   const int channel = group * conv.group_out + first, count = DEPTHWISE ? OUTS : conv.group_out - first;
-#pragma unroll
-  for (int i = 0; i < PIXELS; ++i) {
-    const int y = top + i / COLUMNS, x = left + i % COLUMNS;
-    if (y < conv.y.out && x < conv.x.out)
-      finish<PACKED_OUTS>(totals[i], layer, layer.factor + panel * OUTS, results.pixel(image, y, x),
-                          channel, count);
-  }
+  finish_tile<PACKED_OUTS, ROWS, COLUMNS>(totals, layer, layer.factor + panel * OUTS, conv, image,
+                                          top, left, channel, count);
 }

@@ -5,6 +5,7 @@
 inline void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 inline void pin(int& value) { asm volatile("" : "+r"(value)::"memory"); }
 inline void pin(unsigned& value) { asm volatile("" : "+r"(value)::"memory"); }
+inline void pin(Index& value) { asm volatile("" : "+l"(value)::"memory"); }
 template <typename T>
 inline void pin(T*& pointer) { asm volatile("" : "+l"(pointer)::"memory"); }
 template <typename T, int N>
