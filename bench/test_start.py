@@ -104,7 +104,8 @@ def test_tiny_call(wait, name):
         "cvt_color.op": lambda: cvt_color.op(frame, mode),
         "functional.conv2d": lambda: functional.conv2d(x, weight),
     }[name]
-    wait("A tiny repeated call", name, min(timeit.repeat(call, number=1000, repeat=20)) / 1000)
+    times = timeit.repeat(call, number=1000, repeat=500)  # a shared CPU's slow spells last seconds
+    wait("A tiny repeated call", name, min(times) / 1000)
 
 
 def test_ten_times_the_size(wait):
