@@ -71,7 +71,8 @@ inline bool in_packs(const Conv& conv) {
 
 // The epilogue works on a pixel's sums, which hold the bias already. They are for RUNS runs of N
 // channels, 4 N apart. `factor` and `channel` are those of the first, and `count` channels exist
-// from there on, which may be none. PACKED is `in_packs<N>`. NaN passes through.
+// from there on, which may be none. PACKED runs are NHWC, aligned, and whole or absent, as where
+// `in_packs<N>` holds. NaN passes through.
 
 // With no branch, so that all the loads are under way together.
 template <bool PACKED, int RUNS, int N>
@@ -89,7 +90,7 @@ inline void add_residual(Sum (&sums)[RUNS][N], const Layer& layer, Pixel pixel, 
   }
 }
 
-// Here the runs are APART channels apart.
+// Here the runs are APART channels apart. At 0 they are the same channels of different pixels.
 template <int APART, int RUNS, int N>
 inline void activate(float (&sums)[RUNS][N], const Layer& layer, const float* slope) {
   const auto each = [&](auto change) {
@@ -165,8 +166,9 @@ inline void finish(Sum (&sums)[N], const Layer& layer, const float* factor, Pixe
   finish<PACKED>(reinterpret_cast<Sum(&)[1][N]>(sums), layer, factor, pixel, channel, count);
 }
 
-// For one run at each pixel of a tile, which may overhang the image. The pixels share their branches
-// and most of their address: for each on its own, those cost more than a depthwise window.
+// For one run at each pixel of a tile, which may overhang the image. Addresses and branches for each
+// pixel would take more instructions than a depthwise window's products, so the pixels share them.
+// `conv` is the layer's, with a layout that the compiler knows.
 template <bool PACKED, int HEIGHT, int WIDTH, int N>
 inline void finish_tile(Sum (&sums)[HEIGHT * WIDTH][N], const Layer& layer, const float* factor,
                         const Conv& conv, int image, int top, int left, int channel, int count) {
