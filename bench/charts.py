@@ -37,7 +37,10 @@ def rows_chart(strips):
     axes.set_xscale("log", base=2)
     axes.set_xticks(TICKS, [f"{tick}×" for tick in TICKS])
     axes.set_yticks(range(len(strips)), strips)
-    axes.set_xlabel("speed over the fastest peer: a dot for each row, a bar at the mean")
+    axes.set_xlabel(
+        "speed over the fastest peer, in the headline groups:\n"
+        "a dot for each row (at the edge if beyond it), a bar at the mean"
+    )
     return figure
 
 

@@ -14,6 +14,7 @@ HEADLINES = [
     ("trained", "Caffe", "Trained models"),
     ("convolution", "float32, batch 1$", "Convolution"),
     ("convolution", "float16, batch 8$", "Convolution"),
+    ("convolution", "float16, batch 64$", "Convolution"),
     ("filters", "", "Large filters"),
     ("colour", "", "Colour"),
     ("resampling", "", "Images"),
@@ -40,12 +41,14 @@ def groups(boards, suite):
 
 
 def against_rivals(boards):
-    """The headline groups that have a rival, as (work, device, rows)."""
+    """The headline groups that have a rival, as (work, device, the rows that it took)."""
     for suite, start, work in HEADLINES:
         for (label, group), rows in groups(boards, suite).items():
             first = next(iter(report.means(rows)), "our")
             if f"{group}$".startswith(start) and not first.startswith("our"):
-                yield f"{work}: {group}", label, report.worst_first(rows)
+                taken = report.worst_first(rows)
+                part = f", {len(taken)} of {len(rows)} rows" * (len(taken) < len(rows))
+                yield f"{work}: {group}{part}", label, taken
 
 
 def headlines(boards):
@@ -63,7 +66,10 @@ def headlines(boards):
 
 
 def performance(boards):
-    yield from ["![Every row's ratio to its fastest peer](charts/rows.svg)", ""]
+    yield from [
+        "![The ratio of each row of the headline groups to its fastest peer](charts/rows.svg)",
+        "",
+    ]
     machines = []
     for board in boards:
         used = {f"{n} {v}" for run in board.suites.values() for n, v in run["software"].items()}

@@ -85,7 +85,8 @@ SUITES = {
     "colour": Suite(
         "Colour conversion",
         "Rates count the bytes read and written. On a CPU the frames are small (500×512, or a"
-        " 480×512 buffer of 4:2:0), 1080p and 4K, and on a GPU they are 4K.",
+        " 480×512 buffer of 4:2:0), 1080p and 4K, and on a GPU they are 4K. NPP, NVIDIA's"
+        " image library, is timed only where it is installed.",
         "test_cvt_color.py",
         everywhere("--batch 1", "--batch 4 -k 4K"),
         roof="copy",
