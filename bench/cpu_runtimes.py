@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 import opkernels
-from opkernels.runtime import discovery
-from opkernels.runtime.cpu.target import LANES
+from opkernels._backends.cpu.target import LANES
+from opkernels._runtime import discovery
 
 
 def onnx_session(model):

@@ -1,7 +1,7 @@
 """Fits the prices of the CPU's cost model to this machine: python -m bench.fit_costs FILE [BATCH]
 
 It times the kernels on random layers, not those of the table, and keeps the timings in FILE. If
-that exists, it only fits again. The last line belongs in opkernels/conv/cpu/costs.py.
+that exists, it only fits again. The last line belongs in opkernels/_kernels/conv/cpu/costs.py.
 """
 
 import functools
@@ -16,8 +16,8 @@ import opkernels
 from bench import timing
 from bench.layers import Layer
 from opkernels import conv2d, testing
-from opkernels.conv.cpu import costs
-from opkernels.runtime.host import CPU
+from opkernels._backends.host import CPU
+from opkernels._kernels.conv.cpu import costs
 
 LAYERS = 300
 PULL = 1
@@ -78,19 +78,19 @@ def fit(records):
     for layer, dtype, layout, batch, cycles in records:
         x, param = Layer(**layer).make(0, dtype, layout)
         p = param._problem(((batch, *x.shape[1:]),), x.dtype)
-        work = np.array([kernels[name].work(p, CPU.traits.isa) for name in cycles])
+        work = np.array([kernels[name].cost_features(p, CPU.traits.isa) for name in cycles])
         tables.append((work, np.array(list(cycles.values()))))
     left = np.concatenate(
         [(w - 0.8 * w.mean(0)) / t[:, None] * (t.min() / t[:, None]) for w, t in tables]
     )
     right = np.concatenate([(t - 0.8 * t.mean()) / t * (t.min() / t) for _, t in tables])
     # A weak pull keeps the price of work that these layers say little about.
-    old = np.array(costs.PRICES.get(CPU.traits.isa, costs.PRICES["avx2"]))
+    old = np.array(costs.COEFFICIENTS.get(CPU.traits.isa, costs.COEFFICIENTS["avx2"]))
     prices = scipy.optimize.nnls(np.r_[left, np.diag(PULL / old)], np.r_[right, PULL + 0 * old])[0]
     losses = [t[np.argmin(w @ prices)] / t.min() for w, t in tables]
     mean = np.exp(np.log(losses).mean())
     print(f"the choice takes {mean:.3f} times the best, and at most {max(losses):.2f}")
-    return costs.Work(*(float(f"{price:.2g}") for price in prices))
+    return costs.Features(*(float(f"{price:.2g}") for price in prices))
 
 
 def main(file, batch="1"):

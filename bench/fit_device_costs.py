@@ -20,11 +20,11 @@ import numpy as np
 
 import opkernels
 from bench import fit_costs, layers, timing
-from opkernels.conv import costs
+from opkernels._core.kernel import able
+from opkernels._kernels.conv import costs
+from opkernels._runtime import discovery
+from opkernels._runtime.plan import Plan
 from opkernels.conv2d.choice import kernels as conv_kernels
-from opkernels.runtime import discovery
-from opkernels.runtime.kernel import able
-from opkernels.runtime.plan import Plan
 
 FORMATS = [("float16", "exact"), ("float32", "exact"), ("float32", "fast"), ("uint8", "exact")]
 WIDTHS = [16, 24, 32, 40, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 1024]
@@ -131,7 +131,7 @@ def fit(cases, steps=1500):
     import torch
 
     rows = [
-        (i, k, k.work(p, traits), t)
+        (i, k, k.cost_features(p, traits), t)
         for i, (p, traits, times) in enumerate(cases)
         for k, t in times.items()
     ]
@@ -199,10 +199,10 @@ def fit(cases, steps=1500):
 
 def save(prices, found):
     """Into the module `prices`, with as many on a line as fit."""
-    lines = [f'"""{prices.__doc__}"""', "", "PRICES = {"]
+    lines = [f'"""{prices.__doc__}"""', "", "COEFFICIENTS = {"]
     if "patch" in found:  # which the docstring of CUDA's prices explains
-        found["patch"]["planes"] = prices.PRICES["patch"]["planes"]
-    for key, table in sorted((prices.PRICES | found).items()):
+        found["patch"]["planes"] = prices.COEFFICIENTS["patch"]["planes"]
+    for key, table in sorted((prices.COEFFICIENTS | found).items()):
         lines += [f'    "{key}": {{', "       "]
         for item in (f' "{name}": {price},' for name, price in table.items()):
             lines += ["       "] * (len(lines[-1] + item) > 100)
@@ -224,6 +224,6 @@ if __name__ == "__main__":
         measure(options.device, options.file, options.seconds)
     else:
         module = importlib.import_module(
-            f"opkernels.conv.{options.device.partition(':')[0]}.prices"
+            f"opkernels._kernels.conv.{options.device.partition(':')[0]}.prices"
         )
         save(module, fit(list(load(options.file))))

@@ -6,7 +6,7 @@ import numpy as np
 
 import opkernels
 from bench import timing
-from opkernels.runtime import discovery
+from opkernels._runtime import discovery
 
 PAST_THE_CACHE = 256 << 20  # bytes that a GPU's buffers add up to, several times its L2
 

@@ -7,7 +7,7 @@ from ctypes import c_int, c_size_t, c_void_p
 import numpy as np
 
 from opkernels import cvt_color
-from opkernels.image import reference
+from opkernels._kernels.pixels import reference
 
 FUNCTIONS = {
     "YUV2RGB_NV12": "nppiNV12ToRGB_8u_P2C3R_Ctx",

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import opkernels
 from bench.report import Row
-from opkernels.runtime import discovery
+from opkernels._runtime import discovery
 
 FOLDER = Path(__file__).with_name("results")
 VERSION = 1

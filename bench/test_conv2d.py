@@ -14,10 +14,10 @@ import opkernels
 from bench import clblast, layers, timing
 from bench.report import Row
 from opkernels import conv2d, conv_fft, conv_gemm, conv_winograd, testing
-from opkernels.conv.accuracy import bound_for
+from opkernels._kernels.conv.accuracy import bound_for
+from opkernels._runtime import discovery
 from opkernels.conv2d import tuner
 from opkernels.conv2d.choice import kernels as conv_kernels
-from opkernels.runtime import discovery
 
 torch = pytest.importorskip("torch", reason='the peers need the "bench" extra')
 from bench import conv_peers, roofs  # noqa: E402

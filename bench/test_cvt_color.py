@@ -9,8 +9,8 @@ import opkernels
 from bench import images, npp, timing
 from bench.report import Row
 from opkernels import cvt_color
+from opkernels._kernels.pixels.frame import Frame
 from opkernels.cvt_color.modes import MODES
-from opkernels.image.frame import Frame
 
 DECODERS = [
     "YUV2RGB_NV12",

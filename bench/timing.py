@@ -6,7 +6,7 @@ import statistics
 import time
 
 import opkernels
-from opkernels.runtime import discovery
+from opkernels._runtime import discovery
 
 
 def race(calls, rounds=6, block=0.025, pause=0.025):

@@ -8,10 +8,10 @@ Each operator is a package with three names, `Param`, `op` and `plan`: see `opke
 array([1., 1.])
 """
 
-from opkernels.runtime.arrays import to_device, to_host
-from opkernels.runtime.cpu.threads import get_num_threads, set_num_threads
-from opkernels.runtime.discovery import devices, synchronize
-from opkernels.runtime.errors import DeviceError, ModelError, UnsupportedError
+from opkernels._backends.cpu.threads import get_num_threads, set_num_threads
+from opkernels._core.errors import DeviceError, ModelError, UnsupportedError
+from opkernels._runtime.arrays import to_device, to_host
+from opkernels._runtime.discovery import devices, synchronize
 
 __version__ = "0.1.0"
 __all__ = [

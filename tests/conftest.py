@@ -13,7 +13,7 @@ import pytest
 
 import opkernels
 from opkernels import conv2d, testing
-from opkernels.runtime import discovery
+from opkernels._runtime import discovery
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

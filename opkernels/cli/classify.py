@@ -21,11 +21,11 @@ from typing import Any
 import numpy as np
 
 from opkernels import net, preprocess, to_device, to_host
+from opkernels._core.integers import whole
+from opkernels._kernels.pixels.matrix import RANGES, STANDARDS
+from opkernels._runtime import discovery
 from opkernels.cli import files, models, raw
-from opkernels.image.matrix import RANGES, STANDARDS
 from opkernels.net.graph import Node
-from opkernels.runtime import discovery
-from opkernels.runtime.integers import whole
 
 DEFAULT_MODEL = "microsoft/resnet-50"
 IMAGENET = {"scale": 1 / 255, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}

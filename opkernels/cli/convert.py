@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 
 from opkernels import cvt_color
+from opkernels._core.files import replacing
+from opkernels._kernels.pixels import formats
+from opkernels._kernels.pixels.matrix import RANGES, STANDARDS
+from opkernels._runtime import discovery
 from opkernels.cli import files, raw
-from opkernels.image import formats
-from opkernels.image.matrix import RANGES, STANDARDS
-from opkernels.runtime import discovery
-from opkernels.runtime.files import replacing
 
 _RAW = ("yuv", "raw", "bin", "dat")  # suffixes, besides the formats' names
 _NUMBER = re.compile(r"%(0[0-9])?d")

@@ -14,9 +14,9 @@ import numpy as np
 
 import opkernels
 from opkernels import conv2d, cvt_color
+from opkernels._kernels.conv.accuracy import assert_conv_close
+from opkernels._runtime import discovery
 from opkernels.cli import files
-from opkernels.conv.accuracy import assert_conv_close
-from opkernels.runtime import discovery
 
 DIRECTIONS = 8
 MOST_PIXELS = 1920 * 1080  # the reference is slow

@@ -2,8 +2,8 @@
 
 import argparse
 
-from opkernels.runtime import discovery
-from opkernels.runtime.errors import DeviceError
+from opkernels._core.errors import DeviceError
+from opkernels._runtime import discovery
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from opkernels.runtime.files import replacing
+from opkernels._core.files import replacing
 
 
 def read_picture(path: Path) -> np.ndarray:

@@ -6,11 +6,11 @@ import os
 from typing import Any
 
 from opkernels import net
+from opkernels._core.integers import whole
 from opkernels.cli import raw
+from opkernels.net.execution.kernels import METHODS
 from opkernels.net.formats import formats_of
 from opkernels.net.formats.files import Format
-from opkernels.net.kernels import METHODS
-from opkernels.runtime.integers import whole
 
 MODEL_HELP = (
     "an ONNX, Caffe, TensorFlow or Torch7 file, a ResNet's folder or Hugging Face name, or"

@@ -8,8 +8,8 @@ The data is random, and so are the weights of a prototxt or a zoo network that i
 
 import argparse
 
+from opkernels._runtime import discovery
 from opkernels.cli import models
-from opkernels.runtime import discovery
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

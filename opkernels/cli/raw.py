@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opkernels.image import formats
-from opkernels.image.frame import Frame
-from opkernels.runtime.device import Operand
+from opkernels._core.device import TensorSpec
+from opkernels._kernels.pixels import formats
+from opkernels._kernels.pixels.frame import Frame
 
 FORMATS = {f.name: f for f in formats.FORMATS.values() if f.subsampled}
 
@@ -69,7 +69,7 @@ def size_in(text: str, option: str = "--size") -> tuple[int, int]:
     return int(match[2]), int(match[1])
 
 
-def layout(fmt: formats.Format, height: int, width: int) -> tuple[Operand, ...]:
+def layout(fmt: formats.Format, height: int, width: int) -> tuple[TensorSpec, ...]:
     """The arrays that follow one another in a frame of the file."""
     frame = Frame(fmt, np.dtype(fmt.dtypes[0]), None, height, width)
     if planes := frame.planes():

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opkernels import conv2d, cvt_color, net, preprocess, resize
+from opkernels._backends.cpu import threads
+from opkernels._core.errors import UnsupportedError
+from opkernels._core.kernel import Kernel, candidates
+from opkernels._kernels.pixels import formats
+from opkernels._kernels.pixels.frame import Frame
+from opkernels._runtime import discovery
 from opkernels.cli import models
 from opkernels.conv2d import choice
 from opkernels.cvt_color.modes import MODES
-from opkernels.image import formats
-from opkernels.image.frame import Frame
-from opkernels.runtime import discovery
-from opkernels.runtime.cpu import threads
-from opkernels.runtime.errors import UnsupportedError
-from opkernels.runtime.kernel import Kernel, candidates
 
 USUAL_MODES = (
     *(f"YUV2{order}_{fmt}" for fmt in ("NV12", "I420", "YUY2") for order in ("RGB", "BGR")),

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from opkernels import conv2d
-from opkernels.conv.problem import ACTIVATIONS
+from opkernels._kernels.conv.problem import ACTIVATIONS
 from opkernels.conv2d import choice, tuner, tuning_file
 
 

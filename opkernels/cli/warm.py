@@ -15,11 +15,12 @@ import time
 from collections.abc import Iterator
 
 import opkernels
+from opkernels._core import cache
+from opkernels._kernels.pixels import formats
+from opkernels._runtime import discovery
 from opkernels.cli import models, rehearsals
 from opkernels.cli.rehearsals import Rehearsal
 from opkernels.cvt_color import modes
-from opkernels.image import formats
-from opkernels.runtime import cache, discovery
 
 GROUPS = ("conv", "operators", "images")
 MOST_JOBS = 8  # a process takes half a gigabyte

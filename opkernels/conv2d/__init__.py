@@ -6,8 +6,8 @@
 (1, 8, 32, 32)
 """
 
-from opkernels.conv.param import Param
-from opkernels.conv.quant import Quant
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.quant import Quant
 from opkernels.conv2d.choice import op, plan, use_tuning
 from opkernels.conv2d.tuner import tune
 

@@ -4,15 +4,15 @@ import functools
 import os
 from pathlib import Path
 
-from opkernels.conv import reference
-from opkernels.conv.operator import entry_points
-from opkernels.conv.param import Param
+from opkernels._backends.cpu import compiler
+from opkernels._core import cache
+from opkernels._core.device import Device
+from opkernels._core.kernel import Kernel, Problem, candidates
+from opkernels._kernels.conv import reference
+from opkernels._kernels.conv.operator import entry_points
+from opkernels._kernels.conv.param import Param
+from opkernels._runtime.operator import Operator
 from opkernels.conv2d import tuning_file
-from opkernels.runtime import cache
-from opkernels.runtime.cpu import compiler
-from opkernels.runtime.device import Device
-from opkernels.runtime.kernel import Kernel, Problem, candidates
-from opkernels.runtime.operator import Operator
 
 
 @functools.cache

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.conv.accuracy import assert_samples_close
-from opkernels.conv.param import Param
-from opkernels.conv.problem import Problem
+from opkernels._core.device import Array, Device
+from opkernels._core.errors import UnsupportedError
+from opkernels._core.kernel import Kernel, able
+from opkernels._kernels.conv.accuracy import assert_samples_close
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
+from opkernels._runtime import discovery
+from opkernels._runtime.arrays import to_device, to_host
+from opkernels._runtime.plan import Plan
 from opkernels.conv2d import choice, tuning_file
-from opkernels.runtime import discovery
-from opkernels.runtime.arrays import to_device, to_host
-from opkernels.runtime.device import Array, Device
-from opkernels.runtime.errors import UnsupportedError
-from opkernels.runtime.kernel import Kernel, able
-from opkernels.runtime.plan import Plan
 
 HOPELESS = 5  # a kernel that the cost model puts at this many times the cheapest is not tried
 ROUNDS, ROUND_SECONDS = 6, 0.005

@@ -11,8 +11,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from opkernels.runtime.device import Device
-from opkernels.runtime.files import replacing
+from opkernels._core.device import Device
+from opkernels._core.files import replacing
 
 FORMAT, VERSION = "opkernels tuning", 1
 LARGEST = 64 << 20  # bytes; some 200,000 winners

@@ -8,16 +8,12 @@ The names are those of `opkernels.conv2d`, which chooses among the algorithms.
 (1, 8, 14, 14)
 """
 
-from opkernels.conv.operator import entry_points, operator_of
-from opkernels.conv.param import Param
-from opkernels.conv.quant import Quant
-from opkernels.conv_direct import cpu_depthwise, cpu_planes, cuda, opencl, opencl_depthwise
+from opkernels._kernels.conv.operator import entry_points, operator_of
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.quant import Quant
+from opkernels.conv_direct import cpu, cuda, opencl
 
 __all__ = ["Param", "Quant", "op", "plan"]
 
-_KERNELS = tuple(
-    kernel
-    for module in (cpu_depthwise, cpu_planes, opencl_depthwise, opencl, cuda)
-    for kernel in module.KERNELS
-)
+_KERNELS = (*cpu.KERNELS, *opencl.KERNELS, *cuda.KERNELS)
 op, plan = entry_points(operator_of(__name__, _KERNELS))

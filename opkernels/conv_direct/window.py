@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from opkernels.conv.problem import Problem
+from opkernels._kernels.conv.problem import Problem
 
 
 class Window(NamedTuple):

@@ -8,9 +8,9 @@ The names are those of `opkernels.conv2d`, which chooses among the algorithms.
 (1, 8, 8, 8)
 """
 
-from opkernels.conv.operator import entry_points, operator_of
-from opkernels.conv.param import Param
-from opkernels.conv.quant import Quant
+from opkernels._kernels.conv.operator import entry_points, operator_of
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.quant import Quant
 from opkernels.conv_fft import cpu, cuda, opencl
 
 __all__ = ["Param", "Quant", "op", "plan"]

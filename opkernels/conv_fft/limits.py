@@ -1,6 +1,6 @@
 """What FFT kernels take, on every device."""
 
-from opkernels.conv.problem import Problem
+from opkernels._kernels.conv.problem import Problem
 
 USUAL_WEIGHT_BYTES, MOST_WEIGHT_BYTES = 128 << 20, 4 << 30
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opkernels.conv import packing
-from opkernels.conv.param import Param
-from opkernels.conv.problem import Axis, Problem
+from opkernels._core.integers import ceil_div
+from opkernels._kernels.conv import packing
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Axis, Problem
 from opkernels.conv_fft import roots
-from opkernels.runtime.integers import ceil_div
 
 
 class Side(NamedTuple):

@@ -7,9 +7,9 @@ array([ 1.,  1., 11., 10., 10.], dtype=float32)
 (1, 8, 10, 10)
 """
 
+from opkernels._runtime.operator import Operator, entry_points
 from opkernels.conv_transpose import reference, staged
 from opkernels.conv_transpose.param import Param
-from opkernels.runtime.operator import Operator, entry_points
 
 __all__ = ["Param", "op", "plan"]
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.conv.param import Pair, explicit_padding, floats
-from opkernels.conv.problem import Axis
-from opkernels.runtime import kernel
-from opkernels.runtime.device import Array, Operand, Shape
-from opkernels.runtime.integers import pair, whole
-from opkernels.runtime.maps import LAYOUTS, Maps
-from opkernels.runtime.param import MapsParam, one_of, only
+from opkernels._core import kernel
+from opkernels._core.device import Array, Shape, TensorSpec
+from opkernels._core.integers import pair, whole
+from opkernels._core.maps import LAYOUTS, Maps
+from opkernels._core.param import MapsParam, one_of, only
+from opkernels._kernels.conv.param import Pair, explicit_padding, floats
+from opkernels._kernels.conv.problem import Axis
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,13 @@ class Problem(kernel.Problem):
         return self.layout == "NHWC"
 
     @property
-    def sources(self) -> tuple[Operand]:
-        return (Operand(self.maps.shape(self.layout), self.dtype),)
+    def sources(self) -> tuple[TensorSpec]:
+        return (TensorSpec(self.maps.shape(self.layout), self.dtype),)
 
     @property
-    def dst(self) -> Operand:
+    def dst(self) -> TensorSpec:
         maps = Maps(self.maps.batch, self.groups * self.group_out, self.y.size, self.x.size)
-        return Operand(maps.shape(self.layout), self.dtype)
+        return TensorSpec(maps.shape(self.layout), self.dtype)
 
 
 class Param(MapsParam):

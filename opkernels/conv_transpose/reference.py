@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._core.kernel import Kernel, Launch, register
 from opkernels.conv_transpose.param import Param, Problem
-from opkernels.runtime.kernel import Kernel, Launch, register
 
 
 @np.errstate(all="ignore")

@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from opkernels import conv_gemm, strided, transpose, window
+from opkernels import conv_gemm, transpose
+from opkernels._core.device import Array, TensorSpec, steps_of
+from opkernels._core.integers import round_up
+from opkernels._core.kernel import Kernel, Launch, choose, in_turn, register
+from opkernels._core.param import Unchanging
+from opkernels._kernels import strided, window
+from opkernels._kernels.window.problem import Problem as Windows
+from opkernels._kernels.window.problem import Table
 from opkernels.conv_transpose.param import Param, Problem
-from opkernels.runtime.device import Array, Operand, steps_of
-from opkernels.runtime.integers import round_up
-from opkernels.runtime.kernel import Kernel, Launch, choose, in_turn, register
-from opkernels.runtime.param import Unchanging
-from opkernels.window.problem import Problem as Windows
-from opkernels.window.problem import Table
 
 ALIGNMENT, _BYTE = 256, np.dtype(np.uint8)
 PRODUCTS = "products"  # the key of the GEMM's own Param, among what is packed
@@ -46,7 +47,7 @@ class Staged(Kernel):
         between = [stage.dst for _, stage in stages[:-1]]
         sizes = (round_up(operand.nbytes, ALIGNMENT) for operand in between)
         *starts, end = itertools.accumulate(sizes, initial=0)
-        scratch = Operand((max(launch.workspace for launch in launches),), _BYTE)
+        scratch = TensorSpec((max(launch.workspace for launch in launches),), _BYTE)
 
         def bind(src: Array, dst: Array, workspace: Array) -> Callable[[], None]:
             inner = (device.part(workspace, *part) for part in zip(starts, between, strict=True))
@@ -72,7 +73,7 @@ def as_layer(param: Param) -> conv_gemm.Param:
     )
 
 
-def _sums(p: Problem, products: Operand, bias: np.ndarray | None) -> Windows:
+def _sums(p: Problem, products: TensorSpec, bias: np.ndarray | None) -> Windows:
     planes, pixels, taps = p.groups * p.group_out, p.maps[2:], (p.y.taps, p.x.taps)
     if p.layout == "NHWC":
         *pixel_steps, tap_y, tap_x, _ = steps_of((*pixels, *taps, planes))

@@ -8,12 +8,12 @@ The names are those of `opkernels.conv2d`, which chooses among the algorithms.
 (1, 8, 14, 14)
 """
 
-from opkernels.conv.operator import entry_points, operator_of
-from opkernels.conv.param import Param
-from opkernels.conv.quant import Quant
-from opkernels.conv_winograd import cpu, cuda, opencl_cpu, opencl_gpu
+from opkernels._kernels.conv.operator import entry_points, operator_of
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.quant import Quant
+from opkernels.conv_winograd import cpu, cuda, opencl
 
 __all__ = ["Param", "Quant", "op", "plan"]
 
-_KERNELS = (*cpu.KERNELS, *opencl_cpu.KERNELS, *opencl_gpu.KERNELS, *cuda.KERNELS)
+_KERNELS = (*cpu.KERNELS, *opencl.KERNELS, *cuda.KERNELS)
 op, plan = entry_points(operator_of(__name__, _KERNELS))

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.conv import packing
-from opkernels.conv.param import Param
-from opkernels.conv.problem import Problem
+from opkernels._core.integers import ceil_div
+from opkernels._core.kernel import Kernel
+from opkernels._kernels.conv import packing
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_winograd.matrices import Filter, input_matrix, output_matrix
-from opkernels.runtime.integers import ceil_div
-from opkernels.runtime.kernel import Kernel
 
 NONE = Filter(1, 1)
 SIZES = [(3, 3), (5, 5), (1, 3), (3, 1), (1, 5), (5, 1), (1, 7), (7, 1)]

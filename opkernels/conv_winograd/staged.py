@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opkernels.conv import stages
-from opkernels.conv.param import Param
-from opkernels.conv.problem import Axis, Problem
+from opkernels._kernels.conv import stages
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Axis, Problem
 from opkernels.conv_winograd.filtering import Filtering
 
 

@@ -9,11 +9,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from opkernels._core.device import Array
+from opkernels._runtime.operator import Operator
+from opkernels._runtime.plan import Plan
 from opkernels.cvt_color import cpu, cuda, opencl, reference
 from opkernels.cvt_color.param import Param
-from opkernels.runtime.device import Array
-from opkernels.runtime.operator import Operator
-from opkernels.runtime.plan import Plan
 
 __all__ = ["Param", "op", "plan"]
 

@@ -4,8 +4,8 @@ import difflib
 import numbers
 import re
 
-from opkernels.image import formats
-from opkernels.image.formats import FORMATS, Format
+from opkernels._kernels.pixels import formats
+from opkernels._kernels.pixels.formats import FORMATS, Format
 
 _COLOURS = ("RGB", "BGR", "RGBA", "BGRA")
 _SUBSAMPLED = [f.name for f in FORMATS.values() if f.subsampled]

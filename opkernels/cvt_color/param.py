@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opkernels._core import kernel
+from opkernels._core.device import Shape, TensorSpec
+from opkernels._core.param import BaseParam
+from opkernels._kernels.pixels import frame, matrix
+from opkernels._kernels.pixels.frame import Frame
+from opkernels._kernels.pixels.matrix import Matrix, checked_standard
 from opkernels.cvt_color import modes
-from opkernels.image import frame, matrix
-from opkernels.image.frame import Frame
-from opkernels.image.matrix import Matrix, checked_standard
-from opkernels.runtime import kernel
-from opkernels.runtime.device import Operand, Shape
-from opkernels.runtime.param import BaseParam
 
 DTYPES = ("uint8", "uint16", "float32")
 
@@ -20,18 +20,18 @@ class Problem(kernel.Problem):
     source: Frame
     target: Frame
     matrix: Matrix
-    operands: tuple[Operand, ...]
+    operands: tuple[TensorSpec, ...]
 
     @property
-    def sources(self) -> tuple[Operand, ...]:
+    def sources(self) -> tuple[TensorSpec, ...]:
         return self.operands
 
     @property
-    def dst(self) -> Operand | None:
+    def dst(self) -> TensorSpec | None:
         return self.target.whole()
 
     @property
-    def dst_planes(self) -> tuple[Operand, ...]:
+    def dst_planes(self) -> tuple[TensorSpec, ...]:
         return self.target.planes()
 
     @property

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._core.device import Array
+from opkernels._core.kernel import Kernel, Launch, register
+from opkernels._kernels.pixels import reference
+from opkernels._runtime.plan import as_list
 from opkernels.cvt_color.param import DTYPES, Param, Problem
-from opkernels.image import reference
-from opkernels.runtime.device import Array
-from opkernels.runtime.kernel import Kernel, Launch, register
-from opkernels.runtime.plan import as_list
 
 
 def convert(p: Problem, src: Array, dst: Array) -> None:

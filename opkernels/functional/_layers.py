@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opkernels import conv2d, conv_transpose, elementwise
-from opkernels.conv.param import floats
+from opkernels._core.cache import BoundedCache
+from opkernels._core.device import Array, Device
+from opkernels._core.param import Unchanging
+from opkernels._kernels.conv.param import floats
+from opkernels._runtime import discovery, interop
+from opkernels._runtime.arrays import move
 from opkernels.functional._resident import Resident
-from opkernels.runtime import discovery, foreign
-from opkernels.runtime.arrays import move
-from opkernels.runtime.cache import BoundedCache
-from opkernels.runtime.device import Array, Device
-from opkernels.runtime.param import Unchanging
 
 LAYERS_KEPT, BYTES_KEPT = 128, 128 << 20  # of their weights, before packing
 SAMPLES = 32  # of the weights, that a layer is looked up by
@@ -53,9 +53,9 @@ def run(
     kind: Kind, x: Array, weight: Array, bias: Array, settings: Settings, device: str | None
 ) -> Array:
     """Call it under the stream of the three arrays."""
-    weight, bias = foreign.view(weight, "weight"), foreign.view(bias, "bias")
+    weight, bias = interop.view(weight, "weight"), interop.view(bias, "bias")
     if _is_on_device(weight):
-        home, seen = discovery.home(weight, "weight"), foreign.view(x, "input")
+        home, seen = discovery.home(weight, "weight"), interop.view(x, "input")
         together = discovery.home(seen, "input") is home and home.reaches(weight, seen)
         if together and device in (None, home.kind, home.name):
             with home.selected():
@@ -139,7 +139,7 @@ def _readable(name: str, array: Array, device: Device, like: Array) -> Array:
         raise TypeError(f"{name} must be an array of floats, not of {array.dtype}")
     if array.dtype not in (np.float32, np.float16):
         return as_float32(array, device, like)
-    as_it_lies = array.flags.c_contiguous or foreign.is_channels_last(array)
+    as_it_lies = array.flags.c_contiguous or interop.is_channels_last(array)
     return array if as_it_lies else device.dense_copy(array, like)
 
 

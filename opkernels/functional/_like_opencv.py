@@ -3,8 +3,8 @@
 import functools
 
 from opkernels import cvt_color as operator
+from opkernels._core.device import Array
 from opkernels.cvt_color import modes
-from opkernels.runtime.device import Array
 
 _param = functools.cache(operator.Param)
 

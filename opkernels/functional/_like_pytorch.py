@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from opkernels._core.device import Array
+from opkernels._core.integers import is_sequence
+from opkernels._core.maps import TO_NCHW, TO_NHWC
+from opkernels._runtime import discovery, interop
 from opkernels.functional import _layers
-from opkernels.runtime import discovery, foreign
-from opkernels.runtime.device import Array
-from opkernels.runtime.integers import is_sequence
-from opkernels.runtime.maps import TO_NCHW, TO_NHWC
 
 Sizes = int | Sequence[int]
 
@@ -67,22 +67,22 @@ def _on_maps(
     settings: dict[str, Any],
     device: str | None,
 ) -> Array:
-    with foreign.current_stream(given, weight, bias):
-        seen = foreign.view(given, "input")
+    with interop.current_stream(given, weight, bias):
+        seen = interop.view(given, "input")
         discovery.home(seen, "input")
         if seen.ndim not in (3, 4):
             raise ValueError(f"input must be (N, C, H, W) or (C, H, W), not of shape {seen.shape}")
         if seen.dtype.char not in "fe" and device != "reference":
             raise TypeError(f"input must have dtype float32 or float16, not {seen.dtype}: cast it")
-        x, single = given if foreign.is_tensor(given) else seen, seen.ndim == 3
-        turned = foreign.is_channels_last(seen[None] if single else seen)
+        x, single = given if interop.is_tensor(given) else seen, seen.ndim == 3
+        turned = interop.is_channels_last(seen[None] if single else seen)
         x = x[None] if single else x
         settings = {name: v if type(v) is int else _sizes(v) for name, v in settings.items()}
         settings["layout"] = "NHWC" if turned else "NCHW"
-        x = foreign.permuted(x, TO_NHWC) if turned else x
+        x = interop.permuted(x, TO_NHWC) if turned else x
         y = _layers.run(kind, x, weight, bias, settings, device)
-        y = foreign.permuted(y, TO_NCHW) if turned else y
-        return foreign.handed_over(y[0] if single else y, given)
+        y = interop.permuted(y, TO_NCHW) if turned else y
+        return interop.handed_over(y[0] if single else y, given)
 
 
 def _sizes(value: Any) -> Any:

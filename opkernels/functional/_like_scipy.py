@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from opkernels import pad, slice
+from opkernels._core.device import Array
+from opkernels._core.param import one_of, real
+from opkernels._runtime import discovery, interop
+from opkernels._runtime.arrays import move
 from opkernels.functional import _layers
-from opkernels.runtime import discovery, foreign
-from opkernels.runtime.arrays import move
-from opkernels.runtime.device import Array
-from opkernels.runtime.param import one_of, real
 
 _BOUNDARIES = {
     "fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap",
@@ -73,7 +73,7 @@ def _filtered(
     one_of("mode", mode, ("full", "valid", "same"))
     border = _BOUNDARIES[one_of("boundary", boundary, tuple(_BOUNDARIES))]
     value = real("fillvalue", np.ravel(fillvalue).item() if np.size(fillvalue) == 1 else fillvalue)
-    with foreign.current_stream(in1, in2):
+    with interop.current_stream(in1, in2):
         image, taps = _plane("in1", in1), _plane("in2", in2)
         swapped = mode == "valid" and not all(map(operator.ge, image.shape, taps.shape))
         if swapped:
@@ -91,15 +91,15 @@ def _filtered(
         settings = {"padding": widths, "layout": "NCHW"}
         y = _layers.run(kind, image[None, None], taps[None, None], None, settings, device)[0, 0]
         y = slice.op(y, _REVERSE, device) if swapped and not flipped else y
-        return foreign.handed_over(y, in1)
+        return interop.handed_over(y, in1)
 
 
 def _like(model: Array, array: Array) -> Array:
     """`array`, as the kind of array that `model` is and where that lives."""
-    seen, array = foreign.view(model, "in1"), foreign.view(array, "in2")
+    seen, array = interop.view(model, "in1"), interop.view(array, "in2")
     home = discovery.home(seen, "in1")
     array = move(array, discovery.home(array, "in2"), home, seen)
-    return sys.modules["torch"].from_dlpack(array) if foreign.is_tensor(model) else array
+    return sys.modules["torch"].from_dlpack(array) if interop.is_tensor(model) else array
 
 
 def _widths(taps: int, mode: str, flipped: bool) -> tuple[int, int]:
@@ -111,7 +111,7 @@ def _widths(taps: int, mode: str, flipped: bool) -> tuple[int, int]:
 
 def _plane(name: str, given: Any) -> Array:
     """In float32, where it lives."""
-    seen = foreign.view(given, name)
+    seen = interop.view(given, name)
     if isinstance(seen, list | tuple) or (
         hasattr(seen, "__array__") and not hasattr(seen, "strides")
     ):
@@ -121,7 +121,7 @@ def _plane(name: str, given: Any) -> Array:
         raise ValueError(f"{name} must have two axes and not be empty, not shape {seen.shape}")
     if seen.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {seen.dtype}")
-    if foreign.is_tensor(given):
+    if interop.is_tensor(given):
         return given.float()
     if isinstance(seen, np.ndarray):
         return np.asarray(seen, np.float32)

@@ -2,7 +2,7 @@
 
 A kernel's layout is written once, as NumPy code for the host. That code is run here on weights that
 spell out their own places, and what comes out is a table: for each packed element, where it comes
-from. kernels_cuda/pack_weights.cu and kernels_cl/pack_weights.cl follow such a table. This serves
+from. kernels_cuda/conv/pack_weights.cu and kernels_cl/conv/pack_weights.cl follow such a table. This serves
 GEMM and the direct kernels, which only move and round their weights.
 """
 
@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from opkernels import conv_direct, conv_gemm, conv_transpose
-from opkernels.conv.operator import operator_of
-from opkernels.conv.param import Param
+from opkernels._core.cache import BoundedCache
+from opkernels._core.device import Array, Device
+from opkernels._core.errors import UnsupportedError
+from opkernels._core.param import PLANS_KEPT
+from opkernels._core.sources import SUFFIXES, Source
+from opkernels._kernels.conv.operator import operator_of
+from opkernels._kernels.conv.param import Param
 from opkernels.conv_transpose.staged import PRODUCTS, as_layer
-from opkernels.runtime.cache import BoundedCache
-from opkernels.runtime.device import Array, Device
-from opkernels.runtime.errors import UnsupportedError
-from opkernels.runtime.param import PLANS_KEPT
-from opkernels.runtime.sources import SUFFIXES, Source
 
 OPERATOR = operator_of("opkernels.functional", (*conv_gemm._KERNELS, *conv_direct._KERNELS))
 
@@ -33,7 +33,7 @@ BASE, MARK = 1024, 1 + 2.0**-12
 
 
 def source(kind: str, src_bytes: int, dst_bytes: int) -> Source:
-    return Source.of(f"pack_weights{SUFFIXES[kind]}", SRC_BYTES=src_bytes, DST_BYTES=dst_bytes)
+    return Source.of(f"conv/pack_weights{SUFFIXES[kind]}", SRC_BYTES=src_bytes, DST_BYTES=dst_bytes)
 
 
 class Resident:

@@ -8,10 +8,10 @@
 
 from opkernels.net import zoo
 from opkernels.net.builder import Builder, Layer
+from opkernels.net.execution.profile import Memory, Profile
 from opkernels.net.formats import load, save
 from opkernels.net.graph import Graph
 from opkernels.net.model import Model, compile, shapes
-from opkernels.net.profile import Memory, Profile
 
 __all__ = [
     "Builder",

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.conv.param import checked_padding
+from opkernels._core.device import Shape, TensorSpec
+from opkernels._core.integers import pair, whole, wholes
+from opkernels._core.param import one_of
+from opkernels._kernels.conv.param import checked_padding
 from opkernels.net.graph import Graph, Input, Node, checked_shape
 from opkernels.net.lowering import SINGLE, Lowering
 from opkernels.net.lowering.layers import undoing
 from opkernels.net.weights import BIAS_SPREAD, Weights
-from opkernels.runtime.device import Operand, Shape
-from opkernels.runtime.integers import pair, whole, wholes
-from opkernels.runtime.param import one_of
 
 Sides = int | Sequence[int]
 
@@ -51,7 +51,7 @@ class Builder:
         if (usual := declared.usual()) is None:
             raise ValueError(f"shape must give every size but the batch, not be {tuple(shape)}")
         self._inputs[self._fresh(name)] = declared
-        self._lowering.add_input(name, Operand(usual, SINGLE))
+        self._lowering.add_input(name, TensorSpec(usual, SINGLE))
         return Layer(self, name)
 
     def graph(

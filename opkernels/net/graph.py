@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from opkernels.runtime.device import Shape
-from opkernels.runtime.integers import is_sequence, whole
+from opkernels._core.device import Shape
+from opkernels._core.integers import is_sequence, whole
 
 OPSET = 19
 Inputs = str | Sequence[str] | Mapping[str, Sequence[int | None] | None]

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._core.device import Array
+from opkernels._core.integers import wholes
+from opkernels._runtime import interop
 from opkernels.net.graph import Graph, Input
 from opkernels.net.lowering import SINGLE, usual_inputs
-from opkernels.runtime import foreign
-from opkernels.runtime.device import Array
-from opkernels.runtime.integers import wholes
 
 
 def by_name(graph: Graph, given: Sequence[Any]) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def described(
     arrays, rng = by_name(graph, given), np.random.default_rng(0)
     for name, value in arrays.items():
         if hasattr(value, "dtype"):
-            arrays[name] = foreign.view(value, name)
+            arrays[name] = interop.view(value, name)
             continue
         if name in settings:
             raise ValueError(f"{name} holds weights or sizes, so give an array for it, not a shape")

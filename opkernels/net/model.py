@@ -9,26 +9,27 @@ from typing import Any
 import numpy as np
 
 from opkernels import conv2d
+from opkernels._backends.cpu.threads import get_num_threads
+from opkernels._core.cache import BoundedCache
+from opkernels._core.device import Array, TensorSpec
+from opkernels._core.integers import whole
+from opkernels._core.maps import TO_NHWC
+from opkernels._core.param import one_of
+from opkernels._runtime import discovery, interop
+from opkernels._runtime.arrays import to_device, to_host
 from opkernels.conv2d.choice import Tuned
-from opkernels.net import constants, kernels, passes, profile, support
-from opkernels.net.executor import Executor
+from opkernels.net import passes
+from opkernels.net.execution import kernels, profile
+from opkernels.net.execution.executor import Executor
+from opkernels.net.execution.schedule import Schedule
 from opkernels.net.graph import Graph
 from opkernels.net.inputs import by_name, check, described
-from opkernels.net.lowering import lowered, usual_inputs
-from opkernels.net.schedule import Schedule
-from opkernels.runtime import discovery, foreign
-from opkernels.runtime.arrays import to_device, to_host
-from opkernels.runtime.cache import BoundedCache
-from opkernels.runtime.cpu.threads import get_num_threads
-from opkernels.runtime.device import Array, Operand
-from opkernels.runtime.integers import whole
-from opkernels.runtime.maps import TO_NHWC
-from opkernels.runtime.param import one_of
+from opkernels.net.lowering import constants, lowered, support, usual_inputs
 
 SCHEDULES_KEPT, SETTINGS_KEPT = 16, 4
 
 
-class _Settled:
+class _SpecialisedGraph:
     """A graph whose weights and settings are all known, and what has been made from it."""
 
     def __init__(self, graph: Graph) -> None:
@@ -66,11 +67,11 @@ class Model:
         self._device = discovery.find(device)
         self.graph, self.device = graph, self._device.name
         dtypes = ("float32", "float16", *["float64"] * (self.device == "reference"))
-        self.dtype = one_of("dtype", foreign.numpy_dtype(dtype).name, dtypes)
+        self.dtype = one_of("dtype", interop.numpy_dtype(dtype).name, dtypes)
         self._precision = one_of("precision", precision, ("exact", "fast"))
         self._limit = None if memory_limit is None else whole("memory_limit", memory_limit, 0)
         self._methods, self._settings = methods, support.settings_of(graph)
-        self._settled: BoundedCache[_Settled] = BoundedCache(SETTINGS_KEPT)
+        self._settled: BoundedCache[_SpecialisedGraph] = BoundedCache(SETTINGS_KEPT)
         self._executor = Executor(self._device)
         if self._limit is not None and not self._settings and usual_inputs(graph) is not None:
             self.memory()
@@ -86,19 +87,19 @@ class Model:
         key = None
         if len(inputs) == 1 and type(x := inputs[0]) is np.ndarray and not self._settings:
             key = x.shape, x.dtype, get_num_threads(), Tuned.epoch
-            if short_cut := self._executor.short_cuts.get(key):
-                return short_cut(x)
+            if fast_path := self._executor.fast_paths.get(key):
+                return fast_path(x)
         given = by_name(self.graph, inputs)
-        with foreign.current_stream(*given.values()):
-            arrays = {name: foreign.view(array, name) for name, array in given.items()}
+        with interop.current_stream(*given.values()):
+            arrays = {name: interop.view(array, name) for name, array in given.items()}
             turned = self._turned(given, arrays)
             schedule = self._schedule(arrays, turned)
             data = {name: arrays[name] for name in schedule.program.inputs}
             data |= {name: arrays[name].transpose(TO_NHWC) for name in turned}
             first = given[next(iter(data))] if data else None
-            results = self._executor.run(schedule, data, first if foreign.among(first) else None)
+            results = self._executor.run(schedule, data, first if interop.among(first) else None)
             if key and data:
-                self._executor.offer_short_cut(key, schedule)
+                self._executor.offer_fast_path(key, schedule)
         return results if len(results) > 1 else results[self.graph.outputs[0]]
 
     def memory(self, *inputs: Any) -> profile.Memory:
@@ -138,8 +139,8 @@ class Model:
 
     def _turned(self, given: Mapping[str, Array], arrays: Mapping[str, Array]) -> tuple[str, ...]:
         """The channels-last tensors, which are read as they lie."""
-        tensors = (n for n in given if n not in self._settings and foreign.is_tensor(given[n]))
-        return tuple(name for name in tensors if foreign.is_channels_last(arrays[name]))
+        tensors = (n for n in given if n not in self._settings and interop.is_tensor(given[n]))
+        return tuple(name for name in tensors if interop.is_channels_last(arrays[name]))
 
     def _schedule(self, arrays: Mapping[str, Array], turned: tuple[str, ...] = ()) -> Schedule:
         for name, array in arrays.items():
@@ -149,16 +150,16 @@ class Model:
         key = forms, turned, self._device.traits, Tuned.epoch
         return settled.schedules.fetch(key, lambda: self._plan(settled, arrays, turned))
 
-    def _settle(self, settings: Mapping[str, np.ndarray]) -> _Settled:
-        def settle() -> _Settled:
+    def _settle(self, settings: Mapping[str, np.ndarray]) -> _SpecialisedGraph:
+        def settle() -> _SpecialisedGraph:
             copies = {name: np.array(array) for name, array in settings.items()}
-            return _Settled(constants.folded(self.graph, copies))
+            return _SpecialisedGraph(constants.folded(self.graph, copies))
 
         key = [(a.shape, a.dtype, hashlib.blake2b(a.tobytes()).digest()) for a in settings.values()]
         return self._settled.fetch(tuple(key), settle)
 
     def _plan(
-        self, settled: _Settled, arrays: Mapping[str, Array], turned: tuple[str, ...]
+        self, settled: _SpecialisedGraph, arrays: Mapping[str, Array], turned: tuple[str, ...]
     ) -> Schedule:
         graph, device = settled.graph, self._device
         for name, array in arrays.items():
@@ -168,7 +169,9 @@ class Model:
                 self.graph.inputs[name],
                 doubles=name in self._settings or device.kind == "reference",
             )
-        operands = {name: Operand(arrays[name].shape, arrays[name].dtype) for name in graph.inputs}
+        operands = {
+            name: TensorSpec(arrays[name].shape, arrays[name].dtype) for name in graph.inputs
+        }
         lowering = lowered(graph, operands, np.dtype(self.dtype), self._precision, turned)
         program = lowering.program(graph.outputs)
         with device.selected():
@@ -221,7 +224,7 @@ def shapes(graph: Graph, *inputs: Any) -> dict[str, tuple[int, ...]]:
     for name, array in arrays.items():
         check(name, array, graph.inputs[name], doubles=True)
     operands = {
-        name: Operand(a.shape, a.dtype) for name, a in arrays.items() if name not in settings
+        name: TensorSpec(a.shape, a.dtype) for name, a in arrays.items() if name not in settings
     }
     known = {name: np.array(to_host(arrays[name])) for name in settings}
     found = lowered(

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opkernels._core.device import Shape, TensorSpec
 from opkernels.net.graph import leading_to
-from opkernels.runtime.device import Operand, Shape
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -20,8 +20,8 @@ class Tensor:
     value: np.ndarray | None = None
 
     @property
-    def operand(self) -> Operand:
-        return Operand(self.shape, self.dtype)
+    def operand(self) -> TensorSpec:
+        return TensorSpec(self.shape, self.dtype)
 
     def holding(self, value: Any) -> "Tensor":
         """A constant to go with this one."""
@@ -45,7 +45,7 @@ class Step(NamedTuple):
         """The name of its package."""
         if self.param is None:
             return "reshape"
-        package = type(self.param).__module__.split(".")[1]
+        package = type(self.param).__module__.replace("._kernels", "").split(".")[1]
         return "conv2d" if package == "conv" else package
 
     @property

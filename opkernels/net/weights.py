@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.runtime.device import Shape
-from opkernels.runtime.errors import ModelError
-from opkernels.runtime.integers import whole
+from opkernels._core.device import Shape
+from opkernels._core.errors import ModelError
+from opkernels._core.integers import whole
 
 BIAS_SPREAD = 0.05  # of random ones
 BRANCH_GAIN = 0.25  # of a residual branch's random weights, or each block would double the values

@@ -9,11 +9,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from opkernels import resample
+from opkernels._core.device import Array
+from opkernels._kernels import resample
+from opkernels._runtime.operator import Operator
 from opkernels.preprocess.param import Param
 from opkernels.preprocess.regions import Mapping, PreprocessPlan
-from opkernels.runtime.device import Array
-from opkernels.runtime.operator import Operator
 
 __all__ = ["Mapping", "Param", "op", "plan"]
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.image import formats, frame, matrix
-from opkernels.image.formats import FORMATS
-from opkernels.image.matrix import checked_standard
-from opkernels.resample import view
-from opkernels.resample.problem import Problem, checked_filter, checked_size
-from opkernels.runtime.device import Operand, Shape
-from opkernels.runtime.foreign import numpy_dtype
-from opkernels.runtime.param import BaseParam, one_of
+from opkernels._core.device import Shape, TensorSpec
+from opkernels._core.param import BaseParam, one_of
+from opkernels._kernels.pixels import formats, frame, matrix
+from opkernels._kernels.pixels.formats import FORMATS
+from opkernels._kernels.pixels.matrix import checked_standard
+from opkernels._kernels.resample import view
+from opkernels._kernels.resample.problem import Problem, checked_filter, checked_size
+from opkernels._runtime.interop import numpy_dtype
 
 Levels = float | Sequence[float]
 ORDERS = ("RGB", "BGR", "RGBA", "BGRA", "GRAY")
@@ -119,7 +119,7 @@ class Param(BaseParam):
             filter=kind,
             view=view.views(placement, sides, kind).tobytes(),
             size=self.size,
-            result=Operand(tuple(sizes[axis] for axis in self.layout), np.dtype(self.dtype)),
+            result=TensorSpec(tuple(sizes[axis] for axis in self.layout), np.dtype(self.dtype)),
             channels_first=self.layout == "NCHW",
             gains=tuple(scale / std for scale, std in zip(self.scale, self.std, strict=True)),
             offsets=tuple(-mean / std for mean, std in zip(self.mean, self.std, strict=True)),

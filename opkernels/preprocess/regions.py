@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opkernels._core.cache import BoundedCache
+from opkernels._core.device import Array, Device
+from opkernels._core.kernel import Kernel
+from opkernels._kernels.resample import view
+from opkernels._kernels.resample.problem import Problem
+from opkernels._runtime.arrays import to_host
+from opkernels._runtime.plan import Plan
 from opkernels.preprocess.param import Param
-from opkernels.resample import view
-from opkernels.resample.problem import Problem
-from opkernels.runtime.arrays import to_host
-from opkernels.runtime.cache import BoundedCache
-from opkernels.runtime.device import Array, Device
-from opkernels.runtime.kernel import Kernel
-from opkernels.runtime.plan import Plan
 
 
 class Mapping(NamedTuple):

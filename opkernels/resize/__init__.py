@@ -8,11 +8,11 @@ array([[ 5, 25]], dtype=uint8)
 from collections.abc import Sequence
 from typing import Any
 
-from opkernels import resample
+from opkernels._core.device import Array
+from opkernels._kernels import resample
+from opkernels._runtime.operator import Operator
+from opkernels._runtime.plan import Plan
 from opkernels.resize.param import Param
-from opkernels.runtime.device import Array
-from opkernels.runtime.operator import Operator
-from opkernels.runtime.plan import Plan
 
 __all__ = ["Param", "op", "plan"]
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opkernels.image import matrix
-from opkernels.image.formats import FORMATS
-from opkernels.image.frame import Frame
-from opkernels.resample import view
-from opkernels.resample.problem import Problem, checked_filter, checked_size
-from opkernels.runtime.device import Operand, Shape
-from opkernels.runtime.param import BaseParam, one_of
+from opkernels._core.device import Shape, TensorSpec
+from opkernels._core.param import BaseParam, one_of
+from opkernels._kernels.pixels import matrix
+from opkernels._kernels.pixels.formats import FORMATS
+from opkernels._kernels.pixels.frame import Frame
+from opkernels._kernels.resample import view
+from opkernels._kernels.resample.problem import Problem, checked_filter, checked_size
 
 
 class Param(BaseParam):
@@ -58,12 +58,12 @@ class Param(BaseParam):
         placement = view.place(np.zeros((1, 2)), np.array([[height, width]], float), self.size)
         return Problem(
             source=Frame(gray, dtype, shape[0] if lead else None, height, width),
-            operands=(Operand(shape, dtype, pitched=1 + lead),),
+            operands=(TensorSpec(shape, dtype, pitched=1 + lead),),
             depth=channels[0] if channels else 1,
             matrix=matrix.between(gray, gray, dtype, None, None),
             filter=kind,
             view=view.views(placement, (height, width), kind, self.coordinates).tobytes(),
             size=self.size,
-            result=Operand((*shape[:lead], *self.size, *channels), dtype),
+            result=TensorSpec((*shape[:lead], *self.size, *channels), dtype),
             plain=True,
         )

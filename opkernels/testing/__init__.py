@@ -8,7 +8,7 @@
 `check_all()` does that for every kernel of every device on this machine.
 """
 
-from opkernels.conv.accuracy import assert_conv_close
+from opkernels._kernels.conv.accuracy import assert_conv_close
 from opkernels.testing.case import Case
 from opkernels.testing.checker import Checker, cases, check_all, kernels
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels.runtime.device import Operand
-from opkernels.runtime.kernel import Kernel, Problem
+from opkernels._core.device import TensorSpec
+from opkernels._core.kernel import Kernel, Problem
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Case:
     def sources(self) -> list[np.ndarray]:
         return [self.random(operand, i) for i, operand in enumerate(self.problem.sources)]
 
-    def random(self, operand: Operand, stream: int) -> np.ndarray:
+    def random(self, operand: TensorSpec, stream: int) -> np.ndarray:
         rng = np.random.default_rng([self.seed, stream])
         if operand.dtype.kind == "i":
             return rng.integers(-(2**62), 2**62, operand.shape).astype(operand.dtype)

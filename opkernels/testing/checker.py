@@ -8,12 +8,12 @@ import hypothesis
 import numpy as np
 from hypothesis import strategies as st
 
+from opkernels._core.device import Array, Device, TensorSpec
+from opkernels._core.errors import UnsupportedError
+from opkernels._core.integers import round_up
+from opkernels._core.kernel import REGISTRY, Kernel, Problem, candidates
+from opkernels._runtime import discovery
 from opkernels.conv2d import choice
-from opkernels.runtime import discovery
-from opkernels.runtime.device import Array, Device, Operand
-from opkernels.runtime.errors import UnsupportedError
-from opkernels.runtime.integers import round_up
-from opkernels.runtime.kernel import REGISTRY, Kernel, Problem, candidates
 from opkernels.testing import conv, image, normalise, strided, window
 from opkernels.testing.case import Case, Run
 from opkernels.testing.guards import POISONS, Guarded
@@ -90,7 +90,7 @@ class Checker:
 
         def run(poison: int, gap: int) -> list[np.ndarray]:
             def guarded(
-                operand: Operand, content: np.ndarray | None = None, gap: int = 0
+                operand: TensorSpec, content: np.ndarray | None = None, gap: int = 0
             ) -> Guarded:
                 return Guarded(found, operand, poison, content, case.pitch, gap)
 
@@ -98,7 +98,7 @@ class Checker:
             inputs = list(map(guarded, problem.sources, sources))
             outputs = [guarded(operand, gap=gap) for operand in targets]
             given = {name: guarded(problem.extras[name], a, gap) for name, a in extras.items()}
-            workspace = guarded(Operand((launch.workspace,), np.dtype(np.uint8)))
+            workspace = guarded(TensorSpec((launch.workspace,), np.dtype(np.uint8)))
             operands = [given[name].array if name in given else None for name in problem.extras]
             launch.bind(_arrays(inputs), _arrays(outputs), workspace.array, *operands)()
             workspace.read("the workspace", written=True)

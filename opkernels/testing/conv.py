@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from opkernels.conv.accuracy import assert_conv_close
-from opkernels.conv.param import Param
-from opkernels.conv.problem import ACTIVATIONS, Axis
-from opkernels.conv.quant import Quant
-from opkernels.runtime.integers import round_up
-from opkernels.runtime.kernel import Kernel
-from opkernels.runtime.param import Unchanging
+from opkernels._core.integers import round_up
+from opkernels._core.kernel import Kernel
+from opkernels._core.param import Unchanging
+from opkernels._kernels.conv.accuracy import assert_conv_close
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import ACTIVATIONS, Axis
+from opkernels._kernels.conv.quant import Quant
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 

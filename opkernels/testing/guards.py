@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.runtime.device import Array, Device, Operand
+from opkernels._core.device import Array, Device, TensorSpec
 
 GUARD = 4096  # bytes on either side
 POISONS = (0xFF, 0x7E)  # NaN in every float format; then NaN in float16, and huge in float32
@@ -17,7 +17,7 @@ class Guarded:
     def __init__(
         self,
         device: Device,
-        operand: Operand,
+        operand: TensorSpec,
         poison: int,
         content: np.ndarray | None = None,
         pitch: int = 0,

@@ -7,13 +7,13 @@ import numpy as np
 from hypothesis import strategies as st
 
 from opkernels import cvt_color, preprocess, resize
+from opkernels._core.compare import assert_within
+from opkernels._core.kernel import Kernel
+from opkernels._kernels.pixels.formats import FORMATS, PAIRS, Format
+from opkernels._kernels.pixels.frame import Frame
+from opkernels._kernels.resample import reference
+from opkernels._kernels.resample.view import COORDINATES
 from opkernels.cvt_color.modes import MODES
-from opkernels.image.formats import FORMATS, PAIRS, Format
-from opkernels.image.frame import Frame
-from opkernels.resample import reference
-from opkernels.resample.view import COORDINATES
-from opkernels.runtime.compare import assert_within
-from opkernels.runtime.kernel import Kernel
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 

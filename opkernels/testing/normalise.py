@@ -7,9 +7,9 @@ import numpy as np
 from hypothesis import strategies as st
 
 from opkernels import lrn, softmax
-from opkernels.normalise.reference import normalised
-from opkernels.runtime.compare import assert_within, rounding
-from opkernels.runtime.kernel import Kernel
+from opkernels._core.compare import assert_within, rounding
+from opkernels._core.kernel import Kernel
+from opkernels._kernels.normalise.reference import normalised
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 

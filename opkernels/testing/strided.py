@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from opkernels import concat, depth_to_space, elementwise, pad, transpose
 from opkernels import slice as slicing
-from opkernels.runtime.compare import assert_within, rounding
-from opkernels.runtime.device import Shape
-from opkernels.runtime.kernel import Kernel
-from opkernels.strided import reference
-from opkernels.strided.problem import BINARY, FLOATS, UNARY
+from opkernels._core.compare import assert_within, rounding
+from opkernels._core.device import Shape
+from opkernels._core.kernel import Kernel
+from opkernels._kernels.strided import reference
+from opkernels._kernels.strided.problem import BINARY, FLOATS, UNARY
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
@@ -108,7 +108,7 @@ def judge(run: Run) -> None:
             error = passed + FUNCTION_ERROR * np.abs(np.nan_to_num(x, posinf=0, neginf=0))
             fits &= ~np.isfinite(x) | (x == 0) | (np.abs(np.log10(np.abs(x))) < 30)
         for array, values in (exact, x), (room, error), (sound, fits):
-            reference.view(array, move.sizes, move.walks[0])[...] = values
+            reference.view(array, move.sizes, move.views[0])[...] = values
     if whole:
         np.testing.assert_array_equal(run.results[0], exact, strict=True)
         return

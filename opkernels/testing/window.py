@@ -7,14 +7,14 @@ import numpy as np
 from hypothesis import strategies as st
 
 from opkernels import conv_transpose, interpolate, pool, unpool
-from opkernels.conv.problem import Axis
+from opkernels._core.compare import assert_within, rounding
+from opkernels._core.kernel import Kernel
+from opkernels._core.maps import LAYOUTS, Maps
+from opkernels._kernels.conv.problem import Axis
+from opkernels._kernels.window.reference import combine
 from opkernels.conv_transpose.reference import scattered
-from opkernels.runtime.compare import assert_within, rounding
-from opkernels.runtime.kernel import Kernel
-from opkernels.runtime.maps import LAYOUTS, Maps
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
-from opkernels.window.reference import combine
 
 SUM_ERROR = 1e-6  # of the sum of magnitudes
 _MAPS = st.builds(Maps, st.integers(1, 3), near(16) | near(4) | st.just(136), near(6), near(8))

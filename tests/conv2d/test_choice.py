@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from opkernels import conv2d
+from opkernels._backends.cpu.target import LANES, Traits
+from opkernels._backends.cuda import traits
+from opkernels._core.kernel import choose
 from opkernels.conv2d.choice import kernels as conv_kernels
-from opkernels.runtime.cpu.target import LANES, Traits
-from opkernels.runtime.cuda import traits
-from opkernels.runtime.kernel import choose
 
 H100 = traits.Traits(90, 132, 232448)
 

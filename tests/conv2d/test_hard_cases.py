@@ -5,8 +5,8 @@ import pytest
 
 import opkernels
 from opkernels import conv2d, conv_gemm, testing
-from opkernels.conv.accuracy import assert_samples_close
-from opkernels.runtime import discovery
+from opkernels._kernels.conv.accuracy import assert_samples_close
+from opkernels._runtime import discovery
 
 
 def ones(*shape):

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from opkernels import cli, conv2d, testing
+from opkernels._backends.host import CPU
 from opkernels.conv2d import choice, tuning_file
-from opkernels.runtime.host import CPU
 
 SHAPE = (1, 12, 12, 16)
 # What version 1 of the format holds. Every later release must read it.

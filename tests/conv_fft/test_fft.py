@@ -4,7 +4,7 @@ import scipy.signal
 
 import opkernels
 from opkernels import conv_fft, testing
-from opkernels.runtime.param import Unchanging
+from opkernels._core.param import Unchanging
 
 
 def assert_like_scipy(y, x, weight, mode):

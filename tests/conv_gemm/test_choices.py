@@ -5,9 +5,9 @@ import pytest
 
 import opkernels
 from opkernels import conv2d, conv_gemm
-from opkernels.runtime.cpu import target
-from opkernels.runtime.cuda.traits import Traits
-from opkernels.runtime.kernel import choose, pin
+from opkernels._backends.cpu import target
+from opkernels._backends.cuda.traits import Traits
+from opkernels._core.kernel import choose, pin
 
 H100, A100, T4 = Traits(90, 132, 232448), Traits(80, 108, 166912), Traits(75, 40, 65536)
 

@@ -8,11 +8,11 @@ import pytest
 import opkernels
 from bench.layers import Layer
 from opkernels import conv2d, conv_fft, conv_winograd, testing
-from opkernels.conv import stages
-from opkernels.runtime import discovery
-from opkernels.runtime.cuda.traits import Traits
-from opkernels.runtime.plan import Plan
-from opkernels.runtime.sources import Source
+from opkernels._backends.cuda.traits import Traits
+from opkernels._core.sources import Source
+from opkernels._kernels.conv import stages
+from opkernels._runtime import discovery
+from opkernels._runtime.plan import Plan
 
 TENSOR = ("gemm_hopper", "gemm_mma", "gemm_patch")
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from opkernels import cvt_color
+from opkernels._kernels.pixels.frame import Frame
 from opkernels.cvt_color.modes import MODES
-from opkernels.image.frame import Frame
 
 CODES = {name.upper(): getattr(cv2, name) for name in dir(cv2) if name.startswith("COLOR_")}
 SHARED = [mode for mode in MODES if f"COLOR_{mode}" in CODES]

@@ -5,8 +5,8 @@ import pytest
 
 import opkernels
 from opkernels import conv2d, functional
+from opkernels._runtime import discovery
 from opkernels.functional import _layers, _resident
-from opkernels.runtime import discovery
 
 torch = pytest.importorskip("torch")
 CALLS = [

@@ -10,7 +10,7 @@ import pytest
 
 import opkernels
 from opkernels import conv2d, net
-from opkernels.conv import packing
+from opkernels._kernels.conv import packing
 
 
 @pytest.fixture
@@ -175,8 +175,8 @@ def test_several_inputs_and_outputs(device, rng):
 def test_a_cuda_pass_is_one_graph_between_its_edges(small, x, wanted, cuda, error, monkeypatch):
     import cupy
 
-    from opkernels.net import schedule
-    from opkernels.runtime.cuda import device
+    from opkernels._backends.cuda import device
+    from opkernels.net.execution import schedule
 
     model, src, counted = net.compile(small, cuda), cupy.asarray(x), []
     for owner, name in (device, "_captured"), (schedule.Bound, "call"):
@@ -257,7 +257,7 @@ def test_the_builder_refuses_a_mistake_at_its_line():
     assert builder.graph(y.conv("d", 4, 3)).parameters == 4 * 28 + 4 * 37
 
 
-def test_a_short_cut_outlives_the_plans_that_are_kept(rng):
+def test_a_fast_path_outlives_the_plans_that_are_kept(rng):
     builder = net.Builder()
     gains = np.float32(rng.random((3, 1, 1)))
     model = net.compile(builder.graph(builder.input("x", (None, 3, 4, 4)) * gains))
@@ -273,7 +273,7 @@ def test_a_short_cut_outlives_the_plans_that_are_kept(rng):
 
 
 def test_repeated_small_calls_are_as_the_first(small, threads, rng):
-    """They take a short cut, through the arena."""
+    """They take a fast path, through the arena."""
     model = net.compile(small, outputs=["logits", "a"])
     xs = rng.standard_normal((3, 1, 3, 20, 24), np.float32)
     wanted = [net.compile(model.graph)(x) for x in xs]

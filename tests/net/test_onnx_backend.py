@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from opkernels import net
-from opkernels.net.lowering.site import RULES
+from opkernels.net.lowering.context import RULES
 
 OPERATORS = {*RULES, "Upsample", "Swish"} - {"Cast"}  # its tests are all of other types
 # The limits that docs/models.md lists. Each of these must be refused, not answered wrongly.

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from opkernels import net
-from opkernels.net import constants, passes
-from opkernels.net.executor import Executor
+from opkernels._backends.host import REFERENCE
+from opkernels._core.device import TensorSpec
+from opkernels.net import passes
+from opkernels.net.execution.executor import Executor
+from opkernels.net.execution.schedule import Schedule
 from opkernels.net.graph import Graph, Input, Node
-from opkernels.net.lowering import lowered
-from opkernels.net.schedule import Schedule
-from opkernels.runtime.device import Operand
-from opkernels.runtime.host import REFERENCE
+from opkernels.net.lowering import constants, lowered
 
 PASSES = [
     passes.channels_last,
@@ -32,7 +32,7 @@ def run(program, x):
 
 
 def lower(graph, x):
-    return lowered(graph, {"x": Operand(x.shape, x.dtype)}, x.dtype).program(graph.outputs)
+    return lowered(graph, {"x": TensorSpec(x.shape, x.dtype)}, x.dtype).program(graph.outputs)
 
 
 def random_graph(seed):

@@ -11,7 +11,8 @@ import pytest
 
 import opkernels
 from opkernels import conv2d, cvt_color, testing
-from opkernels.runtime import discovery, sources
+from opkernels._core import sources
+from opkernels._runtime import discovery
 
 
 @pytest.fixture

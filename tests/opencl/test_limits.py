@@ -6,10 +6,10 @@ import pytest
 import opkernels
 from bench import layers
 from opkernels import conv2d, conv_direct, conv_fft, conv_gemm, conv_winograd, testing
+from opkernels._backends.opencl.traits import Traits
+from opkernels._core.kernel import choose, pin
+from opkernels._runtime import discovery
 from opkernels.conv2d.choice import kernels as conv_kernels
-from opkernels.runtime import discovery
-from opkernels.runtime.kernel import choose, pin
-from opkernels.runtime.opencl.traits import Traits
 
 KIB, MIB = 1 << 10, 1 << 20
 DEVICES = {

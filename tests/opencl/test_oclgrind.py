@@ -24,7 +24,8 @@ from opkernels import (
     transpose,
     unpool,
 )
-from opkernels.runtime import discovery, sources
+from opkernels._core import sources
+from opkernels._runtime import discovery
 
 
 def under_oclgrind(*arguments, options=()):

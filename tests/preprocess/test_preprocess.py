@@ -9,8 +9,8 @@ from PIL import Image
 
 import opkernels
 from opkernels import cvt_color, preprocess
-from opkernels.image.formats import FORMATS
-from opkernels.image.frame import Frame
+from opkernels._kernels.pixels.formats import FORMATS
+from opkernels._kernels.pixels.frame import Frame
 
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import opkernels
-from opkernels.runtime import cache, sources
-from opkernels.runtime.cpu import compiler, target
+from opkernels._backends.cpu import compiler, target
+from opkernels._core import cache, sources
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_a_folder_that_cannot_be_made_has_a_private_stand_in(folder, tmp_path, m
 def test_writers_that_race_or_are_killed_leave_only_whole_files(folder, python):
     program = """
 import os, signal, time
-from opkernels.runtime import cache
+from opkernels._core import cache
 def work():
     for i in range(10**6):
         code = bytes([i % 3]) * (1 << 20)
@@ -76,7 +76,7 @@ for _ in range(8):
 
 
 def test_another_processor_has_files_of_its_own(folder):
-    here, kernel = target.host(), ("opkernels.runtime.cpu.pool_kernel:replayer", ())
+    here, kernel = target.host(), ("opkernels._backends.cpu.pool_kernel:replayer", ())
     others = here._replace(features=""), here._replace(cpu="generic", features="-sse4.2")
     for processor in here, *others, here:
         compiler.object_code(*kernel, processor)
@@ -94,7 +94,7 @@ print(y.item(), "numba" in sys.modules)
 """
     assert python(program, tmp_path) == "6.0 True"
     assert python(program, tmp_path) == "6.0 False"
-    helper = tmp_path / "opkernels/conv/cpu/epilogue.py"
+    helper = tmp_path / "opkernels/_kernels/conv/cpu/epilogue.py"
     helper.write_text(helper.read_text().replace("0), 6)", "0), 7)"))
     assert python(program, tmp_path) == "7.0 True"
 
@@ -113,9 +113,9 @@ def test_an_edit_to_a_header_changes_the_text_that_is_cached(tmp_path, monkeypat
 def test_the_garbage_collector_may_free_a_compiled_module(python):
     program = """
 import gc
-from opkernels.runtime.cpu import compiler, target
+from opkernels._backends.cpu import compiler, target
 for _ in range(3):
-    cycle = [compiler._llvm_module("opkernels.runtime.cpu.pool_kernel:server", (0,), target.host())]
+    cycle = [compiler._llvm_module("opkernels._backends.cpu.pool_kernel:server", (0,), target.host())]
     cycle.append(cycle)
     del cycle
     print(gc.collect() > 0, end="")

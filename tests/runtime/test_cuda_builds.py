@@ -18,15 +18,15 @@ import numpy as np
 import pytest
 
 from opkernels import conv2d, cvt_color, lrn, pool, preprocess, resize, softmax, transpose, unpool
+from opkernels._backends.cuda import compiler, driver
+from opkernels._backends.cuda.traits import Traits
+from opkernels._core.kernel import REGISTRY, candidates
+from opkernels._core.param import Unchanging
+from opkernels._kernels.pixels.formats import FORMATS
+from opkernels._kernels.pixels.frame import Frame
 from opkernels.conv_winograd.filtering import SIZES
 from opkernels.cvt_color.modes import MODES
 from opkernels.functional import _resident
-from opkernels.image.formats import FORMATS
-from opkernels.image.frame import Frame
-from opkernels.runtime.cuda import compiler, driver
-from opkernels.runtime.cuda.traits import Traits
-from opkernels.runtime.kernel import REGISTRY, candidates
-from opkernels.runtime.param import Unchanging
 from opkernels.testing import Case, image
 
 FLOATS = ("float32", "float16")

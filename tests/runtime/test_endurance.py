@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from opkernels import conv2d, conv_gemm, net
-from opkernels.runtime.cpu import threads as pool
+from opkernels._backends.cpu import threads as pool
 
 CALLS = 100_000 if os.environ.get("OPKERNELS_TEST_ALL") else 2_000
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, and sends signals")
@@ -59,7 +59,7 @@ def test_ctrl_c_stops_a_long_network_and_leaves_it_usable(device, python):
     program = f"""
 import os, signal, threading, numpy as np
 from opkernels import net
-from opkernels.runtime import discovery
+from opkernels._runtime import discovery
 builder = net.Builder("long")
 y = builder.input("x", (None, 16, 9, 9))
 for _ in range(200):

@@ -9,7 +9,7 @@ import pytest
 
 import opkernels
 from opkernels import conv2d, functional, net, pool, testing
-from opkernels.runtime import discovery
+from opkernels._runtime import discovery
 
 
 class Bare:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from opkernels import conv2d, functional, net
-from opkernels.runtime import limits
+from opkernels._core import limits
 
 GIB = 1 << 30
 

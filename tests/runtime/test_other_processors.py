@@ -4,9 +4,9 @@ import platform
 
 import pytest
 
-from opkernels.conv_gemm import cpu
-from opkernels.runtime.cpu import compiler
-from opkernels.runtime.cpu.target import LANES, Target
+from opkernels._backends.cpu import compiler
+from opkernels._backends.cpu.target import LANES, Target
+from opkernels.conv_gemm.cpu import gemm
 
 X86 = "x86_64-unknown-linux-gnu"
 
@@ -21,9 +21,9 @@ X86 = "x86_64-unknown-linux-gnu"
     ids=["avx2", "avx512", "neon"],
 )
 def test_the_tile_stays_in_registers(processor, instruction, register):
-    (height, width), lanes = cpu.TILES[processor.isa][0], LANES[processor.isa]
+    (height, width), lanes = gemm.TILES[processor.isa][0], LANES[processor.isa]
     text = compiler.assembly(
-        cpu.FACTORY, (height, width, processor.isa, "float32", False), processor
+        gemm.FACTORY, (height, width, processor.isa, "float32", False), processor
     )
     loop = max(text.split("\n.LBB"), key=lambda block: block.count(instruction))
     lines = loop[: loop.rindex(instruction)].splitlines()
@@ -57,11 +57,11 @@ def test_the_tile_stays_in_registers(processor, instruction, register):
 def test_bytes_use_the_widening_multiply_add(python, processor, instruction):
     """In a process of its own, since Numba must be able to compile the instruction too."""
     program = f"""
-from opkernels.conv_gemm import cpu
-from opkernels.runtime.cpu.compiler import assembly
-from opkernels.runtime.cpu.target import Target
+from opkernels.conv_gemm.cpu import gemm
+from opkernels._backends.cpu.compiler import assembly
+from opkernels._backends.cpu.target import Target
 to = {processor!r}
-print(assembly(cpu.FACTORY, (*cpu.TILES[to.isa][0], to.isa, "uint8", to.vnni), to))
+print(assembly(gemm.FACTORY, (*gemm.TILES[to.isa][0], to.isa, "uint8", to.vnni), to))
 """
     x86 = {"NUMBA_CPU_NAME": processor.cpu, "NUMBA_CPU_FEATURES": processor.features}
     text = python(program, **x86 if processor.triple == X86 else {})
@@ -75,7 +75,7 @@ def test_every_kernel_compiles_for_aarch64(python):
     program = """
 import os, platform, sys
 from unittest import mock
-from opkernels.runtime.cpu import compiler, target, threads
+from opkernels._backends.cpu import compiler, target, threads
 arm = target.Target("aarch64-unknown-linux-gnu", "generic", "+neon")
 target.host, built, threads._Pool = lambda: arm, [], lambda: mock.Mock(size=1, _x86=0)
 threads._replay = lambda launches: lambda: None

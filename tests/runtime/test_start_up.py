@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from opkernels.runtime import cache, progress
+from opkernels._core import cache, progress
 
 GRAY = """
 import sys, numpy as np

@@ -170,7 +170,7 @@ def test_threads_that_find_a_device_together_agree(opencl, python):
     program = """
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np, opkernels
-from opkernels.runtime import discovery
+from opkernels._runtime import discovery
 def place(_):
     array = opkernels.to_device(np.ones(1), "opencl")
     return discovery.find("opencl"), discovery.home(array, "array"), array.context

@@ -8,8 +8,8 @@ import pytest
 
 import opkernels
 from opkernels import conv2d, testing
-from opkernels.conv import reference
-from opkernels.runtime.kernel import REGISTRY, Launch
+from opkernels._core.kernel import REGISTRY, Launch
+from opkernels._kernels.conv import reference
 
 ALL = bool(os.environ.get("OPKERNELS_TEST_ALL"))
 LARGE_TILES = ("fft_cpu_16384", "fft_cpu_65536", "fft_gpu_8192")  # a case takes seconds

@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from opkernels.net import support
+from opkernels._core.errors import ModelError
+from opkernels._core.integers import whole
 from opkernels.net.formats import files
 from opkernels.net.formats.files import Format
 from opkernels.net.graph import Graph, Inputs
-from opkernels.runtime.errors import ModelError
-from opkernels.runtime.integers import whole
+from opkernels.net.lowering import support
 
 File = str | os.PathLike[str]
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")

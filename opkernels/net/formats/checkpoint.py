@@ -15,9 +15,9 @@ import numpy as np
 import safetensors.numpy
 
 from opkernels import preprocess
+from opkernels._core.errors import ModelError
 from opkernels.net.builder import Builder, Layer
 from opkernels.net.graph import Graph
-from opkernels.runtime.errors import ModelError
 
 CONFIG, PREPROCESSOR, TENSORS = "config.json", "preprocessor_config.json", "model.safetensors"
 _PLAIN_TIMM = re.compile(r"(tv_|wide_)?resnet\d+(_2)?|(tv_)?resnext\d+_\d+x\d+d")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from opkernels.runtime.errors import ModelError
+from opkernels._core.errors import ModelError
 
 
 class Format(enum.Enum):

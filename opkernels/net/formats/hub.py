@@ -6,8 +6,8 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub import errors
 
+from opkernels._core.errors import ModelError
 from opkernels.net.formats import checkpoint
-from opkernels.runtime.errors import ModelError
 
 LABELS_FROM = "microsoft/resnet-50"
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from opkernels import preprocess
+from opkernels._core.errors import ModelError
 from opkernels.net.graph import Graph
-from opkernels.runtime.errors import ModelError
 
 KEY, VERSION = "opkernels", 1
 

@@ -6,11 +6,11 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
+from opkernels._core.errors import ModelError
 from opkernels.net.formats import files, notes, schema
 from opkernels.net.formats.onnx_upgrade import Upgrade
 from opkernels.net.formats.order import in_order
 from opkernels.net.graph import Graph, Input, Node
-from opkernels.runtime.errors import ModelError
 
 OLDEST = 7
 

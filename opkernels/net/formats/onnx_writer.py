@@ -9,10 +9,10 @@ import onnx
 from onnx import helper, numpy_helper
 
 import opkernels
+from opkernels._core.files import replacing
 from opkernels.net.formats import notes
 from opkernels.net.graph import OPSET, Graph, Node
 from opkernels.net.lowering import lowered, usual_inputs
-from opkernels.runtime.files import replacing
 
 IR_VERSION = 9
 MOST_INLINE = (2 << 30) - (16 << 20)  # bytes of weights; protobuf stops at 2 GiB

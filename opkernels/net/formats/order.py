@@ -3,8 +3,8 @@
 import graphlib
 from collections.abc import Collection
 
+from opkernels._core.errors import ModelError
 from opkernels.net.graph import Node
-from opkernels.runtime.errors import ModelError
 
 
 def in_order(nodes: list[Node], given: Collection[str]) -> list[Node]:

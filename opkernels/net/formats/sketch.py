@@ -13,14 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from opkernels.net import constants, support
+from opkernels._core.device import Shape
+from opkernels._core.errors import ModelError
 from opkernels.net.formats import limits
 from opkernels.net.formats.limits import MOST_AXES, MOST_SIDE, MOST_WEIGHTS, limited, window
 from opkernels.net.graph import Graph, Node
-from opkernels.net.lowering import Lowering, usual_inputs
+from opkernels.net.lowering import Lowering, constants, support, usual_inputs
 from opkernels.net.lowering.layers import undoing
-from opkernels.runtime.device import Shape
-from opkernels.runtime.errors import ModelError
 
 END = np.iinfo(np.int64).max  # of a slice
 

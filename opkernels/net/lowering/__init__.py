@@ -9,14 +9,18 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from opkernels import transpose
-from opkernels.net import constants
+from opkernels._core.device import TensorSpec
+from opkernels._core.errors import ModelError
+from opkernels._core.maps import TO_NCHW, TO_NHWC
 from opkernels.net.graph import Graph, Node
-from opkernels.net.lowering import arithmetic, layers, shapes  # noqa: F401  # they fill RULES
-from opkernels.net.lowering.site import RULES, Site
+from opkernels.net.lowering import (
+    arithmetic,  # noqa: F401  # they fill RULES
+    constants,
+    layers,  # noqa: F401  # they fill RULES
+    shapes,  # noqa: F401  # they fill RULES
+)
+from opkernels.net.lowering.context import RULES, LoweringContext
 from opkernels.net.program import Draft, Program, Tensor
-from opkernels.runtime.device import Operand
-from opkernels.runtime.errors import ModelError
-from opkernels.runtime.maps import TO_NCHW, TO_NHWC
 
 SINGLE = np.dtype(np.float32)
 
@@ -29,7 +33,7 @@ class Lowering:
         self._inputs: dict[str, Tensor] = {}
         self.tensors: dict[str, Tensor] = {}
 
-    def add_input(self, name: str, operand: Operand, turned: bool = False) -> None:
+    def add_input(self, name: str, operand: TensorSpec, turned: bool = False) -> None:
         """One that is `turned` arrives with its channels last."""
         shape = tuple(operand.shape[axis] for axis in TO_NHWC) if turned else operand.shape
         self._inputs[name] = Tensor(shape, operand.dtype)
@@ -61,7 +65,7 @@ class Lowering:
         if node.op not in RULES:
             raise ModelError("it has no kernel")
         self._draft.layer = node.name
-        made = RULES[node.op].lower(Site(node, inputs, self._draft, self._precision))
+        made = RULES[node.op].lower(LoweringContext(node, inputs, self._draft, self._precision))
         for name, tensor in zip(
             node.outputs, [made] if isinstance(made, Tensor) else made, strict=False
         ):
@@ -84,7 +88,7 @@ class Lowering:
 
 def lowered(
     graph: Graph,
-    inputs: Mapping[str, Operand],
+    inputs: Mapping[str, TensorSpec],
     dtype: np.dtype = SINGLE,
     precision: str = "exact",
     turned: Collection[str] = (),
@@ -101,11 +105,13 @@ def lowered(
 
 def usual_inputs(
     graph: Graph, batch: int = 1, size: int | None = None
-) -> dict[str, Operand] | None:
+) -> dict[str, TensorSpec] | None:
     """See `Input.usual`."""
     inputs = {}
     for name, given in graph.inputs.items():
         if (shape := given.usual(batch, size)) is None:
             return None
-        inputs[name] = Operand(shape, SINGLE if "float" in given.dtype else np.dtype(given.dtype))
+        inputs[name] = TensorSpec(
+            shape, SINGLE if "float" in given.dtype else np.dtype(given.dtype)
+        )
     return inputs

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from opkernels._kernels.strided.problem import MAX_CHAIN_LENGTH, MOST_SOURCES, ElementwiseOp
 from opkernels.net.program import Program, Step, Tensor
-from opkernels.strided.problem import MOST_LINKS, MOST_SOURCES, Link
 
-COMMUTATIVE = tuple(map(Link, ("add", "multiply", "maximum", "minimum")))
+COMMUTATIVE = tuple(map(ElementwiseOp, ("add", "multiply", "maximum", "minimum")))
 
 
 def leading_with(step: Step) -> Iterator[Step]:
@@ -27,7 +27,7 @@ def join_chains(program: Program) -> Program:
                         first.param.chain + way.param.chain,
                         first.inputs + way.inputs[1:],
                     )
-                    if len(chain) <= MOST_LINKS and len(inputs) <= MOST_SOURCES:
+                    if len(chain) <= MAX_CHAIN_LENGTH and len(inputs) <= MOST_SOURCES:
                         step = Step(
                             first.layer, way.param._replace(chain=chain), inputs, way.output
                         )

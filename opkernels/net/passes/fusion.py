@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._kernels.strided.problem import ElementwiseOp
 from opkernels.net.passes.chains import leading_with
 from opkernels.net.program import Draft, Program, Step, Tensor
-from opkernels.strided.problem import Link
 
 
 class Layers:
@@ -43,7 +43,7 @@ class _Fused:
     gain: np.ndarray | None = None
     residual: Tensor | None = None
 
-    def absorb(self, link: Link, other: Tensor | None) -> bool:
+    def absorb(self, link: ElementwiseOp, other: Tensor | None) -> bool:
         """Take this in, if that can be done."""
         param, values = self.step.param, self._per_channel(link, other)
         bias = np.zeros(self.output.shape[-1]) if param.bias is None else param.bias
@@ -85,7 +85,7 @@ class _Fused:
         self.step = self.step._replace(param=self.step.param._replace(**fields))
         return True
 
-    def _per_channel(self, link: Link, other: Tensor | None) -> np.ndarray | None:
+    def _per_channel(self, link: ElementwiseOp, other: Tensor | None) -> np.ndarray | None:
         values = other.value if other else link.value
         if values is None or any(size != 1 for size in np.shape(values)[:-1]):
             return None

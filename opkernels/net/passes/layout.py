@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opkernels import transpose
+from opkernels._core.device import Shape
+from opkernels._core.maps import TO_NHWC
+from opkernels._core.param import MapsParam
 from opkernels.net.program import Draft, Program, Step, Tensor
-from opkernels.runtime.device import Shape
-from opkernels.runtime.maps import TO_NHWC
-from opkernels.runtime.param import MapsParam
 
 
 class View(NamedTuple):

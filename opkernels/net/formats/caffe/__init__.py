@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from opkernels._core.errors import ModelError
 from opkernels.net.formats import files, schema
 from opkernels.net.formats.caffe import arithmetic, blobs, definition, shapes  # noqa: F401
 from opkernels.net.formats.caffe.layers import RULES
 from opkernels.net.formats.limits import counted
 from opkernels.net.graph import Graph, Input, Node
-from opkernels.runtime.errors import ModelError
 
 _SINKS = ("Accuracy", "Silence", "HDF5Output")  # with the losses, they give nothing at inference
 

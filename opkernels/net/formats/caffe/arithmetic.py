@@ -5,11 +5,11 @@ import math
 import re
 from typing import Any
 
+from opkernels._core.errors import ModelError
+from opkernels._core.integers import axis_of
 from opkernels.net.formats.caffe.layers import RULES, rule
 from opkernels.net.formats.schema import named
 from opkernels.net.formats.sketch import Sketch
-from opkernels.runtime.errors import ModelError
-from opkernels.runtime.integers import axis_of
 
 RULES.plain(Sigmoid="Sigmoid", TanH="Tanh", AbsVal="Abs", BNLL="Softplus")
 

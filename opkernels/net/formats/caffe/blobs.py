@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._core.device import Shape
+from opkernels._core.errors import ModelError
 from opkernels.net.formats import files, schema
 from opkernels.net.formats.sketch import Sketch
 from opkernels.net.weights import Weights
-from opkernels.runtime.device import Shape
-from opkernels.runtime.errors import ModelError
 
 # Packed numbers are declared as bytes, which NumPy then takes without a loop.
 _Net = schema.messages(

@@ -7,9 +7,9 @@ from typing import Any
 
 from google.protobuf import text_format
 
+from opkernels._core.errors import ModelError
 from opkernels.net.formats import files, schema
 from opkernels.net.formats.limits import MOST_NESTING, limited
-from opkernels.runtime.errors import ModelError
 
 MOST_BYTES = 1 << 24
 # The types of the old form, `layers`. In capitals and with _ between the words, they are its enum.

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._core.errors import ModelError
+from opkernels._core.integers import axis_of
 from opkernels.net.formats.caffe.blobs import ANY, Blobs
 from opkernels.net.formats.limits import window
 from opkernels.net.formats.schema import named
 from opkernels.net.formats.sketch import Rules, Sketch
 from opkernels.net.weights import BIAS_SPREAD, BRANCH_GAIN
-from opkernels.runtime.errors import ModelError
-from opkernels.runtime.integers import axis_of
 
 RULES = Rules()
 

@@ -3,10 +3,10 @@
 import itertools
 from typing import Any
 
+from opkernels._core.errors import ModelError
+from opkernels._core.integers import axis_of
 from opkernels.net.formats.caffe.layers import RULES, rule
 from opkernels.net.formats.sketch import END, Sketch
-from opkernels.runtime.errors import ModelError
-from opkernels.runtime.integers import axis_of
 
 
 @RULES.of("Split")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from opkernels._core.errors import ModelError
 from opkernels.net.formats import files, schema
 from opkernels.net.formats.limits import MOST_LAYERS, counted, limited
 from opkernels.net.formats.order import in_order
@@ -14,7 +15,6 @@ from opkernels.net.formats.tensorflow import shapes  # noqa: F401  # it adds to 
 from opkernels.net.formats.tensorflow.layers import PASSING, RULES, TO_NCHW
 from opkernels.net.formats.tensorflow.messages import DTYPES, Attributes, GraphDef, text
 from opkernels.net.graph import Graph, Input, Node
-from opkernels.runtime.errors import ModelError
 
 _FEEDS = ("Placeholder", "IteratorGetNext", "QueueDequeueV2", "QueueDequeueManyV2")
 _SILENT = ("NoOp", "Assert", "Const", "Switch", "IteratorV2", "OneShotIterator", "FIFOQueueV2")

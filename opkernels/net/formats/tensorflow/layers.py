@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._core.errors import ModelError
 from opkernels.net.formats.sketch import Rules, Sketch
 from opkernels.net.formats.tensorflow.messages import array, dtype_of
-from opkernels.runtime.errors import ModelError
 
 TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 PASSING = ("Identity", "StopGradient", "Snapshot", "CheckNumerics", "PlaceholderWithDefault")

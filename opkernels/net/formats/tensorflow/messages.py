@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._core.errors import ModelError
 from opkernels.net.formats import schema
 from opkernels.net.formats.sketch import Sketch
-from opkernels.runtime.errors import ModelError
 
 GraphDef = schema.messages(
     GraphDef="1.node:Node[]",

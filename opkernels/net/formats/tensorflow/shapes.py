@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._core.errors import ModelError
 from opkernels.net.formats.sketch import END, Sketch
 from opkernels.net.formats.tensorflow.layers import RULES, on_images
-from opkernels.runtime.errors import ModelError
 
 RULES.plain(Shape="Shape", Reshape="Reshape", FloorMod="Mod")
 RULES["IdentityN"] = lambda s, _: s.inputs

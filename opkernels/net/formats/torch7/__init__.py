@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._core.errors import ModelError
 from opkernels.net.formats import files
 from opkernels.net.formats.limits import MOST_LAYERS, MOST_NESTING, counted, limited
 from opkernels.net.formats.torch7 import shapes  # noqa: F401  # it adds to RULES
 from opkernels.net.formats.torch7.layers import CONVOLUTIONS, RULES
 from opkernels.net.formats.torch7.objects import OBJECT, TABLE, Reader, Table
 from opkernels.net.graph import Graph, Input, Node
-from opkernels.runtime.errors import ModelError
 
 _Flow = str | tuple[Any, ...]  # between modules: a tensor's name, or a table of flows
 _PACKAGES = ("nn", "cudnn", "inn")

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._core.errors import ModelError
 from opkernels.net.formats.limits import window
 from opkernels.net.formats.sketch import Rules, Sketch
-from opkernels.runtime.errors import ModelError
 
 CONVOLUTIONS = ("SpatialConvolution", "SpatialConvolutionMM", "SpatialDilatedConvolution")
 _TABLES = {

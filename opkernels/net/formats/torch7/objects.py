@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._core.errors import ModelError
 from opkernels.net.formats.limits import MOST_AXES, limited
-from opkernels.runtime.errors import ModelError
 
 NIL, NUMBER, STRING, TABLE, OBJECT, BOOLEAN, FUNCTION, OLD_CLOSURE, CLOSURE = range(9)
 MOST_DEPTH = 320  # a container takes three: itself, its fields and its modules

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._core.integers import axis_of
 from opkernels.net.formats.limits import MOST_AXES
 from opkernels.net.formats.sketch import END, Sketch
 from opkernels.net.formats.torch7.layers import RULES
-from opkernels.runtime.integers import axis_of
 
 _BORDERS = {"Zero": "constant", "Reflection": "reflect", "Replication": "edge"}
 

@@ -1,0 +1,82 @@
+// Depthwise convolution in NHWC, with a vector's lanes along the channels.
+//
+// Tiling: a tile is COLUMNS pixels of one vector. On a GPU an item takes one tile, and its
+// neighbours the next channels. On a CPU it takes a whole row of the result. Where TAPS and STRIDE
+// are known, each input is loaded once for all the windows that hold it.
+//
+// Contract: the host defines those, with TAPS 0 for any window. `weights` is (taps, channels). On a
+// GPU the channels are whole vectors. On a CPU there is at least one, and the last overlaps.
+#include "conv/conv.clh"
+
+// The inputs `x` pixels along from `at`, which is in column `x0` of a row that may not exist.
+INLINE Floats padded(const Layer* layer, bool row, long at, int x0, long x) {
+  const bool present = (ulong)(x0 + x) < layer->conv.x.size;
+  if (GPU || !TAPS)
+    return row && present ? inputs(layer, at + x * layer->source.column) : (Floats)0.0f;
+  // With branches, a CPU's compiler would load a whole row first, and run out of registers.
+  const Floats any_pixel = inputs(layer, at + (present ? x : -(long)x0) * layer->source.column);
+  return VECTOR(as_float)(VECTOR(as_int)(any_pixel) & -(int)present);
+}
+
+INLINE void convolve(const Layer* layer, long image, int y, int left, int channel) {
+  const Conv conv = layer->conv;
+  const Images source = layer->source;
+  const int y0 = y * conv.y.stride - conv.y.before, x0 = left * conv.x.stride - conv.x.before;
+  const long corner = place(source, image, channel, y0, x0);
+  global const float* weights = layer->weights + channel;
+  Totals totals[COLUMNS];
+  Floats sums[COLUMNS];
+  EACH(i, COLUMNS) totals[i] = READ(TOTAL, layer->bias + channel), sums[i] = 0.0f;
+
+#if TAPS
+  LINES(r, TAPS) {
+    const bool row = inside(conv.y, y0 + r);
+    if (!GPU && !row) continue;
+    Floats taps[TAPS];
+    EACH(s, TAPS) taps[s] = READ(float, weights + (r * TAPS + s) * source.column);
+    EACH(x, (COLUMNS - 1) * STRIDE + TAPS) {
+      const Floats values = padded(layer, row, corner + r * source.row, x0, x);
+      EACH(i, COLUMNS)
+        if (x >= i * STRIDE && x < i * STRIDE + TAPS) sums[i] += values * taps[x - i * STRIDE];
+    }
+  }
+#else
+  int pending = 0;
+  for (int r = 0; r < conv.y.taps; ++r) {
+    if (!inside(conv.y, y0 + r * conv.y.dilation)) continue;
+    for (int s = 0; s < conv.x.taps; ++s) {
+      const Floats tap = READ(float, weights + ((long)r * conv.x.taps + s) * source.column);
+      EACH(i, COLUMNS) {
+        const long x = (long)i * conv.x.stride + s * conv.x.dilation;
+        sums[i] += padded(layer, true, corner + r * conv.y.dilation * source.row, x0, x) * tap;
+      }
+      if (++pending % CHUNK == 0)
+        EACH(i, COLUMNS) totals[i] += AS_TOTALS(sums[i]), sums[i] = 0.0f;
+    }
+  }
+#endif
+
+  const Floats factor = READ(float, layer->factor + channel);
+  EACH(i, COLUMNS)
+    if (i < conv.x.out - left)
+      finish(layer, totals[i] + AS_TOTALS(sums[i]), factor,
+             place(layer->result, image, channel, y, left + i), 1, WIDTH);
+}
+
+kernel void conv_depthwise(OPERANDS, CONSTANTS) {
+  conv.channels_last = conv.group_in = conv.group_out = 1;
+  if (TAPS) conv.y.stride = conv.x.stride = STRIDE;
+  const Layer layer = LAYER;
+  uint image = get_global_id(0), y;
+#if GPU
+  uint vector, column;
+  TAKE(vector, image, conv.groups / WIDTH), TAKE(column, image, PARTS(conv.x.out, COLUMNS));
+  TAKE(y, image, conv.y.out);
+  if (image < conv.batch) convolve(&layer, image, y, column * COLUMNS, vector * WIDTH);
+#else
+  TAKE(y, image, conv.y.out);
+  for (long left = 0; left < conv.x.out; left += COLUMNS)
+    for (int channel = 0; channel < conv.groups; channel += WIDTH)
+      convolve(&layer, image, y, left, min(channel, conv.groups - WIDTH));
+#endif
+}

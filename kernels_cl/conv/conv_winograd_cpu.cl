@@ -1,0 +1,146 @@
+// Winograd convolution for CPU drivers, in one launch: explicit vectors, and no barriers.
+//
+// Tiling: a work-group is one item, and computes a block of tiles by a block of panels of output
+// channels. It transforms a SLAB of input channels into local memory, multiplies each point by its
+// weights, and transforms the sums back. Where a block has room for all the slabs, it finishes one
+// panel after another. Otherwise it holds one slab, and the sums of all its panels.
+//
+// Contract: `transformed` is (groups, panels, slabs, POINTS, the slab's channels, PANEL), and the
+// constants have each group filled up to whole panels. A block's tiles are whole thirds of ROWS.
+// With `direct`, every output is summed directly.
+#include "gemm/product.clh"
+#include "conv/winograd.clh"
+
+#define SLAB 64
+
+// `staged` is (vectors, POINTS, tiles) and `kept` is (panels, POINTS, tiles, VECTORS).
+typedef struct {
+  int tiles, panels, all_slabs, direct;
+} Block;
+
+// Transforms one vector of channels, of which `count` exist. Its points lie `pitch` apart.
+INLINE void forward(const Layer* layer, Tile tile, int channel, int count, local Floats* points,
+                    long pitch) {
+  const Conv conv = layer->conv;
+  const Images source = layer->source;
+  const int top = tile.top - conv.y.before, left = tile.left - conv.x.before;
+  long at = place(source, tile.image, channel, top, left);
+  Floats halfway[POINT_ROWS][POINT_COLUMNS], column[POINT_ROWS];
+  LINES(x, POINT_COLUMNS) {
+    if (source.channel == 1 && count >= WIDTH) {
+      const uint rows = inside(conv.x, left + x) ? conv.y.size : 0;
+      EACH(y, POINT_ROWS)
+        column[y] = (uint)(top + y) < rows ? inputs(layer, at + y * source.row) : (Floats)0.0f;
+    } else {
+      Floats gathered[POINT_ROWS];
+      LINES(y, POINT_ROWS) {
+        gathered[y] = 0.0f;
+        if (inside(conv.x, left + x) && inside(conv.y, top + y))
+          gathered[y] = gather(layer, at + y * source.row, source.channel, lane_numbers() < count);
+      }
+      EACH(y, POINT_ROWS) column[y] = gathered[y];
+    }
+    FORWARD_LINE(halfway[i][x], B_DOWN, column, POINT_ROWS)
+    at += source.column;
+  }
+  LINES(y, POINT_ROWS) {
+    FORWARD_LINE(points[i * pitch], B_ACROSS, halfway[y], POINT_COLUMNS)
+    points += POINT_COLUMNS * pitch;
+  }
+}
+
+INLINE void inverse(const Layer* layer, Tile tile, int channel, long own, int count, bool direct,
+                    local const Floats* points, long pitch) {
+  Floats halfway[TILE_ROWS][POINT_COLUMNS], column[POINT_ROWS], row[TILE_COLUMNS], spoilt = 0.0f;
+  LINES(x, POINT_COLUMNS) {
+    EACH(y, POINT_ROWS) column[y] = points[y * POINT_COLUMNS * pitch];
+    INVERSE_LINE(halfway[i][x], A_DOWN, column, TILE_ROWS, POINT_ROWS)
+    points += pitch;
+  }
+  const Images result = layer->result;
+  const Floats bias = READ(float, layer->bias + own), factor = READ(float, layer->factor + own);
+  const int columns = min(layer->conv.x.out - tile.left, TILE_COLUMNS);
+  long at = place(result, tile.image, channel, tile.top, tile.left);
+  LINES(y, min(layer->conv.y.out - tile.top, TILE_ROWS)) {
+    INVERSE_LINE(row[i], A_ACROSS, halfway[y], TILE_COLUMNS, POINT_COLUMNS)
+    Floats sum = 0.0f;
+    EACH(x, TILE_COLUMNS) sum += row[x];
+    spoilt += sum * 0.0f;
+    LINES(x, columns)
+      finish(layer, row[x] + bias, factor, at + x * result.column, result.channel, count);
+    at += result.row;
+  }
+  if (direct || any(spoilt != 0.0f)) repair(layer, tile, channel, own, min(count, WIDTH));
+}
+
+// For one point of `rows` tiles, and one slab.
+INLINE void multiply(int rows, local const Floats* staged, long pitch, global const Floats* weights,
+                     int depth, bool first, local Floats* totals, Ahead* ahead) {
+  Floats sums[ROWS][VECTORS];
+  EACH(row, ROWS)
+    EACH(v, VECTORS) sums[row][v] = 0.0f;
+  for (; depth > 0; depth -= WIDTH, staged += pitch, weights += WIDTH * VECTORS)
+    accumulate(sums, rows, (local const float*)staged, WIDTH, 1, weights, min(depth, WIDTH), ahead);
+  if (!first)
+    EACH(row, ROWS)
+      EACH(v, VECTORS)
+        if (row < rows) sums[row][v] += totals[row * VECTORS + v];
+  EACH(row, ROWS)
+    EACH(v, VECTORS)
+      if (row < rows) totals[row * VECTORS + v] = sums[row][v];
+}
+
+kernel __attribute__((reqd_work_group_size(1, 1, 1))) void conv_winograd_cpu(
+    OPERANDS, CONSTANTS, global const Floats* transformed, Block block,
+    local Floats* restrict staged, local Floats* restrict kept, local Tile* restrict tiles) {
+  const Layer layer = LAYER;
+  const uint all_tiles =
+      conv.batch * PARTS(conv.y.out, TILE_ROWS) * PARTS(conv.x.out, TILE_COLUMNS);
+  const int panels = (conv.group_out + PANEL - 1) / PANEL;
+  long group = get_global_id(0), first_tile, first_panel;
+  TAKE(first_tile, group, (all_tiles + block.tiles - 1) / block.tiles);
+  TAKE(first_panel, group, (panels + block.panels - 1) / block.panels);
+  first_tile *= block.tiles, first_panel *= block.panels;
+  const int count = min(all_tiles - first_tile, (long)block.tiles),
+            filled = (count + ROWS / 3 - 1) / (ROWS / 3) * (ROWS / 3);
+  const int end_panel = min(first_panel + block.panels, (long)panels),
+            together = block.all_slabs ? 1 : block.panels;
+  for (int t = 0; t < filled; ++t) tiles[t] = tile_at(conv, first_tile + min(t, count - 1));
+  const long pitch = block.tiles;
+  Ahead ahead = {0, ahead_step(count)};
+
+  for (int start = first_panel; start < end_panel; start += together)
+    for (int done = 0; done < conv.group_in; done += SLAB) {
+      const int depth = min(conv.group_in - done, SLAB);
+      local Floats* slab = staged + (block.all_slabs ? done / WIDTH * POINTS * pitch : 0);
+      if (start == first_panel)
+        for (int t = 0; t < filled; ++t)
+          for (int c = 0; c < depth; c += WIDTH)
+            forward(&layer, tiles[t], group * conv.group_in + done + c, depth - c,
+                    slab + c / WIDTH * POINTS * pitch + t, pitch);
+
+      for (int panel = start; panel < min(start + together, end_panel); ++panel) {
+        const long column = group * panels + panel;
+        local Floats* totals = kept + (panel - start) * POINTS * pitch * VECTORS;
+        global const Floats* own = transformed + (column * conv.group_in + done) * POINTS * VECTORS;
+        for (int point = 0; point < POINTS; ++point, own += depth * VECTORS) {
+          ahead.address = (size_t)(own + depth * VECTORS);
+          for (int t = 0; t < count; t += ROWS) {
+#define MULTIPLY(rows)                                                                             \
+  multiply(rows, slab + point * pitch + t, POINTS * pitch, own, depth, done == 0,                  \
+           totals + (point * pitch + t) * VECTORS, &ahead)
+            IN_THIRDS(MULTIPLY, count - t);
+          }
+        }
+        if (done + depth == conv.group_in)
+          for (int t = 0; t < count; ++t)
+            LINES(v, VECTORS) {
+              const int channel = panel * PANEL + v * WIDTH;
+              if (channel < conv.group_out)
+                inverse(&layer, tiles[t], group * conv.group_out + channel,
+                        column * PANEL + v * WIDTH, conv.group_out - channel, block.direct,
+                        totals + t * VECTORS + v, pitch * VECTORS);
+            }
+      }
+    }
+}

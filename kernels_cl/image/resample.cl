@@ -1,0 +1,53 @@
+// Resampling: read, convert colour, filter, normalise and write, in one pass.
+//
+// Tiling: a work-item computes OUTPUTS channels of one result pixel, and works out its weights as
+// it goes.
+//
+// Contract: see resample.clh.
+#define WIDTH 1
+#include "image/resample.clh"
+
+kernel void resample(global RESULT* dst, long dst_at, global const long* views, long views_at,
+                     FRAME(src), Pitches src_pitches, Settings s) {
+  const uint slices = (s.depth + OUTPUTS - 1) / OUTPUTS;
+  const ulong pixel = slices == 1 ? get_global_id(0) : get_global_id(0) / slices, line = pixel / s.width;
+  const long image = line / s.height;
+  const int y = line - image * s.height, x = pixel - line * s.width;
+  const int skip = (get_global_id(0) - pixel * slices) * OUTPUTS;
+  if (image >= s.images) return;
+
+  global const View* own = (global const View*)(views + views_at) + 2 * image;
+  const Taps rows = find_taps(views ? own[0] : s.view[0], y), columns = find_taps(views ? own[1] : s.view[1], x);
+  const long n = views ? 0 : image;
+  float totals[OUTPUTS] = {0}, down_weight = 0, across_weight = 0;
+  for (int j = rows.low; j <= rows.high; ++j) {
+    global const Sample* planes[3] = {ROW(src, 0, n, j), ROW(src, 1, n, j / 2), ROW(src, 2, n, j / 2)};
+    float sums[OUTPUTS] = {0};
+    across_weight = 0;
+    for (int i = columns.low; i <= columns.high; ++i) {
+      Numbers inputs[SRC_CHANNELS];
+      EACH(c, SRC_CHANNELS) {
+        const long at = place(SRC_LAYOUT, slices * SRC_CHANNELS, SRC_LUMA_AT, i, c) + skip;
+        inputs[c] = WITHOUT_UNUSED_BITS(planes[SRC_LAYOUT >= SEMIPLANAR ? c : 0][at]);
+      }
+      const float weight = weigh(columns, i);
+      across_weight += weight;
+      EACH(c, OUTPUTS) sums[c] += weight * apply(c, inputs, 0);
+    }
+    const float weight = weigh(rows, j);
+    down_weight += weight;
+    EACH(c, OUTPUTS) totals[c] += weight * sums[c];
+  }
+
+  const bool filled = rows.low > rows.high || columns.low > columns.high;
+  const float norm = METHOD == NEAREST ? 1 : 1 / (down_weight * across_weight);
+  const long plane = (long)s.height * s.width;
+  EACH(c, OUTPUTS) {
+    float value = totals[c] * norm;
+    if (!FLOATS) value = clamp(value, 0.0f, (float)(Sample)-1);
+    value = (filled ? s.fills[c] : value) * s.gains[c] + s.offsets[c];
+    const long at = dst_at + (CHANNELS_FIRST ? (image * (OUTPUTS - 1) + c) * plane + pixel
+                                             : pixel * slices * OUTPUTS + skip + c);
+    put_one(dst + at, value);
+  }
+}

@@ -1,0 +1,170 @@
+// Resampling for CPUs: read, convert colour, filter across, filter down, normalise and write.
+//
+// Tiling: a work-item computes OUTPUTS channels of WIDTH columns, one in each lane, in TALL rows.
+// It keeps the columns' first KEPT_TAPS taps, and the last KEPT_ROWS source rows that it has filtered.
+// A lane reads whole 32-bit words, and takes its channels out of them with shifts.
+//
+// Contract: see resample.clh. The host also defines WIDTH and TALL. Each plane's rows have 4 to
+// 2**31 bytes. The device is little-endian.
+#include "image/resample.clh"
+
+#define KEPT_ROWS 4
+#define KEPT_TAPS 64
+#define PLANES (SRC_LAYOUT == PLANAR ? 3 : SRC_LAYOUT == SEMIPLANAR ? 2 : 1)
+#define PER_WORD (4 / (int)sizeof(Sample))
+#define LINE (16 * PER_WORD)  // samples in a line of the cache
+#define PLANE(c) (SRC_LAYOUT >= SEMIPLANAR ? c : 0)
+#define WORD(c) (FLOATS || SRC_LAYOUT == PLANAR ? c : SRC_LAYOUT == SEMIPLANAR && c)  // that has channel c
+
+typedef VECTOR(float) Floats;
+typedef union { Floats vector; float lane[WIDTH]; } FloatLanes;
+typedef union { VECTOR(int) vector; int lane[WIDTH]; } Lanes;
+typedef struct __attribute__((packed)) { int word; } Unaligned;
+
+// Where each word starts in its row, and where each channel starts in its word, in bits.
+typedef struct { Lanes starts[SRC_CHANNELS], shifts[SRC_CHANNELS]; FloatLanes weights; } Tap;
+typedef struct {
+  int slices, skip, most;
+  Taps found[WIDTH];
+  Lanes counts;
+  Floats weight;  // of all taps
+  Tap kept[KEPT_TAPS];
+} Columns;
+
+// A lane that has no tap `t` repeats its last one, with no weight.
+INLINE const Tap* find_tap(Tap* tap, const Columns* columns, int t) {
+  ROLLED for (int i = 0; i < WIDTH; ++i) {
+    const Taps taps = columns->found[i];
+    const int x = taps.low + t, pixel = max(min(x, taps.high), 0);
+    int places[SRC_CHANNELS], starts[SRC_CHANNELS] = {0};
+    EACH(c, SRC_CHANNELS) {  // a word ends with its last channel, so it stays inside the row
+      places[c] = place(SRC_LAYOUT, columns->slices * SRC_CHANNELS, SRC_LUMA_AT, pixel, c) + columns->skip;
+      starts[WORD(c)] = max(starts[WORD(c)], places[c] + 1 - PER_WORD);
+    }
+    EACH(c, SRC_CHANNELS) {
+      tap->starts[c].lane[i] = starts[c];
+      tap->shifts[c].lane[i] = (places[c] - starts[WORD(c)]) * (32 / PER_WORD);
+    }
+    tap->weights.lane[i] = x <= taps.high ? weigh(taps, x) : 0;
+  }
+  return tap;
+}
+
+INLINE void find_columns(Columns* columns, View view, int left, int slices, int skip) {
+  columns->slices = slices, columns->skip = skip, columns->most = 0, columns->weight = 0;
+  ROLLED for (int i = 0; i < WIDTH; ++i) {
+    const Taps taps = columns->found[i] = find_taps(view, left + i);
+    columns->counts.lane[i] = taps.high - taps.low + 1;
+    columns->most = max(columns->most, columns->counts.lane[i]);
+  }
+  Tap spare;
+  for (int t = 0; t < columns->most; ++t)
+    columns->weight += find_tap(t < KEPT_TAPS ? columns->kept + t : &spare, columns, t)->weights.vector;
+}
+
+INLINE void filter_across(Floats* sums, const Columns* columns, global const Sample** planes) {
+  EACH(c, OUTPUTS) sums[c] = 0;
+  if (!columns->most) return;
+  // Some of the next work-item's part of the row: the processor does not see that pattern.
+  EACH(c, PLANES) {
+    const int* starts = columns->kept[0].starts[c].lane;
+    const int lines = min((starts[WIDTH - 1] - starts[0]) / LINE + 2, WIDTH);
+    ROLLED for (int i = 1; i <= lines; ++i) PREFETCH(planes[c] + starts[WIDTH - 1] + i * LINE);
+  }
+  Tap spare;
+  for (int t = 0; t < columns->most; ++t) {
+    const Tap* tap = t < KEPT_TAPS ? columns->kept + t : find_tap(&spare, columns, t);
+    Lanes words[SRC_CHANNELS];
+    Numbers inputs[SRC_CHANNELS];
+    EACH(c, SRC_CHANNELS) {
+      if (WORD(c) == c)  // volatile, or they become a gather instruction, which is slower
+        EACH(i, WIDTH) words[c].lane[i] = ((volatile global const Unaligned*)(planes[PLANE(c)] + tap->starts[c].lane[i]))->word;
+#if FLOATS
+      inputs[c] = t < columns->counts.vector ? VECTOR(as_float)(words[c].vector) : 0;  // it may be Inf
+#else
+      inputs[c] = WITHOUT_UNUSED_BITS(words[WORD(c)].vector >> tap->shifts[c].vector & (Sample)-1);
+#endif
+    }
+    EACH(c, OUTPUTS) sums[c] += tap->weights.vector * VECTOR(convert_float)(apply(c, inputs, 0));
+  }
+}
+
+// Not `clamp` and `rint`, which PoCL makes slow. NaN gives 0.
+INLINE Floats saturated(Floats x, float white) { return x > 0 ? (x < white ? x : white) : 0; }
+
+INLINE void put(global RESULT* dst, Floats values) {
+#if RESULT_BYTES == 1  // the sum has the nearest integer in its low bits
+  typedef struct __attribute__((packed)) { VECTOR(uchar) vector; } Bytes;  // vstore would go one by one
+  ((global Bytes*)dst)->vector = VECTOR(convert_uchar)(VECTOR(as_int)(saturated(values, 255) + 0x1.8p23f));
+#elif RESULT_BYTES == 2
+  VECTOR(vstore_half)(values, 0, dst);
+#else
+  STORE(values, dst);
+#endif
+}
+
+// The first `count` lanes of `n` channels, to pixels that are `step` apart.
+INLINE void write(global RESULT* dst, const FloatLanes* values, int n, int step, int count) {
+  if (count < WIDTH || step != n) {
+    ROLLED for (int i = 0; i < min(count, WIDTH); ++i) EACH(c, n) put_one(dst + (long)i * step + c, values[c].lane[i]);
+    return;
+  }
+  EACH(k, n) {
+    FloatLanes run;
+    EACH(i, WIDTH) run.lane[i] = values[(k * WIDTH + i) % n].lane[(k * WIDTH + i) / n];
+    put(dst + k * WIDTH, run.vector);
+    PREFETCH(dst + (k + n) * WIDTH);
+  }
+}
+
+kernel void resample_cpu(global RESULT* dst, long dst_at, global const long* views, long views_at,
+                         FRAME(src), Pitches src_pitches, Settings s) {
+  const int slices = PARTS(s.depth, OUTPUTS);
+  long image = get_global_id(0);
+  int slice, left, top;
+  TAKE(slice, image, slices), TAKE(left, image, PARTS(s.width, WIDTH)), TAKE(top, image, PARTS(s.height, TALL));
+  if (image >= s.images) return;
+  left *= WIDTH, top *= TALL;
+
+  global const View* own = (global const View*)(views + views_at) + 2 * image;
+  const View down = views ? own[0] : s.view[0];
+  const long n = views ? 0 : image, plane = (long)s.height * s.width;
+  Columns columns;
+  find_columns(&columns, views ? own[1] : s.view[1], left, slices, slice * OUTPUTS);
+  const Floats across_norm = 1 / columns.weight;
+  Floats kept[KEPT_ROWS][OUTPUTS];
+  int kept_rows[KEPT_ROWS];
+  EACH(k, KEPT_ROWS) kept_rows[k] = -1;
+
+  for (int y = top; y < min(top + TALL, s.height); ++y) {
+    const Taps rows = find_taps(down, y);
+    Floats totals[OUTPUTS] = {0};
+    float down_weight = 0;
+    for (int j = rows.low; j <= rows.high; ++j) {
+      const uint k = (uint)j % KEPT_ROWS;
+      if (kept_rows[k] != j) {
+        global const Sample* planes[3] = {ROW(src, 0, n, j), ROW(src, 1, n, j / 2), ROW(src, 2, n, j / 2)};
+        filter_across(kept[k], &columns, planes);
+        kept_rows[k] = j;
+      }
+      const float weight = weigh(rows, j);
+      down_weight += weight;
+      EACH(c, OUTPUTS) totals[c] += weight * kept[k][c];
+    }
+
+    const Floats norm = 1 / down_weight * across_norm;
+    FloatLanes values[OUTPUTS];
+    EACH(c, OUTPUTS) {
+      Floats value = totals[c] * norm;
+      if (!FLOATS) value = saturated(value, (Sample)-1);
+      value = (rows.low > rows.high ? 0 : columns.counts.vector) == 0 ? s.fills[c] : value;
+      values[c].vector = value * s.gains[c] + s.offsets[c];
+    }
+    const long pixel = image * plane + (long)y * s.width + left;
+    if (CHANNELS_FIRST) {
+      EACH(c, OUTPUTS) write(dst + dst_at + (image * (OUTPUTS - 1) + c) * plane + pixel, values + c, 1, 1, s.width - left);
+    } else {
+      write(dst + dst_at + (pixel * slices + slice) * OUTPUTS, values, OUTPUTS, slices * OUTPUTS, s.width - left);
+    }
+  }
+}

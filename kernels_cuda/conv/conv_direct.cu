@@ -1,0 +1,122 @@
+// Direct convolution on the ordinary cores, for layers that would leave a GEMM's tile empty.
+//
+// Tiling: a thread computes ROWS x COLUMNS pixels of OUTS channels, from INS input channels at a
+// time. It reads through the L1 cache, and neighbouring threads take what is adjacent in memory.
+// Where TAPS and STRIDE are known, each input is loaded once for all the windows that hold it.
+//
+// Contract: the host defines those, with TAPS 0 for any window; CHANNELS_LAST; LANES; and DEPTHWISE,
+// where the INS and the OUTS are the same channels. With INS > 1, the layout is NHWC and the inputs
+// fill whole packs; with PACKED_OUTS, so do the outputs. `weights` is (panels / LANES, steps, taps,
+// MIXED, LANES, OUTS), of Sum.
+#include "conv/conv.cuh"
+
+constexpr int THREADS = 128, PIXELS = ROWS * COLUMNS, MIXED = DEPTHWISE ? 1 : INS;
+constexpr int CHUNK = 256;  // products in a running sum
+
+struct Arguments {
+  const Element* src;
+  Layer layer;
+  Divisor panels, group_panels, across, down;  // of OUTS channels; and tiles in an image
+};
+
+using Inputs = Pack<Sum, INS>;
+using Weights = Pack<Sum, OUTS>;
+
+inline Inputs load(const Element* from, bool present, const Layer& layer) {
+  const auto words = load_if<INS>(from, present, QUANTISED ? layer.src_zero * 0x01010101u : 0);
+  Inputs inputs;
+#pragma unroll
+  for (int i = 0; i < INS; ++i)
+    inputs.at[i] = QUANTISED ? Sum(words[i]) - layer.src_zero : Sum(words[i]);
+  return inputs;
+}
+
+inline void add_tap(Sum (&sums)[OUTS], const Inputs& inputs, const Weights* tap) {
+#pragma unroll
+  for (int i = 0; i < MIXED; ++i) {
+    const Weights weights = tap[i * LANES];
+#pragma unroll
+    for (int o = 0; o < OUTS; ++o) sums[o] += inputs.at[DEPTHWISE ? o % INS : i] * weights.at[o];
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 3)
+conv_direct(const __grid_constant__ Arguments args) {
+  const Layer& layer = args.layer;
+  Conv conv = layer.conv;
+  conv.channels_last = CHANNELS_LAST;
+  if (TAPS) conv.y.stride = conv.x.stride = STRIDE;
+  let_next_kernel_start();
+
+  unsigned rest = blockIdx.x * THREADS + threadIdx.x, panel;
+  const auto take = [&](const Divisor& count) {
+    const unsigned digit = rest % count;
+    return rest = rest / count, digit;
+  };
+  if (conv.channels_last) panel = take(args.panels);
+  const int left = take(args.across) * COLUMNS, top = take(args.down) * ROWS;
+  if (!conv.channels_last) panel = take(args.panels);
+  const unsigned image = rest;
+  if (image >= conv.batch) return;
+
+  const int group = DEPTHWISE ? panel * OUTS : panel / args.group_panels;
+  const int first = DEPTHWISE ? 0 : panel % args.group_panels * OUTS;
+  int y0 = top * conv.y.stride - conv.y.before, x0 = left * conv.x.stride - conv.x.before;
+  const Images images = source(conv);
+  const Element* corner = args.src + images.at(image, group * conv.group_in, y0, x0);
+  const int depth = conv.group_in * conv.y.taps * conv.x.taps;
+  const Weights* weights = static_cast<const Weights*>(layer.weights) +
+                           (Index)(panel / LANES) * depth * LANES + panel % LANES;
+
+  const Weights bias = reinterpret_cast<const Weights*>(layer.bias)[panel];
+  Sum totals[PIXELS][OUTS], sums[PIXELS][OUTS] = {};
+  int pending = 0;
+  const auto settle = [&] {
+#pragma unroll
+    for (int i = 0; i < PIXELS * OUTS; ++i)
+      totals[i / OUTS][i % OUTS] += sums[i / OUTS][i % OUTS], sums[i / OUTS][i % OUTS] = 0;
+    pending = 0;
+  };
+#pragma unroll
+  for (int i = 0; i < PIXELS * OUTS; ++i) totals[i / OUTS][i % OUTS] = bias.at[i % OUTS];
+
+  pin(corner);
+  wait_for_previous_kernel();
+  for (int c = 0; c < (DEPTHWISE ? 1 : conv.group_in); c += INS, corner += INS * images.channel) {
+#if TAPS
+    if (!DEPTHWISE) pin(y0), pin(x0);  // or every bound would be tested beforehand, and kept
+#pragma unroll(ROWS == 1 && TAPS > 3 ? 1 : 32)  // the loads of a whole large window would spill
+    for (int y = 0; y < (ROWS - 1) * STRIDE + TAPS; ++y)
+#pragma unroll
+      for (int x = 0; x < (COLUMNS - 1) * STRIDE + TAPS; ++x) {
+        const Inputs inputs = load(corner + images.at(0, 0, y, x),
+                                   inside(conv.y, y0 + y) && inside(conv.x, x0 + x), layer);
+#pragma unroll
+        for (int i = 0; i < PIXELS; ++i) {
+          const int r = y - i / COLUMNS * STRIDE, s = x - i % COLUMNS * STRIDE;
+          if (r >= 0 && r < TAPS && s >= 0 && s < TAPS)
+            add_tap(DEPTHWISE ? totals[i] : sums[i], inputs, weights + (r * TAPS + s) * MIXED * LANES);
+        }
+      }
+    weights += TAPS * TAPS * MIXED * LANES;
+    if (!DEPTHWISE && (pending += TAPS * TAPS * MIXED) >= CHUNK) settle();
+#else
+    for (int r = 0; r < conv.y.taps; ++r)
+      for (int s = 0; s < conv.x.taps; ++s, weights += MIXED * LANES) {
+#pragma unroll
+        for (int i = 0; i < PIXELS; ++i) {
+          const int y = r * conv.y.dilation + i / COLUMNS * conv.y.stride,
+                    x = s * conv.x.dilation + i % COLUMNS * conv.x.stride;
+          const bool present = inside(conv.y, y0 + y) && inside(conv.x, x0 + x);
+          add_tap(sums[i], load(corner + images.at(0, 0, y, x), present, layer), weights);
+        }
+        if ((pending += MIXED) >= CHUNK) settle();
+      }
+#endif
+  }
+  if (!(TAPS && DEPTHWISE)) settle();
+
+  const int channel = group * conv.group_out + first, count = DEPTHWISE ? OUTS : conv.group_out - first;
+  finish_tile<PACKED_OUTS, ROWS, COLUMNS>(totals, layer, layer.factor + panel * OUTS, conv, image,
+                                          top, left, channel, count);
+}

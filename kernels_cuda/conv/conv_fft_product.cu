@@ -1,0 +1,64 @@
+// The spectra of a convolution's results: for each frequency, a small complex matrix product.
+//
+// Tiling: a thread sums one frequency of SIDE tiles by SIDE output channels, over a group's terms.
+//
+// Contract: `inputs` is (tiles, groups, terms, points), `filters` is (groups, outs, terms, points)
+// and `outputs` is (tiles, groups, outs, points). `points` is a multiple of THREADS.
+#include "ptx/dependent.cuh"
+#include "common/numbers.cuh"
+
+constexpr int THREADS = 128, SIDE = 4, CHUNK = 128;  // terms in a running sum
+
+struct Arguments {
+  const float2 *inputs, *filters;
+  float2* outputs;
+  int tiles, groups, terms, outs, points;
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+conv_fft_product(const __grid_constant__ Arguments args) {
+  unsigned rest = blockIdx.x;
+  const auto take = [&](unsigned count) {
+    const unsigned digit = rest % count;
+    return rest /= count, digit;
+  };
+  // Blocks that run together share their frequencies, and so the cache.
+  const int out = take((args.outs + SIDE - 1) / SIDE) * SIDE,
+            tile = take((args.tiles + SIDE - 1) / SIDE) * SIDE;
+  const Index point = take(args.points / THREADS) * THREADS + threadIdx.x, group = rest;
+  const float2 *inputs[SIDE], *filters[SIDE];
+#pragma unroll
+  for (int i = 0; i < SIDE; ++i) {
+    inputs[i] =
+        args.inputs +
+        ((Index)min(tile + i, args.tiles - 1) * args.groups + group) * args.terms * args.points +
+        point;
+    filters[i] = args.filters +
+                 (group * args.outs + min(out + i, args.outs - 1)) * args.terms * args.points +
+                 point;
+  }
+  let_next_kernel_start();
+  wait_for_previous_kernel();
+
+  float2 totals[SIDE * SIDE] = {};
+  for (int first = 0; first < args.terms; first += CHUNK) {
+    float2 sums[SIDE * SIDE] = {};
+#pragma unroll 4
+    for (int term = first; term < min(first + CHUNK, args.terms); ++term)
+#pragma unroll
+      for (int i = 0; i < SIDE * SIDE; ++i) {
+        const float2 x = inputs[i / SIDE][(Index)term * args.points],
+                     w = filters[i % SIDE][(Index)term * args.points];
+        sums[i] = {fmaf(x.x, w.x, fmaf(-x.y, w.y, sums[i].x)),
+                   fmaf(x.x, w.y, fmaf(x.y, w.x, sums[i].y))};
+      }
+#pragma unroll
+    for (int i = 0; i < SIDE * SIDE; ++i) totals[i].x += sums[i].x, totals[i].y += sums[i].y;
+  }
+#pragma unroll
+  for (int i = 0; i < SIDE * SIDE; ++i)
+    if (tile + i / SIDE < args.tiles && out + i % SIDE < args.outs)
+      args.outputs[(((Index)(tile + i / SIDE) * args.groups + group) * args.outs + out + i % SIDE) *
+                       args.points +
+                   point] = totals[i];
+}

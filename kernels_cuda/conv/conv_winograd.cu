@@ -1,0 +1,85 @@
+// Winograd's transforms, on either side of a GEMM that has a group for each point of each group.
+//
+// Tiling: a thread transforms one channel of one tile in its registers, first down and then across.
+// Neighbouring threads take neighbouring channels. A launch does a batch of the tiles.
+//
+// Contract: the host defines INVERSE, and the matrices DOWN and ACROSS: B for the inputs, or A for
+// the outputs. A tile is TILE_ROWS x TILE_COLUMNS outputs. `points` is float32 (tiles, points,
+// groups, padded), and the forward transform fills all of it. No stride or dilation.
+#include "conv/repair.cuh"
+
+constexpr int THREADS = 128;
+
+struct Arguments {
+  const Element* src;
+  Layer layer;
+  float* points;
+  unsigned first, count, direct;  // this launch's tiles; whether to sum every output directly
+  Divisor across, down;           // tiles in an image
+  Divisor padded, lanes;          // channels in a group, and in all
+};
+
+// matrix * values, transposed. The matrix is known when compiling, so its zeros cost nothing.
+template <int OUT, int IN, int OTHER>
+inline void transform(const float (&matrix)[OUT][IN], const float (&values)[IN][OTHER],
+                      float (&to)[OTHER][OUT]) {
+#pragma unroll
+  for (int i = 0; i < OTHER * OUT; ++i) {
+    float sum = -0.0f;
+#pragma unroll
+    for (int k = 0; k < IN; ++k)
+      if (matrix[i % OUT][k] != 0) sum += matrix[i % OUT][k] * values[k][i / OUT];
+    to[i / OUT][i % OUT] = sum;
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 4)
+conv_winograd(const __grid_constant__ Arguments args) {
+  constexpr int HEIGHT = INVERSE ? TILE_ROWS : POINT_ROWS,
+                WIDTH = INVERSE ? TILE_COLUMNS : POINT_COLUMNS;
+  constexpr float down[HEIGHT][POINT_ROWS] = DOWN, across[WIDTH][POINT_COLUMNS] = ACROSS;
+  const Layer& layer = args.layer;
+  const Conv& conv = layer.conv;
+  const unsigned thread = blockIdx.x * THREADS + threadIdx.x, lane = thread % args.lanes,
+                 tile = args.first + thread / args.lanes;
+  const int image = tile / args.across / args.down;
+  const int top = tile / args.across % args.down * TILE_ROWS, left = tile % args.across * TILE_COLUMNS;
+  const int channels = INVERSE ? conv.group_out : conv.group_in,
+            channel = lane / args.padded * channels + lane % args.padded;
+  const bool real = image < conv.batch && lane % args.padded < channels;
+  float* points =
+      args.points + (Index)(tile - args.first) * POINT_ROWS * POINT_COLUMNS * args.lanes + lane;
+  let_next_kernel_start();
+  wait_for_previous_kernel();
+  if (tile - args.first >= args.count || (INVERSE && !real)) return;
+
+  const Images images = INVERSE ? result(conv) : source(conv);
+  const int y0 = top - conv.y.before, x0 = left - conv.x.before;
+  const Element* corner = args.src + images.at(image, channel, y0, x0);
+  pin(corner);
+  float values[POINT_ROWS][POINT_COLUMNS], half[POINT_COLUMNS][HEIGHT], whole[HEIGHT][WIDTH];
+#pragma unroll
+  for (int i = 0; i < POINT_ROWS * POINT_COLUMNS; ++i) {
+    const int y = i / POINT_COLUMNS, x = i % POINT_COLUMNS;
+    if (INVERSE) values[y][x] = points[(Index)i * args.lanes];
+    else
+      values[y][x] = float(load_if<1>(corner + images.at(0, 0, y, x),
+                                      real && inside(conv.y, y0 + y) && inside(conv.x, x0 + x))[0]);
+  }
+  transform(down, values, half);
+  transform(across, half, whole);
+
+  const float bias = INVERSE ? layer.bias[channel] : 0;
+  unsigned spoilt = 0;
+#pragma unroll
+  for (int i = 0; i < HEIGHT * WIDTH; ++i) {
+    const int y = top + i / WIDTH, x = left + i % WIDTH;
+    float sum[1] = {whole[i / WIDTH][i % WIDTH] + bias};
+    if (!INVERSE) points[(Index)i * args.lanes] = whole[i / WIDTH][i % WIDTH];
+    else if (y >= conv.y.out || x >= conv.x.out) continue;
+    else if (args.direct || !is_finite(sum[0])) spoilt |= 1u << i % 32;
+    else finish<false>(sum, layer, layer.factor + channel, images.pixel(image, y, x), channel, 1);
+  }
+  for (int i = 0; spoilt; ++i, spoilt >>= 1)
+    if (spoilt & 1) finish_directly(args.src, layer, image, channel, top + i / WIDTH, left + i % WIDTH);
+}

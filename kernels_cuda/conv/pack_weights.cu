@@ -1,0 +1,34 @@
+// Weights that live on the device, into the layout of a convolution kernel.
+//
+// Tiling: a thread takes one element of `dst`.
+//
+// Contract: `table` has an entry for each, as opkernels/functional/_resident.py describes. Reads only
+// the places that it names, and writes all of `dst`. The forms round as the host's packing does.
+#include "common/elements.cuh"
+
+using Src = Sized<SRC_BYTES>::Type;
+using Dst = Sized<DST_BYTES>::Type;
+enum { WHOLE, HALF, HEAD, TAIL };
+
+struct Arguments {
+  Dst* dst;
+  const Src* src;
+  const int* table;
+  Index size;
+};
+
+// Rounded, or cut off where that would overflow.
+inline float to_tf32(float value) {
+  const unsigned bits = __float_as_uint(value) + (fabsf(value) < 3.4e38f ? 0x1000 : 0);
+  return __uint_as_float(value != value ? 0x7FC00000 : bits & 0xFFFFE000);
+}
+
+extern "C" __global__ void pack_weights(const __grid_constant__ Arguments args) {
+  const Index at = item_number();
+  wait_for_previous_kernel();
+  if (at >= args.size) return;
+  const int entry = args.table[at], form = entry & 3;
+  const float value = entry < 0 ? 0.0f : float(args.src[entry >> 2]), head = to_tf32(value);
+  const float tail = is_finite(head) ? to_tf32(value - head) : 0.0f;
+  args.dst[at] = Dst(form == WHOLE ? value : form == HALF ? float(Half(value)) : form == HEAD ? head : tail);
+}

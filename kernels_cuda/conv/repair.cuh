@@ -1,0 +1,31 @@
+// Direct sums for the outputs of Winograd and FFT that came out as NaN or Inf.
+//
+// A transform spreads one such input over its whole tile, and may overflow where the sum would not.
+// It never hides one, so outputs that are finite are right.
+#include "conv/conv.cuh"
+
+// Finishes one output from its own window. For no stride or dilation; the layer's `weights` are
+// float32 (out, taps, in), and its constants have no filling.
+inline void finish_directly(const Element* src, const Layer& layer, int image, int channel, int y,
+                            int x) {
+  constexpr int CHUNK = 256;  // products in a running sum
+  const Conv& conv = layer.conv;
+  const Images images = source(conv);
+  const int top = y - conv.y.before, left = x - conv.x.before;
+  const Element* corner = src + images.at(image, channel / conv.group_out * conv.group_in, top, left);
+  const float* filter = static_cast<const float*>(layer.weights) +
+                        (Index)channel * conv.y.taps * conv.x.taps * conv.group_in;
+  float total[1] = {layer.bias[channel]}, sum = 0;
+  unsigned count = 0;
+  for (int r = max(-top, 0); r < min(conv.y.taps, conv.y.size - top) && total[0] == total[0]; ++r)
+    for (int s = max(-left, 0); s < min(conv.x.taps, conv.x.size - left); ++s) {
+      const float* weights = filter + ((Index)r * conv.x.taps + s) * conv.group_in;
+#pragma unroll 1
+      for (int c = 0; c < conv.group_in; ++c) {
+        sum += float(corner[images.at(0, c, r, s)]) * weights[c];
+        if (++count % CHUNK == 0) total[0] += sum, sum = 0;
+      }
+    }
+  total[0] += sum;
+  finish<false>(total, layer, layer.factor + channel, result(conv).pixel(image, y, x), channel, 1);
+}

@@ -1,0 +1,132 @@
+// Implicit GEMM on the tensor cores of any card from Turing on, in any format of tensor.cuh.
+//
+// Tiling: a block computes BM output pixels by BN channels, with DOWN x ACROSS warps. A step is four
+// slices, which run on from one tap into the next. Each thread gathers one 16-byte piece of a few
+// pixels. From Ampere on, copies are two steps ahead; on Turing, other blocks fill the wait.
+//
+// It does not let the next kernel start early: its blocks would crowd onto the same processors.
+//
+// Contract: the host defines BM, BN, DOWN and ACROSS, and gives STAGES stages of shared memory.
+// `src` is NHWC, and each group of a pixel starts on 16 bytes. A column's weights are whole steps.
+#include "gemm/mma.cuh"
+
+constexpr int THREADS = DOWN * ACROSS * 32, M = BM / DOWN / 16, N = BN / ACROSS;
+constexpr int ROW = 4 * SLICE, PIECES = ROW / 16, GATHERS = BM * PIECES / THREADS;
+constexpr int INPUT_BYTES = BM * ROW, WEIGHT_BYTES = 4 * SLICE_BYTES,
+              STAGE_BYTES = INPUT_BYTES + WEIGHT_BYTES;
+constexpr int STAGES = __CUDA_ARCH__ >= 800 ? 3 : 1;
+
+struct Arguments {
+  const char* src;
+  TensorLayer layer;
+  int group_bytes, steps;
+  Divisor columns;
+};
+
+// A thread's place in the windows of its pixels.
+struct Gather {
+  unsigned corner[GATHERS];  // as a number of a source pixel, modulo 2^32
+  int y[GATHERS], x[GATHERS];
+  int r = 0, s = 0, byte = threadIdx.x % PIECES * 16;
+
+  Gather(const TensorLayer& layer, unsigned first_pixel) {
+    const Conv& conv = layer.conv;
+    const unsigned last = conv.batch * conv.y.out * conv.x.out - 1;
+#pragma unroll
+    for (int i = 0; i < GATHERS; ++i) {
+      const unsigned pixel = min(first_pixel + (i * THREADS + threadIdx.x) / PIECES, last),
+                     line = pixel / layer.line;
+      y[i] = line % layer.lines * conv.y.stride - conv.y.before;
+      x[i] = pixel % layer.line * conv.x.stride - conv.x.before;
+      corner[i] = (line / layer.lines * conv.y.size + y[i]) * conv.x.size + x[i];
+    }
+  }
+
+  // Goes on to the tap that holds this thread's next piece.
+  void seek(const Arguments& args) {
+    const int tap_bytes = (args.group_bytes + SLICE - 1) & -SLICE;
+    while (byte >= tap_bytes) {
+      byte -= tap_bytes;
+      if (++s == args.layer.conv.x.taps) s = 0, ++r;
+    }
+  }
+
+  // Past the last tap it gives zeros. With no branch, it is spread among the products.
+  void copy(const Arguments& args, const char* group, unsigned stage) {
+    const Conv& conv = args.layer.conv;
+    const unsigned dy = r * conv.y.dilation, dx = s * conv.x.dilation,
+                   pitch = conv.groups * args.group_bytes;
+    const unsigned height = r < conv.y.taps && byte < args.group_bytes ? conv.y.size : 0;
+    const unsigned dst = stage + swizzled(threadIdx.x * 16, ROW), shift = dy * conv.x.size + dx;
+    const char* start = group + byte;
+    pin(start);
+#pragma unroll
+    for (int i = 0; i < GATHERS; ++i)
+      copy_piece(dst + i * THREADS * 16, start + (unsigned long long)(corner[i] + shift) * pitch,
+                 y[i] + dy < height && x[i] + dx < (unsigned)conv.x.size);
+    byte += ROW;
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS, THREADS > 128 ? 1 : 2)
+conv_gemm_mma(const __grid_constant__ Arguments args) {
+  const TensorLayer& layer = args.layer;
+  const Conv& conv = layer.conv;
+  const unsigned column = blockIdx.x % args.columns, first_pixel = blockIdx.x / args.columns * BM,
+                 base = shared_start();
+  const int lane = threadIdx.x % 32, first_row = threadIdx.x / 32 % DOWN * M * 16,
+            first_channel = threadIdx.x / 32 / DOWN * N;
+
+  const Channels channels(layer, column, first_channel);
+  const auto number = [&](int m, int row) {
+    return first_pixel + first_row + 16 * m + 8 * row + lane / 4;
+  };
+  Fragment<N> fragments[M];
+#pragma unroll
+  for (int m = 0; m < M; ++m)
+    fragments[m].add_bias(layer, channels,
+                          {border(layer, number(m, 0)), border(layer, number(m, 1))});
+
+  Gather gather(layer, first_pixel);
+  const char* group = args.src + column / layer.panels * args.group_bytes;
+  const char* weights =
+      (const char*)layer.weights + (Index)column * args.steps * WEIGHT_BYTES + threadIdx.x * 16;
+  const auto fetch = [&](int step, int stage) {
+    gather.copy(args, group, base + stage * STAGE_BYTES);
+#pragma unroll
+    for (int i = 0; i < WEIGHT_BYTES; i += THREADS * 16)
+      copy_piece(base + stage * STAGE_BYTES + INPUT_BYTES + threadIdx.x * 16 + i, weights + i,
+                 step < args.steps);
+    weights += WEIGHT_BYTES;
+    commit_pieces();
+  };
+
+  wait_for_previous_kernel();
+#pragma unroll
+  for (int step = 0; step < STAGES - 1; ++step) gather.seek(args), fetch(step, step);
+  const unsigned row = swizzled((first_row + lane % 16) * ROW + (lane & 16), ROW);
+  for (int step = 0, stage = 0; step < args.steps;
+       ++step, stage = stage == STAGES - 1 ? 0 : stage + 1) {
+    gather.seek(args);
+    if (STAGES == 1) __syncthreads(), fetch(step, 0);
+    wait_for_pieces<STAGES == 1 ? 0 : STAGES - 2>();
+    __syncthreads();
+    const unsigned start = base + stage * STAGE_BYTES;
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+      unsigned inputs[M][4];
+#pragma unroll
+      for (int m = 0; m < M; ++m) load_matrices(inputs[m], start + (row ^ k * SLICE) + m * 16 * ROW);
+      multiply(fragments, inputs, start + INPUT_BYTES + k * SLICE_BYTES + first_channel * SLICE);
+      // Only now, so that the tensor cores have work meanwhile.
+      if (STAGES > 1 && k == 0) fetch(step + STAGES - 1, stage ? stage - 1 : STAGES - 1);
+    }
+  }
+
+  wait_for_pieces<0>();
+  const unsigned pixels = conv.batch * conv.y.out * conv.x.out;
+#pragma unroll
+  for (int m = 0; m < M; ++m) fragments[m].add_offsets(layer, channels);
+  write(fragments, layer, channels,
+        [&](int m, int row) { return number(m, row) < pixels ? number(m, row) : NOWHERE; });
+}

@@ -1,0 +1,155 @@
+// Implicit GEMM for first layers and others with few input channels, on any card's tensor cores.
+//
+// Tiling: a block keeps the weights of BN channels in shared memory, and walks over tiles of 16
+// pixels by BM / 16 lines. It stages a tile's inputs once, as a patch whose pixels are filled up to
+// whole units of 8 bytes. A slice is any four units of the window, so taps run together and three
+// channels cost no more than four. Each of four warps takes M lines, straight from the patch,
+// while the first loads of the next patch are under way.
+//
+// Contract: the host defines BM, BN and BLOCKS (that share a processor), and gives shared memory for
+// the weights, a word for each of their units, and the patch. The grid is a multiple of the columns.
+// `src` has either layout, and a patch spans fewer than 2^32 of its elements.
+#include "gemm/mma.cuh"
+
+constexpr int THREADS = 128, WIDTH = 16, LINES = BM / WIDTH, M = LINES / 4;
+constexpr int UNIT = 8, UNIT_CHANNELS = UNIT / sizeof(Element), BATCH = 5;
+using Unit = Pack<unsigned, 2>;
+
+struct Arguments {
+  const Element* src;
+  TensorLayer layer;
+  int slices, height;      // of a window, and of the patch
+  Divisor width, units;    // of the patch, and of a pixel
+  Divisor across, down;    // tiles in an image
+};
+
+struct Tile {
+  int image, top, left;
+  Tile(const Arguments& args, unsigned tile)
+      : image(tile / args.across / args.down),
+        top(tile / args.across % args.down * LINES),
+        left(tile % args.across * WIDTH) {}
+};
+
+// Some of a thread's units of a patch, on their way to shared memory.
+struct Batch {
+  static constexpr int HELD = UNIT_CHANNELS < 4 ? UNIT_CHANNELS : 4;
+  unsigned values[BATCH][HELD];  // byte c + 4 goes beside byte c, and the weights are ordered so
+
+  void load(const Arguments& args, Tile tile, int group, unsigned first) {
+    const Conv& conv = args.layer.conv;
+    const Images images = source(conv);
+    const int top = tile.top * conv.y.stride - conv.y.before,
+              left = tile.left * conv.x.stride - conv.x.before;
+    const Element* corner = args.src + images.at(tile.image, group * conv.group_in, top, left);
+    pin(corner);
+    unsigned at[BATCH];
+    int present[BATCH];  // channels
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) {
+      const unsigned index = first + i * THREADS, pixel = index / args.units,
+                     y = pixel / args.width, x = pixel % args.width;
+      const int channel = index % args.units * UNIT_CHANNELS;
+      present[i] = y < args.height && inside(conv.y, top + y) && inside(conv.x, left + x)
+                       ? conv.group_in - channel
+                       : 0;
+      at[i] = y * unsigned(images.row) + x * images.column + channel * unsigned(images.channel);
+    }
+    pin(at), pin(present);
+    wait_for_previous_kernel();
+#pragma unroll
+    for (int c = 0; c < UNIT_CHANNELS; ++c) {
+      if (c == HELD && conv.group_in <= HELD) break;
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) {
+        const unsigned value =
+            load_if<1>(corner + (at[i] + c * unsigned(images.channel)), c < present[i]).words[0];
+        values[i][c % HELD] = c < HELD ? value : values[i][c % HELD] | value << 8;
+      }
+    }
+  }
+
+  void put(unsigned patch, unsigned first, unsigned count) const {
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) {
+      Unit unit = {};
+#pragma unroll
+      for (int c = 0; c < HELD; ++c) unit.at[c * 2 / HELD] += values[i][c] << c % (HELD / 2) * 16;
+      if (first + i * THREADS < count) shared<Unit>(patch + (first + i * THREADS) * UNIT) = unit;
+    }
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+conv_gemm_patch(const __grid_constant__ Arguments args) {
+  const TensorLayer& layer = args.layer;
+  const Conv& conv = layer.conv;
+  const unsigned columns = conv.groups * layer.panels, column = blockIdx.x % columns;
+  const unsigned weights = shared_start(), offsets = weights + args.slices * SLICE_BYTES,
+                 patch = offsets + args.slices * 16;
+  const int lane = threadIdx.x % 32, first_line = threadIdx.x / 32 * M;
+  let_next_kernel_start();
+
+  const char* packed = (const char*)layer.weights + (Index)column * args.slices * SLICE_BYTES;
+  for (int i = threadIdx.x * 16; i < args.slices * SLICE_BYTES; i += THREADS * 16)
+    copy_piece(weights + i, packed + i);
+  commit_pieces();
+  // Where each unit of a window lies, from its corner. Those past the end are masked: 0 * Inf is NaN.
+  for (unsigned i = threadIdx.x; i < 4 * args.slices; i += THREADS) {
+    const int tap = i / args.units, r = tap / conv.x.taps, s = tap % conv.x.taps;
+    const int pixel = r * conv.y.dilation * args.width + s * conv.x.dilation;
+    shared<int>(offsets + 4 * i) = r < conv.y.taps ? (pixel * args.units + i % args.units) * UNIT : -1;
+  }
+
+  const Channels channels(layer, column, 0);
+  prefetch_line(layer.bias + column * BN + threadIdx.x % BN);
+  const int across = conv.x.stride * args.units * UNIT,
+            down = conv.y.stride * args.width * args.units * UNIT;
+  unsigned corners[2 * M];
+#pragma unroll
+  for (int i = 0; i < 2 * M; ++i)
+    corners[i] = patch + (first_line + i / 2) * down + (i % 2 * 8 + lane / 4) * across;
+  pin(corners);
+  const unsigned tiles = conv.batch * args.down * args.across, stride = gridDim.x / columns;
+  const unsigned count = args.height * args.width * args.units, group = column / layer.panels;
+  Batch batch;
+  batch.load(args, Tile(args, blockIdx.x / columns), group, threadIdx.x);
+  for (unsigned number = blockIdx.x / columns; number < tiles; number += stride) {
+    const Tile tile(args, number);
+    for (unsigned first = 0;; batch.load(args, tile, group, first + threadIdx.x)) {
+      batch.put(patch, first + threadIdx.x, count);
+      if ((first += BATCH * THREADS) >= count) break;
+    }
+    wait_for_pieces<0>();
+    __syncthreads();
+    if (number + stride < tiles) batch.load(args, Tile(args, number + stride), group, threadIdx.x);
+
+    Fragment<BN> fragments[M];
+    int slice = 0, next = shared<int>(offsets + lane % 4 * 4);
+#pragma unroll 1
+    do {
+      const unsigned offset = max(next, 0), mask = ~(next >> 31);
+      next = shared<int>(offsets + 16 * min(slice + 1, args.slices - 1) + lane % 4 * 4);
+      unsigned inputs[M][4];
+#pragma unroll
+      for (int i = 0; i < 2 * M; ++i) {
+        const Unit unit = shared<Unit>(corners[i] + offset);
+        inputs[i / 2][i % 2] = unit.at[0] & mask, inputs[i / 2][i % 2 + 2] = unit.at[1] & mask;
+      }
+      multiply(fragments, inputs, weights + slice * SLICE_BYTES);
+    } while (++slice < args.slices);
+    __syncthreads();
+
+    const int y = tile.top + first_line, x = tile.left + lane / 4;
+#pragma unroll
+    for (int m = 0; m < M; ++m) {
+      fragments[m].add_bias(layer, channels, {border(layer, y + m, x), border(layer, y + m, x + 8)});
+      fragments[m].add_offsets(layer, channels);
+    }
+    write(fragments, layer, channels, [&](int m, int row) {
+      return y + m < conv.y.out && x + 8 * row < conv.x.out
+                 ? (tile.image * conv.y.out + y + m) * conv.x.out + x + 8 * row
+                 : NOWHERE;
+    });
+  }
+}

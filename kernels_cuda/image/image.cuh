@@ -1,0 +1,78 @@
+// What CUDA image kernels share: planes, layouts and the colour matrix.
+// The host defines SAMPLE and what reader_defines() in opkernels/_kernels/pixels/accelerators.py lists.
+#include "common/numbers.cuh"
+
+enum { PACKED, PAIRS, SEMIPLANAR, PLANAR };
+
+using Sample = SAMPLE;
+#if FLOATS
+using Number = float;
+#else
+using Number = int;
+#endif
+
+// Three planes, and then Frame.pitches() of opkernels/_kernels/pixels/frame.py.
+struct Frame {
+  Sample* planes[3];
+  struct { Index offset, row, image; } pitches[3];
+
+  Sample* row(int plane, int image, int y) const {
+    return planes[plane] + (pitches[plane].offset + image * pitches[plane].image + y * pitches[plane].row);
+  }
+};
+
+// As in opkernels/_kernels/pixels/matrix.py.
+struct Row { Number weights[4], offset; int shift, feedback; };
+
+// Output I of the matrix. `first` is output 0, where a row needs it.
+template <int I>
+inline Number apply(const Number (&inputs)[4], Number first = 0) {
+  constexpr Row rows[] = MATRIX, row = rows[I];
+  Number total = row.offset;
+#if FLOATS
+  if (row.offset == 0) total = -0.0f;  // adds nothing, even to the sign of a zero
+#endif
+  // Luma goes last, so that pixels that share their chroma share the rest of the sum.
+  if (row.feedback) total += row.feedback * first;
+  if (row.weights[3] != 0) total += row.weights[3] * inputs[3];
+  if (row.weights[2] != 0) total += row.weights[2] * inputs[2];
+  if (row.weights[1] != 0) total += row.weights[1] * inputs[1];
+  if (row.weights[0] != 0) total += row.weights[0] * (FLOOR ? max(inputs[0], Number(FLOOR)) : inputs[0]);
+#if FLOATS
+  return total;
+#else
+  return max(min(total >> row.shift, int(Sample(-1))), 0);
+#endif
+}
+
+// All N outputs of one pixel.
+template <int N>
+inline void transform(const Number (&inputs)[4], Number (&outputs)[N]) {
+  outputs[0] = apply<0>(inputs);
+  if constexpr (N > 1) outputs[1] = apply<1>(inputs, outputs[0]);
+  if constexpr (N > 2) outputs[2] = apply<2>(inputs, outputs[0]);
+  if constexpr (N > 3) outputs[3] = apply<3>(inputs);
+}
+
+inline Number value_of(Sample sample) {
+#if FLOATS
+  return sample;
+#else
+  return sample >> UNUSED_BITS;
+#endif
+}
+
+// The channels of one pixel, for kernels that read here and there. `step` is the samples in a
+// pixel of a PACKED frame, of which SRC_CHANNELS are read from `skip` on.
+inline void read_pixel(const Frame& frame, int image, int y, int x, int step, int skip, Number (&channels)[4]) {
+  const Sample* row = frame.row(0, image, y);
+#pragma unroll
+  for (int c = 0; c < SRC_CHANNELS; ++c) {
+    const Sample* at = SRC_LAYOUT == PACKED ? row + ((Index)x * step + skip + c)
+        : SRC_LAYOUT == PAIRS ? row + (c ? x / 2 * 4 + 2 * c - 1 - SRC_LUMA_AT : 2 * x + SRC_LUMA_AT)
+        : c == 0 ? row + x
+        : SRC_LAYOUT == SEMIPLANAR ? frame.row(1, image, y >> 1) + (x & ~1) + c - 1
+        : frame.row(c, image, y >> 1) + (x >> 1);
+    channels[c] = value_of(*at);
+  }
+}

@@ -1,0 +1,107 @@
+// Resampling: read, convert colour, filter, normalise and write, in one pass.
+//
+// Tiling: a thread computes OUTPUTS channels of one result pixel, and works out its weights as it
+// goes. A block is ROWS rows of COLUMNS threads.
+//
+// Contract: the host defines ROWS, COLUMNS and what opkernels/_kernels/resample/accelerators.py lists. Views
+// are described in opkernels/_kernels/resample/view.py. With `views`, every result comes from frame 0.
+#include "image/image.cuh"
+
+enum { NEAREST, LINEAR, CUBIC, AREA };
+constexpr Index ONE = 1ll << FRACTION;
+
+struct View { Index origin, step, radius, first, last, begin, end; };
+struct Settings {
+  View view[2];
+  int images, height, width, depth;
+  float gains[4], offsets[4], fills[4];
+};
+struct Arguments {
+  RESULT* dst;
+  const View* views;
+  Frame src;
+  Settings settings;
+};
+
+// The pixels from `low` to `high` along one axis, and their weights, not yet normalised.
+struct Taps {
+  int low, high, whole;
+  float fraction, reach;
+  bool filled;
+
+  Taps(const View& view, int i) : filled(i < view.begin || i >= view.end) {
+    Index centre = view.origin + (filled ? 0 : i - int(view.begin)) * view.step;
+    if (METHOD == NEAREST) {
+      low = high = (centre + ONE / 2) >> FRACTION;
+    } else {
+      centre = (centre + (1 << GRAIN - 1)) >> GRAIN << GRAIN;
+      low = ((centre - view.radius) >> FRACTION) + 1, high = (centre + view.radius - 1) >> FRACTION;
+    }
+    low = min(max(low, int(view.first)), int(view.last));
+    high = min(max(high, int(view.first)), int(view.last));
+    whole = centre >> FRACTION;
+    fraction = int((centre & ONE - 1) >> GRAIN) * (1.0f / (ONE >> GRAIN));
+    reach = view.radius * (1.0f / ONE);
+  }
+
+  float filter(int j) const {
+    const float distance = fabsf(j - whole - fraction), x = distance * (2 / reach);
+    if (METHOD == LINEAR) return (reach - distance) * (1 / reach);
+    if (METHOD == AREA) return fminf(reach - distance, fminf(2 * reach - 1, 1));
+    if (x >= 2) return 0;
+    return (x - 1) * (x < 1 ? ((SHARPNESS + 2) * x - 1) * x - 1 : SHARPNESS * (x - 2) * (x - 2));
+  }
+
+  // With REPLICATES, an edge pixel also has the weights of the two taps that may lie past it.
+  float weight(int j) const {
+    if (METHOD == NEAREST || low == high) return 1;
+    const int outward = !REPLICATES ? 0 : j == low ? -1 : j == high;
+    return outward ? filter(j) + filter(j + outward) + filter(j + 2 * outward) : filter(j);
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(ROWS * COLUMNS)
+resample(const __grid_constant__ Arguments args) {
+  const Settings& s = args.settings;
+  const unsigned slices = (s.depth + OUTPUTS - 1) / OUTPUTS;
+  const unsigned across = (s.width * slices + COLUMNS - 1) / COLUMNS, down = (s.height + ROWS - 1) / ROWS;
+  const unsigned column = blockIdx.x % across * COLUMNS + threadIdx.x % COLUMNS, line = blockIdx.x / across;
+  const int image = line / down, y = line % down * ROWS + threadIdx.x / COLUMNS;
+  const int x = slices == 1 ? column : column / slices, skip = (column - x * slices) * OUTPUTS;
+  if (y >= s.height || x >= s.width) return;
+
+  const Taps rows(args.views ? args.views[2 * image] : s.view[0], y);
+  const Taps columns(args.views ? args.views[2 * image + 1] : s.view[1], x);
+  const bool filled = rows.filled || columns.filled;
+  float totals[OUTPUTS] = {}, down_weight = 0, across_weight = 0;
+  for (int j = rows.low; j <= rows.high && !filled; ++j) {
+    float sums[OUTPUTS] = {};
+    across_weight = 0;
+    for (int i = columns.low; i <= columns.high; ++i) {
+      Number in[4] = {}, out[OUTPUTS];
+      read_pixel(args.src, args.views ? 0 : image, j, i, slices * SRC_CHANNELS, skip, in);
+      transform(in, out);
+      const float weight = columns.weight(i);
+      across_weight += weight;
+#pragma unroll
+      for (int c = 0; c < OUTPUTS; ++c) sums[c] += weight * out[c];
+    }
+    const float weight = rows.weight(j);
+    down_weight += weight;
+#pragma unroll
+    for (int c = 0; c < OUTPUTS; ++c) totals[c] += weight * sums[c];
+  }
+
+  const float norm = 1 / (down_weight * across_weight);
+  const Index plane = (Index)s.height * s.width, position = (Index)y * s.width + x;
+#pragma unroll
+  for (int c = 0; c < OUTPUTS; ++c) {
+    float value = totals[c] * norm;
+    if (!FLOATS) value = fminf(fmaxf(value, 0), Sample(-1));
+    value = (filled ? s.fills[c] : value) * s.gains[c] + s.offsets[c];
+    if (RESULT_BYTES == 1) value = rintf(fminf(fmaxf(value, 0), 255));
+    const Index at = CHANNELS_FIRST ? ((Index)image * OUTPUTS + c) * plane + position
+                                    : (image * plane + position) * slices * OUTPUTS + skip + c;
+    args.dst[at] = RESULT(value);
+  }
+}

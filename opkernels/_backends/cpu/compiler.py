@@ -1,0 +1,162 @@
+"""From a kernel's Python source to a native function, by way of the disk cache.
+
+Numba's own cache misses edits to helpers in other files, and cannot hold closures. So the object
+code is cached here, under a hash of every module that the kernel imports. A warm start then needs
+only LLVM's loader, and never imports Numba.
+"""
+
+import ast
+import contextlib
+import functools
+import gc
+import importlib
+import importlib.util
+import logging  # noqa: F401  # see the lock below
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from opkernels._backends.cpu import target
+from opkernels._core import cache, interrupts
+from opkernels._core.sources import PACKAGE
+
+ENTRY = "opkernels_entry"
+
+# A fork waits for a compile to end, or the child would inherit Numba's and LLVM's locks held.
+# Fork hooks run last to first, so logging's must be there already: Numba needs its lock to go on.
+lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+_loaded: dict[tuple[str, tuple[object, ...]], tuple[int, Any]] = {}
+
+
+def function(factory: str, *constants: object) -> int:
+    """The address of the kernel that `factory`, a "module:function", makes from `constants`."""
+    key = (factory, constants)
+    if key not in _loaded:
+        with lock, interrupts.deferred():  # Numba would be left half imported, or half set up
+            if key not in _loaded:
+                _loaded[key] = _load(object_code(factory, constants, target.host()))
+    return _loaded[key][0]
+
+
+def object_code(factory: str, constants: tuple[object, ...], processor: target.Target) -> bytes:
+    import llvmlite
+
+    module = factory.partition(":")[0]
+    numba = importlib.util.find_spec("numba")
+    numba_version = Path(str(numba and numba.origin)).with_name("_version.py").read_bytes()
+    texts = [path.read_bytes() for path in sorted(imported_files(module) | {Path(__file__)})]
+    inputs = (factory, constants, processor, llvmlite.__version__, numba_version, texts)
+    return cache.compiled(
+        module.removeprefix("opkernels."),
+        inputs,
+        lambda: _machine(processor).emit_object(_llvm_module(factory, constants, processor)),
+    )
+
+
+def assembly(factory: str, constants: tuple[object, ...], processor: target.Target) -> str:
+    """The kernel as text, for this processor or any other."""
+    return _machine(processor).emit_assembly(_llvm_module(factory, constants, processor))
+
+
+def imported_files(module: str) -> set[Path]:
+    """The file of `module`, and those of this package's modules that it imports, however deep."""
+    files: set[Path] = set()
+    pending = [module]
+    while pending:
+        package, *parts = pending.pop().split(".")
+        path = PACKAGE.joinpath(*parts).with_suffix(".py")
+        if package != PACKAGE.name or path in files or not path.is_file():
+            continue
+        files.add(path)
+        pending += _imports(path.read_bytes())
+    return files
+
+
+@functools.lru_cache(256)
+def _imports(source: bytes) -> list[str]:
+    names = []
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            names += [str(node.module), *(f"{node.module}.{a.name}" for a in node.names)]
+    return names
+
+
+def _machine(processor: target.Target) -> Any:
+    from llvmlite import binding
+
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    # Or LLVM would split that instruction in two, for a latency that a tile's many sums hide.
+    whole = ",+fast-dpwssd" * (processor.vnni and binding.llvm_version_info >= (19,))
+    return binding.Target.from_triple(processor.triple).create_target_machine(
+        processor.cpu, processor.features + whole, opt=3, jit=True
+    )
+
+
+def _llvm_module(factory: str, constants: tuple[object, ...], processor: target.Target) -> Any:
+    from llvmlite import binding
+
+    from opkernels._backends.cpu import jit
+
+    module_name, _, name = factory.partition(":")
+    with _collecting_afterwards():
+        texts = jit.to_llvm(getattr(importlib.import_module(module_name), name)(*constants), ENTRY)
+    # In LLVM's global context: the garbage collector could free a private one before its module.
+    machine, (module, *parts) = _machine(processor), map(binding.parse_assembly, texts)
+    for part in (module, *parts):
+        part.triple, part.data_layout = processor.triple, str(machine.target_data)
+    for part in parts:
+        module.link_in(part)
+    for other in (*module.functions, *module.global_variables):
+        if not other.is_declaration and other.name != ENTRY:
+            other.linkage = "internal"
+    _optimise(module, machine)
+    for other in module.functions:
+        if other.is_declaration and not other.name.startswith("llvm."):
+            raise RuntimeError(f"{factory} calls {other.name}: kernels may not raise or allocate")
+    return module
+
+
+@contextlib.contextmanager
+def _collecting_afterwards() -> Iterator[None]:
+    """Numba's garbage would set off many collections of the whole program's objects. Some of its
+    cycles hold our callers' frames, and so their plan and Param."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.collect(0)
+        if enabled:
+            gc.enable()
+
+
+def _optimise(module: Any, machine: Any) -> None:
+    """Each function by itself first: a loop over calls is unrolled before they are inlined."""
+    from llvmlite import binding
+
+    def passes() -> Any:
+        return binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(3))
+
+    for part in module.functions:
+        if not part.is_declaration:
+            (builder := passes()).getFunctionPassManager().run(part, builder)
+    (builder := passes()).getModulePassManager().run(module, builder)
+
+
+def _load(code: bytes) -> tuple[int, Any]:
+    """The entry's address, and the engine that owns the memory behind it."""
+    from llvmlite import binding
+
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target.host()))
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine.get_function_address(ENTRY), engine

@@ -1,0 +1,177 @@
+"""Rearrangements of the lanes of vectors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from opkernels._backends.cpu.jit import I64
+from opkernels._backends.cpu.simd import PIECE, VectorType, join, pick, row_address
+
+
+@intrinsic(prefer_literal=True)
+def deinterleave(_: Any, vector: Any, ways: Any) -> Any:
+    """(a0, b0, a1, b1, ...) as the tuple (a, b), for any number of ways."""
+    count = ways.literal_value
+    result = types.UniTuple(VectorType(vector.dtype, vector.lanes // count), count)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = [
+            pick(builder, args[0], args[0], range(i, vector.lanes, count)) for i in range(count)
+        ]
+        return context.make_tuple(builder, result, parts)
+
+    return result(vector, ways), emit
+
+
+@intrinsic
+def interleave(_: Any, vectors: Any) -> Any:
+    """The inverse of `deinterleave`, for up to four vectors."""
+    count, lanes = len(vectors), vectors.dtype.lanes
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b, c, d = (cgutils.unpack_tuple(builder, args[0]) * 4)[:4]
+        if count > 2:
+            a, b = pick(builder, a, b, range(2 * lanes)), pick(builder, c, d, range(2 * lanes))
+        return pick(builder, a, b, (v * lanes + i for i in range(lanes) for v in range(count)))
+
+    return VectorType(vectors.dtype.dtype, count * lanes)(vectors), emit
+
+
+@intrinsic(prefer_literal=True)
+def split(_: Any, vector: Any, lanes: Any) -> Any:
+    """A tuple of shorter vectors. Only those whose lanes are a power of two stay in registers."""
+    n = lanes.literal_value
+    result = types.UniTuple(VectorType(vector.dtype, n), vector.lanes // n)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        spans = (range(i, i + n) for i in range(0, vector.lanes, n))
+        return context.make_tuple(
+            builder, result, [pick(builder, args[0], args[0], s) for s in spans]
+        )
+
+    return result(vector, lanes), emit
+
+
+def mover(order: Sequence[int | None], length: int, spare: float) -> Any:
+    """A helper that gives `pointer[order]`, with `spare` for None, as a tuple of 32-byte vectors.
+
+    Shuffles that cross 16-byte pieces are slow, and loads are not. So each piece of the result
+    loads its own part of the `length` elements, which may span two pieces.
+    """
+
+    @intrinsic
+    def move(_: Any, pointer: Any) -> Any:
+        step = 8 * PIECE // pointer.dtype.bitwidth
+        result = types.UniTuple(VectorType(pointer.dtype, 2 * step), len(order) // (2 * step))
+        parts = [order[at : at + step] for at in range(0, len(order), step)]
+        starts = [min(*(i for i in part if i is not None), length - step) for part in parts]
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            piece = ir.VectorType(context.get_value_type(pointer.dtype), step)
+            kind, words = context.get_value_type(result.dtype), ir.VectorType(I64, 4)
+
+            def read(places: Sequence[int]) -> Any:
+                addresses = (row_address(builder, args[0], I64(at), 1, piece) for at in places)
+                return join(builder, [builder.load(address, align=1) for address in addresses])
+
+            def vector(first: int) -> Any:
+                lows, wanted = starts[first : first + 2], [*parts[first], *parts[first + 1]]
+                bits = builder.bitcast(kind([spare * (i is None) for i in wanted]), words)
+                for places in lows, [min(low + step, length - step) for low in lows]:
+                    lanes = [kind.count] * kind.count  # zeros
+                    for lane, i in enumerate(wanted):
+                        if i is not None and 0 <= (at := i - places[lane // step]) < step:
+                            lanes[lane], wanted[lane] = lane // step * step + at, None
+                    picked = pick(builder, read(places), kind(None), lanes)
+                    bits = builder.or_(bits, builder.bitcast(picked, words))
+                assert set(wanted) == {None}
+                return builder.bitcast(bits, kind)
+
+            return context.make_tuple(builder, result, list(map(vector, range(0, len(parts), 2))))
+
+        return result(pointer), emit
+
+    return move
+
+
+@intrinsic
+def transpose(_: Any, square: Any) -> Any:
+    """A tuple of n vectors of n lanes, transposed."""
+    n = len(square)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lines = cgutils.unpack_tuple(builder, args[0])
+        for bit in (1 << power for power in range(n.bit_length() - 1)):
+            if n * square.dtype.dtype.bitwidth <= 8 * PIECE:  # zip the upper half with the lower
+                zips = [[start + i // 2 + i % 2 * n for i in range(n)] for start in (0, n // 2)]
+                lines = [
+                    pick(builder, lines[i // 2], lines[(i + n) // 2], zips[i % 2]) for i in range(n)
+                ]
+                continue
+            for top in (i for i in range(n) if not i & bit):  # swap ever larger blocks
+                a, b = lines[top], lines[top + bit]
+                lines[top] = pick(builder, a, b, (n + i - bit if i & bit else i for i in range(n)))
+                lines[top + bit] = pick(
+                    builder, a, b, (n + i if i & bit else i + bit for i in range(n))
+                )
+        return context.make_tuple(builder, square, lines)
+
+    return square(square), emit
+
+
+@intrinsic(prefer_literal=True)
+def load_transposed(_: Any, pointer: Any, step: Any, rows: Any, columns: Any) -> Any:
+    """The columns of a matrix whose rows start `step` apart. Its sides are whole pieces.
+
+    The loads move whole pieces into place, so no shuffle has to cross them.
+    """
+    n, width = rows.literal_value, 8 * PIECE // pointer.dtype.bitwidth
+    result = types.UniTuple(VectorType(pointer.dtype, n), columns.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        piece = ir.VectorType(context.get_value_type(pointer.dtype), width)
+
+        def read(row: int, column: int) -> Any:
+            return builder.load(row_address(builder, args[0], args[1], row, piece, column), align=1)
+
+        vectors = []
+        for left in range(0, len(result), width):
+            pieces = ([read(row, left) for row in range(i, n, width)] for i in range(width))
+            vectors += _transpose_pieces(builder, [join(builder, line) for line in pieces])
+        return context.make_tuple(builder, result, vectors)
+
+    return result(pointer, types.int64, rows, columns), emit
+
+
+@intrinsic
+def store_transposed(_: Any, pointer: Any, step: Any, columns: Any) -> Any:
+    """The inverse of `load_transposed`, for a square of 32-bit numbers."""
+    n = len(columns)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        vectors = cgutils.unpack_tuple(builder, args[2])
+        for left in range(0, n, 4):
+            for i, line in enumerate(_transpose_pieces(builder, vectors[left : left + 4])):
+                for top in range(0, n, 4):
+                    piece = pick(builder, line, line, range(top, top + 4))
+                    address = row_address(builder, args[0], args[1], top + i, piece.type, left)
+                    builder.store(piece, address, align=1)
+
+    return types.none(pointer, types.int64, columns), emit
+
+
+def _transpose_pieces(builder: Any, lines: list[Any]) -> list[Any]:
+    """Each of the squares that lie side by side in the vectors, by zipping half with half."""
+    n, side = lines[0].type.count, len(lines)
+    zips = [
+        [at + start + i // 2 + i % 2 * n for at in range(0, n, side) for i in range(side)]
+        for start in (0, side // 2)
+    ]
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(lines[: side // 2], lines[side // 2 :], strict=True)
+        lines = [pick(builder, a, b, order) for a, b in pairs for order in zips]
+    return lines

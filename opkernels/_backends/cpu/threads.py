@@ -1,0 +1,244 @@
+"""The pool of native threads that runs a kernel's tasks.
+
+Numba's own threading layers either abort on calls from two threads or kill a forked child. These
+workers never enter Python or take the GIL. They sleep on CPython's portable locks, and a forked
+child starts its own.
+"""
+
+import ctypes
+import functools
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels._backends.cpu import abi, compiler, target
+from opkernels._backends.cpu.abi import Longs
+from opkernels._core import limits
+from opkernels._core.integers import whole
+from opkernels._core.kernel import in_turn, run_each
+
+MAX_THREADS = 1024
+# Python sees Ctrl-C only between native calls. So one of several launches ends after so many tasks,
+# and one launch is cut into slices of so many tasks or products for each thread.
+JOINED_TASKS, SLICE_TASKS, SLICE_PRODUCTS = 256, 128, 1 << 33
+LEAST_TASKS, MOST_SLICES = 12, 4096  # or threads would wait for each other at every slice's end
+LINE_WORDS = 16  # two cache lines: processors fetch them in pairs
+_POOL = "opkernels._backends.cpu.pool_kernel"
+_WORD = ctypes.c_void_p
+
+
+class System(NamedTuple):
+    job: Longs  # one line for the job in hand, then one for each thread
+    locks: Longs
+    release_lock: int
+    yield_thread: int
+
+
+class WorkerSlot(NamedTuple):
+    job: Longs
+    thread: int
+    lock: int
+    acquire_lock: int
+    yield_thread: int
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self._x86 = int(target.host().triple.startswith("x86"))
+        self.size = 1  # the caller is thread 0
+        self._system = System(
+            job=_forever(bytes(8 * LINE_WORDS * (MAX_THREADS + 1))),
+            locks=_forever(bytes(8 * MAX_THREADS)),
+            release_lock=_address(ctypes.pythonapi.PyThread_release_lock),
+            yield_thread=_address(_yield_thread()),
+        )
+        self.system = _forever(abi.pack(self._system))
+        self.launcher = compiler.function(f"{_POOL}:launcher", self._x86)
+        self.launch = ctypes.CFUNCTYPE(None, *[_WORD] * 7)(self.launcher)
+
+    def grow(self, threads: int) -> None:
+        with compiler.lock:
+            job, locks, _, yield_thread = self._system
+            while self.size < threads:
+                serve = compiler.function(f"{_POOL}:server", self._x86)
+                lock = _python("PyThread_allocate_lock")
+                _python("PyThread_acquire_lock", lock, 1)
+                _WORD.from_address(locks + 8 * self.size).value = lock
+                acquire = _address(ctypes.pythonapi.PyThread_acquire_lock)
+                seat = _forever(abi.pack(WorkerSlot(job, self.size, lock, acquire, yield_thread)))
+                # The count goes first, so that an interrupt cannot seat two workers together. A
+                # seat whose thread never started is harmless: the others take its tasks.
+                self.size += 1
+                _python("PyThread_start_new_thread", serve, seat)
+
+
+def _yield_thread() -> Any:
+    if sys.platform == "win32":
+        return ctypes.windll.kernel32.SwitchToThread
+    return ctypes.CDLL(None).sched_yield
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, _WORD).value or 0
+
+
+def _python(name: str, *args: int) -> int:
+    return ctypes.PYFUNCTYPE(_WORD, *[_WORD] * len(args))((name, ctypes.pythonapi))(*args)
+
+
+def _forever(content: bytes) -> int:
+    """An aligned copy that is never freed, since workers outlive the interpreter."""
+    line = 8 * LINE_WORDS
+    address = -(-_python("PyMem_RawMalloc", len(content) + line) // line) * line
+    ctypes.memmove(address, content, len(content))
+    return address
+
+
+_pool: _Pool | None = None
+_threads, _chosen = 0, False
+
+
+def _forget_pool() -> None:
+    """A child may be given cores of its own, so it finds the default count again."""
+    global _pool, _threads
+    _pool, _threads = None, _threads * _chosen
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_pool)
+
+
+def _run(
+    kernel: int, arguments: bytes, first: int, tasks: int, threads: int, buffers: bytes
+) -> None:
+    pool = _pool or _start_pool()
+    if threads > _threads:
+        threads = _threads
+    if threads > pool.size:
+        pool.grow(threads)
+    pool.launch(pool.system, kernel, arguments, first, tasks, threads, buffers)
+
+
+def joined(run: Callable[[], object]) -> Callable[[], object]:
+    """With its launches in a few native calls."""
+    steps: list[Callable[[], object]] = []
+    for native, parts in itertools.groupby(_each(run), lambda s: getattr(s, "func", None) is _run):
+        if native:
+            steps += map(_replay, _in_groups(part.args for part in parts))
+        else:
+            steps += parts
+    return steps[0] if len(steps) == 1 else in_turn(*steps)
+
+
+def _each(run: Any) -> Iterator[Any]:
+    if isinstance(run, functools.partial) and run.func is run_each:
+        for step in run.args:
+            yield from _each(step)
+    else:
+        yield run
+
+
+def _in_groups(launches: Iterable[tuple[Any, ...]]) -> list[list[tuple[Any, ...]]]:
+    groups: list[list[tuple[Any, ...]]] = [[]]
+    for launch in launches:
+        if sum(tasks for _, _, _, tasks, _, _ in groups[-1]) >= JOINED_TASKS:
+            groups.append([])
+        groups[-1].append(launch)
+    return groups
+
+
+def _replay(launches: list[tuple[Any, ...]]) -> Callable[[], None]:
+    words = [
+        np.frombuffer(v, np.uint8) if isinstance(v, bytes) else v for row in launches for v in row
+    ]
+    rows, most = abi.pack(words), max(row[4] for row in launches)
+    replay = ctypes.CFUNCTYPE(None, *[_WORD] * 5)(compiler.function(f"{_POOL}:replayer"))
+
+    def run(kept: object = launches) -> None:  # the rows point into them
+        pool, threads = _pool or _start_pool(), min(most, _threads)
+        if threads > pool.size:
+            pool.grow(threads)
+        replay(pool.launcher, pool.system, rows, len(launches), threads)
+
+    return run
+
+
+def _start_pool() -> _Pool:
+    global _pool
+    with compiler.lock:
+        get_num_threads()
+        _pool = _pool or _Pool()
+        return _pool
+
+
+def compile_pool() -> None:
+    """All of its parts, though this process may have no use for workers."""
+    compiler.function(f"{_POOL}:server", _start_pool()._x86)
+    compiler.function(f"{_POOL}:replayer")
+
+
+class Parallel:
+    """Calls of `kernel(buffers, arguments, task, thread)` for each task, on up to `threads`.
+
+    `arguments` is a block that is the same for every call. `buffers` is the block of arrays given
+    to `bind`. `thread` tells a task which share of the workspace is its own. `products` is all the
+    work, where a task may be long.
+    """
+
+    def __init__(
+        self, kernel: int, arguments: tuple[Any, ...], tasks: int, threads: int, products: int = 0
+    ) -> None:
+        self._keep = arguments
+        self.threads = min(threads, tasks, get_num_threads())
+        block, share = abi.pack(abi.flattened(arguments)), max(self.threads, 1)
+        wanted = max(tasks // SLICE_TASKS, min(products // SLICE_PRODUCTS, tasks // LEAST_TASKS))
+        count = min(max(wanted // share, 1), MOST_SLICES)
+        edges = itertools.pairwise(tasks * i // count for i in range(count + 1))
+        self._slices = [(kernel, block, first, end - first, self.threads) for first, end in edges]
+        _start_pool().grow(self.threads)  # now, so that the first call does not compile
+
+    def bind(self, *buffers: np.ndarray | None) -> Callable[[], None]:
+        """An optional array may be left off the end."""
+        return self.bind_words(abi.pack((*buffers, None)))
+
+    def bind_words(self, buffers: bytes) -> Callable[[], None]:
+        runs = [functools.partial(_run, *fixed, buffers) for fixed in self._slices]
+        return runs[0] if len(runs) == 1 else in_turn(*runs)
+
+
+def get_num_threads() -> int:
+    """How many threads a CPU call may use.
+
+    >>> get_num_threads() >= 1
+    True
+    """
+    global _threads
+    if not _threads:
+        _threads = _default_threads()
+    return _threads
+
+
+def set_num_threads(n: int) -> None:
+    """Let CPU calls use up to `n` threads, in the whole process. Results do not depend on it.
+
+    The default is the OPKERNELS_NUM_THREADS variable, or else every core that the process may use.
+    Set it before making plans: a plan is sized for the count at that time.
+
+    >>> set_num_threads(get_num_threads())
+    """
+    global _threads, _chosen
+    if whole("the number of threads", n, 1) > MAX_THREADS:
+        raise ValueError(f"the number of threads must be at most {MAX_THREADS}, not {n}")
+    _threads, _chosen = int(n), True
+
+
+def _default_threads() -> int:
+    if text := os.environ.get("OPKERNELS_NUM_THREADS", "").strip():
+        if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
+            raise ValueError(f"OPKERNELS_NUM_THREADS must be from 1 to {MAX_THREADS}, not {text!r}")
+        return int(text)
+    return min(limits.cores(), MAX_THREADS)

@@ -1,0 +1,319 @@
+"""A CUDA device. All work goes on CuPy's current stream, and only `download` waits for it."""
+
+import contextlib
+import functools
+import operator
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from ctypes import c_void_p
+from typing import Any
+
+import cupy
+import numpy as np
+
+from opkernels._backends.cuda import compiler, driver
+from opkernels._backends.cuda.arguments import pointers
+from opkernels._backends.cuda.traits import Traits
+from opkernels._core.cache import BoundedCache
+from opkernels._core.device import Array, Device, FastPath, Shape, TensorSpec
+from opkernels._core.errors import DeviceError
+from opkernels._core.integers import ceil_div
+from opkernels._core.kernel import in_turn
+from opkernels._core.sources import Source
+
+ARRAY = cupy.ndarray
+STREAMS_KEPT = 64
+
+
+class CudaDevice(Device):
+    kind, is_cpu = "cuda", False
+    alignment = 16  # of TMA and of vector loads
+
+    def __init__(self, index: int) -> None:
+        self.index, self.name = index, f"cuda:{index}"
+        self._facts = facts = cupy.cuda.runtime.getDeviceProperties(index)
+        self._traits = Traits(
+            capability=10 * facts["major"] + facts["minor"],
+            processors=facts["multiProcessorCount"],
+            shared_bytes=facts["sharedMemPerBlockOptin"],
+        )
+        self._functions: dict[Source, c_void_p] = {}
+        self._streams: BoundedCache[Any] = BoundedCache(STREAMS_KEPT)
+        self._held: dict[Any, tuple[int, list[object]]] = {}  # by event, with its stream
+
+    @property
+    def traits(self) -> Traits:
+        return self._traits
+
+    @property
+    def description(self) -> str:
+        name, memory = self._facts["name"].decode(), self._facts["totalGlobalMem"] / 2**30
+        return f"{name}, {self.traits.architecture}, {memory:.0f} GiB"
+
+    @functools.cached_property
+    def _context(self) -> c_void_p:
+        return driver.primary_context(self.index)
+
+    # The runtime under CuPy follows the driver's current context, which a new thread lacks.
+    def selected(self) -> "CudaDevice":
+        return self
+
+    def __enter__(self) -> None:
+        driver.push(self._context)
+
+    def __exit__(self, *error: object) -> None:
+        driver.pop()
+
+    def on_stream(self, handle: int) -> contextlib.AbstractContextManager[object]:
+        """Make another library's stream the current one, if it is not."""
+        if cupy.cuda.get_current_stream(self.index).ptr == handle:
+            return contextlib.nullcontext()
+        return self._switched(handle)
+
+    @contextlib.contextmanager
+    def _switched(self, handle: int) -> Iterator[None]:
+        with self:
+            wrap, previous = cupy.cuda.Stream.from_external, cupy.cuda.get_current_stream()
+            self._streams.fetch(handle, lambda: wrap(_ForeignStream(handle))).use()
+            try:
+                yield
+            finally:
+                previous.use()
+
+    def empty(self, shape: Shape, dtype: np.dtype, like: Array = None) -> Array:
+        return cupy.ndarray(shape, dtype)
+
+    def borrow(
+        self, owner: object, address: int, shape: Shape, dtype: np.dtype, strides: Shape
+    ) -> Array:
+        """A view of memory that `owner` keeps alive."""
+        size = dtype.itemsize + sum(map(operator.mul, shape, strides)) - sum(strides)
+        memory = cupy.cuda.UnownedMemory(address, size if all(shape) else 0, owner, self.index)
+        return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
+
+    def from_dlpack(self, array: object) -> Array:
+        """The current stream waits for whatever is writing it."""
+        with self:
+            return cupy.from_dlpack(array)
+
+    def hold(self, arrays: list[object]) -> None:
+        """Keep them alive until the current stream has done what it was given so far."""
+        with self:
+            stream, done = cupy.cuda.get_current_stream(), cupy.cuda.Event(disable_timing=True)
+            if stream.ptr and stream.is_capturing():
+                return
+            done.record(stream)
+            self._held[done], busy = (stream.ptr, arrays), set()
+            for event, (handle, _) in self._held.copy().items():
+                if handle not in busy and event.done:
+                    self._held.pop(event, None)
+                else:
+                    busy.add(handle)
+
+    def upload(self, host: np.ndarray, like: Array = None) -> Array:
+        return cupy.asarray(np.asarray(host, order="C"), blocking=True)
+
+    def constant(self, host: np.ndarray) -> Array:
+        """Weights that any stream may read from now on.
+
+        They stay out of CuPy's pool, which would reuse them while another stream still reads.
+        """
+        memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(host.nbytes), 0)
+        array = cupy.ndarray(host.shape, host.dtype, memory)
+        stream = cupy.cuda.Stream(non_blocking=True)
+        array.set(np.ascontiguousarray(host), stream)
+        stream.synchronize()
+        return array
+
+    def write(self, host: np.ndarray, array: Array) -> None:
+        stream = cupy.cuda.get_current_stream()
+        array.set(np.asarray(host, order="C"), stream)
+        stream.synchronize()  # or pinned memory could be changed before it is read
+
+    def download(self, array: Array) -> np.ndarray:
+        return array.get()
+
+    def view(self, raw: Array, offset: int, shape: Shape, dtype: np.dtype, strides: Shape) -> Array:
+        return cupy.ndarray(shape, dtype, raw.data + offset, strides)
+
+    def address(self, array: Array) -> tuple[None, int]:
+        return None, array.data.ptr
+
+    def fast_path(self, launch: Any, src: TensorSpec, dst: TensorSpec) -> FastPath:
+        index, ndarray, current = self.index, cupy.ndarray, cupy.cuda.runtime.getDevice
+        bind, scratch, byte = launch.bind, (launch.workspace,), np.dtype(np.uint8)
+        src_bytes, dst_bytes = src.nbytes, dst.nbytes
+
+        def plain(array: Array, operand: TensorSpec) -> bool:
+            return (
+                type(array) is ndarray
+                and array.shape == operand.shape
+                and array.dtype == operand.dtype
+                and array._c_contiguous
+                and array.data.device_id == index
+                and array.data.ptr % self.alignment == 0
+            )
+
+        def run(x: Array, out: Array, extras: tuple[None, ...]) -> Array:
+            out = ndarray(dst.shape, dst.dtype) if out is None else out
+            workspace = ndarray(scratch, byte) if launch.workspace else None
+            bind(x, out, workspace, *extras)()
+            return out
+
+        def call(x: Array, out: Array, extras: tuple[None, ...]) -> Array:
+            if not plain(x, src) or not (out is None or plain(out, dst)):
+                return None
+            if out is not None and -dst_bytes < out.data.ptr - x.data.ptr < src_bytes:
+                return None
+            if current() == index:
+                try:
+                    return run(x, out, extras)
+                except DeviceError:  # a new thread has no context, and asking first would be slow
+                    pass
+            with self:
+                return run(x, out, extras)
+
+        return call
+
+    def copy(self, src: Array, dst: Array) -> None:
+        cupy.copyto(dst, src)
+
+    def synchronize(self) -> None:
+        held = list(self._held)
+        with self:
+            cupy.cuda.runtime.deviceSynchronize()
+        for event in held:
+            self._held.pop(event, None)
+
+    def lane(self, like: Array) -> Hashable:
+        """One handle stands for the default stream of each thread."""
+        handle = cupy.cuda.get_current_stream().ptr
+        return (handle, threading.get_ident()) if handle == cupy.cuda.Stream.ptds.ptr else handle
+
+    @contextlib.contextmanager
+    def rewriting_constants(self, like: Array) -> Iterator[None]:
+        """A dependent kernel reads its constants early, but never before a fill has ended."""
+        yield
+        cupy.cuda.alloc(1).memset_async(0, 1, cupy.cuda.get_current_stream())
+
+    def record(self, run: Callable[[], object]) -> Callable[[], object]:
+        """As one graph. While the caller captures a graph of their own, the launches join that."""
+        graph = None
+
+        def replay() -> None:
+            nonlocal graph
+            current = cupy.cuda.get_current_stream()
+            if current.ptr and current.is_capturing():
+                run()
+                return
+            if graph is None:
+                with _current(cupy.cuda.Stream(non_blocking=True)) as stream:
+                    graph = _captured(run, stream)
+            graph.launch(current)
+
+        return replay
+
+    def seconds(self, call: Callable[[], object], times: int) -> float:
+        """From a graph, since the host takes longer over a launch than many kernels do."""
+        self.synchronize()
+        # A pool of its own keeps the workspace that the graph points at.
+        pool, times = cupy.cuda.MemoryPool(), min(times, 50)
+        with (
+            self,
+            _current(cupy.cuda.Stream(non_blocking=True)) as stream,
+            cupy.cuda.using_allocator(pool.malloc),
+        ):
+            call()
+            graph = _captured(in_turn(*[call] * times), stream)
+            start, end = cupy.cuda.Event(), cupy.cuda.Event()
+            graph.launch()
+            start.record()
+            graph.launch()
+            end.record()
+            end.synchronize()
+            return cupy.cuda.get_elapsed_time(start, end) / 1e3 / times
+
+    def launcher(
+        self,
+        source: Source,
+        blocks: int,
+        threads: int,
+        shared_bytes: int = 0,
+        dependent: bool = False,
+        cluster: int = 1,
+    ) -> Callable[[bytes], None]:
+        """A function that launches the kernel of `source` on the bytes of its one struct.
+
+        A `dependent` kernel follows kernels_cuda/ptx/dependent.cuh.
+        """
+        if source not in self._functions:
+            cubin = compiler.cubin(source, self.traits.architecture)
+            most = self.traits.shared_bytes if shared_bytes else 0
+            self._functions[source] = driver.load(cubin, source.function, most)
+        return driver.launcher(
+            self._functions[source], blocks, threads, shared_bytes,
+            dependent and self.traits.capability >= 90, cluster, cupy.cuda.get_current_stream,
+        )  # fmt: skip
+
+    def group_size(self, source: Source, wanted: int) -> int:
+        return wanted
+
+    def binder(
+        self, source: Source, items: int, group: int, constants: Sequence[Array], settings: bytes
+    ) -> Callable[..., Callable[[], None]]:
+        """For a dependent kernel whose struct is its result, its inputs, and then these."""
+        launch = self.launcher(source, ceil_div(items, group), group, dependent=True)
+
+        def bind(dst: Array, *inputs: Array) -> Callable[[], None]:
+            return functools.partial(launch, pointers(dst, *inputs, *constants) + settings)
+
+        return bind
+
+
+@contextlib.contextmanager
+def _current(stream: Any) -> Iterator[Any]:
+    """By itself, `with stream` would not go back to one that the caller chose with `use`."""
+    previous = cupy.cuda.get_current_stream()
+    try:
+        with stream:
+            yield stream
+    finally:
+        previous.use()
+
+
+def _captured(run: Callable[[], object], stream: Any) -> Any:
+    stream.begin_capture()
+    try:
+        run()
+    finally:
+        graph = stream.end_capture()
+    return graph
+
+
+class _ForeignStream:
+    def __init__(self, handle: int) -> None:
+        self._handle = handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._handle
+
+
+@functools.cache
+def devices() -> list[CudaDevice]:
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+        compiler.version()
+    except RuntimeError as error:
+        raise DeviceError(str(error)) from error
+    if not count:
+        raise DeviceError("the driver lists no GPU")
+    return [CudaDevice(index) for index in range(count)]
+
+
+def default() -> CudaDevice:
+    """CuPy's current device."""
+    return devices()[cupy.cuda.runtime.getDevice()]
+
+
+def home(array: Any) -> CudaDevice:
+    return devices()[array.data.device_id]

@@ -1,0 +1,119 @@
+"""The few calls into the CUDA driver that CuPy does not offer: dependent launch and tensor maps."""
+
+import ctypes
+import functools
+import struct
+import sys
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_int, c_uint64, c_void_p
+from typing import Any
+
+import numpy as np
+
+from opkernels._core.cache import BoundedCache
+from opkernels._core.errors import DeviceError
+
+_MAX_DYNAMIC_SHARED_SIZE = 8  # CUfunction_attribute
+_CLUSTER_DIMENSION, _PROGRAMMATIC_STREAM_SERIALIZATION = 4, 6  # CUlaunchAttributeID
+_ELEMENTS, _TFLOAT32 = {"uint8": 0, "float16": 6, "float32": 7}, 11  # CUtensorMapDataType
+_SWIZZLES, _L2_128B = {32: 1, 64: 2, 128: 3}, 2  # CUtensorMapSwizzle and L2promotion
+_ATTRIBUTE = struct.Struct("i4x3i52x")  # CUlaunchAttribute
+_CONFIG = struct.Struct("7IPPI4x")  # CUlaunchConfig
+_OneArgument = ctypes.c_char_p * 1
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
+def _call(name: str, *args: Any) -> None:
+    if status := getattr(_library(), name)(*args):
+        raise _failure(name, status)
+
+
+def _failure(name: str, status: int) -> DeviceError:
+    text = ctypes.c_char_p()
+    _library().cuGetErrorString(status, byref(text))
+    return DeviceError(f"{name} failed: {(text.value or b'unknown').decode()} ({status})")
+
+
+def primary_context(index: int) -> c_void_p:
+    """The context that CuPy and PyTorch use."""
+    device, context = c_int(), c_void_p()
+    _call("cuDeviceGet", byref(device), index)
+    _call("cuDevicePrimaryCtxRetain", byref(context), device)
+    return context
+
+
+def push(context: c_void_p) -> None:
+    _call("cuCtxPushCurrent_v2", context)
+
+
+def pop() -> None:
+    _call("cuCtxPopCurrent_v2", None)
+
+
+def load(cubin: bytes, name: str, shared_bytes: int) -> c_void_p:
+    """A kernel of the current context, which may use up to `shared_bytes` of dynamic memory."""
+    module, function = c_void_p(), c_void_p()
+    _call("cuModuleLoadData", byref(module), cubin)
+    _call("cuModuleGetFunction", byref(function), module, name.encode())
+    if shared_bytes:
+        _call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_SIZE, shared_bytes)
+    return function
+
+
+def launcher(
+    function: c_void_p, blocks: int, threads: int, shared_bytes: int,
+    dependent: bool, cluster: int, stream: Callable[[], Any],
+) -> Callable[[bytes], None]:  # fmt: skip
+    """Every kernel takes one struct. A `dependent` one may start before its predecessor ends."""
+    wanted = [_ATTRIBUTE.pack(_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0)] * dependent
+    wanted += [_ATTRIBUTE.pack(_CLUSTER_DIMENSION, cluster, 1, 1)] * (cluster > 1)
+    attributes = ctypes.create_string_buffer(b"".join(wanted))
+    start, configs = _library().cuLaunchKernelEx, BoundedCache[bytes](16)
+
+    def configure(handle: int) -> bytes:
+        grid = blocks, 1, 1, threads, 1, 1, shared_bytes
+        return _CONFIG.pack(*grid, handle, ctypes.addressof(attributes), len(wanted))
+
+    def launch(argument: bytes) -> None:
+        handle = stream().ptr
+        config = configs.get(handle) or configs.fetch(handle, lambda: configure(handle))
+        if status := start(config, function, _OneArgument(argument), None):
+            raise _failure("cuLaunchKernelEx", status)
+
+    return launch
+
+
+def im2col_map(
+    address: int, dtype: np.dtype, to_tf32: bool, shape: Sequence[int], lower: Sequence[int],
+    upper: Sequence[int], strides: Sequence[int], row_bytes: int, pixels: int,
+) -> bytes:  # fmt: skip
+    """The TMA descriptor of a dense (C, W, H, N) tensor, whose copies are swizzled.
+
+    A copy takes `row_bytes` of `pixels` window origins, which lie between the corners `lower` and
+    `upper`, `strides` apart. All pairs are (W, H). `to_tf32` rounds floats on the way.
+    """
+    (c, w, h, n), size = shape, dtype.itemsize
+    raw = ctypes.create_string_buffer(128 + 64)
+    aligned = -(-ctypes.addressof(raw) // 64) * 64
+    _call(
+        "cuTensorMapEncodeIm2col", c_void_p(aligned),
+        _TFLOAT32 if to_tf32 else _ELEMENTS[dtype.name], 4, c_void_p(address),
+        (c_uint64 * 4)(*shape), (c_uint64 * 3)(size * c, size * c * w, size * c * w * h),
+        (c_int * 2)(*lower), (c_int * 2)(*upper), row_bytes // size, pixels,
+        (c_int * 4)(1, *strides, 1), 0, _SWIZZLES[row_bytes], _L2_128B, 0,
+    )  # fmt: skip
+    if size * c * w * h * n < 128 << 10 and _version() <= 13010:
+        # These drivers set a bit that makes im2col copies from a small tensor fault.
+        c_uint64.from_address(aligned + 8).value &= ~(1 << 21)
+    return ctypes.string_at(aligned, 128)
+
+
+@functools.cache
+def _version() -> int:
+    version = c_int()
+    _call("cuDriverGetVersion", byref(version))
+    return version.value

@@ -1,0 +1,355 @@
+"""An OpenCL device. An array stays in its own context, and a call goes on its source's queue."""
+
+import contextlib
+import functools
+import math
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+
+from opkernels._backends.opencl.program import CONTEXTS_KEPT, Constant, Launcher, Program
+from opkernels._backends.opencl.traits import Traits
+from opkernels._core.cache import BoundedCache
+from opkernels._core.device import Array, Device, FastPath, Shape, TensorSpec
+from opkernels._core.errors import DeviceError, UnsupportedError
+from opkernels._core.integers import ceil_div
+from opkernels._core.sources import Source
+
+ARRAY = cl.array.Array
+QUEUES_KEPT, WORKSPACES_KEPT = 64, 4
+_WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong", 16: "ulong2"}
+
+
+class _Workspaces(threading.local):
+    def __init__(self) -> None:
+        self.by_queue: BoundedCache[Array] = BoundedCache(WORKSPACES_KEPT)
+
+
+class OpenClDevice(Device):
+    kind = "opencl"
+    constant = Constant
+
+    def __init__(self, index: int, handle: Any) -> None:
+        self.name, self.handle = f"opencl:{index}", handle
+        self._traits = Traits(
+            is_cpu=handle.type & (cl.device_type.CPU | cl.device_type.GPU) == cl.device_type.CPU,
+            processors=handle.max_compute_units,
+            lanes=handle.native_vector_width_float,
+            most_items=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
+            local_bytes=handle.local_mem_size,
+            buffer_bytes=handle.max_mem_alloc_size,
+        )
+        self.is_cpu = self._traits.is_cpu
+        self.alignment = 1 if self._traits.is_cpu else 16
+        self.shares_host_memory = _shares_host_memory(handle)
+        self._workspaces, self._forked = _Workspaces(), False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_forked", True))
+        self._programs: dict[Source, Program] = {}
+        self._lock = threading.RLock()
+        self._context: Any = None  # for arrays that come from the host
+        self._own_queues: BoundedCache[Any] = BoundedCache(CONTEXTS_KEPT)
+        self._used_queues: dict[Any, None] = {}  # that may still have work
+
+    @property
+    def traits(self) -> Traits:
+        return self._traits
+
+    @property
+    def description(self) -> str:
+        return f"{self.handle.name.strip()}, {self.handle.platform.name.strip()}"
+
+    def queue(self, like: Array = None) -> Any:
+        """The queue of `like`; or if it has none, one of ours in its context."""
+        self._check_process()
+        if like is not None and like.queue in self._used_queues:
+            return like.queue
+        with self._lock:
+            if like is None:
+                self._context = self._context or cl.Context([self.handle])
+            if like is None or (queue := like.queue) is None:
+                context = self._context if like is None else like.context
+                queue = self._own_queues.fetch(
+                    context, lambda: cl.CommandQueue(context, self.handle)
+                )
+            if queue not in self._used_queues and len(self._used_queues) == QUEUES_KEPT:
+                oldest = next(iter(self._used_queues))
+                oldest.finish()
+                del self._used_queues[oldest]
+            self._used_queues[queue] = None
+            return queue
+
+    def _check_process(self) -> None:
+        if self._forked:  # the driver's threads are gone, so any wait would hang
+            raise DeviceError(
+                f"{self.name} was opened before this process was forked, and its driver does not"
+                ' survive that; start the process with multiprocessing\'s "spawn" method'
+            )
+
+    def launcher(
+        self, source: Source, items: int, *fixed: Any, group: int | None = None, exact: bool = False
+    ) -> Launcher:
+        """For at least `items` work-items, in groups of `group`, or smaller unless `exact`."""
+        program = self._program(source)
+        # One size for all problems, as PoCL compiles again for each new one.
+        group = group or (8 if self._traits.is_cpu else 64)
+        if exact and group > program.most_items:
+            self._traits = self._traits._replace(unfit=self._traits.unfit | {source})
+            raise UnsupportedError(
+                f"{source.file} needs work-groups of {group}, and {self.handle.name} has registers"
+                f" for {program.most_items}"
+            )
+        group = self.group_size(source, group)
+        return Launcher(program, ceil_div(items, group), group, fixed)
+
+    def binder(
+        self, source: Source, items: int, group: int, constants: Sequence[Any], settings: bytes
+    ) -> Callable[..., Callable[[], None]]:
+        """For a kernel that takes its result, its inputs, and then these, all as pointers. It may
+        get smaller work-groups than `group`."""
+        block = Constant(np.frombuffer(settings, np.uint8))
+        launch = self.launcher(source, items, *constants, block, group=group)
+        return lambda dst, *inputs: functools.partial(launch, self.queue(dst), (dst,), inputs)
+
+    def group_size(self, source: Source, wanted: int) -> int:
+        """`wanted`, or the greatest power of two that the build allows."""
+        most = min(self._program(source).most_items, self._traits.most_items)
+        return wanted if wanted <= most else 1 << most.bit_length() - 1
+
+    def _program(self, source: Source) -> Program:
+        if source not in self._programs:
+            self._programs[source] = Program(source, self.handle, self.queue().context)
+        return self._programs[source]
+
+    def fast_path(self, launch: Any, src: TensorSpec, dst: TensorSpec) -> FastPath:
+        handle, bind, used, holder = (
+            self.handle,
+            launch.bind,
+            self._used_queues,
+            cl.MemoryObjectHolder,
+        )
+        (src_shape, dtype, _), (shape, dst_dtype, _) = src, dst
+        alignment = max(self.alignment, dtype.itemsize, dst_dtype.itemsize)
+        parent, patterns = cl.mem_info.ASSOCIATED_MEMOBJECT, BoundedCache[Array](CONTEXTS_KEPT)
+        last: tuple[Any, Any] | None = None  # weak references to the arrays that passed before
+
+        def plain(array: Array, shape: Shape, dtype: np.dtype) -> bool:
+            return (
+                type(array) is ARRAY
+                and array.shape == shape
+                and array.dtype == dtype
+                and array.flags.c_contiguous
+                and array.offset % alignment == 0
+                and isinstance(data := array.base_data, holder)
+                and data.get_info(parent) is None
+            )
+
+        def new_result(x: Array) -> Array:
+            """PyOpenCL is far quicker to copy a pattern than to make an array from a shape."""
+
+            def pattern() -> Array:
+                self._check_size(shape, dst_dtype)
+                return ARRAY(x.context, shape, dst_dtype, data=cl.Buffer(x.context, 0, 1))
+
+            return pyopencl.array.empty_like(
+                patterns.fetch(x.context, pattern), x.queue, x.allocator
+            )
+
+        def go_together(x: Array, out: Array) -> bool:
+            return plain(x, src_shape, dtype) and (
+                out is None
+                or (
+                    plain(out, shape, dst_dtype)
+                    and out.base_data != x.base_data
+                    and out.context == x.context
+                )
+            )
+
+        def call(x: Array, out: Array, extras: tuple[None, ...]) -> Array:
+            nonlocal last
+            pair = last
+            if out is None or pair is None or pair[0]() is not x or pair[1]() is not out:
+                if not go_together(x, out):
+                    return None
+                if out is not None:
+                    last = weakref.ref(x), weakref.ref(out)
+            if (queue := x.queue) not in used and (queue is None or queue.device != handle):
+                return None
+            out = new_result(x) if out is None else out
+            workspace = self.workspace(launch.workspace, x) if launch.workspace else None
+            bind(x, out, workspace, *extras)()
+            queue.flush()
+            return out
+
+        return call
+
+    def lane(self, like: Array) -> Any:
+        return self.queue(like)
+
+    @contextlib.contextmanager
+    def rewriting_constants(self, like: Array) -> Iterator[None]:
+        """Constants have no events, and a queue may be out of order."""
+        cl.enqueue_barrier(self.queue(like))
+        yield
+        cl.enqueue_barrier(self.queue(like))
+
+    def submit(self, like: Array) -> None:
+        self.queue(like).flush()
+
+    def workspace(self, size: int, like: Array) -> Array:
+        """Kept for each thread and queue, since a GPU's driver is slow to allocate."""
+        kept, queue = self._workspaces.by_queue, self.queue(like)
+        if (array := kept.get(queue)) is not None and array.size >= size:
+            return array
+        kept.pop(queue, None)
+        return kept.fetch(queue, lambda: self._array(queue, (size,), np.dtype(np.uint8), None))
+
+    def reaches(self, array: Array, like: Array) -> bool:
+        return bool(array.context == like.context)
+
+    def empty(self, shape: Shape, dtype: np.dtype, like: Array = None) -> Array:
+        return self._array(self.queue(like), shape, dtype, None)
+
+    def result(self, shape: Shape, dtype: np.dtype, like: Array) -> Array:
+        """From the allocator of `like`. A pool would hand out a temporary that is still in use."""
+        return self._array(self.queue(like), shape, dtype, like.allocator)
+
+    def _array(self, queue: Any, shape: Shape, dtype: np.dtype, allocator: Any) -> Array:
+        self._check_size(shape, dtype)
+        return ARRAY(queue, shape, dtype, allocator=allocator)
+
+    def _check_size(self, shape: Shape, dtype: np.dtype) -> None:
+        if (size := math.prod(shape) * dtype.itemsize) > self._traits.buffer_bytes:
+            raise MemoryError(
+                f"a {dtype} array of shape {shape} needs {size} bytes, and {self.name} allows"
+                f" {self._traits.buffer_bytes} in one buffer"
+            )
+
+    def share(self, host: np.ndarray, written: bool) -> Array:
+        usable = host.flags.c_contiguous and host.flags.aligned and host.size
+        if not usable or host.ctypes.data % self.alignment:
+            return self.empty(host.shape, host.dtype) if written else self.upload(host)
+        self._check_size(host.shape, host.dtype)
+        queue, flags = self.queue(), cl.mem_flags
+        access = flags.READ_WRITE if written else flags.READ_ONLY
+        data = cl.Buffer(self._context, access | flags.USE_HOST_PTR, hostbuf=host)
+        return ARRAY(queue, host.shape, host.dtype, data=data)
+
+    def end_sharing(self, arrays: Sequence[Array], hosts: Sequence[np.ndarray]) -> None:
+        queue = self.queue()
+        try:
+            for array, host in zip(arrays, hosts, strict=True):
+                if getattr(array.base_data, "hostbuf", None) is not host:
+                    np.copyto(host, self.download(array))
+                    continue
+                # Only a mapping is sure to bring the host's memory up to date.
+                mapped, _ = cl.enqueue_map_buffer(
+                    queue, array.base_data, cl.map_flags.READ, 0, (host.nbytes,), np.uint8,
+                    is_blocking=False,
+                )  # fmt: skip
+                mapped.base.release(queue)
+        finally:
+            queue.finish()
+
+    def upload(self, host: np.ndarray, like: Array = None) -> Array:
+        array = self.empty(host.shape, host.dtype, like)
+        self.write(host, array)
+        return array
+
+    def write(self, host: np.ndarray, array: Array) -> None:
+        if host.size:
+            cl.enqueue_copy(
+                array.queue, array.base_data, np.ascontiguousarray(host),
+                dst_offset=array.offset, wait_for=array.events,
+            )  # fmt: skip
+
+    def download(self, array: Array) -> np.ndarray:
+        host = np.empty(array.shape, array.dtype)
+        if host.size:
+            array = array if array.flags.c_contiguous else self.dense_copy(array, array)
+            queue, buffer = self.queue(array), array.base_data
+            cl.enqueue_copy(queue, host, buffer, src_offset=array.offset, wait_for=array.events)
+        return host
+
+    def view(self, raw: Array, offset: int, shape: Shape, dtype: np.dtype, strides: Shape) -> Array:
+        return pyopencl.array.Array(
+            self.queue(raw), shape, dtype, data=raw.base_data, offset=raw.offset + offset,
+            strides=strides, events=raw.events,
+        )  # fmt: skip
+
+    def address(self, array: Array) -> tuple[int | None, int]:
+        if (buffer := array.base_data) is None:
+            return None, 0
+        if not isinstance(buffer, cl.MemoryObjectHolder):
+            raise TypeError("a PyOpenCL array must be in a buffer, not in shared virtual memory")
+        if (parent := buffer.associated_memobject) is None:
+            return buffer.int_ptr, array.offset
+        return parent.int_ptr, buffer.offset + array.offset
+
+    def copy(self, src: Array, dst: Array) -> None:
+        """PyOpenCL copies only contiguous arrays, so this has a kernel of its own."""
+        if not src.size:
+            return
+        # In the widest words that every address is a multiple of.
+        size = src.dtype.itemsize
+        word = math.gcd(size, 16, src.offset, dst.offset, *src.strides, *dst.strides)
+        axes = np.array(
+            [*zip(src.shape, src.strides, dst.strides, strict=True), (size // word, word, word)]
+        )
+        axes[:, 1:] //= word
+        items = src.size * size // word
+        source = Source.of("common/strided_copy.cl", WORD=_WORDS[word], AXES=len(axes))
+        views = [self.view(array, 0, (1,), np.dtype(f"V{word}"), (word,)) for array in (dst, src)]
+        layout = np.append(axes, items).astype(np.int64).tobytes()
+        self.launcher(source, items, layout)(self.queue(dst), views[:1], views[1:])
+        self.submit(dst)
+
+    def synchronize(self) -> None:
+        self._check_process()
+        for queue in list(self._used_queues):
+            queue.finish()
+
+
+def _shares_host_memory(handle: Any) -> bool:
+    try:
+        return bool(handle.host_unified_memory)
+    except cl.Error:  # the query is deprecated
+        return bool(handle.type & cl.device_type.CPU)
+
+
+@functools.cache
+def devices() -> list[OpenClDevice]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error as error:
+        raise DeviceError(f"no OpenCL driver is installed: {error}") from error
+    handles = []
+    for platform in platforms:
+        try:
+            handles += [handle for handle in platform.get_devices() if handle.available]
+        except cl.Error:  # a driver whose hardware is absent
+            continue
+    if not handles:
+        raise DeviceError("no OpenCL driver lists a device")
+    # A driver that is listed twice gives the same device twice.
+    return [OpenClDevice(index, handle) for index, handle in enumerate(dict.fromkeys(handles))]
+
+
+@functools.cache
+def default() -> OpenClDevice:
+    """The first GPU, or failing that the first device."""
+    return min(devices(), key=lambda device: not device.handle.type & cl.device_type.GPU)
+
+
+def home(array: Array) -> OpenClDevice:
+    handle = array.context.devices[0] if array.queue is None else array.queue.device
+    for device in devices():
+        if device.handle == handle:
+            return device
+    raise DeviceError(f"the array is on {handle.name}, which is not among opkernels.devices()")

@@ -1,0 +1,29 @@
+"""The sizes of a batch of feature maps, whatever their layout."""
+
+from typing import NamedTuple
+
+from opkernels._core.device import Shape
+
+LAYOUTS = ("NCHW", "NHWC")
+TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)  # the axes of a transposition
+
+
+class Maps(NamedTuple):
+    batch: int
+    channels: int
+    height: int
+    width: int
+
+    @classmethod
+    def of(cls, shape: Shape, layout: str) -> "Maps":
+        if len(shape) != 4:
+            raise ValueError(f"src must have four axes ({layout}), not shape {shape}")
+        maps = cls(*(shape[layout.index(axis)] for axis in "NCHW"))
+        if not (maps.height and maps.width):
+            raise ValueError(
+                f"src must be at least one pixel high and wide, not {maps.height}×{maps.width}"
+            )
+        return maps
+
+    def shape(self, layout: str) -> Shape:
+        return tuple(self["NCHW".index(axis)] for axis in layout)

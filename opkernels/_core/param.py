@@ -1,0 +1,106 @@
+"""What every operator's `Param` has: frozen fields, and the caches that die with it."""
+
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from opkernels._core.cache import BoundedCache
+from opkernels._core.device import Shape
+from opkernels._core.kernel import Problem
+
+Packed = TypeVar("Packed")
+PLANS_KEPT = 64
+
+
+class Unchanging(NamedTuple):
+    """Weights that their owner never changes, so that a Param need not copy them."""
+
+    array: np.ndarray
+
+
+class BaseParam(ABC):
+    _plans: BoundedCache[Any]
+    # One for each kernel, dtype and device, and for FFT each size of tile. None is dropped: a
+    # CUDA graph may point at it.
+    _packed: dict[Hashable, Any]
+
+    def _freeze(self, **fields: object) -> None:
+        for value in fields.values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+        vars(self).update(fields, _plans=BoundedCache(PLANS_KEPT), _packed={})
+
+    @abstractmethod
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        """The problem for a source with planes of these shapes, or an error that says why not."""
+
+    def _replace(self, **fields: object) -> Self:
+        """With other fields, which are not checked, and empty caches."""
+        other = object.__new__(type(self))
+        other._freeze(**self.__getstate__() | fields)
+        return other
+
+    def _pack(self, key: Hashable, make: Callable[[], Packed]) -> Packed:
+        if key not in self._packed:
+            self._packed.setdefault(key, make())
+        return self._packed[key]
+
+    def _constant(self, device: Any, host: np.ndarray) -> Any:
+        """A device's copy of something that `_pack` makes."""
+        return device.constant(host)
+
+    def __repr__(self) -> str:
+        fields = (
+            f"{name}=<{v.dtype} {v.shape}>" if isinstance(v, np.ndarray) else f"{name}={v!r}"
+            for name, v in self.__getstate__().items()
+        )
+        return f"Param({', '.join(fields)})"
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a Param is immutable: make a new one to change {name}")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self._freeze(**state)
+
+
+class MapsParam(BaseParam):
+    """Of an operator whose source and result are feature maps in one `layout`."""
+
+    layout: str
+
+    def _in_nhwc(self) -> Self:
+        return self._pack("NHWC", lambda: self._replace(layout="NHWC"))
+
+
+def only(shapes: tuple[Shape, ...]) -> Shape:
+    if len(shapes) > 1:
+        raise TypeError(f"src must be one array, not a sequence of {len(shapes)}")
+    return shapes[0]
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def real(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r:.60}")
+    return float(value)
+
+
+def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
+    """`value`, if it is one of `choices`: strings or None."""
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value

@@ -1,0 +1,1 @@
+"""The kernel families and building blocks that several operators share."""

@@ -1,0 +1,121 @@
+"""How the input of a block of output pixels lies in its patch."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from opkernels._core.integers import ceil_div
+from opkernels._kernels.conv.cpu.abi import LINE, Bands, Blocks
+from opkernels._kernels.conv.problem import Axis, Problem
+
+
+class Window(NamedTuple):
+    """One axis of a patch: one band of pixels, or several that each take every `step`th.
+
+    Where stride or dilation leave gaps that no tap reads, each tap gets a band of its own, so a
+    patch stays small however large they are. Where neighbouring outputs must read neighbouring
+    inputs, each phase of the stride gets one.
+    """
+
+    bands: int
+    spacing: int
+    step: int
+    stride: int
+    reach: int
+    length: int  # of a band
+
+    @classmethod
+    def of(cls, axis: Axis, outputs: int, unit_stride: bool = False) -> "Window":
+        if unit_stride:
+            reach = (axis.reach - 1) // axis.stride + 1
+            usual = cls(axis.stride, 1, axis.stride, 1, reach, outputs + reach - 1)
+        else:
+            usual = cls(1, 1, 1, axis.stride, axis.reach, (outputs - 1) * axis.stride + axis.reach)
+        by_tap = cls(axis.taps, axis.dilation, axis.stride, 1, 1, outputs)
+        return by_tap if by_tap.size < usual.size else usual
+
+    @property
+    def size(self) -> int:
+        return self.bands * self.length
+
+    def as_bands(self, pitch: int) -> Bands:
+        return Bands(self.bands, self.spacing, self.step, self.stride, self.reach, pitch)
+
+    def places(self, axis: Axis) -> tuple[np.ndarray, np.ndarray]:
+        """The band of each tap, and where in it the first output finds its input."""
+        taps = np.arange(axis.taps)
+        if self.reach == 1 and self.bands == axis.taps and self.spacing == axis.dilation:
+            return taps, 0 * taps
+        return taps * axis.dilation % self.step, taps * axis.dilation // self.step
+
+
+class Patch(NamedTuple):
+    """The patch of a block of `images` × `rows` × `columns` outputs, for `channels` channels."""
+
+    blocks: Blocks
+    size: int  # in elements, with room for vectors that overhang
+    offsets: np.ndarray  # (channels, taps): where each product finds its input, from the first
+
+    @classmethod
+    def of(
+        cls,
+        p: Problem,
+        images: int,
+        rows: int,
+        columns: int,
+        channels: int,
+        *,
+        planar: bool,
+        unit_stride: bool = False,
+    ) -> "Patch":
+        y, x = Window.of(p.y, rows, unit_stride), Window.of(p.x, columns, unit_stride)
+        row = x.length if planar else odd_lines(x.length * channels)
+        band = y.length * row
+        area = y.bands * x.bands * band
+        pitch = odd_lines(area + LINE) if planar else channels
+        image = channels * pitch if planar else area
+        down, across = y.as_bands(x.bands * band), x.as_bands(band)
+        counts = ceil_div(p.y.out, rows), ceil_div(p.x.out, columns)
+        blocks = Blocks(images, rows, columns, *counts, down, across, image, row, pitch)
+
+        (y_band, y_place), (x_band, x_place) = y.places(p.y), x.places(p.x)
+        channel_pitch, column_pitch = (pitch, 1) if planar else (1, pitch)
+        taps = np.add.outer(
+            y_band * down.pitch + y_place * row, x_band * band + x_place * column_pitch
+        )
+        offsets = np.add.outer(np.arange(channels) * channel_pitch, taps.ravel())
+        return cls(blocks, images * image + 2 * LINE, offsets.astype(np.int64))
+
+    @classmethod
+    def in_place(cls, p: Problem, images: int, rows: int, columns: int, channels: int) -> "Patch":
+        """The NHWC source itself, which has no padding."""
+        pitch = p.groups * p.group_in
+        y, x = (Bands(1, 1, 1, axis.stride, axis.reach, 0) for axis in (p.y, p.x))
+        row, counts = p.x.size * pitch, (ceil_div(p.y.out, rows), ceil_div(p.x.out, columns))
+        blocks = Blocks(images, rows, columns, *counts, y, x, p.y.size * row, row, pitch)
+        channel, r, s = np.ogrid[:channels, : p.y.taps, : p.x.taps]
+        offsets = channel + r * p.y.dilation * row + s * p.x.dilation * pitch
+        return cls(blocks, 0, offsets.reshape(channels, -1).astype(np.int64))
+
+
+def odd_lines(floats: int) -> int:
+    """A pitch that spreads rows over the sets of a cache."""
+    return (ceil_div(floats, LINE) | 1) * LINE
+
+
+def splits(total: int, most: int | None = None) -> list[int]:
+    """Sizes up to `most` that cut `total` into 1, 2, 3, 4, 6, 8, 12 ... even parts."""
+    parts = (factor << power for power in range(total.bit_length() + 1) for factor in (1, 3))
+    sizes = {ceil_div(total, n) for n in parts}
+    return sorted((size for size in sizes if most is None or size <= most), reverse=True)
+
+
+def even_part(total: int, most: int, unit: int = 1) -> int:
+    """The size that cuts `total` evenly into the fewest parts of about `most`, in whole units."""
+    parts = ceil_div(total, max(most // unit, 1) * unit)
+    return min(total, ceil_div(ceil_div(total, parts), unit) * unit)
+
+
+def finishing_time(task: float, tasks: int, threads: int) -> float:
+    """The last tasks rarely end together, so a share of one is allowed for the wait."""
+    return task * (ceil_div(tasks, threads) + 0.1 * (threads > 1))

@@ -1,0 +1,80 @@
+"""The end of every CPU convolution: bias, residual, activation, rounding, store."""
+
+from typing import Any
+
+import numpy as np
+
+from opkernels._backends.cpu.elements import CARRIERS, narrowing
+from opkernels._backends.cpu.jit import inline, pointer_to, rowwise
+from opkernels._backends.cpu.numbers import convert, nearest_byte
+from opkernels._backends.cpu.simd import (
+    Vector,
+    at_least,
+    at_most,
+    load_part,
+    scale_negative,
+    store_part,
+)
+from opkernels._kernels.conv.cpu.abi import Buffers, Layer
+from opkernels._kernels.conv.cpu.elements import widener
+from opkernels._kernels.conv.problem import ACTIVATIONS
+
+RELU, RELU6, LEAKY_RELU = map(ACTIVATIONS.index, ("relu", "relu6", "leaky_relu"))
+
+
+def sum_type(dtype: str) -> type:
+    return np.int32 if dtype == "uint8" else np.float32
+
+
+def finisher(isa: str, dtype: str) -> Any:
+    """A helper that writes `count` results to `dst + at`, from sums that have their bias.
+
+    `total` and `at` may be tuples, for the rows of a tile. `scale` is a vector or a scalar from
+    `layer.scale`.
+    """
+    carrier, widen = CARRIERS[dtype], widener(isa, dtype)
+    narrow = narrowing(isa, dtype)
+
+    @rowwise
+    def add_residual(total: Vector, io: Buffers, layer: Layer, at: int, count: int) -> Vector:
+        residual = load_part(pointer_to(carrier, io.residual) + at, total.lanes, count)
+        return total + widen(residual, layer)
+
+    @rowwise
+    def write(total: Vector, io: Buffers, at: int, count: int) -> None:
+        store_part(pointer_to(carrier, io.dst) + at, narrow(total), count)
+
+    @inline
+    def floats(total: Any, scale: Any, io: Buffers, layer: Layer, at: Any, count: int) -> None:
+        if io.residual:
+            total = add_residual(total, io, layer, at, count)
+        if layer.activation == RELU:
+            total = _at_least(total, 0)
+        elif layer.activation == RELU6:
+            total = _at_most(_at_least(total, 0), 6)
+        elif layer.activation == LEAKY_RELU:
+            total = _scale_negative(total, scale)
+        write(total, io, at, count)
+
+    @rowwise
+    def whole(total: Vector, scale: Any, io: Buffers, layer: Layer, at: int, count: int) -> None:
+        scaled = convert(total, np.float32) * scale
+        clamped = at_most(at_least(scaled, layer.limits[0]), layer.limits[1])
+        store_part(pointer_to(carrier, io.dst) + at, nearest_byte(clamped) + layer.dst_zero, count)
+
+    return whole if dtype == "uint8" else floats
+
+
+@rowwise
+def _at_least(total: Vector, bound: int) -> Vector:
+    return at_least(total, bound)
+
+
+@rowwise
+def _at_most(total: Vector, bound: int) -> Vector:
+    return at_most(total, bound)
+
+
+@rowwise
+def _scale_negative(total: Vector, scale: Any) -> Vector:
+    return scale_negative(total, scale)

@@ -1,0 +1,131 @@
+"""What the launchers of the CPU's convolution kernels share."""
+
+import dataclasses
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from opkernels._backends.cpu import compiler
+from opkernels._backends.cpu.target import Traits
+from opkernels._backends.cpu.threads import Parallel
+from opkernels._core.kernel import Kernel, Launch
+from opkernels._kernels.conv import packing, quant
+from opkernels._kernels.conv.cpu import costs
+from opkernels._kernels.conv.cpu.abi import LINE, Layer, Repair
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import ACTIVATIONS, Problem
+
+SPARE = 8 * LINE  # the widest vector
+
+
+class CpuKernel(Kernel):
+    family, device = "conv", "cpu"
+    handicap = costs.HANDICAP
+
+    @abstractmethod
+    def cost_features(self, p: Problem, isa: str) -> costs.Features: ...
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        """Cycles on one core: the choice must not depend on the number of threads."""
+        some = problem if problem.batch else dataclasses.replace(problem, batch=1)
+        return costs.cycles(self.cost_features(some, traits.isa), traits.isa) + self.handicap
+
+
+class IsaKernel(CpuKernel):
+    """One whose tile is made for the registers of one instruction set."""
+
+    isa: str
+
+    def unavailable(self, traits: Traits) -> str | None:
+        return None if traits.isa == self.isa else f"it is for {self.isa}, not {traits.isa}"
+
+
+def describe(
+    p: Problem,
+    param: Param,
+    isa: str,
+    *,
+    planar_patch: bool | None,
+    planar_sums: bool | None,
+    pairs: bool = False,
+) -> Layer:
+    """The block for a kernel with these views. None means that it needs no such routine."""
+    stage = write = 0
+    if planar_patch is not None:
+        layout = _is_channels_last(p, p.groups * p.group_in, planar_patch)
+        constants = (isa, p.dtype.name, layout, planar_patch, pairs)
+        stage = compiler.function("opkernels._kernels.conv.cpu.stage:stager", *constants)
+    if planar_sums is not None:
+        layout = _is_channels_last(p, p.channels_out, planar_sums)
+        write = compiler.function(
+            "opkernels._kernels.conv.cpu.write:writer", isa, p.dtype.name, layout, planar_sums
+        )
+    return Layer(
+        batch=p.batch, height=p.y.size, width=p.x.size, out_height=p.y.out, out_width=p.x.out,
+        channels_in=p.groups * p.group_in, channels_out=p.channels_out,
+        group_in=p.group_in, group_out=p.group_out, taps_y=p.y.taps, taps_x=p.x.taps,
+        stride_y=p.y.stride, stride_x=p.x.stride, dilation_y=p.y.dilation, dilation_x=p.x.dilation,
+        pad_top=p.y.before, pad_left=p.x.before, stage=stage, write=write,
+        **param._pack("cpu epilogue", lambda: _epilogue(param)),
+    )  # fmt: skip
+
+
+def reads_channels_last(p: Problem) -> bool:
+    return _is_channels_last(p, p.groups * p.group_in, planar=True)
+
+
+def writes_squares(p: Problem) -> bool:
+    """Whether planar sums are transposed on the way out, and so read in whole squares of planes."""
+    return _is_channels_last(p, p.channels_out, planar=True)
+
+
+def _is_channels_last(p: Problem, channels: int, planar: bool) -> bool:
+    """One channel is in both layouts, so it is never transposed."""
+    return not planar if channels == 1 else p.channels_last
+
+
+def _epilogue(param: Param) -> dict[str, Any]:
+    channels, scales = len(param.weight), param.quant
+
+    def with_spare(values: np.ndarray | None, dtype: type) -> np.ndarray:
+        result: np.ndarray = np.zeros(channels + SPARE, dtype)
+        with np.errstate(over="ignore"):
+            result[:channels] = 0 if values is None else values
+        return result
+
+    src_zero, dst_zero = (scales.src[1], scales.dst[1]) if scales else (0, 0)
+    limits = quant.limits(scales, param.activation) if scales else (0, 0)
+    scale = quant.multipliers(scales, channels) if scales else param.slope
+    return {
+        "bias": with_spare(param.bias, np.int32 if scales else np.float32),
+        "scale": with_spare(scale, np.float32),
+        "activation": ACTIVATIONS.index(param.activation),
+        "quantised": bool(scales),
+        "src_zero": src_zero,
+        "dst_zero": dst_zero,
+        "limits": np.array(limits, np.float32) - dst_zero,
+    }
+
+
+def repair(p: Problem, param: Param, isa: str, planar: bool) -> Repair:
+    channels_last = reads_channels_last(p)
+
+    def pack() -> np.ndarray:
+        weight = packing.rounded_weight(p, param)
+        return np.ascontiguousarray(weight.swapaxes(2, 3) if channels_last else weight, np.float32)
+
+    routine = compiler.function(
+        "opkernels._kernels.conv.cpu.repair:repairer", isa, p.dtype.name, channels_last
+    )
+    return Repair(routine, param._pack(("plain", p.dtype), pack), planar, p.few_products)
+
+
+def launch(kernel: int, arguments: Any, tasks: int, threads: int) -> Launch:
+    """`arguments.share` is the floats of workspace that each thread needs."""
+    products = 0
+    if at := getattr(arguments, "layer", None):
+        outputs = at.batch * at.out_height * at.out_width * at.channels_out
+        products = outputs * at.group_in * at.taps_y * at.taps_x
+    parallel = Parallel(kernel, arguments, tasks, threads, products)
+    return Launch(parallel.bind, workspace=4 * arguments.share * parallel.threads)

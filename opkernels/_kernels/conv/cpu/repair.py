@@ -1,0 +1,75 @@
+"""Direct sums for the outputs of Winograd and FFT that came out as NaN or Inf.
+
+A transform spreads one such input over its whole tile, and may overflow where the sum would not.
+It never hides one, so outputs that are finite are right.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from opkernels._backends.cpu.abi import Floats
+from opkernels._backends.cpu.elements import CARRIERS
+from opkernels._backends.cpu.jit import inline, pointer_to
+from opkernels._backends.cpu.simd import ZERO, fma, lane_sum, load, load_part, splat
+from opkernels._kernels.conv.cpu.abi import LINE, Box, Buffers, Layer, Repair, View
+from opkernels._kernels.conv.cpu.elements import widener
+
+LANES = 8
+
+
+@inline
+def all_finite(values: Floats, count: int) -> bool:
+    """Of whole lines. A sum that overflows gives a false alarm, which is harmless."""
+    even = odd = splat(ZERO, LINE)
+    for i in range(0, count, 2 * LINE):
+        even = even + load(values + i, LINE)
+        odd = odd + load(values + min(i + LINE, count - LINE), LINE)
+    return lane_sum(even + odd) * ZERO == ZERO
+
+
+def repairer(isa: str, dtype: str, channels_last: bool) -> Callable[..., None]:
+    """For no stride or dilation."""
+    carrier, widen = CARRIERS[dtype], widener(isa, dtype)
+
+    @inline
+    def dot(layer: Layer, src: Any, weights: Floats, count: int) -> float:
+        total = splat(ZERO, LANES)
+        for i in range(0, count, LANES):
+            x = widen(load_part(src + i, LANES, count - i), layer)
+            total = fma(x, load_part(weights + i, LANES, count - i), total)
+        return lane_sum(total)
+
+    @inline
+    def window(layer: Layer, image: Any, weights: Floats, top: int, left: int) -> float:
+        begin, end = max(-left, 0), min(layer.taps_x, layer.width - left)
+        total, depth = 0.0, layer.group_in
+        for r in range(max(-top, 0), min(layer.taps_y, layer.height - top)):
+            pixel, tap = (top + r) * layer.width + left + begin, r * layer.taps_x + begin
+            if channels_last:
+                for s in range(end - begin):
+                    src = image + (pixel + s) * layer.channels_in
+                    total += dot(layer, src, weights + (tap + s) * depth, depth)
+            else:
+                for c in range(depth):
+                    src = image + (c * layer.height * layer.width + pixel)
+                    plane = c * layer.taps_y * layer.taps_x
+                    total += dot(layer, src, weights + (plane + tap), end - begin)
+            if total != total:  # nothing can change a NaN
+                break
+        return total
+
+    def repair(io: Buffers, layer: Layer, how: Repair, box: Box, view: View) -> None:
+        area, depth = layer.height * layer.width, layer.group_in * layer.taps_y * layer.taps_x
+        column_pitch, channel_pitch = (1, view.pitch) if how.planar else (view.pitch, 1)
+        first = box.channel // layer.group_out * layer.group_in * (1 if channels_last else area)
+        image = pointer_to(carrier, io.src) + (box.image * area * layer.channels_in + first)
+        for c in range(box.channels):
+            for y in range(box.rows):
+                for x in range(box.columns):
+                    at = c * channel_pitch + y * view.row_pitch + x * column_pitch
+                    if how.everything or view.data[at] * ZERO != ZERO:
+                        top, left = box.top + y - layer.pad_top, box.left + x - layer.pad_left
+                        own = how.weights + (box.channel + c) * depth
+                        view.data[at] = window(layer, image, own, top, left)
+
+    return repair

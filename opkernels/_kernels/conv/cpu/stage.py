@@ -1,0 +1,170 @@
+"""The routine that copies a box of the source into the workspace, with zeros for padding.
+
+Contract: takes every `step_y`th row and `step_x`th column from the box's corner. Reads nothing
+outside `src`. Rows are written in order and in whole vectors, so the view needs a line to spare
+after each plane, or after its last pixel. What lies between a pixel's channels and the next pixel
+is left undefined.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels._backends.cpu.elements import CARRIERS
+from opkernels._backends.cpu.jit import inline, outline, pointer_to, rows, rowwise
+from opkernels._backends.cpu.shuffles import deinterleave, load_transposed, transpose
+from opkernels._backends.cpu.simd import Vector, gather, load, load_rows, prefetch, splat, store
+from opkernels._backends.cpu.target import LANES
+from opkernels._kernels.conv.cpu.abi import LINE, SQUARE, Box, Buffers, Layer, View
+from opkernels._kernels.conv.cpu.elements import widener
+
+AHEAD = 8  # rows, or squares
+
+
+class Run(NamedTuple):
+    """The pixels of one row of a box that lie inside the image."""
+
+    src: Any
+    remaining: int  # elements from there to the end of the source
+    pixels: int
+    step: int  # between them
+
+
+def stager(
+    isa: str, dtype: str, channels_last: bool, planar: bool, pairs: bool
+) -> Callable[..., None]:
+    """The view gets float32, or with `pairs` the int16 that integer products take."""
+    carrier, kind = CARRIERS[dtype], np.int16 if pairs else np.float32
+    lanes, widen = LANES[isa] * (1 + pairs), widener(isa, dtype, kind)
+    if planar == channels_last:
+        copy = _transposer(widen, dtype, planar)
+    else:
+        copy = (_planes if planar else _pixels)(widen, lanes)
+
+    @inline
+    def clear(dst: Any, count: int) -> None:
+        for i in range(0, count, lanes):
+            store(dst + i, splat(kind(0), lanes))
+
+    def stage(io: Buffers, layer: Layer, box: Box, view: View, step_y: int, step_x: int) -> None:
+        begin = min(max((step_x - 1 - box.left) // step_x, 0), box.columns)
+        end = min(max((layer.width - box.left + step_x - 1) // step_x, begin), box.columns)
+        area = layer.height * layer.width
+        column, channel = (layer.channels_in, 1) if channels_last else (1, area)
+        corner = box.image * area * layer.channels_in + box.channel * channel
+        corner += (box.left + begin * step_x) * column
+        src, size = pointer_to(carrier, io.src), layer.batch * area * layer.channels_in
+        planes, pitch = (box.channels, 1) if planar else (1, view.pitch)
+        for row in range(box.rows):
+            y, dst = box.top + row * step_y, pointer_to(kind, view.data) + row * view.row_pitch
+            first, last = (begin, end) if 0 <= y < layer.height else (0, 0)
+            for plane in range(planes if first else 0):
+                clear(dst + plane * view.pitch, first * pitch)
+            if first < last:
+                at = corner + y * layer.width * column
+                run = Run(src + at, size - at, last - first, step_x * column)
+                copy(layer, run, box.channels, dst + first * pitch, view.pitch)
+            for plane in range(planes if last < box.columns else 0):
+                clear(dst + (plane * view.pitch + last * pitch), (box.columns - last) * pitch)
+
+    return stage
+
+
+def _reader(lanes: int) -> Any:
+    double = 2 * lanes
+
+    @outline
+    def one_by_one(src: Any, step: int, last: int) -> Vector:
+        return gather(src, step, lanes, last)
+
+    @inline
+    def read(run: Run, at: int, step: int) -> Vector:
+        """A vector may take in neighbours of the box, but nothing past the source's end."""
+        if step == 1 and at + lanes <= run.remaining:
+            return load(run.src + at, lanes)
+        if step == 2 and at + double <= run.remaining:
+            return deinterleave(load(run.src + at, double), 2)[0]
+        return one_by_one(run.src + at, step, run.remaining - 1 - at)
+
+    return read
+
+
+def _pixels(widen: Any, lanes: int) -> Any:
+    read = _reader(lanes)
+
+    @inline
+    def copy(layer: Layer, run: Run, channels: int, dst: Any, pitch: int) -> None:
+        pixels, length = run.pixels, channels
+        if run.step == pitch:
+            pixels, length = 1, (pixels - 1) * pitch + channels
+        for x in range(pixels):
+            for i in range(0, length, lanes):
+                store(dst + (x * pitch + i), widen(read(run, x * run.step + i, 1), layer))
+                prefetch(run.src + (x * run.step + i + 2 * layer.width * layer.channels_in))
+
+    return copy
+
+
+def _planes(widen: Any, lanes: int) -> Any:
+    read = _reader(lanes)
+
+    @inline
+    def copy(layer: Layer, run: Run, channels: int, dst: Any, pitch: int) -> None:
+        for c in range(channels):
+            for x in range(0, run.pixels, lanes):
+                at = c * layer.height * layer.width + x * run.step
+                raw = read(run, at, run.step)
+                store(dst + (c * pitch + x), widen(raw, layer))
+                # Short rows leave the processor no time to see the pattern.
+                prefetch(run.src + (at + AHEAD * layer.width))
+
+    return copy
+
+
+def _transposer(widen: Any, dtype: str, planar: bool) -> Any:
+    """The source's lines, which are pixels or channels, become lanes."""
+    read = _reader(SQUARE)
+
+    @rowwise
+    def read_line(i: int, run: Run, at: int, apart: int, lines: int, step: int) -> Vector:
+        return read(run, at + min(i, lines - 1) * apart, step)
+
+    @outline
+    def read_lines(run: Run, at: int, apart: int, lines: int, step: int) -> Any:
+        return transpose(read_line(rows(SQUARE), run, at, apart, lines, step))
+
+    def read_floats(src: Any, apart: int) -> Any:
+        return load_transposed(src, apart, SQUARE, SQUARE)
+
+    def read_narrow(src: Any, apart: int) -> Any:
+        return transpose(load_rows(src, apart, SQUARE, SQUARE))
+
+    read_square = inline(read_floats if dtype == "float32" else read_narrow)
+
+    @rowwise
+    def keep(raw: Vector, i: int, layer: Layer, dst: Any, pitch: int, count: int) -> None:
+        if i < count:
+            store(dst + i * pitch, widen(raw, layer))
+
+    @inline
+    def copy(layer: Layer, run: Run, channels: int, dst: Any, pitch: int) -> None:
+        if planar:
+            lines, apart, length, step = run.pixels, run.step, channels, 1
+        else:
+            lines, apart, length, step = channels, layer.height * layer.width, run.pixels, run.step
+        for done in range(0, lines, SQUARE):
+            # Channels go from the last back: with few, a vector overhangs into the next pixel.
+            line = done if planar else (lines - 1 - done) // SQUARE * SQUARE
+            for i in range(0, length, SQUARE):
+                at = line * apart + i * step
+                if planar and i % LINE == 0:
+                    for j in range(AHEAD * SQUARE, (AHEAD + 1) * SQUARE):
+                        prefetch(run.src + (at + j * apart))
+                if step == 1 and at + (SQUARE - 1) * apart + SQUARE <= run.remaining:
+                    square = read_square(run.src + at, apart)
+                else:
+                    square = read_lines(run, at, apart, lines - line, step)
+                keep(square, rows(SQUARE), layer, dst + (i * pitch + line), pitch, length - i)
+
+    return copy

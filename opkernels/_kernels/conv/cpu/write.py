@@ -1,0 +1,94 @@
+"""The routine that finishes a box of sums, and writes it to the result.
+
+Contract: writes nothing outside the box. It reads the view in whole squares, so up to seven pixels,
+or seven planes and a line, past its end must be there to read.
+
+A row of the box is `lines` runs of `length` elements, `apart` from each other: its pixels in NHWC,
+and its channels in NCHW. Partial stores are slow, so a run's last vector may overhang into what is
+written after it. `room` is how much of the box lies unbroken from the first run's start; in NCHW,
+every channel has as much.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from opkernels._backends.cpu.jit import inline, pointer_to, rows, rowwise
+from opkernels._backends.cpu.shuffles import load_transposed
+from opkernels._backends.cpu.simd import Vector, load
+from opkernels._backends.cpu.target import LANES
+from opkernels._kernels.conv.cpu.abi import SQUARE, Box, Buffers, Layer, View
+from opkernels._kernels.conv.cpu.epilogue import finisher, sum_type
+
+
+def writer(isa: str, dtype: str, channels_last: bool, planar: bool) -> Callable[..., None]:
+    transposing = planar == channels_last
+    lanes = SQUARE if transposing else max(LANES[isa], 8)
+    kind, finish = sum_type(dtype), finisher(isa, dtype)
+
+    def to_pixel(total: Vector, io: Buffers, layer: Layer, c: int, at: int, count: int) -> None:
+        bias = load(pointer_to(kind, layer.bias) + c, lanes)
+        finish(total + bias, load(layer.scale + c, lanes), io, layer, at, count)
+
+    def to_plane(total: Vector, io: Buffers, layer: Layer, c: int, at: int, count: int) -> None:
+        finish(total + pointer_to(kind, layer.bias)[c], layer.scale[c], io, layer, at, count)
+
+    put = inline(to_pixel if channels_last else to_plane)
+
+    @inline
+    def straight(
+        io: Buffers, layer: Layer, sums: Any, pitch: int, channel: int,
+        at: int, lines: int, apart: int, length: int, room: int,
+    ) -> None:  # fmt: skip
+        for line in range(lines):
+            spare = room - line * apart if channels_last else room
+            for i in range(0, length, lanes):
+                c, count = channel + (i if channels_last else line), max(length, spare) - i
+                total = load(sums + (line * pitch + i), lanes)
+                put(total, io, layer, c, at + line * apart + i, count)
+
+    @rowwise
+    def put_line(
+        total: Vector, j: int, io: Buffers, layer: Layer, c: int,
+        at: int, lines: int, apart: int, count: int, room: int,
+    ) -> None:  # fmt: skip
+        if j < lines:
+            spare = room - j * apart if channels_last else room
+            put(total, io, layer, c if channels_last else c + j, at + j * apart, max(count, spare))
+
+    @inline
+    def transposed(
+        io: Buffers, layer: Layer, sums: Any, pitch: int, channel: int,
+        at: int, lines: int, apart: int, length: int, room: int,
+    ) -> None:  # fmt: skip
+        for line in range(0, lines, SQUARE):
+            spare = room - line * apart if channels_last else room
+            for i in range(0, length, SQUARE):
+                square = load_transposed(sums + (i * pitch + line), pitch, SQUARE, SQUARE)
+                c, first = channel + (i if channels_last else line), at + line * apart + i
+                put_line(
+                    square, rows(SQUARE), io, layer, c,
+                    first, lines - line, apart, length - i, spare - i,
+                )  # fmt: skip
+
+    write_row = transposed if transposing else straight
+
+    def write(io: Buffers, layer: Layer, box: Box, view: View) -> None:
+        area, height, width = layer.out_height * layer.out_width, box.rows, box.columns
+        whole_rows = width == layer.out_width
+        if whole_rows and view.row_pitch == width * (1 if planar else view.pitch):
+            height, width = 1, height * width
+        image = box.image * area * layer.channels_out
+        for y in range(height):
+            pixel = (box.top + y) * layer.out_width + box.left
+            if channels_last:
+                at = image + pixel * layer.channels_out + box.channel
+                lines, apart, length = width, layer.channels_out, box.channels
+                room = width * length if length == apart and length <= lanes else 0
+            else:
+                at = image + box.channel * area + pixel
+                lines, apart, length = box.channels, area, width
+                room = (height - y) * width if whole_rows else 0
+            sums = pointer_to(kind, view.data) + y * view.row_pitch
+            write_row(io, layer, sums, view.pitch, box.channel, at, lines, apart, length, room)
+
+    return write

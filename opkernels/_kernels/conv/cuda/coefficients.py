@@ -1,0 +1,70 @@
+"""Microseconds on an H100 for what kernels count, from `bench.fit_device_costs`.
+
+Those of "row" are not fitted: they are the memory of "hopper" and the launch of "general".
+Nor is "planes" of "patch": the fit meets too few NCHW layers with hundreds of channels to find it.
+"""
+
+COEFFICIENTS = {
+    "direct": {
+        "lines_in": 0.00161, "lines_out": 0.00017, "weights": 0.00215, "own": 0.00197,
+        "own_lines": 0.00113, "own_loads": 0.000648, "own_stores": 0.00123, "own_tested": 0.000121,
+        "turn": 0.0174, "waits": 0.175, "loads": 0.00686, "products": 0.000252, "stores": 0.0204,
+        "tested": 0.00462, "thread": 0.0959, "widened": 2.51e-05, "read": 5.27e-08,
+        "uncached": 5.5e-08, "written": 6e-07, "first_loads": 0.00595, "first_stores": 0.0864,
+        "launch": 0.813,
+    },
+    "fft": {
+        "read": 1.38e-07, "uncached": 2.56e-07, "written": 7.08e-08, "alone": 9e-05,
+        "latency": 0.458, "launch": 4.66, "launches": 2.88, "products": 1.11e-06,
+        "spectra": 4.23e-06, "strided": 6.64e-07, "tile": 0.000449, "transforms": 0.000632,
+    },
+    "general": {
+        "gathers": 0.0048, "products": 7.82e-05, "step": 0.0641, "read": 7.65e-08,
+        "uncached": 1.65e-08, "written": 5.43e-07, "latency": 0.27, "launch": 1.11, "round": 0.403,
+    },
+    "hopper": {
+        "chain_float16": 6.69e-06, "chain_float32": 8.27e-06, "chain_planar": 6.99e-05,
+        "chain_uint8": 6.77e-05, "chain_unaligned": 0.000165, "instruction": 7.6e-06,
+        "latency": 0.0217, "own": 1.02e-07, "settling": 5.08e-05, "splitting": 0.128,
+        "step": 0.0657, "tap": 0.0748, "turn": 0.891, "all_inputs": 6.64e-06,
+        "all_weights": 7.22e-06, "inputs": 3.11e-07, "paired_copies": 3.7e-06, "rows": 0.00138,
+        "split_copies": 4.58e-06, "weights": 3.65e-07, "read": 4.05e-08, "uncached": 2.69e-07,
+        "written": 3.5e-08, "cluster": 0.347, "crowded": 0.468, "crowded_cluster": 0.417,
+        "exposed": 0.0216, "first_stage": 5.53e-06, "last_float16": 1.58e-06,
+        "last_float32": 6.86e-06, "last_planar": 3.56e-05, "last_uint8": 7.08e-06,
+        "last_unaligned": 6.18e-06, "launch": 0.306, "repack": 1.61, "repacked": 0.00379,
+        "shared_cluster": 0.00882, "shared_sums": 0.000126, "split_weights": 1.85e-08,
+        "splits": 0.0168, "filled": 6.61e-08, "inputs_read": 0.00023, "paired_reads": 0.000225,
+        "weights_read": 2.91e-07, "stores_float16": 5.67e-05, "stores_float32": 0.000156,
+        "stores_planar": 0.000271, "stores_uint8": 9.85e-05, "stores_unaligned": 0.00033,
+        "gaps": 0.0306, "handover": 0.432, "paired_products": 2.71e-06, "power": 2.73e-07,
+        "products": 3.41e-06, "two_stages": 0.141, "exposed_sums": 3.55e-05,
+        "lone_products": 1.24e-07, "new_inputs": 4.66e-06,
+    },
+    "mma": {
+        "chain_float16": 4.36e-06, "chain_float32": 2.74e-05, "chain_planar": 0.000377,
+        "chain_uint8": 0.000193, "chain_unaligned": 0.000229, "own": 3.1e-05,
+        "own_splitting": 0.000239, "step": 0.204, "turn": 0.026, "gathers": 0.00144,
+        "issue_float16": 0.0001, "issue_float32": 0.000164, "issue_planar": 8.37e-05,
+        "issue_uint8": 0.00012, "issue_unaligned": 4.35e-07, "products": 1.27e-05,
+        "splitting": 0.000921, "weights": 1e-05, "read": 4.43e-08, "uncached": 2.44e-07,
+        "written": 1.28e-07, "launch": 1.66, "repack": 4.58, "repacked": 0.00316,
+    },
+    "patch": {
+        "batch": 0.501, "chain_float16": 1.23e-05, "chain_float32": 3.26e-05,
+        "chain_planar": 0.00028, "chain_uint8": 0.000128, "chain_unaligned": 0.000244,
+        "own": 2.32e-05, "slice": 0.00342, "turn": 0.00425, "batches": 0.251,
+        "issue_float16": 1.12e-05, "issue_float32": 4.96e-05, "issue_planar": 0.000204,
+        "issue_uint8": 4.19e-05, "issue_unaligned": 6.32e-05, "loads": 5.84e-05,
+        "products": 6.02e-06, "reads": 0.000104, "tile": 0.179, "read": 3.02e-07,
+        "uncached": 4.44e-08, "written": 2.34e-07, "launch": 1.08, "weights": 7.65e-07,
+        "planes": 0.00055,
+    },
+    "row": {
+        "read": 1.38e-07, "uncached": 2.08e-07, "written": 1.23e-07, "launch": 1.11,
+    },
+    "winograd": {
+        "gemm": 1.32, "launches": 2.92, "planar": 2.92e-06, "points_read": 1.44e-07,
+        "points_uncached": 1.6e-07, "points_written": 2.35e-07,
+    },
+}  # fmt: skip

@@ -1,0 +1,62 @@
+"""`op` and `plan`, the same for every convolution package but for the kernels behind them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from opkernels._core.device import Array
+from opkernels._core.kernel import Kernel
+from opkernels._kernels.conv import reference
+from opkernels._kernels.conv.param import Param
+from opkernels._runtime.operator import Operator, publish
+from opkernels._runtime.plan import Plan
+
+
+def operator_of(package: str, kernels: Iterable[Kernel]) -> Operator:
+    return Operator(package, Param, (*kernels, *reference.KERNELS))
+
+
+def entry_points(operator: Operator) -> tuple[Callable[..., Array], Callable[..., Plan]]:
+    def op(
+        src: Array,
+        param: Param,
+        device: str | None = None,
+        *,
+        out: Array = None,
+        residual: Array = None,
+    ) -> Array:
+        """Convolve `src` on `device`, or where it lives if that is None.
+
+        The result is the same kind of array as `src`, lives where it does, and has its dtype and
+        layout. It goes into `out` if that is given. `residual`, of the result's shape and dtype,
+        is added before the activation.
+
+        >>> import numpy as np
+        >>> op(np.ones((1, 1, 3, 3), np.float32), Param(np.ones((1, 1, 2, 2))))[0, 0]
+        array([[4., 4.],
+               [4., 4.]], dtype=float32)
+        """
+        found = operator.plan_for(src, param, device)
+        if residual is not None and param.quant:
+            raise TypeError("residual must be None, since param has quant")
+        return found._apply(src, out, residual)
+
+    def plan(
+        shape: Sequence[int],
+        dtype: Any,
+        param: Param,
+        device: str | None = None,
+        *,
+        kernel: str | None = None,
+    ) -> Plan:
+        """Compile and pack now for sources of this shape and dtype. None means "cpu".
+
+        `kernel` pins one by name, in place of the usual choice.
+
+        >>> import numpy as np
+        >>> plan((1, 3, 8, 8), "float32", Param(np.ones((4, 3, 3, 3)))).out_shape
+        (1, 4, 6, 6)
+        """
+        return operator.plan(shape, dtype, param, device, kernel)
+
+    publish(operator.name, op, plan)
+    return op, plan

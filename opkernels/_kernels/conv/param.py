@@ -1,0 +1,201 @@
+"""The one `Param` of every convolution algorithm."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opkernels._core.device import Array, Shape
+from opkernels._core.integers import is_sequence, pair, whole
+from opkernels._core.maps import LAYOUTS, Maps
+from opkernels._core.param import MapsParam, Unchanging, one_of, only
+from opkernels._kernels.conv.problem import ACTIVATIONS, Axis, Problem
+from opkernels._kernels.conv.quant import Quant, check
+from opkernels._runtime.arrays import to_host
+
+Pair = tuple[int, int]
+_DTYPES = tuple(map(np.dtype, ("float16", "float32", "float64")))
+_LARGEST = 2**31 - 1  # of any one size; products of sizes are 64-bit in every kernel
+
+
+class Param(MapsParam):
+    """The weights and settings of a 2-D cross-correlation, as in PyTorch and ONNX. Immutable.
+
+    weight: (out, in / groups, kh, kw), whatever the layout. It is copied.
+    bias: one value for each output channel.
+    stride, dilation: an int or (h, w).
+    padding: an int, (h, w), ((top, bottom), (left, right)), "valid" or "same". With "same" the
+        result has ceil(size / stride) pixels, and an odd pixel of padding goes last.
+    activation: None, "relu", "relu6" or "leaky_relu". It follows the bias and the residual.
+    slope: for "leaky_relu", one value or one for each output channel.
+    layout: "NCHW" or "NHWC", of the source and the result. "NHWC" is the faster.
+    precision: "exact", or "fast" to allow TF32 for float32.
+    quant: a `Quant`, for a uint8 source. The weights are then uint8 or int8, and the bias int32.
+
+    >>> Param(np.ones((8, 3, 3, 3)), stride=2, padding="same", activation="relu").stride
+    (2, 2)
+    """
+
+    weight: np.ndarray
+    bias: np.ndarray | None
+    stride: Pair
+    padding: tuple[Pair, Pair] | str
+    dilation: Pair
+    groups: int
+    activation: str | None
+    slope: np.ndarray | None
+    layout: str
+    precision: str
+    quant: Quant | None = None
+
+    def __init__(
+        self,
+        weight: Array,
+        bias: Array = None,
+        *,
+        stride: int | Sequence[int] = 1,
+        padding: int | str | Sequence[int] | Sequence[Sequence[int]] = 0,
+        dilation: int | Sequence[int] = 1,
+        groups: int = 1,
+        activation: str | None = None,
+        slope: Array = None,
+        layout: str = "NCHW",
+        precision: str = "exact",
+        quant: Quant | None = None,
+    ) -> None:
+        if quant is not None and not isinstance(quant, Quant):
+            raise TypeError(f"quant must be made by conv2d.Quant, not be {quant!r:.60}")
+        weight = _bytes(weight) if quant else floats("weight", weight)
+        if weight.ndim != 4 or weight.size == 0:
+            raise ValueError(
+                f"weight must have shape (out, in / groups, kh, kw) with no 0, not {weight.shape}"
+            )
+        channels = len(weight)
+        groups = whole("groups", groups, 1)
+        if channels % groups:
+            raise ValueError(f"groups must divide the {channels} output channels, not be {groups}")
+        if bias is not None:
+            bias = _integer_bias(bias) if quant else floats("bias", bias)
+            if bias.shape != (channels,):
+                raise ValueError(f"bias must have shape ({channels},), not {bias.shape}")
+        if quant:
+            check(quant, weight, bias)
+            one_of("with quant, activation", activation, (None, "relu", "relu6"))
+        self._freeze(
+            weight=weight,
+            bias=bias,
+            stride=pair("stride", stride, 1),
+            padding=checked_padding(padding),
+            dilation=pair("dilation", dilation, 1),
+            groups=groups,
+            activation=one_of("activation", activation, ACTIVATIONS),
+            slope=_slopes(slope, activation, channels),
+            layout=one_of("layout", layout, LAYOUTS),
+            precision=one_of("precision", precision, ("exact", "fast")),
+            quant=quant,
+        )
+
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        shape = only(shapes)
+        if self.quant and dtype != np.uint8:
+            raise TypeError(f"src must have dtype uint8, since param has quant, not {dtype}")
+        if not self.quant and dtype not in _DTYPES:
+            hint = "; that needs a Param with quant" if dtype == np.uint8 else ""
+            raise TypeError(
+                f"src must have dtype float32 or float16 (or float64, on the reference device),"
+                f" not {dtype}{hint}"
+            )
+        batch, channels, height, width = Maps.of(shape, self.layout)
+        channels_out, group_in = self.weight.shape[:2]
+        if channels != group_in * self.groups:
+            raise ValueError(
+                f"src must have {group_in * self.groups} channels to suit weight"
+                f" {self.weight.shape} with groups={self.groups}, but shape {shape}"
+                f" in layout {self.layout} has {channels}"
+            )
+        y, x = self._axis(0, height), self._axis(1, width)
+        if y.padded < y.reach or x.padded < x.reach:
+            raise ValueError(
+                f"src is {y.padded}×{x.padded} with its padding, and must be at least as large as"
+                f" the kernel with its dilation, {y.reach}×{x.reach}"
+            )
+        if (size := max(batch, y.padded, x.padded, *self.stride, *self.dilation)) > _LARGEST:
+            raise ValueError(
+                f"batch, padded size, stride and dilation must be at most {_LARGEST}, not {size}"
+            )
+        return Problem(
+            batch, y, x, self.groups, group_in, channels_out // self.groups,
+            dtype, self.layout, self.activation, self.precision,
+        )  # fmt: skip
+
+    def _axis(self, index: int, size: int) -> Axis:
+        axis = Axis(size, self.weight.shape[2 + index], self.stride[index], self.dilation[index])
+        return axis.with_padding(self.padding if self.padding == "same" else self.padding[index])
+
+
+def _on_host(name: str, value: Array, kind: str) -> np.ndarray:
+    try:
+        plain = isinstance(value, Sequence | int | float | np.number)
+        return np.asarray(value) if plain else to_host(value)
+    except (TypeError, ValueError):
+        given = f"of {value.dtype}" if hasattr(value, "dtype") else f"{value!r:.60}"
+        raise TypeError(f"{name} must be an array of {kind} that NumPy has, not {given}") from None
+
+
+def floats(name: str, value: Array) -> np.ndarray:
+    """A copy on the host. Plain integers, as in a Sobel filter, become floats."""
+    if isinstance(value, Unchanging):
+        return value.array
+    array = _on_host(name, value, "floats")
+    if array.dtype.kind not in "fiu" or array.itemsize == 1:
+        hint = "; that needs quant" if name == "weight" and array.dtype.kind in "iu" else ""
+        raise TypeError(f"{name} must be an array of floats, not of {array.dtype}{hint}")
+    dtype = array.dtype if array.dtype in _DTYPES else np.float64
+    return np.array(array, dtype, order="C")
+
+
+def _bytes(weight: Array) -> np.ndarray:
+    array = _on_host("weight", weight, "bytes")
+    if array.dtype not in (np.uint8, np.int8):
+        raise TypeError(f"with quant, weight must have dtype uint8 or int8, not {array.dtype}")
+    return np.array(array, order="C")
+
+
+def _integer_bias(bias: Array) -> np.ndarray:
+    array = _on_host("bias", bias, "integers")
+    if array.dtype.kind not in "iu":
+        raise TypeError(f"with quant, bias must have dtype int32, not {array.dtype}")
+    if (outside := array[array != array.astype(np.int32)]).size:
+        raise ValueError(f"with quant, bias must fit int32, not hold {outside[0]}")
+    return array.astype(np.int32)
+
+
+def checked_padding(value: Any) -> tuple[Pair, Pair] | str:
+    if isinstance(value, str) and value in ("same", "valid"):
+        return value if value == "same" else ((0, 0), (0, 0))
+    axes = value if is_sequence(value) else (value, value)
+    if isinstance(value, str) or len(axes) != 2:
+        raise ValueError(
+            'padding must be an integer, (h, w), ((top, bottom), (left, right)), "valid" or'
+            f' "same", not {value!r}'
+        )
+    return pair("padding", axes[0], 0), pair("padding", axes[1], 0)
+
+
+def explicit_padding(value: Any) -> tuple[Pair, Pair]:
+    if isinstance(padding := checked_padding(value), str):
+        raise ValueError(f"padding must be given in pixels here, not as {value!r}")
+    return padding
+
+
+def _slopes(slope: Array, activation: str | None, channels: int) -> np.ndarray | None:
+    if activation != "leaky_relu":
+        if slope is not None:
+            raise ValueError(f'slope needs activation="leaky_relu", not {activation!r}')
+        return None
+    if slope is None:
+        raise ValueError('activation="leaky_relu" needs a slope, such as slope=0.01')
+    slopes = floats("slope", slope)
+    if slopes.shape not in ((), (1,), (channels,)):
+        raise ValueError(f"slope must be one value or have shape ({channels},), not {slopes.shape}")
+    return np.broadcast_to(slopes, channels).copy()

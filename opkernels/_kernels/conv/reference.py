@@ -1,0 +1,94 @@
+"""The one reference of every convolution algorithm: the definition, in float64."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from opkernels._core.kernel import Kernel, Launch, register
+from opkernels._kernels.conv import quant
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
+
+
+def correlate(p: Problem, src: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The bare sums, as float64 in NCHW."""
+    images = src.transpose(0, 3, 1, 2) if p.channels_last else src
+    padding = ((0, 0), (0, 0), (p.y.before, p.y.after), (p.x.before, p.x.after))
+    images = np.pad(images.astype(np.float64), padding)
+    filters = weight.astype(np.float64).reshape(p.groups, p.group_out, *weight.shape[1:])
+    sums = np.zeros((p.batch, p.groups, p.group_out, p.y.out * p.x.out))
+    for r, s in np.ndindex(p.y.taps, p.x.taps):
+        seen = images[:, :, r * p.y.dilation :: p.y.stride, s * p.x.dilation :: p.x.stride]
+        seen = seen[:, :, : p.y.out, : p.x.out].reshape(
+            p.batch, p.groups, p.group_in, sums.shape[-1]
+        )
+        sums += np.einsum("ngcp,gkc->ngkp", seen, filters[..., r, s])
+    return sums.reshape(p.batch, p.groups * p.group_out, p.y.out, p.x.out)
+
+
+def convolve(
+    p: Problem,
+    src: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray | None = None,
+    slope: np.ndarray | None = None,
+    residual: np.ndarray | None = None,
+) -> np.ndarray:
+    """In float64, in the problem's layout. The weights are rounded to its dtype first."""
+    with np.errstate(all="ignore"):  # NaN and Inf are results like any other
+        y = correlate(p, src, weight.astype(p.dtype))
+        if p.channels_last:
+            y = y.transpose(0, 2, 3, 1)
+        if bias is not None:
+            y += along_channels(p, bias)
+        if residual is not None:
+            y += residual
+    return activate(p, y, slope)
+
+
+def convolve_bytes(
+    p: Problem, src: np.ndarray, weight: np.ndarray, bias: np.ndarray | None, scales: quant.Quant
+) -> np.ndarray:
+    """The uint8 result. Sums that fit int32 are exact in float64."""
+    sums = correlate(p, src.astype(np.int16) - scales.src[1], quant.centred(scales, weight))
+    if p.channels_last:
+        sums = sums.transpose(0, 2, 3, 1)
+    if bias is not None:
+        sums += along_channels(p, bias)
+    with np.errstate(over="ignore"):
+        y = sums.astype(np.float32) * along_channels(p, quant.multipliers(scales, len(weight)))
+    return np.clip(np.rint(y) + scales.dst[1], *quant.limits(scales, p.activation)).astype(np.uint8)
+
+
+def activate(p: Problem, y: np.ndarray, slope: np.ndarray | None) -> np.ndarray:
+    if p.activation == "relu":
+        return np.maximum(y, 0)
+    if p.activation == "relu6":
+        return np.clip(y, 0, 6)
+    with np.errstate(all="ignore"):
+        return y if slope is None else np.where(y < 0, y * along_channels(p, slope), y)
+
+
+def along_channels(p: Problem, values: np.ndarray) -> np.ndarray:
+    return values if p.channels_last else values[:, None, None]
+
+
+class Reference(Kernel):
+    family, device, name = "conv", "reference", "conv_reference"
+    dtypes = ("float16", "float32", "float64", "uint8")
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        weight, bias, slope, scales = param.weight, param.bias, param.slope, param.quant
+
+        def run(src: np.ndarray, dst: np.ndarray, workspace: None, residual: Any = None) -> None:
+            if scales:
+                dst[...] = convolve_bytes(problem, src, weight, bias, scales)
+                return
+            with np.errstate(over="ignore"):
+                dst[...] = convolve(problem, src, weight, bias, slope, residual)
+
+        return Launch(lambda *arrays: functools.partial(run, *arrays))
+
+
+KERNELS = register(Reference())

@@ -1,0 +1,61 @@
+"""Softmax and LRN on CUDA and OpenCL: the launcher of normalise.cu and normalise.cl."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opkernels._core.integers import ceil_div
+from opkernels._core.kernel import Launch, register
+from opkernels._core.sources import SUFFIXES, Source
+from opkernels._kernels.normalise.problem import MODES, Normalise, Problem
+
+GROUP = 256
+LRN_RUN = 8  # elements of a line, for an item
+
+
+@dataclass(frozen=True, repr=False)
+class Lines(Normalise):
+    """A softmax's line goes to one item, or is `shared` by a group. LRN is in short runs."""
+
+    device: str
+    shared: bool
+
+    @property
+    def name(self) -> str:
+        return "normalise_shared_lines" if self.shared else "normalise_lines"
+
+    @property
+    def tile(self) -> tuple[int]:
+        return (GROUP if self.shared else LRN_RUN,)
+
+    def refusal(self, problem: Problem, traits: Any) -> str | None:
+        return "it is for softmax" if self.shared and problem.mode == "lrn" else None
+
+    def cost(self, problem: Problem, traits: Any) -> float:
+        outer, size, inner = problem.box
+        long = size > 64 and (inner == 1 or outer * inner < 8 * size)
+        return self.shared != (long and not getattr(traits, "is_cpu", False))
+
+    def sources(self, problem: Problem) -> tuple[Source]:
+        return (
+            Source.of(
+                f"ops/normalise{SUFFIXES[self.device]}", MODE=MODES.index(problem.mode),
+                BYTES=problem.operand.dtype.itemsize, SHARED=self.shared,
+                GROUP=GROUP, WIDTH=LRN_RUN,
+            ),
+        )  # fmt: skip
+
+    def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
+        p, (source,), (outer, size, inner) = problem, self.sources(problem), problem.box
+        items = math.prod((outer, ceil_div(size, LRN_RUN) if p.mode == "lrn" else 1, inner))
+        settings = (
+            np.array([items, size, inner, *p.reach], np.int64).tobytes() + p.numbers().tobytes()
+        )
+        group = device.group_size(source, GROUP) if self.shared or not device.is_cpu else 8
+        bind = device.binder(source, items * (group if self.shared else 1), group, (), settings)
+        return Launch(lambda src, dst, workspace: bind(dst, src))
+
+
+KERNELS = register(*(Lines(device, shared) for device in SUFFIXES for shared in (False, True)))

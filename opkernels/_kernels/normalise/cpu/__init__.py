@@ -1,0 +1,5 @@
+"""Softmax and LRN on the CPU."""
+
+from opkernels._kernels.normalise.cpu import launcher
+
+KERNELS = launcher.KERNELS

@@ -1,0 +1,1 @@
+"""Pixel readers, colour matrices and pixel writers for the CPU."""

@@ -1,0 +1,5 @@
+"""Resampling on the CPU."""
+
+from opkernels._kernels.resample.cpu import launcher, nearest
+
+KERNELS = (*launcher.KERNELS, *nearest.KERNELS)

@@ -1,0 +1,193 @@
+"""Resampling on the CPU: read, convert colour, filter down, filter across, normalise, write.
+
+Tiling: a task takes some rows of one result, a strip of columns at a time, in blocks of ROWS rows.
+A block streams from left to right through the L1 cache. A chunk of the source's columns is filtered
+down, in vectors along its rows, and transposed into a window. There, filtering across is vector
+work too, with a row in each lane and no gathers. Groups of results are then transposed back.
+Where a strip needs few of the source's columns, those are first copied together.
+
+Contract: `words` is the source's frame, then the addresses of the result, the workspace and the
+views, which may be null. Nothing outside the source's rows is read.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opkernels._backends.cpu.abi import Floats, Longs
+from opkernels._backends.cpu.jit import inline, outline, pointer_to, rows, rowwise
+from opkernels._backends.cpu.numbers import convert, nearest_byte
+from opkernels._backends.cpu.shuffles import load_transposed
+from opkernels._backends.cpu.simd import (
+    PIECE,
+    ZERO,
+    Vector,
+    at_least,
+    at_most,
+    fma,
+    load,
+    load_rows,
+    prefetch,
+    splat,
+    store,
+    store_part,
+    store_rows,
+)
+from opkernels._backends.cpu.target import LANES
+from opkernels._kernels.pixels.cpu.frame import FRAME_WORDS
+from opkernels._kernels.resample.cpu.launcher import ROWS, Arguments, Build
+from opkernels._kernels.resample.cpu.rows import Taps, add_tap, down_filter, row_lister
+from opkernels._kernels.resample.cpu.taps import Strip, strip_planner, tap_finder
+from opkernels._kernels.resample.view import VIEW_WORDS
+
+
+def resampler(build: Build) -> Callable[..., None]:
+    planes, find_taps = len(build.matrix.rows), tap_finder(build.filter)
+    carrier = np.dtype(build.result.replace("float16", "uint16")).type
+    plan_strip, list_rows = strip_planner(build, find_taps), row_lister(build, find_taps)
+    filter_block = _block_filter(build, carrier)
+
+    def run_task(words: Longs, a: Arguments, task: int, thread: int) -> None:
+        image, top = task // a.image_tasks, task % a.image_tasks * a.task_rows
+        dst = pointer_to(carrier, words[FRAME_WORDS])
+        dst = dst + image * planes * a.depth * a.out_height * a.out_width
+        space = pointer_to(np.float32, words[FRAME_WORDS + 1]) + thread * a.share
+        views = pointer_to(np.int64, words[FRAME_WORDS + 2])
+        down, source = (views + image * 2 * VIEW_WORDS, 0) if views else (a.common_view, image)
+
+        left = 0
+        while left < a.out_width:
+            strip = plan_strip(a, down + VIEW_WORDS, left, space)
+            left += strip.columns
+            for block in range(top, min(top + a.task_rows, a.out_height), ROWS):
+                taps = list_rows(words, a, strip, down, source, block, space)
+                filter_block(a, strip, taps, space, dst, block)
+
+    return run_task
+
+
+def _block_filter(build: Build, carrier: type) -> Any:
+    plain, planes, samples = build.plain, len(build.matrix.rows), build.samples
+    slide, write = _slider(build), _writer(build, carrier)
+    together, most_taps = planes * samples, build.filter.most_taps or 1 << 30
+    overshoots = build.dtype != "float32" and build.filter.method == "cubic"
+    white, channels_first = np.iinfo(build.dtype).max if overshoots else 0, build.channels_first
+
+    def saturated(total: Vector) -> Vector:
+        return convert(total, carrier)
+
+    # A mean of bytes is in range already.
+    narrow = nearest_byte if plain and build.result == "uint8" and not white else inline(saturated)
+
+    @rowwise
+    def zeros(channel: int) -> Vector:
+        return splat(ZERO, ROWS)
+
+    @rowwise
+    def level(channel: int, levels: Floats) -> Vector:
+        return splat(levels[channel], ROWS)
+
+    @rowwise
+    def finish(total: Vector, filled: Vector, gain: Vector, offset: Vector, fill: Vector) -> Vector:
+        if not plain:
+            if overshoots:
+                total = at_most(at_least(total, 0), white)
+            total = fma(fma(filled, fill, total), gain, offset)
+        return narrow(total)
+
+    @outline
+    def filter_block(
+        a: Arguments, strip: Strip, taps: Taps, space: Floats, dst: Any, top: int
+    ) -> None:
+        """The results of a group are in the order of a row of `dst`, with a row in each lane."""
+        depth, results = a.depth if plain else 1, pointer_to(carrier, space + a.results_start)
+        pixel_step, channel_step = (1, a.group) if channels_first else (planes * depth, 1)
+        window, weights, apart = space + a.window_start, strip.weights, 1 if plain else a.window
+        gains, offsets = level(rows(together), a.levels), level(rows(together), a.levels + 4)
+        fills = level(rows(together), a.levels + 8)
+        for row in range(ROWS):  # the window is still free
+            window[row] = 1.0 if taps.bounds[row] == taps.bounds[row + 1] else 0.0
+        filled_rows, start, end, left = load(window, ROWS), 0, 0, 0
+        while left < strip.columns:
+            columns = min(a.group, strip.columns - left)
+            for x in range(columns):
+                first, count = strip.taps[2 * (left + x)] * depth, strip.taps[2 * (left + x) + 1]
+                if first + count * depth > end:
+                    start, end = slide(a, strip, taps, space, start, end, first, count * depth)
+                filled = filled_rows if count else splat(np.float32(1), ROWS)
+                d = 0
+                while True:
+                    column, totals = window + (first - start + d) * ROWS, zeros(rows(together))
+                    for tap in range(min(count, most_taps)):
+                        values = load_rows(
+                            column + tap * depth * ROWS, apart * ROWS, together, ROWS
+                        )
+                        totals = add_tap(values, weights[tap], totals)
+                    finished = finish(totals, filled, gains, offsets, fills)
+                    store_rows(results + (x * pixel_step + d) * ROWS, channel_step * ROWS, finished)
+                    d += samples
+                    if d >= depth:
+                        break
+                weights = weights + count
+            write(a, results, dst, top, strip.left + left, columns)
+            left += columns
+
+    return filter_block
+
+
+def _slider(build: Build) -> Any:
+    planes, chunk, filter_down = len(build.matrix.rows), build.chunk, down_filter(build)
+    shift = int(build.format.subsampled)
+
+    @outline
+    def slide(
+        a: Arguments, strip: Strip, taps: Taps, space: Floats, start: int, end: int, first: int,
+        count: int,
+    ) -> tuple[int, int]:  # fmt: skip
+        """The window has the samples from `start` to `end`. Move it over `count` from `first`."""
+        window = space + a.window_start
+        if first > end:
+            first, count = first >> shift << shift, count + (first & shift)
+            end = first
+        for plane in range(planes):
+            for i in range(plane * a.window, plane * a.window + end - first):
+                store(window + i * ROWS, load(window + (i + first - start) * ROWS, ROWS))
+        while end < first + count:
+            some = min(strip.readable - end, chunk)
+            filter_down(a, taps, end, some, space + a.sums_start, window + (end - first) * ROWS)
+            end += chunk
+        return first, end
+
+    return slide
+
+
+def _writer(build: Build, carrier: type) -> Any:
+    planes, channels_first = len(build.matrix.rows), build.channels_first
+    size = np.dtype(carrier).itemsize
+    lanes, side = 4 * LANES[build.isa] // size, PIECE // size
+
+    @rowwise
+    def store_row(line: Vector, row: int, dst: Any, pitch: int, lines: int, count: int) -> None:
+        if row < lines:
+            store_part(dst + row * pitch, line, count)
+
+    @outline
+    def write(a: Arguments, results: Any, dst: Any, top: int, left: int, columns: int) -> None:
+        """Transpose a group's results back into rows of `dst`."""
+        step = 1 if channels_first else planes * a.depth
+        run, pitch, lines = columns * step, a.out_width * step, min(ROWS, a.out_height - top)
+        for plane in range(planes if channels_first else 1):
+            for part in range(0, lines, side):
+                corner = dst + ((plane * a.out_height + top + part) * pitch + left * step)
+                for i in range(0, run, lanes):
+                    corner_at = (plane * a.group + i) * ROWS + part
+                    square = load_transposed(results + corner_at, ROWS, lanes, side)
+                    for row in range(side):  # for the next group
+                        prefetch(corner + (row * pitch + i + run))
+                    if part + side <= lines and i + lanes <= run:
+                        store_rows(corner + i, pitch, square)
+                    else:
+                        store_row(square, rows(side), corner + i, pitch, lines - part, run - i)
+
+    return write

@@ -1,0 +1,54 @@
+"""A nearest-neighbour resize on the CPU, which only copies.
+
+Tiling: a task takes ROWS rows of one result. A pixel is copied in vectors of `lanes` samples, and
+the next pixel overwrites the excess. A row that repeats the one above is copied from there.
+
+Contract: `words` is the source's frame, and then the result's address. Nothing outside their rows
+is touched.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opkernels._backends.cpu.abi import Longs
+from opkernels._backends.cpu.jit import inline, pointer_to
+from opkernels._backends.cpu.simd import load, load_part, prefetch, store, store_part
+from opkernels._kernels.pixels.cpu.frame import FRAME_WORDS
+from opkernels._kernels.pixels.cpu.pixel_io import row_finder
+from opkernels._kernels.pixels.formats import FORMATS
+from opkernels._kernels.resample.cpu.nearest import ROWS, Arguments
+
+UNROLL = 8
+
+
+def nearest(dtype: str, lanes: int, one_vector: bool) -> Callable[..., None]:
+    sample, line = np.dtype(dtype).type, 64 // np.dtype(dtype).itemsize
+    find_row = row_finder(FORMATS["GRAY"], sample)
+
+    @inline
+    def pick(a: Arguments, dst: Any, src: Any, ahead: Any) -> None:
+        """The same places are fetched from the row `ahead`."""
+        for x in range(0, a.roomy - UNROLL + 1, UNROLL):
+            prefetch(ahead + a.starts[x])
+            for u in range(UNROLL):
+                for i in range(0, 1 if one_vector else a.depth, lanes):
+                    store(dst + ((x + u) * a.depth + i), load(src + (a.starts[x + u] + i), lanes))
+        for x in range(a.roomy - a.roomy % UNROLL, a.out_width):
+            for i in range(a.depth):
+                dst[x * a.depth + i] = src[a.starts[x] + i]
+
+    def run_task(words: Longs, a: Arguments, task: int, thread: int) -> None:
+        image, top = task // a.image_tasks, task % a.image_tasks * ROWS
+        length = a.out_width * a.depth
+        for y in range(top, min(top + ROWS, a.out_height)):
+            dst = pointer_to(sample, words[FRAME_WORDS]) + (image * a.out_height + y) * length
+            if y > top and a.rows[y] == a.rows[y - 1]:
+                for i in range(0, length, line):
+                    store_part(dst + i, load_part(dst + (i - length), line, length - i), length - i)
+            else:
+                ahead = find_row(words, image, a.rows[min(y + 1, a.out_height - 1)])
+                pick(a, dst, find_row(words, image, a.rows[y])[0], ahead[0])
+
+    return run_task

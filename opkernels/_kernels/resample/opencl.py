@@ -1,0 +1,64 @@
+"""Resampling on OpenCL: the launchers of kernels_cl/image/resample.cl and resample_cpu.cl."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from opkernels._backends.opencl.traits import Traits
+from opkernels._core.device import Array
+from opkernels._core.integers import ceil_div
+from opkernels._core.kernel import Kernel, Launch, register
+from opkernels._core.sources import Source
+from opkernels._kernels.pixels.accelerators import OPENCL_TYPES
+from opkernels._kernels.resample.accelerators import defines
+from opkernels._kernels.resample.problem import DTYPES, Problem
+
+WIDTH, TALL = 16, 32
+
+
+class Pixels(Kernel):
+    family, device, name = "resample", "opencl", "resample_pixels"
+    dtypes, tile = DTYPES, (4, 8)
+
+    def _launcher(self, p: Problem, device: Any) -> Any:
+        source = Source.of("image/resample.cl", **defines(p, OPENCL_TYPES))
+        return device.launcher(source, p.images * math.prod(p.size) * p.slices)
+
+    def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
+        launch = self._launcher(problem, device)
+        locate, settings = problem.source.locator(), problem.settings()
+
+        def bind(
+            src: Array, dst: Array, workspace: None, views: Array = None
+        ) -> Callable[[], None]:
+            planes, pitches = locate(src)
+            return functools.partial(
+                launch, device.queue(planes[0]), (dst,), (views, *planes), pitches, settings
+            )
+
+        return Launch(bind)
+
+
+class Columns(Pixels):
+    name, tile = "resample_columns", (TALL, WIDTH)
+
+    def unavailable(self, traits: Traits) -> str | None:
+        return None if traits.is_cpu else "its work-items keep more than a GPU has room for"
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        samples = problem.source.width * problem.depth
+        return None if 8 <= samples < 2**27 else "it takes rows of 8 to 2**27 samples"
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        return -1.0
+
+    def _launcher(self, p: Problem, device: Any) -> Any:
+        source = Source.of(
+            "image/resample_cpu.cl", WIDTH=WIDTH, TALL=TALL, **defines(p, OPENCL_TYPES)
+        )
+        tiles = ceil_div(p.size[0], TALL) * ceil_div(p.size[1], WIDTH)
+        return device.launcher(source, p.images * tiles * p.slices)
+
+
+KERNELS = register(Pixels(), Columns())

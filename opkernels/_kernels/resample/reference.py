@@ -1,0 +1,84 @@
+"""Resampling in naive NumPy, in float64."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from opkernels._core.device import Array
+from opkernels._core.kernel import Kernel, Launch, register
+from opkernels._kernels.pixels import reference
+from opkernels._kernels.pixels.formats import FORMATS
+from opkernels._kernels.resample.problem import DTYPES, Problem
+from opkernels._kernels.resample.view import FRACTION, GRAIN, ONE, VIEW_WORDS, Filter
+
+
+def taps(kind: Filter, view: list[int], i: int) -> tuple[np.ndarray, np.ndarray]:
+    """The source pixels that output `i` reads, and their weights."""
+    origin, step, radius, first, last, begin, _ = view
+    centre = origin + (i - begin) * step
+    if kind.method == "nearest":
+        return np.clip([(centre + ONE // 2) >> FRACTION], first, last), np.ones(1)
+    centre = (centre + (1 << GRAIN - 1)) >> GRAIN << GRAIN
+    pixels = np.arange(((centre - radius) >> FRACTION) + 1, ((centre + radius - 1) >> FRACTION) + 1)
+    if not kind.replicates:
+        pixels = pixels[(first <= pixels) & (pixels <= last)]
+    distance, reach = np.abs(pixels - centre / ONE), radius / ONE
+    if kind.method == "linear":
+        weights = 1 - distance / reach
+    elif kind.method == "area":
+        weights = np.minimum(reach - distance, min(2 * reach - 1, 1))
+    else:
+        a, x = kind.sharpness, 2 * distance / reach
+        near, far = (a + 2) * x**3 - (a + 3) * x**2 + 1, a * (x**3 - 5 * x**2 + 8 * x - 4)
+        weights = np.where(x < 1, near, far)
+    pixels, same = np.unique(np.clip(pixels, first, last), return_inverse=True)
+    return pixels, np.bincount(same, weights) / weights.sum()
+
+
+def _filtered(kind: Filter, view: list[int], pixels: np.ndarray) -> np.ndarray:
+    """Along the first axis, for the outputs that are not filled."""
+    result = np.empty((view[-1] - view[-2], *pixels.shape[1:]))
+    for i in range(len(result)):
+        index, weights = taps(kind, view, view[-2] + i)
+        result[i] = (pixels[index] * weights[:, None, None]).sum(0)
+    return result
+
+
+def resample(p: Problem, src: Array, views: np.ndarray | None = None) -> np.ndarray:
+    """The result in float64, before it is rounded."""
+    source = p.source._replace(width=p.source.width * p.depth)
+    rgb = source._replace(format=FORMATS["RGB"])
+    channels = np.stack(reference.convert(p.matrix, reference.read(source, src), rgb), -1)
+    channels = channels.reshape(source.images, source.height, p.source.width, -1)
+    common = np.frombuffer(p.view, np.int64).reshape(2, VIEW_WORDS)
+    result = np.empty((p.images, *p.size, channels.shape[-1]))
+    result[...] = p.fills
+    with np.errstate(all="ignore"):
+        for n, image in enumerate(result):
+            y, x = (common if views is None else views[n]).tolist()
+            rows = _filtered(p.filter, y, channels[n if views is None else 0])
+            inner = _filtered(p.filter, x, rows.swapaxes(0, 1)).swapaxes(0, 1)
+            if source.dtype.kind == "u":
+                inner = np.clip(inner, 0, np.iinfo(source.dtype).max)
+            image[y[-2] : y[-1], x[-2] : x[-1]] = inner
+        result = result * p.gains + p.offsets
+    return (result.transpose(0, 3, 1, 2) if p.channels_first else result).reshape(p.dst.shape)
+
+
+class Reference(Kernel):
+    family, device, name = "resample", "reference", "resample_reference"
+    dtypes = DTYPES
+
+    def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
+        def run(src: Array, dst: np.ndarray, workspace: None, views: Array = None) -> None:
+            exact = resample(problem, src, views)
+            if dst.dtype == np.uint8:
+                exact = np.rint(np.clip(np.nan_to_num(exact), 0, 255))
+            with np.errstate(over="ignore"):
+                dst[...] = exact
+
+        return Launch(lambda *arrays: functools.partial(run, *arrays))
+
+
+KERNELS = register(Reference())

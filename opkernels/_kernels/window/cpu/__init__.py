@@ -1,0 +1,5 @@
+"""Windowed reductions on the CPU."""
+
+from opkernels._kernels.window.cpu import launcher
+
+KERNELS = launcher.KERNELS

@@ -1,0 +1,46 @@
+"""The arguments that cpu.py hands to cpu_kernel.py."""
+
+from typing import NamedTuple
+
+from opkernels._backends.cpu.abi import Floats, Longs
+
+LANES = 16
+
+
+class Buffers(NamedTuple):
+    dst: Floats  # or another dtype
+    src: Floats
+    indices: Longs
+
+
+class Sizes(NamedTuple):
+    images: int
+    channels: int
+    pitch: int  # between the result's pixels
+    image: int  # elements of the source
+    area: int
+    period: int  # images, after which the bias starts again
+    rows: int
+    taps_y: int
+    columns: int
+    taps_x: int
+
+
+class Taps(NamedTuple):
+    """A table, one field at a time."""
+
+    counts: Longs
+    offsets: Longs
+    weights: Floats
+    numbers: Longs
+
+
+class Arguments(NamedTuple):
+    sizes: Sizes
+    y: Taps
+    x: Taps
+    bias: Floats
+    fill: Floats
+    lanes: Longs  # `area` times the number of each
+    block_rows: int  # of a task, counted through the images
+    block_channels: int

@@ -1,0 +1,132 @@
+"""Windows on the CPU.
+
+Tiling: a task is some rows of the result by some channels. Each pixel takes a vector of channels at
+a time through its window.
+
+Contract: arguments as in abi.py, and modes as in problem.py. Reads only the taps, and writes
+all of `dst` but its gaps.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels._backends.cpu import elementary as f
+from opkernels._backends.cpu.elements import CARRIERS, narrowing, widening
+from opkernels._backends.cpu.jit import inline, pointer_to
+from opkernels._backends.cpu.simd import ZERO, Vector, fma, load, load_part, splat, store_part
+from opkernels._kernels.window.cpu.abi import LANES, Arguments, Buffers
+
+
+class Place(NamedTuple):
+    """One vector of the result."""
+
+    image: int
+    channel: int
+    lanes: int  # of channels from there on
+    y: int  # where its taps start in the table
+    x: int
+    taps_y: int
+    taps_x: int
+
+
+def windows(isa: str, dtype: str, mode: str) -> Callable[..., None]:
+    carrier, widen = CARRIERS[dtype], widening(isa, dtype)
+    result = np.int64 if mode == "argmax" else carrier
+    narrow = narrowing(isa, "float32" if mode == "argmax" else dtype)
+
+    @inline
+    def read(io: Buffers, offset: int, at: Place) -> Vector:
+        return widen(load_part(pointer_to(carrier, io.src) + offset, LANES, at.lanes))
+
+    combine = {"max": _max, "argmax": _argmax, "sum": _sum, "match": _match}[mode](read)
+
+    def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
+        s = a.sizes
+        block, first = divmod(task, (s.channels + a.block_channels - 1) // a.block_channels)
+        first, top = first * a.block_channels, block * a.block_rows
+        end = min(first + a.block_channels, s.channels)
+        for row in range(top, min(top + a.block_rows, s.images * s.rows)):
+            image, y = divmod(row, s.rows)
+            for x in range(s.columns):
+                dst = pointer_to(result, io.dst) + (row * s.columns + x) * s.pitch
+                taps_y, taps_x = a.y.counts[y], a.x.counts[x]
+                for c in range(first, end, LANES):
+                    at = Place(image, c, end - c, y * s.taps_y, x * s.taps_x, taps_y, taps_x)
+                    values = combine(io, a, at, image * s.image + c)
+                    store_part(dst + c, narrow(values), at.lanes)
+
+    return run_task
+
+
+@inline
+def _planes(a: Arguments, at: Place) -> Vector:
+    """The index of the first pixel of each lane's plane."""
+    return load(a.lanes, LANES) + (at.image * a.sizes.channels + at.channel) * a.sizes.area
+
+
+def _max(read: Any) -> Any:
+    @inline
+    def combine(io: Buffers, a: Arguments, at: Place, start: int) -> Vector:
+        best = splat(np.float32(-np.inf) if at.taps_y * at.taps_x else a.fill[0], LANES)
+        for i in range(at.y, at.y + at.taps_y):
+            row = start + a.y.offsets[i]
+            for j in range(at.x, at.x + at.taps_x):
+                best = f.maximum(best, read(io, row + a.x.offsets[j], at))
+        return best
+
+    return combine
+
+
+def _argmax(read: Any) -> Any:
+    @inline
+    def combine(io: Buffers, a: Arguments, at: Place, start: int) -> Vector:
+        if not at.taps_y * at.taps_x:
+            return splat(np.int64(-1), LANES)
+        best = splat(np.float32(-np.inf), LANES)
+        found = splat(np.int32(a.y.numbers[at.y] + a.x.numbers[at.x]), LANES)
+        for i in range(at.y, at.y + at.taps_y):
+            for j in range(at.x, at.x + at.taps_x):
+                values = read(io, start + a.y.offsets[i] + a.x.offsets[j], at)
+                number = splat(np.int32(a.y.numbers[i] + a.x.numbers[j]), LANES)
+                found = f.if_beats(values, best, number, found)
+                best = f.maximum(best, values)
+        return _planes(a, at) + f.as_longs(found)
+
+    return combine
+
+
+def _sum(read: Any) -> Any:
+    @inline
+    def combine(io: Buffers, a: Arguments, at: Place, start: int) -> Vector:
+        total = splat(ZERO if at.taps_y * at.taps_x else a.fill[0], LANES)
+        for i in range(at.y, at.y + at.taps_y):
+            row, line = start + a.y.offsets[i], splat(ZERO, LANES)
+            for j in range(at.x, at.x + at.taps_x):
+                line = fma(read(io, row + a.x.offsets[j], at), splat(a.x.weights[j], LANES), line)
+            total = fma(line, splat(a.y.weights[i], LANES), total)
+        divisor = a.y.numbers[at.y] * a.x.numbers[at.x]
+        if divisor > 1 and at.taps_y * at.taps_x:
+            total = f.divide(total, splat(np.float32(divisor), LANES))
+        period = a.sizes.period
+        return total + load(a.bias + (at.image % period if period > 1 else at.channel), LANES)
+
+    return combine
+
+
+def _match(read: Any) -> Any:
+    @inline
+    def combine(io: Buffers, a: Arguments, at: Place, start: int) -> Vector:
+        values, planes = splat(a.fill[0], LANES), _planes(a, at)
+        for i in range(at.y, at.y + at.taps_y):
+            for j in range(at.x, at.x + at.taps_x):
+                offset, own = (
+                    start + a.y.offsets[i] + a.x.offsets[j],
+                    a.y.numbers[i] + a.x.numbers[j],
+                )
+                indices = load_part(io.indices + offset, LANES, at.lanes)
+                values = f.if_same(indices, planes + own, read(io, offset, at), values)
+        return values
+
+    return combine

@@ -1,0 +1,44 @@
+"""Windows on the CPU: the arguments of the kernel in cpu_kernel.py."""
+
+from typing import Any
+
+import numpy as np
+
+from opkernels._backends.cpu import compiler
+from opkernels._backends.cpu.threads import Parallel
+from opkernels._core.integers import ceil_div, round_up
+from opkernels._core.kernel import Launch, each_source, register
+from opkernels._kernels.window.cpu.abi import LANES, Arguments, Sizes, Taps
+from opkernels._kernels.window.problem import Problem, Table, Window
+
+TASK = 2048  # vectors loaded
+
+
+class Vectors(Window):
+    device, name, tile = "cpu", "window_vectors", (LANES,)
+
+    def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
+        p, (isa, threads) = problem, device.traits
+        rows, loads = p.images * p.y.outputs, p.x.outputs * p.y.taps * p.x.taps
+        block_rows = ceil_div(TASK, loads * ceil_div(p.channels, LANES))
+        few_rows = rows < 4 * threads
+        channels = round_up(ceil_div(TASK, loads), 4) * LANES if few_rows else p.channels
+        with np.errstate(over="ignore"):
+            arguments = Arguments(
+                Sizes(*p.sizes()), _taps(p.y), _taps(p.x), p.biases(LANES),
+                np.array([p.fill], np.float32), np.arange(LANES) * p.area, block_rows, channels,
+            )  # fmt: skip
+        factory = "opkernels._kernels.window.cpu.kernel:windows"
+        kernel = compiler.function(factory, isa, p.source.dtype.name, p.mode)
+        tasks = ceil_div(rows, block_rows) * ceil_div(p.channels, channels)
+        parallel = Parallel(kernel, arguments, tasks, threads)
+        return Launch(lambda src, dst, workspace: parallel.bind(dst, *each_source(src)))
+
+
+def _taps(table: Table) -> Taps:
+    taps = table.array()
+    offsets, numbers = (taps[name].astype(np.int64) for name in ("offset", "number"))
+    return Taps((offsets >= 0).sum(1, np.int64), offsets, taps["weight"].copy(), numbers)
+
+
+KERNELS = register(Vectors())

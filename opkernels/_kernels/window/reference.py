@@ -1,0 +1,55 @@
+"""The reference of the window family: one tap of every window at a time, in float64."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opkernels._core.kernel import Launch, each_source, register
+from opkernels._kernels.window.problem import Problem, Window
+
+
+@np.errstate(all="ignore")
+def combine(p: Problem, sources: Sequence[np.ndarray], magnitudes: bool = False) -> np.ndarray:
+    """With `magnitudes`, a sum is of the absolute values of its terms."""
+    x, *indices = (array.reshape(p.images, -1) for array in sources)
+    ys, xs, size = p.y.array(), p.x.array(), np.abs if magnitudes else np.asarray
+    shape = (p.images, p.y.outputs, p.x.outputs, p.channels)
+    planes = np.arange(p.images * p.channels).reshape(-1, 1, 1, p.channels)
+    result = np.full(shape, {"sum": 0.0, "match": p.fill}.get(p.mode, -np.inf))
+    found = np.full(shape, -1)
+    for i, j in np.ndindex(p.y.taps, p.x.taps):
+        down, across = ys[:, i, None, None], xs[None, :, j, None]
+        present = (down["offset"] >= 0) & (across["offset"] >= 0)
+        at = present * (down["offset"] + across["offset"] + np.arange(p.channels))
+        value = x[:, at].astype(np.float64)
+        index = planes * p.area + down["number"] + across["number"]
+        if p.mode == "sum":
+            term = value * down["weight"] * across["weight"] / down["number"] / across["number"]
+            result += np.where(present, size(term), 0)
+        elif p.mode == "match":
+            result = np.where(present & (indices[0][:, at] == index), value, result)
+        else:
+            wins = present & ((found < 0) | (value > result) | (np.isnan(value) > np.isnan(result)))
+            result, found = np.where(wins, value, result), np.where(wins, index, found)
+    empty = (ys["offset"][:, :1, None] < 0) | (xs["offset"][:, :1] < 0)
+    result = np.where(empty, p.fill, result)
+    if p.bias:
+        result += size(p.biases())[planes % p.planes]
+    return (found if p.mode == "argmax" else result).reshape(p.dst.shape)
+
+
+class Reference(Window):
+    device, name = "reference", "window_reference"
+    dtypes = (*Window.dtypes, "float64")
+
+    def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
+        @np.errstate(over="ignore")
+        def run(src: Any, dst: np.ndarray, workspace: None) -> None:
+            dst[...] = combine(problem, each_source(src))
+
+        return Launch(lambda *arrays: functools.partial(run, *arrays))
+
+
+KERNELS = register(Reference())

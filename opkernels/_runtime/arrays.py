@@ -1,0 +1,47 @@
+"""Moving arrays between devices."""
+
+import numpy as np
+
+from opkernels._backends.host import Host
+from opkernels._core.device import Array, Device
+from opkernels._runtime import discovery, interop
+
+
+def move(array: Array, home: Device, device: Device, like: Array = None) -> Array:
+    """`array`, which is on `home`, where a kernel on `device` can take it along with `like`."""
+    if home is device and (like is None or device.reaches(array, like)):
+        return array
+    with home.selected():
+        host = home.download(array)
+    with device.selected():
+        return device.upload(host, like)
+
+
+def to_host(array: Array) -> np.ndarray:
+    """`array` as a NumPy array, once it has been computed. A host array is not copied.
+
+    >>> to_host(to_device(np.ones(2), "cpu"))
+    array([1., 1.])
+    """
+    return to_device(array, "cpu")
+
+
+def to_device(array: Array, device: str) -> Array:
+    """`array` as a NumPy, PyOpenCL or CuPy array on `device`. One that is there is not copied.
+
+    A tuple of planes gives a tuple.
+
+    >>> to_device(np.ones(2), "cpu")
+    array([1., 1.])
+    """
+    if isinstance(array, tuple):
+        return tuple(to_device(plane, device) for plane in array)
+    if interop.among(array):
+        with interop.current_stream(array):
+            plain = array.detach() if interop.is_tensor(array) else array
+            return to_device(interop.view(plain, "array"), device)
+    home = discovery.home(array, "array")
+    target = home if device == home.kind else discovery.find(device)
+    if not isinstance(target, Host) and not (array.dtype.kind in "biufc" and array.dtype.isnative):
+        raise TypeError(f"array must hold numbers in native byte order, not {array.dtype}")
+    return move(array, home, target)

@@ -1,0 +1,99 @@
+"""From a name or an array to its device. A device's library is imported when first needed."""
+
+import importlib
+import re
+import sys
+import threading
+from collections.abc import Callable
+from types import ModuleType
+
+import numpy as np
+
+from opkernels._backends.host import CPU, REFERENCE
+from opkernels._core import cache
+from opkernels._core.device import Array, Device
+from opkernels._core.errors import DeviceError
+
+ACCELERATORS = ("opencl", "cuda")
+_INSTALL = {
+    "opencl": 'install the "opencl" extra and your GPU\'s OpenCL driver, or the "pocl" extra'
+    ' for a CPU driver: pip install ".[opencl]" in a clone of opkernels',
+    "cuda": 'install an NVIDIA driver and the "cuda12" or "cuda13" extra, to match the CUDA'
+    ' version that nvidia-smi shows: pip install ".[cuda13]" in a clone of opkernels',
+}
+_NAME = re.compile(r"(opencl|cuda)(?::([0-9]+))?")
+_found: dict[str, ModuleType] = {}
+_lock = threading.Lock()
+quick_homes: dict[type, Callable[[Array], Device]] = {}  # `home`, for the arrays of those found
+
+
+def backend(kind: str) -> ModuleType:
+    """The module of a kind of accelerator, with `ARRAY`, `devices`, `default` and `home`."""
+    if kind not in _found:
+        with _lock:  # or two threads would each make their own object for one device
+            try:
+                cache.make_room_for(kind)
+                module = importlib.import_module(f"opkernels._backends.{kind}.device")
+                module.devices()
+            except (ImportError, OSError, DeviceError) as error:
+                cause = " ".join(str(error).split())
+                raise DeviceError(f"no {kind} device ({cause}); {_INSTALL[kind]}") from error
+            _found[kind], quick_homes[module.ARRAY] = module, module.home
+    return _found[kind]
+
+
+def find(name: str) -> Device:
+    if name == "cpu":
+        return CPU
+    if name == "reference":
+        return REFERENCE
+    match = _NAME.fullmatch(name) if isinstance(name, str) else None
+    if match is None:
+        raise (ValueError if isinstance(name, str) else TypeError)(
+            'device must be "cpu", "opencl", "opencl:N", "cuda", "cuda:N" or "reference",'
+            f" not {name!r}"
+        )
+    module = backend(match[1])
+    if match[2] is None:
+        return module.default()
+    if int(match[2]) >= len(module.devices()):
+        present = ", ".join(device.name for device in module.devices())
+        raise DeviceError(f"there is no device {name!r}; this machine has {present}")
+    return module.devices()[int(match[2])]
+
+
+def home(array: Array, argument: str) -> Device:
+    """The device that holds `array`."""
+    if isinstance(array, np.ndarray):
+        return CPU
+    if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
+        return backend("cuda").home(array)
+    if (arrays := sys.modules.get("pyopencl.array")) and isinstance(array, arrays.Array):
+        return backend("opencl").home(array)
+    raise TypeError(
+        f"{argument} must be a NumPy, CuPy, PyOpenCL, PyTorch or DLPack array,"
+        f" not {type(array).__name__}"
+    )
+
+
+def devices() -> list[str]:
+    """The names of the devices that work on this machine.
+
+    >>> devices()[0]
+    'cpu'
+    """
+    names = [CPU.name]
+    for kind in ACCELERATORS:
+        try:
+            names += [device.name for device in backend(kind).devices()]
+        except DeviceError:
+            continue
+    return [*names, REFERENCE.name]
+
+
+def synchronize(device: str) -> None:
+    """Wait until `device` has finished every call made so far.
+
+    >>> synchronize("cpu")
+    """
+    find(device).synchronize()

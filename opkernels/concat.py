@@ -1,0 +1,59 @@
+"""Arrays joined along an axis.
+
+>>> import numpy as np
+>>> op((np.float32([[1], [2]]), np.float32([[3, 4], [5, 6]])), Param(axis=1))
+array([[1., 3., 4.],
+       [2., 5., 6.]], dtype=float32)
+>>> plan([(2, 3), (2, 4)], "float32", Param(axis=1)).out_shape
+(2, 7)
+"""
+
+import itertools
+import math
+
+import numpy as np
+
+from opkernels._core.device import Shape
+from opkernels._core.integers import axis_of, whole
+from opkernels._core.param import BaseParam
+from opkernels._kernels import strided
+from opkernels._kernels.strided import problem as moves
+from opkernels._kernels.strided.problem import Copy, Problem, StridedView
+from opkernels._runtime.operator import Operator, entry_points
+
+__all__ = ["Param", "op", "plan"]
+
+
+class Param(BaseParam):
+    """`src` is a tuple of arrays that differ in no size but that of `axis`. Immutable.
+
+    >>> Param(axis=1)
+    Param(axis=1)
+    """
+
+    axis: int
+
+    def __init__(self, axis: int) -> None:
+        self._freeze(axis=whole("axis", axis, -math.inf))
+
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        axis = axis_of(self.axis, len(shapes[0]))
+        if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
+            given = " and ".join(map(str, shapes))
+            raise ValueError(f"the arrays of src may differ only along axis {axis}, unlike {given}")
+        *starts, total = itertools.accumulate((shape[axis] for shape in shapes), initial=0)
+        joined = (*shapes[0][:axis], total, *shapes[0][axis + 1 :])
+        parts = [
+            Copy(
+                shape,
+                (
+                    StridedView.through(joined, [0] * axis + [at]),
+                    StridedView.through(shape, source=i),
+                ),
+            )
+            for i, (shape, at) in enumerate(zip(shapes, starts, strict=True))
+        ]
+        return moves.problem(shapes, dtype, joined, parts)
+
+
+op, plan = entry_points(Operator(__name__, Param, strided.KERNELS))

@@ -1,0 +1,139 @@
+"""The CPU's depthwise kernel: its variants, its blocks, and its arguments."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels._backends.cpu import compiler
+from opkernels._backends.cpu.abi import share_out
+from opkernels._backends.cpu.target import LANES, Traits
+from opkernels._backends.host import aligned_empty
+from opkernels._core.integers import ceil_div, round_up
+from opkernels._core.kernel import Launch, register
+from opkernels._kernels.conv import packing
+from opkernels._kernels.conv.cpu import costs, launcher
+from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
+from opkernels._kernels.conv.cpu.blocks import Patch, Window, finishing_time, odd_lines, splits
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
+from opkernels.conv_direct.cpu.abi import CHUNK, Depthwise
+
+FACTORY = "opkernels.conv_direct.cpu.depthwise_kernel:depthwise"
+RUNS = [(1, 1), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1)]  # taps that share their loads, and stride
+PIXELS = {"avx512": 7, "avx2": 4, "neon": 4, "generic": 2}  # in a tile
+BLOCK_FLOATS = 16 << 10
+
+
+class Block(NamedTuple):
+    rows: int
+    columns: int
+    channels: int
+
+
+@dataclass(frozen=True, repr=False)
+class OverChannels(launcher.CpuKernel):
+    run: int
+    stride: int
+    dtypes = ("float32", "float16", "uint8")
+
+    @property
+    def name(self) -> str:
+        return "direct_depthwise" + f"_{self.run}s{self.stride}" * (self.run > 1)
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return 7, LINE, 1
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        return {"depthwise": True} | ({"x": (self.run, self.stride, 1)} if self.run > 1 else {})
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        if problem.group_in > 1 or problem.group_out > 1:
+            return "it takes groups of one input and one output channel"
+        x = problem.x
+        if self.run > 1 and (x.taps, x.stride, x.dilation) != self.needs["x"]:
+            return f"it is for kernels {self.run} wide, with stride {self.stride} and no dilation"
+        return None
+
+    def cost_features(self, p: Problem, isa: str) -> costs.Features:
+        pixels, channels = PIXELS[isa], round_up(p.groups, LINE)
+        vectors = p.batch * p.y.out * round_up(p.x.out, pixels) * channels / LANES[isa]
+        loads = ((pixels - 1) * self.stride + 2 * self.run) / (pixels * self.run)
+        products = vectors * p.taps
+        work = costs.Features(products=products, loads=2 * products * loads, kept=vectors)
+        if _in_place(p):
+            return work
+        y, x = Window.of(p.y, p.y.out), Window.of(p.x, p.x.out)
+        return work.plus(
+            costs.moving(p, isa, p.batch * y.size * x.bands, x.length, channels, False, x.step),
+            costs.moving(p, isa, p.batch * p.y.out, p.x.out, channels, False),
+        )
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, (isa, threads) = problem, device.traits
+        in_place, block = _in_place(p), _block(p, isa, threads)
+        # A run's inputs start at its first tap, and are a pixel or, for one tap, an output apart.
+        inputs = np.arange((PIXELS[isa] - 1) * self.stride + self.run)
+        taps = np.tile(np.arange(p.x.taps), p.y.taps)[:: self.run]
+        columns = np.add.outer(taps * p.x.dilation, inputs * (p.x.stride // self.stride))
+        if in_place:
+            patch, sums = Patch.in_place(p, 1, *block[:2], 1), 2 * columns.size
+        else:
+            patch = Patch.of(p, 1, *block, planar=False)
+            sums = (block.rows * block.columns + SQUARE) * block.channels
+        step = patch.blocks.x.stride // self.stride * patch.blocks.pitch
+        offsets = np.add.outer(patch.offsets[0, :: self.run], inputs * step)
+
+        weights = param._pack(("depthwise", p.dtype), lambda: _pack(p, param))
+        planar, channel_blocks = None if in_place else False, ceil_div(p.groups, block.channels)
+        arguments = Depthwise(
+            layer=launcher.describe(p, param, isa, planar_patch=planar, planar_sums=planar),
+            blocks=patch.blocks, weights=weights, tap_pitch=weights.shape[1], zeros=weights[-1],
+            offsets=offsets, columns=columns.astype(np.int64), runs_in_row=p.x.taps // self.run,
+            block_channels=block.channels, channel_blocks=channel_blocks,
+            **share_out(patch=patch.size, sums=sums),
+        )  # fmt: skip
+        tasks = p.batch * patch.blocks.down * patch.blocks.across * channel_blocks
+        kernel = compiler.function(FACTORY, isa, PIXELS[isa], self.run, self.stride, in_place)
+        return launcher.launch(kernel, arguments, tasks, threads)
+
+
+def _in_place(p: Problem) -> bool:
+    return p.channels_last and p.dtype == np.float32 and p.groups >= LINE and p.taps <= CHUNK
+
+
+def _pack(p: Problem, param: Param) -> np.ndarray:
+    """A row for each tap, and then one of zeros."""
+    packed = aligned_empty((p.taps + 1, odd_lines(p.groups)), np.float32)
+    packed[:] = 0
+    packed[:-1, : p.groups] = packing.rounded_weight(p, param).reshape(p.groups, p.taps).T
+    return packed
+
+
+def _block(p: Problem, isa: str, threads: int) -> Block:
+    """The block that is expected to finish first."""
+    staged = not _in_place(p)
+
+    def cycles(block: Block) -> float:
+        patch = Window.of(p.y, block.rows).size * Window.of(p.x, block.columns).size
+        pixels = block.rows * block.columns
+        # Short runs of channels, and in NCHW short rows, are slow to fetch.
+        run = block.channels if p.channels_last else block.columns
+        task = block.channels * (pixels * p.taps + patch * (2 + 64 / run)) / LANES[isa] + 300
+        totals = p.y.out, p.x.out, p.groups
+        rows, columns, channels = map(ceil_div, totals, block)
+        excess = max(block.channels * (patch + pixels) / BLOCK_FLOATS / (1 if staged else 4), 1)
+        return finishing_time(task, p.batch * rows * columns * channels, threads) * excess
+
+    columns = {round_up(n, PIXELS[isa]) for n in splits(p.x.out, 512)}
+    channels = {round_up(n, LINE) for n in splits(p.groups, 1024)}
+    if not staged:  # the last block must hold a whole vector
+        channels = {n for n in channels if not 0 < p.groups % n < LINE} or {p.groups}
+    blocks = itertools.product(splits(p.y.out, 64), sorted(columns), sorted(channels))
+    return min(itertools.starmap(Block, blocks), key=cycles)
+
+
+KERNELS = register(*(OverChannels(*run) for run in RUNS))

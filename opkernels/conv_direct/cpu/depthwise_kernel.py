@@ -1,0 +1,140 @@
+"""Depthwise convolution on the CPU, with a channel in each lane.
+
+Tiling: a few outputs of a row by 16 channels in registers. Taps go in runs of `run` neighbours,
+and each input that a run needs is loaded once, for all the outputs that read it. Runs of one tap
+take any stride and dilation. float32 in NHWC is read and written in place, with a pixel of zeros
+standing in for the padding; anything else goes through a patch.
+
+Contract: arguments as in abi.py. Reads nothing outside `src` and `residual`, and writes all of
+`dst`. The order of the sums is that of the taps.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opkernels._backends.cpu.abi import Floats, Longs
+from opkernels._backends.cpu.formula import Term, formula
+from opkernels._backends.cpu.jit import distance, inline, outline, pointer_to, rows, rowwise
+from opkernels._backends.cpu.simd import ZERO, Vector, load, load_rows, splat
+from opkernels._kernels.conv.cpu.abi import LINE, Buffers, View
+from opkernels._kernels.conv.cpu.epilogue import finisher
+from opkernels._kernels.conv.cpu.patch import Region, find_region, stage_patch, write_region
+from opkernels._kernels.conv.cpu.product import same
+from opkernels.conv_direct.cpu.abi import CHUNK, Depthwise
+from opkernels.conv_direct.cpu.accumulators import keep
+
+
+def depthwise(isa: str, pixels: int, run: int, stride: int, in_place: bool) -> Callable[..., None]:
+    """With runs of one tap, `stride` is 1, and the true one is in the offsets."""
+    span = (pixels - 1) * stride + run
+
+    @formula
+    def add_run(totals: list[Term], inputs: list[Term], weights: list[Term]) -> list[Term]:
+        for j, x in enumerate(inputs):
+            for i in range(pixels):
+                if 0 <= j - i * stride < run:
+                    totals[i] += x * weights[j - i * stride]
+        return totals
+
+    @inline
+    def accumulate(
+        a: Depthwise, corner: Floats, offsets: Longs, c: int, begin: int, end: int
+    ) -> Any:
+        """The runs from `begin` to `end`, for the channels from `c`."""
+        totals = same(rows(pixels), splat(ZERO, LINE))
+        for k in range(begin, end):
+            weights = load_rows(a.weights + (k * run * a.tap_pitch + c), a.tap_pitch, run, LINE)
+            totals = add_run(totals, _input(rows(span), corner, offsets + k * span), weights)
+        return totals
+
+    if in_place:
+        convolve = _in_place(accumulate, isa, pixels, span)
+    else:
+        convolve = _staged(accumulate, pixels, run)
+
+    def run_task(io: Buffers, a: Depthwise, task: int, thread: int) -> None:
+        block, channel_block = divmod(task, a.channel_blocks)
+        first = channel_block * a.block_channels
+        channels = min(a.block_channels, a.layer.channels_in - first)
+        region = find_region(a.layer, a.blocks, block)
+        convolve(io, a, io.workspace + thread * a.share, region, first, channels)
+
+    return run_task
+
+
+@rowwise
+def _input(j: int, corner: Floats, offsets: Longs) -> Vector:
+    return load(corner + offsets[j], LINE)
+
+
+def _staged(accumulate: Any, pixels: int, run: int) -> Any:
+    chunk = CHUNK // run
+
+    @inline
+    def convolve(
+        io: Buffers, a: Depthwise, patch: Floats, at: Region, first: int, channels: int
+    ) -> None:
+        b, runs = a.blocks, a.layer.taps_y * a.runs_in_row
+        sums = View(patch + a.sums_start, b.columns * b.pitch, b.pitch)
+        stage_patch(io, a.layer, b, at, patch, 4, first, channels)
+        for k in range(0, runs, chunk):
+            for y in range(at.lines):
+                for x in range(0, at.columns, pixels):
+                    corner = patch + (y * b.y.stride * b.row_pitch + x * b.x.stride * b.pitch)
+                    kept = sums.data + (y * sums.row_pitch + x * b.pitch)
+                    for c in range(0, channels, LINE):
+                        end = min(k + chunk, runs)
+                        totals = accumulate(a, corner + c, a.offsets, first + c, k, end)
+                        keep(a.layer, totals, rows(pixels), kept + c, b.pitch, k == 0)
+        write_region(io, a.layer, at, sums, 0, first, channels)
+
+    return convolve
+
+
+def _in_place(accumulate: Any, isa: str, pixels: int, span: int) -> Any:
+    finish = finisher(isa, "float32")
+
+    @rowwise
+    def write_pixel(
+        total: Vector, i: int, io: Buffers, a: Depthwise, c: int, at: int, count: int, bias: Vector
+    ) -> None:
+        if i < count:
+            scale = load(a.layer.scale + c, LINE)
+            finish(total + bias, scale, io, a.layer, at + i * a.layer.channels_out, LINE)
+
+    @outline
+    def tile(
+        io: Buffers, a: Depthwise, corner: Floats, offsets: Longs, begin: int, end: int,
+        first: int, channels: int, target: int, count: int,
+    ) -> None:  # fmt: skip
+        for i in range(0, channels, LINE):
+            c = first + min(i, channels - LINE)  # the last vector overlaps the one before
+            totals = accumulate(a, corner + c, offsets, c, begin, end)
+            bias = load(a.layer.bias + c, LINE)
+            write_pixel(totals, rows(pixels), io, a, c, target + c, count, bias)
+
+    @inline
+    def convolve(
+        io: Buffers, a: Depthwise, workspace: Floats, at: Region, first: int, channels: int
+    ) -> None:
+        layer, b, edge = a.layer, a.blocks, pointer_to(np.int64, workspace)
+        entries, dilation = layer.taps_y * a.runs_in_row * span, layer.dilation_y
+        for y in range(at.top, at.top + at.lines):
+            # Rows of taps that are in the padding are left out.
+            top = y * layer.stride_y - layer.pad_top
+            begin = max(dilation - 1 - top, 0) // dilation * a.runs_in_row
+            end = min((layer.height - top + dilation - 1) // dilation, layer.taps_y) * a.runs_in_row
+            row = (at.image * layer.out_height + y) * layer.out_width
+            for x in range(at.left, at.left + at.columns, pixels):
+                left, offsets = x * layer.stride_x - layer.pad_left, a.offsets
+                corner = io.src + (at.image * b.image_pitch + top * b.row_pitch + left * b.pitch)
+                if left < 0 or left + a.columns[entries - 1] >= layer.width:
+                    offsets, zeros = edge, distance(corner, a.zeros)
+                    for i in range(entries):
+                        edge[i] = a.offsets[i] if 0 <= left + a.columns[i] < layer.width else zeros
+                target, count = (row + x) * layer.channels_out, layer.out_width - x
+                tile(io, a, corner, offsets, begin, end, first, channels, target, count)
+
+    return convolve

@@ -1,0 +1,148 @@
+"""The CPU's direct kernel over pixels: its tiles, its blocks, and its arguments."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from opkernels._backends.cpu import compiler
+from opkernels._backends.cpu.abi import share_out
+from opkernels._backends.cpu.target import LANES
+from opkernels._core.integers import ceil_div, round_up
+from opkernels._core.kernel import Launch, register
+from opkernels._kernels.conv import packing
+from opkernels._kernels.conv.cpu import costs, launcher
+from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
+from opkernels._kernels.conv.cpu.blocks import (
+    Patch,
+    Window,
+    even_part,
+    finishing_time,
+    odd_lines,
+    splits,
+)
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
+from opkernels.conv_direct.cpu.abi import CHUNK, Planes
+
+# Output channels by pixels
+TILES = {
+    "avx512": [(1, 128), (3, 64), (4, 64)],
+    "avx2": [(1, 64), (3, 32), (4, 16)],
+    "neon": [(1, 32), (3, 32), (4, 16)],
+    "generic": [(1, 32), (3, 16)],
+}
+FACTORY = "opkernels.conv_direct.cpu.planes_kernel:planes"
+BLOCK_FLOATS = 48 << 10  # a block's patch and its sums share L2
+BLOCK_PIXELS = 8192
+
+
+class Block(NamedTuple):
+    rows: int
+    columns: int
+    groups: int
+    panels: int
+
+
+@dataclass(frozen=True, repr=False)
+class OverPixels(launcher.IsaKernel):
+    isa: str
+    height: int
+    width: int
+    dtypes = ("float32", "float16", "uint8")
+
+    @property
+    def name(self) -> str:
+        return f"direct_{self.isa}_{self.height}x{self.width}"
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return self.width, self.height, 8
+
+    def cost_features(self, p: Problem, isa: str) -> costs.Features:
+        p = p.flattened()
+        y, x = Window.of(p.y, p.y.out, True), Window.of(p.x, p.x.out, True)
+        covered = p.batch * min(self._lanes(p, p.y.out, p.x.out))
+        vectors = covered / LANES[isa] * p.groups * ceil_div(p.group_out, self.height)
+        lines, channels = p.batch * y.size * x.bands, p.groups * p.group_in
+        return costs.Features(
+            products=vectors * p.depth * self.height,
+            loads=vectors * p.depth * (self.height + 1) * LANES[isa] / self.width,
+            unaligned=vectors * p.depth,
+            kept=vectors * self.height * ceil_div(p.depth, min(_slab(p) * p.taps, CHUNK)),
+        ).plus(
+            costs.streaming(p.groups * p.group_out * p.depth, covered, 256),
+            costs.moving(p, isa, lines, x.length, channels, True, x.step),
+            costs.moving(p, isa, p.batch * p.y.out, p.x.out, p.groups * p.group_out, True),
+        )
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, threads = problem.flattened(), device.traits.threads
+        block, slab = self._block(p, threads), _slab(p)
+        patch = Patch.of(p, 1, *block[:2], block.groups * slab, planar=True, unit_stride=True)
+        weights = param._pack((self, p.dtype), lambda: self._pack(p, param))
+        panels, flat = weights.shape[1], self._is_flat(p, block)
+        row_pitch = patch.blocks.row_pitch if flat else round_up(block.columns, self.width)
+        pitch = odd_lines(block.rows * row_pitch + self.width)
+        planes = block.groups * block.panels * self.height
+        sums = round_up(planes, SQUARE if launcher.writes_squares(p) else 1) * pitch
+        arguments = Planes(
+            layer=launcher.describe(p, param, self.isa, planar_patch=True, planar_sums=True),
+            blocks=patch.blocks, weights=weights, offsets=patch.offsets[:slab].flatten(),
+            slab=slab, panels=panels, block_groups=block.groups, block_panels=block.panels,
+            group_blocks=ceil_div(p.groups, block.groups),
+            panel_blocks=ceil_div(panels, block.panels),
+            flat=flat, sums_row_pitch=row_pitch, sums_pitch=pitch,
+            **share_out(patch=patch.size + self.width, sums=sums + LINE),
+        )  # fmt: skip
+        kernel = compiler.function(FACTORY, self.height, self.width)
+        return launcher.launch(kernel, arguments, self._tasks(p, block), threads)
+
+    def _pack(self, p: Problem, param: Param) -> Any:
+        weight = packing.rounded_weight(p, param)
+        return packing.panels(weight.reshape(p.groups, p.group_out, -1), self.height)
+
+    def _lanes(self, p: Problem, rows: int, columns: int) -> tuple[int, int]:
+        """That a block's tiles cover, row by row and flat."""
+        pitch = Window.of(p.x, columns, unit_stride=True).length
+        flat = round_up((rows - 1) * pitch + columns, self.width)
+        return rows * round_up(columns, self.width), flat
+
+    def _is_flat(self, p: Problem, block: Block) -> bool:
+        by_row, flat = self._lanes(p, block.rows, block.columns)
+        return flat < by_row
+
+    def _tasks(self, p: Problem, block: Block) -> int:
+        totals = (p.y.out, p.x.out, p.groups, ceil_div(p.group_out, self.height))
+        rows, columns, groups, panels = map(ceil_div, totals, block)
+        return p.batch * rows * columns * groups * panels
+
+    def _block(self, p: Problem, threads: int) -> Block:
+        """The block that is expected to finish first."""
+        lanes, slab, panels = LANES[self.isa], _slab(p), ceil_div(p.group_out, self.height)
+
+        def cycles(block: Block) -> float:
+            y, x = Window.of(p.y, block.rows, True), Window.of(p.x, block.columns, True)
+            pixels, outs = min(self._lanes(p, *block[:2])), block.panels * self.height
+            # NHWC is transposed, whole cache lines at a time.
+            unit = min(LINE, p.groups * p.group_in) if p.channels_last else 1
+            staged = round_up(block.groups * p.group_in, unit) * y.size * (x.size + 4 * lanes)
+            task = block.groups * pixels * outs * p.depth / lanes + 3 * staged / lanes + 500
+            floats = block.groups * (slab * y.size * x.size + outs * pixels)
+            excess = max(floats / BLOCK_FLOATS, 1)
+            return finishing_time(task, self._tasks(p, block), threads) * excess
+
+        shares = [(1, n) for n in splits(panels)]
+        if slab == p.group_in:
+            shares += [(min(n, p.groups), panels) for n in (2, 4, 8, 16, 32) if n < 2 * p.groups]
+        widths = {n for n in splits(p.x.out, BLOCK_PIXELS) if n == p.x.out or n >= 4 * self.width}
+        widths = {min(round_up(n, self.width), p.x.out) for n in widths}
+        pixels = [(rows, n) for n in widths for rows in splits(p.y.out, max(BLOCK_PIXELS // n, 1))]
+        return min((Block(*a, *b) for a, b in itertools.product(pixels, shares)), key=cycles)
+
+
+def _slab(p: Problem) -> int:
+    """Input channels for each patch: from NHWC, whole squares of the transpose."""
+    return even_part(p.group_in, CHUNK // p.taps, SQUARE if p.channels_last else 1)
+
+
+KERNELS = register(*(OverPixels(isa, *tile) for isa, tiles in TILES.items() for tile in tiles))

@@ -1,0 +1,74 @@
+"""Direct convolution on the CPU, with a pixel in each lane.
+
+Tiling: `height` output channels by `width` pixels of a row in registers; each step broadcasts one
+weight of each channel against one vector of a planar, zero-padded patch. So no lane is empty,
+however few the channels. A stride is undone as the patch is staged, by giving each phase a band.
+
+Contract: arguments as in abi.py. Reads nothing outside `src` and `residual`, and writes all of
+`dst`. Lanes past a row's end sum whatever the workspace holds, and are dropped.
+"""
+
+from collections.abc import Callable
+
+from opkernels._backends.cpu.abi import Floats, Longs
+from opkernels._backends.cpu.jit import inline, rows
+from opkernels._backends.cpu.simd import ZERO, splat
+from opkernels._kernels.conv.cpu.abi import Buffers, View
+from opkernels._kernels.conv.cpu.patch import Region, find_region, stage_patch, write_region
+from opkernels._kernels.conv.cpu.product import over_pixels, same, spaced
+from opkernels.conv_direct.cpu.abi import CHUNK, Planes
+from opkernels.conv_direct.cpu.accumulators import keep
+
+
+def planes(height: int, width: int) -> Callable[..., None]:
+    accumulate = over_pixels(height, width)
+
+    @inline
+    def add_chunk(
+        a: Planes, at: Region, patch: Floats, offsets: Longs, steps: int, first: bool,
+        weights: Floats, panel_pitch: int, panels: int, sums: Floats,
+    ) -> None:  # fmt: skip
+        row, lines, length = rows(height), at.lines, at.columns
+        if a.flat:
+            lines, length = 1, (lines - 1) * a.blocks.row_pitch + length
+        for y in range(lines):
+            for x in range(0, length, width):
+                inputs = patch + (y * a.blocks.row_pitch + x)
+                for panel in range(panels):
+                    own = spaced(row, weights + panel * panel_pitch, 1)
+                    totals = accumulate(same(row, splat(ZERO, width)), own, offsets, inputs, steps)
+                    kept = sums + (panel * height * a.sums_pitch + y * a.sums_row_pitch + x)
+                    keep(a.layer, totals, row, kept, a.sums_pitch, first)
+
+    def run_task(io: Buffers, a: Planes, task: int, thread: int) -> None:
+        layer, b = a.layer, a.blocks
+        task, panel_block = divmod(task, a.panel_blocks)
+        block, group_block = divmod(task, a.group_blocks)
+        region, first_group = find_region(layer, b, block), group_block * a.block_groups
+        groups = min(a.block_groups, layer.channels_in // layer.group_in - first_group)
+        first_panel, taps = panel_block * a.block_panels, layer.taps_y * layer.taps_x
+        panels = min(a.block_panels, a.panels - first_panel)
+        outs = min(panels * height, layer.group_out - first_panel * height)
+        patch, panel_pitch = io.workspace + thread * a.share, layer.group_in * taps * height
+        sums = patch + a.sums_start
+
+        channel = 0
+        while channel < layer.group_in:
+            slab, first = min(a.slab, layer.group_in - channel), first_group * layer.group_in
+            stage_patch(io, layer, b, region, patch, 4, first + channel, groups * slab)
+            for g in range(groups):
+                weights = a.weights + ((first_group + g) * a.panels + first_panel) * panel_pitch
+                own = sums + g * outs * a.sums_pitch
+                for done in range(0, slab * taps, CHUNK):
+                    before = channel * taps + done
+                    add_chunk(
+                        a, region, patch + g * slab * b.pitch, a.offsets + done,
+                        min(CHUNK, slab * taps - done), before == 0,
+                        weights + before * height, panel_pitch, panels, own,
+                    )  # fmt: skip
+            channel += slab
+        first_out = first_group * layer.group_out + first_panel * height
+        view = View(sums, a.sums_row_pitch, a.sums_pitch)
+        write_region(io, layer, region, view, 0, first_out, groups * outs)
+
+    return run_task

@@ -1,0 +1,5 @@
+"""Direct convolution on CUDA."""
+
+from opkernels.conv_direct.cuda import launcher
+
+KERNELS = launcher.KERNELS

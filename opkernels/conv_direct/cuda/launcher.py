@@ -1,0 +1,198 @@
+"""Direct convolution on CUDA: the launcher of kernels_cuda/conv/conv_direct.cu."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels._backends.cuda.arguments import divisor, ints
+from opkernels._backends.cuda.traits import Traits
+from opkernels._core.device import Array
+from opkernels._core.integers import ceil_div
+from opkernels._core.kernel import Launch, register
+from opkernels._core.sources import Source
+from opkernels._kernels.conv import costs, packing
+from opkernels._kernels.conv.cuda import launcher
+from opkernels._kernels.conv.cuda.kernel import CudaKernel
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
+from opkernels.conv_direct.window import Window
+
+THREADS = 128
+
+
+class Channels(NamedTuple):
+    """What a thread takes at a time. More than one input channel needs NHWC."""
+
+    name: str
+    ins: int
+    outs: int
+
+    @property
+    def packed(self) -> bool:
+        """Whether its results are stored together."""
+        return self.ins == self.outs > 1
+
+    def loaded(self, p: Problem) -> int:
+        """The inputs in one load, which has at most 16 bytes."""
+        return min(self.ins, 16 // p.dtype.itemsize)
+
+
+DEPTHWISE, GROUPS = Channels("depthwise", 4, 4), Channels("groups", 4, 4)
+ONE, FEW, HEAD = Channels("one", 1, 1), Channels("few", 1, 4), Channels("head", 8, 4)
+# Taps (0 for any window) and stride, and a thread's rows and columns of pixels
+WINDOWS = {
+    DEPTHWISE: [
+        (3, 1, 2, 2), (3, 1, 1, 1), (3, 2, 2, 2), (3, 2, 1, 1),
+        (5, 1, 1, 4), (5, 2, 1, 2), (7, 1, 1, 4), (0, 0, 1, 2),
+    ],
+    GROUPS: [(3, 1, 1, 4), (0, 0, 1, 4)],
+    ONE: [(3, 1, 4, 2), (3, 2, 4, 1), (5, 1, 7, 1), (7, 1, 4, 1), (0, 0, 4, 1)],
+    FEW: [(3, 1, 4, 1), (0, 0, 2, 1)],
+    HEAD: [(0, 0, 2, 1)],
+}  # fmt: skip
+
+
+@dataclass(frozen=True, repr=False)
+class Direct(CudaKernel):
+    channels: Channels
+    taps: int
+    stride: int
+    rows: int
+    columns: int
+    prices, dtypes = "direct", tuple(launcher.ELEMENTS)
+
+    @property
+    def window(self) -> Window:
+        return Window(self.taps, self.stride)
+
+    @property
+    def name(self) -> str:
+        return f"direct_{self.channels.name}{self.window.suffix}_{self.rows}x{self.columns}"
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return 8 * self.columns, 2 * self.channels.outs, 2 * self.channels.ins
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        ins, loose = self.channels.ins, not self.channels.packed
+        packs = {"packs": ins, "loose_outputs": loose} if ins > 1 else {}
+        return {"depthwise": self.channels == DEPTHWISE} | self.window.needs | packs
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        p, pack = problem, self.channels.loaded(problem)
+        if self.channels == DEPTHWISE and (p.group_in > 1 or p.group_out > 1):
+            return "it takes groups of one input and one output channel"
+        counts = [p.groups] if self.channels == DEPTHWISE else [p.group_in]
+        counts += [p.group_out] * (self.channels == GROUPS)
+        if pack > 1 and (not p.channels_last or any(count % pack for count in counts)):
+            return f"it takes NHWC, with channels in multiples of {pack}"
+        if self._threads(p) > 2**31 - THREADS:
+            return "the result has more tiles than it can count"
+        return self.window.refusal(p)
+
+    def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
+        ins, outs, pixels = self.channels.loaded(p), self.channels.outs, self.rows * self.columns
+        rounds = ceil_div(self._threads(p), THREADS * traits.processors)
+        steps = 1 if self.channels == DEPTHWISE else p.group_in // ins
+        reach = [(n - 1) * self.stride + self.taps for n in (self.rows, self.columns)]
+        loads = steps * (math.prod(reach) if self.taps else pixels * p.taps)
+        waits = steps * (1 if self.taps else p.taps)
+        # How many elements apart neighbouring threads read and write, and so the lines of a warp
+        if p.channels_last:
+            apart_in = p.groups * p.group_in * self.columns * p.x.stride / self._panels(p)
+            apart_out = p.groups * p.group_out * self.columns / self._panels(p)
+        else:
+            apart_in, apart_out = self.columns * p.x.stride, self.columns
+        lines_in, lines_out = (
+            min(max(n * p.dtype.itemsize / 4, 1), 32) for n in (apart_in, apart_out)
+        )
+        stores = pixels * (1 if self.channels.packed else min(outs, p.group_out))
+        each = {
+            "thread": 1,
+            "products": pixels * outs * p.depth * (1 + p.quantised),
+            "loads": loads,
+            "tested": loads * (not self.taps),
+            "widened": loads * ins * (p.dtype.itemsize < 4),
+            "stores": stores,
+        }
+        lines = {
+            "lines_in": loads * lines_in,
+            "lines_out": stores * lines_out,
+            "weights": p.depth * outs,
+        }
+        turns = ceil_div(rounds, 4 if pixels * outs > 8 else 8)
+        return {
+            "serial": {"launch": 1, "first_loads": loads / waits, "first_stores": stores},
+            "issue": {name: rounds * count for name, count in each.items()},
+            "cache": {name: rounds * count for name, count in lines.items()},
+            "chain": {
+                "turn": turns,
+                "waits": turns * waits,
+                "own_loads": turns * loads,
+                "own": turns * each["products"],
+                "own_tested": turns * each["tested"],
+                "own_lines": turns * lines["lines_in"],
+                "own_stores": turns * stores,
+            },
+            "memory": costs.memory(p, traits),
+        }
+
+    def sources(self, problem: Problem) -> tuple[Source]:
+        ins, outs = self.channels.loaded(problem), self.channels.outs
+        return (
+            Source.of(
+                "conv/conv_direct.cu", ELEMENT=launcher.element(problem), INS=ins, OUTS=outs,
+                DEPTHWISE=self.channels == DEPTHWISE, TAPS=self.taps, STRIDE=self.stride,
+                ROWS=self.rows, COLUMNS=self.columns, CHANNELS_LAST=problem.channels_last,
+                LANES=self._lanes(problem), PACKED_OUTS=self.channels.packed,
+            ),
+        )  # fmt: skip
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, outs = problem, self.channels.outs
+        blocks = ceil_div(self._threads(p), THREADS)
+        launch = device.launcher(*self.sources(p), blocks, THREADS, dependent=True)
+
+        def upload() -> list[Array]:
+            bias, factor = packing.bias_and_factor(self._as_panelled(p), param, outs)
+            return [param._constant(device, a) for a in (self._weights(p, param), bias, factor)]
+
+        layer = launcher.layer(p, param, *param._pack((self.channels, p.dtype, device), upload))
+        counts = self._panels(p), ceil_div(p.group_out, outs), *self._grid(p)
+        return launcher.single(launch, layer + ints(*(n for c in counts for n in divisor(c))))
+
+    def _weights(self, p: Problem, param: Param) -> np.ndarray:
+        """As the kernel's contract has them."""
+        whole, count, lanes = self._as_panelled(p), self._panels(p), self._lanes(p)
+        ins, outs = 1 if self.channels == DEPTHWISE else self.channels.loaded(p), self.channels.outs
+        weight = packing.rounded_weight(whole, param).reshape(whole.groups, whole.group_out, -1)
+        panels = packing.panels(weight, outs, dtype=np.int32 if p.quantised else np.float32)
+        panels = np.pad(panels.reshape(count, -1), ((0, -count % lanes), (0, 0)))
+        split = panels.reshape(len(panels) // lanes, lanes, -1, ins, p.taps, outs)
+        return split.transpose(0, 2, 4, 3, 1, 5)
+
+    def _lanes(self, p: Problem) -> int:
+        """Panels whose weights lie side by side. In NHWC, neighbouring threads take those."""
+        return 32 // self.channels.outs if p.channels_last else 1
+
+    def _as_panelled(self, p: Problem) -> Problem:
+        """Depthwise panels run across the groups."""
+        return replace(p, groups=1, group_out=p.groups) if self.channels == DEPTHWISE else p
+
+    def _panels(self, p: Problem) -> int:
+        whole = self._as_panelled(p)
+        return whole.groups * ceil_div(whole.group_out, self.channels.outs)
+
+    def _grid(self, p: Problem) -> tuple[int, int]:
+        """An image's tiles, across and down."""
+        return ceil_div(p.x.out, self.columns), ceil_div(p.y.out, self.rows)
+
+    def _threads(self, p: Problem) -> int:
+        across, down = self._grid(p)
+        return p.batch * across * down * self._panels(p)
+
+
+KERNELS = register(*(Direct(kind, *w) for kind, windows in WINDOWS.items() for w in windows))

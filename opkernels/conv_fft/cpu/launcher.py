@@ -1,0 +1,209 @@
+"""FFT convolution on the CPU: its tiles, its blocks, and the arguments of cpu_kernel.py."""
+
+import functools
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels._backends.cpu import compiler
+from opkernels._backends.cpu.abi import share_out
+from opkernels._backends.cpu.target import LANES, Traits
+from opkernels._backends.host import aligned_empty
+from opkernels._core.integers import ceil_div
+from opkernels._core.kernel import Launch, register
+from opkernels._kernels.conv import packing
+from opkernels._kernels.conv.cpu import costs, launcher
+from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
+from opkernels._kernels.conv.cpu.blocks import even_part, finishing_time, odd_lines, splits
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Axis, Problem
+from opkernels.conv_fft import limits, roots
+from opkernels.conv_fft.cpu.abi import Arguments, Fft, Filters
+
+KERNEL, TRANSFORMS = "opkernels.conv_fft.cpu.kernel", "opkernels.conv_fft.cpu.transform"
+OUTLIERS = "opkernels.conv_fft.cpu.outliers:adder"
+SLAB_FLOATS = 32 << 10  # the spectra of one tile's slab
+BLOCK_FLOATS = 512 << 10  # a block's inputs and sums
+
+
+class Tiling(NamedTuple):
+    rows: int
+    columns: int
+    down: int  # how many tiles an image has
+    across: int
+
+    @property
+    def area(self) -> int:
+        return self.rows * self.columns
+
+
+class Block(NamedTuple):
+    tiles: int
+    outs: int
+
+
+@dataclass(frozen=True, repr=False)
+class OverlapSave(launcher.CpuKernel):
+    """Each side of a tile is the power of two nearest to `ratio` times the kernel's."""
+
+    ratio: int
+    dtypes = ("float32",)
+
+    @property
+    def name(self) -> str:
+        return f"fft_{self.ratio}x"
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return 32, 2, SQUARE  # a row of a small tile, the products' block, and the planes staged
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        return {"y": (None, 1, 1), "x": (None, 1, 1)}
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        return limits.refusal(problem, self._weight_bytes(problem, traits.isa))
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        penalty = limits.penalty(self._weight_bytes(problem, traits.isa))
+        return super().cost(problem, traits) * penalty
+
+    def cost_features(self, p: Problem, isa: str) -> costs.Features:
+        tiling = self._tiling(p, isa)
+        tiles, bins = p.batch * tiling.down * tiling.across, tiling.area / 2 / LANES[isa]
+        # Where a block cannot hold the sums of all the outputs, inputs are transformed again.
+        held = min(tiles, 4) * p.group_out * tiling.area
+        repeats = ceil_div(held, BLOCK_FLOATS)
+        transformed = tiles * p.groups * (p.group_in * repeats + p.group_out) * bins
+        levels, filters = math.log2(tiling.area / 2), p.groups * p.group_in * p.group_out
+        products = tiles * filters * bins
+        lines = tiles * p.groups * repeats * tiling.rows
+        written = p.batch * p.groups * p.y.out * tiling.across
+        return costs.Features(
+            butterflies=transformed * (levels + 3) / 2,
+            distant=transformed * (max(levels - 11, 0) + 4 * min(held / BLOCK_FLOATS, 1)),
+            spectra=products,
+            kept=2 * products / _slab(p, tiling),
+        ).plus(
+            costs.streaming(filters * tiling.area, tiles, 4),
+            _moving(p, isa, lines, tiling.columns, p.group_in),
+            _moving(p, isa, written, ceil_div(p.x.out, tiling.across), p.group_out),
+            costs.repairing(p),
+        )
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, (isa, threads) = problem, device.traits
+        lanes, tiling = LANES[isa], self._tiling(p, isa)
+        fft, slab = _fft(tiling.rows, tiling.columns, lanes), _slab(p, tiling)
+        pack = functools.partial(_pack, p, param, fft, slab, lanes, threads)
+        block = _block(p, tiling, threads)
+        counts = _counts(p, tiling, block)
+
+        planes = min(SQUARE if p.channels_last else 1, max(slab, block.outs))
+        plane = odd_lines(tiling.area + LINE)
+        inputs, sums = (_bins_pitch(block.tiles * n, lanes) for n in (slab, block.outs))
+        # A transposing `write` reads whole squares of planes, whatever lies there.
+        read = SQUARE * plane if launcher.writes_squares(p) else 0
+        parts = share_out(planes=planes * plane, inputs=fft.bins * inputs, sums=fft.bins * sums)
+        parts["share"] = max(parts["share"], read + LINE)
+        arguments = Arguments(
+            layer=launcher.describe(p, param, isa, planar_patch=True, planar_sums=True),
+            repair=launcher.repair(p, param, isa, planar=True)._replace(everything=True),
+            few_products=p.few_products,
+            add_outliers=compiler.function(OUTLIERS, launcher.reads_channels_last(p)),
+            fft=fft, weights=param._pack(("fft", tiling.rows, tiling.columns), pack),
+            tiles_y=tiling.down, tiles_x=tiling.across, slab=slab, slabs=ceil_div(p.group_in, slab),
+            block_tiles=block.tiles, block_outs=block.outs,
+            tile_blocks=counts.tiles, out_blocks=counts.outs,
+            planes=planes, plane_pitch=plane, inputs_pitch=inputs, sums_pitch=sums, **parts,
+        )  # fmt: skip
+        kernel = compiler.function(f"{KERNEL}:overlap_save", lanes)
+        return launcher.launch(kernel, arguments, p.groups * counts.tiles * counts.outs, threads)
+
+    def _weight_bytes(self, p: Problem, isa: str) -> int:
+        return 4 * p.groups * p.group_out * p.group_in * self._tiling(p, isa).area
+
+    def _tiling(self, p: Problem, isa: str) -> Tiling:
+        rows, columns = self._side(p.y), self._side(p.x)
+        # The transform needs a square of bins.
+        while rows * columns < 2 * LANES[isa] ** 2:
+            tall_enough = columns <= rows or p.y.taps == 1 or rows >= p.y.padded
+            widen = tall_enough and columns < p.x.padded
+            rows, columns = (rows, 2 * columns) if widen else (2 * rows, columns)
+        down, across = (ceil_div(a.out, n - a.taps + 1) for a, n in ((p.y, rows), (p.x, columns)))
+        return Tiling(rows, columns, down, across)
+
+    def _side(self, axis: Axis) -> int:
+        wanted = max(int(self.ratio * (axis.taps - 1) / 2**0.5), 8)
+        return 1 << (min(wanted, axis.padded) - 1).bit_length()
+
+
+def _moving(p: Problem, isa: str, rows: int, columns: int, channels: int) -> costs.Features:
+    """From NHWC, a few planes at a time use little of each cache line that they touch."""
+    if not p.channels_last or p.groups * channels == 1:
+        return costs.moving(p, isa, rows, columns, channels, planar=True)
+    work = costs.moving(p, isa, rows, columns, max(channels, SQUARE), planar=True)
+    return work._replace(scattered=work.transposed * min(p.groups * channels / LINE, 4))
+
+
+def _slab(p: Problem, tiling: Tiling) -> int:
+    """Input channels whose spectra are held together: if they fit, whole squares to transpose."""
+    unit = SQUARE if SQUARE * tiling.area <= BLOCK_FLOATS // 4 else 1
+    return even_part(p.group_in, min(SLAB_FLOATS // tiling.area, 32), unit)
+
+
+def _counts(p: Problem, tiling: Tiling, block: Block) -> Block:
+    return Block(*map(ceil_div, (p.batch * tiling.down * tiling.across, p.group_out), block))
+
+
+def _block(p: Problem, tiling: Tiling, threads: int) -> Block:
+    """The block that is expected to finish first."""
+    slab = _slab(p, tiling)
+
+    def cycles(block: Block) -> float:
+        """For each vector of a tile."""
+        transforms = 30 * block.tiles * (p.group_in + block.outs)
+        products = p.group_in * block.outs * (2 * block.tiles + (8 if p.group_in > 1 else 1))
+        floats, counts = tiling.area * block.tiles * (slab + block.outs), _counts(p, tiling, block)
+        time = finishing_time(transforms + products, p.groups * counts.tiles * counts.outs, threads)
+        return time * (1 + floats / BLOCK_FLOATS / 4) * max(floats / BLOCK_FLOATS, 1)
+
+    tiles = [n for n in (1, 2, 4, 6, 8, 12, 16) if n <= p.batch * tiling.down * tiling.across + 1]
+    return min(itertools.starmap(Block, itertools.product(tiles, splits(p.group_out))), key=cycles)
+
+
+def _bins_pitch(bins: int, lanes: int) -> int:
+    return odd_lines(2 * lanes * bins) if bins > 1 else 2 * lanes
+
+
+@functools.lru_cache(8)
+def _fft(rows: int, columns: int, lanes: int) -> Fft:
+    points = rows * columns // 2
+    bins, factors = points // lanes, roots.factors(points).astype(np.complex64)
+    # Node `u` of a vector's own tree, at depth `d`, is in the whole tree at `(v << d) + u - 2**d`.
+    own = np.arange(lanes).clip(1)
+    level = 1 << np.log2(own).astype(int)
+    vectors = np.arange(bins, 2 * bins).reshape(-1, 1, lanes)
+    last = factors[vectors * level[:, None] + (own - level)[:, None]]
+    last_factors = aligned_empty((bins // lanes, lanes, 2, lanes), np.float32)
+    last_factors[:, :, 0], last_factors[:, :, 1] = last.real, last.imag
+    routines = (compiler.function(f"{TRANSFORMS}:{name}", lanes) for name in ("forward", "inverse"))
+    return Fft(rows, columns, points, bins, factors[:bins].copy(), last_factors, *routines)
+
+
+def _pack(p: Problem, param: Param, fft: Fft, slab: int, lanes: int, threads: int) -> np.ndarray:
+    shape = (p.groups, ceil_div(p.group_in, slab), fft.bins, p.group_out, slab, 2, lanes)
+    spectra = aligned_empty(shape, np.float32)
+    weight = np.ascontiguousarray(packing.rounded_weight(p, param))
+    arguments = Filters(fft, p.y.taps, p.x.taps, p.group_in, p.group_out, slab, 2 * fft.points)
+    kernel = compiler.function(f"{KERNEL}:transform_filters", lanes)
+    job = launcher.launch(kernel, arguments, p.groups * p.group_out * p.group_in, threads)
+    workspace = aligned_empty((job.workspace,), np.uint8)
+    job.bind(weight, spectra, workspace)()
+    return spectra
+
+
+KERNELS = register(*map(OverlapSave, (2, 4, 8)))

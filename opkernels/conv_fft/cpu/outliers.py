@@ -1,0 +1,90 @@
+"""Inputs that are kept out of the FFT, and whose products are added to the sums one by one.
+
+NaN and Inf would spoil a whole tile, and so would the rounding errors of a huge number, such as a
+marker for missing data. An outlier is any number whose square is not finite: above about 2e19.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from opkernels._backends.cpu.abi import Floats
+from opkernels._backends.cpu.jit import inline, outline
+from opkernels._backends.cpu.simd import ZERO, fma, lane_sum, load, splat
+from opkernels._kernels.conv.cpu.abi import LINE, Box, Buffers, Layer, View
+
+WIDE = 2 * LINE
+
+
+@inline
+def take_out(plane: Floats, count: int) -> bool:
+    """Put zeros in place of a tile's outliers, and say whether it may have had any."""
+    squares = splat(ZERO, WIDE)
+    for i in range(0, count, WIDE):
+        values = load(plane + i, WIDE)
+        squares = fma(values, values, squares)
+    found = not lane_sum(squares) < np.inf
+    if found:
+        _clear(plane, count)
+    return found
+
+
+@outline
+def _clear(plane: Floats, count: int) -> None:
+    for i in range(count):
+        if _is_outlier(plane[i]):
+            plane[i] = ZERO
+
+
+@inline
+def _is_outlier(value: float) -> bool:
+    return not value * value < np.inf
+
+
+def adder(channels_last: bool) -> Callable[..., None]:
+    """The routine for one channel of a planar view. `weights` are those of `abi.Repair`."""
+
+    @inline
+    def spread(
+        value: float, weights: Floats, pitch: int, layer: Layer, box: Box, view: View,
+        y: int, x: int, height: int, width: int,
+    ) -> None:  # fmt: skip
+        """Through the first `height` × `width` taps, from (y, x) among the box's inputs."""
+        for r in range(max(y - box.rows + 1, 0), min(height, y + 1)):
+            for s in range(max(x - box.columns + 1, 0), min(width, x + 1)):
+                total = view.data + ((y - r) * view.row_pitch + x - s)
+                total[0] = total[0] + value * weights[(r * layer.taps_x + s) * pitch]
+
+    def add(io: Buffers, layer: Layer, weights: Floats, box: Box, view: View) -> None:
+        area, taps = layer.height * layer.width, layer.taps_y * layer.taps_x
+        column, channel = (layer.channels_in, 1) if channels_last else (1, area)
+        tap_pitch, depth_pitch = (layer.group_in, 1) if channels_last else (1, taps)
+        top, left, row = box.top - layer.pad_top, box.left - layer.pad_left, layer.width * column
+        bottom = min(top + box.rows + layer.taps_y - 1, layer.height)
+        right = min(left + box.columns + layer.taps_x - 1, layer.width)
+        first = box.channel // layer.group_out * layer.group_in
+        for c in range(layer.group_in):
+            plane = io.src + (box.image * area * layer.channels_in + (first + c) * channel)
+            own = weights + (box.channel * layer.group_in * taps + c * depth_pitch)
+            for y in range(max(top, 0), bottom):
+                for x in range(max(left, 0), right):
+                    at = plane + (y * row + x * column)
+                    if _is_outlier(at[0]):
+                        # Next to a NaN, a NaN need only reach the outputs which that one did not.
+                        nan = np.isnan(at[0])
+                        height = 1 if nan and y and np.isnan(at[-row]) else layer.taps_y
+                        width = 1 if nan and x and np.isnan(at[-column]) else layer.taps_x
+                        spread(
+                            at[0],
+                            own,
+                            tap_pitch,
+                            layer,
+                            box,
+                            view,
+                            y - top,
+                            x - left,
+                            height,
+                            width,
+                        )
+
+    return add

@@ -1,0 +1,5 @@
+"""FFT convolution on CUDA."""
+
+from opkernels.conv_fft.cuda import launcher
+
+KERNELS = launcher.KERNELS

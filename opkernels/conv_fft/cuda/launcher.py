@@ -1,0 +1,177 @@
+"""FFT convolution on CUDA: the launcher of kernels_cuda/conv/conv_fft.cu and conv_fft_product.cu."""
+
+import functools
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opkernels._backends.cuda.arguments import ints, pointers
+from opkernels._backends.cuda.traits import Traits
+from opkernels._core.device import Array
+from opkernels._core.integers import ceil_div
+from opkernels._core.kernel import Launch, in_turn, register
+from opkernels._core.sources import Source
+from opkernels._kernels.conv import costs, stages
+from opkernels._kernels.conv.cuda import launcher
+from opkernels._kernels.conv.cuda.kernel import CudaKernel
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
+from opkernels.conv_fft import limits, roots
+from opkernels.conv_fft.tiling import Tiling
+
+LEVELS = (9, 11, 12, 13, 14)
+HELD = 16  # points in a thread
+PRODUCT, PRODUCT_THREADS, PRODUCT_SIDE = Source.of("conv/conv_fft_product.cu"), 128, 4
+
+
+@dataclass(frozen=True, repr=False)
+class OverlapSave(CudaKernel):
+    levels: int
+    prices, dtypes = "fft", ("float32",)
+
+    @property
+    def name(self) -> str:
+        return f"fft_{2 * self.points}"
+
+    @property
+    def points(self) -> int:
+        return 1 << self.levels
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return 1 << (self.levels + 1) // 2, PRODUCT_SIDE, 2
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        return {"y": (None, 1, 1), "x": (None, 1, 1)}
+
+    def unavailable(self, traits: Traits) -> str | None:
+        return (
+            "its tile does not fit in shared memory"
+            if 8 * self.points > traits.shared_bytes
+            else None
+        )
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        if (
+            problem.batch * self._tiling(problem).tiles * problem.groups * problem.group_out
+            >= 2**31
+        ):
+            return "the result has more tiles than a grid has blocks"
+        return limits.refusal(problem, self._weight_bytes(problem))
+
+    def launches(self, p: Problem) -> int:
+        return len(list(self.sources(p)))
+
+    def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
+        tiling = self._tiling(p)
+        tiles, terms = p.batch * p.groups * tiling.tiles, p.group_in * tiling.pieces
+        counts = [tiles * p.group_out, tiles * (p.group_out if terms == 1 else terms)]
+        rounds = sum(ceil_div(blocks, traits.processors) for blocks in counts)
+        points = self.points * costs.slowness(traits)
+        staged = (terms > 1) * points
+        squares = ceil_div(tiles, PRODUCT_SIDE) * ceil_div(p.group_out, PRODUCT_SIDE)
+        strides = [min(p.groups * n, 8) * p.channels_last for n in (p.group_out, p.group_in)]
+        return {
+            "serial": {
+                "launch": 1,
+                "launches": terms > 1,
+                "latency": terms * (terms > 1),
+                "tile": self.points,
+                "transforms": rounds * self.points,
+                "alone": rounds * self.points * (self.levels == 14),
+                "spectra": sum(counts) * staged,
+                "products": squares * terms * staged,
+                "strided": points * (counts[0] * strides[0] + counts[1] * strides[1]),
+            },
+            "memory": costs.memory(p, traits, self._weight_bytes(p)),
+        }
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        return super().cost(problem, traits) * limits.penalty(self._weight_bytes(problem))
+
+    def sources(self, problem: Problem) -> Iterator[Source]:
+        if problem.group_in * self._tiling(problem).pieces == 1:
+            yield self._source(forward=True, inverse=True)
+        else:
+            yield from (self._source(True, False), PRODUCT, self._source(False, True))
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, tiling = problem, self._tiling(problem)
+        y, x, bits, _ = tiling
+
+        def upload() -> list[Array]:
+            factors = roots.factors(self.points).astype(np.complex64)
+            return [device.constant(a) for a in (factors, self._filters(p, param, tiling))]
+
+        factors, filters = param._pack((self, *tiling.key, device), upload)
+        layer = launcher.repairable_layer(p, param, device)
+        fixed = layer + pointers(factors) + ints(*y, *x, bits, p.few_products)
+        tiles, terms = p.batch * tiling.tiles, p.group_in * tiling.pieces
+
+        def transform(source: Source, blocks: int) -> Callable[[bytes], None]:
+            threads = self.points // HELD
+            return device.launcher(source, blocks, threads, 8 * self.points, dependent=True)
+
+        if terms == 1:
+            launch = transform(next(self.sources(p)), tiles * p.groups * p.group_out)
+            return launcher.single(launch, fixed + pointers(filters) + bytes(8))
+
+        spectrum = 8 * self.points * p.groups
+        most = stages.batch_of(tiles, spectrum * (terms + p.group_out))
+        first, _, last = self.sources(p)
+
+        @functools.cache
+        def launches(count: int) -> list[Callable[[bytes], None]]:
+            squares = ceil_div(count, PRODUCT_SIDE) * ceil_div(p.group_out, PRODUCT_SIDE)
+            blocks = squares * p.groups * self.points // PRODUCT_THREADS
+            return [
+                transform(first, count * p.groups * terms),
+                device.launcher(PRODUCT, blocks, PRODUCT_THREADS, dependent=True),
+                transform(last, count * p.groups * p.group_out),
+            ]
+
+        counts = {start: min(most, tiles - start) for start in range(0, tiles, most)}
+        batches = [(start, count, launches(count)) for start, count in counts.items()]
+
+        def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
+            inputs, outputs = workspace, workspace[most * spectrum * terms :]
+            head, steps = launcher.arrays(src, dst, residual) + fixed, []
+            for start, count, (forward, product, inverse) in batches:
+                sizes = ints(count, p.groups, terms, p.group_out, self.points)
+                steps += [
+                    functools.partial(forward, head + pointers(inputs) + struct.pack("q", start)),
+                    functools.partial(product, pointers(inputs, filters, outputs) + sizes),
+                    functools.partial(inverse, head + pointers(outputs) + struct.pack("q", start)),
+                ]
+            return in_turn(*steps)
+
+        return Launch(bind, workspace=most * spectrum * (terms + p.group_out))
+
+    def _source(self, forward: bool, inverse: bool) -> Source:
+        return Source.of(
+            "conv/conv_fft.cu",
+            ELEMENT="float",
+            LEVELS=self.levels,
+            FORWARD=forward,
+            INVERSE=inverse,
+        )
+
+    def _tiling(self, p: Problem) -> Tiling:
+        return Tiling.of(p, self.levels)
+
+    def _weight_bytes(self, p: Problem) -> int:
+        return self._tiling(p).weight_bytes(p)
+
+    def _filters(self, p: Problem, param: Param, tiling: Tiling) -> np.ndarray:
+        """With each thread's first leaf, then each one's second, and so on."""
+        packed = np.empty((tiling.filters(p), HELD, self.points // HELD), np.complex64)
+        for part, leaves in tiling.spectra(p, param):
+            packed[part] = leaves.reshape(len(leaves), -1, HELD).swapaxes(1, 2)
+        return packed
+
+
+KERNELS = register(*map(OverlapSave, LEVELS))

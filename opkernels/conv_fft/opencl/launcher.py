@@ -1,0 +1,208 @@
+"""FFT convolution on OpenCL: the launcher of kernels_cl/conv/conv_fft.cl and conv_fft_product.cl."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opkernels._backends.opencl.arguments import Local, Region, ints
+from opkernels._backends.opencl.traits import Traits
+from opkernels._core.device import Array
+from opkernels._core.integers import ceil_div
+from opkernels._core.kernel import Launch, register
+from opkernels._core.sources import Source
+from opkernels._kernels.conv import costs, stages
+from opkernels._kernels.conv.opencl import kernel
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
+from opkernels.conv_fft import limits, roots
+from opkernels.conv_fft.tiling import Tiling
+
+LEVELS = {kernel.CPU: (8, 11, 13, 15), kernel.GPU: (9, 11, 12)}
+BAND, BOX_BYTES = 32, 16  # as in the kernels; a band is in points
+CACHE_BYTES, LEAST_TILES = 3 << 20, 8  # for a CPU's batch
+
+
+@dataclass(frozen=True, repr=False)
+class OverlapSave(kernel.OpenClKernel):
+    schedule: str
+    levels: int
+    algorithm, dtypes = "fft", ("float32",)
+
+    @property
+    def name(self) -> str:
+        return f"fft_{self.schedule}_{2 * self.points}"
+
+    @property
+    def points(self) -> int:
+        return 1 << self.levels
+
+    @property
+    def lanes(self) -> int:
+        return 1 if self.on_gpu else 8
+
+    @property
+    def square(self) -> tuple[int, int]:
+        """The tiles and the output channels whose products an item sums."""
+        return (4, 4) if self.on_gpu else (2, 2)
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return 1 << (self.levels + 1) // 2, self.square[1], 2
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        return {"y": (None, 1, 1), "x": (None, 1, 1)}
+
+    @property
+    def least_local(self) -> int:
+        return 8 * self.points + BOX_BYTES
+
+    def largest_buffer(self, p: Problem, traits: Traits) -> int:
+        tiling = self._tiling(p)
+        return max(tiling.weight_bytes(p), self._tile_bytes(p, tiling))
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        p, tiling = problem, self._tiling(problem)
+        if p.batch * tiling.tiles * p.groups * p.group_out >= 2**31:
+            return "the result has more tiles than it can count"
+        return limits.refusal(p, tiling.weight_bytes(p))
+
+    def launches(self, p: Problem, traits: Traits) -> int:
+        tiling = self._tiling(p)
+        batches = ceil_div(p.batch * tiling.tiles, self._batch(p, tiling, traits))
+        return 1 if p.group_in * tiling.pieces == 1 else 3 * batches
+
+    def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
+        tiling = self._tiling(p)
+        tiles, terms = p.batch * p.groups * tiling.tiles, p.group_in * tiling.pieces
+        forward, inverse = tiles * (p.group_out if terms == 1 else terms), tiles * p.group_out
+        batches = self.launches(p, traits) // 3
+        squares = ceil_div(tiles, self.square[0]) * ceil_div(p.group_out, self.square[1])
+        apart_in, apart_out = (
+            min(p.groups * n - 1, 16) ** 0.5 * p.channels_last for n in (p.group_in, p.group_out)
+        )
+        each = {
+            "spectra": (forward + inverse) * (terms > 1),
+            "products": squares * terms * (terms > 1),
+            "filters": tiling.filters(p) * max(batches, 1),
+            "apart": forward * apart_in + inverse * apart_out,
+        }
+        if not self.on_gpu:
+            each |= {"forward": forward, "levels": (forward + inverse) * self.levels}
+            each["beyond"] = (forward + inverse) * max(self.levels - 11, 0)
+            fixed = {"launch": 1, "launches": batches, "written": p.dst.nbytes}
+            return {"serial": fixed | {name: n * self.points for name, n in each.items()}}
+        rounds = ceil_div(forward, traits.processors) + ceil_div(inverse, traits.processors)
+        fixed = {"launch": 1, "launches": batches, "latency": terms * batches, "tile": self.points}
+        counts = {name: n * self.points * costs.slowness(traits) for name, n in each.items()}
+        return {
+            "serial": fixed | counts | {"transforms": rounds * self.points, "rounds": rounds},
+            "memory": costs.memory(p, traits),
+        }
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        weight_bytes = self._tiling(problem).weight_bytes(problem)
+        return super().cost(problem, traits) * limits.penalty(weight_bytes)
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, tiling, traits = problem, self._tiling(problem), device.traits
+        factors, filters = param._pack(
+            (self, *tiling.key, device),
+            lambda: [device.constant(a) for a in (self._roots(), self._filters(p, param, tiling))],
+        )
+        layer = kernel.repairable_layer(p, param, device, 1)
+        cell_bits = self.levels - self.lanes.bit_length() + 1
+        shape = ints(*tiling.y, *tiling.x, cell_bits, tiling.column_bits, p.few_products)
+        tiles, terms = p.batch * tiling.tiles, p.group_in * tiling.pieces
+
+        def transform(forward: bool, inverse: bool, count: int, *fused: Any) -> Callable[..., None]:
+            source = self._source(
+                "conv/conv_fft.cl", p, traits, WIDTH=self.lanes, FORWARD=forward, INVERSE=inverse
+            )
+            group = device.group_size(source, min(self.points // 8, 256) if self.on_gpu else 1)
+            fixed = *layer, *fused, factors, shape, Local(8 * self.points)
+            return device.launcher(source, count * p.groups * group, *fixed, group=group)
+
+        if terms == 1:
+            launch = transform(True, True, tiles * p.group_out, filters)
+            return kernel.single(lambda *arrays: launch(*arrays, ints(0)), device)
+
+        @functools.cache
+        def launches(count: int) -> tuple[Callable[..., None], ...]:
+            return (
+                transform(True, False, count * terms),
+                self._product(p, count, terms, filters, device),
+                transform(False, True, count * p.group_out),
+            )
+
+        most, spectrum = self._batch(p, tiling, traits), 8 * self.points * p.groups
+        batches = [
+            (ints(first), launches(min(most, tiles - first))) for first in range(0, tiles, most)
+        ]
+        starts = 0, most * spectrum * terms, most * spectrum * (terms + p.group_out)
+
+        def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
+            inputs, outputs, boxes = (Region.within(workspace, start) for start in starts)
+            queue = device.queue(src)
+
+            def run() -> None:
+                for first, (forward, product, inverse) in batches:
+                    forward(queue, (inputs, boxes, dst), (src, None), first)
+                    product(queue, (outputs,), (inputs,))
+                    inverse(queue, (outputs, boxes, dst), (src, residual), first)
+
+            return run
+
+        return Launch(bind, workspace=most * self._tile_bytes(p, tiling))
+
+    def _product(
+        self, p: Problem, tiles: int, terms: int, filters: Any, device: Any
+    ) -> Callable[..., None]:
+        (down, across), bands = self.square, self.points // BAND
+        run = 1 if self.on_gpu else BAND // self.lanes
+        source = Source.of(
+            "conv/conv_fft_product.cl", WIDTH=self.lanes, TILES=down, OUTS=across, RUN=run
+        )
+        squares = p.groups * ceil_div(tiles, down) * ceil_div(p.group_out, across)
+        items, sizes = squares * self.points // self.lanes // run, (p.groups, terms, p.group_out)
+        return device.launcher(
+            source, items, filters, ints(tiles, *sizes, bands), group=128 if self.on_gpu else 1
+        )
+
+    def _tiling(self, p: Problem) -> Tiling:
+        return Tiling.of(p, self.levels, self.lanes.bit_length() - 1)
+
+    def _tile_bytes(self, p: Problem, tiling: Tiling) -> int:
+        """In the workspace."""
+        terms = p.group_in * tiling.pieces
+        return (
+            p.groups * (8 * self.points * (terms + p.group_out) + BOX_BYTES * terms) * (terms > 1)
+        )
+
+    def _batch(self, p: Problem, tiling: Tiling, traits: Traits) -> int:
+        size, room = self._tile_bytes(p, tiling) or 1, traits.buffer_bytes // 4
+        if not self.on_gpu:
+            room = min(room, max(CACHE_BYTES, LEAST_TILES * size))
+        return stages.batch_of(p.batch * tiling.tiles, size, room)
+
+    def _roots(self) -> np.ndarray:
+        """As kernels_cl/conv/fft.clh has them."""
+        w = roots.factors(self.points)
+        nodes = np.stack([w[: self.points // 4], w[: self.points // 2 : 2], w[::4], w[2::4]])
+        return np.stack([nodes.real, nodes.imag], 1).astype(np.float32)
+
+    def _filters(self, p: Problem, param: Param, tiling: Tiling) -> np.ndarray:
+        """As kernels_cl/conv/spectra.clh has them. A CPU's leaves are transposed in squares."""
+        lanes, bands = self.lanes, self.points // BAND
+        packed = np.empty((bands, tiling.filters(p), BAND // lanes, 2, lanes), np.float32)
+        for part, leaves in tiling.spectra(p, param):
+            squares = leaves.reshape(-1, lanes, lanes).swapaxes(1, 2)
+            cells = squares.reshape(len(leaves), bands, -1, lanes).swapaxes(0, 1)
+            packed[:, part, :, 0], packed[:, part, :, 1] = cells.real, cells.imag
+        return packed
+
+
+KERNELS = register(*(OverlapSave(s, levels) for s, each in LEVELS.items() for levels in each))

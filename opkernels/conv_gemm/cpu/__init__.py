@@ -1,0 +1,5 @@
+"""Implicit GEMM on the CPU."""
+
+from opkernels.conv_gemm.cpu import gemm, gemv, planar
+
+KERNELS = (*gemm.KERNELS, *planar.KERNELS, *gemv.KERNELS)

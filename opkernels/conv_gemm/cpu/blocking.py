@@ -1,0 +1,120 @@
+"""How the CPU's implicit GEMM cuts a problem into tasks that fit the caches.
+
+A task is a block of output pixels by some panels of output channels. It walks the input channels
+a slab at a time, and each slab's products a chunk at a time, so that one panel's chunk of weights
+stays in L1 while the block's pixels go by. Slabs and chunks fix the order of the sums, and depend
+on the problem alone. Blocks do not touch that order, and are fitted to the number of threads.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opkernels._core.integers import ceil_div
+from opkernels._kernels.conv.cpu.abi import LINE
+from opkernels._kernels.conv.cpu.blocks import Window, even_part, finishing_time, splits
+from opkernels._kernels.conv.problem import Problem
+
+CHUNK = 320  # the most products in one running sum, which also keeps its rounding error small
+PATCH_FLOATS = 32 << 10  # a block's input and its partial sums share L2
+SUMS_FLOATS = 32 << 10
+BLOCK_PIXELS = 1024
+
+
+class Block(NamedTuple):
+    images: int
+    rows: int
+    columns: int
+    panels: int
+
+    @property
+    def pixels(self) -> int:
+        return self.images * self.rows * self.columns
+
+
+def in_place(p: Problem) -> bool:
+    """Whether the source is read where it lies, with no patch."""
+    unpadded = all(a.padded == a.size for a in (p.y, p.x))
+    return p.channels_last and p.dtype == "float32" and p.taps == 1 and unpadded
+
+
+def is_planar(p: Problem) -> bool:
+    """A patch has the source's layout, unless pairs of channels must lie together."""
+    return not (p.channels_last or p.quantised)
+
+
+def steps(p: Problem, channels: int) -> int:
+    """Of the micro-kernel, which takes bytes two channels at a time."""
+    if pairs_cross_pixels(p):
+        return p.y.taps * ceil_div(p.x.taps * channels, 2)
+    return ceil_div(channels, 1 + p.quantised) * p.taps
+
+
+def pairs_cross_pixels(p: Problem) -> bool:
+    """Whether an odd number of byte channels pair up along a window's whole row."""
+    one_run = p.x.dilation == 1 and p.x.stride <= p.x.taps and slab(p) == p.group_in
+    return p.quantised and p.group_in % 2 == 1 and one_run
+
+
+def slab(p: Problem) -> int:
+    """Input channels for each patch: whole cache lines, unless the kernel is very large."""
+    per_step, unit = 1 + p.quantised, LINE if p.taps <= 64 else 4 if p.taps <= 256 else 1
+    return even_part(p.group_in, CHUNK // p.taps * per_step, unit * per_step)
+
+
+def chunk(p: Problem) -> int:
+    return even_part(steps(p, slab(p)), CHUNK)
+
+
+def keeps_sums(p: Problem) -> bool:
+    """Whether sums wait in the workspace: for another chunk, or to be transposed."""
+    return chunk(p) < steps(p, p.group_in) or not p.channels_last
+
+
+def counts(p: Problem, block: Block, width: int) -> Block:
+    """How many blocks there are along each of a block's axes."""
+    totals = (p.batch, p.y.out, p.x.out, ceil_div(p.group_out, width))
+    return Block(*map(ceil_div, totals, block))
+
+
+def choose(p: Problem, height: int, width: int, lanes: int, threads: int) -> Block:
+    """The block that is expected to finish first, for a tile of `height` pixels by `width`."""
+    channels, depth = slab(p) / (1 + p.quantised), steps(p, p.group_in)
+    sums, staged = keeps_sums(p), not in_place(p)
+
+    def cycles(block: Block) -> float:
+        patch, runs = block.pixels, 0
+        if staged:
+            y, x = Window.of(p.y, block.rows), Window.of(p.x, block.columns)
+            patch, runs = block.images * y.size * x.size, block.images * y.size * x.bands
+        outputs = block.panels * width
+        excess = max(
+            patch * channels / PATCH_FLOATS, sums * block.pixels * outputs / SUMS_FLOATS, 1
+        )
+        pixels = max(block.pixels, ceil_div(block.pixels, height) * (height - 1))
+        task = (
+            pixels * outputs * depth / lanes / 2  # two multiply-adds a cycle
+            + outputs * depth / 4  # fetching the weights
+            + patch * p.group_in / (2 if staged else 4)  # and the pixels
+            + runs * p.group_in * (1 if p.channels_last else 24)  # in NCHW, each row is a run
+            + 300
+        )
+        n = counts(p, block, width)
+        tasks = p.groups * n.pixels * n.panels
+        return finishing_time(task, tasks, threads) * excess**2
+
+    shapes = itertools.product(_pixel_blocks(p, height), splits(ceil_div(p.group_out, width)))
+    return min((Block(*pixels, panels) for pixels, panels in shapes), key=cycles)
+
+
+def _pixel_blocks(p: Problem, height: int) -> Iterator[tuple[int, int, int]]:
+    for images in splits(p.batch, BLOCK_PIXELS // (p.y.out * p.x.out)):
+        yield images, p.y.out, p.x.out
+    for columns in splits(p.x.out, BLOCK_PIXELS):
+        if (
+            columns == p.x.out
+            or columns >= (height if p.y.out == 1 else 8 * height)
+            or columns == 1
+        ):
+            for rows in splits(p.y.out, BLOCK_PIXELS // columns):
+                yield 1, rows, columns

@@ -1,0 +1,134 @@
+"""Implicit GEMM on the CPU: its tiles, and the arguments of the kernel in cpu_kernel.py."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opkernels._backends.cpu import compiler, target
+from opkernels._backends.cpu.abi import share_out
+from opkernels._backends.cpu.target import LANES
+from opkernels._core.integers import ceil_div, round_up
+from opkernels._core.kernel import Launch, register
+from opkernels._kernels.conv import packing
+from opkernels._kernels.conv.cpu import costs, launcher
+from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
+from opkernels._kernels.conv.cpu.blocks import Patch, Window
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
+from opkernels.conv_gemm.cpu import blocking
+from opkernels.conv_gemm.cpu.abi import Arguments
+
+# Pixels by output channels. A tile's sums and one row of weights fill the vector registers; the
+# narrow ones are for channel counts that would leave a wide one partly empty. Widths are powers
+# of two: LLVM splits no other vector into whole registers.
+TILES = {
+    "avx512": [(6, 64), (10, 32), (10, 16)],
+    "avx2": [(6, 16), (10, 8)],
+    "neon": [(6, 16), (10, 8)],
+    "generic": [(6, 8)],
+}
+FACTORY = "opkernels.conv_gemm.cpu.gemm_kernel:implicit_gemm"
+
+
+@dataclass(frozen=True, repr=False)
+class Gemm(launcher.IsaKernel):
+    isa: str
+    height: int
+    width: int
+    dtypes = ("float32", "float16", "uint8")
+    handicap = 0
+
+    @property
+    def name(self) -> str:
+        return f"gemm_{self.isa}_{self.height}x{self.width}"
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return self.height, self.width, blocking.CHUNK
+
+    def cost_features(self, p: Problem, isa: str) -> costs.Features:
+        """Among the tiles, the choice follows the channels alone: a new image size needs neither
+        a new compile nor a new packing of the weights."""
+        p, vectors = p.flattened(), self.width // LANES[isa]
+        rows = p.pixels * p.groups * ceil_div(p.group_out, self.width)
+        steps, planar = blocking.steps(p, p.group_in), blocking.is_planar(p)
+        products = rows * steps * vectors
+        work = costs.Features(
+            products=products * (not p.quantised),
+            pairs=products * p.quantised,
+            loads=rows * steps * (self.height + vectors + 1) / self.height,
+            unaligned=rows * steps * planar / (3 * p.taps),  # each channel is a new line
+            kept=rows * (vectors + 0.25) * ceil_div(steps, blocking.chunk(p)),
+        ).plus(costs.streaming(p.groups * p.group_out * steps, p.pixels, 256))
+        if not blocking.in_place(p):
+            y, x = Window.of(p.y, p.y.out), Window.of(p.x, p.x.out)
+            lines = p.batch * p.groups * y.size * x.bands
+            work = work.plus(costs.moving(p, isa, lines, x.length, p.group_in, planar, x.step))
+        if not p.channels_last:
+            images, outs = p.batch * p.groups, max(p.group_out, 2)
+            work = work.plus(costs.moving(p, isa, images, p.y.out * p.x.out, outs, planar=False))
+        return work
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, width, threads = problem.flattened(), self.width, device.traits.threads
+        block = blocking.choose(p, self.height, width, LANES[self.isa], threads)
+        counts, slab = blocking.counts(p, block, width), blocking.slab(p)
+        in_place, planar = blocking.in_place(p), blocking.is_planar(p)
+        sizes = (*block[:3], slab)
+        patch = Patch.in_place(p, *sizes) if in_place else Patch.of(p, *sizes, planar=planar)
+        weights = param._pack((self, p.dtype), lambda: self._pack(p, param))
+
+        slots = round_up(block.pixels + max(self.height, SQUARE), LINE)
+        sums_pitch = width * blocking.keeps_sums(p)
+        sums = max(slots * block.panels * sums_pitch, self.height * width)
+        last = (p.group_in - 1) % slab + 1
+        patch_floats = ceil_div(patch.size, 1 + p.quantised)
+        layer = launcher.describe(
+            p, param, self.isa, pairs=p.quantised, planar_patch=None if in_place else planar,
+            planar_sums=None if p.channels_last else False,
+        )  # fmt: skip
+        arguments = Arguments(
+            layer=layer, blocks=patch.blocks, weights=weights,
+            offsets=np.concatenate([_by_step(p, patch.offsets[:n])[:, 0] for n in (slab, last)]),
+            column_pitch=1 if planar else patch.blocks.pitch,
+            slab=slab, slab_steps=blocking.steps(p, slab), steps=blocking.steps(p, p.group_in),
+            chunk=blocking.chunk(p), panels=weights.shape[1], block_panels=block.panels,
+            pixel_blocks=counts.pixels, panel_blocks=counts.panels,
+            weights_dominate=p.group_out * p.taps > p.batch * p.y.size * p.x.size,
+            slots=slots, sums_pitch=sums_pitch,
+            **share_out(tables=4 * slots, sums=sums, patch=patch_floats),
+        )  # fmt: skip
+        # NCHW goes through `write`, so there one build serves both kinds of float.
+        dtype = p.dtype.name if p.channels_last or p.quantised else "float32"
+        vnni = p.quantised and target.host().vnni
+        kernel = compiler.function(FACTORY, self.height, width, self.isa, dtype, vnni)
+        return launcher.launch(kernel, arguments, p.groups * counts.pixels * counts.panels, threads)
+
+    def _pack(self, p: Problem, param: Param) -> np.ndarray:
+        weight, slab = packing.rounded_weight(p, param), blocking.slab(p)
+
+        def panel(filters: np.ndarray) -> np.ndarray:
+            slabs = [_by_step(p, filters[:, :, c : c + slab]) for c in range(0, p.group_in, slab)]
+            steps = np.concatenate(slabs, axis=2)
+            return (steps.view(np.int32) if p.quantised else steps)[..., 0]
+
+        depth, kind = blocking.steps(p, p.group_in), np.int32 if p.quantised else np.float32
+        return packing.panels_of(weight, panel, depth, self.width, kind)
+
+
+def _by_step(p: Problem, slab: np.ndarray) -> np.ndarray:
+    """(..., channels, taps) as (..., steps, what a step takes), one row of taps after another."""
+    outer = slab.shape[:-2]
+    rows = slab.reshape(*outer, -1, p.y.taps, p.x.taps).swapaxes(-3, -2)
+    if not p.quantised:
+        return rows.reshape(*outer, -1, 1)
+    if blocking.pairs_cross_pixels(p):
+        rows = rows.swapaxes(-2, -1).reshape(*outer, p.y.taps, -1, 1)
+    channels, across = rows.shape[-2:]
+    pairs = np.zeros((*outer, p.y.taps, ceil_div(channels, 2), across, 2), slab.dtype)
+    pairs[..., 0], pairs[..., : channels // 2, :, 1] = rows[..., ::2, :], rows[..., 1::2, :]
+    return pairs.reshape(*outer, -1, 2)  # an odd one out pairs with zero
+
+
+KERNELS = register(*(Gemm(isa, *tile) for isa, tiles in TILES.items() for tile in tiles))

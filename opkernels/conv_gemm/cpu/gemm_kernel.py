@@ -1,0 +1,206 @@
+"""Implicit GEMM on the CPU.
+
+Tiling: `height` output pixels by `width` output channels in registers; each step broadcasts one
+input of each pixel against one row of packed weights. A task copies its block's input, a slab of
+channels at a time, into a zero-padded patch. Every window then has the same shape, so the inner
+loop tests no border; rows of taps that a whole block has in the padding are skipped. For uint8,
+a step takes a pair of channels as int16, and sums in int32.
+
+Contract: arguments as in abi.py. Reads nothing outside `src` and `residual`, writes all of
+`dst`, and needs nothing from the workspace's earlier contents.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels._backends.cpu.abi import Floats, Longs
+from opkernels._backends.cpu.jit import inline, outline, pointer_to, rows, rowwise
+from opkernels._backends.cpu.simd import load, prefetch, splat, store_rows
+from opkernels._kernels.conv.cpu.abi import LINE, Buffers, Layer, View
+from opkernels._kernels.conv.cpu.epilogue import finisher, sum_type
+from opkernels._kernels.conv.cpu.patch import Region, find_region, stage_patch, write_region
+from opkernels._kernels.conv.cpu.product import UNROLL, add_kept, over_channels, same
+from opkernels.conv_gemm.cpu.abi import Arguments
+
+
+class Panel(NamedTuple):
+    """One tile's width of output channels."""
+
+    channel: int  # the first
+    channels: int  # how many exist from there
+    sums: Floats  # of the block's pixels, between chunks
+
+
+class Chunk(NamedTuple):
+    """A run of steps."""
+
+    patch: Floats
+    offsets: Longs
+    weights: Floats
+    steps: int
+    first: bool
+    finishes: bool
+
+
+def implicit_gemm(height: int, width: int, isa: str, dtype: str, vnni: bool) -> Callable[..., None]:
+    """A tile that finishes its own sums writes NHWC of `dtype`."""
+    itemsize = 2 if dtype == "uint8" else 4  # in the patch
+    sweep = _sweeper(height, width, isa, dtype, vnni)
+
+    def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
+        layer, b = a.layer, a.blocks
+        group, task = divmod(task, a.pixel_blocks * a.panel_blocks)
+        if a.weights_dominate:
+            panel_block, block = divmod(task, a.pixel_blocks)
+        else:
+            block, panel_block = divmod(task, a.panel_blocks)
+        region, first_panel = find_region(layer, b, block), panel_block * a.block_panels
+        panels, depth = min(a.block_panels, a.panels - first_panel), a.steps
+        first_out, outs = first_panel * width, layer.group_out
+
+        workspace = io.workspace + thread * a.share
+        starts, sums = pointer_to(np.int64, workspace), workspace + a.sums_start
+        pixels = _list_pixels(a, region, starts, starts + a.slots)
+        first_row, end_row = _rows_of_taps(layer, region)
+
+        channel = done = 0
+        while channel < layer.group_in:
+            slab, first = min(a.slab, layer.group_in - channel), group * layer.group_in + channel
+            if layer.stage:
+                patch = workspace + a.patch_start
+                stage_patch(io, layer, b, region, patch, itemsize, first, slab)
+            else:
+                corner = region.image * b.image_pitch + region.top * b.y.stride * b.row_pitch
+                patch = io.src + (corner + region.left * b.x.stride * b.pitch + first)
+            channel, end = channel + slab, min(done + a.slab_steps, depth)
+            offsets = a.offsets + ((a.slab_steps if end == depth else 0) - done)
+            in_row = (end - done) // layer.taps_y
+            least, most = done + first_row * in_row, done + end_row * in_row
+            while done < end:
+                size = min(a.chunk, end - done)
+                begin, last = min(max(least, done), done + size), done + size == depth
+                steps, finishes = max(min(most, done + size) - begin, 0), last and not layer.write
+                for i in range(panels):
+                    out, kept = first_out + i * width, sums + i * a.slots * a.sums_pitch
+                    panel = Panel(group * outs + out, outs - out, kept)
+                    weights = a.weights + ((group * a.panels * width + out) * depth + begin * width)
+                    chunk = Chunk(patch, offsets + begin, weights, steps, not done, finishes)
+                    # The next panel's chunk, or the first panel's next one
+                    following = weights + (depth if i + 1 < panels else size - i * depth) * width
+                    sweep(io, a, panel, chunk, starts, pixels, following)
+                    if last and layer.write:
+                        view = View(kept, region.columns * width, width)
+                        image, channels = region.lines * view.row_pitch, min(width, panel.channels)
+                        write_region(io, layer, region, view, image, panel.channel, channels)
+                done += size
+
+    return run_task
+
+
+@inline
+def _rows_of_taps(layer: Layer, at: Region) -> tuple[int, int]:
+    """Those that reach the image from a block. The others would only add zeros."""
+    top, dilation = at.top * layer.stride_y - layer.pad_top, layer.dilation_y
+    bottom = top + (at.lines - 1) * layer.stride_y
+    end = (layer.height - top + dilation - 1) // dilation
+    return max(dilation - 1 - bottom, 0) // dilation, min(end, layer.taps_y)
+
+
+@inline
+def _list_pixels(a: Arguments, at: Region, starts: Longs, targets: Longs) -> int:
+    """Where each pixel's window starts in the patch, and where it goes in NHWC."""
+    layer, b, pixels = a.layer, a.blocks, 0
+    for n in range(at.images):
+        for y in range(at.lines):
+            start = n * b.image_pitch + y * b.y.stride * b.row_pitch
+            target = ((at.image + n) * layer.out_height + at.top + y) * layer.out_width + at.left
+            for x in range(at.columns):
+                starts[pixels] = start + x * b.x.stride * a.column_pitch
+                targets[pixels] = (target + x) * layer.channels_out
+                pixels += 1
+    for spare in range(pixels, a.slots):  # the last tile may make the last pixel again
+        starts[spare], targets[spare] = starts[pixels - 1], targets[pixels - 1]
+    return pixels
+
+
+def _sweeper(height: int, width: int, isa: str, dtype: str, vnni: bool) -> Any:
+    quantised = dtype == "uint8"
+    factor, kind = np.int16 if quantised else np.float32, sum_type(dtype)
+    accumulate = over_channels(width, (isa, vnni) if quantised else None)
+    finish, itemsize = finisher(isa, dtype), np.dtype(dtype).itemsize
+
+    @rowwise
+    def window(row: int, patch: Any, starts: Longs) -> Any:
+        return patch + starts[row]
+
+    @rowwise
+    def target(row: int, targets: Longs, channel: int) -> int:
+        return targets[row] + channel
+
+    @rowwise
+    def plus(total: Any, bias: Any) -> Any:
+        return total + bias
+
+    def of_height(height: int) -> Any:
+        @inline
+        def tile(
+            io: Buffers, a: Arguments, panel: Panel, chunk: Chunk,
+            starts: Longs, kept: Any, ahead: Floats, in_registers: bool,
+        ) -> None:  # fmt: skip
+            row, weights = rows(height), pointer_to(factor, chunk.weights)
+            zeros = same(row, splat(kind(0), width))
+            windows = window(row, pointer_to(factor, chunk.patch), starts)
+            totals = accumulate(zeros, windows, chunk.offsets, weights, chunk.steps, ahead, width)
+            if not chunk.first:
+                totals = add_kept(totals, row, kept, width)
+            if in_registers:
+                totals = plus(totals, load(pointer_to(kind, a.layer.bias) + panel.channel, width))
+                scale = load(a.layer.scale + panel.channel, width)
+                finish(
+                    totals, scale, io, a.layer, target(row, starts + a.slots, panel.channel), width
+                )
+            else:
+                store_rows(kept, width, totals)
+
+        return tile
+
+    # With tiles of two heights, nearly any number of pixels is covered without waste.
+    tall, short = of_height(height), of_height(height - 1)
+
+    @outline
+    def sweep(
+        io: Buffers, a: Arguments, panel: Panel, chunk: Chunk,
+        starts: Longs, pixels: int, following: Floats,
+    ) -> None:  # fmt: skip
+        """Add a chunk's products to one panel's sums, for all the pixels of a block."""
+        tiles, targets, pixel = (pixels + height - 1) // height, starts + a.slots, 0
+        in_registers = chunk.finishes and panel.channels >= width
+        for tile in range(tiles):
+            count = height if tile < pixels - tiles * (height - 1) else height - 1
+            end = min(pixel + count, pixels) if chunk.finishes else pixel
+            # The result's and the residual's lines arrive while the products run, two tiles ahead.
+            lead = 2 * height if chunk.finishes else 0
+            for i in range(pixel + (lead if tile else 0), min(end + lead, pixels)):
+                at = (targets[i] + panel.channel) * itemsize
+                for line in range(0, width * itemsize, 4 * LINE):
+                    prefetch(pointer_to(np.uint8, io.dst) + (at + line))
+                    if not quantised and io.residual:
+                        prefetch(pointer_to(np.uint8, io.residual) + (at + line))
+            # The first tiles each fetch a share of the weights that come next.
+            share = tile * chunk.steps * width // UNROLL
+            ahead = following + share if tile < UNROLL else chunk.weights
+            kept = pointer_to(kind, panel.sums) + pixel * a.sums_pitch
+            if count == height:
+                tall(io, a, panel, chunk, starts + pixel, kept, ahead, in_registers)
+            else:
+                short(io, a, panel, chunk, starts + pixel, kept, ahead, in_registers)
+            bias = load(pointer_to(kind, a.layer.bias) + panel.channel, width)
+            scale = load(a.layer.scale + panel.channel, width)
+            for i in range(pixel, pixel if in_registers else end):
+                total = load(kept + (i - pixel) * width, width) + bias
+                finish(total, scale, io, a.layer, targets[i] + panel.channel, panel.channels)
+            pixel += count
+
+    return sweep

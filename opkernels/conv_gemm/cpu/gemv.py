@@ -1,0 +1,47 @@
+"""One row times a matrix on the CPU: the arguments of the kernel in cpu_row_kernel.py."""
+
+import math
+from typing import Any
+
+from opkernels._backends.cpu import compiler
+from opkernels._backends.cpu.abi import share_out
+from opkernels._backends.cpu.target import LANES
+from opkernels._core.integers import ceil_div, round_up
+from opkernels._core.kernel import Launch, register
+from opkernels._kernels.conv.cpu import costs, launcher
+from opkernels._kernels.conv.cpu.abi import LINE
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
+from opkernels.conv_gemm.cpu.abi import RowArguments
+from opkernels.conv_gemm.cpu.blocking import CHUNK
+from opkernels.conv_gemm.gemv import Row
+
+# Outputs. The processor would fetch short rows even where they are skipped.
+PANEL, LEAST_WIDTH = 1024, 128
+
+
+class CpuRow(Row, launcher.CpuKernel):
+    name, tile, handicap = "gemm_row", (1, PANEL, CHUNK), 0
+
+    def cost_features(self, p: Problem, isa: str) -> costs.Features:
+        weights = p.group_in * p.group_out / 2
+        return costs.Features(products=weights / LANES[isa]).plus(costs.streaming(weights, 1, 1))
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, (isa, threads) = problem, device.traits
+        panels = ceil_div(p.group_out, PANEL)
+        panel = round_up(ceil_div(p.group_out, panels), LINE)
+        parts = threads // math.gcd(panels, threads) if panels < 4 * threads else 1
+        width = max(round_up(ceil_div(panel, parts), LINE), LEAST_WIDTH)
+        listed = p.group_in + 2 * LINE
+        arguments = RowArguments(
+            layer=launcher.describe(p, param, isa, planar_patch=None, planar_sums=None),
+            weights=param._pack((self, p.dtype), lambda: self._panels(p, param, panel)),
+            panel=panel, width=width, chunk=CHUNK,
+            **share_out(offsets=2 * listed, values=listed, sums=2 * width),
+        )  # fmt: skip
+        kernel = compiler.function("opkernels.conv_gemm.cpu.gemv_kernel:row", isa, p.dtype.name)
+        return launcher.launch(kernel, arguments, panels * ceil_div(panel, width), threads)
+
+
+KERNELS = register(CpuRow())

@@ -1,0 +1,105 @@
+"""1×1 convolution of NCHW on the CPU: the arguments of the kernel in cpu_planar_kernel.py."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+from opkernels._backends.cpu import compiler
+from opkernels._backends.cpu.abi import share_out
+from opkernels._backends.cpu.target import LANES, Traits
+from opkernels._core.integers import ceil_div
+from opkernels._core.kernel import Launch, register
+from opkernels._kernels.conv import packing
+from opkernels._kernels.conv.cpu import costs, launcher
+from opkernels._kernels.conv.cpu.abi import LINE
+from opkernels._kernels.conv.cpu.blocks import even_part, finishing_time, splits
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
+from opkernels.conv_gemm.cpu.abi import PlanarArguments
+from opkernels.conv_gemm.cpu.blocking import CHUNK, SUMS_FLOATS
+
+# Output channels by pixels
+TILES = {"avx512": (6, 64), "avx2": (6, 16), "neon": (6, 16), "generic": (6, 8)}
+FACTORY = "opkernels.conv_gemm.cpu.planar_kernel:pointwise"
+WEIGHT_FLOATS = 128 << 10  # of a task, which stay in L2
+
+
+@dataclass(frozen=True, repr=False)
+class Planar(launcher.IsaKernel):
+    isa: str
+    height: int
+    width: int
+    dtypes = ("float32", "float16")
+    handicap = 0
+
+    @property
+    def name(self) -> str:
+        return f"gemm_planar_{self.isa}"
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return self.width, self.height, CHUNK
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        return {"y": (1, None, None), "x": (1, None, None), "layout": "NCHW"}
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        return "it takes 1×1 windows of NCHW" if problem.taps > 1 or problem.channels_last else None
+
+    def cost_features(self, p: Problem, isa: str) -> costs.Features:
+        p, area = p.flattened(), p.y.out * p.x.out
+        images, panels = p.batch * p.groups, ceil_div(p.group_out, self.height)
+        wide = (area + (self.width - 1) // 2) // self.width
+        narrow = ceil_div(max(area - wide * self.width, 0), LANES[isa])
+        vectors = images * panels * (wide * self.width // LANES[isa] + narrow)
+        return costs.Features(
+            products=vectors * p.group_in * self.height,
+            loads=(vectors + images * panels * (wide + narrow) * (self.height + 1)) * p.group_in,
+            kept=vectors * self.height * ceil_div(p.group_in, CHUNK),
+        ).plus(
+            costs.streaming(p.groups * p.group_out * p.group_in, p.pixels, 256),
+            costs.moving(p, isa, images * p.y.out, p.x.out, p.group_in, True, p.x.stride),
+        )
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, threads = problem.flattened(), device.traits.threads
+        area, panels = p.y.out * p.x.out, ceil_div(p.group_out, self.height)
+        chunk, (pixels, block_panels) = even_part(p.group_in, CHUNK), self._block(p, threads)
+        pixel_blocks, panel_blocks = ceil_div(area, pixels), ceil_div(panels, block_panels)
+        arguments = PlanarArguments(
+            layer=launcher.describe(p, param, self.isa, planar_patch=True, planar_sums=None),
+            weights=param._pack((self, p.dtype), lambda: self._pack(p, param)),
+            chunk=chunk, panels=panels, block_panels=block_panels, block_pixels=pixels,
+            panel_blocks=panel_blocks, pixel_blocks=pixel_blocks,
+            **share_out(
+                patch=chunk * (self.width + LINE), sums=block_panels * self.height * self.width
+            ),
+        )  # fmt: skip
+        kernel = compiler.function(FACTORY, self.height, self.width, self.isa, p.dtype.name)
+        tasks = p.batch * p.groups * pixel_blocks * panel_blocks
+        return launcher.launch(kernel, arguments, tasks, threads)
+
+    def _pack(self, p: Problem, param: Param) -> Any:
+        weight = packing.rounded_weight(p, param)
+        return packing.panels(weight.reshape(p.groups, p.group_out, -1), self.height)
+
+    def _block(self, p: Problem, threads: int) -> tuple[int, int]:
+        """The pixels and the panels of the task that is expected to finish first."""
+        area, panels = p.y.out * p.x.out, ceil_div(p.group_out, self.height)
+
+        def cycles(block: tuple[int, int]) -> float:
+            pixels, outs = min(block[0], area), block[1] * self.height
+            vectors = pixels / LANES[self.isa]
+            staging = 4 * vectors + 16 * pixels / p.x.out + 30
+            task = p.group_in * (vectors * outs / 2 + outs / 4 + staging) + 300
+            tasks = p.batch * p.groups * ceil_div(area, pixels) * ceil_div(panels, block[1])
+            reread = outs * p.group_in * (pixels > self.width)
+            excess = max(reread / WEIGHT_FLOATS, outs * self.width / SUMS_FLOATS, 1)
+            return finishing_time(task, tasks, threads) * excess**0.25
+
+        runs = (n * self.width for n in splits(ceil_div(area, self.width)))
+        return min(itertools.product(runs, splits(panels)), key=cycles)
+
+
+KERNELS = register(*(Planar(isa, *tile) for isa, tile in TILES.items()))

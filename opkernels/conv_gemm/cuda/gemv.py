@@ -1,0 +1,46 @@
+"""One row times a matrix on CUDA: the launcher of kernels_cuda/gemm/conv_gemv.cu."""
+
+from typing import Any
+
+from opkernels._backends.cuda.traits import Traits
+from opkernels._core.device import Array
+from opkernels._core.integers import ceil_div
+from opkernels._core.kernel import Launch, register
+from opkernels._core.sources import Source
+from opkernels._kernels.conv import costs, packing
+from opkernels._kernels.conv.cuda import launcher
+from opkernels._kernels.conv.cuda.kernel import CudaKernel
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
+from opkernels.conv_gemm.gemv import Row
+
+THREADS, LANES = 1024, 4  # a lane reads 16 bytes of a row of weights
+
+
+class CudaRow(Row, CudaKernel):
+    name, prices, tile = "gemm_row", "row", (1, 8 * LANES, THREADS // LANES)
+
+    def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
+        return {
+            "serial": {"launch": 1},
+            "memory": costs.memory(p, traits, self._weight_bytes(p) / 2),
+        }
+
+    def sources(self, problem: Problem) -> tuple[Source]:
+        element = launcher.element(problem)
+        return (Source.of("gemm/conv_gemv.cu", ELEMENT=element, THREADS=THREADS, LANES=LANES),)
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, width = problem, LANES * 16 // problem.dtype.itemsize
+        blocks = ceil_div(p.group_out, width)
+        launch = device.launcher(*self.sources(p), blocks, THREADS, dependent=True)
+
+        def pack() -> list[Array]:
+            constants = self._panels(p, param, width), *packing.bias_and_factor(p, param, width)
+            return [param._constant(device, a) for a in constants]
+
+        constants = param._pack((self, p.dtype, device), pack)
+        return launcher.single(launch, launcher.layer(p, param, *constants))
+
+
+KERNELS = register(CudaRow())

@@ -1,0 +1,147 @@
+"""Implicit GEMM on Hopper's tensor cores: the launcher of kernels_cuda/gemm/conv_gemm_hopper.cu."""
+
+import functools
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from opkernels._backends.cuda import driver
+from opkernels._backends.cuda.arguments import divisor, ints
+from opkernels._backends.cuda.traits import Traits
+from opkernels._core.device import Array
+from opkernels._core.kernel import Launch, register
+from opkernels._core.sources import Source
+from opkernels._kernels.conv import costs
+from opkernels._kernels.conv.cuda import launcher
+from opkernels._kernels.conv.cuda.kernel import CudaKernel
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
+from opkernels.conv_gemm.cuda import hopper_costs, repack, tensor_cores
+from opkernels.conv_gemm.cuda.hopper_tiling import SPARE_BYTES, Schedule, Tile, Tiling
+from opkernels.conv_gemm.cuda.tensor_cores import SLICE, Panel
+
+# The fields of a Tile. These come both with a halo and without.
+TILES = [
+    (64, 32, 1, 1, 2), (64, 64, 1, 1, 2), (64, 128, 1, 1, 2),
+    (128, 32, 2, 1, 2), (128, 64, 2, 1, 2), (128, 96, 2, 1, 1),
+    (128, 96, 1, 2, 1), (128, 128, 1, 2, 1), (256, 32, 1, 2, 1), (256, 64, 1, 2, 1),
+]  # fmt: skip
+PLAIN_TILES = [
+    (64, 96, 1, 1, 2), (128, 128, 2, 1, 1), (128, 192, 2, 1, 1), (192, 128, 3, 1, 1),
+    (64, 128, 1, 2, 1), (64, 256, 1, 2, 1),
+]  # fmt: skip
+HALO_TILES = [(128, 64, 1, 2, 1)]
+_RESULTS = struct.Struct("2Q")
+
+
+@dataclass(frozen=True, repr=False)
+class Gemm(CudaKernel):
+    shape: Tile
+    halo: bool
+    fixed: Schedule | None = None  # in place of the cheapest
+    prices, dtypes = "hopper", tuple(launcher.ELEMENTS)
+
+    @property
+    def name(self) -> str:
+        teams, halo = "_pair" * (self.shape.teams > 1), "_halo" * self.halo
+        return f"gemm_hopper_{self.shape.height}x{self.shape.width}{teams}{halo}"
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return self.shape.height, self.shape.width, 64
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        return {"x": (None, 1, None)} if self.halo else {}
+
+    def unavailable(self, traits: Traits) -> str | None:
+        return None if traits.capability == 90 else f"it needs Hopper, not {traits.architecture}"
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        p, t, (height, width, groups, *_) = problem, self._tiling(problem), self.shape
+        if max(p.y.stride, p.x.stride) > 8:
+            return "TMA takes strides up to 8"
+        if self.halo and (p.x.stride > 1 or p.x.taps == 1):
+            return "a halo is for kernels wider than 1, with no stride across"
+        if not all(-128 <= c <= 127 for c in t.lower + t.upper) or max(p.y.reach, p.x.reach) > 256:
+            return "TMA takes windows and padding that reach about 128 pixels at most"
+        if max(t.pixels, t.tiles) > tensor_cores.MOST_PIXELS:
+            return "it takes fewer than 2**31 pixels"
+        if tensor_cores.is_split(p) and (height != 64 * groups or max(height, width) > 128):
+            return 'its tile is too large for float32 with precision="exact"'
+        if not any(t.schedules(traits)):
+            return "two of its stages do not fit in shared memory"
+        return tensor_cores.refusal(p, traits, p.taps * t.slices, t.slices // t.chunks)
+
+    def variants(self, p: Problem, traits: Traits) -> Iterator["Gemm"]:
+        return (replace(self, fixed=schedule) for schedule in self._tiling(p).schedules(traits))
+
+    def launches(self, p: Problem) -> int:
+        return repack.launches(p, SLICE)
+
+    def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
+        return hopper_costs.count(self._tiling(p), self.schedule(p, traits), traits)
+
+    def schedule(self, p: Problem, traits: Traits) -> Schedule:
+        t = self._tiling(p)
+        return self.fixed or min(
+            t.schedules(traits),
+            key=lambda s: self.microseconds(hopper_costs.count(t, s, traits)),
+        )
+
+    def sources(self, problem: Problem) -> Iterator[Source]:
+        yield from (self._source(problem, form) for form in tensor_cores.formats(problem))
+        yield repack.source(problem)
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, t, plan = problem, self._tiling(problem), self.schedule(problem, device.traits)
+        form, layer = tensor_cores.tensor_layer(
+            p, param, device, self._panel, tensor_cores.by_tap, t.line
+        )
+        launch = device.launcher(
+            self._source(p, form), plan.blocks, t.consumers + t.feeders,
+            plan.ring_bytes + SPARE_BYTES, dependent=True, cluster=plan.splits,
+        )  # fmt: skip
+        fixed = layer + ints(
+            t.pixels, t.tiles,
+            *divisor(t.band), *divisor(t.tiles // t.columns * t.band), *divisor(plan.stages),
+            t.run, t.row_bytes, t.slices, t.chunks, t.steps, plan.splits, plan.resident,
+            t.rows * t.row_bytes, t.input_pitch, t.weight_pitch, plan.ring_bytes,
+        )  # fmt: skip
+        fixed += bytes(-(_RESULTS.size + len(fixed)) % 64)  # up to the map's alignment
+        # Groups are whole slices, since a NaN in the next one would get through a zero weight.
+        channels = p.groups * repack.group_bytes(p, SLICE) // p.dtype.itemsize
+
+        @functools.lru_cache(64)
+        def tensor_map(address: int) -> bytes:
+            return driver.im2col_map(
+                address, p.dtype, form == "TF32", (channels, p.x.size, p.y.size, p.batch),
+                t.lower, t.upper, (p.x.stride, p.y.stride), t.row_bytes, t.rows,
+            )  # fmt: skip
+
+        def bind(src: Array, dst: Array, _: None, residual: Array = None) -> Callable[[], None]:
+            results = _RESULTS.pack(dst.data.ptr, 0 if residual is None else residual.data.ptr)
+            return functools.partial(launch, tensor_map(src.data.ptr) + results + fixed)
+
+        return repack.before(Launch(bind), p, SLICE, device)
+
+    def _tiling(self, p: Problem) -> Tiling:
+        return Tiling(p, self.shape, self.halo)
+
+    @property
+    def _panel(self) -> Panel:
+        return Panel(self.shape.width, self.shape.width)
+
+    def _source(self, p: Problem, form: str) -> Source:
+        t, (height, _, groups, teams, _) = self._tiling(p), self.shape
+        return Source.of(
+            "gemm/conv_gemm_hopper.cu", **self._panel.defines(p, form),
+            BM=height, GROUPS=groups, TEAMS=teams, FEEDERS=t.feeders, BLOCKS=t.sharing,
+        )  # fmt: skip
+
+
+KERNELS = register(
+    *(Gemm(Tile(*tile), halo=False) for tile in TILES + PLAIN_TILES),
+    *(Gemm(Tile(*tile), halo=True) for tile in TILES + HALO_TILES),
+)

@@ -1,0 +1,160 @@
+"""First layers on tensor cores: the launcher of kernels_cuda/gemm/conv_gemm_patch.cu."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opkernels._backends.cuda.arguments import divisor, ints
+from opkernels._backends.cuda.traits import Traits
+from opkernels._core.integers import ceil_div
+from opkernels._core.kernel import Launch, register
+from opkernels._core.sources import Source
+from opkernels._kernels.conv import costs
+from opkernels._kernels.conv.cuda import launcher
+from opkernels._kernels.conv.cuda.kernel import CudaKernel, tensor_slowness
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
+from opkernels.conv_gemm.cuda import tensor_cores
+from opkernels.conv_gemm.cuda.tensor_cores import SLICE, Panel
+
+# Pixels by output channels, and how many blocks the registers let share a processor
+TILES = [(64, 32, 5), (128, 32, 4), (128, 64, 3), (256, 32, 3)]
+COLUMNS, THREADS = 16, 128
+UNIT = 8  # bytes of a pixel's channels
+BATCH = 5 * THREADS  # units that are loaded together
+
+
+@dataclass(frozen=True, repr=False)
+class Gemm(CudaKernel):
+    height: int
+    width: int
+    blocks: int
+    prices, dtypes = "patch", tuple(launcher.ELEMENTS)
+
+    @property
+    def name(self) -> str:
+        return f"gemm_patch_{self.height}x{self.width}"
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return COLUMNS, self.width, 4
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        p = problem
+        if self._shared_bytes(p) > traits.shared_bytes:
+            return "its weights and its patch of inputs do not fit in shared memory"
+        if (p.y.size + self._patch(p)[0]) * p.x.padded * p.groups * p.group_in >= 2**31:
+            return "it takes images of fewer than 2**31 elements"
+        return tensor_cores.refusal(p, traits, _slices(p))
+
+    def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
+        rounds = ceil_div(self._tiles(p) * self._columns(p), traits.processors)
+        turns, slices = ceil_div(rounds, self._sharing(p, traits)), _slices(p)
+        area, units = self.height * self.width, math.prod(self._patch(p)) * _units(p)
+        products = slices * area * tensor_cores.products(p) * tensor_slowness(traits)
+        batches, weights = ceil_div(units, BATCH), slices * tensor_cores.slice_bytes(p, self.width)
+        # The pixels of a warp's load lie this many units apart, and may share their banks.
+        conflicts = max(math.gcd(p.x.stride * _units(p), 16) // 4, 1)
+        loads = rounds * units * min(p.group_in, UNIT // p.dtype.itemsize)
+        apart = min(_units(p) - 1, 16) / 16 * (not p.channels_last)  # of a warp's, in other planes
+        return {
+            "serial": {
+                "launch": 1,
+                "planes": loads * apart,
+                "weights": weights * min(rounds, self._sharing(p, traits)),
+            },
+            "issue": {
+                "tile": rounds,
+                "products": rounds * products,
+                "reads": rounds * slices * self.height * conflicts,
+                "batches": rounds * batches,
+                "loads": loads,
+            }
+            | tensor_cores.epilogue(p, "issue", rounds * area),
+            "chain": {
+                "turn": turns,
+                "batch": turns * batches,
+                "slice": turns * slices,
+                "own": turns * products,
+            }
+            | tensor_cores.epilogue(p, "chain", turns * area),
+            "memory": costs.memory(p, traits),
+        }
+
+    def sources(self, problem: Problem) -> Iterator[Source]:
+        return (self._source(problem, form) for form in tensor_cores.formats(problem))
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, columns = problem, self._columns(problem)
+        form, layer = tensor_cores.tensor_layer(p, param, device, self._panel, _by_unit, p.x.out)
+        most = max(self._sharing(p, device.traits) * device.traits.processors // columns, 1)
+        blocks = min(self._tiles(p), most) * columns
+        launch = device.launcher(
+            self._source(p, form), blocks, THREADS, self._shared_bytes(p), dependent=True
+        )
+        across, down = map(divisor, self._grid(p))
+        height, width = self._patch(p)
+        sizes = ints(_slices(p), height, *divisor(width), *divisor(_units(p)), *across, *down)
+        return launcher.single(launch, layer + sizes)
+
+    def _grid(self, p: Problem) -> tuple[int, int]:
+        """An image's tiles, across and down."""
+        return ceil_div(p.x.out, COLUMNS), ceil_div(p.y.out, self.height // COLUMNS)
+
+    def _tiles(self, p: Problem) -> int:
+        across, down = self._grid(p)
+        return p.batch * across * down
+
+    def _columns(self, p: Problem) -> int:
+        return p.groups * ceil_div(p.group_out, self.width)
+
+    def _patch(self, p: Problem) -> tuple[int, int]:
+        lines = self.height // COLUMNS
+        return (lines - 1) * p.y.stride + p.y.reach, (COLUMNS - 1) * p.x.stride + p.x.reach
+
+    def _shared_bytes(self, p: Problem) -> int:
+        height, width = self._patch(p)
+        weights = _slices(p) * (tensor_cores.slice_bytes(p, self.width) + 4 * SLICE // UNIT)
+        return weights + height * width * _units(p) * UNIT
+
+    def _blocks(self, p: Problem) -> int:
+        """Split float32 takes more registers."""
+        return self.blocks - (tensor_cores.is_split(p) and self.height * self.width > 4096)
+
+    def _sharing(self, p: Problem, traits: Traits) -> int:
+        return min(self._blocks(p), (traits.shared_bytes + 1024) // (self._shared_bytes(p) + 1024))
+
+    @property
+    def _panel(self) -> Panel:
+        return Panel(self.width, self.width)
+
+    def _source(self, p: Problem, form: str) -> Source:
+        defines = self._panel.defines(p, form)
+        return Source.of(
+            "gemm/conv_gemm_patch.cu", **defines, BM=self.height, BLOCKS=self._blocks(p)
+        )
+
+
+def _by_unit(weight: np.ndarray) -> np.ndarray:
+    """A thread reads one unit, which `mma` takes for four bytes in each half of the slice."""
+    groups, out, size = *weight.shape[:2], weight.itemsize
+    units = tensor_cores.filled(weight, 3, UNIT // size)
+    if size == 1:  # the kernel puts channel c + 4 beside channel c
+        units = units.reshape(-1, 2, 4).swapaxes(1, 2)
+    units = units.reshape(groups, out, -1)
+    slices = tensor_cores.filled(units, 2, SLICE // size).reshape(groups, out, -1, 4, 2, 4 // size)
+    return slices.swapaxes(3, 4).reshape(groups, out, -1)
+
+
+def _units(p: Problem) -> int:
+    return ceil_div(p.group_in * p.dtype.itemsize, UNIT)
+
+
+def _slices(p: Problem) -> int:
+    return ceil_div(p.taps * _units(p) * UNIT, SLICE)
+
+
+KERNELS = register(*(Gemm(*tile) for tile in TILES))

@@ -1,0 +1,68 @@
+"""Sources that the tensor-core kernels cannot read in place: kernels_cuda/gemm/channels_last.cu."""
+
+import functools
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from opkernels._backends.cuda.arguments import ints, pointers
+from opkernels._backends.cuda.traits import Traits
+from opkernels._core.device import Array
+from opkernels._core.integers import ceil_div, round_up
+from opkernels._core.kernel import Launch, in_turn
+from opkernels._core.sources import Source
+from opkernels._kernels.conv import costs
+from opkernels._kernels.conv.cuda import launcher
+from opkernels._kernels.conv.problem import Problem
+from opkernels.conv_gemm.cuda.tensor_cores import PIECE
+
+SIDE, THREADS = 32, 256
+
+
+def group_bytes(p: Problem, multiple: int) -> int:
+    """That a group takes in a pixel, when groups must be a `multiple` of bytes apart."""
+    return round_up(p.group_in * p.dtype.itemsize, multiple if p.groups > 1 else PIECE)
+
+
+def source(p: Problem) -> Source:
+    return Source.of("gemm/channels_last.cu", ELEMENT=launcher.element(p))
+
+
+def launches(p: Problem, multiple: int) -> int:
+    """With the GEMM's own."""
+    return 1 + _is_needed(p, group_bytes(p, multiple))
+
+
+def work(p: Problem, traits: Traits, multiple: int) -> dict[str, float]:
+    """The serial work that `before` adds."""
+    size = group_bytes(p, multiple)
+    needed = _is_needed(p, size)
+    return {"repack": needed, "repacked": needed * _blocks(p, size) * costs.slowness(traits)}
+
+
+def before(launch: Launch, p: Problem, multiple: int, device: Any) -> Launch:
+    """`launch`, given an NHWC source whose groups have `group_bytes`."""
+    size = group_bytes(p, multiple)
+    if not _is_needed(p, size):
+        return launch
+    pixels = p.y.size * p.x.size
+    steps = (1, p.groups * p.group_in) if p.channels_last else (pixels, 1)
+    sizes = struct.pack("3q", pixels, *steps) + ints(p.groups, p.group_in, size // p.dtype.itemsize)
+    repack = device.launcher(source(p), _blocks(p, size), THREADS, dependent=True)
+
+    def bind(
+        src: Array, dst: Array, workspace: Array, residual: Array = None
+    ) -> Callable[[], None]:
+        first = functools.partial(repack, pointers(src, workspace) + sizes)
+        return in_turn(first, launch.bind(workspace, dst, None, residual))
+
+    return Launch(bind, workspace=p.batch * pixels * p.groups * size)
+
+
+def _is_needed(p: Problem, size: int) -> bool:
+    return not p.channels_last or size != p.group_in * p.dtype.itemsize
+
+
+def _blocks(p: Problem, size: int) -> int:
+    channels = p.groups * size // p.dtype.itemsize
+    return p.batch * ceil_div(p.y.size * p.x.size, SIDE) * ceil_div(channels, SIDE)

@@ -1,0 +1,88 @@
+"""Implicit GEMM on the ordinary cores of any card: the launcher of kernels_cuda/gemm/conv_gemm.cu."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opkernels._backends.cuda.arguments import pointers
+from opkernels._backends.cuda.traits import Traits
+from opkernels._core.device import Array
+from opkernels._core.integers import ceil_div, round_up
+from opkernels._core.kernel import Launch, register
+from opkernels._core.sources import Source
+from opkernels._kernels.conv import costs, packing
+from opkernels._kernels.conv.cuda import launcher
+from opkernels._kernels.conv.cuda.kernel import CudaKernel
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
+
+TILES = [(64, 64), (128, 32), (32, 32), (128, 16)]  # pixels by output channels
+STEP = 16  # products
+CHUNK = 256  # products in one running sum
+THREADS = 256
+
+
+@dataclass(frozen=True, repr=False)
+class Gemm(CudaKernel):
+    height: int
+    width: int
+    prices, dtypes = "general", tuple(launcher.ELEMENTS)
+
+    @property
+    def name(self) -> str:
+        return f"gemm_general_{self.height}x{self.width}"
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return self.height, self.width, STEP
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        if self._blocks(problem) >= 2**31:
+            return "the result has more tiles than a grid has blocks"
+        return None
+
+    def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
+        rounds, steps = ceil_div(self._blocks(p), traits.processors), ceil_div(p.depth, STEP)
+        each = {"step": 1, "products": self.height * self.width, "gathers": self.height}
+        return {
+            "serial": {"launch": 1, "latency": steps, "round": rounds},
+            "issue": {name: rounds * steps * count for name, count in each.items()},
+            "memory": costs.memory(p, traits),
+        }
+
+    def sources(self, problem: Problem) -> tuple[Source]:
+        tile = {"BM": self.height, "BN": self.width, "BK": STEP, "CHUNK": CHUNK}
+        element = launcher.element(problem)
+        return (
+            Source.of(
+                "gemm/conv_gemm.cu", ELEMENT=element, CHANNELS_LAST=problem.channels_last, **tile
+            ),
+        )
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p = problem
+        launch = device.launcher(*self.sources(p), self._blocks(p), THREADS, dependent=True)
+
+        def pack() -> list[Array]:
+            kind = np.int32 if p.quantised else np.float32
+            weights = packing.panels(packing.tap_major(p, param), self.width, STEP, kind)
+            constants = weights, *packing.bias_and_factor(p, param, self.width), _products(p)
+            return [param._constant(device, a) for a in constants]
+
+        *constants, products = param._pack((self, p.dtype, device), pack)
+        return launcher.single(launch, launcher.layer(p, param, *constants) + pointers(products))
+
+    def _blocks(self, p: Problem) -> int:
+        return ceil_div(p.pixels, self.height) * p.groups * ceil_div(p.group_out, self.width)
+
+
+def _products(p: Problem) -> np.ndarray:
+    """The kernel's `Product` for each row of the weights."""
+    row, column, channel = np.indices((p.y.taps, p.x.taps, p.group_in)).reshape(3, -1)
+    table = np.full((round_up(p.depth, STEP), 4), -1, np.int32)
+    table[: p.depth, :3] = np.stack([channel, row * p.y.dilation, column * p.x.dilation], 1)
+    return table
+
+
+KERNELS = register(*(Gemm(*tile) for tile in TILES))

@@ -1,0 +1,5 @@
+"""Implicit GEMM on OpenCL."""
+
+from opkernels.conv_gemm.opencl import cpu_schedule, gemv, gpu_schedule
+
+KERNELS = (*cpu_schedule.KERNELS, *gpu_schedule.KERNELS, *gemv.KERNELS)

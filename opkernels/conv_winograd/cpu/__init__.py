@@ -1,0 +1,5 @@
+"""Winograd convolution on the CPU."""
+
+from opkernels.conv_winograd.cpu import launcher
+
+KERNELS = launcher.KERNELS

@@ -1,0 +1,157 @@
+"""Winograd convolution on the CPU: its filters, its blocks, and the arguments of cpu_kernel.py."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels._backends.cpu import compiler
+from opkernels._backends.cpu.abi import share_out
+from opkernels._backends.cpu.target import LANES
+from opkernels._backends.host import aligned_empty
+from opkernels._core.integers import ceil_div, round_up
+from opkernels._core.kernel import Launch, register
+from opkernels._kernels.conv import packing
+from opkernels._kernels.conv.cpu import costs, launcher
+from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
+from opkernels._kernels.conv.cpu.blocks import even_part, finishing_time, odd_lines, splits
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
+from opkernels.conv_winograd.cpu.abi import Arguments, Side
+from opkernels.conv_winograd.filtering import Filtering, pairs
+from opkernels.conv_winograd.matrices import Filter
+
+SQUARES = [Filter(2, 3), Filter(4, 3), Filter(5, 3), Filter(6, 3), Filter(2, 5), Filter(4, 5)]
+ROWS = [Filter(4, 3), Filter(6, 3), Filter(4, 5), Filter(4, 7), Filter(6, 7)]
+# Tiles by output channels in registers, widest first
+TILES = {"avx512": [(6, 64), (6, 32)], "avx2": [(6, 16)], "neon": [(6, 16)], "generic": [(3, 16)]}
+SLAB, SHEET = 128, 32  # channels; a longer running sum would also be less accurate
+STRIP_COLUMNS, STRIP_CHANNELS = 32, 32
+BLOCK_FLOATS = 176 << 10  # a block's transformed inputs and its sums
+FACTORY = "opkernels.conv_winograd.cpu.kernel:winograd"
+TRANSFORMS = "opkernels.conv_winograd.cpu.transform"
+
+
+class Block(NamedTuple):
+    tiles: int
+    panels: int
+
+
+@dataclass(frozen=True, repr=False)
+class Winograd(Filtering, launcher.CpuKernel):
+    handicap = 4 * costs.HANDICAP  # threads gain nothing on a few tiles, and on GEMM they do
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return 6 * self.x.outputs, SHEET, SLAB
+
+    def cost_features(self, p: Problem, isa: str) -> costs.Features:
+        (height, width), lanes, tiles = _register_tile(p, isa), LANES[isa], self._tiles(p)
+        ins, outs = round_up(p.group_in, LINE), round_up(p.group_out, width)
+        block = min(tiles, BLOCK_FLOATS // (self.points * (min(ins, SLAB) + SHEET)))
+        runs = ceil_div(tiles, height)
+        sums = p.groups * self.points * max(tiles, height - 2) * outs / lanes
+        # Where a block cannot hold the sums of all the outputs, inputs are transformed again.
+        repeats = 1 if ins <= SLAB else ceil_div(self.points * block * outs, BLOCK_FLOATS)
+        forward = ins * repeats * self.y.inputs * (self.x.outputs + self.x.inputs)
+        inverse = round_up(p.group_out, LINE) * (self.points + self.y.inputs * self.x.outputs)
+        strips = p.batch * p.groups * ceil_div(p.y.out, self.y.outputs)
+        staged, written = strips * self.y.inputs * repeats, p.batch * p.groups * p.y.out
+        steps = p.groups * self.points * p.group_in * outs // width
+        return costs.Features(
+            products=sums * p.group_in,
+            loads=steps * (tiles + runs * (width // lanes + 1)),
+            kept=sums * ceil_div(p.group_in, SLAB),
+            runs=2 * runs * steps / p.group_in,
+            winograd=p.groups * tiles * (forward + inverse) / lanes,
+        ).plus(
+            costs.streaming(steps * width, tiles, block),
+            costs.moving(p, isa, 0 if _in_place(p) else staged, p.x.padded, ins, planar=False),
+            costs.moving(p, isa, written, p.x.out, max(p.group_out, LINE), planar=False),
+            costs.repairing(p),
+        )
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, (isa, threads) = problem, device.traits
+        height, width = _register_tile(p, isa)
+        weights = param._pack((self, p.dtype), lambda: self._pack(p, param, width))
+        slab, panels = even_part(p.group_in, SLAB, LINE), weights.shape[1]
+        block = self._block(p, width, slab, LANES[isa], threads)
+        tile_blocks = ceil_div(self._tiles(p), block.tiles)
+        panel_blocks = ceil_div(panels, block.panels)
+        sheet = even_part(block.panels, max(SHEET // width, 1))
+        y, x = (_side(f, axis.out, isa) for f, axis in ((self.y, p.y), (self.x, p.x)))
+
+        strip_tiles = even_part(x.tiles, STRIP_COLUMNS // x.outputs)
+        lines = odd_lines(((strip_tiles - 1) * x.outputs + x.inputs) * STRIP_CHANNELS + LINE)
+        inputs = odd_lines(round_up(slab, LINE) * block.tiles)
+        sums = odd_lines((block.tiles + height) * width)
+        parts = share_out(
+            patch=y.inputs * lines + SQUARE * STRIP_CHANNELS,
+            lines=y.inputs * lines,
+            inputs=self.points * inputs + height * LINE,
+            sums=self.points * sums * (sheet if slab == p.group_in else block.panels),
+        )
+        unit, lane = np.divmod(np.arange(slab, dtype=np.int64), LINE)
+        arguments = Arguments(
+            layer=launcher.describe(p, param, isa, planar_patch=False, planar_sums=False),
+            repair=launcher.repair(p, param, isa, planar=False),
+            y=y, x=x, weights=weights, offsets=unit * block.tiles * LINE + lane,
+            in_place=_in_place(p), result_bytes=p.channels_last * p.dtype.itemsize,
+            slab=slab, panels=panels, sheet=sheet,
+            block_tiles=block.tiles, block_panels=block.panels,
+            tile_blocks=tile_blocks, panel_blocks=panel_blocks,
+            weights_dominate=p.group_out > self._tiles(p),
+            strip_tiles=strip_tiles, strip_channels=STRIP_CHANNELS,
+            lines_pitch=lines, inputs_pitch=inputs, sums_pitch=sums, **parts,
+        )  # fmt: skip
+        kernel = compiler.function(FACTORY, height, width)
+        return launcher.launch(kernel, arguments, p.groups * tile_blocks * panel_blocks, threads)
+
+    def _block(self, p: Problem, width: int, slab: int, lanes: int, threads: int) -> Block:
+        """The block that is expected to finish first."""
+        tiles, panels = self._tiles(p), ceil_div(p.group_out, width)
+
+        def cycles(block: Block) -> float:
+            outs = block.panels * width
+            floats = self.points * block.tiles * (slab + (outs if slab < p.group_in else 64))
+            per_input = (
+                max(block.tiles, 4) * outs / lanes / 2  # two multiply-adds a cycle
+                + outs / 6  # fetching the weights
+                + block.tiles * 4 / lanes  # the transform, which each block of panels repeats
+            )
+            task = self.points * p.group_in * per_input + 1000
+            tasks = p.groups * ceil_div(tiles, block.tiles) * ceil_div(panels, block.panels)
+            return finishing_time(task, tasks, threads) * max(floats / BLOCK_FLOATS, 1)
+
+        sizes = {*splits(tiles, 96), *(n for n in range(6, 97, 6) if n < tiles)}
+        return min(itertools.starmap(Block, itertools.product(sizes, splits(panels))), key=cycles)
+
+    def _pack(self, p: Problem, param: Param, width: int) -> np.ndarray:
+        """Transformed in float64, a panel at a time."""
+        weight = packing.rounded_weight(p, param).transpose(0, 1, 3, 2)
+        plain = packing.panels(weight.reshape(p.groups, p.group_out, p.depth), width)
+        packed = aligned_empty((*plain.shape[:2], self.points, p.group_in * width), np.float32)
+        with np.errstate(all="ignore"):
+            for panel in np.ndindex(plain.shape[:2]):
+                packed[panel] = self._transformed(plain[panel].reshape(p.y.taps, p.x.taps, -1))
+        return packed
+
+
+def _in_place(p: Problem) -> bool:
+    return p.channels_last and p.dtype == np.float32 and p.group_in % LINE == 0
+
+
+def _register_tile(p: Problem, isa: str) -> tuple[int, int]:
+    """The widest that leaves no more lanes empty than another."""
+    return min(TILES[isa], key=lambda tile: round_up(p.group_out, tile[1]))
+
+
+def _side(f: Filter, outputs: int, isa: str) -> Side:
+    forward = compiler.function(f"{TRANSFORMS}:forward", LANES[isa], f.inputs)
+    inverse = compiler.function(f"{TRANSFORMS}:inverse", LANES[isa], f.inputs, f.outputs)
+    return Side(f.inputs, f.outputs, ceil_div(outputs, f.outputs), forward, inverse)
+
+
+KERNELS = register(*itertools.starmap(Winograd, pairs(SQUARES, ROWS)))

@@ -1,0 +1,5 @@
+"""Winograd convolution on CUDA."""
+
+from opkernels.conv_winograd.cuda import launcher
+
+KERNELS = launcher.KERNELS

@@ -1,0 +1,111 @@
+"""Winograd convolution on CUDA: kernels_cuda/conv/conv_winograd.cu, round the card's best GEMM."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opkernels import conv_gemm
+from opkernels._backends.cuda.arguments import divisor, ints, pointers
+from opkernels._backends.cuda.traits import Traits
+from opkernels._core.device import Array
+from opkernels._core.integers import ceil_div, round_up
+from opkernels._core.kernel import Kernel, Launch, choose, register
+from opkernels._core.sources import Source
+from opkernels._kernels.conv import costs
+from opkernels._kernels.conv.cuda import launcher
+from opkernels._kernels.conv.cuda.kernel import CudaKernel
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
+from opkernels.conv_winograd.filtering import pairs
+from opkernels.conv_winograd.matrices import Filter, gain
+from opkernels.conv_winograd.staged import Staged
+
+SQUARES = [Filter(2, 3), Filter(4, 3), Filter(2, 5)]
+ROWS = [Filter(4, 3), Filter(4, 5), Filter(4, 7)]
+THREADS = 128
+PACK = 8  # channels: with a multiple of it, no GEMM has to repack
+# TF32 products keep the looser bound where their errors grow little, and average out.
+MOST_TF32_GAIN, LEAST_TF32_CHANNELS = 2.5, 16
+
+
+@dataclass(frozen=True, repr=False)
+class Winograd(Staged, CudaKernel):
+    prices = "winograd"
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return 8 * self.x.outputs, 32, 32
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        if self._tiles(problem) >= 2**30:
+            return "it takes fewer than 2**30 tiles"
+        return super().refusal(problem, traits)
+
+    def launches(self, p: Problem) -> int:
+        return 3
+
+    def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
+        inner = self._inner(p)
+        batches, moved = ceil_div(self._tiles(p), inner.pixels), costs.memory(inner, traits)
+        each = {"launches": 1, "gemm": _gemm(inner, traits).cost(inner, traits)}
+        each |= {f"points_{name}": count for name, count in moved.items()}
+        planar = (p.sources[0].nbytes + p.dst.nbytes) * (not p.channels_last)
+        return {"serial": {name: batches * n for name, n in each.items()} | {"planar": planar}}
+
+    def sources(self, problem: Problem) -> Iterator[Source]:
+        element = launcher.element(problem)
+        for inverse in (False, True):
+            down, across = self._matrices(inverse)
+            yield Source.of(
+                "conv/conv_winograd.cu", ELEMENT=element, INVERSE=inverse, **self._sizes,
+                DOWN=down, ACROSS=across,
+            )  # fmt: skip
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, inner = problem, self._inner(problem)
+        weights = self._inner_param(p, param, inner)
+        gemm = _gemm(inner, device.traits).prepare(inner, weights, device)
+        layer, count = launcher.repairable_layer(p, param, device), inner.pixels
+        across, down = ceil_div(p.x.out, self.x.outputs), ceil_div(p.y.out, self.y.outputs)
+
+        def transform(source: Source, width: int) -> Callable[[bytes, Array, int], None]:
+            blocks = ceil_div(count * p.groups * width, THREADS)
+            launch = device.launcher(source, blocks, THREADS, dependent=True)
+            counts = (n for c in (across, down, width, p.groups * width) for n in divisor(c))
+            sizes = count, p.few_products, *counts
+            return lambda head, points, first: launch(head + pointers(points) + ints(first, *sizes))
+
+        forward, inverse = map(transform, self.sources(p), (inner.group_in, inner.group_out))
+        firsts = range(0, self._tiles(p), count)
+        boundary = inner.sources[0].nbytes
+
+        def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
+            inputs, sums = workspace, workspace[boundary:]
+            head = launcher.arrays(src, dst, residual) + layer
+            multiply = gemm.bind(inputs, sums, None, None)
+
+            def run() -> None:
+                for first in firsts:
+                    forward(head, inputs, first)
+                    multiply()
+                    inverse(head, sums, first)
+
+            return run
+
+        assert not gemm.workspace
+        return Launch(bind, workspace=boundary + inner.dst.nbytes)
+
+    def _inner(self, p: Problem) -> Problem:
+        ins, outs = round_up(p.group_in, PACK), round_up(p.group_out, PACK)
+        loose = p.dtype == np.float16 or p.precision == "fast"
+        steady = gain(self.y) * gain(self.x) < MOST_TF32_GAIN and p.group_in >= LEAST_TF32_CHANNELS
+        return self._products(p, ins, outs, "fast" if loose and steady else "exact")
+
+
+def _gemm(inner: Problem, traits: Traits) -> Kernel:
+    return choose(conv_gemm._KERNELS, inner, "cuda", traits)
+
+
+KERNELS = register(*(Winograd(y, x) for y, x in pairs(SQUARES, ROWS)))

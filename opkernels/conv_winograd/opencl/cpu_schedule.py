@@ -1,0 +1,158 @@
+"""Winograd convolution for OpenCL's CPU drivers: launches kernels_cl/conv/conv_winograd_cpu.cl."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels._backends.opencl.arguments import Local, ints
+from opkernels._backends.opencl.traits import Traits
+from opkernels._core.integers import ceil_div, round_up
+from opkernels._core.kernel import Launch, register
+from opkernels._kernels.conv import costs, packing
+from opkernels._kernels.conv.opencl import kernel
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
+from opkernels.conv_winograd.filtering import pairs
+from opkernels.conv_winograd.matrices import Filter
+from opkernels.conv_winograd.opencl.base import OpenClWinograd
+
+SQUARES = [Filter(2, 3), Filter(4, 3), Filter(5, 3), Filter(6, 3), Filter(2, 5), Filter(4, 5)]
+ROWS = [Filter(4, 3), Filter(4, 5), Filter(6, 7)]
+LANES, HEIGHT, SLAB, TILE_BYTES = 16, 6, 64, 12  # as in the kernel
+MOST_LOCAL, MOST_TILES = 1 << 20, 48  # in a block
+
+
+class Block(NamedTuple):
+    tiles: int
+    panels: int
+    all_slabs: bool
+
+
+@dataclass(frozen=True, repr=False)
+class Winograd(OpenClWinograd):
+    schedule = kernel.CPU
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return HEIGHT * self.x.outputs, 2 * LANES, SLAB
+
+    @property
+    def least_local(self) -> int:
+        return sum(part.size for part in self._local(Block(HEIGHT // 3, 1, False), SLAB, LANES))
+
+    def largest_buffer(self, p: Problem, traits: Traits) -> int:
+        outs = round_up(p.group_out, self._panel(traits))
+        return 4 * self.points * p.groups * outs * p.group_in
+
+    def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
+        block = _best_block(self, p, traits)
+        tiles, panel = self._tiles(p), self._panel(traits)
+        outs, blocks = round_up(p.group_out, panel), ceil_div(tiles, block.tiles)
+        points, wide = p.groups * self.points, 1 + (traits.lanes >= LANES)
+        steps = points * p.group_in * outs / LANES
+        repeats = ceil_div(outs, block.panels * panel)
+        forward = points * tiles * ceil_div(p.group_in, LANES) * repeats
+        inverse = points * tiles * ceil_div(p.group_out, LANES)
+        mebibytes, outputs = (
+            self.largest_buffer(p, traits) / 2**20,
+            p.groups * p.pixels * p.group_out,
+        )
+        ragged = min(p.group_in % LANES, 1) / ceil_div(p.group_in, LANES)
+        return {
+            "serial": {
+                "launch": 1,
+                "products": steps * round_up(tiles, HEIGHT // 3) / wide,
+                "steps": steps * blocks * ceil_div(block.tiles, HEIGHT) / wide,
+                "kept": inverse * ceil_div(p.group_in, SLAB),
+                "near": steps * blocks * min(mebibytes, 1),
+                "far": steps * blocks * min(mebibytes / 16, 1),
+                "forward": forward,
+                "inverse": inverse,
+                "long_lines": (forward + inverse) * (self.y.inputs + self.x.inputs),
+                "gathered": forward * (ragged if p.channels_last else 1),
+                "written": outputs,
+                "scattered": p.groups * p.pixels * (p.group_out % LANES)
+                if p.channels_last
+                else outputs,
+            }
+        }
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, traits = problem, device.traits
+        panel, block = self._panel(traits), _best_block(self, p, traits)
+        source = self._build(
+            "conv/conv_winograd_cpu.cl", p, traits, WIDTH=LANES, ROWS=HEIGHT, VECTORS=panel // LANES
+        )
+        weights = param._pack(
+            (self, panel, p.dtype, device), lambda: device.constant(self._weights(p, param, panel))
+        )
+        launch = device.launcher(
+            source, self._blocks(p, block, panel),
+            *kernel.repairable_layer(p, param, device, panel), weights,
+            ints(*block, p.few_products), *self._local(block, p.group_in, panel), group=1,
+        )  # fmt: skip
+        return kernel.single(launch, device)
+
+    def _panel(self, traits: Traits) -> int:
+        """Two vectors where they are single registers, and there is room."""
+        return LANES * (1 + (traits.lanes >= LANES and traits.local_bytes >= 4 * self.least_local))
+
+    def _fitting_blocks(self, p: Problem, traits: Traits) -> Iterator[Block]:
+        panel, room = self._panel(traits), min(traits.local_bytes, MOST_LOCAL) - kernel.SPARE_LOCAL
+        panels, tiles = ceil_div(p.group_out, panel), max(self._tiles(p), 1)
+        counts = {ceil_div(tiles, n) for n in (2, 4, *range(HEIGHT, MOST_TILES + 1, HEIGHT))}
+        counts |= {round_up(n, traits.processors) for n in counts}
+        parts = {*range(1, 5), *(traits.processors << n for n in range(4)), 6, 8, 12, 16, panels}
+        for size in {round_up(ceil_div(tiles, n), HEIGHT // 3) for n in counts}:
+            for own in {ceil_div(panels, n) for n in parts}:
+                for block in (Block(size, own, True), Block(size, own, False)):
+                    if sum(part.size for part in self._local(block, p.group_in, panel)) <= room:
+                        yield block
+                        break
+
+    def _blocks(self, p: Problem, block: Block, panel: int) -> int:
+        across = ceil_div(p.group_out, block.panels * panel)
+        return p.groups * ceil_div(self._tiles(p), block.tiles) * across
+
+    def _local(self, block: Block, ins: int, panel: int) -> tuple[Local, ...]:
+        """The kernel's `staged`, `kept` and `tiles`."""
+        staged = round_up(ins if block.all_slabs else min(ins, SLAB), LANES)
+        kept = panel * (1 if block.all_slabs else block.panels)
+        each = 4 * self.points * block.tiles
+        return Local(each * staged), Local(each * kept), Local(TILE_BYTES * block.tiles)
+
+    def _weights(self, p: Problem, param: Param, panel: int) -> np.ndarray:
+        """As the kernel's contract has them."""
+        filters = packing.panels(self._filters(p, param), panel)
+        slabs = np.split(
+            filters.reshape(-1, self.points, p.group_in, panel), range(SLAB, p.group_in, SLAB), 2
+        )
+        return np.concatenate([slab.reshape(len(slab), -1) for slab in slabs], 1)
+
+    def _filters(self, p: Problem, param: Param) -> np.ndarray:
+        """(groups, out, points × in)"""
+        transformed = self._transformed_weight(p, param).transpose(1, 2, 0, 3)
+        return transformed.reshape(p.groups, p.group_out, -1)
+
+
+@functools.lru_cache(256)
+def _best_block(k: Winograd, p: Problem, traits: Traits) -> Block:
+    """Of those that fit in local memory, the one that lets the cores finish soonest."""
+    panel, ins = k._panel(traits), round_up(p.group_in, LANES)
+    waiting = 1 + min(k.largest_buffer(p, traits) >> 20, 8)  # for weights, as if for more tiles
+
+    def time(block: Block) -> tuple[float, Block]:
+        """Transforming takes about as long as 12 more output channels."""
+        rounds = ceil_div(k._blocks(p, block, panel), traits.processors) + kernel.STRAGGLING
+        rows = block.tiles + (block.tiles % HEIGHT > 0) + waiting
+        size = sum(part.size for part in k._local(block, p.group_in, panel))
+        each = rows * block.panels * panel * p.group_in + 12 * block.tiles * ins
+        return rounds * each * (1 + size / traits.local_bytes / 16), block
+
+    return min(map(time, k._fitting_blocks(p, traits)))[1]
+
+
+KERNELS = register(*(Winograd(y, x) for y, x in pairs(SQUARES, ROWS)))

@@ -1,0 +1,106 @@
+"""Winograd convolution for OpenCL's GPUs: kernels_cl/conv/conv_winograd_gpu.cl, round the best GEMM."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from opkernels._backends.opencl.arguments import Region, ints
+from opkernels._backends.opencl.traits import Traits
+from opkernels._core.device import Array
+from opkernels._core.integers import ceil_div, round_up
+from opkernels._core.kernel import Launch, register
+from opkernels._kernels.conv import costs
+from opkernels._kernels.conv.opencl import kernel
+from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.problem import Problem
+from opkernels.conv_gemm.opencl import gpu_schedule
+from opkernels.conv_winograd.filtering import pairs
+from opkernels.conv_winograd.matrices import Filter
+from opkernels.conv_winograd.opencl.base import OpenClWinograd
+from opkernels.conv_winograd.staged import Staged
+
+SQUARES = [Filter(2, 3), Filter(4, 3), Filter(2, 5)]
+ROWS = [Filter(4, 3), Filter(4, 5), Filter(4, 7)]
+PACK, ITEMS = 4, 128  # channels that the GEMM gathers at once; in a work-group
+
+
+@dataclass(frozen=True, repr=False)
+class Winograd(Staged, OpenClWinograd):
+    schedule = kernel.GPU
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return 8 * self.x.outputs, 32, 32
+
+    def unavailable(self, traits: Traits) -> str | None:
+        reasons = [gemm.unavailable(traits) for gemm in gpu_schedule.KERNELS]
+        return reasons[-1] if all(reasons) else None
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        if reason := super().refusal(problem, traits):
+            return reason
+        inner = self._inner(problem, traits)
+        reasons = [gemm.refuses(inner, traits) for gemm in gpu_schedule.KERNELS]
+        return reasons[-1] if all(reasons) else None
+
+    def largest_buffer(self, p: Problem, traits: Traits) -> int:
+        inner = self._inner(p, traits)
+        return inner.sources[0].nbytes + inner.dst.nbytes
+
+    def launches(self, p: Problem, traits: Traits) -> int:
+        return 3 * ceil_div(self._tiles(p), self._inner(p, traits).pixels)
+
+    def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
+        inner = self._inner(p, traits)
+        batches, gemm = ceil_div(self._tiles(p), inner.pixels), self._gemm(inner, traits)
+        each = {"launches": 1, "points": self.points, "gemm": gemm.device_time(inner, traits)}
+        each |= {f"points_{name}": n for name, n in costs.memory(inner, traits).items()}
+        planar = (
+            (p.sources[0].nbytes + p.dst.nbytes) * (not p.channels_last) * costs.slowness(traits)
+        )
+        return {"serial": {name: batches * n for name, n in each.items()} | {"planar": planar}}
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, traits = problem, device.traits
+        inner = self._inner(p, traits)
+        gemm = self._gemm(inner, traits).prepare(inner, self._inner_param(p, param, inner), device)
+        layer = kernel.repairable_layer(p, param, device, 1)
+
+        def transform(inverse: bool, padded: int) -> Callable[..., None]:
+            source = self._build("conv/conv_winograd_gpu.cl", p, traits, WIDTH=1, INVERSE=inverse)
+            batch, items = (
+                ints(inner.pixels, padded, p.few_products),
+                inner.pixels * p.groups * padded,
+            )
+            return device.launcher(source, items, *layer, batch, group=ITEMS)
+
+        forward, inverse = transform(False, inner.group_in), transform(True, inner.group_out)
+        firsts, boundary = (
+            list(map(ints, range(0, self._tiles(p), inner.pixels))),
+            inner.sources[0].nbytes,
+        )
+
+        def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
+            inputs, sums = Region.within(workspace, 0), Region.within(workspace, boundary)
+            queue, multiply = device.queue(src), gemm.bind(inputs, sums, None, None)
+
+            def run() -> None:
+                for first in firsts:
+                    forward(queue, (inputs, dst), (src, None), first)
+                    multiply()
+                    inverse(queue, (sums, dst), (src, residual), first)
+
+            return run
+
+        return Launch(bind, workspace=self.largest_buffer(p, traits))
+
+    def _inner(self, p: Problem, traits: Traits) -> Problem:
+        ins, outs = round_up(p.group_in, PACK), round_up(p.group_out, PACK)
+        return self._products(p, ins, outs, "exact", traits.buffer_bytes // 4)
+
+    def _gemm(self, inner: Problem, traits: Traits) -> gpu_schedule.Gemm:
+        able = (gemm for gemm in gpu_schedule.KERNELS if not gemm.refuses(inner, traits))
+        return min(able, key=lambda gemm: gemm.device_time(inner, traits))
+
+
+KERNELS = register(*(Winograd(y, x) for y, x in pairs(SQUARES, ROWS)))

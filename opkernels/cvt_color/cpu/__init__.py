@@ -1,0 +1,5 @@
+"""Colour conversion on the CPU."""
+
+from opkernels.cvt_color.cpu import launcher
+
+KERNELS = launcher.KERNELS

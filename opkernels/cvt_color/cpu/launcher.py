@@ -1,0 +1,53 @@
+"""Colour conversion on the CPU: the launcher of cpu_kernel.py."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from opkernels._backends.cpu import compiler
+from opkernels._backends.cpu.target import streaming_bytes
+from opkernels._backends.cpu.threads import Parallel
+from opkernels._core.device import Array
+from opkernels._core.integers import ceil_div
+from opkernels._core.kernel import Kernel, Launch, register
+from opkernels._kernels.pixels.cpu.frame import packer
+from opkernels.cvt_color.param import DTYPES, Param, Problem
+
+FACTORY = "opkernels.cvt_color.cpu.kernel:converter"
+TASK_BYTES = 1 << 16
+
+
+class Arguments(NamedTuple):
+    height: int
+    width: int
+    lines: int  # in an image; a line is the one or two rows that share their chroma
+    all_lines: int
+    task_lines: int
+    streams: int  # whether the frames are too large for the cache
+
+
+class Convert(Kernel):
+    family, device, name = "cvt_color", "cpu", "cvt_color_vector"
+    dtypes = DTYPES
+    tile = (2, 64)
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, source, target = problem, problem.source, problem.target
+        kernel = compiler.function(
+            FACTORY, source.format, target.format, source.dtype.name, p.matrix, device.traits.isa
+        )
+        samples = len(source.format.channels) + len(target.format.channels)
+        line_bytes = math.prod((p.rows, source.width, samples, source.dtype.itemsize))
+        lines, task_lines = source.images * p.lines, ceil_div(TASK_BYTES, line_bytes)
+        streams = lines * line_bytes > streaming_bytes()
+        arguments = Arguments(source.height, source.width, p.lines, lines, task_lines, streams)
+        tasks = Parallel(kernel, arguments, ceil_div(lines, task_lines), device.traits.threads)
+        pack_src, pack_dst = packer(source), packer(target)
+
+        def bind(src: Array, dst: Array, workspace: None) -> Callable[[], None]:
+            return tasks.bind_words(pack_src(src) + pack_dst(dst))
+
+        return Launch(bind)
+
+
+KERNELS = register(Convert())

@@ -1,0 +1,56 @@
+"""Colour conversion on CUDA: the launcher of kernels_cuda/image/cvt_color.cu."""
+
+import functools
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from opkernels._backends.cuda.arguments import pointers
+from opkernels._backends.cuda.traits import Traits
+from opkernels._core.device import Array
+from opkernels._core.integers import ceil_div
+from opkernels._core.kernel import Kernel, Launch, register
+from opkernels._core.sources import Source
+from opkernels._kernels.pixels.accelerators import CUDA_TYPES, format_defines, reader_defines
+from opkernels.cvt_color.param import DTYPES, Param, Problem
+
+WARPS = 4
+
+
+class Convert(Kernel):
+    family, device, name = "cvt_color", "cuda", "cvt_color_warps"
+    dtypes = DTYPES
+    tile = (2, 512)
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        return None if _segments(problem) < 2**31 else "it takes fewer than 2**31 row segments"
+
+    def sources(self, problem: Problem) -> tuple[Source]:
+        fmt, dtype = problem.source.format, problem.source.dtype
+        defines = reader_defines(fmt, dtype, problem.matrix) | format_defines(
+            "DST", problem.target.format
+        )
+        return (
+            Source.of("image/cvt_color.cu", SAMPLE=CUDA_TYPES[dtype.name], WARPS=WARPS, **defines),
+        )
+
+    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+        p, source, target = problem, problem.source, problem.target
+        launch = device.launcher(*self.sources(p), ceil_div(_segments(p), WARPS), 32 * WARPS)
+        sizes = struct.pack("4i", source.images, source.height, source.width, p.lines)
+        locate_src, locate_dst = source.locator(), target.locator()
+
+        def bind(src: Array, dst: Array, workspace: None) -> Callable[[], None]:
+            (inputs, src_pitches), (outputs, dst_pitches) = locate_src(src), locate_dst(dst)
+            frames = pointers(*inputs) + src_pitches + pointers(*outputs) + dst_pitches
+            return functools.partial(launch, frames + sizes)
+
+        return Launch(bind)
+
+
+def _segments(p: Problem) -> int:
+    """A warp takes one: 16 bytes of each channel for each of its threads."""
+    return p.source.images * p.lines * ceil_div(p.source.width * p.source.dtype.itemsize, 32 * 16)
+
+
+KERNELS = register(Convert())

@@ -1,0 +1,5 @@
+"""Colour conversion on OpenCL."""
+
+from opkernels.cvt_color.opencl import launcher
+
+KERNELS = launcher.KERNELS

@@ -1,0 +1,66 @@
+"""Channels rearranged into blocks of pixels.
+
+>>> import numpy as np
+>>> op(np.float32([1, 2, 3, 4]).reshape(1, 4, 1, 1), Param(2))[0, 0]
+array([[1., 2.],
+       [3., 4.]], dtype=float32)
+>>> plan((1, 8, 5, 5), "float32", Param(2, order="CRD")).out_shape
+(1, 2, 10, 10)
+"""
+
+import numpy as np
+
+from opkernels._core.device import Shape
+from opkernels._core.integers import whole
+from opkernels._core.maps import LAYOUTS, Maps
+from opkernels._core.param import MapsParam, one_of, only
+from opkernels._kernels import strided
+from opkernels._kernels.strided import problem as moves
+from opkernels._kernels.strided.problem import Copy, Problem, StridedView
+from opkernels._runtime.operator import Operator, entry_points
+
+__all__ = ["Param", "op", "plan"]
+
+
+class Param(MapsParam):
+    """Each pixel becomes `block` × `block` pixels, with that many times fewer channels. Immutable.
+
+    order: "DCR", as in TensorFlow and ONNX, or "CRD", as in PyTorch's `pixel_shuffle`.
+    layout: "NCHW" or "NHWC".
+
+    >>> Param(2, order="CRD")
+    Param(block=2, order='CRD', layout='NCHW')
+    """
+
+    block: int
+    order: str
+    layout: str
+
+    def __init__(self, block: int, *, order: str = "DCR", layout: str = "NCHW") -> None:
+        self._freeze(
+            block=whole("block", block, 1),
+            order=one_of("order", order, ("DCR", "CRD")),
+            layout=one_of("layout", layout, LAYOUTS),
+        )
+
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        given, block = Maps.of(only(shapes), self.layout), self.block
+        channels, extra = divmod(given.channels, block**2)
+        if extra:
+            raise ValueError(
+                f"src must have a multiple of {block**2} channels, not {given.channels}"
+            )
+        result = Maps(given.batch, channels, given.height * block, given.width * block)
+        # y and x count within a block.
+        sizes = dict(zip("NCHWyx", (*given._replace(channels=channels), block, block), strict=True))
+        src = self.layout.replace("C", "yxC" if self.order == "DCR" else "Cyx")
+        dst = self.layout.replace("HW", "HyWx")
+        box = tuple(sizes[axis] for axis in dst)
+        read = StridedView.through(tuple(sizes[axis] for axis in src)).along(
+            list(map(src.index, dst))
+        )
+        move = Copy(box, (StridedView.through(box), read))
+        return moves.problem(shapes, dtype, result.shape(self.layout), [move])
+
+
+op, plan = entry_points(Operator(__name__, Param, strided.KERNELS))

@@ -1,0 +1,67 @@
+"""Local response normalisation across channels.
+
+>>> import numpy as np
+>>> op(np.float32([[3, 0, 4]]), Param(5, alpha=5, beta=0.5, bias=75))
+array([[0.3, 0. , 0.4]], dtype=float32)
+>>> plan((1, 8, 5, 5), "float32", Param(3, alpha=0.5)).out_shape
+(1, 8, 5, 5)
+"""
+
+import math
+
+import numpy as np
+
+from opkernels._core.device import Shape
+from opkernels._core.integers import whole
+from opkernels._core.param import BaseParam, only, real
+from opkernels._kernels import normalise
+from opkernels._kernels.normalise.problem import Problem
+from opkernels._runtime.operator import Operator, entry_points
+
+__all__ = ["Param", "op", "plan"]
+
+
+class Param(BaseParam):
+    """x / (bias + alpha / size · Σ x²) ^ beta, as in Caffe and ONNX. Immutable.
+
+    size: the channels in the sum. If it is even, the odd one comes after x.
+    axis: of the channels; -1 for NHWC.
+
+    >>> Param(3, alpha=0.5)
+    Param(size=3, alpha=0.5, beta=0.75, bias=1.0, axis=1)
+    """
+
+    size: int
+    alpha: float
+    beta: float
+    bias: float
+    axis: int
+
+    def __init__(
+        self,
+        size: int = 5,
+        *,
+        alpha: float = 1e-4,
+        beta: float = 0.75,
+        bias: float = 1,
+        axis: int = 1,
+    ) -> None:
+        numbers = {"alpha": alpha, "beta": beta, "bias": bias}
+        for name, value in numbers.items():
+            if not (least := 0 if name == "alpha" else 1e-37) <= real(name, value) < 1e38:
+                raise ValueError(f"{name} must be finite and at least {least}, not {value!r}")
+        self._freeze(
+            size=whole("size", size, 1),
+            **{name: float(value) for name, value in numbers.items()},
+            axis=whole("axis", axis, -math.inf),
+        )
+
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        return Problem.along(
+            "lrn", only(shapes), dtype, self.axis,
+            before=(self.size - 1) // 2, after=self.size // 2,
+            bias=self.bias, gain=self.alpha / self.size, power=-self.beta,
+        )  # fmt: skip
+
+
+op, plan = entry_points(Operator(__name__, Param, normalise.KERNELS))

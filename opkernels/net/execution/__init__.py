@@ -1,0 +1,1 @@
+"""Running a program: its kernels, its memory plan, its executor and its profile."""

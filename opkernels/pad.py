@@ -1,0 +1,94 @@
+"""An array with a border.
+
+>>> import numpy as np
+>>> op(np.float32([1, 2, 3]), Param([(2, 1)], mode="reflect"))
+array([3., 2., 1., 2., 3., 2.], dtype=float32)
+>>> plan((4, 10), "float32", Param([(0, 0), (1, 2)], mode="edge")).out_shape
+(4, 13)
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from opkernels._core.device import Shape
+from opkernels._core.integers import is_sequence, pair
+from opkernels._core.param import BaseParam, one_of, only, real
+from opkernels._kernels import strided
+from opkernels._kernels.strided import problem as moves
+from opkernels._kernels.strided.problem import Copy, ElementwiseOp, Problem, StridedView
+from opkernels._runtime.operator import Operator, entry_points
+
+__all__ = ["Param", "op", "plan"]
+
+
+class Param(BaseParam):
+    """As `np.pad`. Immutable.
+
+    widths: (before, after) for each axis. A negative one cuts the array first.
+    mode: "constant", which is `value`; "edge", "reflect", "symmetric" or "wrap".
+
+    >>> Param([(0, 0), (1, 2)], mode="edge")
+    Param(widths=((0, 0), (1, 2)), mode='edge', value=0.0)
+    """
+
+    widths: tuple[tuple[int, int], ...]
+    mode: str
+    value: float
+
+    def __init__(
+        self, widths: Sequence[Sequence[int]], *, mode: str = "constant", value: float = 0
+    ) -> None:
+        if not is_sequence(widths) or not all(map(is_sequence, widths)):
+            raise TypeError(f"widths must hold (before, after) for each axis, not {widths!r:.60}")
+        self._freeze(
+            widths=tuple(pair("each item of widths", sides, -math.inf) for sides in widths),
+            mode=one_of("mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap")),
+            value=real("value", value),
+        )
+
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        shape = only(shapes)
+        if len(shape) != len(self.widths):
+            raise ValueError(f"src must have {len(self.widths)} axes, as widths has, not {shape}")
+        axes = list(zip(shape, self.widths, strict=True))
+        padded = tuple(size + sum(sides) for size, sides in axes)
+        kept = (size + min(before, 0) + min(after, 0) for size, (before, after) in axes)
+        if min(padded, default=0) < 0 or (all(padded) and min(kept, default=1) < 1):
+            raise ValueError(f"widths {self.widths} leave nothing of src, of shape {shape}, to pad")
+        parts = []
+        if all(padded):
+            for runs in itertools.product(*(self._runs(size, *sides) for size, sides in axes)):
+                places, sizes, starts, steps = zip(*runs, strict=True) if runs else [()] * 4
+                dst = StridedView.through(padded, places)
+                if None in starts:
+                    fill = (ElementwiseOp("fill", self.value),)
+                    parts.append(Copy(sizes, (dst, StridedView(0, (0,) * len(shape))), fill))
+                else:
+                    parts.append(Copy(sizes, (dst, StridedView.through(shape, starts, steps))))
+        return moves.problem(shapes, dtype, padded, parts)
+
+    def _runs(self, size: int, before: int, after: int) -> Iterator[tuple[Any, ...]]:
+        """Along an axis: where each starts, its length, and its start and step in the source."""
+        kept, sides = (
+            np.arange(max(-before, 0), size + min(after, 0)),
+            np.maximum((before, after), 0),
+        )
+        settings = {"constant_values": -1} if self.mode == "constant" else {}
+        read = np.pad(kept, sides, self.mode, **settings).tolist()  # type: ignore[call-overload]
+        at = 0
+        while at < len(read):
+            end, filled = at + 1, read[at] < 0
+            step = read[end] - read[at] if end < len(read) else 1
+            while (
+                end < len(read) and read[end] - read[end - 1] == step and (read[end] < 0) == filled
+            ):
+                end += 1
+            yield at, end - at, None if filled else read[at], step
+            at = end
+
+
+op, plan = entry_points(Operator(__name__, Param, strided.KERNELS))

@@ -1,0 +1,112 @@
+"""Max and average pooling, and the indices of the maxima.
+
+>>> import numpy as np
+>>> x = np.float32([[1, 2, 5, 3], [4, 0, 1, 1]]).reshape(1, 1, 2, 4)
+>>> op(x, Param("max", 2)).ravel(), op(x, Param("argmax", 2)).ravel()
+(array([4., 5.], dtype=float32), array([4, 2]))
+>>> plan((1, 8, 9, 9), "float32", Param("max", 3, stride=2)).out_shape
+(1, 8, 4, 4)
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opkernels._core.device import Shape
+from opkernels._core.integers import ceil_div, pair
+from opkernels._core.maps import LAYOUTS, Maps
+from opkernels._core.param import MapsParam, flag, one_of, only
+from opkernels._kernels import window
+from opkernels._kernels.conv.param import Pair, checked_padding
+from opkernels._kernels.conv.problem import Axis
+from opkernels._kernels.window.problem import Problem, Table, checked_area
+from opkernels._runtime.operator import Operator, entry_points
+
+__all__ = ["Param", "op", "plan"]
+
+
+class Param(MapsParam):
+    """A window that slides over each plane, as in PyTorch and ONNX. Immutable.
+
+    kind: "max", "average", or "argmax": the int64 index of the first maximum. As in ONNX, it
+        counts through all of `src` in NCHW order, whatever the layout.
+    size: an int or (h, w). None is global pooling.
+    stride: by default `size`. `padding`, `dilation` and `layout` are as in `conv2d`.
+    ceil_mode: a last window may overhang the padding, if it starts before the end of `src`.
+    count_padding: an average counts the padding as zeros, though never the overhang.
+    column_major: within a plane, indices count down the columns.
+
+    >>> Param("max", 3, stride=2).stride
+    (2, 2)
+    """
+
+    kind: str
+    size: Pair | None
+    stride: Pair
+    padding: tuple[Pair, Pair] | str
+    dilation: Pair
+    ceil_mode: bool
+    count_padding: bool
+    column_major: bool
+    layout: str
+
+    def __init__(
+        self,
+        kind: str,
+        size: int | Sequence[int] | None = None,
+        *,
+        stride: int | Sequence[int] | None = None,
+        padding: Any = 0,
+        dilation: int | Sequence[int] = 1,
+        ceil_mode: bool = False,
+        count_padding: bool = False,
+        column_major: bool = False,
+        layout: str = "NCHW",
+    ) -> None:
+        sides = None if size is None else pair("size", size, 1)
+        self._freeze(
+            kind=one_of("kind", kind, ("max", "average", "argmax")),
+            size=sides,
+            stride=(sides or (1, 1)) if stride is None else pair("stride", stride, 1),
+            padding=checked_padding(padding),
+            dilation=pair("dilation", dilation, 1),
+            ceil_mode=flag("ceil_mode", ceil_mode),
+            count_padding=flag("count_padding", count_padding),
+            column_major=flag("column_major", column_major),
+            layout=one_of("layout", layout, LAYOUTS),
+        )
+        if size is None and (self.padding, self.dilation) != (((0, 0), (0, 0)), (1, 1)):
+            raise ValueError("global pooling takes no padding or dilation: give a size")
+
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        maps = Maps.of(only(shapes), self.layout)
+        steps = (1, maps.height) if self.column_major else (maps.width, 1)
+        y, x = map(self._table, (0, 1), maps[2:], steps)
+        return Problem.over(
+            "sum" if self.kind == "average" else self.kind, maps, dtype, self.layout, y, x,
+            area=checked_area(*maps[2:]) if self.kind == "argmax" else 0,
+            fill=-np.inf if self.kind == "max" else 0,
+        )  # fmt: skip
+
+    def _table(self, i: int, size: int, index_step: int) -> Table:
+        axis = Axis(size, self.size[i] if self.size else size, self.stride[i], self.dilation[i])
+        axis = axis.with_padding(self.padding if self.padding == "same" else self.padding[i])
+        outputs = axis.out
+        if self.ceil_mode:
+            outputs = ceil_div(axis.padded - axis.reach, axis.stride) + 1
+            outputs -= (outputs - 1) * axis.stride >= axis.before + size
+        if outputs < 1:
+            raise ValueError(
+                f"src is {axis.padded} pixels {('high', 'wide')[i]} with its padding, and must be"
+                f" at least as large as the window with its dilation, {axis.reach}"
+            )
+        at = axis.reads(outputs)
+        present = (at >= 0) & (at < size)
+        if self.kind != "average":
+            return Table.of(present, at, numbers=at * index_step if self.kind == "argmax" else 1)
+        counted = at < size + axis.after if self.count_padding else present
+        return Table.of(present, at, numbers=counted.sum(1, keepdims=True))
+
+
+op, plan = entry_points(Operator(__name__, Param, window.KERNELS))

@@ -1,1 +1,0 @@
-"""Internal: devices, arrays, plans, compilers and threads. Nothing here knows an operator."""

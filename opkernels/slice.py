@@ -1,0 +1,65 @@
+"""A dense copy of a slice of an array.
+
+>>> import numpy as np
+>>> op(np.float32([[1, 2, 3], [4, 5, 6]]), Param(np.s_[1:, ::-2]))
+array([[6., 4.]], dtype=float32)
+>>> plan((4, 10), "float32", Param(np.s_[:, 2:8])).out_shape
+(4, 6)
+"""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from opkernels._core.device import Shape
+from opkernels._core.integers import is_sequence, whole
+from opkernels._core.param import BaseParam, only
+from opkernels._kernels import strided
+from opkernels._kernels.strided import problem as moves
+from opkernels._kernels.strided.problem import Copy, Problem, StridedView
+from opkernels._runtime.operator import Operator, entry_points
+
+__all__ = ["Param", "op", "plan"]
+
+
+_Range = tuple[int | None, ...]
+
+
+class Param(BaseParam):
+    """`index` is a slice for each of the first axes, as `np.s_[:, 2:8]` gives them. Immutable.
+
+    >>> Param(np.s_[:, 2:8])
+    Param(index=((None, None, None), (2, 8, None)))
+    """
+
+    index: tuple[_Range, ...]
+
+    def __init__(self, index: Any) -> None:
+        self._freeze(index=tuple(map(_range, index if is_sequence(index) else [index])))
+
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        shape = only(shapes)
+        if len(self.index) > len(shape):
+            raise ValueError(f"src must have at least {len(self.index)} axes, not shape {shape}")
+        index = itertools.chain(self.index, itertools.repeat((None,)))
+        kept = [range(size)[slice(*part)] for size, part in zip(shape, index, strict=False)]
+        sizes, steps = tuple(map(len, kept)), [r.step if len(r) > 1 else 1 for r in kept]
+        views = (
+            StridedView.through(sizes),
+            StridedView.through(shape, [r.start for r in kept], steps),
+        )
+        return moves.problem(shapes, dtype, sizes, [Copy(sizes, views)])
+
+
+def _range(part: Any) -> _Range:
+    if not isinstance(part, slice):
+        raise TypeError(f"index must hold only slices, as np.s_[:, 2:8] does, not {part!r:.60}")
+    if part.step == 0:
+        raise ValueError("a slice's step must not be 0")
+    bounds = part.start, part.stop, part.step
+    return tuple(None if n is None else whole("a slice's bound", n, -math.inf) for n in bounds)
+
+
+op, plan = entry_points(Operator(__name__, Param, strided.KERNELS))

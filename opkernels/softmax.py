@@ -1,0 +1,44 @@
+"""Softmax along an axis.
+
+>>> import numpy as np
+>>> op(np.float32([[0, 0], [1000, -np.inf]]), Param())
+array([[0.5, 0.5],
+       [1. , 0. ]], dtype=float32)
+>>> plan((2, 10), "float32", Param(axis=1, log=True)).out_shape
+(2, 10)
+"""
+
+import math
+
+import numpy as np
+
+from opkernels._core.device import Shape
+from opkernels._core.integers import whole
+from opkernels._core.param import BaseParam, flag, only
+from opkernels._kernels import normalise
+from opkernels._kernels.normalise.problem import Problem
+from opkernels._runtime.operator import Operator, entry_points
+
+__all__ = ["Param", "op", "plan"]
+
+
+class Param(BaseParam):
+    """With `log`, the logarithm of the softmax, which does not underflow. Immutable.
+
+    >>> Param(axis=1, log=True)
+    Param(axis=1, log=True)
+    """
+
+    axis: int
+    log: bool
+
+    def __init__(self, axis: int = -1, *, log: bool = False) -> None:
+        self._freeze(axis=whole("axis", axis, -math.inf), log=flag("log", log))
+
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        return Problem.along(
+            "log_softmax" if self.log else "softmax", only(shapes), dtype, self.axis
+        )
+
+
+op, plan = entry_points(Operator(__name__, Param, normalise.KERNELS))

@@ -1,0 +1,57 @@
+"""A dense copy of an array, with its axes in another order.
+
+>>> import numpy as np
+>>> op(np.zeros((1, 3, 4, 5), np.float32), Param((0, 2, 3, 1), dtype="float16")).shape
+(1, 4, 5, 3)
+>>> plan((4, 10), "float32", Param((1, 0))).out_shape
+(10, 4)
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opkernels._core.device import Shape
+from opkernels._core.integers import wholes
+from opkernels._core.param import BaseParam, only
+from opkernels._kernels import strided
+from opkernels._kernels.strided import problem as moves
+from opkernels._kernels.strided.problem import Copy, Problem, StridedView
+from opkernels._runtime.operator import Operator, entry_points
+
+__all__ = ["Param", "op", "plan"]
+
+
+class Param(BaseParam):
+    """Axis i of the result is axis `axes[i]` of `src`, as in `np.transpose`. Immutable.
+
+    dtype: of the result, if it is not that of `src`, which may then be uint8 too.
+
+    >>> Param((1, 0))
+    Param(axes=(1, 0), dtype=None)
+    """
+
+    axes: tuple[int, ...]
+    dtype: str | None
+
+    def __init__(self, axes: Sequence[int], *, dtype: Any = None) -> None:
+        order = wholes("axes", axes, -math.inf)
+        order = tuple(axis + len(order) * (axis < 0) for axis in order)
+        if sorted(order) != list(range(len(order))):
+            raise ValueError(f"axes must name each axis once, not be {tuple(axes)}")
+        self._freeze(axes=order, dtype=moves.checked_dtype(dtype))
+
+    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+        shape = only(shapes)
+        if len(shape) != len(self.axes):
+            raise ValueError(f"src must have {len(self.axes)} axes, as axes has, not shape {shape}")
+        sizes = tuple(shape[axis] for axis in self.axes)
+        move = Copy(
+            sizes, (StridedView.through(sizes), StridedView.through(shape).along(self.axes))
+        )
+        return moves.problem(shapes, dtype, sizes, [move], self.dtype)
+
+
+op, plan = entry_points(Operator(__name__, Param, strided.KERNELS))
