@@ -18,6 +18,7 @@ from bench.layers import Layer
 from opkernels import conv2d, testing
 from opkernels._backends.host import CPU
 from opkernels._kernels.conv.cpu import costs
+from opkernels._runtime.registry import problem_of
 
 LAYERS = 300
 PULL = 1
@@ -61,7 +62,7 @@ def random_layer(rng):
 def time_kernels(layer, dtype, layout, batch):
     """Cycles of those that the model does not rule out."""
     x, param = Layer(**layer).make(batch, dtype, layout)
-    p, traits = param._problem((x.shape,), x.dtype), CPU.traits
+    p, traits = problem_of(param, x.shape, x.dtype), CPU.traits
     able = {
         k: k.cost(p, traits) for k in testing.kernels("cpu", "conv") if not k.refuses(p, traits)
     }
@@ -77,7 +78,7 @@ def fit(records):
     kernels, tables = {k.name: k for k in testing.kernels("cpu", "conv")}, []
     for layer, dtype, layout, batch, cycles in records:
         x, param = Layer(**layer).make(0, dtype, layout)
-        p = param._problem(((batch, *x.shape[1:]),), x.dtype)
+        p = problem_of(param, (batch, *x.shape[1:]), x.dtype)
         work = np.array([kernels[name].cost_features(p, CPU.traits.isa) for name in cycles])
         tables.append((work, np.array(list(cycles.values()))))
     left = np.concatenate(

@@ -24,6 +24,7 @@ from opkernels._core.kernel import able
 from opkernels._kernels.conv import costs
 from opkernels._runtime import discovery
 from opkernels._runtime.plan import Plan
+from opkernels._runtime.registry import problem_of
 from opkernels.conv2d.choice import kernels as conv_kernels
 
 FORMATS = [("float16", "exact"), ("float32", "exact"), ("float32", "fast"), ("uint8", "exact")]
@@ -112,7 +113,7 @@ def measure(name, file, seconds):
     device, rng, end = discovery.find(name), random.Random(), time.time() + seconds
     while time.time() < end:
         x, param = random_case(rng, device)
-        p = param._problem((x.shape,), x.dtype)
+        p = problem_of(param, x.shape, x.dtype)
         ways = worth_timing(p, device)
         plans = {way: Plan(p, way, param, device) for way in ways}
         times = microseconds(plans, x, device, int(np.clip(150 / min(ways.values()), 2, 12)))
@@ -224,6 +225,6 @@ if __name__ == "__main__":
         measure(options.device, options.file, options.seconds)
     else:
         module = importlib.import_module(
-            f"opkernels._kernels.conv.{options.device.partition(':')[0]}.prices"
+            f"opkernels._kernels.conv.{options.device.partition(':')[0]}.coefficients"
         )
         save(module, fit(list(load(options.file))))

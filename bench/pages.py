@@ -60,7 +60,7 @@ def headlines(boards):
                 names = [name for name, _ in others if not name.startswith("our")]
                 peer += f" of {', '.join(names)}"
             cells.append([work, label, f"{mean:.2f}× {peer}", f"{rows[0].ratio:.2f}×"])
-    yield from table(["Features", "Device", "Mean speed", "Worst row"], cells)
+    yield from table(["Work", "Device", "Mean speed", "Worst row"], cells)
     sizes = [f"{row.name}: {cell(row)}" for board in boards for row in board.rows("sizes")]
     yield from [f"Installed sizes. {'; '.join(sizes[:5])}.", ""] * bool(sizes)
 
@@ -89,7 +89,7 @@ def performance(boards):
 def summaries(found, roof):
     head = [
         "Device",
-        "Features",
+        "Work",
         "Rows",
         "Rate",
         f"Of {roof}: mean, best",

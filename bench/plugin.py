@@ -12,7 +12,7 @@ FOLDER = Path(__file__).parent
 ROWS = pytest.StashKey()
 FILTERS = {
     "device": "cpu, opencl or cuda (default: every one found)",
-    "dtype": "float32, float16, uint8 or uint16 (default: all that a device takes)",
+    "dtype": "float32, float16, bfloat16, uint8 or uint16 (default: all that a device takes)",
     "batch": "batch sizes (default: 1 for conv2d; 1, 4 and 8 for an algorithm; 1 and 2 for colour)",
     "net": "networks of conv_layers.csv or of networks.py, such as vgg16 (default: all)",
     "suite": "suites of conv_layers.csv: gemm, winograd, fft, extra, held_out; or first, the rows"

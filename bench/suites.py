@@ -60,6 +60,18 @@ SUITES = {
         },
         roof="peak",
     ),
+    "activations": Suite(
+        "Fused SiLU",
+        "YOLOv8n's distinct layers at 640×640, with a fused SiLU beside the same with ReLU.",
+        "test_variants.py::test_silu",
+        {"cpu": [""], "cuda": ["--dtype float16 --batch 1,32"]},
+    ),
+    "bfloat16": Suite(
+        "bfloat16",
+        "The layers of ResNet-50 and MobileNetV2, in bfloat16 beside float16.",
+        "test_variants.py::test_bfloat16",
+        {"cpu": ["--net resnet50,mobilenet_v2"], "cuda": ["--net resnet50,mobilenet_v2 --batch 8"]},
+    ),
     "choices": Suite(
         "The cost models",
         "The best kernel that the tuner finds, beside the one that `conv2d` chooses untuned, on the"

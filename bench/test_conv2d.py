@@ -16,6 +16,7 @@ from bench.report import Row
 from opkernels import conv2d, conv_fft, conv_gemm, conv_winograd, testing
 from opkernels._kernels.conv.accuracy import bound_for
 from opkernels._runtime import discovery
+from opkernels._runtime.registry import problem_of
 from opkernels.conv2d import tuner
 from opkernels.conv2d.choice import kernels as conv_kernels
 
@@ -107,7 +108,7 @@ def measure(operator, config, device, dtype, layout, batch, activation, layer):
         return tuner.contenders(named, p, discovery.find(device))
 
     images, call = as_nchw(x), chosen(x, param)
-    p, expected = param._problem((x.shape,), x.dtype), conv_peers.exact(images, param)
+    p, expected = problem_of(param, x.shape, x.dtype), conv_peers.exact(images, param)
     choice, *others = contenders(getattr(operator, "_KERNELS", conv_kernels()), option("kernel"))
     ours = pinned([choice]) if option("kernel") else {choice: call}
     ours |= pinned(others if option("best_kernel") else ())

@@ -9,6 +9,7 @@ import opkernels
 from bench import images, npp, timing
 from bench.report import Row
 from opkernels import cvt_color
+from opkernels._core import dtypes
 from opkernels._kernels.pixels.frame import Frame
 from opkernels.cvt_color.modes import MODES
 
@@ -49,7 +50,7 @@ def pytest_generate_tests(metafunc):
 
 def test_cvt_color(record, device, batch, name, case):
     mode, size, dtype = case
-    frame, param = Frame(MODES[mode][0], np.dtype(dtype), batch, *size), cvt_color.Param(mode)
+    frame, param = Frame(MODES[mode][0], dtypes.of(dtype), batch, *size), cvt_color.Param(mode)
     src = images.random(frame.whole().shape, dtype)
     start = time.perf_counter()
     expected = cvt_color.op(src[:1], param, "reference")

@@ -11,15 +11,14 @@ array([[1., 3., 4.],
 import itertools
 import math
 
-import numpy as np
-
-from opkernels._core.device import Shape
+from opkernels._core import layouts
 from opkernels._core.integers import axis_of, whole
 from opkernels._core.param import BaseParam
+from opkernels._core.tensor import TensorSpec
 from opkernels._kernels import strided
-from opkernels._kernels.strided import problem as moves
-from opkernels._kernels.strided.problem import Copy, Problem, StridedView
-from opkernels._runtime.operator import Operator, entry_points
+from opkernels._kernels.strided.copies import Copy, Problem, StridedView
+from opkernels._runtime.operator import Operator
+from opkernels._runtime.registry import register
 
 __all__ = ["Param", "op", "plan"]
 
@@ -36,7 +35,8 @@ class Param(BaseParam):
     def __init__(self, axis: int) -> None:
         self._freeze(axis=whole("axis", axis, -math.inf))
 
-    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+    def _problem(self, *sources: TensorSpec) -> Problem:
+        shapes = [source.shape for source in sources]
         axis = axis_of(self.axis, len(shapes[0]))
         if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
             given = " and ".join(map(str, shapes))
@@ -48,12 +48,15 @@ class Param(BaseParam):
                 shape,
                 (
                     StridedView.through(joined, [0] * axis + [at]),
-                    StridedView.through(shape, source=i),
+                    StridedView.through(shape, array=i),
                 ),
             )
             for i, (shape, at) in enumerate(zip(shapes, starts, strict=True))
         ]
-        return moves.problem(shapes, dtype, joined, parts)
+        return strided.problem(sources, [joined], parts)
 
 
-op, plan = entry_points(Operator(__name__, Param, strided.KERNELS))
+_OPERATOR = register(
+    Operator(__name__, Param, strided.KERNELS, inputs=strided.SOURCES, layout=layouts.along_axis)
+)
+op, plan = _OPERATOR.entry_points()

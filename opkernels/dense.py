@@ -11,16 +11,15 @@ import dataclasses
 import math
 from typing import Any
 
-import numpy as np
-
 from opkernels import conv2d
 from opkernels._core import kernel
-from opkernels._core.device import Device, Shape, TensorSpec
-from opkernels._core.param import BaseParam, Unchanging, only
+from opkernels._core.activations import Activation
+from opkernels._core.device import Device
+from opkernels._core.param import BaseParam, Unchanging
+from opkernels._core.tensor import Shape, TensorSpec
 from opkernels._kernels.conv import problem
 from opkernels._kernels.conv.param import floats
-from opkernels._runtime.operator import entry_points
-from opkernels._runtime.plan import Plan
+from opkernels._runtime.registry import register
 from opkernels.conv2d import choice
 
 __all__ = ["Param", "op", "plan"]
@@ -46,6 +45,7 @@ class Param(BaseParam):
     weight: (out, in), as in PyTorch. It is copied.
     bias, activation, slope, precision: as in `conv2d`.
 
+    >>> import numpy as np
     >>> op(np.ones(4, np.float32), Param(np.ones((2, 4)), [0, -9], activation="relu"))
     array([4., 0.], dtype=float32)
     """
@@ -57,7 +57,7 @@ class Param(BaseParam):
         weight: Any,
         bias: Any = None,
         *,
-        activation: str | None = None,
+        activation: Activation = None,
         slope: Any = None,
         precision: str = "exact",
     ) -> None:
@@ -72,28 +72,28 @@ class Param(BaseParam):
         filters = Unchanging(matrix[..., None, None])
         self._freeze(layer=conv2d.Param(filters, bias, layout="NHWC", **settings))
 
-    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> _Problem:
-        shape, inputs = only(shapes), self.layer.weight.shape[1]
+    def _problem(self, src: TensorSpec) -> _Problem:
+        shape, inputs = src.shape, self.layer.weight.shape[1]
         if shape[-1:] != (inputs,):
             raise ValueError(f"the last axis of src must have size {inputs}, unlike shape {shape}")
-        return _Problem(
-            shape[:-1], self.layer._problem(((math.prod(shape[:-1]), 1, 1, inputs),), dtype)
-        )
+        pixels = src._replace(shape=(math.prod(shape[:-1]), 1, 1, inputs))
+        return _Problem(shape[:-1], self.layer._problem(pixels))
 
 
-class _Plan(Plan):
-    """Of the convolution's kernel, on arrays of the layer's own shapes."""
+class _AsDense(kernel.Kernel):
+    """A convolution's kernel, on arrays that have a dense layer's shapes."""
 
-    def _prepare(
-        self, p: _Problem, chosen: kernel.Kernel, param: Any, device: Device
-    ) -> kernel.Launch:
-        launch, (src,), dst = (
-            chosen.prepare(p.conv, param.layer, device),
-            p.conv.sources,
-            p.conv.dst,
-        )
-        self._layer = param.layer  # it holds the packed weights
-        if device.kind != "reference":  # the other kernels look at no shape
+    def __init__(self, inner: kernel.Kernel) -> None:
+        self._inner = inner
+
+    @property
+    def name(self) -> str:
+        return self._inner.name
+
+    def prepare(self, problem: _Problem, param: Param, device: Device) -> kernel.Launch:
+        conv, layer = problem.conv, param._pack("layer", lambda: param.layer)  # It has the weights.
+        launch, src, dst = self._inner.prepare(conv, layer, device), conv.sources[0], conv.dst
+        if device.kind != "reference":  # The other kernels look at no shape.
             return launch
         return kernel.Launch(
             lambda x, y, _: launch.bind(x.reshape(src.shape), y.reshape(dst.shape), None)
@@ -101,8 +101,12 @@ class _Plan(Plan):
 
 
 class _Dense(choice.Tuned):
+    def choose(self, problem: Any, device: Device) -> kernel.Kernel:
+        return self.kernel(problem, device, None)
+
     def kernel(self, problem: Any, device: Device, name: str | None) -> kernel.Kernel:
-        return choice.OPERATOR.kernel(problem.conv, device, name)
+        return _AsDense(choice.OPERATOR.kernel(problem.conv, device, name))
 
 
-op, plan = entry_points(_Dense(__name__, Param, (), _Plan))
+_OPERATOR = register(_Dense(__name__, Param, ()))
+op, plan = _OPERATOR.entry_points()

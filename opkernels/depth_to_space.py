@@ -8,16 +8,15 @@ array([[1., 2.],
 (1, 2, 10, 10)
 """
 
-import numpy as np
-
-from opkernels._core.device import Shape
+from opkernels._core import layouts
 from opkernels._core.integers import whole
 from opkernels._core.maps import LAYOUTS, Maps
-from opkernels._core.param import MapsParam, one_of, only
+from opkernels._core.param import MapsParam, one_of
+from opkernels._core.tensor import TensorSpec
 from opkernels._kernels import strided
-from opkernels._kernels.strided import problem as moves
-from opkernels._kernels.strided.problem import Copy, Problem, StridedView
-from opkernels._runtime.operator import Operator, entry_points
+from opkernels._kernels.strided.copies import Copy, Problem, StridedView
+from opkernels._runtime.operator import Operator
+from opkernels._runtime.registry import register
 
 __all__ = ["Param", "op", "plan"]
 
@@ -43,8 +42,8 @@ class Param(MapsParam):
             layout=one_of("layout", layout, LAYOUTS),
         )
 
-    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
-        given, block = Maps.of(only(shapes), self.layout), self.block
+    def _problem(self, src: TensorSpec) -> Problem:
+        given, block = Maps.of(src.shape, self.layout), self.block
         channels, extra = divmod(given.channels, block**2)
         if extra:
             raise ValueError(
@@ -53,14 +52,19 @@ class Param(MapsParam):
         result = Maps(given.batch, channels, given.height * block, given.width * block)
         # y and x count within a block.
         sizes = dict(zip("NCHWyx", (*given._replace(channels=channels), block, block), strict=True))
-        src = self.layout.replace("C", "yxC" if self.order == "DCR" else "Cyx")
+        axes = self.layout.replace("C", "yxC" if self.order == "DCR" else "Cyx")
         dst = self.layout.replace("HW", "HyWx")
         box = tuple(sizes[axis] for axis in dst)
-        read = StridedView.through(tuple(sizes[axis] for axis in src)).along(
-            list(map(src.index, dst))
+        read = StridedView.through(tuple(sizes[axis] for axis in axes)).along(
+            list(map(axes.index, dst))
         )
         move = Copy(box, (StridedView.through(box), read))
-        return moves.problem(shapes, dtype, result.shape(self.layout), [move])
+        return strided.problem([src], [result.shape(self.layout)], [move])
 
 
-op, plan = entry_points(Operator(__name__, Param, strided.KERNELS))
+_OPERATOR = register(
+    Operator(
+        __name__, Param, strided.KERNELS, inputs=strided.ONE_SOURCE, layout=layouts.channels_last
+    )
+)
+op, plan = _OPERATOR.entry_points()

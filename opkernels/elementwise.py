@@ -13,30 +13,29 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.device import Shape, steps_of
-from opkernels._core.param import BaseParam, one_of, real
+from opkernels._core import chains, layouts
+from opkernels._core.chains import Chain
+from opkernels._core.param import BaseParam
+from opkernels._core.tensor import TensorSpec, dense_strides
 from opkernels._kernels import strided
-from opkernels._kernels.strided import problem as moves
-from opkernels._kernels.strided.problem import (
-    BINARY,
-    UNARY,
+from opkernels._kernels.strided.copies import (
+    MAX_CHAIN_LENGTH,
+    MAX_SOURCES,
     Copy,
-    ElementwiseOp,
     Problem,
     StridedView,
 )
-from opkernels._runtime.operator import Operator, entry_points
+from opkernels._runtime.operator import Operator
+from opkernels._runtime.registry import register
 
 __all__ = ["Param", "op", "plan"]
-
-_NAMES = (*BINARY[:-1], *UNARY, "relu", "clip")
 
 
 class Param(BaseParam):
     """Functions that the first array of `src` goes through in turn, in float32. Immutable.
 
-    Of one argument: "relu", "sigmoid", "tanh", "silu", "hard_swish", "exp", "sqrt", "abs",
-        "reciprocal", "log", and ("clip", low, high).
+    Of one argument: "relu", "gelu", "silu", "exp" and the others that docs/operators.md lists, and
+        ("clip", low, high).
     Of two: "add", "subtract", "multiply", "divide", "maximum", "minimum" and "prelu". The name
         alone takes the next array of `src`, and (name, number) takes that number.
     dtype: of the result, if it is not that of `src`, which may then be uint8 too.
@@ -45,21 +44,22 @@ class Param(BaseParam):
     'float16'
     """
 
-    chain: tuple[ElementwiseOp, ...]
+    chain: Chain
     dtype: str | None
 
     def __init__(self, *functions: str | tuple[Any, ...], dtype: Any = None) -> None:
-        chain = tuple(link for function in functions for link in _links(function))
-        arrays = 1 + sum(link.takes_source for link in chain)
-        if len(chain) > moves.MAX_CHAIN_LENGTH or arrays > moves.MOST_SOURCES:
+        chain = tuple(op for function in functions for op in chains.parse(function))
+        arrays = 1 + sum(op.takes_source for op in chain)
+        if len(chain) > MAX_CHAIN_LENGTH or arrays > MAX_SOURCES:
             raise ValueError(
-                f"a chain may have {moves.MAX_CHAIN_LENGTH} functions (clip is two) over"
-                f" {moves.MOST_SOURCES} arrays, not {len(chain)} over {arrays}"
+                f"a chain may have {MAX_CHAIN_LENGTH} functions (clip is two) over"
+                f" {MAX_SOURCES} arrays, not {len(chain)} over {arrays}"
             )
-        self._freeze(chain=chain, dtype=moves.checked_dtype(dtype))
+        self._freeze(chain=chain, dtype=strided.checked_cast(dtype))
 
-    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
-        if len(shapes) != (wanted := 1 + sum(link.takes_source for link in self.chain)):
+    def _problem(self, *sources: TensorSpec) -> Problem:
+        shapes = [source.shape for source in sources]
+        if len(shapes) != (wanted := 1 + sum(op.takes_source for op in self.chain)):
             raise ValueError(f"src must be {wanted} arrays for these functions, not {len(shapes)}")
         try:
             shape = np.broadcast_shapes(*shapes)
@@ -68,22 +68,14 @@ class Param(BaseParam):
             raise ValueError(f"the arrays of src must broadcast together; {given} do not") from None
         views = [StridedView.through(shape)]
         for source, own in enumerate(shapes):
-            steps = (step * (size > 1) for step, size in zip(steps_of(own), own, strict=True))
+            steps = (step * (size > 1) for step, size in zip(dense_strides(own), own, strict=True))
             views.append(StridedView(0, (*[0] * (len(shape) - len(own)), *steps), source))
-        return moves.problem(
-            shapes, dtype, shape, [Copy(shape, tuple(views), self.chain)], self.dtype
+        return strided.problem(
+            sources, [shape], [Copy(shape, tuple(views), self.chain)], self.dtype
         )
 
 
-def _links(function: Any) -> list[ElementwiseOp]:
-    name, *given = function if isinstance(function, tuple | list) and function else [function]
-    one_of("a function", name, _NAMES)
-    values = [real(f"the number after {name!r}", value) for value in given if value is not None]
-    if len(values) not in ((2,) if name == "clip" else (0, 1) if name in BINARY else (0,)):
-        raise ValueError(f"{name!r} cannot take {len(values)} numbers, as in {function!r}")
-    if name == "clip":
-        return [ElementwiseOp("maximum", values[0]), ElementwiseOp("minimum", values[1])]
-    return [ElementwiseOp("maximum", 0.0) if name == "relu" else ElementwiseOp(name, *values)]
-
-
-op, plan = entry_points(Operator(__name__, Param, strided.KERNELS))
+_OPERATOR = register(
+    Operator(__name__, Param, strided.KERNELS, inputs=strided.SOURCES, layout=layouts.any_order)
+)
+op, plan = _OPERATOR.entry_points()

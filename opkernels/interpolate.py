@@ -13,14 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.device import Shape
+from opkernels._core import layouts
+from opkernels._core.geometry import Pair
 from opkernels._core.integers import is_sequence, pair
 from opkernels._core.maps import LAYOUTS, Maps
-from opkernels._core.param import MapsParam, flag, one_of, only, real
+from opkernels._core.param import MapsParam, flag, one_of, real
+from opkernels._core.tensor import TensorSpec
 from opkernels._kernels import window
-from opkernels._kernels.conv.param import Pair
 from opkernels._kernels.window.problem import Problem, Table
-from opkernels._runtime.operator import Operator, entry_points
+from opkernels._runtime.operator import Operator
+from opkernels._runtime.registry import register
 
 __all__ = ["Param", "op", "plan"]
 
@@ -98,11 +100,11 @@ class Param(MapsParam):
             layout=one_of("layout", layout, LAYOUTS),
         )
 
-    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
-        maps = Maps.of(only(shapes), self.layout)
+    def _problem(self, src: TensorSpec) -> Problem:
+        maps = Maps.of(src.shape, self.layout)
         mode = "max" if self.method == "nearest" else "sum"  # of one tap, that is a copy
         tables = map(self._table, (0, 1), maps[2:])
-        return Problem.over(mode, maps, dtype, self.layout, *tables, fill=self.fill)
+        return Problem.over(mode, maps, src.dtype, self.layout, *tables, fill=self.fill)
 
     def _table(self, i: int, size: int) -> Table:
         extent = self.scale[i] * size if self.scale else (self.size or ())[i]
@@ -155,4 +157,5 @@ def _reals(name: str, values: Any, count: int) -> tuple[float, ...]:
     return numbers
 
 
-op, plan = entry_points(Operator(__name__, Param, window.KERNELS))
+_OPERATOR = register(Operator(__name__, Param, window.KERNELS, layout=layouts.channels_last))
+op, plan = _OPERATOR.entry_points()

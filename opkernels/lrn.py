@@ -9,14 +9,14 @@ array([[0.3, 0. , 0.4]], dtype=float32)
 
 import math
 
-import numpy as np
-
-from opkernels._core.device import Shape
+from opkernels._core import layouts
 from opkernels._core.integers import whole
-from opkernels._core.param import BaseParam, only, real
+from opkernels._core.param import BaseParam, real
+from opkernels._core.tensor import TensorSpec
 from opkernels._kernels import normalise
 from opkernels._kernels.normalise.problem import Problem
-from opkernels._runtime.operator import Operator, entry_points
+from opkernels._runtime.operator import Operator
+from opkernels._runtime.registry import register
 
 __all__ = ["Param", "op", "plan"]
 
@@ -56,12 +56,13 @@ class Param(BaseParam):
             axis=whole("axis", axis, -math.inf),
         )
 
-    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+    def _problem(self, src: TensorSpec) -> Problem:
         return Problem.along(
-            "lrn", only(shapes), dtype, self.axis,
+            "lrn", src.shape, src.dtype, self.axis,
             before=(self.size - 1) // 2, after=self.size // 2,
             bias=self.bias, gain=self.alpha / self.size, power=-self.beta,
         )  # fmt: skip
 
 
-op, plan = entry_points(Operator(__name__, Param, normalise.KERNELS))
+_OPERATOR = register(Operator(__name__, Param, normalise.KERNELS, layout=layouts.along_axis))
+op, plan = _OPERATOR.entry_points()

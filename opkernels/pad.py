@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.device import Shape
+from opkernels._core.chains import ElementwiseOp
 from opkernels._core.integers import is_sequence, pair
-from opkernels._core.param import BaseParam, one_of, only, real
+from opkernels._core.param import BaseParam, one_of, real
+from opkernels._core.tensor import Shape, TensorSpec
 from opkernels._kernels import strided
-from opkernels._kernels.strided import problem as moves
-from opkernels._kernels.strided.problem import Copy, ElementwiseOp, Problem, StridedView
-from opkernels._runtime.operator import Operator, entry_points
+from opkernels._kernels.strided.copies import Copy, Problem, StridedView
+from opkernels._runtime.operator import Operator
+from opkernels._runtime.registry import register
 
 __all__ = ["Param", "op", "plan"]
 
@@ -50,8 +51,8 @@ class Param(BaseParam):
             value=real("value", value),
         )
 
-    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
-        shape = only(shapes)
+    def _problem(self, src: TensorSpec) -> Problem:
+        shape = src.shape
         if len(shape) != len(self.widths):
             raise ValueError(f"src must have {len(self.widths)} axes, as widths has, not {shape}")
         axes = list(zip(shape, self.widths, strict=True))
@@ -65,11 +66,11 @@ class Param(BaseParam):
                 places, sizes, starts, steps = zip(*runs, strict=True) if runs else [()] * 4
                 dst = StridedView.through(padded, places)
                 if None in starts:
-                    fill = (ElementwiseOp("fill", self.value),)
+                    fill = (ElementwiseOp("_fill", self.value),)
                     parts.append(Copy(sizes, (dst, StridedView(0, (0,) * len(shape))), fill))
                 else:
                     parts.append(Copy(sizes, (dst, StridedView.through(shape, starts, steps))))
-        return moves.problem(shapes, dtype, padded, parts)
+        return strided.problem([src], [padded], parts)
 
     def _runs(self, size: int, before: int, after: int) -> Iterator[tuple[Any, ...]]:
         """Along an axis: where each starts, its length, and its start and step in the source."""
@@ -91,4 +92,11 @@ class Param(BaseParam):
             at = end
 
 
-op, plan = entry_points(Operator(__name__, Param, strided.KERNELS))
+def _layout(param: Param, order: Shape) -> tuple[Param, Shape]:
+    return param._replace(widths=tuple(param.widths[axis] for axis in order)), order
+
+
+_OPERATOR = register(
+    Operator(__name__, Param, strided.KERNELS, inputs=strided.ONE_SOURCE, layout=_layout)
+)
+op, plan = _OPERATOR.entry_points()

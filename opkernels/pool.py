@@ -13,15 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.device import Shape
+from opkernels._core import layouts
+from opkernels._core.geometry import Axis, Pair, checked_padding
 from opkernels._core.integers import ceil_div, pair
 from opkernels._core.maps import LAYOUTS, Maps
-from opkernels._core.param import MapsParam, flag, one_of, only
+from opkernels._core.param import MapsParam, flag, one_of
+from opkernels._core.tensor import TensorSpec
 from opkernels._kernels import window
-from opkernels._kernels.conv.param import Pair, checked_padding
-from opkernels._kernels.conv.problem import Axis
 from opkernels._kernels.window.problem import Problem, Table, checked_area
-from opkernels._runtime.operator import Operator, entry_points
+from opkernels._runtime.operator import Operator
+from opkernels._runtime.registry import register
 
 __all__ = ["Param", "op", "plan"]
 
@@ -79,12 +80,12 @@ class Param(MapsParam):
         if size is None and (self.padding, self.dilation) != (((0, 0), (0, 0)), (1, 1)):
             raise ValueError("global pooling takes no padding or dilation: give a size")
 
-    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
-        maps = Maps.of(only(shapes), self.layout)
+    def _problem(self, src: TensorSpec) -> Problem:
+        maps = Maps.of(src.shape, self.layout)
         steps = (1, maps.height) if self.column_major else (maps.width, 1)
         y, x = map(self._table, (0, 1), maps[2:], steps)
         return Problem.over(
-            "sum" if self.kind == "average" else self.kind, maps, dtype, self.layout, y, x,
+            "sum" if self.kind == "average" else self.kind, maps, src.dtype, self.layout, y, x,
             area=checked_area(*maps[2:]) if self.kind == "argmax" else 0,
             fill=-np.inf if self.kind == "max" else 0,
         )  # fmt: skip
@@ -109,4 +110,5 @@ class Param(MapsParam):
         return Table.of(present, at, numbers=counted.sum(1, keepdims=True))
 
 
-op, plan = entry_points(Operator(__name__, Param, window.KERNELS))
+_OPERATOR = register(Operator(__name__, Param, window.KERNELS, layout=layouts.channels_last))
+op, plan = _OPERATOR.entry_points()

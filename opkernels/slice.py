@@ -11,15 +11,13 @@ import itertools
 import math
 from typing import Any
 
-import numpy as np
-
-from opkernels._core.device import Shape
 from opkernels._core.integers import is_sequence, whole
-from opkernels._core.param import BaseParam, only
+from opkernels._core.param import BaseParam
+from opkernels._core.tensor import Shape, TensorSpec
 from opkernels._kernels import strided
-from opkernels._kernels.strided import problem as moves
-from opkernels._kernels.strided.problem import Copy, Problem, StridedView
-from opkernels._runtime.operator import Operator, entry_points
+from opkernels._kernels.strided.copies import Copy, Problem, StridedView
+from opkernels._runtime.operator import Operator
+from opkernels._runtime.registry import register
 
 __all__ = ["Param", "op", "plan"]
 
@@ -30,6 +28,7 @@ _Range = tuple[int | None, ...]
 class Param(BaseParam):
     """`index` is a slice for each of the first axes, as `np.s_[:, 2:8]` gives them. Immutable.
 
+    >>> import numpy as np
     >>> Param(np.s_[:, 2:8])
     Param(index=((None, None, None), (2, 8, None)))
     """
@@ -39,8 +38,8 @@ class Param(BaseParam):
     def __init__(self, index: Any) -> None:
         self._freeze(index=tuple(map(_range, index if is_sequence(index) else [index])))
 
-    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
-        shape = only(shapes)
+    def _problem(self, src: TensorSpec) -> Problem:
+        shape = src.shape
         if len(self.index) > len(shape):
             raise ValueError(f"src must have at least {len(self.index)} axes, not shape {shape}")
         index = itertools.chain(self.index, itertools.repeat((None,)))
@@ -50,7 +49,7 @@ class Param(BaseParam):
             StridedView.through(sizes),
             StridedView.through(shape, [r.start for r in kept], steps),
         )
-        return moves.problem(shapes, dtype, sizes, [Copy(sizes, views)])
+        return strided.problem([src], [sizes], [Copy(sizes, views)])
 
 
 def _range(part: Any) -> _Range:
@@ -62,4 +61,12 @@ def _range(part: Any) -> _Range:
     return tuple(None if n is None else whole("a slice's bound", n, -math.inf) for n in bounds)
 
 
-op, plan = entry_points(Operator(__name__, Param, strided.KERNELS))
+def _layout(param: Param, order: Shape) -> tuple[Param, Shape]:
+    index = (*param.index, *[(None,)] * len(order))
+    return param._replace(index=tuple(index[axis] for axis in order)), order
+
+
+_OPERATOR = register(
+    Operator(__name__, Param, strided.KERNELS, inputs=strided.ONE_SOURCE, layout=_layout)
+)
+op, plan = _OPERATOR.entry_points()

@@ -10,14 +10,14 @@ array([[0.5, 0.5],
 
 import math
 
-import numpy as np
-
-from opkernels._core.device import Shape
+from opkernels._core import layouts
 from opkernels._core.integers import whole
-from opkernels._core.param import BaseParam, flag, only
+from opkernels._core.param import BaseParam, flag
+from opkernels._core.tensor import TensorSpec
 from opkernels._kernels import normalise
 from opkernels._kernels.normalise.problem import Problem
-from opkernels._runtime.operator import Operator, entry_points
+from opkernels._runtime.operator import Operator
+from opkernels._runtime.registry import register
 
 __all__ = ["Param", "op", "plan"]
 
@@ -35,10 +35,11 @@ class Param(BaseParam):
     def __init__(self, axis: int = -1, *, log: bool = False) -> None:
         self._freeze(axis=whole("axis", axis, -math.inf), log=flag("log", log))
 
-    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+    def _problem(self, src: TensorSpec) -> Problem:
         return Problem.along(
-            "log_softmax" if self.log else "softmax", only(shapes), dtype, self.axis
+            "log_softmax" if self.log else "softmax", src.shape, src.dtype, self.axis
         )
 
 
-op, plan = entry_points(Operator(__name__, Param, normalise.KERNELS))
+_OPERATOR = register(Operator(__name__, Param, normalise.KERNELS, layout=layouts.along_axis))
+op, plan = _OPERATOR.entry_points()

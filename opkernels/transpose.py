@@ -11,15 +11,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from opkernels._core.device import Shape
 from opkernels._core.integers import wholes
-from opkernels._core.param import BaseParam, only
+from opkernels._core.param import BaseParam
+from opkernels._core.tensor import TensorSpec
 from opkernels._kernels import strided
-from opkernels._kernels.strided import problem as moves
-from opkernels._kernels.strided.problem import Copy, Problem, StridedView
-from opkernels._runtime.operator import Operator, entry_points
+from opkernels._kernels.strided.copies import Copy, Problem, StridedView
+from opkernels._runtime.operator import Operator
+from opkernels._runtime.registry import register
 
 __all__ = ["Param", "op", "plan"]
 
@@ -41,17 +39,18 @@ class Param(BaseParam):
         order = tuple(axis + len(order) * (axis < 0) for axis in order)
         if sorted(order) != list(range(len(order))):
             raise ValueError(f"axes must name each axis once, not be {tuple(axes)}")
-        self._freeze(axes=order, dtype=moves.checked_dtype(dtype))
+        self._freeze(axes=order, dtype=strided.checked_cast(dtype))
 
-    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
-        shape = only(shapes)
+    def _problem(self, src: TensorSpec) -> Problem:
+        shape = src.shape
         if len(shape) != len(self.axes):
             raise ValueError(f"src must have {len(self.axes)} axes, as axes has, not shape {shape}")
         sizes = tuple(shape[axis] for axis in self.axes)
         move = Copy(
             sizes, (StridedView.through(sizes), StridedView.through(shape).along(self.axes))
         )
-        return moves.problem(shapes, dtype, sizes, [move], self.dtype)
+        return strided.problem([src], [sizes], [move], self.dtype)
 
 
-op, plan = entry_points(Operator(__name__, Param, strided.KERNELS))
+_OPERATOR = register(Operator(__name__, Param, strided.KERNELS, inputs=strided.ONE_SOURCE))
+op, plan = _OPERATOR.entry_points()

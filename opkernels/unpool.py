@@ -14,15 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.device import Shape
+from opkernels._core import layouts
+from opkernels._core.dtypes import INT64
+from opkernels._core.geometry import Axis, Pair, explicit_padding
 from opkernels._core.integers import pair
 from opkernels._core.maps import LAYOUTS, Maps
 from opkernels._core.param import MapsParam, one_of
+from opkernels._core.tensor import TensorSpec
 from opkernels._kernels import window
-from opkernels._kernels.conv.param import Pair, explicit_padding
-from opkernels._kernels.conv.problem import Axis
 from opkernels._kernels.window.problem import Problem, Table, checked_area
-from opkernels._runtime.operator import Operator, entry_points
+from opkernels._runtime.operator import Input, Operator
+from opkernels._runtime.registry import register
 
 __all__ = ["Param", "op", "plan"]
 
@@ -61,10 +63,11 @@ class Param(MapsParam):
             layout=one_of("layout", layout, LAYOUTS),
         )
 
-    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
-        if len(shapes) != 2 or shapes[0] != shapes[1]:
+    def _problem(self, src: TensorSpec, indices: TensorSpec) -> Problem:
+        if src.shape != indices.shape:
+            shapes = src.shape, indices.shape
             raise ValueError(f"src must be values and indices of one shape, not of shapes {shapes}")
-        maps = Maps.of(shapes[0], self.layout)
+        maps = Maps.of(src.shape, self.layout)
         y, x = (
             Axis.transposed(maps[2 + i], self.size[i], self.stride[i], 1, self.padding[i])
             for i in (0, 1)
@@ -76,7 +79,11 @@ class Param(MapsParam):
         for axis, inputs, size, step in (y, maps.height, height, width), (x, maps.width, width, 1):
             present, pixels, _ = axis._replace(size=size).readers(inputs)
             tables.append(Table.of(present, pixels, numbers=np.arange(size)[:, None] * step))
-        return Problem.over("match", maps, dtype, self.layout, *tables, area=area)
+        return Problem.over("match", maps, src.dtype, self.layout, *tables, area=area)
 
 
-op, plan = entry_points(Operator(__name__, Param, window.KERNELS))
+_INPUTS = [Input("values"), Input("indices", (INT64,))]
+_OPERATOR = register(
+    Operator(__name__, Param, window.KERNELS, inputs=_INPUTS, layout=layouts.channels_last)
+)
+op, plan = _OPERATOR.entry_points()

@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import pkgutil
 import re
 from pathlib import Path
 
@@ -37,7 +38,11 @@ def test_docstrings(path):
 def test_every_public_name_has_an_example():
     names = [
         "",
-        *(f".{path.parent.name}" for path in ROOT.glob("opkernels/*/__init__.py")),
+        *(
+            f".{each.name}"
+            for each in pkgutil.iter_modules([ROOT / "opkernels"])
+            if each.name[0] != "_"
+        ),
         ".net.zoo",
     ]
     packages = [importlib.import_module(f"opkernels{name}") for name in names]

@@ -1,13 +1,14 @@
 // Copies between two arrays of one shape with any strides. One work-item moves one word.
 // The host defines WORD, a type, and AXES. Strides count words, and may be negative.
 
-typedef struct { long size, src_stride, dst_stride; } Axis;
-typedef struct { Axis axes[AXES]; long words; } Layout;
+typedef long Index;
+#from opkernels._backends.opencl.arguments import CopyAxis
+typedef struct { CopyAxis axes[AXES]; } Layout;
 
 kernel void strided_copy(global WORD* dst, long dst_at, global const WORD* src, long src_at,
-                         Layout layout) {
+                         long words, Layout layout) {
   long rest = get_global_id(0);
-  if (rest >= layout.words) return;
+  if (rest >= words) return;
   for (int i = AXES - 1; i >= 0; --i) {
     const long index = rest % layout.axes[i].size;
     rest /= layout.axes[i].size;

@@ -14,14 +14,7 @@
 #include "conv/fft.clh"
 #include "conv/repair.clh"
 
-typedef struct {
-  int piece, pieces, step, tiles;
-} Side;  // taps in a piece; outputs of a tile
-typedef struct {
-  Side y, x;
-  int cell_bits, column_bits;  // a tile has 2^cell_bits cells, and is 2^column_bits pixels wide
-  int direct;                  // whether to sum every output directly
-} Tiling;
+#from opkernels.conv_fft.opencl.launcher import Tiles as Tiling
 
 // An item takes 8 numbers or cells at a time. A CPU's are adjacent, and a GPU's neighbour takes the
 // next.

@@ -9,9 +9,7 @@
 
 #define CHUNK 128  // terms in a running sum
 
-typedef struct {
-  uint tiles, groups, terms, outs, bands;
-} Sizes;
+#from opkernels.conv_fft.opencl.launcher import Sizes
 
 kernel void conv_fft_product(global Cell* outputs, long outputs_at, global const Cell* inputs,
                              long inputs_at, global const Cell* filters, Sizes sizes) {

@@ -14,9 +14,7 @@
 #define SLAB 64
 
 // `staged` is (vectors, POINTS, tiles) and `kept` is (panels, POINTS, tiles, VECTORS).
-typedef struct {
-  int tiles, panels, all_slabs, direct;
-} Block;
+#from opkernels.conv_winograd.opencl.cpu_schedule import Block
 
 // Transforms one vector of channels, of which `count` exist. Its points lie `pitch` apart.
 INLINE void forward(const Layer* layer, Tile tile, int channel, int count, local Floats* points,
@@ -91,7 +89,7 @@ INLINE void multiply(int rows, local const Floats* staged, long pitch, global co
 }
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1))) void conv_winograd_cpu(
-    OPERANDS, CONSTANTS, global const Floats* transformed, Block block,
+    OPERANDS, CONSTANTS, global const Floats* transformed, Block block, uint direct,
     local Floats* restrict staged, local Floats* restrict kept, local Tile* restrict tiles) {
   const Layer layer = LAYER;
   const uint all_tiles =
@@ -138,7 +136,7 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void conv_winograd_cpu(
               const int channel = panel * PANEL + v * WIDTH;
               if (channel < conv.group_out)
                 inverse(&layer, tiles[t], group * conv.group_out + channel,
-                        column * PANEL + v * WIDTH, conv.group_out - channel, block.direct,
+                        column * PANEL + v * WIDTH, conv.group_out - channel, direct,
                         totals + t * VECTORS + v, pitch * VECTORS);
             }
       }

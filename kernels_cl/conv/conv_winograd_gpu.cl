@@ -8,9 +8,7 @@
 // transform fills all of it. With `direct`, every output is summed directly.
 #include "conv/winograd.clh"
 
-typedef struct {
-  uint count, padded, direct;
-} Batch;
+#from opkernels.conv_winograd.opencl.gpu_schedule import Batch
 
 kernel void conv_winograd_gpu(global float* points, long points_at, OPERANDS, uint first, CONSTANTS,
                               Batch batch) {
@@ -22,7 +20,7 @@ kernel void conv_winograd_gpu(global float* points, long points_at, OPERANDS, ui
   const Tile tile = tile_at(conv, first + number);
   const int channel = lane / batch.padded * channels + lane % batch.padded;
   const bool real = tile.image < conv.batch && lane % batch.padded < channels;
-  if (number >= batch.count) return;
+  if (number >= batch.tiles) return;
   points += points_at + (long)number * POINTS * lanes + lane;
 
   float halfway[POINT_ROWS][POINT_COLUMNS], column[POINT_ROWS];

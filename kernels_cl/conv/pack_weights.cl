@@ -7,18 +7,14 @@
 #define WIDTH 2
 #include "common/elements.clh"
 
-enum { WHOLE, HALF };
+#from opkernels.functional._resident import Arguments, FORMS
 
 kernel void pack_weights(RESULT(dst), INPUT(src), global const int* table, long table_at,
-                         global const long* size) {
+                         constant Arguments* args) {
   const long at = get_global_id(0);
-  if (at >= *size) return;
+  if (at >= args->size) return;
   const int entry = table[table_at + at];
-  float value = entry < 0 ? 0.0f : load_one(src, src_at + (entry >> 2), SRC_BYTES);
-  if ((entry & 3) == HALF) {
-    ushort bits;
-    vstore_half(value, 0, (half*)&bits);
-    value = vload_half(0, (const half*)&bits);
-  }
-  store_one(value, dst, dst_at + at, DST_BYTES);
+  float value = entry < 0 ? 0.0f : load_one(src, src_at + (entry >> 2));
+  if ((entry & 3) == ROUNDED) value = WIDEN_ONE(ELEMENT, NARROW_ONE(ELEMENT, value));
+  store_one(value, dst, dst_at + at);
 }

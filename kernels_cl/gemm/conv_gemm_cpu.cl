@@ -17,9 +17,7 @@
 #define ALONG (CHANNELS_LAST ? 1 : ROWS)
 #define LINES_HELD 8
 
-typedef struct {
-  int pixels, panels;
-} Block;
+#from opkernels.conv_gemm.opencl.cpu_schedule import Block
 typedef struct {
   long corner, result;
   int y, x, inner;

@@ -39,7 +39,7 @@ typedef Element Pack;
 
 INLINE Pack read_pack(global const Element* from, long step) {
 #if ADJACENT
-  return READ(ELEMENT, from);
+  return READ(STORED, from);
 #elif PACK == 4
   return (Pack)(from[0], from[step], from[2 * step], from[3 * step]);
 #else

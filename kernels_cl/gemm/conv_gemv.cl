@@ -22,7 +22,7 @@ kernel void conv_gemv(OPERANDS, CONSTANTS) {
     EACH(v, VECTORS) sums[v] = 0.0f;
     for (long k = chunk; k < min(chunk + CHUNK * items, (long)conv.group_in); k += items) {
       const float x = input(&layer, k);
-      if (x != 0) EACH(v, VECTORS) sums[v] += x * widen(conv, READ(ELEMENT, rows + k * PANEL + v * WIDTH));
+      if (x != 0) EACH(v, VECTORS) sums[v] += x * widen(conv, READ(STORED, rows + k * PANEL + v * WIDTH));
     }
     EACH(v, VECTORS) parts[v][own] += sums[v];
   }

@@ -17,7 +17,7 @@
 #define BITS (32 / PER_WORD)
 #define PIXELS (WIDTH * PER_WORD)  // in a step
 
-typedef struct { int images, height, width, lines; } Sizes;
+#from opkernels.cvt_color.param import Sizes
 typedef struct { global Sample *rows[2], *u, *v; } Line;
 typedef VECTOR(uint) Words;
 typedef union { Words vector; uint word[WIDTH]; Sample sample[PIXELS]; } Run;

@@ -7,7 +7,7 @@
 #define WIDTH 1
 #include "image/resample.clh"
 
-kernel void resample(global RESULT* dst, long dst_at, global const long* views, long views_at,
+kernel void resample(global Result* dst, long dst_at, global const long* views, long views_at,
                      FRAME(src), Pitches src_pitches, Settings s) {
   const uint slices = (s.depth + OUTPUTS - 1) / OUTPUTS;
   const ulong pixel = slices == 1 ? get_global_id(0) : get_global_id(0) / slices, line = pixel / s.width;

@@ -16,7 +16,6 @@
 #define PLANE(c) (SRC_LAYOUT >= SEMIPLANAR ? c : 0)
 #define WORD(c) (FLOATS || SRC_LAYOUT == PLANAR ? c : SRC_LAYOUT == SEMIPLANAR && c)  // that has channel c
 
-typedef VECTOR(float) Floats;
 typedef union { Floats vector; float lane[WIDTH]; } FloatLanes;
 typedef union { VECTOR(int) vector; int lane[WIDTH]; } Lanes;
 typedef struct __attribute__((packed)) { int word; } Unaligned;
@@ -92,19 +91,17 @@ INLINE void filter_across(Floats* sums, const Columns* columns, global const Sam
 // Not `clamp` and `rint`, which PoCL makes slow. NaN gives 0.
 INLINE Floats saturated(Floats x, float white) { return x > 0 ? (x < white ? x : white) : 0; }
 
-INLINE void put(global RESULT* dst, Floats values) {
-#if RESULT_BYTES == 1  // the sum has the nearest integer in its low bits
+INLINE void put(global Result* dst, Floats values) {
+#if IS(RESULT, UInt8)  // the sum has the nearest integer in its low bits
   typedef struct __attribute__((packed)) { VECTOR(uchar) vector; } Bytes;  // vstore would go one by one
   ((global Bytes*)dst)->vector = VECTOR(convert_uchar)(VECTOR(as_int)(saturated(values, 255) + 0x1.8p23f));
-#elif RESULT_BYTES == 2
-  VECTOR(vstore_half)(values, 0, dst);
 #else
-  STORE(values, dst);
+  STORE(NARROW(RESULT, values), dst);
 #endif
 }
 
 // The first `count` lanes of `n` channels, to pixels that are `step` apart.
-INLINE void write(global RESULT* dst, const FloatLanes* values, int n, int step, int count) {
+INLINE void write(global Result* dst, const FloatLanes* values, int n, int step, int count) {
   if (count < WIDTH || step != n) {
     ROLLED for (int i = 0; i < min(count, WIDTH); ++i) EACH(c, n) put_one(dst + (long)i * step + c, values[c].lane[i]);
     return;
@@ -117,7 +114,7 @@ INLINE void write(global RESULT* dst, const FloatLanes* values, int n, int step,
   }
 }
 
-kernel void resample_cpu(global RESULT* dst, long dst_at, global const long* views, long views_at,
+kernel void resample_cpu(global Result* dst, long dst_at, global const long* views, long views_at,
                          FRAME(src), Pitches src_pitches, Settings s) {
   const int slices = PARTS(s.depth, OUTPUTS);
   long image = get_global_id(0);

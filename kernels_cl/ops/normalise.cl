@@ -7,11 +7,8 @@
 // Contract: reads only `src`, and writes all of `dst`.
 #include "common/elements.clh"
 
-enum { SOFTMAX, LOG_SOFTMAX, LRN };
-typedef struct {
-  long items, size, inner, before, after;
-  float bias, gain, power;
-} Sizes;
+#from opkernels._kernels.normalise.problem import MODES
+#from opkernels._kernels.normalise.accelerators import Arguments
 
 // Every item of the line gets the same bits.
 INLINE float across_line(float value, bool adding, local float* shared) {
@@ -30,17 +27,17 @@ INLINE float across_line(float value, bool adding, local float* shared) {
 }
 
 // WIDTH elements of a line from `first` on, and zeros outside it.
-INLINE Floats along(global const uchar* src, long start, long first, constant Sizes* s) {
-  if (first >= 0) return load_run(src, start + first * s->inner, s->inner, s->size - first, BYTES);
+INLINE Floats along(global const Src* src, long start, long first, constant Arguments* s) {
+  if (first >= 0) return load_run(src, start + first * s->inner, s->inner, s->size - first);
   float lanes[WIDTH];
   EACH(i, WIDTH) {
     const long at = first + i;
-    lanes[i] = at >= 0 && at < s->size ? load_one(src, start + at * s->inner, BYTES) : 0.0f;
+    lanes[i] = at >= 0 && at < s->size ? load_one(src, start + at * s->inner) : 0.0f;
   }
   return LOAD(lanes);
 }
 
-kernel void normalise(RESULT(dst), INPUT(src), constant Sizes* s) {
+kernel void normalise(RESULT(dst), INPUT(src), constant Arguments* s) {
   local float shared[3][SHARED ? GROUP : 1];
   long outer = SHARED ? get_group_id(0) : get_global_id(0);
   if (!SHARED && outer >= s->items) return;
@@ -60,21 +57,21 @@ kernel void normalise(RESULT(dst), INPUT(src), constant Sizes* s) {
     else if (s->power != -0.5f) factor = exp(s->power * log(base));
     float lanes[WIDTH];
     STORE(along(src, src_at, run, s) * factor, lanes);
-    EACH(i, WIDTH) if (run + i < s->size) store_one(lanes[i], dst, dst_at + (run + i) * s->inner, BYTES);
+    EACH(i, WIDTH) if (run + i < s->size) store_one(lanes[i], dst, dst_at + (run + i) * s->inner);
     return;
   }
 
   const long first = SHARED ? get_local_id(0) : 0, step = SHARED ? get_local_size(0) : 1;
   float most = -INFINITY, rest = 0, lost = 0, maxima = 0;
   for (long i = first; i < s->size; i += step) {
-    const float x = load_one(src, src_at + i * s->inner, BYTES);
+    const float x = load_one(src, src_at + i * s->inner);
     most = MAXIMUM_OF(most, x);
   }
   most = across_line(most, false, shared[0]);
   // Kahan's sum, as a line may be long. The maxima are counted apart, so that a logarithm close to 0
   // keeps its digits.
   for (long i = first; i < s->size; i += step) {
-    const float x = load_one(src, src_at + i * s->inner, BYTES) - most;
+    const float x = load_one(src, src_at + i * s->inner) - most;
     const float term = (x == 0 ? 0 : exp(x)) - lost, sum = rest + term;
     lost = (sum - rest) - term, rest = sum, maxima += x == 0;
   }
@@ -82,7 +79,7 @@ kernel void normalise(RESULT(dst), INPUT(src), constant Sizes* s) {
   rest += across_line(maxima, true, shared[2]) - 1;
   const float total = MODE == SOFTMAX ? 1 / (1 + rest) : log1p(rest);
   for (long i = first; i < s->size; i += step) {
-    const float x = load_one(src, src_at + i * s->inner, BYTES) - most;
-    store_one(MODE == SOFTMAX ? exp(x) * total : x - total, dst, dst_at + i * s->inner, BYTES);
+    const float x = load_one(src, src_at + i * s->inner) - most;
+    store_one(MODE == SOFTMAX ? exp(x) * total : x - total, dst, dst_at + i * s->inner);
   }
 }

@@ -1,14 +1,12 @@
 // Runs of elements as float32, for the kernels of the operators round convolution.
+#include "common/math.cuh"
 #include "ptx/dependent.cuh"
 #include "ptx/global.cuh"
 
-template <int SIZE> struct Sized;
-template <> struct Sized<1> { using Type = Byte; };
-template <> struct Sized<2> { using Type = Half; };
-template <> struct Sized<4> { using Type = float; };
-
-#define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
-#define INFINITE __uint_as_float(0x7F800000)
+#ifdef SRC
+using Src = SRC;
+using Dst = DST;
+#endif
 
 inline Index item_number() { return (Index)blockIdx.x * blockDim.x + threadIdx.x; }
 
@@ -28,10 +26,6 @@ inline void load_run(float (&values)[N], const T* src) {
 
 template <typename T, int N>
 inline void store_run(T* dst, const float (&values)[N]) { store(dst, narrow(values, T())); }
-
-// These keep a NaN from either side.
-inline float maximum(float x, float y) { return __CUDA_ARCH__ < 800 && y != y ? y : at_least(x, y); }
-inline float minimum(float x, float y) { return y < x || y != y ? y : x; }
 
 // Over COUNT threads of a warp that are STRIDE from each other. Every one gets the same bits.
 template <int COUNT, int STRIDE, typename Combine>

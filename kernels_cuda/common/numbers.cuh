@@ -1,9 +1,10 @@
-// Number formats and short vectors. The toolkit's headers are not used, so users need none.
+// The element types, under the names that the host gives them, and short vectors.
+// The toolkit's headers are not used, so users need none.
 
-struct Half {
+struct Float16 {
   unsigned short bits;
-  Half() = default;
-  explicit Half(float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
+  Float16() = default;
+  explicit Float16(float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
   explicit operator float() const {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
@@ -11,8 +12,23 @@ struct Half {
   }
 };
 
-using Byte = unsigned char;
-using Word = unsigned short;
+struct BFloat16 {
+  unsigned short bits;
+  BFloat16() = default;
+  explicit BFloat16(float value) {
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
+    const unsigned word = __float_as_uint(value);
+    bits = value != value ? 0x7FFF : (word + 0x7FFF + (word >> 16 & 1)) >> 16;
+#endif
+  }
+  explicit operator float() const { return __uint_as_float(unsigned(bits) << 16); }
+};
+
+using Float32 = float;
+using UInt8 = unsigned char;
+using UInt16 = unsigned short;
 using Index = long long;  // of an element in an array, which may have more than 2^31
 
 // N values that move in as few accesses as their size allows, up to 16 bytes each.
@@ -21,40 +37,26 @@ struct alignas((sizeof(T) * N & -(sizeof(T) * N)) > 16 ? 16 : sizeof(T) * N & -(
   T at[N];
 };
 
-template <int N>
-inline Pack<float, N> narrow(const float (&values)[N], float) {
-  Pack<float, N> pack;
-#pragma unroll
-  for (int i = 0; i < N; ++i) pack.at[i] = values[i];
-  return pack;
+#define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+
+// From Ampere on, one instruction rounds two floats.
+inline void narrow_pair(unsigned& word, float low, float high, Float16) {
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
+}
+inline void narrow_pair(unsigned& word, float low, float high, BFloat16) {
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
 }
 
-template <int N>
-inline Pack<Half, N> narrow(const float (&values)[N], Half) {
-  Pack<Half, N> pack;
-#if __CUDA_ARCH__ >= 800
-  if constexpr (N % 2 == 0) {
-#pragma unroll
-    for (int i = 0; i < N; i += 2)
-      asm("cvt.rn.f16x2.f32 %0, %2, %1;"
-          : "=r"(reinterpret_cast<unsigned&>(pack.at[i])) : "f"(values[i]), "f"(values[i + 1]));
-  } else
-#endif
-  {
-#pragma unroll
-    for (int i = 0; i < N; ++i) pack.at[i] = Half(values[i]);
+template <typename T, int N>
+inline Pack<T, N> narrow(const float (&values)[N], T type) {
+  Pack<T, N> pack;
+  if constexpr (__CUDA_ARCH__ >= 800 && sizeof(T) == 2 && N % 2 == 0) {
+    EACH(i, N / 2)
+      narrow_pair(reinterpret_cast<unsigned&>(pack.at[2 * i]), values[2 * i], values[2 * i + 1], type);
+  } else {
+    EACH(i, N) pack.at[i] = T(values[i]);
   }
   return pack;
-}
-
-// Unlike fmaxf, this keeps a NaN.
-inline float at_least(float value, float bound) {
-#if __CUDA_ARCH__ >= 800
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(bound));
-  return value;
-#else
-  return value < bound ? bound : value;
-#endif
 }
 
 // Four bytes, each saturated.
@@ -67,8 +69,8 @@ inline unsigned saturated(int a, int b, int c, int d) {
 }
 
 template <int N>
-inline Pack<Byte, N> narrow(const int (&values)[N], Byte) {
-  Pack<Byte, N> pack;
+inline Pack<UInt8, N> narrow(const int (&values)[N], UInt8) {
+  Pack<UInt8, N> pack;
 #pragma unroll
   for (int i = 0; i < N; i += N % 4 ? 1 : 4) {
     if constexpr (N % 4) pack.at[i] = min(max(values[i], 0), 255);
@@ -81,9 +83,8 @@ inline Pack<Byte, N> narrow(const int (&values)[N], Byte) {
 
 inline bool is_finite(float value) { return fabsf(value) <= 3.40282347e38f; }
 
-// Divides numbers below 2^31 in three instructions. opkernels/_backends/cuda/arguments.py makes one.
-struct Divisor {
-  unsigned value, magic, shift;
+#from opkernels._backends.cuda.arguments import Divisor as DivisorFields
+struct Divisor : DivisorFields {
   operator unsigned() const { return value; }
 };
 inline unsigned operator/(unsigned dividend, const Divisor& by) {

@@ -1,34 +1,17 @@
-// What CUDA convolutions share: the layer and the epilogue. The host defines ELEMENT.
+// What CUDA convolutions share: the layer and the epilogue. The host defines what `source` in
+// opkernels/_kernels/conv/cuda/launcher.py lists.
+#include "common/math.cuh"
 #include "ptx/dependent.cuh"
 #include "ptx/global.cuh"
 
-using Element = ELEMENT;  // float, Half or Byte
-constexpr bool QUANTISED = sizeof(Element) == 1;
-template <typename T> struct Summed { using As = float; };
-template <> struct Summed<Byte> { using As = int; };
-using Sum = Summed<Element>::As;
+using Element = ELEMENT;
+#if QUANTISED
+using Accumulator = int;
+#else
+using Accumulator = float;
+#endif
 
-// As Problem.geometry() in opkernels/_kernels/conv/problem.py lays them out.
-struct Axis { int size, taps, stride, dilation, before, out; };
-struct Conv {
-  Axis y, x;
-  int batch, groups, group_in, group_out;
-  int channels_out;  // with the gap
-  int channels_last, activation;
-};
-enum { NO_ACTIVATION, RELU, RELU6, LEAKY_RELU };
-
-// As opkernels/_kernels/conv/cuda/launcher.py lays it out. Arrays start on 16 bytes, and `residual` may be null.
-// Those with a value for each channel have each group filled up to whole panels.
-struct Layer {
-  Element* dst;
-  const Element* residual;
-  const void* weights;
-  const Sum* bias;
-  const float* factor;  // leaky ReLU's slope, or for bytes, from a sum to the result's scale
-  Conv conv;
-  int src_zero, dst_zero, least, most;  // for bytes
-};
+#from opkernels._kernels.conv.cuda.launcher import Layer
 
 // Where a pixel's channels lie: the first at `start`, and the rest `step` apart.
 struct Pixel {
@@ -76,7 +59,7 @@ inline bool in_packs(const Conv& conv) {
 
 // With no branch, so that all the loads are under way together.
 template <bool PACKED, int RUNS, int N>
-inline void add_residual(Sum (&sums)[RUNS][N], const Layer& layer, Pixel pixel, int channel,
+inline void add_residual(Accumulator (&sums)[RUNS][N], const Layer& layer, Pixel pixel, int channel,
                          int count) {
   const auto address = [&](int c) {
     return layer.residual + (c < count ? pixel.start + (channel + c) * pixel.step : 0);
@@ -86,25 +69,15 @@ inline void add_residual(Sum (&sums)[RUNS][N], const Layer& layer, Pixel pixel, 
     Pack<Element, N> pack;
     if constexpr (PACKED) pack = *reinterpret_cast<const Pack<Element, N>*>(address(4 * N * run));
 #pragma unroll
-    for (int i = 0; i < N; ++i) sums[run][i] += Sum(PACKED ? pack.at[i] : *address(4 * N * run + i));
+    for (int i = 0; i < N; ++i) sums[run][i] += Accumulator(PACKED ? pack.at[i] : *address(4 * N * run + i));
   }
 }
 
 // Here the runs are APART channels apart. At 0 they are the same channels of different pixels.
 template <int APART, int RUNS, int N>
 inline void activate(float (&sums)[RUNS][N], const Layer& layer, const float* slope) {
-  const auto each = [&](auto change) {
-#pragma unroll
-    for (int i = 0; i < RUNS * N; ++i)
-      sums[i / N][i % N] = change(sums[i / N][i % N], i / N * APART + i % N);
-  };
-  const int activation = layer.conv.activation;
-  const float least = activation == RELU || activation == RELU6 ? 0.0f : __uint_as_float(0xFF800000);
-  each([&](float sum, int) { return at_least(sum, least); });
-  if (__builtin_expect(activation > RELU, 0)) {
-    if (activation == RELU6) each([](float sum, int) { return sum > 6.0f ? 6.0f : sum; });
-    else each([&](float sum, int c) { return sum < 0.0f ? sum * slope[c] : sum; });
-  }
+  apply_activation(layer.conv.activation, reinterpret_cast<float(&)[RUNS * N]>(sums),
+                   [&](int i) { return slope[i / N * APART + i % N]; });
 }
 
 // Leaves whole numbers, for `narrow` to saturate.
@@ -113,7 +86,7 @@ inline void activate(int (&sums)[RUNS][N], const Layer& layer, const float* mult
   // Conversion to an integer is slow. Adding ROUNDER rounds to even, and the bits of a multiple of
   // LEAST_FLOAT are that multiple, or else negative with it, or huge with it.
   constexpr float ROUNDER = 0x1.8p23f, LEAST_FLOAT = 0x1p-149f;
-  const float offset = (layer.dst_zero - ROUNDER) * LEAST_FLOAT;
+  const float offset = (layer.conv.dst_zero - ROUNDER) * LEAST_FLOAT;
 #pragma unroll
   for (int run = 0; run < RUNS; ++run) {
     const auto factor = reinterpret_cast<const Pack<float, N>*>(multipliers)[APART / N * run];
@@ -122,15 +95,15 @@ inline void activate(int (&sums)[RUNS][N], const Layer& layer, const float* mult
       sums[run][i] = __float_as_int(
           fmaf(__fmul_rn(sums[run][i], factor.at[i]) + ROUNDER, LEAST_FLOAT, offset));
   }
-  if (layer.least > 0 || layer.most < 255) {
+  if (layer.conv.least > 0 || layer.conv.most < 255) {
 #pragma unroll
     for (int i = 0; i < RUNS * N; ++i)
-      sums[i / N][i % N] = min(max(sums[i / N][i % N], layer.least), layer.most);
+      sums[i / N][i % N] = min(max(sums[i / N][i % N], layer.conv.least), layer.conv.most);
   }
 }
 
 template <bool PACKED, int RUNS, int N>
-inline void write(Sum (&sums)[RUNS][N], const Layer& layer, Pixel pixel, int channel, int count) {
+inline void write(Accumulator (&sums)[RUNS][N], const Layer& layer, Pixel pixel, int channel, int count) {
   Element* dst = layer.dst + pixel.start + channel * pixel.step;
 #pragma unroll
   for (int run = 0; run < RUNS; ++run) {
@@ -151,7 +124,7 @@ inline bool has_residual(const Layer& layer) {
 }
 
 template <bool PACKED, int RUNS, int N>
-inline void finish(Sum (&sums)[RUNS][N], const Layer& layer, const float* factor, Pixel pixel,
+inline void finish(Accumulator (&sums)[RUNS][N], const Layer& layer, const float* factor, Pixel pixel,
                    int channel, int count) {
   if (PACKED) pixel.step = 1;
   if (has_residual(layer)) add_residual<PACKED>(sums, layer, pixel, channel, count);
@@ -161,16 +134,16 @@ inline void finish(Sum (&sums)[RUNS][N], const Layer& layer, const float* factor
 
 // For one run.
 template <bool PACKED, int N>
-inline void finish(Sum (&sums)[N], const Layer& layer, const float* factor, Pixel pixel,
+inline void finish(Accumulator (&sums)[N], const Layer& layer, const float* factor, Pixel pixel,
                    int channel, int count) {
-  finish<PACKED>(reinterpret_cast<Sum(&)[1][N]>(sums), layer, factor, pixel, channel, count);
+  finish<PACKED>(reinterpret_cast<Accumulator(&)[1][N]>(sums), layer, factor, pixel, channel, count);
 }
 
 // For one run at each pixel of a tile, which may overhang the image. Addresses and branches for each
 // pixel would take more instructions than a depthwise window's products, so the pixels share them.
 // `conv` is the layer's, with a layout that the compiler knows.
 template <bool PACKED, int HEIGHT, int WIDTH, int N>
-inline void finish_tile(Sum (&sums)[HEIGHT * WIDTH][N], const Layer& layer, const float* factor,
+inline void finish_tile(Accumulator (&sums)[HEIGHT * WIDTH][N], const Layer& layer, const float* factor,
                         const Conv& conv, int image, int top, int left, int channel, int count) {
   const Images images = result(conv);
   pin(top), pin(left);  // or their tests would be made early, and kept
@@ -180,7 +153,7 @@ inline void finish_tile(Sum (&sums)[HEIGHT * WIDTH][N], const Layer& layer, cons
 #pragma unroll
     for (int i = 0; i < HEIGHT * WIDTH; ++i) {
       const int y = i / WIDTH, x = i % WIDTH;
-      step(reinterpret_cast<Sum(&)[1][N]>(sums[i]), Pixel(corner + images.at(0, 0, y, x), images.channel),
+      step(reinterpret_cast<Accumulator(&)[1][N]>(sums[i]), Pixel(corner + images.at(0, 0, y, x), images.channel),
            top + y < conv.y.out && left + x < conv.x.out ? count : 0);
     }
   };

@@ -7,31 +7,27 @@
 // Contract: the host defines those, with TAPS 0 for any window; CHANNELS_LAST; LANES; and DEPTHWISE,
 // where the INS and the OUTS are the same channels. With INS > 1, the layout is NHWC and the inputs
 // fill whole packs; with PACKED_OUTS, so do the outputs. `weights` is (panels / LANES, steps, taps,
-// MIXED, LANES, OUTS), of Sum.
+// MIXED, LANES, OUTS), of Accumulator.
 #include "conv/conv.cuh"
 
 constexpr int THREADS = 128, PIXELS = ROWS * COLUMNS, MIXED = DEPTHWISE ? 1 : INS;
 constexpr int CHUNK = 256;  // products in a running sum
 
-struct Arguments {
-  const Element* src;
-  Layer layer;
-  Divisor panels, group_panels, across, down;  // of OUTS channels; and tiles in an image
-};
+#from opkernels.conv_direct.cuda.launcher import Arguments
 
-using Inputs = Pack<Sum, INS>;
-using Weights = Pack<Sum, OUTS>;
+using Inputs = Pack<Accumulator, INS>;
+using Weights = Pack<Accumulator, OUTS>;
 
 inline Inputs load(const Element* from, bool present, const Layer& layer) {
-  const auto words = load_if<INS>(from, present, QUANTISED ? layer.src_zero * 0x01010101u : 0);
+  const auto words = load_if<INS>(from, present, QUANTISED ? layer.conv.src_zero * 0x01010101u : 0);
   Inputs inputs;
 #pragma unroll
   for (int i = 0; i < INS; ++i)
-    inputs.at[i] = QUANTISED ? Sum(words[i]) - layer.src_zero : Sum(words[i]);
+    inputs.at[i] = QUANTISED ? Accumulator(words[i]) - layer.conv.src_zero : Accumulator(words[i]);
   return inputs;
 }
 
-inline void add_tap(Sum (&sums)[OUTS], const Inputs& inputs, const Weights* tap) {
+inline void add_tap(Accumulator (&sums)[OUTS], const Inputs& inputs, const Weights* tap) {
 #pragma unroll
   for (int i = 0; i < MIXED; ++i) {
     const Weights weights = tap[i * LANES];
@@ -69,7 +65,7 @@ conv_direct(const __grid_constant__ Arguments args) {
                            (Index)(panel / LANES) * depth * LANES + panel % LANES;
 
   const Weights bias = reinterpret_cast<const Weights*>(layer.bias)[panel];
-  Sum totals[PIXELS][OUTS], sums[PIXELS][OUTS] = {};
+  Accumulator totals[PIXELS][OUTS], sums[PIXELS][OUTS] = {};
   int pending = 0;
   const auto settle = [&] {
 #pragma unroll

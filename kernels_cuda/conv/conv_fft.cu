@@ -12,17 +12,8 @@
 #include "conv/fft.cuh"
 #include "conv/repair.cuh"
 
-struct Side { int piece, pieces, step, tiles; };  // taps in a piece; outputs of a tile
 
-struct Arguments {
-  const float* src;
-  Layer layer;
-  const float2* factors;
-  Side y, x;
-  int column_bits, direct;  // a tile is 2^column_bits wide; whether to sum every output directly
-  float2* spectra;
-  Index first;              // tile
-};
+#from opkernels.conv_fft.cuda.launcher import Arguments
 
 extern "C" __global__ void __launch_bounds__(THREADS, THREADS < 512 ? 512 / THREADS : 1024 / THREADS)
 conv_fft(const __grid_constant__ Arguments args) {

@@ -9,11 +9,7 @@
 
 constexpr int THREADS = 128, SIDE = 4, CHUNK = 128;  // terms in a running sum
 
-struct Arguments {
-  const float2 *inputs, *filters;
-  float2* outputs;
-  int tiles, groups, terms, outs, points;
-};
+#from opkernels.conv_fft.cuda.launcher import ProductArguments as Arguments
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 conv_fft_product(const __grid_constant__ Arguments args) {

@@ -10,14 +10,7 @@
 
 constexpr int THREADS = 128;
 
-struct Arguments {
-  const Element* src;
-  Layer layer;
-  float* points;
-  unsigned first, count, direct;  // this launch's tiles; whether to sum every output directly
-  Divisor across, down;           // tiles in an image
-  Divisor padded, lanes;          // channels in a group, and in all
-};
+#from opkernels.conv_winograd.cuda.launcher import Arguments
 
 // matrix * values, transposed. The matrix is known when compiling, so its zeros cost nothing.
 template <int OUT, int IN, int OTHER>
@@ -51,7 +44,7 @@ conv_winograd(const __grid_constant__ Arguments args) {
       args.points + (Index)(tile - args.first) * POINT_ROWS * POINT_COLUMNS * args.lanes + lane;
   let_next_kernel_start();
   wait_for_previous_kernel();
-  if (tile - args.first >= args.count || (INVERSE && !real)) return;
+  if (tile - args.first >= args.tiles || (INVERSE && !real)) return;
 
   const Images images = INVERSE ? result(conv) : source(conv);
   const int y0 = top - conv.y.before, x0 = left - conv.x.before;

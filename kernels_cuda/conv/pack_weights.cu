@@ -6,16 +6,9 @@
 // the places that it names, and writes all of `dst`. The forms round as the host's packing does.
 #include "common/elements.cuh"
 
-using Src = Sized<SRC_BYTES>::Type;
-using Dst = Sized<DST_BYTES>::Type;
-enum { WHOLE, HALF, HEAD, TAIL };
+#from opkernels.functional._resident import FORMS
 
-struct Arguments {
-  Dst* dst;
-  const Src* src;
-  const int* table;
-  Index size;
-};
+#from opkernels.functional._resident import Arguments
 
 // Rounded, or cut off where that would overflow.
 inline float to_tf32(float value) {
@@ -30,5 +23,5 @@ extern "C" __global__ void pack_weights(const __grid_constant__ Arguments args) 
   const int entry = args.table[at], form = entry & 3;
   const float value = entry < 0 ? 0.0f : float(args.src[entry >> 2]), head = to_tf32(value);
   const float tail = is_finite(head) ? to_tf32(value - head) : 0.0f;
-  args.dst[at] = Dst(form == WHOLE ? value : form == HALF ? float(Half(value)) : form == HEAD ? head : tail);
+  args.dst[at] = Dst(form == COPIED ? value : form == ROUNDED ? float(ELEMENT(value)) : form == HIGH ? head : tail);
 }

@@ -12,12 +12,7 @@
 
 constexpr int SIDE = 32, THREADS = 256, ROWS = THREADS / SIDE;
 
-struct Arguments {
-  const ELEMENT* src;
-  ELEMENT* dst;
-  Index pixels, channel_step, pixel_step;
-  unsigned groups, group_in, padded;
-};
+#from opkernels.conv_gemm.cuda.repack import Arguments
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 channels_last(const __grid_constant__ Arguments args) {

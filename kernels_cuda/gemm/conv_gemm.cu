@@ -5,22 +5,18 @@
 // one's from shared memory. Sums join the totals every CHUNK products, which keeps their error small.
 //
 // Contract: the host defines ELEMENT, BM, BN, BK, CHUNK and CHANNELS_LAST. `weights` is
-// (groups, panels, steps * BK, BN) of Sum, and `products` has an entry for each of its rows.
+// (groups, panels, steps * BK, BN) of Accumulator, and `products` has an entry for each of its rows.
 #include "conv/conv.cuh"
 
 constexpr int SIDE = 16, THREADS = SIDE * SIDE, TM = BM / SIDE, TN = BN / SIDE;
 constexpr int GATHERS = BM * BK / THREADS, WEIGHTS = BN * BK / THREADS;
 static_assert(TN <= 4 && THREADS % BM == 0);
 
-// Which input a product reads, counted from its window's corner. `channel` is -1 past the last.
-struct alignas(16) Product { int channel, dy, dx; };
+#from opkernels.conv_gemm.cuda.simt import Product as ProductFields
+struct alignas(16) Product : ProductFields {};
 struct alignas(16) Window { Index image; int y, x; };
 
-struct Arguments {
-  const Element* src;
-  Layer layer;
-  const Product* products;
-};
+#from opkernels.conv_gemm.cuda.simt import Arguments
 
 // A thread owns pixels `lane`, `lane + SIDE`, ..., which sit in shared memory in packs of up to 4.
 constexpr int PACK = TM < 4 ? TM : 4;
@@ -31,7 +27,7 @@ inline int slot(int pixel) {
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 conv_gemm(const __grid_constant__ Arguments args) {
-  __shared__ __align__(16) Sum inputs[2][BK][BM + 4], weights[2][BK][BN];
+  __shared__ __align__(16) Accumulator inputs[2][BK][BM + 4], weights[2][BK][BN];
   __shared__ Window windows[BM];
 
   const Conv& conv = args.layer.conv;
@@ -61,9 +57,9 @@ conv_gemm(const __grid_constant__ Arguments args) {
   const int pixel_lane = CHANNELS_LAST ? thread / SIDE : thread % SIDE;
   const int channel_lane = CHANNELS_LAST ? thread % SIDE : thread / SIDE;
 
-  const Element padding(QUANTISED ? args.layer.src_zero : 0);
+  const Element padding(QUANTISED ? args.layer.conv.src_zero : 0);
   Element next_inputs[GATHERS];
-  Pack<Sum, WEIGHTS> next_weights;
+  Pack<Accumulator, WEIGHTS> next_weights;
   const auto fetch = [&](int step) {
 #pragma unroll
     for (int i = 0; i < GATHERS; ++i) {
@@ -77,11 +73,11 @@ conv_gemm(const __grid_constant__ Arguments args) {
       next_inputs[i] =
           product.channel >= 0 && y < conv.y.size && x < conv.x.size ? args.src[at] : padding;
     }
-    const Sum* rows = (const Sum*)args.layer.weights + ((Index)column * steps + step) * BK * BN;
-    next_weights = reinterpret_cast<const Pack<Sum, WEIGHTS>*>(rows)[thread];
+    const Accumulator* rows = (const Accumulator*)args.layer.weights + ((Index)column * steps + step) * BK * BN;
+    next_weights = reinterpret_cast<const Pack<Accumulator, WEIGHTS>*>(rows)[thread];
   };
 
-  Sum totals[TM][TN], sums[TM][TN] = {};
+  Accumulator totals[TM][TN], sums[TM][TN] = {};
   const int constants = column * BN + channel_lane * TN;
 #pragma unroll
   for (int i = 0; i < TM * TN; ++i) totals[i / TN][i % TN] = args.layer.bias[constants + i % TN];
@@ -94,16 +90,16 @@ conv_gemm(const __grid_constant__ Arguments args) {
 #pragma unroll
     for (int i = 0; i < GATHERS; ++i)
       inputs[side][gathered_product(i)][slot(gathered_pixel(i))] =
-          QUANTISED ? Sum(next_inputs[i]) - Sum(padding) : Sum(next_inputs[i]);
-    reinterpret_cast<Pack<Sum, WEIGHTS>*>(weights[side])[thread] = next_weights;
+          QUANTISED ? Accumulator(next_inputs[i]) - Accumulator(padding) : Accumulator(next_inputs[i]);
+    reinterpret_cast<Pack<Accumulator, WEIGHTS>*>(weights[side])[thread] = next_weights;
     __syncthreads();
     if (step + 1 < steps) fetch(step + 1);
 #pragma unroll
     for (int k = 0; k < BK; ++k) {
-      const auto w = reinterpret_cast<const Pack<Sum, TN>*>(weights[side][k])[channel_lane];
+      const auto w = reinterpret_cast<const Pack<Accumulator, TN>*>(weights[side][k])[channel_lane];
 #pragma unroll
       for (int i = 0; i < TM; i += PACK) {
-        const auto x = reinterpret_cast<const Pack<Sum, PACK>*>(
+        const auto x = reinterpret_cast<const Pack<Accumulator, PACK>*>(
             inputs[side][k])[i / PACK * SIDE + pixel_lane];
 #pragma unroll
         for (int j = 0; j < PACK * TN; ++j) sums[i + j / TN][j % TN] += x.at[j / TN] * w.at[j % TN];

@@ -21,9 +21,9 @@ constexpr int TEAM = GROUPS * 128, CONSUMERS = TEAMS * TEAM, M = BM / 64 / GROUP
 static_assert(FEEDERS == 64 || CONSUMERS == 256);
 constexpr int MOST_SPLITS = 8;
 
-// A warpgroup's sums. `add` takes its slices from these offsets in the ring. Only for SPLIT has
+// A warpgroup's sums. `add` takes its slices from these offsets in the ring. Only for TF32X3 has
 // it finished with them when it returns.
-#if FORMAT == SPLIT
+#if FORMAT == TF32X3
 struct Products {
   static_assert(M == 1);
   Fragment<BN> fragments[M];
@@ -85,7 +85,7 @@ struct Products {
 #pragma unroll
     for (int m = 0; m < M; ++m) {
       pin(fragments[m].sums);
-      if (FORMAT == OFFSET_BYTES) pin(fragments[m].inputs);
+      if (FORMAT == OFFSET_INT8) pin(fragments[m].inputs);
     }
   }
 
@@ -98,7 +98,7 @@ struct Products {
       for (int m = 0; m < M; ++m) {
         const Descriptor rows = inputs + input_offset + m * 64 * row_bytes + k * SLICE;
         wgmma(fragments[m].sums, rows, weights + weight_offset + k * SLICE_BYTES);
-        if (FORMAT == OFFSET_BYTES) wgmma(fragments[m].inputs, rows, ones);
+        if (FORMAT == OFFSET_INT8) wgmma(fragments[m].inputs, rows, ones);
       }
     wgmma_commit();
   }
@@ -120,12 +120,12 @@ inline void write_with_cluster(Products& products, const Arguments& args, const 
 #pragma unroll
   for (int i = 0; i < UNITS * QUADS; ++i) {
     const int unit = i / QUADS;
-    Pack<Sum, 4> quad;
+    Pack<Accumulator, 4> quad;
 #pragma unroll
     for (int j = 0; j < 4; ++j)
       quad.at[j] =
           products.fragments[unit / RUNS / 2].at(unit / RUNS % 2, unit % RUNS, i % QUADS * 4 + j);
-    shared<Pack<Sum, 4>>(place(unit, i % QUADS)) = quad;
+    shared<Pack<Accumulator, 4>>(place(unit, i % QUADS)) = quad;
   }
   cluster_publish();
   cluster_wait();
@@ -134,10 +134,10 @@ inline void write_with_cluster(Products& products, const Arguments& args, const 
     const unsigned number = pixel(unit / RUNS / 2, unit / RUNS % 2);
     const int first = unit % RUNS * SPAN, count = channels.count - first;
     if (number == NOWHERE || count <= 0) continue;
-    Sum sums[RUN] = {};
+    Accumulator sums[RUN] = {};
 #pragma unroll
     for (int quad = 0; quad < QUADS; ++quad) {
-      Pack<Sum, 4> parts[MOST_SPLITS] = {};
+      Pack<Accumulator, 4> parts[MOST_SPLITS] = {};
 #pragma unroll
       for (int rank = 0; rank < MOST_SPLITS; ++rank)
         if (rank < splits) load_remote(&parts[rank], place(unit, quad), rank);
@@ -158,7 +158,7 @@ inline void write_with_cluster(Products& products, const Arguments& args, const 
 
 inline void consume(const Arguments& args, const Share& share, Ring ring) {
   const TensorLayer& layer = args.layer;
-  const Schedule& plan = args.plan;
+  const Pipeline& plan = args.plan;
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // now known to be the same in a warp
   const int team = warp / (TEAM / 32), first_row = warp / 4 % GROUPS * M * 64;
   const auto release = [&](unsigned stage) {
@@ -204,16 +204,16 @@ inline void consume(const Arguments& args, const Share& share, Ring ring) {
           if (slices & 1)
             products.add<1>(inputs + (slices - 1) * SLICE, weights + (slices - 1) * SLICE_BYTES);
         }
-        if (FORMAT != SPLIT && tap == 0) wgmma_wait<1>(), release(previous);
+        if (FORMAT != TF32X3 && tap == 0) wgmma_wait<1>(), release(previous);
         inputs += layer.conv.x.dilation * plan.row_bytes, weights += slices * SLICE_BYTES;
       } while (++tap < plan.run);
       previous = ring.stage;
-      if (FORMAT == SPLIT) release(previous);
+      if (FORMAT == TF32X3) release(previous);
       ring.advance();
     } while (++step < share.steps);
     if (TEAMS > 1 && tile + gridDim.x < plan.tiles) signal(2 - team, CONSUMERS);
     products.end();
-    if (FORMAT != SPLIT) release(previous);
+    if (FORMAT != TF32X3) release(previous);
     if (TEAMS > 1) ring.skip(share.steps);
 
 #pragma unroll
@@ -235,7 +235,7 @@ conv_gemm_hopper(const __grid_constant__ Arguments args) {
     ring.full(threadIdx.x).init(2);
     ring.empty(threadIdx.x).init(TEAM / 32);
   }
-  if (FORMAT == OFFSET_BYTES && threadIdx.x < ONES_BYTES / 4)
+  if (FORMAT == OFFSET_INT8 && threadIdx.x < ONES_BYTES / 4)
     shared<unsigned>(ring.ones + 4 * threadIdx.x) = 0x01010101;
   if (threadIdx.x < 64) fence_async();
   __syncthreads();

@@ -16,12 +16,7 @@ constexpr int INPUT_BYTES = BM * ROW, WEIGHT_BYTES = 4 * SLICE_BYTES,
               STAGE_BYTES = INPUT_BYTES + WEIGHT_BYTES;
 constexpr int STAGES = __CUDA_ARCH__ >= 800 ? 3 : 1;
 
-struct Arguments {
-  const char* src;
-  TensorLayer layer;
-  int group_bytes, steps;
-  Divisor columns;
-};
+#from opkernels.conv_gemm.cuda.mma import Arguments
 
 // A thread's place in the windows of its pixels.
 struct Gather {

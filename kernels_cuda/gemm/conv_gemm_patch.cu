@@ -15,13 +15,7 @@ constexpr int THREADS = 128, WIDTH = 16, LINES = BM / WIDTH, M = LINES / 4;
 constexpr int UNIT = 8, UNIT_CHANNELS = UNIT / sizeof(Element), BATCH = 5;
 using Unit = Pack<unsigned, 2>;
 
-struct Arguments {
-  const Element* src;
-  TensorLayer layer;
-  int slices, height;      // of a window, and of the patch
-  Divisor width, units;    // of the patch, and of a pixel
-  Divisor across, down;    // tiles in an image
-};
+#from opkernels.conv_gemm.cuda.patch import Arguments
 
 struct Tile {
   int image, top, left;

@@ -12,10 +12,7 @@
 constexpr int RUN = 16 / sizeof(Element), PANEL = LANES * RUN, ROWS = THREADS / LANES, AT_ONCE = 4;
 constexpr int CHUNK = 256;  // products in a running sum
 
-struct Arguments {
-  const Element* src;
-  Layer layer;
-};
+#from opkernels.conv_gemm.cuda.gemv import Arguments
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 conv_gemv(const __grid_constant__ Arguments args) {

@@ -2,30 +2,17 @@
 #include "gemm/tensor.cuh"
 #include "ptx/tma.cuh"
 
-constexpr int ONES_BYTES = 8 * SLICE;  // for OFFSET_BYTES
+constexpr int ONES_BYTES = 8 * SLICE;  // for OFFSET_INT8
 
-// As opkernels/conv_gemm/cuda/hopper.py lays it out.
-struct Schedule {
-  unsigned pixels, tiles;                 // with the halo's surplus, as is the layer's line
-  Divisor band, band_tiles, stages;       // a band is the columns that are walked down together
-  unsigned run, row_bytes;                // taps in a stage, and bytes for a pixel
-  unsigned slices, chunks, steps;         // slices and stages of a tap, and stages of a tile
-  unsigned splits, resident;
-  unsigned input_bytes, input_pitch, weight_pitch, barriers;  // the last is an offset in shared memory
-};
 
-struct Arguments {
-  TensorMap src;
-  TensorLayer layer;
-  Schedule plan;
-};
+#from opkernels.conv_gemm.cuda.hopper import Arguments
 
 // A place in the ring. The inputs come first in shared memory, then the weights and the barriers.
 struct Ring {
-  const Schedule& plan;
+  const Pipeline& plan;
   unsigned inputs, weights, ones, stage = 0, phase = 0;
 
-  Ring(const Schedule& plan, unsigned base)
+  Ring(const Pipeline& plan, unsigned base)
       : plan(plan),
         inputs(base),
         weights(base + plan.stages * plan.input_pitch),
@@ -48,7 +35,7 @@ struct Ring {
 struct Share {
   unsigned rank = 0, tile = blockIdx.x, first = 0, steps, chunk = 0, tap = 0;
 
-  explicit Share(const Schedule& plan) : steps(plan.steps) {
+  explicit Share(const Pipeline& plan) : steps(plan.steps) {
     if (TEAMS > 1 || plan.splits == 1) return;
     rank = blockIdx.x % plan.splits, tile = blockIdx.x / plan.splits;
     first = rank * plan.steps / plan.splits, steps = (rank + 1) * plan.steps / plan.splits - first;
@@ -59,19 +46,19 @@ struct Share {
 // A column is a panel of BN channels in one group.
 struct Tile {
   unsigned pixel, column;
-  Tile(const Schedule& plan, unsigned tile) {
+  Tile(const Pipeline& plan, unsigned tile) {
     const unsigned band = tile / plan.band_tiles, rest = tile - band * plan.band_tiles;
     pixel = rest / plan.band * BM, column = band * plan.band + rest % plan.band;
   }
 };
 
-inline unsigned slices_in(const Schedule& plan, unsigned chunk) {
+inline unsigned slices_in(const Pipeline& plan, unsigned chunk) {
   return min(plan.slices - 4 * chunk, 4u);
 }
 
 inline void feed_inputs(const Arguments& args, const Share& share, Ring ring) {
   const Conv& conv = args.layer.conv;
-  const Schedule& plan = args.plan;
+  const Pipeline& plan = args.plan;
   const int first_r = share.tap / conv.x.taps, first_s = share.tap % conv.x.taps;
   for (unsigned tile = share.tile; tile < plan.tiles; tile += gridDim.x) {
     const auto [pixel, column] = Tile(plan, tile);
@@ -100,7 +87,7 @@ inline void feed_inputs(const Arguments& args, const Share& share, Ring ring) {
 }
 
 inline void feed_weights(const Arguments& args, const Share& share, Ring ring) {
-  const Schedule& plan = args.plan;
+  const Pipeline& plan = args.plan;
   const Index tap_bytes = (Index)plan.slices * SLICE_BYTES,
               taps = args.layer.conv.y.taps * args.layer.conv.x.taps;
   for (unsigned tile = share.tile; tile < plan.tiles; tile += gridDim.x) {

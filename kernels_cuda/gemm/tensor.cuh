@@ -4,23 +4,11 @@
 // opkernels/conv_gemm/cuda/tensor_cores.py packs the weights so. The host defines FORMAT, BN and RUN.
 #include "conv/conv.cuh"
 
-#define HALVES 0
-#define TF32 1
-#define SPLIT 2         // float32 as a TF32 head and tail, in three products
-#define BYTES 3
-#define OFFSET_BYTES 4  // weights that fit int8 only less an offset, which multiplies the inputs' sum
+#from opkernels.conv_gemm.cuda.tensor_cores import FORMATS, TensorLayer
 
 constexpr int SLICE = 32, PLANE_BYTES = BN * SLICE,
-              SLICE_BYTES = (FORMAT == SPLIT ? 2 : 1) * PLANE_BYTES;
+              SLICE_BYTES = (FORMAT == TF32X3 ? 2 : 1) * PLANE_BYTES;
 constexpr unsigned NOWHERE = ~0u;  // in place of a pixel's number
-
-struct TensorLayer : Layer {
-  const int* offset;  // for OFFSET_BYTES, one for each channel
-  // Padding is read as 0, not as the source's zero point. So for bytes there is a row of `bias` for
-  // each way that a window can cross the border, this far apart.
-  int border_pitch;
-  Divisor panels, line, lines;  // in a group; pixels in a line of the result, and lines in an image
-};
 
 // Going along an axis, the first tap and the last one inside the image both only fall.
 inline int crossing(const Axis& axis, int out) {
@@ -59,10 +47,10 @@ constexpr int SPAN = 4 * RUN;
 template <int N>
 struct Fragment {
   static constexpr int RUNS = N / SPAN;
-  Sum sums[N / 2] = {};
-  Sum inputs[4] = {};  // for OFFSET_BYTES, the product with a column of ones
+  Accumulator sums[N / 2] = {};
+  Accumulator inputs[4] = {};  // for OFFSET_INT8, the product with a column of ones
 
-  Sum& at(int row, int run, int i) { return sums[run * 2 * RUN + i / 2 * 4 + row * 2 + i % 2]; }
+  Accumulator& at(int row, int run, int i) { return sums[run * 2 * RUN + i / 2 * 4 + row * 2 + i % 2]; }
 
   void add_bias(const TensorLayer& layer, const Channels& channels, const int (&borders)[2],
                 bool wanted = true) {
@@ -70,9 +58,9 @@ struct Fragment {
     for (int row = 0; row < 2; ++row)
 #pragma unroll
       for (int run = 0; run < RUNS; ++run) {
-        Pack<Sum, RUN> bias = {};
+        Pack<Accumulator, RUN> bias = {};
         if (wanted)
-          bias = *reinterpret_cast<const Pack<Sum, RUN>*>(layer.bias + borders[row] +
+          bias = *reinterpret_cast<const Pack<Accumulator, RUN>*>(layer.bias + borders[row] +
                                                           channels.constant + run * SPAN);
 #pragma unroll
         for (int i = 0; i < RUN; ++i) at(row, run, i) += bias.at[i];
@@ -81,7 +69,7 @@ struct Fragment {
 
   void add_offsets(const TensorLayer& layer, const Channels& channels) {
 #pragma unroll
-    for (int run = 0; FORMAT == OFFSET_BYTES && run < RUNS; ++run) {
+    for (int run = 0; FORMAT == OFFSET_INT8 && run < RUNS; ++run) {
       const auto offset =
           *reinterpret_cast<const Pack<int, RUN>*>(layer.offset + channels.constant + run * SPAN);
 #pragma unroll
@@ -96,7 +84,7 @@ struct Fragment {
     const Pixel target(layer.conv, pixel, PACKED);
 #pragma unroll
     for (int run = 0; run < RUNS; run += TOGETHER) {
-      Sum values[TOGETHER][RUN];
+      Accumulator values[TOGETHER][RUN];
 #pragma unroll
       for (int i = 0; i < TOGETHER * RUN; ++i)
         values[i / RUN][i % RUN] = at(row, run + i / RUN, i % RUN);

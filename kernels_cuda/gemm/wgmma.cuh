@@ -1,4 +1,4 @@
-// Warpgroup matrix products. Weights come from shared memory, and so do inputs, but for SPLIT.
+// Warpgroup matrix products. Weights come from shared memory, and so do inputs, but for TF32X3.
 #include "gemm/tensor.cuh"
 
 // Of an operand in shared memory. Only its low word depends on the address.
@@ -33,20 +33,23 @@ inline void give_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;
 template <int COUNT>
 inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 
-#if FORMAT == HALVES
+#if FORMAT == FP16
 #define TYPES "k16.f32.f16.f16"
+#define OPERANDS "%0, %1, 1, 1, 1, 0, 0;"
+#elif FORMAT == BF16
+#define TYPES "k16.f32.bf16.bf16"
 #define OPERANDS "%0, %1, 1, 1, 1, 0, 0;"
 #elif FORMAT == TF32
 #define TYPES "k8.f32.tf32.tf32"
 #define OPERANDS "%0, %1, 1, 1, 1;"
-#elif FORMAT == SPLIT
+#elif FORMAT == TF32X3
 #define TYPES "k8.f32.tf32.tf32"
 #define OPERANDS "{%2, %3, %4, %5}, %1, p, 1, 1;"
 #else
 #define TYPES "k32.s32.u8.s8"
 #define OPERANDS "%0, %1, 1;"
 #endif
-#if FORMAT >= BYTES
+#if QUANTISED
 #define FOUR(i) "+r"(d[i]), "+r"(d[i + 1]), "+r"(d[i + 2]), "+r"(d[i + 3])
 #else
 #define FOUR(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
@@ -74,9 +77,9 @@ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;
 #define SUMS_224 SUMS_192, SIXTEEN(96)
 #define SUMS_256 SUMS_224, SIXTEEN(112)
 
-// d += a b, for 64 pixels, N channels and a slice. For SPLIT, see below.
+// d += a b, for 64 pixels, N channels and a slice. For TF32X3, see below.
 #define DEFINE_WGMMA(N)                                                                         \
-  inline void wgmma(Sum (&d)[N / 2], Descriptor a, Descriptor b, Pack<unsigned, 4> held = {}) { \
+  inline void wgmma(Accumulator (&d)[N / 2], Descriptor a, Descriptor b, Pack<unsigned, 4> held = {}) { \
     unsigned long long inputs = a.bits(), weights = b.bits();                                   \
     asm volatile("{.reg .pred p; setp.ne.b64 p, %0, 0; wgmma.mma_async.sync.aligned.m64n" #N     \
                  TYPES " {" NAMES_##N "}, " OPERANDS "}"                                        \
@@ -86,9 +89,9 @@ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;
 DEFINE_WGMMA(8) DEFINE_WGMMA(32) DEFINE_WGMMA(64) DEFINE_WGMMA(96) DEFINE_WGMMA(128)
 DEFINE_WGMMA(192) DEFINE_WGMMA(256)
 
-// For SPLIT, whose inputs are in registers: d += a b, or if `afresh`, d = a b. The operand that
+// For TF32X3, whose inputs are in registers: d += a b, or if `afresh`, d = a b. The operand that
 // would describe the inputs carries that choice.
 template <int N>
-inline void wgmma(Sum (&d)[N], const unsigned (&a)[4], Descriptor b, bool afresh = false) {
+inline void wgmma(Accumulator (&d)[N], const unsigned (&a)[4], Descriptor b, bool afresh = false) {
   wgmma(d, Descriptor{!afresh, 0}, b, Pack<unsigned, 4>{a[0], a[1], a[2], a[3]});
 }

@@ -10,10 +10,7 @@
 
 constexpr int N = 16 / sizeof(Sample), ROWS = SRC_LAYOUT >= SEMIPLANAR || DST_LAYOUT >= SEMIPLANAR ? 2 : 1;
 
-struct Arguments {
-  Frame src, dst;
-  int images, height, width, lines;
-};
+#from opkernels.cvt_color.cuda.launcher import Arguments
 
 // SIZE samples in whole registers, which the compiler would otherwise hold a sample apiece.
 template <int SIZE>
@@ -90,7 +87,7 @@ struct Reader {
   Samples<N * SRC_STEP> rows[ROWS];
   Samples<SRC_CHROMA> u, v;  // `u` holds both in SEMIPLANAR
 
-  Reader(const Frame& src, Segment at, int height) {
+  Reader(const DeviceFrame& src, Segment at, int height) {
 #pragma unroll
     for (int r = 0; r < ROWS; ++r)
       rows[r] = load<N * SRC_STEP>(src.row(0, at.image, min(at.y + r, height - 1)) + (Index)at.x * SRC_STEP, at.count * SRC_STEP);
@@ -113,7 +110,7 @@ struct Reader {
 
 // Converts and writes row R of the line. The first row has the chroma of a 4:2:0 result.
 template <int R>
-inline void write(const Frame& dst, Segment at, const Reader& reader) {
+inline void write(const DeviceFrame& dst, Segment at, const Reader& reader) {
   Samples<N * DST_STEP> row;
   Samples<DST_LAYOUT == PLANAR ? N / 2 : N> u, v;
 #pragma unroll
@@ -151,12 +148,12 @@ inline void write(const Frame& dst, Segment at, const Reader& reader) {
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
 cvt_color(const __grid_constant__ Arguments args) {
-  const unsigned across = (args.width + 32 * N - 1) / (32 * N);
+  const unsigned across = (args.sizes.width + 32 * N - 1) / (32 * N);
   const unsigned segment = blockIdx.x * WARPS + threadIdx.x / 32, line = segment / across;
   const int x = segment % across * 32 * N;
-  const Segment at{int(line / args.lines), int(line % args.lines) * ROWS, x, min(32 * N, args.width - x)};
-  if (at.image >= args.images) return;
-  const Reader reader(args.src, at, args.height);
+  const Segment at{int(line / args.sizes.lines), int(line % args.sizes.lines) * ROWS, x, min(32 * N, args.sizes.width - x)};
+  if (at.image >= args.sizes.images) return;
+  const Reader reader(args.src, at, args.sizes.height);
   write<0>(args.dst, at, reader);
-  if (ROWS == 2 && at.y + 1 < args.height) write<ROWS - 1>(args.dst, at, reader);
+  if (ROWS == 2 && at.y + 1 < args.sizes.height) write<ROWS - 1>(args.dst, at, reader);
 }

@@ -1,8 +1,8 @@
 // What CUDA image kernels share: planes, layouts and the colour matrix.
-// The host defines SAMPLE and what reader_defines() in opkernels/_kernels/pixels/accelerators.py lists.
+// The host defines what reader_defines() in opkernels/_kernels/pixels/accelerators.py lists.
 #include "common/numbers.cuh"
 
-enum { PACKED, PAIRS, SEMIPLANAR, PLANAR };
+#from opkernels._kernels.pixels.formats import PACKED, PAIRS, SEMIPLANAR, PLANAR
 
 using Sample = SAMPLE;
 #if FLOATS
@@ -11,18 +11,15 @@ using Number = float;
 using Number = int;
 #endif
 
-// Three planes, and then Frame.pitches() of opkernels/_kernels/pixels/frame.py.
-struct Frame {
-  Sample* planes[3];
-  struct { Index offset, row, image; } pitches[3];
+#from opkernels._kernels.pixels.accelerators import DeviceFrame as FrameFields
+struct DeviceFrame : FrameFields {
 
   Sample* row(int plane, int image, int y) const {
-    return planes[plane] + (pitches[plane].offset + image * pitches[plane].image + y * pitches[plane].row);
+    return planes[plane] + (pitches.of[plane].offset + image * pitches.of[plane].image + y * pitches.of[plane].row);
   }
 };
 
-// As in opkernels/_kernels/pixels/matrix.py.
-struct Row { Number weights[4], offset; int shift, feedback; };
+#from opkernels._kernels.pixels.accelerators import DeviceRow as Row
 
 // Output I of the matrix. `first` is output 0, where a row needs it.
 template <int I>
@@ -64,7 +61,7 @@ inline Number value_of(Sample sample) {
 
 // The channels of one pixel, for kernels that read here and there. `step` is the samples in a
 // pixel of a PACKED frame, of which SRC_CHANNELS are read from `skip` on.
-inline void read_pixel(const Frame& frame, int image, int y, int x, int step, int skip, Number (&channels)[4]) {
+inline void read_pixel(const DeviceFrame& frame, int image, int y, int x, int step, int skip, Number (&channels)[4]) {
   const Sample* row = frame.row(0, image, y);
 #pragma unroll
   for (int c = 0; c < SRC_CHANNELS; ++c) {

@@ -7,21 +7,10 @@
 // are described in opkernels/_kernels/resample/view.py. With `views`, every result comes from frame 0.
 #include "image/image.cuh"
 
-enum { NEAREST, LINEAR, CUBIC, AREA };
+#from opkernels._kernels.resample.view import METHODS, FRACTION, GRAIN, View
 constexpr Index ONE = 1ll << FRACTION;
 
-struct View { Index origin, step, radius, first, last, begin, end; };
-struct Settings {
-  View view[2];
-  int images, height, width, depth;
-  float gains[4], offsets[4], fills[4];
-};
-struct Arguments {
-  RESULT* dst;
-  const View* views;
-  Frame src;
-  Settings settings;
-};
+#from opkernels._kernels.resample.cuda import Arguments
 
 // The pixels from `low` to `high` along one axis, and their weights, not yet normalised.
 struct Taps {
@@ -99,7 +88,7 @@ resample(const __grid_constant__ Arguments args) {
     float value = totals[c] * norm;
     if (!FLOATS) value = fminf(fmaxf(value, 0), Sample(-1));
     value = (filled ? s.fills[c] : value) * s.gains[c] + s.offsets[c];
-    if (RESULT_BYTES == 1) value = rintf(fminf(fmaxf(value, 0), 255));
+    if (sizeof(RESULT) == 1) value = rintf(fminf(fmaxf(value, 0), 255));
     const Index at = CHANNELS_FIRST ? ((Index)image * OUTPUTS + c) * plane + position
                                     : (image * plane + position) * slices * OUTPUTS + skip + c;
     args.dst[at] = RESULT(value);

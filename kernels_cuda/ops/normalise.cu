@@ -6,16 +6,10 @@
 // Contract: reads only `src`, and writes all of `dst`.
 #include "common/elements.cuh"
 
-using Element = Sized<BYTES>::Type;
-enum { SOFTMAX, LOG_SOFTMAX, LRN };
+#from opkernels._kernels.normalise.problem import MODES
 constexpr int THREADS = SHARED ? GROUP : 1;  // for a line
 
-struct Arguments {
-  Element* dst;
-  const Element* src;
-  Index items, size, inner, before, after;
-  float bias, gain, power;
-};
+#from opkernels._kernels.normalise.accelerators import Arguments
 
 // Each lambda gets shared memory of its own.
 template <typename Combine>
@@ -28,7 +22,7 @@ inline float across_line(float value, Combine combine) {
   return across_lanes<GROUP / 32, 1>(warps[threadIdx.x % (GROUP / 32)], combine);
 }
 
-inline void softmax(const Arguments& args, const Element* src, Element* dst) {
+inline void softmax(const Arguments& args, const Src* src, Src* dst) {
   const Index first = SHARED ? threadIdx.x : 0;
   float most = -INFINITE, rest = 0, lost = 0, maxima = 0;
 #pragma unroll 4
@@ -46,11 +40,11 @@ inline void softmax(const Arguments& args, const Element* src, Element* dst) {
   const float total = MODE == SOFTMAX ? 1 / (1 + rest) : log1pf(rest);
   for (Index i = first; i < args.size; i += THREADS) {
     const float x = float(src[i * args.inner]) - most;
-    dst[i * args.inner] = Element(MODE == SOFTMAX ? expf(x) * total : x - total);
+    dst[i * args.inner] = Src(MODE == SOFTMAX ? expf(x) * total : x - total);
   }
 }
 
-inline void lrn(const Arguments& args, const Element* src, Element* dst, Index first) {
+inline void lrn(const Arguments& args, const Src* src, Src* dst, Index first) {
   float sums[WIDTH] = {};
   const Index end = min(first + WIDTH + args.after, args.size);
   for (Index j = max(first - args.before, 0ll); j < end; ++j) {
@@ -60,7 +54,7 @@ inline void lrn(const Arguments& args, const Element* src, Element* dst, Index f
   EACH(i, WIDTH) {
     const Index at = (first + i) * args.inner;
     if (first + i < args.size)
-      dst[at] = Element(float(src[at]) * exp2f(args.power * log2f(args.bias + args.gain * sums[i])));
+      dst[at] = Src(float(src[at]) * exp2f(args.power * log2f(args.bias + args.gain * sums[i])));
   }
 }
 

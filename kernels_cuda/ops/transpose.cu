@@ -7,16 +7,9 @@
 // `src`, and at sheet * dst_sheet + row * dst_row + column in `dst`. A tile has at least two rows.
 #include "common/elements.cuh"
 
-using Src = Sized<SRC_BYTES>::Type;
-using Dst = Sized<DST_BYTES>::Type;
 constexpr int HELD = AREA / THREADS;
 
-struct Arguments {
-  Dst* dst;
-  const Src* src;
-  Index rows, columns, src_sheet, src_column, dst_sheet, dst_row;
-  Divisor height, width, down, across;  // of a tile, and tiles in a sheet
-};
+#from opkernels._kernels.strided.cuda_transpose import Arguments
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 transpose(const __grid_constant__ Arguments args) {

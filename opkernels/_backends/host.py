@@ -6,19 +6,21 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from opkernels._backends.cpu import abi, target, threads
 from opkernels._core import limits
 from opkernels._core.cache import BoundedCache
-from opkernels._core.device import Array, Device, FastPath, Shape, TensorSpec
+from opkernels._core.device import Device, FastPath
 from opkernels._core.kernel import Launch
+from opkernels._core.tensor import Array, Shape, TensorSpec
 
 _LINE, _BYTE = 64, np.dtype(np.uint8)
 _PLAIN = 0x101  # NumPy's flags for C-contiguous and aligned
 _SMALL = 1 << 15  # bytes; aligning a smaller result takes longer than it saves
 
 
-def aligned_empty(shape: Shape, dtype: np.dtype | type) -> np.ndarray:
+def aligned_empty(shape: Shape, dtype: DTypeLike) -> np.ndarray:
     """An array that starts on a cache line, so that no vector straddles two."""
     if (size := math.prod(shape) * np.dtype(dtype).itemsize) >= limits.LARGE:
         limits.check_room(size, f"a {np.dtype(dtype)} array of shape {shape}")
@@ -28,7 +30,7 @@ def aligned_empty(shape: Shape, dtype: np.dtype | type) -> np.ndarray:
 
 class Host(Device):
     def empty(self, shape: Shape, dtype: np.dtype, like: Array = None) -> np.ndarray:
-        small = TensorSpec(shape, dtype).nbytes < _SMALL
+        small = math.prod(shape) * dtype.itemsize < _SMALL
         return np.empty(shape, dtype) if small else aligned_empty(shape, dtype)
 
     def upload(self, host: np.ndarray, like: Array = None) -> np.ndarray:
@@ -97,8 +99,8 @@ class Cpu(Host):
         """Written flat, since each Python call here is a tenth of a small convolution."""
         if dst.nbytes >= limits.LARGE:
             return super().fast_path(launch, src, dst)
-        (src_shape, src_dtype, _), src_bytes = src, src.nbytes
-        (shape, dtype, _), dst_bytes = dst, dst.nbytes
+        src_shape, src_dtype, src_bytes = src.shape, src.dtype.numpy, src.nbytes
+        shape, dtype, dst_bytes = dst.shape, dst.dtype.numpy, dst.nbytes
         empty, ndarray, address, local = np.empty, np.ndarray, abi.address, self._local
         size, small, padded = launch.workspace, dst_bytes < _SMALL, dst_bytes + _LINE
         bound: BoundedCache[Callable[[], object]] = BoundedCache(32)  # buffers tend to come back

@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from opkernels._core.dtypes import DType
+
 
 def assert_within(
-    result: np.ndarray, exact: np.ndarray, dtype: np.dtype, tolerance: np.ndarray | float
+    result: np.ndarray, exact: np.ndarray, dtype: DType, tolerance: np.ndarray | float
 ) -> np.ndarray:
     """Check each element, and say which are finite."""
-    if (result.shape, result.dtype) != (exact.shape, dtype):
+    if (result.shape, result.dtype) != (exact.shape, dtype.numpy):
         raise AssertionError(f"got {result.dtype} {result.shape}, not {dtype} {exact.shape}")
     with np.errstate(all="ignore"):
         rounded = exact.astype(dtype)
@@ -25,7 +27,7 @@ def assert_within(
     return finite
 
 
-def rounding(exact: np.ndarray | float, dtype: np.dtype) -> np.ndarray:
+def rounding(exact: np.ndarray | float, dtype: DType) -> np.ndarray:
     """How far rounding to `dtype` may move a value."""
-    limits = np.finfo(dtype)
+    limits = dtype.limits
     return np.abs(exact) * float(limits.eps) / 2 + float(limits.smallest_subnormal)

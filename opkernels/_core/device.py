@@ -1,41 +1,25 @@
 """What every device offers: a description, and arrays in its own memory."""
 
 import contextlib
-import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-Array: TypeAlias = Any  # from NumPy, CuPy or PyOpenCL; at the public edge, foreign too
-Shape: TypeAlias = tuple[int, ...]
+from opkernels._core.kernel import Launch
+from opkernels._core.sources import Source
+from opkernels._core.tensor import Array, Shape, TensorSpec
+
+# It takes `src`, `out` and the absent extras, and gives the result or None.
 FastPath: TypeAlias = Callable[[Array, Array, tuple[None, ...]], Array]
 _NOTHING_TO_SELECT = contextlib.nullcontext()
 
 
-class TensorSpec(NamedTuple):
-    """An array that a kernel takes."""
-
-    shape: Shape
-    dtype: np.dtype
-    pitched: int = 0  # how many leading axes may have any stride; the rest are contiguous
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-    def strides(self, gap: int = 0) -> Shape:
-        """In bytes, with `gap` elements after each run of the last axis."""
-        return tuple(step * self.dtype.itemsize for step in steps_of(self.shape, gap))
-
-
-def steps_of(shape: Shape, gap: int = 0) -> Shape:
-    """The strides of a dense array, in elements."""
-    spread = (*shape[:-1], shape[-1] + gap) if shape else ()
-    return tuple(math.prod(spread[axis + 1 :]) for axis in range(len(shape)))
+def no_fast_path(src: Array, out: Array, extras: tuple[None, ...]) -> None:
+    """Decline every call."""
 
 
 class Device(ABC):
@@ -48,6 +32,7 @@ class Device(ABC):
     name: str  # as users write it, such as "cuda:0"
     alignment = 1  # in bytes, that kernels expect of an operand with no pitch
     is_cpu = True  # whether its kernels run on the host's cores
+    can_cancel_launches = True  # If not, a caller who expects Ctrl-C should queue few at a time.
     shares_host_memory = False  # if so, it can `share`
 
     @property
@@ -106,25 +91,26 @@ class Device(ABC):
         """The context in which this device's arrays are made and its kernels launched."""
         return _NOTHING_TO_SELECT
 
-    def fast_path(self, launch: Any, src: TensorSpec, dst: TensorSpec) -> FastPath:
-        """A quick way through the usual call, on contiguous arrays of this device.
+    def fast_path(self, launch: Launch, src: TensorSpec, dst: TensorSpec) -> FastPath:
+        """Return a function that runs a call on contiguous arrays of this device at once.
 
-        It takes `src`, `out` and the absent extras. It gives the result, or None to say that the
-        call is not that simple.
+        It gives None for any other call, which then takes the general path.
         """
-        return lambda src, out, extras: None
+        return no_fast_path
 
-    def lane(self, like: Array) -> Hashable:
-        """What a call's launches are queued on. Those of one lane run in turn."""
+    def stream(self, like: Array) -> Hashable:
+        """Identify the stream or queue that a call's launches go to. They run there in order."""
         return None
 
     def record(self, run: Callable[[], object]) -> Callable[[], object]:
         """`run`, which only launches, in the form that costs the host least."""
         return run
 
-    def part(self, raw: Array, offset: int, operand: TensorSpec, gap: int = 0) -> Array:
-        """`operand`, from `offset` bytes into `raw`."""
-        return self.view(raw, offset, operand.shape, operand.dtype, operand.strides(gap))
+    def part(
+        self, raw: Array, offset: int, spec: TensorSpec, pixel_stride: int | None = None
+    ) -> Array:
+        """Return a view of the tensor that starts `offset` bytes into `raw`."""
+        return self.view(raw, offset, spec.shape, spec.dtype.numpy, spec.strides(pixel_stride))
 
     def share(self, host: np.ndarray, written: bool) -> Array:
         """An array over the memory of `host` if that can be, or else one that stands in for it."""
@@ -136,10 +122,6 @@ class Device(ABC):
 
     def submit(self, like: Array) -> None:  # noqa: B027
         """Have the launches so far start, where a driver would hold them back."""
-
-    def rewriting_constants(self, like: Array) -> contextlib.AbstractContextManager[object]:
-        """The context for launches that write what other kernels take as constants."""
-        raise NotImplementedError
 
     def reaches(self, array: Array, like: Array) -> bool:
         """Whether a kernel that takes `like` can take `array`, which is on this device too."""
@@ -180,6 +162,32 @@ class Device(ABC):
         if a.flags.c_contiguous and b.flags.c_contiguous:
             return max(a_start, b_start) < min(a_start + a.nbytes, b_start + b.nbytes)
         return np.shares_memory(_outline(a, a_start), _outline(b, b_start))
+
+
+class Accelerator(Device):
+    """A device that compiles kernels from a `Source`, and has constants of its own."""
+
+    @abstractmethod
+    def constant(self, host: np.ndarray) -> Any:
+        """Upload read-only data, such as packed weights, for use on any stream."""
+
+    @abstractmethod
+    def group_size(self, source: Source, wanted: int) -> int:
+        """Return `wanted`, or the largest block or work-group below it that a build allows."""
+
+    @abstractmethod
+    def binder(
+        self, source: Source, items: int, group: int, arguments: Any
+    ) -> Callable[..., Callable[[], None]]:
+        """Prepare a launch of `items` threads in groups of up to `group`.
+
+        `arguments` is the kernel's struct. The function that this returns takes an array or None
+        for each of its PER_CALL pointers, the result first, and gives the launch.
+        """
+
+    @abstractmethod
+    def rewriting_constants(self, like: Array) -> contextlib.AbstractContextManager[object]:
+        """Return the context for launches that write what other kernels take as constants."""
 
 
 def _outline(array: Array, address: int) -> np.ndarray:

@@ -1,21 +1,23 @@
-"""What a kernel is, the registry of them all, and the choice among them."""
+"""What a problem, a kernel and a launch are, and the choice among kernels."""
 
+import dataclasses
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
-from opkernels._core.device import TensorSpec
+from opkernels._core.dtypes import DType
 from opkernels._core.errors import UnsupportedError
 from opkernels._core.sources import Source
+from opkernels._core.tensor import TensorSpec
 
 
 class Problem(ABC):
     """All that shapes a call, and no array. Hashable.
 
-    One with a field `gap` can write its part of a concatenation: it leaves that many elements
-    untouched after each run of the result's last axis. A run with its gap must be a multiple of
-    the device's alignment.
+    A problem with a field `pixel_stride` can write its part of a concatenation. Runs of the result's
+    last axis then start that many elements apart, which must be a multiple of the device's
+    alignment. None means that the result is dense.
     """
 
     @property
@@ -26,7 +28,12 @@ class Problem(ABC):
     @property
     @abstractmethod
     def dst(self) -> TensorSpec | None:
-        """The result as one array, if one can hold it."""
+        """Return the first result, or None if only planes can hold it."""
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        """Return every result. A problem that has several overrides this."""
+        return (self.dst,) if self.dst else ()
 
     @property
     def dst_planes(self) -> tuple[TensorSpec, ...]:
@@ -39,8 +46,12 @@ class Problem(ABC):
         return {}
 
     @property
-    def takes_gap(self) -> bool:
-        return hasattr(self, "gap")
+    def takes_pixel_stride(self) -> bool:
+        return hasattr(self, "pixel_stride") and len(self.outputs) == 1
+
+    def with_pixel_stride(self, pixel_stride: int | None) -> Self:
+        changed: Any = self
+        return dataclasses.replace(changed, pixel_stride=pixel_stride) if pixel_stride else self
 
 
 class Launch(NamedTuple):
@@ -55,9 +66,14 @@ class Launch(NamedTuple):
     workspace: int = 0  # bytes
 
 
-def each_source(src: Any) -> tuple[Any, ...]:
-    """`bind` gets several as a tuple, and one as it is."""
-    return src if isinstance(src, tuple) else (src,)
+def unpacked(arrays: Any) -> tuple[Any, ...]:
+    """Return the `src` or the `dst` of `bind` as a tuple. A lone array comes without one."""
+    return arrays if isinstance(arrays, tuple) else (arrays,)
+
+
+def packed(arrays: Sequence[Any]) -> Any:
+    """Return arrays in the form that `bind` takes."""
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
 
 def in_turn(*steps: Callable[[], object]) -> Callable[[], None]:
@@ -69,7 +85,10 @@ def run_each(*steps: Callable[[], object]) -> None:
         step()
 
 
-class Kernel(ABC):
+AnyDevice = TypeVar("AnyDevice")
+
+
+class Kernel(ABC, Generic[AnyDevice]):
     """One way to compute an operator on one kind of device.
 
     `refusal` and `cost` are pure functions of the problem and the device's traits, so that a
@@ -78,7 +97,7 @@ class Kernel(ABC):
 
     family: str  # operators that share a Param are a family: "conv", "cvt_color"
     device: str  # a Device.kind
-    dtypes: tuple[str, ...]  # of the source
+    dtypes: tuple[DType, ...]  # of the source
 
     @property
     @abstractmethod
@@ -103,7 +122,7 @@ class Kernel(ABC):
         return None
 
     def refuses(self, problem: Problem, traits: Any) -> str | None:
-        """The first of all the reasons."""
+        """Return why this kernel cannot run the problem, or None if it can."""
         if (dtype := problem.sources[0].dtype) not in self.dtypes:
             return f"it takes {' or '.join(self.dtypes)}, not {dtype}"
         return self.unavailable(traits) or self.refusal(problem, traits)
@@ -117,7 +136,7 @@ class Kernel(ABC):
         return ()
 
     @abstractmethod
-    def prepare(self, problem: Any, param: Any, device: Any) -> Launch:
+    def prepare(self, problem: Any, param: Any, device: AnyDevice) -> Launch:
         """Compile, and pack the weights. The result must not refer to `param`, which caches it.
 
         The caller keeps what `param._pack` made alive.
@@ -125,15 +144,6 @@ class Kernel(ABC):
 
     def __repr__(self) -> str:
         return self.name
-
-
-REGISTRY: list[Kernel] = []
-AnyKernel = TypeVar("AnyKernel", bound=Kernel)
-
-
-def register(*kernels: AnyKernel) -> tuple[AnyKernel, ...]:
-    REGISTRY.extend(kernels)
-    return kernels
 
 
 def candidates(kernels: Iterable[Kernel], kind: str, traits: Any) -> list[Kernel]:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from opkernels._core.device import Shape
+from opkernels._core.tensor import Shape
 
 LAYOUTS = ("NCHW", "NHWC")
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)  # the axes of a transposition

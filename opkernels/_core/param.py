@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from opkernels._core.cache import BoundedCache
-from opkernels._core.device import Shape
+from opkernels._core.device import Accelerator
 from opkernels._core.kernel import Problem
 
 Packed = TypeVar("Packed")
@@ -34,8 +34,11 @@ class BaseParam(ABC):
         vars(self).update(fields, _plans=BoundedCache(PLANS_KEPT), _packed={})
 
     @abstractmethod
-    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
-        """The problem for a source with planes of these shapes, or an error that says why not."""
+    def _problem(self, *args: Any, **kwargs: Any) -> Problem:
+        """Return the problem for the sources, or raise an error that says why there is none.
+
+        It takes a `TensorSpec` for each input that the operator declares, but for keyword ones.
+        """
 
     def _replace(self, **fields: object) -> Self:
         """With other fields, which are not checked, and empty caches."""
@@ -48,7 +51,7 @@ class BaseParam(ABC):
             self._packed.setdefault(key, make())
         return self._packed[key]
 
-    def _constant(self, device: Any, host: np.ndarray) -> Any:
+    def _constant(self, device: Accelerator, host: np.ndarray) -> Any:
         """A device's copy of something that `_pack` makes."""
         return device.constant(host)
 
@@ -79,12 +82,6 @@ class MapsParam(BaseParam):
 
     def _in_nhwc(self) -> Self:
         return self._pack("NHWC", lambda: self._replace(layout="NHWC"))
-
-
-def only(shapes: tuple[Shape, ...]) -> Shape:
-    if len(shapes) > 1:
-        raise TypeError(f"src must be one array, not a sequence of {len(shapes)}")
-    return shapes[0]
 
 
 def flag(name: str, value: Any) -> bool:

@@ -1,16 +1,31 @@
-"""The text of CUDA and OpenCL kernels."""
+"""The text of CUDA and OpenCL kernels.
 
+Two kinds of line are expanded here, before a compiler sees the text:
+
+    #include "folder/header.cuh"
+    #from opkernels.some.module import Arguments, MODES, THREADS
+
+The second declares in device code what Python defines, so that the two cannot disagree. A
+NamedTuple becomes a struct (see structs.py), a tuple of names an enumeration in capitals, and a
+number a constant. `import X as Y` renames a struct, so that C++ can derive from it.
+"""
+
+import importlib
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from opkernels._core import structs
+from opkernels._core.dtypes import DType
+
 PACKAGE = Path(__file__).parents[1]
-SUFFIXES = {"opencl": ".cl", "cuda": ".cu"}  # by the kind of device
-_INCLUDE = re.compile(r'^#include "(.+)".*$')
+SUFFIXES = {"opencl": ".cl", "cuda": ".cu"}  # The keys are kinds of device.
+_INCLUDE = re.compile(r'#include "(.+)"')
+_IMPORT = re.compile(r"#from (\S+) import ([\w, ]+)")
 
 
 class Source(NamedTuple):
-    """One build of a kernel. `file` defines a function of the same name, less the suffix."""
+    """One build of a kernel. `file` defines a function that has the file's name."""
 
     file: str
     defines: tuple[tuple[str, object], ...]
@@ -27,14 +42,18 @@ class Source(NamedTuple):
         return dict(self.defines)[name]
 
     def text(self) -> str:
-        """The whole program with its includes written out, so every cache sees an edit to one."""
-        name = "kernels_cuda" if self.file.endswith(".cu") else "kernels_cl"
-        folder = PACKAGE / name if (PACKAGE / name).is_dir() else PACKAGE.parent / name
-        defines = "".join(f"#define {key} {_literal(value)}\n" for key, value in self.defines)
-        return defines + _expand(folder, self.file, set())
+        """Return the whole program, expanded, so that every cache sees an edit to a header."""
+        defines = "".join(_define(key, value) for key, value in self.defines)
+        return defines + _expand(self.file, self.file.endswith(".cu"), set())
+
+
+def _define(name: str, value: object) -> str:
+    return f"#define {name} {_literal(value)}\n"
 
 
 def _literal(value: object) -> str:
+    if isinstance(value, DType):
+        return value.device_name or f"no_device_type_for_{value}"
     if isinstance(value, tuple):
         return "{" + ", ".join(map(_literal, value)) + "}"
     if isinstance(value, float):
@@ -42,15 +61,30 @@ def _literal(value: object) -> str:
     return str(int(value) if isinstance(value, bool) else value)
 
 
-def _expand(folder: Path, file: str, seen: set[str]) -> str:
-    """A file is included once, so headers need no guards."""
+def _expand(file: str, cuda: bool, seen: set[Any]) -> str:
+    """Expand a file. Each is included only once, so headers need no guards."""
     if file in seen:
         return ""
     seen.add(file)
+    name = "kernels_cuda" if cuda else "kernels_cl"
+    folder = PACKAGE / name if (PACKAGE / name).is_dir() else PACKAGE.parent / name
     lines = [f'#line 1 "{file}"']
     for number, line in enumerate((folder / file).read_text(encoding="utf-8").splitlines(), 1):
-        if include := _INCLUDE.match(line):
-            lines += [_expand(folder, include[1], seen), f'#line {number + 1} "{file}"']
-        else:
-            lines.append(line)
+        resume = f'\n#line {number + 1} "{file}"'
+        if included := _INCLUDE.match(line):
+            line = _expand(included[1], cuda, seen) + resume
+        elif imported := _IMPORT.match(line):
+            items = imported[2].split(",")
+            line = "\n".join(_declare(imported[1], item, cuda, seen) for item in items) + resume
+        lines.append(line)
     return "\n".join(lines) + "\n"
+
+
+def _declare(module: str, item: str, cuda: bool, seen: set[Any]) -> str:
+    name, _, alias = item.strip().partition(" as ")
+    value = getattr(importlib.import_module(module), name)
+    if isinstance(value, type):
+        return structs.declaration(value, alias or name, cuda, seen)
+    if isinstance(value, tuple):
+        return "".join(_define(member.upper(), number) for number, member in enumerate(value))
+    return _define(name, value)

@@ -3,7 +3,9 @@
 import numpy as np
 
 from opkernels._backends.host import Host
-from opkernels._core.device import Array, Device
+from opkernels._core import dtypes
+from opkernels._core.device import Device
+from opkernels._core.tensor import Array
 from opkernels._runtime import discovery, interop
 
 
@@ -42,6 +44,8 @@ def to_device(array: Array, device: str) -> Array:
             return to_device(interop.view(plain, "array"), device)
     home = discovery.home(array, "array")
     target = home if device == home.kind else discovery.find(device)
-    if not isinstance(target, Host) and not (array.dtype.kind in "biufc" and array.dtype.isnative):
+    if not isinstance(target, Host) and not (
+        dtypes.of(array.dtype).kind in "biufc" and array.dtype.isnative
+    ):
         raise TypeError(f"array must hold numbers in native byte order, not {array.dtype}")
     return move(array, home, target)

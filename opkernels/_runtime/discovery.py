@@ -11,8 +11,9 @@ import numpy as np
 
 from opkernels._backends.host import CPU, REFERENCE
 from opkernels._core import cache
-from opkernels._core.device import Array, Device
+from opkernels._core.device import Device
 from opkernels._core.errors import DeviceError
+from opkernels._core.tensor import Array
 
 ACCELERATORS = ("opencl", "cuda")
 _INSTALL = {

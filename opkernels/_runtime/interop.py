@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from opkernels._backends.host import aligned_empty
-from opkernels._core import limits
-from opkernels._core.device import Array, Shape, steps_of
+from opkernels._core import dtypes, limits
+from opkernels._core.dtypes import BFLOAT16, DType
 from opkernels._core.maps import TO_NHWC
+from opkernels._core.tensor import Array, Shape
 from opkernels._runtime import discovery
 
-# By name, since other packages teach NumPy types such as bfloat16 that PyTorch cannot hand over.
-_TORCH_TYPES = {f"torch.{np.dtype(code).name}": code for code in "?bBhHiIqQefdFD"}
+_TORCH_TYPES = {f"torch.{each}": each for each in (*map(dtypes.of, "?bBhHiIqQefdFD"), BFLOAT16)}
 _ON_HOST, _ON_CUDA = (1, 3), (2, 13)  # DLPack's kinds of device, with pinned and managed memory
 _OURS = ("numpy", "ndarray"), ("cupy", "ndarray"), ("pyopencl.array", "Array")
 _NO_STREAM = contextlib.nullcontext()
@@ -61,15 +61,15 @@ def permuted(array: Array, axes: Shape) -> Array:
     return array.permute(axes) if is_tensor(array) else array.transpose(axes)
 
 
-def numpy_dtype(dtype: Any) -> np.dtype:
-    """The NumPy dtype for one of NumPy's or PyTorch's."""
+def dtype_of(dtype: Any) -> DType:
+    """Return the DType for a name, or for a dtype of NumPy or PyTorch."""
     torch = sys.modules.get("torch")
     try:
         if dtype is None:
             raise TypeError  # NumPy would read it as float64
         if torch and isinstance(dtype, torch.dtype):
-            return np.dtype(_TORCH_TYPES[str(dtype)])
-        return np.dtype(dtype)
+            return _TORCH_TYPES[str(dtype)]
+        return dtypes.of(np.dtype(dtype))
     except (KeyError, TypeError):
         raise TypeError(f"dtype must be one of NumPy's, such as float32, not {dtype!r}") from None
 
@@ -82,11 +82,18 @@ def view(array: Any, argument: str) -> Array:
         return _view_tensor(array, argument)
     try:
         gpu = _gpu(array)
-        return gpu.from_dlpack(array) if gpu else np.from_dlpack(array)
+        if gpu:
+            return gpu.from_dlpack(array)
+        return np.asarray(array) if _is_bfloat16(array) else np.from_dlpack(array)
     except (BufferError, RuntimeError, TypeError) as error:
         raise TypeError(
             f"{argument}, a {type(array).__name__}, cannot be had through DLPack: {error}"
         ) from error
+
+
+def _is_bfloat16(array: Any) -> bool:
+    """NumPy's DLPack lacks this dtype, so such arrays go by NumPy's own protocol, as JAX's can."""
+    return getattr(array, "dtype", None) is BFLOAT16.numpy
 
 
 def _view_tensor(tensor: Any, argument: str) -> Array:
@@ -105,7 +112,10 @@ def _view_tensor(tensor: Any, argument: str) -> Array:
         raise TypeError(f"{argument} must be on the CPU or a CUDA device, not on {tensor.device}")
     try:
         if tensor.is_cpu:
-            return (tensor.detach() if tensor.requires_grad else tensor).numpy()
+            plain = tensor.detach() if tensor.requires_grad else tensor
+            if dtype is BFLOAT16.numpy:
+                return plain.view(sys.modules["torch"].int16).numpy().view(dtype)
+            return plain.numpy()
         strides = tuple([step * dtype.itemsize for step in tensor.stride()])
         address = tensor.data_ptr()
     except (RuntimeError, TypeError) as error:
@@ -122,29 +132,29 @@ def note_written(*arrays: Array) -> None:
 
 @functools.cache
 def _as_numpys(dtype: Any) -> np.dtype | None:
-    return np.dtype(_TORCH_TYPES[str(dtype)]) if str(dtype) in _TORCH_TYPES else None
+    return _TORCH_TYPES[str(dtype)].numpy if str(dtype) in _TORCH_TYPES else None
 
 
 @functools.cache
-def _as_torchs(dtype: np.dtype) -> Any:
+def _as_torchs(dtype: DType) -> Any:
     return getattr(sys.modules["torch"], dtype.name)
 
 
-def empty(shape: Shape, dtype: np.dtype, like: Any) -> Array:
-    """Room for a result that is to be `handed_over`."""
+def empty(shape: Shape, strides: Shape, dtype: DType, like: Any) -> Array:
+    """Allocate a result that is to be `handed_over`. Only a tensor may have unusual `strides`."""
     if is_tensor(like):
-        return new_tensor(shape, steps_of(shape), dtype, like)
+        return _new_tensor(shape, strides, dtype, like)
     if not (gpu := _gpu(like)):
-        return aligned_empty(shape, dtype)  # or JAX would copy it
+        return aligned_empty(shape, dtype.numpy)  # or JAX would copy it
     with gpu.selected():
-        return gpu.empty(shape, dtype)
+        return gpu.empty(shape, dtype.numpy)
 
 
-def new_tensor(shape: Shape, steps: Shape, dtype: np.dtype, like: Any) -> Any:
+def _new_tensor(shape: Shape, strides: Shape, dtype: DType, like: Any) -> Any:
     if (size := math.prod(shape) * dtype.itemsize) >= limits.LARGE and like.is_cpu:
         limits.check_room(size, f"a result of shape {shape}")
     try:
-        return like.new_empty_strided(shape, steps, dtype=_as_torchs(dtype))
+        return like.new_empty_strided(shape, strides, dtype=_as_torchs(dtype))
     except sys.modules["torch"].cuda.OutOfMemoryError as error:
         raise MemoryError(f"a result of shape {shape} does not fit: {error}") from None
 
@@ -157,7 +167,8 @@ def handed_over(result: Array, like: Any) -> Array:
         library = like.__array_namespace__()
     else:
         library = sys.modules.get(type(like).__module__.partition(".")[0])
-    return library.from_dlpack(result) if hasattr(library, "from_dlpack") else result
+    importer = "asarray" if type(result) is np.ndarray and _is_bfloat16(result) else "from_dlpack"
+    return getattr(library, importer)(result) if hasattr(library, importer) else result
 
 
 def current_stream(*arrays: Array) -> contextlib.AbstractContextManager[object]:

@@ -1,38 +1,122 @@
-"""The way from an operator's `op` and `plan` to a cached `Plan`."""
+"""The definition of an operator, and the way from its `op` and `plan` to a cached `Plan`."""
 
+import enum
 import inspect
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opkernels._backends.host import CPU
-from opkernels._core.device import Array, Device, Shape
+from opkernels._core import dtypes, layouts
+from opkernels._core.device import Device
+from opkernels._core.dtypes import DType
 from opkernels._core.errors import UnsupportedError
 from opkernels._core.integers import whole
 from opkernels._core.kernel import Kernel, Problem, choose, pin
 from opkernels._core.maps import TO_NHWC
 from opkernels._core.param import BaseParam, MapsParam
+from opkernels._core.tensor import Array, Shape, TensorSpec
 from opkernels._runtime import discovery, interop
 from opkernels._runtime.plan import Plan, as_list
-from opkernels._runtime.tensor_plan import TensorPlan
+
+Forms = tuple[tuple[Shape, np.dtype], ...]  # These are quicker to make and to hash than specs.
+
+
+class Input(NamedTuple):
+    """An array that an operator takes, in `src` unless it is a `keyword` of the call.
+
+    A `variadic` one stands for all the remaining arrays of `src`, of which there is at least one.
+    """
+
+    name: str = "src"
+    dtypes: tuple[DType, ...] = dtypes.ALL_FLOATS
+    variadic: bool = False
+    keyword: bool = False
+
+
+class Fusion(enum.Flag):
+    """What a network may fold into an operator's Param. The comments name the fields."""
+
+    NONE = 0
+    PADDING = enum.auto()  # A border of zeros before it goes into `padding`.
+    AFFINE = enum.auto()  # A scale and a shift for each channel go into `weight` and `bias`.
+    RESIDUAL = enum.auto()  # An addend becomes its keyword input.
+    ACTIVATION = enum.auto()  # A function goes into `activation` and `slope`.
 
 
 class Operator:
-    """A kind of `Param`, and the kernels that may run it."""
+    """All that the library knows of an operator.
 
-    epoch = 0  # a plan that was cached under another is not used
+    module: the name of its public module, whose last part names it.
+    param_type: its `Param`, whose `_problem` gives the shapes and dtypes of the outputs.
+    kernels: those that may run it, on every device.
+    inputs: what it takes. The default is one array of floats.
+    layout: its rule for transposed inputs, from `layouts`.
+    fuses: what a network may fold into it.
+    """
+
+    epoch = 0  # A plan that was cached under another epoch is not used.
 
     def __init__(
         self,
-        name: str,
+        module: str,
         param_type: type[BaseParam],
         kernels: Iterable[Kernel],
-        plan_type: Any = Plan,
+        *,
+        inputs: Sequence[Input] = (Input(),),
+        layout: layouts.Rule = layouts.as_written,
+        fuses: Fusion = Fusion.NONE,
+        plan_type: type[Plan] = Plan,
     ) -> None:
-        self.name, self._param_type, self._kernels = name, param_type, tuple(kernels)
-        self._plan_type = plan_type
+        self.module, self.name = module, module.rpartition(".")[2]
+        self.param_type, self.layout, self.fuses = param_type, layout, fuses
+        self._positional = [each for each in inputs if not each.keyword]
+        self._kernels, self._plan_type = tuple(kernels), plan_type
+
+    # From inputs to a problem
+
+    def source_count(self, given: int) -> int:
+        """Return how many of `given` inputs go in `src`. The rest are keyword inputs."""
+        return given if self._positional[-1].variadic else len(self._positional)
+
+    def specs(self, shape: Any, dtype: Any) -> list[TensorSpec]:
+        """Describe the sources from the arguments of `plan`.
+
+        One dtype serves every source but those that can have only one, such as indices.
+        """
+        several = isinstance(shape, Sequence) and len(shape) > 0 and isinstance(shape[0], Sequence)
+        shapes = list(map(_shape, shape)) if several else [_shape(shape)]
+        if several and isinstance(dtype, tuple | list):
+            if len(dtype) != len(shapes):
+                raise ValueError(f"dtype must be one dtype or {len(shapes)}, not {len(dtype)}")
+            return list(map(TensorSpec, shapes, map(interop.dtype_of, dtype)))
+        given, choices = (
+            interop.dtype_of(dtype),
+            (self._input(i).dtypes for i in range(len(shapes))),
+        )
+        return list(map(TensorSpec, shapes, (c[0] if len(c) == 1 else given for c in choices)))
+
+    def problem(self, param: BaseParam, sources: Sequence[TensorSpec]) -> Problem:
+        """Check the sources against the declared inputs, and return the problem."""
+        least, given = len(self._positional), len(sources)
+        if given < least or given != self.source_count(given):
+            if least == 1:
+                raise TypeError(f"src must be one array, not a sequence of {given}")
+            names = " and ".join(each.name for each in self._positional)
+            raise ValueError(f"src must be {names}, not {given} array{'s' * (given > 1)}")
+        problem = param._problem(*sources)  # A Param's own complaint is the more exact one.
+        for i, source in enumerate(sources):
+            if source.dtype not in (declared := self._input(i)).dtypes:
+                allowed = dtypes.listed(declared.dtypes)
+                raise TypeError(f"{declared.name} must have dtype {allowed}, not {source.dtype}")
+        return problem
+
+    def _input(self, i: int) -> Input:
+        return self._positional[min(i, len(self._positional) - 1)]
+
+    # From a problem to a kernel
 
     def kernels(self) -> tuple[Kernel, ...]:
         return self._kernels
@@ -41,119 +125,118 @@ class Operator:
         try:
             return choose(self.kernels(), problem, device.kind, device.traits)
         except UnsupportedError as error:
-            raise UnsupportedError(f"{self.name}: {error}") from None
+            raise UnsupportedError(f"{self.module}: {error}") from None
 
     def kernel(self, problem: Problem, device: Device, name: str | None) -> Kernel:
+        """Return the kernel of this name, or for None the usual choice."""
         if name is None:
             return self.choose(problem, device)
         return pin(name, self.kernels(), problem, device.kind, device.traits)
 
+    # From a call to a plan
+
     def plan(
-        self,
-        shape: Sequence[Any],
-        dtype: Any,
-        param: BaseParam,
-        device: str | None,
-        kernel: str | None,
+        self, shape: Any, dtype: Any, param: BaseParam, device: str | None, kernel: str | None
     ) -> Any:
-        planes = isinstance(shape, Sequence) and len(shape) > 0 and isinstance(shape[0], Sequence)
-        shapes = tuple(map(_shape, shape)) if planes else (_shape(shape),)
-        target = discovery.find("cpu" if device is None else device)
-        return self._cached(shapes, interop.numpy_dtype(dtype), param, target, kernel)
+        forms = tuple((spec.shape, spec.dtype.numpy) for spec in self.specs(shape, dtype))
+        return self.cached(
+            forms, param, discovery.find("cpu" if device is None else device), kernel
+        )
 
     def plan_for(self, src: Array, param: BaseParam, device: str | None) -> Any:
-        """The plan that `op` runs. A bare "cuda" or "opencl" means the one that holds `src`."""
+        """Return the plan that `op` runs. A bare "cuda" or "opencl" means the one with `src`."""
         if type(src) is np.ndarray and (device is None or device == "cpu"):
-            return self._cached((src.shape,), src.dtype, param, CPU, None)
+            return self.cached(((src.shape, src.dtype),), param, CPU)
         if (locate := discovery.quick_homes.get(type(src))) is not None:
             found = locate(src)
             if device is None or device in (found.kind, found.name):
-                return self._cached((src.shape,), src.dtype, param, found, None)
-        if interop.is_tensor(src) and isinstance(param, self._param_type):
+                return self.cached(((src.shape, src.dtype),), param, found)
+        if interop.is_tensor(src) and isinstance(param, self.param_type):
             form = src.shape, src.stride(), src.dtype, src.device
             key = self, self.epoch, form, device, CPU.traits
             return param._plans.get(key) or self._for_tensor(src, param, device, key)
-        return self._cached(*self._described(src, param, device))
+        forms, target = _described(src, device)
+        return self.cached(forms, param, target)
 
-    def _described(self, src: Array, param: BaseParam, device: str | None) -> tuple[Any, ...]:
-        """The arguments of `_cached`."""
-        planes = [interop.view(plane, "src") for plane in as_list(src)]
-        (home, *_) = [discovery.home(plane, "src") for plane in planes]
-        target = home if device is None or device == home.kind else discovery.find(device)
-        return tuple([plane.shape for plane in planes]), planes[0].dtype, param, target, None
-
-    def _for_tensor(self, src: Array, param: BaseParam, device: str | None, key: Hashable) -> Any:
-        (shape,), dtype, _, target, _ = self._described(src, param, device)
-        param._problem((shape,), dtype)  # so that an error speaks of the caller's layout
-        planar = isinstance(param, MapsParam) and param.layout == "NCHW"
-        if turned := planar and interop.is_channels_last(interop.view(src, "src")):
-            shape, twin = tuple(shape[axis] for axis in TO_NHWC), param._in_nhwc()  # type: ignore[attr-defined]
-        plan = self._cached((shape,), dtype, twin if turned else param, target, None)
-        if type(plan) is not Plan or plan._dst_planes or plan._dst is None:
+    def _for_tensor(self, src: Array, param: BaseParam, device: str | None, key: Hashable) -> Plan:
+        """To PyTorch, a channels-last tensor has the axes of NCHW and the memory of NHWC."""
+        ((shape, dtype),), target = _described(src, device)
+        self.problem(param, [TensorSpec(shape, dtypes.of(dtype))])  # An error names these axes.
+        if (
+            isinstance(param, MapsParam)
+            and param.layout == "NCHW"
+            and interop.is_channels_last(interop.view(src, "src"))
+        ):
+            forms = ((tuple(shape[axis] for axis in TO_NHWC), dtype),)
+            plan = self.cached(forms, param._in_nhwc(), target)._for_channels_last()
+        else:
+            plan = self.cached(((shape, dtype),), param, target)
+        if device == "cuda" and not src.is_cuda:  # The current card may change.
             return plan
-        if device == "cuda" and not src.is_cuda:  # the current one may change
-            return TensorPlan(plan, turned)
-        return param._plans.fetch(key, lambda: TensorPlan(plan, turned))
+        return param._plans.fetch(key, lambda: plan)
 
-    def _cached(
-        self,
-        shapes: tuple[Shape, ...],
-        dtype: Any,
-        param: BaseParam,
-        device: Device,
-        name: str | None,
+    def cached(
+        self, forms: Forms, param: BaseParam, device: Device, kernel: str | None = None
     ) -> Any:
+        """Return the plan for sources of these shapes and dtypes, from the Param's cache."""
         traits = device.traits
-        key = (self, self.epoch, shapes, dtype, device, traits, name)
-        if not isinstance(param, self._param_type):
+        key = (self, self.epoch, forms, device, traits, kernel)
+        if not isinstance(param, self.param_type):
             kind = f"{type(param).__module__}.{type(param).__name__}".removeprefix("builtins.")
-            raise TypeError(f"param must be made by {self.name}.Param, not be of type {kind}")
+            raise TypeError(f"param must be made by {self.module}.Param, not be of type {kind}")
         if (plan := param._plans.get(key)) is not None:
             return plan
-        problem = param._problem(shapes, dtype)
-        kernel = self.kernel(problem, device, name)
+        problem = self.problem(param, [TensorSpec(shape, dtypes.of(d)) for shape, d in forms])
+        chosen = self.kernel(problem, device, kernel)
         try:
-            return param._plans.fetch(key, lambda: self._plan_type(problem, kernel, param, device))
+            return param._plans.fetch(key, lambda: self._plan_type(problem, chosen, param, device))
         except UnsupportedError:
             if device.traits == traits:
                 raise
         # The build showed a limit of the device, which the choice now knows.
-        return self._cached(shapes, dtype, param, device, name)
+        return self.cached(forms, param, device, kernel)
+
+    def entry_points(self) -> tuple[Callable[..., Array], Callable[..., Plan]]:
+        """Return the `op` and the `plan` of an operator that has no keyword inputs."""
+
+        def op(
+            src: Array, param: BaseParam, device: str | None = None, *, out: Array = None
+        ) -> Array:
+            """Run on `device`, or where `src` lives if that is None.
+
+            The result is the same kind of array as `src`, and lives where it does. It goes into
+            `out` if that is given.
+            """
+            return self.plan_for(src, param, device)._run(src, out)
+
+        def plan(
+            shape: Sequence[Any],
+            dtype: Any,
+            param: BaseParam,
+            device: str | None = None,
+            *,
+            kernel: str | None = None,
+        ) -> Plan:
+            """Compile now for a source of this shape, or a tuple of shapes. None means "cpu"."""
+            return self.plan(shape, dtype, param, device, kernel)
+
+        example = (sys.modules[self.module].__doc__ or "").rpartition("\n\n")[2]
+        for function in op, plan:  # The example in the module's docstring serves them too.
+            function.__doc__ = f"{inspect.getdoc(function)}\n\n{example}"
+        self.publish(op, plan)
+        return op, plan
+
+    def publish(self, *functions: Callable[..., Any]) -> None:
+        """Give functions their public names, under which they show and pickle."""
+        for function in functions:
+            function.__module__, function.__qualname__ = self.module, function.__name__
 
 
-def entry_points(operator: Operator) -> tuple[Callable[..., Array], Callable[..., Plan]]:
-    """The `op` and `plan` of an operator that has no further operands."""
-
-    def op(src: Array, param: BaseParam, device: str | None = None, *, out: Array = None) -> Array:
-        """Run on `device`, or where `src` lives if that is None.
-
-        The result is the same kind of array as `src`, and lives where it does. It goes into `out`
-        if that is given.
-        """
-        return operator.plan_for(src, param, device)._apply(src, out)
-
-    def plan(
-        shape: Sequence[Any],
-        dtype: Any,
-        param: BaseParam,
-        device: str | None = None,
-        *,
-        kernel: str | None = None,
-    ) -> Plan:
-        """Compile now for a source of this shape, or this tuple of shapes. None means "cpu"."""
-        return operator.plan(shape, dtype, param, device, kernel)
-
-    example = (sys.modules[operator.name].__doc__ or "").rpartition("\n\n")[2]
-    for function in op, plan:  # the package's last paragraph serves them too
-        function.__doc__ = f"{inspect.getdoc(function)}\n\n{example}"
-    publish(operator.name, op, plan)
-    return op, plan
-
-
-def publish(package: str, *functions: Callable[..., Any]) -> None:
-    """So that they pickle, and show, under their public names."""
-    for function in functions:
-        function.__module__, function.__qualname__ = package, function.__name__
+def _described(src: Array, device: str | None) -> tuple[Forms, Device]:
+    arrays = [interop.view(array, "src") for array in as_list(src)]
+    (home, *_) = [discovery.home(array, "src") for array in arrays]
+    target = home if device is None or device == home.kind else discovery.find(device)
+    return tuple([(array.shape, array.dtype) for array in arrays]), target
 
 
 def _shape(sizes: Any) -> Shape:

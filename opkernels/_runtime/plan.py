@@ -1,60 +1,65 @@
-"""A plan: a prepared kernel, and the care of the arrays that go in and out of it.
+"""A plan is a prepared kernel that can be called on the user's arrays.
 
-`src` and `out` may each be a tuple of planes. Inside, both are lists of arrays.
+A call has one path, and one fast path that leaves it early:
+
+    interop.view  ->  the device's fast path, for contiguous arrays that are there already
+                  ->  or else Signature.check, and staging.run
 """
 
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
+from typing import Any, Self
 
 from opkernels._backends.host import CPU, Host
-from opkernels._core.device import Array, Device, Shape, TensorSpec
-from opkernels._core.kernel import Kernel, Launch, Problem
+from opkernels._core.device import Device, FastPath, no_fast_path
+from opkernels._core.kernel import Kernel, Launch, Problem, packed
+from opkernels._core.maps import TO_NCHW, TO_NHWC
 from opkernels._core.param import BaseParam
-from opkernels._runtime import discovery, interop
-from opkernels._runtime.arrays import move
+from opkernels._core.tensor import Array, Shape, dense_strides
+from opkernels._runtime import interop, staging
+from opkernels._runtime.signature import Signature, shapes_of
 
 
 class Plan:
     """An operator made ready for one shape, dtype and device. Get one from the operator's `plan`.
 
-    Call it as `plan(src, out=None)`, with any further operands of `op` as keywords.
+    Call it as `plan(src, out=None)`, with any further inputs of `op` as keywords.
     """
 
     kernel: str
     """The name of the kernel that runs."""
     device: str
     """The name of the device that it runs on."""
-    out_shape: Shape | None
-    """The shape of the result, or None if only planes can hold it."""
+    out_shape: Any
+    """The shape of the result, a tuple of shapes for several, or None if only planes hold it."""
     workspace: int
     """The bytes of scratch memory that a call borrows."""
 
     def __init__(
         self, problem: Problem, kernel: Kernel, param: BaseParam | None, device: Device
     ) -> None:
-        self._src, self._extras = problem.sources, problem.extras
-        self._absent = (None,) * len(self._extras)
-        self._dst, self._dst_planes = problem.dst, problem.dst_planes
-        self._memory = CPU if isinstance(device, Host) else device  # where its arrays live
+        self._signature = signature = Signature.of(problem)
+        self._memory = CPU if isinstance(device, Host) else device  # Its arrays live there.
         self._launch: Launch | None = None
-        if (self._dst or self._dst_planes[0]).nbytes:
+        if any(spec.nbytes for spec in signature.outputs or signature.planes):
             with device.selected():
-                self._launch = self._prepare(problem, kernel, param, device)
-        self._packed = param and param._packed  # a launch may know its weights by address alone
-        self.kernel, self.device = kernel.name, device.name
-        self.out_shape = self._dst.shape if self._dst else None
-        self.workspace = self._launch.workspace if self._launch else 0
-        self._fast_path = None
-        if self._launch and self._dst and len(self._src) == 1:
-            self._fast_path = device.fast_path(self._launch, self._src[0], self._dst)
+                self._launch = kernel.prepare(problem, param, device)
+        self._packed = param and param._packed  # A launch may know its weights by address alone.
 
-    def _prepare(self, problem: Any, kernel: Kernel, param: Any, device: Device) -> Launch:
-        return kernel.prepare(problem, param, device)
+        self.kernel, self.device = kernel.name, device.name
+        shapes = [spec.shape for spec in signature.outputs]
+        self.out_shape = packed(shapes) if shapes else None
+        self.workspace = self._launch.workspace if self._launch else 0
+
+        self._absent, self._channels_last = (None,) * len(signature.extras), False
+        self._tensor_layouts = [(shape, dense_strides(shape)) for shape in shapes]
+        self._fast_path: FastPath = no_fast_path
+        if self._launch and len(signature.sources) == len(signature.outputs) == 1:
+            self._fast_path = device.fast_path(
+                self._launch, signature.sources[0], signature.outputs[0]
+            )
 
     def __repr__(self) -> str:
-        shapes = f"{self._src[0].dtype} {_shapes(self._src)} -> {self.out_shape}"
+        sources = self._signature.sources
+        shapes = f"{sources[0].dtype} {shapes_of(sources)} -> {self.out_shape}"
         return f"<Plan {self.kernel} on {self.device}: {shapes}>"
 
     def __reduce__(self) -> Any:
@@ -62,187 +67,65 @@ class Plan:
 
     def __call__(self, src: Array, *, out: Array = None, **extras: Array) -> Array:
         if not extras:
-            return self._apply(src, out, *self._absent)
-        operands = [extras.pop(name, None) for name in self._extras]
+            return self._run(src, out, *self._absent)
+        given = [extras.pop(name, None) for name in self._signature.extras]
         if extras:
             raise TypeError(f"this plan takes no argument named {', '.join(extras)}")
-        return self._apply(src, out, *operands)
+        return self._run(src, out, *given)
 
-    def _apply(self, src: Array, out: Array, *operands: Array) -> Array:
-        usual = self._fast_path
-        for operand in operands:
-            if operand is not None:
-                usual = None
-        if usual and (result := usual(src, out, operands)) is not None:
+    def _run(self, src: Array, out: Array, *extras: Array) -> Array:
+        """Run a call. There is an extra for each keyword input, which is None if it is absent."""
+        fast_path = self._fast_path
+        for extra in extras:
+            if extra is not None:
+                fast_path = no_fast_path
+        if (result := fast_path(src, out, extras)) is not None:
             return result
+
         sources, outs = as_list(src), [] if out is None else as_list(out)
-        if interop.among(*sources, *outs, *operands):
-            result = self._call_with_foreign(sources, outs, list(operands))
-        else:
-            result = self._call(sources, outs, list(operands))
-        return result if out is None else out
-
-    def _call_with_foreign(
-        self, sources: list[Array], outs: list[Array], operands: list[Array]
-    ) -> Array:
-        with interop.current_stream(*sources, *outs, *operands):
-            views = [interop.view(array, "src") for array in sources]
-            made = None
-            if not outs and self._dst and interop.among(sources[0]):
-                made = interop.empty(self._dst.shape, self._dst.dtype, like=sources[0])
-            targets = [interop.view(array, "out") for array in (outs if made is None else [made])]
+        like, made = sources[0], []
+        with interop.current_stream(*sources, *outs, *extras):
+            sources = [self._view(array, "src") for array in sources]
+            if not outs and interop.among(like):  # Its own library allocates the results.
+                made = [
+                    interop.empty(*layout, spec.dtype, like)
+                    for layout, spec in zip(
+                        self._tensor_layouts, self._signature.outputs, strict=True
+                    )
+                ]
+            results = [self._view(array, "out") for array in outs or made]
             interop.note_written(*outs)
-            result = self._apply(
-                _one_or_all(views),
-                _one_or_all(targets) if targets else None,
-                *map(interop.view, operands, self._extras),
-            )
-            return result if made is None else interop.handed_over(made, sources[0])
+            if not results or fast_path(packed(sources), packed(results), extras) is None:
+                views = list(map(self._view, extras, self._signature.extras))
+                call = self._signature.check(sources, results, views)
+                results = staging.run(self._launch, self._memory, self._signature, call)
+            if out is not None:
+                return out
+            return packed([interop.handed_over(array, like) for array in made] or results)
 
-    def _call(self, sources: list[Array], outs: list[Array], operands: list[Array]) -> Array:
-        """Check the arrays, and carry them to the device and back where they live elsewhere."""
-        home, device = _check("src", sources, self._src), self._memory
-        wanted = self._check_outs(outs, sources, home)
-        homes: list[Device | None] = [None] * len(operands)
-        for i, (name, operand) in enumerate(self._extras.items()):
-            if operands[i] is not None:
-                homes[i] = _check(name, [operands[i]], [operand])
-        if home is CPU and device.shares_host_memory:
-            return self._call_in_host_memory(sources, outs, wanted, operands, homes)
-        local = sources
-        if home is not device:
-            local = [move(array, home, device) for array in sources]
-        operands = [
-            h and move(a, h, device, local[0]) for a, h in zip(operands, homes, strict=True)
-        ]
-        with device.selected():
-            results = self._run(local, outs if home is device else [], wanted, operands)
-        if home is not device:
-            results = [move(result, device, home, sources[0]) for result in results]
-        for out, result in zip(outs, results, strict=False):
-            if result is not out:
-                with home.selected():
-                    home.copy(result, out)
-        return results[0]
+    def _view(self, array: Array, name: str) -> Array:
+        """Return an array as NumPy, CuPy or PyOpenCL has it, with the axes of the problem."""
+        view = interop.view(array, name)
+        if not self._channels_last or not hasattr(view, "shape"):  # `check` refuses the latter.
+            return view
+        if name != "src" and view.shape != (shape := self._tensor_layouts[0][0]):
+            raise ValueError(f"{name} must have shape {shape}, not {view.shape}")
+        return view.transpose(TO_NHWC)
 
-    def _call_in_host_memory(
-        self,
-        sources: list[Array],
-        outs: list[Array],
-        wanted: Sequence[TensorSpec],
-        operands: list[Array],
-        homes: list[Device | None],
-    ) -> Array:
-        """Lend the host's arrays to a device that can reach them."""
-        device, hosts = self._memory, outs or [CPU.empty(*operand[:2]) for operand in wanted]
-        local = [device.share(array, written=False) for array in sources]
-        for i, (array, home) in enumerate(zip(operands, homes, strict=True)):
-            if home is CPU and not any(CPU.overlap(array, other) for other in (*sources, *hosts)):
-                operands[i] = device.share(array, written=False)
-            elif home:
-                operands[i] = move(array, home, device, local[0])
-        results = [device.share(host, written=True) for host in hosts]
-        try:
-            self._run(local, results, wanted, operands)
-        except BaseException:
-            device.end_sharing((), ())
-            raise
-        device.end_sharing(results, hosts)
-        return hosts[0]
+    def _for_channels_last(self) -> Self:
+        """Return this NHWC plan for tensors that have the axes of NCHW and the memory of NHWC."""
 
-    def _run(
-        self,
-        sources: list[Array],
-        outs: list[Array],
-        wanted: Sequence[TensorSpec],
-        operands: list[Array],
-    ) -> list[Array]:
-        """Launch, with stand-ins for the arrays that the kernel cannot take as they are."""
-        device, like = self._memory, sources[0]
-        new = device.empty if outs else device.result
-        results = [
-            outs[i] if outs and device.suits(outs[i], operand) else new(*operand[:2], like)
-            for i, operand in enumerate(wanted)
-        ]
-        if self._launch is None:
-            return results
-        sources = [
-            array if device.suits(array, operand) else device.dense_copy(array, like)
-            for array, operand in zip(sources, self._src, strict=True)
-        ]
-        for i, operand in enumerate(self._extras.values()):
-            if (array := operands[i]) is not None and (
-                not device.suits(array, operand) or (outs and device.overlap(array, results[0]))
-            ):
-                operands[i] = device.dense_copy(array, like)
-        workspace = device.workspace(self.workspace, like) if self.workspace else None
-        self._launch.bind(_one_or_all(sources), _one_or_all(results), workspace, *operands)()
-        device.submit(like)
-        return results
+        def as_nchw(sizes: Shape) -> Shape:
+            return tuple(sizes[axis] for axis in TO_NCHW)
 
-    def _check_outs(
-        self, outs: list[Array], sources: list[Array], home: Device
-    ) -> Sequence[TensorSpec]:
-        """The form that the result takes."""
-        whole = self._dst and (len(outs) < 2 or not self._dst_planes)
-        wanted = (self._dst,) if self._dst and whole else self._dst_planes
-        if not outs:
-            if not whole:
-                raise ValueError(f"an odd size needs planes as out, of shapes {_shapes(wanted)}")
-            return wanted
-        out_home = _check("out", outs, wanted)
-        if out_home is not home:
-            raise ValueError(f"out must be on {home.name}, where src is, not on {out_home.name}")
-        if not home.reaches(outs[0], sources[0]):
-            raise ValueError("out must be in the same OpenCL context as src")
-        for i, out in enumerate(outs):
-            if isinstance(out, np.ndarray) and not out.flags.writeable:
-                raise ValueError("out must be writable, but it is read-only")
-            if not out.flags.c_contiguous and _overlaps_itself(out):
-                raise ValueError(f"out must not overlap itself, but its strides are {out.strides}")
-            for other in (*sources, *outs[:i]):
-                if home.overlap(out, other):
-                    planes = ", or among its planes" * (len(outs) > 1)
-                    raise ValueError(f"out must not share memory with src{planes}")
-        return wanted
+        twin = object.__new__(type(self))
+        layouts = [(as_nchw(shape), as_nchw(strides)) for shape, strides in self._tensor_layouts]
+        vars(twin).update(vars(self), _channels_last=True, _tensor_layouts=layouts)
+        return twin
 
 
 def as_list(arrays: Array) -> list[Array]:
-    """The planes in a tuple or list of arrays; anything else stands for itself."""
+    """Return the arrays in a tuple or a list. Anything else stands for itself."""
     if isinstance(arrays, tuple | list) and arrays and any(getattr(a, "ndim", 0) for a in arrays):
         return list(arrays)
     return [arrays]
-
-
-def _overlaps_itself(array: Array) -> bool:
-    """As a broadcast or a sliding window does."""
-    span = array.dtype.itemsize
-    for step, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if length > 1 and step < span:
-            return array.size > 0
-        span += step * (length - 1)
-    return False
-
-
-def _one_or_all(arrays: list[Array]) -> Array:
-    return arrays[0] if len(arrays) == 1 else tuple(arrays)
-
-
-def _shapes(operands: Sequence[TensorSpec]) -> str:
-    return ", ".join(str(operand.shape) for operand in operands)
-
-
-def _check(name: str, arrays: list[Array], expected: Sequence[TensorSpec]) -> Device:
-    """The device that holds `arrays`, if they are as expected."""
-    home = discovery.home(arrays[0], name)
-    for array in arrays[1:]:
-        if discovery.home(array, name) is not home or not home.reaches(array, arrays[0]):
-            raise ValueError(f"the planes of {name} must all be on one device, in one context")
-    if len(arrays) != len(expected):
-        raise ValueError(f"{name} must have shape {_shapes(expected)}, not {_shapes(arrays)}")
-    for array, (shape, dtype, _) in zip(arrays, expected, strict=True):
-        if array.dtype != dtype:
-            raise TypeError(f"{name} must have dtype {dtype}, not {array.dtype}")
-        if array.shape != shape:
-            raise ValueError(f"{name} must have shape {_shapes(expected)}, not {_shapes(arrays)}")
-    return home

@@ -6,9 +6,10 @@ import os
 from typing import Any
 
 from opkernels import net
+from opkernels._core.dtypes import FLOATS
 from opkernels._core.integers import whole
 from opkernels.cli import raw
-from opkernels.net.execution.kernels import METHODS
+from opkernels.conv2d.choice import METHODS
 from opkernels.net.formats import formats_of
 from opkernels.net.formats.files import Format
 
@@ -39,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--size", metavar="N|WIDTHxHEIGHT", help="of the network's input (default: the model's)")
     add("--device", default="cpu", help="cpu, opencl or cuda (default: cpu)")
-    add("--dtype", choices=("float32", "float16"), default="float32", help="(default: float32)")
+    add("--dtype", choices=FLOATS, default="float32", help="(default: float32)")
     add("--method", choices=METHODS, help="of convolution, where it applies")
 
 

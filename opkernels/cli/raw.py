@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opkernels._core.device import TensorSpec
+from opkernels._core import dtypes
+from opkernels._core.tensor import TensorSpec
 from opkernels._kernels.pixels import formats
 from opkernels._kernels.pixels.frame import Frame
 
@@ -71,7 +72,7 @@ def size_in(text: str, option: str = "--size") -> tuple[int, int]:
 
 def layout(fmt: formats.Format, height: int, width: int) -> tuple[TensorSpec, ...]:
     """The arrays that follow one another in a frame of the file."""
-    frame = Frame(fmt, np.dtype(fmt.dtypes[0]), None, height, width)
+    frame = Frame(fmt, dtypes.of(fmt.dtypes[0]), None, height, width)
     if planes := frame.planes():
         return planes
     if whole := frame.whole():

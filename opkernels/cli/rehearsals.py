@@ -13,6 +13,7 @@ import numpy as np
 
 from opkernels import conv2d, cvt_color, net, preprocess, resize
 from opkernels._backends.cpu import threads
+from opkernels._core import dtypes
 from opkernels._core.errors import UnsupportedError
 from opkernels._core.kernel import Kernel, candidates
 from opkernels._kernels.pixels import formats
@@ -128,7 +129,7 @@ def _preprocess(device: str, settings: dict[str, Any]) -> None:
 
 
 def _frame(fmt: formats.Format) -> np.ndarray:
-    dtype = np.dtype(fmt.dtypes[0])
+    dtype = dtypes.of(fmt.dtypes[0])
     whole = Frame(fmt, dtype, None, 16, 16).whole()
     assert whole
     return np.zeros(whole.shape, dtype)

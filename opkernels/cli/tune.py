@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from opkernels import conv2d
-from opkernels._kernels.conv.problem import ACTIVATIONS
+from opkernels._core import activations
+from opkernels._core.dtypes import FLOATS, UINT8
 from opkernels.conv2d import choice, tuner, tuning_file
 
 
@@ -43,11 +44,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="N, HxW, TOP,BOTTOM,LEFT,RIGHT, same or valid (default: 0)",
     )
     add("--groups", type=int, default=1)
-    add("--activation", choices=ACTIVATIONS[1:])
+    add("--activation", choices=activations.names())
     add("--layout", choices=("NCHW", "NHWC"), default="NCHW", help="(default: NCHW)")
     add(
         "--dtype",
-        choices=("float32", "float16", "uint8"),
+        choices=(*FLOATS, UINT8),
         default="float32",
         help="(default: float32)",
     )

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 
 import opkernels
 from opkernels._core import cache
+from opkernels._core.dtypes import FLOATS, UINT8
 from opkernels._kernels.pixels import formats
 from opkernels._runtime import discovery
 from opkernels.cli import models, rehearsals
@@ -34,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )  # fmt: skip
     add("--device", action="append", help="cpu, opencl or cuda; may be repeated (default: cpu)")
     add(
-        "--dtype", action="append", choices=("float32", "float16", "uint8"),
+        "--dtype", action="append", choices=(*FLOATS, UINT8),
         help="may be repeated (default: float32)",
     )  # fmt: skip
     add(

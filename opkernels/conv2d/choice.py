@@ -1,28 +1,35 @@
 """Which kernel `conv2d` runs: the winner of a tuning if there is one, or else the cheapest."""
 
 import functools
+import importlib
 import os
 from pathlib import Path
 
 from opkernels._backends.cpu import compiler
-from opkernels._core import cache
+from opkernels._core import cache, layouts
 from opkernels._core.device import Device
 from opkernels._core.kernel import Kernel, Problem, candidates
 from opkernels._kernels.conv import reference
-from opkernels._kernels.conv.operator import entry_points
+from opkernels._kernels.conv.operator import INPUTS, entry_points
 from opkernels._kernels.conv.param import Param
-from opkernels._runtime.operator import Operator
+from opkernels._runtime.operator import Fusion, Operator
+from opkernels._runtime.registry import OPERATORS, register
 from opkernels.conv2d import tuning_file
+
+METHODS = ("gemm", "winograd", "fft", "direct")  # Each is the operator conv_METHOD.
 
 
 @functools.cache
-def kernels() -> tuple[Kernel, ...]:
-    """Imported for the first plan, since they are two thirds of the package's import time."""
-    with compiler.lock:  # a fork waits for it, and so does not inherit half an import
-        from opkernels import conv_direct, conv_fft, conv_gemm, conv_winograd
+def kernels(method: str | None = None) -> tuple[Kernel, ...]:
+    """Return the kernels of one algorithm, or of all.
 
-    algorithms = conv_gemm, conv_winograd, conv_fft, conv_direct
-    return tuple(kernel for algorithm in algorithms for kernel in algorithm._KERNELS)
+    They are imported for the first plan, since they are two thirds of the import time.
+    """
+    if method is None:
+        return tuple(kernel for each in METHODS for kernel in kernels(each))
+    with compiler.lock:  # A fork waits for it, and so does not inherit half an import.
+        importlib.import_module(f"opkernels.conv_{method}")
+    return tuple(k for k in OPERATORS[f"conv_{method}"].kernels() if k.device != "reference")
 
 
 class Tuning:
@@ -77,12 +84,17 @@ class Tuned(Operator):
 
     def choose(self, problem: Problem, device: Device) -> Kernel:
         """A winner that this version lacks, or that now refuses the problem, is passed over."""
-        name = tuning().winners.get(tuning_file.key(problem, device))
+        name = tuning_file.winner(tuning().winners, problem, device)
         for kernel in candidates(kernels(), device.kind, device.traits) if name else ():
             if kernel.name == name and not kernel.refuses(problem, device.traits):
                 return kernel
         return super().choose(problem, device)
 
 
-OPERATOR = Tuned("opkernels.conv2d", Param, ())
+OPERATOR = register(
+    Tuned(
+        "opkernels.conv2d", Param, (), inputs=INPUTS, layout=layouts.channels_last,
+        fuses=Fusion.PADDING | Fusion.AFFINE | Fusion.RESIDUAL | Fusion.ACTIVATION,
+    )
+)  # fmt: skip
 op, plan = entry_points(OPERATOR)

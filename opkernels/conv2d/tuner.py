@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.device import Array, Device
+from opkernels._core.device import Device
 from opkernels._core.errors import UnsupportedError
 from opkernels._core.kernel import Kernel, able
+from opkernels._core.tensor import Array
 from opkernels._kernels.conv.accuracy import assert_samples_close
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
@@ -57,11 +58,13 @@ def measure(
     shape: Sequence[int], dtype: Any, param: Param, device: str | None
 ) -> tuple[dict[str, float], tuning_file.Key]:
     """The times and their key. This process follows the winner from now on."""
-    (source,) = choice.plan(shape, dtype, param, "reference")._src  # this checks the arguments
+    (source,) = choice.plan(
+        shape, dtype, param, "reference"
+    )._signature.sources  # this checks the arguments
     found = discovery.find("cpu" if device is None else device)
     if found.kind == "reference" or not source.nbytes:
         raise ValueError(f"there is nothing to tune on {found.name} for shape {source.shape}")
-    p = param._problem((source.shape,), source.dtype)
+    p = param._problem(source)
 
     x, times = _random_source(p), dict[str, float]()
     src, rivals = to_device(x, found.name), dict[str, Plan]()
@@ -108,7 +111,7 @@ def _check(plan: Plan, p: Problem, x: np.ndarray, src: Array, param: Param) -> N
         for fill in (1, 2)
     )
     assert_samples_close(first, x, param, plan.kernel)
-    if not np.array_equal(first, second, equal_nan=True):
+    if not ((first == second) | (np.isnan(first) & np.isnan(second))).all():
         raise AssertionError("two runs gave different results, or left some unwritten")
 
 

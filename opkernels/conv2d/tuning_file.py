@@ -6,11 +6,14 @@
 The wording of the keys is part of the format. Whatever else a file holds is kept.
 """
 
+import dataclasses
 import json
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from opkernels._core import activations
 from opkernels._core.device import Device
 from opkernels._core.files import replacing
 
@@ -31,6 +34,18 @@ def key(p: Any, device: Device) -> Key:
         f" activation={p.activation or 'none'} precision={p.precision}"
     )
     return f"{device.kind}: {device.model}", problem
+
+
+def winner(winners: Mapping[Key, str], p: Any, device: Device) -> str | None:
+    """Return the name of the kernel that won for a problem, or None.
+
+    A network that was tuned with release 0.1.0 has winners for its layers without such activations
+    as SiLU, which it did not fuse. Those still apply.
+    """
+    name = winners.get(key(p, device))
+    if name is None and p.activation not in activations.BASIC:
+        return winners.get(key(dataclasses.replace(p, activation=None), device))
+    return name
 
 
 def load(path: Path) -> dict[Key, str]:

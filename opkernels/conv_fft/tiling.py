@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opkernels._core.geometry import Axis
 from opkernels._core.integers import ceil_div
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.param import Param
-from opkernels._kernels.conv.problem import Axis, Problem
+from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_fft import roots
 
 
 class Side(NamedTuple):
-    """As in the kernels."""
+    """One axis of a tiling. A `piece` is so many taps, and a tile has `step` outputs."""
 
     piece: int
     pieces: int

@@ -7,12 +7,14 @@ The names are those of `opkernels.conv2d`, which chooses among the algorithms.
 (1, 8, 14, 14)
 """
 
-from opkernels._kernels.conv.operator import entry_points, operator_of
+from opkernels._kernels.conv.operator import algorithm, entry_points
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.quant import Quant
+from opkernels._runtime.registry import register
 from opkernels.conv_gemm import cpu, cuda, opencl
 
 __all__ = ["Param", "Quant", "op", "plan"]
 
 _KERNELS = (*cpu.KERNELS, *opencl.KERNELS, *cuda.KERNELS)
-op, plan = entry_points(operator_of(__name__, _KERNELS))
+_OPERATOR = register(algorithm(__name__, _KERNELS), owns_param=False)
+op, plan = entry_points(_OPERATOR)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._core.dtypes import FLOATS, DType
 from opkernels._core.kernel import Kernel
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.param import Param
@@ -15,7 +16,7 @@ from opkernels._kernels.conv.problem import Problem
 
 
 class Row(Kernel):
-    dtypes: tuple[str, ...] = ("float32", "float16")
+    dtypes: tuple[DType, ...] = FLOATS
 
     @property
     def needs(self) -> dict[str, Any]:
@@ -28,4 +29,4 @@ class Row(Kernel):
         return p.group_in * p.group_out * p.dtype.itemsize
 
     def _panels(self, p: Problem, param: Param, width: int) -> np.ndarray:
-        return packing.panels(packing.tap_major(p, param), width, dtype=p.dtype.type)
+        return packing.panels(packing.tap_major(p, param), width, dtype=p.dtype.numpy.type)

@@ -7,12 +7,18 @@ array([ 1.,  1., 11., 10., 10.], dtype=float32)
 (1, 8, 10, 10)
 """
 
-from opkernels._runtime.operator import Operator, entry_points
+from opkernels._core import layouts
+from opkernels._runtime.operator import Fusion, Operator
+from opkernels._runtime.registry import register
 from opkernels.conv_transpose import reference, staged
 from opkernels.conv_transpose.param import Param
 
 __all__ = ["Param", "op", "plan"]
 
-_KERNELS = (*staged.KERNELS, *reference.KERNELS)
-_OPERATOR = Operator(__name__, Param, _KERNELS)
-op, plan = entry_points(_OPERATOR)
+_OPERATOR = register(
+    Operator(
+        __name__, Param, (*staged.KERNELS, *reference.KERNELS),
+        layout=layouts.channels_last, fuses=Fusion.ACTIVATION,
+    )
+)  # fmt: skip
+op, plan = _OPERATOR.entry_points()

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core import kernel
-from opkernels._core.device import Array, Shape, TensorSpec
+from opkernels._core import activations, kernel
+from opkernels._core.activations import Activation
+from opkernels._core.dtypes import DType
+from opkernels._core.geometry import Axis, Pair, explicit_padding
 from opkernels._core.integers import pair, whole
 from opkernels._core.maps import LAYOUTS, Maps
-from opkernels._core.param import MapsParam, one_of, only
-from opkernels._kernels.conv.param import Pair, explicit_padding, floats
-from opkernels._kernels.conv.problem import Axis
+from opkernels._core.param import MapsParam, one_of
+from opkernels._core.tensor import Array, TensorSpec
+from opkernels._kernels.conv.param import floats, slopes
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,13 @@ class Problem(kernel.Problem):
     x: Axis
     groups: int
     group_out: int
-    dtype: np.dtype
+    dtype: DType
     layout: str
-    gap: int = 0
+    activation: Activation
+    pixel_stride: int | None = None
 
     @property
-    def takes_gap(self) -> bool:
+    def takes_pixel_stride(self) -> bool:
         return self.layout == "NHWC"
 
     @property
@@ -48,7 +51,7 @@ class Param(MapsParam):
     weight: (in, out / groups, kh, kw). It is copied.
     padding: what is cut from the result: an int, (h, w) or ((top, bottom), (left, right)).
     output_padding: what is added to its bottom and its right.
-    bias, stride, dilation, groups, layout: as in `conv2d`.
+    bias, stride, dilation, groups, activation, slope, layout: as in `conv2d`.
 
     >>> Param(np.ones((4, 8, 2, 2)), stride=2).stride
     (2, 2)
@@ -61,6 +64,8 @@ class Param(MapsParam):
     output_padding: Pair
     dilation: Pair
     groups: int
+    activation: Activation
+    slope: np.ndarray | None
     layout: str
 
     def __init__(
@@ -73,6 +78,8 @@ class Param(MapsParam):
         output_padding: int | Sequence[int] = 0,
         dilation: int | Sequence[int] = 1,
         groups: int = 1,
+        activation: Activation = None,
+        slope: Array = None,
         layout: str = "NCHW",
     ) -> None:
         weight, groups = floats("weight", weight), whole("groups", groups, 1)
@@ -95,17 +102,17 @@ class Param(MapsParam):
             output_padding=pair("output_padding", output_padding, 0),
             dilation=pair("dilation", dilation, 1),
             groups=groups,
+            activation=activations.checked(activation),
+            slope=slopes(slope, activation, channels),
             layout=one_of("layout", layout, LAYOUTS),
         )
 
-    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
-        if dtype.name not in ("float32", "float16", "float64"):
-            raise TypeError(f"src must have dtype float32 or float16, not {dtype}")
-        maps = Maps.of(only(shapes), self.layout)
+    def _problem(self, src: TensorSpec) -> Problem:
+        maps = Maps.of(src.shape, self.layout)
         if maps.channels != len(self.weight):
             raise ValueError(
                 f"src must have {len(self.weight)} channels to suit weight {self.weight.shape}, but"
-                f" shape {shapes[0]} in layout {self.layout} has {maps.channels}"
+                f" shape {src.shape} in layout {self.layout} has {maps.channels}"
             )
         settings = self.weight.shape[2:], self.stride, self.dilation, self.padding
         y, x = (
@@ -116,4 +123,6 @@ class Param(MapsParam):
         )
         if min(y.size, x.size) < 1:
             raise ValueError(f"padding {self.padding} leaves nothing of the result")
-        return Problem(maps, y, x, self.groups, self.weight.shape[1], dtype, self.layout)
+        return Problem(
+            maps, y, x, self.groups, self.weight.shape[1], src.dtype, self.layout, self.activation
+        )

@@ -1,11 +1,13 @@
 """The reference of transposed convolution: each tap adds the source to a lattice, in float64."""
 
 import functools
-from typing import Any
 
 import numpy as np
 
-from opkernels._core.kernel import Kernel, Launch, register
+from opkernels._core import activations
+from opkernels._core.device import Device
+from opkernels._core.dtypes import ALL_FLOATS
+from opkernels._core.kernel import Kernel, Launch
 from opkernels.conv_transpose.param import Param, Problem
 
 
@@ -26,18 +28,23 @@ def scattered(
     return y.transpose(["NCHW".index(axis) for axis in p.layout])
 
 
+def along_channels(p: Problem, values: np.ndarray | None) -> np.ndarray | None:
+    return values if values is None or p.layout == "NHWC" else values[:, None, None]
+
+
 class Reference(Kernel):
     family, device, name = "conv_transpose", "reference", "conv_transpose_reference"
-    dtypes = ("float16", "float32", "float64")
+    dtypes = ALL_FLOATS
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
-        weight, bias = param.weight, param.bias
+    def prepare(self, problem: Problem, param: Param, device: Device) -> Launch:
+        weight, bias, slope = param.weight, param.bias, along_channels(problem, param.slope)
 
         @np.errstate(over="ignore")
         def run(src: np.ndarray, dst: np.ndarray, workspace: None) -> None:
-            dst[...] = scattered(problem, src, weight, bias)
+            before = scattered(problem, src, weight, bias)
+            dst[...] = activations.evaluate(problem.activation, before, slope)
 
         return Launch(lambda *arrays: functools.partial(run, *arrays))
 
 
-KERNELS = register(Reference())
+KERNELS = (Reference(),)

@@ -12,34 +12,39 @@ from typing import Any
 import numpy as np
 
 from opkernels import conv_gemm, transpose
-from opkernels._core.device import Array, TensorSpec, steps_of
+from opkernels._core.device import Device
+from opkernels._core.dtypes import FLOATS
 from opkernels._core.integers import round_up
-from opkernels._core.kernel import Kernel, Launch, choose, in_turn, register
+from opkernels._core.kernel import Kernel, Launch, choose, in_turn
 from opkernels._core.param import Unchanging
+from opkernels._core.tensor import Array, TensorSpec, dense_strides
 from opkernels._kernels import strided, window
 from opkernels._kernels.window.problem import Problem as Windows
 from opkernels._kernels.window.problem import Table
 from opkernels.conv_transpose.param import Param, Problem
 
-ALIGNMENT, _BYTE = 256, np.dtype(np.uint8)
+ALIGNMENT = 256
 PRODUCTS = "products"  # the key of the GEMM's own Param, among what is packed
 
 
 @dataclass(frozen=True, repr=False)
 class Staged(Kernel):
     device: str
-    family, name, dtypes = "conv_transpose", "conv_transpose_gemm", ("float32", "float16")
+    family, name, dtypes = "conv_transpose", "conv_transpose_gemm", FLOATS
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: Device) -> Launch:
         p, taps = problem, problem.y.taps * problem.x.taps
         layer = param._pack(PRODUCTS, lambda: as_layer(param))
-        stages: list[Any] = [(conv_gemm._KERNELS, layer._problem((p.sources[0].shape,), p.dtype))]
+        stages: list[Any] = [(conv_gemm._KERNELS, layer._problem(*p.sources))]
         if p.layout == "NHWC" and p.groups > 1:  # the channels of one tap must lie together
             shape = (stages[0][1].pixels, p.groups, taps, p.group_out)
             stages.append(
-                (strided.KERNELS, transpose.Param((0, 2, 1, 3))._problem((shape,), p.dtype))
+                (
+                    strided.KERNELS,
+                    transpose.Param((0, 2, 1, 3))._problem(TensorSpec(shape, p.dtype)),
+                )
             )
-        stages.append((window.KERNELS, _sums(p, stages[0][1].dst, param.bias)))
+        stages.append((window.KERNELS, _sums(p, stages[0][1].dst, param)))
         launches = [
             choose(kernels, stage, device.kind, device.traits).prepare(stage, layer, device)
             for kernels, stage in stages
@@ -47,7 +52,7 @@ class Staged(Kernel):
         between = [stage.dst for _, stage in stages[:-1]]
         sizes = (round_up(operand.nbytes, ALIGNMENT) for operand in between)
         *starts, end = itertools.accumulate(sizes, initial=0)
-        scratch = TensorSpec((max(launch.workspace for launch in launches),), _BYTE)
+        scratch = TensorSpec.bytes(max(launch.workspace for launch in launches))
 
         def bind(src: Array, dst: Array, workspace: Array) -> Callable[[], None]:
             inner = (device.part(workspace, *part) for part in zip(starts, between, strict=True))
@@ -73,12 +78,12 @@ def as_layer(param: Param) -> conv_gemm.Param:
     )
 
 
-def _sums(p: Problem, products: TensorSpec, bias: np.ndarray | None) -> Windows:
+def _sums(p: Problem, products: TensorSpec, param: Param) -> Windows:
     planes, pixels, taps = p.groups * p.group_out, p.maps[2:], (p.y.taps, p.x.taps)
     if p.layout == "NHWC":
-        *pixel_steps, tap_y, tap_x, _ = steps_of((*pixels, *taps, planes))
+        *pixel_steps, tap_y, tap_x, _ = dense_strides((*pixels, *taps, planes))
     else:
-        tap_y, tap_x, *pixel_steps = steps_of((*taps, *pixels))
+        tap_y, tap_x, *pixel_steps = dense_strides((*taps, *pixels))
     tables = []
     for axis, size, step, tap_step in zip(
         (p.y, p.x), pixels, pixel_steps, (tap_y, tap_x), strict=True
@@ -86,9 +91,14 @@ def _sums(p: Problem, products: TensorSpec, bias: np.ndarray | None) -> Windows:
         present, pixel, tap = axis.readers(size)
         tables.append(Table.of(present, pixel * step + tap * tap_step))
     with np.errstate(over="ignore"):
-        offsets = b"" if bias is None else bias.astype(np.float32).tobytes()
+        bias, slopes = (
+            b"" if v is None else v.astype(np.float32).tobytes() for v in (param.bias, param.slope)
+        )
     y, x = tables
-    return Windows("sum", products, p.maps.batch, planes, p.layout, y, x, bias=offsets, gap=p.gap)
+    return Windows(
+        "sum", products, p.maps.batch, planes, p.layout, y, x,
+        bias=bias, activation=p.activation, slopes=slopes, pixel_stride=p.pixel_stride,
+    )  # fmt: skip
 
 
-KERNELS = register(*map(Staged, ("cpu", "opencl", "cuda")))
+KERNELS = tuple(map(Staged, ("cpu", "opencl", "cuda")))

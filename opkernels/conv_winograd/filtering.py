@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._core.dtypes import FLOATS
 from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Kernel
 from opkernels._kernels.conv import packing
@@ -26,7 +27,7 @@ def pairs(squares: Sequence[Filter], rows: Sequence[Filter]) -> list[tuple[Filte
 class Filtering(Kernel):
     y: Filter
     x: Filter
-    dtypes = ("float32", "float16")
+    dtypes = FLOATS
 
     @property
     def name(self) -> str:

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opkernels._core.dtypes import FLOAT32
+from opkernels._core.geometry import Axis
 from opkernels._kernels.conv import stages
 from opkernels._kernels.conv.param import Param
-from opkernels._kernels.conv.problem import Axis, Problem
+from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_winograd.filtering import Filtering
 
 
@@ -22,8 +24,7 @@ class Staged(Filtering):
         """Of a batch of tiles that fits in `room` bytes, with a group's channels filled up."""
         groups = self.points * p.groups
         row = Axis(stages.batch_of(self._tiles(p), 4 * groups * (ins + outs), room))
-        single = np.dtype(np.float32)
-        return Problem(1, Axis(1), row, groups, ins, outs, single, "NHWC", None, precision)
+        return Problem(1, Axis(1), row, groups, ins, outs, FLOAT32, "NHWC", None, precision)
 
     def _inner_param(self, p: Problem, param: Param, inner: Problem) -> Param:
         def transform() -> Param:

@@ -9,16 +9,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-from opkernels._core.device import Array
-from opkernels._runtime.operator import Operator
+from opkernels._core.tensor import Array
+from opkernels._runtime.operator import Input, Operator
 from opkernels._runtime.plan import Plan
+from opkernels._runtime.registry import register
 from opkernels.cvt_color import cpu, cuda, opencl, reference
-from opkernels.cvt_color.param import Param
+from opkernels.cvt_color.param import DTYPES, Param
 
 __all__ = ["Param", "op", "plan"]
 
-_OPERATOR = Operator(
-    __name__, Param, (*cpu.KERNELS, *opencl.KERNELS, *cuda.KERNELS, *reference.KERNELS)
+_OPERATOR = register(
+    Operator(
+        __name__,
+        Param,
+        (*cpu.KERNELS, *opencl.KERNELS, *cuda.KERNELS, *reference.KERNELS),
+        inputs=[Input(dtypes=DTYPES, variadic=True)],
+    )
 )
 
 
@@ -33,7 +39,7 @@ def op(src: Array, param: Param, device: str | None = None, *, out: Array = None
     >>> op(np.array([[[255, 0, 0]]], np.uint8), Param("RGB2GRAY"))
     array([[76]], dtype=uint8)
     """
-    return _OPERATOR.plan_for(src, param, device)._apply(src, out)
+    return _OPERATOR.plan_for(src, param, device)._run(src, out)
 
 
 def plan(

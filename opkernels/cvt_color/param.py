@@ -1,18 +1,18 @@
 """The settings of a colour conversion, and the problem that they make of a source."""
 
 from dataclasses import dataclass
-
-import numpy as np
+from typing import NamedTuple
 
 from opkernels._core import kernel
-from opkernels._core.device import Shape, TensorSpec
+from opkernels._core.dtypes import FLOAT32, UINT8, UINT16
 from opkernels._core.param import BaseParam
+from opkernels._core.tensor import TensorSpec
 from opkernels._kernels.pixels import frame, matrix
 from opkernels._kernels.pixels.frame import Frame
 from opkernels._kernels.pixels.matrix import Matrix, checked_standard
 from opkernels.cvt_color import modes
 
-DTYPES = ("uint8", "uint16", "float32")
+DTYPES = (UINT8, UINT16, FLOAT32)
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,18 @@ class Problem(kernel.Problem):
         """How many such sets of rows an image has."""
         return (self.source.height + self.rows - 1) // self.rows
 
+    def sizes(self) -> "Sizes":
+        return Sizes(self.source.images, self.source.height, self.source.width, self.lines)
+
+
+class Sizes(NamedTuple):
+    """A problem's sizes, as the CUDA and OpenCL kernels take them."""
+
+    images: int
+    height: int
+    width: int
+    lines: int
+
 
 class Param(BaseParam):
     """A colour conversion. Immutable.
@@ -69,7 +81,8 @@ class Param(BaseParam):
         name = modes.canonical(mode)
         self._freeze(mode=name, **checked_standard(*modes.MODES[name], matrix, range))
 
-    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+    def _problem(self, *sources: TensorSpec) -> Problem:
+        shapes, dtype = tuple(source.shape for source in sources), sources[0].dtype
         src, dst = modes.MODES[self.mode]
         allowed = dst.dtypes if dst.subsampled else src.dtypes
         if dtype not in allowed:

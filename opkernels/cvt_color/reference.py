@@ -1,12 +1,12 @@
 """Colour conversion in naive NumPy."""
 
 import functools
-from typing import Any
 
 import numpy as np
 
-from opkernels._core.device import Array
-from opkernels._core.kernel import Kernel, Launch, register
+from opkernels._core.device import Device
+from opkernels._core.kernel import Kernel, Launch
+from opkernels._core.tensor import Array
 from opkernels._kernels.pixels import reference
 from opkernels._runtime.plan import as_list
 from opkernels.cvt_color.param import DTYPES, Param, Problem
@@ -27,8 +27,8 @@ class Reference(Kernel):
     family, device, name = "cvt_color", "reference", "cvt_color_reference"
     dtypes = DTYPES
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: Device) -> Launch:
         return Launch(lambda src, dst, workspace: functools.partial(convert, problem, src, dst))
 
 
-KERNELS = register(Reference())
+KERNELS = (Reference(),)

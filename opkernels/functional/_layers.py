@@ -11,9 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opkernels import conv2d, conv_transpose, elementwise
+from opkernels._core import dtypes
 from opkernels._core.cache import BoundedCache
-from opkernels._core.device import Array, Device
+from opkernels._core.device import Accelerator, Device
+from opkernels._core.dtypes import ALL_FLOATS, BFLOAT16, FLOAT16, FLOATS, UINT8
 from opkernels._core.param import Unchanging
+from opkernels._core.tensor import Array
 from opkernels._kernels.conv.param import floats
 from opkernels._runtime import discovery, interop
 from opkernels._runtime.arrays import move
@@ -29,13 +32,12 @@ class Kind(NamedTuple):
     flipped: bool = False
 
     def param(self, weight: np.ndarray, bias: np.ndarray | None, settings: Settings) -> Any:
-        turned = weight[..., ::-1, ::-1] if self.flipped else weight
-        return self.package.Param(Unchanging(turned), bias, **settings)
+        oriented = weight[..., ::-1, ::-1] if self.flipped else weight
+        return self.package.Param(Unchanging(oriented), bias, **settings)
 
 
 CONVOLUTION, FLIPPED, TRANSPOSED = Kind(conv2d), Kind(conv2d, flipped=True), Kind(conv_transpose)
 _ON_HOST = np.ndarray, np.generic, memoryview
-_FLOATS = frozenset(map(np.dtype, ("float32", "float16", "float64")))
 _ADD = elementwise.Param("add")
 _cast = functools.cache(lambda dtype: elementwise.Param(dtype=dtype))
 
@@ -57,7 +59,7 @@ def run(
     if _is_on_device(weight):
         home, seen = discovery.home(weight, "weight"), interop.view(x, "input")
         together = discovery.home(seen, "input") is home and home.reaches(weight, seen)
-        if together and device in (None, home.kind, home.name):
+        if together and isinstance(home, Accelerator) and device in (None, home.kind, home.name):
             with home.selected():
                 return _on_device(kind, x, seen, weight, bias, settings, home)
     return kind.package.op(x, _host_param(kind, weight, bias, settings), device)
@@ -68,10 +70,10 @@ def _is_on_device(array: Array) -> bool:
 
 
 def _host_param(kind: Kind, weight: Array, bias: Array, settings: Settings) -> Any:
-    plain = type(weight) is np.ndarray and weight.dtype in _FLOATS
+    plain = type(weight) is np.ndarray and dtypes.of(weight.dtype) in ALL_FLOATS
     weight = np.asarray(weight, order="C") if plain else floats("weight", weight)
     bias = None if bias is None else floats("bias", bias)
-    flat = weight.reshape(-1)
+    flat = dtypes.as_storage(weight.reshape(-1))
     sample = flat[:: flat.size // SAMPLES + 1].tobytes()
     biases = bias is None or (bias.shape, bias.dtype, bias.tobytes())
     # By their text, so that 1.0 is still refused after 1 was taken.
@@ -101,11 +103,14 @@ def _on_device(
     weight: Array,
     bias: Array,
     settings: Settings,
-    device: Device,
+    device: Accelerator,
 ) -> Array:
     weight = _readable("weight", weight, device, seen)
     bias = None if bias is None else _readable("bias", bias, device, seen)
-    turned, shapes = not weight.flags.c_contiguous, (weight.shape, bias is None or bias.shape)
+    channels_last, shapes = (
+        not weight.flags.c_contiguous,
+        (weight.shape, bias is None or bias.shape),
+    )
 
     def make() -> _Kept:
         places = np.arange(weight.size, dtype=np.int32)
@@ -115,7 +120,7 @@ def _on_device(
         return _Kept(Resident(param, device, seen), places.nbytes)
 
     layer = _keep(
-        (kind, repr(settings), device, device.lane(seen), seen.dtype, shapes, turned), make
+        (kind, repr(settings), device, device.stream(seen), seen.dtype, shapes, channels_last), make
     )
     y = layer(x, seen, weight, bias)
     if kind is not TRANSPOSED or bias is None:
@@ -132,22 +137,22 @@ def _in_words(array: Array) -> tuple[int, ...] | None:
 
 
 def _readable(name: str, array: Array, device: Device, like: Array) -> Array:
-    """On the device, in float32 or float16, and contiguous or channels-last."""
+    """On the device, in a dtype of FLOATS, and contiguous or channels-last."""
     array = array if _is_on_device(array) else floats(name, array).astype(np.float32)
     array = move(array, discovery.home(array, name), device, like)
-    if array.dtype.kind not in "fiu" or array.dtype.itemsize == 1:
+    if dtypes.of(array.dtype).kind not in "fiu" or array.dtype.itemsize == 1:
         raise TypeError(f"{name} must be an array of floats, not of {array.dtype}")
-    if array.dtype not in (np.float32, np.float16):
+    if dtypes.of(array.dtype) not in FLOATS:
         return as_float32(array, device, like)
     as_it_lies = array.flags.c_contiguous or interop.is_channels_last(array)
     return array if as_it_lies else device.dense_copy(array, like)
 
 
 def as_float32(array: Array, device: Device, like: Array) -> Array:
-    """A dense copy. PyOpenCL casts only dense arrays that have a queue, and no bool or float16."""
+    """A dense copy. PyOpenCL casts only dense arrays that have a queue, and no bool or 16-bit float."""
     with device.selected():
         dense = device.dense_copy(array, like)
-        if dense.dtype.char in "?Be":
+        if dtypes.of(dense.dtype) in ("bool", UINT8, FLOAT16, BFLOAT16):
             dense = dense.view(np.uint8) if dense.dtype == bool else dense
             return elementwise.op(dense, _cast("float32"))
         return dense.astype(np.float32)

@@ -3,7 +3,7 @@
 import functools
 
 from opkernels import cvt_color as operator
-from opkernels._core.device import Array
+from opkernels._core.tensor import Array
 from opkernels.cvt_color import modes
 
 _param = functools.cache(operator.Param)

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from opkernels._core.device import Array
+from opkernels._core import dtypes
+from opkernels._core.dtypes import FLOATS
 from opkernels._core.integers import is_sequence
 from opkernels._core.maps import TO_NCHW, TO_NHWC
+from opkernels._core.tensor import Array
 from opkernels._runtime import discovery, interop
 from opkernels.functional import _layers
 
@@ -72,16 +74,18 @@ def _on_maps(
         discovery.home(seen, "input")
         if seen.ndim not in (3, 4):
             raise ValueError(f"input must be (N, C, H, W) or (C, H, W), not of shape {seen.shape}")
-        if seen.dtype.char not in "fe" and device != "reference":
-            raise TypeError(f"input must have dtype float32 or float16, not {seen.dtype}: cast it")
+        if dtypes.of(seen.dtype) not in FLOATS and device != "reference":
+            raise TypeError(
+                f"input must have dtype {dtypes.listed(FLOATS)}, not {seen.dtype}: cast it"
+            )
         x, single = given if interop.is_tensor(given) else seen, seen.ndim == 3
-        turned = interop.is_channels_last(seen[None] if single else seen)
+        channels_last = interop.is_channels_last(seen[None] if single else seen)
         x = x[None] if single else x
         settings = {name: v if type(v) is int else _sizes(v) for name, v in settings.items()}
-        settings["layout"] = "NHWC" if turned else "NCHW"
-        x = interop.permuted(x, TO_NHWC) if turned else x
+        settings["layout"] = "NHWC" if channels_last else "NCHW"
+        x = interop.permuted(x, TO_NHWC) if channels_last else x
         y = _layers.run(kind, x, weight, bias, settings, device)
-        y = interop.permuted(y, TO_NCHW) if turned else y
+        y = interop.permuted(y, TO_NCHW) if channels_last else y
         return interop.handed_over(y[0] if single else y, given)
 
 

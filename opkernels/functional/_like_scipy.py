@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from opkernels import pad, slice
-from opkernels._core.device import Array
+from opkernels._core import dtypes
 from opkernels._core.param import one_of, real
+from opkernels._core.tensor import Array
 from opkernels._runtime import discovery, interop
 from opkernels._runtime.arrays import move
 from opkernels.functional import _layers
@@ -119,7 +120,7 @@ def _plane(name: str, given: Any) -> Array:
     home = discovery.home(seen, name)
     if seen.ndim != 2 or not seen.size:
         raise ValueError(f"{name} must have two axes and not be empty, not shape {seen.shape}")
-    if seen.dtype.kind not in "biuf":
+    if dtypes.of(seen.dtype).kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {seen.dtype}")
     if interop.is_tensor(given):
         return given.float()

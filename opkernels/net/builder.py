@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.device import Shape, TensorSpec
+from opkernels._core.dtypes import FLOAT32
+from opkernels._core.geometry import checked_padding
 from opkernels._core.integers import pair, whole, wholes
 from opkernels._core.param import one_of
-from opkernels._kernels.conv.param import checked_padding
+from opkernels._core.tensor import Shape, TensorSpec
 from opkernels.net.graph import Graph, Input, Node, checked_shape
-from opkernels.net.lowering import SINGLE, Lowering
+from opkernels.net.lowering import Lowering
 from opkernels.net.lowering.layers import undoing
 from opkernels.net.weights import BIAS_SPREAD, Weights
 
@@ -51,7 +52,7 @@ class Builder:
         if (usual := declared.usual()) is None:
             raise ValueError(f"shape must give every size but the batch, not be {tuple(shape)}")
         self._inputs[self._fresh(name)] = declared
-        self._lowering.add_input(name, TensorSpec(usual, SINGLE))
+        self._lowering.add_input(name, TensorSpec(usual, FLOAT32))
         return Layer(self, name)
 
     def graph(
@@ -206,6 +207,14 @@ class Layer:
     def hard_swish(self, name: str | None = None) -> "Layer":
         """x times clip(x + 3, 0, 6) / 6."""
         return self._then("HardSwish", name)
+
+    def gelu(self, name: str | None = None) -> "Layer":
+        """Add x times the standard normal distribution function of x."""
+        return (self * 0.5).multiply((self * math.sqrt(0.5))._then("Erf", None) + 1, name)
+
+    def mish(self, name: str | None = None) -> "Layer":
+        """Add x times tanh(softplus(x))."""
+        return self._then("Mish", name)
 
     def add(self, other: Any, name: str | None = None) -> "Layer":
         """Another layer, or a constant. `+` does the same."""

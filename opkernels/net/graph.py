@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from opkernels._core.device import Shape
+from opkernels._core import dtypes
 from opkernels._core.integers import is_sequence, whole
+from opkernels._core.tensor import Shape
 
 OPSET = 19
 Inputs = str | Sequence[str] | Mapping[str, Sequence[int | None] | None]
@@ -85,7 +86,9 @@ class Graph:
     @property
     def parameters(self) -> int:
         """How many floats its constants hold, with the statistics of batch norm."""
-        return sum(array.size for array in self.constants.values() if array.dtype.kind == "f")
+        return sum(
+            array.size for array in self.constants.values() if dtypes.of(array.dtype).is_float
+        )
 
     def select(
         self,

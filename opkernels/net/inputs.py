@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.device import Array
+from opkernels._core import dtypes
+from opkernels._core.dtypes import ALL_FLOATS, FLOATS
 from opkernels._core.integers import wholes
+from opkernels._core.tensor import Array
 from opkernels._runtime import interop
 from opkernels.net.graph import Graph, Input
-from opkernels.net.lowering import SINGLE, usual_inputs
+from opkernels.net.lowering import usual_inputs
 
 
 def by_name(graph: Graph, given: Sequence[Any]) -> dict[str, Any]:
@@ -45,17 +47,17 @@ def described(
             raise ValueError(f"{name} holds weights or sizes, so give an array for it, not a shape")
         shape, declared = wholes(f"the shape of {name}", value, 0), graph.inputs[name].dtype
         arrays[name] = np.broadcast_to(
-            np.zeros((), SINGLE if "float" in declared else declared), shape
+            np.zeros((), np.float32 if "float" in declared else declared), shape
         )
         if random and "float" in declared:
-            arrays[name] = np.asarray(rng.standard_normal(shape, SINGLE))
+            arrays[name] = np.asarray(rng.standard_normal(shape, np.float32))
     return arrays
 
 
 def check(name: str, array: Array, declared: Input, doubles: bool) -> None:
-    floats = ("float32", "float16", *["float64"] * doubles)
-    dtypes = floats if "float" in declared.dtype else (declared.dtype,)
-    if array.dtype.name not in dtypes or not array.dtype.isnative:
-        raise TypeError(f"{name} must have dtype {' or '.join(dtypes)}, not {array.dtype}")
+    floats = ALL_FLOATS if doubles else FLOATS
+    allowed = floats if "float" in declared.dtype else (declared.dtype,)
+    if dtypes.of(array.dtype) not in allowed:
+        raise TypeError(f"{name} must have dtype {' or '.join(allowed)}, not {array.dtype}")
     if not declared.admits(array.shape):
         raise ValueError(f"{name} must have shape {declared.shape}, not {array.shape}")

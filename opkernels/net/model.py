@@ -10,11 +10,13 @@ import numpy as np
 
 from opkernels import conv2d
 from opkernels._backends.cpu.threads import get_num_threads
+from opkernels._core import dtypes
 from opkernels._core.cache import BoundedCache
-from opkernels._core.device import Array, TensorSpec
+from opkernels._core.dtypes import ALL_FLOATS, FLOATS
 from opkernels._core.integers import whole
 from opkernels._core.maps import TO_NHWC
 from opkernels._core.param import one_of
+from opkernels._core.tensor import Array, TensorSpec
 from opkernels._runtime import discovery, interop
 from opkernels._runtime.arrays import to_device, to_host
 from opkernels.conv2d.choice import Tuned
@@ -66,12 +68,12 @@ class Model:
         self._recipe = graph, device, dtype, methods, memory_limit, precision
         self._device = discovery.find(device)
         self.graph, self.device = graph, self._device.name
-        dtypes = ("float32", "float16", *["float64"] * (self.device == "reference"))
-        self.dtype = one_of("dtype", interop.numpy_dtype(dtype).name, dtypes)
+        allowed = ALL_FLOATS if self.device == "reference" else FLOATS
+        self.dtype = one_of("dtype", interop.dtype_of(dtype).name, allowed)
         self._precision = one_of("precision", precision, ("exact", "fast"))
         self._limit = None if memory_limit is None else whole("memory_limit", memory_limit, 0)
         self._methods, self._settings = methods, support.settings_of(graph)
-        self._settled: BoundedCache[_SpecialisedGraph] = BoundedCache(SETTINGS_KEPT)
+        self._specialised: BoundedCache[_SpecialisedGraph] = BoundedCache(SETTINGS_KEPT)
         self._executor = Executor(self._device)
         if self._limit is not None and not self._settings and usual_inputs(graph) is not None:
             self.memory()
@@ -92,10 +94,10 @@ class Model:
         given = by_name(self.graph, inputs)
         with interop.current_stream(*given.values()):
             arrays = {name: interop.view(array, name) for name, array in given.items()}
-            turned = self._turned(given, arrays)
-            schedule = self._schedule(arrays, turned)
+            channels_last = self._channels_last(given, arrays)
+            schedule = self._schedule(arrays, channels_last)
             data = {name: arrays[name] for name in schedule.program.inputs}
-            data |= {name: arrays[name].transpose(TO_NHWC) for name in turned}
+            data |= {name: arrays[name].transpose(TO_NHWC) for name in channels_last}
             first = given[next(iter(data))] if data else None
             results = self._executor.run(schedule, data, first if interop.among(first) else None)
             if key and data:
@@ -128,7 +130,9 @@ class Model:
         """Tune each convolution, as `conv2d.tune` does, and give the winners by layer."""
         winners: dict[Any, str] = {}
         steps = self._schedule(described(self.graph, inputs, self._settings)).program.steps
-        convolutions = [s for s in steps if s.operator == "conv2d" and s.output.operand.nbytes]
+        convolutions = [
+            s for s in steps if isinstance(s.param, conv2d.Param) and s.output.spec.nbytes
+        ]
         for step in convolutions:
             if step.problem() not in winners:
                 times = conv2d.tune(
@@ -137,31 +141,42 @@ class Model:
                 winners[step.problem()] = next(iter(times))
         return {step.layer: winners[step.problem()] for step in convolutions}
 
-    def _turned(self, given: Mapping[str, Array], arrays: Mapping[str, Array]) -> tuple[str, ...]:
+    def _channels_last(
+        self, given: Mapping[str, Array], arrays: Mapping[str, Array]
+    ) -> tuple[str, ...]:
         """The channels-last tensors, which are read as they lie."""
         tensors = (n for n in given if n not in self._settings and interop.is_tensor(given[n]))
         return tuple(name for name in tensors if interop.is_channels_last(arrays[name]))
 
-    def _schedule(self, arrays: Mapping[str, Array], turned: tuple[str, ...] = ()) -> Schedule:
+    def _schedule(
+        self, arrays: Mapping[str, Array], channels_last: tuple[str, ...] = ()
+    ) -> Schedule:
         for name, array in arrays.items():
             discovery.home(array, name)
-        settled = self._settle({name: to_host(arrays[name]) for name in sorted(self._settings)})
+        specialised = self._specialise(
+            {name: to_host(arrays[name]) for name in sorted(self._settings)}
+        )
         forms = tuple((array.shape, array.dtype) for array in arrays.values())
-        key = forms, turned, self._device.traits, Tuned.epoch
-        return settled.schedules.fetch(key, lambda: self._plan(settled, arrays, turned))
+        key = forms, channels_last, self._device.traits, Tuned.epoch
+        return specialised.schedules.fetch(
+            key, lambda: self._plan(specialised, arrays, channels_last)
+        )
 
-    def _settle(self, settings: Mapping[str, np.ndarray]) -> _SpecialisedGraph:
-        def settle() -> _SpecialisedGraph:
+    def _specialise(self, settings: Mapping[str, np.ndarray]) -> _SpecialisedGraph:
+        def specialise() -> _SpecialisedGraph:
             copies = {name: np.array(array) for name, array in settings.items()}
             return _SpecialisedGraph(constants.folded(self.graph, copies))
 
         key = [(a.shape, a.dtype, hashlib.blake2b(a.tobytes()).digest()) for a in settings.values()]
-        return self._settled.fetch(tuple(key), settle)
+        return self._specialised.fetch(tuple(key), specialise)
 
     def _plan(
-        self, settled: _SpecialisedGraph, arrays: Mapping[str, Array], turned: tuple[str, ...]
+        self,
+        specialised: _SpecialisedGraph,
+        arrays: Mapping[str, Array],
+        channels_last: tuple[str, ...],
     ) -> Schedule:
-        graph, device = settled.graph, self._device
+        graph, device = specialised.graph, self._device
         for name, array in arrays.items():
             check(
                 name,
@@ -169,13 +184,11 @@ class Model:
                 self.graph.inputs[name],
                 doubles=name in self._settings or device.kind == "reference",
             )
-        operands = {
-            name: TensorSpec(arrays[name].shape, arrays[name].dtype) for name in graph.inputs
-        }
-        lowering = lowered(graph, operands, np.dtype(self.dtype), self._precision, turned)
+        operands = {name: TensorSpec.of(arrays[name]) for name in graph.inputs}
+        lowering = lowered(graph, operands, dtypes.of(self.dtype), self._precision, channels_last)
         program = lowering.program(graph.outputs)
         with device.selected():
-            program = passes.optimised(program, settled.layers, device.alignment)
+            program = passes.optimised(program, specialised.layers, device.alignment)
             return Schedule(program, device, self._methods, self._limit)
 
 
@@ -191,7 +204,7 @@ def compile(
 ) -> Model:
     """A model that runs `graph` on `device`; None means "cpu". Each new shape is planned when met.
 
-    dtype: "float32" or "float16", that the tensors inside have. Inputs may have either.
+    dtype: "float32", "float16" or "bfloat16", for the tensors inside. Inputs may have any.
     outputs: any layers or tensors, in place of the graph's own. What they do not need is not run.
     method: "gemm", "winograd", "fft" or "direct", for every convolution or as a dict by layer. A
         layer that the algorithm cannot do gets the usual choice.
@@ -223,9 +236,7 @@ def shapes(graph: Graph, *inputs: Any) -> dict[str, tuple[int, ...]]:
     arrays = described(graph, inputs, settings)
     for name, array in arrays.items():
         check(name, array, graph.inputs[name], doubles=True)
-    operands = {
-        name: TensorSpec(a.shape, a.dtype) for name, a in arrays.items() if name not in settings
-    }
+    operands = {name: TensorSpec.of(a) for name, a in arrays.items() if name not in settings}
     known = {name: np.array(to_host(arrays[name])) for name in settings}
     found = lowered(
         dataclasses.replace(graph, constants={**graph.constants, **known}), operands

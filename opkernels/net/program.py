@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels._core.device import Shape, TensorSpec
+from opkernels._core.dtypes import DType
+from opkernels._core.tensor import Shape, TensorSpec
+from opkernels._runtime.operator import Operator
+from opkernels._runtime.registry import operator_of
 from opkernels.net.graph import leading_to
 
 
@@ -16,11 +19,11 @@ class Tensor:
     """A constant has a `value`, which is rounded to `dtype` only if a kernel reads it."""
 
     shape: Shape
-    dtype: np.dtype
+    dtype: DType
     value: np.ndarray | None = None
 
     @property
-    def operand(self) -> TensorSpec:
+    def spec(self) -> TensorSpec:
         return TensorSpec(self.shape, self.dtype)
 
     def holding(self, value: Any) -> "Tensor":
@@ -29,32 +32,34 @@ class Tensor:
 
 
 class Step(NamedTuple):
-    """With no `param`, the output is the input's memory in another shape."""
+    """A call of an operator. With no `param`, the output is the input's memory in another shape."""
 
-    layer: str  # that it came from
+    layer: str  # This names the node that it came from.
     param: Any
-    inputs: tuple[Tensor, ...]  # a convolution's second is its residual
-    output: Tensor
+    inputs: tuple[Tensor, ...]  # The sources come first, and then any keyword inputs.
+    outputs: tuple[Tensor, ...]
 
     @property
-    def outputs(self) -> tuple[Tensor]:
-        return (self.output,)
+    def output(self) -> Tensor:
+        """Return the output of a step that is known to have only one."""
+        (only,) = self.outputs
+        return only
 
     @property
-    def operator(self) -> str:
-        """The name of its package."""
-        if self.param is None:
-            return "reshape"
-        package = type(self.param).__module__.replace("._kernels", "").split(".")[1]
-        return "conv2d" if package == "conv" else package
+    def operator(self) -> Operator:
+        return operator_of(self.param)
 
     @property
-    def has_residual(self) -> bool:
-        return self.operator == "conv2d" and len(self.inputs) > 1
+    def sources(self) -> tuple[Tensor, ...]:
+        return self.inputs[: self.operator.source_count(len(self.inputs))]
+
+    @property
+    def extras(self) -> tuple[Tensor, ...]:
+        """Return the keyword inputs that are given, such as a convolution's residual."""
+        return self.inputs[len(self.sources) :]
 
     def problem(self) -> Any:
-        sources = self.inputs[:1] if self.has_residual else self.inputs
-        return self.param._problem(tuple(source.shape for source in sources), sources[0].dtype)
+        return self.operator.problem(self.param, [source.spec for source in self.sources])
 
 
 class Place(NamedTuple):
@@ -78,6 +83,9 @@ class Program:
         """Those of them that the outputs need."""
         return dataclasses.replace(self, steps=tuple(leading_to(self.outputs.values(), steps)))
 
+    def producers(self) -> dict[Tensor, Step]:
+        return {tensor: step for step in self.steps for tensor in step.outputs}
+
     def uses(self) -> collections.Counter[Tensor]:
         return collections.Counter(tensor for step in self.steps for tensor in step.inputs)
 
@@ -90,10 +98,20 @@ class Draft:
         self.layer = ""
 
     def apply(self, param: Any, *inputs: Tensor) -> Tensor:
-        step = Step(self.layer, param, inputs, inputs[0])
-        shape, dtype, _ = step.problem().dst
-        self.steps.append(step._replace(output=Tensor(shape, dtype)))
-        return self.steps[-1].output
+        """Add a call of an operator that has one output, and return that."""
+        (output,) = self.apply_all(param, *inputs)
+        return output
+
+    def apply_all(self, param: Any, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """Add a call of any operator, and return its outputs."""
+        step = Step(self.layer, param, inputs, ())
+        problem = step.problem()
+        for given, wanted in zip(step.sources, problem.sources, strict=True):
+            if given.dtype != wanted.dtype:
+                raise TypeError(f"an input must have dtype {wanted.dtype}, not {given.dtype}")
+        outputs = tuple(Tensor(spec.shape, spec.dtype) for spec in problem.outputs)
+        self.steps.append(step._replace(outputs=outputs))
+        return outputs
 
     def reshape(self, x: Tensor, shape: Any) -> Tensor:
         """One size may be -1."""
@@ -102,5 +120,5 @@ class Draft:
             return x
         if x.value is not None:
             return x.holding(x.value.reshape(shape))
-        self.steps.append(Step(self.layer, None, (x,), Tensor(shape, x.dtype)))
+        self.steps.append(Step(self.layer, None, (x,), (Tensor(shape, x.dtype),)))
         return self.steps[-1].output

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.device import Shape
+from opkernels._core import dtypes
 from opkernels._core.errors import ModelError
 from opkernels._core.integers import whole
+from opkernels._core.tensor import Shape
 
 BIAS_SPREAD = 0.05  # of random ones
 BRANCH_GAIN = 0.25  # of a residual branch's random weights, or each block would double the values
@@ -42,7 +43,7 @@ class Weights:
             values += np.float32(mean - spread * 3**0.5)
             return values
         values, origin = self._read(name)
-        if values.shape != shape or values.dtype.kind != "f":
+        if values.shape != shape or not dtypes.of(values.dtype).is_float:
             raise ModelError(
                 f"{origin} must hold floats of shape {shape}, not {values.dtype} of {values.shape}"
             )

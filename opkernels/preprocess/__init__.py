@@ -9,15 +9,25 @@
 from collections.abc import Sequence
 from typing import Any
 
-from opkernels._core.device import Array
+from opkernels._core.tensor import Array
 from opkernels._kernels import resample
-from opkernels._runtime.operator import Operator
+from opkernels._kernels.resample.problem import DTYPES
+from opkernels._runtime.operator import Input, Operator
+from opkernels._runtime.registry import register
 from opkernels.preprocess.param import Param
 from opkernels.preprocess.regions import Mapping, PreprocessPlan
 
 __all__ = ["Mapping", "Param", "op", "plan"]
 
-_OPERATOR = Operator(__name__, Param, resample.KERNELS, PreprocessPlan)
+_OPERATOR = register(
+    Operator(
+        __name__,
+        Param,
+        resample.KERNELS,
+        plan_type=PreprocessPlan,
+        inputs=[Input(dtypes=DTYPES, variadic=True)],
+    )
+)
 
 
 def op(

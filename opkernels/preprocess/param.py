@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.device import Shape, TensorSpec
+from opkernels._core import dtypes
+from opkernels._core.dtypes import FLOATS, UINT8
 from opkernels._core.param import BaseParam, one_of
+from opkernels._core.tensor import TensorSpec
 from opkernels._kernels.pixels import formats, frame, matrix
 from opkernels._kernels.pixels.formats import FORMATS
 from opkernels._kernels.pixels.matrix import checked_standard
 from opkernels._kernels.resample import view
 from opkernels._kernels.resample.problem import Problem, checked_filter, checked_size
-from opkernels._runtime.interop import numpy_dtype
+from opkernels._runtime.interop import dtype_of
 
 Levels = float | Sequence[float]
 ORDERS = ("RGB", "BGR", "RGBA", "BGRA", "GRAY")
@@ -30,7 +32,7 @@ class Param(BaseParam):
     method, antialias: as in `resize`.
     fill, scale, mean, std: one value, or one for each channel in `order`. `fill` is a pixel.
     layout: "NCHW" or "NHWC".
-    dtype: "float32", "float16" or "uint8".
+    dtype: "float32", "float16", "bfloat16" or "uint8".
 
     >>> Param((224, 224), source="nv12", scale=1 / 255, mean=(0.485, 0.456, 0.406)).source
     'NV12'
@@ -95,11 +97,12 @@ class Param(BaseParam):
             **checked_filter(method, antialias)._asdict(),
             **levels,
             layout=one_of("layout", layout, ("NCHW", "NHWC")),
-            dtype=one_of("dtype", numpy_dtype(dtype).name, ("float32", "float16", "uint8")),
+            dtype=one_of("dtype", dtype_of(dtype).name, (*FLOATS, UINT8)),
             **checked_standard(src, dst, matrix, range),
         )
 
-    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+    def _problem(self, *sources: TensorSpec) -> Problem:
+        shapes, dtype = tuple(source.shape for source in sources), sources[0].dtype
         src, dst = FORMATS[self.source], FORMATS[self.order]
         if dtype not in src.dtypes:
             raise TypeError(
@@ -119,7 +122,7 @@ class Param(BaseParam):
             filter=kind,
             view=view.views(placement, sides, kind).tobytes(),
             size=self.size,
-            result=TensorSpec(tuple(sizes[axis] for axis in self.layout), np.dtype(self.dtype)),
+            result=TensorSpec(tuple(sizes[axis] for axis in self.layout), dtypes.of(self.dtype)),
             channels_first=self.layout == "NCHW",
             gains=tuple(scale / std for scale, std in zip(self.scale, self.std, strict=True)),
             offsets=tuple(-mean / std for mean, std in zip(self.mean, self.std, strict=True)),

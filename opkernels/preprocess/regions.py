@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opkernels._core.cache import BoundedCache
-from opkernels._core.device import Array, Device
+from opkernels._core.device import Device
 from opkernels._core.kernel import Kernel
+from opkernels._core.tensor import Array
 from opkernels._kernels.resample import view
 from opkernels._kernels.resample.problem import Problem
 from opkernels._runtime.arrays import to_host
@@ -55,7 +56,7 @@ class PreprocessPlan(Plan):
 
     def __call__(self, src: Array, *, out: Array = None, boxes: Array = None) -> Array:  # type: ignore[override]
         if boxes is None:
-            return self._apply(src, out)
+            return self._run(src, out)
         p = self._problem
         if p.source.images != 1:
             raise ValueError(f"boxes need one frame as src, not a batch of {p.source.images}")
@@ -64,7 +65,7 @@ class PreprocessPlan(Plan):
         plan = self._by_count.fetch(
             count, lambda: Plan(dataclasses.replace(p, regions=count), *self._recipe)
         )
-        return plan._apply(src, out, views)
+        return plan._run(src, out, views)
 
     def mapping(self, boxes: Array = None) -> Mapping:
         """How the result's coordinates, or those of each box's result, map back to the frame.

@@ -8,15 +8,19 @@ array([[ 5, 25]], dtype=uint8)
 from collections.abc import Sequence
 from typing import Any
 
-from opkernels._core.device import Array
+from opkernels._core.tensor import Array
 from opkernels._kernels import resample
-from opkernels._runtime.operator import Operator
+from opkernels._kernels.resample.problem import DTYPES
+from opkernels._runtime.operator import Input, Operator
 from opkernels._runtime.plan import Plan
+from opkernels._runtime.registry import register
 from opkernels.resize.param import Param
 
 __all__ = ["Param", "op", "plan"]
 
-_OPERATOR = Operator(__name__, Param, resample.KERNELS)
+_OPERATOR = register(
+    Operator(__name__, Param, resample.KERNELS, inputs=[Input(dtypes=DTYPES, variadic=True)])
+)
 
 
 def op(src: Array, param: Param, device: str | None = None, *, out: Array = None) -> Array:
@@ -29,7 +33,7 @@ def op(src: Array, param: Param, device: str | None = None, *, out: Array = None
     >>> op(np.zeros((480, 640, 3), np.uint8), Param((120, 160), method="area")).shape
     (120, 160, 3)
     """
-    return _OPERATOR.plan_for(src, param, device)._apply(src, out)
+    return _OPERATOR.plan_for(src, param, device)._run(src, out)
 
 
 def plan(

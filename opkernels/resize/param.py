@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opkernels._core.device import Shape, TensorSpec
 from opkernels._core.param import BaseParam, one_of
+from opkernels._core.tensor import TensorSpec
 from opkernels._kernels.pixels import matrix
 from opkernels._kernels.pixels.formats import FORMATS
 from opkernels._kernels.pixels.frame import Frame
@@ -43,7 +43,8 @@ class Param(BaseParam):
             coordinates=one_of("coordinates", coordinates, view.COORDINATES),
         )
 
-    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
+    def _problem(self, *sources: TensorSpec) -> Problem:
+        shapes, dtype = tuple(source.shape for source in sources), sources[0].dtype
         shape, gray = shapes[0], FORMATS["GRAY"]
         if dtype not in gray.dtypes:
             raise TypeError(f"src must have dtype uint8 or float32, not {dtype}")

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels._core.device import TensorSpec
 from opkernels._core.kernel import Kernel, Problem
+from opkernels._core.tensor import TensorSpec
+from opkernels._runtime.registry import problem_of
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Case:
 
     The data is random, from `seed`. `extras` names the optional operands that are given. With
     `nonfinite`, a few floats are NaN or Inf, and many are zero. `pitch` samples lie between the
-    rows of an image, or at least that many between the pixels of a result that can have gaps.
+    rows of an image, or at least that many between the pixels of a result that takes a pixel stride.
 
     >>> from opkernels import conv2d
     >>> Case(conv2d.Param(np.ones((5, 3, 3, 3))), (1, 3, 9, 9), "float32", seed=1).shape
@@ -32,8 +33,7 @@ class Case:
 
     @property
     def problem(self) -> Problem:
-        shapes = self.shape if self.shape and isinstance(self.shape[0], tuple) else (self.shape,)
-        return self.param._problem(shapes, np.dtype(self.dtype))
+        return problem_of(self.param, self.shape, self.dtype)
 
     def sources(self) -> list[np.ndarray]:
         return [self.random(operand, i) for i, operand in enumerate(self.problem.sources)]
@@ -43,7 +43,9 @@ class Case:
         if operand.dtype.kind == "i":
             return rng.integers(-(2**62), 2**62, operand.shape).astype(operand.dtype)
         if operand.dtype.kind == "u":
-            return rng.integers(0, np.iinfo(operand.dtype).max, operand.shape, operand.dtype, True)
+            return rng.integers(
+                0, np.iinfo(operand.dtype).max, operand.shape, operand.dtype.numpy, True
+            )
         data = np.array(rng.standard_normal(operand.shape, np.float32), operand.dtype)
         if self.nonfinite and data.size:
             data[rng.random(data.shape) < 0.3] = 0

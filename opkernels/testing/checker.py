@@ -1,24 +1,29 @@
 """Runs kernels in guarded buffers, and keeps count of which have run."""
 
+import importlib
+import pkgutil
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import hypothesis
 import numpy as np
 from hypothesis import strategies as st
 
-from opkernels._core.device import Array, Device, TensorSpec
+import opkernels
+from opkernels._core.device import Device
 from opkernels._core.errors import UnsupportedError
 from opkernels._core.integers import round_up
-from opkernels._core.kernel import REGISTRY, Kernel, Problem, candidates
-from opkernels._runtime import discovery
-from opkernels.conv2d import choice
+from opkernels._core.kernel import Kernel, Problem, candidates, packed
+from opkernels._core.tensor import Array, TensorSpec
+from opkernels._runtime import discovery, registry
 from opkernels.testing import conv, image, normalise, strided, window
 from opkernels.testing.case import Case, Run
 from opkernels.testing.guards import POISONS, Guarded
 
-choice.kernels()  # they register themselves when imported
+# An operator registers itself when its public module is imported.
+for _module in pkgutil.iter_modules(opkernels.__path__):
+    if not _module.name.startswith(("_", "cli", "kernels_", "net", "testing")):
+        importlib.import_module(f"opkernels.{_module.name}")
 
 
 class Family(NamedTuple):
@@ -47,7 +52,11 @@ def kernels(device: str, family: str | None = None) -> list[Kernel]:
     if family not in (None, *_FAMILIES):
         raise ValueError(f"family must be one of {', '.join(_FAMILIES)}, not {family!r}")
     found = discovery.find(device)
-    return [k for k in candidates(REGISTRY, found.kind, found.traits) if family in (None, k.family)]
+    return [
+        k
+        for k in candidates(registry.kernels(), found.kind, found.traits)
+        if family in (None, k.family)
+    ]
 
 
 def cases(kernel: Kernel, device: str) -> st.SearchStrategy[Case]:
@@ -86,19 +95,19 @@ class Checker:
         sources = family.sources(case)
         extras = {name: case.random(problem.extras[name], len(sources)) for name in case.extras}
         targets = problem.dst_planes if problem.dst_planes and case.seed % 2 else None
-        targets = targets or ((problem.dst,) if problem.dst else problem.dst_planes)
+        targets = targets or problem.outputs or problem.dst_planes
 
-        def run(poison: int, gap: int) -> list[np.ndarray]:
+        def run(poison: int, stride: int | None) -> list[np.ndarray]:
             def guarded(
-                operand: TensorSpec, content: np.ndarray | None = None, gap: int = 0
+                operand: TensorSpec, content: np.ndarray | None = None, stride: int | None = None
             ) -> Guarded:
-                return Guarded(found, operand, poison, content, case.pitch, gap)
+                return Guarded(found, operand, poison, content, case.pitch, stride)
 
-            launch = launches[gap]
+            launch = launches[stride]
             inputs = list(map(guarded, problem.sources, sources))
-            outputs = [guarded(operand, gap=gap) for operand in targets]
-            given = {name: guarded(problem.extras[name], a, gap) for name, a in extras.items()}
-            workspace = guarded(TensorSpec((launch.workspace,), np.dtype(np.uint8)))
+            outputs = [guarded(operand, stride=stride) for operand in targets]
+            given = {name: guarded(problem.extras[name], a, stride) for name, a in extras.items()}
+            workspace = guarded(TensorSpec.bytes(launch.workspace))
             operands = [given[name].array if name in given else None for name in problem.extras]
             launch.bind(_arrays(inputs), _arrays(outputs), workspace.array, *operands)()
             workspace.read("the workspace", written=True)
@@ -107,10 +116,12 @@ class Checker:
             return [buffer.read("the result", written=True) for buffer in outputs]
 
         with found.selected():
-            gaps = 0, _gap(kernel, problem, case.pitch, found)
-            problems = {gap: replace(problem, gap=gap) if gap else problem for gap in gaps}  # type: ignore[type-var]
-            launches = {gap: kernel.prepare(p, case.param, found) for gap, p in problems.items()}
-            first, second = map(run, POISONS, gaps)
+            strides = None, _pixel_stride(kernel, problem, case.pitch, found)
+            launches = {
+                stride: kernel.prepare(problem.with_pixel_stride(stride), case.param, found)
+                for stride in dict.fromkeys(strides)
+            }
+            first, second = map(run, POISONS, strides)
         family.judge(Run(kernel, case, sources, extras, first))
         if [a.tobytes() for a in first] != [a.tobytes() for a in second]:
             raise AssertionError("two runs gave different bits: unset memory was read, or left")
@@ -159,12 +170,13 @@ def check_all(devices: Iterable[str] | None = None, examples: int = 50, seed: in
     checker.assert_complete(names)
 
 
-def _gap(kernel: Kernel, problem: Problem, least: int, device: Device) -> int:
-    if not (least and problem.takes_gap and problem.dst and problem.dst.shape):
-        return 0
-    run, unit = problem.dst.shape[-1], max(device.alignment // problem.dst.dtype.itemsize, 1)
-    gap = round_up(run + least, unit) - run
-    return 0 if kernel.refuses(replace(problem, gap=gap), device.traits) else gap  # type: ignore[type-var]
+def _pixel_stride(kernel: Kernel, problem: Problem, spare: int, device: Device) -> int | None:
+    """Return a stride that leaves at least `spare` elements after each pixel, if one is taken."""
+    if not (spare and problem.takes_pixel_stride and problem.dst and problem.dst.shape):
+        return None
+    unit = max(device.alignment // problem.dst.dtype.itemsize, 1)
+    stride = round_up(problem.dst.shape[-1] + spare, unit)
+    return None if kernel.refuses(problem.with_pixel_stride(stride), device.traits) else stride
 
 
 def _device_for(kernel: Kernel, device: str) -> Device:
@@ -183,4 +195,4 @@ def _real_devices(devices: Iterable[str] | None) -> list[str]:
 
 
 def _arrays(buffers: list[Guarded]) -> Array:
-    return buffers[0].array if len(buffers) == 1 else tuple(buffer.array for buffer in buffers)
+    return packed([buffer.array for buffer in buffers])

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
+from opkernels._core.activations import Activation
+from opkernels._core.geometry import Axis
 from opkernels._core.integers import round_up
 from opkernels._core.kernel import Kernel
 from opkernels._core.param import Unchanging
 from opkernels._kernels.conv.accuracy import assert_conv_close
 from opkernels._kernels.conv.param import Param
-from opkernels._kernels.conv.problem import ACTIVATIONS, Axis
 from opkernels._kernels.conv.quant import Quant
+from opkernels.testing.activation import activations_for
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
@@ -57,7 +59,10 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     seed = draw(st.integers(0, 2**16))
     rng, channels = np.random.default_rng(seed), groups * group_out
     shape = (channels, group_in, y.taps, x.taps)
-    operands = (_bytes if dtype == "uint8" else _floats)(draw, rng, shape)
+    if dtype == "uint8":
+        operands = _bytes(draw, rng, shape)
+    else:
+        operands = _floats(draw, rng, shape, draw(activations_for(kernel, dtype)))
     if draw(st.booleans()):
         del operands["bias"]
     if seed % 2 and dtype != "uint8":  # as a network hands over a transposed matrix
@@ -83,8 +88,10 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     )
 
 
-def _floats(draw: st.DrawFn, rng: np.random.Generator, shape: tuple[int, ...]) -> dict[str, Any]:
-    weight, activation = rng.standard_normal(shape, np.float32), draw(st.sampled_from(ACTIVATIONS))
+def _floats(
+    draw: st.DrawFn, rng: np.random.Generator, shape: tuple[int, ...], activation: Activation
+) -> dict[str, Any]:
+    weight = rng.standard_normal(shape, np.float32)
     return {
         "weight": weight * np.float32(3 / np.sqrt(weight[0].size)),  # so that ReLU6 clips some
         "bias": rng.standard_normal(len(weight), np.float32),
@@ -108,7 +115,7 @@ def _bytes(draw: st.DrawFn, rng: np.random.Generator, shape: tuple[int, ...]) ->
     return {
         "weight": weight,
         "bias": (rng.normal(0, spread) - middle).astype(np.int32),
-        "activation": draw(st.sampled_from(ACTIVATIONS[:3])),
+        "activation": draw(st.sampled_from([None, "relu", "relu6"])),
         "quant": Quant(
             src=(1 / 16, src_zero), weight=(scales, weight_zero), dst=(1 / 16, draw(zeros))
         ),

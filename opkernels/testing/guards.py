@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.device import Array, Device, TensorSpec
+from opkernels._core.device import Device
+from opkernels._core.tensor import Array, TensorSpec
 
 GUARD = 4096  # bytes on either side
-POISONS = (0xFF, 0x7E)  # NaN in every float format; then NaN in float16, and huge in float32
+POISONS = (0xFF, 0x7E)  # NaN in every float format; then NaN in float16, and huge in the others
 
 
 class Guarded:
     """An operand on a device, holding `content` or else poison. Rows lie `pitch` samples apart,
-    where the operand allows that, and runs of the last axis lie `gap` apart."""
+    where the operand allows that, and runs of the last axis start `pixel_stride` apart."""
 
     def __init__(
         self,
@@ -21,21 +22,21 @@ class Guarded:
         poison: int,
         content: np.ndarray | None = None,
         pitch: int = 0,
-        gap: int = 0,
+        pixel_stride: int | None = None,
     ) -> None:
         self._device, self._operand = device, operand
         step, strides = operand.dtype.itemsize, []
         for axis in reversed(range(len(operand.shape))):
             step += pitch * operand.dtype.itemsize * (axis < operand.pitched)
             strides.append(step)
-            step *= operand.shape[axis] + gap * (len(strides) == 1)
+            step *= pixel_stride if pixel_stride and len(strides) == 1 else operand.shape[axis]
         self._strides = tuple(reversed(strides))
         self._before = np.full(step + 2 * GUARD, poison, np.uint8)
         if content is not None:
             self._inner(self._before)[...] = content
         self._raw = device.upload(self._before.copy())
         self.array: Array = device.view(
-            self._raw, GUARD, operand.shape, operand.dtype, self._strides
+            self._raw, GUARD, operand.shape, operand.dtype.numpy, self._strides
         )
 
     def read(self, name: str, written: bool) -> np.ndarray:
@@ -52,4 +53,4 @@ class Guarded:
         return content
 
     def _inner(self, raw: Any) -> np.ndarray:
-        return np.ndarray(self._operand.shape, self._operand.dtype, raw, GUARD, self._strides)
+        return np.ndarray(self._operand.shape, self._operand.dtype.numpy, raw, GUARD, self._strides)

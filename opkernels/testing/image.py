@@ -7,7 +7,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 from opkernels import cvt_color, preprocess, resize
-from opkernels._core.compare import assert_within
+from opkernels._core.compare import assert_within, rounding
+from opkernels._core.dtypes import FLOAT32, UINT8, of
 from opkernels._core.kernel import Kernel
 from opkernels._kernels.pixels.formats import FORMATS, PAIRS, Format
 from opkernels._kernels.pixels.frame import Frame
@@ -32,6 +33,7 @@ RESIZE_BUILDS = [
 PREPROCESS_BUILDS: list[tuple[str, dict[str, Any]]] = [
     ("uint8", {"source": "NV12"}),
     ("uint8", {"source": "YV12", "method": "cubic", "antialias": True, "dtype": "float16"}),
+    ("uint8", {"source": "BGR", "dtype": "bfloat16"}),
     ("uint8", {"source": "UYVY", "order": "BGR", "layout": "NHWC", "dtype": "uint8"}),
     ("uint16", {"source": "P010", "order": "GRAY", "method": "nearest"}),
     ("float32", {"source": "BGRA", "antialias": True, "layout": "NHWC"}),
@@ -54,7 +56,7 @@ def color_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
 @st.composite
 def source_shapes(draw: st.DrawFn, fmt: Format, dtype: str, height: int, width: int) -> tuple:
     width += width % 2 * (fmt.layout == PAIRS)
-    frame = Frame(fmt, np.dtype(dtype), draw(st.sampled_from([None, 1, 3])), height, width)
+    frame = Frame(fmt, of(dtype), draw(st.sampled_from([None, 1, 3])), height, width)
     whole, planes = frame.whole(), frame.planes()
     if whole and not (len(planes) > 0 and draw(st.booleans())):
         return whole.shape
@@ -68,7 +70,7 @@ def judge_color(run: Run) -> None:
     if run.case.dtype == "float32":
         tolerance = 1e-6 * np.abs(run.sources[0][np.isfinite(run.sources[0])]).max(initial=1)
     for result, exact in zip(run.results, expected, strict=True):
-        assert_within(result, exact, exact.dtype, tolerance)
+        assert_within(result, exact, of(exact.dtype), tolerance)
 
 
 @st.composite
@@ -107,8 +109,8 @@ def judge_resample(run: Run) -> None:
     first = run.sources[0]
     white = np.abs(first).max() if first.dtype == np.float32 else np.iinfo(first.dtype).max
     tolerance = 1e-5 * (max(white, 1) * np.abs(p.gains).max() + np.abs(p.offsets).max())
-    if p.dst.dtype == np.uint8:
+    if p.dst.dtype == UINT8:
         exact, tolerance = np.clip(exact, 0, 255), tolerance + 0.5
-    elif p.dst.dtype == np.float16:
-        tolerance = tolerance + np.abs(exact) * 2**-11
+    elif p.dst.dtype != FLOAT32:
+        tolerance = tolerance + rounding(exact, p.dst.dtype)
     assert_within(run.results[0], exact, p.dst.dtype, tolerance)

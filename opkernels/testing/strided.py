@@ -8,11 +8,14 @@ from hypothesis import strategies as st
 
 from opkernels import concat, depth_to_space, elementwise, pad, transpose
 from opkernels import slice as slicing
+from opkernels._core import chains, functions
+from opkernels._core.chains import Chain
 from opkernels._core.compare import assert_within, rounding
-from opkernels._core.device import Shape
+from opkernels._core.dtypes import FLOATS, UINT8
+from opkernels._core.functions import FUNCTIONS
 from opkernels._core.kernel import Kernel
+from opkernels._core.tensor import Shape
 from opkernels._kernels.strided import reference
-from opkernels._kernels.strided.problem import BINARY, FLOATS, UNARY
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
@@ -32,8 +35,10 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     makers = [_chain, _transposition, _chain] if dtype in (*FLOATS, "uint8") else [_transposition]
     if dtype != "uint8" and shape:
         makers += [_join, _slice, _blocks] + [_border] * (dtype in FLOATS)
-    casts = {"uint8": FLOATS, "float32": (None, None, "float16"), "float16": (None, "float32")}
-    cast = draw(st.sampled_from(casts.get(dtype, (None,))))
+    others = [each for each in FLOATS if each != dtype]
+    cast = draw(
+        st.sampled_from(FLOATS if dtype == UINT8 else [None, None, *others * (dtype in FLOATS)])
+    )
     if kernel.needs.get("transposition"):
         makers, shape = [_turn], tuple(draw(_SIDES) for _ in range(3))
     param, shapes = draw(st.sampled_from(makers))(draw, shape, cast)
@@ -44,11 +49,12 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
 
 
 def _chain(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
-    binary = st.sampled_from(BINARY[:-1])
+    binary = st.sampled_from(functions.names(2))
     with_number = st.tuples(binary, st.sampled_from([0.0, 0.25, -3.0, 40.0]))
-    functions = draw(st.lists(binary | with_number | st.sampled_from(UNARY), max_size=3))
-    param, shapes = elementwise.Param(*functions, dtype=cast), []
-    for _ in range(1 + sum(link.takes_source for link in param.chain)):
+    unary = st.sampled_from(functions.names(1))
+    chain = draw(st.lists(binary | with_number | unary, max_size=3))
+    param, shapes = elementwise.Param(*chain, dtype=cast), []
+    for _ in range(1 + sum(op.takes_source for op in param.chain)):
         some = tuple(draw(st.sampled_from([size, 1])) for size in shape)
         shapes.append(draw(st.sampled_from([shape, some, shape[-1:]])))
     return param, tuple(shapes)
@@ -91,27 +97,39 @@ def _border(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
     return pad.Param(widths, mode=mode, value=draw(st.sampled_from([0, -np.inf, 2.5]))), shape
 
 
-@np.errstate(all="ignore")
 def judge(run: Run) -> None:
-    """Copies are exact. Each function adds an error of its own, and passes on the one it gets."""
+    """Check that copies are exact, and that each function is within its error."""
     p: Any = run.case.problem
-    whole = p.dst.dtype.kind == "i"
-    exact, room = np.empty(p.dst.shape, p.dst.dtype if whole else float), np.zeros(p.dst.shape)
-    sound = np.ones(p.dst.shape, bool)
-    for move in p.spread():
-        x, *others = reference.operands(move, run.sources)
-        error, fits = np.zeros(x.shape), np.ones(x.shape, bool)
-        for formula in reference.formulas(move.chain, others):
-            x = np.asarray(x, float)
-            x, *ends = (formula(x + side * error if side else x) for side in (0, -1, 1))
-            passed = np.nan_to_num(np.fmax(*(np.abs(end - x) for end in ends)), posinf=0)
-            error = passed + FUNCTION_ERROR * np.abs(np.nan_to_num(x, posinf=0, neginf=0))
-            fits &= ~np.isfinite(x) | (x == 0) | (np.abs(np.log10(np.abs(x))) < 30)
-        for array, values in (exact, x), (room, error), (sound, fits):
-            reference.view(array, move.sizes, move.views[0])[...] = values
-    if whole:
-        np.testing.assert_array_equal(run.results[0], exact, strict=True)
-        return
-    room += rounding(exact, p.dst.dtype) * (room > 0)
-    # Where a link leaves float32's range, float64 says nothing of the result.
-    assert_within(run.results[0][sound], exact[sound], p.dst.dtype, room[sound])
+    for i, (result, spec) in enumerate(zip(run.results, p.outputs, strict=True)):
+        exact = np.empty(spec.shape, float if spec.dtype.is_float else spec.dtype)
+        room, sound = np.zeros(spec.shape), np.ones(spec.shape, bool)
+        for copy in (copy for copy in p.spread() if copy.views[0].array == i):
+            parts = _expected(copy.chain, *reference.operands(copy, run.sources))
+            for array, values in zip((exact, room, sound), parts, strict=True):
+                reference.view(array, copy.sizes, copy.views[0])[...] = values
+        if not spec.dtype.is_float:
+            np.testing.assert_array_equal(result, exact, strict=True)
+            continue
+        room += np.where(room > 0, rounding(exact, spec.dtype), 0)
+        assert_within(result[sound], exact[sound], spec.dtype, room[sound])
+
+
+@np.errstate(all="ignore")
+def _expected(chain: Chain, x: np.ndarray, *others: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return a chain's values, their allowed errors, and where float32 can follow it at all.
+
+    Each function adds an error of its own, and passes on the one that it gets.
+    """
+    error, sound, rest = np.zeros(x.shape), np.ones(x.shape, bool), iter(others)
+    for op in chain:
+        x, second = np.asarray(x, float), [next(rest)] if op.takes_source else []
+        error = error + FUNCTIONS[op.function].input_error * _magnitude(x)
+        x, *ends = (chains.evaluate((op,), at, second) for at in (x, x - error, x + error))
+        passed = np.nan_to_num(np.fmax(*(np.abs(end - x) for end in ends)), posinf=0)
+        error = passed + FUNCTION_ERROR * _magnitude(x)
+        sound &= ~np.isfinite(x) | (x == 0) | (np.abs(np.log10(np.abs(x))) < 30)
+    return x, error, sound
+
+
+def _magnitude(x: np.ndarray) -> np.ndarray:
+    return np.abs(np.nan_to_num(x, posinf=0, neginf=0))

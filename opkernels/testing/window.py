@@ -8,15 +8,20 @@ from hypothesis import strategies as st
 
 from opkernels import conv_transpose, interpolate, pool, unpool
 from opkernels._core.compare import assert_within, rounding
+from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from opkernels._core.geometry import Axis
 from opkernels._core.kernel import Kernel
 from opkernels._core.maps import LAYOUTS, Maps
-from opkernels._kernels.conv.problem import Axis
+from opkernels._kernels.conv.accuracy import assert_activated
 from opkernels._kernels.window.reference import combine
-from opkernels.conv_transpose.reference import scattered
+from opkernels.conv_transpose.reference import along_channels, scattered
+from opkernels.testing.activation import activations_for
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
 SUM_ERROR = 1e-6  # of the sum of magnitudes
+# These are of the sum of magnitudes too. Each product is rounded, and so is their sum.
+TRANSPOSED_ERROR = {FLOAT64: 3e-6, FLOAT32: 3e-6, FLOAT16: 1e-3, BFLOAT16: 8e-3}
 _MAPS = st.builds(Maps, st.integers(1, 3), near(16) | near(4) | st.just(136), near(6), near(8))
 
 
@@ -74,21 +79,26 @@ def transposed_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> 
     groups, layout = draw(st.sampled_from([1, 1, 3])), draw(st.sampled_from(LAYOUTS))
     y, x, ins, outs = draw(near(6).flatmap(_axis)), draw(near(8).flatmap(_axis)), 5, draw(near(8))
     rng = np.random.default_rng(draw(st.integers(0, 2**16)))
+    dtype = draw(st.sampled_from(dtypes))
+    activation = draw(activations_for(kernel, dtype))
     param = conv_transpose.Param(
         rng.standard_normal((groups * ins, outs, y.taps, x.taps)),
         rng.standard_normal(groups * outs) if draw(st.booleans()) else None,
         output_padding=[(a.padded - a.reach) % a.stride for a in (y, x)],
+        activation=activation,
+        slope=rng.uniform(-1, 1, groups * outs) if activation == "leaky_relu" else None,
         groups=groups, layout=layout, **_settings(y, x),
     )  # fmt: skip
-    return _case(draw, param, Maps(2, groups * ins, y.out, x.out).shape(layout), dtypes)
+    return _case(draw, param, Maps(2, groups * ins, y.out, x.out).shape(layout), [dtype])
 
 
 def judge_transposed(run: Run) -> None:
     p: Any = run.case.problem
     operands = run.sources[0], run.case.param.weight, run.case.param.bias
     sizes: list[Any] = [None if array is None else np.abs(array) for array in operands]
-    room = (1e-3 if p.dtype == np.float16 else 3e-6) * scattered(p, *sizes)
-    assert_within(run.results[0], scattered(p, *operands), p.dtype, room + rounding(0, p.dtype))
+    bound, slope = TRANSPOSED_ERROR[p.dtype], along_channels(p, run.case.param.slope)
+    before, room = scattered(p, *operands), bound * scattered(p, *sizes)
+    assert_activated(run.results[0], p.dtype, p.activation, slope, before, room, bound)
 
 
 def _case(draw: st.DrawFn, param: Any, shape: Any, dtypes: Sequence[str]) -> Case:

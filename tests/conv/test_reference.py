@@ -8,6 +8,7 @@ import scipy.signal
 from onnx import TensorProto, helper, numpy_helper
 
 from opkernels import conv2d, testing
+from opkernels._core import activations
 
 (REFERENCE,) = testing.kernels("reference", "conv")
 
@@ -61,7 +62,11 @@ def onnx_runtime(x, param, residual, **padding):
 
 
 @hypothesis.settings(max_examples=150)
-@hypothesis.given(testing.cases(REFERENCE, "reference").filter(lambda case: not case.param.quant))
+@hypothesis.given(
+    testing.cases(REFERENCE, "reference").filter(
+        lambda case: not case.param.quant and case.param.activation in activations.BASIC
+    )
+)
 def test_every_setting_against_onnx_runtime(case):
     rng, param = np.random.default_rng(case.seed), case.param
     x, residual = (

@@ -7,6 +7,7 @@ from opkernels import conv2d
 from opkernels._backends.cpu.target import LANES, Traits
 from opkernels._backends.cuda import traits
 from opkernels._core.kernel import choose
+from opkernels._runtime.registry import problem_of
 from opkernels.conv2d.choice import kernels as conv_kernels
 
 H100 = traits.Traits(90, 132, 232448)
@@ -30,7 +31,7 @@ H100 = traits.Traits(90, 132, 232448)
 )
 def test_each_algorithm_wins_on_its_own_ground(isa, shape, weight, settings, algorithm):
     param = conv2d.Param(np.zeros(weight, np.float16), padding="same", layout="NHWC", **settings)
-    p = param._problem((shape,), np.dtype("float32"))
+    p = problem_of(param, shape, "float32")
     (kernel,) = {choose(conv_kernels(), p, "cpu", Traits(isa, threads)) for threads in (1, 2, 64)}
     assert kernel.name.startswith(algorithm)
 
@@ -48,20 +49,20 @@ def test_each_algorithm_wins_on_its_own_ground(isa, shape, weight, settings, alg
 )
 def test_each_algorithm_wins_on_its_own_ground_on_cuda(shape, weight, dtype, algorithm):
     param = conv2d.Param(np.zeros(weight, dtype), groups=shape[3] // weight[1], layout="NHWC")
-    p = param._problem((shape,), np.dtype(dtype))
+    p = problem_of(param, shape, dtype)
     assert choose(conv_kernels(), p, "cuda", H100).name.startswith(algorithm)
 
 
 @pytest.mark.parametrize(("side", "channels"), [(56, 64), (28, 256)])
 def test_a_small_card_does_not_take_fft_for_3x3(side, channels):
     param = conv2d.Param(np.zeros((channels, channels, 3, 3)), padding=1, layout="NHWC")
-    p = param._problem(((32, side, side, channels),), np.dtype("f"))
+    p = problem_of(param, (32, side, side, channels), "f")
     assert "fft" not in choose(conv_kernels(), p, "cuda", traits.Traits(75, 40, 65536)).name
 
 
 @pytest.mark.parametrize("shape", [(0, 9, 9, 64), (1, 3, 3, 64), (2**20, 200, 200, 64)], ids=str)
 def test_cuda_has_a_choice_at_the_extremes(shape):
-    p = conv2d.Param(np.zeros((64, 64, 3, 3)), layout="NHWC")._problem((shape,), np.dtype("f"))
+    p = problem_of(conv2d.Param(np.zeros((64, 64, 3, 3)), layout="NHWC"), shape, "f")
     assert 0 <= choose(conv_kernels(), p, "cuda", H100).cost(p, H100) < np.inf
 
 

@@ -8,6 +8,7 @@ from opkernels import conv2d, conv_gemm
 from opkernels._backends.cpu import target
 from opkernels._backends.cuda.traits import Traits
 from opkernels._core.kernel import choose, pin
+from opkernels._runtime.registry import problem_of
 
 H100, A100, T4 = Traits(90, 132, 232448), Traits(80, 108, 166912), Traits(75, 40, 65536)
 
@@ -15,7 +16,7 @@ H100, A100, T4 = Traits(90, 132, 232448), Traits(80, 108, 166912), Traits(75, 40
 def problem(size, channels, out, taps, dtype="float16", batch=8, **settings):
     weight = np.zeros((out, channels // settings.get("groups", 1), taps, taps), np.float16)
     param = conv2d.Param(weight, **{"padding": "same", "layout": "NHWC"} | settings)
-    return param._problem(((batch, size, size, channels),), np.dtype(dtype))
+    return problem_of(param, (batch, size, size, channels), dtype)
 
 
 def chosen(p, traits, kind="cuda"):
@@ -52,12 +53,12 @@ def test_a_deep_layer_with_few_pixels_is_split():
 def test_a_small_nchw_layer_takes_one_launch_and_a_large_one_two():
     param = conv2d.Param(np.zeros((64, 64, 3, 3)))
     for batch, launches in (1, 1), (64, 2):
-        p = param._problem(((batch, 64, 28, 28),), np.dtype("float16"))
+        p = problem_of(param, (batch, 64, 28, 28), "float16")
         assert chosen(p, H100).launches(p) == launches
 
 
 def test_the_patch_is_not_gathered_from_hundreds_of_planes():
-    p = conv2d.Param(np.zeros((256, 256, 1, 1)))._problem(((8, 256, 14, 14),), np.dtype("float16"))
+    p = problem_of(conv2d.Param(np.zeros((256, 256, 1, 1))), (8, 256, 14, 14), "float16")
     assert "patch" not in chosen(p, H100).name
 
 
@@ -73,7 +74,7 @@ def test_sums_too_long_for_tensor_cores_go_elsewhere(dtype, taps):
 def test_bytes_with_too_many_ways_to_cross_the_border_go_elsewhere():
     quant, weight = conv2d.Quant((1, 9), (1, 0), (1, 0)), np.zeros((128, 1, 31, 31), np.int8)
     param = conv2d.Param(weight, padding="same", groups=128, quant=quant)
-    assert "general" in chosen(param._problem(((1, 128, 56, 56),), np.dtype("B")), H100).name
+    assert "general" in chosen(problem_of(param, (1, 128, 56, 56), "B"), H100).name
 
 
 @pytest.mark.parametrize(

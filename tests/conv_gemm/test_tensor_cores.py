@@ -13,6 +13,7 @@ from opkernels._core.sources import Source
 from opkernels._kernels.conv import stages
 from opkernels._runtime import discovery
 from opkernels._runtime.plan import Plan
+from opkernels._runtime.registry import problem_of
 
 TENSOR = ("gemm_hopper", "gemm_mma", "gemm_patch")
 
@@ -67,7 +68,7 @@ def test_every_schedule(pretend, processors, form, channels, out, groups):
     if form == "offset":
         quant = conv2d.Quant(param.quant.src, (param.quant.weight[0], 100), param.quant.dst)
         param = conv2d.Param(**param.__getstate__() | {"quant": quant})
-    p, device = param._problem((x.shape,), x.dtype), discovery.find("cuda")
+    p, device = problem_of(param, x.shape, x.dtype), discovery.find("cuda")
     src, expected = opkernels.to_device(x, "cuda"), conv2d.op(x, param, "reference").astype(float)
     bound = {"float16": 1e-3, "fast": 1e-3, "float32": 3e-6}.get(form, 0)
     for kernel in testing.kernels("cuda", "conv"):

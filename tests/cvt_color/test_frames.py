@@ -95,7 +95,7 @@ def test_pitched_arrays_are_not_copied(rng):
     ("mode", "dtype"), [("GRAY2RGB", "uint8"), ("BGR2RGBA", "float32"), ("RGB2GRAY", "float32")]
 )
 def test_frames_larger_than_the_cache(rng, monkeypatch, mode, dtype):
-    monkeypatch.setattr(cvt_color.cpu, "streaming_bytes", lambda: 0)
+    monkeypatch.setattr(cvt_color.cpu.launcher, "streaming_bytes", lambda: 0)
     src = noise(rng, 37, 131, 1 if mode == "GRAY2RGB" else 3).astype(
         dtype
     )  # rows of every alignment

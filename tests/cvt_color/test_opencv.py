@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from opkernels import cvt_color
+from opkernels._core import dtypes
 from opkernels._kernels.pixels.frame import Frame
 from opkernels.cvt_color.modes import MODES
 
@@ -27,7 +28,7 @@ def test_the_image_of_all_triples_has_them_all():
 @pytest.mark.sample(cpu={"mode": SHARED[::9]}, opencl={"mode": SHARED[4::9]})
 @pytest.mark.parametrize("mode", SHARED)
 def test_the_same_bytes(any_device, rng, mode):
-    shape = Frame(MODES[mode][0], np.dtype(np.uint8), None, 50, 166).whole().shape
+    shape = Frame(MODES[mode][0], dtypes.of(np.uint8), None, 50, 166).whole().shape
     src = rng.integers(0, 256, shape, np.uint8)
     assert np.array_equal(
         cvt_color.op(src, cvt_color.Param(mode), any_device),
@@ -40,7 +41,7 @@ def test_the_same_bytes(any_device, rng, mode):
     "mode", ["RGB2GRAY", "BGR2YUV", "RGB2YCRCB", "YUV2RGB", "YCRCB2BGR", "GRAY2BGRA", "RGBA2BGR"]
 )
 def test_floats(any_device, rng, mode):
-    src = rng.random(Frame(MODES[mode][0], np.dtype("f"), None, 9, 43).whole().shape, np.float32)
+    src = rng.random(Frame(MODES[mode][0], dtypes.of("f"), None, 9, 43).whole().shape, np.float32)
     expected = cv2.cvtColor(src, CODES[f"COLOR_{mode}"])
     np.testing.assert_allclose(
         cvt_color.op(src, cvt_color.Param(mode), any_device), expected, atol=5e-7

@@ -230,7 +230,11 @@ def test_bad_settings(small, settings, kind, message):
     [
         ([np.zeros((3, 8, 8), np.float32)], ValueError, r"x must have shape \(None, 3, 20, 24\)"),
         ([np.zeros((1, 4, 8, 8), np.float32)], ValueError, "Conv stem cannot take.*3 channels"),
-        ([np.zeros((1, 3, 8, 8))], TypeError, "x must have dtype float32 or float16, not float64"),
+        (
+            [np.zeros((1, 3, 8, 8))],
+            TypeError,
+            "x must have dtype float32 or float16 or bfloat16, not float64",
+        ),
         ([np.zeros((1, 3, 8, 8), np.uint8)], TypeError, "not uint8"),
         ([[1.0]], TypeError, "x must be a NumPy"),
         ([], TypeError, r"takes 1 inputs \(x\), not 0"),

@@ -163,13 +163,13 @@ def test_external_data_in_and_out(small, tmp_path, rng, oracle, error, monkeypat
 
 
 def test_one_message_lists_every_missing_operator(written):
-    body = """a = Erf (x) b = Erf (a) c = other.Warp (b) d = MatMul (c, c)
+    body = """a = Acos (x) b = Acos (a) c = other.Warp (b) d = MatMul (c, c)
         k = Cos (w) e = Add (d, k) y = Floor (e)"""
     path = written(13, IMAGES, body, w=np.float32(1))
     with pytest.raises(opkernels.ModelError) as caught:
         net.load(path)
     assert str(caught.value) == (
-        f"cannot run {path}: it needs operators that opkernels lacks: Erf (a and 1 more);"
+        f"cannot run {path}: it needs operators that opkernels lacks: Acos (a and 1 more);"
         " Floor (y); MatMul with weights or settings that depend on the data (d); other.Warp (c)"
     )
     assert net.load(path, inputs={"d": (1, 2)}, outputs="e").outputs == ("e",)

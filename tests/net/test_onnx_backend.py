@@ -11,7 +11,7 @@ import pytest
 from opkernels import net
 from opkernels.net.lowering.context import RULES
 
-OPERATORS = {*RULES, "Upsample", "Swish"} - {"Cast"}  # its tests are all of other types
+OPERATORS = {*RULES, "Upsample", "Swish", "Gelu"} - {"Cast", "CastLike"}  # Theirs change types.
 # The limits that docs/models.md lists. Each of these must be refused, not answered wrongly.
 BEYOND_THE_LIMITS = re.compile(
     r"test_((average|max|maxun)pool\w*_[134]d|convtranspose_[13]d|\w*training|dropout\w*mask"

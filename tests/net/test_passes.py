@@ -9,7 +9,8 @@ import pytest
 
 from opkernels import net
 from opkernels._backends.host import REFERENCE
-from opkernels._core.device import TensorSpec
+from opkernels._core import dtypes
+from opkernels._core.tensor import TensorSpec
 from opkernels.net import passes
 from opkernels.net.execution.executor import Executor
 from opkernels.net.execution.schedule import Schedule
@@ -17,6 +18,7 @@ from opkernels.net.graph import Graph, Input, Node
 from opkernels.net.lowering import constants, lowered
 
 PASSES = [
+    passes.recognise_activations,
     passes.channels_last,
     lambda program: passes.fuse_convolutions(program, passes.Layers()),
     passes.join_chains,
@@ -32,7 +34,7 @@ def run(program, x):
 
 
 def lower(graph, x):
-    return lowered(graph, {"x": TensorSpec(x.shape, x.dtype)}, x.dtype).program(graph.outputs)
+    return lowered(graph, {"x": TensorSpec.of(x)}, dtypes.of(x.dtype)).program(graph.outputs)
 
 
 def random_graph(seed):

@@ -9,6 +9,7 @@ from opkernels import conv2d, conv_direct, conv_fft, conv_gemm, conv_winograd, t
 from opkernels._backends.opencl.traits import Traits
 from opkernels._core.kernel import choose, pin
 from opkernels._runtime import discovery
+from opkernels._runtime.registry import problem_of
 from opkernels.conv2d.choice import kernels as conv_kernels
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -27,7 +28,7 @@ H100, PHONE, SERVER = DEVICES["an H100"], DEVICES["an old phone"], DEVICES["a CP
 def problem(shape, weight, **settings):
     groups = shape[3] // weight[1]
     param = conv2d.Param(np.zeros(weight, "e"), groups=groups, layout="NHWC", **settings)
-    return param._problem((shape,), np.dtype("f"))
+    return problem_of(param, shape, "f")
 
 
 @pytest.mark.parametrize("name", DEVICES)

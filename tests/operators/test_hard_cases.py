@@ -119,7 +119,7 @@ X = np.zeros((1, 3, 4, 4), np.float32)
         (lambda: dense.op(X, dense.Param(np.ones((2, 5)))), "must have size 5"),
         (lambda: lrn.Param(bias=0), "bias must be finite and at least"),
         (lambda: softmax.op(X, softmax.Param(4)), "axis 4 is out of range"),
-        (lambda: elementwise.Param("gelu"), "a function must be one of"),
+        (lambda: elementwise.Param("gleu"), "a function must be one of"),
         (lambda: elementwise.Param(("clip", 0)), "cannot take 1 numbers"),
         (lambda: elementwise.Param(*["add"] * 4), "not 4 over 5"),
         (lambda: elementwise.op(X, elementwise.Param("add")), "must be 2 arrays"),

@@ -9,6 +9,7 @@ from PIL import Image
 
 import opkernels
 from opkernels import cvt_color, preprocess
+from opkernels._core import dtypes
 from opkernels._kernels.pixels.formats import FORMATS
 from opkernels._kernels.pixels.frame import Frame
 
@@ -48,7 +49,9 @@ def test_decode_resize_and_normalise(any_device, frame, rgb, size):
 def test_every_source(any_device, rng, source):
     fmt = FORMATS[source]
     dtype = np.dtype(fmt.dtypes[0])
-    src = rng.integers(0, np.iinfo(dtype).max, Frame(fmt, dtype, 2, 30, 98).whole().shape, dtype)
+    src = rng.integers(
+        0, np.iinfo(dtype).max, Frame(fmt, dtypes.of(dtype), 2, 30, 98).whole().shape, dtype
+    )
     mode = f"YUV2BGR_{source}" if fmt.subsampled else f"{source}2BGR"
     bgr = src if source == "BGR" else cvt_color.op(src, cvt_color.Param(mode), "reference")
     for size in [(7, 9), (31, 60)]:

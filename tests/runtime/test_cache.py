@@ -94,8 +94,8 @@ print(y.item(), "numba" in sys.modules)
 """
     assert python(program, tmp_path) == "6.0 True"
     assert python(program, tmp_path) == "6.0 False"
-    helper = tmp_path / "opkernels/_kernels/conv/cpu/epilogue.py"
-    helper.write_text(helper.read_text().replace("0), 6)", "0), 7)"))
+    helper = tmp_path / "opkernels/_core/functions.py"
+    helper.write_text(helper.read_text().replace("clip(x, 0, 6)", "clip(x, 0, 7)"))
     assert python(program, tmp_path) == "7.0 True"
 
 

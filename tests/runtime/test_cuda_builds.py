@@ -4,37 +4,33 @@ All the builds take five minutes, so without OPKERNELS_TEST_ALL a sample stands 
 kernel once, and each file in each number format for each architecture.
 """
 
-import collections
 import functools
 import os
 import re
-import runpy
-import sys
-from pathlib import Path
-from types import SimpleNamespace
-from unittest import mock
 
 import numpy as np
 import pytest
 
 from opkernels import conv2d, cvt_color, lrn, pool, preprocess, resize, softmax, transpose, unpool
-from opkernels._backends.cuda import compiler, driver
+from opkernels._backends.cuda import compiler
 from opkernels._backends.cuda.traits import Traits
-from opkernels._core.kernel import REGISTRY, candidates
+from opkernels._core import dtypes
+from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS
+from opkernels._core.kernel import candidates
 from opkernels._core.param import Unchanging
 from opkernels._kernels.pixels.formats import FORMATS
 from opkernels._kernels.pixels.frame import Frame
+from opkernels._runtime import registry
 from opkernels.conv_winograd.filtering import SIZES
 from opkernels.cvt_color.modes import MODES
 from opkernels.functional import _resident
 from opkernels.testing import Case, image
 
-FLOATS = ("float32", "float16")
 CARDS = [Traits(75, 40, 64 << 10), Traits(80, 108, 163 << 10), Traits(90, 132, 227 << 10)]
 
 
 def shape(fmt, dtype):
-    return Frame(fmt, np.dtype(dtype), None, 4, 4).whole().shape
+    return Frame(fmt, dtypes.of(dtype), None, 4, 4).whole().shape
 
 
 def weights(shape, dtype):
@@ -51,6 +47,7 @@ CASES = {
                 stride=stride,
                 layout=layout,
                 precision=precision,
+                activation=activation,
                 quant=conv2d.Quant((1, 0), (1, 0), (1, 0)) if dtype == "uint8" else None,
             ),
             (1, 8, 8, 8) if taps != (1, 1) else (1, 8, 1, 1) if layout == "NCHW" else (1, 1, 1, 8),
@@ -59,11 +56,14 @@ CASES = {
         for taps in [*SIZES, (7, 7), (1, 1)]
         for groups, stride in [(1, 1), (8, 1), (8, 2)]
         for layout in ("NCHW", "NHWC")
-        for dtype, precision in [
-            ("float32", "exact"),
-            ("float32", "fast"),
-            ("float16", "exact"),
-            ("uint8", "exact"),
+        for dtype, precision, activation in [
+            ("float32", "exact", None),
+            ("float32", "exact", "gelu"),
+            ("float32", "fast", None),
+            ("float16", "exact", None),
+            ("float16", "exact", "silu"),
+            ("bfloat16", "exact", None),
+            ("uint8", "exact", None),
         ]
     ],
     "strided": [
@@ -113,7 +113,7 @@ def builds(card):
             if not kernel.refuses(problem, card)
             for source in kernel.sources(problem)
         )
-        for kernel in candidates(REGISTRY, "cuda", card)
+        for kernel in candidates(registry.kernels(), "cuda", card)
         if kernel.family != "conv_transpose"  # it has no code of its own
     }
 
@@ -126,7 +126,7 @@ def sample(card):
             settings = {
                 (source.file, *s)
                 for s in source.defines
-                if s[0] in ("ELEMENT", "FORMAT", "MODE", "BYTES")
+                if s[0] in ("ELEMENT", "FORMAT", "MODE", "SRC", "ACTIVATIONS")
             }
             traits.setdefault(source, settings | {source.file}).update(
                 [kernel] * (card == CARDS[-1])
@@ -167,54 +167,7 @@ def test_compiles_without_spills(nvrtc, card, half):
 
 @pytest.mark.parametrize("card", CARDS, ids=lambda card: card.architecture)
 def test_the_packer_of_weights_compiles(nvrtc, card):
-    report = compiler.report(_resident.source("cuda", 2, 4), card.architecture)
+    report = compiler.report(
+        _resident.source("cuda", BFLOAT16, FLOAT32, FLOAT16), card.architecture
+    )
     assert "0 bytes spill stores" in report
-
-
-class StandIn:
-    """As much of an array as a launcher looks at."""
-
-    data = SimpleNamespace(ptr=0)
-
-    def __init__(self, strides=()):
-        self.strides = strides
-
-    def __getitem__(self, part):
-        return self
-
-
-def test_launchers_pack_as_many_bytes_as_their_kernels_take(nvrtc, monkeypatch):
-    """The driver copies the struct's size from whatever it is given, and checks nothing."""
-    card = CARDS[-1]
-    monkeypatch.setitem(sys.modules, "cupy", mock.Mock())
-    monkeypatch.setattr(driver, "im2col_map", lambda *_: bytes(128))
-    packed, builds_of = collections.defaultdict(set), {}
-
-    # Not imported, or the module would keep the mock.
-    class Recorder(runpy.run_path(Path(driver.__file__).with_name("device.py"))["CudaDevice"]):
-        traits = card
-
-        def __init__(self):
-            pass
-
-        def constant(self, host):
-            return StandIn()
-
-        def launcher(self, source, *_, **__):
-            builds_of[source.file] = source
-            return lambda argument: packed[source.file].add(len(argument))
-
-    device = Recorder()
-    for kernel in builds(card):
-        cases = [case for case in CASES[kernel.family] if not kernel.refuses(case.problem, card)]
-        for case in cases[0], *cases[-24::4], cases[-1]:
-            p, launch = case.problem, kernel.prepare(case.problem, case.param, device)
-            src = tuple(StandIn(operand.strides()) for operand in p.sources)
-            arrays = src if len(src) > 1 else src[0], StandIn(p.dst.strides()), StandIn()
-            launch.bind(*arrays, *[None] * len(p.extras))()
-    assert set(packed) == {source.file for sources in builds(card).values() for source in sources}
-    for file, sizes in packed.items():
-        # With no entry point there is no code to generate, which makes this quick.
-        text = re.sub(r'extern "C" __global__.*', "", builds_of[file].text(), flags=re.DOTALL)
-        text += "".join(f"static_assert(sizeof(Arguments) == {size});" for size in sizes)
-        compiler._compile(file, text, compiler._options(card.architecture))

@@ -6,6 +6,8 @@ import pytest
 
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.target import LANES, Target
+from opkernels._core import activations
+from opkernels._core.dtypes import FLOAT32
 from opkernels.conv_gemm.cpu import gemm
 
 X86 = "x86_64-unknown-linux-gnu"
@@ -15,7 +17,11 @@ X86 = "x86_64-unknown-linux-gnu"
     ("processor", "instruction", "register"),
     [
         (Target(X86, "haswell", "+avx2,+fma,+f16c"), "vfmadd231ps", "ymm"),
-        (Target(X86, "skylake-avx512", "+avx512f,+avx512bw,+avx512vl"), "vfmadd231ps", "zmm"),
+        (
+            Target(X86, "skylake-avx512", "+avx512f,+avx512bw,+avx512dq,+avx512vl"),
+            "vfmadd231ps",
+            "zmm",
+        ),
         (Target("aarch64-unknown-linux-gnu", "generic", "+neon"), "fmla", ".4s"),
     ],
     ids=["avx2", "avx512", "neon"],
@@ -23,7 +29,7 @@ X86 = "x86_64-unknown-linux-gnu"
 def test_the_tile_stays_in_registers(processor, instruction, register):
     (height, width), lanes = gemm.TILES[processor.isa][0], LANES[processor.isa]
     text = compiler.assembly(
-        gemm.FACTORY, (height, width, processor.isa, "float32", False), processor
+        gemm.FACTORY, (height, width, processor.isa, FLOAT32, activations.BASIC, False), processor
     )
     loop = max(text.split("\n.LBB"), key=lambda block: block.count(instruction))
     lines = loop[: loop.rindex(instruction)].splitlines()
@@ -39,7 +45,10 @@ def test_the_tile_stays_in_registers(processor, instruction, register):
 @pytest.mark.parametrize(
     ("processor", "instruction"),
     [
-        (Target(X86, "cascadelake", "+avx512f,+avx512bw,+avx512vl,+avx512vnni"), "vpdpwssd"),
+        (
+            Target(X86, "cascadelake", "+avx512f,+avx512bw,+avx512dq,+avx512vl,+avx512vnni"),
+            "vpdpwssd",
+        ),
         pytest.param(
             Target(X86, "alderlake", "+avx2,+fma,+f16c,+avxvnni"),
             "vpdpwssd",
@@ -59,9 +68,11 @@ def test_bytes_use_the_widening_multiply_add(python, processor, instruction):
     program = f"""
 from opkernels.conv_gemm.cpu import gemm
 from opkernels._backends.cpu.compiler import assembly
+from opkernels._core.activations import BASIC
+from opkernels._core.dtypes import UINT8
 from opkernels._backends.cpu.target import Target
 to = {processor!r}
-print(assembly(gemm.FACTORY, (*gemm.TILES[to.isa][0], to.isa, "uint8", to.vnni), to))
+print(assembly(gemm.FACTORY, (*gemm.TILES[to.isa][0], to.isa, UINT8, BASIC, to.traits().vnni), to))
 """
     x86 = {"NUMBA_CPU_NAME": processor.cpu, "NUMBA_CPU_FEATURES": processor.features}
     text = python(program, **x86 if processor.triple == X86 else {})

@@ -119,8 +119,8 @@ def test_tensors(device, x, param):
     assert y.device == tensor.device
     testing.assert_conv_close(y, x, param, x, kernel="gemm")
     assert type(opkernels.to_device(tensor, device)) is type(opkernels.to_device(x, device))
-    with pytest.raises(TypeError, match=r"src has torch\.bfloat16"):
-        conv2d.op(tensor.bfloat16(), param, device)
+    with pytest.raises(TypeError, match=r"src has torch\.float8_e5m2"):
+        conv2d.op(tensor.to(torch.float8_e5m2), param, device)
     with pytest.raises(ValueError, match="requires gradients"):
         conv2d.op(tensor.requires_grad_(), param, device)
 

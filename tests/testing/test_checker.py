@@ -8,8 +8,9 @@ import pytest
 
 import opkernels
 from opkernels import conv2d, testing
-from opkernels._core.kernel import REGISTRY, Launch
+from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import reference
+from opkernels._runtime import registry
 
 ALL = bool(os.environ.get("OPKERNELS_TEST_ALL"))
 LARGE_TILES = ("fft_cpu_16384", "fft_cpu_65536", "fft_gpu_8192")  # a case takes seconds
@@ -28,7 +29,7 @@ def explore(name, kernels):
     ("device", "family"),
     [
         (device, family)
-        for device, family in sorted({(k.device, k.family) for k in REGISTRY})
+        for device, family in sorted({(k.device, k.family) for k in registry.kernels()})
         if device == "cpu" or (device != "reference" and family != "conv")
     ],
     indirect=["device"],
@@ -39,7 +40,7 @@ def test_every_kernel(device, family):
 
 
 @pytest.mark.parametrize(
-    "kernel", [k for k in REGISTRY if (k.device, k.family) == ("cuda", "conv")], ids=str
+    "kernel", [k for k in registry.kernels() if (k.device, k.family) == ("cuda", "conv")], ids=str
 )
 def test_every_cuda_convolution(cuda, kernel):
     """A test for each, since they are many."""
@@ -50,7 +51,7 @@ def test_every_cuda_convolution(cuda, kernel):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    "kernel", [k for k in REGISTRY if (k.device, k.family) == ("opencl", "conv")], ids=str
+    "kernel", [k for k in registry.kernels() if (k.device, k.family) == ("opencl", "conv")], ids=str
 )
 def test_every_opencl_convolution(opencl, sampled, kernel):
     """Both schedules, on each device that has room for the kernel. CI's has room for all."""

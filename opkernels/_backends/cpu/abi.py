@@ -7,7 +7,7 @@ laid out as 64-bit words. Annotations tell the compiler which is which.
 import ctypes
 import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -21,9 +21,20 @@ Longs: TypeAlias = Annotated[Any, "int64"]
 _WORD_AT, _HEADER = ctypes.c_size_t.from_address, object.__basicsize__
 
 
-def address(array: np.ndarray) -> int:
-    """`array.ctypes.data` in a fraction of the time: it follows the header in NumPy's C struct."""
+def _address_in_struct(array: np.ndarray) -> int:
+    """Read the data pointer, which follows the object's header in NumPy's C struct."""
     return _WORD_AT(id(array) + _HEADER).value
+
+
+def _checked(quick: Callable[[np.ndarray], int]) -> Callable[[np.ndarray], int]:
+    """Return `quick` if it agrees with NumPy, and otherwise NumPy's own slower way."""
+    probe = np.zeros(4)
+    if all(quick(array) == array.ctypes.data for array in (probe, probe[1:])):
+        return quick
+    return lambda array: array.ctypes.data
+
+
+address = _checked(_address_in_struct)
 
 
 def pack(block: Sequence[Any]) -> bytes:

@@ -95,7 +95,7 @@ def _machine(processor: target.Target) -> Any:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     # Or LLVM would split that instruction in two, for a latency that a tile's many sums hide.
-    whole = ",+fast-dpwssd" * (processor.vnni and binding.llvm_version_info >= (19,))
+    whole = ",+fast-dpwssd" * (processor.traits().vnni and binding.llvm_version_info >= (19,))
     return binding.Target.from_triple(processor.triple).create_target_machine(
         processor.cpu, processor.features + whole, opt=3, jit=True
     )

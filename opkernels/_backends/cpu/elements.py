@@ -1,20 +1,117 @@
-"""Reading and writing vectors of float32, in arrays of any dtype."""
+"""Conversions between vectors of float32 and the storage of every dtype.
 
+Numba has no 16-bit floats on the CPU, so their vectors are of `DType.storage`.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+from numba.np.numpy_support import from_dtype
 
-from opkernels._backends.cpu.jit import inline
-from opkernels._backends.cpu.numbers import convert, halves
-
-CARRIERS = {"float32": np.float32, "float16": np.uint16, "uint8": np.uint8}
-
-
-def widening(isa: str, dtype: str) -> Any:
-    """A helper from a vector of the dtype's carrier to one of float32."""
-    return halves(isa)[0] if dtype == "float16" else inline(lambda raw: convert(raw, np.float32))
+from opkernels._backends.cpu.jit import I32
+from opkernels._backends.cpu.numbers import saturated_bytes
+from opkernels._backends.cpu.simd import VectorType, constant
+from opkernels._core import dtypes
+from opkernels._core.dtypes import DType
 
 
-def narrowing(isa: str, dtype: str) -> Any:
-    """And back, for floats."""
-    return halves(isa)[1] if dtype == "float16" else inline(lambda values: values)
+def widening(isa: str, dtype: DType) -> Any:
+    """Return a helper from a vector of the dtype's storage to one of float32."""
+    return _conversion(_conversions(isa)[dtype][0], types.float32)
+
+
+def narrowing(isa: str, dtype: DType) -> Any:
+    """Return a helper from float32 to the storage. It rounds to even, and saturates integers."""
+    return _conversion(_conversions(isa)[dtype][1], from_dtype(np.dtype(dtype.storage)))
+
+
+def _conversions(isa: str) -> dict[DType, tuple[Callable[..., Any], Callable[..., Any]]]:
+    """Return `emit(builder, vector, result_type)` for each dtype, to float32 and back."""
+    native = isa != "generic"  # Such a processor may have no instructions for float16.
+    return {
+        dtypes.FLOAT32: (_unchanged, _unchanged),
+        dtypes.FLOAT16: (_from_half, _to_half) if native else (_from_half_bits, _to_half_bits),
+        dtypes.BFLOAT16: (_from_bfloat, _to_bfloat),
+        dtypes.UINT8: (
+            lambda b, x, floats: b.sitofp(b.zext(x, _words(x)), floats),
+            saturated_bytes,
+        ),
+    }
+
+
+def _conversion(emit: Callable[..., Any], element: Any) -> Any:
+    @intrinsic
+    def convert(_: Any, vector: Any) -> Any:
+        result = VectorType(element, vector.lanes)
+        return result(vector), lambda context, builder, _, args: emit(
+            builder, args[0], context.get_value_type(result)
+        )
+
+    return convert
+
+
+def _words(x: Any) -> Any:
+    return ir.VectorType(I32, x.type.count)
+
+
+def _unchanged(b: Any, x: Any, result: Any) -> Any:
+    return x
+
+
+def _from_bfloat(b: Any, x: Any, floats: Any) -> Any:
+    bits = b.zext(x, _words(x))
+    return b.bitcast(b.shl(bits, constant(bits, 16)), floats)
+
+
+def _to_bfloat(b: Any, x: Any, storage: Any) -> Any:
+    """Round in integers, because the instructions that some processors have flush subnormals."""
+    bits = b.bitcast(x, _words(x))
+    odd = b.and_(b.lshr(bits, constant(bits, 16)), constant(bits, 1))
+    rounded = b.add(b.add(bits, constant(bits, 0x7FFF)), odd)
+    rounded = b.select(b.fcmp_unordered("uno", x, x), constant(bits, 0x7FC00000), rounded)
+    return b.trunc(b.lshr(rounded, constant(bits, 16)), storage)
+
+
+def _from_half(b: Any, x: Any, floats: Any) -> Any:
+    return b.fpext(b.bitcast(x, ir.VectorType(ir.HalfType(), floats.count)), floats)
+
+
+def _to_half(b: Any, x: Any, storage: Any) -> Any:
+    return b.bitcast(b.fptrunc(x, ir.VectorType(ir.HalfType(), storage.count)), storage)
+
+
+def _from_half_bits(b: Any, half: Any, floats: Any) -> Any:
+    words = ir.VectorType(I32, floats.count)
+    bits = b.zext(half, words)
+
+    def n(value: int) -> Any:
+        return constant(bits, value)
+
+    size = b.and_(bits, n(0x7FFF))
+    bias = b.select(b.icmp_signed("<", size, n(0x7C00)), n(112 << 23), n(224 << 23))
+    tiny = b.sitofp(size, floats)
+    tiny = b.bitcast(b.fmul(tiny, constant(tiny, 2.0**-24)), words)
+    value = b.select(b.icmp_signed("<", size, n(0x400)), tiny, b.add(b.shl(size, n(13)), bias))
+    return b.bitcast(b.or_(value, b.shl(b.xor(bits, size), n(16))), floats)
+
+
+def _to_half_bits(b: Any, x: Any, storage: Any) -> Any:
+    """Round to nearest even in integers."""
+    words = _words(x)
+    bits = b.bitcast(x, words)
+
+    def n(value: int) -> Any:
+        return constant(bits, value)
+
+    size = b.and_(bits, n(0x7FFFFFFF))
+    odd = b.and_(b.lshr(size, n(13)), n(1))
+    normal = b.lshr(b.add(b.add(size, n(0xFFF - (112 << 23))), odd), n(13))
+    tiny = b.sub(b.bitcast(b.fadd(b.bitcast(size, x.type), constant(x, 0.5)), words), n(126 << 23))
+    half = b.select(b.icmp_signed("<", size, n(113 << 23)), tiny, normal)
+    half = b.select(b.icmp_signed(">", size, n((143 << 23) - 1)), n(0x7C00), half)
+    half = b.select(b.icmp_signed(">", size, n(255 << 23)), n(0x7E00), half)
+    return b.trunc(b.or_(half, b.and_(b.lshr(bits, n(16)), n(0x8000))), storage)

@@ -26,6 +26,7 @@ from numba.extending import (
 )
 
 from opkernels._backends.cpu.translation import Function
+from opkernels._core.structs import Index
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 
@@ -144,8 +145,11 @@ class _AddressModel(models.PrimitiveModel):
 def _parameters(annotated: Any) -> dict[str, Any]:
     """The Numba types of a kernel's parameters or a block's fields."""
     kinds = {}
-    for name, hint in inspect.get_annotations(annotated).items():
-        if typing.get_origin(hint) is typing.Annotated:
+    hints: dict[str, Any] = inspect.get_annotations(annotated)
+    for name, hint in hints.items():
+        if hint == Index:
+            kinds[name] = types.int64
+        elif typing.get_origin(hint) is typing.Annotated:
             kinds[name] = Pointer(getattr(types, hint.__metadata__[0]))
         elif name != "return":
             kinds[name] = types.int64 if hint is int else Block(hint)

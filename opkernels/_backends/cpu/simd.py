@@ -344,10 +344,6 @@ def at_most(vector: Vector, bound: Any) -> Vector:
     """The smaller of each lane and `bound`. NaN stays NaN."""
 
 
-def scale_negative(vector: Vector, factor: Any) -> Vector:
-    """The negative lanes times `factor`, and the others as they are."""
-
-
 def _define(function: Any, instructions: Callable[[Any, Any, Any], Any]) -> None:
     """Give `function` its meaning for a vector with another, or with a scalar."""
 
@@ -381,4 +377,3 @@ for _name in ("add", "sub", "mul"):
     _define(getattr(operator, _name), _by_kind(_name))
 _define(at_least, lambda code, a, b: _where(code, a, "<", b, b))
 _define(at_most, lambda code, a, b: _where(code, a, ">", b, b))
-_define(scale_negative, lambda code, a, b: _where(code, a, "<", a.type(None), code.fmul(a, b)))

@@ -17,24 +17,33 @@ class Target(NamedTuple):
     features: str
 
     @property
+    def enabled(self) -> frozenset[str]:
+        return frozenset(name[1:] for name in self.features.split(",") if name.startswith("+"))
+
+    @property
     def isa(self) -> str:
-        features = set(self.features.split(","))
-        if {"+avx512f", "+avx512bw", "+avx512vl"} <= features:
+        features = self.enabled
+        if {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= features:
             return "avx512"
-        if {"+avx2", "+fma", "+f16c"} <= features:
+        if {"avx2", "fma", "f16c"} <= features:
             return "avx2"
         return "neon" if self.triple.startswith(("aarch64", "arm64")) else "generic"
 
-    @property
-    def vnni(self) -> bool:
-        """Whether one instruction multiplies pairs of integers and adds them to a sum."""
-        wanted = {"avx512": "+avx512vnni", "avx2": "+avxvnni"}.get(self.isa)
-        return wanted in self.features.split(",")
+    def traits(self, threads: int = 1) -> "Traits":
+        return Traits(self.isa, threads, self.enabled)
 
 
 class Traits(NamedTuple):
+    """What a kernel may know of a CPU."""
+
     isa: str
     threads: int
+    features: frozenset[str] = frozenset()  # These have LLVM's names, such as "amx-bf16".
+
+    @property
+    def vnni(self) -> bool:
+        """Return whether one instruction multiplies pairs of integers and accumulates them."""
+        return {"avx512": "avx512vnni", "avx2": "avxvnni"}.get(self.isa) in self.features
 
 
 @functools.cache
@@ -54,7 +63,7 @@ def host() -> Target:
 
 @functools.cache
 def traits(threads: int) -> Traits:
-    return Traits(host().isa, threads)
+    return host().traits(threads)
 
 
 @functools.cache

@@ -124,7 +124,7 @@ def _run(
 
 
 def joined(run: Callable[[], object]) -> Callable[[], object]:
-    """With its launches in a few native calls."""
+    """Record the launches, so that a replay needs only a few native calls."""
     steps: list[Callable[[], object]] = []
     for native, parts in itertools.groupby(_each(run), lambda s: getattr(s, "func", None) is _run):
         if native:

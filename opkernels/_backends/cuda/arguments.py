@@ -1,22 +1,34 @@
-"""The bytes of a kernel's one struct."""
+"""CUDA's side of kernel arguments: every kernel takes one struct, with addresses for its arrays."""
 
-import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from opkernels._core.device import Array
-
-
-def pointers(*arrays: Array) -> bytes:
-    """The addresses of `arrays` as fields. None is a null pointer."""
-    return struct.pack(f"{len(arrays)}Q", *[0 if a is None else a.data.ptr for a in arrays])
+from opkernels._core import structs
+from opkernels._core.structs import Unsigned
+from opkernels._core.tensor import Array
 
 
-def ints(*values: int) -> bytes:
-    """32-bit fields, none negative, filled up to a multiple of 8 bytes."""
-    words = [*values] + [0] * (len(values) % 2)
-    return struct.pack(f"{len(words)}I", *words)
+def address(array: Array) -> int:
+    """Return an array's address. None is a null pointer."""
+    return 0 if array is None else array.data.ptr
 
 
-def divisor(value: int) -> tuple[int, int, int]:
-    """The fields of a `Divisor`, from kernels_cuda/common/numbers.cuh."""
+def packer(arguments: Any) -> Callable[..., bytes]:
+    """Return a function from the PER_CALL fields of a struct to its bytes.
+
+    A pointer among those is given as its address. The caller keeps the other arrays alive.
+    """
+    return structs.packer(arguments, address)
+
+
+class Divisor(NamedTuple):
+    """A number that device code can divide by in three instructions, for dividends below 2³¹."""
+
+    value: Unsigned
+    magic: Unsigned
+    shift: Unsigned
+
+
+def divisor(value: int) -> Divisor:
     shift = (value - 1).bit_length()
-    return value, -(-(1 << 31 + shift) // value), shift
+    return Divisor(value, -(-(1 << 31 + shift) // value), shift)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import operator
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from ctypes import c_void_p
 from typing import Any
 
@@ -12,20 +12,22 @@ import cupy
 import numpy as np
 
 from opkernels._backends.cuda import compiler, driver
-from opkernels._backends.cuda.arguments import pointers
+from opkernels._backends.cuda.arguments import address, packer
 from opkernels._backends.cuda.traits import Traits
 from opkernels._core.cache import BoundedCache
-from opkernels._core.device import Array, Device, FastPath, Shape, TensorSpec
+from opkernels._core.device import Accelerator, FastPath
+from opkernels._core.dtypes import as_storage
 from opkernels._core.errors import DeviceError
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import in_turn
+from opkernels._core.kernel import Launch, in_turn
 from opkernels._core.sources import Source
+from opkernels._core.tensor import Array, Shape, TensorSpec
 
 ARRAY = cupy.ndarray
 STREAMS_KEPT = 64
 
 
-class CudaDevice(Device):
+class CudaDevice(Accelerator):
     kind, is_cpu = "cuda", False
     alignment = 16  # of TMA and of vector loads
 
@@ -139,7 +141,7 @@ class CudaDevice(Device):
     def address(self, array: Array) -> tuple[None, int]:
         return None, array.data.ptr
 
-    def fast_path(self, launch: Any, src: TensorSpec, dst: TensorSpec) -> FastPath:
+    def fast_path(self, launch: Launch, src: TensorSpec, dst: TensorSpec) -> FastPath:
         index, ndarray, current = self.index, cupy.ndarray, cupy.cuda.runtime.getDevice
         bind, scratch, byte = launch.bind, (launch.workspace,), np.dtype(np.uint8)
         src_bytes, dst_bytes = src.nbytes, dst.nbytes
@@ -148,14 +150,14 @@ class CudaDevice(Device):
             return (
                 type(array) is ndarray
                 and array.shape == operand.shape
-                and array.dtype == operand.dtype
+                and array.dtype == operand.dtype.numpy
                 and array._c_contiguous
                 and array.data.device_id == index
                 and array.data.ptr % self.alignment == 0
             )
 
         def run(x: Array, out: Array, extras: tuple[None, ...]) -> Array:
-            out = ndarray(dst.shape, dst.dtype) if out is None else out
+            out = ndarray(dst.shape, dst.dtype.numpy) if out is None else out
             workspace = ndarray(scratch, byte) if launch.workspace else None
             bind(x, out, workspace, *extras)()
             return out
@@ -176,7 +178,7 @@ class CudaDevice(Device):
         return call
 
     def copy(self, src: Array, dst: Array) -> None:
-        cupy.copyto(dst, src)
+        cupy.copyto(as_storage(dst), as_storage(src))
 
     def synchronize(self) -> None:
         held = list(self._held)
@@ -185,7 +187,7 @@ class CudaDevice(Device):
         for event in held:
             self._held.pop(event, None)
 
-    def lane(self, like: Array) -> Hashable:
+    def stream(self, like: Array) -> Hashable:
         """One handle stands for the default stream of each thread."""
         handle = cupy.cuda.get_current_stream().ptr
         return (handle, threading.get_ident()) if handle == cupy.cuda.Stream.ptds.ptr else handle
@@ -259,13 +261,13 @@ class CudaDevice(Device):
         return wanted
 
     def binder(
-        self, source: Source, items: int, group: int, constants: Sequence[Array], settings: bytes
+        self, source: Source, items: int, group: int, arguments: Any
     ) -> Callable[..., Callable[[], None]]:
-        """For a dependent kernel whose struct is its result, its inputs, and then these."""
         launch = self.launcher(source, ceil_div(items, group), group, dependent=True)
+        pack = packer(arguments)
 
-        def bind(dst: Array, *inputs: Array) -> Callable[[], None]:
-            return functools.partial(launch, pointers(dst, *inputs, *constants) + settings)
+        def bind(*arrays: Array, kept: object = arguments) -> Callable[[], None]:
+            return functools.partial(launch, pack(*map(address, arrays)))
 
         return bind
 

@@ -8,14 +8,13 @@ from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_uint64, c_void_p
 from typing import Any
 
-import numpy as np
-
 from opkernels._core.cache import BoundedCache
+from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT8, DType
 from opkernels._core.errors import DeviceError
 
 _MAX_DYNAMIC_SHARED_SIZE = 8  # CUfunction_attribute
 _CLUSTER_DIMENSION, _PROGRAMMATIC_STREAM_SERIALIZATION = 4, 6  # CUlaunchAttributeID
-_ELEMENTS, _TFLOAT32 = {"uint8": 0, "float16": 6, "float32": 7}, 11  # CUtensorMapDataType
+_ELEMENTS, _TFLOAT32 = {UINT8: 0, FLOAT16: 6, FLOAT32: 7, BFLOAT16: 9}, 11  # CUtensorMapDataType
 _SWIZZLES, _L2_128B = {32: 1, 64: 2, 128: 3}, 2  # CUtensorMapSwizzle and L2promotion
 _ATTRIBUTE = struct.Struct("i4x3i52x")  # CUlaunchAttribute
 _CONFIG = struct.Struct("7IPPI4x")  # CUlaunchConfig
@@ -88,7 +87,7 @@ def launcher(
 
 
 def im2col_map(
-    address: int, dtype: np.dtype, to_tf32: bool, shape: Sequence[int], lower: Sequence[int],
+    address: int, dtype: DType, to_tf32: bool, shape: Sequence[int], lower: Sequence[int],
     upper: Sequence[int], strides: Sequence[int], row_bytes: int, pixels: int,
 ) -> bytes:  # fmt: skip
     """The TMA descriptor of a dense (C, W, H, N) tensor, whose copies are swizzled.
@@ -101,7 +100,7 @@ def im2col_map(
     aligned = -(-ctypes.addressof(raw) // 64) * 64
     _call(
         "cuTensorMapEncodeIm2col", c_void_p(aligned),
-        _TFLOAT32 if to_tf32 else _ELEMENTS[dtype.name], 4, c_void_p(address),
+        _TFLOAT32 if to_tf32 else _ELEMENTS[dtype], 4, c_void_p(address),
         (c_uint64 * 4)(*shape), (c_uint64 * 3)(size * c, size * c * w, size * c * w * h),
         (c_int * 2)(*lower), (c_int * 2)(*upper), row_bytes // size, pixels,
         (c_int * 4)(1, *strides, 1), 0, _SWIZZLES[row_bytes], _L2_128B, 0,

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels._core.device import Array
+from opkernels._core.structs import Index
+from opkernels._core.tensor import Array
 
 _FLOAT = np.dtype(np.float32)
 
@@ -32,6 +33,14 @@ class Region(NamedTuple):
         return cls(w.base_data, w.offset + offset, w.events, w.context, w.queue)
 
 
-def ints(*values: int) -> bytes:
-    """A struct of 32-bit fields, none negative."""
-    return struct.pack(f"{len(values)}I", *values)
+def scalar(value: int) -> bytes:
+    """Return the bytes of a `uint` parameter."""
+    return struct.pack("I", value)
+
+
+class CopyAxis(NamedTuple):
+    """An axis of common/strided_copy.cl. The strides count words, and may be negative."""
+
+    size: Index
+    src_stride: Index
+    dst_stride: Index

@@ -13,13 +13,18 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array
 
+from opkernels._backends.opencl.arguments import CopyAxis
 from opkernels._backends.opencl.program import CONTEXTS_KEPT, Constant, Launcher, Program
 from opkernels._backends.opencl.traits import Traits
+from opkernels._core import structs
 from opkernels._core.cache import BoundedCache
-from opkernels._core.device import Array, Device, FastPath, Shape, TensorSpec
+from opkernels._core.device import Accelerator, FastPath
+from opkernels._core.dtypes import as_storage
 from opkernels._core.errors import DeviceError, UnsupportedError
 from opkernels._core.integers import ceil_div
+from opkernels._core.kernel import Launch
 from opkernels._core.sources import Source
+from opkernels._core.tensor import Array, Shape, TensorSpec
 
 ARRAY = cl.array.Array
 QUEUES_KEPT, WORKSPACES_KEPT = 64, 4
@@ -31,9 +36,9 @@ class _Workspaces(threading.local):
         self.by_queue: BoundedCache[Array] = BoundedCache(WORKSPACES_KEPT)
 
 
-class OpenClDevice(Device):
+class OpenClDevice(Accelerator):
     kind = "opencl"
-    constant = Constant
+    can_cancel_launches = False
 
     def __init__(self, index: int, handle: Any) -> None:
         self.name, self.handle = f"opencl:{index}", handle
@@ -108,12 +113,15 @@ class OpenClDevice(Device):
         group = self.group_size(source, group)
         return Launcher(program, ceil_div(items, group), group, fixed)
 
+    def constant(self, host: np.ndarray) -> Constant:
+        return Constant(host)
+
     def binder(
-        self, source: Source, items: int, group: int, constants: Sequence[Any], settings: bytes
+        self, source: Source, items: int, group: int, arguments: Any
     ) -> Callable[..., Callable[[], None]]:
-        """For a kernel that takes its result, its inputs, and then these, all as pointers. It may
-        get smaller work-groups than `group`."""
-        block = Constant(np.frombuffer(settings, np.uint8))
+        """The kernel takes the struct's pointers as parameters, and then a pointer to the rest."""
+        constants = [p for p in structs.pointers_of(arguments) if p is not structs.PER_CALL]
+        block = Constant(np.frombuffer(structs.pack(arguments), np.uint8))
         launch = self.launcher(source, items, *constants, block, group=group)
         return lambda dst, *inputs: functools.partial(launch, self.queue(dst), (dst,), inputs)
 
@@ -127,14 +135,14 @@ class OpenClDevice(Device):
             self._programs[source] = Program(source, self.handle, self.queue().context)
         return self._programs[source]
 
-    def fast_path(self, launch: Any, src: TensorSpec, dst: TensorSpec) -> FastPath:
+    def fast_path(self, launch: Launch, src: TensorSpec, dst: TensorSpec) -> FastPath:
         handle, bind, used, holder = (
             self.handle,
             launch.bind,
             self._used_queues,
             cl.MemoryObjectHolder,
         )
-        (src_shape, dtype, _), (shape, dst_dtype, _) = src, dst
+        src_shape, dtype, shape, dst_dtype = src.shape, src.dtype.numpy, dst.shape, dst.dtype.numpy
         alignment = max(self.alignment, dtype.itemsize, dst_dtype.itemsize)
         parent, patterns = cl.mem_info.ASSOCIATED_MEMOBJECT, BoundedCache[Array](CONTEXTS_KEPT)
         last: tuple[Any, Any] | None = None  # weak references to the arrays that passed before
@@ -189,7 +197,7 @@ class OpenClDevice(Device):
 
         return call
 
-    def lane(self, like: Array) -> Any:
+    def stream(self, like: Array) -> Any:
         return self.queue(like)
 
     @contextlib.contextmanager
@@ -238,14 +246,14 @@ class OpenClDevice(Device):
         self._check_size(host.shape, host.dtype)
         queue, flags = self.queue(), cl.mem_flags
         access = flags.READ_WRITE if written else flags.READ_ONLY
-        data = cl.Buffer(self._context, access | flags.USE_HOST_PTR, hostbuf=host)
+        data = cl.Buffer(self._context, access | flags.USE_HOST_PTR, hostbuf=as_storage(host))
         return ARRAY(queue, host.shape, host.dtype, data=data)
 
     def end_sharing(self, arrays: Sequence[Array], hosts: Sequence[np.ndarray]) -> None:
         queue = self.queue()
         try:
             for array, host in zip(arrays, hosts, strict=True):
-                if getattr(array.base_data, "hostbuf", None) is not host:
+                if getattr(array.base_data, "hostbuf", None) is None:
                     np.copyto(host, self.download(array))
                     continue
                 # Only a mapping is sure to bring the host's memory up to date.
@@ -265,7 +273,7 @@ class OpenClDevice(Device):
     def write(self, host: np.ndarray, array: Array) -> None:
         if host.size:
             cl.enqueue_copy(
-                array.queue, array.base_data, np.ascontiguousarray(host),
+                array.queue, array.base_data, as_storage(np.ascontiguousarray(host)),
                 dst_offset=array.offset, wait_for=array.events,
             )  # fmt: skip
 
@@ -274,7 +282,9 @@ class OpenClDevice(Device):
         if host.size:
             array = array if array.flags.c_contiguous else self.dense_copy(array, array)
             queue, buffer = self.queue(array), array.base_data
-            cl.enqueue_copy(queue, host, buffer, src_offset=array.offset, wait_for=array.events)
+            cl.enqueue_copy(
+                queue, as_storage(host), buffer, src_offset=array.offset, wait_for=array.events
+            )
         return host
 
     def view(self, raw: Array, offset: int, shape: Shape, dtype: np.dtype, strides: Shape) -> Array:
@@ -299,15 +309,18 @@ class OpenClDevice(Device):
         # In the widest words that every address is a multiple of.
         size = src.dtype.itemsize
         word = math.gcd(size, 16, src.offset, dst.offset, *src.strides, *dst.strides)
-        axes = np.array(
-            [*zip(src.shape, src.strides, dst.strides, strict=True), (size // word, word, word)]
-        )
-        axes[:, 1:] //= word
+        strides = zip(src.shape, src.strides, dst.strides, strict=True)
+        axes = [
+            *(CopyAxis(n, a // word, b // word) for n, a, b in strides),
+            CopyAxis(size // word, 1, 1),
+        ]
         items = src.size * size // word
         source = Source.of("common/strided_copy.cl", WORD=_WORDS[word], AXES=len(axes))
         views = [self.view(array, 0, (1,), np.dtype(f"V{word}"), (word,)) for array in (dst, src)]
-        layout = np.append(axes, items).astype(np.int64).tobytes()
-        self.launcher(source, items, layout)(self.queue(dst), views[:1], views[1:])
+        layout = b"".join(map(structs.pack, axes))
+        self.launcher(source, items, np.int64(items).tobytes(), layout)(
+            self.queue(dst), views[:1], views[1:]
+        )
         self.submit(dst)
 
     def synchronize(self) -> None:

@@ -13,9 +13,10 @@ import pyopencl as cl
 from opkernels._backends.opencl.arguments import Local
 from opkernels._core import progress
 from opkernels._core.cache import BoundedCache
-from opkernels._core.device import Array
+from opkernels._core.dtypes import as_storage
 from opkernels._core.errors import DeviceError
 from opkernels._core.sources import Source
+from opkernels._core.tensor import Array
 
 CONTEXTS_KEPT = 8
 _long, _NO_OFFSET = struct.Struct("q").pack, bytes(8)
@@ -27,7 +28,7 @@ class Constant:
     """Read-only data, such as packed weights."""
 
     def __init__(self, host: np.ndarray) -> None:
-        self._host = np.ascontiguousarray(host)
+        self._host = as_storage(np.ascontiguousarray(host))
         self._buffers: BoundedCache[Any] = BoundedCache(CONTEXTS_KEPT)
 
     def buffer(self, context: Any) -> Any:

@@ -4,14 +4,24 @@ import dataclasses
 
 import numpy as np
 
+from opkernels._core import activations
+from opkernels._core.activations import Activation
 from opkernels._core.compare import assert_within
-from opkernels._core.device import Array
+from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
 from opkernels._core.integers import ceil_div
+from opkernels._core.tensor import Array, TensorSpec
 from opkernels._kernels.conv import reference
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels._runtime.arrays import to_host
 
+# These are the relative L2 errors of direct sums, and of Winograd and FFT.
+BOUNDS = {
+    FLOAT64: (3e-6, 1e-5),
+    FLOAT32: (3e-6, 1e-5),
+    FLOAT16: (1e-3, 4e-3),
+    BFLOAT16: (4e-3, 4e-3),
+}
 WORST_ELEMENT = 2  # in bounds, of the element's own sum of magnitudes
 SAMPLED_INPUTS = 2_000_000
 FEW = 256  # with fewer results than this, their norm is too uncertain to measure against
@@ -23,9 +33,11 @@ def bound_for(p: Problem, kernel: str | None) -> tuple[float, bool]:
     With no kernel's name, it is that of any kernel that could take the problem.
     """
     tiled = p.dense and p.taps > 1 if kernel is None else kernel.startswith(("winograd", "fft"))
-    if p.dtype == np.float16 or p.precision == "fast":
-        return 4e-3 if tiled else 1e-3, tiled
-    return 1e-5 if tiled else 3e-6, tiled
+    if p.quantised:
+        return 0, False
+    return BOUNDS[FLOAT16 if p.precision == "fast" and p.dtype != BFLOAT16 else p.dtype][
+        tiled
+    ], tiled
 
 
 def assert_conv_close(
@@ -41,7 +53,8 @@ def assert_conv_close(
 
     `kernel` is the `plan.kernel` that made the result. The error must be at most 3e-6 of the norm
     before the activation, or 1e-3 for float16 and for precision="fast". Winograd and FFT may have
-    1e-5 and 4e-3, and so may an unnamed kernel on a problem that they could take. uint8 is exact.
+    1e-5 and 4e-3, and so may an unnamed kernel on a problem that they could take. bfloat16 may have
+    4e-3, and uint8 is exact.
 
     With `cancelling`, as for an edge filter on a photograph, or with only a few results, the norm
     is that of conv(|src|, |weight|) + |bias|. No single element may be off by more than twice the
@@ -55,7 +68,7 @@ def assert_conv_close(
     """
     result, src = to_host(result), to_host(src)
     residual = None if residual is None else to_host(residual)
-    p = param._problem((src.shape,), src.dtype)
+    p = param._problem(TensorSpec.of(src))
     if param.quant:
         exact = reference.convolve_bytes(p, src, param.weight, param.bias, param.quant)
         assert_within(result, exact, p.dtype, 0)
@@ -63,38 +76,74 @@ def assert_conv_close(
     bound, tiled = bound_for(p, kernel)
     bare = dataclasses.replace(p, activation=None)
     before = reference.convolve(bare, src, param.weight, param.bias, None, residual)
-    exact = reference.activate(p, before, param.slope)
     sizes = [
         None if a is None else np.abs(a) for a in (src, param.weight, param.bias, None, residual)
     ]
-    magnitude = reference.convolve(bare, *sizes)  # type: ignore[arg-type]
-    if param.slope is not None:  # a slope above 1 magnifies the error with the result
-        gain = reference.along_channels(p, np.maximum(np.abs(param.slope), 1))
-        before, magnitude = before * gain, magnitude * gain
-
-    # Below its smallest normal number, a format has a fixed step.
-    floor = float(np.finfo(p.dtype).smallest_subnormal)
-    worst = magnitude
-    if tiled:  # a transform shares its rounding errors among the pixels of a tile
+    worst = magnitude = reference.convolve(bare, *sizes)  # type: ignore[arg-type]
+    if tiled:  # A transform shares its rounding errors among the pixels of a tile.
         pixels = (p.layout.index("H"), p.layout.index("W"))
         worst = magnitude.max(pixels, keepdims=True, initial=0, where=np.isfinite(magnitude))
-        if not (worst.all() or np.isfinite(src).all()):  # NaNs have left only sums of padding
-            plain = reference.convolve(bare, np.nan_to_num(np.abs(src), posinf=0), *sizes[1:])  # type: ignore[arg-type]
+        if not (worst.all() or np.isfinite(src).all()):  # NaNs have left only sums of padding.
+            finite_src = np.nan_to_num(np.abs(src.astype(float)), posinf=0)
+            plain = reference.convolve(bare, finite_src, *sizes[1:])  # type: ignore[arg-type]
             worst = np.where(worst == 0, plain.max(pixels, keepdims=True, initial=0), worst)
-    finite = assert_within(result, exact, p.dtype, WORST_ELEMENT * bound * worst + floor)
-    finite &= np.isfinite(before)
-    scale = magnitude if cancelling or np.count_nonzero(finite) < FEW else before
-    error, norm = (
-        np.sqrt(np.square(a).sum()) for a in (result[finite] - exact[finite], scale[finite])
+
+    slope = None if param.slope is None else reference.along_channels(p, param.slope)
+    room = WORST_ELEMENT * bound * worst
+    exact, gain, finite = assert_activated(
+        result, p.dtype, p.activation, slope, before, room, bound
     )
-    if norm and error > bound * norm + floor * np.sqrt(finite.sum()):
+
+    # The errors are referred to the activation's input, unless its result is the larger.
+    finite &= np.isfinite(before)
+    scale = magnitude if cancelling or np.count_nonzero(finite) < FEW else np.abs(before)
+    exact, gain = exact[finite], gain[finite]
+    errors, scale = (result[finite] - exact) / gain, np.maximum(scale[finite], np.abs(exact) / gain)
+    error, norm = (np.sqrt(np.square(a).sum()) for a in (errors, scale))
+    if norm and error > bound * norm + float(p.dtype.limits.smallest_subnormal) * errors.size**0.5:
         raise AssertionError(f"the relative L2 error is {error / norm:.3g}, above {bound:g}")
     return float(error / norm) if norm else 0.0
 
 
+@np.errstate(all="ignore")
+def assert_activated(
+    result: np.ndarray,
+    dtype: DType,
+    activation: Activation,
+    slope: np.ndarray | None,
+    before: np.ndarray,
+    room: np.ndarray,
+    bound: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Check each element of a result whose value `before` the activation may be off by `room`.
+
+    An activation passes that error on, magnified where its slope is above 1, and may add `bound`
+    of its own value. Returns the exact results, those gains, and which elements were finite.
+    """
+    exact, low, high = (
+        activations.evaluate(activation, x, slope) for x in (before, before - room, before + room)
+    )
+    gain = np.fmax(np.abs(low - exact), np.abs(high - exact)) / room
+    gain = np.where(np.isfinite(gain), np.maximum(gain, 1), 1)
+    tolerance = np.maximum(gain * room, bound * np.abs(exact))
+
+    # Next to a pole, an overflow or the edge of its domain, a function may rightly give anything.
+    unsure = np.zeros(exact.shape, bool)
+    if activation not in activations.BASIC:
+        at_zero = activations.evaluate(activation, np.zeros(()))
+        unsure = np.isfinite(low.astype(dtype)) != np.isfinite(high.astype(dtype))
+        unsure |= (np.abs(before) <= room) & ~np.isfinite(at_zero)
+        unsure &= np.isfinite(before) & np.isfinite(room)
+        if result.shape == exact.shape:
+            exact = np.where(unsure, result, exact)
+    # Below its smallest normal number, a format has a fixed step.
+    finite = assert_within(result, exact, dtype, tolerance + float(dtype.limits.smallest_subnormal))
+    return exact, gain, finite & ~unsure
+
+
 def assert_samples_close(result: np.ndarray, src: np.ndarray, param: Param, kernel: str) -> None:
     """The same check on as many pixels as the reference does in a moment, corners among them."""
-    p = param._problem((src.shape,), src.dtype)
+    p = param._problem(TensorSpec.of(src))
     count = SAMPLED_INPUTS // (p.groups * p.depth * ceil_div(p.group_out, 32))
     sizes, rng = (p.batch, p.y.out, p.x.out), np.random.default_rng(0)
     # The window on the image's middle is there too, since padding may hold all the others.

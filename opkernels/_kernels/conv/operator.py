@@ -3,16 +3,20 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from opkernels._core.device import Array
+from opkernels._core.dtypes import ALL_FLOATS, UINT8
 from opkernels._core.kernel import Kernel
+from opkernels._core.tensor import Array
 from opkernels._kernels.conv import reference
 from opkernels._kernels.conv.param import Param
-from opkernels._runtime.operator import Operator, publish
+from opkernels._runtime.operator import Input, Operator
 from opkernels._runtime.plan import Plan
 
+INPUTS = [Input(dtypes=(*ALL_FLOATS, UINT8)), Input("residual", keyword=True)]
 
-def operator_of(package: str, kernels: Iterable[Kernel]) -> Operator:
-    return Operator(package, Param, (*kernels, *reference.KERNELS))
+
+def algorithm(module: str, kernels: Iterable[Kernel]) -> Operator:
+    """Return convolution as an operator that keeps to some of its kernels."""
+    return Operator(module, Param, (*kernels, *reference.KERNELS), inputs=INPUTS)
 
 
 def entry_points(operator: Operator) -> tuple[Callable[..., Array], Callable[..., Plan]]:
@@ -38,7 +42,7 @@ def entry_points(operator: Operator) -> tuple[Callable[..., Array], Callable[...
         found = operator.plan_for(src, param, device)
         if residual is not None and param.quant:
             raise TypeError("residual must be None, since param has quant")
-        return found._apply(src, out, residual)
+        return found._run(src, out, residual)
 
     def plan(
         shape: Sequence[int],
@@ -58,5 +62,5 @@ def entry_points(operator: Operator) -> tuple[Callable[..., Array], Callable[...
         """
         return operator.plan(shape, dtype, param, device, kernel)
 
-    publish(operator.name, op, plan)
+    operator.publish(op, plan)
     return op, plan

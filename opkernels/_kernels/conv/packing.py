@@ -52,27 +52,12 @@ def tap_major(p: Problem, param: Param) -> np.ndarray:
     return rounded_weight(p, param).transpose(0, 1, 3, 2).reshape(p.groups, p.group_out, p.depth)
 
 
-def constants(
-    p: Problem, param: Param, matrix: np.ndarray, width: int, depth_multiple: int = 1
-) -> tuple[np.ndarray, ...]:
-    """The panels of `matrix`, of the bias and of the slopes."""
-    bias, slope = (per_channel(p, values, width) for values in (param.bias, param.slope))
-    return panels(matrix, width, depth_multiple), bias, slope
-
-
 def bias_and_factor(p: Problem, param: Param, width: int) -> tuple[np.ndarray, np.ndarray]:
     """In panels of `width` channels. The factor is the slope, or for bytes the multiplier."""
     if param.quant is None:
         return per_channel(p, param.bias, width), per_channel(p, param.slope, width)
     multipliers = quant.multipliers(param.quant, p.groups * p.group_out)
     return per_channel(p, param.bias, width, np.int32), per_channel(p, multipliers, width)
-
-
-def settings(p: Problem, param: Param) -> bytes:
-    """The geometry, and for bytes the two zero points and the limits, as device code has them."""
-    q = param.quant
-    zeros_and_limits = (q.src[1], q.dst[1], *quant.limits(q, p.activation)) if q else (0,) * 4
-    return p.geometry().tobytes() + np.array(zeros_and_limits, np.int32).tobytes()
 
 
 def per_channel(

@@ -1,20 +1,21 @@
 """The one `Param` of every convolution algorithm."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from opkernels._core.device import Array, Shape
-from opkernels._core.integers import is_sequence, pair, whole
+from opkernels._core import activations, dtypes
+from opkernels._core.activations import Activation
+from opkernels._core.dtypes import ALL_FLOATS, UINT8
+from opkernels._core.geometry import Axis, Pair, checked_padding
+from opkernels._core.integers import pair, whole
 from opkernels._core.maps import LAYOUTS, Maps
-from opkernels._core.param import MapsParam, Unchanging, one_of, only
-from opkernels._kernels.conv.problem import ACTIVATIONS, Axis, Problem
+from opkernels._core.param import MapsParam, Unchanging, one_of
+from opkernels._core.tensor import Array, Quantisation, TensorSpec
+from opkernels._kernels.conv.problem import Problem
 from opkernels._kernels.conv.quant import Quant, check
 from opkernels._runtime.arrays import to_host
 
-Pair = tuple[int, int]
-_DTYPES = tuple(map(np.dtype, ("float16", "float32", "float64")))
 _LARGEST = 2**31 - 1  # of any one size; products of sizes are 64-bit in every kernel
 
 
@@ -26,7 +27,8 @@ class Param(MapsParam):
     stride, dilation: an int or (h, w).
     padding: an int, (h, w), ((top, bottom), (left, right)), "valid" or "same". With "same" the
         result has ceil(size / stride) pixels, and an odd pixel of padding goes last.
-    activation: None, "relu", "relu6" or "leaky_relu". It follows the bias and the residual.
+    activation: None, "leaky_relu", or any function of one value that `elementwise` takes, such as
+        "relu", "silu", "gelu" or ("clip", 0, 1). It follows the bias and the residual.
     slope: for "leaky_relu", one value or one for each output channel.
     layout: "NCHW" or "NHWC", of the source and the result. "NHWC" is the faster.
     precision: "exact", or "fast" to allow TF32 for float32.
@@ -42,7 +44,7 @@ class Param(MapsParam):
     padding: tuple[Pair, Pair] | str
     dilation: Pair
     groups: int
-    activation: str | None
+    activation: Activation
     slope: np.ndarray | None
     layout: str
     precision: str
@@ -57,7 +59,7 @@ class Param(MapsParam):
         padding: int | str | Sequence[int] | Sequence[Sequence[int]] = 0,
         dilation: int | Sequence[int] = 1,
         groups: int = 1,
-        activation: str | None = None,
+        activation: Activation = None,
         slope: Array = None,
         layout: str = "NCHW",
         precision: str = "exact",
@@ -88,23 +90,20 @@ class Param(MapsParam):
             padding=checked_padding(padding),
             dilation=pair("dilation", dilation, 1),
             groups=groups,
-            activation=one_of("activation", activation, ACTIVATIONS),
-            slope=_slopes(slope, activation, channels),
+            activation=activations.checked(activation),
+            slope=slopes(slope, activation, channels),
             layout=one_of("layout", layout, LAYOUTS),
             precision=one_of("precision", precision, ("exact", "fast")),
             quant=quant,
         )
 
-    def _problem(self, shapes: tuple[Shape, ...], dtype: np.dtype) -> Problem:
-        shape = only(shapes)
-        if self.quant and dtype != np.uint8:
+    def _problem(self, src: TensorSpec) -> Problem:
+        shape, dtype, quant = src.shape, src.dtype, self.quant
+        if quant and dtype != UINT8:
             raise TypeError(f"src must have dtype uint8, since param has quant, not {dtype}")
-        if not self.quant and dtype not in _DTYPES:
-            hint = "; that needs a Param with quant" if dtype == np.uint8 else ""
-            raise TypeError(
-                f"src must have dtype float32 or float16 (or float64, on the reference device),"
-                f" not {dtype}{hint}"
-            )
+        if not quant and dtype not in ALL_FLOATS:
+            hint = "; that needs a Param with quant" if dtype == UINT8 else ""
+            raise TypeError(f"src must have dtype {dtypes.listed(ALL_FLOATS)}, not {dtype}{hint}")
         batch, channels, height, width = Maps.of(shape, self.layout)
         channels_out, group_in = self.weight.shape[:2]
         if channels != group_in * self.groups:
@@ -126,6 +125,8 @@ class Param(MapsParam):
         return Problem(
             batch, y, x, self.groups, group_in, channels_out // self.groups,
             dtype, self.layout, self.activation, self.precision,
+            src_quantisation=Quantisation(*quant.src) if quant else None,
+            dst_quantisation=Quantisation(*quant.dst) if quant else None,
         )  # fmt: skip
 
     def _axis(self, index: int, size: int) -> Axis:
@@ -147,10 +148,11 @@ def floats(name: str, value: Array) -> np.ndarray:
     if isinstance(value, Unchanging):
         return value.array
     array = _on_host(name, value, "floats")
-    if array.dtype.kind not in "fiu" or array.itemsize == 1:
+    given = dtypes.of(array.dtype)
+    if given.kind not in "fiu" or array.itemsize == 1:
         hint = "; that needs quant" if name == "weight" and array.dtype.kind in "iu" else ""
         raise TypeError(f"{name} must be an array of floats, not of {array.dtype}{hint}")
-    dtype = array.dtype if array.dtype in _DTYPES else np.float64
+    dtype = array.dtype if given in ALL_FLOATS else np.float64
     return np.array(array, dtype, order="C")
 
 
@@ -170,32 +172,15 @@ def _integer_bias(bias: Array) -> np.ndarray:
     return array.astype(np.int32)
 
 
-def checked_padding(value: Any) -> tuple[Pair, Pair] | str:
-    if isinstance(value, str) and value in ("same", "valid"):
-        return value if value == "same" else ((0, 0), (0, 0))
-    axes = value if is_sequence(value) else (value, value)
-    if isinstance(value, str) or len(axes) != 2:
-        raise ValueError(
-            'padding must be an integer, (h, w), ((top, bottom), (left, right)), "valid" or'
-            f' "same", not {value!r}'
-        )
-    return pair("padding", axes[0], 0), pair("padding", axes[1], 0)
-
-
-def explicit_padding(value: Any) -> tuple[Pair, Pair]:
-    if isinstance(padding := checked_padding(value), str):
-        raise ValueError(f"padding must be given in pixels here, not as {value!r}")
-    return padding
-
-
-def _slopes(slope: Array, activation: str | None, channels: int) -> np.ndarray | None:
+def slopes(slope: Array, activation: Activation, channels: int) -> np.ndarray | None:
+    """Return the slope of each channel, or None for an activation that has none."""
     if activation != "leaky_relu":
         if slope is not None:
             raise ValueError(f'slope needs activation="leaky_relu", not {activation!r}')
         return None
     if slope is None:
         raise ValueError('activation="leaky_relu" needs a slope, such as slope=0.01')
-    slopes = floats("slope", slope)
-    if slopes.shape not in ((), (1,), (channels,)):
-        raise ValueError(f"slope must be one value or have shape ({channels},), not {slopes.shape}")
-    return np.broadcast_to(slopes, channels).copy()
+    values = floats("slope", slope)
+    if values.shape not in ((), (1,), (channels,)):
+        raise ValueError(f"slope must be one value or have shape ({channels},), not {values.shape}")
+    return np.broadcast_to(values, channels).copy()

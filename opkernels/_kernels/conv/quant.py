@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._core.activations import Activation
 from opkernels._core.integers import whole
+from opkernels._core.tensor import Quantisation
 
 _INT32 = np.iinfo(np.int32)
 
@@ -98,8 +100,8 @@ def multipliers(quant: Quant, channels: int) -> np.ndarray:
         return np.broadcast_to(exact.astype(np.float32), channels)
 
 
-def limits(quant: Quant, activation: str | None) -> tuple[int, int]:
+def limits(dst: Quantisation, activation: Activation) -> tuple[int, int]:
     """The least and the greatest result."""
-    scale, zero = quant.dst
+    scale, zero = dst
     six = min(zero + round(6 / scale), 255)
     return zero if activation else 0, six if activation == "relu6" else 255

@@ -5,7 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.kernel import Kernel, Launch, register
+from opkernels._core import activations
+from opkernels._core.device import Device
+from opkernels._core.dtypes import ALL_FLOATS, UINT8
+from opkernels._core.kernel import Kernel, Launch
+from opkernels._core.tensor import Quantisation
 from opkernels._kernels.conv import quant
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
@@ -58,16 +62,15 @@ def convolve_bytes(
         sums += along_channels(p, bias)
     with np.errstate(over="ignore"):
         y = sums.astype(np.float32) * along_channels(p, quant.multipliers(scales, len(weight)))
-    return np.clip(np.rint(y) + scales.dst[1], *quant.limits(scales, p.activation)).astype(np.uint8)
+    return np.clip(
+        np.rint(y) + scales.dst[1], *quant.limits(Quantisation(*scales.dst), p.activation)
+    ).astype(np.uint8)
 
 
 def activate(p: Problem, y: np.ndarray, slope: np.ndarray | None) -> np.ndarray:
-    if p.activation == "relu":
-        return np.maximum(y, 0)
-    if p.activation == "relu6":
-        return np.clip(y, 0, 6)
-    with np.errstate(all="ignore"):
-        return y if slope is None else np.where(y < 0, y * along_channels(p, slope), y)
+    return activations.evaluate(
+        p.activation, y, None if slope is None else along_channels(p, slope)
+    )
 
 
 def along_channels(p: Problem, values: np.ndarray) -> np.ndarray:
@@ -76,9 +79,9 @@ def along_channels(p: Problem, values: np.ndarray) -> np.ndarray:
 
 class Reference(Kernel):
     family, device, name = "conv", "reference", "conv_reference"
-    dtypes = ("float16", "float32", "float64", "uint8")
+    dtypes = (*ALL_FLOATS, UINT8)
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: Device) -> Launch:
         weight, bias, slope, scales = param.weight, param.bias, param.slope, param.quant
 
         def run(src: np.ndarray, dst: np.ndarray, workspace: None, residual: Any = None) -> None:
@@ -91,4 +94,4 @@ class Reference(Kernel):
         return Launch(lambda *arrays: functools.partial(run, *arrays))
 
 
-KERNELS = register(Reference())
+KERNELS = (Reference(),)

@@ -2,17 +2,31 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
-import numpy as np
-
+from opkernels._core.device import Accelerator
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._core.sources import SUFFIXES, Source
-from opkernels._kernels.normalise.problem import MODES, Normalise, Problem
+from opkernels._core.structs import PER_CALL, CType, Index
+from opkernels._core.tensor import Array
+from opkernels._kernels.normalise.problem import Normalise, Problem
 
 GROUP = 256
 LRN_RUN = 8  # elements of a line, for an item
+
+
+class Arguments(NamedTuple):
+    dst: Annotated[Array, CType.pointer("Dst")]
+    src: Annotated[Array, CType.pointer("const Src")]
+    items: Index
+    size: Index
+    inner: Index
+    before: Index
+    after: Index
+    bias: float
+    gain: float
+    power: float
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,21 +55,21 @@ class Lines(Normalise):
     def sources(self, problem: Problem) -> tuple[Source]:
         return (
             Source.of(
-                f"ops/normalise{SUFFIXES[self.device]}", MODE=MODES.index(problem.mode),
-                BYTES=problem.operand.dtype.itemsize, SHARED=self.shared,
+                f"ops/normalise{SUFFIXES[self.device]}", MODE=problem.mode.upper(),
+                SRC=problem.operand.dtype, DST=problem.operand.dtype, SHARED=self.shared,
                 GROUP=GROUP, WIDTH=LRN_RUN,
             ),
         )  # fmt: skip
 
-    def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Any, device: Accelerator) -> Launch:
         p, (source,), (outer, size, inner) = problem, self.sources(problem), problem.box
         items = math.prod((outer, ceil_div(size, LRN_RUN) if p.mode == "lrn" else 1, inner))
-        settings = (
-            np.array([items, size, inner, *p.reach], np.int64).tobytes() + p.numbers().tobytes()
+        arguments = Arguments(
+            PER_CALL, PER_CALL, items, size, inner, *p.reach, p.bias, p.gain, p.power
         )
         group = device.group_size(source, GROUP) if self.shared or not device.is_cpu else 8
-        bind = device.binder(source, items * (group if self.shared else 1), group, (), settings)
+        bind = device.binder(source, items * (group if self.shared else 1), group, arguments)
         return Launch(lambda src, dst, workspace: bind(dst, src))
 
 
-KERNELS = register(*(Lines(device, shared) for device in SUFFIXES for shared in (False, True)))
+KERNELS = tuple(Lines(device, shared) for device in SUFFIXES for shared in (False, True))

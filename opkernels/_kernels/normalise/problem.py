@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from opkernels._core import kernel
-from opkernels._core.device import Shape, TensorSpec
+from opkernels._core.dtypes import FLOATS, DType
 from opkernels._core.integers import axis_of
+from opkernels._core.tensor import Shape, TensorSpec
 
-MODES = ("softmax", "log_softmax", "lrn")  # kernels know them by their place here
+MODES = ("softmax", "log_softmax", "lrn")
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,7 @@ class Problem(kernel.Problem):
     power: float = 0
 
     @classmethod
-    def along(cls, mode: str, shape: Shape, dtype: np.dtype, axis: int, **lrn: Any) -> "Problem":
-        if dtype.name not in ("float32", "float16", "float64"):
-            raise TypeError(f"src must have dtype float32 or float16, not {dtype}")
+    def along(cls, mode: str, shape: Shape, dtype: DType, axis: int, **lrn: Any) -> "Problem":
         return cls(mode, TensorSpec(shape, dtype), axis_of(axis, len(shape)), **lrn)
 
     @property
@@ -51,11 +50,11 @@ class Problem(kernel.Problem):
         return min(self.before, self.box[1]), min(self.after, self.box[1])
 
     def numbers(self) -> np.ndarray:
-        return np.array([self.bias, self.gain, self.power, 0], np.float32)
+        return np.array([self.bias, self.gain, self.power], np.float32)
 
 
 class Normalise(kernel.Kernel):
     """The base of the family's kernels. A `tile` is the elements of a line that go together."""
 
     family = "normalise"
-    dtypes: tuple[str, ...] = ("float32", "float16")
+    dtypes: tuple[DType, ...] = FLOATS

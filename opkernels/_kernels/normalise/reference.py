@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.kernel import Launch, register
+from opkernels._core.device import Device
+from opkernels._core.dtypes import ALL_FLOATS
+from opkernels._core.kernel import Launch
 from opkernels._kernels.normalise.problem import Normalise, Problem
 
 
@@ -26,9 +28,9 @@ def normalised(p: Problem, src: np.ndarray) -> np.ndarray:
 
 class Reference(Normalise):
     device, name = "reference", "normalise_reference"
-    dtypes = (*Normalise.dtypes, "float64")
+    dtypes = ALL_FLOATS
 
-    def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Any, device: Device) -> Launch:
         @np.errstate(over="ignore")
         def run(src: np.ndarray, dst: np.ndarray, workspace: None) -> None:
             dst[...] = normalised(problem, src)
@@ -36,4 +38,4 @@ class Reference(Normalise):
         return Launch(lambda *arrays: functools.partial(run, *arrays))
 
 
-KERNELS = register(Reference())
+KERNELS = (Reference(),)

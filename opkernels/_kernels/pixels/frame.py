@@ -2,19 +2,32 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-import numpy as np
-
-from opkernels._core.device import Array, Shape, TensorSpec
+from opkernels._core import structs
+from opkernels._core.dtypes import DType
+from opkernels._core.structs import Index, Repeated
+from opkernels._core.tensor import Array, Shape, TensorSpec
 from opkernels._kernels.pixels.formats import PACKED, PAIRS, PLANAR, SEMIPLANAR, Format
 
 _LARGEST = 2**30  # of a side; offsets are 64-bit in every kernel
 
 
+class Pitch(NamedTuple):
+    """Where a plane starts in its array, and how far apart its rows and images are, in elements."""
+
+    offset: Index
+    row: Index
+    image: Index
+
+
+class Pitches(NamedTuple):
+    of: Annotated[Any, Repeated(Pitch, 3)]
+
+
 class Frame(NamedTuple):
     format: Format
-    dtype: np.dtype
+    dtype: DType
     batch: int | None  # None for a single image with no batch axis
     height: int
     width: int
@@ -49,21 +62,21 @@ class Frame(NamedTuple):
         return TensorSpec((height, width, channels)[: 2 + (channels > 1)], self.dtype, pitched=1)
 
     def pitches(self, strides: Sequence[Shape]) -> bytes:
-        """The offset, row pitch and image pitch of three planes, in elements, as 64-bit words.
+        """Return the packed `Pitches` of three planes.
 
         `strides` are those of one array or of each plane's. The last plane fills up the three.
         """
         size, batched = self.dtype.itemsize, self.batch is not None
-        planes = [(0, s[batched] // size, batched * s[0] // size) for s in strides]
+        planes = [Pitch(0, s[batched] // size, batched * s[0] // size) for s in strides]
         if len(planes) == 1 and self.format.rows == 2:
             _, row, image = planes[0]
             luma = self.height * self.width
             if self.format.layout == SEMIPLANAR:
-                planes.append((self.height * row, row, image))
+                planes.append(Pitch(self.height * row, row, image))
             else:
-                chroma = [(at, self.width // 2, image) for at in (luma, luma * 5 // 4)]
+                chroma = [Pitch(at, self.width // 2, image) for at in (luma, luma * 5 // 4)]
                 planes += chroma[::-1] if self.format.name == "YV12" else chroma
-        return np.array((planes + planes[-1:] * 2)[:3], np.int64).tobytes()
+        return structs.pack(Pitches((planes + planes[-1:] * 2)[:3]))
 
     def locator(self) -> Callable[[Array], tuple[tuple[Array, ...], bytes]]:
         """A quick function from an array or a tuple to three planes' arrays and their pitches."""
@@ -78,7 +91,7 @@ class Frame(NamedTuple):
 
 
 def parse(
-    fmt: Format, shapes: tuple[Shape, ...], dtype: np.dtype
+    fmt: Format, shapes: tuple[Shape, ...], dtype: DType
 ) -> tuple[Frame, tuple[TensorSpec, ...]]:
     """The frame in a source of these shapes, and its operands; or an error that says what fits."""
     first = shapes[0]

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opkernels._core.dtypes import DType
 from opkernels._core.param import one_of
 from opkernels._kernels.pixels.formats import PAIRS, Format
 
@@ -69,7 +70,7 @@ def checked_standard(
 
 
 def between(
-    src: Format, dst: Format, dtype: np.dtype, standard: str | None, range: str | None
+    src: Format, dst: Format, dtype: DType, standard: str | None, range: str | None
 ) -> Matrix:
     """OpenCV's arithmetic, unless a standard or a range is named, or OpenCV lacks the format."""
     floor = 0
@@ -102,7 +103,7 @@ def between(
     return Matrix(tuple(typed), floor)
 
 
-def _white(dtype: np.dtype) -> int:
+def _white(dtype: DType) -> int:
     return 1 if dtype.kind == "f" else int(np.iinfo(dtype).max)
 
 
@@ -122,7 +123,7 @@ def _affine(
 
 
 def _standard_rows(
-    src: Format, dst: Format, dtype: np.dtype, constants: tuple[float, float], limited: bool
+    src: Format, dst: Format, dtype: DType, constants: tuple[float, float], limited: bool
 ) -> dict[str, Row]:
     kr, kb = constants
     kg = 1 - kr - kb
@@ -149,7 +150,7 @@ def _standard_rows(
     return _affine("RGBL", shift, _fixed(backward / spans * _white(dtype), shift), zeros, (0,) * 4)
 
 
-def _opencv_rows(src: Format, dst: Format, dtype: np.dtype) -> dict[str, Row]:
+def _opencv_rows(src: Format, dst: Format, dtype: DType) -> dict[str, Row]:
     if src.subsampled:
         return _affine("RGB", _DECODE[0], np.array(_DECODE[1:]), (16, 128, 128), (0, 0, 0))
     if dst.subsampled:

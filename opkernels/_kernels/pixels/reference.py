@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opkernels._core.device import Array
+from opkernels._core.dtypes import DType
+from opkernels._core.tensor import Array
 from opkernels._kernels.pixels.formats import PACKED, PAIRS, SEMIPLANAR
 from opkernels._kernels.pixels.frame import Frame
 from opkernels._kernels.pixels.matrix import Matrix, Row
@@ -54,7 +55,7 @@ def convert(matrix: Matrix, channels: Sequence[np.ndarray], dst: Frame) -> list[
     return [first, *(_apply(row, channels, first, dst.dtype) for row in matrix.rows[1:])]
 
 
-def _apply(row: Row, channels: Sequence[np.ndarray], first: Array, dtype: np.dtype) -> np.ndarray:
+def _apply(row: Row, channels: Sequence[np.ndarray], first: Array, dtype: DType) -> np.ndarray:
     total = np.full_like(channels[0], row.offset)
     with np.errstate(all="ignore"):
         for weight, channel in zip((*row.weights, row.feedback), (*channels, first), strict=True):

@@ -2,19 +2,30 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-from opkernels._backends.cuda.arguments import pointers
+from opkernels._backends.cuda.arguments import address, packer
 from opkernels._backends.cuda.traits import Traits
-from opkernels._core.device import Array
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Kernel, Launch, register
+from opkernels._core.kernel import Kernel, Launch
 from opkernels._core.sources import Source
-from opkernels._kernels.pixels.accelerators import CUDA_TYPES
+from opkernels._core.structs import PER_CALL, CType
+from opkernels._core.tensor import Array
+from opkernels._kernels.pixels.accelerators import PER_CALL_FRAME, DeviceFrame
 from opkernels._kernels.resample.accelerators import defines
-from opkernels._kernels.resample.problem import DTYPES, Problem
+from opkernels._kernels.resample.problem import DTYPES, Problem, Settings
+
+if TYPE_CHECKING:
+    from opkernels._backends.cuda.device import CudaDevice
 
 COLUMNS, ROWS = 32, 4  # of a block
+
+
+class Arguments(NamedTuple):
+    dst: Annotated[Array, CType.pointer("RESULT")]
+    views: Annotated[Array, CType.pointer("const View")]
+    src: DeviceFrame
+    settings: Settings
 
 
 class Resample(Kernel):
@@ -27,21 +38,18 @@ class Resample(Kernel):
         return None
 
     def sources(self, problem: Problem) -> tuple[Source]:
-        return (
-            Source.of(
-                "image/resample.cu", COLUMNS=COLUMNS, ROWS=ROWS, **defines(problem, CUDA_TYPES)
-            ),
-        )
+        return (Source.of("image/resample.cu", COLUMNS=COLUMNS, ROWS=ROWS, **defines(problem)),)
 
-    def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Any, device: "CudaDevice") -> Launch:
         launch = device.launcher(*self.sources(problem), _blocks(problem), COLUMNS * ROWS)
-        locate, settings = problem.source.locator(), problem.settings()
+        locate = problem.source.locator()
+        pack = packer(Arguments(PER_CALL, PER_CALL, PER_CALL_FRAME, problem.settings()))
 
         def bind(
             src: Array, dst: Array, workspace: None, views: Array = None
         ) -> Callable[[], None]:
             planes, pitches = locate(src)
-            return functools.partial(launch, pointers(dst, views, *planes) + pitches + settings)
+            return functools.partial(launch, pack(*map(address, (dst, views, *planes)), pitches))
 
         return Launch(bind)
 
@@ -50,4 +58,4 @@ def _blocks(p: Problem) -> int:
     return p.images * ceil_div(p.size[0], ROWS) * ceil_div(p.size[1] * p.slices, COLUMNS)
 
 
-KERNELS = register(Resample())
+KERNELS = (Resample(),)

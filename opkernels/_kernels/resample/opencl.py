@@ -3,16 +3,19 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opkernels._backends.opencl.traits import Traits
-from opkernels._core.device import Array
+from opkernels._core import structs
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Kernel, Launch, register
+from opkernels._core.kernel import Kernel, Launch
 from opkernels._core.sources import Source
-from opkernels._kernels.pixels.accelerators import OPENCL_TYPES
+from opkernels._core.tensor import Array
 from opkernels._kernels.resample.accelerators import defines
 from opkernels._kernels.resample.problem import DTYPES, Problem
+
+if TYPE_CHECKING:
+    from opkernels._backends.opencl.device import OpenClDevice
 
 WIDTH, TALL = 16, 32
 
@@ -21,13 +24,13 @@ class Pixels(Kernel):
     family, device, name = "resample", "opencl", "resample_pixels"
     dtypes, tile = DTYPES, (4, 8)
 
-    def _launcher(self, p: Problem, device: Any) -> Any:
-        source = Source.of("image/resample.cl", **defines(p, OPENCL_TYPES))
+    def _launcher(self, p: Problem, device: "OpenClDevice") -> Any:
+        source = Source.of("image/resample.cl", **defines(p))
         return device.launcher(source, p.images * math.prod(p.size) * p.slices)
 
-    def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Any, device: "OpenClDevice") -> Launch:
         launch = self._launcher(problem, device)
-        locate, settings = problem.source.locator(), problem.settings()
+        locate, settings = problem.source.locator(), structs.pack(problem.settings())
 
         def bind(
             src: Array, dst: Array, workspace: None, views: Array = None
@@ -53,12 +56,13 @@ class Columns(Pixels):
     def cost(self, problem: Problem, traits: Traits) -> float:
         return -1.0
 
-    def _launcher(self, p: Problem, device: Any) -> Any:
-        source = Source.of(
-            "image/resample_cpu.cl", WIDTH=WIDTH, TALL=TALL, **defines(p, OPENCL_TYPES)
-        )
+    def _launcher(self, p: Problem, device: "OpenClDevice") -> Any:
+        source = Source.of("image/resample_cpu.cl", WIDTH=WIDTH, TALL=TALL, **defines(p))
         tiles = ceil_div(p.size[0], TALL) * ceil_div(p.size[1], WIDTH)
         return device.launcher(source, p.images * tiles * p.slices)
 
 
-KERNELS = register(Pixels(), Columns())
+KERNELS = (
+    Pixels(),
+    Columns(),
+)

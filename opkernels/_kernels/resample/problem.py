@@ -1,19 +1,21 @@
 """A resampling with its sizes settled."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from opkernels._core import kernel
-from opkernels._core.device import TensorSpec
+from opkernels._core.dtypes import FLOAT32, INT64, UINT8, UINT16
 from opkernels._core.integers import whole
 from opkernels._core.param import flag, one_of
+from opkernels._core.structs import Repeated
+from opkernels._core.tensor import TensorSpec
 from opkernels._kernels.pixels.frame import Frame
 from opkernels._kernels.pixels.matrix import Matrix
-from opkernels._kernels.resample.view import LARGEST, METHODS, VIEW_WORDS, Filter
+from opkernels._kernels.resample.view import LARGEST, METHODS, VIEW_WORDS, Filter, View
 
-DTYPES = ("uint8", "uint16", "float32")
+DTYPES = (UINT8, UINT16, FLOAT32)
 
 
 @dataclass(frozen=True)
@@ -71,16 +73,27 @@ class Problem(kernel.Problem):
     def extras(self) -> dict[str, TensorSpec]:
         if self.regions is None:
             return {}
-        return {"views": TensorSpec((self.regions, 2, VIEW_WORDS), np.dtype(np.int64))}
+        return {"views": TensorSpec((self.regions, 2, VIEW_WORDS), INT64)}
 
-    def settings(self) -> bytes:
-        """`struct Settings` of kernels_cuda/image/resample.cu and kernels_cl/image/resample.clh."""
-        sizes = np.array([self.images, *self.size, self.depth], np.int32)
-        return self.view + sizes.tobytes() + self.levels().tobytes()
+    def settings(self) -> "Settings":
+        return Settings(self.view, self.images, *self.size, self.depth, *self.levels().tolist())
 
     def levels(self) -> np.ndarray:
         """The gains, the offsets and the fills, four of each."""
         return np.array([(v * 4)[:4] for v in (self.gains, self.offsets, self.fills)], np.float32)
+
+
+class Settings(NamedTuple):
+    """A problem as the CUDA and OpenCL kernels take it."""
+
+    view: Annotated[bytes, Repeated(View, 2)]
+    images: int
+    height: int
+    width: int
+    depth: int
+    gains: Annotated[Any, Repeated(float, 4)]
+    offsets: Annotated[Any, Repeated(float, 4)]
+    fills: Annotated[Any, Repeated(float, 4)]
 
 
 def checked_size(size: Any) -> tuple[int, int]:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.device import Array
-from opkernels._core.kernel import Kernel, Launch, register
+from opkernels._core.device import Device
+from opkernels._core.kernel import Kernel, Launch
+from opkernels._core.tensor import Array
 from opkernels._kernels.pixels import reference
 from opkernels._kernels.pixels.formats import FORMATS
 from opkernels._kernels.resample.problem import DTYPES, Problem
@@ -70,7 +71,7 @@ class Reference(Kernel):
     family, device, name = "resample", "reference", "resample_reference"
     dtypes = DTYPES
 
-    def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Any, device: Device) -> Launch:
         def run(src: Array, dst: np.ndarray, workspace: None, views: Array = None) -> None:
             exact = resample(problem, src, views)
             if dst.dtype == np.uint8:
@@ -81,4 +82,4 @@ class Reference(Kernel):
         return Launch(lambda *arrays: functools.partial(run, *arrays))
 
 
-KERNELS = register(Reference())
+KERNELS = (Reference(),)

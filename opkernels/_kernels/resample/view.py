@@ -10,16 +10,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opkernels._core.device import Array
+from opkernels._core.structs import Index
+from opkernels._core.tensor import Array
 
-METHODS = ("nearest", "linear", "cubic", "area")  # kernels know them by their place here
+METHODS = ("nearest", "linear", "cubic", "area")
 COORDINATES = ("half_pixel", "align_corners", "asymmetric")
 FRACTION = 40  # bits
 ONE = 1 << FRACTION
 GRAIN = 18  # bits that are rounded off a centre, so that float32 holds the distance to a tap
 LARGEST = 1 << 18  # of a side; up to there, nearest neighbours are those of exact arithmetic
-ORIGIN, STEP, RADIUS, FIRST, LAST, BEGIN, END = range(7)
-VIEW_WORDS = 7  # for an axis
+
+
+class View(NamedTuple):
+    """One axis of one result. A table of views has these fields along its last axis."""
+
+    origin: Index
+    step: Index
+    radius: Index
+    first: Index
+    last: Index
+    begin: Index
+    end: Index
+
+
+VIEW_WORDS = len(View._fields)
+ORIGIN, STEP, RADIUS, FIRST, LAST, BEGIN, END = map(
+    View._fields.index, ("origin", "step", "radius", "first", "last", "begin", "end")
+)
 
 
 class Filter(NamedTuple):

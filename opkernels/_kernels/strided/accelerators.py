@@ -1,87 +1,114 @@
-"""Strided moves on CUDA and OpenCL: the launcher of strided.cu and strided.cl."""
+"""Strided copies on CUDA and OpenCL: the launcher of ops/strided.cu and ops/strided.cl."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
-import numpy as np
-
-from opkernels._core.device import Array
+from opkernels._backends import scalar_code
+from opkernels._core.chains import EVERY_FUNCTION
+from opkernels._core.device import Accelerator
+from opkernels._core.dtypes import FLOAT32, INDICES
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Launch, each_source, in_turn, register
+from opkernels._core.kernel import Launch, in_turn, unpacked
 from opkernels._core.sources import SUFFIXES, Source
-from opkernels._kernels.strided.problem import (
-    INTEGERS,
+from opkernels._core.structs import PER_CALL, CType, Index, Repeated
+from opkernels._core.tensor import Array
+from opkernels._kernels.strided.copies import (
+    MAX_AXES,
     MAX_CHAIN_LENGTH,
-    MOST_AXES,
-    MOST_SOURCES,
+    MAX_SOURCES,
     Copy,
     Problem,
     Strided,
 )
 
-GROUP, WALKS = 256, 1 + MOST_SOURCES
-_WORD = np.dtype(np.float32)
+GROUP, VIEWS = 256, 1 + MAX_SOURCES
+PerView = Annotated[Any, Repeated(Index, VIEWS)]  # The result's view comes first.
+
+
+class Axis(NamedTuple):
+    size: Index
+    column: Index  # This is its step through the columns.
+    steps: PerView
+
+
+class Arguments(NamedTuple):
+    dst: Annotated[Array, CType.pointer("Dst")]
+    sources: Annotated[Any, Repeated(CType.pointer("const Src"), MAX_SOURCES)]
+    items: Index
+    columns: Index
+    axes: Index
+    views: Index
+    ops: Index
+    axis: Annotated[Any, Repeated(Axis, MAX_AXES)]  # The fastest comes first.
+    starts: PerView
+    column_steps: PerView
+    aligned: PerView
+    functions: Annotated[Any, Repeated(int, MAX_CHAIN_LENGTH)]  # See `Copy.encoded_chain`.
+    taken: Annotated[Any, Repeated(int, MAX_CHAIN_LENGTH)]
+    values: Annotated[Any, Repeated(float, MAX_CHAIN_LENGTH)]
 
 
 @dataclass(frozen=True, repr=False)
 class Runs(Strided):
+    """A thread takes a run of neighbouring columns."""
+
     device: str
     name, tile = "strided_runs", (8, 8)
 
     def sources(self, problem: Problem, on_cpu: bool = False) -> tuple[Source]:
-        src, dst = (np.dtype(name).itemsize for name in problem.moved_dtypes)
-        sizes = {"SRC_BYTES": src, "DST_BYTES": dst, "WIDTH": 16 if on_cpu else 16 // dst}
-        limits = {"AXES": MOST_AXES, "WALKS": WALKS, "LINKS": MAX_CHAIN_LENGTH}
-        return (Source.of(f"ops/strided{SUFFIXES[self.device]}", **sizes, **limits),)
+        src, dst = problem.copied_dtypes
+        return (
+            Source.of(
+                f"ops/strided{SUFFIXES[self.device]}", SRC=src, DST=dst,
+                WIDTH=16 if on_cpu else 16 // dst.itemsize,
+                FUNCTION_CASES=scalar_code.cases(self.device, EVERY_FUNCTION),
+            ),
+        )  # fmt: skip
 
-    def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
-        (source,) = self.sources(problem, device.is_cpu)
-        moves = []
-        for move in problem.launches():
-            items, settings = _settings(move, source.constant("WIDTH"))
-            moves.append((move, device.binder(source, items, GROUP, (), settings)))
-        whole = problem.result.dtype.name in INTEGERS
+    def prepare(self, problem: Problem, param: Any, device: Accelerator) -> Launch:
+        (source,), binders = self.sources(problem, device.is_cpu), []
+        for copy in problem.launches():
+            arguments = _arguments(copy, source.constant("WIDTH"))
+            binders.append((copy.views, device.binder(source, arguments.items, GROUP, arguments)))
+        integers = problem.dst.dtype in INDICES
+
+        def as_words(array: Array) -> Array:
+            return device.view(array, 0, (1,), FLOAT32.numpy, (4,)) if array.size else array
 
         def bind(src: Array, dst: Array, workspace: None) -> Callable[[], None]:
-            arrays = [dst, *each_source(src)]
-            if whole:
-                arrays = [device.view(a, 0, (1,), _WORD, (4,)) if a.size else a for a in arrays]
-            return in_turn(*(
-                binder(arrays[0], *_filled([arrays[1 + w.source] for w in move.views[1:]]))
-                for move, binder in moves
-            ))  # fmt: skip
+            sources, results, launches = unpacked(src), unpacked(dst), []
+            if integers:
+                sources, results = tuple(map(as_words, sources)), tuple(map(as_words, results))
+            for (target, *views), binder in binders:
+                inputs = [sources[view.array] for view in views] + [None] * MAX_SOURCES
+                launches.append(binder(results[target.array], *inputs[:MAX_SOURCES]))
+            return in_turn(*launches)
 
         return Launch(bind)
 
 
-def _filled(values: Sequence[Any], count: int = MOST_SOURCES, filler: Any = None) -> list[Any]:
-    return [*values, *[filler] * (count - len(values))]
-
-
-def _settings(move: Copy, width: int) -> tuple[int, bytes]:
-    """The number of items, and the bytes of `struct Copy`."""
-    *outer, columns = move.sizes
-    # An axis is its size, its step through the columns, and its step along each walk.
-    steps = list(zip(*(walk.steps for walk in move.views), strict=True))
-    axes = [(size, 0, *step) for size, step in zip(outer, steps, strict=False)][::-1]
-    runs = (ceil_div(columns, width), width, *(width * step for step in steps[-1]))
-    # In a transposition, neighbouring items read neighbours.
-    first = [] if move.crossing is None else [axes.pop(-1 - move.crossing)]
+def _arguments(copy: Copy, width: int) -> Arguments:
+    (*outer, columns), views = copy.sizes, copy.views
+    *steps, column_steps = zip(*(view.steps for view in views), strict=True)
+    axes = [Axis(size, 0, step) for size, step in zip(outer, steps, strict=True)][::-1]
+    runs = Axis(ceil_div(columns, width), width, [width * step for step in column_steps])
+    # In a transposition, neighbouring threads read neighbours.
+    first = [] if copy.crossing is None else [axes.pop(-1 - copy.crossing)]
     axes = [*first, runs, *axes]
-    items = math.prod(axis[0] for axis in axes)
-    table = np.zeros((MOST_AXES + 3, 2 + WALKS), np.int64)
-    table[: len(axes), : len(runs)] = axes
-    for i, w in enumerate(move.views):
-        aligned = w.steps[-1] == 1 and math.gcd(width, columns, w.start, *w.steps[:-1]) == width
-        table[MOST_AXES:, 2 + i] = w.start, w.steps[-1], aligned
-    counts = np.array([items, columns, len(axes), len(move.views), len(move.chain)], np.int64)
-    functions, taken, values = (_filled(part, MAX_CHAIN_LENGTH, 0) for part in move.links())
-    with np.errstate(over="ignore"):
-        links = np.array([functions, taken], np.int32), np.array(values, np.float32)
-    parts = counts, table[:MOST_AXES], table[MOST_AXES:, 2:], *links
-    return items, b"".join(part.tobytes() for part in parts)
+    aligned = [
+        view.steps[-1] == 1 and math.gcd(width, columns, view.start, *view.steps[:-1]) == width
+        for view in views
+    ]
+    functions, taken, values = copy.encoded_chain()
+    return Arguments(
+        dst=PER_CALL, sources=[PER_CALL] * MAX_SOURCES,
+        items=math.prod(axis.size for axis in axes), columns=columns,
+        axes=len(axes), views=len(views), ops=len(copy.chain), axis=axes,
+        starts=[view.start for view in views], column_steps=column_steps, aligned=aligned,
+        functions=functions, taken=taken, values=values,
+    )  # fmt: skip
 
 
-KERNELS = register(*map(Runs, SUFFIXES))
+KERNELS = tuple(map(Runs, SUFFIXES))

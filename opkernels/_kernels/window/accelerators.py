@@ -1,17 +1,35 @@
 """Windows on CUDA and OpenCL: the launcher of window.cu and window.cl."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+from opkernels._backends import scalar_code
+from opkernels._core.device import Accelerator
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Launch, each_source, register
+from opkernels._core.kernel import Launch, unpacked
 from opkernels._core.sources import SUFFIXES, Source
-from opkernels._kernels.window.problem import MODES, Problem, Window
+from opkernels._core.structs import PER_CALL, CType, Index
+from opkernels._core.tensor import Array
+from opkernels._kernels.window.problem import Problem, Window
+from opkernels._kernels.window.sizes import Sizes
 
 GROUP, SPLIT = 128, 8
 FEW_ITEMS = 1 << 16  # too few to fill a GPU
+
+
+class Arguments(NamedTuple):
+    dst: Annotated[Array, CType.pointer("void")]
+    src: Annotated[Array, CType.pointer("const Src")]
+    indices: Annotated[Array, CType.pointer("const Index")]
+    y: Annotated[Array, CType.pointer("const Tap")]
+    x: Annotated[Array, CType.pointer("const Tap")]
+    bias: Annotated[Array, CType.pointer("const float")]
+    slopes: Annotated[Array, CType.pointer("const float")]
+    items: Index
+    sizes: Sizes
+    fill: float
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,31 +56,38 @@ class Runs(Window):
     def sources(self, problem: Problem, on_cpu: bool = False) -> tuple[Source]:
         p, size = problem, problem.source.dtype.itemsize
         width = 16 if on_cpu else 16 // size
-        aligned = self.device == "opencl" or p.channels % width == p.gap % width == 0
+        aligned = (
+            self.device == "opencl" or p.channels % width == (p.pixel_stride or 0) % width == 0
+        )
         return (
             Source.of(
-                f"ops/window{SUFFIXES[self.device]}", MODE=MODES.index(p.mode), BYTES=size,
-                WIDTH=width if aligned else 1, SPLIT=self.split,
+                f"ops/window{SUFFIXES[self.device]}", MODE=p.mode.upper(),
+                SRC=p.source.dtype, DST=p.source.dtype, WIDTH=width if aligned else 1,
+                SPLIT=self.split, **scalar_code.activation_defines(self.device, (p.activation,)),
             ),
         )  # fmt: skip
 
-    def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Any, device: Accelerator) -> Launch:
         p, (source,) = problem, self.sources(problem, device.is_cpu)
         width = source.constant("WIDTH")
         items = _items(p, width)
         arrays = np.frombuffer(p.y.entries, np.uint8), np.frombuffer(p.x.entries, np.uint8)
-        constants = [device.constant(array) for array in (*arrays, p.biases(width))]
+        y, x, bias, slopes = map(device.constant, (*arrays, *p.per_plane(width)))
         with np.errstate(over="ignore"):
-            fill = np.array([p.fill, 0], np.float32)
-        settings = np.array([items, *p.sizes()], np.int64).tobytes() + fill.tobytes()
-        bind = device.binder(
-            source, ceil_div(items, 32) * 32 * self.split, GROUP, constants, settings
+            fill = float(np.float32(p.fill))
+        arguments = Arguments(
+            PER_CALL, PER_CALL, PER_CALL, y, x, bias, slopes, items, p.sizes(), fill
         )
-        return Launch(lambda src, dst, workspace: bind(dst, *(*each_source(src), None)[:2]))
+        bind = device.binder(source, ceil_div(items, 32) * 32 * self.split, GROUP, arguments)
+        return Launch(lambda src, dst, workspace: bind(dst, *(*unpacked(src), None)[:2]))
 
 
 def _items(p: Problem, width: int) -> int:
     return p.images * p.y.outputs * p.x.outputs * ceil_div(p.channels, width)
 
 
-KERNELS = register(Runs("opencl"), Runs("cuda"), Runs("cuda", SPLIT))
+KERNELS = (
+    Runs("opencl"),
+    Runs("cuda"),
+    Runs("cuda", SPLIT),
+)

@@ -9,20 +9,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels._core import kernel
-from opkernels._core.device import TensorSpec
+from opkernels._core import kernel, structs
+from opkernels._core.activations import Activation
+from opkernels._core.dtypes import FLOATS, INT64, DType
 from opkernels._core.maps import Maps
+from opkernels._core.structs import Index
+from opkernels._core.tensor import TensorSpec
+from opkernels._kernels.window.sizes import Sizes
 
-# Kernels know them by their place here.
 # max: `fill` if there is no tap.
 # argmax: the index of the first greatest tap, or -1.
-# sum: of weight × value, over the product of the axes' numbers, plus the bias; or else `fill`.
+# sum: of weight × value, over the product of the axes' numbers, or else `fill`. The bias and the
+#     activation follow.
 # match: the last tap whose index, in the second source, is the tap's own; or else `fill`.
 # A tap's index is the sum of its two numbers, plus `area` for each plane before its own.
 MODES = ("max", "argmax", "sum", "match")
-TAP = np.dtype([("offset", np.int64), ("weight", np.float32), ("number", np.int32)])
-INDEX = np.dtype(np.int64)
 LARGEST = 2**31 - 1  # of a number
+
+
+class Tap(NamedTuple):
+    offset: Index
+    weight: float
+    number: int
+
+
+TAP = np.dtype(structs.numpy_fields(Tap), align=True)
 
 
 class Table(NamedTuple):
@@ -64,21 +75,21 @@ class Problem(kernel.Problem):
     area: int = 0
     fill: float = 0.0
     bias: bytes = b""  # of float32, for each of `planes`
-    gap: int = 0
+    activation: Activation = None
+    slopes: bytes = b""  # These are like the bias.
+    pixel_stride: int | None = None
 
     @classmethod
     def over(
-        cls, mode: str, maps: Maps, dtype: np.dtype, layout: str, y: Table, x: Table, **rest: Any
+        cls, mode: str, maps: Maps, dtype: DType, layout: str, y: Table, x: Table, **rest: Any
     ) -> "Problem":
         """From tables whose offsets count the rows and the columns of `maps`."""
-        if dtype.name not in ("float32", "float16", "float64"):
-            raise TypeError(f"src must have dtype float32 or float16, not {dtype}")
         pixel = maps.channels if layout == "NHWC" else 1
         tables = y.scaled(maps.width * pixel), x.scaled(pixel)
         return cls(mode, TensorSpec(maps.shape(layout), dtype), *maps[:2], layout, *tables, **rest)
 
     @property
-    def takes_gap(self) -> bool:
+    def takes_pixel_stride(self) -> bool:
         return self.layout == "NHWC"
 
     @property
@@ -91,34 +102,37 @@ class Problem(kernel.Problem):
 
     @property
     def sources(self) -> tuple[TensorSpec, ...]:
-        indices = self.source._replace(dtype=INDEX)
+        indices = self.source._replace(dtype=INT64)
         return (self.source, indices) if self.mode == "match" else (self.source,)
 
     @property
     def dst(self) -> TensorSpec:
         maps = Maps(self.batch, self.planes, self.y.outputs, self.x.outputs)
         return TensorSpec(
-            maps.shape(self.layout), INDEX if self.mode == "argmax" else self.source.dtype
+            maps.shape(self.layout), INT64 if self.mode == "argmax" else self.source.dtype
         )
 
-    def sizes(self) -> tuple[int, ...]:
-        """As every kernel has them: see `Sizes` in abi.py."""
+    def sizes(self) -> Sizes:
         image = self.source.nbytes // self.source.dtype.itemsize // self.images
-        return (
-            self.images, self.channels, self.channels + self.gap, image, self.area,
+        return Sizes(
+            self.images, self.channels, self.pixel_stride or self.channels, image, self.area,
             self.planes // self.channels, *self.y[:2], *self.x[:2],
         )  # fmt: skip
 
-    def biases(self, spare: int = 0) -> np.ndarray:
-        values = np.frombuffer(self.bias, np.float32) if self.bias else np.zeros(self.planes)
-        return np.pad(values.astype(np.float32), (0, spare))
+    def per_plane(self, spare: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """Return the bias and the slopes, each with `spare` zeros after it."""
+        size = 4 * (self.planes + spare)
+        bias, slopes = (
+            np.frombuffer(v.ljust(size, b"\0"), np.float32) for v in (self.bias, self.slopes)
+        )
+        return bias, slopes
 
 
 class Window(kernel.Kernel):
     """The base of the family's kernels. A `tile` is the channels that go together."""
 
     family = "window"
-    dtypes: tuple[str, ...] = ("float32", "float16")
+    dtypes: tuple[DType, ...] = FLOATS
 
 
 def checked_area(height: int, width: int) -> int:

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.kernel import Launch, each_source, register
+from opkernels._core import activations
+from opkernels._core.device import Device
+from opkernels._core.dtypes import ALL_FLOATS
+from opkernels._core.kernel import Launch, unpacked
 from opkernels._kernels.window.problem import Problem, Window
 
 
@@ -35,21 +38,24 @@ def combine(p: Problem, sources: Sequence[np.ndarray], magnitudes: bool = False)
             result, found = np.where(wins, value, result), np.where(wins, index, found)
     empty = (ys["offset"][:, :1, None] < 0) | (xs["offset"][:, :1] < 0)
     result = np.where(empty, p.fill, result)
+    bias, slopes = (values[planes % p.planes] for values in p.per_plane())
     if p.bias:
-        result += size(p.biases())[planes % p.planes]
+        result += size(bias)
+    if not magnitudes:
+        result = activations.evaluate(p.activation, result, slopes)
     return (found if p.mode == "argmax" else result).reshape(p.dst.shape)
 
 
 class Reference(Window):
     device, name = "reference", "window_reference"
-    dtypes = (*Window.dtypes, "float64")
+    dtypes = ALL_FLOATS
 
-    def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Any, device: Device) -> Launch:
         @np.errstate(over="ignore")
         def run(src: Any, dst: np.ndarray, workspace: None) -> None:
-            dst[...] = combine(problem, each_source(src))
+            dst[...] = combine(problem, unpacked(src))
 
         return Launch(lambda *arrays: functools.partial(run, *arrays))
 
 
-KERNELS = register(Reference())
+KERNELS = (Reference(),)

@@ -9,9 +9,11 @@ import numpy as np
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import share_out
 from opkernels._backends.cpu.target import LANES, Traits
-from opkernels._backends.host import aligned_empty
+from opkernels._backends.host import Cpu, aligned_empty
+from opkernels._core import activations
+from opkernels._core.dtypes import FLOAT32, FLOATS, UINT8
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher
 from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
@@ -36,7 +38,7 @@ class Block(NamedTuple):
 class OverChannels(launcher.CpuKernel):
     run: int
     stride: int
-    dtypes = ("float32", "float16", "uint8")
+    dtypes = (*FLOATS, UINT8)
 
     @property
     def name(self) -> str:
@@ -72,8 +74,8 @@ class OverChannels(launcher.CpuKernel):
             costs.moving(p, isa, p.batch * p.y.out, p.x.out, channels, False),
         )
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
-        p, (isa, threads) = problem, device.traits
+    def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
+        p, (isa, threads, _) = problem, device.traits
         in_place, block = _in_place(p), _block(p, isa, threads)
         # A run's inputs start at its first tap, and are a pixel or, for one tap, an output apart.
         inputs = np.arange((PIXELS[isa] - 1) * self.stride + self.run)
@@ -97,12 +99,15 @@ class OverChannels(launcher.CpuKernel):
             **share_out(patch=patch.size, sums=sums),
         )  # fmt: skip
         tasks = p.batch * patch.blocks.down * patch.blocks.across * channel_blocks
-        kernel = compiler.function(FACTORY, isa, PIXELS[isa], self.run, self.stride, in_place)
+        build = activations.build_of(p.activation if in_place else None)
+        kernel = compiler.function(
+            FACTORY, isa, PIXELS[isa], self.run, self.stride, in_place, build
+        )
         return launcher.launch(kernel, arguments, tasks, threads)
 
 
 def _in_place(p: Problem) -> bool:
-    return p.channels_last and p.dtype == np.float32 and p.groups >= LINE and p.taps <= CHUNK
+    return p.channels_last and p.dtype == FLOAT32 and p.groups >= LINE and p.taps <= CHUNK
 
 
 def _pack(p: Problem, param: Param) -> np.ndarray:
@@ -136,4 +141,4 @@ def _block(p: Problem, isa: str, threads: int) -> Block:
     return min(itertools.starmap(Block, blocks), key=cycles)
 
 
-KERNELS = register(*(OverChannels(*run) for run in RUNS))
+KERNELS = tuple(OverChannels(*run) for run in RUNS)

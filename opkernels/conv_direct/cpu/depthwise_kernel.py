@@ -18,6 +18,8 @@ from opkernels._backends.cpu.abi import Floats, Longs
 from opkernels._backends.cpu.formula import Term, formula
 from opkernels._backends.cpu.jit import distance, inline, outline, pointer_to, rows, rowwise
 from opkernels._backends.cpu.simd import ZERO, Vector, load, load_rows, splat
+from opkernels._core.activations import Activation
+from opkernels._core.dtypes import FLOAT32
 from opkernels._kernels.conv.cpu.abi import LINE, Buffers, View
 from opkernels._kernels.conv.cpu.epilogue import finisher
 from opkernels._kernels.conv.cpu.patch import Region, find_region, stage_patch, write_region
@@ -26,7 +28,9 @@ from opkernels.conv_direct.cpu.abi import CHUNK, Depthwise
 from opkernels.conv_direct.cpu.accumulators import keep
 
 
-def depthwise(isa: str, pixels: int, run: int, stride: int, in_place: bool) -> Callable[..., None]:
+def depthwise(
+    isa: str, pixels: int, run: int, stride: int, in_place: bool, build: tuple[Activation, ...]
+) -> Callable[..., None]:
     """With runs of one tap, `stride` is 1, and the true one is in the offsets."""
     span = (pixels - 1) * stride + run
 
@@ -50,7 +54,7 @@ def depthwise(isa: str, pixels: int, run: int, stride: int, in_place: bool) -> C
         return totals
 
     if in_place:
-        convolve = _in_place(accumulate, isa, pixels, span)
+        convolve = _in_place(accumulate, finisher(isa, FLOAT32, build), pixels, span)
     else:
         convolve = _staged(accumulate, pixels, run)
 
@@ -93,9 +97,7 @@ def _staged(accumulate: Any, pixels: int, run: int) -> Any:
     return convolve
 
 
-def _in_place(accumulate: Any, isa: str, pixels: int, span: int) -> Any:
-    finish = finisher(isa, "float32")
-
+def _in_place(accumulate: Any, finish: Any, pixels: int, span: int) -> Any:
     @rowwise
     def write_pixel(
         total: Vector, i: int, io: Buffers, a: Depthwise, c: int, at: int, count: int, bias: Vector

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import share_out
 from opkernels._backends.cpu.target import LANES
+from opkernels._backends.host import Cpu
+from opkernels._core.dtypes import FLOATS, UINT8
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher
 from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
@@ -48,7 +50,7 @@ class OverPixels(launcher.IsaKernel):
     isa: str
     height: int
     width: int
-    dtypes = ("float32", "float16", "uint8")
+    dtypes = (*FLOATS, UINT8)
 
     @property
     def name(self) -> str:
@@ -75,7 +77,7 @@ class OverPixels(launcher.IsaKernel):
             costs.moving(p, isa, p.batch * p.y.out, p.x.out, p.groups * p.group_out, True),
         )
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         p, threads = problem.flattened(), device.traits.threads
         block, slab = self._block(p, threads), _slab(p)
         patch = Patch.of(p, 1, *block[:2], block.groups * slab, planar=True, unit_stride=True)
@@ -145,4 +147,4 @@ def _slab(p: Problem) -> int:
     return even_part(p.group_in, CHUNK // p.taps, SQUARE if p.channels_last else 1)
 
 
-KERNELS = register(*(OverPixels(isa, *tile) for isa, tiles in TILES.items() for tile in tiles))
+KERNELS = tuple(OverPixels(isa, *tile) for isa, tiles in TILES.items() for tile in tiles)

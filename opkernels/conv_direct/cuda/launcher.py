@@ -2,22 +2,26 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from opkernels._backends.cuda.arguments import divisor, ints
+from opkernels._backends.cuda.arguments import Divisor, divisor
 from opkernels._backends.cuda.traits import Traits
-from opkernels._core.device import Array
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._core.sources import Source
+from opkernels._core.structs import PER_CALL
+from opkernels._core.tensor import Array
 from opkernels._kernels.conv import costs, packing
 from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.kernel import CudaKernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_direct.window import Window
+
+if TYPE_CHECKING:
+    from opkernels._backends.cuda.device import CudaDevice
 
 THREADS = 128
 
@@ -54,6 +58,15 @@ WINDOWS = {
 }  # fmt: skip
 
 
+class Arguments(NamedTuple):
+    src: launcher.Src
+    layer: launcher.Layer
+    panels: Divisor  # These two count panels of OUTS channels: all of them, and a group's.
+    group_panels: Divisor
+    across: Divisor  # These two count the tiles in an image.
+    down: Divisor
+
+
 @dataclass(frozen=True, repr=False)
 class Direct(CudaKernel):
     channels: Channels
@@ -61,7 +74,7 @@ class Direct(CudaKernel):
     stride: int
     rows: int
     columns: int
-    prices, dtypes = "direct", tuple(launcher.ELEMENTS)
+    prices, dtypes = "direct", launcher.DTYPES
 
     @property
     def window(self) -> Window:
@@ -143,15 +156,15 @@ class Direct(CudaKernel):
     def sources(self, problem: Problem) -> tuple[Source]:
         ins, outs = self.channels.loaded(problem), self.channels.outs
         return (
-            Source.of(
-                "conv/conv_direct.cu", ELEMENT=launcher.element(problem), INS=ins, OUTS=outs,
+            launcher.source(
+                "conv/conv_direct.cu", problem, INS=ins, OUTS=outs,
                 DEPTHWISE=self.channels == DEPTHWISE, TAPS=self.taps, STRIDE=self.stride,
                 ROWS=self.rows, COLUMNS=self.columns, CHANNELS_LAST=problem.channels_last,
                 LANES=self._lanes(problem), PACKED_OUTS=self.channels.packed,
             ),
         )  # fmt: skip
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
         p, outs = problem, self.channels.outs
         blocks = ceil_div(self._threads(p), THREADS)
         launch = device.launcher(*self.sources(p), blocks, THREADS, dependent=True)
@@ -160,9 +173,9 @@ class Direct(CudaKernel):
             bias, factor = packing.bias_and_factor(self._as_panelled(p), param, outs)
             return [param._constant(device, a) for a in (self._weights(p, param), bias, factor)]
 
-        layer = launcher.layer(p, param, *param._pack((self.channels, p.dtype, device), upload))
+        layer = launcher.layer(p, *param._pack((self.channels, p.dtype, device), upload))
         counts = self._panels(p), ceil_div(p.group_out, outs), *self._grid(p)
-        return launcher.single(launch, layer + ints(*(n for c in counts for n in divisor(c))))
+        return launcher.single(launch, Arguments(PER_CALL, layer, *map(divisor, counts)))
 
     def _weights(self, p: Problem, param: Param) -> np.ndarray:
         """As the kernel's contract has them."""
@@ -195,4 +208,4 @@ class Direct(CudaKernel):
         return p.batch * across * down * self._panels(p)
 
 
-KERNELS = register(*(Direct(kind, *w) for kind, windows in WINDOWS.items() for w in windows))
+KERNELS = tuple(Direct(kind, *w) for kind, windows in WINDOWS.items() for w in windows)

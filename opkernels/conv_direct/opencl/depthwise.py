@@ -1,18 +1,21 @@
 """Depthwise convolution in NHWC on OpenCL: the launcher of kernels_cl/conv/conv_depthwise.cl."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from opkernels._backends.opencl.traits import Traits
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import costs, packing
 from opkernels._kernels.conv.opencl import kernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_direct.window import Window
+
+if TYPE_CHECKING:
+    from opkernels._backends.opencl.device import OpenClDevice
 
 # Taps (0 for any window) and stride, and a tile's pixels and lanes
 TILES = {
@@ -84,7 +87,7 @@ class Depthwise(kernel.OpenClKernel):
             "memory": costs.memory(p, traits),
         }
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: "OpenClDevice") -> Launch:
         p = problem
         source = self._source(
             "conv/conv_depthwise.cl", p, device.traits,
@@ -102,4 +105,4 @@ class Depthwise(kernel.OpenClKernel):
         return p.batch * p.y.out * ceil_div(p.x.out, self.columns) * ceil_div(p.groups, self.lanes)
 
 
-KERNELS = register(*(Depthwise(s, *tile) for s, tiles in TILES.items() for tile in tiles))
+KERNELS = tuple(Depthwise(s, *tile) for s, tiles in TILES.items() for tile in tiles)

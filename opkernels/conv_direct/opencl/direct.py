@@ -1,18 +1,21 @@
 """Direct convolution on OpenCL: the launcher of kernels_cl/conv/conv_direct.cl."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from opkernels._backends.opencl.traits import Traits
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import costs, packing
 from opkernels._kernels.conv.opencl import kernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_direct.window import Window
+
+if TYPE_CHECKING:
+    from opkernels._backends.opencl.device import OpenClDevice
 
 # Taps (0 for any window) and stride; a tile's rows, lanes and output channels; and a group's items
 TILES = {
@@ -112,7 +115,7 @@ class Direct(kernel.OpenClKernel):
             "memory": costs.memory(p, traits),
         }
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: "OpenClDevice") -> Launch:
         p = problem
         source = self._source(
             "conv/conv_direct.cl", p, device.traits, WIDTH=self.lanes, ROWS=self.rows, OUTS=self.outs,
@@ -132,4 +135,4 @@ class Direct(kernel.OpenClKernel):
         return rows * p.x.out if self.on_gpu else rows
 
 
-KERNELS = register(*(Direct(s, *tile) for s, tiles in TILES.items() for tile in tiles))
+KERNELS = tuple(Direct(s, *tile) for s, tiles in TILES.items() for tile in tiles)

@@ -11,15 +11,17 @@ import numpy as np
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import share_out
 from opkernels._backends.cpu.target import LANES, Traits
-from opkernels._backends.host import aligned_empty
+from opkernels._backends.host import Cpu, aligned_empty
+from opkernels._core.dtypes import FLOAT32
+from opkernels._core.geometry import Axis
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher
 from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
 from opkernels._kernels.conv.cpu.blocks import even_part, finishing_time, odd_lines, splits
 from opkernels._kernels.conv.param import Param
-from opkernels._kernels.conv.problem import Axis, Problem
+from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_fft import limits, roots
 from opkernels.conv_fft.cpu.abi import Arguments, Fft, Filters
 
@@ -50,7 +52,7 @@ class OverlapSave(launcher.CpuKernel):
     """Each side of a tile is the power of two nearest to `ratio` times the kernel's."""
 
     ratio: int
-    dtypes = ("float32",)
+    dtypes = (FLOAT32,)
 
     @property
     def name(self) -> str:
@@ -94,8 +96,8 @@ class OverlapSave(launcher.CpuKernel):
             costs.repairing(p),
         )
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
-        p, (isa, threads) = problem, device.traits
+    def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
+        p, (isa, threads, _) = problem, device.traits
         lanes, tiling = LANES[isa], self._tiling(p, isa)
         fft, slab = _fft(tiling.rows, tiling.columns, lanes), _slab(p, tiling)
         pack = functools.partial(_pack, p, param, fft, slab, lanes, threads)
@@ -206,4 +208,4 @@ def _pack(p: Problem, param: Param, fft: Fft, slab: int, lanes: int, threads: in
     return spectra
 
 
-KERNELS = register(*map(OverlapSave, (2, 4, 8)))
+KERNELS = tuple(map(OverlapSave, (2, 4, 8)))

@@ -1,36 +1,66 @@
 """FFT convolution on CUDA: the launcher of kernels_cuda/conv/conv_fft.cu and conv_fft_product.cu."""
 
 import functools
-import struct
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 
-from opkernels._backends.cuda.arguments import ints, pointers
+from opkernels._backends.cuda.arguments import address, packer
 from opkernels._backends.cuda.traits import Traits
-from opkernels._core.device import Array
+from opkernels._core.dtypes import FLOAT32
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Launch, in_turn, register
+from opkernels._core.kernel import Launch, in_turn
 from opkernels._core.sources import Source
+from opkernels._core.structs import PER_CALL, CType, Index
+from opkernels._core.tensor import Array
 from opkernels._kernels.conv import costs, stages
 from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.kernel import CudaKernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_fft import limits, roots
-from opkernels.conv_fft.tiling import Tiling
+from opkernels.conv_fft.tiling import Side, Tiling
+
+if TYPE_CHECKING:
+    from opkernels._backends.cuda.device import CudaDevice
 
 LEVELS = (9, 11, 12, 13, 14)
 HELD = 16  # points in a thread
 PRODUCT, PRODUCT_THREADS, PRODUCT_SIDE = Source.of("conv/conv_fft_product.cu"), 128, 4
 
 
+Spectra = Annotated[Array, CType.pointer("float2")]
+
+
+class Arguments(NamedTuple):
+    spectra: Spectra
+    src: launcher.Src
+    layer: launcher.Layer
+    factors: Annotated[Array, CType.pointer("const float2")]
+    y: Side
+    x: Side
+    column_bits: int  # A tile is 2^column_bits pixels wide.
+    direct: bool  # This says whether to sum every output directly.
+    first: Index  # This is the launch's first tile.
+
+
+class ProductArguments(NamedTuple):
+    inputs: Annotated[Array, CType.pointer("const float2")]
+    outputs: Spectra
+    filters: Annotated[Array, CType.pointer("const float2")]
+    tiles: int
+    groups: int
+    terms: int
+    outs: int
+    points: int
+
+
 @dataclass(frozen=True, repr=False)
 class OverlapSave(CudaKernel):
     levels: int
-    prices, dtypes = "fft", ("float32",)
+    prices, dtypes = "fft", (FLOAT32,)
 
     @property
     def name(self) -> str:
@@ -95,11 +125,15 @@ class OverlapSave(CudaKernel):
 
     def sources(self, problem: Problem) -> Iterator[Source]:
         if problem.group_in * self._tiling(problem).pieces == 1:
-            yield self._source(forward=True, inverse=True)
+            yield self._source(problem, forward=True, inverse=True)
         else:
-            yield from (self._source(True, False), PRODUCT, self._source(False, True))
+            yield from (
+                self._source(problem, True, False),
+                PRODUCT,
+                self._source(problem, False, True),
+            )
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
         p, tiling = problem, self._tiling(problem)
         y, x, bits, _ = tiling
 
@@ -109,7 +143,10 @@ class OverlapSave(CudaKernel):
 
         factors, filters = param._pack((self, *tiling.key, device), upload)
         layer = launcher.repairable_layer(p, param, device)
-        fixed = layer + pointers(factors) + ints(*y, *x, bits, p.few_products)
+
+        def arguments(first: int) -> Arguments:
+            return Arguments(PER_CALL, PER_CALL, layer, factors, y, x, bits, p.few_products, first)
+
         tiles, terms = p.batch * tiling.tiles, p.group_in * tiling.pieces
 
         def transform(source: Source, blocks: int) -> Callable[[bytes], None]:
@@ -118,7 +155,12 @@ class OverlapSave(CudaKernel):
 
         if terms == 1:
             launch = transform(next(self.sources(p)), tiles * p.groups * p.group_out)
-            return launcher.single(launch, fixed + pointers(filters) + bytes(8))
+            pack = packer(arguments(0))
+
+            def bind_fused(src: Array, dst: Array, _: None, residual: Array) -> Callable[[], None]:
+                return functools.partial(launch, pack(*map(address, (filters, src, dst, residual))))
+
+            return Launch(bind_fused)
 
         spectrum = 8 * self.points * p.groups
         most = stages.batch_of(tiles, spectrum * (terms + p.group_out))
@@ -135,29 +177,33 @@ class OverlapSave(CudaKernel):
             ]
 
         counts = {start: min(most, tiles - start) for start in range(0, tiles, most)}
-        batches = [(start, count, launches(count)) for start, count in counts.items()]
+        sizes = p.groups, terms, p.group_out, self.points
+        batches = [
+            (
+                launches(count),
+                packer(arguments(start)),
+                packer(ProductArguments(PER_CALL, PER_CALL, filters, count, *sizes)),
+            )
+            for start, count in counts.items()
+        ]
 
         def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
-            inputs, outputs = workspace, workspace[most * spectrum * terms :]
-            head, steps = launcher.arrays(src, dst, residual) + fixed, []
-            for start, count, (forward, product, inverse) in batches:
-                sizes = ints(count, p.groups, terms, p.group_out, self.points)
+            inputs, outputs = workspace.data.ptr, workspace.data.ptr + most * spectrum * terms
+            arrays, steps = tuple(map(address, (src, dst, residual))), []
+            for (forward, product, inverse), pack, pack_product in batches:
                 steps += [
-                    functools.partial(forward, head + pointers(inputs) + struct.pack("q", start)),
-                    functools.partial(product, pointers(inputs, filters, outputs) + sizes),
-                    functools.partial(inverse, head + pointers(outputs) + struct.pack("q", start)),
+                    functools.partial(forward, pack(inputs, *arrays)),
+                    functools.partial(product, pack_product(inputs, outputs)),
+                    functools.partial(inverse, pack(outputs, *arrays)),
                 ]
             return in_turn(*steps)
 
         return Launch(bind, workspace=most * spectrum * (terms + p.group_out))
 
-    def _source(self, forward: bool, inverse: bool) -> Source:
-        return Source.of(
-            "conv/conv_fft.cu",
-            ELEMENT="float",
-            LEVELS=self.levels,
-            FORWARD=forward,
-            INVERSE=inverse,
+    def _source(self, p: Problem, forward: bool, inverse: bool) -> Source:
+        p = p if inverse else replace(p, activation=None)
+        return launcher.source(
+            "conv/conv_fft.cu", p, LEVELS=self.levels, FORWARD=forward, INVERSE=inverse
         )
 
     def _tiling(self, p: Problem) -> Tiling:
@@ -174,4 +220,4 @@ class OverlapSave(CudaKernel):
         return packed
 
 
-KERNELS = register(*map(OverlapSave, LEVELS))
+KERNELS = tuple(map(OverlapSave, LEVELS))

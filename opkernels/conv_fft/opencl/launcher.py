@@ -3,33 +3,57 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from opkernels._backends.opencl.arguments import Local, Region, ints
+from opkernels._backends.opencl.arguments import Local, Region, scalar
 from opkernels._backends.opencl.traits import Traits
-from opkernels._core.device import Array
+from opkernels._core import structs
+from opkernels._core.dtypes import FLOAT32
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._core.sources import Source
+from opkernels._core.structs import Unsigned
+from opkernels._core.tensor import Array
 from opkernels._kernels.conv import costs, stages
 from opkernels._kernels.conv.opencl import kernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_fft import limits, roots
-from opkernels.conv_fft.tiling import Tiling
+from opkernels.conv_fft.tiling import Side, Tiling
+
+if TYPE_CHECKING:
+    from opkernels._backends.opencl.device import OpenClDevice
 
 LEVELS = {kernel.CPU: (8, 11, 13, 15), kernel.GPU: (9, 11, 12)}
 BAND, BOX_BYTES = 32, 16  # as in the kernels; a band is in points
 CACHE_BYTES, LEAST_TILES = 3 << 20, 8  # for a CPU's batch
 
 
+class Tiles(NamedTuple):
+    y: Side
+    x: Side
+    cell_bits: int  # A tile has 2^cell_bits cells.
+    column_bits: int  # A tile is 2^column_bits pixels wide.
+    direct: bool  # This says whether to sum every output directly.
+
+
+class Sizes(NamedTuple):
+    """The sizes of the product of spectra."""
+
+    tiles: Unsigned
+    groups: Unsigned
+    terms: Unsigned
+    outs: Unsigned
+    bands: Unsigned
+
+
 @dataclass(frozen=True, repr=False)
 class OverlapSave(kernel.OpenClKernel):
     schedule: str
     levels: int
-    algorithm, dtypes = "fft", ("float32",)
+    algorithm, dtypes = "fft", (FLOAT32,)
 
     @property
     def name(self) -> str:
@@ -107,7 +131,7 @@ class OverlapSave(kernel.OpenClKernel):
         weight_bytes = self._tiling(problem).weight_bytes(problem)
         return super().cost(problem, traits) * limits.penalty(weight_bytes)
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: "OpenClDevice") -> Launch:
         p, tiling, traits = problem, self._tiling(problem), device.traits
         factors, filters = param._pack(
             (self, *tiling.key, device),
@@ -115,7 +139,9 @@ class OverlapSave(kernel.OpenClKernel):
         )
         layer = kernel.repairable_layer(p, param, device, 1)
         cell_bits = self.levels - self.lanes.bit_length() + 1
-        shape = ints(*tiling.y, *tiling.x, cell_bits, tiling.column_bits, p.few_products)
+        shape = structs.pack(
+            Tiles(tiling.y, tiling.x, cell_bits, tiling.column_bits, p.few_products)
+        )
         tiles, terms = p.batch * tiling.tiles, p.group_in * tiling.pieces
 
         def transform(forward: bool, inverse: bool, count: int, *fused: Any) -> Callable[..., None]:
@@ -128,7 +154,7 @@ class OverlapSave(kernel.OpenClKernel):
 
         if terms == 1:
             launch = transform(True, True, tiles * p.group_out, filters)
-            return kernel.single(lambda *arrays: launch(*arrays, ints(0)), device)
+            return kernel.single(lambda *arrays: launch(*arrays, scalar(0)), device)
 
         @functools.cache
         def launches(count: int) -> tuple[Callable[..., None], ...]:
@@ -140,7 +166,7 @@ class OverlapSave(kernel.OpenClKernel):
 
         most, spectrum = self._batch(p, tiling, traits), 8 * self.points * p.groups
         batches = [
-            (ints(first), launches(min(most, tiles - first))) for first in range(0, tiles, most)
+            (scalar(first), launches(min(most, tiles - first))) for first in range(0, tiles, most)
         ]
         starts = 0, most * spectrum * terms, most * spectrum * (terms + p.group_out)
 
@@ -159,7 +185,7 @@ class OverlapSave(kernel.OpenClKernel):
         return Launch(bind, workspace=most * self._tile_bytes(p, tiling))
 
     def _product(
-        self, p: Problem, tiles: int, terms: int, filters: Any, device: Any
+        self, p: Problem, tiles: int, terms: int, filters: Any, device: "OpenClDevice"
     ) -> Callable[..., None]:
         (down, across), bands = self.square, self.points // BAND
         run = 1 if self.on_gpu else BAND // self.lanes
@@ -169,7 +195,11 @@ class OverlapSave(kernel.OpenClKernel):
         squares = p.groups * ceil_div(tiles, down) * ceil_div(p.group_out, across)
         items, sizes = squares * self.points // self.lanes // run, (p.groups, terms, p.group_out)
         return device.launcher(
-            source, items, filters, ints(tiles, *sizes, bands), group=128 if self.on_gpu else 1
+            source,
+            items,
+            filters,
+            structs.pack(Sizes(tiles, *sizes, bands)),
+            group=128 if self.on_gpu else 1,
         )
 
     def _tiling(self, p: Problem) -> Tiling:
@@ -205,4 +235,4 @@ class OverlapSave(kernel.OpenClKernel):
         return packed
 
 
-KERNELS = register(*(OverlapSave(s, levels) for s, each in LEVELS.items() for levels in each))
+KERNELS = tuple(OverlapSave(s, levels) for s, each in LEVELS.items() for levels in each)

@@ -1,15 +1,17 @@
 """Implicit GEMM on the CPU: its tiles, and the arguments of the kernel in cpu_kernel.py."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from opkernels._backends.cpu import compiler, target
+from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import share_out
 from opkernels._backends.cpu.target import LANES
+from opkernels._backends.host import Cpu
+from opkernels._core import activations
+from opkernels._core.dtypes import FLOAT32, FLOATS, UINT8
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher
 from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
@@ -36,7 +38,7 @@ class Gemm(launcher.IsaKernel):
     isa: str
     height: int
     width: int
-    dtypes = ("float32", "float16", "uint8")
+    dtypes = (*FLOATS, UINT8)
     handicap = 0
 
     @property
@@ -70,7 +72,7 @@ class Gemm(launcher.IsaKernel):
             work = work.plus(costs.moving(p, isa, images, p.y.out * p.x.out, outs, planar=False))
         return work
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         p, width, threads = problem.flattened(), self.width, device.traits.threads
         block = blocking.choose(p, self.height, width, LANES[self.isa], threads)
         counts, slab = blocking.counts(p, block, width), blocking.slab(p)
@@ -99,10 +101,11 @@ class Gemm(launcher.IsaKernel):
             slots=slots, sums_pitch=sums_pitch,
             **share_out(tables=4 * slots, sums=sums, patch=patch_floats),
         )  # fmt: skip
-        # NCHW goes through `write`, so there one build serves both kinds of float.
-        dtype = p.dtype.name if p.channels_last or p.quantised else "float32"
-        vnni = p.quantised and target.host().vnni
-        kernel = compiler.function(FACTORY, self.height, width, self.isa, dtype, vnni)
+        # NCHW goes through `write`, so there one build serves every float and every activation.
+        dtype = p.dtype if p.channels_last or p.quantised else FLOAT32
+        build = activations.build_of(p.activation if p.channels_last else None)
+        vnni = p.quantised and device.traits.vnni
+        kernel = compiler.function(FACTORY, self.height, width, self.isa, dtype, build, vnni)
         return launcher.launch(kernel, arguments, p.groups * counts.pixels * counts.panels, threads)
 
     def _pack(self, p: Problem, param: Param) -> np.ndarray:
@@ -131,4 +134,4 @@ def _by_step(p: Problem, slab: np.ndarray) -> np.ndarray:
     return pairs.reshape(*outer, -1, 2)  # an odd one out pairs with zero
 
 
-KERNELS = register(*(Gemm(isa, *tile) for isa, tiles in TILES.items() for tile in tiles))
+KERNELS = tuple(Gemm(isa, *tile) for isa, tiles in TILES.items() for tile in tiles)

@@ -18,6 +18,8 @@ import numpy as np
 from opkernels._backends.cpu.abi import Floats, Longs
 from opkernels._backends.cpu.jit import inline, outline, pointer_to, rows, rowwise
 from opkernels._backends.cpu.simd import load, prefetch, splat, store_rows
+from opkernels._core.activations import Activation
+from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import LINE, Buffers, Layer, View
 from opkernels._kernels.conv.cpu.epilogue import finisher, sum_type
 from opkernels._kernels.conv.cpu.patch import Region, find_region, stage_patch, write_region
@@ -44,10 +46,12 @@ class Chunk(NamedTuple):
     finishes: bool
 
 
-def implicit_gemm(height: int, width: int, isa: str, dtype: str, vnni: bool) -> Callable[..., None]:
+def implicit_gemm(
+    height: int, width: int, isa: str, dtype: DType, build: tuple[Activation, ...], vnni: bool
+) -> Callable[..., None]:
     """A tile that finishes its own sums writes NHWC of `dtype`."""
     itemsize = 2 if dtype == "uint8" else 4  # in the patch
-    sweep = _sweeper(height, width, isa, dtype, vnni)
+    sweep = _sweeper(height, width, isa, dtype, build, vnni)
 
     def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
         layer, b = a.layer, a.blocks
@@ -125,11 +129,13 @@ def _list_pixels(a: Arguments, at: Region, starts: Longs, targets: Longs) -> int
     return pixels
 
 
-def _sweeper(height: int, width: int, isa: str, dtype: str, vnni: bool) -> Any:
+def _sweeper(
+    height: int, width: int, isa: str, dtype: DType, build: tuple[Activation, ...], vnni: bool
+) -> Any:
     quantised = dtype == "uint8"
     factor, kind = np.int16 if quantised else np.float32, sum_type(dtype)
     accumulate = over_channels(width, (isa, vnni) if quantised else None)
-    finish, itemsize = finisher(isa, dtype), np.dtype(dtype).itemsize
+    finish, itemsize = finisher(isa, dtype, build), dtype.itemsize
 
     @rowwise
     def window(row: int, patch: Any, starts: Longs) -> Any:

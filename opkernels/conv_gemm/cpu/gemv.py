@@ -1,13 +1,14 @@
 """One row times a matrix on the CPU: the arguments of the kernel in cpu_row_kernel.py."""
 
 import math
-from typing import Any
 
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import share_out
 from opkernels._backends.cpu.target import LANES
+from opkernels._backends.host import Cpu
+from opkernels._core import activations
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._kernels.conv.cpu import costs, launcher
 from opkernels._kernels.conv.cpu.abi import LINE
 from opkernels._kernels.conv.param import Param
@@ -27,8 +28,8 @@ class CpuRow(Row, launcher.CpuKernel):
         weights = p.group_in * p.group_out / 2
         return costs.Features(products=weights / LANES[isa]).plus(costs.streaming(weights, 1, 1))
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
-        p, (isa, threads) = problem, device.traits
+    def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
+        p, (isa, threads, _) = problem, device.traits
         panels = ceil_div(p.group_out, PANEL)
         panel = round_up(ceil_div(p.group_out, panels), LINE)
         parts = threads // math.gcd(panels, threads) if panels < 4 * threads else 1
@@ -40,8 +41,13 @@ class CpuRow(Row, launcher.CpuKernel):
             panel=panel, width=width, chunk=CHUNK,
             **share_out(offsets=2 * listed, values=listed, sums=2 * width),
         )  # fmt: skip
-        kernel = compiler.function("opkernels.conv_gemm.cpu.gemv_kernel:row", isa, p.dtype.name)
+        kernel = compiler.function(
+            "opkernels.conv_gemm.cpu.gemv_kernel:gemv",
+            isa,
+            p.dtype,
+            activations.build_of(p.activation),
+        )
         return launcher.launch(kernel, arguments, panels * ceil_div(panel, width), threads)
 
 
-KERNELS = register(CpuRow())
+KERNELS = (CpuRow(),)

@@ -12,9 +12,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opkernels._backends.cpu.elements import CARRIERS, widening
+from opkernels._backends.cpu.elements import widening
 from opkernels._backends.cpu.jit import pointer_to
 from opkernels._backends.cpu.simd import ZERO, fma, load, load_part, prefetch, splat, store
+from opkernels._core.activations import Activation
+from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import LINE, Buffers
 from opkernels._kernels.conv.cpu.epilogue import finisher
 from opkernels.conv_gemm.cpu.abi import RowArguments
@@ -23,8 +25,8 @@ ROWS = 4
 SHORT = 512  # outputs; the processor fetches longer rows better by itself
 
 
-def row(isa: str, dtype: str) -> Callable[..., None]:
-    carrier, widen, finish = CARRIERS[dtype], widening(isa, dtype), finisher(isa, dtype)
+def gemv(isa: str, dtype: DType, build: tuple[Activation, ...]) -> Callable[..., None]:
+    carrier, widen, finish = dtype.storage, widening(isa, dtype), finisher(isa, dtype, build)
 
     def run_task(io: Buffers, a: RowArguments, task: int, thread: int) -> None:
         layer, depth = a.layer, a.layer.group_in

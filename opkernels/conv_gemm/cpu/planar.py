@@ -7,8 +7,11 @@ from typing import Any
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import share_out
 from opkernels._backends.cpu.target import LANES, Traits
+from opkernels._backends.host import Cpu
+from opkernels._core import activations
+from opkernels._core.dtypes import FLOATS
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher
 from opkernels._kernels.conv.cpu.abi import LINE
@@ -29,7 +32,7 @@ class Planar(launcher.IsaKernel):
     isa: str
     height: int
     width: int
-    dtypes = ("float32", "float16")
+    dtypes = FLOATS
     handicap = 0
 
     @property
@@ -62,7 +65,7 @@ class Planar(launcher.IsaKernel):
             costs.moving(p, isa, images * p.y.out, p.x.out, p.group_in, True, p.x.stride),
         )
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         p, threads = problem.flattened(), device.traits.threads
         area, panels = p.y.out * p.x.out, ceil_div(p.group_out, self.height)
         chunk, (pixels, block_panels) = even_part(p.group_in, CHUNK), self._block(p, threads)
@@ -76,7 +79,8 @@ class Planar(launcher.IsaKernel):
                 patch=chunk * (self.width + LINE), sums=block_panels * self.height * self.width
             ),
         )  # fmt: skip
-        kernel = compiler.function(FACTORY, self.height, self.width, self.isa, p.dtype.name)
+        build = activations.build_of(p.activation)
+        kernel = compiler.function(FACTORY, self.height, self.width, self.isa, p.dtype, build)
         tasks = p.batch * p.groups * pixel_blocks * panel_blocks
         return launcher.launch(kernel, arguments, tasks, threads)
 
@@ -102,4 +106,4 @@ class Planar(launcher.IsaKernel):
         return min(itertools.product(runs, splits(panels)), key=cycles)
 
 
-KERNELS = register(*(Planar(isa, *tile) for isa, tile in TILES.items()))
+KERNELS = tuple(Planar(isa, *tile) for isa, tile in TILES.items())

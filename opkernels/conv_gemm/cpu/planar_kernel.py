@@ -17,6 +17,8 @@ from opkernels._backends.cpu.abi import Floats
 from opkernels._backends.cpu.jit import call, inline, outline, pointer_to, rows, rowwise
 from opkernels._backends.cpu.simd import ZERO, Vector, prefetch, splat, store, store_rows
 from opkernels._backends.cpu.target import LANES
+from opkernels._core.activations import Activation
+from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import LINE, Box, Buffers, Layer, View
 from opkernels._kernels.conv.cpu.epilogue import finisher
 from opkernels._kernels.conv.cpu.product import add_kept, over_patch, same
@@ -38,10 +40,12 @@ class Sweep(NamedTuple):
     following: Any  # bytes: the first channel of the next patch in the source
 
 
-def pointwise(height: int, width: int, isa: str, dtype: str) -> Callable[..., None]:
-    lanes, itemsize = LANES[isa], np.dtype(dtype).itemsize
+def pointwise(
+    height: int, width: int, isa: str, dtype: DType, build: tuple[Activation, ...]
+) -> Callable[..., None]:
+    lanes, itemsize = LANES[isa], dtype.itemsize
     stage = _stager(width, lanes)
-    wide, narrow = (_sweeper(height, n, width + LINE, isa, dtype) for n in (width, lanes))
+    wide, narrow = (_sweeper(height, n, width + LINE, isa, dtype, build) for n in (width, lanes))
 
     def run_task(io: Buffers, a: PlanarArguments, task: int, thread: int) -> None:
         layer, area = a.layer, a.layer.out_height * a.layer.out_width
@@ -111,9 +115,11 @@ def _stager(width: int, lanes: int) -> Any:
     return stage
 
 
-def _sweeper(height: int, width: int, pitch: int, isa: str, dtype: str) -> Any:
-    accumulate, finish = over_patch(height, width, pitch), finisher(isa, dtype)
-    itemsize, sums_pitch = np.dtype(dtype).itemsize, pitch - LINE
+def _sweeper(
+    height: int, width: int, pitch: int, isa: str, dtype: DType, build: tuple[Activation, ...]
+) -> Any:
+    accumulate, finish = over_patch(height, width, pitch), finisher(isa, dtype, build)
+    itemsize, sums_pitch = dtype.itemsize, pitch - LINE
 
     @rowwise
     def put(total: Vector, row: int, io: Buffers, layer: Layer, s: Sweep, out: int) -> None:

@@ -1,12 +1,13 @@
 """One row times a matrix on CUDA: the launcher of kernels_cuda/gemm/conv_gemv.cu."""
 
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 from opkernels._backends.cuda.traits import Traits
-from opkernels._core.device import Array
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._core.sources import Source
+from opkernels._core.structs import PER_CALL
+from opkernels._core.tensor import Array
 from opkernels._kernels.conv import costs, packing
 from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.kernel import CudaKernel
@@ -14,7 +15,15 @@ from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_gemm.gemv import Row
 
+if TYPE_CHECKING:
+    from opkernels._backends.cuda.device import CudaDevice
+
 THREADS, LANES = 1024, 4  # a lane reads 16 bytes of a row of weights
+
+
+class Arguments(NamedTuple):
+    src: launcher.Src
+    layer: launcher.Layer
 
 
 class CudaRow(Row, CudaKernel):
@@ -27,10 +36,9 @@ class CudaRow(Row, CudaKernel):
         }
 
     def sources(self, problem: Problem) -> tuple[Source]:
-        element = launcher.element(problem)
-        return (Source.of("gemm/conv_gemv.cu", ELEMENT=element, THREADS=THREADS, LANES=LANES),)
+        return (launcher.source("gemm/conv_gemv.cu", problem, THREADS=THREADS, LANES=LANES),)
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
         p, width = problem, LANES * 16 // problem.dtype.itemsize
         blocks = ceil_div(p.group_out, width)
         launch = device.launcher(*self.sources(p), blocks, THREADS, dependent=True)
@@ -40,7 +48,7 @@ class CudaRow(Row, CudaKernel):
             return [param._constant(device, a) for a in constants]
 
         constants = param._pack((self, p.dtype, device), pack)
-        return launcher.single(launch, launcher.layer(p, param, *constants))
+        return launcher.single(launch, Arguments(PER_CALL, launcher.layer(p, *constants)))
 
 
-KERNELS = register(CudaRow())
+KERNELS = (CudaRow(),)

@@ -1,17 +1,17 @@
 """Implicit GEMM on Hopper's tensor cores: the launcher of kernels_cuda/gemm/conv_gemm_hopper.cu."""
 
 import functools
-import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from opkernels._backends.cuda import driver
-from opkernels._backends.cuda.arguments import divisor, ints
+from opkernels._backends.cuda.arguments import Divisor, address, divisor, packer
 from opkernels._backends.cuda.traits import Traits
-from opkernels._core.device import Array
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._core.sources import Source
+from opkernels._core.structs import PER_CALL, CType, Unsigned
+from opkernels._core.tensor import Array
 from opkernels._kernels.conv import costs
 from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.kernel import CudaKernel
@@ -20,6 +20,9 @@ from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_gemm.cuda import hopper_costs, repack, tensor_cores
 from opkernels.conv_gemm.cuda.hopper_tiling import SPARE_BYTES, Schedule, Tile, Tiling
 from opkernels.conv_gemm.cuda.tensor_cores import SLICE, Panel
+
+if TYPE_CHECKING:
+    from opkernels._backends.cuda.device import CudaDevice
 
 # The fields of a Tile. These come both with a halo and without.
 TILES = [
@@ -32,7 +35,33 @@ PLAIN_TILES = [
     (64, 128, 1, 2, 1), (64, 256, 1, 2, 1),
 ]  # fmt: skip
 HALO_TILES = [(128, 64, 1, 2, 1)]
-_RESULTS = struct.Struct("2Q")
+
+
+class Pipeline(NamedTuple):
+    """The tile scheduler's and the pipeline's sizes."""
+
+    pixels: Unsigned  # This includes the halo's surplus, as the layer's `line` does.
+    tiles: Unsigned
+    band: Divisor  # A band is the columns that are walked down together.
+    band_tiles: Divisor
+    stages: Divisor
+    run: Unsigned  # This counts the taps in a stage.
+    row_bytes: Unsigned  # These are a pixel's.
+    slices: Unsigned  # These two count the slices and the stages of a tap.
+    chunks: Unsigned
+    steps: Unsigned  # This counts the stages of a tile.
+    splits: Unsigned
+    resident: Unsigned
+    input_bytes: Unsigned
+    input_pitch: Unsigned
+    weight_pitch: Unsigned
+    barriers: Unsigned  # This is an offset in shared memory.
+
+
+class Arguments(NamedTuple):
+    src: Annotated[bytes, CType("TensorMap", "128s", 64)]
+    layer: tensor_cores.TensorLayer
+    plan: Pipeline
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,7 +69,7 @@ class Gemm(CudaKernel):
     shape: Tile
     halo: bool
     fixed: Schedule | None = None  # in place of the cheapest
-    prices, dtypes = "hopper", tuple(launcher.ELEMENTS)
+    prices, dtypes = "hopper", launcher.DTYPES
 
     @property
     def name(self) -> str:
@@ -94,7 +123,7 @@ class Gemm(CudaKernel):
         yield from (self._source(problem, form) for form in tensor_cores.formats(problem))
         yield repack.source(problem)
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
         p, t, plan = problem, self._tiling(problem), self.schedule(problem, device.traits)
         form, layer = tensor_cores.tensor_layer(
             p, param, device, self._panel, tensor_cores.by_tap, t.line
@@ -103,26 +132,29 @@ class Gemm(CudaKernel):
             self._source(p, form), plan.blocks, t.consumers + t.feeders,
             plan.ring_bytes + SPARE_BYTES, dependent=True, cluster=plan.splits,
         )  # fmt: skip
-        fixed = layer + ints(
-            t.pixels, t.tiles,
-            *divisor(t.band), *divisor(t.tiles // t.columns * t.band), *divisor(plan.stages),
-            t.run, t.row_bytes, t.slices, t.chunks, t.steps, plan.splits, plan.resident,
-            t.rows * t.row_bytes, t.input_pitch, t.weight_pitch, plan.ring_bytes,
+        pipeline = Pipeline(
+            pixels=t.pixels, tiles=t.tiles,
+            band=divisor(t.band), band_tiles=divisor(t.tiles // t.columns * t.band),
+            stages=divisor(plan.stages), run=t.run, row_bytes=t.row_bytes,
+            slices=t.slices, chunks=t.chunks, steps=t.steps,
+            splits=plan.splits, resident=plan.resident,
+            input_bytes=t.rows * t.row_bytes, input_pitch=t.input_pitch,
+            weight_pitch=t.weight_pitch, barriers=plan.ring_bytes,
         )  # fmt: skip
-        fixed += bytes(-(_RESULTS.size + len(fixed)) % 64)  # up to the map's alignment
+        pack = packer(Arguments(PER_CALL, layer, pipeline))
         # Groups are whole slices, since a NaN in the next one would get through a zero weight.
         channels = p.groups * repack.group_bytes(p, SLICE) // p.dtype.itemsize
 
         @functools.lru_cache(64)
-        def tensor_map(address: int) -> bytes:
+        def tensor_map(start: int) -> bytes:
             return driver.im2col_map(
-                address, p.dtype, form == "TF32", (channels, p.x.size, p.y.size, p.batch),
+                start, p.dtype, form == "TF32", (channels, p.x.size, p.y.size, p.batch),
                 t.lower, t.upper, (p.x.stride, p.y.stride), t.row_bytes, t.rows,
             )  # fmt: skip
 
         def bind(src: Array, dst: Array, _: None, residual: Array = None) -> Callable[[], None]:
-            results = _RESULTS.pack(dst.data.ptr, 0 if residual is None else residual.data.ptr)
-            return functools.partial(launch, tensor_map(src.data.ptr) + results + fixed)
+            fields = tensor_map(src.data.ptr), dst.data.ptr, address(residual)
+            return functools.partial(launch, pack(*fields))
 
         return repack.before(Launch(bind), p, SLICE, device)
 
@@ -135,13 +167,13 @@ class Gemm(CudaKernel):
 
     def _source(self, p: Problem, form: str) -> Source:
         t, (height, _, groups, teams, _) = self._tiling(p), self.shape
-        return Source.of(
-            "gemm/conv_gemm_hopper.cu", **self._panel.defines(p, form),
+        return self._panel.source(
+            "gemm/conv_gemm_hopper.cu", p, form,
             BM=height, GROUPS=groups, TEAMS=teams, FEEDERS=t.feeders, BLOCKS=t.sharing,
         )  # fmt: skip
 
 
-KERNELS = register(
+KERNELS = (
     *(Gemm(Tile(*tile), halo=False) for tile in TILES + PLAIN_TILES),
     *(Gemm(Tile(*tile), halo=True) for tile in TILES + HALO_TILES),
 )

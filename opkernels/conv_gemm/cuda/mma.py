@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
 
-from opkernels._backends.cuda.arguments import divisor, ints
+from opkernels._backends.cuda.arguments import Divisor, divisor
 from opkernels._backends.cuda.traits import Traits
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._core.sources import Source
+from opkernels._core.structs import PER_CALL, CType
+from opkernels._core.tensor import Array
 from opkernels._kernels.conv import costs
 from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.kernel import CudaKernel, tensor_slowness
@@ -19,9 +21,20 @@ from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_gemm.cuda import repack, tensor_cores
 from opkernels.conv_gemm.cuda.tensor_cores import PIECE, SLICE, Panel
 
+if TYPE_CHECKING:
+    from opkernels._backends.cuda.device import CudaDevice
+
 # Pixels by output channels, and warps down and across
 TILES = [(32, 64, 2, 2), (64, 32, 4, 1), (64, 64, 2, 2), (128, 64, 4, 1), (128, 128, 2, 2)]
 STEP = 4  # slices
+
+
+class Arguments(NamedTuple):
+    src: Annotated[Array, CType.pointer("const char")]
+    layer: tensor_cores.TensorLayer
+    group_bytes: int
+    steps: int
+    columns: Divisor
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,7 +43,7 @@ class Gemm(CudaKernel):
     width: int
     down: int
     across: int
-    prices, dtypes = "mma", tuple(launcher.ELEMENTS)
+    prices, dtypes = "mma", launcher.DTYPES
 
     @property
     def name(self) -> str:
@@ -82,7 +95,7 @@ class Gemm(CudaKernel):
         yield from (self._source(problem, form) for form in tensor_cores.formats(problem))
         yield repack.source(problem)
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
         p = problem
         form, layer = tensor_cores.tensor_layer(p, param, device, self._panel, _by_step, p.x.out)
         launch = device.launcher(
@@ -91,7 +104,9 @@ class Gemm(CudaKernel):
         )  # fmt: skip
         convolve = launcher.single(
             launch,
-            layer + ints(repack.group_bytes(p, PIECE), _steps(p), *divisor(self._columns(p))),
+            Arguments(
+                PER_CALL, layer, repack.group_bytes(p, PIECE), _steps(p), divisor(self._columns(p))
+            ),
         )
         return repack.before(convolve, p, PIECE, device)
 
@@ -110,8 +125,8 @@ class Gemm(CudaKernel):
         return Panel(self.width, self.width // self.across)
 
     def _source(self, p: Problem, form: str) -> Source:
-        return Source.of(
-            "gemm/conv_gemm_mma.cu", **self._panel.defines(p, form),
+        return self._panel.source(
+            "gemm/conv_gemm_mma.cu", p, form,
             BM=self.height, DOWN=self.down, ACROSS=self.across,
         )  # fmt: skip
 
@@ -124,4 +139,4 @@ def _steps(p: Problem) -> int:
     return ceil_div(p.taps * tensor_cores.slices_of_tap(p), STEP)
 
 
-KERNELS = register(*(Gemm(*tile) for tile in TILES))
+KERNELS = tuple(Gemm(*tile) for tile in TILES)

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from opkernels._backends.cuda.arguments import divisor, ints
+from opkernels._backends.cuda.arguments import Divisor, divisor
 from opkernels._backends.cuda.traits import Traits
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._core.sources import Source
+from opkernels._core.structs import PER_CALL
 from opkernels._kernels.conv import costs
 from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.kernel import CudaKernel, tensor_slowness
@@ -20,6 +21,9 @@ from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_gemm.cuda import tensor_cores
 from opkernels.conv_gemm.cuda.tensor_cores import SLICE, Panel
 
+if TYPE_CHECKING:
+    from opkernels._backends.cuda.device import CudaDevice
+
 # Pixels by output channels, and how many blocks the registers let share a processor
 TILES = [(64, 32, 5), (128, 32, 4), (128, 64, 3), (256, 32, 3)]
 COLUMNS, THREADS = 16, 128
@@ -27,12 +31,23 @@ UNIT = 8  # bytes of a pixel's channels
 BATCH = 5 * THREADS  # units that are loaded together
 
 
+class Arguments(NamedTuple):
+    src: launcher.Src
+    layer: tensor_cores.TensorLayer
+    slices: int  # This counts those of a window.
+    height: int  # These two are the sides of the patch.
+    width: Divisor
+    units: Divisor  # This counts those of a pixel.
+    across: Divisor  # These two count the tiles in an image.
+    down: Divisor
+
+
 @dataclass(frozen=True, repr=False)
 class Gemm(CudaKernel):
     height: int
     width: int
     blocks: int
-    prices, dtypes = "patch", tuple(launcher.ELEMENTS)
+    prices, dtypes = "patch", launcher.DTYPES
 
     @property
     def name(self) -> str:
@@ -87,7 +102,7 @@ class Gemm(CudaKernel):
     def sources(self, problem: Problem) -> Iterator[Source]:
         return (self._source(problem, form) for form in tensor_cores.formats(problem))
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
         p, columns = problem, self._columns(problem)
         form, layer = tensor_cores.tensor_layer(p, param, device, self._panel, _by_unit, p.x.out)
         most = max(self._sharing(p, device.traits) * device.traits.processors // columns, 1)
@@ -97,8 +112,8 @@ class Gemm(CudaKernel):
         )
         across, down = map(divisor, self._grid(p))
         height, width = self._patch(p)
-        sizes = ints(_slices(p), height, *divisor(width), *divisor(_units(p)), *across, *down)
-        return launcher.single(launch, layer + sizes)
+        sizes = _slices(p), height, divisor(width), divisor(_units(p))
+        return launcher.single(launch, Arguments(PER_CALL, layer, *sizes, across, down))
 
     def _grid(self, p: Problem) -> tuple[int, int]:
         """An image's tiles, across and down."""
@@ -132,10 +147,8 @@ class Gemm(CudaKernel):
         return Panel(self.width, self.width)
 
     def _source(self, p: Problem, form: str) -> Source:
-        defines = self._panel.defines(p, form)
-        return Source.of(
-            "gemm/conv_gemm_patch.cu", **defines, BM=self.height, BLOCKS=self._blocks(p)
-        )
+        defines = {"BM": self.height, "BLOCKS": self._blocks(p)}
+        return self._panel.source("gemm/conv_gemm_patch.cu", p, form, **defines)
 
 
 def _by_unit(weight: np.ndarray) -> np.ndarray:
@@ -157,4 +170,4 @@ def _slices(p: Problem) -> int:
     return ceil_div(p.taps * _units(p) * UNIT, SLICE)
 
 
-KERNELS = register(*(Gemm(*tile) for tile in TILES))
+KERNELS = tuple(Gemm(*tile) for tile in TILES)

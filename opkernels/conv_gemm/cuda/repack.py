@@ -1,22 +1,35 @@
 """Sources that the tensor-core kernels cannot read in place: kernels_cuda/gemm/channels_last.cu."""
 
 import functools
-import struct
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
-from opkernels._backends.cuda.arguments import ints, pointers
+from opkernels._backends.cuda.arguments import packer
 from opkernels._backends.cuda.traits import Traits
-from opkernels._core.device import Array
 from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch, in_turn
 from opkernels._core.sources import Source
+from opkernels._core.structs import PER_CALL, CType, Index, Unsigned
+from opkernels._core.tensor import Array
 from opkernels._kernels.conv import costs
-from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_gemm.cuda.tensor_cores import PIECE
 
+if TYPE_CHECKING:
+    from opkernels._backends.cuda.device import CudaDevice
+
 SIDE, THREADS = 32, 256
+
+
+class Arguments(NamedTuple):
+    src: Annotated[Array, CType.pointer("const ELEMENT")]
+    dst: Annotated[Array, CType.pointer("ELEMENT")]
+    pixels: Index
+    channel_step: Index
+    pixel_step: Index
+    groups: Unsigned
+    group_in: Unsigned
+    padded: Unsigned
 
 
 def group_bytes(p: Problem, multiple: int) -> int:
@@ -25,7 +38,7 @@ def group_bytes(p: Problem, multiple: int) -> int:
 
 
 def source(p: Problem) -> Source:
-    return Source.of("gemm/channels_last.cu", ELEMENT=launcher.element(p))
+    return Source.of("gemm/channels_last.cu", ELEMENT=p.dtype)
 
 
 def launches(p: Problem, multiple: int) -> int:
@@ -33,27 +46,28 @@ def launches(p: Problem, multiple: int) -> int:
     return 1 + _is_needed(p, group_bytes(p, multiple))
 
 
-def work(p: Problem, traits: Traits, multiple: int) -> dict[str, float]:
+def cost_features(p: Problem, traits: Traits, multiple: int) -> dict[str, float]:
     """The serial work that `before` adds."""
     size = group_bytes(p, multiple)
     needed = _is_needed(p, size)
     return {"repack": needed, "repacked": needed * _blocks(p, size) * costs.slowness(traits)}
 
 
-def before(launch: Launch, p: Problem, multiple: int, device: Any) -> Launch:
+def before(launch: Launch, p: Problem, multiple: int, device: "CudaDevice") -> Launch:
     """`launch`, given an NHWC source whose groups have `group_bytes`."""
     size = group_bytes(p, multiple)
     if not _is_needed(p, size):
         return launch
     pixels = p.y.size * p.x.size
     steps = (1, p.groups * p.group_in) if p.channels_last else (pixels, 1)
-    sizes = struct.pack("3q", pixels, *steps) + ints(p.groups, p.group_in, size // p.dtype.itemsize)
+    padded = size // p.dtype.itemsize
+    pack = packer(Arguments(PER_CALL, PER_CALL, pixels, *steps, p.groups, p.group_in, padded))
     repack = device.launcher(source(p), _blocks(p, size), THREADS, dependent=True)
 
     def bind(
         src: Array, dst: Array, workspace: Array, residual: Array = None
     ) -> Callable[[], None]:
-        first = functools.partial(repack, pointers(src, workspace) + sizes)
+        first = functools.partial(repack, pack(src.data.ptr, workspace.data.ptr))
         return in_turn(first, launch.bind(workspace, dst, None, residual))
 
     return Launch(bind, workspace=p.batch * pixels * p.groups * size)

@@ -1,21 +1,25 @@
 """Implicit GEMM on the ordinary cores of any card: the launcher of kernels_cuda/gemm/conv_gemm.cu."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
 
-from opkernels._backends.cuda.arguments import pointers
 from opkernels._backends.cuda.traits import Traits
-from opkernels._core.device import Array
+from opkernels._core import structs
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._core.sources import Source
+from opkernels._core.structs import PER_CALL, CType
+from opkernels._core.tensor import Array
 from opkernels._kernels.conv import costs, packing
 from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.kernel import CudaKernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
+
+if TYPE_CHECKING:
+    from opkernels._backends.cuda.device import CudaDevice
 
 TILES = [(64, 64), (128, 32), (32, 32), (128, 16)]  # pixels by output channels
 STEP = 16  # products
@@ -23,11 +27,26 @@ CHUNK = 256  # products in one running sum
 THREADS = 256
 
 
+class Product(NamedTuple):
+    """The input that a product reads, counted from its window's corner."""
+
+    channel: int  # It is -1 past the last product.
+    dy: int
+    dx: int
+    unused: int  # This pads the struct to one vector load.
+
+
+class Arguments(NamedTuple):
+    src: launcher.Src
+    layer: launcher.Layer
+    products: Annotated[Array, CType.pointer("const Product")]
+
+
 @dataclass(frozen=True, repr=False)
 class Gemm(CudaKernel):
     height: int
     width: int
-    prices, dtypes = "general", tuple(launcher.ELEMENTS)
+    prices, dtypes = "general", launcher.DTYPES
 
     @property
     def name(self) -> str:
@@ -53,14 +72,13 @@ class Gemm(CudaKernel):
 
     def sources(self, problem: Problem) -> tuple[Source]:
         tile = {"BM": self.height, "BN": self.width, "BK": STEP, "CHUNK": CHUNK}
-        element = launcher.element(problem)
         return (
-            Source.of(
-                "gemm/conv_gemm.cu", ELEMENT=element, CHANNELS_LAST=problem.channels_last, **tile
+            launcher.source(
+                "gemm/conv_gemm.cu", problem, CHANNELS_LAST=problem.channels_last, **tile
             ),
         )
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
         p = problem
         launch = device.launcher(*self.sources(p), self._blocks(p), THREADS, dependent=True)
 
@@ -71,7 +89,7 @@ class Gemm(CudaKernel):
             return [param._constant(device, a) for a in constants]
 
         *constants, products = param._pack((self, p.dtype, device), pack)
-        return launcher.single(launch, launcher.layer(p, param, *constants) + pointers(products))
+        return launcher.single(launch, Arguments(PER_CALL, launcher.layer(p, *constants), products))
 
     def _blocks(self, p: Problem) -> int:
         return ceil_div(p.pixels, self.height) * p.groups * ceil_div(p.group_out, self.width)
@@ -80,9 +98,10 @@ class Gemm(CudaKernel):
 def _products(p: Problem) -> np.ndarray:
     """The kernel's `Product` for each row of the weights."""
     row, column, channel = np.indices((p.y.taps, p.x.taps, p.group_in)).reshape(3, -1)
-    table = np.full((round_up(p.depth, STEP), 4), -1, np.int32)
-    table[: p.depth, :3] = np.stack([channel, row * p.y.dilation, column * p.x.dilation], 1)
-    return table
+    table = np.full(round_up(p.depth, STEP), -1, structs.numpy_fields(Product))
+    used = table[: p.depth]
+    used["channel"], used["dy"], used["dx"] = channel, row * p.y.dilation, column * p.x.dilation
+    return table.view(np.int32)
 
 
-KERNELS = register(*(Gemm(*tile) for tile in TILES))
+KERNELS = tuple(Gemm(*tile) for tile in TILES)

@@ -1,18 +1,25 @@
 """Weights and biases for the tensor cores: the host's side of kernels_cuda/gemm/tensor.cuh."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
 
-from opkernels._backends.cuda.arguments import divisor, ints, pointers
+from opkernels._backends.cuda.arguments import Divisor, divisor
 from opkernels._backends.cuda.traits import Traits
-from opkernels._core.device import Array
+from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT8
+from opkernels._core.geometry import Axis
 from opkernels._core.integers import ceil_div, round_up
+from opkernels._core.sources import Source
+from opkernels._core.structs import CType
+from opkernels._core.tensor import Array
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.param import Param
-from opkernels._kernels.conv.problem import Axis, Problem
+from opkernels._kernels.conv.problem import Problem
+
+if TYPE_CHECKING:
+    from opkernels._backends.cuda.device import CudaDevice
 
 SLICE = 32  # bytes of input channels in one product
 PIECE = 16  # bytes that a copy moves, and that a thread stores at once
@@ -23,10 +30,29 @@ MOST_SPLIT_TERMS, MOST_TERMS = 8192, 16384
 MOST_BIAS_BYTES = 8 << 20
 
 
+# These are the number formats of the tensor cores. TF32X3 is float32 as high and low parts in TF32,
+# in three products. OFFSET_INT8 is for weights that fit int8 only less an offset, which then
+# multiplies the sum of the inputs.
+FORMATS = ("FP16", "BF16", "TF32", "TF32X3", "INT8", "OFFSET_INT8")
+_FORMATS = {FLOAT32: ("TF32X3",), FLOAT16: ("FP16",), BFLOAT16: ("BF16",), UINT8: FORMATS[-2:]}
+_LEAST_CAPABILITY = {FLOAT32: 80, FLOAT16: 75, BFLOAT16: 80, UINT8: 75}
+
+
+class TensorLayer(NamedTuple):
+    base: launcher.Layer
+    offset: Annotated[Array, CType.pointer("const int")]  # OFFSET_INT8 has one for each channel.
+    # Padding is read as 0, not as the source's zero point. So for uint8 there is a row of `bias`
+    # for each way that a window can cross the border, and the rows are this far apart.
+    border_pitch: int
+    panels: Divisor  # This counts those of a group.
+    line: Divisor  # This counts the pixels in a line of the result.
+    lines: Divisor  # This counts the lines in an image.
+
+
 def refusal(p: Problem, traits: Traits, slices: int, together: int = 1) -> str | None:
     """For a kernel whose sums have `slices`, which if split it takes `together` at a time."""
-    if traits.capability < (80 if p.dtype == np.float32 else 75):
-        return "tensor cores take float32 from Ampere on, and the rest from Turing on"
+    if traits.capability < _LEAST_CAPABILITY[p.dtype]:
+        return "tensor cores take float32 and bfloat16 from Ampere on, and the rest from Turing on"
     if not p.quantised and slices > (MOST_SPLIT_TERMS * together if is_split(p) else MOST_TERMS):
         return "its running sums would be too long to be accurate"
     crossings = (2 * p.y.taps + 1) * (2 * p.x.taps + 1) * (p.quantised and _is_padded(p))
@@ -39,13 +65,11 @@ def refusal(p: Problem, traits: Traits, slices: int, together: int = 1) -> str |
 
 def formats(p: Problem) -> tuple[str, ...]:
     """The one that it has. For bytes, the weights decide between two."""
-    if p.dtype == np.float32:
-        return ("TF32",) if p.precision == "fast" else ("SPLIT",)
-    return ("BYTES", "OFFSET_BYTES") if p.quantised else ("HALVES",)
+    return ("TF32",) if p.dtype == FLOAT32 and p.precision == "fast" else _FORMATS[p.dtype]
 
 
 def is_split(p: Problem) -> bool:
-    return formats(p) == ("SPLIT",)
+    return formats(p) == ("TF32X3",)
 
 
 def slices_of_tap(p: Problem) -> int:
@@ -63,9 +87,9 @@ def products(p: Problem) -> int:
 
 
 def epilogue(p: Problem, prefix: str, outputs: float) -> dict[str, float]:
-    """The work on so many outputs, for the cost model."""
+    """The work on so many outputs, for the cost model. bfloat16 costs what float16 does."""
     return {
-        f"{prefix}_{p.dtype.name}": outputs,
+        f"{prefix}_{FLOAT16 if p.dtype == BFLOAT16 else p.dtype}": outputs,
         f"{prefix}_planar": outputs * (not p.channels_last),
         f"{prefix}_unaligned": outputs
         * (p.channels_last and p.group_out * p.dtype.itemsize % PIECE > 0),
@@ -82,20 +106,15 @@ class Panel(NamedTuple):
         """The channels that a thread stores at once."""
         return min(PIECE // p.dtype.itemsize, (self.warp_width & -self.warp_width) // 4)
 
-    def defines(self, p: Problem, form: str) -> dict[str, object]:
-        return {
-            "ELEMENT": launcher.element(p),
-            "FORMAT": form,
-            "BN": self.width,
-            "RUN": self.run(p),
-        }
+    def source(self, file: str, p: Problem, form: str, **defines: object) -> Source:
+        return launcher.source(file, p, FORMAT=form, BN=self.width, RUN=self.run(p), **defines)
 
 
 def tensor_layer(
-    p: Problem, param: Param, device: Any, panel: Panel,
+    p: Problem, param: Param, device: "CudaDevice", panel: Panel,
     order: Callable[[np.ndarray], np.ndarray], line: int,
-) -> tuple[str, bytes]:  # fmt: skip
-    """The format, and `TensorLayer` less its first two fields.
+) -> tuple[str, TensorLayer]:  # fmt: skip
+    """Pack the constants, and return the number format and the layer.
 
     `order` turns (groups, out, taps, in) into (groups, out, depth), a whole number of slices.
     `line` is how many pixels the kernel counts in a line of the result.
@@ -124,9 +143,8 @@ def tensor_layer(
     constants = param._pack((tensor_layer, width, crossings, device), upload_constants)
     panels = ceil_div(p.group_out, width)
     border_pitch = p.groups * panels * width * (len(crossings[0]) > 1)
-    layer = launcher.layer(p, param, weights, *constants)
-    sizes = ints(border_pitch, *divisor(panels), *divisor(line), *divisor(p.y.out))
-    return form, layer + pointers(offsets) + sizes
+    layer, sizes = launcher.layer(p, weights, *constants), map(divisor, (panels, line, p.y.out))
+    return form, TensorLayer(layer, offsets, border_pitch, *sizes)
 
 
 def filled(array: np.ndarray, axis: int, multiple: int) -> np.ndarray:
@@ -142,7 +160,7 @@ def by_tap(weight: np.ndarray) -> np.ndarray:
 
 
 def _planes(p: Problem, matrix: np.ndarray) -> list[np.ndarray]:
-    if p.dtype != np.float32:
+    if p.dtype != FLOAT32:
         return [matrix]
     head = _to_tf32(matrix)
     if not is_split(p):

@@ -1,16 +1,20 @@
 """Implicit GEMM for OpenCL's CPU drivers: the launcher of kernels_cl/gemm/conv_gemm_cpu.cl."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from opkernels._backends.opencl.arguments import Local, ints
+from opkernels._backends.opencl.arguments import Local
 from opkernels._backends.opencl.traits import Traits
+from opkernels._core import structs
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import costs, packing
 from opkernels._kernels.conv.opencl import kernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
+
+if TYPE_CHECKING:
+    from opkernels._backends.opencl.device import OpenClDevice
 
 TILES = [(6, 16, 1), (12, 8, 1), (6, 16, 2)]  # pixels, lanes and vectors
 CHUNK, LINES_HELD, WINDOW_BYTES = 256, 8, 32  # as in the kernel
@@ -77,7 +81,7 @@ class Gemm(kernel.OpenClKernel):
             }
         }
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: "OpenClDevice") -> Launch:
         p, traits = problem.flattened() if problem.pixels < 2**31 else problem, device.traits
         source = self._source(
             "gemm/conv_gemm_cpu.cl", p, traits, ROWS=self.rows, WIDTH=self.lanes, VECTORS=self.vectors,
@@ -88,7 +92,7 @@ class Gemm(kernel.OpenClKernel):
             lambda: packing.panels(packing.tap_major(p, param), self.panel), self.panel,
         )  # fmt: skip
         block = self._block(p, traits)
-        fixed = *layer, ints(*block), *self._local(block)
+        fixed = *layer, structs.pack(block), *self._local(block)
         return kernel.single(
             device.launcher(source, self._blocks(p, block), *fixed, group=1), device
         )
@@ -133,4 +137,4 @@ class Gemm(kernel.OpenClKernel):
         )
 
 
-KERNELS = register(*(Gemm(*tile) for tile in TILES))
+KERNELS = tuple(Gemm(*tile) for tile in TILES)

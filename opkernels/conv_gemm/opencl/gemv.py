@@ -1,16 +1,19 @@
 """One row times a matrix on OpenCL: the launcher of kernels_cl/gemm/conv_gemv.cl."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from opkernels._backends.opencl.traits import Traits
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import costs
 from opkernels._kernels.conv.opencl import kernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_gemm.gemv import Row
+
+if TYPE_CHECKING:
+    from opkernels._backends.opencl.device import OpenClDevice
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,7 +46,7 @@ class OpenClRow(Row, kernel.OpenClKernel):
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
         return {"serial": {"launch": 1, "weights": self._weight_bytes(p) / 2}}
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: "OpenClDevice") -> Launch:
         p, panel = problem, self.panel
         source = self._source(
             "gemm/conv_gemv.cl",
@@ -59,4 +62,7 @@ class OpenClRow(Row, kernel.OpenClKernel):
         return kernel.single(launch, device)
 
 
-KERNELS = register(OpenClRow(kernel.CPU, 16, 16, 1), OpenClRow(kernel.GPU, 4, 2, 256))
+KERNELS = (
+    OpenClRow(kernel.CPU, 16, 16, 1),
+    OpenClRow(kernel.GPU, 4, 2, 256),
+)

@@ -1,18 +1,21 @@
 """Implicit GEMM for OpenCL's GPUs: the launcher of kernels_cl/gemm/conv_gemm_gpu.cl."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from opkernels._backends.opencl.traits import Traits
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._core.sources import Source
 from opkernels._kernels.conv import costs, packing
 from opkernels._kernels.conv.opencl import kernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
+
+if TYPE_CHECKING:
+    from opkernels._backends.opencl.device import OpenClDevice
 
 # A work-group's pixels, channels and products in a step; an item's pixels and channels; and slices
 TILES = [
@@ -101,7 +104,7 @@ class Gemm(kernel.OpenClKernel):
             "memory": costs.memory(p, traits, self.largest_buffer(p, traits)),
         }
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: "OpenClDevice") -> Launch:
         p, items = problem, self.least_items
         layer = kernel.layer(
             p, param, device, (Gemm, self.step),
@@ -144,4 +147,4 @@ def _pack(p: Problem) -> int:
     return 4 if p.group_in % 4 == 0 else 1
 
 
-KERNELS = register(*(Gemm(*tile) for tile in TILES))
+KERNELS = tuple(Gemm(*tile) for tile in TILES)

@@ -2,16 +2,17 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import share_out
 from opkernels._backends.cpu.target import LANES
-from opkernels._backends.host import aligned_empty
+from opkernels._backends.host import Cpu, aligned_empty
+from opkernels._core.dtypes import FLOAT32
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher
 from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
@@ -72,8 +73,8 @@ class Winograd(Filtering, launcher.CpuKernel):
             costs.repairing(p),
         )
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
-        p, (isa, threads) = problem, device.traits
+    def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
+        p, (isa, threads, _) = problem, device.traits
         height, width = _register_tile(p, isa)
         weights = param._pack((self, p.dtype), lambda: self._pack(p, param, width))
         slab, panels = even_part(p.group_in, SLAB, LINE), weights.shape[1]
@@ -140,7 +141,7 @@ class Winograd(Filtering, launcher.CpuKernel):
 
 
 def _in_place(p: Problem) -> bool:
-    return p.channels_last and p.dtype == np.float32 and p.group_in % LINE == 0
+    return p.channels_last and p.dtype == FLOAT32 and p.group_in % LINE == 0
 
 
 def _register_tile(p: Problem, isa: str) -> tuple[int, int]:
@@ -154,4 +155,4 @@ def _side(f: Filter, outputs: int, isa: str) -> Side:
     return Side(f.inputs, f.outputs, ceil_div(outputs, f.outputs), forward, inverse)
 
 
-KERNELS = register(*itertools.starmap(Winograd, pairs(SQUARES, ROWS)))
+KERNELS = (*itertools.starmap(Winograd, pairs(SQUARES, ROWS)),)

@@ -1,18 +1,18 @@
 """Winograd convolution on CUDA: kernels_cuda/conv/conv_winograd.cu, round the card's best GEMM."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from opkernels import conv_gemm
-from opkernels._backends.cuda.arguments import divisor, ints, pointers
+from opkernels._backends.cuda.arguments import Divisor, address, divisor, packer
 from opkernels._backends.cuda.traits import Traits
-from opkernels._core.device import Array
+from opkernels._core.dtypes import FLOAT32
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Kernel, Launch, choose, register
+from opkernels._core.kernel import Kernel, Launch, choose
 from opkernels._core.sources import Source
+from opkernels._core.structs import PER_CALL, CType, Unsigned
+from opkernels._core.tensor import Array
 from opkernels._kernels.conv import costs
 from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.kernel import CudaKernel
@@ -22,12 +22,28 @@ from opkernels.conv_winograd.filtering import pairs
 from opkernels.conv_winograd.matrices import Filter, gain
 from opkernels.conv_winograd.staged import Staged
 
+if TYPE_CHECKING:
+    from opkernels._backends.cuda.device import CudaDevice
+
 SQUARES = [Filter(2, 3), Filter(4, 3), Filter(2, 5)]
 ROWS = [Filter(4, 3), Filter(4, 5), Filter(4, 7)]
 THREADS = 128
 PACK = 8  # channels: with a multiple of it, no GEMM has to repack
 # TF32 products keep the looser bound where their errors grow little, and average out.
 MOST_TF32_GAIN, LEAST_TF32_CHANNELS = 2.5, 16
+
+
+class Arguments(NamedTuple):
+    first: Unsigned  # This launch has `tiles` tiles from this one on.
+    points: Annotated[Array, CType.pointer("float")]
+    src: launcher.Src
+    layer: launcher.Layer
+    tiles: Unsigned
+    direct: bool  # This says whether to sum every output directly.
+    across: Divisor  # These two count the tiles in an image.
+    down: Divisor
+    padded: Divisor  # These two count the channels: a group's, and all of them.
+    lanes: Divisor
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,27 +71,30 @@ class Winograd(Staged, CudaKernel):
         return {"serial": {name: batches * n for name, n in each.items()} | {"planar": planar}}
 
     def sources(self, problem: Problem) -> Iterator[Source]:
-        element = launcher.element(problem)
         for inverse in (False, True):
             down, across = self._matrices(inverse)
-            yield Source.of(
-                "conv/conv_winograd.cu", ELEMENT=element, INVERSE=inverse, **self._sizes,
+            yield launcher.source(
+                "conv/conv_winograd.cu", problem if inverse else replace(problem, activation=None),
+                INVERSE=inverse, **self._sizes,
                 DOWN=down, ACROSS=across,
             )  # fmt: skip
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
         p, inner = problem, self._inner(problem)
         weights = self._inner_param(p, param, inner)
         gemm = _gemm(inner, device.traits).prepare(inner, weights, device)
         layer, count = launcher.repairable_layer(p, param, device), inner.pixels
         across, down = ceil_div(p.x.out, self.x.outputs), ceil_div(p.y.out, self.y.outputs)
 
-        def transform(source: Source, width: int) -> Callable[[bytes, Array, int], None]:
+        def transform(source: Source, width: int) -> Callable[..., None]:
+            """Return the launch, as a function of the PER_CALL fields."""
             blocks = ceil_div(count * p.groups * width, THREADS)
             launch = device.launcher(source, blocks, THREADS, dependent=True)
-            counts = (n for c in (across, down, width, p.groups * width) for n in divisor(c))
-            sizes = count, p.few_products, *counts
-            return lambda head, points, first: launch(head + pointers(points) + ints(first, *sizes))
+            counts = map(divisor, (across, down, width, p.groups * width))
+            pack = packer(
+                Arguments(PER_CALL, PER_CALL, PER_CALL, layer, count, p.few_products, *counts)
+            )
+            return lambda *fields: launch(pack(*fields))
 
         forward, inverse = map(transform, self.sources(p), (inner.group_in, inner.group_out))
         firsts = range(0, self._tiles(p), count)
@@ -83,14 +102,14 @@ class Winograd(Staged, CudaKernel):
 
         def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
             inputs, sums = workspace, workspace[boundary:]
-            head = launcher.arrays(src, dst, residual) + layer
+            arrays = tuple(map(address, (src, dst, residual)))
             multiply = gemm.bind(inputs, sums, None, None)
 
             def run() -> None:
                 for first in firsts:
-                    forward(head, inputs, first)
+                    forward(first, inputs.data.ptr, *arrays)
                     multiply()
-                    inverse(head, sums, first)
+                    inverse(first, sums.data.ptr, *arrays)
 
             return run
 
@@ -99,7 +118,7 @@ class Winograd(Staged, CudaKernel):
 
     def _inner(self, p: Problem) -> Problem:
         ins, outs = round_up(p.group_in, PACK), round_up(p.group_out, PACK)
-        loose = p.dtype == np.float16 or p.precision == "fast"
+        loose = p.dtype != FLOAT32 or p.precision == "fast"
         steady = gain(self.y) * gain(self.x) < MOST_TF32_GAIN and p.group_in >= LEAST_TF32_CHANNELS
         return self._products(p, ins, outs, "fast" if loose and steady else "exact")
 
@@ -108,4 +127,4 @@ def _gemm(inner: Problem, traits: Traits) -> Kernel:
     return choose(conv_gemm._KERNELS, inner, "cuda", traits)
 
 
-KERNELS = register(*(Winograd(y, x) for y, x in pairs(SQUARES, ROWS)))
+KERNELS = tuple(Winograd(y, x) for y, x in pairs(SQUARES, ROWS))

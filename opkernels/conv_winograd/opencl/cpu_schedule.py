@@ -3,14 +3,15 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from opkernels._backends.opencl.arguments import Local, ints
+from opkernels._backends.opencl.arguments import Local, scalar
 from opkernels._backends.opencl.traits import Traits
+from opkernels._core import structs
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import costs, packing
 from opkernels._kernels.conv.opencl import kernel
 from opkernels._kernels.conv.param import Param
@@ -18,6 +19,9 @@ from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_winograd.filtering import pairs
 from opkernels.conv_winograd.matrices import Filter
 from opkernels.conv_winograd.opencl.base import OpenClWinograd
+
+if TYPE_CHECKING:
+    from opkernels._backends.opencl.device import OpenClDevice
 
 SQUARES = [Filter(2, 3), Filter(4, 3), Filter(5, 3), Filter(6, 3), Filter(2, 5), Filter(4, 5)]
 ROWS = [Filter(4, 3), Filter(4, 5), Filter(6, 7)]
@@ -80,7 +84,7 @@ class Winograd(OpenClWinograd):
             }
         }
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: "OpenClDevice") -> Launch:
         p, traits = problem, device.traits
         panel, block = self._panel(traits), _best_block(self, p, traits)
         source = self._build(
@@ -92,7 +96,7 @@ class Winograd(OpenClWinograd):
         launch = device.launcher(
             source, self._blocks(p, block, panel),
             *kernel.repairable_layer(p, param, device, panel), weights,
-            ints(*block, p.few_products), *self._local(block, p.group_in, panel), group=1,
+            structs.pack(block), scalar(p.few_products), *self._local(block, p.group_in, panel), group=1,
         )  # fmt: skip
         return kernel.single(launch, device)
 
@@ -155,4 +159,4 @@ def _best_block(k: Winograd, p: Problem, traits: Traits) -> Block:
     return min(map(time, k._fitting_blocks(p, traits)))[1]
 
 
-KERNELS = register(*(Winograd(y, x) for y, x in pairs(SQUARES, ROWS)))
+KERNELS = tuple(Winograd(y, x) for y, x in pairs(SQUARES, ROWS))

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
-from opkernels._backends.opencl.arguments import Region, ints
+from opkernels._backends.opencl.arguments import Region, scalar
 from opkernels._backends.opencl.traits import Traits
-from opkernels._core.device import Array
+from opkernels._core import structs
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Launch, register
+from opkernels._core.kernel import Launch
+from opkernels._core.structs import Unsigned
+from opkernels._core.tensor import Array
 from opkernels._kernels.conv import costs
 from opkernels._kernels.conv.opencl import kernel
 from opkernels._kernels.conv.param import Param
@@ -19,9 +21,18 @@ from opkernels.conv_winograd.matrices import Filter
 from opkernels.conv_winograd.opencl.base import OpenClWinograd
 from opkernels.conv_winograd.staged import Staged
 
+if TYPE_CHECKING:
+    from opkernels._backends.opencl.device import OpenClDevice
+
 SQUARES = [Filter(2, 3), Filter(4, 3), Filter(2, 5)]
 ROWS = [Filter(4, 3), Filter(4, 5), Filter(4, 7)]
 PACK, ITEMS = 4, 128  # channels that the GEMM gathers at once; in a work-group
+
+
+class Batch(NamedTuple):
+    tiles: Unsigned
+    padded: Unsigned  # This counts a group's channels.
+    direct: bool  # This says whether to sum every output directly.
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,7 +71,7 @@ class Winograd(Staged, OpenClWinograd):
         )
         return {"serial": {name: batches * n for name, n in each.items()} | {"planar": planar}}
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: "OpenClDevice") -> Launch:
         p, traits = problem, device.traits
         inner = self._inner(p, traits)
         gemm = self._gemm(inner, traits).prepare(inner, self._inner_param(p, param, inner), device)
@@ -69,14 +80,14 @@ class Winograd(Staged, OpenClWinograd):
         def transform(inverse: bool, padded: int) -> Callable[..., None]:
             source = self._build("conv/conv_winograd_gpu.cl", p, traits, WIDTH=1, INVERSE=inverse)
             batch, items = (
-                ints(inner.pixels, padded, p.few_products),
+                structs.pack(Batch(inner.pixels, padded, p.few_products)),
                 inner.pixels * p.groups * padded,
             )
             return device.launcher(source, items, *layer, batch, group=ITEMS)
 
         forward, inverse = transform(False, inner.group_in), transform(True, inner.group_out)
         firsts, boundary = (
-            list(map(ints, range(0, self._tiles(p), inner.pixels))),
+            list(map(scalar, range(0, self._tiles(p), inner.pixels))),
             inner.sources[0].nbytes,
         )
 
@@ -103,4 +114,4 @@ class Winograd(Staged, OpenClWinograd):
         return min(able, key=lambda gemm: gemm.device_time(inner, traits))
 
 
-KERNELS = register(*(Winograd(y, x) for y, x in pairs(SQUARES, ROWS)))
+KERNELS = tuple(Winograd(y, x) for y, x in pairs(SQUARES, ROWS))

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.target import streaming_bytes
 from opkernels._backends.cpu.threads import Parallel
-from opkernels._core.device import Array
+from opkernels._backends.host import Cpu
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Kernel, Launch, register
+from opkernels._core.kernel import Kernel, Launch
+from opkernels._core.tensor import Array
 from opkernels._kernels.pixels.cpu.frame import packer
 from opkernels.cvt_color.param import DTYPES, Param, Problem
 
@@ -31,7 +32,7 @@ class Convert(Kernel):
     dtypes = DTYPES
     tile = (2, 64)
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         p, source, target = problem, problem.source, problem.target
         kernel = compiler.function(
             FACTORY, source.format, target.format, source.dtype.name, p.matrix, device.traits.isa
@@ -50,4 +51,4 @@ class Convert(Kernel):
         return Launch(bind)
 
 
-KERNELS = register(Convert())
+KERNELS = (Convert(),)

@@ -1,20 +1,33 @@
 """Colour conversion on CUDA: the launcher of kernels_cuda/image/cvt_color.cu."""
 
 import functools
-import struct
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
-from opkernels._backends.cuda.arguments import pointers
+from opkernels._backends.cuda.arguments import address, packer
 from opkernels._backends.cuda.traits import Traits
-from opkernels._core.device import Array
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Kernel, Launch, register
+from opkernels._core.kernel import Kernel, Launch
 from opkernels._core.sources import Source
-from opkernels._kernels.pixels.accelerators import CUDA_TYPES, format_defines, reader_defines
-from opkernels.cvt_color.param import DTYPES, Param, Problem
+from opkernels._core.tensor import Array
+from opkernels._kernels.pixels.accelerators import (
+    PER_CALL_FRAME,
+    DeviceFrame,
+    format_defines,
+    reader_defines,
+)
+from opkernels.cvt_color.param import DTYPES, Param, Problem, Sizes
+
+if TYPE_CHECKING:
+    from opkernels._backends.cuda.device import CudaDevice
 
 WARPS = 4
+
+
+class Arguments(NamedTuple):
+    src: DeviceFrame
+    dst: DeviceFrame
+    sizes: Sizes
 
 
 class Convert(Kernel):
@@ -30,20 +43,18 @@ class Convert(Kernel):
         defines = reader_defines(fmt, dtype, problem.matrix) | format_defines(
             "DST", problem.target.format
         )
-        return (
-            Source.of("image/cvt_color.cu", SAMPLE=CUDA_TYPES[dtype.name], WARPS=WARPS, **defines),
-        )
+        return (Source.of("image/cvt_color.cu", WARPS=WARPS, **defines),)
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
         p, source, target = problem, problem.source, problem.target
         launch = device.launcher(*self.sources(p), ceil_div(_segments(p), WARPS), 32 * WARPS)
-        sizes = struct.pack("4i", source.images, source.height, source.width, p.lines)
+        pack = packer(Arguments(PER_CALL_FRAME, PER_CALL_FRAME, p.sizes()))
         locate_src, locate_dst = source.locator(), target.locator()
 
         def bind(src: Array, dst: Array, workspace: None) -> Callable[[], None]:
             (inputs, src_pitches), (outputs, dst_pitches) = locate_src(src), locate_dst(dst)
-            frames = pointers(*inputs) + src_pitches + pointers(*outputs) + dst_pitches
-            return functools.partial(launch, frames + sizes)
+            fields = *map(address, inputs), src_pitches, *map(address, outputs), dst_pitches
+            return functools.partial(launch, pack(*fields))
 
         return Launch(bind)
 
@@ -53,4 +64,4 @@ def _segments(p: Problem) -> int:
     return p.source.images * p.lines * ceil_div(p.source.width * p.source.dtype.itemsize, 32 * 16)
 
 
-KERNELS = register(Convert())
+KERNELS = (Convert(),)

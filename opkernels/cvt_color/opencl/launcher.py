@@ -1,18 +1,21 @@
 """Colour conversion on OpenCL: the launcher of kernels_cl/image/cvt_color.cl."""
 
 import functools
-import struct
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from opkernels._backends.opencl.traits import Traits
-from opkernels._core.device import Array
+from opkernels._core import structs
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Kernel, Launch, register
+from opkernels._core.kernel import Kernel, Launch
 from opkernels._core.sources import Source
-from opkernels._kernels.pixels.accelerators import OPENCL_TYPES, format_defines, reader_defines
+from opkernels._core.tensor import Array
+from opkernels._kernels.pixels.accelerators import format_defines, reader_defines
 from opkernels.cvt_color.param import DTYPES, Param, Problem
+
+if TYPE_CHECKING:
+    from opkernels._backends.opencl.device import OpenClDevice
 
 GROUP = 64  # the most work-items in a group
 
@@ -42,16 +45,16 @@ class Convert(Kernel):
     def cost(self, problem: Problem, traits: Traits) -> float:
         return float(self.whole_lines != traits.is_cpu)
 
-    def prepare(self, problem: Problem, param: Param, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Param, device: "OpenClDevice") -> Launch:
         p, source, target = problem, problem.source, problem.target
         build = Source.of(
-            "image/cvt_color.cl", SAMPLE=OPENCL_TYPES[source.dtype.name], WIDTH=self.words,
+            "image/cvt_color.cl", WIDTH=self.words,
             GROUP=GROUP, WHOLE_LINES=self.whole_lines,
             **reader_defines(source.format, source.dtype, p.matrix),
             **format_defines("DST", target.format),
         )  # fmt: skip
         launch = device.launcher(build, self._items(p))
-        sizes = struct.pack("4i", source.images, source.height, source.width, p.lines)
+        sizes = structs.pack(p.sizes())
         locate_src, locate_dst = source.locator(), target.locator()
 
         def bind(src: Array, dst: Array, workspace: None) -> Callable[[], None]:
@@ -67,4 +70,7 @@ class Convert(Kernel):
         return p.source.images * p.lines * (1 if self.whole_lines else round_up(steps, GROUP))
 
 
-KERNELS = register(Convert(whole_lines=True), Convert(whole_lines=False))
+KERNELS = (
+    Convert(whole_lines=True),
+    Convert(whole_lines=False),
+)

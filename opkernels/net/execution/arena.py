@@ -11,7 +11,7 @@ ALIGNMENT = 256  # bytes
 
 class Slot(NamedTuple):
     offset: int  # bytes
-    gap: int  # elements after each run of the last axis
+    pixel_stride: int | None  # A part of a concatenation has the whole one's.
 
 
 class Life(NamedTuple):
@@ -41,14 +41,14 @@ def planned(program: Program, steps: Sequence[Step]) -> Arena:
     def touch(tensor: Tensor, time: int) -> None:
         if (owner := owners.setdefault(tensor, tensor)).value is None:
             first = lives[owner].first if owner in lives else time
-            lives[owner] = Life(first, time, round_up(owner.operand.nbytes, ALIGNMENT))
+            lives[owner] = Life(first, time, round_up(owner.spec.nbytes, ALIGNMENT))
 
     for tensor in program.inputs.values():
         touch(tensor, 0)
     for time, step in enumerate(steps):
         if step.param is None:
             owners[step.output] = owners.get(step.inputs[0], step.inputs[0])
-        for tensor in (*step.inputs, step.output):
+        for tensor in (*step.inputs, *step.outputs):
             touch(tensor, time)
     for tensor in program.outputs.values():
         touch(tensor, len(steps))
@@ -58,9 +58,9 @@ def planned(program: Program, steps: Sequence[Step]) -> Arena:
     for tensor, owner in owners.items():
         if place := program.places.get(tensor):
             offset = offsets[owner] + place.offset * tensor.dtype.itemsize
-            slots[tensor] = Slot(offset, owner.shape[-1] - tensor.shape[-1])
+            slots[tensor] = Slot(offset, owner.shape[-1] if owner.shape != tensor.shape else None)
         elif owner in offsets:
-            slots[tensor] = Slot(offsets[owner], 0)
+            slots[tensor] = Slot(offsets[owner], None)
     moments = {life.first for life in lives.values()}
     live = max(sum(x.size for x in lives.values() if x.first <= t <= x.last) for t in moments)
     return Arena(slots, _end(lives, offsets), live)

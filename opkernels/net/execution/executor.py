@@ -7,18 +7,20 @@ import numpy as np
 
 from opkernels._backends.host import CPU, Host
 from opkernels._core.cache import BoundedCache
-from opkernels._core.device import Array, Device
+from opkernels._core.device import Device
+from opkernels._core.dtypes import UINT8
 from opkernels._core.forks import ForkSafeLock
+from opkernels._core.tensor import Array, dense_strides
 from opkernels._runtime import discovery, interop
 from opkernels._runtime.arrays import move
-from opkernels.net.execution.schedule import BYTE, Bound, Schedule
+from opkernels.net.execution.schedule import Bound, Schedule
 
-LANES_KEPT, BOUND_KEPT = 8, 16
+STREAMS_KEPT, BOUND_KEPT = 8, 16
 LONG = 1 << 26  # bytes of arena, from which a caller that waits anyway does so step by step
 SMALL = 1 << 18  # bytes of input and results, up to which a copy costs less than binding to them
 
 
-class _Lane:
+class _Arena:
     """An arena that is as large as the largest schedule so far, and the schedules bound to it."""
 
     def __init__(self) -> None:
@@ -29,27 +31,27 @@ class _Lane:
 class Executor:
     def __init__(self, device: Device) -> None:
         self._memory = CPU if isinstance(device, Host) else device
-        self._lanes: BoundedCache[_Lane] = BoundedCache(LANES_KEPT)
+        self._arenas: BoundedCache[_Arena] = BoundedCache(STREAMS_KEPT)
         self.turn = ForkSafeLock()
         self.fast_paths: BoundedCache[Callable[[Array], Any]] = BoundedCache(BOUND_KEPT)
 
     def bound(self, schedule: Schedule, like: Array = None) -> Bound:
         """The caller has selected the device, and holds `turn.lock` while it uses the arena."""
         memory = self._memory
-        lane = self._lanes.fetch(memory.lane(like), _Lane)
-        if lane.raw is None or lane.raw.size < schedule.size:
-            lane.bound.clear()
+        arena = self._arenas.fetch(memory.stream(like), _Arena)
+        if arena.raw is None or arena.raw.size < schedule.size:
+            arena.bound.clear()
             self.fast_paths.clear()
-            lane.raw = None  # so that the old and the new are not both held
-            lane.raw = memory.empty((max(schedule.size, 1 << 15),), BYTE, like)
-        return lane.bound.fetch(schedule, lambda: Bound(schedule, memory, lane.raw))
+            arena.raw = None  # so that the old and the new are not both held
+            arena.raw = memory.empty((max(schedule.size, 1 << 15),), UINT8.numpy, like)
+        return arena.bound.fetch(schedule, lambda: Bound(schedule, memory, arena.raw))
 
     def offer_fast_path(self, key: Hashable, schedule: Schedule) -> None:
         """For the host's next call with one NumPy array, if that is so small that Python's share of
         the time counts. It has the form of a model's call."""
         program, turn = schedule.program, self.turn
         ends = [*program.inputs.values(), *program.outputs.values()]
-        if self._memory is not CPU or sum(tensor.operand.nbytes for tensor in ends) > SMALL:
+        if self._memory is not CPU or sum(tensor.spec.nbytes for tensor in ends) > SMALL:
             return
         with turn.lock:
             bound = self.bound(schedule)
@@ -81,15 +83,15 @@ class Executor:
                 x, own = program.inputs[name], discovery.home(array, name)
                 if own is not memory or not memory.reaches(array, bound.arrays[x]):
                     memory.write(move(array, own, CPU), bound.arrays[x])
-                elif memory.suits(array, x.operand):
+                elif memory.suits(array, x.spec):
                     given[x] = array
                 else:
                     memory.copy(array, bound.arrays[x])
             for name, y in program.outputs.items():
                 if tensor is not None:
-                    results[name] = interop.empty(y.shape, y.dtype, tensor)
+                    results[name] = interop.empty(y.shape, dense_strides(y.shape), y.dtype, tensor)
                 elif home is memory:
-                    results[name] = memory.result(y.shape, y.dtype, like)
+                    results[name] = memory.result(y.shape, y.dtype.numpy, like)
                 if home is memory:
                     given[y] = interop.view(results[name], name)
             bound.run(given, paced=home is not memory and schedule.size > LONG)

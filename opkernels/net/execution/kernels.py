@@ -4,24 +4,15 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from opkernels import conv_direct, conv_fft, conv_gemm, conv_transpose, conv_winograd
 from opkernels._core.device import Device
 from opkernels._core.errors import UnsupportedError
 from opkernels._core.kernel import Kernel, Launch, choose
 from opkernels._core.param import one_of
-from opkernels._kernels import normalise, strided, window
 from opkernels.conv2d import choice
 from opkernels.net.graph import Graph, nearest
 from opkernels.net.program import Step
 
-METHODS = {"gemm": conv_gemm, "winograd": conv_winograd, "fft": conv_fft, "direct": conv_direct}
 FRUGAL = ("gemm", "direct")  # they need the least scratch memory
-_FAMILIES = {
-    "strided": strided.KERNELS,
-    "window": window.KERNELS,
-    "normalise": normalise.KERNELS,
-    "conv_transpose": conv_transpose._KERNELS,
-}
 
 
 def methods_by_layer(method: Any, graph: Graph) -> dict[str, str]:
@@ -30,7 +21,7 @@ def methods_by_layer(method: Any, graph: Graph) -> dict[str, str]:
     layers = {name: node.name for node in convolutions for name in (node.outputs[0], node.name)}
     given = method if isinstance(method, Mapping) else dict.fromkeys(layers, method)
     for value in given.values() if isinstance(method, Mapping) else [method]:
-        one_of("method", value, (None, *METHODS))
+        one_of("method", value, (None, *choice.METHODS))
     if unknown := [name for name in given if name not in layers]:
         raise ValueError(
             f"method names {unknown[0]!r}, which is no convolution{nearest(unknown[0], layers)}"
@@ -62,13 +53,12 @@ def prepared(
 
 
 def _choices(step: Step, problem: Any, device: Device, method: str | None) -> Iterator[Kernel]:
-    if step.operator != "conv2d":
-        family = type(problem).__module__.replace("._kernels", "").split(".")[1]
-        yield choose(_FAMILIES[family], problem, device.kind, device.traits)
+    if step.operator is not choice.OPERATOR:
+        yield step.operator.choose(problem, device)
         return
     for name in (*filter(None, [method]), None, *FRUGAL):
         if name is None:
             yield choice.OPERATOR.choose(problem, device)
             continue
         with contextlib.suppress(UnsupportedError):
-            yield choose(METHODS[name]._KERNELS, problem, device.kind, device.traits)
+            yield choose(choice.kernels(name), problem, device.kind, device.traits)

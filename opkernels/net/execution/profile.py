@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opkernels._core.device import Array, Device, Shape
+from opkernels import conv2d
+from opkernels._core.device import Device
+from opkernels._core.tensor import Array, Shape
 from opkernels.net.execution.schedule import Bound, Task
 from opkernels.net.program import Tensor
 
@@ -117,9 +119,15 @@ def _one_by_one(calls: Sequence[Callable[[], object]], device: Device) -> list[f
 def _row(task: Task, seconds: float) -> Row:
     step, operations = task.step, 0
     if (weight := getattr(step.param, "weight", None)) is not None:
-        counted = step.output if step.operator == "conv2d" else step.inputs[0]
+        counted = step.output if isinstance(step.param, conv2d.Param) else step.inputs[0]
         operations = 2 * math.prod(counted.shape) * weight[0].size
-    size = sum(tensor.operand.nbytes for tensor in (*step.inputs, step.output))
+    size = sum(tensor.spec.nbytes for tensor in (*step.inputs, *step.outputs))
     return Row(
-        step.layer, step.operator, task.kernel.name, step.output.shape, seconds, operations, size
+        step.layer,
+        step.operator.name,
+        task.kernel.name,
+        step.outputs[0].shape,
+        seconds,
+        operations,
+        size,
     )

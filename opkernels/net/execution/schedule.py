@@ -1,19 +1,17 @@
 """A program with its kernels compiled and its memory planned, and the same bound to an arena."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels._core.device import Array, Device, TensorSpec
+from opkernels._core.device import Device
 from opkernels._core.errors import UnsupportedError
-from opkernels._core.kernel import Kernel, Launch, in_turn
+from opkernels._core.kernel import Kernel, Launch, in_turn, packed
+from opkernels._core.tensor import Array, TensorSpec
 from opkernels.net.execution import arena, kernels
 from opkernels.net.program import Program, Step, Tensor
-
-BYTE = np.dtype(np.uint8)
 
 
 class Task(NamedTuple):
@@ -21,6 +19,8 @@ class Task(NamedTuple):
     problem: Any
     kernel: Kernel
     launch: Launch
+    sources: tuple[Tensor, ...]  # These two are the step's, and are kept for quick binding.
+    extras: tuple[Tensor, ...]
 
 
 class Schedule:
@@ -36,17 +36,19 @@ class Schedule:
         inputs, outputs = set(program.inputs.values()), set(program.outputs.values())
 
         def phase(step: Step) -> int:
-            return 0 if step.inputs[0] in inputs else 2 if step.output in outputs else 1
+            return 0 if step.inputs[0] in inputs else 2 if step.outputs[0] in outputs else 1
 
         steps = sorted(program.steps, key=phase)
         self.arena = arena.planned(program, steps)
         room = math.inf if limit is None else limit - self.arena.size
         self.tasks: list[Task] = []
-        for step in (step for step in steps if step.param and step.output.operand.nbytes):
-            problem, gap = step.problem(), self.arena.slots[step.output].gap
-            problem = dataclasses.replace(problem, gap=gap) if gap else problem
+        for step in steps:
+            if not (step.param and any(tensor.spec.nbytes for tensor in step.outputs)):
+                continue
+            pixel_stride = self.arena.slots[step.outputs[0]].pixel_stride
+            problem = step.problem().with_pixel_stride(pixel_stride)
             chosen = kernels.prepared(step, problem, device, methods.get(step.layer), max(room, 0))
-            self.tasks.append(Task(step, problem, *chosen))
+            self.tasks.append(Task(step, problem, *chosen, step.sources, step.extras))
         self.entries, self.body, self.exits = (
             [t for t in self.tasks if phase(t.step) == i] for i in range(3)
         )
@@ -66,7 +68,7 @@ class Bound:
     def __init__(self, schedule: Schedule, memory: Device, raw: Array) -> None:
         self.schedule, self._memory = schedule, memory
         self.arrays: dict[Tensor, Array] = {
-            tensor: memory.part(raw, slot.offset, tensor.operand, slot.gap)
+            tensor: memory.part(raw, slot.offset, tensor.spec, slot.pixel_stride)
             for tensor, slot in schedule.arena.slots.items()
         }
         for tensor in {tensor for task in schedule.tasks for tensor in task.step.inputs}:
@@ -75,20 +77,21 @@ class Bound:
                     self.arrays[tensor] = memory.upload(
                         np.array(tensor.value, tensor.dtype, order="C"), raw
                     )
-        self._scratch = memory.part(raw, schedule.arena.size, TensorSpec((schedule.scratch,), BYTE))
+        self._scratch = memory.part(raw, schedule.arena.size, TensorSpec.bytes(schedule.scratch))
         self._body = (
             memory.record(in_turn(*map(self.call, schedule.body))) if schedule.body else None
         )
 
     def call(self, task: Task, given: Mapping[Tensor, Array] | None = None) -> Callable[[], object]:
         """On the arena's arrays, but for those `given`."""
-        step, own = task.step, given or {}
-        *sources, dst = (
-            own[t] if t in own else self.arrays[t] for t in (*step.inputs, step.output)
+        own = given or {}
+        sources, extras, outputs = (
+            [own[t] if t in own else self.arrays[t] for t in tensors]
+            for tensors in (task.sources, task.extras, task.step.outputs)
         )
-        extras = [sources.pop() if step.has_residual else None for _ in task.problem.extras]
-        src = tuple(sources) if len(sources) > 1 else sources[0]
-        return task.launch.bind(src, dst, self._scratch if task.launch.workspace else None, *extras)
+        extras += [None] * (len(task.problem.extras) - len(extras))
+        scratch = self._scratch if task.launch.workspace else None
+        return task.launch.bind(packed(sources), packed(outputs), scratch, *extras)
 
     def in_place(self) -> Callable[[], object]:
         """A whole pass, with the inputs and the outputs in their slots."""
@@ -100,7 +103,7 @@ class Bound:
         What is queued on OpenCL cannot be taken back, so if `paced`, each step is waited for. Then
         Ctrl-C has only one to sit out.
         """
-        if paced and self._memory.kind == "opencl":
+        if paced and not self._memory.can_cancel_launches:
             for task in self.schedule.tasks:
                 self.call(task, given)()
                 self._memory.synchronize()

@@ -118,7 +118,9 @@ def _weights(file: Path) -> dict[str, np.ndarray]:
     except FileNotFoundError:
         raise ModelError(f"it has no {file.name}") from None
     except (safetensors.SafetensorError, TypeError) as error:
-        raise ModelError(f"{file.name} is damaged, or not of float32 or float16: {error}") from None
+        raise ModelError(
+            f"{file.name} is damaged, or not of float32, float16 or bfloat16: {error}"
+        ) from None
     weights = {}
     for key, array in tensors.items():
         layer, _, part = _in_timms_words(key).rpartition(".")

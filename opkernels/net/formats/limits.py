@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from opkernels._core.device import Shape
 from opkernels._core.errors import ModelError
+from opkernels._core.tensor import Shape
 
 MOST_LAYERS, MOST_OUTPUTS, MOST_NESTING, MOST_AXES = 100_000, 1024, 100, 8
 MOST_WEIGHTS, MOST_VALUES = 2**29, 2**32  # in a graph, and in one of its tensors

@@ -1,9 +1,11 @@
 """Nodes of any opset from 7 on, in the words of the graph's own."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from opkernels._core.errors import ModelError
 from opkernels.net.graph import Node
 
 _INTS, _FLOAT = np.int64, np.float32
@@ -60,6 +62,8 @@ class Upgrade:
             return self._softmax_of_rows(node)
         elif op == "Swish":
             return self._swish(node)
+        elif op == "Gelu":
+            return self._gelu(node)
         return [node._replace(attributes=attributes)]
 
     def _with_inputs(self, node: Node) -> Node:
@@ -88,10 +92,23 @@ class Upgrade:
         ]
 
     def _swish(self, node: Node) -> list[Node]:
-        alpha = self._constant(node, np.array(node.attributes.get("alpha", 1), _FLOAT))
-        scaled = self._new(node, "Mul", *node.inputs, alpha)
-        gate = self._new(node, "Sigmoid", *scaled.outputs)
-        return [scaled, gate, Node("Mul", node.name, node.inputs + gate.outputs, node.outputs, {})]
+        spelling, (x,) = _Spelling(self, node), node.inputs
+        scaled = spelling.add("Mul", x, node.attributes.get("alpha", 1))
+        return spelling.end("Mul", x, spelling.add("Sigmoid", scaled))
+
+    def _gelu(self, node: Node) -> list[Node]:
+        spelling, (x,) = _Spelling(self, node), node.inputs
+        add, form = spelling.add, node.attributes.get("approximate", "none")
+        if form == "none":
+            odd = add("Erf", add("Mul", x, math.sqrt(0.5)))
+        elif form == "tanh":
+            cubic = add("Add", x, add("Mul", add("Mul", add("Mul", x, x), x), 0.044715))
+            odd = add("Tanh", add("Mul", cubic, math.sqrt(2 / math.pi)))
+        else:
+            raise ModelError(
+                f'Gelu {node.name} must have approximate "none" or "tanh", not {form!r}'
+            )
+        return spelling.end("Mul", add("Mul", x, 0.5), add("Add", odd, 1))
 
     def _new(self, node: Node, op: str, *inputs: str, **attributes: Any) -> Node:
         name = self._unused(f"{node.name}/{op.lower()}")
@@ -107,3 +124,23 @@ class Upgrade:
             name += "_"
         self._taken.add(name)
         return name
+
+
+class _Spelling:
+    """The nodes that stand for a function which the graph's opset lacks."""
+
+    def __init__(self, upgrade: Upgrade, node: Node) -> None:
+        self._upgrade, self._node, self._nodes = upgrade, node, list[Node]()
+
+    def add(self, op: str, *operands: str | float) -> str:
+        """Add a node, and return its output. A number takes the type of the function's input."""
+        inputs = [x if isinstance(x, str) else self._number(x) for x in operands]
+        self._nodes.append(self._upgrade._new(self._node, op, *inputs))
+        return self._nodes[-1].name
+
+    def end(self, op: str, *inputs: str) -> list[Node]:
+        return [*self._nodes, Node(op, self._node.name, inputs, self._node.outputs, {})]
+
+    def _number(self, value: float) -> str:
+        constant = self._upgrade._constant(self._node, np.array(value, _FLOAT))
+        return self.add("CastLike", constant, self._node.inputs[0])

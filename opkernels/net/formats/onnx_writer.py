@@ -13,6 +13,7 @@ from opkernels._core.files import replacing
 from opkernels.net.formats import notes
 from opkernels.net.graph import OPSET, Graph, Node
 from opkernels.net.lowering import lowered, usual_inputs
+from opkernels.net.node_proto import node_proto
 
 IR_VERSION = 9
 MOST_INLINE = (2 << 30) - (16 << 20)  # bytes of weights; protobuf stops at 2 GiB
@@ -47,15 +48,6 @@ def write(graph: Graph, path: Path) -> None:
         if not all(value.type.tensor_type.HasField("shape") for value in model.graph.output):
             model = onnx.shape_inference.infer_shapes(model)  # a valid file states their ranks
         file.write(model.SerializeToString())
-
-
-def node_proto(node: Node) -> onnx.NodeProto:
-    proto = helper.make_node(node.op, node.inputs, node.outputs, node.name)
-    for name, value in node.attributes.items():
-        plain = numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-        kind = onnx.AttributeProto.INTS if isinstance(value, tuple) and not value else None
-        proto.attribute.append(helper.make_attribute(name, plain, attr_type=kind))
-    return proto
 
 
 def _rounding_down(node: Node) -> list[Node]:

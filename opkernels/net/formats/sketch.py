@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.device import Shape
 from opkernels._core.errors import ModelError
+from opkernels._core.tensor import Shape
 from opkernels.net.formats import limits
 from opkernels.net.formats.limits import MOST_AXES, MOST_SIDE, MOST_WEIGHTS, limited, window
 from opkernels.net.graph import Graph, Node

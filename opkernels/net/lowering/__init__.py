@@ -9,9 +9,11 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from opkernels import transpose
-from opkernels._core.device import TensorSpec
+from opkernels._core import dtypes
+from opkernels._core.dtypes import FLOAT32, FLOAT64, INDICES, UINT8, DType
 from opkernels._core.errors import ModelError
 from opkernels._core.maps import TO_NCHW, TO_NHWC
+from opkernels._core.tensor import TensorSpec
 from opkernels.net.graph import Graph, Node
 from opkernels.net.lowering import (
     arithmetic,  # noqa: F401  # they fill RULES
@@ -22,27 +24,25 @@ from opkernels.net.lowering import (
 from opkernels.net.lowering.context import RULES, LoweringContext
 from opkernels.net.program import Draft, Program, Tensor
 
-SINGLE = np.dtype(np.float32)
-
 
 class Lowering:
     """Takes a graph's parts one by one. Every float becomes `dtype`."""
 
-    def __init__(self, dtype: np.dtype = SINGLE, precision: str = "exact") -> None:
+    def __init__(self, dtype: DType = FLOAT32, precision: str = "exact") -> None:
         self._dtype, self._precision, self._draft = dtype, precision, Draft()
         self._inputs: dict[str, Tensor] = {}
         self.tensors: dict[str, Tensor] = {}
 
-    def add_input(self, name: str, operand: TensorSpec, turned: bool = False) -> None:
-        """One that is `turned` arrives with its channels last."""
-        shape = tuple(operand.shape[axis] for axis in TO_NHWC) if turned else operand.shape
-        self._inputs[name] = Tensor(shape, operand.dtype)
+    def add_input(self, name: str, spec: TensorSpec, channels_last: bool = False) -> None:
+        """Add an input. One that is `channels_last` has the axes of NCHW and the memory of NHWC."""
+        shape = tuple(spec.shape[axis] for axis in TO_NHWC) if channels_last else spec.shape
+        self._inputs[name] = Tensor(shape, spec.dtype)
         x = self._copy(name, self._inputs[name], self._dtype)
-        self.tensors[name] = self._draft.apply(transpose.Param(TO_NCHW), x) if turned else x
+        self.tensors[name] = self._draft.apply(transpose.Param(TO_NCHW), x) if channels_last else x
 
     def add_constant(self, name: str, value: np.ndarray) -> None:
-        dtype = self._dtype if value.dtype.kind == "f" else value.dtype
-        self.tensors[name] = Tensor(value.shape, dtype, value)
+        own = dtypes.of(value.dtype)
+        self.tensors[name] = Tensor(value.shape, self._dtype if own.is_float else own, value)
 
     def add_node(self, node: Node) -> None:
         inputs = [self.tensors[name] if name else None for name in node.inputs]
@@ -75,12 +75,12 @@ class Lowering:
     def program(self, outputs: tuple[str, ...]) -> Program:
         """Its results have the dtype of its first input of floats."""
         floats = (t.dtype for t in self._inputs.values() if t.dtype.kind == "f")
-        dtype = next(floats, np.promote_types(self._dtype, SINGLE))
+        dtype = next(floats, FLOAT64 if self._dtype == FLOAT64 else FLOAT32)
         results = {name: self._copy(name, self.tensors[name], dtype) for name in outputs}
         return Program(self._inputs, results, ()).with_steps(self._draft.steps)
 
-    def _copy(self, name: str, x: Tensor, dtype: np.dtype) -> Tensor:
-        if x.dtype.kind != "f" and x.dtype.name not in ("uint8", "int32", "int64"):
+    def _copy(self, name: str, x: Tensor, dtype: DType) -> Tensor:
+        if x.dtype.kind != "f" and x.dtype not in (UINT8, *INDICES):
             raise ModelError(f"{name} is of {x.dtype}, which no device holds")
         self._draft.layer, cast = name, None if x.dtype.kind == "i" else dtype
         return self._draft.apply(transpose.Param(list(range(len(x.shape))), dtype=cast), x)
@@ -89,15 +89,15 @@ class Lowering:
 def lowered(
     graph: Graph,
     inputs: Mapping[str, TensorSpec],
-    dtype: np.dtype = SINGLE,
+    dtype: DType = FLOAT32,
     precision: str = "exact",
-    turned: Collection[str] = (),
+    channels_last: Collection[str] = (),
 ) -> Lowering:
     lowering = Lowering(dtype, precision)
     for name, value in graph.constants.items():
         lowering.add_constant(name, value)
-    for name, operand in inputs.items():
-        lowering.add_input(name, operand, name in turned)
+    for name, spec in inputs.items():
+        lowering.add_input(name, spec, name in channels_last)
     for node in graph.nodes:
         lowering.add_node(node)
     return lowering
@@ -112,6 +112,6 @@ def usual_inputs(
         if (shape := given.usual(batch, size)) is None:
             return None
         inputs[name] = TensorSpec(
-            shape, SINGLE if "float" in given.dtype else np.dtype(given.dtype)
+            shape, FLOAT32 if "float" in given.dtype else dtypes.of(given.dtype)
         )
     return inputs

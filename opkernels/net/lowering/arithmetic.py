@@ -6,27 +6,27 @@ from typing import Any
 import numpy as np
 
 from opkernels import elementwise
+from opkernels._core import functions
 from opkernels._core.errors import ModelError
+from opkernels._core.functions import FUNCTIONS
 from opkernels.net.lowering.context import LoweringContext, rule
 from opkernels.net.program import Tensor
 
-_BINARY = {
-    "Add": "add", "Sum": "add", "Mean": "add", "Sub": "subtract", "Mul": "multiply",
-    "Div": "divide", "Max": "maximum", "Min": "minimum", "PRelu": "prelu",
-}  # fmt: skip
-_UNARY = {
-    "Relu": "relu", "Sigmoid": "sigmoid", "Tanh": "tanh", "HardSwish": "hard_swish", "Exp": "exp",
-    "Sqrt": "sqrt", "Abs": "abs", "Reciprocal": "reciprocal", "Neg": ("multiply", -1),
-    "Log": "log",
-}  # fmt: skip
+
+def _by_onnx_name(arity: int) -> dict[str, str]:
+    return {op: name for name in functions.names(arity) for op in FUNCTIONS[name].onnx}
+
+
+_BINARY = _by_onnx_name(2) | {"Mean": "add"}
+_UNARY: dict[str, Any] = _by_onnx_name(1) | {"Neg": ("multiply", -1)}
 _FLOATS = {1, 10, 11, 16}  # among ONNX's types
 
 
-def _chain(context: LoweringContext, *functions: Any, inputs: tuple[Tensor, ...] = ()) -> Tensor:
+def _chain(context: LoweringContext, *chain: Any, inputs: tuple[Tensor, ...] = ()) -> Tensor:
     for tensor in (inputs := inputs or (context.x,)):
         if tensor.dtype.kind != "f":
             raise ModelError(f"only floats can be computed with on a device, not {tensor.dtype}")
-    return context.apply(elementwise.Param(*functions), *inputs)
+    return context.apply(elementwise.Param(*chain), *inputs)
 
 
 @rule(*_BINARY, data=None)
@@ -79,14 +79,6 @@ def _elu(context: LoweringContext) -> Tensor:
     )  # fmt: skip
 
 
-@rule("Softplus")
-def _softplus(context: LoweringContext) -> Tensor:
-    above = _chain(context, "relu")
-    return _chain(
-        context, "abs", ("multiply", -1), "exp", ("add", 1), "log", "add", inputs=(context.x, above)
-    )
-
-
 @rule("Pow")
 def _power(context: LoweringContext) -> Tensor:
     if context.value(1).size != 1 or not np.isfinite(exponent := context.value(1).item()):
@@ -110,3 +102,11 @@ def _cast(context: LoweringContext) -> Tensor:
     if context.attribute("to") not in (_FLOATS if context.x.dtype.kind == "f" else {7}):
         raise ModelError("on a device, floats can be cast only to floats")
     return context.x
+
+
+@rule("CastLike", data=2)
+def _cast_like(context: LoweringContext) -> Tensor:
+    x, like = context.tensors
+    if x.dtype != like.dtype:
+        raise ModelError("on a device, floats can be cast only to floats")
+    return x

@@ -57,7 +57,7 @@ def evaluate(node: Node, values: Sequence[Any]) -> list[np.ndarray]:
         return [values[0]]
     from onnx.reference import ReferenceEvaluator
 
-    from opkernels.net.formats.onnx_writer import node_proto
+    from opkernels.net.node_proto import node_proto
 
     try:
         evaluator = ReferenceEvaluator(node_proto(node), opsets={"": OPSET})

@@ -15,7 +15,8 @@ class LoweringContext:
         self, node: Node, inputs: Sequence[Tensor | None], draft: Draft, precision: str
     ) -> None:
         self.node, self._inputs, self.precision = node, inputs, precision
-        self.apply, self.reshape, self.steps = draft.apply, draft.reshape, draft.steps
+        self.apply, self.apply_all = draft.apply, draft.apply_all
+        self.reshape, self.steps = draft.reshape, draft.steps
 
     @property
     def tensors(self) -> list[Tensor]:

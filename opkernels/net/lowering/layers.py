@@ -17,10 +17,11 @@ from opkernels import (
     transpose,
     unpool,
 )
+from opkernels._core import dtypes
 from opkernels._core.errors import ModelError
+from opkernels._core.geometry import Axis
 from opkernels._core.integers import axis_of
 from opkernels._core.param import Unchanging
-from opkernels._kernels.conv.problem import Axis
 from opkernels.net.lowering.context import LoweringContext, rule
 from opkernels.net.program import Tensor
 
@@ -126,7 +127,7 @@ def _unpool(context: LoweringContext) -> Tensor:
     y = context.apply(unpool.Param(size, out_size=wanted and wanted[-2:], **settings), x, indices)
     # Kernels pass over an index outside its window, so these would be lost in silence.
     if pooled := next(
-        (s for s in context.steps if s.output is indices and s.operator == "pool"), None
+        (s for s in context.steps if indices in s.outputs and isinstance(s.param, pool.Param)), None
     ):
         if pooled.inputs[0].shape != y.shape:
             raise ValueError(
@@ -232,7 +233,7 @@ def _softmax(context: LoweringContext) -> Tensor:
 
 
 def _weight(context: LoweringContext) -> np.ndarray:
-    if (weight := context.value(1)).dtype.kind != "f":
+    if not dtypes.of((weight := context.value(1)).dtype).is_float:
         raise ModelError(f"its weights must be floats, not {weight.dtype}")
     return weight
 

@@ -4,6 +4,7 @@ from opkernels.net.passes.chains import join_chains
 from opkernels.net.passes.concats import write_into_concats
 from opkernels.net.passes.fusion import Layers, fuse_convolutions
 from opkernels.net.passes.layout import channels_last
+from opkernels.net.passes.spellings import recognise_activations
 from opkernels.net.program import Program
 
 __all__ = [
@@ -12,10 +13,11 @@ __all__ = [
     "fuse_convolutions",
     "join_chains",
     "optimised",
+    "recognise_activations",
     "write_into_concats",
 ]
 
 
 def optimised(program: Program, layers: Layers, alignment: int) -> Program:
-    fused = fuse_convolutions(channels_last(program), layers)
+    fused = fuse_convolutions(channels_last(recognise_activations(program)), layers)
     return write_into_concats(join_chains(fused), alignment)

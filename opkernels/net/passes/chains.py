@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from opkernels._kernels.strided.problem import MAX_CHAIN_LENGTH, MOST_SOURCES, ElementwiseOp
+from opkernels import elementwise
+from opkernels._core.chains import ElementwiseOp
+from opkernels._kernels.strided.copies import MAX_CHAIN_LENGTH, MAX_SOURCES
 from opkernels.net.program import Program, Step, Tensor
 
 COMMUTATIVE = tuple(map(ElementwiseOp, ("add", "multiply", "maximum", "minimum")))
@@ -20,16 +22,16 @@ def join_chains(program: Program) -> Program:
     uses, steps = program.uses(), []
     ending: dict[Tensor, Step] = {}  # in a tensor that only one step reads
     for step in program.steps:
-        if step.operator == "elementwise":
+        if isinstance(step.param, elementwise.Param):
             for way in leading_with(step):
                 if first := ending.get(way.inputs[0]):
                     chain, inputs = (
                         first.param.chain + way.param.chain,
                         first.inputs + way.inputs[1:],
                     )
-                    if len(chain) <= MAX_CHAIN_LENGTH and len(inputs) <= MOST_SOURCES:
+                    if len(chain) <= MAX_CHAIN_LENGTH and len(inputs) <= MAX_SOURCES:
                         step = Step(
-                            first.layer, way.param._replace(chain=chain), inputs, way.output
+                            first.layer, way.param._replace(chain=chain), inputs, way.outputs
                         )
                         break
             if uses[step.output] == 1:

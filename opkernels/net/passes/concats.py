@@ -3,13 +3,13 @@
 import dataclasses
 import itertools
 
-from opkernels import transpose
+from opkernels import concat, transpose
 from opkernels.net.program import Place, Program, Step, Tensor
 
 
 def write_into_concats(program: Program, alignment: int) -> Program:
     """`alignment` is the device's, in bytes. An input that cannot be so written is copied there."""
-    uses, made = program.uses(), {step.output: step for step in program.steps}
+    uses, made = program.uses(), program.producers()
     places: dict[Tensor, Place] = {}
     steps: list[Step] = []
 
@@ -17,11 +17,11 @@ def write_into_concats(program: Program, alignment: int) -> Program:
         step = made.get(x)
         if not (step and step.param and uses[x] == 1):
             return False
-        return bool(step.problem().takes_gap and not step.has_residual)
+        return bool(step.problem().takes_pixel_stride and not step.extras)
 
     for step in reversed(program.steps):  # so that an inner one knows its place in an outer one
-        y, rank = step.output, len(step.output.shape)
-        if step.operator == "concat" and step.param.axis % rank == rank - 1:
+        y, rank = step.outputs[0], len(step.outputs[0].shape)
+        if isinstance(step.param, concat.Param) and step.param.axis % rank == rank - 1:
             whole, start = places.get(y, Place(y, 0))
             starts = list(
                 itertools.accumulate((x.shape[-1] for x in step.inputs[:-1]), initial=start)
@@ -33,7 +33,7 @@ def write_into_concats(program: Program, alignment: int) -> Program:
                     places[part] = Place(whole, at)
                     if part is not x:
                         steps.append(
-                            Step(step.layer, transpose.Param(list(range(rank))), (x,), part)
+                            Step(step.layer, transpose.Param(list(range(rank))), (x,), (part,))
                         )
                 continue
         steps.append(step)

@@ -1,4 +1,4 @@
-"""Folds into each NHWC convolution what stands round it.
+"""Folds into each NHWC convolution what stands round it, as far as its operator `fuses` that.
 
 Before: a border of zeros. After, in this order: scales and shifts for each channel, as batch norm
 leaves them; a residual; an activation.
@@ -10,9 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._kernels.strided.problem import ElementwiseOp
+from opkernels import elementwise, pad
+from opkernels._core.chains import ElementwiseOp
+from opkernels._core.dtypes import DType
+from opkernels._core.functions import FUNCTIONS
+from opkernels._runtime.operator import Fusion
 from opkernels.net.passes.chains import leading_with
+from opkernels.net.passes.spellings import SPELLINGS
 from opkernels.net.program import Draft, Program, Step, Tensor
+
+_KEEP_MAGNITUDE = ("relu", "relu6", *SPELLINGS)
 
 
 class Layers:
@@ -21,7 +28,7 @@ class Layers:
     def __init__(self) -> None:
         self._kept: dict[Hashable, tuple[np.ndarray, Any]] = {}
 
-    def fetch(self, param: Any, dtype: np.dtype, gain: np.ndarray | None = None) -> Any:
+    def fetch(self, param: Any, dtype: DType, gain: np.ndarray | None = None) -> Any:
         """One like `param`, with each filter multiplied by its `gain`, for a source of `dtype`."""
         weight, small = param.weight, (param.bias, getattr(param, "slope", None), gain)
         place = weight.ctypes.data, weight.strides  # which is kept, so that no other can take it
@@ -43,50 +50,54 @@ class _Fused:
     gain: np.ndarray | None = None
     residual: Tensor | None = None
 
-    def absorb(self, link: ElementwiseOp, other: Tensor | None) -> bool:
-        """Take this in, if that can be done."""
-        param, values = self.step.param, self._per_channel(link, other)
-        bias = np.zeros(self.output.shape[-1]) if param.bias is None else param.bias
+    def absorb(self, op: ElementwiseOp, other: Tensor | None, is_stored: bool) -> bool:
+        """Take in an op if that can be done. `is_stored` says that its result is, in any case."""
+        param, fuses = self.step.param, self.step.operator.fuses
+        values = self._per_channel(op, other)
         if param.activation:
-            return (
-                link == ("minimum", 6)
-                and param.activation == "relu"
-                and self._set(activation="relu6")
-            )
-        if link == ("maximum", 0):
-            return self._set(activation="relu")
+            capped = op == ("minimum", 6) and param.activation == "relu"
+            return capped and self._set(activation="relu6")
+        if Fusion.ACTIVATION in fuses:
+            if op == ("maximum", 0):
+                return self._set(activation="relu")
+            if op.function == "prelu" and values is not None:
+                return self._set(activation="leaky_relu", slope=values)
+            if FUNCTIONS[op.function].arity == 1:
+                # Within a chain its result would stay float32, and 16 bits might not hold that.
+                safe = is_stored or op.function in _KEEP_MAGNITUDE or self.output.dtype.itemsize > 2
+                return safe and self._set(activation=op.function)
         if values is None:
-            fits = link.function == "add" and other is not None and other.shape == self.output.shape
-            if fits and not self.residual:
+            fits = op.function == "add" and other is not None and other.shape == self.output.shape
+            if fits and Fusion.RESIDUAL in fuses and not self.residual:
                 self.residual = other
                 return True
-        elif link.function == "prelu":
-            return self._set(activation="leaky_relu", slope=values)
-        elif link.function in ("add", "subtract"):
-            return self._set(bias=bias + values if link.function == "add" else bias - values)
-        elif link.function in ("multiply", "divide") and not self.residual and values.all():
-            factors = values if link.function == "multiply" else 1 / values
-            self.gain = factors if self.gain is None else self.gain * factors
-            return self._set(bias=bias * factors)
+        elif Fusion.AFFINE in fuses:
+            bias = np.zeros(self.output.shape[-1]) if param.bias is None else param.bias
+            if op.function in ("add", "subtract"):
+                return self._set(bias=bias + values if op.function == "add" else bias - values)
+            if op.function in ("multiply", "divide") and not self.residual and values.all():
+                factors = values if op.function == "multiply" else 1 / values
+                self.gain = factors if self.gain is None else self.gain * factors
+                return self._set(bias=bias * factors)
         return False
 
     def steps(self, layers: Layers) -> list[Step]:
-        draft, (layer, param, (src,), own) = Draft(), self.step
+        draft, (layer, param, (src,), (own,)) = Draft(), self.step
         draft.layer = layer
         inputs = (src, draft.reshape(self.residual, own.shape)) if self.residual else (src,)
         result = self.output if self.output.shape == own.shape else Tensor(own.shape, own.dtype)
         steps = [
             *draft.steps,
-            Step(layer, layers.fetch(param, own.dtype, self.gain), inputs, result),
+            Step(layer, layers.fetch(param, own.dtype, self.gain), inputs, (result,)),
         ]
-        return steps + [Step(layer, None, (result,), self.output)] * (result is not self.output)
+        return steps + [Step(layer, None, (result,), (self.output,))] * (result is not self.output)
 
     def _set(self, **fields: Any) -> bool:
         self.step = self.step._replace(param=self.step.param._replace(**fields))
         return True
 
-    def _per_channel(self, link: ElementwiseOp, other: Tensor | None) -> np.ndarray | None:
-        values = other.value if other else link.value
+    def _per_channel(self, op: ElementwiseOp, other: Tensor | None) -> np.ndarray | None:
+        values = other.value if other else op.value
         if values is None or any(size != 1 for size in np.shape(values)[:-1]):
             return None
         spread = np.broadcast_to(np.ravel(values), self.output.shape[-1]).astype(float)
@@ -94,7 +105,10 @@ class _Fused:
 
 
 def fuse_convolutions(program: Program, layers: Layers) -> Program:
-    uses, made = program.uses(), {step.output: step for step in program.steps}
+    uses, made = program.uses(), program.producers()
+    chained = {
+        x for step in program.steps if _is_elementwise(step) for x in step.inputs if uses[x] == 1
+    }
     items: list[Step | _Fused] = []
     ending: dict[Tensor, _Fused] = {}  # in a tensor that only one step reads
 
@@ -105,17 +119,16 @@ def fuse_convolutions(program: Program, layers: Layers) -> Program:
 
     for step in program.steps:
         x, rest = step.inputs[0], list[Step | _Fused]([step])
-        if step.operator == "conv2d" and step.param.layout == "NHWC":
+        if step.param and step.operator.fuses and step.param.layout == "NHWC":
             rest = [fused := _Fused(_with_border(step, made.get(x)), step.output)]
             extend(fused, step.output)
-        elif step.operator == "conv_transpose":
-            rest = [step._replace(param=layers.fetch(step.param, x.dtype))]
-        elif step.operator == "reshape" and x in ending and x.shape[-1:] == step.output.shape[-1:]:
+        elif step.param is None and x in ending and x.shape[-1:] == step.output.shape[-1:]:
             extend(ending[x], step.output)
             rest = []
-        elif step.operator == "elementwise":
+        elif _is_elementwise(step):
             for way in (way for way in leading_with(step) if way.inputs[0] in ending):
-                if (left := _absorb(fused := ending[way.inputs[0]], way)) is not way:
+                fused = ending[way.inputs[0]]
+                if (left := _absorb(fused, way, step.output not in chained)) is not way:
                     items.remove(fused)  # it must now follow its residual
                     rest = [fused, left] if left else [fused]
                     extend(fused, left.inputs[0] if left else step.output)
@@ -125,10 +138,16 @@ def fuse_convolutions(program: Program, layers: Layers) -> Program:
     return program.with_steps([step for steps in each for step in steps])
 
 
-def _absorb(fused: _Fused, step: Step) -> Step | None:
-    """What is left of an elementwise step."""
+def _is_elementwise(step: Step) -> bool:
+    return isinstance(step.param, elementwise.Param)
+
+
+def _absorb(fused: _Fused, step: Step, is_stored: bool) -> Step | None:
+    """Fuse as much of an elementwise step as can be, and return what is left."""
     chain, others = list(step.param.chain), list(step.inputs[1:])
-    while chain and fused.absorb(chain[0], others[0] if chain[0].takes_source else None):
+    while chain and fused.absorb(
+        chain[0], others[0] if chain[0].takes_source else None, is_stored and len(chain) == 1
+    ):
         del others[: chain.pop(0).takes_source]
     if len(chain) == len(step.param.chain):
         return step
@@ -139,10 +158,14 @@ def _absorb(fused: _Fused, step: Step) -> Step | None:
 
 
 def _with_border(step: Step, before: Step | None) -> Step:
-    if not before or before.operator != "pad" or step.param.padding == "same":
+    if not (
+        before and isinstance(before.param, pad.Param) and Fusion.PADDING in step.operator.fuses
+    ):
         return step
-    pad, widths = before.param, np.array(before.param.widths)
-    if (pad.mode, pad.value) != ("constant", 0) or widths[[0, 3]].any() or widths.min() < 0:
+    if step.param.padding == "same":
+        return step
+    border, widths = before.param, np.array(before.param.widths)
+    if (border.mode, border.value) != ("constant", 0) or widths[[0, 3]].any() or widths.min() < 0:
         return step
     padding = tuple(map(tuple, (widths[1:3] + step.param.padding).tolist()))
     return step._replace(param=step.param._replace(padding=padding), inputs=before.inputs)

@@ -5,14 +5,12 @@ asks for its inputs in the order of axes that it wants, and only then is a view 
 """
 
 import dataclasses
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from opkernels import transpose
-from opkernels._core.device import Shape
-from opkernels._core.maps import TO_NHWC
-from opkernels._core.param import MapsParam
+from opkernels._core.dtypes import DType
+from opkernels._core.tensor import Shape
 from opkernels.net.program import Draft, Program, Step, Tensor
 
 
@@ -35,46 +33,43 @@ class _Rewriting:
     def __init__(self, program: Program) -> None:
         self.draft, self._inputs = Draft(), set(program.inputs.values())
         self._views: dict[Tensor, View] = {}
-        self._made: dict[tuple[View, np.dtype], Tensor] = {}
+        self._made: dict[tuple[View, DType], Tensor] = {}
 
     def add(self, step: Step) -> None:
-        self.draft.layer, x, rank = step.layer, step.inputs[0], len(step.output.shape)
-        if step.operator == "transpose":
+        self.draft.layer, x = step.layer, step.inputs[0]
+        if isinstance(step.param, transpose.Param):
             self._views[step.output] = self._view(x, step.param.axes)
             return
-        order = tuple(range(rank))
-        if step.operator == "reshape":
-            y = self.draft.reshape(self._fetch(x, tuple(range(len(x.shape)))), step.output.shape)
+        outputs: Sequence[Tensor]
+        if step.param is None:
+            outputs, order = [self.draft.reshape(self._fetch(x), step.output.shape)], None
         else:
-            if not isinstance(step.param, MapsParam):
-                order = next(filter(order.__ne__, self._orders(step)), order)
-            elif step.param.layout == "NCHW":
-                order = TO_NHWC
-            inputs = [self._fetch(tensor, order) for tensor in step.inputs]
-            y = self.draft.apply(_reordered(step, order), *inputs)
-        self._views[step.output] = View(y, _inverse(order))
+            param, order = step.operator.layout(step.param, self._order(step))
+            outputs = self.draft.apply_all(param, *(self._fetch(t, order) for t in step.inputs))
+        for written, made in zip(step.outputs, outputs, strict=True):
+            self._views[written] = View(made, _inverse(order or _in_order(made)))
 
     def result(self, name: str, x: Tensor) -> Tensor:
         self.draft.layer = name
-        return self._copy(self._view(x, tuple(range(len(x.shape)))), x.dtype)
+        return self._copy(self._view(x, _in_order(x)), x.dtype)
 
-    def _orders(self, step: Step) -> list[Shape]:
-        """That its inputs lie in, the largest first."""
-        whole = [
-            t for t in step.inputs if t in self._views and len(t.shape) == len(step.output.shape)
-        ]
-        whole.sort(key=lambda tensor: -tensor.operand.nbytes)
-        return [_inverse(self._views[tensor].axes) for tensor in whole]
+    def _order(self, step: Step) -> Shape:
+        """Return the order of axes of the largest input that lies transposed, if there is one."""
+        plain = _in_order(max(step.inputs, key=lambda tensor: len(tensor.shape)))
+        whole = [t for t in step.inputs if t in self._views and len(t.shape) == len(plain)]
+        whole.sort(key=lambda tensor: -tensor.spec.nbytes)
+        orders = (_inverse(self._views[tensor].axes) for tensor in whole)
+        return next(filter(plain.__ne__, orders), plain)
 
     def _view(self, x: Tensor, order: Shape) -> View:
-        source, axes = self._views.get(x) or View(x, tuple(range(len(x.shape))))
+        source, axes = self._views.get(x) or View(x, _in_order(x))
         return View(source, tuple(axes[axis] for axis in order))
 
-    def _fetch(self, x: Tensor, order: Shape) -> Tensor:
+    def _fetch(self, x: Tensor, order: Shape | None = None) -> Tensor:
         """`x.transpose(order)`, dense. Axes of size 1 go in front of one that has too few."""
+        order = _in_order(x) if order is None else order
         if missing := len(order) - len(x.shape):
-            plain = self._fetch(x, tuple(range(len(x.shape))))
-            x = self.draft.reshape(plain, (*[1] * missing, *x.shape))
+            x = self.draft.reshape(self._fetch(x), (*[1] * missing, *x.shape))
         view = self._view(x, order)
         source, axes = view
         if source.value is not None:
@@ -88,7 +83,7 @@ class _Rewriting:
             self._made[view, x.dtype] = made
         return self._made[view, x.dtype]
 
-    def _copy(self, view: View, dtype: np.dtype) -> Tensor:
+    def _copy(self, view: View, dtype: DType) -> Tensor:
         cast = None if view.source.dtype == dtype else dtype
         return self.draft.apply(transpose.Param(view.axes, dtype=cast), view.source)
 
@@ -97,16 +92,5 @@ def _inverse(order: Shape) -> Shape:
     return tuple(map(order.index, range(len(order))))
 
 
-def _reordered(step: Step, order: Shape) -> Any:
-    """The Param that does the same to inputs whose axes are in this order."""
-    param = step.param
-    if isinstance(param, MapsParam):
-        return param._replace(layout="NHWC")
-    if hasattr(param, "axis"):
-        return param._replace(axis=order.index(param.axis % len(order)))
-    if step.operator == "pad":
-        return param._replace(widths=tuple(param.widths[axis] for axis in order))
-    if step.operator == "slice":
-        index = (*param.index, *[(None,)] * len(order))
-        return param._replace(index=tuple(index[axis] for axis in order))
-    return param
+def _in_order(x: Tensor) -> Shape:
+    return tuple(range(len(x.shape)))

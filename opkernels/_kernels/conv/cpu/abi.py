@@ -24,7 +24,7 @@ class Layer(NamedTuple):
     out_height: int
     out_width: int
     channels_in: int
-    channels_out: int  # with the gap
+    channels_out: int  # In NHWC, this is the result's pixel stride.
     group_in: int
     group_out: int
     taps_y: int
@@ -39,7 +39,7 @@ class Layer(NamedTuple):
     # One for each output channel, and then some spare for a vector that overhangs
     bias: Floats  # int32 for uint8
     scale: Floats  # the slopes, or the multipliers for uint8
-    activation: int
+    activation: int  # This selects among those of the build.
     quantised: int
     src_zero: int
     dst_zero: int

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opkernels._core.geometry import Axis
 from opkernels._core.integers import ceil_div
 from opkernels._kernels.conv.cpu.abi import LINE, Bands, Blocks
-from opkernels._kernels.conv.problem import Axis, Problem
+from opkernels._kernels.conv.problem import Problem
 
 
 class Window(NamedTuple):

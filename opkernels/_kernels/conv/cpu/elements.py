@@ -4,23 +4,22 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._backends.cpu.elements import widening
 from opkernels._backends.cpu.jit import inline
-from opkernels._backends.cpu.numbers import convert, halves
+from opkernels._backends.cpu.numbers import convert
 from opkernels._backends.cpu.simd import Vector
+from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import Layer
 
 
-def widener(isa: str, dtype: str, kind: type = np.float32) -> Any:
-    """A helper from a vector of the source to one of `kind`. Bytes lose their zero point."""
-    from_half, _ = halves(isa)
+def widener(isa: str, dtype: DType, kind: type = np.float32) -> Any:
+    """Return a helper from a vector of the source to one of `kind`, less any zero point."""
+    widen = widening(isa, dtype)
 
     def floats(raw: Vector, layer: Layer) -> Vector:
-        return raw
-
-    def half_floats(raw: Vector, layer: Layer) -> Vector:
-        return from_half(raw)
+        return widen(raw)
 
     def quantised(raw: Vector, layer: Layer) -> Vector:
         return convert(raw, kind) - layer.src_zero
 
-    return inline({"float32": floats, "float16": half_floats, "uint8": quantised}[dtype])
+    return inline(floats if dtype.is_float else quantised)

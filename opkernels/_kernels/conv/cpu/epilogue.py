@@ -4,36 +4,35 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._backends.cpu.elements import CARRIERS, narrowing
+from opkernels._backends.cpu.elements import narrowing
 from opkernels._backends.cpu.jit import inline, pointer_to, rowwise
 from opkernels._backends.cpu.numbers import convert, nearest_byte
+from opkernels._backends.cpu.scalar_code import activator
 from opkernels._backends.cpu.simd import (
     Vector,
     at_least,
     at_most,
     load_part,
-    scale_negative,
     store_part,
 )
+from opkernels._core.activations import Activation
+from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import Buffers, Layer
 from opkernels._kernels.conv.cpu.elements import widener
-from opkernels._kernels.conv.problem import ACTIVATIONS
-
-RELU, RELU6, LEAKY_RELU = map(ACTIVATIONS.index, ("relu", "relu6", "leaky_relu"))
 
 
-def sum_type(dtype: str) -> type:
+def sum_type(dtype: DType) -> type:
     return np.int32 if dtype == "uint8" else np.float32
 
 
-def finisher(isa: str, dtype: str) -> Any:
+def finisher(isa: str, dtype: DType, build: tuple[Activation, ...]) -> Any:
     """A helper that writes `count` results to `dst + at`, from sums that have their bias.
 
     `total` and `at` may be tuples, for the rows of a tile. `scale` is a vector or a scalar from
-    `layer.scale`.
+    `layer.scale`. `build` is the activations that `layer.activation` selects among.
     """
-    carrier, widen = CARRIERS[dtype], widener(isa, dtype)
-    narrow = narrowing(isa, dtype)
+    carrier, widen = dtype.storage, widener(isa, dtype)
+    narrow, activate = narrowing(isa, dtype), activator(isa, build)
 
     @rowwise
     def add_residual(total: Vector, io: Buffers, layer: Layer, at: int, count: int) -> Vector:
@@ -48,13 +47,7 @@ def finisher(isa: str, dtype: str) -> Any:
     def floats(total: Any, scale: Any, io: Buffers, layer: Layer, at: Any, count: int) -> None:
         if io.residual:
             total = add_residual(total, io, layer, at, count)
-        if layer.activation == RELU:
-            total = _at_least(total, 0)
-        elif layer.activation == RELU6:
-            total = _at_most(_at_least(total, 0), 6)
-        elif layer.activation == LEAKY_RELU:
-            total = _scale_negative(total, scale)
-        write(total, io, at, count)
+        write(activate(layer.activation, total, scale), io, at, count)
 
     @rowwise
     def whole(total: Vector, scale: Any, io: Buffers, layer: Layer, at: int, count: int) -> None:
@@ -63,18 +56,3 @@ def finisher(isa: str, dtype: str) -> Any:
         store_part(pointer_to(carrier, io.dst) + at, nearest_byte(clamped) + layer.dst_zero, count)
 
     return whole if dtype == "uint8" else floats
-
-
-@rowwise
-def _at_least(total: Vector, bound: int) -> Vector:
-    return at_least(total, bound)
-
-
-@rowwise
-def _at_most(total: Vector, bound: int) -> Vector:
-    return at_most(total, bound)
-
-
-@rowwise
-def _scale_negative(total: Vector, scale: Any) -> Vector:
-    return scale_negative(total, scale)

@@ -9,12 +9,14 @@ import numpy as np
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.target import Traits
 from opkernels._backends.cpu.threads import Parallel
+from opkernels._core import activations
 from opkernels._core.kernel import Kernel, Launch
 from opkernels._kernels.conv import packing, quant
 from opkernels._kernels.conv.cpu import costs
 from opkernels._kernels.conv.cpu.abi import LINE, Layer, Repair
 from opkernels._kernels.conv.param import Param
-from opkernels._kernels.conv.problem import ACTIVATIONS, Problem
+from opkernels._kernels.conv.problem import Problem
+from opkernels._kernels.conv.structs import zero_points_and_limits
 
 SPARE = 8 * LINE  # the widest vector
 
@@ -54,12 +56,17 @@ def describe(
     stage = write = 0
     if planar_patch is not None:
         layout = _is_channels_last(p, p.groups * p.group_in, planar_patch)
-        constants = (isa, p.dtype.name, layout, planar_patch, pairs)
+        constants = (isa, p.dtype, layout, planar_patch, pairs)
         stage = compiler.function("opkernels._kernels.conv.cpu.stage:stager", *constants)
     if planar_sums is not None:
         layout = _is_channels_last(p, p.channels_out, planar_sums)
         write = compiler.function(
-            "opkernels._kernels.conv.cpu.write:writer", isa, p.dtype.name, layout, planar_sums
+            "opkernels._kernels.conv.cpu.write:writer",
+            isa,
+            p.dtype,
+            activations.build_of(p.activation),
+            layout,
+            planar_sums,
         )
     return Layer(
         batch=p.batch, height=p.y.size, width=p.x.size, out_height=p.y.out, out_width=p.x.out,
@@ -67,7 +74,7 @@ def describe(
         group_in=p.group_in, group_out=p.group_out, taps_y=p.y.taps, taps_x=p.x.taps,
         stride_y=p.y.stride, stride_x=p.x.stride, dilation_y=p.y.dilation, dilation_x=p.x.dilation,
         pad_top=p.y.before, pad_left=p.x.before, stage=stage, write=write,
-        **param._pack("cpu epilogue", lambda: _epilogue(param)),
+        **param._pack("cpu epilogue", lambda: _epilogue(p, param)),
     )  # fmt: skip
 
 
@@ -85,7 +92,7 @@ def _is_channels_last(p: Problem, channels: int, planar: bool) -> bool:
     return not planar if channels == 1 else p.channels_last
 
 
-def _epilogue(param: Param) -> dict[str, Any]:
+def _epilogue(p: Problem, param: Param) -> dict[str, Any]:
     channels, scales = len(param.weight), param.quant
 
     def with_spare(values: np.ndarray | None, dtype: type) -> np.ndarray:
@@ -94,13 +101,12 @@ def _epilogue(param: Param) -> dict[str, Any]:
             result[:channels] = 0 if values is None else values
         return result
 
-    src_zero, dst_zero = (scales.src[1], scales.dst[1]) if scales else (0, 0)
-    limits = quant.limits(scales, param.activation) if scales else (0, 0)
+    src_zero, dst_zero, *limits = zero_points_and_limits(p)
     scale = quant.multipliers(scales, channels) if scales else param.slope
     return {
         "bias": with_spare(param.bias, np.int32 if scales else np.float32),
         "scale": with_spare(scale, np.float32),
-        "activation": ACTIVATIONS.index(param.activation),
+        "activation": activations.selector(p.activation),
         "quantised": bool(scales),
         "src_zero": src_zero,
         "dst_zero": dst_zero,
@@ -116,7 +122,7 @@ def repair(p: Problem, param: Param, isa: str, planar: bool) -> Repair:
         return np.ascontiguousarray(weight.swapaxes(2, 3) if channels_last else weight, np.float32)
 
     routine = compiler.function(
-        "opkernels._kernels.conv.cpu.repair:repairer", isa, p.dtype.name, channels_last
+        "opkernels._kernels.conv.cpu.repair:repairer", isa, p.dtype, channels_last
     )
     return Repair(routine, param._pack(("plain", p.dtype), pack), planar, p.few_products)
 

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from opkernels._backends.cpu.abi import Floats
-from opkernels._backends.cpu.elements import CARRIERS
 from opkernels._backends.cpu.jit import inline, pointer_to
 from opkernels._backends.cpu.simd import ZERO, fma, lane_sum, load, load_part, splat
+from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import LINE, Box, Buffers, Layer, Repair, View
 from opkernels._kernels.conv.cpu.elements import widener
 
@@ -27,9 +27,9 @@ def all_finite(values: Floats, count: int) -> bool:
     return lane_sum(even + odd) * ZERO == ZERO
 
 
-def repairer(isa: str, dtype: str, channels_last: bool) -> Callable[..., None]:
+def repairer(isa: str, dtype: DType, channels_last: bool) -> Callable[..., None]:
     """For no stride or dilation."""
-    carrier, widen = CARRIERS[dtype], widener(isa, dtype)
+    carrier, widen = dtype.storage, widener(isa, dtype)
 
     @inline
     def dot(layer: Layer, src: Any, weights: Floats, count: int) -> float:

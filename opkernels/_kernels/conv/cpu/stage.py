@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels._backends.cpu.elements import CARRIERS
 from opkernels._backends.cpu.jit import inline, outline, pointer_to, rows, rowwise
 from opkernels._backends.cpu.shuffles import deinterleave, load_transposed, transpose
 from opkernels._backends.cpu.simd import Vector, gather, load, load_rows, prefetch, splat, store
 from opkernels._backends.cpu.target import LANES
+from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import LINE, SQUARE, Box, Buffers, Layer, View
 from opkernels._kernels.conv.cpu.elements import widener
 
@@ -32,10 +32,10 @@ class Run(NamedTuple):
 
 
 def stager(
-    isa: str, dtype: str, channels_last: bool, planar: bool, pairs: bool
+    isa: str, dtype: DType, channels_last: bool, planar: bool, pairs: bool
 ) -> Callable[..., None]:
     """The view gets float32, or with `pairs` the int16 that integer products take."""
-    carrier, kind = CARRIERS[dtype], np.int16 if pairs else np.float32
+    carrier, kind = dtype.storage, np.int16 if pairs else np.float32
     lanes, widen = LANES[isa] * (1 + pairs), widener(isa, dtype, kind)
     if planar == channels_last:
         copy = _transposer(widen, dtype, planar)
@@ -122,7 +122,7 @@ def _planes(widen: Any, lanes: int) -> Any:
     return copy
 
 
-def _transposer(widen: Any, dtype: str, planar: bool) -> Any:
+def _transposer(widen: Any, dtype: DType, planar: bool) -> Any:
     """The source's lines, which are pixels or channels, become lanes."""
     read = _reader(SQUARE)
 

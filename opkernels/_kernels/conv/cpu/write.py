@@ -16,14 +16,18 @@ from opkernels._backends.cpu.jit import inline, pointer_to, rows, rowwise
 from opkernels._backends.cpu.shuffles import load_transposed
 from opkernels._backends.cpu.simd import Vector, load
 from opkernels._backends.cpu.target import LANES
+from opkernels._core.activations import Activation
+from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import SQUARE, Box, Buffers, Layer, View
 from opkernels._kernels.conv.cpu.epilogue import finisher, sum_type
 
 
-def writer(isa: str, dtype: str, channels_last: bool, planar: bool) -> Callable[..., None]:
+def writer(
+    isa: str, dtype: DType, build: tuple[Activation, ...], channels_last: bool, planar: bool
+) -> Callable[..., None]:
     transposing = planar == channels_last
     lanes = SQUARE if transposing else max(LANES[isa], 8)
-    kind, finish = sum_type(dtype), finisher(isa, dtype)
+    kind, finish = sum_type(dtype), finisher(isa, dtype, build)
 
     def to_pixel(total: Vector, io: Buffers, layer: Layer, c: int, at: int, count: int) -> None:
         bias = load(pointer_to(kind, layer.bias) + c, lanes)

@@ -1,52 +1,65 @@
-"""What the CUDA launchers share: the host's side of kernels_cuda/conv/conv.cuh and repair.cuh."""
+"""What the CUDA launchers share: the host's side of conv/conv.cuh and conv/repair.cuh."""
 
 import functools
-import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from opkernels._backends.cuda.arguments import pointers
-from opkernels._core.device import Array
+from opkernels._backends import scalar_code
+from opkernels._backends.cuda.arguments import address, packer
+from opkernels._core import activations
+from opkernels._core.device import Accelerator
+from opkernels._core.dtypes import FLOATS, UINT8
 from opkernels._core.kernel import Launch
+from opkernels._core.sources import Source
+from opkernels._core.structs import PER_CALL, CType
+from opkernels._core.tensor import Array
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
+from opkernels._kernels.conv.structs import Conv
 
-ELEMENTS = {"float32": "float", "float16": "Half", "uint8": "Byte"}
-_ARRAYS = struct.Struct("3Q")
-
-
-def element(p: Problem) -> str:
-    return ELEMENTS[p.dtype.name]
+DTYPES = (*FLOATS, UINT8)
+Src = Annotated[Array, CType.pointer("const Element")]
 
 
-def arrays(src: Array, dst: Array, residual: Array) -> bytes:
-    """What a kernel's struct starts with: `src`, and the fields of `Layer` that a call sets."""
-    return _ARRAYS.pack(src.data.ptr, dst.data.ptr, 0 if residual is None else residual.data.ptr)
+class Layer(NamedTuple):
+    """Arrays start on 16 bytes. Those for channels have each group padded to whole panels."""
+
+    dst: Annotated[Array, CType.pointer("Element")]
+    residual: Src  # It may be null.
+    weights: Annotated[Array, CType.pointer("const void")]
+    bias: Annotated[Array, CType.pointer("const Accumulator")]
+    factor: Annotated[Array, CType.pointer("const float")]  # See `packing.bias_and_factor`.
+    conv: Conv
 
 
-def layer(p: Problem, param: Param, weights: Array, bias: Array, factor: Array) -> bytes:
-    """The rest of `Layer`, whose size is a multiple of a pointer's."""
-    settings = packing.settings(p, param)
-    return pointers(weights, bias, factor) + settings + bytes(-len(settings) % 8)
+def source(file: str, p: Problem, **defines: object) -> Source:
+    """Return a build of a kernel that includes conv.cuh."""
+    epilogue = scalar_code.activation_defines("cuda", activations.build_of(p.activation))
+    return Source.of(file, ELEMENT=p.dtype, QUANTISED=p.quantised, **defines, **epilogue)
 
 
-def repairable_layer(p: Problem, param: Param, device: Any) -> bytes:
-    """As `layer`, with the constants that `finish_directly` takes."""
+def layer(p: Problem, weights: Array, bias: Array, factor: Array) -> Layer:
+    return Layer(PER_CALL, PER_CALL, weights, bias, factor, Conv.of(p))
+
+
+def repairable_layer(p: Problem, param: Param, device: Accelerator) -> Layer:
+    """Return the layer with the constants that `finish_directly` takes."""
 
     def upload() -> list[Array]:
         weights = packing.tap_major(p, param).astype(np.float32)
         return [device.constant(a) for a in (weights, *packing.bias_and_factor(p, param, 1))]
 
-    return layer(p, param, *param._pack((repairable_layer, p.dtype, device), upload))
+    return layer(p, *param._pack((repairable_layer, p.dtype, device), upload))
 
 
-def single(launch: Callable[[bytes], None], fixed: bytes) -> Launch:
-    """One launch, whose struct is `arrays` and then `fixed`."""
+def single(launch: Callable[[bytes], None], arguments: Any) -> Launch:
+    """Return one launch. The PER_CALL fields of its struct are `src` and those of the layer."""
+    pack = packer(arguments)
 
     def bind(src: Array, dst: Array, workspace: None, residual: Array = None) -> Callable[[], None]:
-        return functools.partial(launch, arrays(src, dst, residual) + fixed)
+        return functools.partial(launch, pack(src.data.ptr, dst.data.ptr, address(residual)))
 
     return Launch(bind)

@@ -3,21 +3,28 @@
 import functools
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from opkernels._backends import scalar_code
 from opkernels._backends.opencl.traits import Traits
-from opkernels._core.device import Array
+from opkernels._core import activations, structs
+from opkernels._core.dtypes import FLOATS, UINT8
 from opkernels._core.kernel import Launch
 from opkernels._core.sources import Source
+from opkernels._core.tensor import Array
 from opkernels._kernels.conv import costs, packing
 from opkernels._kernels.conv.opencl.coefficients import COEFFICIENTS
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
+from opkernels._kernels.conv.structs import Conv
+
+if TYPE_CHECKING:
+    from opkernels._backends.opencl.device import OpenClDevice
 
 CPU, GPU = "cpu", "gpu"  # the schedules
-DTYPES = ("float32", "float16", "uint8")
+DTYPES = (*FLOATS, UINT8)
 MISPLACED = 1e4  # times the cost, for a schedule on the other kind of device
 HOST_CALL, HOST_LAUNCH = 3, 17  # microseconds, for a call and for each launch in it
 STRAGGLING = 0.3  # blocks by which a CPU's last core is late, on average
@@ -86,13 +93,15 @@ class OpenClKernel(costs.ModelledKernel):
 
     def _source(self, file: str, p: Problem, traits: Traits, **defines: object) -> Source:
         aligned = self.on_gpu and not traits.is_cpu
-        return Source.of(file, GPU=self.on_gpu, BYTES=p.dtype.itemsize, ALIGNED=aligned, **defines)
+        epilogue = scalar_code.activation_defines("opencl", activations.build_of(p.activation))
+        element = {"ELEMENT": p.dtype, "QUANTISED": p.quantised}
+        return Source.of(file, GPU=self.on_gpu, ALIGNED=aligned, **element, **defines, **epilogue)
 
 
 def layer(
     p: Problem,
     param: Param,
-    device: Any,
+    device: "OpenClDevice",
     key: object,
     weights: Callable[[], np.ndarray],
     width: int,
@@ -103,10 +112,12 @@ def layer(
         arrays = weights(), *packing.bias_and_factor(p, param, width)
         return [param._constant(device, a) for a in arrays]
 
-    return *param._pack((key, width, p.dtype, device), upload), packing.settings(p, param)
+    return *param._pack((key, width, p.dtype, device), upload), structs.pack(Conv.of(p))
 
 
-def repairable_layer(p: Problem, param: Param, device: Any, width: int) -> tuple[Any, ...]:
+def repairable_layer(
+    p: Problem, param: Param, device: "OpenClDevice", width: int
+) -> tuple[Any, ...]:
     """With the weights that `sum_directly` takes."""
 
     def weights() -> np.ndarray:
@@ -115,7 +126,7 @@ def repairable_layer(p: Problem, param: Param, device: Any, width: int) -> tuple
     return layer(p, param, device, repairable_layer, weights, width)
 
 
-def single(launch: Callable[..., None], device: Any) -> Launch:
+def single(launch: Callable[..., None], device: "OpenClDevice") -> Launch:
     """One launch, on the kernel's OPERANDS."""
 
     def bind(src: Array, dst: Array, workspace: None, residual: Array = None) -> Callable[[], None]:

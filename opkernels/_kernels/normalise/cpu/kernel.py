@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels._backends.cpu import elementary as f
+from opkernels._backends.cpu import lanes as f
 from opkernels._backends.cpu.abi import Floats
-from opkernels._backends.cpu.elements import CARRIERS, narrowing, widening
+from opkernels._backends.cpu.elements import narrowing, widening
 from opkernels._backends.cpu.jit import inline, pointer_to
 from opkernels._backends.cpu.simd import (
     ZERO,
@@ -30,6 +30,7 @@ from opkernels._backends.cpu.simd import (
     store_every,
     store_part,
 )
+from opkernels._core.dtypes import DType
 from opkernels._kernels.normalise.cpu.abi import LANES, Arguments, Buffers
 
 RUN = 64  # vectors in a running sum, which keeps its error small
@@ -46,7 +47,7 @@ class Strip(NamedTuple):
     apart: int  # from lane to lane
 
 
-def softmax(isa: str, dtype: str) -> Callable[..., None]:
+def softmax(isa: str, dtype: DType) -> Callable[..., None]:
     read, write = _accessors(isa, dtype)
 
     @inline
@@ -83,7 +84,7 @@ def softmax(isa: str, dtype: str) -> Callable[..., None]:
     return _in_strips(convert)
 
 
-def lrn(isa: str, dtype: str) -> Callable[..., None]:
+def lrn(isa: str, dtype: DType) -> Callable[..., None]:
     read, write = _accessors(isa, dtype)
 
     @inline
@@ -117,11 +118,11 @@ def _power(base: Vector, a: Arguments) -> Vector:
     if power == -0.75 or power == -0.5:
         root = f.sqrt(base)
         return f.divide(f.like(base, 1), root if power == -0.5 else root * f.sqrt(root))
-    return f.exp(f.log(base) * power)
+    return f.exp(f.normal_log(base) * power)
 
 
-def _accessors(isa: str, dtype: str) -> tuple[Any, Any]:
-    carrier, widen, narrow = CARRIERS[dtype], widening(isa, dtype), narrowing(isa, dtype)
+def _accessors(isa: str, dtype: DType) -> tuple[Any, Any]:
+    carrier, widen, narrow = dtype.storage, widening(isa, dtype), narrowing(isa, dtype)
 
     @inline
     def read(io: Buffers, s: Strip, i: int) -> Vector:

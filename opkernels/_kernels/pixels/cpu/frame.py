@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable
 
 from opkernels._backends.cpu.abi import address
-from opkernels._core.device import Array
+from opkernels._core.tensor import Array
 from opkernels._kernels.pixels.frame import Frame
 
 FRAME_WORDS = 12

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from opkernels._backends.cpu.abi import Floats, Longs
-from opkernels._backends.cpu.jit import inline, outline, pointer_to, rows, rowwise
-from opkernels._backends.cpu.numbers import convert, nearest_byte
+from opkernels._backends.cpu.elements import narrowing
+from opkernels._backends.cpu.jit import outline, pointer_to, rows, rowwise
+from opkernels._backends.cpu.numbers import nearest_byte
 from opkernels._backends.cpu.shuffles import load_transposed
 from opkernels._backends.cpu.simd import (
     PIECE,
@@ -44,7 +45,7 @@ from opkernels._kernels.resample.view import VIEW_WORDS
 
 def resampler(build: Build) -> Callable[..., None]:
     planes, find_taps = len(build.matrix.rows), tap_finder(build.filter)
-    carrier = np.dtype(build.result.replace("float16", "uint16")).type
+    carrier = build.result.storage
     plan_strip, list_rows = strip_planner(build, find_taps), row_lister(build, find_taps)
     filter_block = _block_filter(build, carrier)
 
@@ -74,11 +75,8 @@ def _block_filter(build: Build, carrier: type) -> Any:
     overshoots = build.dtype != "float32" and build.filter.method == "cubic"
     white, channels_first = np.iinfo(build.dtype).max if overshoots else 0, build.channels_first
 
-    def saturated(total: Vector) -> Vector:
-        return convert(total, carrier)
-
-    # A mean of bytes is in range already.
-    narrow = nearest_byte if plain and build.result == "uint8" and not white else inline(saturated)
+    in_range = plain and build.result == "uint8" and not white  # It is a mean of bytes.
+    narrow = nearest_byte if in_range else narrowing(build.isa, build.result)
 
     @rowwise
     def zeros(channel: int) -> Vector:

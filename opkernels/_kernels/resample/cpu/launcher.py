@@ -9,9 +9,11 @@ from opkernels._backends.cpu import abi, compiler
 from opkernels._backends.cpu.abi import Floats, Longs
 from opkernels._backends.cpu.target import LANES
 from opkernels._backends.cpu.threads import Parallel
-from opkernels._core.device import Array
+from opkernels._backends.host import Cpu
+from opkernels._core.dtypes import DType
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Kernel, Launch, register
+from opkernels._core.kernel import Kernel, Launch
+from opkernels._core.tensor import Array
 from opkernels._kernels.pixels.cpu.frame import packer
 from opkernels._kernels.pixels.formats import Format
 from opkernels._kernels.pixels.matrix import Matrix
@@ -31,10 +33,10 @@ class Build(NamedTuple):
     """What a kernel is compiled for."""
 
     format: Format
-    dtype: str
+    dtype: DType
     matrix: Matrix
     filter: Filter
-    result: str  # its dtype
+    result: DType
     channels_first: bool
     plain: bool
     samples: int  # as in Problem
@@ -81,10 +83,10 @@ class Resample(Kernel):
     family, device, name = "resample", "cpu", "resample_strips"
     dtypes, tile = DTYPES, (ROWS, 16)
 
-    def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Any, device: Cpu) -> Launch:
         p, source, threads = problem, problem.source, device.traits.threads
         build = Build(
-            source.format, source.dtype.name, p.matrix, p.filter, p.dst.dtype.name,
+            source.format, source.dtype, p.matrix, p.filter, p.dst.dtype,
             p.channels_first, p.plain, p.samples, device.traits.isa,
         )  # fmt: skip
         kernel = compiler.function(FACTORY, build)
@@ -140,4 +142,4 @@ def _workspace(p: Problem, build: Build) -> dict[str, int]:
     }  # fmt: skip
 
 
-KERNELS = register(Resample())
+KERNELS = (Resample(),)

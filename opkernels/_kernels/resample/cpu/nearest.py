@@ -8,9 +8,10 @@ import numpy as np
 from opkernels._backends.cpu import abi, compiler
 from opkernels._backends.cpu.abi import Longs
 from opkernels._backends.cpu.threads import Parallel
-from opkernels._core.device import Array
+from opkernels._backends.host import Cpu
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Kernel, Launch, register
+from opkernels._core.kernel import Kernel, Launch
+from opkernels._core.tensor import Array
 from opkernels._kernels.pixels.cpu.frame import packer
 from opkernels._kernels.resample.problem import DTYPES, Problem
 from opkernels._kernels.resample.view import FIRST, FRACTION, LAST, ONE, ORIGIN, STEP, VIEW_WORDS
@@ -44,7 +45,7 @@ class Nearest(Kernel):
     def cost(self, problem: Problem, traits: Any) -> float:
         return -1.0
 
-    def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
+    def prepare(self, problem: Problem, param: Any, device: Cpu) -> Launch:
         p, views = problem, np.frombuffer(problem.view, np.int64).reshape(2, VIEW_WORDS)
         rows, columns = map(_neighbours, views, p.size)
         lanes = min(1 << (p.depth - 1).bit_length(), 4)
@@ -67,4 +68,4 @@ def _neighbours(view: np.ndarray, outputs: int) -> np.ndarray:
     return np.clip((centres + ONE // 2) >> FRACTION, view[FIRST], view[LAST])
 
 
-KERNELS = register(Nearest())
+KERNELS = (Nearest(),)

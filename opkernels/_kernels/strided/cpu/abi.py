@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 from opkernels._backends.cpu.abi import Floats, Longs
-from opkernels._kernels.strided.problem import MOST_SOURCES
+from opkernels._kernels.strided.copies import MAX_SOURCES
 
 LANES, SQUARE = 16, 8
 TILE = 1024  # floats, at most
 TILE_PITCH = TILE + 2 * LANES
 # A thread's workspace, in words: where each walk starts, and then a tile for each source
 WALK_WORDS = 16
-SHARE = WALK_WORDS + MOST_SOURCES * TILE_PITCH // 2
+SHARE = WALK_WORDS + MAX_SOURCES * TILE_PITCH // 2
 
 
 class Arguments(NamedTuple):
@@ -30,7 +30,7 @@ class Arguments(NamedTuple):
     column_steps: Longs
     steps: Longs  # (axes, views)
 
-    links: int  # see Copy.links
+    ops: int  # See `Copy.encoded_chain`.
     functions: Longs
     taken: Longs
     values: Floats  # a vector of each

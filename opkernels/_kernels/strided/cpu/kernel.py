@@ -1,6 +1,6 @@
 """Strided moves on the CPU.
 
-Tiling: `chained` copies a tile of each source into L1, and makes a pass over it for each link, so
+Tiling: `chained` copies a tile of each source into L1, and makes a pass over it for each op, so
 one build serves every chain. `transposed` copies squares of rows by columns.
 
 Contract: arguments as in abi.py. The buffers are the workspace and then the array of each walk.
@@ -12,23 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._backends.cpu import elementary as f
 from opkernels._backends.cpu.abi import Floats, Longs
-from opkernels._backends.cpu.elements import CARRIERS, narrowing, widening
+from opkernels._backends.cpu.elements import narrowing, widening
 from opkernels._backends.cpu.jit import inline, outline, pointer_to, rows, rowwise
+from opkernels._backends.cpu.scalar_code import interpreter
 from opkernels._backends.cpu.shuffles import transpose
 from opkernels._backends.cpu.simd import (
     Vector,
-    at_least,
-    at_most,
     load,
     load_every,
     load_part,
-    scale_negative,
     splat,
     store,
     store_part,
 )
+from opkernels._core.dtypes import DType
 from opkernels._kernels.strided.cpu.abi import (
     LANES,
     SHARE,
@@ -38,17 +36,13 @@ from opkernels._kernels.strided.cpu.abi import (
     WALK_WORDS,
     Arguments,
 )
-from opkernels._kernels.strided.problem import FUNCTIONS
 
-(
-    ADD, SUBTRACT, MULTIPLY, DIVIDE, MAXIMUM, MINIMUM, PRELU, FILL,
-    SIGMOID, TANH, SILU, HARD_SWISH, EXP, SQRT, ABS, RECIPROCAL, LOG,
-) = range(len(FUNCTIONS))  # fmt: skip
+_apply = interpreter(LANES)
 
 
-def chained(isa: str, src_dtype: str, dst_dtype: str) -> Callable[..., None]:
-    carrier, widen = CARRIERS[src_dtype], widening(isa, src_dtype)
-    dst_carrier, narrow = CARRIERS[dst_dtype], narrowing(isa, dst_dtype)
+def chained(isa: str, src_dtype: DType, dst_dtype: DType) -> Callable[..., None]:
+    carrier, widen = src_dtype.storage, widening(isa, src_dtype)
+    dst_carrier, narrow = dst_dtype.storage, narrowing(isa, dst_dtype)
 
     @outline
     def stage(
@@ -77,9 +71,9 @@ def chained(isa: str, src_dtype: str, dst_dtype: str) -> Callable[..., None]:
                 if walk == 1 or down or top == 0:  # the others still hold what they would get
                     tile, first = tiles + (walk - 1) * TILE_PITCH, at[walk] + top * down
                     stage(tile, arrays[walk], first, down, a.column_steps[walk], lines, width)
-            for i in range(a.links):
+            for i in range(a.ops):
                 if a.taken[i]:
-                    _apply(
+                    _apply_op(
                         a.functions[i],
                         tiles,
                         tiles + (a.taken[i] - 1) * TILE_PITCH,
@@ -87,7 +81,7 @@ def chained(isa: str, src_dtype: str, dst_dtype: str) -> Callable[..., None]:
                         lines * width,
                     )
                 else:
-                    _apply(a.functions[i], tiles, a.values + i * LANES, 0, lines * width)
+                    _apply_op(a.functions[i], tiles, a.values + i * LANES, 0, lines * width)
             down = a.row_steps[0]
             dst = pointer_to(dst_carrier, arrays[0]) + (at[0] + top * down)
             runs, length = (1, lines * width) if down == width else (lines, width)
@@ -101,55 +95,14 @@ def chained(isa: str, src_dtype: str, dst_dtype: str) -> Callable[..., None]:
 
 
 @outline
-def _apply(function: int, tile: Floats, second: Floats, step: int, size: int) -> None:
-    """In place. `step` is 0 if the second operand is one vector, and 1 if it is a tile."""
-    if function == MULTIPLY:
-        for i in range(0, size, LANES):
-            store(tile + i, load(tile + i, LANES) * load(second + i * step, LANES))
-    elif function == ADD:
-        for i in range(0, size, LANES):
-            store(tile + i, load(tile + i, LANES) + load(second + i * step, LANES))
-    elif function == MAXIMUM:
-        for i in range(0, size, LANES):
-            store(tile + i, f.maximum(load(tile + i, LANES), load(second + i * step, LANES)))
-    else:
-        for i in range(0, size, LANES):
-            store(tile + i, _rarer(function, load(tile + i, LANES), load(second + i * step, LANES)))
+def _apply_op(function: int, tile: Floats, second: Floats, step: int, size: int) -> None:
+    """Work in place. `step` is 0 if the second operand is one vector, and 1 if it is a tile."""
+    _apply(function, tile, second, step, (size + LANES - 1) // LANES)
 
 
-@inline
-def _rarer(function: int, x: Vector, y: Vector) -> Vector:
-    if function == PRELU:
-        return scale_negative(x, y)
-    if function == MINIMUM:
-        return f.minimum(x, y)
-    if function == SUBTRACT:
-        return x - y
-    if function == DIVIDE:
-        return f.divide(x, y)
-    if function == FILL:
-        return y
-    if function == TANH:
-        return f.tanh(x)
-    if function == HARD_SWISH:
-        return x * at_most(at_least(x + 3, 0), 6) * (1 / 6)
-    if function == SQRT:
-        return f.sqrt(x)
-    if function == ABS:
-        return f.absolute(x)
-    if function == RECIPROCAL:
-        return f.divide(f.like(x, 1), x)
-    if function == LOG:
-        return f.any_log(x)
-    power = f.exp(x if function == EXP else x * -1)
-    if function == EXP:
-        return power
-    return f.divide(x if function == SILU else f.like(x, 1), power + 1)
-
-
-def transposed(isa: str, src_dtype: str, dst_dtype: str) -> Callable[..., None]:
-    carrier, widen = CARRIERS[src_dtype], widening(isa, src_dtype)
-    dst_carrier, narrow = CARRIERS[dst_dtype], narrowing(isa, dst_dtype)
+def transposed(isa: str, src_dtype: DType, dst_dtype: DType) -> Callable[..., None]:
+    carrier, widen = src_dtype.storage, widening(isa, src_dtype)
+    dst_carrier, narrow = dst_dtype.storage, narrowing(isa, dst_dtype)
 
     @rowwise
     def read(i: int, first: Any, step: int, columns: int, count: int) -> Vector:

@@ -9,11 +9,12 @@ import numpy as np
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.target import Traits
 from opkernels._backends.cpu.threads import Parallel
-from opkernels._core.device import Array
+from opkernels._backends.host import Cpu
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Launch, each_source, in_turn, register
+from opkernels._core.kernel import Launch, in_turn, unpacked
+from opkernels._core.tensor import Array
+from opkernels._kernels.strided.copies import Copy, Problem, Strided
 from opkernels._kernels.strided.cpu.abi import LANES, SHARE, SQUARE, TILE, Arguments
-from opkernels._kernels.strided.problem import Copy, Problem, Strided
 
 TASK = 8192  # elements
 CROSSING_COLUMNS = 256  # so that the lines of a transposition are still cached for their next use
@@ -22,14 +23,16 @@ CROSSING_COLUMNS = 256  # so that the lines of a transposition are still cached 
 class Vectors(Strided):
     device, name, tile = "cpu", "strided_vectors", (SQUARE, LANES)
 
-    def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
-        moves = [(move, _parallel(problem, move, device.traits)) for move in problem.launches()]
+    def prepare(self, problem: Problem, param: Any, device: Cpu) -> Launch:
+        moves = [
+            (move.views, _parallel(problem, move, device.traits)) for move in problem.launches()
+        ]
 
         def bind(src: Array, dst: Array, workspace: Array) -> Callable[[], None]:
-            sources = each_source(src)
+            sources, results = unpacked(src), unpacked(dst)
             return in_turn(*(
-                parallel.bind(workspace, dst, *(sources[walk.source] for walk in move.views[1:]))
-                for move, parallel in moves
+                parallel.bind(workspace, results[target.array], *(sources[v.array] for v in views))
+                for (target, *views), parallel in moves
             ))  # fmt: skip
 
         return Launch(bind, workspace=8 * SHARE * max(p.threads for _, p in moves))
@@ -49,7 +52,7 @@ def _parallel(p: Problem, move: Copy, traits: Traits) -> Parallel:
         (ceil_div(TASK, block_rows * block_columns), block_rows, block_columns),
     )
     steps = np.array([walk.steps for walk in move.views], np.int64).T.copy()
-    functions, taken, values = move.links()
+    functions, taken, values = move.encoded_chain()
     with np.errstate(over="ignore"):
         arguments = Arguments(
             *box, *block, len(sizes), np.array(sizes, np.int64),
@@ -60,7 +63,7 @@ def _parallel(p: Problem, move: Copy, traits: Traits) -> Parallel:
         )  # fmt: skip
     factory = "chained" if crossing is None else "transposed"
     kernel = compiler.function(
-        f"opkernels._kernels.strided.cpu.kernel:{factory}", traits.isa, *p.moved_dtypes
+        f"opkernels._kernels.strided.cpu.kernel:{factory}", traits.isa, *p.copied_dtypes
     )
     return Parallel(kernel, arguments, math.prod(map(ceil_div, box, block)), traits.threads)
 
@@ -71,4 +74,4 @@ def _row_axis(move: Copy) -> int:
     return len(sizes) - 1 if sizes[-1] * columns >= 8 * LANES else int(np.argmax(sizes))
 
 
-KERNELS = register(Vectors())
+KERNELS = (Vectors(),)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from opkernels._backends.cpu.abi import Floats, Longs
+from opkernels._kernels.window.sizes import Sizes
 
 LANES = 16
 
@@ -11,19 +12,6 @@ class Buffers(NamedTuple):
     dst: Floats  # or another dtype
     src: Floats
     indices: Longs
-
-
-class Sizes(NamedTuple):
-    images: int
-    channels: int
-    pitch: int  # between the result's pixels
-    image: int  # elements of the source
-    area: int
-    period: int  # images, after which the bias starts again
-    rows: int
-    taps_y: int
-    columns: int
-    taps_x: int
 
 
 class Taps(NamedTuple):
@@ -40,6 +28,7 @@ class Arguments(NamedTuple):
     y: Taps
     x: Taps
     bias: Floats
+    slopes: Floats
     fill: Floats
     lanes: Longs  # `area` times the number of each
     block_rows: int  # of a task, counted through the images

@@ -4,18 +4,22 @@ Tiling: a task is some rows of the result by some channels. Each pixel takes a v
 a time through its window.
 
 Contract: arguments as in abi.py, and modes as in problem.py. Reads only the taps, and writes
-all of `dst` but its gaps.
+every pixel of `dst`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels._backends.cpu import elementary as f
-from opkernels._backends.cpu.elements import CARRIERS, narrowing, widening
+from opkernels._backends.cpu import lanes as f
+from opkernels._backends.cpu.elements import narrowing, widening
 from opkernels._backends.cpu.jit import inline, pointer_to
+from opkernels._backends.cpu.scalar_code import activator
 from opkernels._backends.cpu.simd import ZERO, Vector, fma, load, load_part, splat, store_part
+from opkernels._core.activations import Activation
+from opkernels._core.dtypes import DType
 from opkernels._kernels.window.cpu.abi import LANES, Arguments, Buffers
 
 
@@ -31,16 +35,18 @@ class Place(NamedTuple):
     taps_x: int
 
 
-def windows(isa: str, dtype: str, mode: str) -> Callable[..., None]:
-    carrier, widen = CARRIERS[dtype], widening(isa, dtype)
+def windows(isa: str, dtype: DType, mode: str, activation: Activation) -> Callable[..., None]:
+    carrier, widen = dtype.storage, widening(isa, dtype)
     result = np.int64 if mode == "argmax" else carrier
-    narrow = narrowing(isa, "float32" if mode == "argmax" else dtype)
+    narrow = inline(lambda indices: indices) if mode == "argmax" else narrowing(isa, dtype)
 
     @inline
     def read(io: Buffers, offset: int, at: Place) -> Vector:
         return widen(load_part(pointer_to(carrier, io.src) + offset, LANES, at.lanes))
 
-    combine = {"max": _max, "argmax": _argmax, "sum": _sum, "match": _match}[mode](read)
+    summed = functools.partial(_sum, activator(isa, (activation,)))
+    modes: dict[str, Any] = {"max": _max, "argmax": _argmax, "sum": summed, "match": _match}
+    combine = modes[mode](read)
 
     def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
         s = a.sizes
@@ -50,7 +56,7 @@ def windows(isa: str, dtype: str, mode: str) -> Callable[..., None]:
         for row in range(top, min(top + a.block_rows, s.images * s.rows)):
             image, y = divmod(row, s.rows)
             for x in range(s.columns):
-                dst = pointer_to(result, io.dst) + (row * s.columns + x) * s.pitch
+                dst = pointer_to(result, io.dst) + (row * s.columns + x) * s.pixel_stride
                 taps_y, taps_x = a.y.counts[y], a.x.counts[x]
                 for c in range(first, end, LANES):
                     at = Place(image, c, end - c, y * s.taps_y, x * s.taps_x, taps_y, taps_x)
@@ -97,7 +103,7 @@ def _argmax(read: Any) -> Any:
     return combine
 
 
-def _sum(read: Any) -> Any:
+def _sum(activate: Any, read: Any) -> Any:
     @inline
     def combine(io: Buffers, a: Arguments, at: Place, start: int) -> Vector:
         total = splat(ZERO if at.taps_y * at.taps_x else a.fill[0], LANES)
@@ -110,7 +116,8 @@ def _sum(read: Any) -> Any:
         if divisor > 1 and at.taps_y * at.taps_x:
             total = f.divide(total, splat(np.float32(divisor), LANES))
         period = a.sizes.period
-        return total + load(a.bias + (at.image % period if period > 1 else at.channel), LANES)
+        plane = at.image % period if period > 1 else at.channel
+        return activate(0, total + load(a.bias + plane, LANES), load(a.slopes + plane, LANES))
 
     return combine
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.threads import Parallel
+from opkernels._backends.host import Cpu
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Launch, each_source, register
-from opkernels._kernels.window.cpu.abi import LANES, Arguments, Sizes, Taps
+from opkernels._core.kernel import Launch, unpacked
+from opkernels._kernels.window.cpu.abi import LANES, Arguments, Taps
 from opkernels._kernels.window.problem import Problem, Table, Window
 
 TASK = 2048  # vectors loaded
@@ -17,22 +18,22 @@ TASK = 2048  # vectors loaded
 class Vectors(Window):
     device, name, tile = "cpu", "window_vectors", (LANES,)
 
-    def prepare(self, problem: Problem, param: Any, device: Any) -> Launch:
-        p, (isa, threads) = problem, device.traits
+    def prepare(self, problem: Problem, param: Any, device: Cpu) -> Launch:
+        p, (isa, threads, _) = problem, device.traits
         rows, loads = p.images * p.y.outputs, p.x.outputs * p.y.taps * p.x.taps
         block_rows = ceil_div(TASK, loads * ceil_div(p.channels, LANES))
         few_rows = rows < 4 * threads
         channels = round_up(ceil_div(TASK, loads), 4) * LANES if few_rows else p.channels
         with np.errstate(over="ignore"):
             arguments = Arguments(
-                Sizes(*p.sizes()), _taps(p.y), _taps(p.x), p.biases(LANES),
+                p.sizes(), _taps(p.y), _taps(p.x), *p.per_plane(LANES),
                 np.array([p.fill], np.float32), np.arange(LANES) * p.area, block_rows, channels,
             )  # fmt: skip
         factory = "opkernels._kernels.window.cpu.kernel:windows"
-        kernel = compiler.function(factory, isa, p.source.dtype.name, p.mode)
+        kernel = compiler.function(factory, isa, p.source.dtype, p.mode, p.activation)
         tasks = ceil_div(rows, block_rows) * ceil_div(p.channels, channels)
         parallel = Parallel(kernel, arguments, tasks, threads)
-        return Launch(lambda src, dst, workspace: parallel.bind(dst, *each_source(src)))
+        return Launch(lambda src, dst, workspace: parallel.bind(dst, *unpacked(src)))
 
 
 def _taps(table: Table) -> Taps:
@@ -41,4 +42,4 @@ def _taps(table: Table) -> Taps:
     return Taps((offsets >= 0).sum(1, np.int64), offsets, taps["weight"].copy(), numbers)
 
 
-KERNELS = register(Vectors())
+KERNELS = (Vectors(),)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.device import Shape
 from opkernels._core.errors import ModelError
+from opkernels._core.tensor import Shape
 from opkernels.net.formats import files, schema
 from opkernels.net.formats.sketch import Sketch
 from opkernels.net.weights import Weights

@@ -1,0 +1,60 @@
+"""Kernel helpers that work lane by lane: elementary functions, comparisons and selections."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from opkernels._backends.cpu import elementary
+from opkernels._backends.cpu.jit import inline
+from opkernels._backends.cpu.scalar_code import lanewise
+from opkernels._backends.cpu.simd import Vector, VectorType, pick, splat
+from opkernels._core import scalars
+
+exp, log1p, sqrt = map(lanewise, (scalars.exp, scalars.log1p, scalars.sqrt))
+maximum, if_less = lanewise(scalars.maximum), lanewise(scalars.if_less)
+normal_log, divide = lanewise(elementary.normal_log), lanewise(lambda x, y: x / y)
+
+
+def _instructions(emit: Callable[..., Any], dtype: Any = None) -> Any:
+    """Make a helper from `emit(builder, *vectors)`. Its result is like the last, or of `dtype`."""
+
+    @intrinsic
+    def helper(_: Any, *vectors: Any) -> Any:
+        result = VectorType(dtype or vectors[-1].dtype, vectors[-1].lanes)
+        return result(types.StarArgTuple(vectors)), lambda _, builder, __, packed: emit(
+            builder, *(builder.extract_value(packed[0], i) for i in range(len(vectors)))
+        )
+
+    return helper
+
+
+def _greatest(b: Any, x: Any) -> Any:
+    """Fold halves together. A NaN wins."""
+    lanes = x.type.count
+    while (half := x.type.count // 2) > 0:
+        low, high = (pick(b, x, x, range(i, i + half)) for i in (0, half))
+        x = b.select(_beats(b, high, low), high, low)
+    return pick(b, x, x, [0] * lanes)
+
+
+def _beats(b: Any, x: Any, y: Any) -> Any:
+    """Test whether `x` is greater, or is NaN where `y` is not."""
+    return b.and_(b.fcmp_unordered(">", x, y), b.fcmp_ordered("ord", y, y))
+
+
+lane_maximum = _instructions(_greatest)
+# Each of these compares its first two vectors, and picks from the other two.
+if_same = _instructions(lambda b, i, j, yes, no: b.select(b.icmp_signed("==", i, j), yes, no))
+if_beats = _instructions(lambda b, x, y, yes, no: b.select(_beats(b, x, y), yes, no))
+as_longs = _instructions(
+    lambda b, i: b.sext(i, ir.VectorType(ir.IntType(64), i.type.count)), types.int64
+)
+
+
+@inline
+def like(x: Vector, value: float) -> Vector:
+    return splat(np.float32(value), x.lanes)

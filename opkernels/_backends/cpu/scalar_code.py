@@ -1,0 +1,202 @@
+"""Scalar functions as LLVM instructions on vectors of float32, and as helpers for kernels."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from opkernels._backends.cpu import elementary
+from opkernels._backends.cpu.jit import I32
+from opkernels._backends.cpu.simd import VectorType, broadcast, call_llvm, constant, join, pick
+from opkernels._core import activations, chains
+from opkernels._core.activations import Activation
+from opkernels._core.chains import Chain
+from opkernels._core.scalars import Scalar
+
+_MANTISSA_BITS, _HALF_ROOT = 23, 0x3F3504F3  # The second is the bits of √½.
+_ROUND_DOWN, _CURRENT_ROUNDING = 9, 4  # These are immediates of AVX-512.
+
+
+class _Backend:
+    """It emits each primitive on vectors of `lanes` floats, by the method of the same name.
+
+    `formulas` gives the primitives that are made of others.
+    """
+
+    def __init__(
+        self, builder: Any, lanes: int, formulas: dict[str, Callable[..., Scalar]]
+    ) -> None:
+        self._builder, self._formulas = builder, formulas
+        self._floats, self._words = ir.VectorType(ir.FloatType(), lanes), ir.VectorType(I32, lanes)
+        self.add, self.subtract, self.negate = builder.fadd, builder.fsub, builder.fneg
+        self.multiply, self.divide = builder.fmul, builder.fdiv
+
+    def __call__(self, primitive: str, *operands: Any) -> Any:
+        if formula := self._formulas.get(primitive):
+            return formula(*(Scalar(self, x) for x in operands)).value
+        return getattr(self, primitive)(*operands)
+
+    @np.errstate(over="ignore")
+    def constant(self, value: float) -> Any:
+        return constant(self._floats(None), float(np.float32(value)))
+
+    def abs(self, x: Any) -> Any:
+        return self._call("fabs", x)
+
+    def sqrt(self, x: Any) -> Any:
+        return self._call("sqrt", x)
+
+    def fma(self, a: Any, b: Any, c: Any) -> Any:
+        return self._call("fmuladd", a, b, c)
+
+    def if_less(self, a: Any, b: Any, yes: Any, no: Any) -> Any:
+        return self._builder.select(self._builder.fcmp_ordered("<", a, b), yes, no)
+
+    def maximum(self, x: Any, y: Any) -> Any:
+        return self._keeping_nan(self.if_less(x, y, y, x), y)
+
+    def minimum(self, x: Any, y: Any) -> Any:
+        return self._keeping_nan(self.if_less(y, x, y, x), y)
+
+    # The rest are the private primitives of elementary.py.
+
+    def power_of_two(self, rounded: Any) -> Any:
+        biased = self._builder.add(self._bits(rounded), self._word(127))
+        return self._float(self._builder.shl(biased, self._word(_MANTISSA_BITS)))
+
+    def exponent(self, x: Any) -> Any:
+        return self._builder.sitofp(self._exponent(x), self._floats)
+
+    def mantissa(self, x: Any) -> Any:
+        scale = self._builder.shl(self._exponent(x), self._word(_MANTISSA_BITS))
+        return self._float(self._builder.sub(self._bits(x), scale))
+
+    def fraction(self, x: Any) -> Any:
+        return self._avx512("reduce", lambda mask, x: (x, I32(_ROUND_DOWN), x, mask), x)
+
+    def scale(self, x: Any, power: Any) -> Any:
+        return self._avx512("scalef", lambda mask, x, power: (x, power, x, mask), x, power)
+
+    def _avx512(self, name: str, arguments: Callable[..., tuple[Any, ...]], *vectors: Any) -> Any:
+        """Call one of the processor's own instructions, a register at a time."""
+        builder, lanes, parts = self._builder, min(self._floats.count, 16), []
+        mask, rounding = ir.IntType(max(lanes, 8))(-1), [I32(_CURRENT_ROUNDING)] * (lanes == 16)
+        for start in range(0, self._floats.count, lanes):
+            registers = [pick(builder, v, v, range(start, start + lanes)) for v in vectors]
+            full_name = f"llvm.x86.avx512.mask.{name}.ps.{32 * lanes}"
+            operands = *arguments(mask, *registers), *rounding
+            parts.append(call_llvm(builder, full_name, registers[0].type, *operands))
+        return join(builder, parts)
+
+    def _exponent(self, x: Any) -> Any:
+        shifted = self._builder.sub(self._bits(x), self._word(_HALF_ROOT))
+        return self._builder.ashr(shifted, self._word(_MANTISSA_BITS))
+
+    def _keeping_nan(self, chosen: Any, y: Any) -> Any:
+        """The comparison has kept a NaN of `x`. One of `y` gives a mask of ones, which is NaN."""
+        mask = self._builder.sext(self._builder.fcmp_unordered("uno", y, y), self._words)
+        return self._float(self._builder.or_(self._bits(chosen), mask))
+
+    def _call(self, name: str, *operands: Any) -> Any:
+        full_name = f"llvm.{name}.v{self._floats.count}f32"
+        return call_llvm(self._builder, full_name, self._floats, *operands)
+
+    def _word(self, value: int) -> Any:
+        return constant(self._words(None), value)
+
+    def _bits(self, x: Any) -> Any:
+        return self._builder.bitcast(x, self._words)
+
+    def _float(self, bits: Any) -> Any:
+        return self._builder.bitcast(bits, self._floats)
+
+
+def lanewise(formula: Callable[..., Scalar]) -> Any:
+    """Return a kernel helper that applies a formula to vectors of one type."""
+
+    @intrinsic
+    def helper(_: Any, *vectors: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+            backend = _Backend(builder, vectors[0].lanes, elementary.PRECISE)
+            operands = cgutils.unpack_tuple(builder, packed[0])
+            return formula(*(Scalar(backend, x) for x in operands)).value
+
+        return vectors[0](types.StarArgTuple(vectors)), emit
+
+    return helper
+
+
+def _switch(builder: Any, selector: Any, choices: Sequence[Chain], emit_case: Any) -> None:
+    """Emit `emit_case(chain)` for the chain with this number. The first is the default."""
+    blocks, end = [builder.append_basic_block() for _ in choices], builder.append_basic_block()
+    switch = builder.switch(selector, blocks[0])
+    for number, (block, chain) in enumerate(zip(blocks, choices, strict=True)):
+        if number:
+            switch.add_case(selector.type(number), block)
+        builder.position_at_end(block)
+        emit_case(chain)
+        builder.branch(end)
+    builder.position_at_end(end)
+
+
+def activator(isa: str, build: tuple[Activation, ...]) -> Any:
+    """Return the kernel helper `activate(selector, accumulators, slope)`.
+
+    The accumulators are a vector or a tuple of vectors, and the slope is a vector or a scalar.
+    """
+    choices, formulas = list(map(activations.chain_of, build)), elementary.fast(isa)
+
+    @intrinsic
+    def activate(_: Any, selector: Any, accumulators: Any, slope: Any) -> Any:
+        tiled = isinstance(accumulators, types.UniTuple)
+        lanes = (accumulators.dtype if tiled else accumulators).lanes
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            backend = _Backend(builder, lanes, formulas)
+            rows = cgutils.unpack_tuple(builder, args[1]) if tiled else [args[1]]
+            results = [cgutils.alloca_once(builder, row.type) for row in rows]
+
+            def emit_case(chain: Chain) -> None:
+                y = args[2] if isinstance(slope, VectorType) else broadcast(builder, args[2], lanes)
+                for row, result in zip(rows, results, strict=True):
+                    builder.store(chains.emit(chain, backend, row, y), result)
+
+            _switch(builder, args[0], choices, emit_case)
+            rows = list(map(builder.load, results))
+            return context.make_tuple(builder, accumulators, rows) if tiled else rows[0]
+
+        return accumulators(types.int64, accumulators, slope), emit
+
+    return activate
+
+
+def interpreter(lanes: int) -> Any:
+    """Return the kernel helper `apply(function, x, y, y_step, vectors)`.
+
+    It replaces so many vectors at the pointer `x` by their results under the function with this
+    number. The second operands start at `y`, and lie `y_step` vectors apart.
+    """
+
+    @intrinsic
+    def apply(_: Any, function: Any, x: Any, y: Any, y_step: Any, vectors: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            backend = _Backend(builder, lanes, elementary.PRECISE)
+            pointer = ir.VectorType(ir.FloatType(), lanes).as_pointer()
+            xs, ys = (builder.bitcast(start, pointer) for start in args[1:3])
+
+            def emit_case(chain: Chain) -> None:
+                with cgutils.for_range(builder, args[4]) as loop:
+                    first = builder.gep(xs, [loop.index])
+                    second = builder.gep(ys, [builder.mul(loop.index, args[3])])
+                    operands = (builder.load(at, align=4) for at in (first, second))
+                    builder.store(chains.emit(chain, backend, *operands), first, align=4)
+
+            _switch(builder, args[0], chains.EVERY_FUNCTION, emit_case)
+
+        return types.none(types.int64, x, y, types.int64, types.int64), emit
+
+    return apply

@@ -1,0 +1,78 @@
+"""The geometry of a sliding window, as convolution and pooling share it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels._core.integers import ceil_div, is_sequence, pair
+
+Pair = tuple[int, int]
+
+
+class Axis(NamedTuple):
+    """The height or the width."""
+
+    size: int
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0  # padding
+    after: int = 0
+
+    @property
+    def reach(self) -> int:
+        """How many pixels one window spans."""
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def padded(self) -> int:
+        return self.before + self.size + self.after
+
+    @property
+    def out(self) -> int:
+        return (self.padded - self.reach) // self.stride + 1
+
+    def with_padding(self, padding: Any) -> "Axis":
+        """A pair, or "same"."""
+        if padding == "same":
+            last = (ceil_div(self.size, self.stride) - 1) * self.stride
+            total = max(last + self.reach - self.size, 0)
+            padding = total // 2, total - total // 2
+        return self._replace(before=padding[0], after=padding[1])
+
+    @classmethod
+    def transposed(cls, out: int, taps: int, stride: int, dilation: int, padding: Any) -> "Axis":
+        """The smallest that has `out` outputs."""
+        axis = cls(0, taps, stride, dilation, *padding)
+        return axis._replace(size=(out - 1) * stride + axis.reach - axis.padded)
+
+    def reads(self, outputs: int) -> np.ndarray:
+        """The pixel that each tap of each output reads."""
+        starts = np.arange(outputs) * self.stride - self.before
+        return np.add.outer(starts, np.arange(self.taps) * self.dilation)
+
+    def readers(self, outputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each pixel and each tap, last first: whether an output reads it so, that output, and
+        the tap."""
+        taps = np.arange(self.taps)[::-1]
+        places = np.subtract.outer(np.arange(self.size) + self.before, taps * self.dilation)
+        output, rest = np.divmod(places, self.stride)
+        return (rest == 0) & (output >= 0) & (output < outputs), output, taps
+
+
+def checked_padding(value: Any) -> tuple[Pair, Pair] | str:
+    if isinstance(value, str) and value in ("same", "valid"):
+        return value if value == "same" else ((0, 0), (0, 0))
+    axes = value if is_sequence(value) else (value, value)
+    if isinstance(value, str) or len(axes) != 2:
+        raise ValueError(
+            'padding must be an integer, (h, w), ((top, bottom), (left, right)), "valid" or'
+            f' "same", not {value!r}'
+        )
+    return pair("padding", axes[0], 0), pair("padding", axes[1], 0)
+
+
+def explicit_padding(value: Any) -> tuple[Pair, Pair]:
+    if isinstance(padding := checked_padding(value), str):
+        raise ValueError(f"padding must be given in pixels here, not as {value!r}")
+    return padding

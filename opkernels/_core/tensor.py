@@ -1,0 +1,51 @@
+"""What a kernel knows about a tensor before it has one: its shape, dtype and quantisation."""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+from opkernels._core import dtypes
+from opkernels._core.dtypes import DType
+
+Array: TypeAlias = Any  # It comes from NumPy, CuPy or PyOpenCL, or from a user's own library.
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Quantisation(NamedTuple):
+    """An integer `q` stands for the number `scale * (q - zero_point)`."""
+
+    scale: float
+    zero_point: int
+
+
+class TensorSpec(NamedTuple):
+    """An input or an output of a kernel."""
+
+    shape: Shape
+    dtype: DType
+    quantisation: Quantisation | None = None
+    pitched: int = 0  # So many leading axes may have any stride, and the rest are contiguous.
+
+    @classmethod
+    def of(cls, array: Array) -> "TensorSpec":
+        return cls(array.shape, dtypes.of(array.dtype))
+
+    @classmethod
+    def bytes(cls, size: int) -> "TensorSpec":
+        return cls((size,), dtypes.UINT8)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def strides(self, pixel_stride: int | None = None) -> Shape:
+        """Return the strides in bytes. The argument is that of `dense_strides`."""
+        return tuple(n * self.dtype.itemsize for n in dense_strides(self.shape, pixel_stride))
+
+
+def dense_strides(shape: Shape, pixel_stride: int | None = None) -> Shape:
+    """Return the strides of a row-major array, in elements.
+
+    With a `pixel_stride`, runs of the last axis start that many elements apart.
+    """
+    padded = (*shape[:-1], pixel_stride or shape[-1]) if shape else ()
+    return tuple(math.prod(padded[axis + 1 :]) for axis in range(len(shape)))

@@ -1,0 +1,52 @@
+"""A convolution as the CUDA and OpenCL kernels take it."""
+
+from typing import NamedTuple
+
+from opkernels._core import activations, geometry
+from opkernels._kernels.conv import quant
+from opkernels._kernels.conv.problem import Problem
+
+
+class Axis(NamedTuple):
+    size: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int  # This is the padding.
+    out: int
+
+    @classmethod
+    def of(cls, a: geometry.Axis) -> "Axis":
+        return cls(a.size, a.taps, a.stride, a.dilation, a.before, a.out)
+
+
+class Conv(NamedTuple):
+    y: Axis
+    x: Axis
+    batch: int
+    groups: int
+    group_in: int
+    group_out: int
+    channels_out: int  # In NHWC, this is the result's pixel stride.
+    channels_last: bool
+    activation: int  # This selects among those of the build.
+    # These are the zero points and the limits of requantisation.
+    src_zero: int
+    dst_zero: int
+    least: int
+    most: int
+
+    @classmethod
+    def of(cls, p: Problem) -> "Conv":
+        return cls(
+            Axis.of(p.y), Axis.of(p.x), p.batch, p.groups, p.group_in, p.group_out, p.channels_out,
+            p.channels_last, activations.selector(p.activation), *zero_points_and_limits(p),
+        )  # fmt: skip
+
+
+def zero_points_and_limits(p: Problem) -> tuple[int, int, int, int]:
+    """Return the source's and the result's zero point, and the least and the greatest result."""
+    src, dst = p.src_quantisation, p.dst_quantisation
+    if src is None or dst is None:
+        return 0, 0, 0, 0
+    return src.zero_point, dst.zero_point, *quant.limits(dst, p.activation)

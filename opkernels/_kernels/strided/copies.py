@@ -1,0 +1,161 @@
+"""Copies: boxes of the result, each filled from strided views of the sources."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkernels._core import dtypes, kernel
+from opkernels._core.chains import EVERY_FUNCTION, Chain, ElementwiseOp
+from opkernels._core.dtypes import ALL_FLOATS, FLOAT32, FLOAT64, FLOATS, INDICES, UINT8, DType
+from opkernels._core.tensor import Shape, TensorSpec, dense_strides
+
+MAX_AXES, MAX_SOURCES, MAX_CHAIN_LENGTH = 8, 4, 8  # These limits are for one copy.
+DTYPES = (*FLOATS, UINT8, *INDICES)
+SOURCE_DTYPES = (*DTYPES, FLOAT64)  # An operator may declare these.
+
+
+class StridedView(NamedTuple):
+    """A strided view, in elements."""
+
+    start: int
+    steps: Shape
+    array: int = 0  # This says which source it is of, or which result.
+
+    @classmethod
+    def through(
+        cls, shape: Shape, corner: Sequence[int] = (), steps: Sequence[int] = (), array: int = 0
+    ) -> "StridedView":
+        """A dense array, from the index `corner` on, `steps` at a time."""
+        dense = dense_strides(shape)
+        start = sum(i * step for i, step in zip(corner, dense, strict=False))
+        scaled = tuple(i * step for i, step in zip(steps, dense, strict=False))
+        return cls(start, scaled or dense, array)
+
+    def along(self, axes: Sequence[int]) -> "StridedView":
+        return self._replace(steps=tuple(self.steps[axis] for axis in axes))
+
+
+class Copy(NamedTuple):
+    """`views` are the result's and then the sources'. Each axis lies within one of the result's."""
+
+    sizes: Shape
+    views: tuple[StridedView, ...]
+    chain: Chain = ()
+
+    def along(self, axes: Sequence[int]) -> "Copy":
+        sizes = tuple(self.sizes[axis] for axis in axes)
+        return Copy(sizes, tuple(walk.along(axes) for walk in self.views), self.chain)
+
+    def with_axis(self, size: int) -> "Copy":
+        """A further last one, that is contiguous in every array."""
+        views = tuple(walk._replace(steps=(*walk.steps, 1)) for walk in self.views)
+        return Copy((*self.sizes, size), views, self.chain)
+
+    def merged(self) -> "Copy":
+        """In the fewest axes, of which the last, the columns, is contiguous in the result."""
+        move, sizes, axes = self.with_axis(1), [1], [len(self.sizes)]
+        for axis in sorted(range(len(self.sizes)), key=self.views[0].steps.__getitem__):
+            if (size := self.sizes[axis]) == 1:
+                continue
+            if sizes == [1] and self.views[0].steps[axis] == 1:
+                sizes, axes = [size], [axis]
+            elif all(w.steps[axis] == w.steps[axes[-1]] * sizes[-1] for w in move.views):
+                sizes[-1] *= size
+            else:
+                sizes, axes = [*sizes, size], [*axes, axis]
+        return move.along(axes[::-1])._replace(sizes=tuple(sizes[::-1]))
+
+    @property
+    def crossing(self) -> int | None:
+        """If this is a transposition, the axis that is contiguous in the source."""
+        steps = self.views[1].steps
+        return steps.index(1) if 1 in steps and steps[-1] > 1 and not self.chain else None
+
+    def encoded_chain(self) -> tuple[list[int], list[int], list[float]]:
+        """Return, for each op: its function's number, the view that it takes or 0, its value."""
+        taken = iter(range(2, len(self.views)))
+        with np.errstate(over="ignore"):
+            return (
+                [EVERY_FUNCTION.index((ElementwiseOp(op.function),)) for op in self.chain],
+                [next(taken) if op.takes_source else 0 for op in self.chain],
+                [0.0 if op.value is None else float(np.float32(op.value)) for op in self.chain],
+            )
+
+
+@dataclass(frozen=True)
+class Problem(kernel.Problem):
+    operands: tuple[TensorSpec, ...]
+    results: tuple[TensorSpec, ...]
+    copies: tuple[Copy, ...]
+    pixel_stride: int | None = None
+
+    @property
+    def sources(self) -> tuple[TensorSpec, ...]:
+        return self.operands
+
+    @property
+    def dst(self) -> TensorSpec:
+        return self.results[0]
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return self.results
+
+    @property
+    def copied_dtypes(self) -> tuple[DType, DType]:
+        """Return the sources' and the results'. Integers are only copied, as words of float32."""
+        src, dst = self.operands[0].dtype, self.dst.dtype
+        return (FLOAT32, FLOAT32) if src in INDICES else (src, dst)
+
+    def spread(self) -> Iterator[Copy]:
+        """Yield the copies that are not empty, with the result's pixel stride applied."""
+        run = self.dst.shape[-1] if self.dst.shape else 1
+        skipped = (self.pixel_stride or run) - run
+        for sizes, (dst, *sources), chain in self.copies:
+            if math.prod(sizes):
+                start, *steps = (at + at // max(run, 1) * skipped for at in (dst.start, *dst.steps))
+                yield Copy(sizes, (StridedView(start, tuple(steps), dst.array), *sources), chain)
+
+    def launches(self) -> Iterator[Copy]:
+        """Those moves as kernels take them."""
+        for move in self.spread():
+            if self.dst.dtype.itemsize == 8:
+                views = (
+                    StridedView(2 * w.start, tuple(2 * s for s in w.steps), w.array)
+                    for w in move.views
+                )
+                move = move._replace(views=tuple(views)).with_axis(2)
+            yield move.merged()
+
+
+class Strided(kernel.Kernel):
+    """The base of the family's kernels."""
+
+    family = "strided"
+    dtypes: tuple[DType, ...] = DTYPES
+
+    def refusal(self, problem: Problem, traits: Any) -> str | None:
+        if problem.dst.dtype == FLOAT64:
+            return "float64 is for the reference device"
+        if any(len(move.sizes) > MAX_AXES for move in problem.launches()):
+            return f"it takes up to {MAX_AXES} axes that cannot be merged"
+        return None
+
+
+def problem(
+    sources: Sequence[TensorSpec],
+    shapes: Sequence[Shape],
+    copies: Sequence[Copy],
+    cast: str | None = None,
+) -> Problem:
+    """Return the problem that fills results of these `shapes`, which may be `cast` to a float."""
+    dtype = sources[0].dtype
+    only_copied = dtype in INDICES and not cast and not any(copy.chain for copy in copies)
+    if not (only_copied or dtype in ALL_FLOATS or (cast and dtype == UINT8)):
+        raise TypeError(f"src must have dtype {dtypes.listed(ALL_FLOATS)}, not {dtype}")
+    operands = tuple(TensorSpec(source.shape, dtype) for source in sources)
+    results = tuple(TensorSpec(shape, dtypes.of(cast or dtype)) for shape in shapes)
+    return Problem(operands, results, tuple(copies))

@@ -1,0 +1,96 @@
+"""The arrays that a plan takes and gives, and the check of a call against them."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from opkernels._core.device import Device
+from opkernels._core.kernel import Problem
+from opkernels._core.tensor import Array, TensorSpec
+from opkernels._runtime import discovery
+
+
+class Call(NamedTuple):
+    """The arrays of a call that has passed the check."""
+
+    sources: list[Array]
+    outs: list[Array]  # This is empty if the results are yet to be allocated.
+    extras: list[Array]
+    home: Device  # The sources and the results live here.
+    results: Sequence[TensorSpec]
+
+
+class Signature(NamedTuple):
+    """The fields are those of a `Problem`."""
+
+    sources: tuple[TensorSpec, ...]
+    extras: Mapping[str, TensorSpec]
+    outputs: tuple[TensorSpec, ...]
+    planes: tuple[TensorSpec, ...]
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Signature":
+        return cls(problem.sources, problem.extras, problem.outputs, problem.dst_planes)
+
+    def check(self, sources: list[Array], outs: list[Array], extras: list[Array]) -> Call:
+        """Raise an error that names the argument, unless every array is as the problem says."""
+        home = _check("src", sources, self.sources)
+        as_planes = self.planes and (len(outs) > 1 or not self.outputs)
+        results = self.planes if as_planes else self.outputs
+        if outs:
+            _check_outs(outs, results, sources, home)
+        elif as_planes:
+            raise ValueError(f"an odd size needs planes as out, of shapes {shapes_of(results)}")
+        for array, (name, spec) in zip(extras, self.extras.items(), strict=False):
+            if array is not None:
+                _check(name, [array], [spec])
+        return Call(sources, outs, extras, home, results)
+
+
+def shapes_of(specs: Sequence[TensorSpec]) -> str:
+    return ", ".join(str(spec.shape) for spec in specs)
+
+
+def _check(name: str, arrays: list[Array], specs: Sequence[TensorSpec]) -> Device:
+    """Return the device that holds the arrays, if they match their specs."""
+    home = discovery.home(arrays[0], name)
+    for array in arrays[1:]:
+        if discovery.home(array, name) is not home or not home.reaches(array, arrays[0]):
+            raise ValueError(f"the planes of {name} must all be on one device, in one context")
+    if len(arrays) != len(specs):
+        raise ValueError(f"{name} must have shape {shapes_of(specs)}, not {shapes_of(arrays)}")
+    for array, spec in zip(arrays, specs, strict=True):
+        if array.dtype != spec.dtype.numpy:
+            raise TypeError(f"{name} must have dtype {spec.dtype}, not {array.dtype}")
+        if array.shape != spec.shape:
+            raise ValueError(f"{name} must have shape {shapes_of(specs)}, not {shapes_of(arrays)}")
+    return home
+
+
+def _check_outs(
+    outs: list[Array], specs: Sequence[TensorSpec], sources: list[Array], home: Device
+) -> None:
+    if (out_home := _check("out", outs, specs)) is not home:
+        raise ValueError(f"out must be on {home.name}, where src is, not on {out_home.name}")
+    if not home.reaches(outs[0], sources[0]):
+        raise ValueError("out must be in the same OpenCL context as src")
+    for i, out in enumerate(outs):
+        if isinstance(out, np.ndarray) and not out.flags.writeable:
+            raise ValueError("out must be writable, but it is read-only")
+        if not out.flags.c_contiguous and _overlaps_itself(out):
+            raise ValueError(f"out must not overlap itself, but its strides are {out.strides}")
+        for other in (*sources, *outs[:i]):
+            if home.overlap(out, other):
+                planes = ", or among its planes" * (len(outs) > 1)
+                raise ValueError(f"out must not share memory with src{planes}")
+
+
+def _overlaps_itself(array: Array) -> bool:
+    """Return whether two elements share memory, as in a broadcast or a sliding window."""
+    span = array.dtype.itemsize
+    for step, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and step < span:
+            return array.size > 0
+        span += step * (length - 1)
+    return False

@@ -1,0 +1,131 @@
+"""The CUDA kernels pass the checker on emulated cards, and a wrong index does not.
+
+Without OPKERNELS_TEST_ALL, one convolution kernel of each class stands for the others.
+"""
+
+import os
+from pathlib import Path
+
+import hypothesis
+import numpy as np
+import pytest
+
+from opkernels import conv2d, functional, testing
+from tests.cuda_emulation.device import CARDS, emulated
+
+ALL = bool(os.environ.get("OPKERNELS_TEST_ALL"))
+FILES = sorted((Path(__file__).parents[2] / "kernels_cuda").rglob("*.cu"))
+EXAMPLES = {75: 25, 80: 25} if ALL else {75: 4, 80: 10}
+MOST_COST = 1000 if ALL else 100  # These are microseconds on a card. The host takes far longer.
+
+
+def kernels_of(capability):
+    with emulated(capability):
+        kernels = testing.kernels("cuda")
+    firsts = {type(k) if k.family == "conv" else k: k for k in reversed(kernels)}
+    return [k for k in kernels if ALL or k in firsts.values()]
+
+
+def layers(dtype):
+    """They have ragged tiles and a border, and between them each number format of `dtype`."""
+    rng, shape = np.random.default_rng(0), (72, 20, 3, 3)
+    if dtype == "uint8":  # The second one's weights fit int8 only less an offset.
+        weight = rng.integers(-128, 128, shape, np.int8)
+        variants = [{"quant": conv2d.Quant((1, 120), (1e-3, zero), (1, 128))} for zero in (0, 3)]
+    else:
+        weight = rng.standard_normal(shape, np.float32) / 13
+        variants = [{"precision": "exact"}] + [{"precision": "fast"}] * (dtype == "float32")
+    params = (conv2d.Param(weight, padding=1, layout="NHWC", **variant) for variant in variants)
+    return [testing.Case(param, (2, 7, 19, 20), dtype) for param in params]
+
+
+def cases_for(kernel, capability):
+    cases = (case for dtype in kernel.dtypes for case in layers(dtype))
+    return [case for case in cases if not kernel.refuses(case.problem, CARDS[capability])]
+
+
+def tensor_core_builds(kernel, capability):
+    cases = cases_for(kernel, capability) if kernel.family == "conv" else []
+    sources = {source for case in cases for source in kernel.sources(case.problem)}
+    return {source for source in sources if "mma.sync" in source.text()}
+
+
+def parametrize(pairs):
+    params = [pytest.param(c, kernel, id=f"sm_{c}-{kernel}") for c, kernel in pairs]
+    return pytest.mark.parametrize(("card", "kernel"), params, indirect=["card"])
+
+
+def convolve_with_resident_weights(card, dtype):
+    rng = np.random.default_rng(0)
+    x, weight, bias = (
+        rng.standard_normal(shape).astype(dtype) for shape in [(1, 5, 9, 9), (7, 5, 3, 3), (7,)]
+    )
+    y = functional.conv2d(*map(card.upload, (x, weight, bias)))
+    testing.assert_conv_close(card.download(y), x, conv2d.Param(weight, bias))
+
+
+KERNELS = [(capability, kernel) for capability in CARDS for kernel in kernels_of(capability)]
+TENSOR_KERNELS = [(c, kernel) for c, kernel in KERNELS if tensor_core_builds(kernel, c)]
+
+
+@parametrize(KERNELS)
+def test_random_cases(card, kernel):
+    def is_small(case):
+        return kernel.cost(case.problem, card.traits) < MOST_COST
+
+    @hypothesis.settings(
+        max_examples=EXAMPLES[card.traits.capability],
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(testing.cases(kernel, "cuda").filter(is_small))
+    def check(case):
+        testing.Checker().check(kernel, "cuda", case)
+
+    check()
+
+
+@parametrize(TENSOR_KERNELS)
+def test_each_format_of_the_tensor_cores(card, kernel):
+    for case in cases_for(kernel, card.traits.capability):
+        testing.Checker().check(kernel, "cuda", case)
+    assert tensor_core_builds(kernel, card.traits.capability) <= card.launched
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_weights_that_are_packed_on_the_card(card, dtype):
+    convolve_with_resident_weights(card, dtype)
+
+
+def test_every_file_runs_but_hoppers(card):
+    for kernel in kernels_of(card.traits.capability):
+        cases = cases_for(kernel, card.traits.capability) if kernel.family == "conv" else []
+        for case in cases[:1]:
+            testing.Checker().check(kernel, "cuda", case)
+        testing.Checker().explore(kernel, "cuda", examples=1)
+    convolve_with_resident_weights(card, "float32")
+    emulable = {file.stem for file in FILES if "wgmma" not in file.read_text("utf-8")}
+    assert {source.function for source in card.launched} == emulable
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("threadIdx.x", "(threadIdx.x ^ 1)"),
+        ("blockIdx.x", "(blockIdx.x + 1)"),
+        ("__syncthreads()", "void()"),
+    ],
+)
+def test_planted_faults_are_caught(card, monkeypatch, right, wrong):
+    """Only the kernel's own function is changed, and so it disagrees with its helpers."""
+    kernel = next(k for c, k in TENSOR_KERNELS if c == card.traits.capability)
+    case = cases_for(kernel, card.traits.capability)[0]
+    testing.Checker().check(kernel, "cuda", case)
+
+    def spoilt(source):
+        helpers, start, body = source.text().partition('extern "C" __global__')
+        return helpers + start + (body.replace(right, wrong) if "mma.sync" in helpers else body)
+
+    monkeypatch.setattr(card, "text", spoilt)
+    with pytest.raises(AssertionError):
+        testing.Checker().check(kernel, "cuda", case)
