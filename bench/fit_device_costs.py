@@ -136,7 +136,7 @@ def fit(cases, steps=1500):
         for i, (p, traits, times) in enumerate(cases)
         for k, t in times.items()
     ]
-    rows.sort(key=lambda row: row[1].prices)
+    rows.sort(key=lambda row: row[1].cost_key)
     case, measured = (
         torch.tensor([row[0] for row in rows]),
         torch.tensor([row[3] for row in rows]).log(),
@@ -145,7 +145,7 @@ def fit(cases, steps=1500):
     loss_of_choice = measured - least[case]
 
     models = {}
-    for key, members in itertools.groupby(rows, key=lambda row: row[1].prices):
+    for key, members in itertools.groupby(rows, key=lambda row: row[1].cost_key):
         works, times = zip(*((work, t) for _, _, work, t in members), strict=True)
         columns = sorted(
             {(resource, name) for work in works for resource in work for name in work[resource]}

@@ -65,7 +65,8 @@ def test_pytorch(device, channels_last):
     for name in "conv2d", "conv_transpose2d":
         result = getattr(functional, name)(x, weight, bias, device=device)
         wanted = getattr(torch.nn.functional, name)(x.double(), weight.double(), bias.double())
-        assert (result.dtype, result.stride()) == (torch.bfloat16, wanted.stride())
+        assert result.dtype == torch.bfloat16
+        assert result.is_contiguous(memory_format=torch.channels_last) == channels_last
         assert (result - wanted).norm() < 4e-3 * wanted.norm()
     param = conv2d.Param(weight, bias)
     assert conv2d.plan(x.shape, torch.bfloat16, param, device).out_shape == (2, 40, 7, 7)

@@ -17,8 +17,10 @@ SPELLINGS = {
     "silu, with a factor of one": "b = Mul(c, one) s = Sigmoid(b) y = Mul(s, c)",
     "silu, as a quotient": "n = Neg(c) e = Exp(n) d = Add(one, e) y = Div(c, d)",
     "gelu": "y = Gelu(c)",
-    "gelu, from PyTorch": "d = Div(c, root) e = Erf(d) a = Add(e, one) m = Mul(c, a) y = Mul(m, half)",
-    "gelu, from Keras": "h = Mul(half, c) d = Mul(c, inverse_root) e = Erf(d) a = Add(one, e) y = Mul(h, a)",
+    "gelu, from PyTorch": "d = Div(c, root) e = Erf(d) a = Add(e, one)"
+    " m = Mul(c, a) y = Mul(m, half)",
+    "gelu, from Keras": "h = Mul(half, c) d = Mul(c, inverse_root) e = Erf(d)"
+    " a = Add(one, e) y = Mul(h, a)",
     "gelu_tanh": 'y = Gelu<approximate="tanh">(c)',
     "gelu_tanh, with Pow": "p = Pow(c, three) q = Mul(p, cubic) r = Add(c, q) s = Mul(r, slope)"
     " t = Tanh(s) a = Add(t, one) h = Mul(c, half) y = Mul(h, a)",
@@ -26,8 +28,10 @@ SPELLINGS = {
     " s = Mul(u, r) t = Tanh(s) a = Add(one, t) m = Mul(c, a) y = Mul(half, m)",
     "hard_swish": "y = HardSwish(c)",
     "hard_swish, from PyTorch": "s = HardSigmoid<alpha=0.16666667>(c) y = Mul(c, s)",
-    "hard_swish, from Paddle": "a = Add(c, three) k = Clip(a, zero, six) m = Mul(c, k) y = Div(m, six)",
-    "hard_swish, from Keras": "a = Add(c, three) r = Relu(a) k = Min(r, six) m = Mul(k, sixth) y = Mul(m, c)",
+    "hard_swish, from Paddle": "a = Add(c, three) k = Clip(a, zero, six)"
+    " m = Mul(c, k) y = Div(m, six)",
+    "hard_swish, from Keras": "a = Add(c, three) r = Relu(a) k = Min(r, six)"
+    " m = Mul(k, sixth) y = Mul(m, c)",
     "mish": "y = Mish(c)",
     "mish, from PyTorch": "s = Softplus(c) t = Tanh(s) y = Mul(c, t)",
     "sigmoid": "y = Sigmoid(c)",

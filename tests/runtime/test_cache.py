@@ -115,7 +115,8 @@ def test_the_garbage_collector_may_free_a_compiled_module(python):
 import gc
 from opkernels._backends.cpu import compiler, target
 for _ in range(3):
-    cycle = [compiler._llvm_module("opkernels._backends.cpu.pool_kernel:server", (0,), target.host())]
+    server = "opkernels._backends.cpu.pool_kernel:server"
+    cycle = [compiler._llvm_module(server, (0,), target.host())]
     cycle.append(cycle)
     del cycle
     print(gc.collect() > 0, end="")

@@ -18,8 +18,8 @@ CACHED_BYTES = 24 << 20
 
 class ModelledKernel(Kernel):
     family = "conv"
-    table: Mapping[str, Mapping[str, float]]
-    prices: str  # its key in the table
+    coefficients: Mapping[str, Mapping[str, float]]
+    cost_key: str  # selects this kernel's row of `coefficients`
 
     @abstractmethod
     def cost_features(self, p: Problem, traits: Any) -> Features: ...
@@ -28,11 +28,11 @@ class ModelledKernel(Kernel):
         """The ways to run that it chooses among, so that each can be timed."""
         yield self
 
-    def microseconds(self, work: Features) -> float:
-        prices = self.table[self.prices]
+    def microseconds(self, features: Features) -> float:
+        coefficients = self.coefficients[self.cost_key]
         times = {
-            resource: sum(prices[name] * count for name, count in counts.items())
-            for resource, counts in work.items()
+            resource: sum(coefficients[name] * count for name, count in counts.items())
+            for resource, counts in features.items()
         }
         return times.pop("serial") + busiest(times.values())
 

@@ -74,7 +74,7 @@ class Direct(CudaKernel):
     stride: int
     rows: int
     columns: int
-    prices, dtypes = "direct", launcher.DTYPES
+    cost_key, dtypes = "direct", launcher.DTYPES
 
     @property
     def window(self) -> Window:

@@ -60,7 +60,7 @@ class ProductArguments(NamedTuple):
 @dataclass(frozen=True, repr=False)
 class OverlapSave(CudaKernel):
     levels: int
-    prices, dtypes = "fft", (FLOAT32,)
+    cost_key, dtypes = "fft", (FLOAT32,)
 
     @property
     def name(self) -> str:

@@ -27,7 +27,7 @@ class Arguments(NamedTuple):
 
 
 class CudaRow(Row, CudaKernel):
-    name, prices, tile = "gemm_row", "row", (1, 8 * LANES, THREADS // LANES)
+    name, cost_key, tile = "gemm_row", "row", (1, 8 * LANES, THREADS // LANES)
 
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
         return {

@@ -69,7 +69,7 @@ class Gemm(CudaKernel):
     shape: Tile
     halo: bool
     fixed: Schedule | None = None  # in place of the cheapest
-    prices, dtypes = "hopper", launcher.DTYPES
+    cost_key, dtypes = "hopper", launcher.DTYPES
 
     @property
     def name(self) -> str:

@@ -43,7 +43,7 @@ class Gemm(CudaKernel):
     width: int
     down: int
     across: int
-    prices, dtypes = "mma", launcher.DTYPES
+    cost_key, dtypes = "mma", launcher.DTYPES
 
     @property
     def name(self) -> str:

@@ -47,7 +47,7 @@ class Gemm(CudaKernel):
     height: int
     width: int
     blocks: int
-    prices, dtypes = "patch", launcher.DTYPES
+    cost_key, dtypes = "patch", launcher.DTYPES
 
     @property
     def name(self) -> str:

@@ -46,7 +46,7 @@ class Arguments(NamedTuple):
 class Gemm(CudaKernel):
     height: int
     width: int
-    prices, dtypes = "general", launcher.DTYPES
+    cost_key, dtypes = "general", launcher.DTYPES
 
     @property
     def name(self) -> str:

@@ -48,7 +48,7 @@ class Arguments(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Winograd(Staged, CudaKernel):
-    prices = "winograd"
+    cost_key = "winograd"
 
     @property
     def tile(self) -> tuple[int, int, int]:

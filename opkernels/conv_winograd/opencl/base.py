@@ -15,7 +15,7 @@ class OpenClWinograd(Filtering, OpenClKernel):
 
     @property
     def name(self) -> str:
-        return super().name.replace(self.algorithm, self.prices)
+        return super().name.replace(self.algorithm, self.cost_key)
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         if self._tiles(problem) >= 2**30:

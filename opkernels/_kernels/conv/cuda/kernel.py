@@ -9,7 +9,7 @@ HOST_CALL, HOST_LAUNCH = 12, 8  # microseconds, for a call and for each further 
 
 
 class CudaKernel(costs.ModelledKernel):
-    device, table = "cuda", COEFFICIENTS
+    device, coefficients = "cuda", COEFFICIENTS
 
     def launches(self, p: Problem) -> int:
         return 1

@@ -35,12 +35,12 @@ SPARE_LOCAL = 64  # bytes, that a driver may take for itself
 class OpenClKernel(costs.ModelledKernel):
     """Either schedule runs on any device that has room for it, but is fast on one kind alone."""
 
-    device, table = "opencl", COEFFICIENTS
+    device, coefficients = "opencl", COEFFICIENTS
     algorithm: str
     schedule: str
 
     @property
-    def prices(self) -> str:  # type: ignore[override]
+    def cost_key(self) -> str:  # type: ignore[override]
         return f"{self.algorithm}_{self.schedule}"
 
     @property
