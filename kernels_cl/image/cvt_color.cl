@@ -1,13 +1,13 @@
-// Colour conversion: a reader, a matrix and a writer.
+// This kernel converts colours: it fuses a pixel reader, a colour matrix and a pixel writer.
 //
-// Tiling: a line is the one or two rows that share their chroma. A step takes WIDTH 32-bit words of
-// each channel from each row, and takes them apart with shifts, so no byte is ever shuffled. With
-// WHOLE_LINES, as suits a CPU, a work-item takes a line. Otherwise it takes one step, and its
-// work-group stores through local memory, so that neighbours write neighbouring addresses.
+// Tiling: a line is the one or two rows that share their chroma. A step loads WIDTH 32-bit words of
+// each channel from each row, and unpacks them with shifts, so it needs no byte shuffles. With
+// WHOLE_LINES, which suits a CPU, a work-item converts a whole line. Otherwise a work-item converts
+// one step, and its work-group stages the stores in local memory, so that they are coalesced.
 //
-// Contract: the host defines WHOLE_LINES, GROUP, DST_LAYOUT, DST_CHANNELS and DST_LUMA_AT, and what
-// image.clh needs. The work-group size divides GROUP. The device is little-endian. Rows may have
-// any pitch and alignment. Nothing outside them is read or written.
+// Contract: the host defines WHOLE_LINES, GROUP, DST_LAYOUT, DST_CHANNELS and DST_LUMA_AT, and the
+// macros that image.clh needs. The work-group size divides GROUP. The device is little-endian. Rows
+// may have any pitch and alignment. Nothing outside the rows is read or written.
 #include "image/image.clh"
 
 #define ROWS (SRC_LAYOUT >= SEMIPLANAR || DST_LAYOUT >= SEMIPLANAR ? 2 : 1)
@@ -15,7 +15,7 @@
 #define DST_STEP (DST_LAYOUT == PACKED ? DST_CHANNELS : DST_LAYOUT == PAIRS ? 2 : 1)
 #define PER_WORD (4 / (int)sizeof(Sample))
 #define BITS (32 / PER_WORD)
-#define PIXELS (WIDTH * PER_WORD)  // in a step
+#define PIXELS (WIDTH * PER_WORD)  // per step
 
 #from opkernels.cvt_color.param import Sizes
 typedef struct { global Sample *rows[2], *u, *v; } Line;
@@ -23,16 +23,16 @@ typedef VECTOR(uint) Words;
 typedef union { Words vector; uint word[WIDTH]; Sample sample[PIXELS]; } Run;
 typedef struct __attribute__((packed)) { Words vector; } Unaligned;
 
-// A step's `n` runs as they lie in memory, of which `count` samples exist. Lane i of the results
-// gets words i * n to i * n + n - 1, which are whole pixels.
+// Load a step's `n` consecutive vectors, of which only `count` samples exist, and deinterleave them.
+// Lane i of the results gets words i * n to i * n + n - 1, which hold whole pixels.
 INLINE void load(Words* words, global const Sample* src, int n, int count) {
   Run runs[4];
   if (count >= n * PIXELS && WHOLE_LINES) {
     EACH(k, n) runs[k].vector = ((global const Unaligned*)src)[k].vector;
-  } else if (count >= n * PIXELS && (size_t)src % sizeof(Words) == 0) {  // as a GPU needs it
+  } else if (count >= n * PIXELS && (size_t)src % sizeof(Words) == 0) {  // A GPU needs aligned vector loads.
     EACH(k, n) runs[k].vector = ((global const Words*)src)[k];
   } else {
-    Run some[4] = {0};  // apart from `runs`, which is to stay in registers
+    Run some[4] = {0};  // A separate array lets `runs` stay in registers.
     for (int i = 0; i < min(count, n * PIXELS); ++i) ((Sample*)some)[i] = src[i];
     EACH(k, n) runs[k].vector = some[k].vector;
   }
@@ -43,7 +43,8 @@ INLINE void load(Words* words, global const Sample* src, int n, int count) {
   }
 }
 
-// The inverse. Without WHOLE_LINES the whole work-group must call it, and `count` may be negative.
+// Interleave and store: the inverse of load(). Without WHOLE_LINES, the whole work-group must make
+// this call, and `count` may be negative.
 INLINE void store(global Sample* dst, const Words* words, int n, int count, local Words* staging) {
   Run runs[4];
   EACH(k, n) {
@@ -71,7 +72,8 @@ INLINE void store(global Sample* dst, const Words* words, int n, int count, loca
 #endif
 }
 
-// A PLANAR step has half a run of each chroma. These widen it to two samples a lane, and back.
+// A PLANAR step has half a vector of each chroma channel. load_half() widens that half to two
+// samples per lane, and store_half() narrows it again.
 INLINE Words load_half(global const Sample* src, int count) {
   union { VECTOR(ushort) vector; uchar bytes[2 * WIDTH]; } pairs = {0};
   if (count >= 2 * WIDTH && (size_t)src % 2 == 0) return VECTOR(convert_uint)(LOAD((global const ushort*)src));
@@ -97,10 +99,11 @@ INLINE void set(Words* words, int i, Numbers values) {
   words[i / PER_WORD] |= VECTOR(as_uint)(values) << (i % PER_WORD * BITS);
 }
 
-// Which words hold a channel: those of the row, or in 4:2:0 those of the chroma.
+// Select the words that hold channel c: the row's words, or the chroma words for 4:2:0 chroma.
 #define HOLDER(layout, row, chroma, c) ((c) && layout >= SEMIPLANAR ? chroma + (layout == PLANAR) * ((c) - 1) : row)
 
-// `count` is the pixels from `x` to the end of the row, or to well past the end of the work-group.
+// Convert one step. `count` is the number of pixels from `x` to the end of the row. The caller may
+// cap it, but no lower than the end of the work-group's pixels (or the step's, with WHOLE_LINES).
 INLINE void convert_step(Line src, Line dst, long x, int count, local Words* staging) {
   const int pairs = (count + 1) >> 1;
   Words rows[2][4], chroma[2];
@@ -130,10 +133,10 @@ INLINE void convert_step(Line src, Line dst, long x, int count, local Words* sta
 kernel void cvt_color(FRAME(dst), FRAME(src), Pitches dst_pitches, Pitches src_pitches, Sizes sizes) {
   local Words staging[WHOLE_LINES ? 1 : GROUP * DST_STEP];
   const uint items = get_local_size(0);
-  const uint across = (sizes.width + GROUP * PIXELS - 1) / (GROUP * PIXELS) * (GROUP / items);  // work-groups
+  const uint across = (sizes.width + GROUP * PIXELS - 1) / (GROUP * PIXELS) * (GROUP / items);  // work-groups per line
   const uint line = WHOLE_LINES ? get_global_id(0) : (uint)get_group_id(0) / across;
   const long image = line / sizes.lines, y = line % sizes.lines * ROWS;
-  const long below = min(y + 1, (long)sizes.height - 1);  // an odd last row is done twice
+  const long below = min(y + 1, (long)sizes.height - 1);  // An unpaired last row is converted twice.
   const Line src = {{ROW(src, 0, image, y), ROW(src, 0, image, below)}, ROW(src, 1, image, y / 2), ROW(src, 2, image, y / 2)};
   const Line dst = {{ROW(dst, 0, image, y), ROW(dst, 0, image, below)}, ROW(dst, 1, image, y / 2), ROW(dst, 2, image, y / 2)};
 #if WHOLE_LINES

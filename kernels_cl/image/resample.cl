@@ -1,7 +1,7 @@
-// Resampling: read, convert colour, filter, normalise and write, in one pass.
+// This kernel resamples in one pass: it reads, converts colour, filters, normalises and writes.
 //
-// Tiling: a work-item computes OUTPUTS channels of one result pixel, and works out its weights as
-// it goes.
+// Tiling: a work-item computes OUTPUTS channels of one result pixel, and computes the filter
+// weights on the fly.
 //
 // Contract: see resample.clh.
 #define WIDTH 1
@@ -19,10 +19,10 @@ kernel void resample(global Result* dst, long dst_at, global const long* views, 
   global const View* own = (global const View*)(views + views_at) + 2 * image;
   const Taps rows = find_taps(views ? own[0] : s.view[0], y), columns = find_taps(views ? own[1] : s.view[1], x);
   const long n = views ? 0 : image;
-  float totals[OUTPUTS] = {0}, down_weight = 0, across_weight = 0;
+  float acc[OUTPUTS] = {0}, down_weight = 0, across_weight = 0;
   for (int j = rows.low; j <= rows.high; ++j) {
     global const Sample* planes[3] = {ROW(src, 0, n, j), ROW(src, 1, n, j / 2), ROW(src, 2, n, j / 2)};
-    float sums[OUTPUTS] = {0};
+    float row_acc[OUTPUTS] = {0};
     across_weight = 0;
     for (int i = columns.low; i <= columns.high; ++i) {
       Numbers inputs[SRC_CHANNELS];
@@ -32,18 +32,18 @@ kernel void resample(global Result* dst, long dst_at, global const long* views, 
       }
       const float weight = weigh(columns, i);
       across_weight += weight;
-      EACH(c, OUTPUTS) sums[c] += weight * apply(c, inputs, 0);
+      EACH(c, OUTPUTS) row_acc[c] += weight * apply(c, inputs, 0);
     }
     const float weight = weigh(rows, j);
     down_weight += weight;
-    EACH(c, OUTPUTS) totals[c] += weight * sums[c];
+    EACH(c, OUTPUTS) acc[c] += weight * row_acc[c];
   }
 
   const bool filled = rows.low > rows.high || columns.low > columns.high;
   const float norm = METHOD == NEAREST ? 1 : 1 / (down_weight * across_weight);
   const long plane = (long)s.height * s.width;
   EACH(c, OUTPUTS) {
-    float value = totals[c] * norm;
+    float value = acc[c] * norm;
     if (!FLOATS) value = clamp(value, 0.0f, (float)(Sample)-1);
     value = (filled ? s.fills[c] : value) * s.gains[c] + s.offsets[c];
     const long at = dst_at + (CHANNELS_FIRST ? (image * (OUTPUTS - 1) + c) * plane + pixel

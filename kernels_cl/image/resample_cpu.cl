@@ -1,42 +1,44 @@
-// Resampling for CPUs: read, convert colour, filter across, filter down, normalise and write.
+// This kernel resamples on CPU devices: it reads, converts colour, filters horizontally, filters
+// vertically, normalises and writes.
 //
-// Tiling: a work-item computes OUTPUTS channels of WIDTH columns, one in each lane, in TALL rows.
-// It keeps the columns' first KEPT_TAPS taps, and the last KEPT_ROWS source rows that it has filtered.
-// A lane reads whole 32-bit words, and takes its channels out of them with shifts.
+// Tiling: a work-item computes OUTPUTS channels of a tile of TILE_ROWS rows by WIDTH columns, with one
+// column in each SIMD lane. It caches the columns' first CACHED_TAPS taps, and the last CACHED_ROWS
+// source rows that it has filtered. A lane loads whole 32-bit words, and extracts its channels with
+// shifts.
 //
-// Contract: see resample.clh. The host also defines WIDTH and TALL. Each plane's rows have 4 to
+// Contract: see resample.clh. The host also defines WIDTH and TILE_ROWS. Each plane's rows have 4 to
 // 2**31 bytes. The device is little-endian.
 #include "image/resample.clh"
 
-#define KEPT_ROWS 4
-#define KEPT_TAPS 64
+#define CACHED_ROWS 4
+#define CACHED_TAPS 64
 #define PLANES (SRC_LAYOUT == PLANAR ? 3 : SRC_LAYOUT == SEMIPLANAR ? 2 : 1)
 #define PER_WORD (4 / (int)sizeof(Sample))
-#define LINE (16 * PER_WORD)  // samples in a line of the cache
+#define LINE (16 * PER_WORD)  // samples per cache line
 #define PLANE(c) (SRC_LAYOUT >= SEMIPLANAR ? c : 0)
-#define WORD(c) (FLOATS || SRC_LAYOUT == PLANAR ? c : SRC_LAYOUT == SEMIPLANAR && c)  // that has channel c
+#define WORD(c) (FLOATS || SRC_LAYOUT == PLANAR ? c : SRC_LAYOUT == SEMIPLANAR && c)  // the word that holds channel c
 
 typedef union { Floats vector; float lane[WIDTH]; } FloatLanes;
 typedef union { VECTOR(int) vector; int lane[WIDTH]; } Lanes;
 typedef struct __attribute__((packed)) { int word; } Unaligned;
 
-// Where each word starts in its row, and where each channel starts in its word, in bits.
+// A Tap holds each word's offset in its row, in samples, and each channel's offset in its word, in bits.
 typedef struct { Lanes starts[SRC_CHANNELS], shifts[SRC_CHANNELS]; FloatLanes weights; } Tap;
 typedef struct {
   int slices, skip, most;
   Taps found[WIDTH];
   Lanes counts;
-  Floats weight;  // of all taps
-  Tap kept[KEPT_TAPS];
+  Floats weight;  // the sum of all taps' weights
+  Tap cached[CACHED_TAPS];
 } Columns;
 
-// A lane that has no tap `t` repeats its last one, with no weight.
+// Compute tap `t` of every column. A lane that has no such tap repeats its last tap with a weight of 0.
 INLINE const Tap* find_tap(Tap* tap, const Columns* columns, int t) {
   ROLLED for (int i = 0; i < WIDTH; ++i) {
     const Taps taps = columns->found[i];
     const int x = taps.low + t, pixel = max(min(x, taps.high), 0);
     int places[SRC_CHANNELS], starts[SRC_CHANNELS] = {0};
-    EACH(c, SRC_CHANNELS) {  // a word ends with its last channel, so it stays inside the row
+    EACH(c, SRC_CHANNELS) {  // A word ends at its last channel, so that it stays inside the row.
       places[c] = place(SRC_LAYOUT, columns->slices * SRC_CHANNELS, SRC_LUMA_AT, pixel, c) + columns->skip;
       starts[WORD(c)] = max(starts[WORD(c)], places[c] + 1 - PER_WORD);
     }
@@ -58,49 +60,49 @@ INLINE void find_columns(Columns* columns, View view, int left, int slices, int 
   }
   Tap spare;
   for (int t = 0; t < columns->most; ++t)
-    columns->weight += find_tap(t < KEPT_TAPS ? columns->kept + t : &spare, columns, t)->weights.vector;
+    columns->weight += find_tap(t < CACHED_TAPS ? columns->cached + t : &spare, columns, t)->weights.vector;
 }
 
-INLINE void filter_across(Floats* sums, const Columns* columns, global const Sample** planes) {
-  EACH(c, OUTPUTS) sums[c] = 0;
+INLINE void filter_across(Floats* row_acc, const Columns* columns, global const Sample** planes) {
+  EACH(c, OUTPUTS) row_acc[c] = 0;
   if (!columns->most) return;
-  // Some of the next work-item's part of the row: the processor does not see that pattern.
+  // Prefetch part of the next work-item's columns, because the hardware prefetcher misses this pattern.
   EACH(c, PLANES) {
-    const int* starts = columns->kept[0].starts[c].lane;
+    const int* starts = columns->cached[0].starts[c].lane;
     const int lines = min((starts[WIDTH - 1] - starts[0]) / LINE + 2, WIDTH);
     ROLLED for (int i = 1; i <= lines; ++i) PREFETCH(planes[c] + starts[WIDTH - 1] + i * LINE);
   }
   Tap spare;
   for (int t = 0; t < columns->most; ++t) {
-    const Tap* tap = t < KEPT_TAPS ? columns->kept + t : find_tap(&spare, columns, t);
+    const Tap* tap = t < CACHED_TAPS ? columns->cached + t : find_tap(&spare, columns, t);
     Lanes words[SRC_CHANNELS];
     Numbers inputs[SRC_CHANNELS];
     EACH(c, SRC_CHANNELS) {
-      if (WORD(c) == c)  // volatile, or they become a gather instruction, which is slower
+      if (WORD(c) == c)  // Without volatile, these loads become a gather instruction, which is slower.
         EACH(i, WIDTH) words[c].lane[i] = ((volatile global const Unaligned*)(planes[PLANE(c)] + tap->starts[c].lane[i]))->word;
 #if FLOATS
-      inputs[c] = t < columns->counts.vector ? VECTOR(as_float)(words[c].vector) : 0;  // it may be Inf
+      inputs[c] = t < columns->counts.vector ? VECTOR(as_float)(words[c].vector) : 0;  // 0 * Inf would be NaN.
 #else
       inputs[c] = WITHOUT_UNUSED_BITS(words[WORD(c)].vector >> tap->shifts[c].vector & (Sample)-1);
 #endif
     }
-    EACH(c, OUTPUTS) sums[c] += tap->weights.vector * VECTOR(convert_float)(apply(c, inputs, 0));
+    EACH(c, OUTPUTS) row_acc[c] += tap->weights.vector * VECTOR(convert_float)(apply(c, inputs, 0));
   }
 }
 
-// Not `clamp` and `rint`, which PoCL makes slow. NaN gives 0.
+// saturated() and put() avoid `clamp` and `rint`, which are slow in PoCL. NaN saturates to 0.
 INLINE Floats saturated(Floats x, float white) { return x > 0 ? (x < white ? x : white) : 0; }
 
 INLINE void put(global Result* dst, Floats values) {
-#if IS(RESULT, UInt8)  // the sum has the nearest integer in its low bits
-  typedef struct __attribute__((packed)) { VECTOR(uchar) vector; } Bytes;  // vstore would go one by one
+#if IS(RESULT, UInt8)  // Adding 1.5 * 2**23 leaves the nearest integer in the low bits.
+  typedef struct __attribute__((packed)) { VECTOR(uchar) vector; } Bytes;  // vstore would store byte by byte.
   ((global Bytes*)dst)->vector = VECTOR(convert_uchar)(VECTOR(as_int)(saturated(values, 255) + 0x1.8p23f));
 #else
   STORE(NARROW(RESULT, values), dst);
 #endif
 }
 
-// The first `count` lanes of `n` channels, to pixels that are `step` apart.
+// Write the first `count` lanes of `n` channels, with an output pixel stride of `step`.
 INLINE void write(global Result* dst, const FloatLanes* values, int n, int step, int count) {
   if (count < WIDTH || step != n) {
     ROLLED for (int i = 0; i < min(count, WIDTH); ++i) EACH(c, n) put_one(dst + (long)i * step + c, values[c].lane[i]);
@@ -119,9 +121,9 @@ kernel void resample_cpu(global Result* dst, long dst_at, global const long* vie
   const int slices = PARTS(s.depth, OUTPUTS);
   long image = get_global_id(0);
   int slice, left, top;
-  TAKE(slice, image, slices), TAKE(left, image, PARTS(s.width, WIDTH)), TAKE(top, image, PARTS(s.height, TALL));
+  TAKE(slice, image, slices), TAKE(left, image, PARTS(s.width, WIDTH)), TAKE(top, image, PARTS(s.height, TILE_ROWS));
   if (image >= s.images) return;
-  left *= WIDTH, top *= TALL;
+  left *= WIDTH, top *= TILE_ROWS;
 
   global const View* own = (global const View*)(views + views_at) + 2 * image;
   const View down = views ? own[0] : s.view[0];
@@ -129,30 +131,30 @@ kernel void resample_cpu(global Result* dst, long dst_at, global const long* vie
   Columns columns;
   find_columns(&columns, views ? own[1] : s.view[1], left, slices, slice * OUTPUTS);
   const Floats across_norm = 1 / columns.weight;
-  Floats kept[KEPT_ROWS][OUTPUTS];
-  int kept_rows[KEPT_ROWS];
-  EACH(k, KEPT_ROWS) kept_rows[k] = -1;
+  Floats cached[CACHED_ROWS][OUTPUTS];
+  int cached_rows[CACHED_ROWS];
+  EACH(k, CACHED_ROWS) cached_rows[k] = -1;
 
-  for (int y = top; y < min(top + TALL, s.height); ++y) {
+  for (int y = top; y < min(top + TILE_ROWS, s.height); ++y) {
     const Taps rows = find_taps(down, y);
-    Floats totals[OUTPUTS] = {0};
+    Floats acc[OUTPUTS] = {0};
     float down_weight = 0;
     for (int j = rows.low; j <= rows.high; ++j) {
-      const uint k = (uint)j % KEPT_ROWS;
-      if (kept_rows[k] != j) {
+      const uint k = (uint)j % CACHED_ROWS;
+      if (cached_rows[k] != j) {
         global const Sample* planes[3] = {ROW(src, 0, n, j), ROW(src, 1, n, j / 2), ROW(src, 2, n, j / 2)};
-        filter_across(kept[k], &columns, planes);
-        kept_rows[k] = j;
+        filter_across(cached[k], &columns, planes);
+        cached_rows[k] = j;
       }
       const float weight = weigh(rows, j);
       down_weight += weight;
-      EACH(c, OUTPUTS) totals[c] += weight * kept[k][c];
+      EACH(c, OUTPUTS) acc[c] += weight * cached[k][c];
     }
 
     const Floats norm = 1 / down_weight * across_norm;
     FloatLanes values[OUTPUTS];
     EACH(c, OUTPUTS) {
-      Floats value = totals[c] * norm;
+      Floats value = acc[c] * norm;
       if (!FLOATS) value = saturated(value, (Sample)-1);
       value = (rows.low > rows.high ? 0 : columns.counts.vector) == 0 ? s.fills[c] : value;
       values[c].vector = value * s.gains[c] + s.offsets[c];

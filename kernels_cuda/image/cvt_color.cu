@@ -1,18 +1,18 @@
-// Colour conversion: a reader, a matrix and a writer.
+// This kernel converts colours: it fuses a pixel reader, a colour matrix and a pixel writer.
 //
-// Tiling: a warp takes a segment of a line, which is the one or two rows that share their chroma.
-// Each thread has N pixels of each row, 16 bytes of each channel. Results wider than that go
-// through shared memory, so that every store of the warp covers whole sectors.
+// Tiling: a line is the one or two rows that share their chroma, and a warp converts one segment of
+// a line. Each thread has N pixels of each row, which is 16 bytes of each channel. Results wider than
+// 16 bytes per thread are staged in shared memory, so that the warp's stores cover whole sectors.
 //
-// Contract: the host defines WARPS, DST_LAYOUT, DST_CHANNELS and DST_LUMA_AT, and what image.cuh
-// needs. Rows may have any pitch and alignment. Nothing outside them is read or written.
+// Contract: the host defines WARPS, DST_LAYOUT, DST_CHANNELS and DST_LUMA_AT, and the macros that
+// image.cuh needs. Rows may have any pitch and alignment. Nothing outside the rows is read or written.
 #include "image/image.cuh"
 
 constexpr int N = 16 / sizeof(Sample), ROWS = SRC_LAYOUT >= SEMIPLANAR || DST_LAYOUT >= SEMIPLANAR ? 2 : 1;
 
 #from opkernels.cvt_color.cuda.launcher import Arguments
 
-// SIZE samples in whole registers, which the compiler would otherwise hold a sample apiece.
+// This struct packs SIZE samples into 32-bit registers. The compiler would otherwise use one per sample.
 template <int SIZE>
 struct Samples {
   static constexpr int PER_WORD = 4 / sizeof(Sample), BITS = 32 / PER_WORD;
@@ -32,7 +32,7 @@ struct Samples {
   }
 };
 
-// This thread's share of a warp's segment that starts at `src`, where `count` samples exist.
+// Load this thread's part of the warp's segment, which starts at `src` and has `count` samples.
 template <int SIZE>
 inline Samples<SIZE> load(const Sample* src, int count) {
   using Words = typename Samples<SIZE>::Words;
@@ -73,7 +73,7 @@ inline void store(Sample* dst, int count, const Samples<SIZE>& samples) {
   __syncwarp();
 }
 
-// The place of a warp: `count` pixels of a line, from `x`.
+// A segment is one warp's work: `count` pixels of a line, starting at column `x`.
 struct Segment {
   int image, y, x, count;
   int chroma() const { return (count + 1) / 2; }
@@ -85,7 +85,7 @@ constexpr int SRC_CHROMA = SRC_LAYOUT == PLANAR ? N / 2 : N;
 
 struct Reader {
   Samples<N * SRC_STEP> rows[ROWS];
-  Samples<SRC_CHROMA> u, v;  // `u` holds both in SEMIPLANAR
+  Samples<SRC_CHROMA> u, v;  // In SEMIPLANAR, `u` holds both channels, interleaved.
 
   Reader(const DeviceFrame& src, Segment at, int height) {
 #pragma unroll
@@ -108,7 +108,7 @@ struct Reader {
   }
 };
 
-// Converts and writes row R of the line. The first row has the chroma of a 4:2:0 result.
+// Convert and write row R of the line. The first row supplies the chroma of a 4:2:0 result.
 template <int R>
 inline void write(const DeviceFrame& dst, Segment at, const Reader& reader) {
   Samples<N * DST_STEP> row;

@@ -1,5 +1,5 @@
-// What CUDA image kernels share: planes, layouts and the colour matrix.
-// The host defines what reader_defines() in opkernels/_kernels/pixels/accelerators.py lists.
+// This header holds what the CUDA image kernels share: planes, layouts and the colour matrix.
+// The host defines the macros of reader_defines() in opkernels/_kernels/pixels/accelerators.py.
 #include "common/numbers.cuh"
 
 #from opkernels._kernels.pixels.formats import PACKED, PAIRS, SEMIPLANAR, PLANAR
@@ -21,15 +21,15 @@ struct DeviceFrame : FrameFields {
 
 #from opkernels._kernels.pixels.accelerators import DeviceRow as Row
 
-// Output I of the matrix. `first` is output 0, where a row needs it.
+// Return output I of the colour matrix. `first` is output 0, for rows with feedback.
 template <int I>
 inline Number apply(const Number (&inputs)[4], Number first = 0) {
   constexpr Row rows[] = MATRIX, row = rows[I];
   Number total = row.offset;
 #if FLOATS
-  if (row.offset == 0) total = -0.0f;  // adds nothing, even to the sign of a zero
+  if (row.offset == 0) total = -0.0f;  // Adding -0 preserves even the sign of a zero.
 #endif
-  // Luma goes last, so that pixels that share their chroma share the rest of the sum.
+  // Luma is added last, so that pixels with the same chroma can reuse the chroma terms.
   if (row.feedback) total += row.feedback * first;
   if (row.weights[3] != 0) total += row.weights[3] * inputs[3];
   if (row.weights[2] != 0) total += row.weights[2] * inputs[2];
@@ -42,7 +42,7 @@ inline Number apply(const Number (&inputs)[4], Number first = 0) {
 #endif
 }
 
-// All N outputs of one pixel.
+// Compute all N outputs of one pixel.
 template <int N>
 inline void transform(const Number (&inputs)[4], Number (&outputs)[N]) {
   outputs[0] = apply<0>(inputs);
@@ -59,8 +59,8 @@ inline Number value_of(Sample sample) {
 #endif
 }
 
-// The channels of one pixel, for kernels that read here and there. `step` is the samples in a
-// pixel of a PACKED frame, of which SRC_CHANNELS are read from `skip` on.
+// Read the channels of one pixel, for kernels with scattered reads. In a PACKED frame, a pixel has
+// `step` samples, of which SRC_CHANNELS are read, starting at sample `skip`.
 inline void read_pixel(const DeviceFrame& frame, int image, int y, int x, int step, int skip, Number (&channels)[4]) {
   const Sample* row = frame.row(0, image, y);
 #pragma unroll

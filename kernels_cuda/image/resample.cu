@@ -1,18 +1,19 @@
-// Resampling: read, convert colour, filter, normalise and write, in one pass.
+// This kernel resamples in one pass: it reads, converts colour, filters, normalises and writes.
 //
-// Tiling: a thread computes OUTPUTS channels of one result pixel, and works out its weights as it
-// goes. A block is ROWS rows of COLUMNS threads.
+// Tiling: a thread computes OUTPUTS channels of one result pixel, and computes the filter weights on
+// the fly. A block is ROWS rows of COLUMNS threads.
 //
-// Contract: the host defines ROWS, COLUMNS and what opkernels/_kernels/resample/accelerators.py lists. Views
-// are described in opkernels/_kernels/resample/view.py. With `views`, every result comes from frame 0.
+// Contract: the host defines ROWS, COLUMNS and the macros in opkernels/_kernels/resample/accelerators.py.
+// opkernels/_kernels/resample/view.py describes views. If `views` is not null, each result has its
+// own pair of views and reads source image 0.
 #include "image/image.cuh"
 
-#from opkernels._kernels.resample.view import METHODS, FRACTION, GRAIN, View
+#from opkernels._kernels.resample.view import METHODS, FRACTION, DROPPED_BITS, View
 constexpr Index ONE = 1ll << FRACTION;
 
 #from opkernels._kernels.resample.cuda import Arguments
 
-// The pixels from `low` to `high` along one axis, and their weights, not yet normalised.
+// An output reads the pixels from `low` to `high` along one axis. Their weights are not normalised.
 struct Taps {
   int low, high, whole;
   float fraction, reach;
@@ -23,13 +24,13 @@ struct Taps {
     if (METHOD == NEAREST) {
       low = high = (centre + ONE / 2) >> FRACTION;
     } else {
-      centre = (centre + (1 << GRAIN - 1)) >> GRAIN << GRAIN;
+      centre = (centre + (1 << DROPPED_BITS - 1)) >> DROPPED_BITS << DROPPED_BITS;
       low = ((centre - view.radius) >> FRACTION) + 1, high = (centre + view.radius - 1) >> FRACTION;
     }
     low = min(max(low, int(view.first)), int(view.last));
     high = min(max(high, int(view.first)), int(view.last));
     whole = centre >> FRACTION;
-    fraction = int((centre & ONE - 1) >> GRAIN) * (1.0f / (ONE >> GRAIN));
+    fraction = int((centre & ONE - 1) >> DROPPED_BITS) * (1.0f / (ONE >> DROPPED_BITS));
     reach = view.radius * (1.0f / ONE);
   }
 
@@ -41,7 +42,7 @@ struct Taps {
     return (x - 1) * (x < 1 ? ((SHARPNESS + 2) * x - 1) * x - 1 : SHARPNESS * (x - 2) * (x - 2));
   }
 
-  // With REPLICATES, an edge pixel also has the weights of the two taps that may lie past it.
+  // With REPLICATES, an edge pixel also gets the weights of the two taps that may lie past the edge.
   float weight(int j) const {
     if (METHOD == NEAREST || low == high) return 1;
     const int outward = !REPLICATES ? 0 : j == low ? -1 : j == high;
@@ -62,9 +63,9 @@ resample(const __grid_constant__ Arguments args) {
   const Taps rows(args.views ? args.views[2 * image] : s.view[0], y);
   const Taps columns(args.views ? args.views[2 * image + 1] : s.view[1], x);
   const bool filled = rows.filled || columns.filled;
-  float totals[OUTPUTS] = {}, down_weight = 0, across_weight = 0;
+  float acc[OUTPUTS] = {}, down_weight = 0, across_weight = 0;
   for (int j = rows.low; j <= rows.high && !filled; ++j) {
-    float sums[OUTPUTS] = {};
+    float row_acc[OUTPUTS] = {};
     across_weight = 0;
     for (int i = columns.low; i <= columns.high; ++i) {
       Number in[4] = {}, out[OUTPUTS];
@@ -73,19 +74,19 @@ resample(const __grid_constant__ Arguments args) {
       const float weight = columns.weight(i);
       across_weight += weight;
 #pragma unroll
-      for (int c = 0; c < OUTPUTS; ++c) sums[c] += weight * out[c];
+      for (int c = 0; c < OUTPUTS; ++c) row_acc[c] += weight * out[c];
     }
     const float weight = rows.weight(j);
     down_weight += weight;
 #pragma unroll
-    for (int c = 0; c < OUTPUTS; ++c) totals[c] += weight * sums[c];
+    for (int c = 0; c < OUTPUTS; ++c) acc[c] += weight * row_acc[c];
   }
 
   const float norm = 1 / (down_weight * across_weight);
   const Index plane = (Index)s.height * s.width, position = (Index)y * s.width + x;
 #pragma unroll
   for (int c = 0; c < OUTPUTS; ++c) {
-    float value = totals[c] * norm;
+    float value = acc[c] * norm;
     if (!FLOATS) value = fminf(fmaxf(value, 0), Sample(-1));
     value = (filled ? s.fills[c] : value) * s.gains[c] + s.offsets[c];
     if (sizeof(RESULT) == 1) value = rintf(fminf(fmaxf(value, 0), 255));

@@ -1,4 +1,4 @@
-"""Colour conversion, with OpenCV's names for the modes and OpenCV's bytes for the results.
+"""Convert colours, with OpenCV's mode names and bit-exact OpenCV results.
 
 >>> import numpy as np
 >>> frame = np.full((6, 4), 128, np.uint8)  # a 4×4 NV12 frame
@@ -29,11 +29,11 @@ _OPERATOR = register(
 
 
 def op(src: Array, param: Param, device: str | None = None, *, out: Array = None) -> Array:
-    """Convert `src` on `device`, or where it lives if that is None.
+    """Convert `src` on `device`, or on the device that holds `src` if `device` is None.
 
     An image is (H, W), (H, W, C) or (N, H, W, C). A 4:2:2 frame has two channels. A 4:2:0 frame is
-    (H * 3 / 2, W), (N, H * 3 / 2, W, 1) or a tuple of planes, (y, uv) or (y, u, v), and so may
-    `out` be. The result is the same kind of array as `src`, and lives where it does.
+    (H * 3 / 2, W), (N, H * 3 / 2, W, 1) or a tuple of planes, (y, uv) or (y, u, v). `out` takes
+    the same forms. The result is the same kind of array as `src`, and lives on the same device.
 
     >>> import numpy as np
     >>> op(np.array([[[255, 0, 0]]], np.uint8), Param("RGB2GRAY"))
@@ -50,7 +50,9 @@ def plan(
     *,
     kernel: str | None = None,
 ) -> Plan:
-    """Compile now for sources of this shape, or this tuple of planes' shapes. None means "cpu".
+    """Compile a plan for sources of this shape, or of this tuple of plane shapes.
+
+    If `device` is None, the plan runs on "cpu".
 
     >>> plan(((5, 7), (3, 4, 2)), "uint8", Param("YUV2BGR_NV12")).out_shape
     (5, 7, 3)

@@ -1,4 +1,4 @@
-"""The modes: which pairs of formats convert, and OpenCV's names for them."""
+"""This module lists the pairs of formats that can be converted, and OpenCV's names for them."""
 
 import difflib
 import numbers
@@ -31,7 +31,8 @@ def _each(pattern: str, formats: str, colours: str = "RGB BGR") -> list[str]:
 
 
 _DECODE, _ENCODE, _ALPHA = "YUV2{}_{}", "{}2YUV_{}", "RGBA BGRA"
-# OpenCV's constants, as runs from their first. Modes that share a constant do the same.
+# Each key is an OpenCV COLOR_* constant, and its modes are numbered consecutively from there.
+# Modes that share a constant are equivalent, so only one of them is listed.
 _RUNS = {
     0: ["BGR2BGRA", "BGRA2BGR", "BGR2RGBA", "RGBA2BGR", "BGR2RGB", "BGRA2RGBA"],
     6: ["BGR2GRAY", "RGB2GRAY", "GRAY2BGR", "GRAY2BGRA", "BGRA2GRAY", "RGBA2GRAY"],
@@ -51,10 +52,10 @@ CODES = {code: name for first, names in _RUNS.items() for code, name in enumerat
 
 
 def canonical(mode: str | int) -> str:
-    """The key in MODES for any of OpenCV's spellings, or for its constant."""
+    """Return the key in MODES for any of OpenCV's spellings of a mode, or for its constant."""
     if isinstance(mode, numbers.Integral) and not isinstance(mode, bool):
         if mode not in CODES:
-            raise ValueError(f"mode {mode} is none of OpenCV's conversions that opkernels has")
+            raise ValueError(f"mode {mode} is not an OpenCV conversion that opkernels supports")
         return CODES[int(mode)]
     if not isinstance(mode, str):
         raise TypeError(f'mode must be a name such as "YUV2RGB_NV12", not {mode!r}')

@@ -1,4 +1,4 @@
-"""The settings of a colour conversion, and the problem that they make of a source."""
+"""This module defines a colour conversion's settings, and the problem they give for a source."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -36,12 +36,12 @@ class Problem(kernel.Problem):
 
     @property
     def rows(self) -> int:
-        """How many rows a kernel takes together, because they share their chroma."""
+        """Return the number of rows in a line: the rows that share chroma and convert together."""
         return max(self.source.format.rows, self.target.format.rows)
 
     @property
     def lines(self) -> int:
-        """How many such sets of rows an image has."""
+        """Return the number of lines in one image."""
         return (self.source.height + self.rows - 1) // self.rows
 
     def sizes(self) -> "Sizes":
@@ -49,7 +49,7 @@ class Problem(kernel.Problem):
 
 
 class Sizes(NamedTuple):
-    """A problem's sizes, as the CUDA and OpenCL kernels take them."""
+    """These are a problem's sizes, as the CUDA and OpenCL kernels take them."""
 
     images: int
     height: int
@@ -58,14 +58,15 @@ class Sizes(NamedTuple):
 
 
 class Param(BaseParam):
-    """A colour conversion. Immutable.
+    """A Param holds the immutable settings of a colour conversion.
 
     mode: OpenCV's name, in any letter case, with or without "COLOR_"; or its constant.
     matrix: "bt601", "bt709" or "bt2020".
     range: "limited" or "full".
 
-    With neither of the last two, a mode means what it does in OpenCV. Naming either selects the
-    standard's YCbCr: by default BT.601, limited for subsampled formats and full otherwise.
+    Without `matrix` and `range`, a mode means what it does in OpenCV. Naming either selects the
+    standard's YCbCr. The defaults are then BT.601, with limited range for subsampled formats and
+    full range otherwise.
 
     >>> Param("color_yuv2bgr_yu12", matrix="bt709")
     Param(mode='YUV2BGR_I420', matrix='bt709', range=None)

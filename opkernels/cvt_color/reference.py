@@ -1,4 +1,4 @@
-"""Colour conversion in naive NumPy."""
+"""This module is the reference for colour conversion, in naive NumPy."""
 
 import functools
 

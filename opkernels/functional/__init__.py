@@ -1,4 +1,4 @@
-"""One line for each job, with the arguments of PyTorch, SciPy and OpenCV.
+"""This package offers single-call functions with the signatures of PyTorch, SciPy and OpenCV.
 
 >>> import numpy as np
 >>> conv2d(np.ones((1, 3, 8, 8), np.float32), np.ones((4, 3, 3, 3)), padding=1).shape

@@ -1,7 +1,7 @@
-"""Layers for weights that come with each call, and may have changed since the last.
+"""This module caches layers for weights that are passed with each call and may change in between.
 
-A host's weights are compared with those that were packed. A device's are packed there every time,
-since a look at them would make the host wait.
+Weights on the host are compared with the copy that was packed. Weights on a device are repacked
+there on every call, because inspecting them would make the host wait for the device.
 """
 
 import functools
@@ -22,8 +22,8 @@ from opkernels._runtime import discovery, interop
 from opkernels._runtime.arrays import move
 from opkernels.functional._resident import Resident
 
-LAYERS_KEPT, BYTES_KEPT = 128, 128 << 20  # of their weights, before packing
-SAMPLES = 32  # of the weights, that a layer is looked up by
+LAYERS_KEPT, BYTES_KEPT = 128, 128 << 20  # cache limits; the bytes count unpacked weights
+SAMPLES = 32  # the most weights that are sampled for a layer's cache key
 Settings = dict[str, Any]
 
 
@@ -42,19 +42,19 @@ _ADD = elementwise.Param("add")
 _cast = functools.cache(lambda dtype: elementwise.Param(dtype=dtype))
 
 
-class _Kept(NamedTuple):
+class _CacheEntry(NamedTuple):
     layer: Any
     size: int
     content: bytearray | None = None
 
 
-_kept: BoundedCache[_Kept] = BoundedCache(LAYERS_KEPT)
+_kept: BoundedCache[_CacheEntry] = BoundedCache(LAYERS_KEPT)
 
 
 def run(
     kind: Kind, x: Array, weight: Array, bias: Array, settings: Settings, device: str | None
 ) -> Array:
-    """Call it under the stream of the three arrays."""
+    """Run the layer on `x`. Call this inside `interop.current_stream` of the three arrays."""
     weight, bias = interop.view(weight, "weight"), interop.view(bias, "bias")
     if _is_on_device(weight):
         home, seen = discovery.home(weight, "weight"), interop.view(x, "input")
@@ -76,18 +76,18 @@ def _host_param(kind: Kind, weight: Array, bias: Array, settings: Settings) -> A
     flat = dtypes.as_storage(weight.reshape(-1))
     sample = flat[:: flat.size // SAMPLES + 1].tobytes()
     biases = bias is None or (bias.shape, bias.dtype, bias.tobytes())
-    # By their text, so that 1.0 is still refused after 1 was taken.
+    # The key holds the settings' repr, so that an invalid 1.0 does not hit the entry for 1.
     key = kind, repr(settings), weight.shape, weight.dtype, sample, biases
-    if (kept := _kept.get(key)) and kept.content == flat.data:  # which is a memcmp
+    if (kept := _kept.get(key)) and kept.content == flat.data:  # This comparison is a memcmp.
         return kept.layer
     content = bytearray(flat.data)
     param = kind.param(np.ndarray(weight.shape, weight.dtype, content), bias, settings)
     _kept.pop(key, None)
-    _keep(key, lambda: _Kept(param, len(content), content))
+    _keep(key, lambda: _CacheEntry(param, len(content), content))
     return param
 
 
-def _keep(key: Hashable, make: Callable[[], _Kept]) -> Any:
+def _keep(key: Hashable, make: Callable[[], _CacheEntry]) -> Any:
     if (kept := _kept.get(key)) is None:
         kept, total = _kept.fetch(key, make), 0
         for other, layer in reversed(_kept.copy().items()):
@@ -105,19 +105,19 @@ def _on_device(
     settings: Settings,
     device: Accelerator,
 ) -> Array:
-    weight = _readable("weight", weight, device, seen)
-    bias = None if bias is None else _readable("bias", bias, device, seen)
+    weight = _packable("weight", weight, device, seen)
+    bias = None if bias is None else _packable("bias", bias, device, seen)
     channels_last, shapes = (
         not weight.flags.c_contiguous,
         (weight.shape, bias is None or bias.shape),
     )
 
-    def make() -> _Kept:
+    def make() -> _CacheEntry:
         places = np.arange(weight.size, dtype=np.int32)
-        places = np.ndarray(weight.shape, np.int32, places, 0, _in_words(weight))
+        places = np.ndarray(weight.shape, np.int32, places, 0, _int32_strides(weight))
         param = kind.param(places, None if bias is None else np.zeros(bias.shape), settings)
         param = param._replace(bias=None) if kind is TRANSPOSED else param
-        return _Kept(Resident(param, device, seen), places.nbytes)
+        return _CacheEntry(Resident(param, device, seen), places.nbytes)
 
     layer = _keep(
         (kind, repr(settings), device, device.stream(seen), seen.dtype, shapes, channels_last), make
@@ -129,27 +129,30 @@ def _on_device(
     return elementwise.op((y, bias[:, None, None] if settings["layout"] == "NCHW" else bias), _ADD)
 
 
-def _in_words(array: Array) -> tuple[int, ...] | None:
-    """Its strides, had its elements four bytes."""
+def _int32_strides(array: Array) -> tuple[int, ...] | None:
+    """Return the array's strides scaled to 4-byte elements, or None if it is C-contiguous."""
     if array.flags.c_contiguous:
         return None
     return tuple(4 * step // array.dtype.itemsize for step in array.strides)
 
 
-def _readable(name: str, array: Array, device: Device, like: Array) -> Array:
-    """On the device, in a dtype of FLOATS, and contiguous or channels-last."""
+def _packable(name: str, array: Array, device: Device, like: Array) -> Array:
+    """Return `array` on the device, with a dtype in FLOATS, and contiguous or channels-last."""
     array = array if _is_on_device(array) else floats(name, array).astype(np.float32)
     array = move(array, discovery.home(array, name), device, like)
     if dtypes.of(array.dtype).kind not in "fiu" or array.dtype.itemsize == 1:
         raise TypeError(f"{name} must be an array of floats, not of {array.dtype}")
     if dtypes.of(array.dtype) not in FLOATS:
         return as_float32(array, device, like)
-    as_it_lies = array.flags.c_contiguous or interop.is_channels_last(array)
-    return array if as_it_lies else device.dense_copy(array, like)
+    dense = array.flags.c_contiguous or interop.is_channels_last(array)
+    return array if dense else device.dense_copy(array, like)
 
 
 def as_float32(array: Array, device: Device, like: Array) -> Array:
-    """A dense copy. PyOpenCL casts only dense arrays that have a queue, and no bool or 16-bit float."""
+    """Return a dense float32 copy of a device array.
+
+    PyOpenCL casts only dense arrays that have a queue, and cannot cast bool or 16-bit floats.
+    """
     with device.selected():
         dense = device.dense_copy(array, like)
         if dtypes.of(dense.dtype) in ("bool", UINT8, FLOAT16, BFLOAT16):

@@ -1,4 +1,4 @@
-"""`cv2.cvtColor`."""
+"""This module mirrors `cv2.cvtColor`."""
 
 import functools
 
@@ -18,7 +18,7 @@ def cvt_color(
     device: str | None = None,
     out: Array = None,
 ) -> Array:
-    """`opkernels.cvt_color.op` with no `Param`. `mode` is OpenCV's name or its constant.
+    """Call `opkernels.cvt_color.op` without a `Param`. `mode` is OpenCV's name or its constant.
 
     >>> import numpy as np
     >>> cvt_color(np.array([[[255, 0, 0]]], np.uint8), "RGB2GRAY")

@@ -1,4 +1,4 @@
-"""`conv2d` and `conv_transpose2d` of `torch.nn.functional`."""
+"""This module mirrors `conv2d` and `conv_transpose2d` of `torch.nn.functional`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,8 +27,8 @@ def conv2d(
 ) -> Array:
     """Cross-correlate (N, C, H, W) or (C, H, W) with `weight`, (out, C / groups, kh, kw).
 
-    It runs on `device`, or where `input` lives. The result is the same kind of array as `input`,
-    and is channels-last if that is.
+    It runs on `device`, or by default on the device that holds `input`. The result is the same kind
+    of array as `input`, and is channels-last if `input` is.
 
     >>> import numpy as np
     >>> conv2d(np.float32([[[1, 2, 3]]]), np.float32([[[[1, 10]]]]))
@@ -50,7 +50,7 @@ def conv_transpose2d(
     *,
     device: str | None = None,
 ) -> Array:
-    """The transpose of `conv2d`, which upsamples. `weight` is (C, out / groups, kh, kw).
+    """Apply the transpose of `conv2d`, which upsamples. `weight` is (C, out / groups, kh, kw).
 
     >>> import numpy as np
     >>> conv_transpose2d(np.float32([[[1, 10]]]), np.ones((1, 1, 1, 3)), stride=2)
@@ -90,7 +90,7 @@ def _on_maps(
 
 
 def _sizes(value: Any) -> Any:
-    """As tuples, which hash. One of a single item stands for that item."""
+    """Convert sequences to hashable tuples, and a sequence of one item to that item."""
     if not is_sequence(value):
         return value
     return _sizes(value[0]) if len(value) == 1 else tuple(map(_sizes, value))

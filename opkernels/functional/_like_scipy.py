@@ -1,4 +1,4 @@
-"""`convolve2d` and `correlate2d` of `scipy.signal`."""
+"""This module mirrors `convolve2d` and `correlate2d` of `scipy.signal`."""
 
 import functools
 import operator
@@ -32,12 +32,13 @@ def convolve2d(
     *,
     device: str | None = None,
 ) -> Array:
-    """Convolve two 2-D arrays of real numbers. The work and the result are in float32.
+    """Convolve two 2-D arrays of real numbers. The arithmetic and the result are in float32.
 
-    mode: "full"; "same", the size of `in1`; or "valid", where one lies wholly inside the other.
+    mode: "full"; "same", the size of `in1`; or "valid", where one array lies inside the other.
     boundary: what lies outside `in1`: "fill", which is `fillvalue`; "wrap"; or "symm", its mirror.
 
-    It runs on `device`, or where `in1` lives. The result is the same kind of array as `in1`.
+    It runs on `device`, or by default on the device that holds `in1`. The result is the same kind
+    of array as `in1`.
 
     >>> convolve2d([[1, 2, 3]], [[1, 10]])
     array([[ 1., 12., 23., 30.]], dtype=float32)
@@ -54,7 +55,7 @@ def correlate2d(
     *,
     device: str | None = None,
 ) -> Array:
-    """As `convolve2d`, but `in2` is not turned round.
+    """Cross-correlate two 2-D arrays. This is `convolve2d` without flipping `in2`.
 
     >>> correlate2d([[1, 2, 3]], [[1, 10]], "same", "wrap")
     array([[21., 32., 13.]], dtype=float32)
@@ -84,7 +85,7 @@ def _filtered(
                     f" axes, not of shapes {tuple(image.shape)} and {tuple(taps.shape)}"
                 )
             image, taps = _like(image, taps), image
-        widths = tuple(_widths(size, mode, flipped) for size in taps.shape)
+        widths = tuple(_padding(size, mode, flipped) for size in taps.shape)
         if mode != "valid" and (border != "constant" or value != 0):
             image = pad.op(image, _border(widths, mode=border, value=value), device)
             widths = (0, 0), (0, 0)
@@ -96,22 +97,22 @@ def _filtered(
 
 
 def _like(model: Array, array: Array) -> Array:
-    """`array`, as the kind of array that `model` is and where that lives."""
+    """Return `array` as the same kind of array as `model`, on the same device."""
     seen, array = interop.view(model, "in1"), interop.view(array, "in2")
     home = discovery.home(seen, "in1")
     array = move(array, discovery.home(array, "in2"), home, seen)
     return sys.modules["torch"].from_dlpack(array) if interop.is_tensor(model) else array
 
 
-def _widths(taps: int, mode: str, flipped: bool) -> tuple[int, int]:
-    """Of the border before and after an axis."""
+def _padding(taps: int, mode: str, flipped: bool) -> tuple[int, int]:
+    """Return the padding before and after an axis."""
     if mode != "same":
         return (taps - 1, taps - 1) if mode == "full" else (0, 0)
     return (taps // 2, (taps - 1) // 2) if flipped else ((taps - 1) // 2, taps // 2)
 
 
 def _plane(name: str, given: Any) -> Array:
-    """In float32, where it lives."""
+    """Check that `given` is a 2-D array of real numbers, and return it as float32 on its device."""
     seen = interop.view(given, name)
     if isinstance(seen, list | tuple) or (
         hasattr(seen, "__array__") and not hasattr(seen, "strides")

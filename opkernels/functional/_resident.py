@@ -1,9 +1,10 @@
-"""Weights that stay on their device, and are packed there before each call.
+"""This module packs device-resident weights on their device, before each call.
 
-A kernel's layout is written once, as NumPy code for the host. That code is run here on weights that
-spell out their own places, and what comes out is a table: for each packed element, where it comes
-from. kernels_cuda/conv/pack_weights.cu and kernels_cl/conv/pack_weights.cl follow such a table. This serves
-GEMM and the direct kernels, which only move and round their weights.
+A kernel's weight packing is written only once, as NumPy code for the host. Here that code is traced
+by running it on probe weights that encode their own indices. The result is a gather table, which
+gives the source of each packed element. kernels_cuda/conv/pack_weights.cu and
+kernels_cl/conv/pack_weights.cl apply such a table. This works for the GEMM and direct kernels,
+whose packing only permutes and rounds the weights.
 """
 
 import threading
@@ -28,13 +29,13 @@ from opkernels.conv_transpose.staged import PRODUCTS, as_layer
 
 OPERATOR = algorithm("opkernels.functional", (*conv_gemm._KERNELS, *conv_direct._KERNELS))
 
-# An entry of a table is a place times 4 plus a form, or else ZERO. A weight is copied as it is,
-# rounded to the layer's dtype, or taken as its high or its low part in TF32.
+# A table entry is 4 times a weight's index plus a form, or else ZERO. The form says whether the
+# weight is copied, rounded to the layer's dtype, or reduced to its high or low part (3xTF32).
 FORMS = ("copied", "rounded", "high", "low")
 COPIED, ROUNDED, HIGH, LOW = map(FORMS.index, ("copied", "rounded", "high", "low"))
 ZERO, MOST_PLACES, GROUP = -1, 1 << 29, 256
-# A probe is a digit of a place, plus 1, times MARK. Every format keeps the whole number, and TF32's
-# low part is the rest. So a packed probe tells its form too.
+# A probe is (one digit of a weight's index + 1) * MARK. Rounding to any dtype keeps the integer
+# part, and the TF32 low part is the fraction, so a packed probe also reveals its form.
 MOST_BASE, MARK = 1024, 1 + 2.0**-12
 
 
@@ -50,14 +51,15 @@ def source(kind: str, src: DType, dst: DType, layer: DType) -> Source:
 
 
 class Resident:
-    """A layer for sources like `like`, on its stream or queue, where calls can share constants.
+    """A resident layer repacks its weights on the device, into constants that its calls share.
 
-    `places` is a Param whose weights are their own places in a device's array.
+    The sharing is safe because it serves only sources like `like`, on that array's stream or queue.
+    `places` is a Param in which each weight holds its own index in the device's weight array.
     """
 
     def __init__(self, places: Any, device: Accelerator, like: Array) -> None:
         self._device, self._lock = device, threading.Lock()
-        self._plans: BoundedCache[tuple[Any, list[_Filling]]] = BoundedCache(PLANS_KEPT)
+        self._plans: BoundedCache[tuple[Any, list[_Packer]]] = BoundedCache(PLANS_KEPT)
         if isinstance(places, Param):
             self._operator, self._traced = OPERATOR, _Traced(places, device, like)
             self._param: Any = self._traced
@@ -66,8 +68,8 @@ class Resident:
             self._traced, self._param = _Traced(as_layer(places), device, like), places
             places._pack(PRODUCTS, lambda: self._traced)
 
-    def _planned(self, seen: Array, kernel: str | None) -> tuple[Any, list["_Filling"]]:
-        self._param._plans.clear()  # only a new plan shows which constants it uses
+    def _planned(self, seen: Array, kernel: str | None) -> tuple[Any, list["_Packer"]]:
+        self._param._plans.clear()  # A plan reveals which constants it uses only while it is built.
         self._traced.used.clear()
         plan = self._operator.cached(((seen.shape, seen.dtype),), self._param, self._device, kernel)
         return plan, self._traced.used.copy()
@@ -75,19 +77,21 @@ class Resident:
     def __call__(
         self, x: Array, seen: Array, weight: Array, bias: Array, kernel: str | None = None
     ) -> Array:
-        """`seen` is the device's own view of `x`. The device must be selected."""
+        """Repack the weights and run the layer on `x`, of which `seen` is the device's own view.
+
+        The device must be selected."""
         with self._lock:
-            plan, fillings = self._plans.fetch(
+            plan, packers = self._plans.fetch(
                 (seen.shape, kernel), lambda: self._planned(seen, kernel)
             )
             with self._device.rewriting_constants(seen):
-                for filling in fillings:
-                    filling(weight, bias)
+                for packer in packers:
+                    packer(weight, bias)
             return plan(x)
 
 
-class _Filling:
-    """One of a kernel's constants, and the table that fills it from the weights or the bias."""
+class _Packer:
+    """A packer fills one constant of a kernel from the weights or the bias, by a gather table."""
 
     def __init__(
         self, array: Array, table: Array, of_bias: bool, dtype: DType, device: Accelerator
@@ -108,21 +112,21 @@ class _Filling:
 
 
 class _Traced(Param):
-    """Whatever a kernel packs from it becomes a `_Filling`, and is noted in `used`."""
+    """This Param traces packing: each packed constant becomes a `_Packer`, listed in `used`."""
 
     _places: np.ndarray
     _device: Accelerator
     _like: Array
     _dtype: DType
-    _fillings: dict[Hashable, list[_Filling]]
-    _take: Callable[[np.ndarray], Any]  # in place of `Device.constant`
-    used: list[_Filling]
+    _packers: dict[Hashable, list[_Packer]]
+    _take: Callable[[np.ndarray], Any]  # called in place of `Device.constant`
+    used: list[_Packer]
 
     def __init__(self, places: Param, device: Accelerator, like: Array) -> None:
         if places.weight.size >= MOST_PLACES:
             raise UnsupportedError(f"weights on a device must be fewer than {MOST_PLACES}")
         self._freeze(
-            **places.__getstate__(), _places=places.weight, _device=device, _fillings={}, used=[],
+            **places.__getstate__(), _places=places.weight, _device=device, _packers={}, used=[],
             _like=device.empty((1,), like.dtype, like), _dtype=dtypes.of(like.dtype),
         )  # fmt: skip
 
@@ -136,12 +140,12 @@ class _Traced(Param):
 
     def _pack(self, key: Hashable, make: Callable[[], Any]) -> Any:
         if key not in self._packed:
-            self._fillings[key], self._packed[key] = self._traced(make)
-        self.used.extend(self._fillings[key])
+            self._packers[key], self._packed[key] = self._traced(make)
+        self.used.extend(self._packers[key])
         return self._packed[key]
 
-    def _traced(self, make: Callable[[], Any]) -> tuple[list[_Filling], Any]:
-        count = self._places.size  # and the bias takes the places after those
+    def _traced(self, make: Callable[[], Any]) -> tuple[list[_Packer], Any]:
+        count = self._places.size  # The bias's indices follow the weights'.
         numbers = self._places, count + np.arange(len(self._places))
         probes: list[list[np.ndarray]] = []
         while self._base ** len(probes) < count + len(self._places):
@@ -151,7 +155,7 @@ class _Traced(Param):
             ]
             probes.append([])
             self._make(make, marked, probes[-1].append)
-        fillings, probed, device = list[_Filling](), zip(*probes, strict=True), self._device
+        packers, probed, device = list[_Packer](), zip(*probes, strict=True), self._device
 
         def take(blank: np.ndarray) -> Any:
             if np.array_equal((packed := next(probed))[0], blank):
@@ -160,13 +164,13 @@ class _Traced(Param):
             if of_bias := bool(table.max() >= 4 * count):
                 table[table != ZERO] -= 4 * count
             array = device.empty(table.shape, blank.dtype, self._like)
-            fillings.append(
-                _Filling(array, device.upload(table, self._like), of_bias, self._dtype, device)
+            packers.append(
+                _Packer(array, device.upload(table, self._like), of_bias, self._dtype, device)
             )
             return array
 
         zeros = [np.broadcast_to(np.float32(0), n.shape) for n in numbers]
-        return fillings, self._make(make, zeros, take)
+        return packers, self._make(make, zeros, take)
 
     def _make(self, make: Callable[[], Any], values: list[Any], take: Any) -> Any:
         weight, bias = values
@@ -174,7 +178,7 @@ class _Traced(Param):
         return make()
 
     def _table(self, packed: tuple[np.ndarray, ...]) -> np.ndarray:
-        """From one constant, as each of the probes made it."""
+        """Decode the gather table of one constant from the array that each probe packed for it."""
         probes = [array.astype(np.float32).ravel() for array in packed]
         first, rounded = probes[0], HIGH if self._dtype == FLOAT32 else ROUNDED
         table = np.select([first < 1, first % 1 == 0], [LOW, rounded], COPIED).astype(np.int32)

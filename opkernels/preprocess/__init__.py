@@ -1,4 +1,4 @@
-"""From a camera frame to a network's input in one kernel: decode, fit, resize, normalise, cast.
+"""Turn a camera frame into a network's input in one kernel: decode, fit, resize, normalise, cast.
 
 >>> import numpy as np
 >>> param = Param((224, 224), source="NV12", fit="crop", scale=1 / 255)
@@ -33,10 +33,11 @@ _OPERATOR = register(
 def op(
     src: Array, param: Param, device: str | None = None, *, out: Array = None, boxes: Array = None
 ) -> Array:
-    """Prepare `src` on `device`, or where it lives if that is None.
+    """Preprocess `src` on `device`, or on the device that holds `src` if `device` is None.
 
-    `src` is a frame or a batch, as in `cvt_color`. The result always has a batch axis. `boxes`,
-    (n, 4) rows of x0, y0, x1, y1 in the pixels of one frame, gives an image for each.
+    `src` is a frame or a batch, as in `cvt_color`. The result always has a batch axis. `boxes` has
+    shape (n, 4), with rows of x0, y0, x1, y1 in the pixels of a single frame. If it is given, the
+    result has one image per box.
 
     >>> import numpy as np
     >>> boxes = [[0, 0, 100, 50], [300, 200, 364, 264]]
@@ -54,9 +55,10 @@ def plan(
     *,
     kernel: str | None = None,
 ) -> PreprocessPlan:
-    """Compile now for sources of this shape, or this tuple of planes' shapes. None means "cpu".
+    """Compile a plan for sources of this shape, or of this tuple of plane shapes.
 
-    The plan's `mapping()` leads from the result's coordinates back to the frame's.
+    If `device` is None, the plan runs on "cpu". The plan's `mapping()` maps the result's
+    coordinates back to the frame's.
 
     >>> plan((480, 640, 3), "uint8", Param((96, 128))).mapping().to_source([64, 48])
     array([320., 240.])

@@ -1,4 +1,4 @@
-"""The settings of the step from a frame to a network's input."""
+"""This module defines the settings that turn a frame into a network's input."""
 
 import numbers
 from collections.abc import Sequence
@@ -22,15 +22,19 @@ ORDERS = ("RGB", "BGR", "RGBA", "BGRA", "GRAY")
 
 
 class Param(BaseParam):
-    """Decode, fit, resize, and give `(pixel * scale - mean) / std`. Immutable.
+    """A Param holds the immutable settings of preprocessing.
+
+    The frame is decoded, fitted and resized, and the result is `(pixel * scale - mean) / std`.
 
     size: (height, width) of the result.
     source: the frame's format, such as "BGR", "NV12" or "YUY2". `matrix` and `range` are as in
         `cvt_color`. A pixel spans 0 to 255, or 0 to 65535 from P010; a float is taken as it is.
     order: the result's channels: "RGB", "BGR", "RGBA", "BGRA" or "GRAY".
-    fit: "stretch"; "crop", the centre times `crop_fraction`; or "letterbox", padded with `fill`.
+    fit: "stretch"; "crop", a centre crop whose sides are scaled by `crop_fraction`; or
+        "letterbox", which pads with `fill`.
     method, antialias: as in `resize`.
-    fill, scale, mean, std: one value, or one for each channel in `order`. `fill` is a pixel.
+    fill, scale, mean, std: one value, or one for each channel in `order`. `fill` is a pixel
+        value, and is normalised like any other.
     layout: "NCHW" or "NHWC".
     dtype: "float32", "float16", "bfloat16" or "uint8".
 

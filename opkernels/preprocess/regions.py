@@ -1,4 +1,4 @@
-"""Plans that cut boxes out of a frame, and the way back from a result to the frame."""
+"""This module crops boxes out of a frame, and maps a result's coordinates back to the frame."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -17,9 +17,10 @@ from opkernels.preprocess.param import Param
 
 
 class Mapping(NamedTuple):
-    """`frame = result * scale + offset`, in (x, y) that count pixels' edges, as boxes do.
+    """A mapping takes (x, y) from a result to its frame: `frame = result * scale + offset`.
 
-    Both have shape (2,), or (n, 2) for n boxes.
+    Integer coordinates lie on pixel edges, as they do for boxes. `scale` and `offset` have shape
+    (2,), or (n, 2) for n boxes.
 
     >>> Mapping(scale=np.array([2.0, 2.0]), offset=np.array([0.0, -10.0])).to_source([5, 20])
     array([10., 30.])
@@ -29,9 +30,9 @@ class Mapping(NamedTuple):
     offset: np.ndarray
 
     def to_source(self, points: Array) -> np.ndarray:
-        """Points (..., 2) or boxes (..., 4) of the result, in the frame's coordinates.
+        """Map points (..., 2) or boxes (..., 4) of the result to the frame's coordinates.
 
-        With n boxes, the first axis of `points` says which result each belongs to.
+        With n boxes, the first axis of `points` selects the result that a point belongs to.
 
         >>> Mapping(np.array([2.0, 2.0]), np.array([0.0, -10.0])).to_source([[0, 5, 8, 9]])
         array([[ 0.,  0., 16.,  8.]])
@@ -46,7 +47,7 @@ class Mapping(NamedTuple):
 
 
 class PreprocessPlan(Plan):
-    """A plan whose call also takes `boxes=`. Their number may change from call to call."""
+    """This plan's call also takes `boxes=`. The number of boxes may change from call to call."""
 
     def __init__(self, problem: Problem, kernel: Kernel, param: Param, device: Device) -> None:
         super().__init__(problem, kernel, param, device)
@@ -68,7 +69,7 @@ class PreprocessPlan(Plan):
         return plan._run(src, out, views)
 
     def mapping(self, boxes: Array = None) -> Mapping:
-        """How the result's coordinates, or those of each box's result, map back to the frame.
+        """Return the mapping from the result, or from each box's result, back to the frame.
 
         >>> from opkernels import preprocess
         >>> param = preprocess.Param((640, 640), fit="letterbox")

@@ -1,4 +1,4 @@
-"""Image resizing that gives OpenCV's, Pillow's or PyTorch's results. See docs/images.md.
+"""Resize images, matching OpenCV's, Pillow's or PyTorch's results. See docs/images.md.
 
 >>> import numpy as np
 >>> op(np.array([[0, 10, 20, 30]], np.uint8), Param((1, 2)))
@@ -24,10 +24,10 @@ _OPERATOR = register(
 
 
 def op(src: Array, param: Param, device: str | None = None, *, out: Array = None) -> Array:
-    """Resize `src` on `device`, or where it lives if that is None.
+    """Resize `src` on `device`, or on the device that holds `src` if `device` is None.
 
-    `src` is (H, W), (H, W, C) or (N, H, W, C), of uint8 or float32. The result has its rank and
-    dtype, is the same kind of array, and lives where it does.
+    `src` is (H, W), (H, W, C) or (N, H, W, C), of uint8 or float32. The result has the same rank
+    and dtype as `src`, is the same kind of array, and lives on the same device.
 
     >>> import numpy as np
     >>> op(np.zeros((480, 640, 3), np.uint8), Param((120, 160), method="area")).shape
@@ -44,7 +44,7 @@ def plan(
     *,
     kernel: str | None = None,
 ) -> Plan:
-    """Compile now for sources of this shape and dtype. None means "cpu".
+    """Compile a plan for sources of this shape and dtype. If `device` is None, it runs on "cpu".
 
     >>> plan((8, 480, 640, 3), "uint8", Param((120, 160))).out_shape
     (8, 120, 160, 3)

@@ -1,4 +1,4 @@
-"""The settings of a resize."""
+"""This module defines the settings of a resize."""
 
 from collections.abc import Sequence
 
@@ -14,11 +14,11 @@ from opkernels._kernels.resample.problem import Problem, checked_filter, checked
 
 
 class Param(BaseParam):
-    """A resize to `size`, which is (height, width). Immutable.
+    """A Param holds the immutable settings of a resize to `size`, which is (height, width).
 
     method: "nearest", "linear", "cubic" or "area".
     antialias: widen the linear or cubic filter when shrinking, as Pillow does.
-    coordinates: "half_pixel", "align_corners" or "asymmetric". Area has no use for them.
+    coordinates: "half_pixel", "align_corners" or "asymmetric". The "area" method ignores it.
 
     >>> Param((224, 224), antialias=True)
     Param(size=(224, 224), method='linear', antialias=True, coordinates='half_pixel')
@@ -52,7 +52,7 @@ class Param(BaseParam):
         if len(shapes) > 1 or not 2 <= len(shape) <= 4 or 0 in shape[lead:]:
             raise ValueError(
                 "src must be one array of shape (H, W), (H, W, C) or (N, H, W, C), with pixels in"
-                f" it; not {', '.join(map(str, shapes))}"
+                f" it (H, W and C at least 1); not {', '.join(map(str, shapes))}"
             )
         height, width, *channels = shape[lead:]
         kind = view.Filter(self.method, self.antialias)

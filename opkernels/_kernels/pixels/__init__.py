@@ -1,1 +1,1 @@
-"""Internal: what the image operators share: pixel formats, frames and colour matrices."""
+"""This package holds what the image operators share: pixel formats, frames and colour matrices."""

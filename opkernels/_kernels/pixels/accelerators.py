@@ -1,4 +1,4 @@
-"""Formats and matrices as the build options of CUDA and OpenCL kernels."""
+"""This module turns pixel formats and colour matrices into CUDA and OpenCL build options."""
 
 from typing import Annotated, Any, NamedTuple
 
@@ -10,18 +10,18 @@ from opkernels._kernels.pixels.matrix import Matrix
 
 
 class DeviceFrame(NamedTuple):
-    """A frame in a CUDA kernel's struct. `Frame.locator` gives both fields."""
+    """This is a frame in a CUDA kernel's arguments. `Frame.locator` supplies both fields."""
 
     planes: Annotated[Any, Repeated(CType.pointer("Sample"), 3)]
     pitches: Pitches
 
 
 PER_CALL_FRAME = DeviceFrame([PER_CALL] * 3, PER_CALL)
-_NUMBER = CType("Number", "i", 4)  # It is a float if the samples are.
+_NUMBER = CType("Number", "i", 4)  # Device code defines Number as float if the samples are floats.
 
 
 class DeviceRow(NamedTuple):
-    """A `matrix.Row`, as an element of the initialiser MATRIX."""
+    """This is a `matrix.Row` in device code. The macro MATRIX initialises an array of them."""
 
     weights: Annotated[Any, Repeated(_NUMBER, 4)]
     offset: Annotated[Any, _NUMBER]
@@ -35,7 +35,7 @@ def format_defines(prefix: str, fmt: Format) -> dict[str, object]:
 
 
 def reader_defines(fmt: Format, dtype: DType, matrix: Matrix) -> dict[str, object]:
-    """What kernels_cuda/image/image.cuh and kernels_cl/image/image.clh need."""
+    """Return the macros that kernels_cuda/image/image.cuh and kernels_cl/image/image.clh need."""
     rows = tuple(
         DeviceRow((*r.weights, 0, 0, 0)[:4], r.offset, r.shift, r.feedback) for r in matrix.rows
     )

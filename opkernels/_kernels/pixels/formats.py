@@ -1,23 +1,26 @@
-"""Pixel formats: how samples lie in memory, and what they mean."""
+"""This module defines the pixel formats: how samples are laid out in memory, and what they mean."""
 
 from typing import NamedTuple
 
-# The layouts. Kernels have one reader and one writer for each, and know them by these numbers.
-PACKED = 0  # every channel of a pixel together
+# Kernels have one reader and one writer for each layout, and identify it by these numbers.
+PACKED = 0  # a pixel's channels are interleaved
 PAIRS = 1  # 4:2:2: two pixels in four samples
 SEMIPLANAR = 2  # 4:2:0: a plane of luma, and one of chroma pairs
 PLANAR = 3  # 4:2:0: three planes
 
 
 class Format(NamedTuple):
-    """`channels` are in the order that a reader yields them, so order costs a kernel nothing: it
-    goes into the matrix. L is gray, and U and V are Cb and Cr."""
+    """A format is a memory layout and the meaning of its channels.
+
+    `channels` lists them in the order in which a reader yields them. Reordering is folded into the
+    colour matrix, so it costs a kernel nothing. L is gray, and U and V are Cb and Cr.
+    """
 
     name: str
     layout: int
     channels: str
-    luma_at: int = 0  # which sample of each two is luma, in PAIRS
-    bits: int = 8  # more than 8 stand at the top of a uint16
+    luma_at: int = 0  # in PAIRS, the index of luma within every two samples
+    bits: int = 8  # per sample; more than 8 occupy the high bits of a uint16
 
     @property
     def subsampled(self) -> bool:
@@ -25,12 +28,12 @@ class Format(NamedTuple):
 
     @property
     def rows(self) -> int:
-        """How many rows share their chroma."""
+        """Return the number of luma rows that share one chroma row."""
         return 2 if self.layout in (SEMIPLANAR, PLANAR) else 1
 
     @property
     def row_samples(self) -> int:
-        """Of a pixel, in the first plane."""
+        """Return the number of samples per pixel in the first plane."""
         return {PACKED: len(self.channels), PAIRS: 2}.get(self.layout, 1)
 
     @property
@@ -57,7 +60,7 @@ FORMATS = {
         Format("NV21", SEMIPLANAR, "YVU"),
         Format("P010", SEMIPLANAR, "YUV", bits=10),
         Format("I420", PLANAR, "YUV"),
-        Format("YV12", PLANAR, "YUV"),  # as one array, its V plane comes first
+        Format("YV12", PLANAR, "YUV"),  # in a single array, the V plane precedes the U plane
     )
 }
 _ALIASES = {

@@ -1,4 +1,4 @@
-"""A batch of images in some format: the arrays that hold it, and where its planes lie in them."""
+"""This module describes frames: the arrays that hold a batch of images, and the planes in them."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -10,11 +10,11 @@ from opkernels._core.structs import Index, Repeated
 from opkernels._core.tensor import Array, Shape, TensorSpec
 from opkernels._kernels.pixels.formats import PACKED, PAIRS, PLANAR, SEMIPLANAR, Format
 
-_LARGEST = 2**30  # of a side; offsets are 64-bit in every kernel
+_LARGEST = 2**30  # pixels per side; offsets are 64-bit in every kernel
 
 
 class Pitch(NamedTuple):
-    """Where a plane starts in its array, and how far apart its rows and images are, in elements."""
+    """A pitch holds a plane's offset in its array and its row and image strides, in elements."""
 
     offset: Index
     row: Index
@@ -37,7 +37,7 @@ class Frame(NamedTuple):
         return 1 if self.batch is None else self.batch
 
     def whole(self) -> TensorSpec | None:
-        """As one array, unless the size is odd and the format cannot hold that."""
+        """Return the frame's spec as a single array, or None if an odd size rules that form out."""
         layout, height, width = self.format.layout, self.height, self.width
         if layout == PACKED:
             return self._operand(height, width, len(self.format.channels))
@@ -46,7 +46,7 @@ class Frame(NamedTuple):
         if layout == PAIRS:
             return self._operand(height, width, 2)
         operand = self._operand(height * 3 // 2, width, 1)
-        # Two chroma rows share a row of the array, so PLANAR rows can have no pitch.
+        # Two chroma rows share a row of the array, so PLANAR rows must be contiguous.
         return operand._replace(pitched=operand.pitched - (layout == PLANAR))
 
     def planes(self) -> tuple[TensorSpec, ...]:
@@ -64,7 +64,8 @@ class Frame(NamedTuple):
     def pitches(self, strides: Sequence[Shape]) -> bytes:
         """Return the packed `Pitches` of three planes.
 
-        `strides` are those of one array or of each plane's. The last plane fills up the three.
+        `strides` holds the byte strides of the single array, or of each plane's array. If there are
+        fewer than three planes, the last is repeated.
         """
         size, batched = self.dtype.itemsize, self.batch is not None
         planes = [Pitch(0, s[batched] // size, batched * s[0] // size) for s in strides]
@@ -79,7 +80,10 @@ class Frame(NamedTuple):
         return structs.pack(Pitches((planes + planes[-1:] * 2)[:3]))
 
     def locator(self) -> Callable[[Array], tuple[tuple[Array, ...], bytes]]:
-        """A quick function from an array or a tuple to three planes' arrays and their pitches."""
+        """Return a function that gives the three planes' arrays and their packed pitches.
+
+        The function takes one array or a tuple of planes. It caches the pitches by stride.
+        """
         pitches = functools.lru_cache(8)(lambda *strides: self.pitches(strides))
 
         def locate(arrays: Array) -> tuple[tuple[Array, ...], bytes]:
@@ -93,7 +97,7 @@ class Frame(NamedTuple):
 def parse(
     fmt: Format, shapes: tuple[Shape, ...], dtype: DType
 ) -> tuple[Frame, tuple[TensorSpec, ...]]:
-    """The frame in a source of these shapes, and its operands; or an error that says what fits."""
+    """Return the frame and the operand specs for these source shapes, or raise a ValueError."""
     first = shapes[0]
     if 2 <= len(first) <= 4:
         batch = first[0] if len(first) == 4 else None
@@ -108,15 +112,15 @@ def parse(
                 )
             return frame, tuple(o._replace(shape=s) for o, s in zip(expected, shapes, strict=True))
     given = ", ".join(map(str, shapes))
-    raise ValueError(f"src in {fmt.name} must be {_forms(fmt)}; not {given}")
+    raise ValueError(f"src in {fmt.name} must be {_accepted_shapes(fmt)}; not {given}")
 
 
 def _fits(shape: Shape, operand: TensorSpec) -> bool:
-    """A single channel may have its axis or not."""
+    """Return whether `shape` matches the operand. A channel axis of size 1 is optional."""
     return shape == operand.shape or (len(shape) == 3 and shape == (*operand.shape, 1))
 
 
-def _forms(fmt: Format) -> str:
+def _accepted_shapes(fmt: Format) -> str:
     if fmt.layout == PAIRS:
         return "of shape (H, W, 2) or (N, H, W, 2), with W even"
     if fmt.layout == PACKED:

@@ -1,4 +1,4 @@
-"""The arithmetic between two pixel formats, as a matrix that kernels are compiled with."""
+"""This module builds the colour matrix between two formats, which is compiled into the kernels."""
 
 from typing import NamedTuple
 
@@ -15,20 +15,22 @@ STANDARDS = {
 }  # Kr, Kb
 RANGES = ("limited", "full")
 
-# OpenCV's constants are rounded in ways of their own. To give its bytes, these are its numbers:
-# the shift, then rows of (Y, U, V) from (R, G, B), or of (R, G, B) from (Y, U, V).
+# OpenCV rounds its fixed-point constants in its own ways, so bit-exact results need its numbers.
+# Each table is a shift, then the rows for (Y, U, V) from (R, G, B), or (R, G, B) from (Y, U, V).
 _GRAY = 15, (9798, 19235, 3735)
 _DECODE = 20, (1220542, 0, 1673527), (1220542, -409993, -852492), (1220542, 2116026, 0)
 _ENCODE_420 = 20, (269484, 528482, 102760), (-155188, -305135, 460324), (460324, -385875, -74448)
 _ENCODE_422 = 14, (4211, 8258, 1606), (-1212, -2384, 3596), (3596, -3015, -582)  # on sums of pairs
-# Its three-channel modes: U and V from B - Y and R - Y; R from V, G from U and V, and B from U.
-_DIFFERENCES = {"YUV": (0.492, 0.877), "YCRCB": (0.564, 0.713)}
-_SUMS = {"YUV": (1.140, -0.395, -0.581, 2.032), "YCRCB": (1.403, -0.344, -0.714, 1.773)}
+# OpenCV's three-channel modes encode U and V by scaling B - Y and R - Y. They decode with four
+# weights: that of V in R, those of U and V in G, and that of U in B.
+_ENCODE_444 = {"YUV": (0.492, 0.877), "YCRCB": (0.564, 0.713)}
+_DECODE_444 = {"YUV": (1.140, -0.395, -0.581, 2.032), "YCRCB": (1.403, -0.344, -0.714, 1.773)}
 
 
 class Row(NamedTuple):
-    """One output: (weights · inputs + feedback · the first output + offset) >> shift, saturated.
+    """A row computes one output channel of a colour matrix.
 
+    The output is (weights · inputs + feedback · the first output + offset) >> shift, saturated.
     Floats are neither shifted nor saturated. A weight of 0 ignores its input, even a NaN.
     """
 
@@ -38,27 +40,27 @@ class Row(NamedTuple):
     feedback: int = 0
 
     @property
-    def is_move(self) -> bool:
-        """Whether this is a copy of one input, or a constant."""
+    def is_copy(self) -> bool:
+        """Return whether this row only copies one input, or yields a constant."""
         used = [weight for weight in self.weights if weight]
         return not self.shift and (not used or (used == [1] and not self.offset))
 
 
 class Matrix(NamedTuple):
-    """Rows and weights are in the order of the two formats' channels.
+    """A colour matrix has a row per destination channel and a weight per source channel.
 
-    The chroma rows of a 4:2:0 result take the top-left pixel of each 2×2, and those of a 4:2:2
-    result take the sum of each two pixels.
+    Both follow their format's channel order. The chroma rows of a 4:2:0 result read the top-left
+    pixel of each 2×2 block, and those of a 4:2:2 result read the sum of each pair of pixels.
     """
 
     rows: tuple[Row, ...]
-    floor: int = 0  # the first input counts as at least this
+    floor: int = 0  # the lower bound to which the first input is clamped
 
 
 def checked_standard(
     src: Format, dst: Format, matrix: str | None, range: str | None
 ) -> dict[str, str | None]:
-    """A Param's `matrix` and `range`, if they are known and the conversion has a use for them."""
+    """Check that `matrix` and `range` are known and apply to this conversion, and return them."""
     one_of("matrix", matrix, (None, *STANDARDS))
     one_of("range", range, (None, *RANGES))
     if (matrix or range) and src.model in (dst.model, "GRAY"):
@@ -72,7 +74,11 @@ def checked_standard(
 def between(
     src: Format, dst: Format, dtype: DType, standard: str | None, range: str | None
 ) -> Matrix:
-    """OpenCV's arithmetic, unless a standard or a range is named, or OpenCV lacks the format."""
+    """Return the colour matrix from `src` to `dst`.
+
+    It reproduces OpenCV's arithmetic, unless a standard or a range is named, or OpenCV lacks the
+    format.
+    """
     floor = 0
     if standard or range or src.bits > 8:
         limited = range == "limited" or (range is None and (src.subsampled or dst.subsampled))
@@ -80,7 +86,7 @@ def between(
         if limited and src.model == "YUV" and dtype.kind == "u":
             floor = 16 << src.bits - 8
     elif src.model in (dst.model, "GRAY") or (src.model, dst.model) == ("YUV", "GRAY"):
-        rows = {}  # only copies
+        rows = {}  # Every channel is a copy or a constant.
     else:
         rows = _opencv_rows(src, dst, dtype)
         floor = 16 * src.subsampled
@@ -114,7 +120,7 @@ def _fixed(weights: np.ndarray, shift: int) -> np.ndarray:
 def _affine(
     names: str, shift: int, weights: np.ndarray, before: tuple[float, ...], after: tuple[float, ...]
 ) -> dict[str, Row]:
-    """Rows for weights · (inputs - before) + after, rounded to nearest. Floats have no shift."""
+    """Return rows for weights · (inputs - before) + after, rounded to nearest unless shift is 0."""
     offsets = np.multiply(after, 1 << shift) - (weights * before).sum(1) + ((1 << shift) >> 1)
     return {
         n: Row(tuple(w), o, shift)
@@ -130,9 +136,9 @@ def _standard_rows(
     step, top = 1 << src.bits - 8, (1 << src.bits) - 1
     spans = np.array([219 * step, 224 * step, 224 * step] if limited else [top] * 3, float)
     zeros: tuple[float, ...] = (16 * step * limited, 128 * step, 128 * step)
-    shift = {"uint8": 20, "uint16": 13}.get(dtype.name, 0)  # the most that int32 has room for
+    shift = {"uint8": 20, "uint16": 13}.get(dtype.name, 0)  # the largest that fits int32
     if dst.layout == PAIRS:
-        shift = 15  # weights on sums of two bytes must fit 16 bits
+        shift = 15  # The weights that multiply sums of two bytes must fit in 16 bits.
     if dtype.kind == "f":
         spans, zeros = spans / 255, (zeros[0] / 255, 0.5, 0.5)
 
@@ -165,15 +171,15 @@ def _opencv_rows(src: Format, dst: Format, dtype: DType) -> dict[str, Row]:
 
     shift, middle = (0, 0.5) if floats else (14, 128)
     if src.model == "YUV":
-        rv, gu, gv, bu = _SUMS[src.name]
+        rv, gu, gv, bu = _DECODE_444[src.name]
         backward = _fixed(np.array([[1, 0, rv], [1, gu, gv], [1, bu, 0]]), shift)
         return _affine("RGB", shift, backward, (0, middle, middle), (0, 0, 0))
-    u, v = _DIFFERENCES[dst.name]
+    u, v = _ENCODE_444[dst.name]
     forward = np.array([luma, [0, 0, u], [v, 0, 0]])
     if floats:
         forward[1:] -= np.outer([u, v], luma)
     rows = _affine("YUV", shift, _fixed(forward, shift), (0, 0, 0), (0, middle, middle))
-    if not floats:  # the differences are from the rounded luma
+    if not floats:  # OpenCV subtracts the rounded luma, so the first output is fed back.
         for name, weight in zip("UV", _fixed(np.array([u, v]), shift), strict=True):
             rows[name] = rows[name]._replace(feedback=-int(weight))
     return rows

@@ -1,4 +1,4 @@
-"""Readers, the matrix and writers in naive NumPy, on (N, H, W) arrays of int64 or float64."""
+"""Read pixels and apply a colour matrix in naive NumPy, on (N, H, W) arrays of int64 or float64."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from opkernels._kernels.pixels.matrix import Matrix, Row
 
 
 def samples(frame: Frame, arrays: Array) -> list[np.ndarray]:
-    """Each channel at its own resolution. These are views, if the arrays are contiguous."""
+    """Return each channel at its own resolution, as a view if the arrays are contiguous."""
     fmt, n, height, width = frame.format, frame.images, frame.height, frame.width
     if fmt.layout == PACKED:
         return list(np.moveaxis(arrays.reshape(n, height, width, len(fmt.channels)), 3, 0))
@@ -32,7 +32,7 @@ def samples(frame: Frame, arrays: Array) -> list[np.ndarray]:
 
 
 def read(frame: Frame, arrays: Array) -> list[np.ndarray]:
-    """Each channel at full resolution, with chroma repeated."""
+    """Return each channel at full resolution, upsampling chroma by repetition."""
     first, *rest = samples(frame, arrays)
     if frame.format.subsampled:
         y, x = np.ogrid[: frame.height, : frame.width]
@@ -44,7 +44,7 @@ def read(frame: Frame, arrays: Array) -> list[np.ndarray]:
 
 
 def convert(matrix: Matrix, channels: Sequence[np.ndarray], dst: Frame) -> list[np.ndarray]:
-    """The channels of `dst`, each at its own resolution."""
+    """Apply `matrix`, and return the channels of `dst`, each at its own resolution."""
     if matrix.floor:
         channels = [np.maximum(channels[0], matrix.floor), *channels[1:]]
     first = _apply(matrix.rows[0], channels, 0, dst.dtype)

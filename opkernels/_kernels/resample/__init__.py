@@ -1,4 +1,4 @@
-"""Internal: the one kernel family under `resize` and `preprocess`."""
+"""This package is the kernel family that implements both `resize` and `preprocess`."""
 
 from opkernels._kernels.resample import cpu, cuda, opencl, reference
 

@@ -1,4 +1,4 @@
-"""The build options that the CUDA and OpenCL kernels share."""
+"""This module lists the build options that the CUDA and OpenCL resampling kernels share."""
 
 from opkernels._kernels.pixels.accelerators import reader_defines
 from opkernels._kernels.pixels.matrix import Matrix, Row

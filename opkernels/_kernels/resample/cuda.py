@@ -1,4 +1,4 @@
-"""Resampling on CUDA: the launcher of kernels_cuda/image/resample.cu."""
+"""Launch kernels_cuda/image/resample.cu."""
 
 import functools
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from opkernels._kernels.resample.problem import DTYPES, Problem, Settings
 if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
 
-COLUMNS, ROWS = 32, 4  # of a block
+COLUMNS, ROWS = 32, 4  # the shape of a thread block
 
 
 class Arguments(NamedTuple):
@@ -34,7 +34,7 @@ class Resample(Kernel):
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         if max(_blocks(problem), problem.size[1] * problem.depth) >= 2**31:
-            return "it takes fewer than 2**31 tiles, and samples in a row"
+            return "it takes fewer than 2**31 tiles, and fewer than 2**31 samples in a result row"
         return None
 
     def sources(self, problem: Problem) -> tuple[Source]:

@@ -1,4 +1,4 @@
-"""Resampling on OpenCL: the launchers of kernels_cl/image/resample.cl and resample_cpu.cl."""
+"""Launch kernels_cl/image/resample.cl and resample_cpu.cl."""
 
 import functools
 import math
@@ -17,7 +17,7 @@ from opkernels._kernels.resample.problem import DTYPES, Problem
 if TYPE_CHECKING:
     from opkernels._backends.opencl.device import OpenClDevice
 
-WIDTH, TALL = 16, 32
+WIDTH, TILE_ROWS = 16, 32  # the result columns and rows of one work-item in resample_cpu.cl
 
 
 class Pixels(Kernel):
@@ -44,10 +44,10 @@ class Pixels(Kernel):
 
 
 class Columns(Pixels):
-    name, tile = "resample_columns", (TALL, WIDTH)
+    name, tile = "resample_columns", (TILE_ROWS, WIDTH)
 
     def unavailable(self, traits: Traits) -> str | None:
-        return None if traits.is_cpu else "its work-items keep more than a GPU has room for"
+        return None if traits.is_cpu else "its work-items need too much private memory for a GPU"
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         samples = problem.source.width * problem.depth
@@ -57,8 +57,8 @@ class Columns(Pixels):
         return -1.0
 
     def _launcher(self, p: Problem, device: "OpenClDevice") -> Any:
-        source = Source.of("image/resample_cpu.cl", WIDTH=WIDTH, TALL=TALL, **defines(p))
-        tiles = ceil_div(p.size[0], TALL) * ceil_div(p.size[1], WIDTH)
+        source = Source.of("image/resample_cpu.cl", WIDTH=WIDTH, TILE_ROWS=TILE_ROWS, **defines(p))
+        tiles = ceil_div(p.size[0], TILE_ROWS) * ceil_div(p.size[1], WIDTH)
         return device.launcher(source, p.images * tiles * p.slices)
 
 

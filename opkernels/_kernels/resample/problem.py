@@ -1,4 +1,4 @@
-"""A resampling with its sizes settled."""
+"""This module defines a resampling problem: the settings, specialised to a source's sizes."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
@@ -20,11 +20,14 @@ DTYPES = (UINT8, UINT16, FLOAT32)
 
 @dataclass(frozen=True)
 class Problem(kernel.Problem):
-    """Each source pixel goes through `matrix`, just as in `cvt_color`. Those are filtered in
-    float32, saturated if they were integers, and then multiplied by a gain and given an offset.
+    """A problem describes a colour conversion, a resize and a normalisation in one pass.
 
-    For a plain resize the source counts as gray, with `depth` samples side by side in each pixel.
-    A kernel that takes a problem must also take it with `regions`, of any size.
+    Each source pixel goes through `matrix`, exactly as in `cvt_color`. The converted pixels are
+    filtered in float32 and saturated if the source holds integers. A gain and an offset follow.
+
+    A plain resize treats the source as gray, with `depth` interleaved samples (its channels) per
+    pixel. A kernel that accepts a problem must also accept it with any number of `regions` of any
+    size.
     """
 
     source: Frame
@@ -32,15 +35,15 @@ class Problem(kernel.Problem):
     depth: int
     matrix: Matrix
     filter: Filter
-    view: bytes  # of every image, unless each has its own
+    view: bytes  # the packed y and x Views that all images share, unless there are `regions`
     size: tuple[int, int]
     result: TensorSpec
     channels_first: bool = False
     gains: tuple[float, ...] = (1.0,)  # one for each row of the matrix
     offsets: tuple[float, ...] = (0.0,)
     fills: tuple[float, ...] = (0.0,)
-    plain: bool = False  # a resize: nothing is filled, and the levels change nothing
-    regions: int | None = None  # results that are cut from one frame, each with its own view
+    plain: bool = False  # a plain resize: nothing is filled, and gains and offsets have no effect
+    regions: int | None = None  # the number of results cropped from one frame, each with its views
 
     def __post_init__(self) -> None:
         if max(sides := (self.source.height, self.source.width)) > LARGEST:
@@ -52,7 +55,7 @@ class Problem(kernel.Problem):
 
     @property
     def samples(self) -> int:
-        """Kernels take up to four of a pixel's `depth` samples at a time: so many."""
+        """Return how many of a pixel's `depth` samples a kernel processes at a time, up to four."""
         return next(n for n in (4, 3, 2, 1) if self.depth % n == 0)
 
     @property
@@ -79,12 +82,12 @@ class Problem(kernel.Problem):
         return Settings(self.view, self.images, *self.size, self.depth, *self.levels().tolist())
 
     def levels(self) -> np.ndarray:
-        """The gains, the offsets and the fills, four of each."""
+        """Return the gains, the offsets and the fill values, as three rows of four."""
         return np.array([(v * 4)[:4] for v in (self.gains, self.offsets, self.fills)], np.float32)
 
 
 class Settings(NamedTuple):
-    """A problem as the CUDA and OpenCL kernels take it."""
+    """This struct holds a problem as the CUDA and OpenCL kernels take it."""
 
     view: Annotated[bytes, Repeated(View, 2)]
     images: int

@@ -1,4 +1,4 @@
-"""Resampling in naive NumPy, in float64."""
+"""This module is the reference for resampling, in naive NumPy and float64."""
 
 import functools
 from typing import Any
@@ -11,16 +11,16 @@ from opkernels._core.tensor import Array
 from opkernels._kernels.pixels import reference
 from opkernels._kernels.pixels.formats import FORMATS
 from opkernels._kernels.resample.problem import DTYPES, Problem
-from opkernels._kernels.resample.view import FRACTION, GRAIN, ONE, VIEW_WORDS, Filter
+from opkernels._kernels.resample.view import DROPPED_BITS, FRACTION, ONE, VIEW_WORDS, Filter
 
 
 def taps(kind: Filter, view: list[int], i: int) -> tuple[np.ndarray, np.ndarray]:
-    """The source pixels that output `i` reads, and their weights."""
+    """Return the source pixels that output `i` reads, and their weights."""
     origin, step, radius, first, last, begin, _ = view
     centre = origin + (i - begin) * step
     if kind.method == "nearest":
         return np.clip([(centre + ONE // 2) >> FRACTION], first, last), np.ones(1)
-    centre = (centre + (1 << GRAIN - 1)) >> GRAIN << GRAIN
+    centre = (centre + (1 << DROPPED_BITS - 1)) >> DROPPED_BITS << DROPPED_BITS
     pixels = np.arange(((centre - radius) >> FRACTION) + 1, ((centre + radius - 1) >> FRACTION) + 1)
     if not kind.replicates:
         pixels = pixels[(first <= pixels) & (pixels <= last)]
@@ -38,7 +38,7 @@ def taps(kind: Filter, view: list[int], i: int) -> tuple[np.ndarray, np.ndarray]
 
 
 def _filtered(kind: Filter, view: list[int], pixels: np.ndarray) -> np.ndarray:
-    """Along the first axis, for the outputs that are not filled."""
+    """Filter along the first axis, and return only the outputs that are not padding."""
     result = np.empty((view[-1] - view[-2], *pixels.shape[1:]))
     for i in range(len(result)):
         index, weights = taps(kind, view, view[-2] + i)
@@ -47,7 +47,7 @@ def _filtered(kind: Filter, view: list[int], pixels: np.ndarray) -> np.ndarray:
 
 
 def resample(p: Problem, src: Array, views: np.ndarray | None = None) -> np.ndarray:
-    """The result in float64, before it is rounded."""
+    """Return the result in float64, before it is rounded."""
     source = p.source._replace(width=p.source.width * p.depth)
     rgb = source._replace(format=FORMATS["RGB"])
     channels = np.stack(reference.convert(p.matrix, reference.read(source, src), rgb), -1)

@@ -1,9 +1,9 @@
-"""Where each output pixel lies in the source, and which pixels it reads.
+"""This module computes where each output pixel lies in the source, and which pixels it reads.
 
-Positions are fixed point, so that every device finds the same taps, and large images lose no
+Positions are in fixed point, so that every device finds the same taps and large images lose no
 precision. Output `i` of an axis is centred on `origin + (i - begin) * step`, where source pixel `j`
-is centred on `j`. It reads the pixels less than `radius` away, of those from `first` to `last`.
-Outputs outside `begin` to `end` are filled.
+is centred on `j`. The output reads the pixels from `first` to `last` inclusive that are less than
+`radius` away. Outputs outside the range [`begin`, `end`) are padding, and get the fill value.
 """
 
 from typing import NamedTuple
@@ -15,14 +15,16 @@ from opkernels._core.tensor import Array
 
 METHODS = ("nearest", "linear", "cubic", "area")
 COORDINATES = ("half_pixel", "align_corners", "asymmetric")
-FRACTION = 40  # bits
+FRACTION = 40  # the fractional bits of a position
 ONE = 1 << FRACTION
-GRAIN = 18  # bits that are rounded off a centre, so that float32 holds the distance to a tap
-LARGEST = 1 << 18  # of a side; up to there, nearest neighbours are those of exact arithmetic
+DROPPED_BITS = 18  # low bits rounded off a centre, so that float32 can hold the distance to a tap
+LARGEST = 1 << 18  # pixels per side; up to this size, nearest neighbours match exact arithmetic
 
 
 class View(NamedTuple):
-    """One axis of one result. A table of views has these fields along its last axis."""
+    """A view maps one axis of one result to the source.
+
+    A table of views has these fields along its last axis."""
 
     origin: Index
     step: Index
@@ -45,19 +47,19 @@ class Filter(NamedTuple):
 
     @property
     def replicates(self) -> bool:
-        """Whether taps past the edge read the edge. If not, they are left out of the weights."""
+        """Return whether taps past the edge replicate it. If not, those taps are dropped."""
         return self.method == "cubic" and not self.antialias
 
     @property
     def most_taps(self) -> int | None:
-        """Along an axis, or None if the filter widens with the scale."""
+        """Return the most taps along an axis, or None if the filter widens with the scale."""
         if self.antialias and self.method != "nearest":
             return None
         return {"nearest": 1, "linear": 2, "cubic": 4}.get(self.method)
 
     @property
     def sharpness(self) -> float:
-        """The cubic's `a`."""
+        """Return the coefficient `a` of the Keys cubic filter."""
         return -0.5 if self.antialias else -0.75
 
     def radius(self, scale: Array) -> Array:
@@ -68,10 +70,11 @@ class Filter(NamedTuple):
 
 
 class Placement(NamedTuple):
-    """In arrays of shape (images, 2), for y and x. Source coordinates count pixels' edges.
+    """A placement says which part of the source goes to which part of each output.
 
-    The source from `start` on fills the outputs from `begin` to `end`, `scale` pixels to each.
-    Only the source from `low` to `high` is read.
+    Every field has shape (images, 2), for y and x. Integer source coordinates lie on pixel edges.
+    The outputs from `begin` to `end` cover the source from `start` on, at `scale` source pixels per
+    output pixel. Only the source from `low` to `high` is read.
     """
 
     start: np.ndarray
@@ -104,8 +107,8 @@ def place(
 def views(
     at: Placement, frame: tuple[int, int], kind: Filter, coordinates: str = "half_pixel"
 ) -> np.ndarray:
-    """(images, 2, VIEW_WORDS) of int64."""
-    # Outputs whose centres fall outside the frame are filled.
+    """Return a placement's table of views, as int64 of shape (images, 2, VIEW_WORDS)."""
+    # Outputs whose centres fall outside the frame are padding.
     begin, end = (
         np.clip(at.begin + np.ceil((edge - at.start) / at.scale - 0.5), at.begin, at.end)
         for edge in (0, np.array(frame))
@@ -114,7 +117,7 @@ def views(
     if coordinates == "align_corners" and kind.method != "area":
         outputs = at.end - at.begin
         scale = (at.high - at.low - 1) / np.maximum(outputs - 1, 1) * (outputs > 1)
-    # Rounded up, so that a centre on the border of two pixels takes the later one.
+    # The step is rounded up, so that a centre on the border of two pixels picks the later pixel.
     step = np.ceil(scale * (ONE * (1 + 2.0**-50 * nearest))).astype(np.int64)
     origin = np.ceil(at.start * ONE).astype(np.int64) + (begin - at.begin).astype(np.int64) * step
     if coordinates == "half_pixel" or kind.method == "area":
@@ -124,7 +127,9 @@ def views(
 
     table = np.empty((*step.shape, VIEW_WORDS), np.int64)
     table[..., ORIGIN], table[..., STEP] = origin, step
-    table[..., RADIUS] = np.rint(kind.radius(at.scale) * (ONE >> GRAIN)) * (1 << GRAIN)
+    table[..., RADIUS] = np.rint(kind.radius(at.scale) * (ONE >> DROPPED_BITS)) * (
+        1 << DROPPED_BITS
+    )
     table[..., FIRST] = np.clip(np.floor(at.low), 0, np.subtract(frame, 1))
     table[..., LAST] = np.clip(np.ceil(at.high), 1, frame) - 1
     table[..., BEGIN], table[..., END] = begin, end

@@ -1,4 +1,4 @@
-"""Colour conversion on the CPU."""
+"""This package converts colours on the CPU."""
 
 from opkernels.cvt_color.cpu import launcher
 

@@ -1,4 +1,4 @@
-"""Colour conversion on the CPU: the launcher of cpu_kernel.py."""
+"""Launch the CPU colour conversion kernel, opkernels/cvt_color/cpu/kernel.py."""
 
 import math
 from collections.abc import Callable
@@ -21,10 +21,10 @@ TASK_BYTES = 1 << 16
 class Arguments(NamedTuple):
     height: int
     width: int
-    lines: int  # in an image; a line is the one or two rows that share their chroma
+    lines: int  # per image; a line is the one or two rows that share their chroma
     all_lines: int
     task_lines: int
-    streams: int  # whether the frames are too large for the cache
+    non_temporal: int  # whether to use non-temporal stores, as the frames do not fit in the cache
 
 
 class Convert(Kernel):
@@ -40,8 +40,8 @@ class Convert(Kernel):
         samples = len(source.format.channels) + len(target.format.channels)
         line_bytes = math.prod((p.rows, source.width, samples, source.dtype.itemsize))
         lines, task_lines = source.images * p.lines, ceil_div(TASK_BYTES, line_bytes)
-        streams = lines * line_bytes > streaming_bytes()
-        arguments = Arguments(source.height, source.width, p.lines, lines, task_lines, streams)
+        non_temporal = lines * line_bytes > streaming_bytes()
+        arguments = Arguments(source.height, source.width, p.lines, lines, task_lines, non_temporal)
         tasks = Parallel(kernel, arguments, ceil_div(lines, task_lines), device.traits.threads)
         pack_src, pack_dst = packer(source), packer(target)
 

@@ -1,4 +1,4 @@
-"""Colour conversion on CUDA."""
+"""This package converts colours on CUDA."""
 
 from opkernels.cvt_color.cuda import launcher
 

@@ -1,4 +1,4 @@
-"""Colour conversion on CUDA: the launcher of kernels_cuda/image/cvt_color.cu."""
+"""Launch kernels_cuda/image/cvt_color.cu."""
 
 import functools
 from collections.abc import Callable
@@ -60,7 +60,7 @@ class Convert(Kernel):
 
 
 def _segments(p: Problem) -> int:
-    """A warp takes one: 16 bytes of each channel for each of its threads."""
+    """Count the line segments. A warp converts one, with 16 bytes of each channel per thread."""
     return p.source.images * p.lines * ceil_div(p.source.width * p.source.dtype.itemsize, 32 * 16)
 
 

@@ -1,4 +1,4 @@
-"""Colour conversion on OpenCL."""
+"""This package converts colours on OpenCL."""
 
 from opkernels.cvt_color.opencl import launcher
 

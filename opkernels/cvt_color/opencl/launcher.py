@@ -1,4 +1,4 @@
-"""Colour conversion on OpenCL: the launcher of kernels_cl/image/cvt_color.cl."""
+"""Launch kernels_cl/image/cvt_color.cl."""
 
 import functools
 from collections.abc import Callable
@@ -17,12 +17,12 @@ from opkernels.cvt_color.param import DTYPES, Param, Problem
 if TYPE_CHECKING:
     from opkernels._backends.opencl.device import OpenClDevice
 
-GROUP = 64  # the most work-items in a group
+GROUP = 64  # the largest work-group size
 
 
 @dataclass(frozen=True, repr=False)
 class Convert(Kernel):
-    whole_lines: bool  # a work-item takes a line, as suits a CPU, or else a single step
+    whole_lines: bool  # whether a work-item converts a whole line (for CPUs) or a single step
     family, device = "cvt_color", "opencl"
     dtypes = DTYPES
 
@@ -32,7 +32,7 @@ class Convert(Kernel):
 
     @property
     def words(self) -> int:
-        """Of each channel, in a step."""
+        """Return the number of 32-bit words of each channel that one step converts."""
         return 8 if self.whole_lines else 4
 
     @property

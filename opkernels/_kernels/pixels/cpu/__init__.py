@@ -1,1 +1,1 @@
-"""Pixel readers, colour matrices and pixel writers for the CPU."""
+"""This package generates pixel readers, colour matrices and pixel writers for the CPU."""

@@ -1,4 +1,4 @@
-"""A frame as CPU kernels take it: the addresses of three planes, then `Frame.pitches`."""
+"""Pack a frame for the CPU kernels: the addresses of three planes, then `Frame.pitches`."""
 
 import struct
 from collections.abc import Callable

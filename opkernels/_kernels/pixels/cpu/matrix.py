@@ -1,8 +1,8 @@
-"""A colour matrix as vector code for the CPU.
+"""This module generates the SIMD code that applies a colour matrix on the CPU.
 
-Bytes are split into even and odd pixels of 16 bits, which line up with subsampled chroma. x86
-multiplies pairs of those in one instruction, and narrows with saturation in another. A weight too
-large for 16 bits is split over the pair (x, 128 x), so the sums are still exact.
+Bytes are split into even and odd pixels in 16-bit lanes, which line up with subsampled chroma. x86
+multiplies and adds pairs of such lanes in one instruction (pmaddwd), and narrows with saturation in
+another. A weight too large for 16 bits is split over the pair (x, 128 x), so the result is exact.
 """
 
 from collections.abc import Sequence
@@ -25,9 +25,9 @@ _X86 = {
 
 
 def transformer(matrix: Matrix, src: Format, dst: Format, isa: str) -> Any:
-    """A helper from `src`'s channels to `dst`'s, as tuples of vectors.
+    """Return an intrinsic that maps a tuple of `src`'s channel vectors to a tuple of `dst`'s.
 
-    Subsampled chroma has half the lanes. On x86, a vector of bytes must fill one register.
+    Subsampled chroma has half as many lanes. On x86, a vector of bytes must fill one register.
     """
 
     @intrinsic
@@ -62,7 +62,7 @@ def _float_row(builder: Any, row: Row, inputs: Sequence[Any]) -> Any:
 
 
 class _Integers:
-    """For any processor, and for uint16."""
+    """This class emits portable fixed-point code, for uint8 or uint16 on any processor."""
 
     def __init__(self, builder: Any, samples: Any, isa: str) -> None:
         self.builder, self.samples, self.isa = builder, samples, isa
@@ -82,7 +82,7 @@ class _Integers:
         outputs, first = [], (None, None)
         for i, row in enumerate(matrix.rows):
             row = row._replace(offset=row.offset + row.weights[0] * matrix.floor)
-            if row.is_move:
+            if row.is_copy:
                 outputs.append(
                     inputs[row.weights.index(1)]
                     if any(row.weights)
@@ -100,7 +100,10 @@ class _Integers:
         return outputs
 
     def split(self, x: Any) -> tuple[Any, Any]:
-        """The even and the odd pixels, in lanes twice as wide. Subsampled chroma is both."""
+        """Return the even and the odd pixels, in lanes twice as wide.
+
+        Subsampled chroma is shared by each pair of pixels, so it is returned twice.
+        """
         b = self.builder
         if x.type.count == self.half:
             return (wide := b.zext(x, self.wide)), wide
@@ -108,10 +111,10 @@ class _Integers:
         return b.and_(x, constant(x, (1 << self.bits) - 1)), b.lshr(x, constant(x, self.bits))
 
     def evaluate(self, row: Row, inputs: Sequence[Any], first: Any, shared_chroma: bool) -> Any:
-        """A row's result in wide lanes, not yet saturated."""
+        """Return a row's result in wide lanes, not yet saturated."""
         b, kind = self.builder, ir.VectorType(I32, self.half)
         total = kind([row.offset] * self.half)
-        # Luma goes last, so that pixels that share their chroma share the rest of the sum.
+        # Luma is added last, so that pixels with the same chroma can reuse the chroma terms.
         for weight, x in reversed(
             list(zip((*row.weights, row.feedback), (*inputs, first), strict=True))
         ):
@@ -131,7 +134,10 @@ class _Integers:
 
 
 class _X86Bytes(_Integers):
-    """x86 unpacks and packs within each 128 bits, and the one undoes the other."""
+    """This class emits AVX2 or AVX-512 code for uint8.
+
+    x86 unpacks and packs within each 128-bit block, so the pack undoes the unpack's permutation.
+    """
 
     def evaluate(self, row: Row, inputs: Sequence[Any], first: Any, shared_chroma: bool) -> Any:
         b, kind = self.builder, ir.VectorType(I32, self.half // 2)

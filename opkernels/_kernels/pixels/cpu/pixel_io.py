@@ -1,8 +1,8 @@
-"""Vector readers and writers for the CPU, one of each for every layout.
+"""This module generates a SIMD pixel reader and writer for each layout on the CPU.
 
-They take a row from `row_finder`, and the first `count` of `lanes` pixels from an even
-`x`. A reader gives a tuple with a vector for each channel, and a writer takes one. Subsampled
-chroma has half the lanes.
+Both take a row from `row_finder`, and access the first `count` of the `lanes` pixels that start at
+an even column `x`. A reader returns a tuple with one vector per channel, and a writer takes such a
+tuple. Subsampled chroma has half as many lanes.
 """
 
 from typing import Any
@@ -19,7 +19,7 @@ def row_finder(fmt: Format, sample: type) -> Any:
 
     @inline
     def find(frame: Longs, image: int, y: int) -> Any:
-        """Where row `y` starts in each of three planes. `frame` is as in cpu_frame.py."""
+        """Return the start of row `y` in the three planes. cpu/frame.py packs `frame`."""
         half = y >> shift
         return (
             pointer_to(sample, frame[0]) + (frame[3] + y * frame[4] + image * frame[5]),
@@ -58,7 +58,10 @@ def reader(fmt: Format, lanes: int) -> Any:
 
 
 def writer(fmt: Format) -> Any:
-    """`first` says that the row is the first of those that share their chroma, and writes that."""
+    """Return the writer for `fmt`.
+
+    In 4:2:0, it writes chroma only if `first` is set, which marks the upper row of a pair.
+    """
     channels, luma_at = len(fmt.channels), fmt.luma_at
 
     def packed(row: Any, x: int, count: int, pixels: Any, first: bool) -> None:

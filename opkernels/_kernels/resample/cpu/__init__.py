@@ -1,4 +1,4 @@
-"""Resampling on the CPU."""
+"""This package resamples images on the CPU."""
 
 from opkernels._kernels.resample.cpu import launcher, nearest
 

@@ -1,13 +1,14 @@
-"""Resampling on the CPU: read, convert colour, filter down, filter across, normalise, write.
+"""Resample on the CPU: read, convert colour, filter vertically, then horizontally, and normalise.
 
-Tiling: a task takes some rows of one result, a strip of columns at a time, in blocks of ROWS rows.
-A block streams from left to right through the L1 cache. A chunk of the source's columns is filtered
-down, in vectors along its rows, and transposed into a window. There, filtering across is vector
-work too, with a row in each lane and no gathers. Groups of results are then transposed back.
-Where a strip needs few of the source's columns, those are first copied together.
+Tiling: a task computes some rows of one result, one strip of columns at a time, in blocks of ROWS
+rows. A block streams from left to right through the L1 cache. A chunk of source columns is filtered
+vertically, in vectors along the rows, and transposed into a sliding window. Each SIMD lane then
+holds one row, so the horizontal filter is vectorised too and needs no gathers. Groups of results
+are transposed back and written. If a strip needs few of the source's columns, it is sparse, and
+those columns are first compacted into the workspace.
 
-Contract: `words` is the source's frame, then the addresses of the result, the workspace and the
-views, which may be null. Nothing outside the source's rows is read.
+Contract: `words` holds the packed source frame, then the addresses of the result, the workspace and
+the table of views. The last may be null. Nothing outside the source's rows is read.
 """
 
 from collections.abc import Callable
@@ -45,13 +46,13 @@ from opkernels._kernels.resample.view import VIEW_WORDS
 
 def resampler(build: Build) -> Callable[..., None]:
     planes, find_taps = len(build.matrix.rows), tap_finder(build.filter)
-    carrier = build.result.storage
+    storage = build.result.storage
     plan_strip, list_rows = strip_planner(build, find_taps), row_lister(build, find_taps)
-    filter_block = _block_filter(build, carrier)
+    filter_block = _block_filter(build, storage)
 
     def run_task(words: Longs, a: Arguments, task: int, thread: int) -> None:
         image, top = task // a.image_tasks, task % a.image_tasks * a.task_rows
-        dst = pointer_to(carrier, words[FRAME_WORDS])
+        dst = pointer_to(storage, words[FRAME_WORDS])
         dst = dst + image * planes * a.depth * a.out_height * a.out_width
         space = pointer_to(np.float32, words[FRAME_WORDS + 1]) + thread * a.share
         views = pointer_to(np.int64, words[FRAME_WORDS + 2])
@@ -68,14 +69,14 @@ def resampler(build: Build) -> Callable[..., None]:
     return run_task
 
 
-def _block_filter(build: Build, carrier: type) -> Any:
+def _block_filter(build: Build, storage: type) -> Any:
     plain, planes, samples = build.plain, len(build.matrix.rows), build.samples
-    slide, write = _slider(build), _writer(build, carrier)
+    slide, write = _slider(build), _writer(build, storage)
     together, most_taps = planes * samples, build.filter.most_taps or 1 << 30
     overshoots = build.dtype != "float32" and build.filter.method == "cubic"
     white, channels_first = np.iinfo(build.dtype).max if overshoots else 0, build.channels_first
 
-    in_range = plain and build.result == "uint8" and not white  # It is a mean of bytes.
+    in_range = plain and build.result == "uint8" and not white  # A mean of bytes cannot overflow.
     narrow = nearest_byte if in_range else narrowing(build.isa, build.result)
 
     @rowwise
@@ -98,13 +99,20 @@ def _block_filter(build: Build, carrier: type) -> Any:
     def filter_block(
         a: Arguments, strip: Strip, taps: Taps, space: Floats, dst: Any, top: int
     ) -> None:
-        """The results of a group are in the order of a row of `dst`, with a row in each lane."""
-        depth, results = a.depth if plain else 1, pointer_to(carrier, space + a.results_start)
+        """Filter one block of a strip horizontally, and write it a group of columns at a time.
+
+        A group's results are stored in the order of a row of `dst`, with one row in each lane.
+        """
+        depth, results = a.depth if plain else 1, pointer_to(storage, space + a.results_start)
         pixel_step, channel_step = (1, a.group) if channels_first else (planes * depth, 1)
-        window, weights, apart = space + a.window_start, strip.weights, 1 if plain else a.window
+        window, weights, plane_stride = (
+            space + a.window_start,
+            strip.weights,
+            1 if plain else a.window,
+        )
         gains, offsets = level(rows(together), a.levels), level(rows(together), a.levels + 4)
         fills = level(rows(together), a.levels + 8)
-        for row in range(ROWS):  # the window is still free
+        for row in range(ROWS):  # The window is still unused, so it serves as scratch space.
             window[row] = 1.0 if taps.bounds[row] == taps.bounds[row + 1] else 0.0
         filled_rows, start, end, left = load(window, ROWS), 0, 0, 0
         while left < strip.columns:
@@ -116,13 +124,13 @@ def _block_filter(build: Build, carrier: type) -> Any:
                 filled = filled_rows if count else splat(np.float32(1), ROWS)
                 d = 0
                 while True:
-                    column, totals = window + (first - start + d) * ROWS, zeros(rows(together))
+                    column, acc = window + (first - start + d) * ROWS, zeros(rows(together))
                     for tap in range(min(count, most_taps)):
                         values = load_rows(
-                            column + tap * depth * ROWS, apart * ROWS, together, ROWS
+                            column + tap * depth * ROWS, plane_stride * ROWS, together, ROWS
                         )
-                        totals = add_tap(values, weights[tap], totals)
-                    finished = finish(totals, filled, gains, offsets, fills)
+                        acc = add_tap(values, weights[tap], acc)
+                    finished = finish(acc, filled, gains, offsets, fills)
                     store_rows(results + (x * pixel_step + d) * ROWS, channel_step * ROWS, finished)
                     d += samples
                     if d >= depth:
@@ -143,7 +151,10 @@ def _slider(build: Build) -> Any:
         a: Arguments, strip: Strip, taps: Taps, space: Floats, start: int, end: int, first: int,
         count: int,
     ) -> tuple[int, int]:  # fmt: skip
-        """The window has the samples from `start` to `end`. Move it over `count` from `first`."""
+        """Slide the window until it covers the `count` samples from `first`.
+
+        The window holds the samples from `start` to `end` on entry. Return its bounds afterwards.
+        """
         window = space + a.window_start
         if first > end:
             first, count = first >> shift << shift, count + (first & shift)
@@ -153,16 +164,16 @@ def _slider(build: Build) -> Any:
                 store(window + i * ROWS, load(window + (i + first - start) * ROWS, ROWS))
         while end < first + count:
             some = min(strip.readable - end, chunk)
-            filter_down(a, taps, end, some, space + a.sums_start, window + (end - first) * ROWS)
+            filter_down(a, taps, end, some, space + a.filtered_start, window + (end - first) * ROWS)
             end += chunk
         return first, end
 
     return slide
 
 
-def _writer(build: Build, carrier: type) -> Any:
+def _writer(build: Build, storage: type) -> Any:
     planes, channels_first = len(build.matrix.rows), build.channels_first
-    size = np.dtype(carrier).itemsize
+    size = np.dtype(storage).itemsize
     lanes, side = 4 * LANES[build.isa] // size, PIECE // size
 
     @rowwise
@@ -181,7 +192,7 @@ def _writer(build: Build, carrier: type) -> Any:
                 for i in range(0, run, lanes):
                     corner_at = (plane * a.group + i) * ROWS + part
                     square = load_transposed(results + corner_at, ROWS, lanes, side)
-                    for row in range(side):  # for the next group
+                    for row in range(side):  # Prefetch the next group's destination.
                         prefetch(corner + (row * pitch + i + run))
                     if part + side <= lines and i + lanes <= run:
                         store_rows(corner + i, pitch, square)

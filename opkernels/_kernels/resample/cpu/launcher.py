@@ -1,4 +1,4 @@
-"""Resampling on the CPU: the launcher of cpu_kernel.py."""
+"""Launch the CPU resampling kernel, opkernels/_kernels/resample/cpu/kernel.py."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -21,16 +21,16 @@ from opkernels._kernels.resample.problem import DTYPES, Problem
 from opkernels._kernels.resample.view import FRACTION, RADIUS, VIEW_WORDS, Filter
 
 FACTORY = "opkernels._kernels.resample.cpu.kernel:resampler"
-ROWS = 16  # of the result, in the lanes of one vector
-STRIP = 2048  # columns, at most
-COPIED = 2048  # samples of a row of a sparse strip, at most, so that a block's stay in L2
-GROUP = 192  # samples of a row of the result that are written together, about
-WIDEST = 64  # samples in a vector
-PLANNING = 0.5  # what each task pays to work out the columns' weights, in blocks
+ROWS = 16  # result rows in a block, one in each lane of a vector
+MOST_COLUMNS = 2048  # the most result columns in a strip
+MOST_COPIED = 2048  # the most samples in a compacted row, so that a block's rows stay in L2
+GROUP = 192  # roughly how many samples of a result row are written together
+MOST_LANES = 64  # the most samples in a vector
+PLANNING_COST = 0.5  # a task's cost of computing its columns' weights, relative to one block
 
 
 class Build(NamedTuple):
-    """What a kernel is compiled for."""
+    """A build holds the compile-time parameters of a kernel."""
 
     format: Format
     dtype: DType
@@ -44,13 +44,13 @@ class Build(NamedTuple):
 
     @property
     def chunk(self) -> int:
-        """The pixels that are filtered down together; for a plain resize, the samples."""
+        """Return how many pixels (samples, in a plain resize) are filtered vertically at once."""
         return 4 * LANES[self.isa] // (1 if self.plain else np.dtype(self.dtype).itemsize)
 
 
 class Arguments(NamedTuple):
     common_view: Longs
-    levels: Floats  # as Problem.levels()
+    levels: Floats  # from Problem.levels()
     width: int  # of the source
     out_height: int
     out_width: int
@@ -58,23 +58,23 @@ class Arguments(NamedTuple):
     task_rows: int
     image_tasks: int
 
-    # The most that a strip may have
+    # These fields limit the size of a strip.
     most_columns: int
     most_weights: int
-    most_copied: int  # pixels, before its last run
+    most_copied: int  # compacted pixels, not counting the strip's last run
 
-    compact_pitch: int  # samples of a plane's row in a sparse strip's copy
-    window: int  # samples of a plane that it has room for
-    group: int  # columns
+    compact_pitch: int  # samples per row of a plane in a sparse strip's compacted copy
+    window: int  # the sliding window's capacity, in samples per plane
+    group: int  # result columns that are written together
 
-    # One thread's workspace, in floats, and where its parts start
+    # These are the size of one thread's workspace and the offsets of its parts, in floats.
     share: int
     places_start: int
     weights_start: int
     rows_start: int
     row_weights_start: int
     compact_start: int
-    sums_start: int
+    filtered_start: int
     window_start: int
     results_start: int
 
@@ -94,7 +94,7 @@ class Resample(Kernel):
         blocks = ceil_div(p.size[0], ROWS)
         task_blocks = min(
             range(1, 17),
-            key=lambda n: ceil_div(p.images * ceil_div(blocks, n), threads) * (n + PLANNING),
+            key=lambda n: ceil_div(p.images * ceil_div(blocks, n), threads) * (n + PLANNING_COST),
         )
         image_tasks = ceil_div(blocks, task_blocks)
         arguments = Arguments(
@@ -112,18 +112,19 @@ class Resample(Kernel):
 
 
 def _workspace(p: Problem, build: Build) -> dict[str, int]:
-    """The fields of Arguments from `most_columns` on."""
+    """Lay out the workspace, and return the fields of Arguments from `most_columns` on."""
     source, planes, chunk = p.source, len(p.matrix.rows), build.chunk
-    taps_y, taps_x = source.height, source.width  # a region may be the whole frame
+    taps_y, taps_x = source.height, source.width  # A region may span the whole frame.
     if p.regions is None or p.filter.most_taps:
         radii = np.frombuffer(p.view, np.int64)[RADIUS::VIEW_WORDS]
         taps_y, taps_x = np.minimum((2 * radii >> FRACTION) + 2, (taps_y, taps_x)).tolist()
-    columns, weights = min(STRIP, p.size[1]), max(4 * STRIP, taps_x)
-    block_taps, copied = min(ROWS, p.size[0]) * taps_y, COPIED // (planes * p.samples)
-    # A copy has room for its last run, of at most 16 pixels, and for a chunk that overhangs it.
+    columns, weights = min(MOST_COLUMNS, p.size[1]), max(4 * MOST_COLUMNS, taps_x)
+    block_taps, copied = min(ROWS, p.size[0]) * taps_y, MOST_COPIED // (planes * p.samples)
+    # A compacted row has room for its last run, of at most 16 pixels, and for an overhanging chunk.
     compact_pitch = round_up((copied + 16 + chunk) * p.samples * source.format.row_samples, 64)
     copies = ROWS * (p.filter.most_taps or 0) * (3 if source.format.rows == 2 else 1)
-    window = round_up(taps_x * p.depth + 1 + chunk, 16)  # which may start a pixel early, for chroma
+    # The window may start one pixel early, to align with subsampled chroma.
+    window = round_up(taps_x * p.depth + 1 + chunk, 16)
     group = max(GROUP // (planes * p.depth), 1)
     parts = abi.share_out(
         taps=4 * columns,
@@ -132,9 +133,9 @@ def _workspace(p: Problem, build: Build) -> dict[str, int]:
         rows=2 * (ROWS + 1 + 3 * block_taps),
         row_weights=block_taps,
         compact=copies * compact_pitch * source.dtype.itemsize // 4,
-        sums=ROWS * planes * chunk,
+        filtered=ROWS * planes * chunk,
         window=ROWS * planes * window,
-        results=ROWS * (planes * group * p.depth + WIDEST),
+        results=ROWS * (planes * group * p.depth + MOST_LANES),
     )
     return {
         "most_columns": columns, "most_weights": weights, "most_copied": copied,

@@ -1,4 +1,4 @@
-"""A nearest-neighbour resize on the CPU: the launcher of cpu_nearest_kernel.py."""
+"""Launch the nearest-neighbour resize, opkernels/_kernels/resample/cpu/nearest_kernel.py."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,16 +17,16 @@ from opkernels._kernels.resample.problem import DTYPES, Problem
 from opkernels._kernels.resample.view import FIRST, FRACTION, LAST, ONE, ORIGIN, STEP, VIEW_WORDS
 
 FACTORY = "opkernels._kernels.resample.cpu.nearest_kernel:nearest"
-ROWS = 16  # of the result, in a task
+ROWS = 16  # result rows per task
 
 
 class Arguments(NamedTuple):
     rows: Longs  # the source row of each row of the result
-    starts: Longs  # of each column's pixel in a source row, in samples
+    starts: Longs  # the offset of each column's pixel in a source row, in samples
     out_height: int
     out_width: int
     depth: int
-    roomy: int  # columns whose last vector lies inside both rows
+    safe_columns: int  # leading columns whose vectors stay inside the source and result rows
     image_tasks: int
 
 
@@ -40,7 +40,7 @@ class Nearest(Kernel):
 
     def refusal(self, problem: Problem, traits: Any) -> str | None:
         copies = problem.plain and problem.filter.method == "nearest"
-        return None if copies else "it only resizes, by nearest neighbours"
+        return None if copies else "it only does a plain nearest-neighbour resize"
 
     def cost(self, problem: Problem, traits: Any) -> float:
         return -1.0
@@ -50,9 +50,9 @@ class Nearest(Kernel):
         rows, columns = map(_neighbours, views, p.size)
         lanes = min(1 << (p.depth - 1).bit_length(), 4)
         overhangs = p.depth % lanes > 0
-        roomy = min(int((columns < p.source.width - overhangs).sum()), p.size[1] - overhangs)
+        safe_columns = min(int((columns < p.source.width - overhangs).sum()), p.size[1] - overhangs)
         image_tasks = ceil_div(p.size[0], ROWS)
-        arguments = Arguments(rows, columns * p.depth, *p.size, p.depth, roomy, image_tasks)
+        arguments = Arguments(rows, columns * p.depth, *p.size, p.depth, safe_columns, image_tasks)
         kernel = compiler.function(FACTORY, p.source.dtype.name, lanes, p.depth <= lanes)
         tasks = Parallel(kernel, arguments, p.images * image_tasks, device.traits.threads)
         pack = packer(p.source)

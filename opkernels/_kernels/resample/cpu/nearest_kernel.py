@@ -1,10 +1,10 @@
-"""A nearest-neighbour resize on the CPU, which only copies.
+"""Resize by nearest neighbours on the CPU, which needs only copies.
 
-Tiling: a task takes ROWS rows of one result. A pixel is copied in vectors of `lanes` samples, and
-the next pixel overwrites the excess. A row that repeats the one above is copied from there.
+Tiling: a task writes ROWS rows of one result. A pixel is copied in vectors of `lanes` samples, and
+the next pixel overwrites the excess. A row that repeats the row above is copied from that row.
 
-Contract: `words` is the source's frame, and then the result's address. Nothing outside their rows
-is touched.
+Contract: `words` holds the packed source frame, then the result's address. Nothing outside the rows
+of the source and the result is touched.
 """
 
 from collections.abc import Callable
@@ -29,13 +29,13 @@ def nearest(dtype: str, lanes: int, one_vector: bool) -> Callable[..., None]:
 
     @inline
     def pick(a: Arguments, dst: Any, src: Any, ahead: Any) -> None:
-        """The same places are fetched from the row `ahead`."""
-        for x in range(0, a.roomy - UNROLL + 1, UNROLL):
+        """Gather one result row from `src`, and prefetch the same offsets from the row `ahead`."""
+        for x in range(0, a.safe_columns - UNROLL + 1, UNROLL):
             prefetch(ahead + a.starts[x])
             for u in range(UNROLL):
                 for i in range(0, 1 if one_vector else a.depth, lanes):
                     store(dst + ((x + u) * a.depth + i), load(src + (a.starts[x + u] + i), lanes))
-        for x in range(a.roomy - a.roomy % UNROLL, a.out_width):
+        for x in range(a.safe_columns - a.safe_columns % UNROLL, a.out_width):
             for i in range(a.depth):
                 dst[x * a.depth + i] = src[a.starts[x] + i]
 

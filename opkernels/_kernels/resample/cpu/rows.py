@@ -1,4 +1,4 @@
-"""The first steps of resampling on the CPU: listing a block's source rows, and filtering down."""
+"""This module lists the source rows of a block and filters them vertically, on the CPU."""
 
 from typing import Any, NamedTuple
 
@@ -27,13 +27,13 @@ from opkernels._kernels.resample.cpu.launcher import ROWS, Arguments, Build
 from opkernels._kernels.resample.cpu.taps import Strip
 
 UNROLL = 4
-AHEAD = 256  # bytes of a row, from those that are read to those that are fetched
+PREFETCH_BYTES = 256  # the prefetch distance along a row, in bytes
 
 
 class Taps(NamedTuple):
-    """Those of a block's rows, in turn."""
+    """These are the vertical taps of a block, listed for one result row after another."""
 
-    bounds: Longs  # row i has those from bounds[i] to bounds[i + 1]
+    bounds: Longs  # row i has the taps from bounds[i] to bounds[i + 1]
     addresses: Longs  # of each tap's source row, in three planes
     weights: Floats
 
@@ -41,7 +41,8 @@ class Taps(NamedTuple):
 def row_lister(build: Build, find_taps: Any) -> Any:
     fmt, sample = build.format, np.dtype(build.dtype).type
     shift, find_row = int(fmt.subsampled), pixel_io.row_finder(fmt, sample)
-    # The samples of a pixel in the first plane; then of a unit in the second, and in the third.
+    # `first` is the samples per pixel in the first plane. `second` and `third` are the samples per
+    # unit (see Strip) in the chroma planes.
     first = build.samples * fmt.row_samples
     second, third = {SEMIPLANAR: (2, 0), PLANAR: (1, 1)}.get(fmt.layout, (0, 0))
     gather, gather_chroma = _gatherer(build, first << shift), _gatherer(build, max(second, 1))
@@ -51,7 +52,7 @@ def row_lister(build: Build, find_taps: Any) -> Any:
     def list_rows(
         frame: Longs, a: Arguments, strip: Strip, view: Longs, image: int, top: int, space: Floats
     ) -> Taps:
-        """The taps of the block from `top`. A sparse strip's rows are copied together first."""
+        """Return the taps of the block at row `top`, compacting its rows if the strip is sparse."""
         bounds, weights = pointer_to(np.int64, space + a.rows_start), space + a.row_weights_start
         addresses, listed = bounds + (ROWS + 1), 0
         pairs = (a.width + 1) >> 1
@@ -83,7 +84,7 @@ def row_lister(build: Build, find_taps: Any) -> Any:
 
 
 def _gatherer(build: Build, unit: int) -> Any:
-    """For a plane with `unit` samples in a unit."""
+    """Return a function that compacts one row of a plane that has `unit` samples per unit."""
     taps = build.filter.most_taps or 1
     longest = taps // 2 + 1 if build.format.subsampled else taps
     chunk = 1 << (longest * unit - 1).bit_length()
@@ -91,18 +92,20 @@ def _gatherer(build: Build, unit: int) -> Any:
 
     @inline
     def gather(dst: Any, src: Any, ahead: Any, strip: Strip, end: int) -> None:
-        """Copy each run as a whole chunk, from a row of `end` samples. The next run overwrites
-        the excess. The same places are fetched from the row `ahead`."""
-        places, quick = strip.places, strip.runs
-        while quick and places[2 * quick - 2] * unit + chunk > end:
-            quick -= 1
-        for group in range(0, quick - UNROLL + 1, UNROLL):
+        """Copy each run as a whole chunk from `src`, a row of `end` samples.
+
+        The next run overwrites the excess. The same offsets are prefetched from the row `ahead`.
+        """
+        places, safe_runs = strip.places, strip.runs
+        while safe_runs and places[2 * safe_runs - 2] * unit + chunk > end:
+            safe_runs -= 1
+        for group in range(0, safe_runs - UNROLL + 1, UNROLL):
             for i in range(UNROLL):
                 at = places[2 * (group + i)] * unit
                 if i % 2 == 0 or size > 1:
                     prefetch(ahead + at)
                 store(dst + places[2 * (group + i) + 1] * unit, load(src + at, chunk))
-        for k in range(quick - quick % UNROLL, strip.runs):
+        for k in range(safe_runs - safe_runs % UNROLL, strip.runs):
             at = places[2 * k] * unit
             store(dst + places[2 * k + 1] * unit, load_part(src + at, chunk, end - at))
 
@@ -114,7 +117,7 @@ def down_filter(build: Build) -> Any:
     sample, size = np.dtype(build.dtype).type, np.dtype(build.dtype).itemsize
     read, first = pixel_io.reader(fmt, lanes), fmt.row_samples
     transform = transformer(build.matrix, fmt, FORMATS["RGB"], build.isa)
-    lead, line, shift = AHEAD // size, 64 // size, int(fmt.layout == PLANAR)
+    lead, line, shift = PREFETCH_BYTES // size, 64 // size, int(fmt.layout == PLANAR)
     has_chroma_plane = fmt.layout in (SEMIPLANAR, PLANAR)
 
     @rowwise
@@ -123,12 +126,15 @@ def down_filter(build: Build) -> Any:
 
     @outline
     def filter_down(
-        a: Arguments, taps: Taps, x: int, count: int, sums: Floats, turned: Floats
+        a: Arguments, taps: Taps, x: int, count: int, filtered: Floats, transposed: Floats
     ) -> None:
-        """Filter the chunk of `count` samples from `x` in each of the block's rows, into `sums`.
-        Transpose those into `turned`, which gets a vector for each sample of each plane."""
+        """Filter `count` samples from column `x` vertically, for each row of the block.
+
+        The results go into `filtered`, and from there into `transposed`, which gets one vector for
+        each sample of each plane.
+        """
         for row in range(ROWS):
-            totals = zeros(rows(planes))
+            acc = zeros(rows(planes))
             for tap in range(taps.bounds[row], taps.bounds[row + 1]):
                 y = pointer_to(sample, taps.addresses[3 * tap])
                 u = pointer_to(sample, taps.addresses[3 * tap + 1])
@@ -139,15 +145,15 @@ def down_filter(build: Build) -> Any:
                     prefetch(u + ((x >> shift) + lead))
                     if shift:
                         prefetch(v + ((x >> shift) + lead))
-                totals = add_tap(transform(read((y, u, v), x, count)), taps.weights[tap], totals)
-            store_rows(sums + row * lanes, ROWS * lanes, totals)
+                acc = add_tap(transform(read((y, u, v), x, count)), taps.weights[tap], acc)
+            store_rows(filtered + row * lanes, ROWS * lanes, acc)
         for plane in range(planes):
             for part in range(0, ROWS, side):
                 for i in range(0, count, side):
                     square = load_transposed(
-                        sums + ((plane * ROWS + part) * lanes + i), lanes, side, side
+                        filtered + ((plane * ROWS + part) * lanes + i), lanes, side, side
                     )
-                    store_rows(turned + ((plane * a.window + i) * ROWS + part), ROWS, square)
+                    store_rows(transposed + ((plane * a.window + i) * ROWS + part), ROWS, square)
 
     return filter_down
 

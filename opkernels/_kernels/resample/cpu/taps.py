@@ -1,6 +1,6 @@
-"""A filter's taps and weights, and the strips of columns that the CPU kernel takes at a time.
+"""This module finds a filter's taps and weights, and plans the CPU kernel's strips of columns.
 
-`view` is one axis of a view: see view.py.
+A `view` argument points to the View of one axis: see opkernels/_kernels/resample/view.py.
 """
 
 from typing import Any, NamedTuple
@@ -12,10 +12,10 @@ from opkernels._backends.cpu.jit import inline, pointer_to
 from opkernels._kernels.resample.cpu.launcher import Arguments, Build
 from opkernels._kernels.resample.view import (
     BEGIN,
+    DROPPED_BITS,
     END,
     FIRST,
     FRACTION,
-    GRAIN,
     LAST,
     ONE,
     ORIGIN,
@@ -26,15 +26,18 @@ from opkernels._kernels.resample.view import (
 
 
 class Strip(NamedTuple):
-    """Columns of the result. A sparse strip reads a copy of the source's rows, which has just the
-    run of units that each column needs. A unit is a pixel, or the two that share their chroma."""
+    """A strip is a range of result columns, with their horizontal taps.
+
+    A sparse strip reads a compacted copy of the source's rows, which holds only the run of units
+    that each column needs. A unit is one pixel, or the two pixels that share their chroma.
+    """
 
     left: int
     columns: int
-    taps: Longs  # for each column, its first pixel in a row, and how many
-    weights: Floats  # of each column's taps in turn
-    readable: int  # samples of a row
-    runs: int  # none unless it is sparse
+    taps: Longs  # for each column, its first pixel in a row and its number of taps
+    weights: Floats  # the taps' weights, column after column
+    readable: int  # the samples that may be read from a row
+    runs: int  # the number of runs, which is 0 unless the strip is sparse
     places: Longs  # for each run, its first unit in the source and in the copy
 
 
@@ -44,9 +47,9 @@ def tap_finder(kind: Filter) -> Any:
 
     @inline
     def find(view: Longs, i: int, weights: Floats, room: int) -> tuple[int, int]:
-        """The first pixel that output `i` reads, and how many: none if it is filled.
+        """Return the first pixel that output `i` reads and its number of taps, or 0s for padding.
 
-        Their weights are written if there is `room` for them.
+        The weights are written only if there are at most `room` of them.
         """
         if not view[BEGIN] <= i < view[END]:
             return 0, 0
@@ -54,7 +57,7 @@ def tap_finder(kind: Filter) -> Any:
         if nearest:
             low = high = (centre + ONE // 2) >> FRACTION
         else:
-            centre = (centre + (1 << GRAIN - 1)) >> GRAIN << GRAIN
+            centre = (centre + (1 << DROPPED_BITS - 1)) >> DROPPED_BITS << DROPPED_BITS
             low, high = ((centre - radius) >> FRACTION) + 1, (centre + radius - 1) >> FRACTION
         first, last = (
             min(max(low, view[FIRST]), view[LAST]),
@@ -94,10 +97,10 @@ def strip_planner(build: Build, find_taps: Any) -> Any:
 
     @inline
     def plan_strip(a: Arguments, view: Longs, left: int, space: Floats) -> Strip:
-        """As many columns from `left` as fit the workspace."""
+        """Return the widest strip that starts at column `left` and fits in the workspace."""
         taps, places = pointer_to(np.int64, space), pointer_to(np.int64, space + a.places_start)
         weights, columns, used, runs, units = space + a.weights_start, 0, 0, 0, 0
-        # Copying runs together pays once it leaves out half of the source.
+        # Compaction pays off once it skips more than half of the source's columns.
         sparse = narrow and a.depth == samples and view[STEP] > 2 * (2 * view[RADIUS] + shift * ONE)
         while columns < min(a.most_columns, a.out_width - left):
             first, count = find_taps(view, left + columns, weights + used, a.most_weights - used)
