@@ -1,7 +1,7 @@
-"""Hand-written convolution and colour-conversion kernels for the CPU, OpenCL and CUDA.
+"""opkernels has hand-written convolution and colour-conversion kernels for CPUs, OpenCL and CUDA.
 
-Each operator is a package with three names, `Param`, `op` and `plan`: see `opkernels.conv2d`,
-`opkernels.cvt_color` and `opkernels.preprocess`. This module has what they share.
+Each operator is a module that exports `Param`, `op` and `plan`: see `opkernels.conv2d`,
+`opkernels.cvt_color` and `opkernels.preprocess`. This module exports what all operators share.
 
 >>> import numpy as np
 >>> to_host(to_device(np.ones(2), devices()[0]))

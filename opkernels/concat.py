@@ -1,4 +1,4 @@
-"""Arrays joined along an axis.
+"""Concatenate arrays along an axis.
 
 >>> import numpy as np
 >>> op((np.float32([[1], [2]]), np.float32([[3, 4], [5, 6]])), Param(axis=1))
@@ -24,7 +24,7 @@ __all__ = ["Param", "op", "plan"]
 
 
 class Param(BaseParam):
-    """`src` is a tuple of arrays that differ in no size but that of `axis`. Immutable.
+    """This immutable Param joins the arrays in `src`, whose shapes may differ only along `axis`.
 
     >>> Param(axis=1)
     Param(axis=1)
@@ -40,7 +40,9 @@ class Param(BaseParam):
         axis = axis_of(self.axis, len(shapes[0]))
         if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
             given = " and ".join(map(str, shapes))
-            raise ValueError(f"the arrays of src may differ only along axis {axis}, unlike {given}")
+            raise ValueError(
+                f"the arrays of src may differ only along axis {axis}, but their shapes are {given}"
+            )
         *starts, total = itertools.accumulate((shape[axis] for shape in shapes), initial=0)
         joined = (*shapes[0][:axis], total, *shapes[0][axis + 1 :])
         parts = [

@@ -1,4 +1,4 @@
-"""A fully connected layer. It runs as a 1×1 convolution, on the kernels and tuning of `conv2d`.
+"""Run a fully connected layer as a 1×1 convolution, with the kernels and tuning of `conv2d`.
 
 >>> import numpy as np
 >>> op(np.float32([[1, 2]]), Param([[1, 1], [1, -1]], [10, 0], activation="relu"))
@@ -40,7 +40,7 @@ class _Problem(kernel.Problem):
 
 
 class Param(BaseParam):
-    """`src @ weight.T + bias`, over the last axis of `src`. Immutable.
+    """This immutable Param describes `src @ weight.T + bias`, over the last axis of `src`.
 
     weight: (out, in), as in PyTorch. It is copied.
     bias, activation, slope, precision: as in `conv2d`.
@@ -75,13 +75,15 @@ class Param(BaseParam):
     def _problem(self, src: TensorSpec) -> _Problem:
         shape, inputs = src.shape, self.layer.weight.shape[1]
         if shape[-1:] != (inputs,):
-            raise ValueError(f"the last axis of src must have size {inputs}, unlike shape {shape}")
+            raise ValueError(
+                f"the last axis of src must have size {inputs}, but its shape is {shape}"
+            )
         pixels = src._replace(shape=(math.prod(shape[:-1]), 1, 1, inputs))
         return _Problem(shape[:-1], self.layer._problem(pixels))
 
 
 class _AsDense(kernel.Kernel):
-    """A convolution's kernel, on arrays that have a dense layer's shapes."""
+    """This adapter runs a convolution kernel on arrays that have a dense layer's shapes."""
 
     def __init__(self, inner: kernel.Kernel) -> None:
         self._inner = inner
@@ -91,9 +93,10 @@ class _AsDense(kernel.Kernel):
         return self._inner.name
 
     def prepare(self, problem: _Problem, param: Param, device: Device) -> kernel.Launch:
-        conv, layer = problem.conv, param._pack("layer", lambda: param.layer)  # It has the weights.
+        # The layer owns the packed weights, and `_pack` makes the plan keep it alive.
+        conv, layer = problem.conv, param._pack("layer", lambda: param.layer)
         launch, src, dst = self._inner.prepare(conv, layer, device), conv.sources[0], conv.dst
-        if device.kind != "reference":  # The other kernels look at no shape.
+        if device.kind != "reference":  # Only the reference kernel reads the arrays' shapes.
             return launch
         return kernel.Launch(
             lambda x, y, _: launch.bind(x.reshape(src.shape), y.reshape(dst.shape), None)

@@ -1,4 +1,4 @@
-"""Channels rearranged into blocks of pixels.
+"""Rearrange channels into blocks of pixels.
 
 >>> import numpy as np
 >>> op(np.float32([1, 2, 3, 4]).reshape(1, 4, 1, 1), Param(2))[0, 0]
@@ -22,7 +22,7 @@ __all__ = ["Param", "op", "plan"]
 
 
 class Param(MapsParam):
-    """Each pixel becomes `block` × `block` pixels, with that many times fewer channels. Immutable.
+    """This immutable Param spreads each pixel's channels over `block` × `block` pixels.
 
     order: "DCR", as in TensorFlow and ONNX, or "CRD", as in PyTorch's `pixel_shuffle`.
     layout: "NCHW" or "NHWC".
@@ -58,8 +58,8 @@ class Param(MapsParam):
         read = StridedView.through(tuple(sizes[axis] for axis in axes)).along(
             list(map(axes.index, dst))
         )
-        move = Copy(box, (StridedView.through(box), read))
-        return strided.problem([src], [result.shape(self.layout)], [move])
+        copy = Copy(box, (StridedView.through(box), read))
+        return strided.problem([src], [result.shape(self.layout)], [copy])
 
 
 _OPERATOR = register(

@@ -1,4 +1,4 @@
-"""A chain of functions over arrays that broadcast together, in one pass.
+"""Apply a chain of elementwise functions, in one pass, to arrays that broadcast together.
 
 >>> import numpy as np
 >>> x, scale = np.float32([[1, -2], [3, 4]]), np.float32([10, 100])
@@ -32,13 +32,13 @@ __all__ = ["Param", "op", "plan"]
 
 
 class Param(BaseParam):
-    """Functions that the first array of `src` goes through in turn, in float32. Immutable.
+    """This immutable Param applies functions in turn to the first array of `src`, in float32.
 
-    Of one argument: "relu", "gelu", "silu", "exp" and the others that docs/operators.md lists, and
+    Unary: "relu", "gelu", "silu", "exp" and the others that docs/operators.md lists, and
         ("clip", low, high).
-    Of two: "add", "subtract", "multiply", "divide", "maximum", "minimum" and "prelu". The name
+    Binary: "add", "subtract", "multiply", "divide", "maximum", "minimum" and "prelu". The name
         alone takes the next array of `src`, and (name, number) takes that number.
-    dtype: of the result, if it is not that of `src`, which may then be uint8 too.
+    dtype: the result's dtype, by default that of `src`. If it is given, `src` may also be uint8.
 
     >>> Param(("multiply", 2), "relu", dtype="float16").dtype
     'float16'

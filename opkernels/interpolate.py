@@ -1,4 +1,4 @@
-"""Feature maps resized, in every way that ONNX's Resize has. For pictures, see `resize`.
+"""Resize feature maps in any mode of ONNX's Resize. For pictures, see `resize`.
 
 >>> import numpy as np
 >>> op(np.float32([0, 10, 20, 30]).reshape(1, 1, 1, 4), Param((1, 2))).ravel()
@@ -40,14 +40,14 @@ _ROUNDINGS: dict[str, Any] = {
 
 
 class Param(MapsParam):
-    """A resize to `size`, (h, w), or by `scale`. The settings mean what they do in ONNX. Immutable.
+    """This immutable Param resizes to `size`, (h, w), or by `scale`. Its settings follow ONNX.
 
-    scale: a number or (h, w). With a `size` too, it only places the outputs.
+    scale: a number or (h, w). If `size` is given too, `scale` only sets the sampling positions.
     method: "nearest", with a `rounding`; "linear"; or "cubic", with a `sharpness`.
     coordinates: ONNX's coordinate_transformation_mode. "tf_crop_and_resize" reads `region`,
         (top, left, bottom, right) from 0 to 1, and gives `fill` outside `src`.
     antialias: widen the filter when shrinking.
-    exclude_outside: leave out the taps past the edge, in place of repeating the edge.
+    exclude_outside: leave out the taps past the edge, instead of repeating the edge.
 
     >>> Param(scale=2).method
     'linear'
@@ -102,7 +102,7 @@ class Param(MapsParam):
 
     def _problem(self, src: TensorSpec) -> Problem:
         maps = Maps.of(src.shape, self.layout)
-        mode = "max" if self.method == "nearest" else "sum"  # of one tap, that is a copy
+        mode = "max" if self.method == "nearest" else "sum"  # A max over one tap is a copy.
         tables = map(self._table, (0, 1), maps[2:])
         return Problem.over(mode, maps, src.dtype, self.layout, *tables, fill=self.fill)
 
@@ -126,8 +126,11 @@ class Param(MapsParam):
         return Table.of(inside & (weights != 0), at.clip(0, size - 1), weights)
 
     def _centres(self, i: int, size: int, outputs: int, extent: float) -> np.ndarray:
-        """In the source. `extent` is `outputs` before it was rounded. Divisions come last, so that
-        a centre on the border of two pixels is exactly there."""
+        """Return the source coordinate of each output's centre along axis `i`.
+
+        `extent` is `outputs` before rounding. Divisions come last, so that a centre on the border
+        between two pixels is computed exactly.
+        """
         n, mode = np.arange(outputs, dtype=float), self.coordinates
         if mode in ("align_corners", "tf_crop_and_resize"):
             low, high = self.region[i::2] if mode == "tf_crop_and_resize" else (0, 1)

@@ -1,4 +1,4 @@
-"""Local response normalisation across channels.
+"""Apply local response normalisation across channels.
 
 >>> import numpy as np
 >>> op(np.float32([[3, 0, 4]]), Param(5, alpha=5, beta=0.5, bias=75))
@@ -22,10 +22,10 @@ __all__ = ["Param", "op", "plan"]
 
 
 class Param(BaseParam):
-    """x / (bias + alpha / size · Σ x²) ^ beta, as in Caffe and ONNX. Immutable.
+    """This immutable Param describes x / (bias + alpha / size · Σ x²) ^ beta, as in Caffe and ONNX.
 
-    size: the channels in the sum. If it is even, the odd one comes after x.
-    axis: of the channels; -1 for NHWC.
+    size: the number of channels in the sum. If it is even, the extra channel comes after x.
+    axis: the channel axis, which is -1 for NHWC.
 
     >>> Param(3, alpha=0.5)
     Param(size=3, alpha=0.5, beta=0.75, bias=1.0, axis=1)

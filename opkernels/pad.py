@@ -1,4 +1,4 @@
-"""An array with a border.
+"""Pad an array with a border.
 
 >>> import numpy as np
 >>> op(np.float32([1, 2, 3]), Param([(2, 1)], mode="reflect"))
@@ -27,10 +27,10 @@ __all__ = ["Param", "op", "plan"]
 
 
 class Param(BaseParam):
-    """As `np.pad`. Immutable.
+    """This immutable Param pads as `np.pad` does.
 
-    widths: (before, after) for each axis. A negative one cuts the array first.
-    mode: "constant", which is `value`; "edge", "reflect", "symmetric" or "wrap".
+    widths: (before, after) for each axis. A negative width crops the array before padding.
+    mode: "constant", which fills with `value`; "edge", "reflect", "symmetric" or "wrap".
 
     >>> Param([(0, 0), (1, 2)], mode="edge")
     Param(widths=((0, 0), (1, 2)), mode='edge', value=0.0)
@@ -73,7 +73,11 @@ class Param(BaseParam):
         return strided.problem([src], [padded], parts)
 
     def _runs(self, size: int, before: int, after: int) -> Iterator[tuple[Any, ...]]:
-        """Along an axis: where each starts, its length, and its start and step in the source."""
+        """Split a padded axis into runs that each read the source with a constant step.
+
+        Yield each run's start in the result, its length, and its start and step in the source. The
+        start in the source is None for a run that is filled with `value`.
+        """
         kept, sides = (
             np.arange(max(-before, 0), size + min(after, 0)),
             np.maximum((before, after), 0),

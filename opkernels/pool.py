@@ -1,4 +1,4 @@
-"""Max and average pooling, and the indices of the maxima.
+"""Apply max or average pooling, or find the indices of the maxima.
 
 >>> import numpy as np
 >>> x = np.float32([[1, 2, 5, 3], [4, 0, 1, 1]]).reshape(1, 1, 2, 4)
@@ -28,7 +28,7 @@ __all__ = ["Param", "op", "plan"]
 
 
 class Param(MapsParam):
-    """A window that slides over each plane, as in PyTorch and ONNX. Immutable.
+    """This immutable Param describes a window that slides over each plane, as in PyTorch and ONNX.
 
     kind: "max", "average", or "argmax": the int64 index of the first maximum. As in ONNX, it
         counts through all of `src` in NCHW order, whatever the layout.

@@ -1,4 +1,4 @@
-"""A dense copy of a slice of an array.
+"""Copy a slice of an array into a dense array.
 
 >>> import numpy as np
 >>> op(np.float32([[1, 2, 3], [4, 5, 6]]), Param(np.s_[1:, ::-2]))
@@ -26,7 +26,7 @@ _Range = tuple[int | None, ...]
 
 
 class Param(BaseParam):
-    """`index` is a slice for each of the first axes, as `np.s_[:, 2:8]` gives them. Immutable.
+    """This immutable Param holds a slice for each leading axis, such as `np.s_[:, 2:8]`.
 
     >>> import numpy as np
     >>> Param(np.s_[:, 2:8])

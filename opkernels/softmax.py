@@ -1,4 +1,4 @@
-"""Softmax along an axis.
+"""Compute the softmax along an axis.
 
 >>> import numpy as np
 >>> op(np.float32([[0, 0], [1000, -np.inf]]), Param())
@@ -23,7 +23,7 @@ __all__ = ["Param", "op", "plan"]
 
 
 class Param(BaseParam):
-    """With `log`, the logarithm of the softmax, which does not underflow. Immutable.
+    """This immutable Param sets the axis. `log` selects log-softmax, which does not underflow.
 
     >>> Param(axis=1, log=True)
     Param(axis=1, log=True)

@@ -1,4 +1,4 @@
-"""A dense copy of an array, with its axes in another order.
+"""Copy an array into a dense array with its axes permuted.
 
 >>> import numpy as np
 >>> op(np.zeros((1, 3, 4, 5), np.float32), Param((0, 2, 3, 1), dtype="float16")).shape
@@ -23,9 +23,9 @@ __all__ = ["Param", "op", "plan"]
 
 
 class Param(BaseParam):
-    """Axis i of the result is axis `axes[i]` of `src`, as in `np.transpose`. Immutable.
+    """This immutable Param permutes as `np.transpose` does: result axis i is axis `axes[i]`.
 
-    dtype: of the result, if it is not that of `src`, which may then be uint8 too.
+    dtype: the result's dtype, by default that of `src`. If it is given, `src` may also be uint8.
 
     >>> Param((1, 0))
     Param(axes=(1, 0), dtype=None)
@@ -46,10 +46,10 @@ class Param(BaseParam):
         if len(shape) != len(self.axes):
             raise ValueError(f"src must have {len(self.axes)} axes, as axes has, not shape {shape}")
         sizes = tuple(shape[axis] for axis in self.axes)
-        move = Copy(
+        copy = Copy(
             sizes, (StridedView.through(sizes), StridedView.through(shape).along(self.axes))
         )
-        return strided.problem([src], [sizes], [move], self.dtype)
+        return strided.problem([src], [sizes], [copy], self.dtype)
 
 
 _OPERATOR = register(Operator(__name__, Param, strided.KERNELS, inputs=strided.ONE_SOURCE))

@@ -1,4 +1,4 @@
-"""The inverse of max pooling: values go back where their maxima were, and the rest is zero.
+"""Invert max pooling: values go back where their maxima were, and the rest is zero.
 
 >>> import numpy as np
 >>> values, indices = np.float32([4, 5]).reshape(1, 1, 1, 2), np.int64([4, 2]).reshape(1, 1, 1, 2)
@@ -30,11 +30,12 @@ __all__ = ["Param", "op", "plan"]
 
 
 class Param(MapsParam):
-    """`src` is the values and their indices from `pool`, whose settings these are. Immutable.
+    """This immutable Param takes the settings of the `pool` to invert.
 
-    out_size: (h, w) of what was pooled; by default the least that holds every window.
+    out_size: (h, w) of the array that was pooled; by default the smallest that holds every window.
 
-    An index outside its own window is ignored. Where two meet, the later one wins.
+    `src` is the pooled values and their indices. An index outside its own window is ignored. If two
+    indices are equal, the later value wins.
 
     >>> Param(2).size
     (2, 2)

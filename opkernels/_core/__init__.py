@@ -1,4 +1,4 @@
-"""The library's vocabulary: dtypes, tensor specs, scalar functions, and the base classes.
+"""This package defines the basic types: dtypes, tensor specs, scalar functions and base classes.
 
-Nothing here knows a device or an operator.
+Nothing here depends on a particular device or operator.
 """

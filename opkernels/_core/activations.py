@@ -1,4 +1,4 @@
-"""Activations: the chains that a kernel's epilogue applies to its accumulators."""
+"""An activation is a chain of elementwise ops that an epilogue applies to the accumulators."""
 
 from typing import Any, TypeAlias
 
@@ -10,13 +10,13 @@ from opkernels._core.param import one_of
 
 Activation: TypeAlias = str | tuple[Any, ...] | None  # This is how users write one.
 
-# These are so cheap that one build holds them all, and selects one at run time. Every other
-# activation gets a build of its own.
+# These activations are so cheap that one build of a kernel contains them all, and selects one at
+# run time. Every other activation gets a build of its own.
 BASIC: tuple[Activation, ...] = ("relu", None, "relu6", "leaky_relu")
 
 
 def names() -> tuple[str, ...]:
-    """Return the activations that go by a name alone."""
+    """Return the activations that are specified by a name alone, without numbers."""
     return (*functions.names(1), "leaky_relu")
 
 
@@ -34,14 +34,14 @@ def checked(activation: Any) -> Activation:
 
 
 def chain_of(activation: Activation) -> Chain:
-    """Return its ops. The second tensor of leaky ReLU is the slope of each channel."""
+    """Return an activation's ops. Leaky ReLU takes the per-channel slopes as a second tensor."""
     if activation == "leaky_relu":
         return (ElementwiseOp("prelu"),)
     return () if activation is None else chains.parse(activation)
 
 
 def build_of(activation: Activation) -> tuple[Activation, ...]:
-    """Return the activations that the build for this one holds."""
+    """Return all the activations that are compiled into the same build as `activation`."""
     return BASIC if activation in BASIC else (activation,)
 
 
@@ -51,5 +51,5 @@ def selector(activation: Activation) -> int:
 
 
 def evaluate(activation: Activation, x: np.ndarray, slope: Any = None) -> np.ndarray:
-    """Return the true values, in float64."""
+    """Apply an activation in float64, to give reference values."""
     return chains.evaluate(chain_of(activation), x, [slope])

@@ -1,4 +1,4 @@
-"""Compiled code on disk, and a bounded table in memory."""
+"""This module has the disk cache for compiled code, and a bounded in-memory cache."""
 
 import contextlib
 import hashlib
@@ -16,7 +16,7 @@ _DIGEST_BYTES = 32
 
 
 class BoundedCache(dict[Hashable, Value]):
-    """A dict that forgets its oldest entries.
+    """This dict evicts its oldest entries when it holds more than `limit`.
 
     It takes no lock, so a hit is a plain lookup and a fork cannot leave it locked. Threads that
     miss together each make a value, and one is kept.
@@ -35,7 +35,7 @@ class BoundedCache(dict[Hashable, Value]):
 
 
 def directory() -> Path | None:
-    """Where compiled code is kept, or None for a user with no home."""
+    """Return the folder for compiled code, or None if the user has no home directory."""
     if chosen := os.environ.get("OPKERNELS_CACHE_DIR"):
         return Path(chosen)
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
@@ -43,26 +43,26 @@ def directory() -> Path | None:
 
 
 def compiled(name: str, inputs: object, build: Callable[[], bytes]) -> bytes:
-    """The result of `build`, from disk if it was built before from the same `inputs`.
+    """Return the result of `build`, from disk if it was built before from the same `inputs`.
 
-    `repr(inputs)` must cover everything that shapes the result: sources, options, compiler and
-    target. A file is a checksum, of its name too, and the code. It appears whole or not at all, a
-    damaged one is built again, and folders that cannot be written only cost time.
+    `repr(inputs)` must cover everything that affects the result: sources, options, compiler and
+    target. A cache file holds a checksum of its name and the code, followed by the code. Files are
+    written atomically, and a damaged one is rebuilt. A read-only cache only costs compile time.
     """
     file = f"{name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]}.bin"
 
-    def sealed(code: bytes) -> bytes:
+    def with_checksum(code: bytes) -> bytes:
         return hashlib.sha256(file.encode() + code).digest() + code
 
     for folder in _folders():
         with contextlib.suppress(OSError):
             stored = (folder / file).read_bytes()
-            if stored == sealed(stored[_DIGEST_BYTES:]):
+            if stored == with_checksum(stored[_DIGEST_BYTES:]):
                 return stored[_DIGEST_BYTES:]
     with progress.compiling(name):
         code = build()
     for folder in _folders():
-        if _store(folder / file, sealed(code)):
+        if _store(folder / file, with_checksum(code)):
             break
     return code
 
@@ -70,7 +70,7 @@ def compiled(name: str, inputs: object, build: Callable[[], bytes]) -> bytes:
 def _store(path: Path, content: bytes) -> bool:
     draft = path.with_suffix(f".{os.urandom(8).hex()}.tmp")
     try:
-        # A folder that was named may be meant for other users, as in a container's image.
+        # An explicitly chosen folder may be meant for other users too, as in a container image.
         mode = 0o777 if os.environ.get("OPKERNELS_CACHE_DIR") else 0o700
         path.parent.mkdir(mode, parents=True, exist_ok=True)
         draft.write_bytes(content)
@@ -78,7 +78,8 @@ def _store(path: Path, content: bytes) -> bool:
     except OSError:
         return False
     finally:
-        with contextlib.suppress(OSError):  # those of killed processes too
+        # This also removes the temporary files that killed processes left behind.
+        with contextlib.suppress(OSError):
             for stale in path.parent.glob(f"{path.stem}.*.tmp"):
                 stale.unlink()
     return True
@@ -87,41 +88,47 @@ def _store(path: Path, content: bytes) -> bool:
 def _folders() -> Iterator[Path]:
     if usual := directory():
         yield usual
-    if not is_writable(usual) and (spare := _spare()):
-        yield spare
+    if not is_writable(usual) and (fallback := _fallback_folder()):
+        yield fallback
 
 
 def is_writable(folder: Path | None) -> bool:
-    """Or whether it could be made."""
+    """Return whether `folder` can be written to, or could be created if it does not exist."""
     nearest = next(filter(os.path.exists, (folder, *folder.parents)), None) if folder else None
     return nearest is not None and nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
 
 
-def _spare() -> Path | None:
-    """Among the temporary files. Code is loaded from it, so nobody else may have a hand in it."""
+def _fallback_folder() -> Path | None:
+    """Return a private cache folder in the system's temporary directory, or None.
+
+    Code is loaded from this folder, so it is rejected if any other user has access to it.
+    """
     import tempfile
 
     try:
         folder = Path(tempfile.gettempdir(), f"opkernels-{os.geteuid()}")
         folder.mkdir(0o700, exist_ok=True)
-        facts = folder.lstat()
+        status = folder.lstat()
     except (OSError, AttributeError):
         return None
-    is_ours = stat.S_ISDIR(facts.st_mode) and facts.st_uid == os.geteuid()
-    return folder if is_ours and not facts.st_mode & 0o077 else None
+    is_owned = stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
+    return folder if is_owned and not status.st_mode & 0o077 else None
 
 
-def make_room_for(kind: str) -> None:
-    """The libraries under a kind of device fail where their own caches cannot be written."""
+def redirect_library_caches(kind: str) -> None:
+    """Redirect or disable the caches of CuPy, PoCL and PyOpenCL if they cannot be written.
+
+    Those libraries would fail otherwise. `kind` is "cuda" or "opencl".
+    """
     base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
 
-    def lacks(folder: str) -> bool:
+    def unwritable(folder: str) -> bool:
         return not is_writable(Path(os.path.expanduser(folder)))
 
     variable, folder = ("CUPY_CACHE_DIR", "~/.cupy") if kind == "cuda" else ("POCL_CACHE_DIR", base)
-    if lacks(folder) and (ours := next(filter(is_writable, _folders()), None)):
-        os.environ.setdefault(variable, str(ours / kind))
-    if kind == "opencl" and lacks(base):
+    if unwritable(folder) and (writable := next(filter(is_writable, _folders()), None)):
+        os.environ.setdefault(variable, str(writable / kind))
+    if kind == "opencl" and unwritable(base):
         os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
-        if loaded := sys.modules.get("pyopencl"):  # it has read that variable already
+        if loaded := sys.modules.get("pyopencl"):  # PyOpenCL read the variable at import.
             vars(loaded)["_PYOPENCL_NO_CACHE"] = True

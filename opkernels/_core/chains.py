@@ -1,4 +1,4 @@
-"""Chains of elementwise ops, which elementwise kernels and epilogues both run."""
+"""A chain is a sequence of elementwise ops. Elementwise kernels and epilogues both run chains."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -12,7 +12,7 @@ from opkernels._core.scalars import Backend, Scalar
 
 
 class ElementwiseOp(NamedTuple):
-    """One function of a chain. A binary one that has no `value` takes a second tensor."""
+    """An op is one function of a chain. A binary op without a `value` takes a second tensor."""
 
     function: str
     value: float | None = None
@@ -50,7 +50,7 @@ def emit(chain: Chain, backend: Backend, x: Any, y: Any) -> Any:
 
 
 def evaluate(chain: Chain, x: np.ndarray, others: Sequence[Any] = ()) -> np.ndarray:
-    """Return a chain's true values in float64. `others` are the second tensors, in order."""
+    """Evaluate a chain in float64, as a reference. `others` are the second tensors, in order."""
     rest = iter(others)
     for op in chain:
         second = [next(rest)] if op.takes_source else [op.value] * (op.value is not None)

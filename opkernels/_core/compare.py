@@ -1,4 +1,4 @@
-"""The comparison of a result with its exact values, element by element."""
+"""This module compares a result with its exact values, element by element."""
 
 import numpy as np
 
@@ -8,16 +8,17 @@ from opkernels._core.dtypes import DType
 def assert_within(
     result: np.ndarray, exact: np.ndarray, dtype: DType, tolerance: np.ndarray | float
 ) -> np.ndarray:
-    """Check each element, and say which are finite."""
+    """Assert that each element is within `tolerance`, and return where finite ones are expected."""
     if (result.shape, result.dtype) != (exact.shape, dtype.numpy):
         raise AssertionError(f"got {result.dtype} {result.shape}, not {dtype} {exact.shape}")
     with np.errstate(all="ignore"):
         rounded = exact.astype(dtype)
         finite = np.isfinite(rounded)
         same = (result == rounded) | (np.isnan(result) & np.isnan(rounded))
-        # An infinite sum that the activation made finite leaves no room for error.
-        room = np.where(np.isfinite(tolerance), tolerance, 0)
-        wrong = ~same & ~(finite & (np.abs(result.astype(np.float64) - exact) <= room))
+        # The tolerance is infinite where an accumulator is. If the activation then made the value
+        # finite, the result must be exact.
+        allowed = np.where(np.isfinite(tolerance), tolerance, 0)
+        wrong = ~same & ~(finite & (np.abs(result.astype(np.float64) - exact) <= allowed))
     if wrong.any():
         first = tuple(map(int, np.argwhere(wrong)[0]))
         raise AssertionError(
@@ -28,6 +29,6 @@ def assert_within(
 
 
 def rounding(exact: np.ndarray | float, dtype: DType) -> np.ndarray:
-    """How far rounding to `dtype` may move a value."""
+    """Return a bound on the error of rounding `exact` to `dtype`."""
     limits = dtype.limits
     return np.abs(exact) * float(limits.eps) / 2 + float(limits.smallest_subnormal)

@@ -1,4 +1,4 @@
-"""What every device offers: a description, and arrays in its own memory."""
+"""This module defines the interface that every device implements."""
 
 import contextlib
 import time
@@ -13,7 +13,8 @@ from opkernels._core.kernel import Launch
 from opkernels._core.sources import Source
 from opkernels._core.tensor import Array, Shape, TensorSpec
 
-# It takes `src`, `out` and the absent extras, and gives the result or None.
+# A fast path takes `src`, `out` and a None for each optional input. It returns the result, or None
+# to decline the call.
 FastPath: TypeAlias = Callable[[Array, Array, tuple[None, ...]], Array]
 _NOTHING_TO_SELECT = contextlib.nullcontext()
 
@@ -23,17 +24,17 @@ def no_fast_path(src: Array, out: Array, extras: tuple[None, ...]) -> None:
 
 
 class Device(ABC):
-    """A place that holds arrays and runs kernels.
+    """A device holds arrays and runs kernels.
 
-    `like` is an array of the call at hand. OpenCL takes the context and the queue from it.
+    In these methods, `like` is any array of the current call. OpenCL takes its context and queue.
     """
 
     kind: str  # "cpu", "opencl", "cuda" or "reference"
     name: str  # as users write it, such as "cuda:0"
-    alignment = 1  # in bytes, that kernels expect of an operand with no pitch
+    alignment = 1  # Kernels expect an operand that is not pitched to be aligned to so many bytes.
     is_cpu = True  # whether its kernels run on the host's cores
     can_cancel_launches = True  # If not, a caller who expects Ctrl-C should queue few at a time.
-    shares_host_memory = False  # if so, it can `share`
+    shares_host_memory = False  # If so, the device implements `share` and `end_sharing`.
 
     @property
     @abstractmethod
@@ -41,13 +42,13 @@ class Device(ABC):
 
     @property
     def model(self) -> str:
-        """What tells this hardware from other kinds, and stays the same from run to run."""
+        """Return a name that identifies the hardware model and is the same in every run."""
         return self.description
 
     @property
     @abstractmethod
     def traits(self) -> Any:
-        """A NamedTuple of all that a kernel's refusal and cost may depend on."""
+        """Return a NamedTuple of the properties that a kernel's refusal and cost may depend on."""
 
     @abstractmethod
     def empty(self, shape: Shape, dtype: np.dtype, like: Array = None) -> Array: ...
@@ -68,17 +69,17 @@ class Device(ABC):
 
     @abstractmethod
     def view(self, raw: Array, offset: int, shape: Shape, dtype: np.dtype, strides: Shape) -> Array:
-        """An array over the memory of `raw`, from `offset` bytes past its first element."""
+        """Return a view of the memory of `raw`, from `offset` bytes past its first element."""
 
     @abstractmethod
     def address(self, array: Array) -> tuple[Hashable, int]:
-        """The address space that `array` lies in, and where its first element is."""
+        """Return the address space of `array`, and the address of its first element."""
 
     @abstractmethod
     def synchronize(self) -> None: ...
 
     def seconds(self, call: Callable[[], object], times: int) -> float:
-        """That `call` takes on average, with warm caches. It may run more than `times` times."""
+        """Return the mean time of `call` with warm caches. The call count `times` is a hint."""
         call()
         self.synchronize()
         start = time.perf_counter()
@@ -88,13 +89,13 @@ class Device(ABC):
         return (time.perf_counter() - start) / times
 
     def selected(self) -> contextlib.AbstractContextManager[object]:
-        """The context in which this device's arrays are made and its kernels launched."""
+        """Return a context manager that makes this device current for allocations and launches."""
         return _NOTHING_TO_SELECT
 
     def fast_path(self, launch: Launch, src: TensorSpec, dst: TensorSpec) -> FastPath:
         """Return a function that runs a call on contiguous arrays of this device at once.
 
-        It gives None for any other call, which then takes the general path.
+        The function returns None for any other call, which then takes the general path.
         """
         return no_fast_path
 
@@ -103,7 +104,9 @@ class Device(ABC):
         return None
 
     def record(self, run: Callable[[], object]) -> Callable[[], object]:
-        """`run`, which only launches, in the form that costs the host least."""
+        """Record `run`, which only launches kernels, and return a function that replays it.
+
+        A device overrides this if it can replay with less host overhead, as with a CUDA graph."""
         return run
 
     def part(
@@ -113,7 +116,7 @@ class Device(ABC):
         return self.view(raw, offset, spec.shape, spec.dtype.numpy, spec.strides(pixel_stride))
 
     def share(self, host: np.ndarray, written: bool) -> Array:
-        """An array over the memory of `host` if that can be, or else one that stands in for it."""
+        """Return a zero-copy device view of `host` if possible, or else a staging array."""
         raise NotImplementedError
 
     def end_sharing(self, arrays: Sequence[Array], hosts: Sequence[np.ndarray]) -> None:
@@ -121,18 +124,20 @@ class Device(ABC):
         raise NotImplementedError
 
     def submit(self, like: Array) -> None:  # noqa: B027
-        """Have the launches so far start, where a driver would hold them back."""
+        """Flush the launches made so far, if the driver would otherwise hold them back."""
 
     def reaches(self, array: Array, like: Array) -> bool:
-        """Whether a kernel that takes `like` can take `array`, which is on this device too."""
+        """Return whether one launch can take both of these arrays of this device.
+
+        In OpenCL, they must belong to the same context."""
         return True
 
     def result(self, shape: Shape, dtype: np.dtype, like: Array) -> Array:
-        """An empty array that the caller gets."""
+        """Allocate an uninitialised array that will be returned to the user."""
         return self.empty(shape, dtype, like)
 
     def workspace(self, size: int, like: Array) -> Array:
-        """At least `size` bytes that the next launch from this thread may overwrite."""
+        """Return at least `size` bytes that the next launch from this thread may overwrite."""
         return self.empty((size,), np.dtype(np.uint8), like)
 
     def dense_copy(self, array: Array, like: Array) -> Array:
@@ -141,7 +146,7 @@ class Device(ABC):
         return result
 
     def suits(self, array: Array, operand: TensorSpec) -> bool:
-        """Whether a kernel can take `array` as it lies."""
+        """Return whether the alignment and strides of `array` let a kernel use it directly."""
         size = operand.dtype.itemsize
         if self.address(array)[1] % (size if operand.pitched else max(size, self.alignment)):
             return False
@@ -161,11 +166,11 @@ class Device(ABC):
             return False
         if a.flags.c_contiguous and b.flags.c_contiguous:
             return max(a_start, b_start) < min(a_start + a.nbytes, b_start + b.nbytes)
-        return np.shares_memory(_outline(a, a_start), _outline(b, b_start))
+        return np.shares_memory(_address_only_view(a, a_start), _address_only_view(b, b_start))
 
 
 class Accelerator(Device):
-    """A device that compiles kernels from a `Source`, and has constants of its own."""
+    """An accelerator compiles kernels from a `Source`, and keeps its own copies of constants."""
 
     @abstractmethod
     def constant(self, host: np.ndarray) -> Any:
@@ -181,8 +186,8 @@ class Accelerator(Device):
     ) -> Callable[..., Callable[[], None]]:
         """Prepare a launch of `items` threads in groups of up to `group`.
 
-        `arguments` is the kernel's struct. The function that this returns takes an array or None
-        for each of its PER_CALL pointers, the result first, and gives the launch.
+        `arguments` is the kernel's struct. The returned function takes an array or None for each
+        PER_CALL pointer, the result first, and returns a function that launches the kernel.
         """
 
     @abstractmethod
@@ -190,8 +195,8 @@ class Accelerator(Device):
         """Return the context for launches that write what other kernels take as constants."""
 
 
-def _outline(array: Array, address: int) -> np.ndarray:
-    """A NumPy array with the same strides, to reason about and never to read."""
+def _address_only_view(array: Array, address: int) -> np.ndarray:
+    """Return a NumPy array with the same shape and strides, for overlap tests. Never read it."""
     interface = {"shape": array.shape, "strides": array.strides, "typestr": array.dtype.str}
-    data = (address + (1 << 40), True)  # shifted, since NumPy takes 0 for "no data"
+    data = (address + (1 << 40), True)  # The offset avoids 0, which NumPy takes for "no data".
     return np.asarray(SimpleNamespace(__array_interface__={**interface, "data": data}))

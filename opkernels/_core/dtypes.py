@@ -1,4 +1,4 @@
-"""The element types, each declared once."""
+"""This module declares the element types."""
 
 import functools
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ import numpy as np
 
 
 class DType(str):
-    """An element type. It is equal to its name, so NumPy takes it wherever it takes a dtype."""
+    """A DType is an element type. It equals its name, so NumPy accepts it as a dtype."""
 
     name: str
     numpy: np.dtype
@@ -57,7 +57,7 @@ _DECLARED = {dtype.numpy: dtype for dtype in (*ALL_FLOATS, UINT8, UINT16, *INDIC
 
 @functools.lru_cache(256)
 def of(dtype: Any) -> DType:
-    """Return the DType for a NumPy dtype or a name. No kernel takes one that is not declared."""
+    """Return the DType for a NumPy dtype or a name. No kernel accepts an undeclared dtype."""
     return _DECLARED.get(np.dtype(dtype)) or DType(dtype)
 
 

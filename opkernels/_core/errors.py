@@ -1,8 +1,8 @@
-"""The library's exceptions."""
+"""This module defines the library's exceptions."""
 
 
 class UnsupportedError(ValueError):
-    """The algorithm or kernel asked for cannot do this problem. The message says why.
+    """The requested algorithm or kernel cannot run this problem. The message says why.
 
     >>> from opkernels import conv_fft
     >>> conv_fft.plan((1, 1, 8, 8), "float16", conv_fft.Param([[[[1.0]]]]))

@@ -1,4 +1,4 @@
-"""Writing a file so that a failure loses nothing."""
+"""This module replaces files atomically, so that a failed write keeps the old contents."""
 
 import contextlib
 import os
@@ -10,8 +10,8 @@ from typing import BinaryIO
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole."""
-    if path.exists() and not path.is_file():  # a pipe or a device is written, not replaced
+    """Yield a file that replaces `path` only once it has been completely written."""
+    if path.exists() and not path.is_file():  # A pipe or a device is written in place.
         with path.open("wb") as stream:
             yield stream
         return

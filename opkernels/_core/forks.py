@@ -1,27 +1,28 @@
-"""A lock that a forked child finds free, though a thread of its parent held it."""
+"""This module has a lock that is free in a forked child, even if a parent thread held it."""
 
 import os
 import threading
 import weakref
 
-_every: "weakref.WeakSet[ForkSafeLock]" = weakref.WeakSet()
+_all_locks: "weakref.WeakSet[ForkSafeLock]" = weakref.WeakSet()
 
 
 class ForkSafeLock:
-    """For scratch memory and caches, which a holder that vanishes leaves fit for use.
+    """This lock guards state that stays valid if its holder vanishes: scratch memory and caches.
 
-    Write `with it.lock`. Ctrl-C could come in the middle of an `__enter__` written in Python.
+    Use it as `with guard.lock`. The class is not a context manager itself, because Ctrl-C could
+    interrupt an `__enter__` written in Python.
     """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        _every.add(self)
+        _all_locks.add(self)
 
 
-def _renew() -> None:
-    for each in list(_every):
+def _reset_locks() -> None:
+    for each in list(_all_locks):
         each.lock = threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew)
+    os.register_at_fork(after_in_child=_reset_locks)

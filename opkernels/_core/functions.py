@@ -1,6 +1,6 @@
-"""The scalar functions. Each definition serves every device, the reference and the checker.
+"""This module defines each scalar function once, for all devices, the reference and the checker.
 
-A function can stand in an elementwise chain, and one of a single value is an activation too.
+Any function can appear in an elementwise chain, and a unary function is also an activation.
 """
 
 import inspect
@@ -15,7 +15,7 @@ from opkernels._core.scalars import Scalar, clip, if_less, polynomial
 
 
 class ScalarFunction(NamedTuple):
-    """A function of one value or of two. The other fields are the arguments of `function`."""
+    """A scalar function is unary or binary. See `function` for the last three fields."""
 
     formula: Callable[..., Scalar]
     arity: int
@@ -124,7 +124,7 @@ def silu(x: Scalar) -> Scalar:
 
 @function("HardSwish")
 def hard_swish(x: Scalar) -> Scalar:
-    return if_less(1e37, x, x, x * clip(x + 3, 0, 6) * (1 / 6))  # Beyond there, 6 x overflows.
+    return if_less(1e37, x, x, x * clip(x + 3, 0, 6) * (1 / 6))  # This keeps 6 x finite.
 
 
 @function("Softplus")
@@ -200,7 +200,7 @@ def reciprocal(x: Scalar) -> Scalar:
 
 
 def names(arity: int) -> tuple[str, ...]:
-    """Return the names of the public functions that take so many values."""
+    """Return the names of the public functions that take `arity` arguments."""
     return tuple(name for name, f in FUNCTIONS.items() if f.arity == arity and name[0] != "_")
 
 
@@ -220,7 +220,7 @@ def _in_numpy(primitive: str, *operands: Any) -> Any:
 
 @np.errstate(all="ignore")
 def evaluate(name: str, *operands: Any) -> np.ndarray:
-    """Return a function's true values, in float64."""
+    """Evaluate a function in float64, to give reference values."""
     definition, arrays = FUNCTIONS[name], [np.asarray(x, np.float64) for x in operands]
     if definition.exact:
         return definition.exact(*arrays)

@@ -1,4 +1,4 @@
-"""The geometry of a sliding window, as convolution and pooling share it."""
+"""This module describes the geometry of a sliding window, for convolution and pooling."""
 
 from typing import Any, NamedTuple
 
@@ -10,10 +10,10 @@ Pair = tuple[int, int]
 
 
 class Axis(NamedTuple):
-    """The height or the width."""
+    """An axis describes a sliding window along the height or the width of its input."""
 
-    size: int
-    taps: int = 1
+    size: int  # the input's size, without padding
+    taps: int = 1  # the filter's size
     stride: int = 1
     dilation: int = 1
     before: int = 0  # padding
@@ -21,7 +21,7 @@ class Axis(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """How many pixels one window spans."""
+        """Return how many input pixels one window spans, including its dilation."""
         return (self.taps - 1) * self.dilation + 1
 
     @property
@@ -33,7 +33,7 @@ class Axis(NamedTuple):
         return (self.padded - self.reach) // self.stride + 1
 
     def with_padding(self, padding: Any) -> "Axis":
-        """A pair, or "same"."""
+        """Return this axis with `padding`, which is (before, after) or "same"."""
         if padding == "same":
             last = (ceil_div(self.size, self.stride) - 1) * self.stride
             total = max(last + self.reach - self.size, 0)
@@ -42,18 +42,21 @@ class Axis(NamedTuple):
 
     @classmethod
     def transposed(cls, out: int, taps: int, stride: int, dilation: int, padding: Any) -> "Axis":
-        """The smallest that has `out` outputs."""
+        """Return the axis with the smallest input size that gives `out` outputs."""
         axis = cls(0, taps, stride, dilation, *padding)
         return axis._replace(size=(out - 1) * stride + axis.reach - axis.padded)
 
     def reads(self, outputs: int) -> np.ndarray:
-        """The pixel that each tap of each output reads."""
+        """Return the input index that each tap of each output reads, as (outputs, taps)."""
         starts = np.arange(outputs) * self.stride - self.before
         return np.add.outer(starts, np.arange(self.taps) * self.dilation)
 
     def readers(self, outputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each pixel and each tap, last first: whether an output reads it so, that output, and
-        the tap."""
+        """Invert `reads`: find the output that reads each input pixel through each tap.
+
+        Return a (size, taps) mask of where such an output exists, that output's index in the same
+        shape, and the tap of each column. The taps are in descending order.
+        """
         taps = np.arange(self.taps)[::-1]
         places = np.subtract.outer(np.arange(self.size) + self.before, taps * self.dilation)
         output, rest = np.divmod(places, self.stride)

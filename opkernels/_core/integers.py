@@ -1,4 +1,4 @@
-"""Integer arithmetic for tiles, and the checks of integer arguments."""
+"""This module has integer arithmetic for tiling, and validates integer arguments."""
 
 import operator
 from typing import Any
@@ -13,7 +13,7 @@ def round_up(a: int, multiple: int) -> int:
 
 
 def whole(name: str, value: Any, least: float) -> int:
-    """`value` as an int of at least `least`, or an error that names the argument."""
+    """Return `value` as an int of at least `least`, or raise an error that names the argument."""
     try:
         number = None if isinstance(value, bool) else operator.index(value)
     except TypeError:
@@ -32,7 +32,7 @@ def wholes(name: str, values: Any, least: float) -> tuple[int, ...]:
 
 
 def pair(name: str, value: Any, least: float) -> tuple[int, int]:
-    """One integer stands for both."""
+    """Return `value` as two validated integers. A single integer is used for both."""
     items = value if is_sequence(value) else (value, value)
     if len(items) != 2:
         raise ValueError(f"{name} must be an integer or a pair of them, not {value!r}")
@@ -44,7 +44,7 @@ def is_sequence(value: Any) -> bool:
 
 
 def axis_of(axis: int, rank: int) -> int:
-    """Counted from the first."""
+    """Validate an axis that may be negative, and return its non-negative index."""
     if not -rank <= axis < rank:
         raise ValueError(f"axis {axis} is out of range for src, which has {rank} axes")
     return axis % rank

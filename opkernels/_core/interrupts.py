@@ -1,4 +1,4 @@
-"""Ctrl-C, put off while code runs that would not recover from it."""
+"""This module defers Ctrl-C while code runs that could not recover from it."""
 
 import contextlib
 import signal
@@ -8,7 +8,10 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def deferred() -> Iterator[None]:
-    """Python's handlers run on the main thread alone, so any other needs nothing."""
+    """Hold back SIGINT until the block ends.
+
+    Python runs signal handlers only on the main thread, so other threads need no protection.
+    """
     handler = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         yield

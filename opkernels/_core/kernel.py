@@ -1,4 +1,4 @@
-"""What a problem, a kernel and a launch are, and the choice among kernels."""
+"""This module defines problems, kernels and launches, and chooses a kernel for a problem."""
 
 import dataclasses
 import functools
@@ -13,22 +13,22 @@ from opkernels._core.tensor import TensorSpec
 
 
 class Problem(ABC):
-    """All that shapes a call, and no array. Hashable.
+    """A problem is a hashable description of a call: its shapes, dtypes and settings, but no data.
 
-    A problem with a field `pixel_stride` can write its part of a concatenation. Runs of the result's
-    last axis then start that many elements apart, which must be a multiple of the device's
-    alignment. None means that the result is dense.
+    A problem with a `pixel_stride` field can write directly into its slice of a concatenation.
+    Consecutive runs of the result's last axis then start that many elements apart. The stride must
+    be a multiple of the device's alignment. None means that the result is dense.
     """
 
     @property
     @abstractmethod
     def sources(self) -> tuple[TensorSpec, ...]:
-        """`src`, or its planes."""
+        """Return the spec of each array in `src`, such as each plane of an image."""
 
     @property
     @abstractmethod
     def dst(self) -> TensorSpec | None:
-        """Return the first result, or None if only planes can hold it."""
+        """Return the first result, or None if it can only be written as separate planes."""
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
@@ -37,12 +37,12 @@ class Problem(ABC):
 
     @property
     def dst_planes(self) -> tuple[TensorSpec, ...]:
-        """The result as planes, if it has them."""
+        """Return the specs of the result's separate planes, if it is a planar image."""
         return ()
 
     @property
     def extras(self) -> Mapping[str, TensorSpec]:
-        """The optional operands of a call, by keyword."""
+        """Return the specs of a call's optional inputs, by keyword."""
         return {}
 
     @property
@@ -55,19 +55,19 @@ class Problem(ABC):
 
 
 class Launch(NamedTuple):
-    """A compiled kernel, with its packed weights, for one problem.
+    """A launch is a compiled kernel, with its packed weights, for one problem.
 
-    `bind(src, dst, workspace, *extras)` takes arrays of the device that suit their operands, or
-    None for those not needed, and gives the function that runs on them. The caller keeps the
-    arrays alive.
+    `bind(src, dst, workspace, *extras)` returns a function that runs the kernel on these arrays.
+    Each must be a device array that passes `Device.suits`, or None if it is not needed. The caller
+    keeps the arrays alive.
     """
 
     bind: Callable[..., Callable[[], object]]
-    workspace: int = 0  # bytes
+    workspace: int = 0  # in bytes
 
 
 def unpacked(arrays: Any) -> tuple[Any, ...]:
-    """Return the `src` or the `dst` of `bind` as a tuple. A lone array comes without one."""
+    """Return the `src` or the `dst` of `bind` as a tuple. A single array is passed bare."""
     return arrays if isinstance(arrays, tuple) else (arrays,)
 
 
@@ -89,15 +89,15 @@ AnyDevice = TypeVar("AnyDevice")
 
 
 class Kernel(ABC, Generic[AnyDevice]):
-    """One way to compute an operator on one kind of device.
+    """A kernel is one way to compute an operator on one kind of device.
 
     `refusal` and `cost` are pure functions of the problem and the device's traits, so that a
     GPU's choices can be tested without the GPU.
     """
 
-    family: str  # operators that share a Param are a family: "conv", "cvt_color"
+    family: str  # the group of kernels that take the same problems, such as "conv" or "strided"
     device: str  # a Device.kind
-    dtypes: tuple[DType, ...]  # of the source
+    dtypes: tuple[DType, ...]  # the source dtypes that the kernel accepts
 
     @property
     @abstractmethod
@@ -105,20 +105,29 @@ class Kernel(ABC, Generic[AnyDevice]):
 
     @property
     def tile(self) -> tuple[int, ...]:
-        """Block sizes, in the order that the family defines. The checker draws sizes round them."""
+        """Return the kernel's tile sizes, in the order that its family defines.
+
+        The checker tests shapes just below, at and above each.
+        """
         return ()
 
     @property
     def needs(self) -> Mapping[str, Any]:
-        """What it insists on in a problem, in the family's words, so that the checker draws it."""
+        """Return the settings that the kernel requires of a problem. The family defines the keys.
+
+        The checker uses them to generate test cases that the kernel accepts.
+        """
         return {}
 
     def unavailable(self, traits: Any) -> str | None:
-        """Why the device cannot run this kernel at all, or None."""
+        """Return why the device cannot run this kernel at all, or None if it can."""
         return None
 
     def refusal(self, problem: Any, traits: Any) -> str | None:
-        """Why this kernel cannot do `problem`, though it takes its dtype, or None."""
+        """Return why this kernel cannot run a problem of a supported dtype, or None if it can.
+
+        Subclasses override this. Callers use `refuses`, which also checks the dtype and the device.
+        """
         return None
 
     def refuses(self, problem: Problem, traits: Any) -> str | None:
@@ -128,18 +137,19 @@ class Kernel(ABC, Generic[AnyDevice]):
         return self.unavailable(traits) or self.refusal(problem, traits)
 
     def cost(self, problem: Any, traits: Any) -> float:
-        """An estimate of the time, in a unit shared by the family's kernels on this device."""
+        """Estimate the run time, in a unit shared by the family's kernels on this device."""
         return 0.0
 
     def sources(self, problem: Any) -> Iterable[Source]:
-        """What a CUDA kernel compiles for `problem`, so that this can be checked without a GPU."""
+        """Return the builds that `problem` needs, so that tests can compile CUDA without a GPU."""
         return ()
 
     @abstractmethod
     def prepare(self, problem: Any, param: Any, device: AnyDevice) -> Launch:
-        """Compile, and pack the weights. The result must not refer to `param`, which caches it.
+        """Compile the kernel and pack the weights.
 
-        The caller keeps what `param._pack` made alive.
+        The launch must not refer to `param`, because `param` caches it. The caller keeps the
+        results of `param._pack` alive.
         """
 
     def __repr__(self) -> str:
@@ -147,12 +157,12 @@ class Kernel(ABC, Generic[AnyDevice]):
 
 
 def candidates(kernels: Iterable[Kernel], kind: str, traits: Any) -> list[Kernel]:
-    """Those of `kernels` that a device can run."""
+    """Return the kernels that are available on a device of this kind and these traits."""
     return [k for k in kernels if k.device == kind and k.unavailable(traits) is None]
 
 
 def able(kernels: Iterable[Kernel], problem: Problem, kind: str, traits: Any) -> list[Kernel]:
-    """Those of `kernels` that can do `problem` on a device. If none can, the error says why."""
+    """Return the kernels that can run `problem` on a device. If none can, raise the reasons."""
     present, dtype = candidates(kernels, kind, traits), problem.sources[0].dtype
     if not present:
         raise UnsupportedError(f"this algorithm has no {kind} kernel")
@@ -166,12 +176,12 @@ def able(kernels: Iterable[Kernel], problem: Problem, kind: str, traits: Any) ->
 
 
 def choose(kernels: Iterable[Kernel], problem: Problem, kind: str, traits: Any) -> Kernel:
-    """The cheapest of them."""
+    """Return the kernel with the lowest estimated cost among those that can run `problem`."""
     return min(able(kernels, problem, kind, traits), key=lambda k: k.cost(problem, traits))
 
 
 def pin(name: str, kernels: Iterable[Kernel], problem: Problem, kind: str, traits: Any) -> Kernel:
-    """The one of `kernels` that has this name, if it can do `problem` on a device."""
+    """Return the kernel of this name. Raise an error if there is none or it refuses `problem`."""
     for kernel in kernels:
         if kernel.device == kind and kernel.name == name:
             if reason := kernel.refuses(problem, traits):

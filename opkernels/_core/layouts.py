@@ -1,8 +1,8 @@
-"""Layout rules, which tell a network how an operator copes with transposed inputs.
+"""A layout rule tells a network how an operator handles transposed inputs.
 
-A network keeps its tensors channels-last, whatever its file says. It asks a rule what to do about
-inputs that lie in memory as `input.transpose(order)`. The rule answers with a Param, and the order
-that this Param takes its inputs in and gives its outputs in. None means no transposition.
+A network keeps its tensors channels-last, whatever its file says. It calls `rule(param, order)`
+for inputs that are stored as `input.transpose(order)`. The rule returns the Param to run, and the
+axis order of that Param's inputs and outputs. An order of None means no transposition.
 """
 
 from collections.abc import Callable
@@ -15,17 +15,17 @@ Rule: TypeAlias = Callable[[Any, Shape], tuple[Any, Shape | None]]
 
 
 def as_written(param: Any, order: Shape) -> tuple[Any, None]:
-    """Take the axes as the network's file has them. This is right for every operator."""
+    """Use the axis order of the network's file. This is correct for every operator."""
     return param, None
 
 
 def any_order(param: Any, order: Shape) -> tuple[Any, Shape]:
-    """Take the inputs as they lie. This is for an operator that treats all axes alike."""
+    """Take the inputs as they are stored. This is for an operator that treats all axes alike."""
     return param, order
 
 
 def along_axis(param: Any, order: Shape) -> tuple[Any, Shape]:
-    """Take the inputs as they lie, and move the Param's `axis` to match."""
+    """Take the inputs as they are stored, and remap the Param's `axis` to match."""
     return param._replace(axis=order.index(param.axis % len(order))), order
 
 

@@ -1,11 +1,11 @@
-"""The sizes of a batch of feature maps, whatever their layout."""
+"""This module describes the sizes of a batch of feature maps, independently of their layout."""
 
 from typing import NamedTuple
 
 from opkernels._core.tensor import Shape
 
 LAYOUTS = ("NCHW", "NHWC")
-TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)  # the axes of a transposition
+TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)  # axis permutations for `transpose`
 
 
 class Maps(NamedTuple):

@@ -1,4 +1,4 @@
-"""What every operator's `Param` has: frozen fields, and the caches that die with it."""
+"""Every operator's `Param` has frozen fields, and owns its cached plans and packed weights."""
 
 import numbers
 from abc import ABC, abstractmethod
@@ -16,15 +16,15 @@ PLANS_KEPT = 64
 
 
 class Unchanging(NamedTuple):
-    """Weights that their owner never changes, so that a Param need not copy them."""
+    """This wrapper marks weights that their owner never changes, so a Param need not copy them."""
 
     array: np.ndarray
 
 
 class BaseParam(ABC):
     _plans: BoundedCache[Any]
-    # One for each kernel, dtype and device, and for FFT each size of tile. None is dropped: a
-    # CUDA graph may point at it.
+    # There are packed weights for each kernel, dtype and device, and for each FFT tile size. They
+    # are never evicted, because a CUDA graph may point at them.
     _packed: dict[Hashable, Any]
 
     def _freeze(self, **fields: object) -> None:
@@ -37,11 +37,11 @@ class BaseParam(ABC):
     def _problem(self, *args: Any, **kwargs: Any) -> Problem:
         """Return the problem for the sources, or raise an error that says why there is none.
 
-        It takes a `TensorSpec` for each input that the operator declares, but for keyword ones.
+        It takes a `TensorSpec` for each input that the operator declares, except keyword inputs.
         """
 
     def _replace(self, **fields: object) -> Self:
-        """With other fields, which are not checked, and empty caches."""
+        """Return a copy with these fields replaced, without validation, and with empty caches."""
         other = object.__new__(type(self))
         other._freeze(**self.__getstate__() | fields)
         return other
@@ -52,7 +52,7 @@ class BaseParam(ABC):
         return self._packed[key]
 
     def _constant(self, device: Accelerator, host: np.ndarray) -> Any:
-        """A device's copy of something that `_pack` makes."""
+        """Upload an array of packed weights to a device. Call this within `_pack`'s `make`."""
         return device.constant(host)
 
     def __repr__(self) -> str:
@@ -76,7 +76,7 @@ class BaseParam(ABC):
 
 
 class MapsParam(BaseParam):
-    """Of an operator whose source and result are feature maps in one `layout`."""
+    """This is the base Param of operators whose source and result are feature maps in `layout`."""
 
     layout: str
 
@@ -97,7 +97,7 @@ def real(name: str, value: Any) -> float:
 
 
 def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
-    """`value`, if it is one of `choices`: strings or None."""
+    """Return `value` if it is one of `choices`, which are strings or None, or raise an error."""
     if not (value is None or isinstance(value, str)) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return value

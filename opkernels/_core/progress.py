@@ -1,4 +1,4 @@
-"""A line on the terminal while a compiler works, so that a first call does not seem to hang."""
+"""This module shows a progress line during compilation, so a first call does not seem to hang."""
 
 import contextlib
 import os
@@ -7,15 +7,15 @@ import threading
 import time
 from collections.abc import Iterator
 
-PATIENCE, TICK = 0.5, 0.1  # seconds
-_began = _ended = 0.0  # of the builds that have followed each other closely
+PATIENCE, TICK = 0.5, 0.1  # the seconds before the line appears, and between its updates
+_began = _ended = 0.0  # the start and end times of the latest series of back-to-back builds
 
 
 @contextlib.contextmanager
 def compiling(name: str) -> Iterator[None]:
-    """The line comes once builds have taken `PATIENCE`, and is wiped at the end."""
+    """Show the line once back-to-back builds have taken `PATIENCE`, and erase it at the end."""
     global _began, _ended
-    if not _is_watched():
+    if not _should_show():
         yield
         return
     if time.monotonic() - _ended > PATIENCE:
@@ -31,10 +31,10 @@ def compiling(name: str) -> Iterator[None]:
         _ended = time.monotonic()
 
 
-def _is_watched() -> bool:
+def _should_show() -> bool:
     try:
         return sys.stderr.isatty() and os.environ.get("OPKERNELS_PROGRESS") != "0"
-    except (AttributeError, ValueError):  # there is none, or it is closed
+    except (AttributeError, ValueError):  # stderr may be None or closed.
         return False
 
 

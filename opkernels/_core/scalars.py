@@ -1,4 +1,4 @@
-"""The language that scalar functions are written in.
+"""This module defines the small language that scalar functions are written in.
 
 A formula is plain Python on `Scalar`s. Each operation in it is handed to a backend as the name of a
 primitive, so one formula becomes NumPy calls, LLVM instructions, or CUDA or OpenCL statements.
@@ -7,7 +7,7 @@ primitive, so one formula becomes NumPy calls, LLVM instructions, or CUDA or Ope
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-# A backend is called as `backend(primitive, *operands)`, and gives its own kind of value.
+# A backend is called as `backend(primitive, *operands)`, and returns its own kind of value.
 # The primitive "constant" gets a Python float.
 Backend: TypeAlias = Callable[..., Any]
 
@@ -31,7 +31,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], "Scala
 
 
 class Scalar:
-    """A float32 in a formula. It has the four arithmetic operators, negation and `abs`."""
+    """A scalar is a float32 in a formula. It supports `+`, `-`, `*`, `/`, negation and `abs`."""
 
     def __init__(self, backend: Backend, value: Any) -> None:
         self.backend, self.value = backend, value
@@ -44,7 +44,7 @@ class Scalar:
 
 
 exp, log, log1p, sqrt, tanh = map(primitive, ("exp", "log", "log1p", "sqrt", "tanh"))
-maximum, minimum = primitive("maximum"), primitive("minimum")  # Both keep a NaN from either side.
+maximum, minimum = primitive("maximum"), primitive("minimum")  # Both propagate NaN.
 fma = primitive("fma")  # fma(a, b, c) is a * b + c, fused where the hardware can.
 if_less = primitive("if_less")  # if_less(a, b, yes, no) is `yes if a < b else no`.
 

@@ -1,4 +1,4 @@
-"""The text of CUDA and OpenCL kernels.
+"""This module assembles the source text of CUDA and OpenCL kernels.
 
 Two kinds of line are expanded here, before a compiler sees the text:
 
@@ -25,7 +25,7 @@ _IMPORT = re.compile(r"#from (\S+) import ([\w, ]+)")
 
 
 class Source(NamedTuple):
-    """One build of a kernel. `file` defines a function that has the file's name."""
+    """A source is one build of a kernel: a file and its macros. The kernel is named as the file."""
 
     file: str
     defines: tuple[tuple[str, object], ...]

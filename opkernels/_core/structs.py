@@ -1,4 +1,4 @@
-"""The structs that the host hands to CUDA and OpenCL kernels.
+"""This module packs and declares the structs that the host passes to CUDA and OpenCL kernels.
 
 A struct is defined once, as a NamedTuple. The host packs an instance with `pack` or `packer`, and
 device code gets the declaration from a line such as `#from opkernels.x.y import Arguments`.
@@ -20,7 +20,7 @@ from opkernels._core.integers import round_up
 
 
 class CType(NamedTuple):
-    """The type of a field, with its code in the `struct` module."""
+    """A CType is a field's C type, with its format code in the `struct` module."""
 
     name: str
     code: str
@@ -32,7 +32,7 @@ class CType(NamedTuple):
 
 
 class Repeated(NamedTuple):
-    """A field that is an array. Elements that are not given are zero."""
+    """This annotation makes a field a fixed-length array. Elements that are not given are zero."""
 
     element: Any
     length: int
@@ -47,7 +47,7 @@ _PLAIN = {int: CType("int", "i", 4), bool: CType("int", "i", 4), float: CType("f
 
 
 class _Layout(NamedTuple):
-    """The size and alignment of a type, and its parts with their offsets."""
+    """A layout holds the size and alignment of a type, and its members with their offsets."""
 
     kind: Any
     size: int
@@ -89,7 +89,7 @@ def _layout(kind: Any, pointers: bool) -> _Layout:
 
 
 def _leaves(layout: _Layout, value: Any, at: int, pointers: bool) -> Iterator[tuple[int, str, Any]]:
-    """Yield the offset, the code and the value of each field. Bytes stand for a packed part."""
+    """Yield the offset, the code and the value of each field. A `bytes` value is pre-packed."""
     kind = layout.kind
     if isinstance(value, bytes) and len(value) != layout.size:
         raise ValueError(f"{kind} takes {layout.size} bytes, not {len(value)}")
@@ -113,18 +113,21 @@ def _format(leaves: list[tuple[int, str, Any]]) -> struct.Struct:
 
 
 def packer(value: Any, address: Callable[[Any], int] | None = None) -> Callable[..., bytes]:
-    """Pack a struct now, and return a quick function from its PER_CALL fields to its bytes.
+    """Pack a struct's fixed fields, and return a fast function that adds the PER_CALL fields.
 
-    Those fields must come first. `address` gives the address of an array in any other field, and
-    without it the pointers are left out.
+    The PER_CALL fields must come first. `address` returns the address of an array in a fixed
+    pointer field. Without `address`, all pointers are left out.
     """
     layout = _layout(value.__class__, address is not None)
     leaves = list(_leaves(layout, value, 0, address is not None))
-    late = list(itertools.takewhile(lambda leaf: leaf[2] is PER_CALL, leaves))
-    head, fixed = _format(late), leaves[len(late) :]
+    per_call = list(itertools.takewhile(lambda leaf: leaf[2] is PER_CALL, leaves))
+    prefix, fixed = _format(per_call), leaves[len(per_call) :]
     values = [address(item) if address and code == "Q" else item for _, code, item in fixed]
-    pack_head, tail = head.pack, _format(fixed).pack(*values).ljust(layout.size, b"\0")[head.size :]
-    return lambda *fields: pack_head(*fields) + tail
+    pack_prefix, suffix = (
+        prefix.pack,
+        _format(fixed).pack(*values).ljust(layout.size, b"\0")[prefix.size :],
+    )
+    return lambda *fields: pack_prefix(*fields) + suffix
 
 
 def pack(value: Any) -> bytes:
@@ -142,12 +145,12 @@ def pointers_of(value: Any) -> list[Any]:
 
 
 def numpy_fields(definition: type) -> list[tuple[str, str]]:
-    """Return the fields of a flat struct for `np.dtype(..., align=True)`, to make a table."""
+    """Return the fields of a flat struct for `np.dtype(..., align=True)`, to make an array."""
     return [(name, kind.code) for name, kind in _fields(definition, False).items()]
 
 
 def declaration(definition: type, name: str, pointers: bool, declared: set[Any]) -> str:
-    """Return one line of C that declares a struct, after those in it that are not `declared`."""
+    """Return one line of C that declares a struct, after any nested structs not yet `declared`."""
     if definition in declared:
         return ""
     declared.add(definition)

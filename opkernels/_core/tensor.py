@@ -1,4 +1,4 @@
-"""What a kernel knows about a tensor before it has one: its shape, dtype and quantisation."""
+"""This module describes a tensor without its data: its shape, dtype and quantisation."""
 
 import math
 from typing import Any, NamedTuple, TypeAlias
@@ -18,12 +18,12 @@ class Quantisation(NamedTuple):
 
 
 class TensorSpec(NamedTuple):
-    """An input or an output of a kernel."""
+    """A tensor spec describes an input or an output of a kernel."""
 
     shape: Shape
     dtype: DType
     quantisation: Quantisation | None = None
-    pitched: int = 0  # So many leading axes may have any stride, and the rest are contiguous.
+    pitched: int = 0  # This many leading axes may have any stride, and the rest are contiguous.
 
     @classmethod
     def of(cls, array: Array) -> "TensorSpec":
@@ -38,7 +38,7 @@ class TensorSpec(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
     def strides(self, pixel_stride: int | None = None) -> Shape:
-        """Return the strides in bytes. The argument is that of `dense_strides`."""
+        """Return the strides in bytes. See `dense_strides` for `pixel_stride`."""
         return tuple(n * self.dtype.itemsize for n in dense_strides(self.shape, pixel_stride))
 
 

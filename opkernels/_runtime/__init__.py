@@ -1,1 +1,1 @@
-"""The path from a call to a launch: the registry of operators, plans, and the caller's arrays."""
+"""This package turns calls into launches: it has the operator registry, plans and array staging."""

@@ -1,4 +1,4 @@
-"""Moving arrays between devices."""
+"""This module moves arrays between devices."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from opkernels._runtime import discovery, interop
 
 
 def move(array: Array, home: Device, device: Device, like: Array = None) -> Array:
-    """`array`, which is on `home`, where a kernel on `device` can take it along with `like`."""
+    """Copy `array` from `home` to `device`, unless a kernel there can use it with `like`."""
     if home is device and (like is None or device.reaches(array, like)):
         return array
     with home.selected():
@@ -20,7 +20,7 @@ def move(array: Array, home: Device, device: Device, like: Array = None) -> Arra
 
 
 def to_host(array: Array) -> np.ndarray:
-    """`array` as a NumPy array, once it has been computed. A host array is not copied.
+    """Wait until `array` is computed, and return it as a NumPy array. A host array is not copied.
 
     >>> to_host(to_device(np.ones(2), "cpu"))
     array([1., 1.])
@@ -29,9 +29,9 @@ def to_host(array: Array) -> np.ndarray:
 
 
 def to_device(array: Array, device: str) -> Array:
-    """`array` as a NumPy, PyOpenCL or CuPy array on `device`. One that is there is not copied.
+    """Return `array` as a NumPy, PyOpenCL or CuPy array on `device`.
 
-    A tuple of planes gives a tuple.
+    An array that is already there is not copied. A tuple of planes gives a tuple.
 
     >>> to_device(np.ones(2), "cpu")
     array([1., 1.])

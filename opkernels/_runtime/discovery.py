@@ -1,4 +1,4 @@
-"""From a name or an array to its device. A device's library is imported when first needed."""
+"""This module finds the device for a name or an array. Backends are imported on first use."""
 
 import importlib
 import re
@@ -25,21 +25,22 @@ _INSTALL = {
 _NAME = re.compile(r"(opencl|cuda)(?::([0-9]+))?")
 _found: dict[str, ModuleType] = {}
 _lock = threading.Lock()
-quick_homes: dict[type, Callable[[Array], Device]] = {}  # `home`, for the arrays of those found
+# This maps each loaded backend's array type to its `home` function, as a fast path.
+home_by_array_type: dict[type, Callable[[Array], Device]] = {}
 
 
 def backend(kind: str) -> ModuleType:
-    """The module of a kind of accelerator, with `ARRAY`, `devices`, `default` and `home`."""
+    """Return an accelerator's backend module, with `ARRAY`, `devices`, `default` and `home`."""
     if kind not in _found:
-        with _lock:  # or two threads would each make their own object for one device
+        with _lock:  # Otherwise two threads could each make an object for the same device.
             try:
-                cache.make_room_for(kind)
+                cache.redirect_library_caches(kind)
                 module = importlib.import_module(f"opkernels._backends.{kind}.device")
                 module.devices()
             except (ImportError, OSError, DeviceError) as error:
                 cause = " ".join(str(error).split())
                 raise DeviceError(f"no {kind} device ({cause}); {_INSTALL[kind]}") from error
-            _found[kind], quick_homes[module.ARRAY] = module, module.home
+            _found[kind], home_by_array_type[module.ARRAY] = module, module.home
     return _found[kind]
 
 
@@ -64,7 +65,7 @@ def find(name: str) -> Device:
 
 
 def home(array: Array, argument: str) -> Device:
-    """The device that holds `array`."""
+    """Return the device that holds `array`. `argument` is its name in the error message."""
     if isinstance(array, np.ndarray):
         return CPU
     if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
@@ -78,7 +79,7 @@ def home(array: Array, argument: str) -> Device:
 
 
 def devices() -> list[str]:
-    """The names of the devices that work on this machine.
+    """Return the names of the devices that work on this machine.
 
     >>> devices()[0]
     'cpu'

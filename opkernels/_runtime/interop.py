@@ -1,7 +1,8 @@
-"""PyTorch's tensors and other DLPack arrays, seen as NumPy or CuPy arrays over the same memory.
+"""This module views PyTorch tensors and other DLPack arrays as NumPy or CuPy arrays, zero-copy.
 
-No such library is imported here. PyTorch allocates its own results, and lends us its stream. Any
-other is handed a result of ours, and DLPack orders its stream with CuPy's.
+Such arrays are called foreign, and their libraries are never imported here. PyTorch allocates the
+results for its tensors, and kernels run on its current stream. For any other library, opkernels
+allocates the result and exports it, and DLPack synchronises that library's stream with CuPy's.
 """
 
 import contextlib
@@ -21,19 +22,21 @@ from opkernels._core.tensor import Array, Shape
 from opkernels._runtime import discovery
 
 _TORCH_TYPES = {f"torch.{each}": each for each in (*map(dtypes.of, "?bBhHiIqQefdFD"), BFLOAT16)}
-_ON_HOST, _ON_CUDA = (1, 3), (2, 13)  # DLPack's kinds of device, with pinned and managed memory
-_OURS = ("numpy", "ndarray"), ("cupy", "ndarray"), ("pyopencl.array", "Array")
+_ON_HOST, _ON_CUDA = (1, 3), (2, 13)  # DLPack device types, including pinned and managed memory
+_NATIVE_TYPES = ("numpy", "ndarray"), ("cupy", "ndarray"), ("pyopencl.array", "Array")
 _NO_STREAM = contextlib.nullcontext()
 
 
 class _Kinds(dict[type, str]):
-    """By the type of an array: "tensor", "dlpack", or nothing for one that is not foreign."""
+    """This cache maps an array type to "tensor", "dlpack", or "" if the type is not foreign."""
 
     def __missing__(self, kind: type) -> str:
         def is_from(module: str, name: str) -> bool:
             return issubclass(kind, getattr(sys.modules.get(module), name, ()))
 
-        foreign = hasattr(kind, "__dlpack__") and not any(is_from(*place) for place in _OURS)
+        foreign = hasattr(kind, "__dlpack__") and not any(
+            is_from(*place) for place in _NATIVE_TYPES
+        )
         found = "tensor" if is_from("torch", "Tensor") else "dlpack" * foreign
         return self.setdefault(kind, found) if len(self) < 256 else found
 
@@ -46,12 +49,12 @@ def is_tensor(array: object) -> bool:
 
 
 def among(*arrays: object) -> bool:
-    """Whether any of them is foreign."""
+    """Return whether any of the arrays is foreign."""
     return any(map(_KINDS.__getitem__, map(type, arrays)))
 
 
 def is_channels_last(array: Array) -> bool:
-    """Whether an array with axes NCHW lies in memory as NHWC, and not as both."""
+    """Return whether an array with axes NCHW is contiguous in NHWC order, but not in NCHW order."""
     if array.ndim != 4 or array.flags.c_contiguous:
         return False
     return bool(array.transpose(TO_NHWC).flags.c_contiguous)
@@ -75,7 +78,7 @@ def dtype_of(dtype: Any) -> DType:
 
 
 def view(array: Any, argument: str) -> Array:
-    """Anything that is not foreign is returned as it is."""
+    """Return a NumPy or CuPy view of a foreign array. Anything else is returned unchanged."""
     if not (kind := _KINDS[type(array)]):
         return array
     if kind == "tensor":
@@ -87,12 +90,15 @@ def view(array: Any, argument: str) -> Array:
         return np.asarray(array) if _is_bfloat16(array) else np.from_dlpack(array)
     except (BufferError, RuntimeError, TypeError) as error:
         raise TypeError(
-            f"{argument}, a {type(array).__name__}, cannot be had through DLPack: {error}"
+            f"{argument}, a {type(array).__name__}, cannot be imported through DLPack: {error}"
         ) from error
 
 
 def _is_bfloat16(array: Any) -> bool:
-    """NumPy's DLPack lacks this dtype, so such arrays go by NumPy's own protocol, as JAX's can."""
+    """Return whether an array has dtype bfloat16, which NumPy's DLPack support lacks.
+
+    Such arrays are exchanged through NumPy's own array protocol instead, which JAX supports.
+    """
     return getattr(array, "dtype", None) is BFLOAT16.numpy
 
 
@@ -102,7 +108,7 @@ def _view_tensor(tensor: Any, argument: str) -> Array:
             f"{argument} requires gradients, which opkernels does not compute:"
             f" pass {argument}.detach(), or call under torch.no_grad()"
         )
-    if (dtype := _as_numpys(tensor.dtype)) is None:
+    if (dtype := _numpy_dtype(tensor.dtype)) is None:
         raise TypeError(f"{argument} has {tensor.dtype}, which NumPy lacks: use {argument}.float()")
     if sys.modules["torch"].jit.is_tracing():
         raise ValueError("torch.jit.trace cannot record opkernels, and its trace would be wrong")
@@ -124,28 +130,28 @@ def _view_tensor(tensor: Any, argument: str) -> Array:
 
 
 def note_written(*arrays: Array) -> None:
-    """So that PyTorch knows if a tensor that it kept for a gradient has changed."""
+    """Bump each tensor's version, so that autograd notices if a tensor it saved was overwritten."""
     for array in arrays:
         if is_tensor(array) and not array.is_inference():
             sys.modules["torch"].autograd.graph.increment_version(array)
 
 
 @functools.cache
-def _as_numpys(dtype: Any) -> np.dtype | None:
+def _numpy_dtype(dtype: Any) -> np.dtype | None:
     return _TORCH_TYPES[str(dtype)].numpy if str(dtype) in _TORCH_TYPES else None
 
 
 @functools.cache
-def _as_torchs(dtype: DType) -> Any:
+def _torch_dtype(dtype: DType) -> Any:
     return getattr(sys.modules["torch"], dtype.name)
 
 
 def empty(shape: Shape, strides: Shape, dtype: DType, like: Any) -> Array:
-    """Allocate a result that is to be `handed_over`. Only a tensor may have unusual `strides`."""
+    """Allocate a result to pass to `handed_over`. `strides` applies only to PyTorch tensors."""
     if is_tensor(like):
         return _new_tensor(shape, strides, dtype, like)
     if not (gpu := _gpu(like)):
-        return aligned_empty(shape, dtype.numpy)  # or JAX would copy it
+        return aligned_empty(shape, dtype.numpy)  # JAX would copy an unaligned array.
     with gpu.selected():
         return gpu.empty(shape, dtype.numpy)
 
@@ -154,13 +160,16 @@ def _new_tensor(shape: Shape, strides: Shape, dtype: DType, like: Any) -> Any:
     if (size := math.prod(shape) * dtype.itemsize) >= limits.LARGE and like.is_cpu:
         limits.check_room(size, f"a result of shape {shape}")
     try:
-        return like.new_empty_strided(shape, strides, dtype=_as_torchs(dtype))
+        return like.new_empty_strided(shape, strides, dtype=_torch_dtype(dtype))
     except sys.modules["torch"].cuda.OutOfMemoryError as error:
         raise MemoryError(f"a result of shape {shape} does not fit: {error}") from None
 
 
 def handed_over(result: Array, like: Any) -> Array:
-    """As the kind of array that `like` is. A library with no `from_dlpack` gets it as it is."""
+    """Convert `result` to the same kind of array as `like`.
+
+    If that library has no `from_dlpack`, the result is returned unchanged.
+    """
     if is_tensor(like) or not among(like):
         return result
     if hasattr(like, "__array_namespace__"):
@@ -172,7 +181,7 @@ def handed_over(result: Array, like: Any) -> Array:
 
 
 def current_stream(*arrays: Array) -> contextlib.AbstractContextManager[object]:
-    """The context in which work on these arrays is ordered with their library's."""
+    """Return a context in which launches on these arrays are ordered with their library's work."""
     stream, lent = None, []
     for array in arrays:
         if (kind := _KINDS[type(array)]) and (gpu := _gpu(array)):
@@ -181,20 +190,28 @@ def current_stream(*arrays: Array) -> contextlib.AbstractContextManager[object]:
             elif stream is None:
                 stream = gpu.on_stream(_stream_finder()(gpu.index))
     stream = stream or _NO_STREAM
-    return _holding(lent, stream) if lent else stream
+    return _keeping_alive(lent, stream) if lent else stream
 
 
 @functools.cache
 def _stream_finder() -> Callable[[int], int]:
-    """PyTorch's private one gives the handle, with no Stream object made round it."""
+    """Return a function from a device index to the handle of PyTorch's current stream.
+
+    PyTorch's private function is preferred, because it does not construct a Stream object.
+    """
     torch = sys.modules["torch"]
     quick = getattr(torch._C, "_cuda_getCurrentRawStream", None)
     return quick or (lambda index: torch.cuda.current_stream(index).cuda_stream)
 
 
 @contextlib.contextmanager
-def _holding(lent: list[Any], stream: contextlib.AbstractContextManager[object]) -> Iterator[None]:
-    """Their library does not know that our stream still reads them."""
+def _keeping_alive(
+    lent: list[Any], stream: contextlib.AbstractContextManager[object]
+) -> Iterator[None]:
+    """Enter `stream`, and keep the `lent` arrays alive until the block's launches have finished.
+
+    The library that owns the arrays does not know that this stream is still reading them.
+    """
     with stream:
         try:
             yield
@@ -203,18 +220,18 @@ def _holding(lent: list[Any], stream: contextlib.AbstractContextManager[object])
 
 
 def _gpu(array: Any) -> Any:
-    """The CUDA device that holds it, or None for the host."""
+    """Return the CUDA device that holds a foreign array, or None if it is on the host."""
     if is_tensor(array):
-        return _card(array.get_device()) if array.is_cuda else None
+        return _cuda_device(array.get_device()) if array.is_cuda else None
     try:
         kind, index = array.__dlpack_device__()
     except (AttributeError, TypeError):
         raise TypeError(f"a {type(array).__name__} has no memory, as under jax.jit") from None
     if kind not in (*_ON_HOST, *_ON_CUDA):
         raise TypeError(f"a DLPack array must be on the CPU or a CUDA device, not on {kind!r}")
-    return _card(index) if kind in _ON_CUDA else None
+    return _cuda_device(index) if kind in _ON_CUDA else None
 
 
 @functools.cache
-def _card(index: int) -> Any:
+def _cuda_device(index: int) -> Any:
     return discovery.find(f"cuda:{index}")

@@ -1,4 +1,4 @@
-"""The definition of an operator, and the way from its `op` and `plan` to a cached `Plan`."""
+"""This module defines operators, and resolves calls of their `op` and `plan` to cached plans."""
 
 import enum
 import inspect
@@ -21,13 +21,14 @@ from opkernels._core.tensor import Array, Shape, TensorSpec
 from opkernels._runtime import discovery, interop
 from opkernels._runtime.plan import Plan, as_list
 
-Forms = tuple[tuple[Shape, np.dtype], ...]  # These are quicker to make and to hash than specs.
+# A form is a source's shape and dtype. It is quicker to make and to hash than a TensorSpec.
+Forms = tuple[tuple[Shape, np.dtype], ...]
 
 
 class Input(NamedTuple):
-    """An array that an operator takes, in `src` unless it is a `keyword` of the call.
+    """An input is an array that an operator takes, in `src` or else as a `keyword` argument.
 
-    A `variadic` one stands for all the remaining arrays of `src`, of which there is at least one.
+    A `variadic` input stands for all the remaining arrays of `src`, and needs at least one.
     """
 
     name: str = "src"
@@ -37,27 +38,27 @@ class Input(NamedTuple):
 
 
 class Fusion(enum.Flag):
-    """What a network may fold into an operator's Param. The comments name the fields."""
+    """These flags say what a network may fuse into an operator, and into which fields of Param."""
 
     NONE = 0
-    PADDING = enum.auto()  # A border of zeros before it goes into `padding`.
+    PADDING = enum.auto()  # Zero padding of the input goes into `padding`.
     AFFINE = enum.auto()  # A scale and a shift for each channel go into `weight` and `bias`.
-    RESIDUAL = enum.auto()  # An addend becomes its keyword input.
-    ACTIVATION = enum.auto()  # A function goes into `activation` and `slope`.
+    RESIDUAL = enum.auto()  # A tensor that is added to the result becomes a keyword input.
+    ACTIVATION = enum.auto()  # A function of the result goes into `activation` and `slope`.
 
 
 class Operator:
-    """All that the library knows of an operator.
+    """An operator ties together a Param type, its kernels, and what a network needs to know.
 
-    module: the name of its public module, whose last part names it.
+    module: the name of its public module, whose last part is the operator's name.
     param_type: its `Param`, whose `_problem` gives the shapes and dtypes of the outputs.
-    kernels: those that may run it, on every device.
-    inputs: what it takes. The default is one array of floats.
+    kernels: the kernels that may run it, for all devices.
+    inputs: the arrays that it takes. The default is one array of floats.
     layout: its rule for transposed inputs, from `layouts`.
-    fuses: what a network may fold into it.
+    fuses: what a network may fuse into it.
     """
 
-    epoch = 0  # A plan that was cached under another epoch is not used.
+    epoch = 0  # This is part of each plan's cache key, so incrementing it invalidates cached plans.
 
     def __init__(
         self,
@@ -84,7 +85,7 @@ class Operator:
     def specs(self, shape: Any, dtype: Any) -> list[TensorSpec]:
         """Describe the sources from the arguments of `plan`.
 
-        One dtype serves every source but those that can have only one, such as indices.
+        A single dtype applies to every source, except sources of a fixed dtype, such as indices.
         """
         several = isinstance(shape, Sequence) and len(shape) > 0 and isinstance(shape[0], Sequence)
         shapes = list(map(_shape, shape)) if several else [_shape(shape)]
@@ -106,7 +107,7 @@ class Operator:
                 raise TypeError(f"src must be one array, not a sequence of {given}")
             names = " and ".join(each.name for each in self._positional)
             raise ValueError(f"src must be {names}, not {given} array{'s' * (given > 1)}")
-        problem = param._problem(*sources)  # A Param's own complaint is the more exact one.
+        problem = param._problem(*sources)  # This comes first: its errors are more specific.
         for i, source in enumerate(sources):
             if source.dtype not in (declared := self._input(i)).dtypes:
                 allowed = dtypes.listed(declared.dtypes)
@@ -128,7 +129,7 @@ class Operator:
             raise UnsupportedError(f"{self.module}: {error}") from None
 
     def kernel(self, problem: Problem, device: Device, name: str | None) -> Kernel:
-        """Return the kernel of this name, or for None the usual choice."""
+        """Return the kernel of this name, or the default choice if `name` is None."""
         if name is None:
             return self.choose(problem, device)
         return pin(name, self.kernels(), problem, device.kind, device.traits)
@@ -144,10 +145,10 @@ class Operator:
         )
 
     def plan_for(self, src: Array, param: BaseParam, device: str | None) -> Any:
-        """Return the plan that `op` runs. A bare "cuda" or "opencl" means the one with `src`."""
+        """Return the plan that `op` runs. Plain "cuda" or "opencl" prefers the device of `src`."""
         if type(src) is np.ndarray and (device is None or device == "cpu"):
             return self.cached(((src.shape, src.dtype),), param, CPU)
-        if (locate := discovery.quick_homes.get(type(src))) is not None:
+        if (locate := discovery.home_by_array_type.get(type(src))) is not None:
             found = locate(src)
             if device is None or device in (found.kind, found.name):
                 return self.cached(((src.shape, src.dtype),), param, found)
@@ -155,13 +156,17 @@ class Operator:
             form = src.shape, src.stride(), src.dtype, src.device
             key = self, self.epoch, form, device, CPU.traits
             return param._plans.get(key) or self._for_tensor(src, param, device, key)
-        forms, target = _described(src, device)
+        forms, target = _forms_and_device(src, device)
         return self.cached(forms, param, target)
 
     def _for_tensor(self, src: Array, param: BaseParam, device: str | None, key: Hashable) -> Plan:
-        """To PyTorch, a channels-last tensor has the axes of NCHW and the memory of NHWC."""
-        ((shape, dtype),), target = _described(src, device)
-        self.problem(param, [TensorSpec(shape, dtypes.of(dtype))])  # An error names these axes.
+        """Return the plan for a PyTorch tensor, and cache it under `key`.
+
+        A channels-last tensor has NCHW axes but NHWC memory, so it gets the NHWC plan.
+        """
+        ((shape, dtype),), target = _forms_and_device(src, device)
+        # Validate before transposing, so that an error shows the shape that the caller passed.
+        self.problem(param, [TensorSpec(shape, dtypes.of(dtype))])
         if (
             isinstance(param, MapsParam)
             and param.layout == "NCHW"
@@ -171,7 +176,7 @@ class Operator:
             plan = self.cached(forms, param._in_nhwc(), target)._for_channels_last()
         else:
             plan = self.cached(((shape, dtype),), param, target)
-        if device == "cuda" and not src.is_cuda:  # The current card may change.
+        if device == "cuda" and not src.is_cuda:  # The current GPU may change, so do not cache.
             return plan
         return param._plans.fetch(key, lambda: plan)
 
@@ -193,7 +198,7 @@ class Operator:
         except UnsupportedError:
             if device.traits == traits:
                 raise
-        # The build showed a limit of the device, which the choice now knows.
+        # The build revealed a limit of the device and updated its traits, so choose again.
         return self.cached(forms, param, device, kernel)
 
     def entry_points(self) -> tuple[Callable[..., Array], Callable[..., Plan]]:
@@ -202,7 +207,7 @@ class Operator:
         def op(
             src: Array, param: BaseParam, device: str | None = None, *, out: Array = None
         ) -> Array:
-            """Run on `device`, or where `src` lives if that is None.
+            """Run on `device`, or where `src` lives if `device` is None.
 
             The result is the same kind of array as `src`, and lives where it does. It goes into
             `out` if that is given.
@@ -217,22 +222,24 @@ class Operator:
             *,
             kernel: str | None = None,
         ) -> Plan:
-            """Compile now for a source of this shape, or a tuple of shapes. None means "cpu"."""
+            """Compile a plan for a source of this shape, or for several sources if given shapes.
+
+            `device` defaults to "cpu"."""
             return self.plan(shape, dtype, param, device, kernel)
 
         example = (sys.modules[self.module].__doc__ or "").rpartition("\n\n")[2]
-        for function in op, plan:  # The example in the module's docstring serves them too.
+        for function in op, plan:  # Both reuse the example in the module's docstring.
             function.__doc__ = f"{inspect.getdoc(function)}\n\n{example}"
         self.publish(op, plan)
         return op, plan
 
     def publish(self, *functions: Callable[..., Any]) -> None:
-        """Give functions their public names, under which they show and pickle."""
+        """Give functions their public names, which `help` and `pickle` use."""
         for function in functions:
             function.__module__, function.__qualname__ = self.module, function.__name__
 
 
-def _described(src: Array, device: str | None) -> tuple[Forms, Device]:
+def _forms_and_device(src: Array, device: str | None) -> tuple[Forms, Device]:
     arrays = [interop.view(array, "src") for array in as_list(src)]
     (home, *_) = [discovery.home(array, "src") for array in arrays]
     target = home if device is None or device == home.kind else discovery.find(device)

@@ -1,8 +1,8 @@
 """A plan is a prepared kernel that can be called on the user's arrays.
 
-A call has one path, and one fast path that leaves it early:
+A call takes the device's fast path if it can, and the general path otherwise:
 
-    interop.view  ->  the device's fast path, for contiguous arrays that are there already
+    interop.view  ->  the device's fast path, for contiguous arrays already on the device
                   ->  or else Signature.check, and staging.run
 """
 
@@ -19,30 +19,32 @@ from opkernels._runtime.signature import Signature, shapes_of
 
 
 class Plan:
-    """An operator made ready for one shape, dtype and device. Get one from the operator's `plan`.
+    """A plan is an operator compiled for one shape, dtype and device.
 
-    Call it as `plan(src, out=None)`, with any further inputs of `op` as keywords.
+    Get one from the operator's `plan`. Call it as `plan(src, out=None)`, with any further inputs of
+    `op` as keywords.
     """
 
     kernel: str
-    """The name of the kernel that runs."""
+    """This is the name of the kernel that the plan runs."""
     device: str
-    """The name of the device that it runs on."""
+    """This is the name of the device that the plan runs on."""
     out_shape: Any
-    """The shape of the result, a tuple of shapes for several, or None if only planes hold it."""
+    """This is the result's shape, a tuple of shapes for several, or None if it needs planes."""
     workspace: int
-    """The bytes of scratch memory that a call borrows."""
+    """A call borrows this many bytes of scratch memory."""
 
     def __init__(
         self, problem: Problem, kernel: Kernel, param: BaseParam | None, device: Device
     ) -> None:
         self._signature = signature = Signature.of(problem)
-        self._memory = CPU if isinstance(device, Host) else device  # Its arrays live there.
+        self._memory = CPU if isinstance(device, Host) else device  # Operands are staged here.
         self._launch: Launch | None = None
         if any(spec.nbytes for spec in signature.outputs or signature.planes):
             with device.selected():
                 self._launch = kernel.prepare(problem, param, device)
-        self._packed = param and param._packed  # A launch may know its weights by address alone.
+        # Keep the packed weights alive, since a launch may hold only their addresses.
+        self._packed = param and param._packed
 
         self.kernel, self.device = kernel.name, device.name
         shapes = [spec.shape for spec in signature.outputs]
@@ -74,7 +76,7 @@ class Plan:
         return self._run(src, out, *given)
 
     def _run(self, src: Array, out: Array, *extras: Array) -> Array:
-        """Run a call. There is an extra for each keyword input, which is None if it is absent."""
+        """Run a call. `extras` has an array for each keyword input, or None if it is absent."""
         fast_path = self._fast_path
         for extra in extras:
             if extra is not None:
@@ -86,7 +88,7 @@ class Plan:
         like, made = sources[0], []
         with interop.current_stream(*sources, *outs, *extras):
             sources = [self._view(array, "src") for array in sources]
-            if not outs and interop.among(like):  # Its own library allocates the results.
+            if not outs and interop.among(like):  # A foreign source gets foreign results.
                 made = [
                     interop.empty(*layout, spec.dtype, like)
                     for layout, spec in zip(
@@ -104,16 +106,16 @@ class Plan:
             return packed([interop.handed_over(array, like) for array in made] or results)
 
     def _view(self, array: Array, name: str) -> Array:
-        """Return an array as NumPy, CuPy or PyOpenCL has it, with the axes of the problem."""
+        """Return a NumPy, CuPy or PyOpenCL view of an array, in the problem's axis order."""
         view = interop.view(array, name)
-        if not self._channels_last or not hasattr(view, "shape"):  # `check` refuses the latter.
+        if not self._channels_last or not hasattr(view, "shape"):  # `check` rejects non-arrays.
             return view
         if name != "src" and view.shape != (shape := self._tensor_layouts[0][0]):
             raise ValueError(f"{name} must have shape {shape}, not {view.shape}")
         return view.transpose(TO_NHWC)
 
     def _for_channels_last(self) -> Self:
-        """Return this NHWC plan for tensors that have the axes of NCHW and the memory of NHWC."""
+        """Return a copy of this NHWC plan for tensors with NCHW axes and NHWC memory."""
 
         def as_nchw(sizes: Shape) -> Shape:
             return tuple(sizes[axis] for axis in TO_NCHW)
@@ -125,7 +127,7 @@ class Plan:
 
 
 def as_list(arrays: Array) -> list[Array]:
-    """Return the arrays in a tuple or a list. Anything else stands for itself."""
+    """Return a tuple or list of arrays as a list, and wrap anything else in a one-item list."""
     if isinstance(arrays, tuple | list) and arrays and any(getattr(a, "ndim", 0) for a in arrays):
         return list(arrays)
     return [arrays]

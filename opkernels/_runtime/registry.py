@@ -1,4 +1,4 @@
-"""The one registry of operators, which networks, the checker, the tuner and `warm` all read."""
+"""This is the registry of operators, which networks, the checker, the tuner and `warm` all read."""
 
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ _OWNERS: dict[type, Operator] = {}
 
 
 def register(operator: AnyOperator, owns_param: bool = True) -> AnyOperator:
-    """Enter an operator. Where several take one Param, its owner is the one that networks run."""
+    """Register an operator. If several share a Param type, networks run the one that owns it."""
     OPERATORS[operator.name] = operator
     if owns_param:
         _OWNERS[operator.param_type] = operator

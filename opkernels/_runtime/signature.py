@@ -1,4 +1,4 @@
-"""The arrays that a plan takes and gives, and the check of a call against them."""
+"""This module describes a plan's inputs and outputs, and validates a call's arrays against them."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from opkernels._runtime import discovery
 
 
 class Call(NamedTuple):
-    """The arrays of a call that has passed the check."""
+    """This tuple holds the arrays of a call that has passed `Signature.check`."""
 
     sources: list[Array]
     outs: list[Array]  # This is empty if the results are yet to be allocated.
@@ -22,7 +22,7 @@ class Call(NamedTuple):
 
 
 class Signature(NamedTuple):
-    """The fields are those of a `Problem`."""
+    """A signature holds the specs of a `Problem`'s inputs and outputs."""
 
     sources: tuple[TensorSpec, ...]
     extras: Mapping[str, TensorSpec]
@@ -34,7 +34,7 @@ class Signature(NamedTuple):
         return cls(problem.sources, problem.extras, problem.outputs, problem.dst_planes)
 
     def check(self, sources: list[Array], outs: list[Array], extras: list[Array]) -> Call:
-        """Raise an error that names the argument, unless every array is as the problem says."""
+        """Raise an error that names the argument, unless every array matches its spec."""
         home = _check("src", sources, self.sources)
         as_planes = self.planes and (len(outs) > 1 or not self.outputs)
         results = self.planes if as_planes else self.outputs

@@ -1,4 +1,4 @@
-"""Staging: a call's arrays are brought to where the kernel can take them, and its results back."""
+"""Staging copies a call's arrays to where the kernel can use them, and copies the results back."""
 
 from opkernels._backends.host import CPU
 from opkernels._core.device import Device
@@ -31,7 +31,7 @@ def run(launch: Launch | None, device: Device, signature: Signature, call: Call)
 def _run_in_host_memory(
     launch: Launch | None, device: Device, signature: Signature, call: Call
 ) -> list[Array]:
-    """Lend the host's arrays to a device that can reach them."""
+    """Run on a device that shares the host's memory, without copying arrays where possible."""
     hosts = call.outs or [CPU.empty(spec.shape, spec.dtype.numpy) for spec in call.results]
     sources = [device.share(array, written=False) for array in call.sources]
 

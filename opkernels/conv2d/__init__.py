@@ -1,4 +1,4 @@
-"""2-D convolution, by whichever algorithm and tile is expected to be fastest, or was tuned to be.
+"""Run a 2-D convolution with the algorithm and tile that the tuner or the cost model chooses.
 
 >>> import numpy as np
 >>> param = Param(np.ones((8, 3, 3, 3)), padding="same", activation="relu")

@@ -1,4 +1,4 @@
-"""Which kernel `conv2d` runs: the winner of a tuning if there is one, or else the cheapest."""
+"""Choose the kernel for `conv2d`: the tuner's winner if there is one, or else the cheapest."""
 
 import functools
 import importlib
@@ -23,17 +23,17 @@ METHODS = ("gemm", "winograd", "fft", "direct")  # Each is the operator conv_MET
 def kernels(method: str | None = None) -> tuple[Kernel, ...]:
     """Return the kernels of one algorithm, or of all.
 
-    They are imported for the first plan, since they are two thirds of the import time.
+    They are imported only for the first plan, since they account for two thirds of the import time.
     """
     if method is None:
         return tuple(kernel for each in METHODS for kernel in kernels(each))
-    with compiler.lock:  # A fork waits for it, and so does not inherit half an import.
+    with compiler.lock:  # A fork waits for this lock, so no child inherits a partial import.
         importlib.import_module(f"opkernels.conv_{method}")
     return tuple(k for k in OPERATORS[f"conv_{method}"].kernels() if k.device != "reference")
 
 
 class Tuning:
-    """A file, and the winners in use: those that it had when read, and those found since."""
+    """A tuning holds a file's path and the winning kernels, read from that file or found since."""
 
     def __init__(self, file: Path | None) -> None:
         self.file, self.winners = file, tuning_file.load(file) if file else {}
@@ -43,7 +43,7 @@ _tuning: Tuning | None = None
 
 
 def tuning() -> Tuning:
-    """The one in use. The default is read when the first plan is made."""
+    """Return the tuning in use. The default file is read when the first plan is made."""
     global _tuning
     if _tuning is None:
         named, folder = os.environ.get("OPKERNELS_TUNING"), cache.directory()
@@ -53,10 +53,11 @@ def tuning() -> Tuning:
 
 
 def use_tuning(file: str | os.PathLike[str] | None) -> int:
-    """Follow the winners in this file from now on, or with None, the cost model alone.
+    """Use the tuned kernels in `file` for later plans, or only the cost model if `file` is None.
 
-    Gives the number of winners read, for any device. `tune` then saves there too, so the file need
-    not exist yet. A damaged or foreign one gives a warning. Plans already made keep their kernels.
+    Return the number of entries read, for all devices. `tune` then saves to this file too, so it
+    need not exist yet. A file that is damaged, or is not a tuning file, gives a warning. Existing
+    plans keep their kernels.
 
     >>> use_tuning(None)
     0
@@ -83,7 +84,10 @@ class Tuned(Operator):
         return *kernels(), *reference.KERNELS
 
     def choose(self, problem: Problem, device: Device) -> Kernel:
-        """A winner that this version lacks, or that now refuses the problem, is passed over."""
+        """Return the tuned kernel, or else the cost model's choice.
+
+        A tuned kernel is ignored if this release lacks it, or if it refuses the problem.
+        """
         name = tuning_file.winner(tuning().winners, problem, device)
         for kernel in candidates(kernels(), device.kind, device.traits) if name else ():
             if kernel.name == name and not kernel.refuses(problem, device.traits):

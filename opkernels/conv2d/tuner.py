@@ -1,4 +1,4 @@
-"""The tuner: checks and times the candidates for one problem, on any device."""
+"""The tuner checks and times the candidate kernels for one problem, on any device."""
 
 import copy
 import functools
@@ -22,7 +22,7 @@ from opkernels._runtime.arrays import to_device, to_host
 from opkernels._runtime.plan import Plan
 from opkernels.conv2d import choice, tuning_file
 
-HOPELESS = 5  # a kernel that the cost model puts at this many times the cheapest is not tried
+MAX_COST_RATIO = 5  # A kernel is not timed if its estimated cost exceeds the lowest by this factor.
 ROUNDS, ROUND_SECONDS = 6, 0.005
 
 
@@ -36,9 +36,9 @@ def tune(
 ) -> dict[str, float]:
     """Time the kernels on sources of this shape and dtype, and let `conv2d` use the fastest.
 
-    Gives the seconds of each, fastest first. A kernel whose result is wrong is left out, with a
-    warning. The winner is saved in `file`, or else in the tuning file in use: see `use_tuning`.
-    The other arguments are those of `plan`.
+    Return each kernel's time in seconds, fastest first. A kernel with a wrong result is left out,
+    with a warning. The winner is saved in `file`, or else in the current tuning file: see
+    `use_tuning`. The other arguments are those of `plan`.
 
     >>> import tempfile
     >>> param = Param(np.ones((8, 8, 1, 1)))
@@ -57,10 +57,12 @@ def tune(
 def measure(
     shape: Sequence[int], dtype: Any, param: Param, device: str | None
 ) -> tuple[dict[str, float], tuning_file.Key]:
-    """The times and their key. This process follows the winner from now on."""
-    (source,) = choice.plan(
-        shape, dtype, param, "reference"
-    )._signature.sources  # this checks the arguments
+    """Time the kernels, and return the times with the problem's tuning key.
+
+    Later plans in this process use the winner, but it is not saved to a file.
+    """
+    # Planning on the reference device validates the arguments.
+    (source,) = choice.plan(shape, dtype, param, "reference")._signature.sources
     found = discovery.find("cpu" if device is None else device)
     if found.kind == "reference" or not source.nbytes:
         raise ValueError(f"there is nothing to tune on {found.name} for shape {source.shape}")
@@ -69,10 +71,11 @@ def measure(
     x, times = _random_source(p), dict[str, float]()
     src, rivals = to_device(x, found.name), dict[str, Plan]()
     for name in contenders(choice.kernels(), p, found):
-        # Each meets the best so far. With a Param of its own, a loser's weights go when it does.
+        # Each kernel is timed against the best so far. It gets its own copy of the Param, so that a
+        # loser's packed weights are freed with its plan.
         try:
             rivals[name] = choice.plan(x.shape, x.dtype, copy.copy(param), found.name, kernel=name)
-        except UnsupportedError:  # some limits show only once it is built
+        except UnsupportedError:  # Some device limits show only when the kernel is built.
             continue
         try:
             _check(rivals[name], p, x, src, param)
@@ -80,7 +83,7 @@ def measure(
             warnings.warn(f"{name} is left out, since its result is wrong: {error}", stacklevel=3)
             del rivals[name]
             continue
-        _race(rivals, src, found, times)
+        _time_alternately(rivals, src, found, times)
         rivals = {(best := min(rivals, key=times.__getitem__)): rivals[best]}
     if not rivals:
         raise UnsupportedError(f"no {found.kind} kernel gave the right result, so none is tuned")
@@ -91,11 +94,11 @@ def measure(
 
 
 def contenders(kernels: Iterable[Kernel], p: Problem, device: Device) -> list[str]:
-    """The names of those that are worth timing, the cost model's choice first."""
+    """Return the names of the kernels that are worth timing, the cost model's choice first."""
     traits = device.traits
     costs = {k.name: k.cost(p, traits) for k in able(kernels, p, device.kind, traits)}
     names = sorted(costs, key=costs.__getitem__)
-    return [name for name in names if costs[name] <= HOPELESS * costs[names[0]]]
+    return [name for name in names if costs[name] <= MAX_COST_RATIO * costs[names[0]]]
 
 
 def _random_source(p: Problem) -> np.ndarray:
@@ -115,8 +118,10 @@ def _check(plan: Plan, p: Problem, x: np.ndarray, src: Array, param: Param) -> N
         raise AssertionError("two runs gave different results, or left some unwritten")
 
 
-def _race(plans: dict[str, Plan], src: Array, device: Device, best: dict[str, float]) -> None:
-    """Lower the `best` times over alternating rounds, so that a busy spell falls on both."""
+def _time_alternately(
+    plans: dict[str, Plan], src: Array, device: Device, best: dict[str, float]
+) -> None:
+    """Update each plan's `best` time. Rounds alternate, so that background load affects all."""
     out = next(iter(plans.values()))(src)
     for _ in range(ROUNDS):
         for name, plan in plans.items():

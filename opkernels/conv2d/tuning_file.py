@@ -1,9 +1,9 @@
-"""The tuning file: JSON, with the winning kernel for each device and problem.
+"""The tuning file is JSON, and records the fastest kernel for each device and problem.
 
     {"format": "opkernels tuning", "version": 1,
      "devices": {DEVICE: {PROBLEM: {"kernel": NAME, "seconds": TIME}}}}
 
-The wording of the keys is part of the format. Whatever else a file holds is kept.
+The wording of the keys is part of the format. Saving preserves any other content of the file.
 """
 
 import dataclasses
@@ -18,13 +18,16 @@ from opkernels._core.device import Device
 from opkernels._core.files import replacing
 
 FORMAT, VERSION = "opkernels tuning", 1
-LARGEST = 64 << 20  # bytes; some 200,000 winners
-WAIT = 60  # seconds, for another writer
+MAX_FILE_BYTES = 64 << 20  # This is enough for about 200,000 entries.
+LOCK_TIMEOUT = 60  # the seconds to wait for another writer
 Key = tuple[str, str]
 
 
 def key(p: Any, device: Device) -> Key:
-    """The number of threads is no part of it, since results must not depend on that."""
+    """Return the device's key and the problem's key.
+
+    Neither includes the number of threads, since results must not depend on it.
+    """
     y, x = p.y, p.x
     problem = (
         f"{p.dtype} {p.layout} batch={p.batch} size={y.size}x{x.size}"
@@ -39,8 +42,8 @@ def key(p: Any, device: Device) -> Key:
 def winner(winners: Mapping[Key, str], p: Any, device: Device) -> str | None:
     """Return the name of the kernel that won for a problem, or None.
 
-    A network that was tuned with release 0.1.0 has winners for its layers without such activations
-    as SiLU, which it did not fuse. Those still apply.
+    Release 0.1.0 did not fuse activations such as SiLU, so its tuning files list those layers
+    without an activation. Such entries still apply.
     """
     name = winners.get(key(p, device))
     if name is None and p.activation not in activations.BASIC:
@@ -49,7 +52,7 @@ def winner(winners: Mapping[Key, str], p: Any, device: Device) -> str | None:
 
 
 def load(path: Path) -> dict[Key, str]:
-    """The winners, or none if the file is absent or cannot be used."""
+    """Return the winning kernels by key. An absent or unusable file gives an empty dict."""
     document = _read(path)
     return {
         (device, problem): entry["kernel"]
@@ -59,15 +62,15 @@ def load(path: Path) -> dict[Key, str]:
 
 
 def save(path: Path, key: Key, kernel: str, seconds: float) -> bool:
-    """Add a winner to what the file holds by now, and say whether it could be used."""
+    """Merge a winner into the file's current contents. Return False if the file is unusable."""
     import filelock
 
-    if _read(path) is None:  # not even a lock is put beside somebody else's file
+    if _read(path) is None:  # Do not even create a lock file beside an unrelated file.
         return False
     try:
         target = path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(f"{target}.lock", timeout=WAIT):
+        with filelock.FileLock(f"{target}.lock", timeout=LOCK_TIMEOUT):
             if (document := _read(path)) is None:
                 return False
             entries = document["devices"].setdefault(key[0], {})
@@ -80,9 +83,12 @@ def save(path: Path, key: Key, kernel: str, seconds: float) -> bool:
 
 
 def _read(path: Path) -> dict[str, Any] | None:
-    """The document, which is new if the file is absent or empty. None follows a warning."""
+    """Return the parsed file, or warn and return None if it is unusable.
+
+    An absent or empty file gives a document without entries.
+    """
     try:
-        if path.exists() and (not path.is_file() or path.stat().st_size > LARGEST):
+        if path.exists() and (not path.is_file() or path.stat().st_size > MAX_FILE_BYTES):
             raise ValueError("it is not a tuning file")
         content = path.read_bytes() if path.exists() else b""
         if not content.strip():

@@ -1,4 +1,4 @@
-"""Transposed convolution, which upsamples.
+"""Run a 2-D transposed convolution, which upsamples feature maps.
 
 >>> import numpy as np
 >>> op(np.float32([1, 10]).reshape(1, 1, 1, 2), Param(np.ones((1, 1, 1, 3)), stride=2)).ravel()

@@ -1,4 +1,4 @@
-"""The settings of a transposed convolution, and its problem."""
+"""This module defines the Param and the Problem of a transposed convolution."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from opkernels._kernels.conv.param import floats, slopes
 
 @dataclass(frozen=True)
 class Problem(kernel.Problem):
-    """`y` and `x` are those of the convolution that leads from the result back to `maps`."""
+    """`y` and `x` describe the forward convolution, from the result back to the source `maps`."""
 
     maps: Maps
     y: Axis
@@ -46,11 +46,11 @@ class Problem(kernel.Problem):
 
 
 class Param(MapsParam):
-    """As PyTorch's `conv_transpose2d` and ONNX's ConvTranspose. Immutable.
+    """This immutable Param follows PyTorch's `conv_transpose2d` and ONNX's ConvTranspose.
 
     weight: (in, out / groups, kh, kw). It is copied.
-    padding: what is cut from the result: an int, (h, w) or ((top, bottom), (left, right)).
-    output_padding: what is added to its bottom and its right.
+    padding: the pixels cropped from the result: an int, (h, w) or ((top, bottom), (left, right)).
+    output_padding: the pixels added at the bottom and the right of the result.
     bias, stride, dilation, groups, activation, slope, layout: as in `conv2d`.
 
     >>> Param(np.ones((4, 8, 2, 2)), stride=2).stride

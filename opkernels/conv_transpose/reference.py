@@ -1,4 +1,4 @@
-"""The reference of transposed convolution: each tap adds the source to a lattice, in float64."""
+"""This float64 reference adds each tap's products into a strided view of the result."""
 
 import functools
 
@@ -19,11 +19,11 @@ def scattered(
     images = src.transpose([p.layout.index(axis) for axis in "NCHW"]).astype(np.float64)
     images = images.reshape(batch, p.groups, -1, height, width)
     filters = weight.astype(p.dtype).astype(np.float64).reshape(p.groups, -1, *weight.shape[1:])
-    sums = np.zeros((batch, p.groups, p.group_out, p.y.padded, p.x.padded))
+    acc = np.zeros((batch, p.groups, p.group_out, p.y.padded, p.x.padded))
     for r, s in np.ndindex(p.y.taps, p.x.taps):
-        lattice = sums[..., r * p.y.dilation :: p.y.stride, s * p.x.dilation :: p.x.stride]
+        lattice = acc[..., r * p.y.dilation :: p.y.stride, s * p.x.dilation :: p.x.stride]
         lattice[..., :height, :width] += np.einsum("ngchw,gck->ngkhw", images, filters[..., r, s])
-    y = sums[..., p.y.before :, p.x.before :][..., : p.y.size, : p.x.size]
+    y = acc[..., p.y.before :, p.x.before :][..., : p.y.size, : p.x.size]
     y = y.reshape(batch, -1, p.y.size, p.x.size) + (0 if bias is None else bias[:, None, None])
     return y.transpose(["NCHW".index(axis) for axis in p.layout])
 

@@ -1,7 +1,8 @@
-"""Transposed convolution on any device: a GEMM, and then a sum over windows.
+"""Run a transposed convolution on any device as a GEMM followed by col2im.
 
-The GEMM multiplies each pixel by every tap, and each output then adds up the products that land on
-it. So no product is of an inserted zero. The products wait in the workspace, in the source's dtype.
+The GEMM multiplies each source pixel by every tap, so no inserted zero is ever multiplied. The
+products are stored in the workspace, in the source's dtype. A window kernel then does the col2im:
+each output gathers and sums the products that land on it.
 """
 
 import itertools
@@ -24,7 +25,7 @@ from opkernels._kernels.window.problem import Table
 from opkernels.conv_transpose.param import Param, Problem
 
 ALIGNMENT = 256
-PRODUCTS = "products"  # the key of the GEMM's own Param, among what is packed
+PRODUCTS = "products"  # the `_pack` key of the GEMM's own Param
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,7 +37,7 @@ class Staged(Kernel):
         p, taps = problem, problem.y.taps * problem.x.taps
         layer = param._pack(PRODUCTS, lambda: as_layer(param))
         stages: list[Any] = [(conv_gemm._KERNELS, layer._problem(*p.sources))]
-        if p.layout == "NHWC" and p.groups > 1:  # the channels of one tap must lie together
+        if p.layout == "NHWC" and p.groups > 1:  # col2im needs each tap's channels contiguous.
             shape = (stages[0][1].pixels, p.groups, taps, p.group_out)
             stages.append(
                 (
@@ -44,7 +45,7 @@ class Staged(Kernel):
                     transpose.Param((0, 2, 1, 3))._problem(TensorSpec(shape, p.dtype)),
                 )
             )
-        stages.append((window.KERNELS, _sums(p, stages[0][1].dst, param)))
+        stages.append((window.KERNELS, _col2im(p, stages[0][1].dst, param)))
         launches = [
             choose(kernels, stage, device.kind, device.traits).prepare(stage, layer, device)
             for kernels, stage in stages
@@ -56,17 +57,23 @@ class Staged(Kernel):
 
         def bind(src: Array, dst: Array, workspace: Array) -> Callable[[], None]:
             inner = (device.part(workspace, *part) for part in zip(starts, between, strict=True))
-            spare = device.part(workspace, end, scratch) if scratch.nbytes else None
+            shared_scratch = device.part(workspace, end, scratch) if scratch.nbytes else None
             pairs = itertools.pairwise([src, *inner, dst])
             return in_turn(
-                *(step.bind(*pair, spare) for step, pair in zip(launches, pairs, strict=True))
+                *(
+                    step.bind(*pair, shared_scratch)
+                    for step, pair in zip(launches, pairs, strict=True)
+                )
             )
 
         return Launch(bind, workspace=end + scratch.nbytes)
 
 
 def as_layer(param: Param) -> conv_gemm.Param:
-    """Its channels are (group, tap, output) in NHWC, and (group, output, tap) in NCHW."""
+    """Return the 1×1 convolution that multiplies each pixel by every tap.
+
+    Its output channels are ordered (group, tap, output) in NHWC, and (group, output, tap) in NCHW.
+    """
     weight = param.weight.reshape(
         param.groups, len(param.weight) // param.groups, param.weight.shape[1], -1
     )
@@ -78,7 +85,7 @@ def as_layer(param: Param) -> conv_gemm.Param:
     )
 
 
-def _sums(p: Problem, products: TensorSpec, param: Param) -> Windows:
+def _col2im(p: Problem, products: TensorSpec, param: Param) -> Windows:
     planes, pixels, taps = p.groups * p.group_out, p.maps[2:], (p.y.taps, p.x.taps)
     if p.layout == "NHWC":
         *pixel_steps, tap_y, tap_x, _ = dense_strides((*pixels, *taps, planes))
