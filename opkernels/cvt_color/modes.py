@@ -55,7 +55,7 @@ def canonical(mode: str | int) -> str:
     """Return the key in MODES for any of OpenCV's spellings of a mode, or for its constant."""
     if isinstance(mode, numbers.Integral) and not isinstance(mode, bool):
         if mode not in CODES:
-            raise ValueError(f"mode {mode} is not an OpenCV conversion that opkernels supports")
+            raise ValueError(f"mode {mode} is none of the OpenCV modes that opkernels supports")
         return CODES[int(mode)]
     if not isinstance(mode, str):
         raise TypeError(f'mode must be a name such as "YUV2RGB_NV12", not {mode!r}')
