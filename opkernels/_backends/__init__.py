@@ -1,1 +1,1 @@
-"""One package for each kind of device, with its memory, its compiler and its launches."""
+"""Each backend manages the memory, the compiler and the launches of one kind of device."""

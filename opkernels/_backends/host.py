@@ -1,4 +1,4 @@
-"""The two devices that work on NumPy arrays: "cpu" and "reference"."""
+"""This module defines the two devices that work on NumPy arrays: "cpu" and "reference"."""
 
 import math
 import threading
@@ -15,22 +15,22 @@ from opkernels._core.device import Device, FastPath
 from opkernels._core.kernel import Launch
 from opkernels._core.tensor import Array, Shape, TensorSpec
 
-_LINE, _BYTE = 64, np.dtype(np.uint8)
-_PLAIN = 0x101  # NumPy's flags for C-contiguous and aligned
-_SMALL = 1 << 15  # bytes; aligning a smaller result takes longer than it saves
+_CACHE_LINE, _BYTE = 64, np.dtype(np.uint8)
+_CONTIGUOUS_ALIGNED = 0x101  # NumPy's flags for C-contiguous and aligned
+_SMALL_BYTES = 1 << 15  # Aligning a smaller result takes longer than it saves.
 
 
 def aligned_empty(shape: Shape, dtype: DTypeLike) -> np.ndarray:
-    """An array that starts on a cache line, so that no vector straddles two."""
+    """Allocate an array that starts on a cache line, so that no vector straddles two lines."""
     if (size := math.prod(shape) * np.dtype(dtype).itemsize) >= limits.LARGE:
         limits.check_room(size, f"a {np.dtype(dtype)} array of shape {shape}")
-    raw = np.empty(size + _LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -abi.address(raw) % _LINE)
+    raw = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -abi.address(raw) % _CACHE_LINE)
 
 
 class Host(Device):
     def empty(self, shape: Shape, dtype: np.dtype, like: Array = None) -> np.ndarray:
-        small = math.prod(shape) * dtype.itemsize < _SMALL
+        small = math.prod(shape) * dtype.itemsize < _SMALL_BYTES
         return np.empty(shape, dtype) if small else aligned_empty(shape, dtype)
 
     def upload(self, host: np.ndarray, like: Array = None) -> np.ndarray:
@@ -52,7 +52,7 @@ class Host(Device):
         np.copyto(dst, src)
 
     def synchronize(self) -> None:
-        """Calls on the host have finished when they return."""
+        """Do nothing, because calls on the host are synchronous."""
 
 
 class Reference(Host):
@@ -85,7 +85,7 @@ class Cpu(Host):
         return f"{target.host().cpu}, {self.traits.isa.upper()}"
 
     def workspace(self, size: int, like: Array) -> np.ndarray:
-        """Each calling thread keeps its own, which stays warm in the cache."""
+        """Return the calling thread's workspace, which is reused so that it stays in the cache."""
         local = self._local
         if local.size < size:
             array = aligned_empty((size,), np.uint8)
@@ -96,19 +96,24 @@ class Cpu(Host):
         return threads.joined(run)
 
     def fast_path(self, launch: Launch, src: TensorSpec, dst: TensorSpec) -> FastPath:
-        """Written flat, since each Python call here is a tenth of a small convolution."""
+        """Return a function that runs a call on contiguous, aligned NumPy arrays at once.
+
+        The checks are written inline, because each Python call costs a tenth of a small
+        convolution's time.
+        """
         if dst.nbytes >= limits.LARGE:
             return super().fast_path(launch, src, dst)
         src_shape, src_dtype, src_bytes = src.shape, src.dtype.numpy, src.nbytes
         shape, dtype, dst_bytes = dst.shape, dst.dtype.numpy, dst.nbytes
         empty, ndarray, address, local = np.empty, np.ndarray, abi.address, self._local
-        size, small, padded = launch.workspace, dst_bytes < _SMALL, dst_bytes + _LINE
-        bound: BoundedCache[Callable[[], object]] = BoundedCache(32)  # buffers tend to come back
+        size, small, padded = launch.workspace, dst_bytes < _SMALL_BYTES, dst_bytes + _CACHE_LINE
+        # Bound launches are cached by address, because the same buffers tend to recur.
+        bound: BoundedCache[Callable[[], object]] = BoundedCache(32)
 
         def call(x: Array, out: Array, extras: tuple[None, ...]) -> Array:
             if type(x) is not ndarray or x.shape != src_shape or x.dtype != src_dtype:
                 return None
-            if x.flags.num & _PLAIN != _PLAIN:
+            if x.flags.num & _CONTIGUOUS_ALIGNED != _CONTIGUOUS_ALIGNED:
                 return None
             start = address(x)
             if out is not None:
@@ -123,7 +128,7 @@ class Cpu(Host):
                 at = address(out := empty(shape, dtype))
             else:
                 at = address(raw := empty(padded, _BYTE))
-                out, at = ndarray(shape, dtype, raw, -at % _LINE), at + -at % _LINE
+                out, at = ndarray(shape, dtype, raw, -at % _CACHE_LINE), at + -at % _CACHE_LINE
             if local.size < size:
                 self.workspace(size, x)
             key = (start, at, local.address)

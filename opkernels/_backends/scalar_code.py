@@ -1,7 +1,7 @@
-"""Scalar functions as CUDA and OpenCL code.
+"""This module generates CUDA and OpenCL code for scalar functions.
 
-Each language is a table from the primitives to its own spelling. The names that it uses beyond the
-language's own are in common/math.cuh and common/math.clh.
+Each language has a table that maps the primitives to its syntax. The helpers that are not built
+into the language are defined in kernels_cuda/common/math.cuh and kernels_cl/common/math.clh.
 """
 
 import functools
@@ -41,27 +41,30 @@ _SPELLINGS = {
         "minimum": "MINIMUM_OF({}, {})",
     },
 }
-# An epilogue's input is already off by a few units in the last place, so these lose nothing there.
+# An epilogue's input is already off by a few ulps, so these approximations lose nothing there.
 _FAST_SPELLINGS = {
     "cuda": {"exp": "fast_exp({})", "divide": "{} * fast_reciprocal({})"},
-    "opencl": {"tanh": "fabs({0}) > 10.0f ? sign({0}) : tanh({0})"},  # PoCL's stops short of 1.
+    # PoCL's tanh never quite reaches 1.
+    "opencl": {"tanh": "fabs({0}) > 10.0f ? sign({0}) : tanh({0})"},
 }
 
 
 @functools.lru_cache(256)
 def cases(kind: str, choices: tuple[Chain, ...], fast: bool = False) -> str:
-    """Return `CASE(number, statements)` for each chain, for a kind of device to expand.
+    """Return `CASE(number, statements)` for each chain, in the language of a kind of device.
 
-    The statements take `x` and `y`, which are of type `Real`, and leave the result in `x`.
+    The device code defines the macro `CASE`. The statements take `x` and `y`, which are of type
+    `Real`, and leave the result in `x`.
     """
     spellings = _SPELLINGS[kind] | (_FAST_SPELLINGS[kind] if fast else {})
     return " ".join(f"CASE({i}, {_statements(c, spellings)})" for i, c in enumerate(choices))
 
 
 def activation_defines(kind: str, build: tuple[Activation, ...]) -> dict[str, object]:
-    """Return what an epilogue needs to apply any of a build's activations."""
+    """Return the macros that let an epilogue apply any of the activations in `build`."""
     choices = tuple(map(activations.chain_of, build))
-    fast = all(op.value is None for chain in choices for op in chain)  # A divisor may be any size.
+    # A constant operand rules out the fast approximations, since it may be a divisor of any size.
+    fast = all(op.value is None for chain in choices for op in chain)
     return {"ACTIVATIONS": len(build), "ACTIVATION_CASES": cases(kind, choices, fast)}
 
 

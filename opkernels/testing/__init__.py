@@ -1,11 +1,11 @@
-"""The checker: every registered kernel against the reference. Needs Hypothesis.
+"""This package checks every registered kernel against the reference. It needs Hypothesis.
 
 >>> checker = Checker()
 >>> for kernel in kernels("cpu", "conv"):  # doctest: +SKIP
 ...     checker.explore(kernel, "cpu")
 >>> checker.assert_complete(["cpu"], "conv")  # doctest: +SKIP
 
-`check_all()` does that for every kernel of every device on this machine.
+`check_all()` does that for every kernel of every available device.
 """
 
 from opkernels._kernels.conv.accuracy import assert_conv_close

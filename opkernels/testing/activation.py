@@ -1,4 +1,4 @@
-"""The activations that the checker draws."""
+"""This module chooses the activations that the checker tests with each kernel."""
 
 import zlib
 
@@ -10,9 +10,9 @@ from opkernels._core.kernel import Kernel
 
 
 def activations_for(kernel: Kernel, dtype: str) -> st.SearchStrategy[Activation]:
-    """Draw the basic activations, and in one of the kernel's dtypes, one other.
+    """Draw the basic activations and, for one of the kernel's float dtypes, one further activation.
 
-    Each of the others is a build of its own, so the kernels share them out by their names.
+    Each further activation needs its own build, so a hash of the kernel's name picks just one.
     """
     others = [name for name in functions.names(1) if name not in activations.BASIC]
     floats = [each for each in kernel.dtypes if each.is_float]

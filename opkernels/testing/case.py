@@ -1,4 +1,4 @@
-"""One call to check."""
+"""This module describes one call to check, and its outcome."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,11 +12,12 @@ from opkernels._runtime.registry import problem_of
 
 @dataclass(frozen=True)
 class Case:
-    """An operator's `param` on a source of `shape` (or a tuple of planes' shapes) and `dtype`.
+    """A case applies an operator's `param` to a source of `shape` and `dtype`.
 
-    The data is random, from `seed`. `extras` names the optional operands that are given. With
-    `nonfinite`, a few floats are NaN or Inf, and many are zero. `pitch` samples lie between the
-    rows of an image, or at least that many between the pixels of a result that takes a pixel stride.
+    `shape` may also be a tuple of planes' shapes. The data is random, from `seed`. `extras` names
+    the optional operands that are given. With `nonfinite`, a few floats are NaN or Inf, and many
+    are zero. `pitch` is the count of padding samples after each row of an image. If the result
+    takes a pixel stride, at least that many follow each of its pixels.
 
     >>> from opkernels import conv2d
     >>> Case(conv2d.Param(np.ones((5, 3, 3, 3))), (1, 3, 9, 9), "float32", seed=1).shape
@@ -54,7 +55,7 @@ class Case:
 
 
 class Run(NamedTuple):
-    """What a kernel was given in a case, and what it gave."""
+    """A run holds a kernel's inputs and results for one case."""
 
     kernel: Kernel
     case: Case

@@ -1,4 +1,4 @@
-"""Runs kernels in guarded buffers, and keeps count of which have run."""
+"""This module runs kernels in guarded buffers, and tracks which kernels have passed."""
 
 import importlib
 import pkgutil
@@ -28,23 +28,23 @@ for _module in pkgutil.iter_modules(opkernels.__path__):
 
 class Family(NamedTuple):
     cases: Callable[[Kernel, Sequence[str]], st.SearchStrategy[Case]]
-    judge: Callable[[Run], None]
+    verify: Callable[[Run], None]
     sources: Callable[[Case], list[np.ndarray]] = Case.sources
 
 
 _FAMILIES = {
-    "conv": Family(conv.cases, conv.judge),
-    "cvt_color": Family(image.color_cases, image.judge_color),
-    "resample": Family(image.resample_cases, image.judge_resample),
-    "strided": Family(strided.cases, strided.judge),
-    "window": Family(window.cases, window.judge, window.sources),
-    "conv_transpose": Family(window.transposed_cases, window.judge_transposed),
-    "normalise": Family(normalise.cases, normalise.judge),
+    "conv": Family(conv.cases, conv.verify),
+    "cvt_color": Family(image.color_cases, image.verify_color),
+    "resample": Family(image.resample_cases, image.verify_resample),
+    "strided": Family(strided.cases, strided.verify),
+    "window": Family(window.cases, window.verify, window.sources),
+    "conv_transpose": Family(window.transposed_cases, window.verify_transposed),
+    "normalise": Family(normalise.cases, normalise.verify),
 }
 
 
 def kernels(device: str, family: str | None = None) -> list[Kernel]:
-    """The registered kernels that `device` can run: all, or those of a family, such as "conv".
+    """Return the registered kernels that `device` can run, or only one family, such as "conv".
 
     >>> [kernel.name for kernel in kernels("cpu", "cvt_color")]
     ['cvt_color_vector']
@@ -60,7 +60,7 @@ def kernels(device: str, family: str | None = None) -> list[Kernel]:
 
 
 def cases(kernel: Kernel, device: str) -> st.SearchStrategy[Case]:
-    """A Hypothesis strategy for cases that `kernel` takes, with sizes round its tile's edges.
+    """Return a Hypothesis strategy for cases that `kernel` supports, sized near its tile sizes.
 
     >>> strategy = cases(kernels("cpu", "conv")[0], "cpu")
     >>> isinstance(strategy, st.SearchStrategy)
@@ -72,7 +72,7 @@ def cases(kernel: Kernel, device: str) -> st.SearchStrategy[Case]:
 
 
 class Checker:
-    """Compares kernels with the reference, and remembers which it has run.
+    """A checker compares kernels with the reference, and remembers which have passed.
 
     >>> checker = Checker()
     >>> (kernel,) = kernels("reference", "conv")
@@ -86,7 +86,7 @@ class Checker:
     def check(self, kernel: Kernel, device: str, case: Case) -> None:
         """Run one case twice, with different poison in the result, the workspace and the guards.
 
-        Raises AssertionError for a wrong result, a stray write or bits that differ between runs.
+        Raise AssertionError for a wrong result, a stray write or bits that differ between runs.
         """
         found, problem = _device_for(kernel, device), case.problem
         if reason := kernel.refuses(problem, found.traits):
@@ -122,9 +122,12 @@ class Checker:
                 for stride in dict.fromkeys(strides)
             }
             first, second = map(run, POISONS, strides)
-        family.judge(Run(kernel, case, sources, extras, first))
+        family.verify(Run(kernel, case, sources, extras, first))
         if [a.tobytes() for a in first] != [a.tobytes() for a in second]:
-            raise AssertionError("two runs gave different bits: unset memory was read, or left")
+            raise AssertionError(
+                "two runs gave different bits: the kernel may read uninitialised memory, or leave"
+                " part of the result unwritten"
+            )
         self._passed.add((kernel, found.name))
 
     def explore(self, kernel: Kernel, device: str, examples: int = 50, seed: int = 0) -> None:
@@ -147,7 +150,7 @@ class Checker:
     def assert_complete(
         self, devices: Iterable[str] | None = None, family: str | None = None
     ) -> None:
-        """Fail if a kernel that these devices can run, or any device here, has passed no check."""
+        """Fail if any kernel of `devices`, by default all available ones, has passed no check."""
         missed = [
             f"{kernel} on {device}"
             for device in _real_devices(devices)
@@ -159,7 +162,7 @@ class Checker:
 
 
 def check_all(devices: Iterable[str] | None = None, examples: int = 50, seed: int = 0) -> None:
-    """Check every kernel of these devices, or of every device on this machine.
+    """Check every kernel of these devices, or by default of every available device.
 
     >>> check_all(["cpu"], examples=10)  # doctest: +SKIP
     """
@@ -171,7 +174,7 @@ def check_all(devices: Iterable[str] | None = None, examples: int = 50, seed: in
 
 
 def _pixel_stride(kernel: Kernel, problem: Problem, spare: int, device: Device) -> int | None:
-    """Return a stride that leaves at least `spare` elements after each pixel, if one is taken."""
+    """Return a pixel stride with at least `spare` elements of padding, or None if none applies."""
     if not (spare and problem.takes_pixel_stride and problem.dst and problem.dst.shape):
         return None
     unit = max(device.alignment // problem.dst.dtype.itemsize, 1)

@@ -1,4 +1,4 @@
-"""The checker's cases for convolution, and its judgement of them."""
+"""This module draws test cases for convolution, and verifies their results."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,15 +18,21 @@ from opkernels.testing.activation import activations_for
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
-PRODUCTS = 2e7  # in a case, at most about; the reference is slow
+MAX_PRODUCTS = 2e7  # This roughly caps a case's multiply-adds, because the reference is slow.
 
 
 @st.composite
 def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
-    """A convolution kernel's `tile` is (pixels, output channels, input channels).
+    """Draw a convolution with sizes near `kernel.tile`: (pixels, output channels, input channels).
 
-    Its `needs` may be `row`; `depthwise`; `y` and `x`: (taps, stride, dilation), with None for
-    any; a `layout`; and `packs`: NHWC, with channels in multiples of that, but for `loose_outputs`.
+    These keys of `kernel.needs` constrain the case:
+
+    - `row`: a GEMV, which is a 1×1 convolution of a single pixel.
+    - `depthwise`: one input channel and one output channel in each group.
+    - `y` and `x`: that axis's (taps, stride, dilation), where None allows any value.
+    - `layout`: "NHWC" or "NCHW".
+    - `packs`: NHWC, with channel counts that are multiples of this number.
+    - `loose_outputs`: `packs` does not apply to the output channels.
     """
     pixels, width, depth = kernel.tile or (4, 4, 4)
     needs, dtype = kernel.needs, draw(st.sampled_from(dtypes))
@@ -35,7 +41,7 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     else:
         groups = draw(st.sampled_from([1, 1, 1, 2, 3, 19]))
         group_out, group_in = draw(near(width)), draw(near(depth) | near(16))
-    in_a_row = draw(st.booleans())  # so that the count of pixels lands on a tile's edge
+    in_a_row = draw(st.booleans())  # One row lets the pixel count land on a tile's edge.
     down = st.just(1) if in_a_row else st.integers(1, 12) | st.integers(1, 40)
     across = near(pixels) if in_a_row else st.integers(1, 20) | st.integers(1, 40)
     y, x = draw(_axis(down, *needs.get("y", ()))), draw(_axis(across, *needs.get("x", ())))
@@ -47,7 +53,7 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
         group_in *= draw(st.sampled_from([1, 5]))
     per_input = batch * y.out * x.out * y.taps * x.taps * groups * group_out
     group_in = min(
-        group_in, max(int(PRODUCTS / per_input), depth if depth <= 64 and groups < 19 else 1)
+        group_in, max(int(MAX_PRODUCTS / per_input), depth if depth <= 64 and groups < 19 else 1)
     )
     if pack := needs.get("packs"):
         if needs.get("depthwise"):
@@ -60,12 +66,12 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     rng, channels = np.random.default_rng(seed), groups * group_out
     shape = (channels, group_in, y.taps, x.taps)
     if dtype == "uint8":
-        operands = _bytes(draw, rng, shape)
+        operands = _quantised_operands(draw, rng, shape)
     else:
-        operands = _floats(draw, rng, shape, draw(activations_for(kernel, dtype)))
+        operands = _float_operands(draw, rng, shape, draw(activations_for(kernel, dtype)))
     if draw(st.booleans()):
         del operands["bias"]
-    if seed % 2 and dtype != "uint8":  # as a network hands over a transposed matrix
+    if seed % 2 and dtype != "uint8":  # A network passes a transposed matrix like this.
         operands["weight"] = Unchanging(np.asfortranarray(operands["weight"]))
     layout = "NHWC" if pack else needs.get("layout") or draw(st.sampled_from(["NHWC", "NCHW"]))
     param = Param(
@@ -88,12 +94,13 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     )
 
 
-def _floats(
+def _float_operands(
     draw: st.DrawFn, rng: np.random.Generator, shape: tuple[int, ...], activation: Activation
 ) -> dict[str, Any]:
     weight = rng.standard_normal(shape, np.float32)
     return {
-        "weight": weight * np.float32(3 / np.sqrt(weight[0].size)),  # so that ReLU6 clips some
+        # This scale makes ReLU6 clip some of the results.
+        "weight": weight * np.float32(3 / np.sqrt(weight[0].size)),
         "bias": rng.standard_normal(len(weight), np.float32),
         "activation": activation,
         "slope": rng.uniform(-1, 1, len(weight)) if activation == "leaky_relu" else None,
@@ -101,8 +108,10 @@ def _floats(
     }
 
 
-def _bytes(draw: st.DrawFn, rng: np.random.Generator, shape: tuple[int, ...]) -> dict[str, Any]:
-    """With scales such that the results spread over a byte, and a few are clamped."""
+def _quantised_operands(
+    draw: st.DrawFn, rng: np.random.Generator, shape: tuple[int, ...]
+) -> dict[str, Any]:
+    """Draw quantised operands, scaled so that the results span a byte and a few saturate."""
     kind, channels = draw(st.sampled_from([np.uint8, np.int8])), shape[0]
     least, most = np.iinfo(kind).min, np.iinfo(kind).max
     weight = rng.integers(least, most, shape, kind, endpoint=True)
@@ -139,6 +148,6 @@ def _axis(
     return axis._replace(size=padded - before - after, before=before, after=after)
 
 
-def judge(run: Run) -> None:
+def verify(run: Run) -> None:
     (result,), (src,), residual = run.results, run.sources, run.extras.get("residual")
     assert_conv_close(result, src, run.case.param, residual, kernel=run.kernel.name)

@@ -1,4 +1,4 @@
-"""Buffers with poison round them, so a stray read spoils the result and a stray write shows."""
+"""Guard bands of poison surround each buffer, to expose out-of-bounds reads and writes."""
 
 from typing import Any
 
@@ -8,12 +8,16 @@ from opkernels._core.device import Device
 from opkernels._core.tensor import Array, TensorSpec
 
 GUARD = 4096  # bytes on either side
-POISONS = (0xFF, 0x7E)  # NaN in every float format; then NaN in float16, and huge in the others
+# Bytes of 0xFF are NaN in every float format. Bytes of 0x7E are NaN in float16, and otherwise huge.
+POISONS = (0xFF, 0x7E)
 
 
 class Guarded:
-    """An operand on a device, holding `content` or else poison. Rows lie `pitch` samples apart,
-    where the operand allows that, and runs of the last axis start `pixel_stride` apart."""
+    """This is an operand on a device, between guard bands. It holds `content`, or else poison.
+
+    Where the operand allows it, `pitch` samples of padding follow each row. Runs of the last axis
+    start `pixel_stride` elements apart.
+    """
 
     def __init__(
         self,
@@ -40,7 +44,7 @@ class Guarded:
         )
 
     def read(self, name: str, written: bool) -> np.ndarray:
-        """The contents, once it is sure that nothing changed but what may be `written`."""
+        """Return the contents. Fail if any byte changed, other than the contents if `written`."""
         after = self._device.download(self._raw).copy()
         content = self._inner(after).copy()
         if written:
@@ -48,7 +52,7 @@ class Guarded:
         if (changed := np.flatnonzero(after != self._before)).size:
             raise AssertionError(
                 f"{changed.size} stray bytes were written,"
-                f" the first at {changed[0] - GUARD} from the start of {name}"
+                f" the first at offset {changed[0] - GUARD} from the start of {name}"
             )
         return content
 

@@ -1,4 +1,4 @@
-"""The checker's cases for the image operators, and its judgement of them."""
+"""This module draws test cases for the image operators, and verifies their results."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,8 +18,8 @@ from opkernels.cvt_color.modes import MODES
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
-# Each of these is a compile, so only a few are drawn. Between them, they use every reader, writer,
-# filter, type of sample and kind of matrix row.
+# Each entry needs its own build, so the lists are short. Together they cover every reader, writer,
+# filter, sample type and kind of matrix row.
 COLOR_BUILDS = [
     ("YUV2RGB_NV12", "uint8"), ("YUV2BGRA_YV12", "uint8"), ("YUV2BGR_UYVY", "uint8"),
     ("YUV2RGBA_P010", "uint16"), ("RGB2YUV_NV21", "uint8"), ("BGRA2YUV_I420", "uint8"),
@@ -43,7 +43,7 @@ PITCHES = st.sampled_from([0, 0, 1, 16])
 
 @st.composite
 def color_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
-    """A colour kernel's `tile` is (rows, pixels)."""
+    """Draw a colour conversion with sizes near `kernel.tile`, which is (rows, pixels)."""
     mode, dtype = draw(st.sampled_from([pair for pair in COLOR_BUILDS if pair[1] in dtypes]))
     src, dst = MODES[mode]
     height, width = (draw(near(edge)) for edge in kernel.tile or (2, 2))
@@ -63,7 +63,7 @@ def source_shapes(draw: st.DrawFn, fmt: Format, dtype: str, height: int, width: 
     return tuple(plane.shape for plane in planes)
 
 
-def judge_color(run: Run) -> None:
+def verify_color(run: Run) -> None:
     expected = tuple(map(np.empty_like, run.results))
     cvt_color.op(tuple(run.sources), run.case.param, "reference", out=expected)
     tolerance = 0.0
@@ -75,8 +75,10 @@ def judge_color(run: Run) -> None:
 
 @st.composite
 def resample_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
-    """A resampling kernel's `tile` is the result's (rows, columns). Its `needs` may be `resize`:
-    the one method that it takes."""
+    """Draw a resize or a preprocess whose result is sized near `kernel.tile`: (rows, columns).
+
+    If `kernel.needs` has the key `resize`, the case is a resize with that method.
+    """
     size = tuple(draw(near(edge)) for edge in kernel.tile or (2, 2))
     height, width = draw(st.integers(1, 70)), draw(st.integers(1, 70) | st.integers(300, 3000))
     if width > 70 and draw(st.booleans()):
@@ -103,7 +105,7 @@ def resample_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Ca
     return Case(prepare, shape, dtype, seed, pitch=pitch)
 
 
-def judge_resample(run: Run) -> None:
+def verify_resample(run: Run) -> None:
     p: Any = run.case.problem
     exact = reference.resample(p, tuple(run.sources) if len(run.sources) > 1 else run.sources[0])
     first = run.sources[0]

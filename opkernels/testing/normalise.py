@@ -1,4 +1,4 @@
-"""The checker's cases for softmax and LRN, and its judgement of them."""
+"""This module draws test cases for softmax and LRN, and verifies their results."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -31,8 +31,8 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     return Case(draw(_PARAMS), shape, dtype, seed, nonfinite=draw(st.booleans()))
 
 
-def judge(run: Run) -> None:
+def verify(run: Run) -> None:
     p: Any = run.case.problem
     exact = normalised(p, run.sources[0])
-    room = ERROR * np.abs(exact) + rounding(exact, p.dst.dtype)
-    assert_within(run.results[0], exact, p.dst.dtype, room)
+    tolerance = ERROR * np.abs(exact) + rounding(exact, p.dst.dtype)
+    assert_within(run.results[0], exact, p.dst.dtype, tolerance)

@@ -1,4 +1,4 @@
-"""The checker's cases for elementwise work and rearrangements, and its judgement of them."""
+"""This module draws test cases for elementwise ops and strided copies, and verifies the results."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +19,7 @@ from opkernels._kernels.strided import reference
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
-FUNCTION_ERROR = 1e-6  # relative, of each; OpenCL allows 5 units in the last place
+FUNCTION_ERROR = 1e-6  # This is each function's relative error. OpenCL allows 5 ulps.
 _SHAPES = st.builds(
     lambda outer, rows, columns: (*outer, rows, columns),
     st.lists(st.integers(1, 4), max_size=3),
@@ -34,13 +34,13 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     dtype, shape = draw(st.sampled_from([*dtypes, *FLOATS])), draw(_SHAPES)
     makers = [_chain, _transposition, _chain] if dtype in (*FLOATS, "uint8") else [_transposition]
     if dtype != "uint8" and shape:
-        makers += [_join, _slice, _blocks] + [_border] * (dtype in FLOATS)
+        makers += [_concatenation, _slice, _depth_to_space] + [_padding] * (dtype in FLOATS)
     others = [each for each in FLOATS if each != dtype]
     cast = draw(
         st.sampled_from(FLOATS if dtype == UINT8 else [None, None, *others * (dtype in FLOATS)])
     )
     if kernel.needs.get("transposition"):
-        makers, shape = [_turn], tuple(draw(_SIDES) for _ in range(3))
+        makers, shape = [_last_axis_transposition], tuple(draw(_SIDES) for _ in range(3))
     param, shapes = draw(st.sampled_from(makers))(draw, shape, cast)
     return Case(
         param, shapes, dtype, draw(st.integers(0, 2**16)),
@@ -64,13 +64,13 @@ def _transposition(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any
     return transpose.Param(draw(st.permutations(range(len(shape)))), dtype=cast), shape
 
 
-def _turn(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
-    """A transposition that moves the last axis."""
+def _last_axis_transposition(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
+    """Draw a transposition that moves the last axis."""
     axes = draw(st.sampled_from([(0, 2, 1), (2, 1, 0), (2, 0, 1), (1, 2, 0)]))
     return transpose.Param(axes, dtype=cast), shape
 
 
-def _join(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
+def _concatenation(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
     axis, sizes = (
         draw(st.integers(0, len(shape) - 1)),
         draw(st.lists(st.integers(0, 9), max_size=3)),
@@ -83,52 +83,52 @@ def _slice(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
     return slicing.Param([draw(st.just(slice(None)) | part) for part in parts]), shape
 
 
-def _blocks(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
+def _depth_to_space(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
     block, layout = draw(st.integers(1, 3)), draw(st.sampled_from(["NCHW", "NHWC"]))
     sizes = {"N": 2, "C": draw(near(8)) * block**2, "H": draw(near(2)), "W": draw(near(8))}
     order = draw(st.sampled_from(["DCR", "CRD"]))
     return depth_to_space.Param(block, order=order, layout=layout), tuple(map(sizes.get, layout))
 
 
-def _border(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
+def _padding(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
     sides = st.just((0, 0)) | st.tuples(st.integers(0, 3), st.integers(0, 3))
     widths = [(0, 0)] * (len(shape) - 2) + [draw(sides) for _ in shape[-2:]]
     mode = draw(st.sampled_from(["constant", "edge", "reflect", "symmetric", "wrap"]))
     return pad.Param(widths, mode=mode, value=draw(st.sampled_from([0, -np.inf, 2.5]))), shape
 
 
-def judge(run: Run) -> None:
+def verify(run: Run) -> None:
     """Check that copies are exact, and that each function is within its error."""
     p: Any = run.case.problem
     for i, (result, spec) in enumerate(zip(run.results, p.outputs, strict=True)):
         exact = np.empty(spec.shape, float if spec.dtype.is_float else spec.dtype)
-        room, sound = np.zeros(spec.shape), np.ones(spec.shape, bool)
+        tolerance, in_range = np.zeros(spec.shape), np.ones(spec.shape, bool)
         for copy in (copy for copy in p.spread() if copy.views[0].array == i):
             parts = _expected(copy.chain, *reference.operands(copy, run.sources))
-            for array, values in zip((exact, room, sound), parts, strict=True):
+            for array, values in zip((exact, tolerance, in_range), parts, strict=True):
                 reference.view(array, copy.sizes, copy.views[0])[...] = values
         if not spec.dtype.is_float:
             np.testing.assert_array_equal(result, exact, strict=True)
             continue
-        room += np.where(room > 0, rounding(exact, spec.dtype), 0)
-        assert_within(result[sound], exact[sound], spec.dtype, room[sound])
+        tolerance += np.where(tolerance > 0, rounding(exact, spec.dtype), 0)
+        assert_within(result[in_range], exact[in_range], spec.dtype, tolerance[in_range])
 
 
 @np.errstate(all="ignore")
 def _expected(chain: Chain, x: np.ndarray, *others: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return a chain's values, their allowed errors, and where float32 can follow it at all.
+    """Return a chain's values, their tolerances, and a mask of where it stays in float32's range.
 
-    Each function adds an error of its own, and passes on the one that it gets.
+    Each function adds an error of its own, and propagates the error of its input.
     """
-    error, sound, rest = np.zeros(x.shape), np.ones(x.shape, bool), iter(others)
+    error, in_range, rest = np.zeros(x.shape), np.ones(x.shape, bool), iter(others)
     for op in chain:
         x, second = np.asarray(x, float), [next(rest)] if op.takes_source else []
         error = error + FUNCTIONS[op.function].input_error * _magnitude(x)
         x, *ends = (chains.evaluate((op,), at, second) for at in (x, x - error, x + error))
         passed = np.nan_to_num(np.fmax(*(np.abs(end - x) for end in ends)), posinf=0)
         error = passed + FUNCTION_ERROR * _magnitude(x)
-        sound &= ~np.isfinite(x) | (x == 0) | (np.abs(np.log10(np.abs(x))) < 30)
-    return x, error, sound
+        in_range &= ~np.isfinite(x) | (x == 0) | (np.abs(np.log10(np.abs(x))) < 30)
+    return x, error, in_range
 
 
 def _magnitude(x: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The checker's cases for windows and transposed convolution, and its judgement of them."""
+"""This module draws and verifies test cases for window operators and transposed convolution."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,8 +19,8 @@ from opkernels.testing.activation import activations_for
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
-SUM_ERROR = 1e-6  # of the sum of magnitudes
-# These are of the sum of magnitudes too. Each product is rounded, and so is their sum.
+SUM_ERROR = 1e-6  # relative to the sum of magnitudes
+# These are relative to the sum of magnitudes too. Each product is rounded, and so is their sum.
 TRANSPOSED_ERROR = {FLOAT64: 3e-6, FLOAT32: 3e-6, FLOAT16: 1e-3, BFLOAT16: 8e-3}
 _MAPS = st.builds(Maps, st.integers(1, 3), near(16) | near(4) | st.just(136), near(6), near(8))
 
@@ -55,7 +55,7 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
 
 
 def sources(case: Case) -> list[np.ndarray]:
-    """Unpooling gets the indices of real maxima."""
+    """Return the case's sources. Unpooling gets its indices from a real argmax pooling."""
     values, *indices = case.sources()
     if not indices:
         return [values]
@@ -65,13 +65,15 @@ def sources(case: Case) -> list[np.ndarray]:
     return [values, np.ascontiguousarray(found[tuple(map(slice, values.shape))])]
 
 
-def judge(run: Run) -> None:
-    """Everything but a sum is exact."""
+def verify(run: Run) -> None:
+    """Compare the result with the reference. Every mode but "sum" must match exactly."""
     p: Any = run.case.problem
-    exact, room = combine(p, run.sources), 0.0
+    exact, tolerance = combine(p, run.sources), 0.0
     if p.mode == "sum":
-        room = SUM_ERROR * combine(p, run.sources, magnitudes=True) + rounding(exact, p.dst.dtype)
-    assert_within(run.results[0], exact, p.dst.dtype, room)
+        tolerance = SUM_ERROR * combine(p, run.sources, magnitudes=True) + rounding(
+            exact, p.dst.dtype
+        )
+    assert_within(run.results[0], exact, p.dst.dtype, tolerance)
 
 
 @st.composite
@@ -92,13 +94,13 @@ def transposed_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> 
     return _case(draw, param, Maps(2, groups * ins, y.out, x.out).shape(layout), [dtype])
 
 
-def judge_transposed(run: Run) -> None:
+def verify_transposed(run: Run) -> None:
     p: Any = run.case.problem
     operands = run.sources[0], run.case.param.weight, run.case.param.bias
     sizes: list[Any] = [None if array is None else np.abs(array) for array in operands]
     bound, slope = TRANSPOSED_ERROR[p.dtype], along_channels(p, run.case.param.slope)
-    before, room = scattered(p, *operands), bound * scattered(p, *sizes)
-    assert_activated(run.results[0], p.dtype, p.activation, slope, before, room, bound)
+    before, tolerance = scattered(p, *operands), bound * scattered(p, *sizes)
+    assert_activated(run.results[0], p.dtype, p.activation, slope, before, tolerance, bound)
 
 
 def _case(draw: st.DrawFn, param: Any, shape: Any, dtypes: Sequence[str]) -> Case:

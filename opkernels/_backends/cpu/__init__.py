@@ -1,1 +1,1 @@
-"""The CPU: Numba compiles a kernel to native code, and a pool of threads runs its tasks."""
+"""On the CPU, Numba compiles a kernel to native code, and a thread pool runs its tasks."""

@@ -1,7 +1,8 @@
-"""How Python hands arguments to a CPU kernel.
+"""This module defines how Python passes arguments to a CPU kernel.
 
-A kernel's parameters are integers, pointers and blocks. A block is a NamedTuple of the same,
-laid out as 64-bit words. Annotations tell the compiler which is which.
+A kernel's parameters are integers, pointers and blocks. A block is an argument struct: a NamedTuple
+of integers, pointers and nested blocks, laid out as 64-bit words. The compiler takes each type from
+its annotation.
 """
 
 import ctypes
@@ -14,7 +15,7 @@ import numpy as np
 
 from opkernels._core.integers import round_up
 
-# Arrays in Python; in a kernel, pointers that can be indexed, added to and tested for null.
+# These are arrays in Python. A kernel sees pointers, which it can index, offset and test for null.
 Floats: TypeAlias = Annotated[Any, "float32"]
 Bytes: TypeAlias = Annotated[Any, "uint8"]
 Longs: TypeAlias = Annotated[Any, "int64"]
@@ -27,7 +28,7 @@ def _address_in_struct(array: np.ndarray) -> int:
 
 
 def _checked(quick: Callable[[np.ndarray], int]) -> Callable[[np.ndarray], int]:
-    """Return `quick` if it agrees with NumPy, and otherwise NumPy's own slower way."""
+    """Return `quick` if it agrees with NumPy, or else a function that uses the slower `ctypes`."""
     probe = np.zeros(4)
     if all(quick(array) == array.ctypes.data for array in (probe, probe[1:])):
         return quick
@@ -38,20 +39,23 @@ address = _checked(_address_in_struct)
 
 
 def pack(block: Sequence[Any]) -> bytes:
-    """The words of a block. None is a null pointer; the caller keeps the arrays alive."""
+    """Pack a block into 64-bit words. None is a null pointer. The caller keeps the arrays alive."""
     words = [address(v) if isinstance(v, np.ndarray) else v or 0 for v in block]
     return struct.pack(f"{len(words)}q", *words)
 
 
 def share_out(**sizes: int) -> dict[str, int]:
-    """From the sizes of the parts of a thread's workspace, in floats: the `NAME_start` of each but
-    the first, and the `share` that holds them all. Each starts on a pair of cache lines."""
+    """Lay out one thread's workspace, given the size of each part in floats.
+
+    The result has the offset `NAME_start` of each part but the first, and the total size as
+    `share`. Each part is aligned to a pair of cache lines.
+    """
     ends = itertools.accumulate(round_up(size, 32) for size in sizes.values())
     return dict(zip([*(f"{name}_start" for name in list(sizes)[1:]), "share"], ends, strict=True))
 
 
 def flattened(block: Sequence[Any]) -> list[Any]:
-    """With the fields of inner blocks in their place."""
+    """Return a block's fields, with each nested block replaced by its own fields."""
     return [
         v for field in block for v in (flattened(field) if isinstance(field, tuple) else [field])
     ]

@@ -1,4 +1,4 @@
-"""From a kernel's Python source to a native function, by way of the disk cache.
+"""This module compiles a kernel's Python source to a native function, through the disk cache.
 
 Numba's own cache misses edits to helpers in other files, and cannot hold closures. So the object
 code is cached here, under a hash of every module that the kernel imports. A warm start then needs
@@ -11,7 +11,7 @@ import functools
 import gc
 import importlib
 import importlib.util
-import logging  # noqa: F401  # see the lock below
+import logging  # noqa: F401  # The comment on `lock` explains this import.
 import os
 import threading
 from collections.abc import Iterator
@@ -25,7 +25,8 @@ from opkernels._core.sources import PACKAGE
 ENTRY = "opkernels_entry"
 
 # A fork waits for a compile to end, or the child would inherit Numba's and LLVM's locks held.
-# Fork hooks run last to first, so logging's must be there already: Numba needs its lock to go on.
+# Fork hooks run in reverse order, so logging must register its hook first. Otherwise the fork would
+# hold logging's lock while it waits, and Numba needs that lock to finish compiling.
 lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -35,10 +36,11 @@ _loaded: dict[tuple[str, tuple[object, ...]], tuple[int, Any]] = {}
 
 
 def function(factory: str, *constants: object) -> int:
-    """The address of the kernel that `factory`, a "module:function", makes from `constants`."""
+    """Return the address of the kernel that `factory` ("module:function") makes of `constants`."""
     key = (factory, constants)
     if key not in _loaded:
-        with lock, interrupts.deferred():  # Numba would be left half imported, or half set up
+        # An interrupt would leave Numba half imported or half initialised.
+        with lock, interrupts.deferred():
             if key not in _loaded:
                 _loaded[key] = _load(object_code(factory, constants, target.host()))
     return _loaded[key][0]
@@ -60,12 +62,12 @@ def object_code(factory: str, constants: tuple[object, ...], processor: target.T
 
 
 def assembly(factory: str, constants: tuple[object, ...], processor: target.Target) -> str:
-    """The kernel as text, for this processor or any other."""
+    """Return the kernel's assembly code for `processor`, which need not be the host."""
     return _machine(processor).emit_assembly(_llvm_module(factory, constants, processor))
 
 
 def imported_files(module: str) -> set[Path]:
-    """The file of `module`, and those of this package's modules that it imports, however deep."""
+    """Return the files of `module` and of the opkernels modules that it imports, transitively."""
     files: set[Path] = set()
     pending = [module]
     while pending:
@@ -94,10 +96,11 @@ def _machine(processor: target.Target) -> Any:
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    # Or LLVM would split that instruction in two, for a latency that a tile's many sums hide.
-    whole = ",+fast-dpwssd" * (processor.traits().vnni and binding.llvm_version_info >= (19,))
+    # Without this feature, LLVM splits vpdpwssd in two to shorten its latency. A tile's many
+    # accumulators hide that latency anyway.
+    unsplit = ",+fast-dpwssd" * (processor.traits().vnni and binding.llvm_version_info >= (19,))
     return binding.Target.from_triple(processor.triple).create_target_machine(
-        processor.cpu, processor.features + whole, opt=3, jit=True
+        processor.cpu, processor.features + unsplit, opt=3, jit=True
     )
 
 
@@ -109,7 +112,7 @@ def _llvm_module(factory: str, constants: tuple[object, ...], processor: target.
     module_name, _, name = factory.partition(":")
     with _collecting_afterwards():
         texts = jit.to_llvm(getattr(importlib.import_module(module_name), name)(*constants), ENTRY)
-    # In LLVM's global context: the garbage collector could free a private one before its module.
+    # Use LLVM's global context: the garbage collector could free a private one before its module.
     machine, (module, *parts) = _machine(processor), map(binding.parse_assembly, texts)
     for part in (module, *parts):
         part.triple, part.data_layout = processor.triple, str(machine.target_data)
@@ -127,8 +130,11 @@ def _llvm_module(factory: str, constants: tuple[object, ...], processor: target.
 
 @contextlib.contextmanager
 def _collecting_afterwards() -> Iterator[None]:
-    """Numba's garbage would set off many collections of the whole program's objects. Some of its
-    cycles hold our callers' frames, and so their plan and Param."""
+    """Pause the garbage collector during a compile, and collect once at the end.
+
+    Numba's garbage would otherwise trigger many full collections. The final collection is needed
+    because some of Numba's cycles hold the callers' frames, and so keep a plan and a Param alive.
+    """
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -140,7 +146,7 @@ def _collecting_afterwards() -> Iterator[None]:
 
 
 def _optimise(module: Any, machine: Any) -> None:
-    """Each function by itself first: a loop over calls is unrolled before they are inlined."""
+    """Optimise each function before the module, so loops unroll before their calls are inlined."""
     from llvmlite import binding
 
     def passes() -> Any:
@@ -153,7 +159,7 @@ def _optimise(module: Any, machine: Any) -> None:
 
 
 def _load(code: bytes) -> tuple[int, Any]:
-    """The entry's address, and the engine that owns the memory behind it."""
+    """Load object code, and return its entry point's address and the engine that owns the code."""
     from llvmlite import binding
 
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target.host()))

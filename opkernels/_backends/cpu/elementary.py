@@ -1,6 +1,6 @@
-"""The elementary functions that a CPU has no instruction for, as formulas.
+"""This module approximates the elementary functions that a CPU has no instruction for.
 
-The precise ones are right to a few units in the last place.
+The formulas in `PRECISE` are accurate to a few units in the last place (ulps).
 """
 
 import math
@@ -10,12 +10,12 @@ from opkernels._core.scalars import Scalar, clip, fma, if_less, minimum, polynom
 
 ROUNDER = 1.5 * 2.0**23  # Adding this leaves the nearest integer in a float's low bits.
 _LOG2_E, _LN2 = math.log2(math.e), math.log(2)
-_LN2_HIGH = 355 / 512  # Its multiples are exact.
-# This is a minimax fit to 2^x from 0 to 1, which is within 1e-7.
+_LN2_HIGH = 355 / 512  # This high part of ln 2 has few bits, so its multiples are exact.
+# This is a minimax fit to 2^x on [0, 1], with an error below 1e-7.
 _EXP2 = 1, 0.693151312, 0.24016445, 0.055799915, 0.00901702768, 0.00186713131
 
 _power_of_two = primitive("power_of_two")  # It gives 2ⁿ from n + ROUNDER, for n in [−127, 128].
-_exponent, _mantissa = primitive("exponent"), primitive("mantissa")  # The latter is √½ to √2.
+_exponent, _mantissa = primitive("exponent"), primitive("mantissa")  # The mantissa is √½ to √2.
 _fraction = primitive("fraction")  # This is x − floor(x), or 0 for Inf. It needs AVX-512.
 _scale = primitive("scale")  # This is x 2^floor(y). It needs AVX-512.
 
@@ -28,9 +28,9 @@ def _reduced(x: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def exp(x: Scalar) -> Scalar:
-    """Scale by two factors, which reach beyond the normal numbers at either end.
+    """Return exp(x). 2ⁿ is applied as two factors, so that results can be subnormal or overflow.
 
-    What is surely 0 is not worked out, since an underflow costs some processors a hundred cycles.
+    A result that must be 0 is not computed, since an underflow costs some processors 100 cycles.
     """
     n, p = _reduced(minimum(if_less(x, -104, 0, x), 89))
     half = (n * 0.5 + ROUNDER) - ROUNDER
@@ -39,7 +39,7 @@ def exp(x: Scalar) -> Scalar:
 
 
 def tanh(x: Scalar) -> Scalar:
-    """Go by way of exp(2 x) − 1, which is worked out without cancellation near 0."""
+    """Return tanh(x) from exp(2 x) − 1, which is computed without cancellation near 0."""
     n, p = _reduced(clip(x + x, -20, 20))
     scale = _power_of_two(n + ROUNDER)
     less_one = fma(p, scale, scale - 1)
@@ -61,13 +61,13 @@ def log(x: Scalar) -> Scalar:
 
 
 def log1p(x: Scalar) -> Scalar:
-    """Return log(1 + x), with what the sum lost to rounding put back."""
+    """Return log(1 + x), corrected for the rounding error of 1 + x."""
     whole = x + 1
     return log(whole) + if_less(0, whole, if_less(x, math.inf, (x - (whole - 1)) / whole, 0), 0)
 
 
 def _fast_exp(x: Scalar) -> Scalar:
-    """Round the argument once more than `exp` does, and give 0 for subnormal results."""
+    """Approximate exp(x), rounding the argument once more than `exp` and flushing subnormals."""
     t = clip(x * _LOG2_E, -126.75, 128.25)
     rounded = (t - 0.5) + ROUNDER
     return polynomial(t - (rounded - ROUNDER), _EXP2) * _power_of_two(rounded)
@@ -82,5 +82,5 @@ PRECISE: dict[str, Callable[..., Scalar]] = {"exp": exp, "tanh": tanh, "log": lo
 
 
 def fast(isa: str) -> dict[str, Callable[..., Scalar]]:
-    """Return the formulas for epilogues, whose input is off by a few last places already."""
+    """Return the formulas for epilogues, whose input is already off by a few ulps."""
     return PRECISE | {"exp": _fast_exp_avx512 if isa == "avx512" else _fast_exp}

@@ -1,6 +1,6 @@
-"""Conversions between vectors of float32 and the storage of every dtype.
+"""This module converts vectors between float32 and the storage type of each dtype.
 
-Numba has no 16-bit floats on the CPU, so their vectors are of `DType.storage`.
+Numba has no 16-bit floats on the CPU, so their vectors hold integers of type `DType.storage`.
 """
 
 from collections.abc import Callable
@@ -20,18 +20,18 @@ from opkernels._core.dtypes import DType
 
 
 def widening(isa: str, dtype: DType) -> Any:
-    """Return a helper from a vector of the dtype's storage to one of float32."""
+    """Return a helper that converts a vector of the dtype's storage type to float32."""
     return _conversion(_conversions(isa)[dtype][0], types.float32)
 
 
 def narrowing(isa: str, dtype: DType) -> Any:
-    """Return a helper from float32 to the storage. It rounds to even, and saturates integers."""
+    """Return a helper that converts float32 to `dtype`, rounding to even and saturating bytes."""
     return _conversion(_conversions(isa)[dtype][1], from_dtype(np.dtype(dtype.storage)))
 
 
 def _conversions(isa: str) -> dict[DType, tuple[Callable[..., Any], Callable[..., Any]]]:
-    """Return `emit(builder, vector, result_type)` for each dtype, to float32 and back."""
-    native = isa != "generic"  # Such a processor may have no instructions for float16.
+    """Return each dtype's two `emit(builder, vector, result_type)`: to float32, and back."""
+    native = isa != "generic"  # A generic processor may have no instructions for float16.
     return {
         dtypes.FLOAT32: (_unchanged, _unchanged),
         dtypes.FLOAT16: (_from_half, _to_half) if native else (_from_half_bits, _to_half_bits),
@@ -68,7 +68,7 @@ def _from_bfloat(b: Any, x: Any, floats: Any) -> Any:
 
 
 def _to_bfloat(b: Any, x: Any, storage: Any) -> Any:
-    """Round in integers, because the instructions that some processors have flush subnormals."""
+    """Round with integer arithmetic, because the native instructions flush subnormals."""
     bits = b.bitcast(x, _words(x))
     odd = b.and_(b.lshr(bits, constant(bits, 16)), constant(bits, 1))
     rounded = b.add(b.add(bits, constant(bits, 0x7FFF)), odd)
@@ -91,27 +91,31 @@ def _from_half_bits(b: Any, half: Any, floats: Any) -> Any:
     def n(value: int) -> Any:
         return constant(bits, value)
 
-    size = b.and_(bits, n(0x7FFF))
-    bias = b.select(b.icmp_signed("<", size, n(0x7C00)), n(112 << 23), n(224 << 23))
-    tiny = b.sitofp(size, floats)
-    tiny = b.bitcast(b.fmul(tiny, constant(tiny, 2.0**-24)), words)
-    value = b.select(b.icmp_signed("<", size, n(0x400)), tiny, b.add(b.shl(size, n(13)), bias))
-    return b.bitcast(b.or_(value, b.shl(b.xor(bits, size), n(16))), floats)
+    magnitude = b.and_(bits, n(0x7FFF))
+    bias = b.select(b.icmp_signed("<", magnitude, n(0x7C00)), n(112 << 23), n(224 << 23))
+    subnormal = b.sitofp(magnitude, floats)
+    subnormal = b.bitcast(b.fmul(subnormal, constant(subnormal, 2.0**-24)), words)
+    value = b.select(
+        b.icmp_signed("<", magnitude, n(0x400)), subnormal, b.add(b.shl(magnitude, n(13)), bias)
+    )
+    return b.bitcast(b.or_(value, b.shl(b.xor(bits, magnitude), n(16))), floats)
 
 
 def _to_half_bits(b: Any, x: Any, storage: Any) -> Any:
-    """Round to nearest even in integers."""
+    """Convert to float16 by bit manipulation, rounding to nearest even."""
     words = _words(x)
     bits = b.bitcast(x, words)
 
     def n(value: int) -> Any:
         return constant(bits, value)
 
-    size = b.and_(bits, n(0x7FFFFFFF))
-    odd = b.and_(b.lshr(size, n(13)), n(1))
-    normal = b.lshr(b.add(b.add(size, n(0xFFF - (112 << 23))), odd), n(13))
-    tiny = b.sub(b.bitcast(b.fadd(b.bitcast(size, x.type), constant(x, 0.5)), words), n(126 << 23))
-    half = b.select(b.icmp_signed("<", size, n(113 << 23)), tiny, normal)
-    half = b.select(b.icmp_signed(">", size, n((143 << 23) - 1)), n(0x7C00), half)
-    half = b.select(b.icmp_signed(">", size, n(255 << 23)), n(0x7E00), half)
+    magnitude = b.and_(bits, n(0x7FFFFFFF))
+    odd = b.and_(b.lshr(magnitude, n(13)), n(1))
+    normal = b.lshr(b.add(b.add(magnitude, n(0xFFF - (112 << 23))), odd), n(13))
+    subnormal = b.sub(
+        b.bitcast(b.fadd(b.bitcast(magnitude, x.type), constant(x, 0.5)), words), n(126 << 23)
+    )
+    half = b.select(b.icmp_signed("<", magnitude, n(113 << 23)), subnormal, normal)
+    half = b.select(b.icmp_signed(">", magnitude, n((143 << 23) - 1)), n(0x7C00), half)
+    half = b.select(b.icmp_signed(">", magnitude, n(255 << 23)), n(0x7E00), half)
     return b.trunc(b.or_(half, b.and_(b.lshr(bits, n(16)), n(0x8000))), storage)

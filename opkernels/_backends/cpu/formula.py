@@ -1,7 +1,7 @@
-"""Straight-line arithmetic on vectors of floats, written as plain Python.
+"""This module traces plain Python into straight-line arithmetic on vectors of floats.
 
-A function marked `@formula` runs once, when its kernel compiles, on stand-ins that emit an
-instruction for each operation. Its loops and lists are gone by the time the kernel runs.
+A function marked `@formula` runs when its kernel compiles, on tracer objects that emit an
+instruction for each operation. Its loops are thus fully unrolled, and its lists vanish.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from opkernels._backends.cpu.simd import call_llvm, constant
 
 
 class Term:
-    """A vector, or the product of two. A product waits, so that adding it is one multiply-add."""
+    """A term is a vector, or a product of two that is deferred so that adding it emits one FMA."""
 
     def __init__(self, builder: Any, vector: Any, factor: Any = None) -> None:
         self._builder, self._vector, self._factor = builder, vector, factor
@@ -49,7 +49,7 @@ class Term:
 
 
 def formula(function: Callable[..., Sequence[Term]]) -> Any:
-    """Mark a helper from tuples of vectors, all of one type, to one such tuple."""
+    """Mark a helper that takes tuples of vectors, all of one type, and returns one such tuple."""
 
     def trace(builder: Any, tuples: Sequence[Sequence[Any]]) -> list[Any]:
         terms = ([Term(builder, vector) for vector in vectors] for vectors in tuples)

@@ -1,7 +1,7 @@
-"""The dialect of Numba that CPU kernels are written in: pointers, blocks and inlined helpers.
+"""This module extends Numba for CPU kernels with pointers, argument blocks and inlined helpers.
 
-Kernels take no arrays, so nothing is counted, checked or compiled again for a new layout. They
-may not raise, which rules out `range` with a variable step.
+Kernels take no arrays, so there is no reference counting, bounds checking or recompiling for a new
+layout. Kernels may not raise, which rules out `range` with a variable step.
 """
 
 import inspect
@@ -32,7 +32,7 @@ I32, I64 = ir.IntType(32), ir.IntType(64)
 
 
 def inline(function: Callable[..., Any]) -> Any:
-    """Mark a helper of a kernel."""
+    """Mark a helper that is inlined into the kernels that call it."""
     helper = Function(function)
 
     @intrinsic
@@ -48,10 +48,10 @@ def inline(function: Callable[..., Any]) -> Any:
 
 
 def outline(function: Callable[..., Any]) -> Any:
-    """Mark a helper that stays a call.
+    """Mark a helper that is never inlined.
 
-    LLVM hoists addresses out of every loop round them, even those of a rare branch, until the
-    registers run out. A call is a wall against that.
+    LLVM hoists address calculations out of every enclosing loop, even from a rare branch, until the
+    registers run out. It cannot hoist them across a call.
     """
     helper = Function(function)
 
@@ -64,12 +64,12 @@ def outline(function: Callable[..., Any]) -> Any:
             kind = ir.FunctionType(
                 context.get_value_type(call.return_type), [v.type for v in values]
             )
-            wall = ir.Function(builder.module, kind, builder.module.get_unique_name("outline"))
-            wall.linkage = "internal"
-            wall.attributes.add("noinline")
-            inner = ir.IRBuilder(wall.append_basic_block())
-            inner.ret(helper.invoke(context, inner, call, wall.args))
-            return builder.call(wall, values)
+            wrapper = ir.Function(builder.module, kind, builder.module.get_unique_name("outline"))
+            wrapper.linkage = "internal"
+            wrapper.attributes.add("noinline")
+            inner = ir.IRBuilder(wrapper.append_basic_block())
+            inner.ret(helper.invoke(context, inner, call, wrapper.args))
+            return builder.call(wrapper, values)
 
         return call.return_type(types.StarArgTuple(args)), emit
 
@@ -77,10 +77,10 @@ def outline(function: Callable[..., Any]) -> Any:
 
 
 def rowwise(function: Callable[..., Any]) -> Any:
-    """Mark a helper that, given tuples, runs once for each of their items and gives a tuple.
+    """Mark a helper that is mapped over its tuple arguments, and returns a tuple of the results.
 
-    Other arguments are shared. The calls are unrolled, so a tuple of vectors stays in registers.
-    Given no tuple, it is a plain helper.
+    Other arguments are broadcast. The calls are unrolled, so a tuple of vectors stays in registers.
+    If no argument is a tuple, the helper behaves like an `inline` one.
     """
     helper = Function(function)
 
@@ -110,7 +110,7 @@ def rowwise(function: Callable[..., Any]) -> Any:
 
 @intrinsic(prefer_literal=True)
 def rows(_: Any, count: Any) -> Any:
-    """The tuple (0, 1, ... count - 1), to drive a `rowwise` helper."""
+    """Return the tuple (0, 1, ... count - 1), to drive a `rowwise` helper."""
     result = types.UniTuple(types.int64, count.literal_value)
     return result(count), lambda context, builder, *_: context.make_tuple(
         builder, result, [I64(i) for i in range(len(result))]
@@ -124,7 +124,7 @@ class Pointer(types.Type):
 
 
 class Block(types.Type):
-    """The address of a NamedTuple's words, which do not change while the kernel runs."""
+    """A block is a pointer to a packed NamedTuple, which is constant while the kernel runs."""
 
     def __init__(self, layout: type) -> None:
         self.fields = _parameters(layout)
@@ -143,7 +143,7 @@ class _AddressModel(models.PrimitiveModel):
 
 
 def _parameters(annotated: Any) -> dict[str, Any]:
-    """The Numba types of a kernel's parameters or a block's fields."""
+    """Return the Numba types of a kernel's parameters or a block's fields."""
     kinds = {}
     hints: dict[str, Any] = inspect.get_annotations(annotated)
     for name, hint in hints.items():
@@ -221,7 +221,7 @@ def _is_not_null(builder: Any, pointer: Any) -> Any:
 
 @intrinsic
 def pointer_to(_: Any, kind: Any, address: Any) -> Any:
-    """An integer or a pointer, as a pointer to `kind`, such as `np.float32`."""
+    """Cast an integer or a pointer to a pointer to `kind`, such as `np.float32`."""
     result = Pointer(kind.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -238,7 +238,7 @@ def address_of(_: Any, pointer: Any) -> Any:
 
 @intrinsic
 def distance(_: Any, start: Any, end: Any) -> Any:
-    """In elements, between two pointers of one type."""
+    """Return `end - start` in elements, for two pointers of one type."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first, last = (builder.ptrtoint(pointer, I64) for pointer in args)
@@ -263,5 +263,5 @@ def call(_: Any, address: Any, *args: Any) -> Any:
 
 
 def to_llvm(kernel: Callable[..., None], entry: str) -> list[str]:
-    """The LLVM modules of a kernel, the first with a C function named `entry` that calls it."""
+    """Return a kernel's LLVM modules as text. The first defines the C entry point `entry`."""
     return Function(kernel).modules(tuple(_parameters(kernel).values()), entry)

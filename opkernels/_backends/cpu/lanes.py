@@ -1,4 +1,4 @@
-"""Kernel helpers that work lane by lane: elementary functions, comparisons and selections."""
+"""These kernel helpers apply elementary functions, comparisons and selections lane by lane."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +20,10 @@ normal_log, divide = lanewise(elementary.normal_log), lanewise(lambda x, y: x / 
 
 
 def _instructions(emit: Callable[..., Any], dtype: Any = None) -> Any:
-    """Make a helper from `emit(builder, *vectors)`. Its result is like the last, or of `dtype`."""
+    """Make a helper from `emit(builder, *vectors)`.
+
+    The result has the lanes of the last vector, and also its dtype unless `dtype` is given.
+    """
 
     @intrinsic
     def helper(_: Any, *vectors: Any) -> Any:
@@ -33,7 +36,7 @@ def _instructions(emit: Callable[..., Any], dtype: Any = None) -> Any:
 
 
 def _greatest(b: Any, x: Any) -> Any:
-    """Fold halves together. A NaN wins."""
+    """Broadcast the maximum of all lanes, found by a tree reduction. NaN propagates."""
     lanes = x.type.count
     while (half := x.type.count // 2) > 0:
         low, high = (pick(b, x, x, range(i, i + half)) for i in (0, half))
@@ -42,7 +45,7 @@ def _greatest(b: Any, x: Any) -> Any:
 
 
 def _beats(b: Any, x: Any, y: Any) -> Any:
-    """Test whether `x` is greater, or is NaN where `y` is not."""
+    """Test whether `x` is greater than `y`, or is NaN where `y` is not."""
     return b.and_(b.fcmp_unordered(">", x, y), b.fcmp_ordered("ord", y, y))
 
 

@@ -1,4 +1,4 @@
-"""Vectors of integers: conversions, and exact products."""
+"""These kernel helpers convert vectors of integers, and multiply them exactly."""
 
 from typing import Any
 
@@ -16,8 +16,11 @@ _PAIR_PRODUCTS = {"avx2": "llvm.x86.avx2.pmadd.wd", "avx512": "llvm.x86.avx512.p
 
 @intrinsic
 def convert(_: Any, vector: Any, kind: Any) -> Any:
-    """Convert integers to `np.float32` or to other integers, which wrap; or whole floats to
-    `np.int32`."""
+    """Convert a vector's elements to the type `kind`.
+
+    Integers convert to `np.float32`, or to other integers with wraparound. Floats that hold whole
+    numbers convert to `np.int32`.
+    """
     result = VectorType(kind.dtype, vector.lanes)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -35,7 +38,7 @@ def convert(_: Any, vector: Any, kind: Any) -> Any:
 
 @intrinsic
 def nearest_byte(_: Any, vector: Any) -> Any:
-    """Floats of less than 2**22 rounded to integers, ties to even, modulo 256."""
+    """Round floats of magnitude below 2**22 to integers, ties to even, modulo 256."""
     result = VectorType(types.uint8, vector.lanes)
     return result(vector), lambda context, builder, _, args: _low_bits(
         builder, args[0], context.get_value_type(result)
@@ -55,9 +58,10 @@ def _low_bits(builder: Any, x: Any, kind: Any) -> Any:
 
 
 def pair_product(isa: str, vnni: bool) -> Any:
-    """A helper that gives `total[i] + pair[0] * b[2 i] + pair[1] * b[2 i + 1]`, exactly.
+    """Return a helper that computes `total[i] + pair[0] * b[2 i] + pair[1] * b[2 i + 1]` exactly.
 
-    `pair` and `b` are int16, and `total` is int32. The instructions for bytes would saturate.
+    `pair` and `b` are int16, because the instructions for bytes would saturate. The accumulator
+    `total` is int32.
     """
     lanes = LANES[isa]
 
@@ -68,7 +72,7 @@ def pair_product(isa: str, vnni: bool) -> Any:
             return call_llvm(builder, name, total.type, total, a, b)
         if isa in _PAIR_PRODUCTS:
             total = builder.add(total, call_llvm(builder, _PAIR_PRODUCTS[isa], total.type, a, b))
-            # No instruction, but LLVM cannot regroup sums across it, which costs registers.
+            # This empty asm stops LLVM from reassociating the adds, which would cost registers.
             kind = ir.FunctionType(total.type, [total.type])
             return builder.asm(kind, "", "=v,0", [total], side_effect=False)
         for first in (0, 1):

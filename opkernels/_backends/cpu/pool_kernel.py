@@ -1,8 +1,8 @@
-"""The native half of the thread pool: `launch` hands out tasks, and `serve` is a worker's life.
+"""This is the thread pool's native code: `launch` hands out tasks, and `serve` is a worker's loop.
 
-Each thread starts on its own range of tasks, so it meets the same data call after call, and then
-takes from the others' ranges. A worker's seat goes IDLE -> POSTED -> RUNNING -> IDLE. The launcher
-withdraws a post that was not taken up in time, so it never waits for a worker to wake.
+Each thread starts on its own range of tasks, so that it touches the same data in every call, and
+then steals from the other threads' ranges. A worker's slot goes IDLE -> POSTED -> RUNNING -> IDLE.
+The launcher withdraws a post that was not accepted in time, so it never waits for a worker to wake.
 """
 
 from collections.abc import Callable
@@ -18,13 +18,14 @@ from opkernels._backends.cpu.jit import call, inline
 from opkernels._backends.cpu.threads import LINE_WORDS, System, WorkerSlot
 
 IDLE, POSTED, RUNNING, ASLEEP = range(4)
-TAKEN, KERNEL, BUFFERS, ARGUMENTS, THREADS = range(5)  # the words of the job
-STATE, NEXT, END = range(3)  # the words of a seat
-SPINS, YIELDS = 32, 500  # before a worker sleeps: about a millisecond in all
+TAKEN, KERNEL, BUFFERS, ARGUMENTS, THREADS = range(5)  # word offsets in the job's header
+STATE, NEXT, END = range(3)  # word offsets in a worker slot
+# An idle worker yields every SPINS spins, and sleeps after YIELDS yields: about a millisecond.
+SPINS, YIELDS = 32, 500
 
 
 @intrinsic
-def read(_: Any, word: Any) -> Any:
+def atomic_load(_: Any, word: Any) -> Any:
     return types.int64(word), lambda _, builder, __, args: builder.load_atomic(
         args[0], "acquire", 8
     )
@@ -44,8 +45,8 @@ exchange, fetch_add = _atomic("xchg"), _atomic("add")
 
 
 @intrinsic
-def replace(_: Any, word: Any, old: Any, new: Any) -> Any:
-    """Compare and swap: whether the word was `old`."""
+def compare_and_swap(_: Any, word: Any, old: Any, new: Any) -> Any:
+    """Atomically set the word to `new` if it is `old`, and return whether it was."""
     return types.boolean(
         word, types.int64, types.int64
     ), lambda _, builder, __, args: builder.extract_value(builder.cmpxchg(*args, "seq_cst"), 1)
@@ -53,7 +54,7 @@ def replace(_: Any, word: Any, old: Any, new: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def pause(_: Any, x86: Any) -> Any:
-    """Leave the core to its other hardware thread for a moment."""
+    """Emit x86's spin-wait hint, which briefly leaves the core to its other hardware thread."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         if x86.literal_value:
@@ -66,18 +67,18 @@ def pause(_: Any, x86: Any) -> Any:
 
 
 @inline
-def seat_of(job: Longs, thread: int) -> Longs:
+def slot_of(job: Longs, thread: int) -> Longs:
     return job + (thread + 1) * LINE_WORDS
 
 
 @inline
-def work(job: Longs, thread: int) -> None:
+def run_tasks(job: Longs, thread: int) -> None:
     kernel, buffers, arguments, threads = job[KERNEL], job[BUFFERS], job[ARGUMENTS], job[THREADS]
     for turn in range(threads):
-        seat = seat_of(job, (thread + turn) % threads)
-        while read(seat + NEXT) < seat[END]:
-            task = fetch_add(seat + NEXT, 1)
-            if task < seat[END]:
+        slot = slot_of(job, (thread + turn) % threads)
+        while atomic_load(slot + NEXT) < slot[END]:
+            task = fetch_add(slot + NEXT, 1)
+            if task < slot[END]:
                 call(kernel, buffers, arguments, task, thread)
 
 
@@ -93,7 +94,7 @@ def launcher(x86: int) -> Callable[..., None]:
     ) -> None:
         job = system.job
         # While another caller has the workers, this one runs its tasks itself.
-        if threads == 1 or not replace(job + TAKEN, 0, 1):
+        if threads == 1 or not compare_and_swap(job + TAKEN, 0, 1):
             for task in range(first, first + tasks):
                 call(kernel, buffers, arguments, task, 0)
             return
@@ -104,18 +105,18 @@ def launcher(x86: int) -> Callable[..., None]:
             threads,
         )
         for thread in range(threads):
-            seat = seat_of(job, thread)
-            seat[NEXT] = first + tasks * thread // threads
-            seat[END] = first + tasks * (thread + 1) // threads
+            slot = slot_of(job, thread)
+            slot[NEXT] = first + tasks * thread // threads
+            slot[END] = first + tasks * (thread + 1) // threads
         for thread in range(1, threads):
-            if exchange(seat_of(job, thread) + STATE, POSTED) == ASLEEP:
+            if exchange(slot_of(job, thread) + STATE, POSTED) == ASLEEP:
                 call(system.release_lock, system.locks[thread])
-        work(job, 0)
+        run_tasks(job, 0)
         for thread in range(1, threads):
-            state = seat_of(job, thread) + STATE
-            replace(state, POSTED, IDLE)
+            state = slot_of(job, thread) + STATE
+            compare_and_swap(state, POSTED, IDLE)
             spins = 0
-            while read(state) == RUNNING:
+            while atomic_load(state) == RUNNING:
                 spins += 1
                 pause(x86)
                 if spins % (8 * SPINS) == 0:
@@ -127,7 +128,7 @@ def launcher(x86: int) -> Callable[..., None]:
 
 def replayer() -> Callable[..., None]:
     def replay(launch: int, system: int, rows: Longs, count: int, most_threads: int) -> None:
-        """A row has the six last arguments of `launch`."""
+        """Run recorded launches in order. Each row holds the last six arguments of `launch`."""
         for i in range(count):
             row = rows + 6 * i
             call(launch, system, row[0], row[1], row[2], row[3], min(row[4], most_threads), row[5])
@@ -136,20 +137,20 @@ def replayer() -> Callable[..., None]:
 
 
 def server(x86: int) -> Callable[..., None]:
-    def serve(seat: WorkerSlot) -> None:
-        state = seat_of(seat.job, seat.thread) + STATE
+    def serve(slot: WorkerSlot) -> None:
+        state = slot_of(slot.job, slot.thread) + STATE
         spins = 0
         while True:
             spins += 1
             pause(x86)
-            if read(state) == POSTED and replace(state, POSTED, RUNNING):
-                work(seat.job, seat.thread)
+            if atomic_load(state) == POSTED and compare_and_swap(state, POSTED, RUNNING):
+                run_tasks(slot.job, slot.thread)
                 exchange(state, IDLE)
                 spins = 0
-            elif spins >= SPINS * YIELDS and replace(state, IDLE, ASLEEP):
-                call(seat.acquire_lock, seat.lock, 1)
+            elif spins >= SPINS * YIELDS and compare_and_swap(state, IDLE, ASLEEP):
+                call(slot.acquire_lock, slot.lock, 1)
                 spins = 0
             elif spins % SPINS == 0:
-                call(seat.yield_thread)
+                call(slot.yield_thread)
 
     return serve

@@ -1,4 +1,4 @@
-"""Scalar functions as LLVM instructions on vectors of float32, and as helpers for kernels."""
+"""This module emits scalar functions as LLVM IR on float32 vectors, and wraps them for kernels."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,14 +17,14 @@ from opkernels._core.activations import Activation
 from opkernels._core.chains import Chain
 from opkernels._core.scalars import Scalar
 
-_MANTISSA_BITS, _HALF_ROOT = 23, 0x3F3504F3  # The second is the bits of √½.
+_MANTISSA_BITS, _SQRT_HALF = 23, 0x3F3504F3  # _SQRT_HALF is the bit pattern of √½.
 _ROUND_DOWN, _CURRENT_ROUNDING = 9, 4  # These are immediates of AVX-512.
 
 
 class _Backend:
-    """It emits each primitive on vectors of `lanes` floats, by the method of the same name.
+    """This backend emits each primitive on vectors of `lanes` floats, by the method of that name.
 
-    `formulas` gives the primitives that are made of others.
+    `formulas` defines the primitives that are composed of other primitives.
     """
 
     def __init__(
@@ -82,7 +82,7 @@ class _Backend:
         return self._avx512("scalef", lambda mask, x, power: (x, power, x, mask), x, power)
 
     def _avx512(self, name: str, arguments: Callable[..., tuple[Any, ...]], *vectors: Any) -> Any:
-        """Call one of the processor's own instructions, a register at a time."""
+        """Apply an AVX-512 intrinsic to the vectors, one register at a time."""
         builder, lanes, parts = self._builder, min(self._floats.count, 16), []
         mask, rounding = ir.IntType(max(lanes, 8))(-1), [I32(_CURRENT_ROUNDING)] * (lanes == 16)
         for start in range(0, self._floats.count, lanes):
@@ -93,11 +93,14 @@ class _Backend:
         return join(builder, parts)
 
     def _exponent(self, x: Any) -> Any:
-        shifted = self._builder.sub(self._bits(x), self._word(_HALF_ROOT))
+        shifted = self._builder.sub(self._bits(x), self._word(_SQRT_HALF))
         return self._builder.ashr(shifted, self._word(_MANTISSA_BITS))
 
     def _keeping_nan(self, chosen: Any, y: Any) -> Any:
-        """The comparison has kept a NaN of `x`. One of `y` gives a mask of ones, which is NaN."""
+        """Return `chosen`, with all bits set (which is a NaN) in the lanes where `y` is NaN.
+
+        The caller's comparison has already propagated any NaN in its other operand.
+        """
         mask = self._builder.sext(self._builder.fcmp_unordered("uno", y, y), self._words)
         return self._float(self._builder.or_(self._bits(chosen), mask))
 
@@ -131,7 +134,7 @@ def lanewise(formula: Callable[..., Scalar]) -> Any:
 
 
 def _switch(builder: Any, selector: Any, choices: Sequence[Chain], emit_case: Any) -> None:
-    """Emit `emit_case(chain)` for the chain with this number. The first is the default."""
+    """Emit a switch on `selector` with one case for each chain. The first is the default."""
     blocks, end = [builder.append_basic_block() for _ in choices], builder.append_basic_block()
     switch = builder.switch(selector, blocks[0])
     for number, (block, chain) in enumerate(zip(blocks, choices, strict=True)):
@@ -177,8 +180,8 @@ def activator(isa: str, build: tuple[Activation, ...]) -> Any:
 def interpreter(lanes: int) -> Any:
     """Return the kernel helper `apply(function, x, y, y_step, vectors)`.
 
-    It replaces so many vectors at the pointer `x` by their results under the function with this
-    number. The second operands start at `y`, and lie `y_step` vectors apart.
+    The helper applies the function with index `function` in place to `vectors` vectors at the
+    pointer `x`. The second operands start at `y`, and lie `y_step` vectors apart.
     """
 
     @intrinsic

@@ -1,4 +1,7 @@
-"""Rearrangements of the lanes of vectors."""
+"""These kernel helpers shuffle and transpose vectors.
+
+A piece is an aligned 16-byte part of a vector. Shuffles within pieces are fast on every processor.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +17,7 @@ from opkernels._backends.cpu.simd import PIECE, VectorType, join, pick, row_addr
 
 @intrinsic(prefer_literal=True)
 def deinterleave(_: Any, vector: Any, ways: Any) -> Any:
-    """(a0, b0, a1, b1, ...) as the tuple (a, b), for any number of ways."""
+    """Split (a0, b0, a1, b1, ...) into the tuple (a, b), or likewise into any number of ways."""
     count = ways.literal_value
     result = types.UniTuple(VectorType(vector.dtype, vector.lanes // count), count)
 
@@ -29,7 +32,7 @@ def deinterleave(_: Any, vector: Any, ways: Any) -> Any:
 
 @intrinsic
 def interleave(_: Any, vectors: Any) -> Any:
-    """The inverse of `deinterleave`, for up to four vectors."""
+    """Interleave up to four vectors. This is the inverse of `deinterleave`."""
     count, lanes = len(vectors), vectors.dtype.lanes
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -43,7 +46,7 @@ def interleave(_: Any, vectors: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def split(_: Any, vector: Any, lanes: Any) -> Any:
-    """A tuple of shorter vectors. Only those whose lanes are a power of two stay in registers."""
+    """Split a vector into a tuple of shorter ones. Only power-of-two widths stay in registers."""
     n = lanes.literal_value
     result = types.UniTuple(VectorType(vector.dtype, n), vector.lanes // n)
 
@@ -57,10 +60,11 @@ def split(_: Any, vector: Any, lanes: Any) -> Any:
 
 
 def mover(order: Sequence[int | None], length: int, spare: float) -> Any:
-    """A helper that gives `pointer[order]`, with `spare` for None, as a tuple of 32-byte vectors.
+    """Return a helper that loads `pointer[order]` as a tuple of 32-byte vectors.
 
-    Shuffles that cross 16-byte pieces are slow, and loads are not. So each piece of the result
-    loads its own part of the `length` elements, which may span two pieces.
+    A None in `order` gives the value `spare`. Shuffles that cross 16-byte pieces are slow, and
+    loads are not. So each piece of the result loads its own part of the `length` source elements,
+    and that part may be up to two pieces long.
     """
 
     @intrinsic
@@ -82,7 +86,7 @@ def mover(order: Sequence[int | None], length: int, spare: float) -> Any:
                 lows, wanted = starts[first : first + 2], [*parts[first], *parts[first + 1]]
                 bits = builder.bitcast(kind([spare * (i is None) for i in wanted]), words)
                 for places in lows, [min(low + step, length - step) for low in lows]:
-                    lanes = [kind.count] * kind.count  # zeros
+                    lanes = [kind.count] * kind.count  # This index selects a zero.
                     for lane, i in enumerate(wanted):
                         if i is not None and 0 <= (at := i - places[lane // step]) < step:
                             lanes[lane], wanted[lane] = lane // step * step + at, None
@@ -100,19 +104,20 @@ def mover(order: Sequence[int | None], length: int, spare: float) -> Any:
 
 @intrinsic
 def transpose(_: Any, square: Any) -> Any:
-    """A tuple of n vectors of n lanes, transposed."""
+    """Transpose a tuple of n vectors of n lanes."""
     n = len(square)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lines = cgutils.unpack_tuple(builder, args[0])
         for bit in (1 << power for power in range(n.bit_length() - 1)):
-            if n * square.dtype.dtype.bitwidth <= 8 * PIECE:  # zip the upper half with the lower
+            if n * square.dtype.dtype.bitwidth <= 8 * PIECE:
+                # Each row fits in one piece, so zip the first half of the rows with the second.
                 zips = [[start + i // 2 + i % 2 * n for i in range(n)] for start in (0, n // 2)]
                 lines = [
                     pick(builder, lines[i // 2], lines[(i + n) // 2], zips[i % 2]) for i in range(n)
                 ]
                 continue
-            for top in (i for i in range(n) if not i & bit):  # swap ever larger blocks
+            for top in (i for i in range(n) if not i & bit):  # Swap ever larger blocks.
                 a, b = lines[top], lines[top + bit]
                 lines[top] = pick(builder, a, b, (n + i - bit if i & bit else i for i in range(n)))
                 lines[top + bit] = pick(
@@ -125,9 +130,10 @@ def transpose(_: Any, square: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def load_transposed(_: Any, pointer: Any, step: Any, rows: Any, columns: Any) -> Any:
-    """The columns of a matrix whose rows start `step` apart. Its sides are whole pieces.
+    """Load the columns of a matrix whose rows start `step` elements apart.
 
-    The loads move whole pieces into place, so no shuffle has to cross them.
+    `rows` and `columns` must be multiples of the elements in a piece. The loads move whole pieces
+    into place, so no shuffle has to cross pieces.
     """
     n, width = rows.literal_value, 8 * PIECE // pointer.dtype.bitwidth
     result = types.UniTuple(VectorType(pointer.dtype, n), columns.literal_value)
@@ -149,7 +155,7 @@ def load_transposed(_: Any, pointer: Any, step: Any, rows: Any, columns: Any) ->
 
 @intrinsic
 def store_transposed(_: Any, pointer: Any, step: Any, columns: Any) -> Any:
-    """The inverse of `load_transposed`, for a square of 32-bit numbers."""
+    """Store the columns of a square of 32-bit numbers. This is the inverse of `load_transposed`."""
     n = len(columns)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -165,7 +171,7 @@ def store_transposed(_: Any, pointer: Any, step: Any, columns: Any) -> Any:
 
 
 def _transpose_pieces(builder: Any, lines: list[Any]) -> list[Any]:
-    """Each of the squares that lie side by side in the vectors, by zipping half with half."""
+    """Transpose each of the squares that lie side by side in `lines`, by repeated zips."""
     n, side = lines[0].type.count, len(lines)
     zips = [
         [at + start + i // 2 + i % 2 * n for at in range(0, n, side) for i in range(side)]

@@ -1,4 +1,4 @@
-"""Explicit vectors for CPU kernels.
+"""This module gives CPU kernels explicit SIMD vectors.
 
 A vector may be wider than a register: LLVM splits it. So one source serves AVX2, AVX-512 and NEON,
 and only the widths differ. A vector has a constant `.lanes`, which should be a power of two. It
@@ -28,8 +28,8 @@ from numba.extending import (
 from opkernels._backends.cpu.jit import I32, I64
 
 Vector: TypeAlias = Any  # for annotations
-ZERO = np.float32(0)  # a bare 0.0 would be float64
-PIECE = 16  # bytes that every processor shuffles, and streams, in one instruction
+ZERO = np.float32(0)  # A bare 0.0 would be float64.
+PIECE = 16  # Every processor can shuffle or stream this many bytes in one instruction.
 _BYTE_POINTER = ir.IntType(8).as_pointer()
 
 
@@ -65,7 +65,7 @@ def pick(builder: Any, a: Any, b: Any, lanes: Iterable[int]) -> Any:
 
 
 def join(builder: Any, parts: list[Any]) -> Any:
-    """Vectors end to end; a power of two of them."""
+    """Concatenate vectors. Their count must be a power of two."""
     while len(parts) > 1:
         pairs = zip(parts[::2], parts[1::2], strict=True)
         parts = [pick(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
@@ -110,7 +110,7 @@ def store(_: Any, pointer: Any, vector: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def load_rows(_: Any, pointer: Any, step: Any, count: Any, lanes: Any) -> Any:
-    """A tuple of `count` vectors that start `step` elements apart."""
+    """Load a tuple of `count` vectors that start `step` elements apart."""
     result = types.UniTuple(VectorType(pointer.dtype, lanes.literal_value), count.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -137,7 +137,7 @@ def row_address(builder: Any, pointer: Any, step: Any, row: int, kind: Any, colu
 
 @intrinsic(prefer_literal=True)
 def gather(_: Any, pointer: Any, step: Any, lanes: Any, last: Any) -> Any:
-    """Every `step`th element, one by one. A lane past `pointer[last]` repeats that one."""
+    """Load every `step`th element with scalar loads, clamping each index to `last`."""
     result = VectorType(pointer.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -155,7 +155,7 @@ def gather(_: Any, pointer: Any, step: Any, lanes: Any, last: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def load_every(_: Any, pointer: Any, step: Any, lanes: Any, count: Any) -> Any:
-    """The first `count` lanes from every `step`th element, which may go backwards."""
+    """Load every `step`th element into the first `count` lanes. `step` may be negative."""
     result = VectorType(pointer.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -174,7 +174,7 @@ def load_every(_: Any, pointer: Any, step: Any, lanes: Any, count: Any) -> Any:
 
 @intrinsic
 def store_every(_: Any, pointer: Any, step: Any, vector: Any, count: Any) -> Any:
-    """The first `count` lanes, to every `step`th element."""
+    """Store the first `count` lanes to every `step`th element."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         kind = args[2].type
@@ -191,7 +191,7 @@ def store_every(_: Any, pointer: Any, step: Any, vector: Any, count: Any) -> Any
 
 @intrinsic(prefer_literal=True)
 def load_part(_: Any, pointer: Any, lanes: Any, count: Any) -> Any:
-    """Only the first `count` lanes are read, and the rest are zero."""
+    """Load only the first `count` lanes, and set the rest to zero."""
     result = VectorType(pointer.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -199,7 +199,7 @@ def load_part(_: Any, pointer: Any, lanes: Any, count: Any) -> Any:
         address = builder.bitcast(args[0], kind.as_pointer())
         spare = cgutils.alloca_once(builder, kind)
         partial = builder.icmp_signed("<", args[2], I64(kind.count))
-        if result.dtype != types.float32:  # most processors cannot mask bytes: go by the stack
+        if result.dtype != types.float32:  # Most processors cannot mask bytes, so use the stack.
             with builder.if_then(partial, likely=False):
                 builder.store(kind(None), spare)
                 cgutils.raw_memcpy(builder, spare, address, args[2], result.dtype.bitwidth // 8)
@@ -218,7 +218,7 @@ def load_part(_: Any, pointer: Any, lanes: Any, count: Any) -> Any:
 
 @intrinsic
 def store_part(_: Any, pointer: Any, vector: Any, count: Any) -> Any:
-    """Only the first `count` lanes are written."""
+    """Store only the first `count` lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         kind = args[1].type
@@ -251,7 +251,7 @@ def _mask(builder: Any, count: Any, kind: Any) -> Any:
 
 @intrinsic
 def store_all(_: Any, pointer: Any, vectors: Any) -> Any:
-    """Write a tuple of vectors in turn."""
+    """Store a tuple of vectors contiguously."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for i, part in enumerate(cgutils.unpack_tuple(builder, args[1])):
@@ -263,7 +263,10 @@ def store_all(_: Any, pointer: Any, vectors: Any) -> Any:
 
 @intrinsic
 def stream_all(_: Any, pointer: Any, vectors: Any) -> Any:
-    """The same, but past the cache. Only where `can_stream`, and followed by `end_streaming`."""
+    """Store a tuple of vectors contiguously with non-temporal stores, which bypass the cache.
+
+    The pointer must pass `can_stream`, and `end_streaming` must follow the last store.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         parts, step = cgutils.unpack_tuple(builder, args[1]), 8 * PIECE // pointer.dtype.bitwidth
@@ -285,7 +288,7 @@ def can_stream(_: Any, pointer: Any) -> Any:
 
 @intrinsic
 def end_streaming(_: Any) -> Any:
-    """Make streamed stores visible to other threads."""
+    """Make non-temporal stores visible to other threads."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.fence("seq_cst")
@@ -317,7 +320,7 @@ def splat(_: Any, scalar: Any, lanes: Any) -> Any:
 
 @intrinsic
 def fma(_: Any, a: Any, b: Any, total: Any) -> Any:
-    """a * b + total, in one instruction where the processor has it."""
+    """Return a * b + total, in one instruction where the processor has it."""
     name = f"llvm.fmuladd.v{total.lanes}f32"
     return total(total, total, total), lambda _, builder, __, args: call_llvm(
         builder, name, args[0].type, *args
@@ -337,15 +340,15 @@ def lane_sum(_: Any, vector: Any) -> Any:
 
 
 def at_least(vector: Vector, bound: Any) -> Vector:
-    """The larger of each lane and `bound`. NaN stays NaN."""
+    """Return the larger of each lane and `bound`. NaN stays NaN."""
 
 
 def at_most(vector: Vector, bound: Any) -> Vector:
-    """The smaller of each lane and `bound`. NaN stays NaN."""
+    """Return the smaller of each lane and `bound`. NaN stays NaN."""
 
 
 def _define(function: Any, instructions: Callable[[Any, Any, Any], Any]) -> None:
-    """Give `function` its meaning for a vector with another, or with a scalar."""
+    """Overload `function` for two vectors, and for a vector and a scalar, which is broadcast."""
 
     def typer(a: Any, b: Any) -> Any:
         return a if isinstance(a, VectorType) else None

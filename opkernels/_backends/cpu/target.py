@@ -1,4 +1,4 @@
-"""The processor that kernels are compiled for."""
+"""This module describes the processor that kernels are compiled for."""
 
 import functools
 import math
@@ -10,7 +10,7 @@ LANES = {"avx512": 16, "avx2": 8, "neon": 4, "generic": 4}  # float32 values in 
 
 
 class Target(NamedTuple):
-    """In LLVM's words."""
+    """A target names a processor by LLVM's triple, CPU name and feature string."""
 
     triple: str
     cpu: str
@@ -34,7 +34,7 @@ class Target(NamedTuple):
 
 
 class Traits(NamedTuple):
-    """What a kernel may know of a CPU."""
+    """These are the properties of a CPU that a kernel's support and cost may depend on."""
 
     isa: str
     threads: int
@@ -48,7 +48,7 @@ class Traits(NamedTuple):
 
 @functools.cache
 def host() -> Target:
-    """This processor, or the one that Numba's variables describe."""
+    """Return the host processor, as overridden by NUMBA_CPU_NAME and NUMBA_CPU_FEATURES."""
     from llvmlite import binding
 
     cpu = os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name()
@@ -56,7 +56,7 @@ def host() -> Target:
     if features is None:
         try:
             features = "" if cpu == "generic" else binding.get_host_cpu_features().flatten()
-        except RuntimeError:  # LLVM cannot list them on every system
+        except RuntimeError:  # LLVM cannot list the features on every system.
             features = ""
     return Target(binding.get_process_triple(), cpu, features)
 
@@ -68,8 +68,12 @@ def traits(threads: int) -> Traits:
 
 @functools.cache
 def streaming_bytes() -> float:
-    """Beyond so many, writing past the cache pays: the largest cache's size, or a guess at it."""
-    if host().cpu in ("skylake-avx512", "cascadelake", "cooperlake"):  # whose cores stream slowly
+    """Return the size in bytes above which non-temporal stores pay off.
+
+    That is the size of the largest cache, or a guess if the system does not report it.
+    """
+    # Non-temporal stores are slow on these cores.
+    if host().cpu in ("skylake-avx512", "cascadelake", "cooperlake"):
         return math.inf
     try:
         files = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")

@@ -1,8 +1,8 @@
-"""The pool of native threads that runs a kernel's tasks.
+"""This module manages the pool of native threads that runs a kernel's tasks.
 
 Numba's own threading layers either abort on calls from two threads or kill a forked child. These
 workers never enter Python or take the GIL. They sleep on CPython's portable locks, and a forked
-child starts its own.
+child starts its own workers.
 """
 
 import ctypes
@@ -22,23 +22,27 @@ from opkernels._core.integers import whole
 from opkernels._core.kernel import in_turn, run_each
 
 MAX_THREADS = 1024
-# Python sees Ctrl-C only between native calls. So one of several launches ends after so many tasks,
-# and one launch is cut into slices of so many tasks or products for each thread.
-JOINED_TASKS, SLICE_TASKS, SLICE_PRODUCTS = 256, 128, 1 << 33
-LEAST_TASKS, MOST_SLICES = 12, 4096  # or threads would wait for each other at every slice's end
-LINE_WORDS = 16  # two cache lines: processors fetch them in pairs
+# Python sees Ctrl-C only between native calls, so each call is kept short. A batch of recorded
+# launches ends once it has BATCH_TASKS tasks. A long launch is cut into slices of SLICE_TASKS tasks
+# or SLICE_PRODUCTS multiply-adds for each thread.
+BATCH_TASKS, SLICE_TASKS, SLICE_PRODUCTS = 256, 128, 1 << 33
+# These limit the slicing, because the threads wait for each other at the end of every slice.
+MIN_SLICE_TASKS, MAX_SLICES = 12, 4096
+LINE_WORDS = 16  # This spans two cache lines, because processors fetch lines in pairs.
 _POOL = "opkernels._backends.cpu.pool_kernel"
 _WORD = ctypes.c_void_p
 
 
 class System(NamedTuple):
-    job: Longs  # one line for the job in hand, then one for each thread
+    job: Longs  # LINE_WORDS words for the current job's header, then as many for each thread
     locks: Longs
     release_lock: int
     yield_thread: int
 
 
 class WorkerSlot(NamedTuple):
+    """These arguments tell a worker thread which slot of `job` is its own, and how to wait."""
+
     job: Longs
     thread: int
     lock: int
@@ -49,14 +53,14 @@ class WorkerSlot(NamedTuple):
 class _Pool:
     def __init__(self) -> None:
         self._x86 = int(target.host().triple.startswith("x86"))
-        self.size = 1  # the caller is thread 0
+        self.size = 1  # The caller is thread 0.
         self._system = System(
-            job=_forever(bytes(8 * LINE_WORDS * (MAX_THREADS + 1))),
-            locks=_forever(bytes(8 * MAX_THREADS)),
+            job=_permanent_copy(bytes(8 * LINE_WORDS * (MAX_THREADS + 1))),
+            locks=_permanent_copy(bytes(8 * MAX_THREADS)),
             release_lock=_address(ctypes.pythonapi.PyThread_release_lock),
             yield_thread=_address(_yield_thread()),
         )
-        self.system = _forever(abi.pack(self._system))
+        self.system = _permanent_copy(abi.pack(self._system))
         self.launcher = compiler.function(f"{_POOL}:launcher", self._x86)
         self.launch = ctypes.CFUNCTYPE(None, *[_WORD] * 7)(self.launcher)
 
@@ -69,11 +73,13 @@ class _Pool:
                 _python("PyThread_acquire_lock", lock, 1)
                 _WORD.from_address(locks + 8 * self.size).value = lock
                 acquire = _address(ctypes.pythonapi.PyThread_acquire_lock)
-                seat = _forever(abi.pack(WorkerSlot(job, self.size, lock, acquire, yield_thread)))
-                # The count goes first, so that an interrupt cannot seat two workers together. A
-                # seat whose thread never started is harmless: the others take its tasks.
+                slot = _permanent_copy(
+                    abi.pack(WorkerSlot(job, self.size, lock, acquire, yield_thread))
+                )
+                # Count the slot first, so that an interrupt cannot put two workers in one slot. A
+                # slot whose thread never started is harmless: the other threads steal its tasks.
                 self.size += 1
-                _python("PyThread_start_new_thread", serve, seat)
+                _python("PyThread_start_new_thread", serve, slot)
 
 
 def _yield_thread() -> Any:
@@ -90,8 +96,8 @@ def _python(name: str, *args: int) -> int:
     return ctypes.PYFUNCTYPE(_WORD, *[_WORD] * len(args))((name, ctypes.pythonapi))(*args)
 
 
-def _forever(content: bytes) -> int:
-    """An aligned copy that is never freed, since workers outlive the interpreter."""
+def _permanent_copy(content: bytes) -> int:
+    """Return the address of an aligned copy, never freed since workers outlive the interpreter."""
     line = 8 * LINE_WORDS
     address = -(-_python("PyMem_RawMalloc", len(content) + line) // line) * line
     ctypes.memmove(address, content, len(content))
@@ -99,13 +105,13 @@ def _forever(content: bytes) -> int:
 
 
 _pool: _Pool | None = None
-_threads, _chosen = 0, False
+_threads, _set_by_user = 0, False
 
 
 def _forget_pool() -> None:
-    """A child may be given cores of its own, so it finds the default count again."""
+    """Drop the pool after a fork, and any default thread count, as the child's cores may differ."""
     global _pool, _threads
-    _pool, _threads = None, _threads * _chosen
+    _pool, _threads = None, _threads * _set_by_user
 
 
 if hasattr(os, "register_at_fork"):
@@ -126,26 +132,28 @@ def _run(
 def joined(run: Callable[[], object]) -> Callable[[], object]:
     """Record the launches, so that a replay needs only a few native calls."""
     steps: list[Callable[[], object]] = []
-    for native, parts in itertools.groupby(_each(run), lambda s: getattr(s, "func", None) is _run):
+    for native, parts in itertools.groupby(
+        _leaf_steps(run), lambda s: getattr(s, "func", None) is _run
+    ):
         if native:
-            steps += map(_replay, _in_groups(part.args for part in parts))
+            steps += map(_replay, _batches(part.args for part in parts))
         else:
             steps += parts
     return steps[0] if len(steps) == 1 else in_turn(*steps)
 
 
-def _each(run: Any) -> Iterator[Any]:
+def _leaf_steps(run: Any) -> Iterator[Any]:
     if isinstance(run, functools.partial) and run.func is run_each:
         for step in run.args:
-            yield from _each(step)
+            yield from _leaf_steps(step)
     else:
         yield run
 
 
-def _in_groups(launches: Iterable[tuple[Any, ...]]) -> list[list[tuple[Any, ...]]]:
+def _batches(launches: Iterable[tuple[Any, ...]]) -> list[list[tuple[Any, ...]]]:
     groups: list[list[tuple[Any, ...]]] = [[]]
     for launch in launches:
-        if sum(tasks for _, _, _, tasks, _, _ in groups[-1]) >= JOINED_TASKS:
+        if sum(tasks for _, _, _, tasks, _, _ in groups[-1]) >= BATCH_TASKS:
             groups.append([])
         groups[-1].append(launch)
     return groups
@@ -158,7 +166,7 @@ def _replay(launches: list[tuple[Any, ...]]) -> Callable[[], None]:
     rows, most = abi.pack(words), max(row[4] for row in launches)
     replay = ctypes.CFUNCTYPE(None, *[_WORD] * 5)(compiler.function(f"{_POOL}:replayer"))
 
-    def run(kept: object = launches) -> None:  # the rows point into them
+    def run(kept: object = launches) -> None:  # `kept` keeps alive what the rows point to.
         pool, threads = _pool or _start_pool(), min(most, _threads)
         if threads > pool.size:
             pool.grow(threads)
@@ -176,17 +184,18 @@ def _start_pool() -> _Pool:
 
 
 def compile_pool() -> None:
-    """All of its parts, though this process may have no use for workers."""
+    """Compile all of the pool's native code, even if this process needs no workers."""
     compiler.function(f"{_POOL}:server", _start_pool()._x86)
     compiler.function(f"{_POOL}:replayer")
 
 
 class Parallel:
-    """Calls of `kernel(buffers, arguments, task, thread)` for each task, on up to `threads`.
+    """This parallel loop calls `kernel(buffers, arguments, task, thread)` once for each task.
 
-    `arguments` is a block that is the same for every call. `buffers` is the block of arrays given
-    to `bind`. `thread` tells a task which share of the workspace is its own. `products` is all the
-    work, where a task may be long.
+    It uses up to `threads` threads. `arguments` is a block that is the same for every call.
+    `buffers` is the block of arrays given to `bind`. `thread` tells a task which share of the
+    workspace is its own. If tasks may be long, give the total count of multiply-adds as `products`,
+    so that the launch is cut into slices short enough for Ctrl-C.
     """
 
     def __init__(
@@ -195,14 +204,16 @@ class Parallel:
         self._keep = arguments
         self.threads = min(threads, tasks, get_num_threads())
         block, share = abi.pack(abi.flattened(arguments)), max(self.threads, 1)
-        wanted = max(tasks // SLICE_TASKS, min(products // SLICE_PRODUCTS, tasks // LEAST_TASKS))
-        count = min(max(wanted // share, 1), MOST_SLICES)
+        wanted = max(
+            tasks // SLICE_TASKS, min(products // SLICE_PRODUCTS, tasks // MIN_SLICE_TASKS)
+        )
+        count = min(max(wanted // share, 1), MAX_SLICES)
         edges = itertools.pairwise(tasks * i // count for i in range(count + 1))
         self._slices = [(kernel, block, first, end - first, self.threads) for first, end in edges]
-        _start_pool().grow(self.threads)  # now, so that the first call does not compile
+        _start_pool().grow(self.threads)  # Grow here, so that the first call does not compile.
 
     def bind(self, *buffers: np.ndarray | None) -> Callable[[], None]:
-        """An optional array may be left off the end."""
+        """Return the launch on these arrays. One optional array may be omitted from the end."""
         return self.bind_words(abi.pack((*buffers, None)))
 
     def bind_words(self, buffers: bytes) -> Callable[[], None]:
@@ -211,7 +222,7 @@ class Parallel:
 
 
 def get_num_threads() -> int:
-    """How many threads a CPU call may use.
+    """Return how many threads a CPU call may use.
 
     >>> get_num_threads() >= 1
     True
@@ -230,10 +241,10 @@ def set_num_threads(n: int) -> None:
 
     >>> set_num_threads(get_num_threads())
     """
-    global _threads, _chosen
+    global _threads, _set_by_user
     if whole("the number of threads", n, 1) > MAX_THREADS:
         raise ValueError(f"the number of threads must be at most {MAX_THREADS}, not {n}")
-    _threads, _chosen = int(n), True
+    _threads, _set_by_user = int(n), True
 
 
 def _default_threads() -> int:

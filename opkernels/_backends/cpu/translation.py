@@ -1,6 +1,6 @@
-"""From Python to LLVM's text, by Numba's front end alone.
+"""This module translates Python to textual LLVM IR, using only Numba's front end.
 
-Left to itself, Numba would optimise each helper and make machine code for it, which nothing runs.
+By default, Numba would optimise each helper and generate machine code for it that nothing runs.
 That is half of a build's time. Here a kernel and its helpers are linked first, and optimised once.
 """
 
@@ -15,28 +15,28 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 
 _TARGET = registry.cpu_target
-# For arrays, closures and `with`, which kernels do not have
-_IDLE_PASSES = {"nopython_rewrites", "inline_closure_likes", "with_lifting"}
+# These passes handle arrays, closures and `with` statements, which kernels do not use.
+_SKIPPED_PASSES = {"nopython_rewrites", "inline_closure_likes", "with_lifting"}
 
 
 class Function:
-    """A kernel or a helper, translated once for each tuple of argument types."""
+    """This wraps a kernel or a helper, and translates it once for each tuple of argument types."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._translated = functools.cache(functools.partial(_translated, function))
 
     def signature(self, args: Iterable[Any]) -> Any:
-        """A literal counts as its type, or each would be translated again."""
+        """Return the signature for `args`. Literals decay, so all values share one translation."""
         return self._translated(tuple(map(types.unliteral, args))).signature
 
     def invoke(self, context: Any, builder: Any, call: Any, values: Sequence[Any]) -> Any:
-        """It does not raise, so there is no status to look at."""
+        """Emit a call of the function. It cannot raise, so the returned status is ignored."""
         built = self._translated(call.args)
         context.add_linking_libs([built.library])
         return context.call_internal_no_propagate(builder, built.fndesc, call, values)[1]
 
     def modules(self, args: tuple[Any, ...], entry: str) -> list[str]:
-        """That of a C function named `entry` that calls this one, and all that it needs."""
+        """Return the IR modules of a C wrapper named `entry`, this function and its callees."""
         built, context = self._translated(args), _TARGET.target_context
         kind = ir.FunctionType(ir.VoidType(), [context.get_value_type(arg) for arg in args])
         wrapper = ir.Function(ir.Module(), kind, entry)
@@ -46,8 +46,8 @@ class Function:
         return [str(wrapper.module), *dict.fromkeys(_texts(built.library))]
 
 
-class _Text(JITCodeLibrary):
-    """A library that only keeps what it is given."""
+class _IrLibrary(JITCodeLibrary):
+    """This code library records IR and dependencies, and compiles nothing."""
 
     def __init__(self, name: str) -> None:
         super().__init__(_TARGET.target_context.codegen(), name)
@@ -62,7 +62,7 @@ class _Text(JITCodeLibrary):
 
 
 def _texts(library: Any) -> Iterator[str]:
-    if not isinstance(library, _Text):  # one of Numba's own functions, such as `min`
+    if not isinstance(library, _IrLibrary):  # This is one of Numba's own functions, such as `min`.
         yield str(library._get_module_for_linking())
         return
     yield from library.texts
@@ -73,7 +73,7 @@ def _texts(library: Any) -> Iterator[str]:
 class _Pipeline(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
         manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        manager.passes = [each for each in manager.passes if each[0].name() not in _IDLE_PASSES]
+        manager.passes = [each for each in manager.passes if each[0].name() not in _SKIPPED_PASSES]
         return [manager]
 
 
@@ -84,5 +84,5 @@ def _translated(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     with global_compiler_lock:
         contexts = _TARGET.typing_context, _TARGET.target_context
         return compiler.compile_extra(
-            *contexts, function, args, None, flags, {}, _Text(function.__name__), _Pipeline
+            *contexts, function, args, None, flags, {}, _IrLibrary(function.__name__), _Pipeline
         )

@@ -1,1 +1,1 @@
-"""NVIDIA GPUs: CuPy holds the arrays, NVRTC compiles, and the driver launches."""
+"""On NVIDIA GPUs, CuPy holds the arrays, NVRTC compiles, and the driver launches."""

@@ -1,4 +1,4 @@
-"""CUDA's side of kernel arguments: every kernel takes one struct, with addresses for its arrays."""
+"""This module packs CUDA kernel arguments. A kernel takes one struct, with arrays as addresses."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,15 +14,15 @@ def address(array: Array) -> int:
 
 
 def packer(arguments: Any) -> Callable[..., bytes]:
-    """Return a function from the PER_CALL fields of a struct to its bytes.
+    """Return a function that takes the PER_CALL fields of a struct, and returns the struct's bytes.
 
-    A pointer among those is given as its address. The caller keeps the other arrays alive.
+    A PER_CALL pointer is passed as an address. The caller keeps the other arrays alive.
     """
     return structs.packer(arguments, address)
 
 
 class Divisor(NamedTuple):
-    """A number that device code can divide by in three instructions, for dividends below 2³¹."""
+    """A divisor's magic number lets device code divide values below 2³¹ in three instructions."""
 
     value: Unsigned
     magic: Unsigned

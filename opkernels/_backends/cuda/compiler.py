@@ -1,4 +1,4 @@
-"""From a CUDA source to a cubin, by way of the disk cache. Needs no GPU.
+"""This module compiles CUDA source to a cubin, through the disk cache. It needs no GPU.
 
 NVRTC is called directly, since CuPy forces its own architecture and flushes denormals. The
 sources include no header of the toolkit, so none has to be installed.
@@ -21,8 +21,8 @@ def cubin(source: Source, architecture: str) -> bytes:
 
 
 def report(source: Source, architecture: str) -> str:
-    """What the assembler says of a fresh build: its registers, spills and warnings."""
-    # NVRTC has a cache of its own, and says nothing on a hit.
+    """Compile afresh, and return the ptxas log, which lists registers, spills and warnings."""
+    # NVRTC has a cache of its own, and logs nothing on a hit.
     uncached = ("--no-cache",) if version() >= (12, 9) else ()
     options = (*_options(architecture), "--ptxas-options=-v", *uncached)
     return _compile(source.file, source.text(), options)[1]

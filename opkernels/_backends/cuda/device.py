@@ -1,4 +1,4 @@
-"""A CUDA device. All work goes on CuPy's current stream, and only `download` waits for it."""
+"""This module implements the CUDA device. Launches are asynchronous, on CuPy's current stream."""
 
 import contextlib
 import functools
@@ -29,19 +29,20 @@ STREAMS_KEPT = 64
 
 class CudaDevice(Accelerator):
     kind, is_cpu = "cuda", False
-    alignment = 16  # of TMA and of vector loads
+    alignment = 16  # in bytes, as TMA and vector loads require
 
     def __init__(self, index: int) -> None:
         self.index, self.name = index, f"cuda:{index}"
-        self._facts = facts = cupy.cuda.runtime.getDeviceProperties(index)
+        self._properties = properties = cupy.cuda.runtime.getDeviceProperties(index)
         self._traits = Traits(
-            capability=10 * facts["major"] + facts["minor"],
-            processors=facts["multiProcessorCount"],
-            shared_bytes=facts["sharedMemPerBlockOptin"],
+            capability=10 * properties["major"] + properties["minor"],
+            processors=properties["multiProcessorCount"],
+            shared_bytes=properties["sharedMemPerBlockOptin"],
         )
         self._functions: dict[Source, c_void_p] = {}
         self._streams: BoundedCache[Any] = BoundedCache(STREAMS_KEPT)
-        self._held: dict[Any, tuple[int, list[object]]] = {}  # by event, with its stream
+        # This maps an event to its stream's handle and the arrays to keep until it completes.
+        self._held: dict[Any, tuple[int, list[object]]] = {}
 
     @property
     def traits(self) -> Traits:
@@ -49,7 +50,7 @@ class CudaDevice(Accelerator):
 
     @property
     def description(self) -> str:
-        name, memory = self._facts["name"].decode(), self._facts["totalGlobalMem"] / 2**30
+        name, memory = self._properties["name"].decode(), self._properties["totalGlobalMem"] / 2**30
         return f"{name}, {self.traits.architecture}, {memory:.0f} GiB"
 
     @functools.cached_property
@@ -67,7 +68,7 @@ class CudaDevice(Accelerator):
         driver.pop()
 
     def on_stream(self, handle: int) -> contextlib.AbstractContextManager[object]:
-        """Make another library's stream the current one, if it is not."""
+        """Make another library's stream the current one, unless it already is."""
         if cupy.cuda.get_current_stream(self.index).ptr == handle:
             return contextlib.nullcontext()
         return self._switched(handle)
@@ -88,18 +89,18 @@ class CudaDevice(Accelerator):
     def borrow(
         self, owner: object, address: int, shape: Shape, dtype: np.dtype, strides: Shape
     ) -> Array:
-        """A view of memory that `owner` keeps alive."""
+        """Return a view of memory that `owner` keeps alive."""
         size = dtype.itemsize + sum(map(operator.mul, shape, strides)) - sum(strides)
         memory = cupy.cuda.UnownedMemory(address, size if all(shape) else 0, owner, self.index)
         return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
 
     def from_dlpack(self, array: object) -> Array:
-        """The current stream waits for whatever is writing it."""
+        """Import an array by DLPack, making the current stream wait for pending writes to it."""
         with self:
             return cupy.from_dlpack(array)
 
     def hold(self, arrays: list[object]) -> None:
-        """Keep them alive until the current stream has done what it was given so far."""
+        """Keep `arrays` alive until the current stream has finished the work queued so far."""
         with self:
             stream, done = cupy.cuda.get_current_stream(), cupy.cuda.Event(disable_timing=True)
             if stream.ptr and stream.is_capturing():
@@ -116,9 +117,9 @@ class CudaDevice(Accelerator):
         return cupy.asarray(np.asarray(host, order="C"), blocking=True)
 
     def constant(self, host: np.ndarray) -> Array:
-        """Weights that any stream may read from now on.
+        """Upload read-only data, such as weights, that any stream may read once this returns.
 
-        They stay out of CuPy's pool, which would reuse them while another stream still reads.
+        The memory is not from CuPy's pool, which would reuse it while another stream still reads.
         """
         memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(host.nbytes), 0)
         array = cupy.ndarray(host.shape, host.dtype, memory)
@@ -130,7 +131,7 @@ class CudaDevice(Accelerator):
     def write(self, host: np.ndarray, array: Array) -> None:
         stream = cupy.cuda.get_current_stream()
         array.set(np.asarray(host, order="C"), stream)
-        stream.synchronize()  # or pinned memory could be changed before it is read
+        stream.synchronize()  # Otherwise the caller could change pinned memory before it is read.
 
     def download(self, array: Array) -> np.ndarray:
         return array.get()
@@ -170,7 +171,7 @@ class CudaDevice(Accelerator):
             if current() == index:
                 try:
                     return run(x, out, extras)
-                except DeviceError:  # a new thread has no context, and asking first would be slow
+                except DeviceError:  # A new thread has no context, and checking first is slow.
                     pass
             with self:
                 return run(x, out, extras)
@@ -188,18 +189,25 @@ class CudaDevice(Accelerator):
             self._held.pop(event, None)
 
     def stream(self, like: Array) -> Hashable:
-        """One handle stands for the default stream of each thread."""
+        """Identify the current stream. Per-thread default streams share a handle, so add the id."""
         handle = cupy.cuda.get_current_stream().ptr
         return (handle, threading.get_ident()) if handle == cupy.cuda.Stream.ptds.ptr else handle
 
     @contextlib.contextmanager
     def rewriting_constants(self, like: Array) -> Iterator[None]:
-        """A dependent kernel reads its constants early, but never before a fill has ended."""
+        """Follow the enclosed launches with a one-byte memset, which acts as a barrier.
+
+        With dependent launch, a kernel reads its constants before the previous kernel has ended,
+        but never before a previous memset has.
+        """
         yield
         cupy.cuda.alloc(1).memset_async(0, 1, cupy.cuda.get_current_stream())
 
     def record(self, run: Callable[[], object]) -> Callable[[], object]:
-        """As one graph. While the caller captures a graph of their own, the launches join that."""
+        """Return a function that replays the launches of `run` as one CUDA graph.
+
+        While the caller is capturing a graph, the launches join that graph instead.
+        """
         graph = None
 
         def replay() -> None:
@@ -216,9 +224,9 @@ class CudaDevice(Accelerator):
         return replay
 
     def seconds(self, call: Callable[[], object], times: int) -> float:
-        """From a graph, since the host takes longer over a launch than many kernels do."""
+        """Time `call` in a CUDA graph, since launch overhead exceeds the time of many kernels."""
         self.synchronize()
-        # A pool of its own keeps the workspace that the graph points at.
+        # A private memory pool keeps alive the workspace that the graph points to.
         pool, times = cupy.cuda.MemoryPool(), min(times, 50)
         with (
             self,
@@ -244,9 +252,10 @@ class CudaDevice(Accelerator):
         dependent: bool = False,
         cluster: int = 1,
     ) -> Callable[[bytes], None]:
-        """A function that launches the kernel of `source` on the bytes of its one struct.
+        """Return a function that launches the kernel of `source`, given its argument struct.
 
-        A `dependent` kernel follows kernels_cuda/ptx/dependent.cuh.
+        `dependent` asks for programmatic dependent launch where the GPU has it. The kernel must
+        then follow the rules in kernels_cuda/ptx/dependent.cuh.
         """
         if source not in self._functions:
             cubin = compiler.cubin(source, self.traits.architecture)
@@ -274,7 +283,10 @@ class CudaDevice(Accelerator):
 
 @contextlib.contextmanager
 def _current(stream: Any) -> Iterator[Any]:
-    """By itself, `with stream` would not go back to one that the caller chose with `use`."""
+    """Make `stream` current, and afterwards restore the previous stream.
+
+    `with stream` alone would not restore a stream that the caller chose with `use`.
+    """
     previous = cupy.cuda.get_current_stream()
     try:
         with stream:
@@ -313,7 +325,7 @@ def devices() -> list[CudaDevice]:
 
 
 def default() -> CudaDevice:
-    """CuPy's current device."""
+    """Return CuPy's current device."""
     return devices()[cupy.cuda.runtime.getDevice()]
 
 

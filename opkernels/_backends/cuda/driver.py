@@ -1,4 +1,4 @@
-"""The few calls into the CUDA driver that CuPy does not offer: dependent launch and tensor maps."""
+"""This module calls the CUDA driver for what CuPy lacks: dependent launch and TMA tensor maps."""
 
 import ctypes
 import functools
@@ -38,7 +38,7 @@ def _failure(name: str, status: int) -> DeviceError:
 
 
 def primary_context(index: int) -> c_void_p:
-    """The context that CuPy and PyTorch use."""
+    """Return the device's primary context, which CuPy and PyTorch also use."""
     device, context = c_int(), c_void_p()
     _call("cuDeviceGet", byref(device), index)
     _call("cuDevicePrimaryCtxRetain", byref(context), device)
@@ -54,7 +54,7 @@ def pop() -> None:
 
 
 def load(cubin: bytes, name: str, shared_bytes: int) -> c_void_p:
-    """A kernel of the current context, which may use up to `shared_bytes` of dynamic memory."""
+    """Load a kernel into the current context, allowing `shared_bytes` of dynamic shared memory."""
     module, function = c_void_p(), c_void_p()
     _call("cuModuleLoadData", byref(module), cubin)
     _call("cuModuleGetFunction", byref(function), module, name.encode())
@@ -67,7 +67,10 @@ def launcher(
     function: c_void_p, blocks: int, threads: int, shared_bytes: int,
     dependent: bool, cluster: int, stream: Callable[[], Any],
 ) -> Callable[[bytes], None]:  # fmt: skip
-    """Every kernel takes one struct. A `dependent` one may start before its predecessor ends."""
+    """Return a function that launches a kernel, given the bytes of its one argument struct.
+
+    A `dependent` kernel may start before the previous kernel ends.
+    """
     wanted = [_ATTRIBUTE.pack(_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0)] * dependent
     wanted += [_ATTRIBUTE.pack(_CLUSTER_DIMENSION, cluster, 1, 1)] * (cluster > 1)
     attributes = ctypes.create_string_buffer(b"".join(wanted))
@@ -90,10 +93,11 @@ def im2col_map(
     address: int, dtype: DType, to_tf32: bool, shape: Sequence[int], lower: Sequence[int],
     upper: Sequence[int], strides: Sequence[int], row_bytes: int, pixels: int,
 ) -> bytes:  # fmt: skip
-    """The TMA descriptor of a dense (C, W, H, N) tensor, whose copies are swizzled.
+    """Return the TMA descriptor for swizzled im2col copies from a dense (C, W, H, N) tensor.
 
-    A copy takes `row_bytes` of `pixels` window origins, which lie between the corners `lower` and
-    `upper`, `strides` apart. All pairs are (W, H). `to_tf32` rounds floats on the way.
+    A copy takes `row_bytes` of channels at each of `pixels` window origins. The origins lie
+    `strides` apart, between the corners `lower` and `upper`. All pairs are (W, H). With `to_tf32`,
+    the copy rounds floats to TF32.
     """
     (c, w, h, n), size = shape, dtype.itemsize
     raw = ctypes.create_string_buffer(128 + 64)

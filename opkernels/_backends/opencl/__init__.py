@@ -1,1 +1,1 @@
-"""OpenCL devices, through PyOpenCL."""
+"""This backend drives OpenCL devices through PyOpenCL."""

@@ -1,4 +1,4 @@
-"""What a launcher passes to a kernel, beside arrays and constants. This needs no PyOpenCL."""
+"""These are the kernel arguments other than arrays and constants. They do not need PyOpenCL."""
 
 import struct
 from typing import Any, NamedTuple
@@ -12,13 +12,16 @@ _FLOAT = np.dtype(np.float32)
 
 
 class Local(NamedTuple):
-    """Local memory."""
+    """This argument asks for a `__local` buffer."""
 
     size: int  # bytes
 
 
 class Region(NamedTuple):
-    """Floats in a workspace. It has what a launch needs of an array, and is far quicker to make."""
+    """A region is a float32 view into a workspace.
+
+    It has only the attributes that a launch reads, and is far quicker to make than an array.
+    """
 
     base_data: Any
     offset: int
@@ -39,7 +42,7 @@ def scalar(value: int) -> bytes:
 
 
 class CopyAxis(NamedTuple):
-    """An axis of common/strided_copy.cl. The strides count words, and may be negative."""
+    """This is an axis for kernels_cl/common/strided_copy.cl. Strides are signed counts of words."""
 
     size: Index
     src_stride: Index

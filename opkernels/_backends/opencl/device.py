@@ -1,4 +1,7 @@
-"""An OpenCL device. An array stays in its own context, and a call goes on its source's queue."""
+"""This module implements the OpenCL device.
+
+An array stays in its own context, and a call is enqueued on the queue of its source array.
+"""
 
 import contextlib
 import functools
@@ -60,7 +63,7 @@ class OpenClDevice(Accelerator):
         self._lock = threading.RLock()
         self._context: Any = None  # for arrays that come from the host
         self._own_queues: BoundedCache[Any] = BoundedCache(CONTEXTS_KEPT)
-        self._used_queues: dict[Any, None] = {}  # that may still have work
+        self._used_queues: dict[Any, None] = {}  # an ordered set of queues that may be busy
 
     @property
     def traits(self) -> Traits:
@@ -71,7 +74,7 @@ class OpenClDevice(Accelerator):
         return f"{self.handle.name.strip()}, {self.handle.platform.name.strip()}"
 
     def queue(self, like: Array = None) -> Any:
-        """The queue of `like`; or if it has none, one of ours in its context."""
+        """Return the queue of `like`, or if it has none, the library's own queue in its context."""
         self._check_process()
         if like is not None and like.queue in self._used_queues:
             return like.queue
@@ -91,7 +94,7 @@ class OpenClDevice(Accelerator):
             return queue
 
     def _check_process(self) -> None:
-        if self._forked:  # the driver's threads are gone, so any wait would hang
+        if self._forked:  # The driver's threads are gone, so any wait would hang.
             raise DeviceError(
                 f"{self.name} was opened before this process was forked, and its driver does not"
                 ' survive that; start the process with multiprocessing\'s "spawn" method'
@@ -100,9 +103,12 @@ class OpenClDevice(Accelerator):
     def launcher(
         self, source: Source, items: int, *fixed: Any, group: int | None = None, exact: bool = False
     ) -> Launcher:
-        """For at least `items` work-items, in groups of `group`, or smaller unless `exact`."""
+        """Return a launcher for at least `items` work-items, in work-groups of `group`.
+
+        If the build does not allow that size, the groups shrink, or with `exact` this raises.
+        """
         program = self._program(source)
-        # One size for all problems, as PoCL compiles again for each new one.
+        # The default is the same for all problems, because PoCL recompiles for each group size.
         group = group or (8 if self._traits.is_cpu else 64)
         if exact and group > program.most_items:
             self._traits = self._traits._replace(unfit=self._traits.unfit | {source})
@@ -119,14 +125,17 @@ class OpenClDevice(Accelerator):
     def binder(
         self, source: Source, items: int, group: int, arguments: Any
     ) -> Callable[..., Callable[[], None]]:
-        """The kernel takes the struct's pointers as parameters, and then a pointer to the rest."""
+        """Prepare a launch that passes the struct's pointers as separate kernel parameters.
+
+        A last parameter points to the struct's other fields.
+        """
         constants = [p for p in structs.pointers_of(arguments) if p is not structs.PER_CALL]
         block = Constant(np.frombuffer(structs.pack(arguments), np.uint8))
         launch = self.launcher(source, items, *constants, block, group=group)
         return lambda dst, *inputs: functools.partial(launch, self.queue(dst), (dst,), inputs)
 
     def group_size(self, source: Source, wanted: int) -> int:
-        """`wanted`, or the greatest power of two that the build allows."""
+        """Return `wanted` if the build allows it, or else the greatest power of two that fits."""
         most = min(self._program(source).most_items, self._traits.most_items)
         return wanted if wanted <= most else 1 << most.bit_length() - 1
 
@@ -145,7 +154,7 @@ class OpenClDevice(Accelerator):
         src_shape, dtype, shape, dst_dtype = src.shape, src.dtype.numpy, dst.shape, dst.dtype.numpy
         alignment = max(self.alignment, dtype.itemsize, dst_dtype.itemsize)
         parent, patterns = cl.mem_info.ASSOCIATED_MEMOBJECT, BoundedCache[Array](CONTEXTS_KEPT)
-        last: tuple[Any, Any] | None = None  # weak references to the arrays that passed before
+        last: tuple[Any, Any] | None = None  # weak references to the last valid `x` and `out`
 
         def plain(array: Array, shape: Shape, dtype: np.dtype) -> bool:
             return (
@@ -159,7 +168,7 @@ class OpenClDevice(Accelerator):
             )
 
         def new_result(x: Array) -> Array:
-            """PyOpenCL is far quicker to copy a pattern than to make an array from a shape."""
+            """Allocate the result by `empty_like`, which is far quicker than the constructor."""
 
             def pattern() -> Array:
                 self._check_size(shape, dst_dtype)
@@ -169,7 +178,7 @@ class OpenClDevice(Accelerator):
                 patterns.fetch(x.context, pattern), x.queue, x.allocator
             )
 
-        def go_together(x: Array, out: Array) -> bool:
+        def arrays_qualify(x: Array, out: Array) -> bool:
             return plain(x, src_shape, dtype) and (
                 out is None
                 or (
@@ -183,7 +192,7 @@ class OpenClDevice(Accelerator):
             nonlocal last
             pair = last
             if out is None or pair is None or pair[0]() is not x or pair[1]() is not out:
-                if not go_together(x, out):
+                if not arrays_qualify(x, out):
                     return None
                 if out is not None:
                     last = weakref.ref(x), weakref.ref(out)
@@ -202,7 +211,7 @@ class OpenClDevice(Accelerator):
 
     @contextlib.contextmanager
     def rewriting_constants(self, like: Array) -> Iterator[None]:
-        """Constants have no events, and a queue may be out of order."""
+        """Put barriers around the launches: constants have no events, and queues may reorder."""
         cl.enqueue_barrier(self.queue(like))
         yield
         cl.enqueue_barrier(self.queue(like))
@@ -211,7 +220,7 @@ class OpenClDevice(Accelerator):
         self.queue(like).flush()
 
     def workspace(self, size: int, like: Array) -> Array:
-        """Kept for each thread and queue, since a GPU's driver is slow to allocate."""
+        """Return a workspace, cached per thread and queue because GPU drivers allocate slowly."""
         kept, queue = self._workspaces.by_queue, self.queue(like)
         if (array := kept.get(queue)) is not None and array.size >= size:
             return array
@@ -225,7 +234,10 @@ class OpenClDevice(Accelerator):
         return self._array(self.queue(like), shape, dtype, None)
 
     def result(self, shape: Shape, dtype: np.dtype, like: Array) -> Array:
-        """From the allocator of `like`. A pool would hand out a temporary that is still in use."""
+        """Allocate a result with the allocator of `like`.
+
+        Temporaries avoid that allocator, because a pool would reuse one that is still in use.
+        """
         return self._array(self.queue(like), shape, dtype, like.allocator)
 
     def _array(self, queue: Any, shape: Shape, dtype: np.dtype, allocator: Any) -> Array:
@@ -303,10 +315,10 @@ class OpenClDevice(Accelerator):
         return parent.int_ptr, buffer.offset + array.offset
 
     def copy(self, src: Array, dst: Array) -> None:
-        """PyOpenCL copies only contiguous arrays, so this has a kernel of its own."""
+        """Copy with a strided kernel, because PyOpenCL copies only contiguous arrays."""
         if not src.size:
             return
-        # In the widest words that every address is a multiple of.
+        # Copy in the widest words that divide the element size, the offsets and the strides.
         size = src.dtype.itemsize
         word = math.gcd(size, 16, src.offset, dst.offset, *src.strides, *dst.strides)
         strides = zip(src.shape, src.strides, dst.strides, strict=True)
@@ -332,7 +344,7 @@ class OpenClDevice(Accelerator):
 def _shares_host_memory(handle: Any) -> bool:
     try:
         return bool(handle.host_unified_memory)
-    except cl.Error:  # the query is deprecated
+    except cl.Error:  # The query is deprecated.
         return bool(handle.type & cl.device_type.CPU)
 
 
@@ -346,7 +358,7 @@ def devices() -> list[OpenClDevice]:
     for platform in platforms:
         try:
             handles += [handle for handle in platform.get_devices() if handle.available]
-        except cl.Error:  # a driver whose hardware is absent
+        except cl.Error:  # This driver's hardware is absent.
             continue
     if not handles:
         raise DeviceError("no OpenCL driver lists a device")
@@ -356,7 +368,7 @@ def devices() -> list[OpenClDevice]:
 
 @functools.cache
 def default() -> OpenClDevice:
-    """The first GPU, or failing that the first device."""
+    """Return the first GPU, or failing that the first device."""
     return min(devices(), key=lambda device: not device.handle.type & cl.device_type.GPU)
 
 

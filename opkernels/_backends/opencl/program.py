@@ -1,4 +1,7 @@
-"""OpenCL kernels and constants. A plan serves any context, so each is made there on first use."""
+"""This module builds and launches OpenCL kernels, and holds their constants.
+
+A plan may run in any context, so kernels and constants are created in each context on first use.
+"""
 
 import struct
 import threading
@@ -20,12 +23,13 @@ from opkernels._core.tensor import Array
 
 CONTEXTS_KEPT = 8
 _long, _NO_OFFSET = struct.Struct("q").pack, bytes(8)
-_recording = threading.Lock()  # views, which threads may write at once, share a list of events
-_quiet = threading.Lock()  # `catch_warnings` is for one thread at a time
+# Views of one array share a list of events, and several threads may write those views at once.
+_events_lock = threading.Lock()
+_warnings_lock = threading.Lock()  # `catch_warnings` is not thread-safe.
 
 
 class Constant:
-    """Read-only data, such as packed weights."""
+    """A constant is read-only data, such as packed weights, with a buffer in each context."""
 
     def __init__(self, host: np.ndarray) -> None:
         self._host = as_storage(np.ascontiguousarray(host))
@@ -37,10 +41,10 @@ class Constant:
 
 
 class Program:
-    """One build of one kernel. The driver or PyOpenCL caches it on disk by its whole text."""
+    """A program is one build of a kernel. The driver or PyOpenCL caches it on disk by its text."""
 
     def __init__(self, source: Source, device: Any, context: Any) -> None:
-        """It is built in `context` at once, and in any other when first launched there."""
+        """Build in `context` at once. Any other context gets its build at its first launch."""
         self._source, self._device = source, device
         self._builds: BoundedCache[Any] = BoundedCache(CONTEXTS_KEPT)
         self._lock = threading.Lock()
@@ -49,9 +53,9 @@ class Program:
         )
 
     def kernel(self, context: Any, owner: object) -> Any:
-        """A kernel object for `owner` alone, and for another once it is gone.
+        """Return a kernel object for the sole use of `owner`, to be recycled when `owner` dies.
 
-        PyOpenCL leaves some source text behind for each that it makes, for good.
+        Recycling matters because PyOpenCL leaks some source text for each kernel object.
         """
         with self._lock:
             built, idle = self._builds.fetch(context, lambda: (self._build(context), []))
@@ -63,7 +67,7 @@ class Program:
         program = cl.Program(context, self._source.text())
         try:
             quiet = warnings.catch_warnings(action="ignore", category=cl.CompilerWarning)
-            with _quiet, quiet, progress.compiling(self._source.function):
+            with _warnings_lock, quiet, progress.compiling(self._source.function):
                 program.build(["-cl-std=CL1.2", "-w"], devices=[self._device])
         except cl.Error as error:
             message = f"{self._device.name} could not build {self._source.file}:\n{error}"
@@ -72,7 +76,7 @@ class Program:
 
 
 class Launcher:
-    """Launches `groups` work-groups of `items`, after their arrays' events.
+    """A launcher enqueues `groups` work-groups of `items`, to run after the arrays' events.
 
     The kernel takes each output and input as a pointer and an offset in elements, then the call's
     `scalars`, and then `fixed`. An input that is None is a null pointer, and bytes are a struct.
@@ -82,7 +86,7 @@ class Launcher:
         self._program, self._fixed = program, fixed
         self._sizes = (groups * items,), (items,)
         self._kernels: BoundedCache[Any] = BoundedCache(CONTEXTS_KEPT)
-        self._lock = threading.Lock()  # a kernel object holds its arguments
+        self._lock = threading.Lock()  # A kernel object stores its arguments, so calls take turns.
 
     def __call__(
         self, queue: Any, outputs: Sequence[Array], inputs: Sequence[Array], *scalars: bytes
@@ -106,25 +110,28 @@ class Launcher:
                 set_bytes(index, scalar)
                 index += 1
             done = cl.enqueue_nd_range_kernel(queue, kernel, *self._sizes, None, events)
-        # `done` follows all that it waited for. `add_event` would block once the list is long.
-        with _recording:
+        # `done` supersedes the events that it waited for. `add_event` would block on a long list.
+        with _events_lock:
             for array in outputs:
                 kept = [e for e in array.events if e not in events or _guards_memory(e)]
                 array.events[:] = kept if done in kept else [*kept, done]
 
     def _new_kernel(self, context: Any) -> tuple[Any, ...]:
-        """With `fixed` set once and for all, and kept alive."""
+        """Create and cache this context's kernel object, with `fixed` set once and kept alive."""
         kernel = self._program.kernel(context, self)
         fixed = [_argument(value, context) for value in self._fixed]
         for index, value in enumerate(fixed, kernel.num_args - len(fixed)):
             kernel.set_arg(index, value)
-        # Left to guess its type, PyOpenCL takes 20 µs over each scalar.
+        # `set_arg` has to guess an argument's type, which takes 20 µs for each scalar.
         set_bytes = getattr(kernel, "_set_arg_buf", kernel.set_arg)
         return self._kernels.fetch(context, lambda: (kernel, kernel.set_arg, set_bytes, fixed))
 
 
 def _guards_memory(event: Any) -> bool:
-    """The event of an unfinished copy keeps its host array alive, and blocks when it is dropped."""
+    """Return whether `event` belongs to an unfinished copy.
+
+    Such an event keeps the copy's host array alive, and dropping the event would block.
+    """
     return type(event) is not cl.Event and event.command_execution_status > 0
 
 

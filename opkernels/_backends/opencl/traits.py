@@ -1,4 +1,4 @@
-"""What a kernel may know of an OpenCL device."""
+"""Traits are the properties of an OpenCL device that a kernel's support and cost may depend on."""
 
 from typing import NamedTuple
 
@@ -9,8 +9,8 @@ class Traits(NamedTuple):
     is_cpu: bool
     processors: int  # compute units
     lanes: int  # floats in a native vector
-    most_items: int  # in a work-group
+    most_items: int  # the largest work-group size
     local_bytes: int
-    buffer_bytes: int  # in one allocation
-    # Builds that turned out to allow smaller work-groups than they need, for want of registers.
+    buffer_bytes: int  # the largest single allocation
+    # These builds turned out to use too many registers for the work-group size that they need.
     unfit: frozenset[Source] = frozenset()
