@@ -1,1 +1,1 @@
-"""Internal: what the convolution algorithms share."""
+"""This internal package holds what the convolution algorithms share."""

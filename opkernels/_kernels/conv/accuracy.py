@@ -1,4 +1,4 @@
-"""The promise on a convolution's accuracy, as an assertion."""
+"""This module asserts that a convolution's result meets the documented accuracy."""
 
 import dataclasses
 
@@ -15,22 +15,23 @@ from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels._runtime.arrays import to_host
 
-# These are the relative L2 errors of direct sums, and of Winograd and FFT.
+# Each pair bounds the relative L2 error: first of direct summation, then of Winograd and FFT.
 BOUNDS = {
     FLOAT64: (3e-6, 1e-5),
     FLOAT32: (3e-6, 1e-5),
     FLOAT16: (1e-3, 4e-3),
     BFLOAT16: (4e-3, 4e-3),
 }
-WORST_ELEMENT = 2  # in bounds, of the element's own sum of magnitudes
+# One element may be off by this many times the bound, relative to its own sum of magnitudes.
+WORST_ELEMENT = 2
 SAMPLED_INPUTS = 2_000_000
-FEW = 256  # with fewer results than this, their norm is too uncertain to measure against
+FEW_RESULTS = 256  # The norm of fewer results than this is too noisy to measure against.
 
 
 def bound_for(p: Problem, kernel: str | None) -> tuple[float, bool]:
-    """The relative L2 error that a kernel may have, and whether it works on whole tiles.
+    """Return the relative L2 error that a kernel may have, and whether it transforms whole tiles.
 
-    With no kernel's name, it is that of any kernel that could take the problem.
+    If `kernel` is None, return the loosest bound of any kernel that could run the problem.
     """
     tiled = p.dense and p.taps > 1 if kernel is None else kernel.startswith(("winograd", "fft"))
     if p.quantised:
@@ -49,7 +50,7 @@ def assert_conv_close(
     cancelling: bool = False,
     kernel: str | None = None,
 ) -> float:
-    """Check a convolution against float64, and give its relative L2 error.
+    """Check a convolution against the float64 reference, and return its relative L2 error.
 
     `kernel` is the `plan.kernel` that made the result. The error must be at most 3e-6 of the norm
     before the activation, or 1e-3 for float16 and for precision="fast". Winograd and FFT may have
@@ -83,20 +84,22 @@ def assert_conv_close(
     if tiled:  # A transform shares its rounding errors among the pixels of a tile.
         pixels = (p.layout.index("H"), p.layout.index("W"))
         worst = magnitude.max(pixels, keepdims=True, initial=0, where=np.isfinite(magnitude))
-        if not (worst.all() or np.isfinite(src).all()):  # NaNs have left only sums of padding.
+        # Where NaN or Inf reaches every window but those wholly in the padding, the maximum is 0.
+        # The scale then comes from the finite inputs alone.
+        if not (worst.all() or np.isfinite(src).all()):
             finite_src = np.nan_to_num(np.abs(src.astype(float)), posinf=0)
             plain = reference.convolve(bare, finite_src, *sizes[1:])  # type: ignore[arg-type]
             worst = np.where(worst == 0, plain.max(pixels, keepdims=True, initial=0), worst)
 
     slope = None if param.slope is None else reference.along_channels(p, param.slope)
-    room = WORST_ELEMENT * bound * worst
+    margin = WORST_ELEMENT * bound * worst
     exact, gain, finite = assert_activated(
-        result, p.dtype, p.activation, slope, before, room, bound
+        result, p.dtype, p.activation, slope, before, margin, bound
     )
 
-    # The errors are referred to the activation's input, unless its result is the larger.
+    # Errors are measured relative to the activation's input, or to its output if that is larger.
     finite &= np.isfinite(before)
-    scale = magnitude if cancelling or np.count_nonzero(finite) < FEW else np.abs(before)
+    scale = magnitude if cancelling or np.count_nonzero(finite) < FEW_RESULTS else np.abs(before)
     exact, gain = exact[finite], gain[finite]
     errors, scale = (result[finite] - exact) / gain, np.maximum(scale[finite], np.abs(exact) / gain)
     error, norm = (np.sqrt(np.square(a).sum()) for a in (errors, scale))
@@ -112,48 +115,53 @@ def assert_activated(
     activation: Activation,
     slope: np.ndarray | None,
     before: np.ndarray,
-    room: np.ndarray,
+    margin: np.ndarray,
     bound: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Check each element of a result whose value `before` the activation may be off by `room`.
+    """Check each element of a result whose value `before` the activation may be off by `margin`.
 
-    An activation passes that error on, magnified where its slope is above 1, and may add `bound`
-    of its own value. Returns the exact results, those gains, and which elements were finite.
+    An activation passes that error on, with a gain where its slope is above 1, and may add a
+    relative error of `bound`. Return the exact results, the gains, and a mask of the elements that
+    were finite and could be checked.
     """
     exact, low, high = (
-        activations.evaluate(activation, x, slope) for x in (before, before - room, before + room)
+        activations.evaluate(activation, x, slope)
+        for x in (before, before - margin, before + margin)
     )
-    gain = np.fmax(np.abs(low - exact), np.abs(high - exact)) / room
+    gain = np.fmax(np.abs(low - exact), np.abs(high - exact)) / margin
     gain = np.where(np.isfinite(gain), np.maximum(gain, 1), 1)
-    tolerance = np.maximum(gain * room, bound * np.abs(exact))
+    tolerance = np.maximum(gain * margin, bound * np.abs(exact))
 
-    # Next to a pole, an overflow or the edge of its domain, a function may rightly give anything.
+    # Near a pole, an overflow or the edge of the activation's domain, any result is acceptable.
     unsure = np.zeros(exact.shape, bool)
     if activation not in activations.BASIC:
         at_zero = activations.evaluate(activation, np.zeros(()))
         unsure = np.isfinite(low.astype(dtype)) != np.isfinite(high.astype(dtype))
-        unsure |= (np.abs(before) <= room) & ~np.isfinite(at_zero)
-        unsure &= np.isfinite(before) & np.isfinite(room)
+        unsure |= (np.abs(before) <= margin) & ~np.isfinite(at_zero)
+        unsure &= np.isfinite(before) & np.isfinite(margin)
         if result.shape == exact.shape:
             exact = np.where(unsure, result, exact)
-    # Below its smallest normal number, a format has a fixed step.
+    # Subnormal numbers have a fixed spacing, so the tolerance includes one such step.
     finite = assert_within(result, exact, dtype, tolerance + float(dtype.limits.smallest_subnormal))
     return exact, gain, finite & ~unsure
 
 
 def assert_samples_close(result: np.ndarray, src: np.ndarray, param: Param, kernel: str) -> None:
-    """The same check on as many pixels as the reference does in a moment, corners among them."""
+    """Run `assert_conv_close` on a sample of the output pixels, including the corners.
+
+    The sample is small enough for the reference to compute quickly.
+    """
     p = param._problem(TensorSpec.of(src))
     count = SAMPLED_INPUTS // (p.groups * p.depth * ceil_div(p.group_out, 32))
     sizes, rng = (p.batch, p.y.out, p.x.out), np.random.default_rng(0)
-    # The window on the image's middle is there too, since padding may hold all the others.
+    # The window at the image's centre is sampled too, since all the others may lie in the padding.
     middles = (0, *((a.before + (a.size - a.reach) // 2) // a.stride for a in (p.y, p.x)))
     ends = ([0, middle, size - 1] for middle, size in zip(middles, sizes, strict=True))
     corners = np.ravel_multi_index(np.ix_(*ends), sizes, mode="clip")
     pixels = np.union1d(corners, rng.choice(p.pixels, min(count, p.pixels), replace=False))
     n, y, x = np.unravel_index(pixels, sizes)
 
-    # The windows lie side by side in one image, which the kernel crosses a window at a time.
+    # The sampled windows are laid side by side in one image, with a stride of one window.
     rows, columns = (
         np.add.outer(at * a.stride - a.before, np.arange(a.taps) * a.dilation)
         for at, a in ((y, p.y), (x, p.x))

@@ -1,7 +1,8 @@
-"""The cost model of CUDA and OpenCL: a kernel counts its work, and a table prices the counts.
+"""This module holds the cost model of the CUDA and OpenCL convolution kernels.
 
-Work is sorted by what it waits for. The "serial" counts add to the time. Each other entry is a
-resource that runs beside the rest, so the busiest of those sets the pace.
+A kernel counts its cost features, and a table gives each feature a cost coefficient. Features are
+grouped by the resource that they use. The "serial" group adds directly to the time. The other
+resources run concurrently, so the busiest of them determines the rest of the time.
 """
 
 from abc import abstractmethod
@@ -11,8 +12,9 @@ from typing import Any
 from opkernels._core.kernel import Kernel
 from opkernels._kernels.conv.problem import Problem
 
-Features = dict[str, dict[str, float]]  # by resource, and then by the name of a price
-SHARPNESS = 4  # of the maximum: resources that are nearly as busy get in each other's way
+Features = dict[str, dict[str, float]]  # by resource, and then by the name of a cost coefficient
+# This is the exponent of the soft maximum: resources that are almost equally busy slow each other.
+SHARPNESS = 4
 CACHED_BYTES = 24 << 20
 
 
@@ -25,7 +27,7 @@ class ModelledKernel(Kernel):
     def cost_features(self, p: Problem, traits: Any) -> Features: ...
 
     def variants(self, p: Problem, traits: Any) -> Iterator["ModelledKernel"]:
-        """The ways to run that it chooses among, so that each can be timed."""
+        """Yield the configurations that this kernel chooses among, so that each can be timed."""
         yield self
 
     def microseconds(self, features: Features) -> float:
@@ -42,7 +44,7 @@ def busiest(times: Iterable[float]) -> float:
 
 
 def memory(p: Problem, traits: Any, weight_bytes: float = 0) -> dict[str, float]:
-    """A GPU's traffic."""
+    """Return the cost features of a GPU's global memory traffic."""
     read, written = p.sources[0].nbytes + weight_bytes, p.dst.nbytes
     uncached = min(read + written, 2 * max(read + written - CACHED_BYTES, 0))
     counts = {"read": read, "written": written, "uncached": uncached}
@@ -50,5 +52,8 @@ def memory(p: Problem, traits: Any, weight_bytes: float = 0) -> dict[str, float]
 
 
 def slowness(traits: Any) -> float:
-    """Of the whole card beside an H100, for work that is not counted for one processor."""
+    """Return how many times slower than an H100 this GPU is, going by its multiprocessor count.
+
+    This scales the features that are counted for the whole GPU, not for one multiprocessor.
+    """
     return 132 / traits.processors

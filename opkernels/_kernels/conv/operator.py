@@ -1,4 +1,4 @@
-"""`op` and `plan`, the same for every convolution package but for the kernels behind them."""
+"""This module makes `op` and `plan` for the convolution packages, which differ only in kernels."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ INPUTS = [Input(dtypes=(*ALL_FLOATS, UINT8)), Input("residual", keyword=True)]
 
 
 def algorithm(module: str, kernels: Iterable[Kernel]) -> Operator:
-    """Return convolution as an operator that keeps to some of its kernels."""
+    """Return a convolution operator that is restricted to these kernels and the reference."""
     return Operator(module, Param, (*kernels, *reference.KERNELS), inputs=INPUTS)
 
 
@@ -28,7 +28,7 @@ def entry_points(operator: Operator) -> tuple[Callable[..., Array], Callable[...
         out: Array = None,
         residual: Array = None,
     ) -> Array:
-        """Convolve `src` on `device`, or where it lives if that is None.
+        """Convolve `src` on `device`, or on the device that holds `src` if `device` is None.
 
         The result is the same kind of array as `src`, lives where it does, and has its dtype and
         layout. It goes into `out` if that is given. `residual`, of the result's shape and dtype,
@@ -52,9 +52,9 @@ def entry_points(operator: Operator) -> tuple[Callable[..., Array], Callable[...
         *,
         kernel: str | None = None,
     ) -> Plan:
-        """Compile and pack now for sources of this shape and dtype. None means "cpu".
+        """Compile a kernel and pack the weights in advance, for sources of this shape and dtype.
 
-        `kernel` pins one by name, in place of the usual choice.
+        A `device` of None means "cpu". `kernel` names a kernel to use instead of the usual choice.
 
         >>> import numpy as np
         >>> plan((1, 3, 8, 8), "float32", Param(np.ones((4, 3, 3, 3)))).out_shape

@@ -1,4 +1,8 @@
-"""Weights, biases and slopes, laid out for kernels that take output channels a panel at a time."""
+"""This module packs weights, biases and slopes into panels of output channels.
+
+A panel is the run of output channels that one tile of a kernel computes. `depth` is the GEMM's K,
+the reduction dimension.
+"""
 
 from collections.abc import Callable
 
@@ -12,7 +16,10 @@ from opkernels._kernels.conv.problem import Problem
 
 
 def rounded_weight(p: Problem, param: Param) -> np.ndarray:
-    """(groups, out, in, taps), in the problem's dtype. Bytes are int16, less their zero point."""
+    """Return the weights as (groups, out, in, taps), rounded to the problem's dtype.
+
+    Quantised weights are returned as int16, with their zero point subtracted.
+    """
     if param.quant:
         weight = quant.centred(param.quant, param.weight)
     else:
@@ -24,7 +31,7 @@ def rounded_weight(p: Problem, param: Param) -> np.ndarray:
 def panels(
     matrix: np.ndarray, width: int, depth_multiple: int = 1, dtype: type = np.float32
 ) -> np.ndarray:
-    """(groups, out, depth) as (groups, panels, depth, width), filled up with zeros."""
+    """Pack (groups, out, depth) as (groups, panels, depth, width), padded with zeros."""
     return panels_of(
         matrix, lambda part: part, round_up(matrix.shape[2], depth_multiple), width, dtype
     )
@@ -37,7 +44,7 @@ def panels_of(
     width: int,
     dtype: type,
 ) -> np.ndarray:
-    """The same, of filters that are `flattened` a panel at a time, with no whole copy."""
+    """Pack like `panels`, but apply `flattened` to one panel at a time, to avoid a full copy."""
     packed = aligned_empty((len(filters), ceil_div(filters.shape[1], width), depth, width), dtype)
     packed[:, -1] = 0
     for panel in range(packed.shape[1]):
@@ -48,12 +55,15 @@ def panels_of(
 
 
 def tap_major(p: Problem, param: Param) -> np.ndarray:
-    """(groups, out, depth), with the input channels of each tap together."""
+    """Return the weights as (groups, out, depth), with each tap's input channels contiguous."""
     return rounded_weight(p, param).transpose(0, 1, 3, 2).reshape(p.groups, p.group_out, p.depth)
 
 
 def bias_and_factor(p: Problem, param: Param, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """In panels of `width` channels. The factor is the slope, or for bytes the multiplier."""
+    """Return the bias and a factor for each channel, padded to panels of `width` channels.
+
+    The factor is the leaky ReLU's slope or, for uint8, the multiplier that requantizes.
+    """
     if param.quant is None:
         return per_channel(p, param.bias, width), per_channel(p, param.slope, width)
     multipliers = quant.multipliers(param.quant, p.groups * p.group_out)
@@ -63,7 +73,7 @@ def bias_and_factor(p: Problem, param: Param, width: int) -> tuple[np.ndarray, n
 def per_channel(
     p: Problem, values: np.ndarray | None, width: int, dtype: type = np.float32
 ) -> np.ndarray:
-    """A bias or the slopes, with each group filled up to whole panels. None is zeros."""
+    """Return per-channel values with each group padded to whole panels. None gives zeros."""
     if values is None:
         values = np.zeros(p.groups * p.group_out)
     with np.errstate(over="ignore"):

@@ -1,4 +1,4 @@
-"""The one `Param` of every convolution algorithm."""
+"""This module defines the `Param` that all the convolution algorithms share."""
 
 from collections.abc import Sequence
 
@@ -16,11 +16,13 @@ from opkernels._kernels.conv.problem import Problem
 from opkernels._kernels.conv.quant import Quant, check
 from opkernels._runtime.arrays import to_host
 
-_LARGEST = 2**31 - 1  # of any one size; products of sizes are 64-bit in every kernel
+_LARGEST = 2**31 - 1  # This limits each size. Products of sizes are 64-bit in every kernel.
 
 
 class Param(MapsParam):
-    """The weights and settings of a 2-D cross-correlation, as in PyTorch and ONNX. Immutable.
+    """A Param holds the weights and settings of a 2-D convolution, and is immutable.
+
+    The operation is a cross-correlation, as in PyTorch and ONNX.
 
     weight: (out, in / groups, kh, kw), whatever the layout. It is copied.
     bias: one value for each output channel.
@@ -144,7 +146,7 @@ def _on_host(name: str, value: Array, kind: str) -> np.ndarray:
 
 
 def floats(name: str, value: Array) -> np.ndarray:
-    """A copy on the host. Plain integers, as in a Sobel filter, become floats."""
+    """Return a host copy as floats. Integers wider than a byte, as in a Sobel filter, convert."""
     if isinstance(value, Unchanging):
         return value.array
     array = _on_host(name, value, "floats")

@@ -1,4 +1,4 @@
-"""A convolution with its sizes settled."""
+"""This module describes a convolution whose shapes and dtype are all known."""
 
 import math
 from dataclasses import dataclass, replace
@@ -17,8 +17,8 @@ class Problem(kernel.Problem):
     y: Axis
     x: Axis
     groups: int
-    group_in: int  # channels
-    group_out: int
+    group_in: int  # input channels in each group
+    group_out: int  # output channels in each group
     dtype: DType
     layout: str
     activation: Activation
@@ -29,17 +29,17 @@ class Problem(kernel.Problem):
 
     @property
     def takes_pixel_stride(self) -> bool:
-        """A residual then has that stride too."""
+        """Return whether the output may have a pixel stride. A residual must share that stride."""
         return self.channels_last
 
     @property
     def channels_out(self) -> int:
-        """Return the channels of the array that the result lies in."""
+        """Return the channel count of the array that holds the result: its pixel stride in NHWC."""
         return self.pixel_stride or self.groups * self.group_out
 
     @property
     def is_row(self) -> bool:
-        """Whether it is one vector times a matrix, as a dense layer is at batch 1."""
+        """Return whether the problem is a GEMV, as a dense layer is at batch 1."""
         return self.batch * self.groups * self.y.padded * self.x.padded == 1
 
     @property
@@ -52,7 +52,7 @@ class Problem(kernel.Problem):
 
     @property
     def dense(self) -> bool:
-        """Whether it has neither stride nor dilation."""
+        """Return whether the convolution has neither stride nor dilation."""
         return all(a.stride == 1 and a.reach == a.taps for a in (self.y, self.x))
 
     @property
@@ -61,21 +61,22 @@ class Problem(kernel.Problem):
 
     @property
     def depth(self) -> int:
-        """The products in each sum."""
+        """Return the GEMM's K, the reduction dimension: the number of products in each output."""
         return self.taps * self.group_in
 
     @property
     def few_products(self) -> bool:
-        """Whether a tiny image has so few products that all of them may be small by chance.
+        """Return whether a tiny image has so few products that all may be small by chance.
 
-        A transform's error follows every weight and input of its tile, and would break the bound.
+        The error of Winograd or FFT scales with every weight and input of a tile, so it would then
+        exceed the accuracy bound.
         """
         products = self.group_in * math.prod(min(a.size, a.taps) for a in (self.y, self.x))
         return products < 16 and self.y.size * self.x.size < 64
 
     @property
     def pixels(self) -> int:
-        """Of the result, over the whole batch."""
+        """Return the number of output pixels in the whole batch."""
         return self.batch * self.y.out * self.x.out
 
     @property
@@ -93,7 +94,10 @@ class Problem(kernel.Problem):
         return {} if self.quantised else {"residual": self.dst}
 
     def flattened(self) -> "Problem":
-        """A plain 1×1 convolution as one long row, which in NHWC runs on through the batch."""
+        """Return an unpadded, unstrided 1×1 convolution as one long row of pixels.
+
+        In NHWC the row spans the whole batch. Any other problem is returned unchanged.
+        """
         if self.taps > 1 or any(a.stride > 1 or a.padded > a.size for a in (self.y, self.x)):
             return self
         if self.channels_last:

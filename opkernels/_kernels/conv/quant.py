@@ -1,4 +1,4 @@
-"""The scales and zero points of a uint8 convolution, and the constants that follow from them."""
+"""This module holds a uint8 convolution's scales and zero points, and derives its constants."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ _INT32 = np.iinfo(np.int32)
 
 @dataclass(frozen=True)
 class Quant:
-    """How bytes stand for numbers: a byte `q` means `scale * (q - zero)`. Immutable.
+    """A Quant holds scales and zero points: a byte `q` means `scale * (q - zero)`. It is immutable.
 
     Each argument is `(scale, zero)`. The weights may have one scale, and one zero point, for each
     output channel. Scales are rounded to float32.
@@ -65,7 +65,7 @@ def _zero(name: str, value: Any) -> int:
 
 
 def check(quant: Quant, weight: np.ndarray, bias: np.ndarray | None) -> None:
-    """That `quant` suits these weights, and that no sum can leave int32."""
+    """Raise an error unless `quant` suits these weights and no accumulator can overflow int32."""
     for name, values in zip(("scale", "zero point"), quant.weight, strict=True):
         if np.size(values) not in (1, len(weight)):
             raise ValueError(
@@ -89,19 +89,19 @@ def check(quant: Quant, weight: np.ndarray, bias: np.ndarray | None) -> None:
 
 
 def centred(quant: Quant, weight: np.ndarray) -> np.ndarray:
-    """The weights less their zero point, as int16."""
+    """Return the weights minus their zero point, as int16."""
     return weight - np.array(quant.weight[1], np.int16).reshape(-1, 1, 1, 1)
 
 
 def multipliers(quant: Quant, channels: int) -> np.ndarray:
-    """From a sum to the result's scale, for each output channel."""
+    """Return the multiplier that requantizes each output channel's int32 accumulator."""
     with np.errstate(over="ignore"):
         exact = quant.src[0] * np.array(quant.weight[0]) / quant.dst[0]
         return np.broadcast_to(exact.astype(np.float32), channels)
 
 
 def limits(dst: Quantisation, activation: Activation) -> tuple[int, int]:
-    """The least and the greatest result."""
+    """Return the range to which a uint8 result is clamped, which also applies the activation."""
     scale, zero = dst
     six = min(zero + round(6 / scale), 255)
     return zero if activation else 0, six if activation == "relu6" else 255

@@ -1,4 +1,4 @@
-"""The one reference of every convolution algorithm: the definition, in float64."""
+"""This module is the reference for every convolution algorithm: the definition, in float64."""
 
 import functools
 from typing import Any
@@ -16,19 +16,19 @@ from opkernels._kernels.conv.problem import Problem
 
 
 def correlate(p: Problem, src: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """The bare sums, as float64 in NCHW."""
+    """Return the cross-correlation with no epilogue, as float64 in NCHW."""
     images = src.transpose(0, 3, 1, 2) if p.channels_last else src
     padding = ((0, 0), (0, 0), (p.y.before, p.y.after), (p.x.before, p.x.after))
     images = np.pad(images.astype(np.float64), padding)
     filters = weight.astype(np.float64).reshape(p.groups, p.group_out, *weight.shape[1:])
-    sums = np.zeros((p.batch, p.groups, p.group_out, p.y.out * p.x.out))
+    acc = np.zeros((p.batch, p.groups, p.group_out, p.y.out * p.x.out))
     for r, s in np.ndindex(p.y.taps, p.x.taps):
         seen = images[:, :, r * p.y.dilation :: p.y.stride, s * p.x.dilation :: p.x.stride]
         seen = seen[:, :, : p.y.out, : p.x.out].reshape(
-            p.batch, p.groups, p.group_in, sums.shape[-1]
+            p.batch, p.groups, p.group_in, acc.shape[-1]
         )
-        sums += np.einsum("ngcp,gkc->ngkp", seen, filters[..., r, s])
-    return sums.reshape(p.batch, p.groups * p.group_out, p.y.out, p.x.out)
+        acc += np.einsum("ngcp,gkc->ngkp", seen, filters[..., r, s])
+    return acc.reshape(p.batch, p.groups * p.group_out, p.y.out, p.x.out)
 
 
 def convolve(
@@ -39,8 +39,8 @@ def convolve(
     slope: np.ndarray | None = None,
     residual: np.ndarray | None = None,
 ) -> np.ndarray:
-    """In float64, in the problem's layout. The weights are rounded to its dtype first."""
-    with np.errstate(all="ignore"):  # NaN and Inf are results like any other
+    """Convolve in float64, in the problem's layout, with the weights rounded to its dtype first."""
+    with np.errstate(all="ignore"):  # NaN and Inf are valid results.
         y = correlate(p, src, weight.astype(p.dtype))
         if p.channels_last:
             y = y.transpose(0, 2, 3, 1)
@@ -54,14 +54,14 @@ def convolve(
 def convolve_bytes(
     p: Problem, src: np.ndarray, weight: np.ndarray, bias: np.ndarray | None, scales: quant.Quant
 ) -> np.ndarray:
-    """The uint8 result. Sums that fit int32 are exact in float64."""
-    sums = correlate(p, src.astype(np.int16) - scales.src[1], quant.centred(scales, weight))
+    """Return the requantized uint8 result. Float64 is exact here, since the sums fit int32."""
+    acc = correlate(p, src.astype(np.int16) - scales.src[1], quant.centred(scales, weight))
     if p.channels_last:
-        sums = sums.transpose(0, 2, 3, 1)
+        acc = acc.transpose(0, 2, 3, 1)
     if bias is not None:
-        sums += along_channels(p, bias)
+        acc += along_channels(p, bias)
     with np.errstate(over="ignore"):
-        y = sums.astype(np.float32) * along_channels(p, quant.multipliers(scales, len(weight)))
+        y = acc.astype(np.float32) * along_channels(p, quant.multipliers(scales, len(weight)))
     return np.clip(
         np.rint(y) + scales.dst[1], *quant.limits(Quantisation(*scales.dst), p.activation)
     ).astype(np.uint8)

@@ -1,4 +1,4 @@
-"""A convolution as the CUDA and OpenCL kernels take it."""
+"""This module defines the structs that describe a convolution to the CUDA and OpenCL kernels."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ class Axis(NamedTuple):
     taps: int
     stride: int
     dilation: int
-    before: int  # This is the padding.
+    before: int  # the padding before the first pixel
     out: int
 
     @classmethod
@@ -29,8 +29,8 @@ class Conv(NamedTuple):
     group_out: int
     channels_out: int  # In NHWC, this is the result's pixel stride.
     channels_last: bool
-    activation: int  # This selects among those of the build.
-    # These are the zero points and the limits of requantisation.
+    activation: int  # an index into the activations that the kernel was compiled with
+    # A uint8 kernel requantizes with these zero points and clamps to these limits.
     src_zero: int
     dst_zero: int
     least: int
@@ -45,7 +45,7 @@ class Conv(NamedTuple):
 
 
 def zero_points_and_limits(p: Problem) -> tuple[int, int, int, int]:
-    """Return the source's and the result's zero point, and the least and the greatest result."""
+    """Return the zero points of the source and the result, and the result's clamping range."""
     src, dst = p.src_quantisation, p.dst_quantisation
     if src is None or dst is None:
         return 0, 0, 0, 0

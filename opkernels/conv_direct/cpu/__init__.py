@@ -1,4 +1,4 @@
-"""Direct convolution on the CPU."""
+"""This package holds the CPU's direct convolution kernels."""
 
 from opkernels.conv_direct.cpu import depthwise, planes
 

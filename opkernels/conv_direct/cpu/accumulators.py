@@ -1,4 +1,4 @@
-"""Where the direct kernels keep their sums. They multiply in float32, whatever the dtype."""
+"""This module stores the direct kernels' accumulators, which are float32 for every dtype."""
 
 from typing import Any
 
@@ -9,17 +9,19 @@ from opkernels._backends.cpu.jit import inline, pointer_to, rowwise
 from opkernels._backends.cpu.numbers import convert
 from opkernels._backends.cpu.simd import Vector, store_rows
 from opkernels._kernels.conv.cpu.abi import Layer
-from opkernels._kernels.conv.cpu.product import add_kept
+from opkernels._kernels.conv.cpu.product import add_stored
 
 
 @inline
-def keep(layer: Layer, totals: Any, row: Any, sums: Floats, pitch: int, first: bool) -> None:
-    """Add a chunk's totals to the sums, or start them. For bytes the sums are int32."""
+def store_or_add(
+    layer: Layer, acc: Any, row: Any, acc_buf: Floats, pitch: int, first: bool
+) -> None:
+    """Add a chunk's accumulators to the buffer, or store them if `first`. For uint8 it is int32."""
     if layer.quantised:
-        whole, kept = _as_integers(totals), pointer_to(np.int32, sums)
-        store_rows(kept, pitch, whole if first else add_kept(whole, row, kept, pitch))
+        ints, stored = _as_integers(acc), pointer_to(np.int32, acc_buf)
+        store_rows(stored, pitch, ints if first else add_stored(ints, row, stored, pitch))
     else:
-        store_rows(sums, pitch, totals if first else add_kept(totals, row, sums, pitch))
+        store_rows(acc_buf, pitch, acc if first else add_stored(acc, row, acc_buf, pitch))
 
 
 @rowwise

@@ -1,4 +1,4 @@
-"""The CPU's depthwise kernel: its variants, its blocks, and its arguments."""
+"""This module launches depthwise_kernel.py, the CPU's depthwise convolution."""
 
 import itertools
 from dataclasses import dataclass
@@ -17,14 +17,15 @@ from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher
 from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
-from opkernels._kernels.conv.cpu.blocks import Patch, Window, finishing_time, odd_lines, splits
+from opkernels._kernels.conv.cpu.blocks import Patch, Window, finishing_time, odd_line_pitch, splits
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_direct.cpu.abi import CHUNK, Depthwise
 
 FACTORY = "opkernels.conv_direct.cpu.depthwise_kernel:depthwise"
-RUNS = [(1, 1), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1)]  # taps that share their loads, and stride
-PIXELS = {"avx512": 7, "avx2": 4, "neon": 4, "generic": 2}  # in a tile
+# Each variant is (run, stride). A run is the neighbouring taps of a row, which share their loads.
+RUNS = [(1, 1), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1)]
+PIXELS = {"avx512": 7, "avx2": 4, "neon": 4, "generic": 2}  # output pixels in a register tile
 BLOCK_FLOATS = 16 << 10
 
 
@@ -65,38 +66,40 @@ class OverChannels(launcher.CpuKernel):
         vectors = p.batch * p.y.out * round_up(p.x.out, pixels) * channels / LANES[isa]
         loads = ((pixels - 1) * self.stride + 2 * self.run) / (pixels * self.run)
         products = vectors * p.taps
-        work = costs.Features(products=products, loads=2 * products * loads, kept=vectors)
+        features = costs.Features(products=products, loads=2 * products * loads, kept=vectors)
         if _in_place(p):
-            return work
+            return features
         y, x = Window.of(p.y, p.y.out), Window.of(p.x, p.x.out)
-        return work.plus(
-            costs.moving(p, isa, p.batch * y.size * x.bands, x.length, channels, False, x.step),
-            costs.moving(p, isa, p.batch * p.y.out, p.x.out, channels, False),
+        return features.plus(
+            costs.copy_features(
+                p, isa, p.batch * y.size * x.bands, x.length, channels, False, x.step
+            ),
+            costs.copy_features(p, isa, p.batch * p.y.out, p.x.out, channels, False),
         )
 
     def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         p, (isa, threads, _) = problem, device.traits
         in_place, block = _in_place(p), _block(p, isa, threads)
-        # A run's inputs start at its first tap, and are a pixel or, for one tap, an output apart.
+        # A run's inputs start at its first tap. They are a pixel apart, or a stride for one tap.
         inputs = np.arange((PIXELS[isa] - 1) * self.stride + self.run)
         taps = np.tile(np.arange(p.x.taps), p.y.taps)[:: self.run]
         columns = np.add.outer(taps * p.x.dilation, inputs * (p.x.stride // self.stride))
         if in_place:
-            patch, sums = Patch.in_place(p, 1, *block[:2], 1), 2 * columns.size
+            patch, acc_size = Patch.in_place(p, 1, *block[:2], 1), 2 * columns.size
         else:
             patch = Patch.of(p, 1, *block, planar=False)
-            sums = (block.rows * block.columns + SQUARE) * block.channels
+            acc_size = (block.rows * block.columns + SQUARE) * block.channels
         step = patch.blocks.x.stride // self.stride * patch.blocks.pitch
         offsets = np.add.outer(patch.offsets[0, :: self.run], inputs * step)
 
         weights = param._pack(("depthwise", p.dtype), lambda: _pack(p, param))
         planar, channel_blocks = None if in_place else False, ceil_div(p.groups, block.channels)
         arguments = Depthwise(
-            layer=launcher.describe(p, param, isa, planar_patch=planar, planar_sums=planar),
+            layer=launcher.make_layer(p, param, isa, planar_patch=planar, planar_acc=planar),
             blocks=patch.blocks, weights=weights, tap_pitch=weights.shape[1], zeros=weights[-1],
             offsets=offsets, columns=columns.astype(np.int64), runs_in_row=p.x.taps // self.run,
             block_channels=block.channels, channel_blocks=channel_blocks,
-            **share_out(patch=patch.size, sums=sums),
+            **share_out(patch=patch.size, acc_buf=acc_size),
         )  # fmt: skip
         tasks = p.batch * patch.blocks.down * patch.blocks.across * channel_blocks
         build = activations.build_of(p.activation if in_place else None)
@@ -111,15 +114,15 @@ def _in_place(p: Problem) -> bool:
 
 
 def _pack(p: Problem, param: Param) -> np.ndarray:
-    """A row for each tap, and then one of zeros."""
-    packed = aligned_empty((p.taps + 1, odd_lines(p.groups)), np.float32)
+    """Pack the weights as a row of channels for each tap, followed by a row of zeros."""
+    packed = aligned_empty((p.taps + 1, odd_line_pitch(p.groups)), np.float32)
     packed[:] = 0
     packed[:-1, : p.groups] = packing.rounded_weight(p, param).reshape(p.groups, p.taps).T
     return packed
 
 
 def _block(p: Problem, isa: str, threads: int) -> Block:
-    """The block that is expected to finish first."""
+    """Return the block with the least estimated time."""
     staged = not _in_place(p)
 
     def cycles(block: Block) -> float:
@@ -135,7 +138,7 @@ def _block(p: Problem, isa: str, threads: int) -> Block:
 
     columns = {round_up(n, PIXELS[isa]) for n in splits(p.x.out, 512)}
     channels = {round_up(n, LINE) for n in splits(p.groups, 1024)}
-    if not staged:  # the last block must hold a whole vector
+    if not staged:  # In place, the last block must hold a whole vector.
         channels = {n for n in channels if not 0 < p.groups % n < LINE} or {p.groups}
     blocks = itertools.product(splits(p.y.out, 64), sorted(columns), sorted(channels))
     return min(itertools.starmap(Block, blocks), key=cycles)

@@ -1,12 +1,12 @@
-"""Depthwise convolution on the CPU, with a channel in each lane.
+"""This kernel computes a depthwise convolution on the CPU, with a channel in each SIMD lane.
 
-Tiling: a few outputs of a row by 16 channels in registers. Taps go in runs of `run` neighbours,
-and each input that a run needs is loaded once, for all the outputs that read it. Runs of one tap
-take any stride and dilation. float32 in NHWC is read and written in place, with a pixel of zeros
-standing in for the padding; anything else goes through a patch.
+Tiling: the register tile is a few outputs of a row by 16 channels. Taps are taken in runs of `run`
+neighbours, and each input that a run needs is loaded once for all the outputs that read it. Runs of
+one tap support any stride and dilation. float32 in NHWC is read and written in place, with a pixel
+of zeros standing in for the padding. Anything else is staged into a patch.
 
-Contract: arguments as in abi.py. Reads nothing outside `src` and `residual`, and writes all of
-`dst`. The order of the sums is that of the taps.
+Contract: the arguments are in abi.py. The kernel reads nothing outside `src` and `residual`, and
+writes all of `dst`. Products are accumulated in the order of the taps.
 """
 
 from collections.abc import Callable
@@ -21,40 +21,40 @@ from opkernels._backends.cpu.simd import ZERO, Vector, load, load_rows, splat
 from opkernels._core.activations import Activation
 from opkernels._core.dtypes import FLOAT32
 from opkernels._kernels.conv.cpu.abi import LINE, Buffers, View
-from opkernels._kernels.conv.cpu.epilogue import finisher
+from opkernels._kernels.conv.cpu.epilogue import make_epilogue
 from opkernels._kernels.conv.cpu.patch import Region, find_region, stage_patch, write_region
-from opkernels._kernels.conv.cpu.product import same
+from opkernels._kernels.conv.cpu.product import repeated
 from opkernels.conv_direct.cpu.abi import CHUNK, Depthwise
-from opkernels.conv_direct.cpu.accumulators import keep
+from opkernels.conv_direct.cpu.accumulators import store_or_add
 
 
 def depthwise(
     isa: str, pixels: int, run: int, stride: int, in_place: bool, build: tuple[Activation, ...]
 ) -> Callable[..., None]:
-    """With runs of one tap, `stride` is 1, and the true one is in the offsets."""
+    """Return the kernel. If `run` is 1, `stride` is 1 too, and the offsets hold the real stride."""
     span = (pixels - 1) * stride + run
 
     @formula
-    def add_run(totals: list[Term], inputs: list[Term], weights: list[Term]) -> list[Term]:
+    def add_run(acc: list[Term], inputs: list[Term], weights: list[Term]) -> list[Term]:
         for j, x in enumerate(inputs):
             for i in range(pixels):
                 if 0 <= j - i * stride < run:
-                    totals[i] += x * weights[j - i * stride]
-        return totals
+                    acc[i] += x * weights[j - i * stride]
+        return acc
 
     @inline
     def accumulate(
         a: Depthwise, corner: Floats, offsets: Longs, c: int, begin: int, end: int
     ) -> Any:
-        """The runs from `begin` to `end`, for the channels from `c`."""
-        totals = same(rows(pixels), splat(ZERO, LINE))
+        """Accumulate the tap runs from `begin` to `end`, for the 16 channels that start at `c`."""
+        acc = repeated(rows(pixels), splat(ZERO, LINE))
         for k in range(begin, end):
             weights = load_rows(a.weights + (k * run * a.tap_pitch + c), a.tap_pitch, run, LINE)
-            totals = add_run(totals, _input(rows(span), corner, offsets + k * span), weights)
-        return totals
+            acc = add_run(acc, _input(rows(span), corner, offsets + k * span), weights)
+        return acc
 
     if in_place:
-        convolve = _in_place(accumulate, finisher(isa, FLOAT32, build), pixels, span)
+        convolve = _in_place(accumulate, make_epilogue(isa, FLOAT32, build), pixels, span)
     else:
         convolve = _staged(accumulate, pixels, run)
 
@@ -81,30 +81,30 @@ def _staged(accumulate: Any, pixels: int, run: int) -> Any:
         io: Buffers, a: Depthwise, patch: Floats, at: Region, first: int, channels: int
     ) -> None:
         b, runs = a.blocks, a.layer.taps_y * a.runs_in_row
-        sums = View(patch + a.sums_start, b.columns * b.pitch, b.pitch)
+        acc_buf = View(patch + a.acc_buf_start, b.columns * b.pitch, b.pitch)
         stage_patch(io, a.layer, b, at, patch, 4, first, channels)
         for k in range(0, runs, chunk):
             for y in range(at.lines):
                 for x in range(0, at.columns, pixels):
                     corner = patch + (y * b.y.stride * b.row_pitch + x * b.x.stride * b.pitch)
-                    kept = sums.data + (y * sums.row_pitch + x * b.pitch)
+                    stored = acc_buf.data + (y * acc_buf.row_pitch + x * b.pitch)
                     for c in range(0, channels, LINE):
                         end = min(k + chunk, runs)
-                        totals = accumulate(a, corner + c, a.offsets, first + c, k, end)
-                        keep(a.layer, totals, rows(pixels), kept + c, b.pitch, k == 0)
-        write_region(io, a.layer, at, sums, 0, first, channels)
+                        acc = accumulate(a, corner + c, a.offsets, first + c, k, end)
+                        store_or_add(a.layer, acc, rows(pixels), stored + c, b.pitch, k == 0)
+        write_region(io, a.layer, at, acc_buf, 0, first, channels)
 
     return convolve
 
 
-def _in_place(accumulate: Any, finish: Any, pixels: int, span: int) -> Any:
+def _in_place(accumulate: Any, epilogue: Any, pixels: int, span: int) -> Any:
     @rowwise
     def write_pixel(
         total: Vector, i: int, io: Buffers, a: Depthwise, c: int, at: int, count: int, bias: Vector
     ) -> None:
         if i < count:
             scale = load(a.layer.scale + c, LINE)
-            finish(total + bias, scale, io, a.layer, at + i * a.layer.channels_out, LINE)
+            epilogue(total + bias, scale, io, a.layer, at + i * a.layer.channels_out, LINE)
 
     @outline
     def tile(
@@ -112,10 +112,10 @@ def _in_place(accumulate: Any, finish: Any, pixels: int, span: int) -> Any:
         first: int, channels: int, target: int, count: int,
     ) -> None:  # fmt: skip
         for i in range(0, channels, LINE):
-            c = first + min(i, channels - LINE)  # the last vector overlaps the one before
-            totals = accumulate(a, corner + c, offsets, c, begin, end)
+            c = first + min(i, channels - LINE)  # The last vector overlaps the one before.
+            acc = accumulate(a, corner + c, offsets, c, begin, end)
             bias = load(a.layer.bias + c, LINE)
-            write_pixel(totals, rows(pixels), io, a, c, target + c, count, bias)
+            write_pixel(acc, rows(pixels), io, a, c, target + c, count, bias)
 
     @inline
     def convolve(
@@ -124,7 +124,7 @@ def _in_place(accumulate: Any, finish: Any, pixels: int, span: int) -> Any:
         layer, b, edge = a.layer, a.blocks, pointer_to(np.int64, workspace)
         entries, dilation = layer.taps_y * a.runs_in_row * span, layer.dilation_y
         for y in range(at.top, at.top + at.lines):
-            # Rows of taps that are in the padding are left out.
+            # Rows of taps that lie in the padding are skipped.
             top = y * layer.stride_y - layer.pad_top
             begin = max(dilation - 1 - top, 0) // dilation * a.runs_in_row
             end = min((layer.height - top + dilation - 1) // dilation, layer.taps_y) * a.runs_in_row

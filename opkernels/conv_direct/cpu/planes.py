@@ -1,4 +1,4 @@
-"""The CPU's direct kernel over pixels: its tiles, its blocks, and its arguments."""
+"""This module launches planes_kernel.py, the CPU's direct kernel that vectorises over pixels."""
 
 import itertools
 from dataclasses import dataclass
@@ -19,14 +19,14 @@ from opkernels._kernels.conv.cpu.blocks import (
     Window,
     even_part,
     finishing_time,
-    odd_lines,
+    odd_line_pitch,
     splits,
 )
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_direct.cpu.abi import CHUNK, Planes
 
-# Output channels by pixels
+# A register tile is output channels by pixels.
 TILES = {
     "avx512": [(1, 128), (3, 64), (4, 64)],
     "avx2": [(1, 64), (3, 32), (4, 16)],
@@ -34,7 +34,7 @@ TILES = {
     "generic": [(1, 32), (3, 16)],
 }
 FACTORY = "opkernels.conv_direct.cpu.planes_kernel:planes"
-BLOCK_FLOATS = 48 << 10  # a block's patch and its sums share L2
+BLOCK_FLOATS = 48 << 10  # A block's patch and its accumulator buffer share L2.
 BLOCK_PIXELS = 8192
 
 
@@ -72,9 +72,9 @@ class OverPixels(launcher.IsaKernel):
             unaligned=vectors * p.depth,
             kept=vectors * self.height * ceil_div(p.depth, min(_slab(p) * p.taps, CHUNK)),
         ).plus(
-            costs.streaming(p.groups * p.group_out * p.depth, covered, 256),
-            costs.moving(p, isa, lines, x.length, channels, True, x.step),
-            costs.moving(p, isa, p.batch * p.y.out, p.x.out, p.groups * p.group_out, True),
+            costs.weight_features(p.groups * p.group_out * p.depth, covered, 256),
+            costs.copy_features(p, isa, lines, x.length, channels, True, x.step),
+            costs.copy_features(p, isa, p.batch * p.y.out, p.x.out, p.groups * p.group_out, True),
         )
 
     def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
@@ -84,17 +84,17 @@ class OverPixels(launcher.IsaKernel):
         weights = param._pack((self, p.dtype), lambda: self._pack(p, param))
         panels, flat = weights.shape[1], self._is_flat(p, block)
         row_pitch = patch.blocks.row_pitch if flat else round_up(block.columns, self.width)
-        pitch = odd_lines(block.rows * row_pitch + self.width)
+        pitch = odd_line_pitch(block.rows * row_pitch + self.width)
         planes = block.groups * block.panels * self.height
-        sums = round_up(planes, SQUARE if launcher.writes_squares(p) else 1) * pitch
+        acc_size = round_up(planes, SQUARE if launcher.transposes_output(p) else 1) * pitch
         arguments = Planes(
-            layer=launcher.describe(p, param, self.isa, planar_patch=True, planar_sums=True),
+            layer=launcher.make_layer(p, param, self.isa, planar_patch=True, planar_acc=True),
             blocks=patch.blocks, weights=weights, offsets=patch.offsets[:slab].flatten(),
             slab=slab, panels=panels, block_groups=block.groups, block_panels=block.panels,
             group_blocks=ceil_div(p.groups, block.groups),
             panel_blocks=ceil_div(panels, block.panels),
-            flat=flat, sums_row_pitch=row_pitch, sums_pitch=pitch,
-            **share_out(patch=patch.size + self.width, sums=sums + LINE),
+            flat=flat, acc_row_pitch=row_pitch, acc_pitch=pitch,
+            **share_out(patch=patch.size + self.width, acc_buf=acc_size + LINE),
         )  # fmt: skip
         kernel = compiler.function(FACTORY, self.height, self.width)
         return launcher.launch(kernel, arguments, self._tasks(p, block), threads)
@@ -104,7 +104,7 @@ class OverPixels(launcher.IsaKernel):
         return packing.panels(weight.reshape(p.groups, p.group_out, -1), self.height)
 
     def _lanes(self, p: Problem, rows: int, columns: int) -> tuple[int, int]:
-        """That a block's tiles cover, row by row and flat."""
+        """Return the lanes that a block's tiles cover: if tiled row by row, and if tiled flat."""
         pitch = Window.of(p.x, columns, unit_stride=True).length
         flat = round_up((rows - 1) * pitch + columns, self.width)
         return rows * round_up(columns, self.width), flat
@@ -119,7 +119,7 @@ class OverPixels(launcher.IsaKernel):
         return p.batch * rows * columns * groups * panels
 
     def _block(self, p: Problem, threads: int) -> Block:
-        """The block that is expected to finish first."""
+        """Return the block with the least estimated time."""
         lanes, slab, panels = LANES[self.isa], _slab(p), ceil_div(p.group_out, self.height)
 
         def cycles(block: Block) -> float:
@@ -143,7 +143,7 @@ class OverPixels(launcher.IsaKernel):
 
 
 def _slab(p: Problem) -> int:
-    """Input channels for each patch: from NHWC, whole squares of the transpose."""
+    """Return the input channels in a patch. For NHWC, these fill whole squares of the transpose."""
     return even_part(p.group_in, CHUNK // p.taps, SQUARE if p.channels_last else 1)
 
 

@@ -1,11 +1,12 @@
-"""Direct convolution on the CPU, with a pixel in each lane.
+"""This kernel computes a direct convolution on the CPU, with a pixel in each SIMD lane.
 
-Tiling: `height` output channels by `width` pixels of a row in registers; each step broadcasts one
-weight of each channel against one vector of a planar, zero-padded patch. So no lane is empty,
-however few the channels. A stride is undone as the patch is staged, by giving each phase a band.
+Tiling: the register tile is `height` output channels by `width` pixels of a row. Each step
+broadcasts one weight of each channel against one vector of a planar, zero-padded patch, so no lane
+is empty, however few the channels. Staging removes a stride by giving each phase its own band.
 
-Contract: arguments as in abi.py. Reads nothing outside `src` and `residual`, and writes all of
-`dst`. Lanes past a row's end sum whatever the workspace holds, and are dropped.
+Contract: the arguments are in abi.py. The kernel reads nothing outside `src` and `residual`, and
+writes all of `dst`. Lanes past a row's end accumulate whatever the workspace holds, and are
+discarded.
 """
 
 from collections.abc import Callable
@@ -15,18 +16,18 @@ from opkernels._backends.cpu.jit import inline, rows
 from opkernels._backends.cpu.simd import ZERO, splat
 from opkernels._kernels.conv.cpu.abi import Buffers, View
 from opkernels._kernels.conv.cpu.patch import Region, find_region, stage_patch, write_region
-from opkernels._kernels.conv.cpu.product import over_pixels, same, spaced
+from opkernels._kernels.conv.cpu.product import microkernel_over_pixels, repeated, row_pointers
 from opkernels.conv_direct.cpu.abi import CHUNK, Planes
-from opkernels.conv_direct.cpu.accumulators import keep
+from opkernels.conv_direct.cpu.accumulators import store_or_add
 
 
 def planes(height: int, width: int) -> Callable[..., None]:
-    accumulate = over_pixels(height, width)
+    accumulate = microkernel_over_pixels(height, width)
 
     @inline
     def add_chunk(
         a: Planes, at: Region, patch: Floats, offsets: Longs, steps: int, first: bool,
-        weights: Floats, panel_pitch: int, panels: int, sums: Floats,
+        weights: Floats, panel_pitch: int, panels: int, acc_buf: Floats,
     ) -> None:  # fmt: skip
         row, lines, length = rows(height), at.lines, at.columns
         if a.flat:
@@ -35,10 +36,10 @@ def planes(height: int, width: int) -> Callable[..., None]:
             for x in range(0, length, width):
                 inputs = patch + (y * a.blocks.row_pitch + x)
                 for panel in range(panels):
-                    own = spaced(row, weights + panel * panel_pitch, 1)
-                    totals = accumulate(same(row, splat(ZERO, width)), own, offsets, inputs, steps)
-                    kept = sums + (panel * height * a.sums_pitch + y * a.sums_row_pitch + x)
-                    keep(a.layer, totals, row, kept, a.sums_pitch, first)
+                    own = row_pointers(row, weights + panel * panel_pitch, 1)
+                    acc = accumulate(repeated(row, splat(ZERO, width)), own, offsets, inputs, steps)
+                    stored = acc_buf + (panel * height * a.acc_pitch + y * a.acc_row_pitch + x)
+                    store_or_add(a.layer, acc, row, stored, a.acc_pitch, first)
 
     def run_task(io: Buffers, a: Planes, task: int, thread: int) -> None:
         layer, b = a.layer, a.blocks
@@ -50,7 +51,7 @@ def planes(height: int, width: int) -> Callable[..., None]:
         panels = min(a.block_panels, a.panels - first_panel)
         outs = min(panels * height, layer.group_out - first_panel * height)
         patch, panel_pitch = io.workspace + thread * a.share, layer.group_in * taps * height
-        sums = patch + a.sums_start
+        acc_buf = patch + a.acc_buf_start
 
         channel = 0
         while channel < layer.group_in:
@@ -58,7 +59,7 @@ def planes(height: int, width: int) -> Callable[..., None]:
             stage_patch(io, layer, b, region, patch, 4, first + channel, groups * slab)
             for g in range(groups):
                 weights = a.weights + ((first_group + g) * a.panels + first_panel) * panel_pitch
-                own = sums + g * outs * a.sums_pitch
+                own = acc_buf + g * outs * a.acc_pitch
                 for done in range(0, slab * taps, CHUNK):
                     before = channel * taps + done
                     add_chunk(
@@ -68,7 +69,7 @@ def planes(height: int, width: int) -> Callable[..., None]:
                     )  # fmt: skip
             channel += slab
         first_out = first_group * layer.group_out + first_panel * height
-        view = View(sums, a.sums_row_pitch, a.sums_pitch)
+        view = View(acc_buf, a.acc_row_pitch, a.acc_pitch)
         write_region(io, layer, region, view, 0, first_out, groups * outs)
 
     return run_task

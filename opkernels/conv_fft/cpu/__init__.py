@@ -1,4 +1,4 @@
-"""FFT convolution on the CPU."""
+"""This package holds the CPU's FFT convolution."""
 
 from opkernels.conv_fft.cpu import launcher
 

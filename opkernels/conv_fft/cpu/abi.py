@@ -1,6 +1,7 @@
-"""The arguments that cpu.py hands to cpu_kernel.py. Sizes and pitches count floats.
+"""launcher.py passes these arguments to kernel.py. Sizes and pitches count floats.
 
-A bin is one vector of frequencies: its real parts, and then its imaginary parts.
+A bin is one SIMD vector of frequencies: their real parts, and then their imaginary parts. A node is
+a node of the FFT's tree, which ../roots.py explains.
 """
 
 from typing import NamedTuple
@@ -10,20 +11,22 @@ from opkernels._kernels.conv.cpu.abi import Layer, Repair
 
 
 class Fft(NamedTuple):
-    """A tile's transform."""
+    """An Fft holds the sizes, the twiddle factors and the routines of one tile's transform."""
 
     rows: int
     columns: int
-    points: int  # complex ones: half the tile
+    points: int  # complex points, which number half the tile's elements
     bins: int
-    factors: Floats  # (nodes, 2), for the nodes of more than one vector
-    last_factors: Floats  # (squares, nodes of a vector, 2, lanes), with a vector in each lane
-    forward: int  # the routines of cpu_transform.py
+    twiddles: Floats  # (nodes, 2), for the nodes that are longer than one vector
+    # The levels within a vector run transposed, with one vector in each lane. Their twiddle factors
+    # have the shape (squares, nodes of a vector, 2, lanes).
+    last_twiddles: Floats
+    forward: int  # the addresses of the routines in transform.py
     inverse: int
 
 
 class Filters(NamedTuple):
-    """For the kernel that transforms the weights."""
+    """These are the arguments of the kernel that transforms the weights."""
 
     fft: Fft
     taps_y: int
@@ -38,9 +41,9 @@ class Arguments(NamedTuple):
     layer: Layer
     fft: Fft
     weights: Floats  # (groups, slabs, bins, group_out, slab) bins
-    repair: Repair  # of a whole plane
+    repair: Repair  # recomputes every output of a plane
     few_products: int
-    add_outliers: int  # the routine of cpu_outliers.py
+    add_outliers: int  # the address of the routine in outliers.py
 
     tiles_y: int  # in an image
     tiles_x: int
@@ -51,11 +54,12 @@ class Arguments(NamedTuple):
     tile_blocks: int
     out_blocks: int
 
-    # One thread's workspace: a few planes of a tile each, and then these
+    # One thread's workspace holds a few planes of one tile each, then the input spectra, and then
+    # the accumulator buffer.
     planes: int
     plane_pitch: int
     inputs_pitch: int  # between the frequencies of (bins, block_tiles, slab) bins
-    sums_pitch: int  # between those of (bins, block_tiles, block_outs)
+    acc_pitch: int  # between the frequencies of (bins, block_tiles, block_outs) bins
     inputs_start: int
-    sums_start: int
+    acc_buf_start: int
     share: int

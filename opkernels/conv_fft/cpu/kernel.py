@@ -1,12 +1,12 @@
-"""FFT convolution on the CPU, by overlap-save.
+"""This kernel computes an FFT convolution on the CPU, by overlap-save.
 
-Tiling: a task is a block of tiles by some output channels. For each slab of input channels it
-transforms every tile, and adds the products of the spectra to its sums, two tiles by two output
-channels in registers. The lanes hold frequencies, so they are full with any number of channels.
+Tiling: a task is a block of tiles by some output channels. For each slab of input channels, it
+transforms every tile, and accumulates the products of the spectra. The register tile is two tiles
+by two output channels. The SIMD lanes hold frequencies, so they are full for any channel count.
 
-Contract: arguments as in abi.py. Reads nothing outside `src` and `residual`, writes all of
-`dst`, and needs nothing from the workspace's earlier contents. Only the slab shapes the order of
-the sums.
+Contract: the arguments are in abi.py. The kernel reads nothing outside `src` and `residual`, writes
+all of `dst`, and does not depend on the workspace's earlier contents. Only the slab size affects
+the order of accumulation.
 """
 
 from collections.abc import Callable
@@ -17,14 +17,17 @@ from opkernels._backends.cpu.formula import Term, formula
 from opkernels._backends.cpu.jit import call, inline, rows, rowwise
 from opkernels._backends.cpu.simd import ZERO, Vector, load, load_rows, prefetch, splat, store
 from opkernels._kernels.conv.cpu.abi import LINE, Box, Buffers, View
-from opkernels._kernels.conv.cpu.product import same
+from opkernels._kernels.conv.cpu.product import repeated
 from opkernels._kernels.conv.cpu.repair import all_finite
 from opkernels.conv_fft.cpu.abi import Arguments, Filters
-from opkernels.conv_fft.cpu.outliers import take_out
+from opkernels.conv_fft.cpu.outliers import clear_outliers
 
 
 def transform_filters(lanes: int) -> Callable[..., None]:
-    """A task is one filter of `src`. It is turned round, since the FFT convolves."""
+    """Return the kernel that transforms the weights in `src`, one filter in each task.
+
+    Each filter is flipped, because the FFT convolves and the operator cross-correlates.
+    """
 
     def run_task(io: Buffers, a: Filters, task: int, thread: int) -> None:
         fft, plane, taps = a.fft, io.workspace + thread * a.share, a.taps_y * a.taps_x
@@ -53,7 +56,7 @@ def overlap_save(lanes: int) -> Callable[..., None]:
         first_tile, first_out = block * a.block_tiles, out_block * a.block_outs
         tiles = min(a.block_tiles, layer.batch * a.tiles_y * a.tiles_x - first_tile)
         outs = min(a.block_outs, layer.group_out - first_out)
-        inputs, sums = planes + a.inputs_start, planes + a.sums_start
+        inputs, acc_buf = planes + a.inputs_start, planes + a.acc_buf_start
 
         with_outliers = 0  # a bit for each tile
         for slab in range(a.slabs):
@@ -69,12 +72,12 @@ def overlap_save(lanes: int) -> Callable[..., None]:
                     call(layer.stage, io, layer, box, view, 1, 1)
                     for i in range(count):
                         plane = planes + i * a.plane_pitch
-                        with_outliers |= take_out(plane, 2 * fft.points) << tile
+                        with_outliers |= clear_outliers(plane, 2 * fft.points) << tile
                         spectrum = inputs + (tile * a.slab + c + i) * size
                         call(fft.forward, fft, plane, spectrum, a.inputs_pitch)
                     c += count
             first = ((group * a.slabs + slab) * fft.bins * layer.group_out + first_out) * a.slab
-            multiply(a, inputs, a.weights + first * size, sums, tiles, outs, channels, slab)
+            multiply(a, inputs, a.weights + first * size, acc_buf, tiles, outs, channels, slab)
 
         corner = (layer.taps_y - 1) * fft.columns + layer.taps_x - 1  # a plane's first output
         for tile in range(tiles):
@@ -85,10 +88,11 @@ def overlap_save(lanes: int) -> Callable[..., None]:
                 first, count = group * layer.group_out + first_out + k, min(a.planes, outs - k)
                 for i in range(count):
                     plane, own = planes + i * a.plane_pitch, (tile * a.block_outs + k + i) * size
-                    call(fft.inverse, fft, plane, sums + own, a.sums_pitch)
+                    call(fft.inverse, fft, plane, acc_buf + own, a.acc_pitch)
                     box = Box(image, top, left, height, width, first + i, 1)
                     view = View(plane + corner, fft.columns, a.plane_pitch)
-                    if a.few_products or not all_finite(plane, 2 * fft.points):  # huge weights
+                    # With the outliers removed, only huge weights can make a plane non-finite.
+                    if a.few_products or not all_finite(plane, 2 * fft.points):
                         call(a.repair.routine, io, layer, a.repair, box, view)
                     elif with_outliers >> tile & 1:
                         call(a.add_outliers, io, layer, a.repair.weights, box, view)
@@ -101,7 +105,7 @@ def overlap_save(lanes: int) -> Callable[..., None]:
 
 @inline
 def _find_tile(a: Arguments, tile: int) -> tuple[int, int, int]:
-    """Its image, and its first output there."""
+    """Return a tile's image, and the row and the column of its first output."""
     row, column = divmod(tile, a.tiles_x)
     image, row = divmod(row, a.tiles_y)
     height, width = a.fft.rows - a.layer.taps_y + 1, a.fft.columns - a.layer.taps_x + 1
@@ -109,13 +113,13 @@ def _find_tile(a: Arguments, tile: int) -> tuple[int, int, int]:
 
 
 @formula
-def _add_products(totals: list[Term], x: list[Term], w: list[Term]) -> list[Term]:
-    """Of each bin of `x` with each of `w`."""
+def _add_products(acc: list[Term], x: list[Term], w: list[Term]) -> list[Term]:
+    """Accumulate the complex product of each bin of `x` with each bin of `w`."""
     pairs = [(x[i : i + 2], w[j : j + 2]) for i in range(0, len(x), 2) for j in range(0, len(w), 2)]
     for n, ((a, b), (c, d)) in enumerate(pairs):
-        totals[2 * n] = totals[2 * n] + a * c - b * d
-        totals[2 * n + 1] = totals[2 * n + 1] + a * d + b * c
-    return totals
+        acc[2 * n] = acc[2 * n] + a * c - b * d
+        acc[2 * n + 1] = acc[2 * n + 1] + a * d + b * c
+    return acc
 
 
 def _multiplier(lanes: int) -> Any:
@@ -130,9 +134,11 @@ def _multiplier(lanes: int) -> Any:
         return load_rows(first, lanes, 2, lanes) + load_rows(first + pitch, lanes, 2, lanes)
 
     @rowwise
-    def keep(total: Vector, i: int, sums: Floats, pitch: int, in_row: int, done: int) -> None:
-        kept = sums + (i // in_row * pitch + i % in_row * lanes)
-        store(kept, total + load(kept, lanes) if done else total)
+    def store_or_add(
+        total: Vector, i: int, acc_buf: Floats, pitch: int, in_row: int, done: int
+    ) -> None:
+        stored = acc_buf + (i // in_row * pitch + i % in_row * lanes)
+        store(stored, total + load(stored, lanes) if done else total)
 
     def block_of(tiles: int, outs: int) -> Any:
         inputs_of, weights_of = (two_bins if n == 2 else one_bin for n in (tiles, outs))
@@ -140,13 +146,19 @@ def _multiplier(lanes: int) -> Any:
 
         @inline
         def block(
-            a: Arguments, x: Floats, w: Floats, sums: Floats, channels: int, done: int, ahead: int
+            a: Arguments,
+            x: Floats,
+            w: Floats,
+            acc_buf: Floats,
+            channels: int,
+            done: int,
+            ahead: int,
         ) -> None:
-            totals, pitch = same(rows(count), splat(ZERO, lanes)), a.slab * size
+            acc, pitch = repeated(rows(count), splat(ZERO, lanes)), a.slab * size
             for c in range(0, channels * size, size):
                 prefetch(w + (ahead + c))
-                totals = _add_products(totals, inputs_of(x + c, pitch), weights_of(w + c, pitch))
-            keep(totals, rows(count), sums, a.block_outs * size, in_row, done)
+                acc = _add_products(acc, inputs_of(x + c, pitch), weights_of(w + c, pitch))
+            store_or_add(acc, rows(count), acc_buf, a.block_outs * size, in_row, done)
 
         return block
 
@@ -154,7 +166,7 @@ def _multiplier(lanes: int) -> Any:
 
     @inline
     def multiply(
-        a: Arguments, inputs: Floats, weights: Floats, sums: Floats,
+        a: Arguments, inputs: Floats, weights: Floats, acc_buf: Floats,
         tiles: int, outs: int, channels: int, done: int,
     ) -> None:  # fmt: skip
         pitch = a.slab * size
@@ -164,7 +176,7 @@ def _multiplier(lanes: int) -> Any:
                 following = 2 if out + 2 < outs else a.layer.group_out - out
                 for tile in range(0, tiles, 2):
                     x = inputs + (frequency * a.inputs_pitch + tile * pitch)
-                    y = sums + (frequency * a.sums_pitch + (tile * a.block_outs + out) * size)
+                    y = acc_buf + (frequency * a.acc_pitch + (tile * a.block_outs + out) * size)
                     ahead = (following + tile // 2 % 2) * pitch
                     if tile + 1 < tiles and out + 1 < outs:
                         square(a, x, w, y, channels, done, ahead)

@@ -1,4 +1,4 @@
-"""FFT convolution on the CPU: its tiles, its blocks, and the arguments of cpu_kernel.py."""
+"""This module launches kernel.py, the CPU's FFT convolution, and transforms its weights."""
 
 import functools
 import itertools
@@ -19,7 +19,7 @@ from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher
 from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
-from opkernels._kernels.conv.cpu.blocks import even_part, finishing_time, odd_lines, splits
+from opkernels._kernels.conv.cpu.blocks import even_part, finishing_time, odd_line_pitch, splits
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_fft import limits, roots
@@ -27,14 +27,14 @@ from opkernels.conv_fft.cpu.abi import Arguments, Fft, Filters
 
 KERNEL, TRANSFORMS = "opkernels.conv_fft.cpu.kernel", "opkernels.conv_fft.cpu.transform"
 OUTLIERS = "opkernels.conv_fft.cpu.outliers:adder"
-SLAB_FLOATS = 32 << 10  # the spectra of one tile's slab
-BLOCK_FLOATS = 512 << 10  # a block's inputs and sums
+SLAB_FLOATS = 32 << 10  # for the spectra of one tile's slab
+BLOCK_FLOATS = 512 << 10  # for a block's input spectra and its accumulator buffer
 
 
 class Tiling(NamedTuple):
     rows: int
     columns: int
-    down: int  # how many tiles an image has
+    down: int  # the number of tiles down an image
     across: int
 
     @property
@@ -49,7 +49,7 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class OverlapSave(launcher.CpuKernel):
-    """Each side of a tile is the power of two nearest to `ratio` times the kernel's."""
+    """Each side of this kernel's tile is the power of two nearest to `ratio` times the filter's."""
 
     ratio: int
     dtypes = (FLOAT32,)
@@ -60,7 +60,8 @@ class OverlapSave(launcher.CpuKernel):
 
     @property
     def tile(self) -> tuple[int, int, int]:
-        return 32, 2, SQUARE  # a row of a small tile, the products' block, and the planes staged
+        # These are a small tile's row, the register tile's side, and the planes staged together.
+        return 32, 2, SQUARE
 
     @property
     def needs(self) -> dict[str, Any]:
@@ -76,7 +77,7 @@ class OverlapSave(launcher.CpuKernel):
     def cost_features(self, p: Problem, isa: str) -> costs.Features:
         tiling = self._tiling(p, isa)
         tiles, bins = p.batch * tiling.down * tiling.across, tiling.area / 2 / LANES[isa]
-        # Where a block cannot hold the sums of all the outputs, inputs are transformed again.
+        # If a block cannot hold every output's accumulators, the inputs are transformed repeatedly.
         held = min(tiles, 4) * p.group_out * tiling.area
         repeats = ceil_div(held, BLOCK_FLOATS)
         transformed = tiles * p.groups * (p.group_in * repeats + p.group_out) * bins
@@ -90,10 +91,10 @@ class OverlapSave(launcher.CpuKernel):
             spectra=products,
             kept=2 * products / _slab(p, tiling),
         ).plus(
-            costs.streaming(filters * tiling.area, tiles, 4),
-            _moving(p, isa, lines, tiling.columns, p.group_in),
-            _moving(p, isa, written, ceil_div(p.x.out, tiling.across), p.group_out),
-            costs.repairing(p),
+            costs.weight_features(filters * tiling.area, tiles, 4),
+            _copy_features(p, isa, lines, tiling.columns, p.group_in),
+            _copy_features(p, isa, written, ceil_div(p.x.out, tiling.across), p.group_out),
+            costs.repair_features(p),
         )
 
     def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
@@ -105,22 +106,24 @@ class OverlapSave(launcher.CpuKernel):
         counts = _counts(p, tiling, block)
 
         planes = min(SQUARE if p.channels_last else 1, max(slab, block.outs))
-        plane = odd_lines(tiling.area + LINE)
-        inputs, sums = (_bins_pitch(block.tiles * n, lanes) for n in (slab, block.outs))
-        # A transposing `write` reads whole squares of planes, whatever lies there.
-        read = SQUARE * plane if launcher.writes_squares(p) else 0
-        parts = share_out(planes=planes * plane, inputs=fft.bins * inputs, sums=fft.bins * sums)
+        plane = odd_line_pitch(tiling.area + LINE)
+        inputs, acc_pitch = (_bins_pitch(block.tiles * n, lanes) for n in (slab, block.outs))
+        # When `write` transposes, it reads 8 planes at a time, however few are in use.
+        read = SQUARE * plane if launcher.transposes_output(p) else 0
+        parts = share_out(
+            planes=planes * plane, inputs=fft.bins * inputs, acc_buf=fft.bins * acc_pitch
+        )
         parts["share"] = max(parts["share"], read + LINE)
         arguments = Arguments(
-            layer=launcher.describe(p, param, isa, planar_patch=True, planar_sums=True),
-            repair=launcher.repair(p, param, isa, planar=True)._replace(everything=True),
+            layer=launcher.make_layer(p, param, isa, planar_patch=True, planar_acc=True),
+            repair=launcher.repair(p, param, isa, planar=True)._replace(recompute_all=True),
             few_products=p.few_products,
             add_outliers=compiler.function(OUTLIERS, launcher.reads_channels_last(p)),
             fft=fft, weights=param._pack(("fft", tiling.rows, tiling.columns), pack),
             tiles_y=tiling.down, tiles_x=tiling.across, slab=slab, slabs=ceil_div(p.group_in, slab),
             block_tiles=block.tiles, block_outs=block.outs,
             tile_blocks=counts.tiles, out_blocks=counts.outs,
-            planes=planes, plane_pitch=plane, inputs_pitch=inputs, sums_pitch=sums, **parts,
+            planes=planes, plane_pitch=plane, inputs_pitch=inputs, acc_pitch=acc_pitch, **parts,
         )  # fmt: skip
         kernel = compiler.function(f"{KERNEL}:overlap_save", lanes)
         return launcher.launch(kernel, arguments, p.groups * counts.tiles * counts.outs, threads)
@@ -130,7 +133,7 @@ class OverlapSave(launcher.CpuKernel):
 
     def _tiling(self, p: Problem, isa: str) -> Tiling:
         rows, columns = self._side(p.y), self._side(p.x)
-        # The transform needs a square of bins.
+        # The transform's last levels transpose `lanes` bins at a time, so a tile needs that many.
         while rows * columns < 2 * LANES[isa] ** 2:
             tall_enough = columns <= rows or p.y.taps == 1 or rows >= p.y.padded
             widen = tall_enough and columns < p.x.padded
@@ -143,16 +146,22 @@ class OverlapSave(launcher.CpuKernel):
         return 1 << (min(wanted, axis.padded) - 1).bit_length()
 
 
-def _moving(p: Problem, isa: str, rows: int, columns: int, channels: int) -> costs.Features:
-    """From NHWC, a few planes at a time use little of each cache line that they touch."""
+def _copy_features(p: Problem, isa: str, rows: int, columns: int, channels: int) -> costs.Features:
+    """Return the cost features of staging or writing planes.
+
+    In NHWC, copying a few planes at a time uses little of each cache line that it touches.
+    """
     if not p.channels_last or p.groups * channels == 1:
-        return costs.moving(p, isa, rows, columns, channels, planar=True)
-    work = costs.moving(p, isa, rows, columns, max(channels, SQUARE), planar=True)
-    return work._replace(scattered=work.transposed * min(p.groups * channels / LINE, 4))
+        return costs.copy_features(p, isa, rows, columns, channels, planar=True)
+    features = costs.copy_features(p, isa, rows, columns, max(channels, SQUARE), planar=True)
+    return features._replace(scattered=features.transposed * min(p.groups * channels / LINE, 4))
 
 
 def _slab(p: Problem, tiling: Tiling) -> int:
-    """Input channels whose spectra are held together: if they fit, whole squares to transpose."""
+    """Return the input channels whose spectra are held together: a multiple of 8, if that fits.
+
+    Eight channels fill a square of the transpose.
+    """
     unit = SQUARE if SQUARE * tiling.area <= BLOCK_FLOATS // 4 else 1
     return even_part(p.group_in, min(SLAB_FLOATS // tiling.area, 32), unit)
 
@@ -162,11 +171,11 @@ def _counts(p: Problem, tiling: Tiling, block: Block) -> Block:
 
 
 def _block(p: Problem, tiling: Tiling, threads: int) -> Block:
-    """The block that is expected to finish first."""
+    """Return the block with the least estimated time."""
     slab = _slab(p, tiling)
 
     def cycles(block: Block) -> float:
-        """For each vector of a tile."""
+        """Estimate the cycles for each vector of a tile."""
         transforms = 30 * block.tiles * (p.group_in + block.outs)
         products = p.group_in * block.outs * (2 * block.tiles + (8 if p.group_in > 1 else 1))
         floats, counts = tiling.area * block.tiles * (slab + block.outs), _counts(p, tiling, block)
@@ -178,22 +187,22 @@ def _block(p: Problem, tiling: Tiling, threads: int) -> Block:
 
 
 def _bins_pitch(bins: int, lanes: int) -> int:
-    return odd_lines(2 * lanes * bins) if bins > 1 else 2 * lanes
+    return odd_line_pitch(2 * lanes * bins) if bins > 1 else 2 * lanes
 
 
 @functools.lru_cache(8)
 def _fft(rows: int, columns: int, lanes: int) -> Fft:
     points = rows * columns // 2
-    bins, factors = points // lanes, roots.factors(points).astype(np.complex64)
+    bins, twiddles = points // lanes, roots.factors(points).astype(np.complex64)
     # Node `u` of a vector's own tree, at depth `d`, is in the whole tree at `(v << d) + u - 2**d`.
     own = np.arange(lanes).clip(1)
     level = 1 << np.log2(own).astype(int)
     vectors = np.arange(bins, 2 * bins).reshape(-1, 1, lanes)
-    last = factors[vectors * level[:, None] + (own - level)[:, None]]
-    last_factors = aligned_empty((bins // lanes, lanes, 2, lanes), np.float32)
-    last_factors[:, :, 0], last_factors[:, :, 1] = last.real, last.imag
+    last = twiddles[vectors * level[:, None] + (own - level)[:, None]]
+    last_twiddles = aligned_empty((bins // lanes, lanes, 2, lanes), np.float32)
+    last_twiddles[:, :, 0], last_twiddles[:, :, 1] = last.real, last.imag
     routines = (compiler.function(f"{TRANSFORMS}:{name}", lanes) for name in ("forward", "inverse"))
-    return Fft(rows, columns, points, bins, factors[:bins].copy(), last_factors, *routines)
+    return Fft(rows, columns, points, bins, twiddles[:bins].copy(), last_twiddles, *routines)
 
 
 def _pack(p: Problem, param: Param, fft: Fft, slab: int, lanes: int, threads: int) -> np.ndarray:

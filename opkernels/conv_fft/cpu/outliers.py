@@ -1,4 +1,4 @@
-"""Inputs that are kept out of the FFT, and whose products are added to the sums one by one.
+"""This module keeps outliers out of the FFT, and adds their products to the outputs directly.
 
 NaN and Inf would spoil a whole tile, and so would the rounding errors of a huge number, such as a
 marker for missing data. An outlier is any number whose square is not finite: above about 2e19.
@@ -17,8 +17,8 @@ WIDE = 2 * LINE
 
 
 @inline
-def take_out(plane: Floats, count: int) -> bool:
-    """Put zeros in place of a tile's outliers, and say whether it may have had any."""
+def clear_outliers(plane: Floats, count: int) -> bool:
+    """Replace a tile's outliers with zeros, and return whether it may have had any."""
     squares = splat(ZERO, WIDE)
     for i in range(0, count, WIDE):
         values = load(plane + i, WIDE)
@@ -42,14 +42,17 @@ def _is_outlier(value: float) -> bool:
 
 
 def adder(channels_last: bool) -> Callable[..., None]:
-    """The routine for one channel of a planar view. `weights` are those of `abi.Repair`."""
+    """Return the routine that adds the outliers' products to one channel of a planar view.
+
+    The routine's `weights` are `Repair.weights`.
+    """
 
     @inline
     def spread(
         value: float, weights: Floats, pitch: int, layer: Layer, box: Box, view: View,
         y: int, x: int, height: int, width: int,
     ) -> None:  # fmt: skip
-        """Through the first `height` × `width` taps, from (y, x) among the box's inputs."""
+        """Scatter the box's input at (y, x) to the outputs of the first `height` × `width` taps."""
         for r in range(max(y - box.rows + 1, 0), min(height, y + 1)):
             for s in range(max(x - box.columns + 1, 0), min(width, x + 1)):
                 total = view.data + ((y - r) * view.row_pitch + x - s)
@@ -70,7 +73,7 @@ def adder(channels_last: bool) -> Callable[..., None]:
                 for x in range(max(left, 0), right):
                     at = plane + (y * row + x * column)
                     if _is_outlier(at[0]):
-                        # Next to a NaN, a NaN need only reach the outputs which that one did not.
+                        # A NaN skips the outputs that a NaN above it or to its left has reached.
                         nan = np.isnan(at[0])
                         height = 1 if nan and y and np.isnan(at[-row]) else layer.taps_y
                         width = 1 if nan and x and np.isnan(at[-column]) else layer.taps_x

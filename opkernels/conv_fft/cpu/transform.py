@@ -1,10 +1,10 @@
-"""The routines that transform one tile on the CPU, by the FFT of roots.py.
+"""These routines transform one tile on the CPU, with the FFT that ../roots.py describes.
 
-Tiling: passes over the tile, in place, take two levels of the tree each, until a node is one
-vector. The last levels run on a transposed square of such nodes, one in each lane.
+Tiling: in-place radix-4 passes over the tile take two levels of the tree each, until a node is one
+vector long. The last levels run on a transposed square of such nodes, with one node in each lane.
 
-Contract: `forward` spoils the plane, and leaves a bin at each `pitch` of the spectrum. `inverse`
-gives the plane back, multiplied by the number of points.
+Contract: `forward` overwrites the plane, and stores the spectrum's bins `pitch` floats apart.
+`inverse` restores the plane, multiplied by the number of points.
 """
 
 from collections.abc import Callable
@@ -33,8 +33,8 @@ def forward(lanes: int) -> Callable[..., None]:
         for first in range(0, fft.bins, lanes):
             real = load_transposed(plane + first * lanes, lanes, lanes, lanes)
             imaginary = load_transposed(plane + (fft.points + first * lanes), lanes, lanes, lanes)
-            factors = load_rows(fft.last_factors + 2 * first * lanes, lanes, count, lanes)
-            both = _split(real, imaginary, factors)
+            twiddles = load_rows(fft.last_twiddles + 2 * first * lanes, lanes, count, lanes)
+            both = _split(real, imaginary, twiddles)
             store_rows(spectrum + first * pitch, pitch, both[:lanes])
             store_rows(spectrum + (first * pitch + lanes), pitch, both[lanes:])
 
@@ -49,8 +49,8 @@ def inverse(lanes: int) -> Callable[..., None]:
         for first in range(0, fft.bins, lanes):
             real = load_rows(spectrum + first * pitch, pitch, lanes, lanes)
             imaginary = load_rows(spectrum + (first * pitch + lanes), pitch, lanes, lanes)
-            factors = load_rows(fft.last_factors + 2 * first * lanes, lanes, count, lanes)
-            both = _merge(real, imaginary, factors)
+            twiddles = load_rows(fft.last_twiddles + 2 * first * lanes, lanes, count, lanes)
+            both = _merge(real, imaginary, twiddles)
             store_transposed(plane + first * lanes, lanes, both[:lanes])
             store_transposed(plane + (fft.points + first * lanes), lanes, both[lanes:])
         nodes = fft.bins // 4
@@ -72,23 +72,23 @@ def _pass(butterflies: Any, radix: int, lanes: int) -> Any:
     count = 2 * radix
 
     @rowwise
-    def factor(i: int, fft: Fft, node: int) -> Vector:
-        """Laid out as the tree is: nothing, the node's own, and its two children's."""
-        return splat(fft.factors[2 * node + i % 2 if i < 4 else 4 * node + i - 4], lanes)
+    def twiddle(i: int, fft: Fft, node: int) -> Vector:
+        """Broadcast part `i` of the twiddle factors, in tree order: unused, node, two children."""
+        return splat(fft.twiddles[2 * node + i % 2 if i < 4 else 4 * node + i - 4], lanes)
 
     @inline
     def run(fft: Fft, plane: Floats, nodes: int) -> None:
-        """On the level that has this many nodes."""
+        """Run one pass, starting at the level of the tree that has `nodes` nodes."""
         part = fft.points // (nodes * radix)
         for node in range(nodes):
-            factors = factor(rows(count), fft, nodes + node)
+            twiddles = twiddle(rows(count), fft, nodes + node)
             for i in range(0, part, lanes):
                 real = plane + (node * radix * part + i)
                 imaginary = real + fft.points
                 both = butterflies(
                     load_rows(real, part, radix, lanes),
                     load_rows(imaginary, part, radix, lanes),
-                    factors,
+                    twiddles,
                 )
                 store_rows(real, part, both[:radix])
                 store_rows(imaginary, part, both[radix:])
@@ -97,7 +97,7 @@ def _pass(butterflies: Any, radix: int, lanes: int) -> Any:
 
 
 def _butterflies(size: int, node: int = 1, first: int = 0) -> list[tuple[int, int, int]]:
-    """The node, and the two places, of each butterfly of a tree; depth first, to save registers."""
+    """List each butterfly's node and two operand indices, depth first to save registers."""
     half = size // 2
     if not half:
         return []
@@ -108,20 +108,20 @@ def _butterflies(size: int, node: int = 1, first: int = 0) -> list[tuple[int, in
 
 
 @formula
-def _split(x: list[Term], y: list[Term], factors: list[Term]) -> list[Term]:
-    """(a, b) to (a + w b, a - w b), of x + i y. Gives the real parts, then the imaginary."""
+def _split(x: list[Term], y: list[Term], twiddles: list[Term]) -> list[Term]:
+    """Map (a, b) to (a + w b, a - w b) in x + i y. Return the real parts, then the imaginary."""
     for node, a, b in _butterflies(len(x)):
-        cos, sin = factors[2 * node : 2 * node + 2]
+        cos, sin = twiddles[2 * node : 2 * node + 2]
         real, imaginary = x[a] + x[b] * cos - y[b] * sin, y[a] + y[b] * cos + x[b] * sin
         x[a], y[a], x[b], y[b] = real, imaginary, x[a] * 2 - real, y[a] * 2 - imaginary
     return x + y
 
 
 @formula
-def _merge(x: list[Term], y: list[Term], factors: list[Term]) -> list[Term]:
-    """(a, b) to (a + b, (a - b) / w)"""
+def _merge(x: list[Term], y: list[Term], twiddles: list[Term]) -> list[Term]:
+    """Map (a, b) to (a + b, (a - b) / w), which inverts `_split` up to a factor of 2 a level."""
     for node, a, b in reversed(_butterflies(len(x))):
-        cos, sin = factors[2 * node : 2 * node + 2]
+        cos, sin = twiddles[2 * node : 2 * node + 2]
         real, imaginary = x[a] - x[b], y[a] - y[b]
         x[a], y[a] = x[a] + x[b], y[a] + y[b]
         x[b], y[b] = real * cos + imaginary * sin, imaginary * cos - real * sin

@@ -1,4 +1,4 @@
-"""Implicit GEMM on the CPU."""
+"""This package holds the CPU's implicit GEMM and GEMV kernels."""
 
 from opkernels.conv_gemm.cpu import gemm, gemv, planar
 

@@ -1,4 +1,4 @@
-"""The arguments that the launchers hand to the CPU's GEMM kernels."""
+"""The launchers pass these arguments to the CPU's GEMM and GEMV kernels."""
 
 from typing import NamedTuple
 
@@ -7,13 +7,15 @@ from opkernels._kernels.conv.cpu.abi import Blocks, Layer
 
 
 class Arguments(NamedTuple):
-    layer: Layer  # with no `stage`, the source is read in place; with no `write`, tiles finish
+    # If `layer.stage` is null, the kernel reads the source in place. If `layer.write` is null, each
+    # tile applies the epilogue itself.
+    layer: Layer
     blocks: Blocks
     weights: Floats  # (groups, panels, depth, tile width); pairs of int16 for uint8
-    offsets: Longs  # of each step's input in the patch: for a whole slab, and then for the last
+    offsets: Longs  # of each step's input in the patch: for a full slab, then for the last slab
     column_pitch: int
 
-    # See cpu_blocking.py
+    # blocking.py explains and chooses these sizes.
     slab: int
     slab_steps: int
     steps: int
@@ -22,18 +24,19 @@ class Arguments(NamedTuple):
     block_panels: int
     pixel_blocks: int
     panel_blocks: int
-    weights_dominate: int  # if so, neighbouring tasks share weights; if not, pixels
+    weights_dominate: int  # whether neighbouring tasks share weights, and not pixels
 
-    # One thread's workspace, in floats: two tables with a word for each pixel, and then these
-    slots: int  # a block's pixels, and room for a tile or a square that overhangs them
-    sums_pitch: int  # between pixels; 0 if each tile finishes at once, and all use one place
-    sums_start: int
+    # These fields lay out one thread's workspace, in floats. It holds two tables with an int64 for
+    # each slot, the accumulator buffer, and the patch.
+    slots: int  # a block's pixels, plus room for a tile or a square that runs past the last
+    acc_pitch: int  # between pixels; 0 if tiles go straight to the epilogue and share one buffer
+    acc_buf_start: int
     patch_start: int
     share: int
 
 
 class PlanarArguments(NamedTuple):
-    """For cpu_planar_kernel.py."""
+    """These are the arguments of planar_kernel.py."""
 
     layer: Layer
     weights: Floats  # (groups, panels, depth, tile height)
@@ -43,20 +46,22 @@ class PlanarArguments(NamedTuple):
     block_pixels: int
     panel_blocks: int
     pixel_blocks: int  # in an image
-    # One thread's workspace, in floats: the patch, and then the sums between chunks
-    sums_start: int
+    # One thread's workspace holds the patch, then the accumulator buffer. These fields count
+    # floats.
+    acc_buf_start: int
     share: int
 
 
-class RowArguments(NamedTuple):
-    """For cpu_row_kernel.py."""
+class GemvArguments(NamedTuple):
+    """These are the arguments of gemv_kernel.py."""
 
     layer: Layer
-    weights: Floats  # (panels, depth, panel), or float16
-    panel: int
-    width: int  # of a task's part of it
+    weights: Floats  # (panels, depth, panel), in the source's dtype
+    panel: int  # outputs in a panel
+    width: int  # outputs in a task, which takes part of a panel
     chunk: int
-    # One thread's workspace, in floats: a word for each input, and then these
+    # These fields lay out one thread's workspace, in floats. It holds an int64 offset for each
+    # input, the inputs' values, and the accumulator buffer.
     values_start: int
-    sums_start: int
+    acc_buf_start: int
     share: int

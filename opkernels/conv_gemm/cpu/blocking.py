@@ -1,9 +1,10 @@
-"""How the CPU's implicit GEMM cuts a problem into tasks that fit the caches.
+"""This module chooses the cache blocking of the CPU's implicit GEMM.
 
-A task is a block of output pixels by some panels of output channels. It walks the input channels
-a slab at a time, and each slab's products a chunk at a time, so that one panel's chunk of weights
-stays in L1 while the block's pixels go by. Slabs and chunks fix the order of the sums, and depend
-on the problem alone. Blocks do not touch that order, and are fitted to the number of threads.
+A task is a block of output pixels by some panels of output channels. It takes the input channels a
+slab at a time, and each slab's part of the reduction dimension (K) a chunk at a time, so that one
+panel's chunk of weights stays in L1 for all the block's pixels. Slabs and chunks fix the order of
+accumulation, and depend on the problem alone. Blocks do not affect that order, and are fitted to
+the number of threads.
 """
 
 import itertools
@@ -15,9 +16,10 @@ from opkernels._kernels.conv.cpu.abi import LINE
 from opkernels._kernels.conv.cpu.blocks import Window, even_part, finishing_time, splits
 from opkernels._kernels.conv.problem import Problem
 
-CHUNK = 320  # the most products in one running sum, which also keeps its rounding error small
-PATCH_FLOATS = 32 << 10  # a block's input and its partial sums share L2
-SUMS_FLOATS = 32 << 10
+# This is the most steps that are accumulated in registers. It also keeps the rounding error small.
+CHUNK = 320
+PATCH_FLOATS = 32 << 10  # A block's patch and its accumulator buffer share L2.
+ACC_FLOATS = 32 << 10
 BLOCK_PIXELS = 1024
 
 
@@ -33,31 +35,31 @@ class Block(NamedTuple):
 
 
 def in_place(p: Problem) -> bool:
-    """Whether the source is read where it lies, with no patch."""
+    """Return whether the kernel reads the source in place, with no patch."""
     unpadded = all(a.padded == a.size for a in (p.y, p.x))
     return p.channels_last and p.dtype == "float32" and p.taps == 1 and unpadded
 
 
 def is_planar(p: Problem) -> bool:
-    """A patch has the source's layout, unless pairs of channels must lie together."""
+    """Return whether the patch is planar: for NCHW, unless uint8 needs channel pairs adjacent."""
     return not (p.channels_last or p.quantised)
 
 
 def steps(p: Problem, channels: int) -> int:
-    """Of the micro-kernel, which takes bytes two channels at a time."""
+    """Return the micro-kernel's steps for `channels` channels. A uint8 step takes two inputs."""
     if pairs_cross_pixels(p):
         return p.y.taps * ceil_div(p.x.taps * channels, 2)
     return ceil_div(channels, 1 + p.quantised) * p.taps
 
 
 def pairs_cross_pixels(p: Problem) -> bool:
-    """Whether an odd number of byte channels pair up along a window's whole row."""
+    """Return whether uint8 inputs pair up along a window's whole row, as odd channel counts may."""
     one_run = p.x.dilation == 1 and p.x.stride <= p.x.taps and slab(p) == p.group_in
     return p.quantised and p.group_in % 2 == 1 and one_run
 
 
 def slab(p: Problem) -> int:
-    """Input channels for each patch: whole cache lines, unless the kernel is very large."""
+    """Return the input channels in a patch: whole cache lines, unless the window is very large."""
     per_step, unit = 1 + p.quantised, LINE if p.taps <= 64 else 4 if p.taps <= 256 else 1
     return even_part(p.group_in, CHUNK // p.taps * per_step, unit * per_step)
 
@@ -66,21 +68,21 @@ def chunk(p: Problem) -> int:
     return even_part(steps(p, slab(p)), CHUNK)
 
 
-def keeps_sums(p: Problem) -> bool:
-    """Whether sums wait in the workspace: for another chunk, or to be transposed."""
+def spills_accumulators(p: Problem) -> bool:
+    """Return whether accumulators wait in the workspace, for another chunk or to be transposed."""
     return chunk(p) < steps(p, p.group_in) or not p.channels_last
 
 
 def counts(p: Problem, block: Block, width: int) -> Block:
-    """How many blocks there are along each of a block's axes."""
+    """Return the number of blocks along each axis."""
     totals = (p.batch, p.y.out, p.x.out, ceil_div(p.group_out, width))
     return Block(*map(ceil_div, totals, block))
 
 
 def choose(p: Problem, height: int, width: int, lanes: int, threads: int) -> Block:
-    """The block that is expected to finish first, for a tile of `height` pixels by `width`."""
+    """Return the block with the least estimated time, for tiles of `height` pixels by `width`."""
     channels, depth = slab(p) / (1 + p.quantised), steps(p, p.group_in)
-    sums, staged = keeps_sums(p), not in_place(p)
+    spills, staged = spills_accumulators(p), not in_place(p)
 
     def cycles(block: Block) -> float:
         patch, runs = block.pixels, 0
@@ -89,14 +91,14 @@ def choose(p: Problem, height: int, width: int, lanes: int, threads: int) -> Blo
             patch, runs = block.images * y.size * x.size, block.images * y.size * x.bands
         outputs = block.panels * width
         excess = max(
-            patch * channels / PATCH_FLOATS, sums * block.pixels * outputs / SUMS_FLOATS, 1
+            patch * channels / PATCH_FLOATS, spills * block.pixels * outputs / ACC_FLOATS, 1
         )
         pixels = max(block.pixels, ceil_div(block.pixels, height) * (height - 1))
         task = (
             pixels * outputs * depth / lanes / 2  # two multiply-adds a cycle
             + outputs * depth / 4  # fetching the weights
-            + patch * p.group_in / (2 if staged else 4)  # and the pixels
-            + runs * p.group_in * (1 if p.channels_last else 24)  # in NCHW, each row is a run
+            + patch * p.group_in / (2 if staged else 4)  # fetching the pixels
+            + runs * p.group_in * (1 if p.channels_last else 24)  # starting a copy, dearer in NCHW
             + 300
         )
         n = counts(p, block, width)

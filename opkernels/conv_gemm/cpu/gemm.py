@@ -1,4 +1,4 @@
-"""Implicit GEMM on the CPU: its tiles, and the arguments of the kernel in cpu_kernel.py."""
+"""This module launches gemm_kernel.py, the CPU's implicit GEMM, and packs its weights."""
 
 from dataclasses import dataclass
 
@@ -21,9 +21,9 @@ from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_gemm.cpu import blocking
 from opkernels.conv_gemm.cpu.abi import Arguments
 
-# Pixels by output channels. A tile's sums and one row of weights fill the vector registers; the
-# narrow ones are for channel counts that would leave a wide one partly empty. Widths are powers
-# of two: LLVM splits no other vector into whole registers.
+# A register tile is pixels by output channels. Its accumulators and one row of weights fill the
+# vector registers. The narrow tiles are for channel counts that would leave a wide tile partly
+# empty. Widths are powers of two, because LLVM splits no other vector into whole registers.
 TILES = {
     "avx512": [(6, 64), (10, 32), (10, 16)],
     "avx2": [(6, 16), (10, 8)],
@@ -50,27 +50,33 @@ class Gemm(launcher.IsaKernel):
         return self.height, self.width, blocking.CHUNK
 
     def cost_features(self, p: Problem, isa: str) -> costs.Features:
-        """Among the tiles, the choice follows the channels alone: a new image size needs neither
-        a new compile nor a new packing of the weights."""
+        """Return cost features that rank the tiles by the channel counts alone.
+
+        A different image size then needs neither another compilation nor repacked weights.
+        """
         p, vectors = p.flattened(), self.width // LANES[isa]
         rows = p.pixels * p.groups * ceil_div(p.group_out, self.width)
         steps, planar = blocking.steps(p, p.group_in), blocking.is_planar(p)
         products = rows * steps * vectors
-        work = costs.Features(
+        features = costs.Features(
             products=products * (not p.quantised),
             pairs=products * p.quantised,
             loads=rows * steps * (self.height + vectors + 1) / self.height,
-            unaligned=rows * steps * planar / (3 * p.taps),  # each channel is a new line
+            unaligned=rows * steps * planar / (3 * p.taps),  # Each channel is another cache line.
             kept=rows * (vectors + 0.25) * ceil_div(steps, blocking.chunk(p)),
-        ).plus(costs.streaming(p.groups * p.group_out * steps, p.pixels, 256))
+        ).plus(costs.weight_features(p.groups * p.group_out * steps, p.pixels, 256))
         if not blocking.in_place(p):
             y, x = Window.of(p.y, p.y.out), Window.of(p.x, p.x.out)
             lines = p.batch * p.groups * y.size * x.bands
-            work = work.plus(costs.moving(p, isa, lines, x.length, p.group_in, planar, x.step))
+            features = features.plus(
+                costs.copy_features(p, isa, lines, x.length, p.group_in, planar, x.step)
+            )
         if not p.channels_last:
             images, outs = p.batch * p.groups, max(p.group_out, 2)
-            work = work.plus(costs.moving(p, isa, images, p.y.out * p.x.out, outs, planar=False))
-        return work
+            features = features.plus(
+                costs.copy_features(p, isa, images, p.y.out * p.x.out, outs, planar=False)
+            )
+        return features
 
     def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         p, width, threads = problem.flattened(), self.width, device.traits.threads
@@ -82,13 +88,13 @@ class Gemm(launcher.IsaKernel):
         weights = param._pack((self, p.dtype), lambda: self._pack(p, param))
 
         slots = round_up(block.pixels + max(self.height, SQUARE), LINE)
-        sums_pitch = width * blocking.keeps_sums(p)
-        sums = max(slots * block.panels * sums_pitch, self.height * width)
+        acc_pitch = width * blocking.spills_accumulators(p)
+        acc_size = max(slots * block.panels * acc_pitch, self.height * width)
         last = (p.group_in - 1) % slab + 1
         patch_floats = ceil_div(patch.size, 1 + p.quantised)
-        layer = launcher.describe(
+        layer = launcher.make_layer(
             p, param, self.isa, pairs=p.quantised, planar_patch=None if in_place else planar,
-            planar_sums=None if p.channels_last else False,
+            planar_acc=None if p.channels_last else False,
         )  # fmt: skip
         arguments = Arguments(
             layer=layer, blocks=patch.blocks, weights=weights,
@@ -98,10 +104,10 @@ class Gemm(launcher.IsaKernel):
             chunk=blocking.chunk(p), panels=weights.shape[1], block_panels=block.panels,
             pixel_blocks=counts.pixels, panel_blocks=counts.panels,
             weights_dominate=p.group_out * p.taps > p.batch * p.y.size * p.x.size,
-            slots=slots, sums_pitch=sums_pitch,
-            **share_out(tables=4 * slots, sums=sums, patch=patch_floats),
+            slots=slots, acc_pitch=acc_pitch,
+            **share_out(tables=4 * slots, acc_buf=acc_size, patch=patch_floats),
         )  # fmt: skip
-        # NCHW goes through `write`, so there one build serves every float and every activation.
+        # For NCHW, `write` applies the epilogue, so one build serves all floats and activations.
         dtype = p.dtype if p.channels_last or p.quantised else FLOAT32
         build = activations.build_of(p.activation if p.channels_last else None)
         vnni = p.quantised and device.traits.vnni
@@ -121,7 +127,7 @@ class Gemm(launcher.IsaKernel):
 
 
 def _by_step(p: Problem, slab: np.ndarray) -> np.ndarray:
-    """(..., channels, taps) as (..., steps, what a step takes), one row of taps after another."""
+    """Reshape (..., channels, taps) to (..., steps, values in a step), tap row by tap row."""
     outer = slab.shape[:-2]
     rows = slab.reshape(*outer, -1, p.y.taps, p.x.taps).swapaxes(-3, -2)
     if not p.quantised:
@@ -131,7 +137,7 @@ def _by_step(p: Problem, slab: np.ndarray) -> np.ndarray:
     channels, across = rows.shape[-2:]
     pairs = np.zeros((*outer, p.y.taps, ceil_div(channels, 2), across, 2), slab.dtype)
     pairs[..., 0], pairs[..., : channels // 2, :, 1] = rows[..., ::2, :], rows[..., 1::2, :]
-    return pairs.reshape(*outer, -1, 2)  # an odd one out pairs with zero
+    return pairs.reshape(*outer, -1, 2)  # An unpaired channel is paired with zero.
 
 
 KERNELS = tuple(Gemm(isa, *tile) for isa, tiles in TILES.items() for tile in tiles)

@@ -1,13 +1,13 @@
-"""Implicit GEMM on the CPU.
+"""This kernel computes a convolution as an implicit GEMM on the CPU.
 
-Tiling: `height` output pixels by `width` output channels in registers; each step broadcasts one
-input of each pixel against one row of packed weights. A task copies its block's input, a slab of
-channels at a time, into a zero-padded patch. Every window then has the same shape, so the inner
-loop tests no border; rows of taps that a whole block has in the padding are skipped. For uint8,
-a step takes a pair of channels as int16, and sums in int32.
+Tiling: the register tile is `height` output pixels by `width` output channels. Each step broadcasts
+one input of each pixel against one row of packed weights. A task copies its block's input, a slab
+of channels at a time, into a zero-padded patch. Every window then has the same shape, so the inner
+loop has no border test. Rows of taps that lie in the padding for a whole block are skipped. For
+uint8, a step takes a pair of channels as int16, and accumulates in int32.
 
-Contract: arguments as in abi.py. Reads nothing outside `src` and `residual`, writes all of
-`dst`, and needs nothing from the workspace's earlier contents.
+Contract: the arguments are in abi.py. The kernel reads nothing outside `src` and `residual`, writes
+all of `dst`, and does not depend on the workspace's earlier contents.
 """
 
 from collections.abc import Callable
@@ -21,35 +21,40 @@ from opkernels._backends.cpu.simd import load, prefetch, splat, store_rows
 from opkernels._core.activations import Activation
 from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import LINE, Buffers, Layer, View
-from opkernels._kernels.conv.cpu.epilogue import finisher, sum_type
+from opkernels._kernels.conv.cpu.epilogue import accumulator_type, make_epilogue
 from opkernels._kernels.conv.cpu.patch import Region, find_region, stage_patch, write_region
-from opkernels._kernels.conv.cpu.product import UNROLL, add_kept, over_channels, same
+from opkernels._kernels.conv.cpu.product import (
+    UNROLL,
+    add_stored,
+    microkernel_over_channels,
+    repeated,
+)
 from opkernels.conv_gemm.cpu.abi import Arguments
 
 
 class Panel(NamedTuple):
-    """One tile's width of output channels."""
+    """A panel is one tile's width of output channels."""
 
-    channel: int  # the first
-    channels: int  # how many exist from there
-    sums: Floats  # of the block's pixels, between chunks
+    channel: int  # the first channel
+    channels: int  # channels from there to the end of the group
+    acc_buf: Floats  # holds the block's accumulators between chunks
 
 
 class Chunk(NamedTuple):
-    """A run of steps."""
+    """A chunk is a run of steps that is accumulated in registers."""
 
     patch: Floats
     offsets: Longs
     weights: Floats
     steps: int
     first: bool
-    finishes: bool
+    finishes: bool  # whether the tile applies the epilogue after this chunk
 
 
 def implicit_gemm(
     height: int, width: int, isa: str, dtype: DType, build: tuple[Activation, ...], vnni: bool
 ) -> Callable[..., None]:
-    """A tile that finishes its own sums writes NHWC of `dtype`."""
+    """Return the kernel. When a tile applies the epilogue itself, it writes NHWC of `dtype`."""
     itemsize = 2 if dtype == "uint8" else 4  # in the patch
     sweep = _sweeper(height, width, isa, dtype, build, vnni)
 
@@ -65,7 +70,7 @@ def implicit_gemm(
         first_out, outs = first_panel * width, layer.group_out
 
         workspace = io.workspace + thread * a.share
-        starts, sums = pointer_to(np.int64, workspace), workspace + a.sums_start
+        starts, acc_buf = pointer_to(np.int64, workspace), workspace + a.acc_buf_start
         pixels = _list_pixels(a, region, starts, starts + a.slots)
         first_row, end_row = _rows_of_taps(layer, region)
 
@@ -87,15 +92,15 @@ def implicit_gemm(
                 begin, last = min(max(least, done), done + size), done + size == depth
                 steps, finishes = max(min(most, done + size) - begin, 0), last and not layer.write
                 for i in range(panels):
-                    out, kept = first_out + i * width, sums + i * a.slots * a.sums_pitch
-                    panel = Panel(group * outs + out, outs - out, kept)
+                    out, stored = first_out + i * width, acc_buf + i * a.slots * a.acc_pitch
+                    panel = Panel(group * outs + out, outs - out, stored)
                     weights = a.weights + ((group * a.panels * width + out) * depth + begin * width)
                     chunk = Chunk(patch, offsets + begin, weights, steps, not done, finishes)
-                    # The next panel's chunk, or the first panel's next one
+                    # Prefetch the next panel's chunk, or else the first panel's next chunk.
                     following = weights + (depth if i + 1 < panels else size - i * depth) * width
                     sweep(io, a, panel, chunk, starts, pixels, following)
                     if last and layer.write:
-                        view = View(kept, region.columns * width, width)
+                        view = View(stored, region.columns * width, width)
                         image, channels = region.lines * view.row_pitch, min(width, panel.channels)
                         write_region(io, layer, region, view, image, panel.channel, channels)
                 done += size
@@ -105,7 +110,7 @@ def implicit_gemm(
 
 @inline
 def _rows_of_taps(layer: Layer, at: Region) -> tuple[int, int]:
-    """Those that reach the image from a block. The others would only add zeros."""
+    """Return the range of tap rows that reach the image from a block. The rest only add zeros."""
     top, dilation = at.top * layer.stride_y - layer.pad_top, layer.dilation_y
     bottom = top + (at.lines - 1) * layer.stride_y
     end = (layer.height - top + dilation - 1) // dilation
@@ -114,7 +119,7 @@ def _rows_of_taps(layer: Layer, at: Region) -> tuple[int, int]:
 
 @inline
 def _list_pixels(a: Arguments, at: Region, starts: Longs, targets: Longs) -> int:
-    """Where each pixel's window starts in the patch, and where it goes in NHWC."""
+    """Tabulate each pixel's offset in the patch and in the NHWC result. Return the pixel count."""
     layer, b, pixels = a.layer, a.blocks, 0
     for n in range(at.images):
         for y in range(at.lines):
@@ -124,7 +129,7 @@ def _list_pixels(a: Arguments, at: Region, starts: Longs, targets: Longs) -> int
                 starts[pixels] = start + x * b.x.stride * a.column_pitch
                 targets[pixels] = (target + x) * layer.channels_out
                 pixels += 1
-    for spare in range(pixels, a.slots):  # the last tile may make the last pixel again
+    for spare in range(pixels, a.slots):  # The last tile may recompute the last pixel.
         starts[spare], targets[spare] = starts[pixels - 1], targets[pixels - 1]
     return pixels
 
@@ -133,9 +138,9 @@ def _sweeper(
     height: int, width: int, isa: str, dtype: DType, build: tuple[Activation, ...], vnni: bool
 ) -> Any:
     quantised = dtype == "uint8"
-    factor, kind = np.int16 if quantised else np.float32, sum_type(dtype)
-    accumulate = over_channels(width, (isa, vnni) if quantised else None)
-    finish, itemsize = finisher(isa, dtype, build), dtype.itemsize
+    factor, kind = np.int16 if quantised else np.float32, accumulator_type(dtype)
+    accumulate = microkernel_over_channels(width, (isa, vnni) if quantised else None)
+    epilogue, itemsize = make_epilogue(isa, dtype, build), dtype.itemsize
 
     @rowwise
     def window(row: int, patch: Any, starts: Longs) -> Any:
@@ -153,22 +158,22 @@ def _sweeper(
         @inline
         def tile(
             io: Buffers, a: Arguments, panel: Panel, chunk: Chunk,
-            starts: Longs, kept: Any, ahead: Floats, in_registers: bool,
+            starts: Longs, stored: Any, ahead: Floats, in_registers: bool,
         ) -> None:  # fmt: skip
             row, weights = rows(height), pointer_to(factor, chunk.weights)
-            zeros = same(row, splat(kind(0), width))
+            zeros = repeated(row, splat(kind(0), width))
             windows = window(row, pointer_to(factor, chunk.patch), starts)
-            totals = accumulate(zeros, windows, chunk.offsets, weights, chunk.steps, ahead, width)
+            acc = accumulate(zeros, windows, chunk.offsets, weights, chunk.steps, ahead, width)
             if not chunk.first:
-                totals = add_kept(totals, row, kept, width)
+                acc = add_stored(acc, row, stored, width)
             if in_registers:
-                totals = plus(totals, load(pointer_to(kind, a.layer.bias) + panel.channel, width))
+                acc = plus(acc, load(pointer_to(kind, a.layer.bias) + panel.channel, width))
                 scale = load(a.layer.scale + panel.channel, width)
-                finish(
-                    totals, scale, io, a.layer, target(row, starts + a.slots, panel.channel), width
+                epilogue(
+                    acc, scale, io, a.layer, target(row, starts + a.slots, panel.channel), width
                 )
             else:
-                store_rows(kept, width, totals)
+                store_rows(stored, width, acc)
 
         return tile
 
@@ -180,13 +185,13 @@ def _sweeper(
         io: Buffers, a: Arguments, panel: Panel, chunk: Chunk,
         starts: Longs, pixels: int, following: Floats,
     ) -> None:  # fmt: skip
-        """Add a chunk's products to one panel's sums, for all the pixels of a block."""
+        """Add a chunk's products to one panel's accumulators, for all the pixels of a block."""
         tiles, targets, pixel = (pixels + height - 1) // height, starts + a.slots, 0
         in_registers = chunk.finishes and panel.channels >= width
         for tile in range(tiles):
             count = height if tile < pixels - tiles * (height - 1) else height - 1
             end = min(pixel + count, pixels) if chunk.finishes else pixel
-            # The result's and the residual's lines arrive while the products run, two tiles ahead.
+            # Prefetch the result and the residual two tiles ahead, to overlap with the multiplies.
             lead = 2 * height if chunk.finishes else 0
             for i in range(pixel + (lead if tile else 0), min(end + lead, pixels)):
                 at = (targets[i] + panel.channel) * itemsize
@@ -194,19 +199,19 @@ def _sweeper(
                     prefetch(pointer_to(np.uint8, io.dst) + (at + line))
                     if not quantised and io.residual:
                         prefetch(pointer_to(np.uint8, io.residual) + (at + line))
-            # The first tiles each fetch a share of the weights that come next.
+            # The first tiles each prefetch a share of the next weights.
             share = tile * chunk.steps * width // UNROLL
             ahead = following + share if tile < UNROLL else chunk.weights
-            kept = pointer_to(kind, panel.sums) + pixel * a.sums_pitch
+            stored = pointer_to(kind, panel.acc_buf) + pixel * a.acc_pitch
             if count == height:
-                tall(io, a, panel, chunk, starts + pixel, kept, ahead, in_registers)
+                tall(io, a, panel, chunk, starts + pixel, stored, ahead, in_registers)
             else:
-                short(io, a, panel, chunk, starts + pixel, kept, ahead, in_registers)
+                short(io, a, panel, chunk, starts + pixel, stored, ahead, in_registers)
             bias = load(pointer_to(kind, a.layer.bias) + panel.channel, width)
             scale = load(a.layer.scale + panel.channel, width)
             for i in range(pixel, pixel if in_registers else end):
-                total = load(kept + (i - pixel) * width, width) + bias
-                finish(total, scale, io, a.layer, targets[i] + panel.channel, panel.channels)
+                total = load(stored + (i - pixel) * width, width) + bias
+                epilogue(total, scale, io, a.layer, targets[i] + panel.channel, panel.channels)
             pixel += count
 
     return sweep

@@ -1,4 +1,4 @@
-"""One row times a matrix on the CPU: the arguments of the kernel in cpu_row_kernel.py."""
+"""This module launches gemv_kernel.py, the CPU's GEMV."""
 
 import math
 
@@ -13,20 +13,23 @@ from opkernels._kernels.conv.cpu import costs, launcher
 from opkernels._kernels.conv.cpu.abi import LINE
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
-from opkernels.conv_gemm.cpu.abi import RowArguments
+from opkernels.conv_gemm.cpu.abi import GemvArguments
 from opkernels.conv_gemm.cpu.blocking import CHUNK
 from opkernels.conv_gemm.gemv import Row
 
-# Outputs. The processor would fetch short rows even where they are skipped.
+# These sizes count outputs. If rows of weights were short, the hardware prefetcher would fetch even
+# the rows that the kernel skips.
 PANEL, LEAST_WIDTH = 1024, 128
 
 
-class CpuRow(Row, launcher.CpuKernel):
+class CpuGemv(Row, launcher.CpuKernel):
     name, tile, handicap = "gemm_row", (1, PANEL, CHUNK), 0
 
     def cost_features(self, p: Problem, isa: str) -> costs.Features:
         weights = p.group_in * p.group_out / 2
-        return costs.Features(products=weights / LANES[isa]).plus(costs.streaming(weights, 1, 1))
+        return costs.Features(products=weights / LANES[isa]).plus(
+            costs.weight_features(weights, 1, 1)
+        )
 
     def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         p, (isa, threads, _) = problem, device.traits
@@ -35,11 +38,11 @@ class CpuRow(Row, launcher.CpuKernel):
         parts = threads // math.gcd(panels, threads) if panels < 4 * threads else 1
         width = max(round_up(ceil_div(panel, parts), LINE), LEAST_WIDTH)
         listed = p.group_in + 2 * LINE
-        arguments = RowArguments(
-            layer=launcher.describe(p, param, isa, planar_patch=None, planar_sums=None),
+        arguments = GemvArguments(
+            layer=launcher.make_layer(p, param, isa, planar_patch=None, planar_acc=None),
             weights=param._pack((self, p.dtype), lambda: self._panels(p, param, panel)),
             panel=panel, width=width, chunk=CHUNK,
-            **share_out(offsets=2 * listed, values=listed, sums=2 * width),
+            **share_out(offsets=2 * listed, values=listed, acc_buf=2 * width),
         )  # fmt: skip
         kernel = compiler.function(
             "opkernels.conv_gemm.cpu.gemv_kernel:gemv",
@@ -50,4 +53,4 @@ class CpuRow(Row, launcher.CpuKernel):
         return launcher.launch(kernel, arguments, panels * ceil_div(panel, width), threads)
 
 
-KERNELS = (CpuRow(),)
+KERNELS = (CpuGemv(),)

@@ -1,4 +1,4 @@
-"""1×1 convolution of NCHW on the CPU: the arguments of the kernel in cpu_planar_kernel.py."""
+"""This module launches planar_kernel.py, the CPU's GEMM for 1×1 convolutions in NCHW."""
 
 import itertools
 from dataclasses import dataclass
@@ -19,12 +19,12 @@ from opkernels._kernels.conv.cpu.blocks import even_part, finishing_time, splits
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_gemm.cpu.abi import PlanarArguments
-from opkernels.conv_gemm.cpu.blocking import CHUNK, SUMS_FLOATS
+from opkernels.conv_gemm.cpu.blocking import ACC_FLOATS, CHUNK
 
-# Output channels by pixels
+# A register tile is output channels by pixels.
 TILES = {"avx512": (6, 64), "avx2": (6, 16), "neon": (6, 16), "generic": (6, 8)}
 FACTORY = "opkernels.conv_gemm.cpu.planar_kernel:pointwise"
-WEIGHT_FLOATS = 128 << 10  # of a task, which stay in L2
+WEIGHT_FLOATS = 128 << 10  # A task's weights should stay in L2.
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,8 +61,8 @@ class Planar(launcher.IsaKernel):
             loads=(vectors + images * panels * (wide + narrow) * (self.height + 1)) * p.group_in,
             kept=vectors * self.height * ceil_div(p.group_in, CHUNK),
         ).plus(
-            costs.streaming(p.groups * p.group_out * p.group_in, p.pixels, 256),
-            costs.moving(p, isa, images * p.y.out, p.x.out, p.group_in, True, p.x.stride),
+            costs.weight_features(p.groups * p.group_out * p.group_in, p.pixels, 256),
+            costs.copy_features(p, isa, images * p.y.out, p.x.out, p.group_in, True, p.x.stride),
         )
 
     def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
@@ -71,12 +71,12 @@ class Planar(launcher.IsaKernel):
         chunk, (pixels, block_panels) = even_part(p.group_in, CHUNK), self._block(p, threads)
         pixel_blocks, panel_blocks = ceil_div(area, pixels), ceil_div(panels, block_panels)
         arguments = PlanarArguments(
-            layer=launcher.describe(p, param, self.isa, planar_patch=True, planar_sums=None),
+            layer=launcher.make_layer(p, param, self.isa, planar_patch=True, planar_acc=None),
             weights=param._pack((self, p.dtype), lambda: self._pack(p, param)),
             chunk=chunk, panels=panels, block_panels=block_panels, block_pixels=pixels,
             panel_blocks=panel_blocks, pixel_blocks=pixel_blocks,
             **share_out(
-                patch=chunk * (self.width + LINE), sums=block_panels * self.height * self.width
+                patch=chunk * (self.width + LINE), acc_buf=block_panels * self.height * self.width
             ),
         )  # fmt: skip
         build = activations.build_of(p.activation)
@@ -89,7 +89,7 @@ class Planar(launcher.IsaKernel):
         return packing.panels(weight.reshape(p.groups, p.group_out, -1), self.height)
 
     def _block(self, p: Problem, threads: int) -> tuple[int, int]:
-        """The pixels and the panels of the task that is expected to finish first."""
+        """Return the pixels and the panels of the block with the least estimated time."""
         area, panels = p.y.out * p.x.out, ceil_div(p.group_out, self.height)
 
         def cycles(block: tuple[int, int]) -> float:
@@ -99,7 +99,7 @@ class Planar(launcher.IsaKernel):
             task = p.group_in * (vectors * outs / 2 + outs / 4 + staging) + 300
             tasks = p.batch * p.groups * ceil_div(area, pixels) * ceil_div(panels, block[1])
             reread = outs * p.group_in * (pixels > self.width)
-            excess = max(reread / WEIGHT_FLOATS, outs * self.width / SUMS_FLOATS, 1)
+            excess = max(reread / WEIGHT_FLOATS, outs * self.width / ACC_FLOATS, 1)
             return finishing_time(task, tasks, threads) * excess**0.25
 
         runs = (n * self.width for n in splits(ceil_div(area, self.width)))

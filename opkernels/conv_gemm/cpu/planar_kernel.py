@@ -1,11 +1,11 @@
-"""1×1 convolution of NCHW on the CPU, where the source is already the right-hand matrix.
+"""This kernel computes a 1×1 NCHW convolution, whose source is already the GEMM's B matrix.
 
-Tiling: `height` output channels by `width` pixels in registers, so nothing is transposed. A task
-copies `width` pixels of a chunk of channels into a patch, and runs its panels of weights over that.
-An image's last few pixels get narrower tiles.
+Tiling: the register tile is `height` output channels by `width` pixels, so nothing is transposed. A
+task copies `width` pixels of a chunk of channels into a patch, and multiplies the patch by each of
+its panels of weights. An image's last few pixels get narrower tiles.
 
-Contract: arguments as in abi.py. Reads nothing outside `src` and `residual`, writes all of
-`dst`, and needs nothing from the workspace's earlier contents.
+Contract: the arguments are in abi.py. The kernel reads nothing outside `src` and `residual`, writes
+all of `dst`, and does not depend on the workspace's earlier contents.
 """
 
 from collections.abc import Callable
@@ -20,24 +20,24 @@ from opkernels._backends.cpu.target import LANES
 from opkernels._core.activations import Activation
 from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import LINE, Box, Buffers, Layer, View
-from opkernels._kernels.conv.cpu.epilogue import finisher
-from opkernels._kernels.conv.cpu.product import add_kept, over_patch, same
+from opkernels._kernels.conv.cpu.epilogue import make_epilogue
+from opkernels._kernels.conv.cpu.product import add_stored, microkernel_over_patch, repeated
 from opkernels.conv_gemm.cpu.abi import PlanarArguments
 
 
 class Sweep(NamedTuple):
-    """A patch, and the panels that go over it."""
+    """A sweep multiplies one patch by all of a task's panels."""
 
     patch: Floats
     weights: Floats
     steps: int
     first: bool
     last: bool
-    channel: int  # of the result: the first, and how many
+    channel: int  # the first output channel
     channels: int
-    at: int  # where the first pixel goes in channel 0
+    at: int  # the first pixel's offset in channel 0 of the result
     pixels: int
-    following: Any  # bytes: the first channel of the next patch in the source
+    following: Any  # a byte pointer to the next patch's first channel in the source, to prefetch
 
 
 def pointwise(
@@ -74,9 +74,9 @@ def pointwise(
                         pointer_to(np.uint8, io.src) + following,
                     )  # fmt: skip
                     if few:
-                        narrow(io, layer, sweep, patch + (a.sums_start + x))
+                        narrow(io, layer, sweep, patch + (a.acc_buf_start + x))
                     else:
-                        wide(io, layer, sweep, patch + a.sums_start)
+                        wide(io, layer, sweep, patch + a.acc_buf_start)
                 done += steps
 
     return run_task
@@ -84,7 +84,7 @@ def pointwise(
 
 @inline
 def _source(layer: Layer, image: int, channel: int, pixel: int) -> int:
-    """About where a pixel of the result has its input."""
+    """Return the approximate offset of an output pixel's input, for prefetching."""
     y, x = divmod(pixel, layer.out_width)
     row = (image * layer.channels_in + channel) * layer.height + y * layer.stride_y
     return row * layer.width + x * layer.stride_x
@@ -109,7 +109,7 @@ def _stager(width: int, lanes: int) -> Any:
             call(layer.stage, io, layer, box, view, layer.stride_y, layer.stride_x)
             y, x, done = y + 1, 0, done + run
         for spare in range(pixels, pixels + 1 if few else width, lanes):
-            for c in range(channels):  # a stray denormal would be slow
+            for c in range(channels):  # A stale denormal in the unused lanes would be slow.
                 store(patch + (c * pitch + spare), splat(ZERO, lanes))
 
     return stage
@@ -118,18 +118,21 @@ def _stager(width: int, lanes: int) -> Any:
 def _sweeper(
     height: int, width: int, pitch: int, isa: str, dtype: DType, build: tuple[Activation, ...]
 ) -> Any:
-    accumulate, finish = over_patch(height, width, pitch), finisher(isa, dtype, build)
-    itemsize, sums_pitch = dtype.itemsize, pitch - LINE
+    accumulate, epilogue = (
+        microkernel_over_patch(height, width, pitch),
+        make_epilogue(isa, dtype, build),
+    )
+    itemsize, acc_pitch = dtype.itemsize, pitch - LINE
 
     @rowwise
     def put(total: Vector, row: int, io: Buffers, layer: Layer, s: Sweep, out: int) -> None:
         if out + row < s.channels:
             channel = s.channel + out + row
             at = s.at + channel * layer.out_height * layer.out_width
-            finish(total + layer.bias[channel], layer.scale[channel], io, layer, at, s.pixels)
+            epilogue(total + layer.bias[channel], layer.scale[channel], io, layer, at, s.pixels)
 
     @outline
-    def sweep(io: Buffers, layer: Layer, s: Sweep, sums: Floats) -> None:
+    def sweep(io: Buffers, layer: Layer, s: Sweep, acc_buf: Floats) -> None:
         row, area = rows(height), layer.out_height * layer.out_width
         for out in range(0, s.channels, height):
             for i in range(height if s.last else 0):
@@ -138,18 +141,18 @@ def _sweeper(
                     prefetch(pointer_to(np.uint8, io.dst) + (at + line))
                     if io.residual:
                         prefetch(pointer_to(np.uint8, io.residual) + (at + line))
-            # The first tiles each fetch a line of every channel of the next patch.
+            # The first tiles each prefetch one cache line of every channel of the next patch.
             weights, line = s.weights + out * layer.group_in, out // height * 4 * LINE
             ahead, pace = s.following + line, layer.height * layer.width * itemsize
             if line > width * itemsize * layer.stride_x:
                 ahead, pace = pointer_to(np.uint8, weights + height * layer.group_in), 4 * height
-            zeros, kept = same(row, splat(ZERO, width)), sums + out * sums_pitch
-            totals = accumulate(zeros, weights, s.patch, s.steps, ahead, pace)
+            zeros, stored = repeated(row, splat(ZERO, width)), acc_buf + out * acc_pitch
+            acc = accumulate(zeros, weights, s.patch, s.steps, ahead, pace)
             if not s.first:
-                totals = add_kept(totals, row, kept, sums_pitch)
+                acc = add_stored(acc, row, stored, acc_pitch)
             if s.last:
-                put(totals, row, io, layer, s, out)
+                put(acc, row, io, layer, s, out)
             else:
-                store_rows(kept, sums_pitch, totals)
+                store_rows(stored, acc_pitch, acc)
 
     return sweep

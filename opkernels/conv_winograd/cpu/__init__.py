@@ -1,4 +1,4 @@
-"""Winograd convolution on the CPU."""
+"""This package holds the CPU's Winograd convolution."""
 
 from opkernels.conv_winograd.cpu import launcher
 

@@ -1,4 +1,7 @@
-"""The arguments that cpu.py hands to cpu_kernel.py. Sizes and pitches count floats."""
+"""launcher.py passes these arguments to kernel.py. Sizes and pitches count floats.
+
+A point is one element of a transformed tile. Each point has its own GEMM over the channels.
+"""
 
 from typing import NamedTuple
 
@@ -6,51 +9,53 @@ from opkernels._backends.cpu.abi import Floats, Longs
 from opkernels._kernels.conv.cpu.abi import Layer, Repair
 
 
-class Side(NamedTuple):
-    """The tiles along one axis."""
+class TileAxis(NamedTuple):
+    """A TileAxis describes the Winograd tiles along one axis."""
 
     inputs: int
     outputs: int
     tiles: int  # in an image
-    forward: int  # the routines of cpu_transform.py
+    forward: int  # the addresses of the routines in transform.py
     inverse: int
 
 
 class StridedView(NamedTuple):
-    """Where a transform finds its lines of 16 floats, or leaves them."""
+    """A strided view locates the vectors of 16 floats that a transform reads or writes."""
 
     data: Floats
-    step: int  # between those of one transform
-    outer: int  # between transforms, in each of two loops
-    inner: int
+    step: int  # between the vectors of one transform
+    outer: int  # between transforms, in the outer loop
+    inner: int  # between transforms, in the inner loop
 
 
 class Arguments(NamedTuple):
     layer: Layer
-    y: Side
-    x: Side
+    y: TileAxis
+    x: TileAxis
     weights: Floats  # (groups, panels, points, group_in, tile width)
     offsets: Longs  # of each channel of a slab, within a point's inputs
     repair: Repair
-    in_place: int  # whether rows inside the image can be read where they lie
+    in_place: int  # whether rows inside the image can be read from the source, with no staging
     result_bytes: int  # of an element, to prefetch the NHWC result; 0 for NCHW
 
     slab: int  # input channels that are transformed together
     panels: int
-    sheet: int  # panels that are multiplied, and then transformed back, together
+    sheet: int  # panels that are multiplied, and then inverse-transformed, together
     block_tiles: int
     block_panels: int
     tile_blocks: int
     panel_blocks: int
-    weights_dominate: int  # if so, neighbouring tasks share weights; if not, tiles
-    strip_tiles: int  # the most that one pass of a transform takes,
-    strip_channels: int  # so that it stays in L1
+    weights_dominate: int  # whether neighbouring tasks share weights, and not tiles
+    # One pass of a transform takes at most this many tiles and channels, so that it stays in L1.
+    strip_tiles: int
+    strip_channels: int
 
-    # One thread's workspace: a patch of the source or a box of results, and then these
-    lines_pitch: int  # between rows of what is transformed along one axis only
+    # One thread's workspace holds a patch of the source or a box of results, then `lines` (tiles
+    # that are transformed along one axis only), the transformed inputs, and the accumulator buffer.
+    lines_pitch: int  # between rows of `lines`
     inputs_pitch: int  # between points of (points, channels / 16, block_tiles, 16)
-    sums_pitch: int  # between points of (panels, points, tiles, tile width)
+    acc_pitch: int  # between points of (panels, points, tiles, tile width)
     lines_start: int
     inputs_start: int
-    sums_start: int
+    acc_buf_start: int
     share: int

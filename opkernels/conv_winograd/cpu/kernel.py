@@ -1,13 +1,13 @@
-"""Winograd convolution on the CPU.
+"""This kernel computes a Winograd convolution on the CPU.
 
 Tiling: a task is a block of tiles by some panels of output channels. For each slab of input
-channels it transforms the tiles, strip by strip, and multiplies each point's inputs by that point's
-weights, `height` tiles by `width` channels in registers. After the last slab it transforms the
-sums back, a sheet of panels at a time, while they are still in the cache.
+channels, it transforms the tiles strip by strip, and multiplies each point's inputs by that point's
+weights. The register tile is `height` tiles by `width` channels. After the last slab, the task
+inverse-transforms the accumulators a few panels (a sheet) at a time, while they are still cached.
 
-Contract: arguments as in abi.py. Reads nothing outside `src` and `residual`, writes all of
-`dst`, and needs nothing from the workspace's earlier contents. Only the slab shapes the order of
-the sums.
+Contract: the arguments are in abi.py. The kernel reads nothing outside `src` and `residual`, writes
+all of `dst`, and does not depend on the workspace's earlier contents. Only the slab size affects
+the order of accumulation.
 """
 
 from collections.abc import Callable
@@ -19,13 +19,19 @@ from opkernels._backends.cpu.abi import Floats
 from opkernels._backends.cpu.jit import call, inline, pointer_to, rows
 from opkernels._backends.cpu.simd import ZERO, prefetch, splat, store, store_rows
 from opkernels._kernels.conv.cpu.abi import LINE, Box, Buffers, View
-from opkernels._kernels.conv.cpu.product import UNROLL, add_kept, over_channels, same, spaced
+from opkernels._kernels.conv.cpu.product import (
+    UNROLL,
+    add_stored,
+    microkernel_over_channels,
+    repeated,
+    row_pointers,
+)
 from opkernels._kernels.conv.cpu.repair import all_finite
 from opkernels.conv_winograd.cpu.abi import Arguments, StridedView
 
 
 class Strip(NamedTuple):
-    """Tiles side by side, and their first output."""
+    """A strip is a run of tiles in one row, located by its first output."""
 
     image: int
     top: int
@@ -34,7 +40,7 @@ class Strip(NamedTuple):
 
 
 def winograd(height: int, width: int) -> Callable[..., None]:
-    multiply, transform_back = _multiplier(height, width), _back_transformer(width)
+    multiply, inverse_transform = _multiplier(height, width), _inverse_transformer(width)
 
     def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
         group, task = divmod(task, a.tile_blocks * a.panel_blocks)
@@ -59,15 +65,21 @@ def winograd(height: int, width: int) -> Callable[..., None]:
             while panel < panels:
                 sheet, first = min(a.sheet, panels - panel), first_panel + panel
                 weights = a.weights + ((group * a.panels + first) * panel_pitch + channel * width)
-                kept = panel if slab < depth else 0  # sums that wait for another slab need a place
-                sums = workspace + (a.sums_start + kept * points * a.sums_pitch)
-                multiply(a, workspace + a.inputs_start, weights, sums, tiles, sheet, slab, channel)
+                # With several slabs, each panel keeps its own accumulators from one slab to the
+                # next.
+                slot = panel if slab < depth else 0
+                acc_buf = workspace + (a.acc_buf_start + slot * points * a.acc_pitch)
+                multiply(
+                    a, workspace + a.inputs_start, weights, acc_buf, tiles, sheet, slab, channel
+                )
                 out, tile = first * width, 0
                 outs = min(sheet * width, a.layer.group_out - out)
                 while channel + slab == depth and tile < tiles:
                     strip = _find_strip(a, first_tile + tile, tiles - tile)
                     first_out = group * a.layer.group_out + out
-                    transform_back(io, a, workspace, strip, sums + tile * width, first_out, outs)
+                    inverse_transform(
+                        io, a, workspace, strip, acc_buf + tile * width, first_out, outs
+                    )
                     tile += strip.tiles
                 panel += sheet
             channel += slab
@@ -87,7 +99,7 @@ def _find_strip(a: Arguments, tile: int, most: int) -> Strip:
 def _transform(
     io: Buffers, a: Arguments, workspace: Floats, strip: Strip, tile: int, channel: int, slab: int
 ) -> None:
-    """Down first: neighbouring tiles overlap, and share that pass."""
+    """Transform a strip's inputs, vertically first, since overlapping tiles share that pass."""
     layer, lines, done = a.layer, workspace + a.lines_start, 0
     top, left = strip.top - layer.pad_top, strip.left - layer.pad_left
     columns = (strip.tiles - 1) * a.x.outputs + a.x.inputs
@@ -123,20 +135,20 @@ def _transform(
 
 
 def _multiplier(height: int, width: int) -> Any:
-    accumulate = over_channels(width, fetched=2)
+    accumulate = microkernel_over_channels(width, fetched=2)
 
     def of_height(height: int) -> Any:
         @inline
         def tile(
-            a: Arguments, inputs: Floats, weights: Floats, sums: Floats,
+            a: Arguments, inputs: Floats, weights: Floats, acc_buf: Floats,
             steps: int, done: int, ahead: Floats, pace: int,
         ) -> None:  # fmt: skip
             row = rows(height)
-            zeros, windows = same(row, splat(ZERO, width)), spaced(row, inputs, LINE)
-            totals = accumulate(zeros, windows, a.offsets, weights, steps, ahead, pace)
+            zeros, windows = repeated(row, splat(ZERO, width)), row_pointers(row, inputs, LINE)
+            acc = accumulate(zeros, windows, a.offsets, weights, steps, ahead, pace)
             if done:
-                totals = add_kept(totals, row, sums, width)
-            store_rows(sums, width, totals)
+                acc = add_stored(acc, row, acc_buf, width)
+            store_rows(acc_buf, width, acc)
 
         return tile
 
@@ -145,13 +157,13 @@ def _multiplier(height: int, width: int) -> Any:
 
     @inline
     def multiply(
-        a: Arguments, inputs: Floats, weights: Floats, sums: Floats,
+        a: Arguments, inputs: Floats, weights: Floats, acc_buf: Floats,
         tiles: int, sheet: int, steps: int, done: int,
     ) -> None:  # fmt: skip
         points, point_pitch = a.y.inputs * a.x.inputs, a.layer.group_in * width
         runs = (tiles + height - 1) // height
         least, longer = divmod(tiles, runs)
-        # The runs share the fetching of the next weights, which often come from memory.
+        # The register tiles share the prefetching of the next weights, which often miss the cache.
         pace = (UNROLL * width + runs - 1) // runs
         for point in range(points):
             for panel in range(sheet):
@@ -162,7 +174,7 @@ def _multiplier(height: int, width: int) -> Any:
                     following = point + 1 if point + 1 < points else sheet * points
                     ahead = weights + following * point_pitch
                 x = inputs + point * a.inputs_pitch
-                y = sums + (panel * points + point) * a.sums_pitch
+                y = acc_buf + (panel * points + point) * a.acc_pitch
                 for run in range(runs):
                     count = least + (run < longer)
                     if count == height:
@@ -180,7 +192,7 @@ def _multiplier(height: int, width: int) -> Any:
 
 @inline
 def _prefetch(io: Buffers, a: Arguments, box: Box) -> None:
-    """The lines of a box of the NHWC result, which then arrive while it is transformed."""
+    """Prefetch a box of the NHWC result, so that it arrives during the inverse transform."""
     layer = a.layer
     for y in range(box.top, box.top + box.rows):
         for x in range(box.left, box.left + box.columns):
@@ -190,14 +202,14 @@ def _prefetch(io: Buffers, a: Arguments, box: Box) -> None:
                 prefetch(pointer_to(np.uint8, io.dst) + (first + line))
 
 
-def _back_transformer(width: int) -> Any:
+def _inverse_transformer(width: int) -> Any:
     @inline
-    def transform_back(
+    def inverse_transform(
         io: Buffers, a: Arguments, workspace: Floats, strip: Strip,
-        sums: Floats, channel: int, outs: int,
+        acc_buf: Floats, channel: int, outs: int,
     ) -> None:  # fmt: skip
         layer, lines, done = a.layer, workspace + a.lines_start, 0
-        columns, panel_pitch = strip.tiles * a.x.outputs, a.y.inputs * a.x.inputs * a.sums_pitch
+        columns, panel_pitch = strip.tiles * a.x.outputs, a.y.inputs * a.x.inputs * a.acc_pitch
         height = min(a.y.outputs, layer.out_height - strip.top)
         inside = min(columns, layer.out_width - strip.left)
         while done < outs:
@@ -208,8 +220,8 @@ def _back_transformer(width: int) -> Any:
                 _prefetch(io, a, box)
             for c in range(0, channels, LINE):
                 panel, lane = divmod(done + c, width)
-                first = sums + (panel * panel_pitch + lane)
-                src = StridedView(first, a.sums_pitch, a.x.inputs * a.sums_pitch, width)
+                first = acc_buf + (panel * panel_pitch + lane)
+                src = StridedView(first, a.acc_pitch, a.x.inputs * a.acc_pitch, width)
                 dst = StridedView(lines, LINE, a.lines_pitch, a.x.outputs * LINE)
                 call(a.x.inverse, src, dst, a.y.inputs, strip.tiles)
                 src = StridedView(lines, a.lines_pitch, 0, LINE)
@@ -221,9 +233,9 @@ def _back_transformer(width: int) -> Any:
                     inside,
                 )
             view = View(workspace, inside * pitch, pitch)
-            if a.repair.everything or not all_finite(workspace, height * inside * pitch):
+            if a.repair.recompute_all or not all_finite(workspace, height * inside * pitch):
                 call(a.repair.routine, io, layer, a.repair, box, view)
             call(layer.write, io, layer, box, view)
             done += channels
 
-    return transform_back
+    return inverse_transform

@@ -1,4 +1,4 @@
-"""Winograd convolution on the CPU: its filters, its blocks, and the arguments of cpu_kernel.py."""
+"""This module launches kernel.py, the CPU's Winograd convolution, and transforms its weights."""
 
 import itertools
 from dataclasses import dataclass
@@ -16,20 +16,20 @@ from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher
 from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
-from opkernels._kernels.conv.cpu.blocks import even_part, finishing_time, odd_lines, splits
+from opkernels._kernels.conv.cpu.blocks import even_part, finishing_time, odd_line_pitch, splits
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
-from opkernels.conv_winograd.cpu.abi import Arguments, Side
+from opkernels.conv_winograd.cpu.abi import Arguments, TileAxis
 from opkernels.conv_winograd.filtering import Filtering, pairs
 from opkernels.conv_winograd.matrices import Filter
 
 SQUARES = [Filter(2, 3), Filter(4, 3), Filter(5, 3), Filter(6, 3), Filter(2, 5), Filter(4, 5)]
 ROWS = [Filter(4, 3), Filter(6, 3), Filter(4, 5), Filter(4, 7), Filter(6, 7)]
-# Tiles by output channels in registers, widest first
+# A register tile is Winograd tiles by output channels. The widest comes first.
 TILES = {"avx512": [(6, 64), (6, 32)], "avx2": [(6, 16)], "neon": [(6, 16)], "generic": [(3, 16)]}
-SLAB, SHEET = 128, 32  # channels; a longer running sum would also be less accurate
+SLAB, SHEET = 128, 32  # in channels; a longer slab would also accumulate more rounding error
 STRIP_COLUMNS, STRIP_CHANNELS = 32, 32
-BLOCK_FLOATS = 176 << 10  # a block's transformed inputs and its sums
+BLOCK_FLOATS = 176 << 10  # for a block's transformed inputs and its accumulator buffer
 FACTORY = "opkernels.conv_winograd.cpu.kernel:winograd"
 TRANSFORMS = "opkernels.conv_winograd.cpu.transform"
 
@@ -41,7 +41,7 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Winograd(Filtering, launcher.CpuKernel):
-    handicap = 4 * costs.HANDICAP  # threads gain nothing on a few tiles, and on GEMM they do
+    handicap = 4 * costs.HANDICAP  # With only a few tiles, threads help GEMM but not Winograd.
 
     @property
     def tile(self) -> tuple[int, int, int]:
@@ -52,8 +52,8 @@ class Winograd(Filtering, launcher.CpuKernel):
         ins, outs = round_up(p.group_in, LINE), round_up(p.group_out, width)
         block = min(tiles, BLOCK_FLOATS // (self.points * (min(ins, SLAB) + SHEET)))
         runs = ceil_div(tiles, height)
-        sums = p.groups * self.points * max(tiles, height - 2) * outs / lanes
-        # Where a block cannot hold the sums of all the outputs, inputs are transformed again.
+        acc_vectors = p.groups * self.points * max(tiles, height - 2) * outs / lanes
+        # If a block cannot hold every output's accumulators, the inputs are transformed repeatedly.
         repeats = 1 if ins <= SLAB else ceil_div(self.points * block * outs, BLOCK_FLOATS)
         forward = ins * repeats * self.y.inputs * (self.x.outputs + self.x.inputs)
         inverse = round_up(p.group_out, LINE) * (self.points + self.y.inputs * self.x.outputs)
@@ -61,16 +61,18 @@ class Winograd(Filtering, launcher.CpuKernel):
         staged, written = strips * self.y.inputs * repeats, p.batch * p.groups * p.y.out
         steps = p.groups * self.points * p.group_in * outs // width
         return costs.Features(
-            products=sums * p.group_in,
+            products=acc_vectors * p.group_in,
             loads=steps * (tiles + runs * (width // lanes + 1)),
-            kept=sums * ceil_div(p.group_in, SLAB),
+            kept=acc_vectors * ceil_div(p.group_in, SLAB),
             runs=2 * runs * steps / p.group_in,
             winograd=p.groups * tiles * (forward + inverse) / lanes,
         ).plus(
-            costs.streaming(steps * width, tiles, block),
-            costs.moving(p, isa, 0 if _in_place(p) else staged, p.x.padded, ins, planar=False),
-            costs.moving(p, isa, written, p.x.out, max(p.group_out, LINE), planar=False),
-            costs.repairing(p),
+            costs.weight_features(steps * width, tiles, block),
+            costs.copy_features(
+                p, isa, 0 if _in_place(p) else staged, p.x.padded, ins, planar=False
+            ),
+            costs.copy_features(p, isa, written, p.x.out, max(p.group_out, LINE), planar=False),
+            costs.repair_features(p),
         )
 
     def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
@@ -82,21 +84,21 @@ class Winograd(Filtering, launcher.CpuKernel):
         tile_blocks = ceil_div(self._tiles(p), block.tiles)
         panel_blocks = ceil_div(panels, block.panels)
         sheet = even_part(block.panels, max(SHEET // width, 1))
-        y, x = (_side(f, axis.out, isa) for f, axis in ((self.y, p.y), (self.x, p.x)))
+        y, x = (_tile_axis(f, axis.out, isa) for f, axis in ((self.y, p.y), (self.x, p.x)))
 
         strip_tiles = even_part(x.tiles, STRIP_COLUMNS // x.outputs)
-        lines = odd_lines(((strip_tiles - 1) * x.outputs + x.inputs) * STRIP_CHANNELS + LINE)
-        inputs = odd_lines(round_up(slab, LINE) * block.tiles)
-        sums = odd_lines((block.tiles + height) * width)
+        lines = odd_line_pitch(((strip_tiles - 1) * x.outputs + x.inputs) * STRIP_CHANNELS + LINE)
+        inputs = odd_line_pitch(round_up(slab, LINE) * block.tiles)
+        acc_pitch = odd_line_pitch((block.tiles + height) * width)
         parts = share_out(
             patch=y.inputs * lines + SQUARE * STRIP_CHANNELS,
             lines=y.inputs * lines,
             inputs=self.points * inputs + height * LINE,
-            sums=self.points * sums * (sheet if slab == p.group_in else block.panels),
+            acc_buf=self.points * acc_pitch * (sheet if slab == p.group_in else block.panels),
         )
         unit, lane = np.divmod(np.arange(slab, dtype=np.int64), LINE)
         arguments = Arguments(
-            layer=launcher.describe(p, param, isa, planar_patch=False, planar_sums=False),
+            layer=launcher.make_layer(p, param, isa, planar_patch=False, planar_acc=False),
             repair=launcher.repair(p, param, isa, planar=False),
             y=y, x=x, weights=weights, offsets=unit * block.tiles * LINE + lane,
             in_place=_in_place(p), result_bytes=p.channels_last * p.dtype.itemsize,
@@ -105,13 +107,13 @@ class Winograd(Filtering, launcher.CpuKernel):
             tile_blocks=tile_blocks, panel_blocks=panel_blocks,
             weights_dominate=p.group_out > self._tiles(p),
             strip_tiles=strip_tiles, strip_channels=STRIP_CHANNELS,
-            lines_pitch=lines, inputs_pitch=inputs, sums_pitch=sums, **parts,
+            lines_pitch=lines, inputs_pitch=inputs, acc_pitch=acc_pitch, **parts,
         )  # fmt: skip
         kernel = compiler.function(FACTORY, height, width)
         return launcher.launch(kernel, arguments, p.groups * tile_blocks * panel_blocks, threads)
 
     def _block(self, p: Problem, width: int, slab: int, lanes: int, threads: int) -> Block:
-        """The block that is expected to finish first."""
+        """Return the block with the least estimated time."""
         tiles, panels = self._tiles(p), ceil_div(p.group_out, width)
 
         def cycles(block: Block) -> float:
@@ -130,7 +132,7 @@ class Winograd(Filtering, launcher.CpuKernel):
         return min(itertools.starmap(Block, itertools.product(sizes, splits(panels))), key=cycles)
 
     def _pack(self, p: Problem, param: Param, width: int) -> np.ndarray:
-        """Transformed in float64, a panel at a time."""
+        """Transform the weights in float64 and pack them, one panel at a time."""
         weight = packing.rounded_weight(p, param).transpose(0, 1, 3, 2)
         plain = packing.panels(weight.reshape(p.groups, p.group_out, p.depth), width)
         packed = aligned_empty((*plain.shape[:2], self.points, p.group_in * width), np.float32)
@@ -145,14 +147,14 @@ def _in_place(p: Problem) -> bool:
 
 
 def _register_tile(p: Problem, isa: str) -> tuple[int, int]:
-    """The widest that leaves no more lanes empty than another."""
+    """Return the widest of the register tiles that leave the fewest lanes empty."""
     return min(TILES[isa], key=lambda tile: round_up(p.group_out, tile[1]))
 
 
-def _side(f: Filter, outputs: int, isa: str) -> Side:
+def _tile_axis(f: Filter, outputs: int, isa: str) -> TileAxis:
     forward = compiler.function(f"{TRANSFORMS}:forward", LANES[isa], f.inputs)
     inverse = compiler.function(f"{TRANSFORMS}:inverse", LANES[isa], f.inputs, f.outputs)
-    return Side(f.inputs, f.outputs, ceil_div(outputs, f.outputs), forward, inverse)
+    return TileAxis(f.inputs, f.outputs, ceil_div(outputs, f.outputs), forward, inverse)
 
 
 KERNELS = (*itertools.starmap(Winograd, pairs(SQUARES, ROWS)),)

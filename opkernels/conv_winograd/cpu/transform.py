@@ -1,7 +1,7 @@
-"""The routines that apply one of Winograd's matrices along one axis, 16 channels at a time.
+"""These routines apply a Winograd transform matrix along one axis, 16 channels at a time.
 
-The points come in pairs of opposite sign, so the terms of even and of odd powers are each summed
-once for both.
+The interpolation points come in pairs of opposite sign, so the terms of even powers and the terms
+of odd powers are each summed once for both points.
 """
 
 import functools
@@ -48,7 +48,7 @@ def inverse(lanes: int, inputs: int, outputs: int) -> Callable[..., None]:
 
 
 def _pairs(inputs: int) -> range:
-    """The first of each pair of opposite points."""
+    """Return the index of the first point in each pair of opposite points."""
     return range(1 - inputs % 2, inputs - 1, 2)
 
 
@@ -57,7 +57,7 @@ def _unpaired(inputs: int) -> list[int]:
 
 
 def _dot(factors: np.ndarray, terms: Sequence[Term]) -> Term:
-    """Starting from a factor of 1, which saves a multiplication."""
+    """Return the dot product, starting with a factor of ±1 if any, to save a multiplication."""
     order = sorted(np.flatnonzero(factors).tolist(), key=lambda i: abs(factors[i]) != 1)
     return functools.reduce(operator.add, (terms[i] * factors[i] for i in order))
 

@@ -1,22 +1,22 @@
-"""The blocks that launchers hand to the shared routines. Sizes and pitches count elements."""
+"""Launchers pass these structs to the shared routines. Sizes and pitches count elements."""
 
 from typing import NamedTuple
 
 from opkernels._backends.cpu.abi import Floats
 
 LINE = 16  # floats in a cache line
-SQUARE = 8  # the side of a transpose
+SQUARE = 8  # the side of a square that is transposed in registers
 
 
 class Buffers(NamedTuple):
-    src: Floats  # or another dtype, for the routines that know it
+    src: Floats  # Routines that are compiled for another dtype cast these pointers.
     dst: Floats
     workspace: Floats
-    residual: Floats  # absent for uint8
+    residual: Floats  # null if there is none, and always for uint8
 
 
 class Layer(NamedTuple):
-    """The problem, its epilogue, and the routines for its arrays."""
+    """A Layer holds the problem's sizes, its epilogue, and the routines that access its arrays."""
 
     batch: int
     height: int
@@ -36,30 +36,30 @@ class Layer(NamedTuple):
     pad_top: int
     pad_left: int
 
-    # One for each output channel, and then some spare for a vector that overhangs
+    # `bias` and `scale` have a value for each output channel, and padding for a vector's over-read.
     bias: Floats  # int32 for uint8
-    scale: Floats  # the slopes, or the multipliers for uint8
-    activation: int  # This selects among those of the build.
+    scale: Floats  # the leaky ReLU's slopes or, for uint8, the multipliers that requantize
+    activation: int  # an index into the activations that the kernel was compiled with
     quantised: int
     src_zero: int
     dst_zero: int
-    limits: Floats  # of a uint8 result, less its zero point
+    limits: Floats  # the clamping range of a uint8 result, minus its zero point
 
-    stage: int  # stage(io, layer, box, view, step_y, step_x)
-    write: int  # write(io, layer, box, view)
+    stage: int  # the address of stage(io, layer, box, view, step_y, step_x)
+    write: int  # the address of write(io, layer, box, view)
 
 
 class Repair(NamedTuple):
-    """See repair.py."""
+    """These are the arguments of the routine in repair.py, which recomputes outputs directly."""
 
-    routine: int  # repair(io, layer, this block, box, view)
+    routine: int  # the address of repair(io, layer, this struct, box, view)
     weights: Floats  # in the source's layout, one filter after another
-    planar: int  # the view
-    everything: int  # whether finite outputs are summed again too
+    planar: int  # whether the view is planar
+    recompute_all: int  # whether finite outputs are recomputed too
 
 
 class Box(NamedTuple):
-    """Part of one image of the source, where it may reach into the padding, or of the result."""
+    """A box is part of one image of the source or the result. A source box may include padding."""
 
     image: int
     top: int
@@ -71,32 +71,32 @@ class Box(NamedTuple):
 
 
 class View(NamedTuple):
-    """Where a box lies in the workspace: pixel by pixel, or planar, channel by channel."""
+    """A view locates a box in the workspace, where it is either channels-last or planar."""
 
     data: Floats
     row_pitch: int
-    pitch: int  # between pixels, or between planes
+    pitch: int  # between pixels or, if the view is planar, between planes
 
 
 class Bands(NamedTuple):
-    """How one axis of a block's input lies in its patch: see `blocks.Window`."""
+    """Bands describe the layout of one axis of a patch. See `blocks.Window`."""
 
     number: int
-    spacing: int  # between their first pixels in the source
+    spacing: int  # between the first pixels of consecutive bands, in the source
     step: int  # between the pixels of one band in the source
-    stride: int  # between outputs in the patch
-    reach: int  # of one output within a band
-    pitch: int  # between them in the patch
+    stride: int  # between the windows of consecutive outputs, in the patch
+    reach: int  # the extent of one output's window within a band
+    pitch: int  # between bands, in the patch
 
 
 class Blocks(NamedTuple):
-    """The blocks of output pixels, and the patch that holds the input of one."""
+    """This struct divides the output pixels into blocks, and lays out the patch of one block."""
 
     images: int
     rows: int
     columns: int
-    down: int  # how many there are in an image
-    across: int
+    down: int  # the number of blocks down an image
+    across: int  # the number of blocks across an image
     y: Bands
     x: Bands
     image_pitch: int

@@ -1,4 +1,4 @@
-"""How the input of a block of output pixels lies in its patch."""
+"""This module lays out the patch that holds a block's input, and helps to choose block sizes."""
 
 from typing import NamedTuple
 
@@ -11,11 +11,12 @@ from opkernels._kernels.conv.problem import Problem
 
 
 class Window(NamedTuple):
-    """One axis of a patch: one band of pixels, or several that each take every `step`th.
+    """A Window is one axis of a patch: one band of pixels, or several that take every `step`th.
 
-    Where stride or dilation leave gaps that no tap reads, each tap gets a band of its own, so a
-    patch stays small however large they are. Where neighbouring outputs must read neighbouring
-    inputs, each phase of the stride gets one.
+    Where stride or dilation skip pixels that no tap reads, each tap gets its own band, so the patch
+    stays small however large the stride or dilation is. Where neighbouring outputs must read
+    neighbouring inputs (`unit_stride`), each phase of the stride gets its own band. The fields are
+    those of `abi.Bands`.
     """
 
     bands: int
@@ -43,7 +44,7 @@ class Window(NamedTuple):
         return Bands(self.bands, self.spacing, self.step, self.stride, self.reach, pitch)
 
     def places(self, axis: Axis) -> tuple[np.ndarray, np.ndarray]:
-        """The band of each tap, and where in it the first output finds its input."""
+        """Return each tap's band, and the position in that band of the first output's input."""
         taps = np.arange(axis.taps)
         if self.reach == 1 and self.bands == axis.taps and self.spacing == axis.dilation:
             return taps, 0 * taps
@@ -51,11 +52,11 @@ class Window(NamedTuple):
 
 
 class Patch(NamedTuple):
-    """The patch of a block of `images` × `rows` × `columns` outputs, for `channels` channels."""
+    """A patch holds `channels` channels of input for `images` × `rows` × `columns` outputs."""
 
     blocks: Blocks
-    size: int  # in elements, with room for vectors that overhang
-    offsets: np.ndarray  # (channels, taps): where each product finds its input, from the first
+    size: int  # in elements, with room for vectors that run past the end
+    offsets: np.ndarray  # (channels, taps): the offset of each input from the window's start
 
     @classmethod
     def of(
@@ -70,10 +71,10 @@ class Patch(NamedTuple):
         unit_stride: bool = False,
     ) -> "Patch":
         y, x = Window.of(p.y, rows, unit_stride), Window.of(p.x, columns, unit_stride)
-        row = x.length if planar else odd_lines(x.length * channels)
+        row = x.length if planar else odd_line_pitch(x.length * channels)
         band = y.length * row
         area = y.bands * x.bands * band
-        pitch = odd_lines(area + LINE) if planar else channels
+        pitch = odd_line_pitch(area + LINE) if planar else channels
         image = channels * pitch if planar else area
         down, across = y.as_bands(x.bands * band), x.as_bands(band)
         counts = ceil_div(p.y.out, rows), ceil_div(p.x.out, columns)
@@ -89,7 +90,7 @@ class Patch(NamedTuple):
 
     @classmethod
     def in_place(cls, p: Problem, images: int, rows: int, columns: int, channels: int) -> "Patch":
-        """The NHWC source itself, which has no padding."""
+        """Describe the NHWC source itself as the patch. The kernel must handle any padding."""
         pitch = p.groups * p.group_in
         y, x = (Bands(1, 1, 1, axis.stride, axis.reach, 0) for axis in (p.y, p.x))
         row, counts = p.x.size * pitch, (ceil_div(p.y.out, rows), ceil_div(p.x.out, columns))
@@ -99,24 +100,30 @@ class Patch(NamedTuple):
         return cls(blocks, 0, offsets.reshape(channels, -1).astype(np.int64))
 
 
-def odd_lines(floats: int) -> int:
-    """A pitch that spreads rows over the sets of a cache."""
+def odd_line_pitch(floats: int) -> int:
+    """Round a pitch up to an odd number of cache lines, to spread rows over the cache's sets."""
     return (ceil_div(floats, LINE) | 1) * LINE
 
 
 def splits(total: int, most: int | None = None) -> list[int]:
-    """Sizes up to `most` that cut `total` into 1, 2, 3, 4, 6, 8, 12 ... even parts."""
+    """Return the sizes up to `most` that cut `total` into 1, 2, 3, 4, 6, 8, 12 ... even parts."""
     parts = (factor << power for power in range(total.bit_length() + 1) for factor in (1, 3))
     sizes = {ceil_div(total, n) for n in parts}
     return sorted((size for size in sizes if most is None or size <= most), reverse=True)
 
 
 def even_part(total: int, most: int, unit: int = 1) -> int:
-    """The size that cuts `total` evenly into the fewest parts of about `most`, in whole units."""
+    """Return the size that cuts `total` evenly into the fewest parts of at most about `most`.
+
+    The size is a multiple of `unit`, unless it is the whole of `total`.
+    """
     parts = ceil_div(total, max(most // unit, 1) * unit)
     return min(total, ceil_div(ceil_div(total, parts), unit) * unit)
 
 
 def finishing_time(task: float, tasks: int, threads: int) -> float:
-    """The last tasks rarely end together, so a share of one is allowed for the wait."""
+    """Estimate the time that `threads` threads need for `tasks` tasks that each take `task`.
+
+    The last tasks rarely end together, so a tenth of a task is added for the wait.
+    """
     return task * (ceil_div(tasks, threads) + 0.1 * (threads > 1))

@@ -1,6 +1,6 @@
-"""The CPU's cost model: a kernel counts its work, and each kind of work has a price in cycles.
+"""This module holds the CPU's cost model: cost features times cost coefficients, in cycles.
 
-`python -m bench.fit_costs` fits the prices to timings of every kernel.
+`python -m bench.fit_costs` fits the coefficients to timings of every kernel.
 """
 
 import operator
@@ -13,32 +13,33 @@ from opkernels._kernels.conv.problem import Problem
 
 
 class Features(NamedTuple):
-    """Counts of vectors, unless said otherwise."""
+    """Cost features count a kernel's operations, in vectors unless a field says otherwise."""
 
     products: float = 0  # multiply-adds
-    pairs: float = 0  # the same, of int16
-    loads: float = 0  # beside those
-    unaligned: float = 0  # the same, across cache lines
-    kept: float = 0  # sums stored
-    copied: float = 0  # on the way in or out
-    transposed: float = 0  # the same, as squares
-    gathered: float = 0  # single elements
-    scattered: float = 0  # pixels of which a square takes only a part
-    runs: float = 0  # rows and planes started there
-    near: float = 0  # lines of weights from a shared cache
-    far: float = 0  # and from memory
-    winograd: float = 0  # into or out of a transform
+    pairs: float = 0  # multiply-adds of int16 pairs
+    loads: float = 0  # loads that feed the multiply-adds
+    unaligned: float = 0  # loads that cross cache lines
+    kept: float = 0  # accumulators stored
+    copied: float = 0  # copied by `stage` or `write`
+    transposed: float = 0  # transposed by `stage` or `write`
+    gathered: float = 0  # elements read one by one
+    scattered: float = 0  # pixels of which a transpose uses only some channels
+    runs: float = 0  # rows and planes that `stage` or `write` starts
+    near: float = 0  # cache lines of weights from a shared cache
+    far: float = 0  # cache lines of weights from main memory
+    winograd: float = 0  # read or written by a Winograd transform
     butterflies: float = 0
-    distant: float = 0  # of those, the ones beyond L1
+    distant: float = 0  # butterflies whose data does not fit in L1
     spectra: float = 0  # complex products
 
     def plus(self, *others: "Features") -> "Features":
         return Features(*map(sum, zip(self, *others, strict=True)))
 
 
-# Fitted on two cores of Zen 1, and on sixteen of Emerald Rapids; NEON and plain SSE take the first.
-# Two are set by reasoning: `transposed` on AVX2, which the fit cannot tell from `scattered`, and
-# `pairs` on AVX-512, where VNNI makes it one instruction.
+# The "avx2" row was fitted on two cores of Zen 1, and the "avx512" row on sixteen of Emerald
+# Rapids. NEON and plain SSE use the "avx2" row. Two values are reasoned, not fitted: `transposed`
+# on AVX2, which the fit cannot tell from `scattered`, and `pairs` on AVX-512, where VNNI makes a
+# pair one instruction.
 COEFFICIENTS = {
     "avx2": Features(
         products=0.91, pairs=1.9, loads=0.27, unaligned=0.84, kept=12, copied=4.1, transposed=4,
@@ -51,18 +52,19 @@ COEFFICIENTS = {
         distant=8.2, spectra=3.5,
     ),
 }  # fmt: skip
-# Below a few microseconds the call is all that counts, so small problems stay with GEMM.
+# These cycles are added to the cost of every algorithm but GEMM. Below a few microseconds the call
+# overhead dominates, so small problems stay with GEMM.
 HANDICAP = 10_000
 
 
-def cycles(work: Features, isa: str) -> float:
-    return sum(map(operator.mul, work, COEFFICIENTS.get(isa, COEFFICIENTS["avx2"])))
+def cycles(features: Features, isa: str) -> float:
+    return sum(map(operator.mul, features, COEFFICIENTS.get(isa, COEFFICIENTS["avx2"])))
 
 
-def moving(
+def copy_features(
     p: Problem, isa: str, rows: float, columns: int, channels: int, planar: bool, step: int = 1
 ) -> Features:
-    """Staging or writing `rows` rows, to or from a view that is `planar` or not."""
+    """Return the cost features of staging or writing `rows` rows of a view, `planar` or not."""
     lanes, runs = LANES[isa], rows * (channels if planar else 1)
     if step > 2 and not p.channels_last:
         return Features(gathered=rows * columns * channels, runs=runs)
@@ -74,15 +76,16 @@ def moving(
     return Features(copied=rows * vectors, runs=runs)
 
 
-def repairing(p: Problem) -> Features:
-    """Summing every output again, one by one, where a transform is not to be trusted."""
+def repair_features(p: Problem) -> Features:
+    """Return the cost features of recomputing every output directly, if `p.few_products`."""
     return Features(runs=p.pixels * p.groups * p.group_out * 16 * p.few_products)
 
 
-def streaming(floats: float, rows: int, block: int) -> Features:
-    """Reading weights once for each `block` of the `rows` that they multiply.
+def weight_features(floats: float, rows: int, block: int) -> Features:
+    """Return the cost features of reading the weights once for each `block` of `rows` GEMM rows.
 
-    The more there are, the farther away they stay. Enough rows hide the wait.
+    The larger the weights, the more of them come from a shared cache or from main memory. A block
+    with enough rows hides the latency.
     """
     lines, mebibytes = ceil_div(rows, block) * floats / LINE, floats / (1 << 18)
     waiting = min(0.25 + 6 / min(rows, block), 1.5)

@@ -1,4 +1,4 @@
-"""Reading the source, whatever its dtype."""
+"""This module converts vectors of the source's dtype to the type that a kernel computes in."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from opkernels._kernels.conv.cpu.abi import Layer
 
 
 def widener(isa: str, dtype: DType, kind: type = np.float32) -> Any:
-    """Return a helper from a vector of the source to one of `kind`, less any zero point."""
+    """Return a helper that converts a source vector to `kind`, and subtracts any zero point."""
     widen = widening(isa, dtype)
 
     def floats(raw: Vector, layer: Layer) -> Vector:

@@ -1,4 +1,4 @@
-"""The end of every CPU convolution: bias, residual, activation, rounding, store."""
+"""This is the epilogue of every CPU convolution: residual, activation, rounding and store."""
 
 from typing import Any
 
@@ -21,27 +21,29 @@ from opkernels._kernels.conv.cpu.abi import Buffers, Layer
 from opkernels._kernels.conv.cpu.elements import widener
 
 
-def sum_type(dtype: DType) -> type:
+def accumulator_type(dtype: DType) -> type:
     return np.int32 if dtype == "uint8" else np.float32
 
 
-def finisher(isa: str, dtype: DType, build: tuple[Activation, ...]) -> Any:
-    """A helper that writes `count` results to `dst + at`, from sums that have their bias.
+def make_epilogue(isa: str, dtype: DType, build: tuple[Activation, ...]) -> Any:
+    """Return a helper that applies the epilogue and stores `count` results at `dst + at`.
 
-    `total` and `at` may be tuples, for the rows of a tile. `scale` is a vector or a scalar from
-    `layer.scale`. `build` is the activations that `layer.activation` selects among.
+    The caller has already added the bias to the accumulators in `total`. For uint8, the helper
+    requantizes them. `total` and `at` may be tuples, with an item for each row of a tile. `scale`
+    is a vector or a scalar from `layer.scale`. `build` lists the activations to compile in, which
+    `layer.activation` indexes.
     """
-    carrier, widen = dtype.storage, widener(isa, dtype)
+    storage, widen = dtype.storage, widener(isa, dtype)
     narrow, activate = narrowing(isa, dtype), activator(isa, build)
 
     @rowwise
     def add_residual(total: Vector, io: Buffers, layer: Layer, at: int, count: int) -> Vector:
-        residual = load_part(pointer_to(carrier, io.residual) + at, total.lanes, count)
+        residual = load_part(pointer_to(storage, io.residual) + at, total.lanes, count)
         return total + widen(residual, layer)
 
     @rowwise
     def write(total: Vector, io: Buffers, at: int, count: int) -> None:
-        store_part(pointer_to(carrier, io.dst) + at, narrow(total), count)
+        store_part(pointer_to(storage, io.dst) + at, narrow(total), count)
 
     @inline
     def floats(total: Any, scale: Any, io: Buffers, layer: Layer, at: Any, count: int) -> None:
@@ -50,9 +52,11 @@ def finisher(isa: str, dtype: DType, build: tuple[Activation, ...]) -> Any:
         write(activate(layer.activation, total, scale), io, at, count)
 
     @rowwise
-    def whole(total: Vector, scale: Any, io: Buffers, layer: Layer, at: int, count: int) -> None:
+    def requantize(
+        total: Vector, scale: Any, io: Buffers, layer: Layer, at: int, count: int
+    ) -> None:
         scaled = convert(total, np.float32) * scale
         clamped = at_most(at_least(scaled, layer.limits[0]), layer.limits[1])
-        store_part(pointer_to(carrier, io.dst) + at, nearest_byte(clamped) + layer.dst_zero, count)
+        store_part(pointer_to(storage, io.dst) + at, nearest_byte(clamped) + layer.dst_zero, count)
 
-    return whole if dtype == "uint8" else floats
+    return requantize if dtype == "uint8" else floats

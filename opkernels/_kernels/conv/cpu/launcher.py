@@ -1,4 +1,4 @@
-"""What the launchers of the CPU's convolution kernels share."""
+"""This module holds what the launchers of the CPU's convolution kernels share."""
 
 import dataclasses
 from abc import abstractmethod
@@ -18,7 +18,9 @@ from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels._kernels.conv.structs import zero_points_and_limits
 
-SPARE = 8 * LINE  # the widest vector
+CHANNEL_PADDING = (
+    8 * LINE
+)  # Per-channel arrays are padded by this much, which is the widest vector.
 
 
 class CpuKernel(Kernel):
@@ -29,13 +31,13 @@ class CpuKernel(Kernel):
     def cost_features(self, p: Problem, isa: str) -> costs.Features: ...
 
     def cost(self, problem: Problem, traits: Traits) -> float:
-        """Cycles on one core: the choice must not depend on the number of threads."""
+        """Return the cycles on one core, so that the choice does not depend on the thread count."""
         some = problem if problem.batch else dataclasses.replace(problem, batch=1)
         return costs.cycles(self.cost_features(some, traits.isa), traits.isa) + self.handicap
 
 
 class IsaKernel(CpuKernel):
-    """One whose tile is made for the registers of one instruction set."""
+    """An IsaKernel has a register tile that is sized for one instruction set."""
 
     isa: str
 
@@ -43,30 +45,34 @@ class IsaKernel(CpuKernel):
         return None if traits.isa == self.isa else f"it is for {self.isa}, not {traits.isa}"
 
 
-def describe(
+def make_layer(
     p: Problem,
     param: Param,
     isa: str,
     *,
     planar_patch: bool | None,
-    planar_sums: bool | None,
+    planar_acc: bool | None,
     pairs: bool = False,
 ) -> Layer:
-    """The block for a kernel with these views. None means that it needs no such routine."""
+    """Return the `Layer` struct, and compile its `stage` and `write` routines.
+
+    `planar_patch` and `planar_acc` say whether the patch and the accumulator buffer are planar.
+    None means that the kernel does not need the corresponding routine.
+    """
     stage = write = 0
     if planar_patch is not None:
         layout = _is_channels_last(p, p.groups * p.group_in, planar_patch)
         constants = (isa, p.dtype, layout, planar_patch, pairs)
         stage = compiler.function("opkernels._kernels.conv.cpu.stage:stager", *constants)
-    if planar_sums is not None:
-        layout = _is_channels_last(p, p.channels_out, planar_sums)
+    if planar_acc is not None:
+        layout = _is_channels_last(p, p.channels_out, planar_acc)
         write = compiler.function(
             "opkernels._kernels.conv.cpu.write:writer",
             isa,
             p.dtype,
             activations.build_of(p.activation),
             layout,
-            planar_sums,
+            planar_acc,
         )
     return Layer(
         batch=p.batch, height=p.y.size, width=p.x.size, out_height=p.y.out, out_width=p.x.out,
@@ -82,13 +88,13 @@ def reads_channels_last(p: Problem) -> bool:
     return _is_channels_last(p, p.groups * p.group_in, planar=True)
 
 
-def writes_squares(p: Problem) -> bool:
-    """Whether planar sums are transposed on the way out, and so read in whole squares of planes."""
+def transposes_output(p: Problem) -> bool:
+    """Return whether `write` transposes planar accumulators, and so reads 8 planes at a time."""
     return _is_channels_last(p, p.channels_out, planar=True)
 
 
 def _is_channels_last(p: Problem, channels: int, planar: bool) -> bool:
-    """One channel is in both layouts, so it is never transposed."""
+    """Return whether to treat an array as NHWC. One channel fits both, so is never transposed."""
     return not planar if channels == 1 else p.channels_last
 
 
@@ -96,7 +102,7 @@ def _epilogue(p: Problem, param: Param) -> dict[str, Any]:
     channels, scales = len(param.weight), param.quant
 
     def with_spare(values: np.ndarray | None, dtype: type) -> np.ndarray:
-        result: np.ndarray = np.zeros(channels + SPARE, dtype)
+        result: np.ndarray = np.zeros(channels + CHANNEL_PADDING, dtype)
         with np.errstate(over="ignore"):
             result[:channels] = 0 if values is None else values
         return result
@@ -128,7 +134,7 @@ def repair(p: Problem, param: Param, isa: str, planar: bool) -> Repair:
 
 
 def launch(kernel: int, arguments: Any, tasks: int, threads: int) -> Launch:
-    """`arguments.share` is the floats of workspace that each thread needs."""
+    """Return the launch of `tasks` tasks. Each thread has `arguments.share` floats of workspace."""
     products = 0
     if at := getattr(arguments, "layer", None):
         outputs = at.batch * at.out_height * at.out_width * at.channels_out

@@ -1,4 +1,4 @@
-"""A task's block of output pixels, and the zero-padded copy of the input that it reads."""
+"""These helpers locate a task's block of output pixels, stage its input and write its result."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from opkernels._kernels.conv.cpu.abi import Blocks, Box, Buffers, Layer, View
 
 
 class Region(NamedTuple):
-    """A block's first output along each axis, and then its size there."""
+    """A region gives a block's first output along each axis, and then its size along each."""
 
     image: int
     top: int
@@ -33,7 +33,7 @@ def stage_patch(
     io: Buffers, layer: Layer, b: Blocks, at: Region,
     patch: Floats, itemsize: int, channel: int, channels: int,
 ) -> None:  # fmt: skip
-    """Copy what a block reads of some channels, band by band."""
+    """Copy `channels` channels of a block's input into the patch, band by band."""
     rows = (at.lines - 1) * b.y.stride + b.y.reach
     columns = (at.columns - 1) * b.x.stride + b.x.reach
     for n in range(at.images):
@@ -50,9 +50,15 @@ def stage_patch(
 
 @inline
 def write_region(
-    io: Buffers, layer: Layer, at: Region, sums: View, image_pitch: int, channel: int, channels: int
+    io: Buffers,
+    layer: Layer,
+    at: Region,
+    acc_buf: View,
+    image_pitch: int,
+    channel: int,
+    channels: int,
 ) -> None:
     for n in range(at.images):
         box = Box(at.image + n, at.top, at.left, at.lines, at.columns, channel, channels)
-        view = View(sums.data + n * image_pitch, sums.row_pitch, sums.pitch)
+        view = View(acc_buf.data + n * image_pitch, acc_buf.row_pitch, acc_buf.pitch)
         call(layer.write, io, layer, box, view)

@@ -1,10 +1,12 @@
-"""The micro-kernel under GEMM, Winograd and the planar direct kernel.
+"""This is the micro-kernel of GEMM, Winograd and the planar direct kernel.
 
-Tiling: a tuple of vectors of sums, in registers. Each step broadcasts one scalar for each of them,
-and multiplies it by one vector that they share. One side is packed, and walks straight on; the
-other is found through a table of offsets, which serves any kernel size, dilation and layout.
+Tiling: the accumulators are a tuple of vectors in registers. Each step broadcasts one scalar for
+each accumulator, and multiplies it by one vector that all of them share. The weights are packed and
+read sequentially. The inputs are found through a table of offsets, which serves any kernel size,
+dilation and layout, or lie at a fixed pitch.
 
-Contract: the order of the sums is that of the steps. `ahead` may be any address.
+Contract: products are accumulated in the order of the steps. `ahead` is only prefetched, so it may
+be any address.
 """
 
 from typing import Any
@@ -18,18 +20,21 @@ from opkernels._kernels.conv.cpu.abi import LINE
 UNROLL = 4
 
 
-def over_channels(width: int, pairs: tuple[str, bool] | None = None, fetched: int = 1) -> Any:
-    """A helper whose vectors are packed weights, and whose scalars are the inputs of pixels.
+def microkernel_over_channels(
+    width: int, pairs: tuple[str, bool] | None = None, fetched: int = 1
+) -> Any:
+    """Return a micro-kernel that loads vectors of packed weights and broadcasts pixels' inputs.
 
-    With `pairs`, the arguments of `pair_product`, a step takes two int16 from each side. In four
-    steps it also prefetches `fetched` steps of the weights that come next, `pace` floats on.
+    With `pairs`, the arguments of `pair_product`, a step takes two int16 from each operand. Every
+    UNROLL steps, the micro-kernel prefetches `fetched` steps' worth of upcoming weights at `ahead`,
+    and advances `ahead` by `pace` floats.
     """
     multiply, words = (_pairs(*pairs), 2) if pairs else (_floats, 1)
     lanes = width * words
 
     @inline
     def accumulate(
-        totals: Any,
+        acc: Any,
         windows: Any,
         offsets: Longs,
         weights: Any,
@@ -43,48 +48,49 @@ def over_channels(width: int, pairs: tuple[str, bool] | None = None, fetched: in
                 prefetch(ahead + line)
             for u in range(UNROLL):
                 vector = load(weights + (k + u) * lanes, lanes)
-                totals = multiply(totals, windows, offsets[k + u], vector)
+                acc = multiply(acc, windows, offsets[k + u], vector)
             k, ahead = k + UNROLL, ahead + pace
         while k < steps:
-            totals = multiply(totals, windows, offsets[k], load(weights + k * lanes, lanes))
+            acc = multiply(acc, windows, offsets[k], load(weights + k * lanes, lanes))
             k += 1
-        return totals
+        return acc
 
     return accumulate
 
 
-def over_pixels(height: int, width: int) -> Any:
-    """A helper whose vectors are inputs, and whose scalars are packed weights."""
+def microkernel_over_pixels(height: int, width: int) -> Any:
+    """Return a micro-kernel that loads vectors of inputs and broadcasts packed weights."""
 
     @inline
-    def accumulate(totals: Any, weights: Any, offsets: Longs, patch: Floats, steps: int) -> Any:
+    def accumulate(acc: Any, weights: Any, offsets: Longs, patch: Floats, steps: int) -> Any:
         for k in range(steps):
-            totals = _floats(totals, weights, k * height, load(patch + offsets[k], width))
-        return totals
+            acc = _floats(acc, weights, k * height, load(patch + offsets[k], width))
+        return acc
 
     return accumulate
 
 
-def over_patch(height: int, width: int, pitch: int) -> Any:
-    """The same, of inputs that are `pitch` apart. Each step prefetches, `pace` further on."""
+def microkernel_over_patch(height: int, width: int, pitch: int) -> Any:
+    """Return a micro-kernel like `microkernel_over_pixels`, for inputs that are `pitch` apart.
+
+    Each unrolled step prefetches at `ahead`, and then advances `ahead` by `pace`.
+    """
 
     @inline
     def accumulate(
-        totals: Any, weights: Floats, patch: Floats, steps: int, ahead: Any, pace: int
+        acc: Any, weights: Floats, patch: Floats, steps: int, ahead: Any, pace: int
     ) -> Any:
-        own, k = spaced(rows(height), weights, 1), 0
+        own, k = row_pointers(rows(height), weights, 1), 0
         while k + UNROLL <= steps:
             for u in range(UNROLL):
                 prefetch(ahead)
-                totals = _floats(
-                    totals, own, (k + u) * height, load(patch + (k + u) * pitch, width)
-                )
+                acc = _floats(acc, own, (k + u) * height, load(patch + (k + u) * pitch, width))
                 ahead = ahead + pace
             k += UNROLL
         while k < steps:
-            totals = _floats(totals, own, k * height, load(patch + k * pitch, width))
+            acc = _floats(acc, own, k * height, load(patch + k * pitch, width))
             k += 1
-        return totals
+        return acc
 
     return accumulate
 
@@ -105,15 +111,15 @@ def _pairs(isa: str, vnni: bool) -> Any:
 
 
 @rowwise
-def spaced(row: int, first: Any, step: int) -> Any:
+def row_pointers(row: int, first: Any, step: int) -> Any:
     return first + row * step
 
 
 @rowwise
-def same(row: int, value: Vector) -> Vector:
+def repeated(row: int, value: Vector) -> Vector:
     return value
 
 
 @rowwise
-def add_kept(total: Vector, row: int, kept: Any, pitch: int) -> Vector:
-    return total + load(kept + row * pitch, total.lanes)
+def add_stored(total: Vector, row: int, stored: Any, pitch: int) -> Vector:
+    return total + load(stored + row * pitch, total.lanes)

@@ -1,7 +1,7 @@
-"""Direct sums for the outputs of Winograd and FFT that came out as NaN or Inf.
+"""This routine recomputes, by direct summation, the Winograd and FFT outputs that are not finite.
 
-A transform spreads one such input over its whole tile, and may overflow where the sum would not.
-It never hides one, so outputs that are finite are right.
+A transform spreads one NaN or Inf input over its whole tile, and may overflow where the direct sum
+would not. A transform never hides such an input, so the finite outputs are right.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,10 @@ LANES = 8
 
 @inline
 def all_finite(values: Floats, count: int) -> bool:
-    """Of whole lines. A sum that overflows gives a false alarm, which is harmless."""
+    """Return whether `count` floats, a whole number of cache lines, are all finite.
+
+    The test adds them up, so an overflow gives a false alarm, which is harmless.
+    """
     even = odd = splat(ZERO, LINE)
     for i in range(0, count, 2 * LINE):
         even = even + load(values + i, LINE)
@@ -28,8 +31,8 @@ def all_finite(values: Floats, count: int) -> bool:
 
 
 def repairer(isa: str, dtype: DType, channels_last: bool) -> Callable[..., None]:
-    """For no stride or dilation."""
-    carrier, widen = dtype.storage, widener(isa, dtype)
+    """Return the repair routine. It supports neither stride nor dilation."""
+    storage, widen = dtype.storage, widener(isa, dtype)
 
     @inline
     def dot(layer: Layer, src: Any, weights: Floats, count: int) -> float:
@@ -54,22 +57,22 @@ def repairer(isa: str, dtype: DType, channels_last: bool) -> Callable[..., None]
                     src = image + (c * layer.height * layer.width + pixel)
                     plane = c * layer.taps_y * layer.taps_x
                     total += dot(layer, src, weights + (plane + tap), end - begin)
-            if total != total:  # nothing can change a NaN
+            if total != total:  # No further product can change a NaN.
                 break
         return total
 
-    def repair(io: Buffers, layer: Layer, how: Repair, box: Box, view: View) -> None:
+    def repair(io: Buffers, layer: Layer, args: Repair, box: Box, view: View) -> None:
         area, depth = layer.height * layer.width, layer.group_in * layer.taps_y * layer.taps_x
-        column_pitch, channel_pitch = (1, view.pitch) if how.planar else (view.pitch, 1)
+        column_pitch, channel_pitch = (1, view.pitch) if args.planar else (view.pitch, 1)
         first = box.channel // layer.group_out * layer.group_in * (1 if channels_last else area)
-        image = pointer_to(carrier, io.src) + (box.image * area * layer.channels_in + first)
+        image = pointer_to(storage, io.src) + (box.image * area * layer.channels_in + first)
         for c in range(box.channels):
             for y in range(box.rows):
                 for x in range(box.columns):
                     at = c * channel_pitch + y * view.row_pitch + x * column_pitch
-                    if how.everything or view.data[at] * ZERO != ZERO:
+                    if args.recompute_all or view.data[at] * ZERO != ZERO:
                         top, left = box.top + y - layer.pad_top, box.left + x - layer.pad_left
-                        own = how.weights + (box.channel + c) * depth
-                        view.data[at] = window(layer, image, own, top, left)
+                        weights = args.weights + (box.channel + c) * depth
+                        view.data[at] = window(layer, image, weights, top, left)
 
     return repair

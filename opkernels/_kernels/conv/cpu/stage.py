@@ -1,9 +1,9 @@
-"""The routine that copies a box of the source into the workspace, with zeros for padding.
+"""The `stage` routine copies a box of the source into the workspace, with zeros for padding.
 
-Contract: takes every `step_y`th row and `step_x`th column from the box's corner. Reads nothing
-outside `src`. Rows are written in order and in whole vectors, so the view needs a line to spare
-after each plane, or after its last pixel. What lies between a pixel's channels and the next pixel
-is left undefined.
+Contract: the routine takes every `step_y`th row and `step_x`th column from the box's corner, and
+reads nothing outside `src`. It writes rows in order and in whole vectors, so the view needs a spare
+cache line after each plane, or after its last pixel. Whatever lies between a pixel's last channel
+and the next pixel is left undefined.
 """
 
 from collections.abc import Callable
@@ -19,23 +19,23 @@ from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import LINE, SQUARE, Box, Buffers, Layer, View
 from opkernels._kernels.conv.cpu.elements import widener
 
-AHEAD = 8  # rows, or squares
+PREFETCH_DISTANCE = 8  # the prefetch distance, in rows or in squares
 
 
 class Run(NamedTuple):
-    """The pixels of one row of a box that lie inside the image."""
+    """A run is the pixels of one row of a box that lie inside the image."""
 
     src: Any
-    remaining: int  # elements from there to the end of the source
+    remaining: int  # elements from `src` to the end of the source
     pixels: int
-    step: int  # between them
+    step: int  # elements between the pixels
 
 
 def stager(
     isa: str, dtype: DType, channels_last: bool, planar: bool, pairs: bool
 ) -> Callable[..., None]:
-    """The view gets float32, or with `pairs` the int16 that integer products take."""
-    carrier, kind = dtype.storage, np.int16 if pairs else np.float32
+    """Return the `stage` routine. It writes float32 or, with `pairs`, int16 for integer GEMM."""
+    storage, kind = dtype.storage, np.int16 if pairs else np.float32
     lanes, widen = LANES[isa] * (1 + pairs), widener(isa, dtype, kind)
     if planar == channels_last:
         copy = _transposer(widen, dtype, planar)
@@ -54,7 +54,7 @@ def stager(
         column, channel = (layer.channels_in, 1) if channels_last else (1, area)
         corner = box.image * area * layer.channels_in + box.channel * channel
         corner += (box.left + begin * step_x) * column
-        src, size = pointer_to(carrier, io.src), layer.batch * area * layer.channels_in
+        src, size = pointer_to(storage, io.src), layer.batch * area * layer.channels_in
         planes, pitch = (box.channels, 1) if planar else (1, view.pitch)
         for row in range(box.rows):
             y, dst = box.top + row * step_y, pointer_to(kind, view.data) + row * view.row_pitch
@@ -80,7 +80,7 @@ def _reader(lanes: int) -> Any:
 
     @inline
     def read(run: Run, at: int, step: int) -> Vector:
-        """A vector may take in neighbours of the box, but nothing past the source's end."""
+        """Load a vector, which may extend past the box but never past the end of the source."""
         if step == 1 and at + lanes <= run.remaining:
             return load(run.src + at, lanes)
         if step == 2 and at + double <= run.remaining:
@@ -116,55 +116,60 @@ def _planes(widen: Any, lanes: int) -> Any:
                 at = c * layer.height * layer.width + x * run.step
                 raw = read(run, at, run.step)
                 store(dst + (c * pitch + x), widen(raw, layer))
-                # Short rows leave the processor no time to see the pattern.
-                prefetch(run.src + (at + AHEAD * layer.width))
+                # Short rows end before the hardware prefetcher detects the pattern.
+                prefetch(run.src + (at + PREFETCH_DISTANCE * layer.width))
 
     return copy
 
 
 def _transposer(widen: Any, dtype: DType, planar: bool) -> Any:
-    """The source's lines, which are pixels or channels, become lanes."""
+    """Return a copy helper that transposes the source's `lines` (pixels or channels) into lanes."""
     read = _reader(SQUARE)
 
     @rowwise
-    def read_line(i: int, run: Run, at: int, apart: int, lines: int, step: int) -> Vector:
-        return read(run, at + min(i, lines - 1) * apart, step)
+    def read_line(i: int, run: Run, at: int, spacing: int, lines: int, step: int) -> Vector:
+        return read(run, at + min(i, lines - 1) * spacing, step)
 
     @outline
-    def read_lines(run: Run, at: int, apart: int, lines: int, step: int) -> Any:
-        return transpose(read_line(rows(SQUARE), run, at, apart, lines, step))
+    def read_lines(run: Run, at: int, spacing: int, lines: int, step: int) -> Any:
+        return transpose(read_line(rows(SQUARE), run, at, spacing, lines, step))
 
-    def read_floats(src: Any, apart: int) -> Any:
-        return load_transposed(src, apart, SQUARE, SQUARE)
+    def read_floats(src: Any, spacing: int) -> Any:
+        return load_transposed(src, spacing, SQUARE, SQUARE)
 
-    def read_narrow(src: Any, apart: int) -> Any:
-        return transpose(load_rows(src, apart, SQUARE, SQUARE))
+    def read_narrow(src: Any, spacing: int) -> Any:
+        return transpose(load_rows(src, spacing, SQUARE, SQUARE))
 
     read_square = inline(read_floats if dtype == "float32" else read_narrow)
 
     @rowwise
-    def keep(raw: Vector, i: int, layer: Layer, dst: Any, pitch: int, count: int) -> None:
+    def store_line(raw: Vector, i: int, layer: Layer, dst: Any, pitch: int, count: int) -> None:
         if i < count:
             store(dst + i * pitch, widen(raw, layer))
 
     @inline
     def copy(layer: Layer, run: Run, channels: int, dst: Any, pitch: int) -> None:
         if planar:
-            lines, apart, length, step = run.pixels, run.step, channels, 1
+            lines, spacing, length, step = run.pixels, run.step, channels, 1
         else:
-            lines, apart, length, step = channels, layer.height * layer.width, run.pixels, run.step
+            lines, spacing, length, step = (
+                channels,
+                layer.height * layer.width,
+                run.pixels,
+                run.step,
+            )
         for done in range(0, lines, SQUARE):
-            # Channels go from the last back: with few, a vector overhangs into the next pixel.
+            # Channels are copied last to first, since a partial vector spills into the next pixel.
             line = done if planar else (lines - 1 - done) // SQUARE * SQUARE
             for i in range(0, length, SQUARE):
-                at = line * apart + i * step
+                at = line * spacing + i * step
                 if planar and i % LINE == 0:
-                    for j in range(AHEAD * SQUARE, (AHEAD + 1) * SQUARE):
-                        prefetch(run.src + (at + j * apart))
-                if step == 1 and at + (SQUARE - 1) * apart + SQUARE <= run.remaining:
-                    square = read_square(run.src + at, apart)
+                    for j in range(PREFETCH_DISTANCE * SQUARE, (PREFETCH_DISTANCE + 1) * SQUARE):
+                        prefetch(run.src + (at + j * spacing))
+                if step == 1 and at + (SQUARE - 1) * spacing + SQUARE <= run.remaining:
+                    square = read_square(run.src + at, spacing)
                 else:
-                    square = read_lines(run, at, apart, lines - line, step)
-                keep(square, rows(SQUARE), layer, dst + (i * pitch + line), pitch, length - i)
+                    square = read_lines(run, at, spacing, lines - line, step)
+                store_line(square, rows(SQUARE), layer, dst + (i * pitch + line), pitch, length - i)
 
     return copy

@@ -1,12 +1,12 @@
-"""The routine that finishes a box of sums, and writes it to the result.
+"""The `write` routine adds the bias to a box of accumulators, and applies the epilogue to it.
 
-Contract: writes nothing outside the box. It reads the view in whole squares, so up to seven pixels,
-or seven planes and a line, past its end must be there to read.
+Contract: the routine writes nothing outside the box. It reads the view in whole squares, so up to
+seven pixels, or seven planes and a cache line, must be readable past the view's end.
 
-A row of the box is `lines` runs of `length` elements, `apart` from each other: its pixels in NHWC,
-and its channels in NCHW. Partial stores are slow, so a run's last vector may overhang into what is
-written after it. `room` is how much of the box lies unbroken from the first run's start; in NCHW,
-every channel has as much.
+A row of the box is `lines` runs of `length` elements, `spacing` elements apart. The runs are pixels
+in NHWC, and channels in NCHW. Partial stores are slow, so a run's last vector may spill into
+elements that are written later. `room` is how many elements of the box are contiguous from the
+first run's start; in NCHW, every channel has that much room.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from opkernels._backends.cpu.target import LANES
 from opkernels._core.activations import Activation
 from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import SQUARE, Box, Buffers, Layer, View
-from opkernels._kernels.conv.cpu.epilogue import finisher, sum_type
+from opkernels._kernels.conv.cpu.epilogue import accumulator_type, make_epilogue
 
 
 def writer(
@@ -27,51 +27,53 @@ def writer(
 ) -> Callable[..., None]:
     transposing = planar == channels_last
     lanes = SQUARE if transposing else max(LANES[isa], 8)
-    kind, finish = sum_type(dtype), finisher(isa, dtype, build)
+    kind, epilogue = accumulator_type(dtype), make_epilogue(isa, dtype, build)
 
     def to_pixel(total: Vector, io: Buffers, layer: Layer, c: int, at: int, count: int) -> None:
         bias = load(pointer_to(kind, layer.bias) + c, lanes)
-        finish(total + bias, load(layer.scale + c, lanes), io, layer, at, count)
+        epilogue(total + bias, load(layer.scale + c, lanes), io, layer, at, count)
 
     def to_plane(total: Vector, io: Buffers, layer: Layer, c: int, at: int, count: int) -> None:
-        finish(total + pointer_to(kind, layer.bias)[c], layer.scale[c], io, layer, at, count)
+        epilogue(total + pointer_to(kind, layer.bias)[c], layer.scale[c], io, layer, at, count)
 
     put = inline(to_pixel if channels_last else to_plane)
 
     @inline
     def straight(
-        io: Buffers, layer: Layer, sums: Any, pitch: int, channel: int,
-        at: int, lines: int, apart: int, length: int, room: int,
+        io: Buffers, layer: Layer, acc_buf: Any, pitch: int, channel: int,
+        at: int, lines: int, spacing: int, length: int, room: int,
     ) -> None:  # fmt: skip
         for line in range(lines):
-            spare = room - line * apart if channels_last else room
+            spare = room - line * spacing if channels_last else room
             for i in range(0, length, lanes):
                 c, count = channel + (i if channels_last else line), max(length, spare) - i
-                total = load(sums + (line * pitch + i), lanes)
-                put(total, io, layer, c, at + line * apart + i, count)
+                total = load(acc_buf + (line * pitch + i), lanes)
+                put(total, io, layer, c, at + line * spacing + i, count)
 
     @rowwise
     def put_line(
         total: Vector, j: int, io: Buffers, layer: Layer, c: int,
-        at: int, lines: int, apart: int, count: int, room: int,
+        at: int, lines: int, spacing: int, count: int, room: int,
     ) -> None:  # fmt: skip
         if j < lines:
-            spare = room - j * apart if channels_last else room
-            put(total, io, layer, c if channels_last else c + j, at + j * apart, max(count, spare))
+            spare = room - j * spacing if channels_last else room
+            put(
+                total, io, layer, c if channels_last else c + j, at + j * spacing, max(count, spare)
+            )
 
     @inline
     def transposed(
-        io: Buffers, layer: Layer, sums: Any, pitch: int, channel: int,
-        at: int, lines: int, apart: int, length: int, room: int,
+        io: Buffers, layer: Layer, acc_buf: Any, pitch: int, channel: int,
+        at: int, lines: int, spacing: int, length: int, room: int,
     ) -> None:  # fmt: skip
         for line in range(0, lines, SQUARE):
-            spare = room - line * apart if channels_last else room
+            spare = room - line * spacing if channels_last else room
             for i in range(0, length, SQUARE):
-                square = load_transposed(sums + (i * pitch + line), pitch, SQUARE, SQUARE)
-                c, first = channel + (i if channels_last else line), at + line * apart + i
+                square = load_transposed(acc_buf + (i * pitch + line), pitch, SQUARE, SQUARE)
+                c, first = channel + (i if channels_last else line), at + line * spacing + i
                 put_line(
                     square, rows(SQUARE), io, layer, c,
-                    first, lines - line, apart, length - i, spare - i,
+                    first, lines - line, spacing, length - i, spare - i,
                 )  # fmt: skip
 
     write_row = transposed if transposing else straight
@@ -86,13 +88,13 @@ def writer(
             pixel = (box.top + y) * layer.out_width + box.left
             if channels_last:
                 at = image + pixel * layer.channels_out + box.channel
-                lines, apart, length = width, layer.channels_out, box.channels
-                room = width * length if length == apart and length <= lanes else 0
+                lines, spacing, length = width, layer.channels_out, box.channels
+                room = width * length if length == spacing and length <= lanes else 0
             else:
                 at = image + box.channel * area + pixel
-                lines, apart, length = box.channels, area, width
+                lines, spacing, length = box.channels, area, width
                 room = (height - y) * width if whole_rows else 0
-            sums = pointer_to(kind, view.data) + y * view.row_pitch
-            write_row(io, layer, sums, view.pitch, box.channel, at, lines, apart, length, room)
+            acc_buf = pointer_to(kind, view.data) + y * view.row_pitch
+            write_row(io, layer, acc_buf, view.pitch, box.channel, at, lines, spacing, length, room)
 
     return write
