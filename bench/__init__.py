@@ -1,1 +1,1 @@
-"""Benchmarks beside the peers. See docs/performance.md."""
+"""These benchmarks compare opkernels with other libraries, its peers. See docs/performance.md."""

@@ -1,4 +1,4 @@
-"""The scoreboard: python -m bench [SUITE ...] [--device NAME ...]
+"""Update the scoreboard: python -m bench [SUITE ...] [--device NAME ...]
 
 It runs the suites on this machine's devices, saves the rows in bench/results, and draws
 docs/performance.md and the README's figures from all the results there.
@@ -18,7 +18,7 @@ from bench.suites import SUITES
 
 
 def run(suite, device, options):
-    """Its rows, or None if a result was wrong."""
+    """Run a suite under pytest, and return its rows, or None if a benchmark failed."""
     variables = dict(os.environ)
     if suite is SUITES["trained"] and (older := variables.get("OPKERNELS_TEST_OPENCV4")):
         variables["PYTHONPATH"] = os.pathsep.join([older, *sys.path])
@@ -33,7 +33,7 @@ def run(suite, device, options):
 
 def main():
     parser = argparse.ArgumentParser("python -m bench", description=__doc__.partition("\n\n")[2])
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}")
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")
     parser.add_argument("--device", action="append", help="default: one of each kind found")
     parser.add_argument("--draw", action="store_true", help="only draw, from the saved results")
     options, failed = parser.parse_args(), []

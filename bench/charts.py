@@ -1,4 +1,4 @@
-"""The charts in docs/charts."""
+"""This module draws the charts in docs/charts."""
 
 from statistics import geometric_mean
 
@@ -27,7 +27,7 @@ def draw(boards):
 
 
 def rows_chart(strips):
-    """A dot for each row, and a bar at each group's mean."""
+    """Draw a dot for each row, and a bar at each group's geometric mean."""
     figure, (axes,) = canvas(1, len(strips))
     for y, ratios in enumerate(strips.values()):
         spread = np.random.default_rng(0).uniform(-0.25, 0.25, len(ratios))
@@ -77,6 +77,6 @@ def colours(ratios):
 def save(figure, name):
     import matplotlib
 
-    # The same results give the same file.
+    # A fixed salt and no date make the same results give the same file.
     with matplotlib.rc_context({"svg.hashsalt": name, "svg.fonttype": "none"}):
         figure.savefig(FOLDER / f"{name}.svg", metadata={"Date": None})

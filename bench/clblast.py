@@ -1,4 +1,4 @@
-"""CLBlast's convgemm, untuned, through ctypes. Debian's package is libclblast1."""
+"""Call CLBlast's convgemm, untuned, through ctypes. Debian's package is libclblast1."""
 
 import ctypes
 import functools
@@ -19,7 +19,10 @@ def _library():
 
 
 def peers(images, param, shape, device):
-    """As in conv_peers, if it is installed and takes the layer. It is spared the bias and ReLU."""
+    """Return CLBlast as a peer (see conv_peers.py), if it is installed and supports the layer.
+
+    Its time excludes the bias and the ReLU.
+    """
     if not _library() or param.groups > 1 or any(a != b for a, b in param.padding):
         return {}
     arrays = [np.ascontiguousarray(a, np.float32) for a in (images, param.weight, np.zeros(shape))]
@@ -40,7 +43,7 @@ def peers(images, param, shape, device):
 
     def result():
         call()
-        sums = y.get() + param.bias[:, None, None]
-        return sums.clip(0) if param.activation else sums
+        biased = y.get() + param.bias[:, None, None]
+        return biased.clip(0) if param.activation else biased
 
     return {"CLBlast": [(call, result)]}

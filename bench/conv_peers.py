@@ -1,7 +1,8 @@
-"""Other libraries' convolutions, each at its best: weights packed, bias and ReLU fused.
+"""Run other libraries' convolutions at their best, with weights packed and bias and ReLU fused.
 
-A peer is a list of ways to run, of which the fastest counts. A way is a call, and a function that
-gives what the call would as an NCHW tensor or array, with the bias and the activation applied.
+A peer is a list of variants, of which the fastest counts. A variant is a pair of functions: the
+call to time, and one that returns that call's result for checking, as an NCHW tensor or array with
+the bias and the activation applied.
 """
 
 import importlib.util
@@ -14,12 +15,12 @@ from bench import cpu_runtimes
 
 
 def exact(images, param):
-    """The oracle: PyTorch in float64, on the device of `images`, an NCHW tensor."""
+    """Compute the expected result with PyTorch in float64, on the device of the NCHW `images`."""
     if param.quant:
         (src_scale, src_zero), (scale, zero), (dst_scale, dst_zero) = vars(param.quant).values()
         x, weight, bias, settings = _operands(images.double() - src_zero, param)
-        sums = functional.conv2d(x, weight.double() - zero, bias.double(), *settings).float()
-        return ((sums * (src_scale * scale / dst_scale)).round() + dst_zero).clamp(0, 255).double()
+        acc = functional.conv2d(x, weight.double() - zero, bias.double(), *settings).float()
+        return ((acc * (src_scale * scale / dst_scale)).round() + dst_zero).clamp(0, 255).double()
     x, weight, bias, settings = _operands(images, param)
     return _activate(
         functional.conv2d(x.double(), weight.double(), bias.double(), *settings), param
@@ -27,7 +28,7 @@ def exact(images, param):
 
 
 def on_cpu(images, param):
-    """Those of the runtimes that are installed. For uint8, ONNX Runtime's QLinearConv."""
+    """Return the installed CPU peers. For uint8 the only peer is ONNX Runtime's QLinearConv."""
     if param.quant:
         return {"ONNX Runtime": cpu_runtimes.onnx_runtime(images.numpy(), param)}
     runtimes = {"ONNX Runtime": "onnx_runtime", "OpenVINO": "openvino", "ncnn": "ncnn"}
@@ -50,7 +51,7 @@ def _pytorch(images, param):
             x, packed, bias, padding, stride, dilation, groups, param.activation or "none", [], ""
         )
 
-    def plain():  # not always oneDNN: small and 1×1 layers go to a GEMM
+    def plain():  # PyTorch sends small and 1×1 layers to a GEMM instead of oneDNN.
         return _activate(
             functional.conv2d(x, weight, bias, stride, padding, dilation, groups), param
         )
@@ -65,14 +66,14 @@ def on_cuda(images, param):
     )
     x, weight, bias, settings = _operands(images, param)
 
-    def bare():  # spared the bias and the ReLU
+    def bare():  # This variant's time excludes the bias and the ReLU.
         return functional.conv2d(x, weight, None, *settings)
 
     def fused():
         return torch.cudnn_convolution_relu(x, weight, bias, *settings)
 
-    ways = [(bare, lambda: _activate(bare().double() + bias[:, None, None], param))]
-    return {"cuDNN": ways + [(fused, fused)] * bool(param.activation)}
+    variants = [(bare, lambda: _activate(bare().double() + bias[:, None, None], param))]
+    return {"cuDNN": variants + [(fused, fused)] * bool(param.activation)}
 
 
 def _activate(y, param):
@@ -80,7 +81,7 @@ def _activate(y, param):
 
 
 def _operands(images, param):
-    """Channels last. Uneven padding is added beforehand, outside the time."""
+    """Return channels-last operands. Asymmetric padding is applied here, so it is not timed."""
     (top, bottom), (left, right) = param.padding
     x = functional.pad(images, (0, right - left, 0, bottom - top))
     weight, bias = (torch.tensor(a, device=x.device) for a in (param.weight, param.bias))

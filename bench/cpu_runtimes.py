@@ -1,6 +1,7 @@
-"""One layer in each of the CPU inference runtimes, with its weights packed and its ReLU fused.
+"""Run one layer in each CPU inference runtime, with its weights packed and its ReLU fused.
 
-Each function takes NCHW images and a Param, and gives a list of ways to run: see conv_peers.py.
+`onnx_runtime`, `openvino` and `ncnn` each take NCHW images and a Param, and return a list of
+variants: see conv_peers.py.
 """
 
 import sys
@@ -24,7 +25,7 @@ def onnx_session(model):
 
 
 def openvino_call(model, x):
-    sys.modules.setdefault("openvino_telemetry", None)  # or the import reports to a server
+    sys.modules.setdefault("openvino_telemetry", None)  # Otherwise the import sends telemetry.
     import openvino as ov
 
     core = ov.Core()
@@ -33,10 +34,10 @@ def openvino_call(model, x):
         "INFERENCE_NUM_THREADS": opkernels.get_num_threads(),
         "PERFORMANCE_HINT": "LATENCY",
         "ENABLE_HYPER_THREADING": True,
-        "ENABLE_CPU_PINNING": False,  # it would pin the calling thread, which is ours too
+        "ENABLE_CPU_PINNING": False,  # This would pin the calling thread, which opkernels shares.
     }
     network = core.read_model(model)
-    network.reshape(x.shape)  # it is faster for a fixed one
+    network.reshape(x.shape)  # OpenVINO is faster with a static shape.
     request = core.compile_model(network, "CPU", settings).create_infer_request()
     request.set_input_tensor(ov.Tensor(x, shared_memory=True))
     return lambda keep=x: request.infer(share_outputs=True)[0]
@@ -55,25 +56,26 @@ def onnx_runtime(images, param):
 
 
 def openvino(images, param):
-    """With NCHW at its edges, and with NHWC."""
+    """Return two variants: one with NCHW input and output, and one with NHWC."""
 
-    def way(channels_last):
+    def variant(channels_last):
         x = np.ascontiguousarray(images.transpose(0, 2, 3, 1) if channels_last else images)
         run = openvino_call(_float_model(images.shape, param, channels_last), x)
         return run, (lambda: run().transpose(0, 3, 1, 2)) if channels_last else run
 
-    return [way(False), way(True)]
+    return [variant(False), variant(True)]
 
 
 def ncnn(images, param):
-    """It takes one image at a time, here already in its packed layout, and keeps that layout."""
+    """Run ncnn one image at a time, with the input and the output in its own packed layout."""
     import ncnn
 
     net = ncnn.Net()
     net.opt.num_threads, net.opt.use_vulkan_compute = opkernels.get_num_threads(), False
     net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
     net.opt.use_bf16_storage = False
-    net.opt.openmp_blocktime = 5  # milliseconds that its threads spin; the next side waits longer
+    # ncnn's threads spin for this many milliseconds, which is less than timing.race's pause.
+    net.opt.openmp_blocktime = 5
     (top, bottom), (left, right) = param.padding
     out, _, kh, kw = param.weight.shape
     fields = {
@@ -83,7 +85,7 @@ def ncnn(images, param):
     }  # fmt: skip
     _, channels, height, width = images.shape
     kind = "Convolution" if param.groups == 1 else "ConvolutionDepthWise"
-    # The shapes let it choose its algorithm for this size.
+    # The shape hints let ncnn choose its algorithm for this size.
     shape = f"-23330=4,3,{_out_size(images, param, 3)},{_out_size(images, param, 2)},{out}"
     with tempfile.TemporaryDirectory() as folder:
         text, weights = Path(folder, "layer.param"), Path(folder, "layer.bin")
@@ -124,7 +126,10 @@ def _float_model(shape, param, channels_last=False):
 
 
 def _quantised_model(shape, param):
-    """NHWC at its edges, which the runtime then keeps. With a zero point of 0, ReLU is free."""
+    """Build a QLinearConv model with NHWC input and output, a layout that the runtime then keeps.
+
+    It needs no ReLU node: with an output zero point of 0, saturation has the same effect.
+    """
     constants = {}
     for name in ("src", "weight", "dst"):
         scale, zero = getattr(param.quant, name)
@@ -147,7 +152,7 @@ def _geometry(param):
 
 
 def _model(shape, dtype, steps, constants, channels_last):
-    """A chain of (operator, constant inputs, attributes), as the bytes of an ONNX file."""
+    """Serialise a chain of (operator, constant inputs, attributes) steps as an ONNX model."""
     from onnx import helper, numpy_helper
 
     if channels_last:

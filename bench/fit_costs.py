@@ -1,7 +1,8 @@
-"""Fits the prices of the CPU's cost model to this machine: python -m bench.fit_costs FILE [BATCH]
+"""Fit the CPU cost model's coefficients to the host: python -m bench.fit_costs FILE [BATCH]
 
-It times the kernels on random layers, not those of the table, and keeps the timings in FILE. If
-that exists, it only fits again. The last line belongs in opkernels/_kernels/conv/cpu/costs.py.
+The script times the kernels on random layers, not those of conv_layers.csv, and saves the timings
+in FILE. If FILE exists, it reuses those timings. Copy the last line that it prints into
+opkernels/_kernels/conv/cpu/costs.py.
 """
 
 import functools
@@ -21,12 +22,12 @@ from opkernels._kernels.conv.cpu import costs
 from opkernels._runtime.registry import problem_of
 
 LAYERS = 300
-PULL = 1
-HERTZ = 2.5e9  # only the ratios among the prices matter
+REGULARISATION = 1  # the strength of the pull towards the existing coefficients
+HERTZ = 2.5e9  # A nominal clock rate will do, since only the coefficients' ratios matter.
 
 
 def random_layer(rng):
-    """A layer, its dtype and its layout."""
+    """Return a random layer's sizes, its dtype and its layout."""
 
     def pick(*values):
         return values[rng.integers(len(values))]
@@ -60,7 +61,7 @@ def random_layer(rng):
 
 
 def time_kernels(layer, dtype, layout, batch):
-    """Cycles of those that the model does not rule out."""
+    """Return the core cycles of each kernel whose predicted cost is within 3 times the lowest."""
     x, param = Layer(**layer).make(batch, dtype, layout)
     p, traits = problem_of(param, x.shape, x.dtype), CPU.traits
     able = {
@@ -73,25 +74,30 @@ def time_kernels(layer, dtype, layout, batch):
 
 
 def fit(records):
-    """Least squares on the relative error. Each layer has a term of its own, for the call and for
-    the memory that every kernel must touch."""
+    """Fit the coefficients by non-negative least squares on the relative error.
+
+    Each layer has an offset of its own, which absorbs the call's overhead and the memory traffic
+    that every kernel shares.
+    """
     kernels, tables = {k.name: k for k in testing.kernels("cpu", "conv")}, []
     for layer, dtype, layout, batch, cycles in records:
         x, param = Layer(**layer).make(0, dtype, layout)
         p = problem_of(param, (batch, *x.shape[1:]), x.dtype)
-        work = np.array([kernels[name].cost_features(p, CPU.traits.isa) for name in cycles])
-        tables.append((work, np.array(list(cycles.values()))))
+        features = np.array([kernels[name].cost_features(p, CPU.traits.isa) for name in cycles])
+        tables.append((features, np.array(list(cycles.values()))))
     left = np.concatenate(
         [(w - 0.8 * w.mean(0)) / t[:, None] * (t.min() / t[:, None]) for w, t in tables]
     )
     right = np.concatenate([(t - 0.8 * t.mean()) / t * (t.min() / t) for _, t in tables])
-    # A weak pull keeps the price of work that these layers say little about.
+    # Weak regularisation keeps the existing coefficient of a feature that these layers barely use.
     old = np.array(costs.COEFFICIENTS.get(CPU.traits.isa, costs.COEFFICIENTS["avx2"]))
-    prices = scipy.optimize.nnls(np.r_[left, np.diag(PULL / old)], np.r_[right, PULL + 0 * old])[0]
-    losses = [t[np.argmin(w @ prices)] / t.min() for w, t in tables]
+    coefficients = scipy.optimize.nnls(
+        np.r_[left, np.diag(REGULARISATION / old)], np.r_[right, REGULARISATION + 0 * old]
+    )[0]
+    losses = [t[np.argmin(w @ coefficients)] / t.min() for w, t in tables]
     mean = np.exp(np.log(losses).mean())
     print(f"the choice takes {mean:.3f} times the best, and at most {max(losses):.2f}")
-    return costs.Features(*(float(f"{price:.2g}") for price in prices))
+    return costs.Features(*(float(f"{coefficient:.2g}") for coefficient in coefficients))
 
 
 def main(file, batch="1"):

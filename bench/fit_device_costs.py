@@ -1,10 +1,11 @@
-"""Fit the prices of CUDA or of an OpenCL schedule to timings of every kernel on a device at hand.
+"""Fit the cost coefficients of CUDA or of an OpenCL schedule to kernel timings on a device.
 
     python -m bench.fit_device_costs measure DEVICE FILE --seconds 300   # adds to the file
-    python -m bench.fit_device_costs fit DEVICE FILE                     # rewrites prices.py
+    python -m bench.fit_device_costs fit DEVICE FILE                     # rewrites coefficients.py
 
-The layers are random ones, and for CUDA the benchmark's too, in every format and at several batch
-sizes. Fit twice, since on a GPU Winograd's work is partly a GEMM's cost.
+The layers are random, and for CUDA also drawn from conv_layers.csv, in each dtype and precision and
+at several batch sizes. Run the fit twice: on a GPU, Winograd's cost features include the predicted
+cost of a GEMM, which the first fit changes.
 """
 
 import argparse
@@ -29,11 +30,11 @@ from opkernels.conv2d.choice import kernels as conv_kernels
 
 FORMATS = [("float16", "exact"), ("float32", "exact"), ("float32", "fast"), ("uint8", "exact")]
 WIDTHS = [16, 24, 32, 40, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 1024]
-WORTH_TIMING = 3  # times the least cost
+WORTH_TIMING = 3  # A kernel is timed if its predicted cost is within this factor of the lowest.
 
 
 def random_layer(rng):
-    """And its layout."""
+    """Return a random layer and its layout."""
     kind = rng.choice(
         ["plain"] * 6 + ["first", "depthwise", "depthwise", "groups", "few", "filter"]
     )
@@ -67,7 +68,7 @@ def random_layer(rng):
 
 
 def random_case(rng, device):
-    """Images and a Param."""
+    """Return the input and the Param of a random convolution that suits the device."""
     dtype, precision = rng.choice(FORMATS)
     if device.kind == "cuda":
         table = [layer for layer in layers.load() if not layer.in_suite("held_out")]
@@ -81,32 +82,40 @@ def random_case(rng, device):
 
 
 def worth_timing(p, device):
-    """The ways to run, with their costs."""
+    """Return the kernel variants that are worth timing, with their predicted costs."""
     kernels = able(conv_kernels(), p, device.kind, device.traits)
-    ways = {
-        way: way.cost(p, device.traits) for k in kernels for way in k.variants(p, device.traits)
+    variants = {
+        variant: variant.cost(p, device.traits)
+        for k in kernels
+        for variant in k.variants(p, device.traits)
     }
-    return {way: cost for way, cost in ways.items() if cost < WORTH_TIMING * min(ways.values())}
+    return {
+        variant: cost
+        for variant, cost in variants.items()
+        if cost < WORTH_TIMING * min(variants.values())
+    }
 
 
 def microseconds(plans, x, device, repeats):
-    """On a GPU, without the host's share."""
+    """Time each plan, in microseconds. On a GPU the time excludes the host's overhead."""
     if device.kind == "opencl" and timing.is_gpu(device.name):
         src = timing.profiled(x, device)
     else:
         src = opkernels.to_device(x, device.name)
     out = next(iter(plans.values()))(src)
-    calls = {way: functools.partial(plan, src, out=out) for way, plan in plans.items()}
+    calls = {variant: functools.partial(plan, src, out=out) for variant, plan in plans.items()}
     if device.kind == "cuda":
-        times = {way: device.seconds(call, repeats) for way, call in calls.items()}
+        times = {variant: device.seconds(call, repeats) for variant, call in calls.items()}
     elif device.traits.is_cpu:
-        waited = {way: timing.finished(call, device.name) for way, call in calls.items()}
-        for call in waited.values():  # PoCL ends its compiling at the first launch
+        waited = {variant: timing.finished(call, device.name) for variant, call in calls.items()}
+        for call in waited.values():  # PoCL finishes compiling at the first launch.
             call()
         times = timing.race(waited, rounds=3, block=0.008, pause=0)
     else:
-        times = {way: timing.backlogged(call, src.queue, repeats) for way, call in calls.items()}
-    return {way: 1e6 * seconds for way, seconds in times.items()}
+        times = {
+            variant: timing.backlogged(call, src.queue, repeats) for variant, call in calls.items()
+        }
+    return {variant: 1e6 * seconds for variant, seconds in times.items()}
 
 
 def measure(name, file, seconds):
@@ -114,9 +123,9 @@ def measure(name, file, seconds):
     while time.time() < end:
         x, param = random_case(rng, device)
         p = problem_of(param, x.shape, x.dtype)
-        ways = worth_timing(p, device)
-        plans = {way: Plan(p, way, param, device) for way in ways}
-        times = microseconds(plans, x, device, int(np.clip(150 / min(ways.values()), 2, 12)))
+        variants = worth_timing(p, device)
+        plans = {variant: Plan(p, variant, param, device) for variant in variants}
+        times = microseconds(plans, x, device, int(np.clip(150 / min(variants.values()), 2, 12)))
         with file.open("ab") as stream:
             stream.write(pickle.dumps((p, device.traits, times)))
 
@@ -128,7 +137,7 @@ def load(file):
 
 
 def fit(cases, steps=1500):
-    """Prices that give the times, and above all that lead to the fastest kernel of each case."""
+    """Fit coefficients that predict the times and, above all, pick each case's fastest kernel."""
     import torch
 
     rows = [
@@ -146,12 +155,17 @@ def fit(cases, steps=1500):
 
     models = {}
     for key, members in itertools.groupby(rows, key=lambda row: row[1].cost_key):
-        works, times = zip(*((work, t) for _, _, work, t in members), strict=True)
+        all_features, times = zip(*((features, t) for _, _, features, t in members), strict=True)
         columns = sorted(
-            {(resource, name) for work in works for resource in work for name in work[resource]}
+            {
+                (resource, name)
+                for features in all_features
+                for resource in features
+                for name in features[resource]
+            }
         )
         counts = torch.tensor(
-            [[float(work[r].get(name, 0)) for r, name in columns] for work in works]
+            [[float(features[r].get(name, 0)) for r, name in columns] for features in all_features]
         )
         resources = ["serial", *sorted({r for r, _ in columns} - {"serial"})]
         owner = torch.tensor([[float(r == resource) for resource in resources] for r, _ in columns])
@@ -191,25 +205,25 @@ def fit(cases, steps=1500):
     print(f"{len(cases)} cases: the choice takes {mean:.3f} times the best, at worst {worst:.2f}")
     return {
         key: {
-            name: float(f"{price:.3g}")
-            for (_, name), price in zip(columns, logs.exp().tolist(), strict=True)
+            name: float(f"{coefficient:.3g}")
+            for (_, name), coefficient in zip(columns, logs.exp().tolist(), strict=True)
         }
         for key, (columns, _, _, logs) in models.items()
     }
 
 
-def save(prices, found):
-    """Into the module `prices`, with as many on a line as fit."""
-    lines = [f'"""{prices.__doc__}"""', "", "COEFFICIENTS = {"]
-    if "patch" in found:  # which the docstring of CUDA's prices explains
-        found["patch"]["planes"] = prices.COEFFICIENTS["patch"]["planes"]
-    for key, table in sorted((prices.COEFFICIENTS | found).items()):
+def save(module, found):
+    """Rewrite the coefficients module with the values in `found`, as many on a line as fit."""
+    lines = [f'"""{module.__doc__}"""', "", "COEFFICIENTS = {"]
+    if "patch" in found:  # "planes" is not fitted: see the docstring of cuda/coefficients.py.
+        found["patch"]["planes"] = module.COEFFICIENTS["patch"]["planes"]
+    for key, table in sorted((module.COEFFICIENTS | found).items()):
         lines += [f'    "{key}": {{', "       "]
-        for item in (f' "{name}": {price},' for name, price in table.items()):
+        for item in (f' "{name}": {coefficient},' for name, coefficient in table.items()):
             lines += ["       "] * (len(lines[-1] + item) > 100)
             lines[-1] += item
         lines.append("    },")
-    Path(prices.__file__).write_text("\n".join([*lines, "}  # fmt: skip", ""]))
+    Path(module.__file__).write_text("\n".join([*lines, "}  # fmt: skip", ""]))
 
 
 if __name__ == "__main__":

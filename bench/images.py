@@ -1,4 +1,4 @@
-"""What the image benchmarks share: their cases, random frames, and timing on any device."""
+"""The image benchmarks share these helpers for their cases, random frames and timing."""
 
 import itertools
 
@@ -8,11 +8,11 @@ import opkernels
 from bench import timing
 from opkernels._runtime import discovery
 
-PAST_THE_CACHE = 256 << 20  # bytes that a GPU's buffers add up to, several times its L2
+PAST_THE_CACHE = 256 << 20  # total bytes of the buffers to rotate through: several GPU L2 caches
 
 
 def parametrize(metafunc, cases, batches):
-    """`cases` maps names to tuples that end with a dtype."""
+    """Parametrise a test by device, batch and case. Each value of `cases` ends with its dtype."""
     option = metafunc.config.getoption
     metafunc.parametrize(
         ("device", "batch", "name", "case"),
@@ -34,9 +34,12 @@ def random(shape, dtype):
     return rng.integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
-def measure(device, src, dst, ways, on_host):
-    """Seconds for each of `ways`, functions of a source and a result on the device; for a plain
-    copy that moves as many bytes; and, unless it is a GPU, for each of the calls `on_host`."""
+def measure(device, src, dst, variants, on_host):
+    """Return the seconds per call, by name.
+
+    Each of `variants` is a function of a source and a result on the device. The entry "copy" is a
+    plain copy that moves as many bytes. The calls in `on_host` are timed too, except on a GPU.
+    """
     found = discovery.find(device)
     on_gpu, moved = not found.is_cpu, src.nbytes + dst.nbytes
     sets = min(-(-PAST_THE_CACHE // moved), 20) if on_gpu else 1
@@ -46,8 +49,8 @@ def measure(device, src, dst, ways, on_host):
             [opkernels.to_device(a.copy() if device == "cpu" else a, device) for a in arrays]
             for _ in range(sets)
         ]
-        turns = itertools.cycle(copies)
-        return (lambda: function(*next(turns))) if on_gpu else (lambda: function(*copies[0]))
+        rotation = itertools.cycle(copies)
+        return (lambda: function(*next(rotation))) if on_gpu else (lambda: function(*copies[0]))
 
     if found.kind == "cpu":
         import torch
@@ -55,7 +58,7 @@ def measure(device, src, dst, ways, on_host):
         torch.set_num_threads(opkernels.get_num_threads())
 
     def copy(a, b):
-        if found.kind == "opencl":  # PyOpenCL's own assignment is a slow kernel
+        if found.kind == "opencl":  # PyOpenCL's own assignment is a slow kernel.
             import pyopencl
 
             pyopencl.enqueue_copy(b.queue, b.data, a.data)
@@ -64,11 +67,11 @@ def measure(device, src, dst, ways, on_host):
         else:
             torch.from_numpy(b).copy_(torch.from_numpy(a))
 
-    calls = {name: rotating(way, src, dst) for name, way in ways.items()}
+    calls = {name: rotating(variant, src, dst) for name, variant in variants.items()}
     calls["copy"] = rotating(copy, *np.ones((2, moved // 2), np.uint8))
     if found.kind == "cuda":
         return timing.replay(calls)
-    if on_gpu:  # a queue that is kept full hides the host's cost
+    if on_gpu:  # Keeping the queue full hides the host's overhead.
         queued = timing.race(
             {name: timing.finished(call, device, 20) for name, call in calls.items()}
         )

@@ -1,4 +1,4 @@
-"""The layers of conv_layers.csv.
+"""This module loads the convolution layers of conv_layers.csv.
 
 The `gemm`, `winograd` and `fft` rows have the shapes of the Arm Compute Library's convolution
 benchmarks. In grouped rows, `c_in` and `c_out` are totals. The `held_out` rows are those of
@@ -14,7 +14,8 @@ import numpy as np
 
 from opkernels import conv2d
 
-MOST_DRAWN = 1_000_003  # then they repeat; a prime, so that no two rows or images are alike
+# Random inputs repeat after this many values. It is prime, so that no two rows or images are alike.
+MOST_DRAWN = 1_000_003
 
 
 class Layer(SimpleNamespace):
@@ -36,7 +37,7 @@ class Layer(SimpleNamespace):
         return 2 * batch * self.out_h * self.out_w * self.c_out * depth
 
     def make(self, batch, dtype, layout, activation="relu", precision="exact"):
-        """Random images, and a Param with a bias."""
+        """Return random images, and a Param with random weights and a bias."""
         rng = np.random.default_rng(0)
         sizes = {"N": batch, "C": self.c_in, "H": self.h, "W": self.w}
         shape = [sizes[axis] for axis in layout]

@@ -1,6 +1,7 @@
-"""A whole network in each of the other runtimes, at its best.
+"""Run a whole network in each of the other runtimes, with that runtime's fastest settings.
 
-Each function takes a graph, its ONNX file and an input, and gives a call that returns the result.
+Each runtime's function takes a graph, its ONNX file and an input, and returns a call that computes
+the result.
 """
 
 import opkernels
@@ -30,7 +31,10 @@ def opencv(graph, path, x):
 
 
 def torch_compile(graph, path, x):
-    """On a tensor, with frozen weights, in channels-last. The caller captures the CUDA graph."""
+    """Compile for the tensor `x`, with frozen weights and in channels-last.
+
+    The caller captures the CUDA graph.
+    """
     import torch
 
     torch._dynamo.reset()
@@ -44,7 +48,10 @@ def torch_compile(graph, path, x):
 
 
 def as_module(graph):
-    """For the operators of ResNet-50, VGG16, SqueezeNet, MobileNetV2 and the U-Net."""
+    """Convert a graph to a PyTorch module.
+
+    Only the operators of ResNet-50, VGG16, SqueezeNet, MobileNetV2 and the U-Net are supported.
+    """
     import torch
     from torch.nn import functional
 

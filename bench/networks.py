@@ -1,8 +1,8 @@
-"""The networks that are timed: the zoo's, and two that no cost model has been fitted to."""
+"""The benchmarks time these networks: the zoo's, and two that no cost model was fitted to."""
 
 from opkernels import net
 
-# The expansion inside a block, the channels after it, the blocks, and the first one's stride
+# Each stage of MobileNetV2 is (expansion factor, output channels, blocks, first block's stride).
 INVERTED = [
     (1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2),
     (6, 320, 1, 1),
@@ -10,7 +10,7 @@ INVERTED = [
 
 
 def mobilenet_v2():
-    """Sandler, Howard, Zhu, Zhmoginov and Chen, 2018: 224×224, 1000 classes."""
+    """Build MobileNetV2 (Sandler, Howard, Zhu, Zhmoginov and Chen, 2018): 224×224, 1000 classes."""
     builder = net.Builder("mobilenet_v2")
 
     def conv(x, name, channels, size=1, gain=1, **settings):
@@ -30,7 +30,10 @@ def mobilenet_v2():
 
 
 def unet():
-    """After Ronneberger, Fischer and Brox, 2015, padded and half as wide: 256×256, 2 classes."""
+    """Build a U-Net for 256×256 images and 2 classes.
+
+    It follows Ronneberger, Fischer and Brox, 2015, but is padded and has half the channels.
+    """
     builder = net.Builder("unet")
 
     def twice(x, name, channels):

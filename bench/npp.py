@@ -1,4 +1,4 @@
-"""NVIDIA's own colour conversions, through ctypes."""
+"""Call the colour conversions of NPP, NVIDIA's image library, through ctypes."""
 
 import ctypes
 import functools
@@ -31,7 +31,7 @@ class Context(ctypes.Structure):
 
 @functools.cache
 def library():
-    """None if NPP is not installed."""
+    """Load NPP's colour library, or return None if it is not installed."""
     from cuda import pathfinder
 
     try:
@@ -41,7 +41,7 @@ def library():
 
 
 def converter(mode):
-    """A function of a batch and its result, which runs on CuPy's current stream."""
+    """Return a function that converts the batch `src` into `dst`, on CuPy's current stream."""
     import cupy
 
     function, facts = getattr(library(), FUNCTIONS[mode]), cupy.cuda.runtime.getDeviceProperties(0)
@@ -58,7 +58,7 @@ def converter(mode):
         batch, height, width, _ = dst.shape
         stream = cupy.cuda.get_current_stream().ptr
         context = Context(stream, 0, *(facts[name] for name in names), int(stream != 0))
-        if mode.endswith("YUY2"):  # a batch is one tall image
+        if mode.endswith("YUY2"):  # A batch of packed frames converts as one tall image.
             batch, height = 1, batch * height
         for n in range(batch):
             y, luma = src.data.ptr + n * src.strides[0], height * width
@@ -77,6 +77,6 @@ def converter(mode):
 
 
 def expected(mode, frame, src):
-    """NPP has the matrix of three-channel YUV, whatever the format."""
+    """Return what NPP should give. It uses the matrix of three-channel YUV for every format."""
     pixels = np.stack(reference.read(frame, src), -1).astype(np.uint8)
     return cvt_color.op(pixels, cvt_color.Param(mode[:7]))

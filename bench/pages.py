@@ -1,4 +1,4 @@
-"""The figures of docs/performance.md and of the README, between their two markers."""
+"""This module generates the tables between the two markers in docs/performance.md and README.md."""
 
 from pathlib import Path
 from statistics import geometric_mean
@@ -8,7 +8,8 @@ from bench.suites import SUITES
 
 ROOT = Path(__file__).parents[1]
 START, END = "<!-- drawn by `python -m bench` -->\n", "<!-- end of the drawn part -->\n"
-# The README's rows: a suite, how the names of its groups start, and what to call them
+# Each entry selects rows for the README: (suite, prefix of the group's name, title). A prefix that
+# ends with "$" must match the whole name.
 HEADLINES = [
     ("networks", "float", "Whole networks"),
     ("trained", "Caffe", "Trained models"),
@@ -22,7 +23,7 @@ HEADLINES = [
 
 
 def drawn(boards):
-    """The new text of each page."""
+    """Return the regenerated text of each page, by its path."""
     parts = {"docs/performance.md": performance(boards), "README.md": headlines(boards)}
     texts = {}
     for name, lines in parts.items():
@@ -32,7 +33,7 @@ def drawn(boards):
 
 
 def groups(boards, suite):
-    """Rows by the device's label and the group."""
+    """Return a suite's rows, keyed by (device label, group)."""
     return {
         (board.label, group): rows
         for board in boards
@@ -41,7 +42,7 @@ def groups(boards, suite):
 
 
 def against_rivals(boards):
-    """The headline groups that have a rival, as (work, device, the rows that it took)."""
+    """Yield (title, device label, rows that a rival ran) for each headline group with a rival."""
     for suite, start, work in HEADLINES:
         for (label, group), rows in groups(boards, suite).items():
             first = next(iter(report.means(rows)), "our")
@@ -99,7 +100,7 @@ def summaries(found, roof):
     cells = [head]
     for (label, group), rows in found.items():
         rate = f"{rounded(geometric_mean(row.rate for row in rows))} {rows[0].unit}"
-        best = max(row.roof or 0 for row in rows)  # a copy's rate depends on the row's size
+        best = max(row.roof or 0 for row in rows)  # A copy's rate is per row: it varies with size.
         shares = [row.rate / (best if roof == "peak" else row.roof) for row in rows if row.roof]
         share = f"{geometric_mean(shares):.0%}, {max(shares):.0%}" if shares else ""
         means = "<br>".join(
@@ -112,7 +113,7 @@ def summaries(found, roof):
 
 
 def worst(rows):
-    """Up to three that lose, or else the one nearest to losing."""
+    """List up to three rows that lose to a peer, or else the row that is nearest to losing."""
     ranked = report.worst_first(rows)
     losing = [row for row in ranked if round(row.ratio, 2) < 1]
     lines = [f"{ratio(row.ratio)} {row.name}" for row in losing[:3] or ranked[:1]]
@@ -120,7 +121,7 @@ def worst(rows):
 
 
 def listing(found, pivot):
-    """With `pivot`, the groups share their rows' names, and each gets a column."""
+    """Tabulate every row. With `pivot`, the groups share their row names and each gets a column."""
     columns = {}
     for (label, group), rows in found.items():
         column = columns.setdefault(f"{label}, {group}" if pivot else label, {})
@@ -140,7 +141,7 @@ def cell(row, named=False):
 
 
 def ratio(value):
-    """A loss is bold."""
+    """Format a speed ratio, in bold if it is a loss."""
     text = f"{value:.2f}×" if value < 10 else f"{rounded(value)}×"
     return f"**{text}**" if round(value, 2) < 1 else text
 

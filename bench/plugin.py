@@ -1,4 +1,4 @@
-"""The `--benchmark` option, its filters, and the summary."""
+"""This pytest plugin adds the `--benchmark` option, its filters and the closing summary."""
 
 import json
 from pathlib import Path
@@ -34,7 +34,9 @@ def pytest_addoption(parser):
         action="store_true",
         help="time the kernels that the tuner would, and report the fastest",
     )
-    group.addoption("--precision", default="exact", help="or fast, which allows both sides TF32")
+    group.addoption(
+        "--precision", default="exact", help="or fast, which allows TF32, for peers too"
+    )
     group.addoption("--kernel", help="choose among our kernels whose names start with this")
     group.addoption("--versus", help="compare with our best kernel whose name starts with this")
     group.addoption("--no-peers", action="store_true", help="time our own convolutions alone")
@@ -67,7 +69,10 @@ def pytest_terminal_summary(terminalreporter, config):
 
 @pytest.fixture
 def record(benchmark, request):
-    """Takes a `report.Row` and the call that it timed, for the summary and for pytest-benchmark."""
+    """Return a function that records a `report.Row` and the call that was timed.
+
+    The row goes to the summary, and both go to pytest-benchmark.
+    """
 
     def add(row, call):
         request.config.stash[ROWS].append(row)

@@ -1,4 +1,4 @@
-"""A benchmark's rows, their summaries, and the table that ends a run."""
+"""This module defines a benchmark's rows, their summaries, and the table that ends a run."""
 
 from collections import defaultdict
 from statistics import geometric_mean
@@ -8,14 +8,19 @@ FASTEST = "the fastest"
 
 
 class Row(NamedTuple):
+    """A row is one benchmark case, with the time of opkernels and the time of each peer.
+
+    A peer whose name starts with "our" is a baseline from opkernels itself. Any other is a rival.
+    """
+
     device: str
-    group: str  # rows of a group are averaged
+    group: str  # The rows of a group are averaged together.
     name: str
     kernel: str
-    amount: float  # of work, such that amount / seconds is in `unit`
+    amount: float  # the work done, such that amount / seconds is in `unit`
     unit: str
     seconds: float | None  # None for a plain amount, such as a size
-    peers: dict  # name -> seconds. A name that starts with "our" is a yardstick, and no rival.
+    peers: dict  # name -> seconds
     roof: float | None = None  # the measured peak or copy bandwidth, in `unit`
 
     @property
@@ -24,14 +29,14 @@ class Row(NamedTuple):
 
     @property
     def ratios(self):
-        """Above 1 we are faster. The first is the one that counts."""
+        """Return the speed-up over each peer, headline figure first. Above 1, opkernels wins."""
         ratios = {peer: seconds / self.seconds for peer, seconds in self.peers.items()}
         rivals = {peer: ratio for peer, ratio in ratios.items() if not peer.startswith("our")}
         return ({FASTEST: min(rivals.values())} if len(rivals) > 1 else {}) | rivals | ratios
 
     @property
     def ratio(self):
-        """To the fastest rival, or else to the first yardstick."""
+        """Return the speed-up over the fastest rival, or else over the first baseline."""
         return next(iter(self.ratios.values()), None)
 
 
@@ -43,20 +48,22 @@ def grouped(rows, key):
 
 
 def means(rows):
-    """For each peer, the geometric mean of the ratios, and the rows that it took. As in a row, the
-    first is the one that counts."""
+    """Return, for each peer, the geometric mean of the ratios and the number of rows that it ran.
+
+    As in `Row.ratios`, the first entry is the headline figure.
+    """
     ratios = defaultdict(list)
     for row in rows:
         for peer, ratio in row.ratios.items():
             ratios[peer].append(ratio)
-    if FASTEST in ratios:  # where one rival alone took a row, it is the fastest
+    if FASTEST in ratios:  # A rival that was alone in running a row is that row's fastest.
         ratios[FASTEST] = [row.ratio for row in rows]
     peers = sorted(ratios, key=lambda peer: (peer != FASTEST, peer.startswith("our")))
     return {peer: (geometric_mean(ratios[peer]), len(ratios[peer])) for peer in peers}
 
 
 def worst_first(rows):
-    """Those that count towards the group's first mean."""
+    """Return the rows that count towards the group's headline mean, lowest ratio first."""
     first = next(iter(means(rows)), None)
     compared = [row for row in rows if first == FASTEST or first in row.peers]
     return sorted(compared, key=lambda row: row.ratio)

@@ -1,4 +1,4 @@
-"""The saved results: a file for each device, in which a suite replaces its own last run."""
+"""This module saves results in one file per device, in which a suite replaces its last run."""
 
 import datetime
 import importlib.metadata
@@ -22,7 +22,7 @@ PACKAGES = [
 
 
 class Board(NamedTuple):
-    """One device's."""
+    """A board holds the saved results of one device."""
 
     label: str
     hardware: str
@@ -46,7 +46,7 @@ class Board(NamedTuple):
         text = json.dumps({"version": VERSION, **self._asdict()})
         FOLDER.mkdir(exist_ok=True)
         draft = self.path.with_suffix(".new")
-        draft.write_text(text.replace('["', '\n["') + "\n")  # a row on each line
+        draft.write_text(text.replace('["', '\n["') + "\n")  # Put each row on its own line.
         draft.replace(self.path)
 
 
@@ -86,7 +86,7 @@ def sort_of(name):
 
 
 def board_for(name):
-    """For a device of this machine, with the suites that it has run before."""
+    """Return the board of a local device, with any results that are already saved for it."""
     import cpuinfo
 
     device = discovery.find(name)
@@ -109,7 +109,7 @@ def board_for(name):
     board = Board(label, hardware, {})
     before = load(board.path) if board.path.exists() else board
     if before.hardware != hardware:
-        raise ValueError(f"{board.path} is of {before.hardware}: move it away first")
+        raise ValueError(f"{board.path} holds results for {before.hardware}: move it away first")
     return before
 
 
@@ -131,7 +131,7 @@ def software(name):
 
 
 def _commit():
-    """None outside a clone."""
+    """Return the checkout's commit, or None outside a git clone."""
     command = ["git", "-C", FOLDER.parent, "describe", "--always", "--dirty"]
     try:
         return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()

@@ -1,4 +1,4 @@
-"""What a device can do at best, as measured with other people's code."""
+"""This module measures a device's peak arithmetic throughput with PyTorch's BLAS."""
 
 import functools
 
@@ -9,16 +9,16 @@ from bench import timing
 
 
 def peak(on_gpu, dtype, precision):
-    """The GFLOP/s of BLAS on a large square product, where it has one for this work.
+    """Return the GFLOP/s of a large square GEMM, or None if there is no BLAS for this case.
 
-    A CPU's is measured anew each time, since a shared machine has slow spells.
+    A CPU's peak is measured anew each time, since a shared machine has slow spells.
     """
     if dtype == "uint8" or (on_gpu and not torch.cuda.is_available()):
         return None
     if on_gpu:
         return _gpu_peak(dtype, precision)
     torch.set_num_threads(opkernels.get_num_threads())
-    return _rate(1536, torch.float32, "cpu")  # it multiplies halves as floats
+    return _rate(1536, torch.float32, "cpu")  # The CPU computes 16-bit floats in float32.
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""What the scoreboard runs on each sort of device, as options of `pytest --benchmark`."""
+"""These suites say what the scoreboard runs on each sort of device, as `pytest` options."""
 
 from typing import NamedTuple
 
@@ -7,10 +7,10 @@ class Suite(NamedTuple):
     title: str
     about: str
     file: str
-    runs: dict  # by sort of device: "cpu", "cuda", "opencl cpu" or "opencl gpu"
-    roof: str = ""  # what a row's share is of
+    runs: dict  # option strings, by sort of device: "cpu", "cuda", "opencl cpu" or "opencl gpu"
+    roof: str = ""  # the limit that a row's rate is shown as a percentage of: "peak" or "copy"
     means: bool = True  # whether the page gives each group's means
-    listed: bool = False  # and whether it gives each row
+    listed: bool = False  # whether the page lists each row
 
 
 def everywhere(cpu="", gpu=""):

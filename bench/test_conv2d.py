@@ -1,4 +1,4 @@
-"""Convolution with a bias on each layer of the table, in GFLOP/s of the direct algorithm.
+"""Time convolution with a bias on each layer of conv_layers.csv, in direct-algorithm GFLOP/s.
 
 `test_conv2d` runs the untuned choice on every row. `test_algorithm` runs GEMM, Winograd and FFT on
 the rows of their own suites.
@@ -24,7 +24,7 @@ torch = pytest.importorskip("torch", reason='the peers need the "bench" extra')
 from bench import conv_peers, roofs  # noqa: E402
 
 ALGORITHMS = {"gemm": conv_gemm, "winograd": conv_winograd, "fft": conv_fft}
-# Enough to show that the peers did the same work
+# These error bounds are loose, since they only need to show that the peers did the same work.
 PEER_BOUNDS = {"float32": 1e-3, "float16": 1e-2, "uint8": 1e-2}
 ARGUMENTS = ("suite", "device", "dtype", "layout", "batch", "activation", "layer")
 
@@ -92,9 +92,12 @@ def measure(operator, config, device, dtype, layout, batch, activation, layer):
         return float((torch.as_tensor(result, device=oracle) - expected).norm() / expected.norm())
 
     def chosen(x, param, device=device):
-        """On the CPU we pay for what the peers pay for: finding the plan, and a new result."""
+        """Return a call of the kernel that the operator chooses.
+
+        On the CPU the call looks up its plan and allocates its result, as the peers' calls do.
+        """
         src = opkernels.to_device(x, device)
-        out = operator.op(src, param)  # which also compiles and packs, outside the time
+        out = operator.op(src, param)  # This untimed call also compiles and packs the weights.
         return functools.partial(operator.op, src, param, out=None if device == "cpu" else out)
 
     def pinned(names):
@@ -119,37 +122,39 @@ def measure(operator, config, device, dtype, layout, batch, activation, layer):
         bound, _ = bound_for(p, name)
         assert error(as_nchw(run())) <= (0 if dtype == "uint8" else bound), name
 
-    # Where the peers lack a dtype, the yardstick is our own next wider one.
-    own, peers = {}, {}
+    # Where the peers lack a dtype, the baseline is opkernels in the next wider dtype.
+    baselines, peers = {}, {}
     if device.startswith("opencl") and not on_gpu:
-        own["our Numba"] = chosen(x, param, "cpu")
+        baselines["our Numba"] = chosen(x, param, "cpu")
     if on_cuda and dtype == "uint8":
-        own["our float16"] = chosen(*make("float16", layout))
+        baselines["our float16"] = chosen(*make("float16", layout))
     elif not on_cuda and dtype != "float32" and (on_gpu or dtype == "float16"):
-        own["our float32"] = chosen(*make("float32", layout))
+        baselines["our float32"] = chosen(*make("float32", layout))
     elif not option("no_peers") and on_gpu and not on_cuda:
         peers = clblast.peers(images.cpu().numpy(), param, expected.shape, device)
     elif not option("no_peers"):
         peers = (conv_peers.on_cuda if on_cuda else conv_peers.on_cpu)(images, param)
     if layout == "NCHW":
-        own["our NHWC"] = chosen(*make(dtype, "NHWC"))
-    ways = {(peer, i): way for peer, each in peers.items() for i, way in enumerate(each)}
-    for name, (_, result) in ways.items():
+        baselines["our NHWC"] = chosen(*make(dtype, "NHWC"))
+    variants = {
+        (peer, i): variant for peer, each in peers.items() for i, variant in enumerate(each)
+    }
+    for name, (_, result) in variants.items():
         assert error(result()) < PEER_BOUNDS["float16" if p.precision == "fast" else dtype], name
 
-    theirs = {name: run for name, (run, _) in ways.items()}
+    theirs = {name: run for name, (run, _) in variants.items()}
     if on_cuda:
-        times = timing.replay(ours | rivals | own | theirs)
+        times = timing.replay(ours | rivals | baselines | theirs)
     elif on_gpu:
-        times = timing.queued(ours | rivals | own | theirs, device)
+        times = timing.queued(ours | rivals | baselines | theirs, device)
     else:
         waited = {
             name: run if name == "our Numba" else timing.finished(run, device)
-            for name, run in (ours | rivals | own).items()
+            for name, run in (ours | rivals | baselines).items()
         }
         times = timing.race(waited | theirs)
-    against = {peer: min(times[name] for name in ways if name[0] == peer) for peer in peers}
-    against |= {name: times[name] for name in own}
+    against = {peer: min(times[name] for name in variants if name[0] == peer) for peer in peers}
+    against |= {name: times[name] for name in baselines}
     if rivals:
         against[f"our {option('versus')}"] = min(times[name] for name in rivals)
     if option("best_kernel"):

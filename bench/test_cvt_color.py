@@ -1,4 +1,4 @@
-"""cvt_color, in GiB/s of bytes read and written. Every side writes into a result that exists."""
+"""Time cvt_color, in GiB/s read and written. Every library writes into a preallocated result."""
 
 import time
 
@@ -59,7 +59,7 @@ def test_cvt_color(record, device, batch, name, case):
     tolerance = 1e-6 if dtype == "float32" else 0
     assert np.abs(dst[:1].astype(np.float32) - expected).max() <= tolerance
 
-    ways, on_host = {"ours": lambda a, b: cvt_color.op(a, param, out=b)}, {}
+    variants, on_host = {"ours": lambda a, b: cvt_color.op(a, param, out=b)}, {}
     if (code := getattr(cv2, f"COLOR_{mode}".replace("YCRCB", "YCrCb"), None)) is not None:
         cv2.setNumThreads(opkernels.get_num_threads())
         theirs = np.zeros_like(dst)
@@ -73,15 +73,15 @@ def test_cvt_color(record, device, batch, name, case):
         assert np.abs(theirs.astype(np.float32) - dst).max() <= tolerance
         on_host["OpenCV"] = opencv
     if device.startswith("cuda") and mode in npp.FUNCTIONS and npp.library():
-        ways["NPP"] = npp.converter(mode)
+        variants["NPP"] = npp.converter(mode)
         a, b = opkernels.to_device(src[:1], device), opkernels.to_device(dst[:1], device)
-        ways["NPP"](a, b)
+        variants["NPP"](a, b)
         assert (
             np.abs(b.get().astype(int) - npp.expected(mode, frame._replace(batch=1), src[:1])).max()
             <= 2
         )
 
-    times = images.measure(device, src, dst, ways, on_host)
+    times = images.measure(device, src, dst, variants, on_host)
     kind = "YUV to RGB" if mode in DECODERS else "other modes"
     amount, ours, copy = (src.nbytes + dst.nbytes) / 2**30, times.pop("ours"), times.pop("copy")
     row = Row(

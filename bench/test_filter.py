@@ -1,4 +1,4 @@
-"""One large image with one large kernel, beside SciPy and OpenCV, or CuPy, in Mpx a second."""
+"""Time one large filter on one large image, in Mpx/s, against SciPy and OpenCV or against CuPy."""
 
 import cv2
 import numpy as np
@@ -59,7 +59,7 @@ def test_filter(record, device, batch, name, case):
     if out is not None:
         assert np.linalg.norm(result - opkernels.to_host(out)[:, 0]) < 1e-5 * np.linalg.norm(result)
         calls["our direct"] = lambda: conv_direct.op(src, param, out=out)
-    repeats = 5 if on_gpu else 1  # so that the host runs ahead
+    repeats = 5 if on_gpu else 1  # Repeats let the host run ahead of the GPU.
     times = timing.race(
         {name: timing.finished(call, device, repeats) for name, call in calls.items()}
     )

@@ -1,6 +1,7 @@
-"""Trained Caffe and TensorFlow models on the CPU, beside the runtimes that read their files.
+"""Time trained Caffe and TensorFlow models on the CPU, against runtimes that read their files.
 
-It needs OPKERNELS_TEST_MODELS, and OpenCV 4's folder in PYTHONPATH: see docs/testing.md.
+These benchmarks need OPKERNELS_TEST_MODELS, and OpenCV 4's folder in PYTHONPATH.
+See docs/testing.md.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""What a repeated call on CuPy arrays or on tensors costs the host, beside PyTorch's `conv2d`."""
+"""Time the host overhead of a repeated call on CuPy arrays or tensors, against `torch.conv2d`."""
 
 import functools
 import time
@@ -12,7 +12,7 @@ from bench.report import Row
 from opkernels import conv2d, functional
 
 torch = pytest.importorskip("torch", reason='the peers need the "bench" extra')
-CALLS = 200  # few enough for the driver's queue
+CALLS = 200  # This many launches fit in the driver's queue, so the host never blocks.
 
 
 def seconds(call):

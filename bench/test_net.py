@@ -1,4 +1,4 @@
-"""Whole networks, from the input in the file's layout to the result, beside other runtimes."""
+"""Time whole networks against other runtimes, from the input in the file's layout to the result."""
 
 import warnings
 
@@ -15,7 +15,7 @@ CPU_PEERS = {
     "OpenCV": net_peers.opencv,
 }
 AGAINST_TORCH = ("resnet50", "vgg16", "squeezenet_v1_1", "mobilenet_v2", "unet")
-# With room for flipped indices; tests/ has the real ones
+# These error bounds allow for rounding that changes a max pooling's indices. tests/ has tight ones.
 BOUNDS = {"float32": 1e-3, "float16": 5e-2}
 
 
@@ -82,7 +82,7 @@ def peers(graph, path, x, device, dtype):
         try:
             (call := peer(graph, path, x))()
             calls[who] = call
-        except Exception as error:  # each has exceptions of its own
+        except Exception as error:  # Each runtime raises exception types of its own.
             warnings.warn(f"{who} cannot run {graph.name}: {error!s:.200}", stacklevel=1)
     path.unlink()
     return calls

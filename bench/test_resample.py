@@ -1,4 +1,4 @@
-"""resize and preprocess, in millions of result pixels a second."""
+"""Time resize and preprocess, in millions of output pixels a second."""
 
 import cv2
 import numpy as np

@@ -1,4 +1,4 @@
-"""What a program waits for besides kernels: importing, compiling, planning and Python's share."""
+"""Time what a program waits for besides kernels: imports, compilation, planning and Python."""
 
 import os
 import subprocess
@@ -30,12 +30,12 @@ double(1)
 
 @pytest.fixture
 def seconds(tmp_path):
-    """That a new process takes over some code, after it has imported NumPy."""
+    """Return a function that times some code in a fresh process, after NumPy has been imported."""
 
     def run(code):
         timed = f"import time, numpy as np\nt = time.perf_counter()\n{code}\n"
         (tmp_path / "timed.py").write_text(timed + "print(time.perf_counter() - t)")
-        os.utime(tmp_path / "timed.py", (0, 0))  # or Numba would take it for a new file
+        os.utime(tmp_path / "timed.py", (0, 0))  # Numba's cache is keyed by the modification time.
         variables = os.environ | {"OPKERNELS_CACHE_DIR": str(tmp_path / "cache")}
         command = [sys.executable, tmp_path / "timed.py"]
         return float(subprocess.check_output(command, env=variables))
@@ -104,7 +104,8 @@ def test_tiny_call(wait, name):
         "cvt_color.op": lambda: cvt_color.op(frame, mode),
         "functional.conv2d": lambda: functional.conv2d(x, weight),
     }[name]
-    times = timeit.repeat(call, number=1000, repeat=500)  # a shared CPU's slow spells last seconds
+    # Many repeats are needed, since a shared CPU's slow spells last for seconds.
+    times = timeit.repeat(call, number=1000, repeat=500)
     wait("A tiny repeated call", name, min(times) / 1000)
 
 

@@ -1,4 +1,4 @@
-"""A layer beside a plainer variant of itself: SiLU beside ReLU, and bfloat16 beside float16."""
+"""Time a layer against a plainer variant: SiLU against ReLU, and bfloat16 against float16."""
 
 import functools
 

@@ -1,4 +1,7 @@
-"""Clocks. Each takes calls by name, and gives the seconds of one call of each."""
+"""This module times calls.
+
+`race`, `replay` and `queued` each take a dict of calls, and return the seconds per call by name.
+"""
 
 import functools
 import math
@@ -10,11 +13,14 @@ from opkernels._runtime import discovery
 
 
 def race(calls, rounds=6, block=0.025, pause=0.025):
-    """Best times over alternating blocks, with a pause for the last library's threads to park."""
+    """Return each call's best time, running the calls in turn for `block` seconds each.
+
+    The pause before each block lets the previous library's threads go to sleep.
+    """
     best = dict.fromkeys(calls, math.inf)
     for _ in range(rounds):
         for name, call in calls.items():
-            if 10 * block <= best[name] < math.inf:  # one round will do for a slow one
+            if 10 * block <= best[name] < math.inf:  # One round is enough for a slow call.
                 continue
             time.sleep(pause)
             end, runs = time.perf_counter() + block, 0
@@ -25,7 +31,7 @@ def race(calls, rounds=6, block=0.025, pause=0.025):
 
 
 def replay(calls, repeats=20):
-    """Median times from replays of CUDA graphs, which leaves the host's cost out on every side."""
+    """Return median times from CUDA graph replays, which exclude every library's host overhead."""
     import torch
 
     stream, times = torch.cuda.Stream(), {}
@@ -47,7 +53,10 @@ def replay(calls, repeats=20):
 
 
 def queued(calls, device, rounds=3, block=0.002):
-    """Best times of calls in a row with one wait at the end: the slower of host and device."""
+    """Return best times of back-to-back calls with one wait at the end.
+
+    This measures the host or the device, whichever is slower.
+    """
     best = dict.fromkeys(calls, math.inf)
     for _ in range(rounds + 1):
         for name, call in calls.items():
@@ -57,14 +66,14 @@ def queued(calls, device, rounds=3, block=0.002):
 
 
 def profiled(host, device):
-    """A copy of `host` on an OpenCL device, with a queue that `backlogged` can time."""
+    """Copy `host` to an OpenCL device, with a queue that `backlogged` can time."""
     import pyopencl.array
 
     return pyopencl.array.to_device(_profiling_queue(device), host)
 
 
 def backlogged(call, queue, repeats):
-    """The device's own time: the calls are queued while it is busy with something else."""
+    """Return the device's own time per call, by queueing the calls behind a slow kernel."""
     import pyopencl as cl
 
     stall, cell = _stall(queue.context)
@@ -86,7 +95,7 @@ def _profiling_queue(device):
 
 @functools.cache
 def _stall(context):
-    """A kernel that takes a GPU about a millisecond, and its argument."""
+    """Return a kernel that takes a GPU about a millisecond, and its argument."""
     import pyopencl as cl
 
     loop = "float x = *cell; for (int i = 0; i < 400000; ++i) x = x * x + 0.1f; *cell = x;"
@@ -95,7 +104,7 @@ def _stall(context):
 
 
 def finished(call, device, repeats=1):
-    """`call`, made to wait for its device."""
+    """Wrap `call` so that it runs `repeats` times and waits. A CPU call is returned as it is."""
     if device == "cpu":
         return call
 
@@ -112,7 +121,7 @@ def is_gpu(name):
 
 
 def found():
-    """One device of each kind."""
+    """Return the name of one device of each kind that is present, except the reference."""
     kinds = dict.fromkeys(name.partition(":")[0] for name in opkernels.devices())
     return [kind for kind in kinds if kind != "reference"]
 

@@ -21,7 +21,7 @@ from opkernels import net, preprocess, softmax
 
 
 def classify(content: bytes, graph: net.Graph, device: str, job: str) -> tuple[int, float]:
-    """On a worker, which compiles the model for its own hardware and keeps it."""
+    """Classify one image on a worker, which compiles the model once, for its own hardware."""
     kept = vars(get_worker()).setdefault("opkernels_models", {})
     if job not in kept:
         kept[job] = net.compile(graph, device), preprocess.Param(**graph.preprocessing)
@@ -35,14 +35,14 @@ def classify(content: bytes, graph: net.Graph, device: str, job: str) -> tuple[i
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--model", default="microsoft/resnet-50", help="one that gives logits")
+    parser.add_argument("--model", default="microsoft/resnet-50", help="a model that gives logits")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--scheduler", help="the address of a running cluster")
     options = parser.parse_args()
 
     graph, suffixes = net.load(options.model), Image.registered_extensions()
     paths = sorted(path for path in options.folder.iterdir() if path.suffix.lower() in suffixes)
-    # A process for each core, and so one thread for each call.
+    # Start one process per core, up to 8, and share the cores among the processes' kernel threads.
     cores = opkernels.get_num_threads()
     local = {"n_workers": min(cores, 8), "threads_per_worker": 1, "dashboard_address": None}
     with Client(options.scheduler) if options.scheduler else Client(**local) as client:

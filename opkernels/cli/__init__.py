@@ -1,4 +1,4 @@
-"""The `opkernels` command. Only `main` is public."""
+"""This package implements the `opkernels` command. Only `main` is public."""
 
 import argparse
 import sys
@@ -9,7 +9,7 @@ from opkernels.cli import classify, convert, demo, devices, export, profile, tun
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command line, and give its exit status."""
+    """Run a command line, and return its exit status."""
     parser = argparse.ArgumentParser(
         prog="opkernels", description=str(opkernels.__doc__).splitlines()[0]
     )
@@ -33,7 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     words = list(sys.argv[1:] if arguments is None else arguments)
-    if words and words[0] in modules:  # only a command's own parser lets options come between files
+    # argparse allows options between file names only if the subcommand's parser is called directly.
+    if words and words[0] in modules:
         options = commands.choices[words[0]].parse_intermixed_args(words[1:])
     else:
         options = parser.parse_args(words)

@@ -6,8 +6,9 @@
   opkernels classify clip.yuv --format nv12 --frame-size 1920x1080 --json
 
 The input is (pixel * scale - mean) / std. The defaults are the model's own, if it states them. If
-not, Caffe has BGR less 104,117,123, TensorFlow has RGB from -1 to 1, and the others have ImageNet's
-mean and std. Giving any of the three sets the other two to 1, 0 and 1.
+not, Caffe models get BGR minus 104,117,123, TensorFlow models get RGB from -1 to 1, and the others
+get ImageNet's mean and std. If you give any of --scale, --mean and --std, the ones that you leave
+out default to 1, 0 and 1 respectively.
 """
 
 import argparse
@@ -36,32 +37,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("images", nargs="+", type=Path, metavar="IMAGE")
     add("--model", default=DEFAULT_MODEL, help=f"{models.MODEL_HELP} (default: %(default)s)")
-    add("--labels", type=Path, metavar="FILE", help="one on each line, in UTF-8")
-    add("--top", type=int, default=5, metavar="N", help="(default: 5)")
+    add("--labels", type=Path, metavar="FILE", help="class names, one per line, in UTF-8")
+    add("--top", type=int, default=5, metavar="N", help="classes to print (default: 5)")
     add("--json", action="store_true", help="print a list, with an object for each picture")
     models.add_arguments(parser)
-    add("--order", type=str.upper, choices=("RGB", "BGR", "GRAY"), help="of the input's channels")
+    add("--order", type=str.upper, choices=("RGB", "BGR", "GRAY"), help="the input's channel order")
     for name in IMAGENET:
-        add(f"--{name}", type=_numbers, metavar="X[,Y,Z]", help="fractions such as 1/255 will do")
+        add(f"--{name}", type=_numbers, metavar="X[,Y,Z]", help="accepts fractions such as 1/255")
     add = parser.add_argument_group(
         "raw YUV files, of which every frame is classified"
     ).add_argument
     add("-f", "--format", help=", ".join(raw.FORMATS))
     add("--frame-size", metavar="WIDTHxHEIGHT")
-    add("--frame", type=int, metavar="N", help="only this one, counted from 0")
+    add("--frame", type=int, metavar="N", help="classify only this frame, counted from 0")
     add("--matrix", type=str.lower, choices=STANDARDS, help="(default: bt601)")
     add("--range", type=str.lower, choices=RANGES, help="(default: limited)")
 
 
 def run(options: argparse.Namespace) -> int:
-    """A picture that cannot be read is reported, and the others are still classified."""
+    """Classify the pictures. An unreadable one is reported, and does not stop the others."""
     _check(options)
     labels = options.labels and _read_labels(options.labels)
     graph, param = _prepared(models.graph_of(options), options)
     model = models.compiled(_ending_in_softmax(graph), options)
     (shape,) = (net.shapes(model.graph)[name] for name in model.graph.outputs)
-    labels = _fitted(
-        labels or graph.labels or _usual_labels(options.model), int(np.prod(shape)), options.labels
+    labels = _labels_per_class(
+        labels or graph.labels or _default_labels(options.model),
+        int(np.prod(shape)),
+        options.labels,
     )
     results, failed = [], False
     for path in options.images:
@@ -84,7 +87,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _check(options: argparse.Namespace) -> None:
-    """What can be known before a download."""
+    """Check the options that do not depend on the model, before any download starts."""
     discovery.find(options.device)
     whole("--top", options.top, 1)
     if models.is_from_zoo(options.model) and not options.weights:
@@ -93,9 +96,9 @@ def _check(options: argparse.Namespace) -> None:
         raw.format_named(options.format)
         if not options.frame_size:
             raise ValueError(
-                "a raw file does not know its size: give it, as in --frame-size 1920x1080"
+                "a raw file does not store its size: give it, as in --frame-size 1920x1080"
             )
-        raw.size_in(options.frame_size, "--frame-size")
+        raw.parse_size(options.frame_size, "--frame-size")
     elif options.frame_size or options.matrix or options.range or options.frame is not None:
         raise ValueError(
             "--frame-size, --frame, --matrix and --range are for raw files: give --format"
@@ -105,7 +108,7 @@ def _check(options: argparse.Namespace) -> None:
 
 
 def _prepared(graph: net.Graph, options: argparse.Namespace) -> tuple[net.Graph, preprocess.Param]:
-    """The graph for one picture, and what makes its input."""
+    """Return the graph with its input sized for one picture, and the matching preprocessing."""
     name, layout, sizes = models.image_input(graph, options.size)
     gray, of_bytes = sizes["C"] == 1, graph.inputs[name].dtype == "uint8"
     levels = {} if of_bytes else {"scale": 1 / 255} if gray else IMAGENET
@@ -125,7 +128,7 @@ def _prepared(graph: net.Graph, options: argparse.Namespace) -> tuple[net.Graph,
     if options.format:
         fmt = raw.format_named(options.format)
         settings |= {"source": fmt.name, "matrix": options.matrix, "range": options.range}
-        if fmt.bits > 8:  # it decodes to 0–65535
+        if fmt.bits > 8:  # These formats decode to 0–65535, not 0–255.
             settings["scale"] = np.divide(settings.get("scale", 1), 257)
     param = preprocess.Param(**settings)
     sizes = dict(
@@ -139,10 +142,10 @@ def _ending_in_softmax(graph: net.Graph) -> net.Graph:
         raise ValueError(
             f"{graph.name} has the outputs {', '.join(graph.outputs)}: choose with --output"
         )
-    makers, (output,) = {node.outputs[0]: node for node in graph.nodes}, graph.outputs
-    node = makers.get(output)
+    producers, (output,) = {node.outputs[0]: node for node in graph.nodes}, graph.outputs
+    node = producers.get(output)
     while node and node.op in _RESHAPES:
-        node = makers.get(node.inputs[0])
+        node = producers.get(node.inputs[0])
     if node and node.op == "Softmax":
         return graph
     row, result = f"{output}/row", f"{output}/probabilities"
@@ -157,14 +160,14 @@ def _read_labels(path: Path) -> list[str]:
     try:
         text = path.read_text("utf-8-sig").rstrip()
     except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not in UTF-8; save it so") from error
+        raise ValueError(f"{path} is not in UTF-8; convert it to UTF-8") from error
     if not text:
         raise ValueError(f"{path} has no labels")
     return [line.strip() for line in text.split("\n")]
 
 
-def _usual_labels(model: str) -> tuple[str, ...]:
-    """timm's checkpoints leave out the names of ImageNet's classes."""
+def _default_labels(model: str) -> tuple[str, ...]:
+    """Return ImageNet's class names for timm's ImageNet checkpoints, which leave them out."""
     if not (model.startswith("timm/") and model.endswith("in1k")):
         return ()
     from opkernels.net.formats import hub
@@ -172,11 +175,14 @@ def _usual_labels(model: str) -> tuple[str, ...]:
     return hub.imagenet_labels()
 
 
-def _fitted(labels: Any, classes: int, file: Path | None) -> list[str | None]:
-    """TensorFlow's networks put a background class before ImageNet's."""
+def _labels_per_class(labels: Any, classes: int, file: Path | None) -> list[str | None]:
+    """Return one label, or None, for each class.
+
+    TensorFlow's networks put a background class before ImageNet's 1000.
+    """
     if (len(labels), classes) == (1000, 1001):
         return ["background", *labels]
-    if (len(labels), classes) == (1001, 1008):  # and inception5h has unused ones after them
+    if (len(labels), classes) == (1001, 1008):  # inception5h ends with 7 unused classes.
         return [*labels, *[None] * 7]
     if file and len(labels) != classes:
         raise ValueError(f"{file} has {len(labels)} labels, and the model has {classes} classes")
@@ -187,7 +193,7 @@ def _frames(path: Path, options: argparse.Namespace) -> Iterator[tuple[dict[str,
     if not options.format:
         yield {}, files.read_picture(path)
         return
-    size = raw.size_in(options.frame_size, "--frame-size")
+    size = raw.parse_size(options.frame_size, "--frame-size")
     clip = raw.Clip(path, raw.format_named(options.format), size, "--frame-size")
     numbers = clip.numbers(options.frame)
     yield from zip(({"frame": number} for number in numbers), clip.frames(numbers), strict=True)

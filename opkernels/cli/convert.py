@@ -3,7 +3,7 @@
   opkernels convert clip.yuv frame.png --size 1920x1080 --format nv12
   opkernels convert frame-*.png clip.yuv --format nv12
 
-Many frames become frame-0000.png, frame-0001.png and so on; or put %d or %03d in the name.
+Several frames become frame-0000.png, frame-0001.png and so on, unless the name has %d or %03d.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from opkernels._kernels.pixels.matrix import RANGES, STANDARDS
 from opkernels._runtime import discovery
 from opkernels.cli import files, raw
 
-_RAW = ("yuv", "raw", "bin", "dat")  # suffixes, besides the formats' names
+_RAW = ("yuv", "raw", "bin", "dat")  # suffixes of raw files, besides the formats' own names
 _NUMBER = re.compile(r"%(0[0-9])?d")
 
 
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("output", type=Path, metavar="OUTPUT", help="a picture, or a raw file")
     parser.add_argument("-f", "--format", required=True, help=", ".join(raw.FORMATS))
     parser.add_argument(
-        "-s", "--size", metavar="WIDTHxHEIGHT", help="of the raw frames; needed to read them"
+        "-s", "--size", metavar="WIDTHxHEIGHT", help="the raw frames' size; needed to read them"
     )
     parser.add_argument("--matrix", type=str.lower, choices=STANDARDS, help="default: bt601")
     parser.add_argument("--range", type=str.lower, choices=RANGES, help="default: limited")
@@ -56,8 +56,8 @@ def _decode(options: argparse.Namespace, fmt: formats.Format) -> None:
             f"to write pictures such as {options.output}, the input must be one raw file"
         )
     if options.size is None:
-        raise ValueError("a raw file does not know its size: give it, as in --size 1920x1080")
-    clip = raw.Clip(path, fmt, raw.size_in(options.size))
+        raise ValueError("a raw file does not store its size: give it, as in --size 1920x1080")
+    clip = raw.Clip(path, fmt, raw.parse_size(options.size))
     numbers = clip.numbers(options.frame)
     names = [_numbered(options.output, number, len(numbers) > 1) for number in numbers]
     for name in names:
@@ -70,7 +70,8 @@ def _decode(options: argparse.Namespace, fmt: formats.Format) -> None:
 
 
 def _encode(options: argparse.Namespace, fmt: formats.Format) -> None:
-    # Raw bytes would pass for no other kind of file, and might replace a forgotten input.
+    # Any other suffix would mislabel the raw bytes, and may mean that the output's name was
+    # forgotten, in which case the last input would be overwritten.
     if (suffix := options.output.suffix[1:]) and not (
         suffix.lower() in _RAW or formats.find(suffix)
     ):
@@ -84,7 +85,7 @@ def _encode(options: argparse.Namespace, fmt: formats.Format) -> None:
         raise ValueError("--frame picks a frame of a raw file; to write one, name only its picture")
     files.check_distinct(options.output, options.inputs)
     param = cvt_color.Param(f"RGB2YUV_{fmt.name}", matrix=options.matrix, range=options.range)
-    size = options.size and raw.size_in(options.size)
+    size = options.size and raw.parse_size(options.size)
     with replacing(options.output) as file:
         for path, rgb in _pictures(options.inputs, options.output):
             if (size := size or rgb.shape[:2]) != rgb.shape[:2]:

@@ -19,7 +19,7 @@ from opkernels._runtime import discovery
 from opkernels.cli import files
 
 DIRECTIONS = 8
-MOST_PIXELS = 1920 * 1080  # the reference is slow
+MOST_PIXELS = 1920 * 1080  # The reference implementation is slow on larger pictures.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError(f"the output must be a picture, such as edges.png, not {options.output}")
     files.check_distinct(options.output, [options.photo] if options.photo else [])
     devices = [discovery.find(name) for name in options.device or opkernels.devices()[:-1]]
-    photo = _fitted(files.read_picture(options.photo) if options.photo else _test_card())
+    photo = _resized_for_nv12(files.read_picture(options.photo) if options.photo else _test_card())
     frame = cvt_color.op(photo, cvt_color.Param("RGB2YUV_NV12"), "reference")
     decode, edges = cvt_color.Param("YUV2RGB_NV12"), _edge_filters()
     rgb = cvt_color.op(frame, decode, "reference")
@@ -67,7 +67,7 @@ def run(options: argparse.Namespace) -> int:
 def _timed(
     op: Callable[..., object], host: np.ndarray, param: object, device: str
 ) -> tuple[np.ndarray, float]:
-    """The result, and the best time of a call on arrays that are on the device."""
+    """Return the result, and the best time in seconds of a call on device-resident arrays."""
     src = opkernels.to_device(host, device)
     out, best = op(src, param, device), math.inf
     for _ in range(10):
@@ -78,15 +78,15 @@ def _timed(
     return opkernels.to_host(out), best
 
 
-def _fitted(photo: np.ndarray) -> np.ndarray:
-    """With even sides, as NV12 in one array needs, and thinned out if it is very large."""
+def _resized_for_nv12(photo: np.ndarray) -> np.ndarray:
+    """Subsample a very large photograph, and pad it to the even sides that one NV12 array needs."""
     step = math.ceil(math.sqrt(photo.shape[0] * photo.shape[1] / MOST_PIXELS))
     photo = photo[::step, ::step]
     return np.pad(photo, ((0, photo.shape[0] % 2), (0, photo.shape[1] % 2), (0, 0)), "edge")
 
 
 def _test_card() -> np.ndarray:
-    """Colour bars above a ramp, with rings in the middle."""
+    """Draw colour bars above a grey ramp, with rings in the middle."""
     y, x = np.mgrid[:480, :640]
     bars = 191 * ((7 - x[..., None] // 80) >> np.array([1, 2, 0]) & 1)
     card = np.where(y[..., None] < 360, bars, x[..., None] * 255 // 639)
@@ -95,7 +95,7 @@ def _test_card() -> np.ndarray:
 
 
 def _edge_filters() -> conv2d.Param:
-    """Derivatives of a Gaussian, 5×5, in each direction."""
+    """Return a bank of 5×5 derivative-of-Gaussian filters, one for each direction."""
     y, x = np.mgrid[-2:3, -2:3]
     angles = np.arange(DIRECTIONS)[:, None, None] * 2 * np.pi / DIRECTIONS
     bank = (x * np.cos(angles) + y * np.sin(angles)) * np.exp(-(x * x + y * y) / 2)

@@ -7,7 +7,7 @@ from opkernels._runtime import discovery
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    """Add nothing, since this command takes no arguments."""
 
 
 def run(options: argparse.Namespace) -> int:

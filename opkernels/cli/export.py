@@ -17,11 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("second", nargs="?", metavar="WEIGHTS", help="the same as --weights")
     parser.add_argument("out", type=Path, metavar="OUT.onnx")
     models.add_graph_arguments(parser)
-    parser.add_argument("--seed", type=int, help="of random weights, for a model that has none")
+    parser.add_argument("--seed", type=int, help="seed random weights, if the model has none")
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.out.suffix.lower() != ".onnx":  # it may be the weights, with the result left out
+    # If the output's name was forgotten, the last argument is the weights, which must not be lost.
+    if options.out.suffix.lower() != ".onnx":
         raise ValueError(f"the last argument is the file to write, OUT.onnx, not {options.out}")
     if options.second and options.weights:
         raise ValueError(f"the weights are given twice: {options.second} and {options.weights}")

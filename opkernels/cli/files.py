@@ -1,4 +1,4 @@
-"""Reading and writing pictures."""
+"""This module reads and writes picture files."""
 
 from pathlib import Path
 
@@ -9,15 +9,14 @@ from opkernels._core.files import replacing
 
 
 def read_picture(path: Path) -> np.ndarray:
-    """As (H, W, 3) bytes, the right way up."""
+    """Read a picture as an (H, W, 3) array of RGB bytes, with its EXIF orientation applied."""
     try:
         with Image.open(path) as image:
-            if (
-                getattr(image, "n_frames", 1) > 1 and image.format != "MPO"
-            ):  # MPO is a photograph with previews
+            # An MPO file is one photograph, and its other frames are previews.
+            if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
                 raise ValueError(f"{path} holds {image.n_frames} pictures; give one in each file")  # type: ignore[attr-defined]
             upright = ImageOps.exif_transpose(image)
-            if upright.mode.startswith("I;16"):  # Pillow would clip these, not scale them
+            if upright.mode.startswith("I;16"):  # Pillow would clip 16-bit samples, not scale them.
                 upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
             elif upright.mode in ("I", "F"):
                 raise ValueError(
@@ -31,7 +30,7 @@ def read_picture(path: Path) -> np.ndarray:
 
 
 def picture_format(path: Path) -> str | None:
-    """Pillow's name for the format that it would write under this suffix."""
+    """Return the name of the format that Pillow writes for this suffix, or None if it has none."""
     name = Image.registered_extensions().get(path.suffix.lower())
     return name if name in Image.SAVE else None
 

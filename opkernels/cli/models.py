@@ -1,4 +1,4 @@
-"""What the commands that run a network share."""
+"""This module holds the options and the model loading that the network commands share."""
 
 import argparse
 import dataclasses
@@ -18,8 +18,8 @@ MODEL_HELP = (
     f" {', '.join(net.zoo.__all__)}"
 )
 CROP = {"fit": "crop", "crop_fraction": 0.875, "antialias": True}
-# What most classifiers of these frameworks were trained on. Their files do not say.
-_CUSTOMS: dict[Format | None, dict[str, Any]] = {
+# Most classifiers of these frameworks were trained with this preprocessing, which their files omit.
+_DEFAULT_PREPROCESSING: dict[Format | None, dict[str, Any]] = {
     Format.PROTOTXT: {"order": "BGR", "mean": (104, 117, 123)},
     Format.GRAPH_DEF: {"order": "RGB", "scale": 2 / 255, "mean": 1},
 }
@@ -38,19 +38,23 @@ def add_graph_arguments(parser: argparse.ArgumentParser) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_graph_arguments(parser)
     add = parser.add_argument
-    add("--size", metavar="N|WIDTHxHEIGHT", help="of the network's input (default: the model's)")
+    add("--size", metavar="N|WIDTHxHEIGHT", help="the input's size (default: the model's)")
     add("--device", default="cpu", help="cpu, opencl or cuda (default: cpu)")
     add("--dtype", choices=FLOATS, default="float32", help="(default: float32)")
-    add("--method", choices=METHODS, help="of convolution, where it applies")
+    add("--method", choices=METHODS, help="the convolution algorithm, where it applies")
 
 
 def is_from_zoo(model: str) -> bool:
-    """A folder of that name is more likely to hold its weights than a checkpoint."""
+    """Return whether `model` names a network of the zoo.
+
+    A file of that name takes precedence. A folder does not, since it is more likely to hold the zoo
+    network's weights than a checkpoint.
+    """
     return model in net.zoo.__all__ and not os.path.isfile(model)
 
 
 def graph_of(options: argparse.Namespace, seed: int | None = None) -> net.Graph:
-    """`seed` gives random weights to a model that has none."""
+    """Load the graph that the options name. `seed` gives random weights to a model without any."""
     part = {"outputs": options.output, "inputs": dict(options.input or ())}
     if is_from_zoo(options.model):
         return getattr(net.zoo, options.model)(options.weights, seed=seed or 0).select(**part)
@@ -58,14 +62,21 @@ def graph_of(options: argparse.Namespace, seed: int | None = None) -> net.Graph:
     if options.weights and os.path.isdir(options.weights):
         raise ValueError(f"a folder of --weights is for the zoo, and {options.model} is not in it")
     graph = net.load(given, seed=seed, **part)
-    custom = next((_CUSTOMS[kind] for kind in formats_of(given) if kind in _CUSTOMS), None)
-    if custom and _takes_colours(graph):
-        return dataclasses.replace(graph, preprocessing={**CROP, **custom})
+    default = next(
+        (
+            _DEFAULT_PREPROCESSING[kind]
+            for kind in formats_of(given)
+            if kind in _DEFAULT_PREPROCESSING
+        ),
+        None,
+    )
+    if default and _takes_colours(graph):
+        return dataclasses.replace(graph, preprocessing={**CROP, **default})
     return graph
 
 
 def _takes_colours(graph: net.Graph) -> bool:
-    """As floats. Bytes are taken as they are."""
+    """Return whether the only input is a 3-channel float image. Byte inputs are not normalised."""
     first, *others = (*graph.inputs.values(),) or (None,)
     if others or not first or len(shape := first.shape or ()) != 4:
         return False
@@ -76,7 +87,7 @@ def _input(text: str) -> tuple[str, tuple[int | None, ...] | None]:
     name, given, shape = text.partition("=")
     sizes = shape.replace("x", ",").split(",")
     if given and not all(size.strip().isdecimal() or size.strip() in ("?", "-1") for size in sizes):
-        raise argparse.ArgumentTypeError(f"{shape!r} is no shape, such as ?,3,224,224")
+        raise argparse.ArgumentTypeError(f"{shape!r} is not a shape such as ?,3,224,224")
     free = (None if size.strip() in ("?", "-1") else int(size) for size in sizes)
     return name, tuple(free) if given else None
 
@@ -86,7 +97,10 @@ def compiled(graph: net.Graph, options: argparse.Namespace) -> net.Model:
 
 
 def image_input(graph: net.Graph, size: str | None) -> tuple[str, str, dict[str, Any]]:
-    """The name of its one input, its layout, and its sizes by their letters. None is a free one."""
+    """Return the name, the layout and the sizes of the graph's single image input.
+
+    The sizes are keyed by "N", "C", "H" and "W", and None is a free size.
+    """
     shapes = {
         name: given.shape or (None,) * 4 * (given.shape is None)
         for name, given in graph.inputs.items()
@@ -99,7 +113,7 @@ def image_input(graph: net.Graph, size: str | None) -> tuple[str, str, dict[str,
     layout = graph.preprocessing.get("layout", guess)
     sizes = dict(zip(layout, shape, strict=True))
     if size:
-        sizes["H"], sizes["W"] = raw.size_in(f"{size}x{size}" if size.isdecimal() else size)
+        sizes["H"], sizes["W"] = raw.parse_size(f"{size}x{size}" if size.isdecimal() else size)
     return name, layout, sizes
 
 

@@ -1,4 +1,4 @@
-"""Time each layer of a network, and show its rate and its kernel.
+"""Time each layer of a network, and show its throughput and its kernel.
 
   opkernels profile resnet50 --device cuda --dtype float16 --batch 8
   opkernels profile model.onnx --size 640x480

@@ -1,4 +1,4 @@
-"""Raw YUV files: frames one after another, with no header."""
+"""This module reads raw YUV files, which hold frames one after another with no header."""
 
 import re
 import stat
@@ -17,7 +17,7 @@ FORMATS = {f.name: f for f in formats.FORMATS.values() if f.subsampled}
 
 
 class Clip(NamedTuple):
-    """`option` is the one that gave its size."""
+    """A clip is a raw YUV file. `option` names the flag that gave its size, for error messages."""
 
     path: Path
     fmt: formats.Format
@@ -29,7 +29,7 @@ class Clip(NamedTuple):
         return sum(operand.nbytes for operand in layout(self.fmt, *self.size))
 
     def numbers(self, only: int | None) -> range:
-        """Of its frames, or of `only` that one."""
+        """Check the file's length, and return the indices of all its frames, or of frame `only`."""
         path, (height, width) = self.path, self.size
         if not stat.S_ISREG((status := path.stat()).st_mode):
             raise ValueError(f"{path} must be a regular file, so that its length can be checked")
@@ -63,15 +63,15 @@ def format_named(name: str) -> formats.Format:
     return fmt
 
 
-def size_in(text: str, option: str = "--size") -> tuple[int, int]:
-    """(height, width)"""
+def parse_size(text: str, option: str = "--size") -> tuple[int, int]:
+    """Parse WIDTHxHEIGHT, and return (height, width)."""
     if not (match := re.fullmatch(r"\s*([1-9][0-9]*)\s*[xX×]\s*([1-9][0-9]*)\s*", text)):
         raise ValueError(f"{option} must be WIDTHxHEIGHT, such as 1920x1080, not {text!r}")
     return int(match[2]), int(match[1])
 
 
 def layout(fmt: formats.Format, height: int, width: int) -> tuple[TensorSpec, ...]:
-    """The arrays that follow one another in a frame of the file."""
+    """Return the specs of the arrays that make up one frame, in the file's order."""
     frame = Frame(fmt, dtypes.of(fmt.dtypes[0]), None, height, width)
     if planes := frame.planes():
         return planes
@@ -81,4 +81,5 @@ def layout(fmt: formats.Format, height: int, width: int) -> tuple[TensorSpec, ..
 
 
 def in_call_order(fmt: formats.Format, planes: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """Order a file's planes as the operators take them. YV12 stores V before U."""
     return (planes[0], planes[2], planes[1]) if fmt.name == "YV12" else tuple(planes)

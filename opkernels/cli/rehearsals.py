@@ -1,6 +1,7 @@
-"""Small calls that between them use every build of a group of kernels, for `opkernels warm`.
+"""This module defines the small calls with which `opkernels warm` compiles a group of kernels.
 
-They are run and not just planned, since PoCL ends its compiling at the first launch.
+Together the calls reach every compiled variant of the group. They are run and not just planned,
+since PoCL finishes compiling a kernel only at its first launch.
 """
 
 import argparse
@@ -27,7 +28,8 @@ USUAL_MODES = (
     *(f"YUV2{order}_{fmt}" for fmt in ("NV12", "I420", "YUY2") for order in ("RGB", "BGR")),
     *("RGB2BGR", "BGR2RGB", "RGB2GRAY", "BGR2GRAY"),
 )
-# Input channels, output channels and groups. Kernels have builds for few, odd and whole counts.
+# Each entry is (input channels, output channels, groups). Kernels are compiled separately for
+# channel counts that are small, that leave a partial block, and that fill whole blocks.
 CHANNELS = (
     (1, 1, 1),
     (3, 8, 1),
@@ -40,7 +42,9 @@ CHANNELS = (
 )
 
 
-class Rehearsal(NamedTuple):
+class WarmUpJob(NamedTuple):
+    """A warm-up job is a named call that can be pickled and run in another process."""
+
     name: str
     function: Callable[..., None]
     arguments: tuple[Any, ...]
@@ -50,15 +54,15 @@ class Rehearsal(NamedTuple):
         return self.name
 
 
-THREADS = Rehearsal("cpu threads", threads.compile_pool, ())
+THREADS = WarmUpJob("cpu threads", threads.compile_pool, ())
 
 
-def convolutions(device: str, dtypes: Sequence[str]) -> Iterator[Rehearsal]:
+def convolutions(device: str, dtypes: Sequence[str]) -> Iterator[WarmUpJob]:
     found = discovery.find(device)
     for kernel in candidates(choice.kernels(), found.kind, found.traits):
         misplaced = found.kind == "opencl" and kernel.on_gpu == found.is_cpu  # type: ignore[attr-defined]
         for dtype in (dtype for dtype in dtypes if dtype in kernel.dtypes and not misplaced):
-            yield Rehearsal(f"{device} {dtype} {kernel}", _convolve, (device, dtype, kernel.name))
+            yield WarmUpJob(f"{device} {dtype} {kernel}", _convolve, (device, dtype, kernel.name))
 
 
 def _convolve(device: str, dtype: str, name: str) -> None:
@@ -76,7 +80,7 @@ def _convolve(device: str, dtype: str, name: str) -> None:
 
 
 def _windows(kernel: Kernel) -> list[tuple[Any, Any, int]]:
-    """The taps and the strides that it takes, and a side for the source."""
+    """List the (filter size, strides, input side) combinations to run this kernel with."""
     if kernel.needs.get("row"):
         return [((1, 1), 1, 1)]
     y, x = ((*kernel.needs.get(axis, ()), None, None) for axis in "yx")
@@ -84,8 +88,8 @@ def _windows(kernel: Kernel) -> list[tuple[Any, Any, int]]:
     return [((y[0] or taps, x[0] or taps), strides, 16) for taps in (3, 1)]
 
 
-def operators(device: str, dtypes: Sequence[str]) -> Iterator[Rehearsal]:
-    return (Rehearsal(f"{device} {d} operators", _operate, (device, d)) for d in dtypes)
+def operators(device: str, dtypes: Sequence[str]) -> Iterator[WarmUpJob]:
+    return (WarmUpJob(f"{device} {d} operators", _operate, (device, d)) for d in dtypes)
 
 
 def _operate(device: str, dtype: str) -> None:
@@ -100,17 +104,17 @@ def _operate(device: str, dtype: str) -> None:
         model(*(np.zeros((1, channels, 12, 12), given) for channels in (3, 8)))
 
 
-def images(device: str, sources: Sequence[str]) -> Iterator[Rehearsal]:
+def images(device: str, sources: Sequence[str]) -> Iterator[WarmUpJob]:
     for source in sources:
         arguments = device, {"size": (8, 8), "source": source}
-        yield Rehearsal(f"{device} preprocess {source}", _preprocess, arguments)
-    yield Rehearsal(f"{device} resize", _resize, (device,))
+        yield WarmUpJob(f"{device} preprocess {source}", _preprocess, arguments)
+    yield WarmUpJob(f"{device} resize", _resize, (device,))
     yield from (colour(device, mode) for mode in USUAL_MODES)
 
 
-def colour(device: str, mode: str, dtypes: Sequence[str] = ()) -> Rehearsal:
-    """In its usual dtype, and in those of `dtypes` that it takes."""
-    return Rehearsal(f"{device} {mode}", _convert, (device, mode, dtypes))
+def colour(device: str, mode: str, dtypes: Sequence[str] = ()) -> WarmUpJob:
+    """Return a job that runs a colour mode in its default dtype and in any supported `dtypes`."""
+    return WarmUpJob(f"{device} {mode}", _convert, (device, mode, dtypes))
 
 
 def _convert(device: str, mode: str, dtypes: Sequence[str]) -> None:
@@ -137,15 +141,16 @@ def _frame(fmt: formats.Format) -> np.ndarray:
 
 def model(
     options: argparse.Namespace, dtypes: Sequence[str], sources: Sequence[str]
-) -> Iterator[Rehearsal]:
-    graph = models.graph_of(options, seed=0)  # here, so that a fault or a download comes once
+) -> Iterator[WarmUpJob]:
+    # Load the model in the parent process first, so that an error or a download happens only once.
+    graph = models.graph_of(options, seed=0)
     for dtype, batch in itertools.product(dtypes, options.batch or [None]):
         shapes = models.shapes(graph, options.size, batch)
         name = f"{options.device} {dtype} {graph.name}, {', '.join(map(str, shapes.values()))}"
-        yield Rehearsal(name, _infer, (options, dtype, shapes))
+        yield WarmUpJob(name, _infer, (options, dtype, shapes))
     for source in sources if graph.preprocessing else ():
         arguments = options.device, {"size": (8, 8), **graph.preprocessing, "source": source}
-        yield Rehearsal(f"{options.device} preprocess {source}", _preprocess, arguments)
+        yield WarmUpJob(f"{options.device} preprocess {source}", _preprocess, arguments)
 
 
 def _infer(options: argparse.Namespace, dtype: str, shapes: dict[str, tuple[int, ...]]) -> None:

@@ -2,7 +2,7 @@
 
     opkernels tune --src 1x56x56x64 --layout NHWC --weight 128x64x3x3 --padding 1 --activation relu
 
-The options are those of conv2d.Param. A program follows the winner when all of them match.
+The options are those of conv2d.Param. Later runs use the saved kernel when all of them match.
 """
 
 import argparse

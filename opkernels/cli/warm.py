@@ -1,10 +1,11 @@
-"""Compile kernels ahead of their first use, as for a container's image.
+"""Compile kernels ahead of their first use, for example in a container image.
 
   opkernels warm                                  the usual kernels, in float32 on the CPU
   opkernels warm YUV2BGR_YUY2 conv --dtype uint8  a colour mode, and every convolution of bytes
   opkernels warm model.onnx --source NV12         what one model needs, from a camera's frame on
 
-They go to OPKERNELS_CACHE_DIR, or to the usual folder, and serve this kind of processor or card.
+The compiled code goes to OPKERNELS_CACHE_DIR, or to the default cache folder. It is valid for this
+kind of processor or GPU.
 """
 
 import argparse
@@ -20,11 +21,11 @@ from opkernels._core.dtypes import FLOATS, UINT8
 from opkernels._kernels.pixels import formats
 from opkernels._runtime import discovery
 from opkernels.cli import models, rehearsals
-from opkernels.cli.rehearsals import Rehearsal
+from opkernels.cli.rehearsals import WarmUpJob
 from opkernels.cvt_color import modes
 
 GROUPS = ("conv", "operators", "images")
-MOST_JOBS = 8  # a process takes half a gigabyte
+MOST_JOBS = 8  # Each process takes half a gigabyte of memory.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,10 +41,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )  # fmt: skip
     add(
         "--source", action="append", metavar="FORMAT",
-        help="of the frames that are preprocessed; may be repeated (default: RGB and NV12)",
+        help="the format of frames to preprocess; may be repeated (default: RGB and NV12)",
     )  # fmt: skip
-    add("--batch", action="append", type=int, help="of a model; may be repeated (default: its own)")
-    add("--size", metavar="N|WIDTHxHEIGHT", help="of a model's input (default: its own)")
+    add(
+        "--batch",
+        action="append",
+        type=int,
+        help="a model's batch size; may be repeated (default: its own)",
+    )
+    add("--size", metavar="N|WIDTHxHEIGHT", help="a model's input size (default: its own)")
     add("--weights", help="a prototxt's caffemodel, or for the zoo a folder of .npy files")
     parser.set_defaults(input=None, output=None, method=None)
 
@@ -52,18 +58,16 @@ def run(options: argparse.Namespace) -> int:
     if not cache.is_writable(folder := cache.directory()):
         where = f"cannot write to {folder}" if folder else "there is no home folder"
         raise OSError(f"{where}: name another with OPKERNELS_CACHE_DIR")
-    start, jobs = time.monotonic(), list(_rehearsals(options))
-    for done, name in enumerate(_performed(jobs), 1):
+    start, jobs = time.monotonic(), list(_jobs(options))
+    for done, name in enumerate(_run_jobs(jobs), 1):
         print(f"[{done}/{len(jobs)}] {name}", flush=True)
     print(f"ready after {time.monotonic() - start:.0f} s; CPU and CUDA code is in {folder}")
     if any(name.startswith("opencl") for name in options.device or ()):
-        print(
-            "OpenCL's is in its driver's cache, which for PoCL is POCL_CACHE_DIR or ~/.cache/pocl"
-        )
+        print("OpenCL code is in the driver's cache: for PoCL, POCL_CACHE_DIR or ~/.cache/pocl")
     return 0
 
 
-def _rehearsals(options: argparse.Namespace) -> Iterator[Rehearsal]:
+def _jobs(options: argparse.Namespace) -> Iterator[WarmUpJob]:
     dtypes, sources = options.dtype or ["float32"], options.source or ["RGB", "NV12"]
     floats = [dtype for dtype in dtypes if dtype != "uint8"] or ["float32"]
     if unknown := [source for source in sources if not formats.find(source.upper())]:
@@ -88,7 +92,10 @@ def _rehearsals(options: argparse.Namespace) -> Iterator[Rehearsal]:
 
 
 def _mode(what: str) -> str | None:
-    """None for a model. A word that can be no model is taken for a misspelt group or mode."""
+    """Return the colour mode that `what` names, or None if it may be a model.
+
+    A word that is neither is reported as a misspelt group or mode.
+    """
     if os.path.exists(what) or models.is_from_zoo(what) or not what.isidentifier():
         return None
     try:
@@ -99,19 +106,19 @@ def _mode(what: str) -> str | None:
         ) from None
 
 
-def _performed(jobs: list[Rehearsal]) -> Iterator[str]:
-    """Compilers work on one core, so each core gets a process."""
+def _run_jobs(jobs: list[WarmUpJob]) -> Iterator[str]:
+    """Run the jobs and yield their names. Compilers use one core, so each core gets a process."""
     count = min(opkernels.get_num_threads(), len(jobs), MOST_JOBS)
     if count == 1:
-        yield from map(Rehearsal.perform, jobs)
+        yield from map(WarmUpJob.perform, jobs)
         return
     context = multiprocessing.get_context("spawn")
-    with concurrent.futures.ProcessPoolExecutor(count, context, _hush) as pool:
+    with concurrent.futures.ProcessPoolExecutor(count, context, _disable_progress) as pool:
         try:
-            yield from pool.map(Rehearsal.perform, jobs)
+            yield from pool.map(WarmUpJob.perform, jobs)
         except concurrent.futures.BrokenExecutor:
             raise OSError("a compiler's process was killed: try OPKERNELS_NUM_THREADS=1") from None
 
 
-def _hush() -> None:
+def _disable_progress() -> None:
     os.environ["OPKERNELS_PROGRESS"] = "0"

@@ -1,4 +1,7 @@
-"""Readers and writers. A reader only builds the graph, and is imported when first needed."""
+"""This package reads and writes model files.
+
+A reader only builds the graph. Each one is imported when it is first needed.
+"""
 
 import os
 import re
@@ -25,13 +28,14 @@ def load(
     outputs: str | Sequence[str] | None = None,
     seed: int | None = None,
 ) -> Graph:
-    """Read an ONNX, Caffe, frozen TensorFlow or Torch7 model, or a ResNet in safetensors: its
-    folder, or its name on Hugging Face. See docs/models.md.
+    """Read an ONNX, Caffe, frozen TensorFlow or Torch7 model, or a ResNet in safetensors.
+
+    Give such a ResNet as its folder, or as its name on Hugging Face. See docs/models.md.
 
     weights: Caffe's second file. The prototxt and the caffemodel go in either order, or as a pair.
     inputs, outputs: as in `Graph.select`. They can give an input another shape, or cut off layers
-        that the library lacks. Otherwise those raise one ModelError that lists them all.
-    seed: gives random weights to a prototxt that comes alone.
+        that the library lacks. Any such layers that remain are listed in one ModelError.
+    seed: gives random weights to a prototxt that has no caffemodel.
 
     >>> graph = load("model.onnx")  # doctest: +SKIP
     >>> graph = load("deploy.prototxt", "weights.caffemodel")  # doctest: +SKIP
@@ -74,20 +78,24 @@ def save(graph: Graph, file: File) -> None:
 
 
 def formats_of(given: Sequence[File]) -> list[Format | None]:
-    """None is a checkpoint."""
+    """Return the format of each file, or None for a safetensors checkpoint or Hugging Face name."""
     found = []
     for name, path in ((name, _path("model", name)) for name in given):
         named = len(given) == 1 and isinstance(name, str) and _HUB_NAME.fullmatch(name)
         if not path.exists() and (not named or path.suffix.lower() in _FILE_SUFFIXES):
             raise FileNotFoundError(f"there is no file or folder {name}")
-        path = saved if (saved := path / "saved_model.pb").is_file() else path  # to be refused
+        # Inspect a SavedModel's own file, so that the error can say how to freeze the model.
+        path = saved if (saved := path / "saved_model.pb").is_file() else path
         is_file = path.is_file() and path.suffix != ".safetensors"
         found.append(files.format_of(path) if is_file else None)
     return found
 
 
 def _read(given: Sequence[File], seed: int | None, select: Callable[[Graph], Graph]) -> Graph:
-    """A reader with `select` prunes first, so what is cut off need not be understood."""
+    """Read the model with the reader for its format.
+
+    A reader that takes `select` prunes before it translates, so pruned layers need no support.
+    """
     kinds, path = formats_of(given), _path("model", given[0])
     if len(given) == 2 or kinds[0] in (Format.PROTOTXT, Format.CAFFEMODEL):
         from opkernels.net.formats import caffe

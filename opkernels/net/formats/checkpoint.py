@@ -1,7 +1,7 @@
-"""ResNets in safetensors, as timm and Transformers save them.
+"""This module reads ResNets in safetensors, as timm and Transformers save them.
 
 The tensors' shapes give the architecture, and the configuration gives the preprocessing. Layers get
-timm's names, whichever saved them.
+timm's names, whichever library saved them.
 """
 
 import dataclasses
@@ -21,7 +21,12 @@ from opkernels.net.graph import Graph
 
 CONFIG, PREPROCESSOR, TENSORS = "config.json", "preprocessor_config.json", "model.safetensors"
 _PLAIN_TIMM = re.compile(r"(tv_|wide_)?resnet\d+(_2)?|(tv_)?resnext\d+_\d+x\d+d")
-_PARTS = {"weight": "scale", "bias": "shift", "running_mean": "mean", "running_var": "variance"}
+_NORM_PARTS = {
+    "weight": "scale",
+    "bias": "shift",
+    "running_mean": "mean",
+    "running_var": "variance",
+}
 _METHODS = {
     0: "nearest",
     2: "linear",
@@ -33,7 +38,7 @@ _METHODS = {
 
 
 def read(path: Path, name: str) -> Graph:
-    """`path` is a folder, or the safetensors file in one."""
+    """Read the checkpoint at `path`, which is its folder or the safetensors file in that folder."""
     folder, file = (path, path / TENSORS) if path.is_dir() else (path.parent, path)
     try:
         config = _json(folder / CONFIG)
@@ -52,7 +57,10 @@ def read(path: Path, name: str) -> Graph:
 
 
 def is_from_transformers(path: Path) -> bool:
-    """Or else from timm. Any other model than a plain ResNet is refused."""
+    """Return True for a Transformers configuration and False for a timm one.
+
+    Raise ModelError if the model is not a plain ResNet or ResNeXt.
+    """
     config = _json(path)
     if timm := config.get("architecture"):
         if not _PLAIN_TIMM.fullmatch(str(timm)) or set(config.get("model_args", ())) - {
@@ -98,7 +106,7 @@ def _preprocessing_of_timm(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _preprocessing_of_transformers(given: Mapping[str, Any]) -> dict[str, Any]:
-    """That of its ConvNext processor, which crops below 384 pixels and stretches from there on."""
+    """Match Transformers' ConvNext processor, which crops below 384 pixels and else stretches."""
     size = given["size"]["shortest_edge"] if isinstance(given["size"], dict) else given["size"]
     levels = {"mean": tuple(given["image_mean"]), "std": tuple(given["image_std"])}
     return {
@@ -112,25 +120,25 @@ def _preprocessing_of_transformers(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _weights(file: Path) -> dict[str, np.ndarray]:
-    """By the names that a `Builder` asks for."""
+    """Load the tensors, under the names that a `Builder` asks for."""
     try:
         tensors = safetensors.numpy.load_file(file)
     except FileNotFoundError:
         raise ModelError(f"it has no {file.name}") from None
     except (safetensors.SafetensorError, TypeError) as error:
         raise ModelError(
-            f"{file.name} is damaged, or not of float32, float16 or bfloat16: {error}"
+            f"{file.name} is damaged, or its tensors are not float32, float16 or bfloat16: {error}"
         ) from None
     weights = {}
     for key, array in tensors.items():
-        layer, _, part = _in_timms_words(key).rpartition(".")
+        layer, _, part = _timm_name(key).rpartition(".")
         if part != "num_batches_tracked":
             is_norm = re.search(r"(bn\d|downsample\.1)$", layer)
-            weights[f"{layer}_{_PARTS.get(part, part) if is_norm else part[:1]}"] = array
+            weights[f"{layer}_{_NORM_PARTS.get(part, part) if is_norm else part[:1]}"] = array
     return weights
 
 
-def _in_timms_words(key: str) -> str:
+def _timm_name(key: str) -> str:
     key = key.replace("resnet.embedder.embedder", "layer.0").replace("classifier.1", "fc")
     key = re.sub(r"resnet\.encoder\.stages\.(\d+)\.layers", lambda m: f"layer{int(m[1]) + 1}", key)
     key = re.sub(r"layer\.(\d)\.convolution", lambda m: f"conv{int(m[1]) + 1}", key)

@@ -1,4 +1,4 @@
-"""Which format a model's file has, and the one error that a bad file gets."""
+"""This module detects a model file's format, and reports any bad file as a ModelError."""
 
 import contextlib
 import enum
@@ -26,8 +26,9 @@ SUFFIXES = {
     ".net": Format.TORCH7,
 }
 MOST_PROTOBUF = 2**31 - 1  # bytes
-_HEAD = 1 << 16  # bytes, that tell a file's format
-# The first that matches the start of a file says what it is. Text is for one that cannot be read.
+_SNIFF_BYTES = 1 << 16  # how much of a file is read to detect its format
+# The first pattern that matches the start of a file decides. A string in place of a Format is the
+# error message for a kind of file that cannot be read.
 _SIGNATURES: dict[bytes, Format | str] = {
     rb"\Z": "it is empty",
     rb"(\xef\xbb\xbf)?version https://git-lfs": (
@@ -46,29 +47,36 @@ _SIGNATURES: dict[bytes, Format | str] = {
     rb"[^\0]*?^node[ \t]*\{": "it is a TensorFlow graph as text; give the frozen .pb file",
     rb"[^\0]*?\blayers?[\s:]{0,99}\{": Format.PROTOTXT,
 }
-# How decoding and translating nonsense ends. ModelError is a ValueError.
-_FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+# Decoding or translating a corrupt file can raise any of these. ModelError is a ValueError.
+_DECODE_ERRORS = (
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)
 
 
 def format_of(path: Path) -> Format:
-    """By its suffix, or else by its content."""
+    """Return a file's format, from its suffix if that is a known one, or else from its content."""
     with reading(path):
-        if isinstance(found := _appearance(path), str):
+        if isinstance(found := _sniff(path), str):
             raise ModelError(found)
         if not (found := SUFFIXES.get(path.suffix.lower(), found)):
-            raise ModelError("it is no ONNX, Caffe, TensorFlow or Torch7 model")
+            raise ModelError("it is not an ONNX, Caffe, TensorFlow or Torch7 model")
         return found
 
 
-def _appearance(path: Path) -> Format | str | None:
+def _sniff(path: Path) -> Format | str | None:
     with path.open("rb") as file:
-        head = file.read(_HEAD)
+        head = file.read(_SNIFF_BYTES)
     return next((kind for sign, kind in _SIGNATURES.items() if re.match(sign, head, re.M)), None)
 
 
-def mistaken(path: Path, wanted: Format, detail: str = "") -> ModelError:
-    """For a file that does not decode."""
-    if isinstance(found := _appearance(path), Format) and found != wanted:
+def format_error(path: Path, wanted: Format, detail: str = "") -> ModelError:
+    """Return the error for a file that does not decode as `wanted`."""
+    if isinstance(found := _sniff(path), Format) and found != wanted:
         return ModelError(f"it looks like {found.value}, not {wanted.value}")
     return ModelError(f"it is cut short, or is not {wanted.value}{detail and f': {detail}'}")
 
@@ -81,11 +89,12 @@ def content(path: Path, most: int = MOST_PROTOBUF) -> bytes:
 
 @contextlib.contextmanager
 def reading(name: object) -> Iterator[None]:
+    """Turn a decoding failure inside the block into a ModelError that names the file."""
     try:
         yield
     except ModelError as error:
         raise ModelError(f"cannot read {name}: {error}") from error.__cause__
     except MemoryError as error:
         raise ModelError(f"cannot read {name}: it needs more memory than there is") from error
-    except _FAULTS as error:
+    except _DECODE_ERRORS as error:
         raise ModelError(f"cannot read {name}: it is damaged: {error}") from error

@@ -1,4 +1,4 @@
-"""Checkpoints from Hugging Face. Its client keeps them on disk, and shows a download's progress."""
+"""Fetch checkpoints from Hugging Face, whose client caches them and shows download progress."""
 
 import contextlib
 from pathlib import Path
@@ -13,7 +13,7 @@ LABELS_FROM = "microsoft/resnet-50"
 
 
 def folder_of(name: str) -> Path:
-    """A model that is on disk is used without asking the network."""
+    """Return a model's local folder. Only files that are not cached need the network."""
     config = _fetch(name, checkpoint.CONFIG)
     if checkpoint.is_from_transformers(config):
         _fetch(name, checkpoint.PREPROCESSOR)
@@ -21,7 +21,7 @@ def folder_of(name: str) -> Path:
 
 
 def imagenet_labels() -> tuple[str, ...]:
-    """For models that bring none; and none if they cannot be had."""
+    """Return ImageNet's class names for models that lack them, or () if the fetch fails."""
     try:
         return checkpoint.labels_in(_fetch(LABELS_FROM, checkpoint.CONFIG))
     except (OSError, ModelError):
@@ -37,7 +37,7 @@ def _fetch(name: str, file: str) -> Path:
         raise FileNotFoundError(
             f"{name} is no file or folder, nor a model on Hugging Face that you may read"
         ) from error
-    except Exception as error:  # the client lets those of its HTTP library through
+    except Exception as error:  # The client lets its HTTP library's exceptions through.
         if isinstance(error, errors.EntryNotFoundError) and not isinstance(
             error, errors.LocalEntryNotFoundError
         ):

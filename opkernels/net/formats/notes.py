@@ -1,4 +1,4 @@
-"""What a saved graph holds beyond ONNX: JSON, under one key of the model's metadata."""
+"""This module stores what ONNX cannot express of a graph, as JSON under one metadata key."""
 
 import dataclasses
 import json
@@ -13,7 +13,7 @@ from opkernels.net.graph import Graph
 KEY, VERSION = "opkernels", 1
 
 
-def of(graph: Graph) -> str:
+def to_json(graph: Graph) -> str:
     notes = {
         "version": VERSION,
         "flexible": [name for name, given in graph.inputs.items() if given.flexible],
@@ -23,7 +23,8 @@ def of(graph: Graph) -> str:
     return json.dumps(notes, default=lambda value: np.asarray(value).tolist())
 
 
-def applied(text: str, graph: Graph) -> Graph:
+def apply_json(text: str, graph: Graph) -> Graph:
+    """Return `graph` with the flexible inputs, preprocessing and labels that `text` stores."""
     try:
         notes = json.loads(text)
         if notes["version"] > VERSION:

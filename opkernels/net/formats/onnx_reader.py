@@ -1,4 +1,4 @@
-"""An ONNX file as a graph."""
+"""This module reads an ONNX file into a graph."""
 
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from opkernels.net.formats.onnx_upgrade import Upgrade
 from opkernels.net.formats.order import in_order
 from opkernels.net.graph import Graph, Input, Node
 
-OLDEST = 7
+OLDEST_OPSET = 7
 
 
 def read(path: Path) -> Graph:
@@ -26,7 +26,7 @@ def read(path: Path) -> Graph:
 def _model(path: Path) -> onnx.ModelProto:
     model = schema.decoded(onnx.ModelProto, path, files.Format.ONNX)
     if not (model.graph.output and model.opset_import):
-        raise files.mistaken(path, files.Format.ONNX, "it has no outputs or no opset")
+        raise files.format_error(path, files.Format.ONNX, "it has no outputs or no opset")
     try:
         onnx.load_external_data_for_model(model, str(path.parent))
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
@@ -40,8 +40,8 @@ def _model(path: Path) -> onnx.ModelProto:
 
 def _graph(model: onnx.ModelProto, path: Path) -> Graph:
     opsets = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
-    if (opset := opsets.get("ai.onnx", OLDEST)) < OLDEST:
-        raise ModelError(f"it has opset {opset}, and the oldest that can be read is {OLDEST}")
+    if (opset := opsets.get("ai.onnx", OLDEST_OPSET)) < OLDEST_OPSET:
+        raise ModelError(f"it has opset {opset}, and the oldest that can be read is {OLDEST_OPSET}")
     body = model.graph
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in body.initializer}
     inputs = {value.name: _input(value) for value in body.input if value.name not in constants}
@@ -56,13 +56,13 @@ def _graph(model: onnx.ModelProto, path: Path) -> Graph:
         raise ModelError(f"nothing makes its output {absent[0]!r}")
     graph = Graph(path.stem, inputs, outputs, tuple(nodes), constants)
     text = next((entry.value for entry in model.metadata_props if entry.key == notes.KEY), None)
-    return graph if text is None else notes.applied(text, graph)
+    return graph if text is None else notes.apply_json(text, graph)
 
 
 def _input(value: onnx.ValueInfoProto) -> Input:
     kind = value.type.tensor_type
     if not kind.elem_type:
-        raise ModelError(f"its input {value.name} is no tensor")
+        raise ModelError(f"its input {value.name} is not a tensor")
     sizes = tuple(
         d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None
         for d in kind.shape.dim

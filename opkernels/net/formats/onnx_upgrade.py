@@ -1,4 +1,4 @@
-"""Nodes of any opset from 7 on, in the words of the graph's own."""
+"""This module converts ONNX nodes of any opset from 7 on to the graph's own opset."""
 
 import math
 from typing import Any
@@ -9,7 +9,7 @@ from opkernels._core.errors import ModelError
 from opkernels.net.graph import Node
 
 _INTS, _FLOAT = np.int64, np.float32
-# The opset from which these attributes are inputs, in their order
+# Each entry gives the opset at which these attributes became inputs, and lists them in input order.
 _BECAME_INPUTS: dict[str, tuple[int, dict[str, Any]]] = {
     "Clip": (11, {"min": _FLOAT, "max": _FLOAT}),
     "Pad": (11, {"pads": _INTS, "value": _FLOAT}),
@@ -35,7 +35,10 @@ _CONSTANTS = {
 
 
 class Upgrade:
-    """It adds to `constants`, under names that are not among those or the `tensors`."""
+    """An upgrade converts one node per call, and adds the constants it needs to `constants`.
+
+    The names that it makes up clash with neither `constants` nor `tensors`.
+    """
 
     def __init__(self, opset: int, constants: dict[str, np.ndarray], tensors: set[str]) -> None:
         self._opset, self._constants, self._taken = opset, constants, {*constants, *tensors}
@@ -56,7 +59,7 @@ class Upgrade:
             node = node._replace(op="Resize", inputs=(node.inputs[0], "", node.inputs[1]))
         elif op == "Split" and not any(node.inputs[1:]):
             attributes["num_outputs"] = len(node.outputs)
-        elif op in ("BatchNormalization", "Cast"):  # the shapes and the types say as much
+        elif op in ("BatchNormalization", "Cast"):  # Shapes and types imply these attributes.
             attributes = {k: v for k, v in attributes.items() if k not in ("spatial", "round_mode")}
         elif op in ("Softmax", "LogSoftmax") and opset < 13 and attributes.get("axis") != -1:
             return self._softmax_of_rows(node)
@@ -80,7 +83,7 @@ class Upgrade:
         return node._replace(inputs=(node.inputs[0], *inputs), attributes=rest)
 
     def _softmax_of_rows(self, node: Node) -> list[Node]:
-        """It used to take all the axes from `axis` on together."""
+        """Convert a softmax from before opset 13, which flattens all the axes from `axis` on."""
         shape = self._new(node, "Shape", *node.inputs)
         rows = self._new(node, "Flatten", *node.inputs, axis=node.attributes.get("axis", 1))
         result = self._new(node, node.op, *rows.outputs, axis=-1)
@@ -92,13 +95,13 @@ class Upgrade:
         ]
 
     def _swish(self, node: Node) -> list[Node]:
-        spelling, (x,) = _Spelling(self, node), node.inputs
-        scaled = spelling.add("Mul", x, node.attributes.get("alpha", 1))
-        return spelling.end("Mul", x, spelling.add("Sigmoid", scaled))
+        decomposition, (x,) = _Decomposition(self, node), node.inputs
+        scaled = decomposition.add("Mul", x, node.attributes.get("alpha", 1))
+        return decomposition.end("Mul", x, decomposition.add("Sigmoid", scaled))
 
     def _gelu(self, node: Node) -> list[Node]:
-        spelling, (x,) = _Spelling(self, node), node.inputs
-        add, form = spelling.add, node.attributes.get("approximate", "none")
+        decomposition, (x,) = _Decomposition(self, node), node.inputs
+        add, form = decomposition.add, node.attributes.get("approximate", "none")
         if form == "none":
             odd = add("Erf", add("Mul", x, math.sqrt(0.5)))
         elif form == "tanh":
@@ -108,26 +111,26 @@ class Upgrade:
             raise ModelError(
                 f'Gelu {node.name} must have approximate "none" or "tanh", not {form!r}'
             )
-        return spelling.end("Mul", add("Mul", x, 0.5), add("Add", odd, 1))
+        return decomposition.end("Mul", add("Mul", x, 0.5), add("Add", odd, 1))
 
     def _new(self, node: Node, op: str, *inputs: str, **attributes: Any) -> Node:
-        name = self._unused(f"{node.name}/{op.lower()}")
+        name = self._unique_name(f"{node.name}/{op.lower()}")
         return Node(op, name, inputs, (name,), attributes)
 
     def _constant(self, node: Node, value: np.ndarray) -> str:
-        name = self._unused(f"{node.name}/constant")
+        name = self._unique_name(f"{node.name}/constant")
         self._constants[name] = value
         return name
 
-    def _unused(self, name: str) -> str:
+    def _unique_name(self, name: str) -> str:
         while name in self._taken:
             name += "_"
         self._taken.add(name)
         return name
 
 
-class _Spelling:
-    """The nodes that stand for a function which the graph's opset lacks."""
+class _Decomposition:
+    """A decomposition collects the nodes that replace a function the graph's opset lacks."""
 
     def __init__(self, upgrade: Upgrade, node: Node) -> None:
         self._upgrade, self._node, self._nodes = upgrade, node, list[Node]()

@@ -1,4 +1,4 @@
-"""A graph as an ONNX file."""
+"""This module writes a graph as an ONNX file."""
 
 import contextlib
 from pathlib import Path
@@ -21,15 +21,15 @@ LEAST_EXTERNAL = 1024  # bytes; smaller constants may be shapes, which readers w
 
 
 def write(graph: Graph, path: Path) -> None:
-    """Weights too large for one file go beside it, in NAME.data."""
+    """Write `graph` to `path`. Weights too large for one file go beside it, in NAME.data."""
     inputs = [_value(name, given.dtype, given.shape) for name, given in graph.inputs.items()]
-    nodes = [node_proto(part) for node in graph.nodes for part in _rounding_down(node)]
+    nodes = [node_proto(part) for node in graph.nodes for part in _without_ceil_mode(node)]
     body = helper.make_graph(nodes, graph.name, inputs, _outputs(graph))
     model = helper.make_model(
         body, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name="opkernels", producer_version=opkernels.__version__,
     )  # fmt: skip
-    helper.set_model_props(model, {notes.KEY: notes.of(graph)})
+    helper.set_model_props(model, {notes.KEY: notes.to_json(graph)})
     data_path = path.with_name(f"{path.name}.data")
     external = sum(array.nbytes for array in graph.constants.values()) > MOST_INLINE
     with (
@@ -46,13 +46,16 @@ def write(graph: Graph, path: Path) -> None:
                 tensor.ClearField("raw_data")
             model.graph.initializer.append(tensor)
         if not all(value.type.tensor_type.HasField("shape") for value in model.graph.output):
-            model = onnx.shape_inference.infer_shapes(model)  # a valid file states their ranks
+            model = onnx.shape_inference.infer_shapes(model)  # ONNX requires the outputs' ranks.
         file.write(model.SerializeToString())
 
 
-def _rounding_down(node: Node) -> list[Node]:
-    """A pooling that rounds up drops a last window that starts in the padding, but at this opset
-    ONNX's shape inference counts it. Where that can happen, more padding does the rounding."""
+def _without_ceil_mode(node: Node) -> list[Node]:
+    """Replace a pooling's `ceil_mode` with extra padding where ONNX could infer the wrong shape.
+
+    With `ceil_mode`, a last window that starts in the padding is dropped, but at this opset ONNX's
+    shape inference counts that window.
+    """
     given = dict(node.attributes)
     if not given.pop("ceil_mode", 0) or given.get("auto_pad", "NOTSET") != "NOTSET":
         return [node]
@@ -64,7 +67,7 @@ def _rounding_down(node: Node) -> list[Node]:
     pads = np.concatenate([before, np.minimum(rounded, most)])
     if not given.pop("count_include_pad", 0):
         return [node._replace(attributes=given | {"pads": tuple(pads.tolist())})]
-    # The zeros that an average counts become part of its input.
+    # The average counts the original padding but not the extra, so a Pad node adds the original.
     zeros, (widths, padded) = (
         np.minimum(pads, [*before, *after]),
         (f"{node.outputs[0]}/{part}" for part in ("widths", "padded")),
@@ -79,7 +82,7 @@ def _rounding_down(node: Node) -> list[Node]:
 
 
 def _outputs(graph: Graph) -> list[onnx.ValueInfoProto]:
-    """A size is fixed if it stays the same when the free sizes of the inputs change."""
+    """Describe the outputs. A size is fixed if changing the inputs' free sizes leaves it alone."""
     floats = next(
         (given.dtype for given in graph.inputs.values() if "float" in given.dtype), "float32"
     )

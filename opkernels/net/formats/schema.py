@@ -1,4 +1,4 @@
-"""Protobuf messages from a line of text each, with only the fields that a reader wants."""
+"""Define protobuf messages from one line of text each, with only the fields that a reader needs."""
 
 import re
 from pathlib import Path
@@ -13,9 +13,10 @@ _FIELD = re.compile(r"(?:(\d+)\.)?(\w+):([\w|]+)(\[\])?(?:=(\S+))?")
 
 
 def messages(**fields: str) -> Any:
-    """The class of the first. A field is `number.name:type[]=default`, and an enum's type `A|B`.
+    """Define one message per keyword, and return the class of the first.
 
-    Text has no use for numbers, so they may be left out.
+    A field is written `number.name:type[]=default`, and an enum's type is written `A|B`. The text
+    format does not use field numbers, so a schema for it may leave them out.
     """
     file = descriptor_pb2.FileDescriptorProto(name="schema", syntax="proto2")
     for name, line in fields.items():
@@ -39,8 +40,8 @@ def messages(**fields: str) -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(next(iter(fields))))
 
 
-def named(parent: Any, field: str) -> str:
-    """The value of an enum."""
+def enum_name(parent: Any, field: str) -> str:
+    """Return the name of an enum field's value."""
     values = parent.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number
     return str(values[getattr(parent, field)].name)
 
@@ -49,4 +50,4 @@ def decoded(kind: Any, path: Path, wanted: files.Format) -> Any:
     try:
         return kind.FromString(files.content(path))
     except message.DecodeError as error:
-        raise files.mistaken(path, wanted) from error
+        raise files.format_error(path, wanted) from error

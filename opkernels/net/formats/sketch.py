@@ -1,7 +1,8 @@
-"""From another framework's layers to the graph's own nodes.
+"""This module translates another framework's layers into the graph's own ONNX nodes.
 
-A reader links its layers into a Graph, so that `select` can prune them, and has a rule for each
-kind. The rules write into a Sketch, which names things, follows the shapes and keeps the limits.
+A reader first links its untranslated layers into a Graph, so that `select` can prune them. It has a
+rule for each kind of layer. The rules add nodes to a Sketch, which names the tensors, infers their
+shapes, folds constants and enforces the limits.
 """
 
 import collections
@@ -16,35 +17,46 @@ import numpy as np
 from opkernels._core.errors import ModelError
 from opkernels._core.tensor import Shape
 from opkernels.net.formats import limits
-from opkernels.net.formats.limits import MOST_AXES, MOST_SIDE, MOST_WEIGHTS, limited, window
+from opkernels.net.formats.limits import (
+    MOST_AXES,
+    MOST_SIDE,
+    MOST_WEIGHTS,
+    check_limit,
+    checked_window,
+)
 from opkernels.net.graph import Graph, Node
 from opkernels.net.lowering import Lowering, constants, support, usual_inputs
 from opkernels.net.lowering.layers import undoing
 
-END = np.iinfo(np.int64).max  # of a slice
+END = np.iinfo(np.int64).max  # a slice bound that means "to the end"
 
-_WINDOW = ("kernel_shape", "strides", "dilations", "pads", "blocksize", "size")
+_WINDOW_ATTRIBUTES = ("kernel_shape", "strides", "dilations", "pads", "blocksize", "size")
 _BROADCASTING = ("Add", "Sum", "Sub", "Mul", "Div", "Max", "Min", "Pow", "Mod", "PRelu")
-# On constants these would be long work for the host, or could make a great deal out of a little.
-_FOR_DATA = ("Conv", "ConvTranspose", "Gemm", "MaxPool", "AveragePool", "LRN", "Pad", "Resize")
-_PRELUDES = ("Transpose", "Flatten", "Reshape", "Shape", "Pad", "Concat")
+# Constant folding refuses these operators, which could be slow or make a huge result from little.
+_NEVER_FOLDED = ("Conv", "ConvTranspose", "Gemm", "MaxPool", "AveragePool", "LRN", "Pad", "Resize")
+# These operators only prepare an input, so they are the last choice to carry a layer's name.
+_PREPARATORY = ("Transpose", "Flatten", "Reshape", "Shape", "Pad", "Concat")
 
-Rule = Callable[["Sketch", Any], str | Sequence[str]]  # it gets the layer's attributes
+Rule = Callable[["Sketch", Any], str | Sequence[str]]  # Any is the layer's attributes.
 
 
 class Rules(dict[str, Rule]):
+    """This table maps each kind of layer to the rule that translates it."""
+
     def __init__(self) -> None:
         super().__init__(Identity=lambda sketch, _: sketch.x)
 
     def of(self, *kinds: str) -> Callable[[Rule], Rule]:
-        def enter(rule: Rule) -> Rule:
+        """Return a decorator that registers a rule for these kinds of layer."""
+
+        def register(rule: Rule) -> Rule:
             self.update(dict.fromkeys(kinds, rule))
             return rule
 
-        return enter
+        return register
 
     def plain(self, **ops: str) -> None:
-        """Layers that are one node, with the same inputs and no settings."""
+        """Register layers that become one node with the same inputs and no attributes."""
         self.update(dict.fromkeys(ops, lambda s, _: s.add(ops[s.layer.op], *s.inputs)))
 
     @np.errstate(all="ignore")
@@ -61,7 +73,11 @@ class Rules(dict[str, Rule]):
 
 
 class Sketch:
-    """Tensors are names. An operand that is no name becomes a constant, of float32 or int64."""
+    """A sketch is a graph under construction, to which the rules add nodes one layer at a time.
+
+    A tensor is passed as its name. Any other operand becomes a float32 or int64 constant. `layer`
+    is the layer being translated, and `x` is its first input.
+    """
 
     layer: Node
 
@@ -78,7 +94,7 @@ class Sketch:
             *(n for node in source.nodes for n in (node.name, *node.outputs)),
         }
         self._repeats = collections.Counter[str]()
-        self._poolings: dict[str, int] = {}  # the place of each MaxPool, by its outputs
+        self._poolings: dict[str, int] = {}  # each MaxPool's index in _nodes, by output name
         for name, operand in (usual_inputs(source) or {}).items():
             limits.check_tensor(name, operand.shape)
             self._lowering.add_input(name, operand)
@@ -94,7 +110,7 @@ class Sketch:
         return self.inputs[0]
 
     def shape(self, x: str) -> Shape | None:
-        """At a free batch of 1. None if it depends on other free sizes."""
+        """Return the shape of `x` with a free batch as 1, or None if other free sizes affect it."""
         return tensor.shape if (tensor := self._lowering.tensors.get(x)) else None
 
     def rank(self, x: str) -> int:
@@ -111,32 +127,37 @@ class Sketch:
         return self._constants[x]
 
     def reserve(self, shape: Sequence[int]) -> Shape:
-        """Ask before making a constant of a size that the file only declares."""
+        """Check that a constant of this shape is within the limits, and return the shape.
+
+        Call this before allocating a constant whose size the file only declares.
+        """
         if min(shape, default=0) < 0:
             raise ModelError(f"it has weights of shape {tuple(shape)}")
-        limited("the axes of its weights number", len(shape), MOST_AXES)
-        limited("it brings the weights to", self._weights + math.prod(shape), MOST_WEIGHTS)
+        check_limit("the rank of its weights is", len(shape), MOST_AXES)
+        check_limit("it brings the weights to", self._weights + math.prod(shape), MOST_WEIGHTS)
         return tuple(shape)
 
     def constant(self, value: Any) -> str:
         array = np.asarray(value)
         self._weights += math.prod(self.reserve(array.shape))
         array = np.require(array, np.float32 if array.dtype.kind == "f" else np.int64, ["C", "A"])
-        name = self._unused("constant")
+        name = self._unique_name("constant")
         self._constants[name], self._ranks[name] = array, array.ndim
         self._lowering.add_constant(name, array)
         return name
 
     def add(self, op: str, *operands: Any, **attributes: Any) -> str:
-        """One node. If it needs no data, it is worked out now."""
-        name = self._unused(op.lower())
+        """Add one node and return its output. A node whose inputs are all constant is folded."""
+        name = self._unique_name(op.lower())
         inputs = [x if isinstance(x, str) else self.constant(x) for x in operands]
         node = Node(op, name, tuple(inputs), (name,), attributes)
-        window(size for key in _WINDOW for size in np.ravel(attributes.get(key, ())))
+        checked_window(
+            size for key in _WINDOW_ATTRIBUTES for size in np.ravel(attributes.get(key, ()))
+        )
         if all(x in self._constants for x in inputs if x):
             return self._folded(node)
         self._nodes.append(node)
-        self._follow(node)
+        self._infer_shape(node)
         if op == "MaxPool":
             self._poolings[name] = len(self._nodes) - 1
         return name
@@ -145,12 +166,12 @@ class Sketch:
         return self.add("Slice", x, [start], [end], [axis])
 
     def tile(self, x: str, axis: int, copies: int) -> str:
-        if window([copies]) < (1,):
+        if checked_window([copies]) < (1,):
             raise ModelError(f"it cannot make {copies} copies")
         return self.add("Concat", *[x] * copies, axis=axis) if copies > 1 else x
 
     def split(self, x: str, axis: int, parts: int) -> list[str]:
-        """Equal ones."""
+        """Split `x` into equal parts along `axis`."""
         if (shape := self.shape(x)) and shape[axis] % parts:
             raise ModelError(f"its {parts} parts do not divide {shape[axis]}")
         size = self.add("Div", self.add("Gather", self.add("Shape", x), [axis]), parts)
@@ -158,8 +179,11 @@ class Sketch:
         return [self.add("Slice", x, *bounds, [axis]) for bounds in itertools.pairwise(cuts)]
 
     def pad(self, x: str, widths: Any, mode: str = "constant", value: Any = 0.0) -> str:
-        """`widths` has (before, after) for each axis, or is a tensor of all befores and then all
-        afters. Negative ones cut."""
+        """Pad `x`, or crop it where a width is negative.
+
+        `widths` has (before, after) for each axis, or names a tensor in ONNX's order: all the
+        widths before, and then all the widths after.
+        """
         if not isinstance(widths, str):
             sides, shape = np.reshape(widths, (-1, 2)).astype(np.int64), self.shape(x)
             mirrored = sides.max(1) * (mode == "reflect")
@@ -170,14 +194,14 @@ class Sketch:
         return self.add("Pad", x, widths, *[value] * (mode == "constant"), mode=mode)
 
     def per_channel(self, values: np.ndarray, x: str, axis: int = 1) -> np.ndarray:
-        """So that they broadcast along `x` from `axis` on."""
+        """Reshape `values` so that they broadcast against `x`, aligned with its axis `axis`."""
         shape = self.shape(x)
         if shape and values.size > 1 and shape[axis : axis + values.ndim] != values.shape:
             raise ModelError(f"its weights of shape {values.shape} do not fit its input, {shape}")
         return values.reshape(*values.shape, *[1] * (self.rank(x) - axis - values.ndim))
 
     def standardised(self, x: str, axes: list[int], epsilon: float) -> str:
-        """By its own mean and variance."""
+        """Normalise `x` by its own mean and variance over `axes`."""
         y = self.add("Sub", x, self.add("ReduceMean", x, axes))
         variance = self.add("Add", self.add("ReduceMean", self.add("Mul", y, y), axes), epsilon)
         return self.add("Div", y, self.add("Sqrt", variance))
@@ -185,26 +209,28 @@ class Sketch:
     def resize(
         self, x: str, size: Any, method: str, coordinates: str, rounding: str = "floor"
     ) -> str:
-        """Of NCHW. `size` is two factors, or a tensor with the height and the width."""
+        """Resize an NCHW tensor. `size` is two scale factors, or a (height, width) tensor."""
         settings = {"coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
         if not isinstance(size, str):
-            window(size)
+            checked_window(size)
             return self.add("Resize", x, "", [1.0, 1.0, *size], mode=method, **settings)
         self._check_sides(size)
         sizes = self.add("Concat", self.add("Shape", x, end=2), size, axis=0)
         return self.add("Resize", x, "", "", sizes, mode=method, **settings)
 
     def indices(self, pooled: str) -> str:
-        """Of the maxima that a MaxPool found."""
+        """Return the argmax indices of the MaxPool that made `pooled`, adding them if need be."""
         at, node = self._pooling(pooled)
         if len(node.outputs) == 1:
-            node = self._nodes[at] = node._replace(outputs=(*node.outputs, self._unused("indices")))
+            node = self._nodes[at] = node._replace(
+                outputs=(*node.outputs, self._unique_name("indices"))
+            )
             self._poolings[node.outputs[1]] = at
-            self._follow(node)
+            self._infer_shape(node)
         return node.outputs[1]
 
     def unpool(self, x: str, pooled: str) -> str:
-        """`pooled` is either output of a MaxPool."""
+        """Unpool `x` with the indices of a MaxPool. `pooled` is either output of that MaxPool."""
         indices, (_, node) = self.indices(pooled), self._pooling(pooled)
         shape = self.add("Shape", node.inputs[0])
         return self.add("MaxUnpool", x, indices, shape, **undoing(node.attributes))
@@ -213,13 +239,14 @@ class Sketch:
         if absent := [name for name in layer.inputs if name not in self._ranks]:
             raise ModelError(f"it reads {absent[0]}, which is not made at inference")
         self.layer, first = layer, len(self._nodes)
-        limited("its outputs number", len(layer.outputs), limits.MOST_OUTPUTS)
+        check_limit("its outputs number", len(layer.outputs), limits.MOST_OUTPUTS)
         made = rule(self, layer.attributes)
-        self._name([made] if isinstance(made, str) else made, first)
+        self._name_outputs([made] if isinstance(made, str) else made, first)
         if own := range(first, len(self._nodes)):
-            # The layer's name should find its result, and else the node that does its work.
+            # Selecting the layer's name must give its result. If a tensor already has that name,
+            # the name is free to label the node that does the layer's main work.
             if layer.name in layer.outputs:
-                at = next((i for i in own if self._nodes[i].op not in _PRELUDES), own[-1])
+                at = next((i for i in own if self._nodes[i].op not in _PREPARATORY), own[-1])
             else:
                 at = next((i for i in own if layer.outputs[0] in self._nodes[i].outputs), own[-1])
             self._nodes[at] = self._nodes[at]._replace(name=layer.name)
@@ -230,8 +257,12 @@ class Sketch:
         parts: Mapping[str, Any] = {"nodes": tuple(self._nodes), "constants": self._constants}
         return dataclasses.replace(self._source, **parts).select()
 
-    def _name(self, results: Sequence[str], first: int) -> None:
-        """As the layer does. Only what its own nodes, from `first` on, made can change its name."""
+    def _name_outputs(self, results: Sequence[str], first: int) -> None:
+        """Give the results the names of the layer's outputs.
+
+        Only a tensor made by the layer's own nodes, from index `first` on, can be renamed. Any
+        other tensor gets an alias.
+        """
         own, names = {x for node in self._nodes[first:] for x in node.outputs}, dict[str, str]()
         tables: Any = self._constants, self._ranks, self._poolings, self._lowering.tensors
         for tensor, name in zip(results, self.layer.outputs, strict=False):
@@ -240,15 +271,16 @@ class Sketch:
             if tensor in own and tensor not in names:
                 names[tensor] = name
             elif tensor not in self._constants:
-                alias = Node("Identity", self._unused("identity"), (tensor,), (name,), {})
+                alias = Node("Identity", self._unique_name("identity"), (tensor,), (name,), {})
                 self._nodes.append(alias)
             for table in tables:
                 if tensor in table:
                     table[name] = table[tensor]
         self._nodes[first:] = [_renamed(node, names) for node in self._nodes[first:]]
 
-    def _follow(self, node: Node) -> None:
-        limits.counted(len(self._nodes) // 8)  # a layer may be several nodes
+    def _infer_shape(self, node: Node) -> None:
+        """Infer the shape of a node's result, or just its rank if an input's shape is unknown."""
+        limits.check_layer_count(len(self._nodes) // 8)  # One layer may become several nodes.
         known = self._lowering.tensors
         if all(x in known for x in node.inputs if x):
             if all(known[x].value is not None for x in node.inputs if x):
@@ -277,8 +309,8 @@ class Sketch:
         )
 
     def _check_foldable(self, node: Node) -> None:
-        if node.op in _FOR_DATA:
-            raise ModelError("its input must depend on the data")
+        if node.op in _NEVER_FOLDED:
+            raise ModelError("its input must depend on the model's input, not be a constant")
         shapes = [self._lowering.tensors[x].shape for x in node.inputs if x]
         whole = (sum(map(math.prod, shapes)),)
         if node.op == "Gather":
@@ -289,14 +321,16 @@ class Sketch:
 
     def _check_sides(self, sides: str) -> None:
         if (known := self._lowering.tensors.get(sides)) and known.value is not None:
-            limited("it asks for a side of", max(map(abs, known.value.ravel().tolist())), MOST_SIDE)
+            check_limit(
+                "it asks for a side of", max(map(abs, known.value.ravel().tolist())), MOST_SIDE
+            )
 
     def _pooling(self, tensor: str) -> tuple[int, Node]:
         if tensor not in self._poolings:
             raise ModelError(f"{tensor} must come from a max pooling")
         return self._poolings[tensor], self._nodes[self._poolings[tensor]]
 
-    def _unused(self, part: str) -> str:
+    def _unique_name(self, part: str) -> str:
         name = stem = f"{self.layer.name}/{part}"
         while name in self._taken:
             self._repeats[stem] += 1

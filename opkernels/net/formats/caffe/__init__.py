@@ -1,4 +1,4 @@
-"""A Caffe definition and its weights as a graph, as Caffe runs them in its TEST phase."""
+"""Read a Caffe definition and its weights into the graph that Caffe runs in its TEST phase."""
 
 import collections
 from collections.abc import Callable, Iterator
@@ -9,10 +9,10 @@ from opkernels._core.errors import ModelError
 from opkernels.net.formats import files, schema
 from opkernels.net.formats.caffe import arithmetic, blobs, definition, shapes  # noqa: F401
 from opkernels.net.formats.caffe.layers import RULES
-from opkernels.net.formats.limits import counted
+from opkernels.net.formats.limits import check_layer_count
 from opkernels.net.graph import Graph, Input, Node
 
-_SINKS = ("Accuracy", "Silence", "HDF5Output")  # with the losses, they give nothing at inference
+_SINKS = ("Accuracy", "Silence", "HDF5Output")  # Like the losses, these give nothing at inference.
 
 
 def read(
@@ -30,10 +30,16 @@ def read(
 
 
 def _linked(net: Any, name: str, stored: dict[str, list[Any]], seed: int | None) -> Graph:
-    """A blob's name goes to its last value. Those that are overwritten in place are BLOB#n."""
-    counted(len(net.layer) + len(net.layers))
+    """Link the untranslated layers into a graph in which every tensor is written once.
+
+    A blob that is overwritten in place gives its name to its last value, and the earlier values are
+    named BLOB#n. An input always keeps its name.
+    """
+    check_layer_count(len(net.layer) + len(net.layers))
     layers = [
-        (_type(layer), layer) for layer in (*net.layer, *net.layers) if _runs(layer, net.state)
+        (_type(layer), layer)
+        for layer in (*net.layer, *net.layers)
+        if _runs_at_inference(layer, net.state)
     ]
     layers = [(kind, layer) for kind, layer in layers if kind not in _SINKS and "Loss" not in kind]
     batched = not any(_fixes_batch(kind, layer) for kind, layer in layers)
@@ -62,11 +68,11 @@ def _linked(net: Any, name: str, stored: dict[str, list[Any]], seed: int | None)
     branches = {x for kind, layer in layers if kind == "Eltwise" for x in layer.bottom[-1:]}
     for kind, layer in layers:
         if kind == "Input" or kind.endswith("Data"):
-            for blob, sizes in _fed(kind, layer):
+            for blob, sizes in _data_layer_inputs(kind, layer):
                 declare(blob, sizes)
             continue
         if absent := [blob for blob in layer.bottom if blob not in current]:
-            later = "only a later layer makes: a cycle, or a wrong order"
+            later = "only a later layer makes: the layers form a cycle or are out of order"
             cause = later if writes[absent[0]] else "nothing makes"
             raise ModelError(f"its layer {layer.name} reads {absent[0]!r}, which {cause}")
         if again := [top for top in layer.top if top in current and top not in layer.bottom]:
@@ -97,10 +103,10 @@ def _type(layer: Any) -> str:
     return f"Python {python}" if layer.type == "Python" else layer.type or "(no type)"
 
 
-def _runs(layer: Any, state: Any) -> bool:
+def _runs_at_inference(layer: Any, state: Any) -> bool:
     def meets(rule: Any) -> bool:
         return (
-            schema.named(rule, "phase") == "TEST"
+            schema.enum_name(rule, "phase") == "TEST"
             and rule.min_level <= state.level <= rule.max_level
             and set(rule.stage) <= set(state.stage)
             and set(rule.not_stage).isdisjoint(state.stage)
@@ -110,7 +116,10 @@ def _runs(layer: Any, state: Any) -> bool:
 
 
 def _fixes_batch(kind: str, layer: Any) -> bool:
-    """Otherwise the declared batch, which is often 10, is only a suggestion."""
+    """Return whether a layer hard-codes the batch size.
+
+    If no layer does, the declared batch size, which is often 10, is only a suggestion.
+    """
     if kind == "Slice":
         return shapes.slice_axis(layer.slice_param) == 0
     reshape = layer.reshape_param
@@ -125,8 +134,8 @@ def _inputs(net: Any) -> Iterator[tuple[str, Any]]:
     return zip(net.input, sizes or [()] * len(net.input), strict=True)
 
 
-def _fed(kind: str, layer: Any) -> Iterator[tuple[str, Any]]:
-    """A data layer's pictures and labels become inputs. Those that nothing reads are pruned."""
+def _data_layer_inputs(kind: str, layer: Any) -> Iterator[tuple[str, Any]]:
+    """Yield a data layer's tops and their shapes, as inputs. Unread ones are pruned later."""
     sizes = [shape.dim for shape in layer.input_param.shape]
     memory, side = layer.memory_data_param, layer.transform_param.crop_size
     if kind == "MemoryData":

@@ -1,4 +1,4 @@
-"""The rules for Caffe's layers that compute without weights."""
+"""These rules translate the Caffe layers that compute without weights."""
 
 import functools
 import math
@@ -8,7 +8,7 @@ from typing import Any
 from opkernels._core.errors import ModelError
 from opkernels._core.integers import axis_of
 from opkernels.net.formats.caffe.layers import RULES, rule
-from opkernels.net.formats.schema import named
+from opkernels.net.formats.schema import enum_name
 from opkernels.net.formats.sketch import Sketch
 
 RULES.plain(Sigmoid="Sigmoid", TanH="Tanh", AbsVal="Abs", BNLL="Softplus")
@@ -58,7 +58,7 @@ def _eltwise(s: Sketch, p: Any) -> str:
             "it needs two or more bottoms of one shape, and a coeff for each or for none, not"
             f" {len(p.coeff)} for {[s.shape(x) for x in s.inputs]}"
         )
-    op = {"SUM": "Add", "PROD": "Mul", "MAX": "Max"}[named(p, "operation")]
+    op = {"SUM": "Add", "PROD": "Mul", "MAX": "Max"}[enum_name(p, "operation")]
     factors = p.coeff if p.coeff and op == "Add" else [1] * len(s.inputs)
     terms = [_times(s, x, factor) for x, factor in zip(s.inputs, factors, strict=True)]
     return functools.reduce(functools.partial(s.add, op), terms)
@@ -66,7 +66,7 @@ def _eltwise(s: Sketch, p: Any) -> str:
 
 @RULES.of("Axpy")
 def _axpy(s: Sketch, _: Any) -> str:
-    """That of SENet."""
+    """Translate SENet's Axpy layer: gates * x + y, with one gate per channel."""
     gates, x, y = s.inputs
     return s.add("Add", s.add("Mul", x, s.add("Reshape", gates, [0, 0, 1, 1])), y)
 
@@ -88,7 +88,7 @@ def _mvn(s: Sketch, p: Any) -> str:
 
 @rule("reduction", "Reduction")
 def _reduction(s: Sketch, p: Any) -> str:
-    kind, x, rank = named(p, "operation"), s.x, s.rank(s.x)
+    kind, x, rank = enum_name(p, "operation"), s.x, s.rank(s.x)
     x = s.add("Abs", x) if kind == "ASUM" else s.add("Mul", x, x) if kind == "SUMSQ" else x
     op, axes = "ReduceMean" if kind == "MEAN" else "ReduceSum", range(axis_of(p.axis, rank), rank)
     return _times(s, s.add(op, x, list(axes), keepdims=0), p.coeff)
@@ -101,7 +101,7 @@ def _dropout(s: Sketch, p: Any) -> str:
 
 @rule("python", "Python SpatialDropoutLayer")
 def _spatial_dropout(s: Sketch, p: Any) -> str:
-    """ENet's, which scales up at inference."""
+    """Translate ENet's spatial dropout, which scales its input up at inference."""
     if not (found := re.search(r"""['"]p['"]\s*:\s*['"]?(0?\.\d+|0)\b""", p.param_str)):
         raise ModelError(f"its param_str must give p, not be {p.param_str!r:.60}")
     return _times(s, s.x, 1 / (1 - float(found[1])))

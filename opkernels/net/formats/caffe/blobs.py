@@ -1,4 +1,4 @@
-"""A layer's weights: those of a caffemodel, or seeded random ones."""
+"""This module supplies a layer's weights, from a caffemodel or from a random seed."""
 
 import collections
 import math
@@ -13,7 +13,7 @@ from opkernels.net.formats import files, schema
 from opkernels.net.formats.sketch import Sketch
 from opkernels.net.weights import Weights
 
-# Packed numbers are declared as bytes, which NumPy then takes without a loop.
+# Packed numeric fields are declared as bytes, so that NumPy can read them without a Python loop.
 _Net = schema.messages(
     Net="100.layer:Layer[] 2.layers:OldLayer[]",
     Layer="1.name:bytes 7.blobs:Blob[]",
@@ -23,24 +23,24 @@ _Net = schema.messages(
     " 8.double_data:bytes[] 10.raw_data_type:int32 12.raw_data:bytes",
     Shape="1.dim:int64[]",
 )
-_RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}  # of NVIDIA's fork
-ANY = -1  # in a shape, a size that only the weights can tell
+_RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}  # raw_data_type, in NVIDIA's fork of Caffe
+ANY = -1  # in a shape, a size to infer from the stored weights
 
 
 def stored(path: Path) -> dict[str, list[Any]]:
-    """For each name, the blobs of every layer that has it and has any."""
+    """Map each layer name to a list with the blobs of every weighted layer of that name."""
     net = schema.decoded(_Net, path, files.Format.CAFFEMODEL)
     found = collections.defaultdict(list)
     for layer in (*net.layer, *(old.layer if old.HasField("layer") else old for old in net.layers)):
         if layer.blobs:
             found[layer.name.decode(errors="replace")].append(layer.blobs)
     if not (net.layer or net.layers):
-        raise files.mistaken(path, files.Format.CAFFEMODEL, "it has no layers")
+        raise files.format_error(path, files.Format.CAFFEMODEL, "it has no layers")
     return dict(found)
 
 
 class Blobs:
-    """Of one layer, taken in turn. With a `seed` they are random."""
+    """This class hands out one layer's blobs in order. With a `seed`, missing ones are random."""
 
     def __init__(self, name: str, blobs: Any, seed: int | None) -> None:
         self._name, self._blobs, self._seed, self._taken = name, blobs, seed, 0
@@ -48,7 +48,11 @@ class Blobs:
     def take(
         self, sketch: Sketch, shape: Shape, mean: float = 0, spread: float = 0, filler: Any = None
     ) -> np.ndarray:
-        """`mean` and `spread` are for random ones. A `filler` stands in for those not stored."""
+        """Return the next blob, in `shape`.
+
+        `mean` and `spread` describe random weights. A bilinear or constant `filler` supplies the
+        blob if the layer has none stored.
+        """
         i, self._taken = self._taken, self._taken + 1
         if i < len(self._blobs):
             return _array(self._blobs[i], shape)
@@ -89,6 +93,6 @@ def _array(blob: Any, wanted: Shape) -> np.ndarray:
 
 
 def _tent(taps: int) -> np.ndarray:
-    """The taps with which a deconvolution interpolates linearly."""
+    """Return the filter taps with which a deconvolution interpolates linearly."""
     factor = (taps + 1) // 2
     return np.float32(1) - np.abs(np.arange(taps, dtype=np.float32) - (taps - 1) / 2) / factor

@@ -1,4 +1,4 @@
-"""A prototxt as a message. Names and defaults are those of Caffe and of its common forks."""
+"""Parse a prototxt, with the field names and defaults of Caffe and of its common forks."""
 
 import collections
 import re
@@ -9,10 +9,11 @@ from google.protobuf import text_format
 
 from opkernels._core.errors import ModelError
 from opkernels.net.formats import files, schema
-from opkernels.net.formats.limits import MOST_NESTING, limited
+from opkernels.net.formats.limits import MOST_NESTING, check_limit
 
 MOST_BYTES = 1 << 24
-# The types of the old form, `layers`. In capitals and with _ between the words, they are its enum.
+# These are the layer types of the old syntax, `layers`. In upper case they are its enum's values,
+# and without the underscores they are the modern type names.
 OLD_TYPES = """None Accuracy BNLL Concat Convolution Data Dropout Euclidean_Loss Flatten HDF5_Data
     HDF5_Output Im2col Image_Data Infogain_Loss Inner_Product LRN Multinomial_Logistic_Loss Pooling
     ReLU Sigmoid Softmax Softmax_Loss Split TanH Window_Data Eltwise Power
@@ -26,13 +27,14 @@ _SIDES = (
 _WEIGHTED = (
     " num_output:uint32 bias_term:bool=true axis:int32=1 weight_filler:Filler bias_filler:Filler"
 )
-_SPREAD = "axis:int32=1 num_axes:int32=1 filler:Filler"
+_BROADCAST = "axis:int32=1 num_axes:int32=1 filler:Filler"
 _AFFINE = " scale:float=1 shift:float"
-# NAME_param. A field that is not listed may change the result, so it becomes the layer's `fault`.
+# These are the fields of each NAME_param message. A field that is not listed might change the
+# result, so it is recorded as the layer's `fault`, which is raised if the layer is translated.
 _SETTINGS = {
     "batch_norm": "use_global_stats:bool=true moving_average_fraction:float eps:float=1e-5"
     " scale_bias:bool scale_filler:Filler bias_filler:Filler" + _ENGINE,
-    "bias": _SPREAD,
+    "bias": _BROADCAST,
     "bn": "bn_mode:LEARN|INFERENCE scale_filler:Filler shift_filler:Filler",
     "clip": "min:float max:float",
     "concat": "axis:int32=1 concat_dim:uint32",
@@ -63,7 +65,7 @@ _SETTINGS = {
     "reduction": "operation:SUM|ASUM|SUMSQ|MEAN axis:int32 coeff:float=1",
     "relu": "negative_slope:float" + _ENGINE,
     "reshape": "shape:Shape axis:int32 num_axes:int32=-1",
-    "scale": _SPREAD + " bias_term:bool bias_filler:Filler",
+    "scale": _BROADCAST + " bias_term:bool bias_filler:Filler",
     "shuffle_channel": "group:uint32=1",
     "slice": "axis:int32=1 slice_dim:uint32 slice_point:uint32[]",
     "softmax": "axis:int32=1" + _ENGINE,
@@ -97,22 +99,25 @@ def parsed(path: Path) -> Any:
     text = raw.decode("utf-16" if wide else "utf-8-sig", "replace")
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
-        raise files.mistaken(path, files.Format.PROTOTXT, "it is not text")
+        raise files.format_error(path, files.Format.PROTOTXT, "it is not text")
     faults = _faults(text)
     try:
         net = text_format.Merge(text, _Net(), allow_unknown_field=True)
     except text_format.ParseError as error:
-        raise files.mistaken(path, files.Format.PROTOTXT, f"{error!s:.300}") from error
+        raise files.format_error(path, files.Format.PROTOTXT, f"{error!s:.300}") from error
     if not (net.layer or net.layers):
-        raise files.mistaken(path, files.Format.PROTOTXT, "it has no layers")
+        raise files.format_error(path, files.Format.PROTOTXT, "it has no layers")
     for (form, place), fault in faults.items():
         getattr(net, form)[place].fault = fault
     return net
 
 
 def _faults(text: str) -> dict[tuple[str, int], str]:
-    """What the parser lets pass once it may skip fields. Deep nesting is refused here, and each
-    layer's first unknown setting is noted, under its form and its place."""
+    """Find the mistakes that protobuf's parser misses when it may skip unknown fields.
+
+    Raise ModelError for deep nesting or an unclosed brace. Return each layer's first unknown
+    setting, keyed by its syntax ("layer" or "layers") and its index.
+    """
     bare, within, faults = _SKIPPED.sub("", text), [""], dict[tuple[str, int], str]()
     opened = collections.Counter[str]()
     for found in _OUTLINE.finditer(bare):
@@ -124,7 +129,7 @@ def _faults(text: str) -> dict[tuple[str, int], str]:
         if found[2] or found[3] or found[4]:
             opened[field] += len(within) == 1
             within.append(field)
-            limited("its nesting reaches a depth of", len(within) - 1, MOST_NESTING)
+            check_limit("its nesting reaches a depth of", len(within) - 1, MOST_NESTING)
         elif not field and len(within) > 1:
             within.pop()
     if len(within) > 1:

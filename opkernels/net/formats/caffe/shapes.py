@@ -1,4 +1,4 @@
-"""The rules for Caffe's layers that rearrange a blob."""
+"""These rules translate the Caffe layers that rearrange a blob."""
 
 import itertools
 from typing import Any
@@ -32,7 +32,9 @@ def _slice(s: Sketch, p: Any) -> list[str]:
         return s.split(s.x, axis, parts)
     points = [0, *p.slice_point, shape[axis] if shape else END]
     if points != sorted(set(points)):
-        raise ModelError(f"its slice points {list(p.slice_point)} must rise, within its input")
+        raise ModelError(
+            f"its slice points {list(p.slice_point)} must increase and lie within its input"
+        )
     return [s.slice(s.x, axis, *bounds) for bounds in itertools.pairwise([*points[:-1], END])]
 
 
@@ -77,7 +79,7 @@ def _shuffle_channel(s: Sketch, p: Any) -> str:
 
 
 def _reshaped(s: Sketch, start: int, end: int, sizes: list[int]) -> str:
-    """With `sizes` in place of the axes from `start` to `end`."""
+    """Reshape the layer's input, with `sizes` in place of the axes from `start` up to `end`."""
     rank, sizes = s.rank(s.x), [0] * start + sizes
     if not start <= end <= rank or min(sizes, default=0) < -1:
         raise ModelError(

@@ -1,4 +1,7 @@
-"""A frozen GraphDef as a graph. A node's first output has the node's name, and the rest NAME:n."""
+"""This package reads a frozen TensorFlow GraphDef into a graph.
+
+A node's first output has the node's name, and its other outputs are named NAME:n.
+"""
 
 import collections
 import dataclasses
@@ -9,22 +12,30 @@ from typing import Any
 
 from opkernels._core.errors import ModelError
 from opkernels.net.formats import files, schema
-from opkernels.net.formats.limits import MOST_LAYERS, counted, limited
+from opkernels.net.formats.limits import MOST_LAYERS, check_layer_count, check_limit
 from opkernels.net.formats.order import in_order
-from opkernels.net.formats.tensorflow import shapes  # noqa: F401  # it adds to RULES
-from opkernels.net.formats.tensorflow.layers import PASSING, RULES, TO_NCHW
+from opkernels.net.formats.tensorflow import shapes  # noqa: F401  # The import fills RULES.
+from opkernels.net.formats.tensorflow.layers import PASS_THROUGH, RULES, TO_NCHW
 from opkernels.net.formats.tensorflow.messages import DTYPES, Attributes, GraphDef, text
 from opkernels.net.graph import Graph, Input, Node
 
 _FEEDS = ("Placeholder", "IteratorGetNext", "QueueDequeueV2", "QueueDequeueManyV2")
-_SILENT = ("NoOp", "Assert", "Const", "Switch", "IteratorV2", "OneShotIterator", "FIFOQueueV2")
+_NEVER_OUTPUTS = (
+    "NoOp",
+    "Assert",
+    "Const",
+    "Switch",
+    "IteratorV2",
+    "OneShotIterator",
+    "FIFOQueueV2",
+)
 
 
 def read(path: Path, select: Callable[[Graph], Graph]) -> Graph:
     with files.reading(path):
         protos = schema.decoded(GraphDef, path, files.Format.GRAPH_DEF).node
         if not (protos and all(proto.name and proto.op for proto in protos)):
-            raise files.mistaken(path, files.Format.GRAPH_DEF, "it lacks nodes, or their names")
+            raise files.format_error(path, files.Format.GRAPH_DEF, "it lacks nodes, or their names")
         source = _linked(protos, path.stem)
     source = select(source)
     with files.reading(path):
@@ -36,13 +47,17 @@ def read(path: Path, select: Callable[[Graph], Graph]) -> Graph:
 
 
 def _linked(protos: Any, name: str) -> Graph:
-    counted(len(protos))
+    check_layer_count(len(protos))
     nodes = _with_outputs(list(map(_node, protos)))
     read = {tensor for node in nodes for tensor in node.inputs}
     read |= {text(name[1:]) for proto in protos for name in proto.input if name[:1] == b"^"}
-    ends = {node.name for node in nodes if node.op not in _SILENT and read.isdisjoint(node.outputs)}
+    ends = {
+        node.name
+        for node in nodes
+        if node.op not in _NEVER_OUTPUTS and read.isdisjoint(node.outputs)
+    }
     nodes = list(_at_inference(in_order(nodes, ())))
-    inputs = dict(pair for node in nodes if node.op in _FEEDS for pair in _fed(node))
+    inputs = dict(pair for node in nodes if node.op in _FEEDS for pair in _feed_inputs(node))
     nodes = [node for node in nodes if node.op not in _FEEDS]
     varying = {name for name, given in inputs.items() if given.dtype != "bool"}
     for node in nodes:
@@ -58,7 +73,10 @@ def _linked(protos: Any, name: str) -> Graph:
 
 
 def _node(proto: Any) -> Node:
-    """Control inputs only order things. A loop's way back is cut, and the loop refused later."""
+    """Convert a NodeDef, dropping its control inputs, which only order execution.
+
+    A loop's back edge is cut so that the nodes can be sorted. The loop is refused later.
+    """
     name, op = text(proto.name), text(proto.op)
     given = () if op == "NextIteration" else map(text, proto.input)
     inputs = tuple(x.removesuffix(":0") for x in given if not x.startswith("^"))
@@ -68,15 +86,15 @@ def _node(proto: Any) -> Node:
 
 
 def _with_outputs(nodes: list[Node]) -> list[Node]:
-    """As many as a node declares, or as are read."""
+    """Give each node as many outputs as it declares or as other nodes read, whichever is more."""
     counts = collections.Counter[str]()
     for node in nodes:
         declared = node.attributes.get("num" if node.op == "Unpack" else "num_split", 1)
         counts[node.name] = max(counts[node.name], declared, 1 + (node.op == "Switch"))
-        for maker, _, index in (x.rpartition(":") for x in node.inputs):
-            if maker and index.isdecimal():
-                counts[maker] = max(counts[maker], int(index) + 1)
-    limited("its nodes' outputs number", counts.total(), 2 * MOST_LAYERS)
+        for producer, _, index in (x.rpartition(":") for x in node.inputs):
+            if producer and index.isdecimal():
+                counts[producer] = max(counts[producer], int(index) + 1)
+    check_limit("its nodes' outputs number", counts.total(), 2 * MOST_LAYERS)
     return [
         node._replace(
             outputs=(node.name, *(f"{node.name}:{i}" for i in range(1, counts[node.name])))
@@ -86,8 +104,11 @@ def _with_outputs(nodes: list[Node]) -> list[Node]:
 
 
 def _at_inference(nodes: list[Node]) -> Iterator[Node]:
-    """Without the branches of tf.cond that are not taken. A flag that must be fed counts as false,
-    and so does one for training that has a default."""
+    """Yield the nodes, without the branches of tf.cond that inference does not take.
+
+    A boolean placeholder counts as false. So does a placeholder with a default, if its name
+    suggests a training flag.
+    """
     flags: dict[str, bool] = {}
     dead = set[str]()
     for node in nodes:
@@ -104,7 +125,7 @@ def _at_inference(nodes: list[Node]) -> Iterator[Node]:
         if DTYPES.get(node.attributes.get("dtype", 0)) == "bool" and not node.inputs:
             value = node.attributes.get("value")
             flags[node.name] = value is not None and any((*value.bool, *value.content))
-        elif node.op in (*PASSING, "Squeeze") and node.inputs[0] in flags:
+        elif node.op in (*PASS_THROUGH, "Squeeze") and node.inputs[0] in flags:
             training = node.op == "PlaceholderWithDefault" and re.search(
                 "(?i)train|phase", node.name
             )
@@ -112,13 +133,13 @@ def _at_inference(nodes: list[Node]) -> Iterator[Node]:
         yield node
 
 
-def _fed(node: Node) -> Iterator[tuple[str, Input]]:
+def _feed_inputs(node: Node) -> Iterator[tuple[str, Input]]:
     given = node.attributes
     listed = given.get("output_shapes") or given.get("_output_shapes") or ()
     types = given.get("output_types") or given.get("component_types") or [given.get("dtype", 1)]
     for i, name in enumerate(node.outputs):
         declared = (given.get("shape"), *listed[i : i + 1])
-        # Old files write a shape that is not known as that of a scalar.
+        # Old files write an unknown shape as a scalar's shape.
         dims = next((shape.dim for shape in declared if shape is not None and shape.dim), ())
         sizes = tuple(d.size if d.size > 0 else None for d in dims)
         dtype = DTYPES.get(types[min(i, len(types) - 1)], "object")
@@ -126,14 +147,16 @@ def _fed(node: Node) -> Iterator[tuple[str, Input]]:
 
 
 def _with_ranks(graph: Graph) -> Graph:
-    """An input with no shape gets one from a convolution that reads it."""
+    """Infer the rank and the channels of a shapeless input from a convolution that reads it."""
     inputs = dict(graph.inputs)
-    turned = {n.outputs[0]: n.inputs[0] for n in graph.nodes if n.attributes.get("perm") == TO_NCHW}
+    transposed = {
+        n.outputs[0]: n.inputs[0] for n in graph.nodes if n.attributes.get("perm") == TO_NCHW
+    }
     for node in graph.nodes:
-        name = turned.get(node.inputs[0], node.inputs[0])
+        name = transposed.get(node.inputs[0], node.inputs[0])
         if node.op == "Conv" and name in inputs and inputs[name].shape is None:
             channels = graph.constants[node.inputs[1]].shape[1] * node.attributes["group"]
-            last = node.inputs[0] in turned
-            shape = (None, None, None, channels) if last else (None, channels, None, None)
+            channels_last = node.inputs[0] in transposed
+            shape = (None, None, None, channels) if channels_last else (None, channels, None, None)
             inputs[name] = inputs[name]._replace(shape=shape)
     return dataclasses.replace(graph, inputs=inputs)

@@ -1,7 +1,7 @@
-"""The rules for TensorFlow's operators that compute.
+"""These rules translate the TensorFlow operators that compute.
 
-ONNX has its images in NCHW, so an operator on NHWC stands between two transpositions. A model's
-passes take those out again.
+ONNX's image operators take NCHW, so an operator on NHWC is wrapped in two transposes. The graph
+passes remove those transposes when the model is compiled.
 """
 
 import functools
@@ -15,12 +15,12 @@ from opkernels.net.formats.sketch import Rules, Sketch
 from opkernels.net.formats.tensorflow.messages import array, dtype_of
 
 TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
-PASSING = ("Identity", "StopGradient", "Snapshot", "CheckNumerics", "PlaceholderWithDefault")
+PASS_THROUGH = ("Identity", "StopGradient", "Snapshot", "CheckNumerics", "PlaceholderWithDefault")
 _REDUCTIONS = {"Mean": "ReduceMean", "Max": "ReduceMax", "Sum": "ReduceSum", "Prod": "ReduceProd"}
-_FLOAT, _INT64 = 1, 7  # among ONNX's types
+_FLOAT, _INT64 = 1, 7  # ONNX's TensorProto type codes
 
 RULES = Rules()
-RULES.of(*PASSING)(RULES["Identity"])
+RULES.of(*PASS_THROUGH)(RULES["Identity"])
 RULES.plain(
     Add="Add", AddV2="Add", AddN="Sum", Sub="Sub", Mul="Mul", RealDiv="Div", Div="Div", Pow="Pow",
     Maximum="Max", Minimum="Min", Neg="Neg", Abs="Abs", Exp="Exp", Log="Log", Sqrt="Sqrt",
@@ -30,9 +30,12 @@ RULES.plain(
 
 
 def on_images(*kinds: str, image: int = 0) -> Callable[[Any], Any]:
-    """For a rule that takes that input, and gives its result, in NCHW."""
+    """Return a decorator that registers an NCHW rule, with transposes round it for NHWC nodes.
 
-    def enter(translate: Callable[[Sketch, Any, str], str]) -> Any:
+    `image` is the index of the input that holds the image.
+    """
+
+    def register(translate: Callable[[Sketch, Any, str], str]) -> Any:
         def apply(s: Sketch, given: Any) -> str:
             if _layout(given) == "NCHW":
                 return translate(s, given, s.inputs[image])
@@ -41,7 +44,7 @@ def on_images(*kinds: str, image: int = 0) -> Callable[[Any], Any]:
 
         return RULES.of(*kinds)(apply)
 
-    return enter
+    return register
 
 
 @RULES.of("Const")
@@ -66,12 +69,12 @@ def _conv(s: Sketch, given: Any, x: str) -> str:
 
 @on_images("Conv2DBackpropInput", image=2)
 def _conv_transpose(s: Sketch, given: Any, x: str) -> str:
-    """In full, and then cut or padded to the size that its first input asks for."""
+    """Compute the full transposed convolution, then crop or pad it to the size in input 0."""
     filters = _filters(s, 1)
     settings = _window(given, filters.shape[:2])
     padding = {key: settings.pop(key) for key in ("pads", "auto_pad") if key in settings}
     y = s.add("ConvTranspose", x, filters.transpose(3, 2, 0, 1), **settings)
-    wanted = s.add("Gather", s.inputs[0], list(_plane(given, range(4))))
+    wanted = s.add("Gather", s.inputs[0], list(_height_and_width(given, range(4))))
     extra = s.add("Sub", wanted, s.add("Shape", y, start=2))
     before = s.add("Div", s.add("Min", extra, 0), 2) if "auto_pad" in padding else None
     before = before or s.constant(np.negative(padding["pads"][:2]))
@@ -120,8 +123,8 @@ def _resize(s: Sketch, given: Any, x: str) -> str:
 
 @RULES.of("MatMul")
 def _mat_mul(s: Sketch, given: Any) -> str:
-    flips = {f"trans{side.upper()}": int(given.get(f"transpose_{side}", 0)) for side in "ab"}
-    return s.add("Gemm", *s.inputs, **flips)
+    transposes = {f"trans{side.upper()}": int(given.get(f"transpose_{side}", 0)) for side in "ab"}
+    return s.add("Gemm", *s.inputs, **transposes)
 
 
 @RULES.of("BiasAdd")
@@ -176,16 +179,20 @@ def _filters(s: Sketch, i: int) -> np.ndarray:
     return filters
 
 
-def _plane(given: Any, values: Any) -> tuple[Any, ...]:
-    """Those for the height and the width, of one for each axis."""
+def _height_and_width(given: Any, values: Any) -> tuple[Any, ...]:
+    """Pick the entries for the height and the width from `values`, which has one for each axis."""
     return tuple(values[1:3] if _layout(given) == "NHWC" else values[2:4])
 
 
 def _spatial(given: Any, name: str) -> tuple[int, ...]:
     values = given.get(name) or (1, 1, 1, 1)
-    if len(values) != 4 or min(values) < 1 or sum(values) != sum(_plane(given, values)) + 2:
+    if (
+        len(values) != 4
+        or min(values) < 1
+        or sum(values) != sum(_height_and_width(given, values)) + 2
+    ):
         raise ModelError(f"its {name} must be positive, and 1 for batch and channels, not {values}")
-    return _plane(given, values)
+    return _height_and_width(given, values)
 
 
 def _window(given: Any, taps: Any) -> dict[str, Any]:
@@ -193,16 +200,17 @@ def _window(given: Any, taps: Any) -> dict[str, Any]:
     settings: dict[str, Any] = {"kernel_shape": tuple(taps), "strides": strides}
     settings |= {"dilations": dilations} if dilations != (1, 1) else {}
     spans, padding = (
-        [(n - 1) * gap for n, gap in zip(taps, dilations, strict=True)],
+        [(n - 1) * dilation for n, dilation in zip(taps, dilations, strict=True)],
         given["padding"],
     )
     if padding == "EXPLICIT":
-        sides = _plane(given, np.reshape(given["explicit_paddings"], (4, 2)).tolist())
+        sides = _height_and_width(given, np.reshape(given["explicit_paddings"], (4, 2)).tolist())
     elif padding == "VALID":
         sides = (0, 0), (0, 0)
     elif padding != "SAME":
         raise ModelError(f"its padding must be SAME, VALID or EXPLICIT, not {padding!r}")
-    elif strides == (1, 1) or not any(spans):  # the same for any size, which more runtimes take
+    elif strides == (1, 1) or not any(spans):
+        # This padding does not depend on the input's size, and more runtimes accept explicit pads.
         sides = tuple((span // 2, span - span // 2) for span in spans)
     else:
         return settings | {"auto_pad": "SAME_UPPER"}

@@ -1,4 +1,4 @@
-"""The parts of a GraphDef that inference needs, and their values."""
+"""This module declares the parts of a GraphDef that inference needs, and decodes their values."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -29,7 +29,10 @@ DTYPES = {
 
 
 class Attributes(Mapping[str, Any]):
-    """Of one node, as plain values. A list is a tuple, and shapes and tensors stay messages."""
+    """This mapping gives one node's attributes as plain values.
+
+    A list becomes a tuple. Shapes and tensors stay protobuf messages.
+    """
 
     def __init__(self, node: Any) -> None:
         self._values = {text(entry.key): entry.value for entry in node.attr}
@@ -56,12 +59,14 @@ def text(value: bytes) -> str:
 
 def dtype_of(number: int) -> str:
     if number not in DTYPES:
-        raise ModelError(f"it has TensorFlow's type {number}, which is no plain number")
+        raise ModelError(
+            f"it has TensorFlow's type {number}, which is not a supported numeric type"
+        )
     return DTYPES[number]
 
 
 def array(tensor: Any, sketch: Sketch) -> np.ndarray:
-    """Values that are listed one by one may stop early, and the last then fills the rest."""
+    """Decode a TensorProto. If its list of values stops early, the last value fills the rest."""
     dtype = np.dtype(dtype_of(tensor.dtype)).newbyteorder("<")
     size = math.prod(shape := sketch.reserve([d.size for d in tensor.shape.dim]))
     if tensor.content:

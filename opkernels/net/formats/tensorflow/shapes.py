@@ -1,4 +1,4 @@
-"""The rules for TensorFlow's operators that rearrange a tensor, or work out a shape."""
+"""These rules translate the TensorFlow operators that rearrange a tensor or compute a shape."""
 
 import itertools
 from typing import Any
@@ -21,18 +21,18 @@ def _squeeze(s: Sketch, given: Any) -> str:
 
 @RULES.of("ExpandDims")
 def _expand_dims(s: Sketch, _: Any) -> str:
-    return s.add("Unsqueeze", s.x, _numbers(s, 1))
+    return s.add("Unsqueeze", s.x, _constant_ints(s, 1))
 
 
 @RULES.of("Transpose")
 def _transpose(s: Sketch, _: Any) -> str:
-    return s.add("Transpose", s.x, perm=tuple(_numbers(s, 1)))
+    return s.add("Transpose", s.x, perm=tuple(_constant_ints(s, 1)))
 
 
 @RULES.of("Concat", "ConcatV2")
 def _concat(s: Sketch, _: Any) -> str:
     parts, at = (s.inputs[1:], 0) if s.layer.op == "Concat" else (s.inputs[:-1], -1)
-    (axis,) = _numbers(s, at)
+    (axis,) = _constant_ints(s, at)
     return s.add("Concat", *parts, axis=axis)
 
 
@@ -49,7 +49,7 @@ def _unpack(s: Sketch, given: Any) -> list[str]:
 
 @RULES.of("GatherV2")
 def _gather(s: Sketch, given: Any) -> str:
-    (x, indices, _), (axis,) = s.inputs, _numbers(s, 2)
+    (x, indices, _), (axis,) = s.inputs, _constant_ints(s, 2)
     if given.get("batch_dims"):
         raise ModelError("its batch_dims must be 0")
     return s.add("Gather", x, indices, axis=axis)
@@ -58,14 +58,14 @@ def _gather(s: Sketch, given: Any) -> str:
 @RULES.of("Tile")
 def _tile(s: Sketch, _: Any) -> str:
     y = s.x
-    for axis, copies in enumerate(_numbers(s, 1)):
+    for axis, copies in enumerate(_constant_ints(s, 1)):
         y = s.tile(y, axis, copies)
     return y
 
 
 @RULES.of("Fill")
 def _fill(s: Sketch, _: Any) -> str:
-    return s.constant(np.full(s.reserve(_numbers(s, 0)), s.value(s.inputs[1])))
+    return s.constant(np.full(s.reserve(_constant_ints(s, 0)), s.value(s.inputs[1])))
 
 
 @RULES.of("FloorDiv")
@@ -76,14 +76,14 @@ def _floor_div(s: Sketch, _: Any) -> str:
 
 @RULES.of("Split")
 def _split(s: Sketch, given: Any) -> list[str]:
-    (axis,) = _numbers(s, 0)
+    (axis,) = _constant_ints(s, 0)
     return s.split(s.inputs[1], axis, given["num_split"])
 
 
 @RULES.of("SplitV")
 def _split_v(s: Sketch, _: Any) -> list[str]:
-    """The parts after one of size -1 are counted from the end."""
-    sizes, (axis,) = _numbers(s, 1), _numbers(s, 2)
+    """Split by a list of sizes. The parts after a size of -1 are indexed from the end."""
+    sizes, (axis,) = _constant_ints(s, 1), _constant_ints(s, 2)
     if len(sizes) != len(s.layer.outputs):
         raise ModelError(f"it has {len(sizes)} sizes for {len(s.layer.outputs)} parts")
     cuts = [*itertools.accumulate(itertools.takewhile((-1).__ne__, sizes), initial=0)]
@@ -95,14 +95,14 @@ def _split_v(s: Sketch, _: Any) -> list[str]:
 @RULES.of("Slice")
 def _slice(s: Sketch, _: Any) -> str:
     x, starts, sizes = s.inputs
-    whole = s.add("Mul", s.add("Min", sizes, 0), -(2**40))  # a size of -1 takes all that is left
+    whole = s.add("Mul", s.add("Min", sizes, 0), -(2**40))  # A size of -1 means "to the end".
     return s.add("Slice", x, starts, s.add("Add", s.add("Add", starts, sizes), whole))
 
 
 @RULES.of("StridedSlice")
 def _strided_slice(s: Sketch, given: Any) -> str:
-    """Axes after an ellipsis are counted from the end, so the rank is not needed."""
-    begins, ends, steps = (_numbers(s, i) for i in (1, 2, 3))
+    """Translate a StridedSlice without the rank, by counting axes after "..." from the end."""
+    begins, ends, steps = (_constant_ints(s, i) for i in (1, 2, 3))
     places = range(len(begins))
     free_begin, free_end, ellipsis, new, shrunk = (
         {i for i in places if given.get(f"{name}_mask", 0) >> i & 1}
@@ -129,7 +129,7 @@ def _strided_slice(s: Sketch, given: Any) -> str:
 @RULES.of("Pad", "PadV2", "MirrorPad")
 def _pad(s: Sketch, given: Any) -> str:
     if s.layer.op != "MirrorPad" and not s.is_constant(s.inputs[1]):
-        return s.pad(s.x, _flat(s, s.inputs[1]), "constant", *s.inputs[2:])
+        return s.pad(s.x, _onnx_pads(s, s.inputs[1]), "constant", *s.inputs[2:])
     widths = s.value(s.inputs[1])
     if s.layer.op != "MirrorPad":
         return s.pad(s.x, widths, "constant", *s.inputs[2:])
@@ -145,24 +145,27 @@ def _blocks(s: Sketch, given: Any, x: str) -> str:
 
 @RULES.of("SpaceToBatchND", "BatchToSpaceND")
 def _batch_blocks(s: Sketch, _: Any) -> str:
-    """They stand round a dilated convolution. The batch plays the part of the depth."""
-    block, *others = _numbers(s, 1)
+    """Translate the operators that TensorFlow wraps round a dilated convolution.
+
+    They are SpaceToDepth and DepthToSpace with the batch axis in place of the channels.
+    """
+    block, *others = _constant_ints(s, 1)
     if others != [block]:
         raise ModelError(f"its blocks must be square, not {[block, *others]}")
-    widths = _flat(s, s.add("Concat", [[0, 0]], s.inputs[2], [[0, 0]], axis=0))
-    spreads = s.layer.op == "SpaceToBatchND"
-    y = s.add("Transpose", s.pad(s.x, widths) if spreads else s.x, perm=(3, 0, 1, 2))
-    y = s.add("SpaceToDepth" if spreads else "DepthToSpace", y, blocksize=block)
+    widths = _onnx_pads(s, s.add("Concat", [[0, 0]], s.inputs[2], [[0, 0]], axis=0))
+    to_batch = s.layer.op == "SpaceToBatchND"
+    y = s.add("Transpose", s.pad(s.x, widths) if to_batch else s.x, perm=(3, 0, 1, 2))
+    y = s.add("SpaceToDepth" if to_batch else "DepthToSpace", y, blocksize=block)
     y = s.add("Transpose", y, perm=(1, 2, 3, 0))
-    return y if spreads else s.pad(y, s.add("Neg", widths))
+    return y if to_batch else s.pad(y, s.add("Neg", widths))
 
 
-def _flat(s: Sketch, widths: str) -> str:
-    """Pairs of borders, which may be computed from a shape, in ONNX's order."""
+def _onnx_pads(s: Sketch, widths: str) -> str:
+    """Flatten (before, after) pairs into ONNX's order, as nodes: they may depend on a shape."""
     return s.add("Reshape", s.add("Transpose", widths, perm=(1, 0)), [-1])
 
 
-def _numbers(s: Sketch, i: int) -> list[int]:
+def _constant_ints(s: Sketch, i: int) -> list[int]:
     if (values := s.value(s.inputs[i])).dtype.kind != "i":
         raise ModelError(f"its input {s.inputs[i]} must hold integers")
     return list(values.ravel().tolist())

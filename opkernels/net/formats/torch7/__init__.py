@@ -1,4 +1,7 @@
-"""A Torch7 network as a graph. A module's name is its path, such as "2.1.3", counted from 1."""
+"""This package reads a Torch7 network into a graph.
+
+A module is named by its path through the containers, such as "2.1.3", counted from 1.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -9,31 +12,31 @@ import numpy as np
 
 from opkernels._core.errors import ModelError
 from opkernels.net.formats import files
-from opkernels.net.formats.limits import MOST_LAYERS, MOST_NESTING, counted, limited
-from opkernels.net.formats.torch7 import shapes  # noqa: F401  # it adds to RULES
+from opkernels.net.formats.limits import MOST_LAYERS, MOST_NESTING, check_layer_count, check_limit
+from opkernels.net.formats.torch7 import shapes  # noqa: F401  # The import fills RULES.
 from opkernels.net.formats.torch7.layers import CONVOLUTIONS, RULES
 from opkernels.net.formats.torch7.objects import OBJECT, TABLE, Reader, Table
 from opkernels.net.graph import Graph, Input, Node
 
-_Flow = str | tuple[Any, ...]  # between modules: a tensor's name, or a table of flows
+_Flow = str | tuple[Any, ...]  # what modules pass on: a tensor's name, or a table of flows
 _PACKAGES = ("nn", "cudnn", "inn")
 _WRAPPERS = ("DataParallelTable", "DataParallel", "Inception", "Decorator", "DontCast")
-_PASSING = ("Identity", "Copy", "Contiguous", "TotalVariation")
+_PASS_THROUGH = ("Identity", "Copy", "Contiguous", "TotalVariation")
 
 
 def read(path: Path, select: Callable[[Graph], Graph]) -> Graph:
     with files.reading(path):
         content = path.read_bytes()
         if int.from_bytes(content[:4], "little") not in (TABLE, OBJECT):
-            raise files.mistaken(path, files.Format.TORCH7)
-        source = _Unfolding().graph(path.stem, _network(Reader(content).value()))
+            raise files.format_error(path, files.Format.TORCH7)
+        source = _Flattener().graph(path.stem, _network(Reader(content).value()))
     source = select(source)
     with files.reading(path):
         return RULES.translated(source)
 
 
 def _network(saved: Any) -> Table:
-    """A checkpoint is a table, with the network beside its options and its criterion."""
+    """Find the network, which a checkpoint keeps in a table beside its options and criterion."""
     if isinstance(saved, Table) and not saved.kind:
         modules = {k: v for k, v in saved.fields.items() if isinstance(v, Table) and v.kind}
         found = [modules[key] for key in ("model", "net") if key in modules]
@@ -45,14 +48,17 @@ def _network(saved: Any) -> Table:
     return saved
 
 
-class _Unfolding:
-    """Containers only route tensors, so they leave nothing but the names of the other modules."""
+class _Flattener:
+    """A flattener turns nested modules into a list of nodes.
+
+    Most containers only route tensors, so they survive only in the paths that name the nodes.
+    """
 
     def __init__(self) -> None:
         self._nodes: list[Node] = []
-        self._open: list[Table] = []
-        self._met = 0
-        self._poolings: dict[int, str] = {}  # by the id of the module, and of its indices
+        self._ancestors: list[Table] = []
+        self._visited = 0
+        self._poolings: dict[int, str] = {}  # node names, by the id of a module or of its indices
 
     def graph(self, name: str, network: Table) -> Graph:
         ends = _tensors(self._apply(network, "", "input"))
@@ -61,11 +67,14 @@ class _Unfolding:
             Node("Identity", n, (end,), (n,), {}) for n, end in zip(names, ends, strict=True)
         )
         if not names:
-            raise ModelError("its network gives nothing")
+            raise ModelError("its network has no output")
         return Graph(name, {"input": self._input()}, tuple(names), (*self._nodes, *aliases), {})
 
     def _input(self) -> Input:
-        """A file has no shape for it. It is a batch of images, unless a Linear reads it."""
+        """Guess the input's shape, which the file does not store.
+
+        The input is a batch of images, unless a Linear or a 1-D BatchNormalization reads it.
+        """
         shape: tuple[int | None, ...] = (None,) * 4
         for node in (node for node in self._nodes if node.inputs == ("input",)):
             if node.op == "Linear" or node.op == "BatchNormalization":
@@ -79,16 +88,16 @@ class _Unfolding:
 
     def _apply(self, module: Any, path: str, flow: _Flow) -> _Flow:
         if not (isinstance(module, Table) and module.kind):
-            raise ModelError(f"its module {path} is no module")
-        if module in self._open:
+            raise ModelError(f"its entry {path} is not a module")
+        if module in self._ancestors:
             raise ModelError(f"its modules form a cycle: {module.kind} {path} contains itself")
-        self._met += 1
-        counted(self._met)
-        self._open.append(module)
-        limited("its nesting reaches a depth of", len(self._open), MOST_NESTING)
+        self._visited += 1
+        check_layer_count(self._visited)
+        self._ancestors.append(module)
+        check_limit("its nesting reaches a depth of", len(self._ancestors), MOST_NESTING)
         package, _, kind = module.kind.partition(".")
         result = self._route(kind if package in _PACKAGES else module.kind, module, path, flow)
-        self._open.pop()
+        self._ancestors.pop()
         return result
 
     def _route(self, kind: str, module: Table, path: str, flow: _Flow) -> _Flow:
@@ -112,7 +121,7 @@ class _Unfolding:
             return flow[fields["index"] - (fields["index"] > 0)]
         if kind == "FlattenTable":
             return _tensors(flow)
-        if kind in _PASSING:
+        if kind in _PASS_THROUGH:
             return self._add("Identity", name, flow, {}) if isinstance(flow, str) else flow
         if kind == "SpatialMaxPooling":
             self._poolings |= {id(key): name for key in (module, fields.get("indices", module))}
@@ -124,7 +133,7 @@ class _Unfolding:
         return self._add(kind, name, flow, {**fields, "class": module.kind})
 
     def _add(self, kind: str, name: str, flow: _Flow, fields: dict[Any, Any]) -> str:
-        self._met += len(inputs := _tensors(flow)) // 8
+        self._visited += len(inputs := _tensors(flow)) // 8
         self._nodes.append(Node(kind, name, inputs, (name,), fields))
         return name
 
@@ -136,5 +145,5 @@ def _tensors(flow: _Flow) -> tuple[str, ...]:
             yield from walk(item)
 
     met = list(itertools.islice(walk(flow), MOST_LAYERS + 1))
-    limited("the items of one of its tables number", len(met), MOST_LAYERS)
+    check_limit("the number of items in one of its tables reaches", len(met), MOST_LAYERS)
     return tuple(item for item in met if isinstance(item, str))

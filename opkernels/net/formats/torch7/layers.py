@@ -1,4 +1,4 @@
-"""The rules for Torch7's modules that compute. They go by the names of the modules' fields."""
+"""These rules translate the Torch7 modules that compute. Each gets the module's fields as `m`."""
 
 import functools
 import math
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opkernels._core.errors import ModelError
-from opkernels.net.formats.limits import window
+from opkernels.net.formats.limits import checked_window
 from opkernels.net.formats.sketch import Rules, Sketch
 
 CONVOLUTIONS = ("SpatialConvolution", "SpatialConvolutionMM", "SpatialDilatedConvolution")
@@ -29,7 +29,7 @@ def _convolution(s: Sketch, m: Any) -> str:
     op, sizes = "Conv", (m["nOutputPlane"], m["nInputPlane"] // groups)
     if s.layer.op == "SpatialFullConvolution":
         op, sizes = "ConvTranspose", (m["nInputPlane"], m["nOutputPlane"] // groups)
-        settings["output_padding"] = window((m.get("adjH", 0), m.get("adjW", 0)))
+        settings["output_padding"] = checked_window((m.get("adjH", 0), m.get("adjW", 0)))
     weight = _weights(s, m, "weight", (*sizes, *settings["kernel_shape"]))
     return s.add(op, s.x, weight, *_bias(s, m, m["nOutputPlane"]), group=groups, **settings)
 
@@ -45,7 +45,7 @@ def _batch_norm(s: Sketch, m: Any) -> str:
     mean, epsilon = _weights(s, m, "running_mean"), float(m["eps"])
     if "running_var" in m:
         variance = _weights(s, m, "running_var", mean.shape)
-    else:  # despite its name, this is 1 / √(variance + ε)
+    else:  # Despite its name, running_std is 1 / √(variance + ε).
         variance, epsilon = _weights(s, m, "running_std", mean.shape) ** -2.0, 0.0
     scale = _weights(s, m, "weight", mean.shape) if _has(m, "weight") else np.ones(mean.shape)
     (shift,) = _bias(s, m, mean.size) or [np.zeros(mean.shape)]
@@ -54,7 +54,7 @@ def _batch_norm(s: Sketch, m: Any) -> str:
 
 @RULES.of("InstanceNormalization")
 def _instance_norm(s: Sketch, m: Any) -> str:
-    """That of the style-transfer networks."""
+    """Translate the instance normalisation that the style-transfer networks define."""
     scale, shift = (s.per_channel(_weights(s, m, key), s.x) for key in ("weight", "bias"))
     return s.add("Add", s.add("Mul", s.standardised(s.x, [2, 3], float(m["eps"])), scale), shift)
 
@@ -86,7 +86,7 @@ def _lrn(s: Sketch, m: Any) -> str:
 @RULES.of("SoftMax", "LogSoftMax", "SpatialSoftMax", "SpatialLogSoftMax")
 def _softmax(s: Sketch, m: Any) -> str:
     op = "LogSoftmax" if "Log" in s.layer.op else "Softmax"
-    if s.rank(s.x) > 2 and "INSTANCE" in str(m.get("mode")):  # cudnn's takes the whole of an image
+    if s.rank(s.x) > 2 and "INSTANCE" in str(m.get("mode")):  # This cudnn mode spans a whole image.
         return s.add("Reshape", s.add(op, s.add("Flatten", s.x), axis=1), s.add("Shape", s.x))
     return s.add(op, s.x, axis=min(s.rank(s.x) - 1, 1))
 
@@ -125,7 +125,10 @@ def _clamp(s: Sketch, m: Any) -> str:
 
 @RULES.of("Threshold")
 def _threshold(s: Sketch, m: Any) -> str:
-    """Old classifiers have (0, 1e-6) or the default (1e-6, 0) for a ReLU, and get one."""
+    """Translate a Threshold as a maximum, which needs its threshold and its value to be equal.
+
+    They may differ by 1e-6, since old classifiers write ReLU as (0, 1e-6) or the default (1e-6, 0).
+    """
     threshold, value = float(m["threshold"]), float(m["val"])
     if abs(threshold - value) > 1e-6:
         raise ModelError(f"its threshold and its value must be equal, not {threshold} and {value}")
@@ -150,7 +153,7 @@ def _with_weights(s: Sketch, m: Any) -> str:
 
 @RULES.of("Dropout", "SpatialDropout")
 def _dropout(s: Sketch, m: Any) -> str:
-    """Only the second version of Dropout does its scaling while it trains."""
+    """Scale by 1 - p, except for version 2 of Dropout, which scales during training instead."""
     return s.x if m.get("v2") or not m["p"] else s.add("Mul", s.x, 1 - float(m["p"]))
 
 
@@ -160,7 +163,7 @@ def _table(s: Sketch, _: Any) -> str:
 
 
 def _rounds_up(m: Any) -> int:
-    """The package inn follows Caffe."""
+    """Return a pooling's `ceil_mode`. The package inn always rounds up, as Caffe does."""
     return int(bool(m.get("ceil_mode")) or m["class"].startswith("inn."))
 
 
@@ -169,7 +172,7 @@ def _has(m: Any, key: str) -> bool:
 
 
 def _weights(s: Sketch, m: Any, key: str, shape: Any = None) -> np.ndarray:
-    """A copy, so that the graph does not keep the file."""
+    """Return a float32 copy of a field, so that the graph does not keep the file's bytes alive."""
     if not _has(m, key):
         raise ModelError(f"it has no {key}")
     if shape is not None and m[key].size != math.prod(shape):
@@ -184,8 +187,8 @@ def _bias(s: Sketch, m: Any, size: int) -> list[np.ndarray]:
 
 def _window(m: Any) -> dict[str, Any]:
     def sides(stem: str, default: int) -> tuple[int, ...]:
-        return window(m.get(stem + axis, default) for axis in "HW")
+        return checked_window(m.get(stem + axis, default) for axis in "HW")
 
-    settings = {"kernel_shape": window((m["kH"], m["kW"])), "strides": sides("d", 1)}
+    settings = {"kernel_shape": checked_window((m["kH"], m["kW"])), "strides": sides("d", 1)}
     settings |= {"dilations": sides("dilation", 1)} if "dilationH" in m else {}
     return settings | {"pads": sides("pad", m.get("padding", 0)) * 2}

@@ -1,7 +1,7 @@
-"""What torch.save wrote, as plain data. A function's bytecode is passed over, never run.
+"""Decode what Torch7's torch.save wrote into plain data. Bytecode is skipped, and never run.
 
-Each value starts with its type. Tables, objects and functions go on with a number, and a number
-that has come before refers to that one. Integers are little-endian, and a long has 8 bytes.
+Each value starts with its type code. A table, object or closure then has an index, and a repeated
+index refers to the earlier value. Integers are little-endian, and a long has 8 bytes.
 """
 
 import dataclasses
@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from opkernels._core.errors import ModelError
-from opkernels.net.formats.limits import MOST_AXES, limited
+from opkernels.net.formats.limits import MOST_AXES, check_limit
 
 NIL, NUMBER, STRING, TABLE, OBJECT, BOOLEAN, FUNCTION, OLD_CLOSURE, CLOSURE = range(9)
-MOST_DEPTH = 320  # a container takes three: itself, its fields and its modules
+MOST_DEPTH = 320  # A container takes three levels: itself, its fields and its modules.
 _DTYPES = {
     "Byte": "u1", "Char": "i1", "Short": "<i2", "Int": "<i4", "Long": "<i8", "Half": "<f2",
     "Float": "<f4", "Double": "<f8",
@@ -24,7 +24,7 @@ _DTYPES = {
 
 @dataclasses.dataclass(eq=False, repr=False)
 class Table:
-    """Lua's, or an object of the class `kind`."""
+    """A table is a plain Lua table or, if `kind` is set, an object of that class."""
 
     kind: str = ""
     fields: dict[Any, Any] = dataclasses.field(default_factory=dict)
@@ -33,20 +33,23 @@ class Table:
         return self.kind or "a table"
 
     def items(self) -> list[Any]:
-        """Those under 1, 2, 3 and so on."""
+        """Return the table's array part: the values under the keys 1, 2, 3 and so on."""
         count = next(i for i in range(len(self.fields) + 1) if i + 1 not in self.fields)
         return [self.fields[i + 1] for i in range(count)]
 
 
 class Reader:
-    """Tensors are views of the file's bytes, so gradients and buffers cost nothing."""
+    """A reader decodes a file's values in order.
+
+    Tensors are views of the file's bytes, so unused gradients and buffers are never copied.
+    """
 
     def __init__(self, content: bytes) -> None:
         self._content, self._at = content, 0
         self._seen: dict[object, Any] = {}
 
     def value(self, depth: int = 0) -> Any:
-        limited("its nesting reaches a depth of", depth, MOST_DEPTH)
+        check_limit("its nesting reaches a depth of", depth, MOST_DEPTH)
         if (kind := self._number("<i")) == NIL:
             return None
         if kind == NUMBER:
@@ -56,7 +59,7 @@ class Reader:
         if kind == BOOLEAN:
             return self._number("<i") != 0
         if not NIL <= kind <= CLOSURE:
-            raise ModelError(f"it is damaged: byte {self._at - 4} starts no Torch7 value")
+            raise ModelError(f"it is damaged: no Torch7 value starts at byte {self._at - 4}")
         if (index := object() if kind == FUNCTION else self._number("<i")) in self._seen:
             return self._seen[index]
         table = self._seen[index] = Table()
@@ -79,13 +82,13 @@ class Reader:
             dtype = np.dtype(_DTYPES[kind[6:-7].removeprefix("Cuda") or "Float"])
             return np.frombuffer(self._bytes(self._number("<q") * dtype.itemsize), dtype)
         if kind == "nn.DataParallelTable" and version in ("V 2", "V 3"):
-            self.value(depth + 1)  # the numbers of its GPUs
+            self.value(depth + 1)  # Skip its list of GPU ids.
         if isinstance(state := self.value(depth + 1), Table):
             table.fields = state.fields
         return table
 
     def _tensor(self, depth: int) -> np.ndarray:
-        rank = limited("a tensor's axes number", self._number("<i"), 4 * MOST_AXES)
+        rank = check_limit("a tensor's rank is", self._number("<i"), 4 * MOST_AXES)
         sizes, steps = (np.frombuffer(self._bytes(8 * rank), "<i8").tolist() for _ in range(2))
         start, storage = self._number("<q") - 1, self.value(depth + 1)
         if not sizes or storage is None or 0 in sizes:
@@ -111,7 +114,7 @@ class Reader:
     def _bytes(self, count: int) -> memoryview:
         if not 0 <= count <= len(self._content) - self._at:
             raise ModelError(
-                f"it is cut short or damaged: it has no {count:,} bytes at {self._at:,}"
+                f"it is cut short or damaged: {count:,} bytes cannot be read at byte {self._at:,}"
             )
         self._at += count
         return memoryview(self._content)[self._at - count : self._at]

@@ -1,4 +1,4 @@
-"""The rules for Torch7's modules that rearrange a tensor. Their dimensions count from 1."""
+"""These rules translate the Torch7 modules that rearrange a tensor. Dimensions count from 1."""
 
 import functools
 from typing import Any
@@ -20,25 +20,28 @@ def _concat(s: Sketch, m: Any) -> str:
 
 @RULES.of("DepthConcat")
 def _depth_concat(s: Sketch, m: Any) -> str:
-    """Smaller parts are centred among zeros."""
+    """Concatenate the inputs, after centring the smaller ones in zero padding."""
     axis, shapes = _axis(s, m["dimension"]), [s.add("Shape", x) for x in s.inputs]
     largest, parts = functools.reduce(functools.partial(s.add, "Max"), shapes), []
     others = [int(i != axis) for i in range(s.rank(s.x))]
     for x, shape in zip(s.inputs, shapes, strict=True):
-        lack = s.add("Mul", s.add("Sub", largest, shape), others)
-        before = s.add("Div", lack, 2)
-        parts.append(s.pad(x, s.add("Concat", before, s.add("Sub", lack, before), axis=0)))
+        shortfall = s.add("Mul", s.add("Sub", largest, shape), others)
+        before = s.add("Div", shortfall, 2)
+        parts.append(s.pad(x, s.add("Concat", before, s.add("Sub", shortfall, before), axis=0)))
     return s.add("Concat", *parts, axis=axis)
 
 
 @RULES.of("View", "Reshape")
 def _view(s: Sketch, m: Any) -> str:
-    """The sizes are those of one sample, unless they take in the batch."""
+    """Reshape to the module's sizes, which describe one sample unless they include the batch."""
     sizes = [int(size) for size in m["size"][: MOST_AXES + 1]]
-    unaware = s.layer.op == "View" and "numInputDims" not in m
-    if m.get("batchMode") is False or (unaware and -1 in sizes and sizes[1:] and sizes[0] != 1):
+    batch_unaware = s.layer.op == "View" and "numInputDims" not in m
+    if m.get("batchMode") is False or (
+        batch_unaware and -1 in sizes and sizes[1:] and sizes[0] != 1
+    ):
         return s.add("Reshape", s.x, sizes)
-    if unaware and sizes[0] == 1 and (len(sizes) == 2 or -1 in sizes):  # it was written for one
+    if batch_unaware and sizes[0] == 1 and (len(sizes) == 2 or -1 in sizes):
+        # The leading 1 is a hard-coded batch size.
         del sizes[0]
     return s.add("Reshape", s.x, [0 if -1 in sizes else -1, *sizes])
 
@@ -61,7 +64,10 @@ def _narrow(s: Sketch, m: Any) -> str:
 
 @RULES.of("Padding")
 def _padding(s: Sketch, m: Any) -> str:
-    """`pad` values before the `index`th item, or if it is positive, after the `index`th last."""
+    """Insert abs(`pad`) values along one axis.
+
+    They go before item number `index`, or if `pad` is positive, after that item from the end.
+    """
     axis, count = _axis(s, m["dim"], m.get("nInputDim")), int(m["pad"])
     widths, inset = np.zeros((s.rank(s.x), 2), int), int(m.get("index", 1)) - 1
     widths[axis, int(count > 0)], value = abs(count), float(m.get("value", 0))
@@ -99,6 +105,6 @@ def _upsampling(s: Sketch, m: Any) -> str:
 
 
 def _axis(s: Sketch, dimension: Any, sample_rank: Any = None) -> int:
-    """A module that knows the rank of one sample counts past the batch."""
+    """Convert a Torch7 dimension to an axis. With `sample_rank`, dimensions skip the batch axis."""
     rank = s.rank(s.x)
     return axis_of(int(dimension) - (dimension > 0 and sample_rank in (None, rank)), rank)
