@@ -1,5 +1,5 @@
-// Copies between two arrays of one shape with any strides. One work-item moves one word.
-// The host defines WORD, a type, and AXES. Strides count words, and may be negative.
+// This kernel copies between two strided views of the same shape. Each work-item copies one word.
+// The host defines the type WORD and the rank AXES. Strides are in words, and may be negative.
 
 typedef long Index;
 #from opkernels._backends.opencl.arguments import CopyAxis

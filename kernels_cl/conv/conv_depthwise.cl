@@ -1,15 +1,17 @@
-// Depthwise convolution in NHWC, with a vector's lanes along the channels.
+// This kernel is a depthwise convolution in NHWC, vectorised along the channels.
 //
-// Tiling: a tile is COLUMNS pixels of one vector. On a GPU an item takes one tile, and its
-// neighbours the next channels. On a CPU it takes a whole row of the result. Where TAPS and STRIDE
-// are known, each input is loaded once for all the windows that hold it.
+// Tiling: a tile is COLUMNS pixels of a row by one vector of channels. On a GPU a work-item
+// computes one tile, and its neighbours take the next channels. On a CPU it computes a whole output
+// row. Where TAPS and STRIDE are fixed, each input is loaded once for all of the tile's windows.
 //
-// Contract: the host defines those, with TAPS 0 for any window. `weights` is (taps, channels). On a
-// GPU the channels are whole vectors. On a CPU there is at least one, and the last overlaps.
+// Contract: the host defines COLUMNS, TAPS and STRIDE, with TAPS 0 to take any window. `weights` is
+// (taps, channels). On a GPU the channel count is a multiple of WIDTH. On a CPU it is at least
+// WIDTH, and the last vector may overlap the one before it.
 #include "conv/conv.clh"
 
-// The inputs `x` pixels along from `at`, which is in column `x0` of a row that may not exist.
-INLINE Floats padded(const Layer* layer, bool row, long at, int x0, long x) {
+// Loads the inputs `x` pixels to the right of `at`, which is in column `x0`, or zeros for padding.
+// `row` says whether the row is inside the image.
+INLINE Floats load_padded(const Layer* layer, bool row, long at, int x0, long x) {
   const bool present = (ulong)(x0 + x) < layer->conv.x.size;
   if (GPU || !TAPS)
     return row && present ? inputs(layer, at + x * layer->source.column) : (Floats)0.0f;
@@ -20,24 +22,24 @@ INLINE Floats padded(const Layer* layer, bool row, long at, int x0, long x) {
 
 INLINE void convolve(const Layer* layer, long image, int y, int left, int channel) {
   const Conv conv = layer->conv;
-  const Images source = layer->source;
+  const Strides source = layer->source;
   const int y0 = y * conv.y.stride - conv.y.before, x0 = left * conv.x.stride - conv.x.before;
-  const long corner = place(source, image, channel, y0, x0);
+  const long corner = offset_of(source, image, channel, y0, x0);
   global const float* weights = layer->weights + channel;
   Totals totals[COLUMNS];
-  Floats sums[COLUMNS];
-  EACH(i, COLUMNS) totals[i] = READ(TOTAL, layer->bias + channel), sums[i] = 0.0f;
+  Floats acc[COLUMNS];
+  EACH(i, COLUMNS) totals[i] = READ(TOTAL, layer->bias + channel), acc[i] = 0.0f;
 
 #if TAPS
-  LINES(r, TAPS) {
+  GPU_UNROLL(r, TAPS) {
     const bool row = inside(conv.y, y0 + r);
     if (!GPU && !row) continue;
     Floats taps[TAPS];
     EACH(s, TAPS) taps[s] = READ(float, weights + (r * TAPS + s) * source.column);
     EACH(x, (COLUMNS - 1) * STRIDE + TAPS) {
-      const Floats values = padded(layer, row, corner + r * source.row, x0, x);
+      const Floats values = load_padded(layer, row, corner + r * source.row, x0, x);
       EACH(i, COLUMNS)
-        if (x >= i * STRIDE && x < i * STRIDE + TAPS) sums[i] += values * taps[x - i * STRIDE];
+        if (x >= i * STRIDE && x < i * STRIDE + TAPS) acc[i] += values * taps[x - i * STRIDE];
     }
   }
 #else
@@ -48,10 +50,10 @@ INLINE void convolve(const Layer* layer, long image, int y, int left, int channe
       const Floats tap = READ(float, weights + ((long)r * conv.x.taps + s) * source.column);
       EACH(i, COLUMNS) {
         const long x = (long)i * conv.x.stride + s * conv.x.dilation;
-        sums[i] += padded(layer, true, corner + r * conv.y.dilation * source.row, x0, x) * tap;
+        acc[i] += load_padded(layer, true, corner + r * conv.y.dilation * source.row, x0, x) * tap;
       }
       if (++pending % CHUNK == 0)
-        EACH(i, COLUMNS) totals[i] += AS_TOTALS(sums[i]), sums[i] = 0.0f;
+        EACH(i, COLUMNS) totals[i] += AS_TOTALS(acc[i]), acc[i] = 0.0f;
     }
   }
 #endif
@@ -59,8 +61,8 @@ INLINE void convolve(const Layer* layer, long image, int y, int left, int channe
   const Floats factor = READ(float, layer->factor + channel);
   EACH(i, COLUMNS)
     if (i < conv.x.out - left)
-      finish(layer, totals[i] + AS_TOTALS(sums[i]), factor,
-             place(layer->result, image, channel, y, left + i), 1, WIDTH);
+      epilogue(layer, totals[i] + AS_TOTALS(acc[i]), factor,
+               offset_of(layer->result, image, channel, y, left + i), 1, WIDTH);
 }
 
 kernel void conv_depthwise(OPERANDS, CONSTANTS) {

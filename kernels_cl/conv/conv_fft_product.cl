@@ -1,13 +1,13 @@
-// The spectra of a convolution's results: for each frequency, a small complex matrix product.
+// This kernel computes a convolution's output spectra, as a small complex GEMM for each frequency.
 //
-// Tiling: an item sums one cell of TILES tiles by OUTS output channels, over a group's terms. It
-// takes RUN cells of a band, and its neighbours the others.
+// Tiling: a work-item accumulates one cell for TILES tiles by OUTS output channels, over a group's
+// terms (see conv_fft.cl). It does so for RUN cells of a band, and its neighbours take the others.
 //
-// Contract: the host defines those. The spectra of `inputs` are (tiles, groups, terms), those of
-// `filters` (groups, outs, terms), and those of `outputs` (tiles, groups, outs).
+// Contract: the host defines TILES, OUTS and RUN. The spectra are ordered (tiles, groups, terms) in
+// `inputs`, (groups, outs, terms) in `filters`, and (tiles, groups, outs) in `outputs`.
 #include "conv/spectra.clh"
 
-#define CHUNK 128  // terms in a running sum
+#define CHUNK 128  // An accumulator takes this many terms, and is then added to its total.
 
 #from opkernels.conv_fft.opencl.launcher import Sizes
 
@@ -22,40 +22,40 @@ kernel void conv_fft_product(global Cell* outputs, long outputs_at, global const
   const long all_tiles = (long)sizes.tiles * sizes.groups,
              all_outs = (long)sizes.groups * sizes.outs;
 
-  ROLLED for (int turn = 0; turn < RUN; ++turn) {
-    const uint cell = band * BAND + first * RUN + turn;
+  ROLLED for (int step = 0; step < RUN; ++step) {
+    const uint cell = band * BAND + first * RUN + step;
     global const Cell *xs[TILES], *ws[OUTS];
     EACH(i, TILES) {
-      const long own = (long)min(tile + i, sizes.tiles - 1) * sizes.groups + group;
-      xs[i] = inputs + spectral(cell, own * sizes.terms, all_tiles * sizes.terms);
+      const long row = (long)min(tile + i, sizes.tiles - 1) * sizes.groups + group;
+      xs[i] = inputs + cell_index(cell, row * sizes.terms, all_tiles * sizes.terms);
     }
     EACH(j, OUTS) {
-      const long own = (long)group * sizes.outs + min(out + j, sizes.outs - 1);
-      ws[j] = filters + spectral(cell, own * sizes.terms, all_outs * sizes.terms);
+      const long row = (long)group * sizes.outs + min(out + j, sizes.outs - 1);
+      ws[j] = filters + cell_index(cell, row * sizes.terms, all_outs * sizes.terms);
     }
 
-    Cell totals[TILES][OUTS], sums[TILES][OUTS];
+    Cell totals[TILES][OUTS], acc[TILES][OUTS];
     EACH(i, TILES)
       EACH(j, OUTS) totals[i][j].re = totals[i][j].im = 0.0f;
     for (uint begin = 0; begin < sizes.terms; begin += CHUNK) {
       EACH(i, TILES)
-        EACH(j, OUTS) sums[i][j].re = sums[i][j].im = 0.0f;
+        EACH(j, OUTS) acc[i][j].re = acc[i][j].im = 0.0f;
       const long end = min(begin + CHUNK, sizes.terms);
       _Pragma("unroll 2") for (long term = begin; term < end; ++term) {
         EACH(j, OUTS)
           EACH(i, TILES) {
             const Cell x = xs[i][term * BAND], w = ws[j][term * BAND];
-            sums[i][j].re += x.re * w.re, sums[i][j].im += x.re * w.im;
-            sums[i][j].re -= x.im * w.im, sums[i][j].im += x.im * w.re;
+            acc[i][j].re += x.re * w.re, acc[i][j].im += x.re * w.im;
+            acc[i][j].re -= x.im * w.im, acc[i][j].im += x.im * w.re;
           }
       }
       EACH(i, TILES)
-        EACH(j, OUTS) totals[i][j].re += sums[i][j].re, totals[i][j].im += sums[i][j].im;
+        EACH(j, OUTS) totals[i][j].re += acc[i][j].re, totals[i][j].im += acc[i][j].im;
     }
     EACH(i, TILES)
       EACH(j, OUTS)
         if (tile + i < sizes.tiles && out + j < sizes.outs)
-          outputs[spectral(cell, ((long)(tile + i) * sizes.groups + group) * sizes.outs + out + j,
-                           all_tiles * sizes.outs)] = totals[i][j];
+          outputs[cell_index(cell, ((long)(tile + i) * sizes.groups + group) * sizes.outs + out + j,
+                             all_tiles * sizes.outs)] = totals[i][j];
   }
 }

@@ -1,37 +1,39 @@
-// Winograd convolution for CPU drivers, in one launch: explicit vectors, and no barriers.
+// This kernel is a fused Winograd convolution for CPU drivers, with explicit vectors and no
+// barriers.
 //
-// Tiling: a work-group is one item, and computes a block of tiles by a block of panels of output
-// channels. It transforms a SLAB of input channels into local memory, multiplies each point by its
-// weights, and transforms the sums back. Where a block has room for all the slabs, it finishes one
-// panel after another. Otherwise it holds one slab, and the sums of all its panels.
+// Tiling: a work-group is one work-item, and computes a block of tiles by a block of panels of
+// output channels. It transforms a slab of SLAB input channels into local memory, runs a GEMM for
+// each point of the transformed tile, and transforms the totals back. If local memory holds all the
+// slabs, it finishes one panel after another. Otherwise it holds one slab and every panel's totals.
 //
-// Contract: `transformed` is (groups, panels, slabs, POINTS, the slab's channels, PANEL), and the
-// constants have each group filled up to whole panels. A block's tiles are whole thirds of ROWS.
-// With `direct`, every output is summed directly.
+// Contract: `transformed` is (groups, panels, slabs, POINTS, the slab's channels, PANEL), and
+// `bias` and `factor` have each group padded to whole panels. A block's tile count is a multiple of
+// ROWS / 3. If `direct` is set, every output is recomputed by direct convolution.
 #include "gemm/product.clh"
 #include "conv/winograd.clh"
 
 #define SLAB 64
 
-// `staged` is (vectors, POINTS, tiles) and `kept` is (panels, POINTS, tiles, VECTORS).
+// `staged` is (vectors, POINTS, tiles) and `block_totals` is (panels, POINTS, tiles, VECTORS).
 #from opkernels.conv_winograd.opencl.cpu_schedule import Block
 
-// Transforms one vector of channels, of which `count` exist. Its points lie `pitch` apart.
+// Applies the input transform to one vector of a tile's channels, of which `count` are valid.
+// It stores the points `pitch` vectors apart.
 INLINE void forward(const Layer* layer, Tile tile, int channel, int count, local Floats* points,
                     long pitch) {
   const Conv conv = layer->conv;
-  const Images source = layer->source;
+  const Strides source = layer->source;
   const int top = tile.top - conv.y.before, left = tile.left - conv.x.before;
-  long at = place(source, tile.image, channel, top, left);
+  long at = offset_of(source, tile.image, channel, top, left);
   Floats halfway[POINT_ROWS][POINT_COLUMNS], column[POINT_ROWS];
-  LINES(x, POINT_COLUMNS) {
+  GPU_UNROLL(x, POINT_COLUMNS) {
     if (source.channel == 1 && count >= WIDTH) {
       const uint rows = inside(conv.x, left + x) ? conv.y.size : 0;
       EACH(y, POINT_ROWS)
         column[y] = (uint)(top + y) < rows ? inputs(layer, at + y * source.row) : (Floats)0.0f;
     } else {
       Floats gathered[POINT_ROWS];
-      LINES(y, POINT_ROWS) {
+      GPU_UNROLL(y, POINT_ROWS) {
         gathered[y] = 0.0f;
         if (inside(conv.x, left + x) && inside(conv.y, top + y))
           gathered[y] = gather(layer, at + y * source.row, source.channel, lane_numbers() < count);
@@ -41,56 +43,61 @@ INLINE void forward(const Layer* layer, Tile tile, int channel, int count, local
     FORWARD_LINE(halfway[i][x], B_DOWN, column, POINT_ROWS)
     at += source.column;
   }
-  LINES(y, POINT_ROWS) {
+  GPU_UNROLL(y, POINT_ROWS) {
     FORWARD_LINE(points[i * pitch], B_ACROSS, halfway[y], POINT_COLUMNS)
     points += POINT_COLUMNS * pitch;
   }
 }
 
-INLINE void inverse(const Layer* layer, Tile tile, int channel, long own, int count, bool direct,
-                    local const Floats* points, long pitch) {
-  Floats halfway[TILE_ROWS][POINT_COLUMNS], column[POINT_ROWS], row[TILE_COLUMNS], spoilt = 0.0f;
-  LINES(x, POINT_COLUMNS) {
+// Applies the output transform and the epilogue to one vector of a tile's channels. If any output
+// is NaN or Inf, `nonfinite` becomes NaN and the tile is repaired.
+INLINE void inverse(const Layer* layer, Tile tile, int channel, long bias_at, int count,
+                    bool direct, local const Floats* points, long pitch) {
+  Floats halfway[TILE_ROWS][POINT_COLUMNS], column[POINT_ROWS], row[TILE_COLUMNS], nonfinite = 0.0f;
+  GPU_UNROLL(x, POINT_COLUMNS) {
     EACH(y, POINT_ROWS) column[y] = points[y * POINT_COLUMNS * pitch];
     INVERSE_LINE(halfway[i][x], A_DOWN, column, TILE_ROWS, POINT_ROWS)
     points += pitch;
   }
-  const Images result = layer->result;
-  const Floats bias = READ(float, layer->bias + own), factor = READ(float, layer->factor + own);
+  const Strides result = layer->result;
+  const Floats bias = READ(float, layer->bias + bias_at),
+               factor = READ(float, layer->factor + bias_at);
   const int columns = min(layer->conv.x.out - tile.left, TILE_COLUMNS);
-  long at = place(result, tile.image, channel, tile.top, tile.left);
-  LINES(y, min(layer->conv.y.out - tile.top, TILE_ROWS)) {
+  long at = offset_of(result, tile.image, channel, tile.top, tile.left);
+  GPU_UNROLL(y, min(layer->conv.y.out - tile.top, TILE_ROWS)) {
     INVERSE_LINE(row[i], A_ACROSS, halfway[y], TILE_COLUMNS, POINT_COLUMNS)
     Floats sum = 0.0f;
     EACH(x, TILE_COLUMNS) sum += row[x];
-    spoilt += sum * 0.0f;
-    LINES(x, columns)
-      finish(layer, row[x] + bias, factor, at + x * result.column, result.channel, count);
+    nonfinite += sum * 0.0f;
+    GPU_UNROLL(x, columns)
+      epilogue(layer, row[x] + bias, factor, at + x * result.column, result.channel, count);
     at += result.row;
   }
-  if (direct || any(spoilt != 0.0f)) repair(layer, tile, channel, own, min(count, WIDTH));
+  if (direct || any(nonfinite != 0.0f)) repair(layer, tile, channel, bias_at, min(count, WIDTH));
 }
 
-// For one point of `rows` tiles, and one slab.
+// Adds one slab's products to the totals of one point of `rows` tiles. The `first` slab sets them.
 INLINE void multiply(int rows, local const Floats* staged, long pitch, global const Floats* weights,
-                     int depth, bool first, local Floats* totals, Ahead* ahead) {
-  Floats sums[ROWS][VECTORS];
+                     int depth, bool first, local Floats* totals, Prefetcher* prefetcher) {
+  Floats acc[ROWS][VECTORS];
   EACH(row, ROWS)
-    EACH(v, VECTORS) sums[row][v] = 0.0f;
+    EACH(v, VECTORS) acc[row][v] = 0.0f;
   for (; depth > 0; depth -= WIDTH, staged += pitch, weights += WIDTH * VECTORS)
-    accumulate(sums, rows, (local const float*)staged, WIDTH, 1, weights, min(depth, WIDTH), ahead);
+    accumulate(acc, rows, (local const float*)staged, WIDTH, 1, weights, min(depth, WIDTH),
+               prefetcher);
   if (!first)
     EACH(row, ROWS)
       EACH(v, VECTORS)
-        if (row < rows) sums[row][v] += totals[row * VECTORS + v];
+        if (row < rows) acc[row][v] += totals[row * VECTORS + v];
   EACH(row, ROWS)
     EACH(v, VECTORS)
-      if (row < rows) totals[row * VECTORS + v] = sums[row][v];
+      if (row < rows) totals[row * VECTORS + v] = acc[row][v];
 }
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1))) void conv_winograd_cpu(
     OPERANDS, CONSTANTS, global const Floats* transformed, Block block, uint direct,
-    local Floats* restrict staged, local Floats* restrict kept, local Tile* restrict tiles) {
+    local Floats* restrict staged, local Floats* restrict block_totals,
+    local Tile* restrict tiles) {
   const Layer layer = LAYER;
   const uint all_tiles =
       conv.batch * PARTS(conv.y.out, TILE_ROWS) * PARTS(conv.x.out, TILE_COLUMNS);
@@ -100,39 +107,40 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void conv_winograd_cpu(
   TAKE(first_panel, group, (panels + block.panels - 1) / block.panels);
   first_tile *= block.tiles, first_panel *= block.panels;
   const int count = min(all_tiles - first_tile, (long)block.tiles),
-            filled = (count + ROWS / 3 - 1) / (ROWS / 3) * (ROWS / 3);
+            padded_count = (count + ROWS / 3 - 1) / (ROWS / 3) * (ROWS / 3);
   const int end_panel = min(first_panel + block.panels, (long)panels),
-            together = block.all_slabs ? 1 : block.panels;
-  for (int t = 0; t < filled; ++t) tiles[t] = tile_at(conv, first_tile + min(t, count - 1));
+            live_panels = block.all_slabs ? 1 : block.panels;
+  for (int t = 0; t < padded_count; ++t) tiles[t] = tile_at(conv, first_tile + min(t, count - 1));
   const long pitch = block.tiles;
-  Ahead ahead = {0, ahead_step(count)};
+  Prefetcher prefetcher = {0, prefetch_step(count)};
 
-  for (int start = first_panel; start < end_panel; start += together)
+  for (int start = first_panel; start < end_panel; start += live_panels)
     for (int done = 0; done < conv.group_in; done += SLAB) {
       const int depth = min(conv.group_in - done, SLAB);
       local Floats* slab = staged + (block.all_slabs ? done / WIDTH * POINTS * pitch : 0);
       if (start == first_panel)
-        for (int t = 0; t < filled; ++t)
+        for (int t = 0; t < padded_count; ++t)
           for (int c = 0; c < depth; c += WIDTH)
             forward(&layer, tiles[t], group * conv.group_in + done + c, depth - c,
                     slab + c / WIDTH * POINTS * pitch + t, pitch);
 
-      for (int panel = start; panel < min(start + together, end_panel); ++panel) {
+      for (int panel = start; panel < min(start + live_panels, end_panel); ++panel) {
         const long column = group * panels + panel;
-        local Floats* totals = kept + (panel - start) * POINTS * pitch * VECTORS;
-        global const Floats* own = transformed + (column * conv.group_in + done) * POINTS * VECTORS;
-        for (int point = 0; point < POINTS; ++point, own += depth * VECTORS) {
-          ahead.address = (size_t)(own + depth * VECTORS);
+        local Floats* totals = block_totals + (panel - start) * POINTS * pitch * VECTORS;
+        global const Floats* point_weights =
+            transformed + (column * conv.group_in + done) * POINTS * VECTORS;
+        for (int point = 0; point < POINTS; ++point, point_weights += depth * VECTORS) {
+          prefetcher.address = (size_t)(point_weights + depth * VECTORS);
           for (int t = 0; t < count; t += ROWS) {
 #define MULTIPLY(rows)                                                                             \
-  multiply(rows, slab + point * pitch + t, POINTS * pitch, own, depth, done == 0,                  \
-           totals + (point * pitch + t) * VECTORS, &ahead)
-            IN_THIRDS(MULTIPLY, count - t);
+  multiply(rows, slab + point * pitch + t, POINTS * pitch, point_weights, depth, done == 0,        \
+           totals + (point * pitch + t) * VECTORS, &prefetcher)
+            DISPATCH_ROWS(MULTIPLY, count - t);
           }
         }
         if (done + depth == conv.group_in)
           for (int t = 0; t < count; ++t)
-            LINES(v, VECTORS) {
+            GPU_UNROLL(v, VECTORS) {
               const int channel = panel * PANEL + v * WIDTH;
               if (channel < conv.group_out)
                 inverse(&layer, tiles[t], group * conv.group_out + channel,

@@ -1,9 +1,10 @@
-// Weights that live on the device, into the layout of a convolution kernel.
+// This kernel packs weights that live on the device into the layout of a convolution kernel.
 //
-// Tiling: an item takes one element of `dst`.
+// Tiling: a work-item writes one element of `dst`.
 //
-// Contract: `table` has an entry for each, as opkernels/functional/_resident.py describes, and none
-// in TF32. Reads only the places that it names, and writes all of `dst`.
+// Contract: `table` has an entry for each element of `dst`, as opkernels/functional/_resident.py
+// describes. No entry asks for a high or low TF32 part. The kernel reads only the elements that the
+// table names, and writes all of `dst`.
 #define WIDTH 2
 #include "common/elements.clh"
 

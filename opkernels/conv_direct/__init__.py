@@ -1,7 +1,9 @@
-"""Direct convolution, for layers that would leave most of a GEMM's tile empty: depthwise, small
-groups, and few input or output channels. It takes any other layer too.
+"""Convolve directly, without a GEMM or a transform.
 
-The names are those of `opkernels.conv2d`, which chooses among the algorithms.
+This suits layers that would leave most of a GEMM's tile empty: depthwise layers, small groups, and
+few input or output channels. It takes any other layer too.
+
+This package has the same interface as `opkernels.conv2d`, which chooses among the algorithms.
 
 >>> import numpy as np
 >>> op(np.ones((1, 3, 16, 16), np.float32), Param(np.ones((8, 3, 3, 3))), "reference").shape

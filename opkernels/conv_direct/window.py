@@ -1,4 +1,4 @@
-"""The window that a direct kernel may be built for, on CUDA and OpenCL."""
+"""This module describes the window that a CUDA or OpenCL direct kernel is specialised for."""
 
 from typing import Any, NamedTuple
 
@@ -6,14 +6,14 @@ from opkernels._kernels.conv.problem import Problem
 
 
 class Window(NamedTuple):
-    """A square one without dilation, or with 0 taps, any."""
+    """A window is a square filter size and a stride, with no dilation. 0 taps means any window."""
 
     taps: int = 0
     stride: int = 0
 
     @property
     def suffix(self) -> str:
-        """For a kernel's name."""
+        """Return the part of a kernel's name that identifies this window, such as "_3s2"."""
         return f"_{self.taps}s{self.stride}" if self.taps else ""
 
     @property

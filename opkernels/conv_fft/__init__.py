@@ -1,7 +1,9 @@
-"""Convolution by FFT on tiles: float32, any kernel size, and no stride or dilation. It raises
-`UnsupportedError` for anything else.
+"""Convolve by FFT on tiles (overlap-save).
 
-The names are those of `opkernels.conv2d`, which chooses among the algorithms.
+It takes float32 and any kernel size, with no stride or dilation. It raises `UnsupportedError` for
+anything else.
+
+This package has the same interface as `opkernels.conv2d`, which chooses among the algorithms.
 
 >>> import numpy as np
 >>> op(np.ones((1, 3, 16, 16), np.float32), Param(np.ones((8, 3, 9, 9))), "reference").shape

@@ -1,7 +1,8 @@
-"""Overlap-save on CUDA and OpenCL: the shape of a tile, and the spectra of the kernel's pieces.
+"""This module chooses overlap-save tiles for CUDA and OpenCL, and computes the filters' spectra.
 
-A tile has twice as many pixels as the FFT has points. A kernel that is too large for it is cut into
-pieces, and an input channel under one piece is a term of the sums.
+A tile has twice as many pixels as the FFT has points. A filter that is too large for a tile is cut
+into pieces. Each output is then a sum over terms, where a term is an input channel paired with one
+piece of the filter.
 """
 
 from collections.abc import Iterator
@@ -18,16 +19,20 @@ from opkernels.conv_fft import roots
 
 
 class Side(NamedTuple):
-    """One axis of a tiling. A `piece` is so many taps, and a tile has `step` outputs."""
+    """A side describes a tiling along one axis."""
 
-    piece: int
+    piece: int  # the taps in one piece of the filter
     pieces: int
-    step: int
+    step: int  # the valid outputs of one tile
     tiles: int
 
     @classmethod
     def of(cls, axis: Axis, length: int) -> "Side":
-        """The kernel whole, or in pieces of half the tile, whichever takes fewer transforms."""
+        """Cover `axis` with tiles of `length` pixels.
+
+        The filter is cut into pieces of at most a whole tile or at most half a tile, whichever
+        takes fewer transforms.
+        """
         counts = (ceil_div(axis.taps, length), ceil_div(axis.taps, ceil_div(length, 2)))
         pieces = [ceil_div(axis.taps, count) for count in counts]
         sides = (
@@ -45,7 +50,10 @@ class Tiling(NamedTuple):
 
     @classmethod
     def of(cls, p: Problem, levels: int, least_bits: int = 0) -> "Tiling":
-        """The shape that takes fewest transforms, and of those the widest."""
+        """Choose the tile shape that takes the fewest transforms, and the widest in a tie.
+
+        The transforms of a tile that is under 32 pixels wide count double.
+        """
         shapes = (
             cls(Side.of(p.y, 2 << levels >> bits), Side.of(p.x, 1 << bits), bits, 1 << levels)
             for bits in range(levels + 1, least_bits - 1, -1)
@@ -58,12 +66,12 @@ class Tiling(NamedTuple):
 
     @property
     def tiles(self) -> int:
-        """In an image."""
+        """Return the number of tiles in one image."""
         return self.y.tiles * self.x.tiles
 
     @property
     def key(self) -> tuple[int, ...]:
-        """All that the filters depend on."""
+        """Return the fields that the filters' spectra depend on, as a cache key."""
         return self.y.piece, self.x.piece, self.column_bits
 
     def filters(self, p: Problem) -> int:
@@ -73,13 +81,17 @@ class Tiling(NamedTuple):
         return 8 * self.points * self.filters(p)
 
     def spectra(self, p: Problem, param: Param) -> Iterator[tuple[slice, np.ndarray]]:
-        """Of the filters, a few at a time: conjugated to correlate, and scaled for the inverse."""
+        """Yield the filters' spectra in batches, each with its slice of all the filters.
+
+        The spectra are conjugated, so that a product is a correlation, and divided by the number
+        of points, since the inverse FFT is unnormalised.
+        """
         y, x, bits, points = self
         weight = packing.rounded_weight(p, param).reshape(-1, p.y.taps, p.x.taps)
         spare = ((0, 0), (0, -p.y.taps % y.piece), (0, -p.x.taps % x.piece))
         pieces = np.pad(weight, spare).reshape(-1, y.pieces, y.piece, x.pieces, x.piece)
         pieces = pieces.swapaxes(2, 3).reshape(-1, y.piece, x.piece)
-        batch = (1 << 16) // points  # so that it stays in the cache
+        batch = (1 << 16) // points  # A batch of this size stays in the CPU's cache.
         for start in range(0, len(pieces), batch):
             part = pieces[start : start + batch]
             tiles = np.zeros((len(part), 2 * points >> bits, 1 << bits))

@@ -1,6 +1,6 @@
-"""Convolution by implicit GEMM: any kernel size, stride, dilation and number of groups.
+"""Convolve by implicit GEMM, with any kernel size, stride, dilation and number of groups.
 
-The names are those of `opkernels.conv2d`, which chooses among the algorithms.
+This package has the same interface as `opkernels.conv2d`, which chooses among the algorithms.
 
 >>> import numpy as np
 >>> op(np.ones((1, 3, 16, 16), np.float32), Param(np.ones((8, 3, 3, 3))), "reference").shape

@@ -1,7 +1,7 @@
-"""One row times a matrix, as a dense layer is at batch 1: what the devices' kernels share.
+"""This module has what every device's GEMV kernel shares. A dense layer at batch 1 is a GEMV.
 
-The time goes on reading the weights. So they are kept in the source's dtype, and those of an input
-that is zero, as half are after a ReLU, are not read at all.
+Reading the weights dominates the time, so they are stored in the source's dtype. The kernels also
+skip the weights of each input that is zero, as about half the inputs are after a ReLU.
 """
 
 from typing import Any
@@ -16,6 +16,8 @@ from opkernels._kernels.conv.problem import Problem
 
 
 class Row(Kernel):
+    """This is the base class of the GEMV kernels, which multiply one row by a matrix."""
+
     dtypes: tuple[DType, ...] = FLOATS
 
     @property

@@ -1,7 +1,9 @@
-"""Convolution by Winograd's minimal filters: 3×3, 5×5, and 1×3, 1×5 and 1×7 either way up, with no
-stride or dilation. It raises `UnsupportedError` for anything else.
+"""Convolve by Winograd's minimal filtering algorithm.
 
-The names are those of `opkernels.conv2d`, which chooses among the algorithms.
+It takes 3×3 and 5×5 kernels, and 1×3, 1×5 and 1×7 kernels and their transposes, with no stride or
+dilation. It raises `UnsupportedError` for anything else.
+
+This package has the same interface as `opkernels.conv2d`, which chooses among the algorithms.
 
 >>> import numpy as np
 >>> op(np.ones((1, 3, 16, 16), np.float32), Param(np.ones((8, 3, 3, 3))), "reference").shape

@@ -1,4 +1,4 @@
-"""What every device's Winograd kernels share: their names, their tiles and what they take."""
+"""This module has what all Winograd kernels share: names, tiles, limits and weight transforms."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,17 +14,21 @@ from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_winograd.matrices import Filter, input_matrix, output_matrix
 
-NONE = Filter(1, 1)
+IDENTITY = Filter(1, 1)  # This leaves an axis untransformed.
 SIZES = [(3, 3), (5, 5), (1, 3), (3, 1), (1, 5), (5, 1), (1, 7), (7, 1)]
 
 
 def pairs(squares: Sequence[Filter], rows: Sequence[Filter]) -> list[tuple[Filter, Filter]]:
-    """The filters down and across. A row serves either way up."""
-    return [(f, f) for f in squares] + [pair for f in rows for pair in ((NONE, f), (f, NONE))]
+    """List (vertical, horizontal) filters. Each of `rows` gives both a 1×n and an n×1 pair."""
+    return [(f, f) for f in squares] + [
+        pair for f in rows for pair in ((IDENTITY, f), (f, IDENTITY))
+    ]
 
 
 @dataclass(frozen=True, repr=False)
 class Filtering(Kernel):
+    """This is the base class of Winograd kernels, which nest a 1-D filter for each axis."""
+
     y: Filter
     x: Filter
     dtypes = FLOATS
@@ -50,7 +54,8 @@ class Filtering(Kernel):
             return "Winograd takes no stride or dilation"
         if taps != (self.y.taps, self.x.taps):
             return f"it is for {self.y.taps}×{self.x.taps} kernels, not {taps[0]}×{taps[1]}"
-        # Taps in the padding add to the error and not to the sum, and large tiles have no room.
+        # Taps that fall in the padding add to the rounding error but not to the result, and large
+        # tiles have no margin left in the error bound.
         large = self.points > 36 or max(self.y.inputs, self.x.inputs) > 10
         if large and any(axis.size < axis.taps for axis in (problem.y, problem.x)):
             return "its tile is too large to be accurate on an image smaller than the kernel"
@@ -58,14 +63,14 @@ class Filtering(Kernel):
 
     @property
     def _sizes(self) -> dict[str, int]:
-        """As device code has them."""
+        """Return the output and input tile sizes, as macros for the device code."""
         return {
             "TILE_ROWS": self.y.outputs, "TILE_COLUMNS": self.x.outputs,
             "POINT_ROWS": self.y.inputs, "POINT_COLUMNS": self.x.inputs,
         }  # fmt: skip
 
     def _matrices(self, inverse: bool) -> list[tuple[tuple[float, ...], ...]]:
-        """B or A, down and across, as device code has them."""
+        """Return the vertical and horizontal B matrices (A if `inverse`), as tuples for macros."""
         both = (
             output_matrix(f.inputs, f.outputs) if inverse else input_matrix(f.inputs)
             for f in (self.y, self.x)
@@ -76,14 +81,14 @@ class Filtering(Kernel):
         return p.batch * ceil_div(p.y.out, self.y.outputs) * ceil_div(p.x.out, self.x.outputs)
 
     def _transformed_weight(self, p: Problem, param: Param) -> np.ndarray:
-        """(points, groups, out, in), in float32."""
+        """Return the transformed weights as a float32 array of (points, groups, out, in)."""
         taps = packing.rounded_weight(p, param).reshape(-1, p.y.taps, p.x.taps).transpose(1, 2, 0)
         with np.errstate(over="ignore"):
             single = self._transformed(taps).astype(np.float32)
         return single.reshape(self.points, p.groups, p.group_out, p.group_in)
 
     def _transformed(self, taps: np.ndarray) -> np.ndarray:
-        """(rows, columns, filters) as (points, filters), in float64."""
+        """Transform weights of shape (rows, columns, filters) to (points, filters), in float64."""
         with np.errstate(all="ignore"):
             down = np.einsum("ir,rsc->isc", self.y.weight_matrix, taps.astype(np.float64))
             return np.einsum("js,isc->ijc", self.x.weight_matrix, down).reshape(self.points, -1)

@@ -1,6 +1,7 @@
-"""Winograd's matrices, derived in exact arithmetic from their interpolation points.
+"""This module derives Winograd's matrices from their interpolation points, in exact arithmetic.
 
-Along one axis, `outputs` results of a filter `g` on the inputs `d` are `A ((G g) * (B d))`.
+Along one axis, the `outputs` results of a filter `g` on the inputs `d` are `A ((G g) * (B d))`.
+So A and B here are the matrices that are usually written Aᵀ and Bᵀ.
 """
 
 import functools
@@ -9,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-# By the number of inputs. Each is used with both signs, beside infinity and, for an even number,
-# zero. They are near the least growth of rounding errors, and short in binary.
+# These are the interpolation points, keyed by the number of inputs. Each is used with both signs,
+# together with infinity and, for an even number of inputs, zero. They nearly minimise the growth of
+# rounding errors, and need few binary digits.
 POINTS = {
     1: (),
     4: ("1",),
@@ -23,7 +25,7 @@ POINTS = {
 
 
 class Filter(NamedTuple):
-    """F(outputs, taps)"""
+    """A filter is the 1-D minimal filtering algorithm F(outputs, taps)."""
 
     outputs: int
     taps: int
@@ -34,7 +36,7 @@ class Filter(NamedTuple):
 
     @property
     def weight_matrix(self) -> np.ndarray:
-        """G: the filter's values at the points, over the scale that B leaves out."""
+        """Return G, which evaluates the filter at each point and applies the scale that B omits."""
         scales = [
             _value(row, p)
             for row, p in zip(_bases(self.inputs), _points(self.inputs), strict=False)
@@ -44,19 +46,19 @@ class Filter(NamedTuple):
 
 @functools.cache
 def gain(f: Filter) -> float:
-    """How many times a rounding error of the products grows, on random data."""
+    """Return the factor by which `f` amplifies the products' rounding errors, on random data."""
     sizes = (f.weight_matrix**2).sum(1) * (input_matrix(f.inputs) ** 2).sum(1)
     spread = (output_matrix(f.inputs, f.outputs) ** 2 * sizes).sum(1)
     return float(np.sqrt(spread.mean() / f.taps))
 
 
 def input_matrix(inputs: int) -> np.ndarray:
-    """B"""
+    """Return B, the input transform."""
     return np.array(_bases(inputs), float)
 
 
 def output_matrix(inputs: int, outputs: int) -> np.ndarray:
-    """A"""
+    """Return A, the output transform."""
     return _powers(inputs, outputs).T.astype(float)
 
 
@@ -66,14 +68,17 @@ def _points(inputs: int) -> list[Fraction]:
 
 
 def _powers(inputs: int, count: int) -> np.ndarray:
-    """What evaluates a polynomial of `count` terms at each point. Infinity takes the last term."""
+    """Return the Vandermonde matrix that evaluates a polynomial of `count` terms at each point.
+
+    The row for infinity picks the leading coefficient.
+    """
     finite = [[point**power for power in range(count)] for point in _points(inputs)]
     return np.array([*finite, [0] * (count - 1) + [1]], object)
 
 
 @functools.cache
 def _bases(inputs: int) -> list[list[Fraction]]:
-    """For each point, the polynomial with a root at every other finite one."""
+    """Return, for each point, the monic polynomial whose roots are all the other finite points."""
     points, bases, zero = _points(inputs), [], Fraction(0)
     for own in (*points, None):
         terms = [Fraction(1)]

@@ -1,7 +1,8 @@
-"""Winograd in three launches: a transform, the device's best GEMM, and the inverse transform.
+"""Run Winograd in three launches: the input transform, the best GEMM and the output transform.
 
-The transformed tiles are float32 whatever the source, since float16 would overflow and lose the
-bound. They are a row of pixels to the GEMM, which sees a 1×1 layer with a group for each point.
+The transformed tiles are float32 for every source dtype, since float16 would overflow and break
+the error bound. The GEMM sees them as one row of pixels in a 1×1 convolution, which has a group
+for each point of the transformed tile and each group of the layer.
 """
 
 from dataclasses import dataclass
@@ -21,7 +22,10 @@ class Staged(Filtering):
     def _products(
         self, p: Problem, ins: int, outs: int, precision: str, room: float = float("inf")
     ) -> Problem:
-        """Of a batch of tiles that fits in `room` bytes, with a group's channels filled up."""
+        """Return the GEMM problem for a batch of tiles that fits in `room` bytes.
+
+        `ins` and `outs` are a group's input and output channel counts after padding.
+        """
         groups = self.points * p.groups
         row = Axis(stages.batch_of(self._tiles(p), 4 * groups * (ins + outs), room))
         return Problem(1, Axis(1), row, groups, ins, outs, FLOAT32, "NHWC", None, precision)

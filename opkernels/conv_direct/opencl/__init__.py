@@ -1,4 +1,4 @@
-"""Direct convolution on OpenCL."""
+"""This package launches the direct and depthwise convolution kernels on OpenCL."""
 
 from opkernels.conv_direct.opencl import depthwise, direct
 

@@ -1,4 +1,4 @@
-"""Depthwise convolution in NHWC on OpenCL: the launcher of kernels_cl/conv/conv_depthwise.cl."""
+"""Launch kernels_cl/conv/conv_depthwise.cl, the depthwise convolution in NHWC for OpenCL."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ from opkernels.conv_direct.window import Window
 if TYPE_CHECKING:
     from opkernels._backends.opencl.device import OpenClDevice
 
-# Taps (0 for any window) and stride, and a tile's pixels and lanes
+# Each is (taps, stride, pixels in a tile, channels in a vector). 0 taps means any window.
 TILES = {
     kernel.CPU: [(3, 1, 7, 8), (3, 2, 2, 16), (0, 0, 7, 8)],
     kernel.GPU: [(3, 1, 4, 4), (3, 2, 2, 4), (0, 0, 2, 4), (0, 0, 4, 1)],
@@ -58,9 +58,9 @@ class Depthwise(kernel.OpenClKernel):
         if p.group_in > 1 or p.group_out > 1 or not p.channels_last:
             return "it takes NHWC, with groups of one input and one output channel"
         if p.groups % self.lanes if self.on_gpu else p.groups < self.lanes:
-            return f"it takes channels {self.lanes} at a time"
+            return f"the channels do not fill whole vectors of {self.lanes}"
         if self._tiles(p) >= 2**31:
-            return "the result has more tiles than it can count"
+            return "the result has too many tiles for 32-bit indices"
         return self.window.refusal(p)
 
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
@@ -75,7 +75,7 @@ class Depthwise(kernel.OpenClKernel):
             counts = {name: self._tiles(p) * n for name, n in each.items()}
             return {"serial": {"launch": 1, "moved": p.sources[0].nbytes + p.dst.nbytes, **counts}}
         rounds = ceil_div(self._tiles(p), 128 * traits.processors)
-        turns = ceil_div(rounds, 6)
+        waves = ceil_div(rounds, 6)
         return {
             "serial": {"launch": 1},
             "issue": {
@@ -83,7 +83,7 @@ class Depthwise(kernel.OpenClKernel):
                 "loads": rounds * loads,
                 "lanes": rounds * loads * self.lanes,
             },
-            "chain": {"turn": turns, "waits": turns * p.taps * (not self.taps)},
+            "chain": {"turn": waves, "waits": waves * p.taps * (not self.taps)},
             "memory": costs.memory(p, traits),
         }
 

@@ -1,4 +1,4 @@
-"""Direct convolution on OpenCL: the launcher of kernels_cl/conv/conv_direct.cl."""
+"""Launch kernels_cl/conv/conv_direct.cl, the direct convolution for OpenCL."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,8 @@ from opkernels.conv_direct.window import Window
 if TYPE_CHECKING:
     from opkernels._backends.opencl.device import OpenClDevice
 
-# Taps (0 for any window) and stride; a tile's rows, lanes and output channels; and a group's items
+# Each has the taps (0 for any window) and the stride; a tile's rows, columns (SIMD lanes) and
+# output channels; and the work-group size.
 TILES = {
     kernel.CPU: [
         (3, 1, 7, 8, 1, 1), (3, 2, 7, 8, 1, 1),
@@ -64,17 +65,17 @@ class Direct(kernel.OpenClKernel):
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         p = problem
         if self.taps and (p.group_in * p.group_out > 1 or (p.channels_last and p.channels_out > 1)):
-            return "it takes planes, with groups of one input and one output channel"
+            return "it takes NCHW, with groups of one input and one output channel"
         if self._items(problem) >= 2**31:
-            return "the result has more tiles than it can count"
+            return "the result has too many tiles for 32-bit indices"
         return self.window.refusal(problem)
 
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
-        # How many elements apart neighbouring pixels are read and written
-        apart_in, apart_out = (
+        # These are the strides, in elements, between neighbouring lanes' loads and their stores.
+        load_stride, store_stride = (
             p.groups * n if p.channels_last else 1 for n in (p.group_in, p.group_out)
         )
-        apart_in, stores = apart_in * p.x.stride, self.rows * self.outs
+        load_stride, stores = load_stride * p.x.stride, self.rows * self.outs
         down = (self.rows - 1) * self.stride + self.taps if self.taps else self.rows * p.y.taps
         loads, products = down * p.x.taps * p.group_in, stores * p.depth
         if not self.on_gpu:
@@ -88,17 +89,17 @@ class Direct(kernel.OpenClKernel):
                 "columns": p.group_in * p.x.taps,
                 "products": products * self.lanes,
                 "loads": loads * self.lanes,
-                "tested": loads * (1 - min(inner[0] * inner[1], 1) * (apart_in == 1)),
-                "halved": loads * self.lanes * (apart_in == 2),
-                "gathered": loads * self.lanes * (apart_in > 2),
+                "tested": loads * (1 - min(inner[0] * inner[1], 1) * (load_stride == 1)),
+                "halved": loads * self.lanes * (load_stride == 2),
+                "gathered": loads * self.lanes * (load_stride > 2),
                 "steps": p.depth * (not self.taps),
                 "stores": stores,
-                "scattered": stores * self.lanes * (apart_out > 1 or p.x.out < self.lanes),
+                "scattered": stores * self.lanes * (store_stride > 1 or p.x.out < self.lanes),
             }
             counts = {name: tiles * n for name, n in each.items()}
             return {"serial": {"launch": 1, "items": self._items(p)} | counts}
         rounds = ceil_div(self._items(p), self.group * traits.processors)
-        turns, warps = ceil_div(rounds * self.group, 1024), rounds * self.group / 32
+        waves, warps = ceil_div(rounds * self.group, 1024), rounds * self.group / 32
         return {
             "serial": {"launch": 1, "groups": rounds},
             "issue": {
@@ -108,18 +109,18 @@ class Direct(kernel.OpenClKernel):
                 "stores": warps * stores,
             },
             "cache": {
-                "lines_in": warps * loads * min(apart_in, 32),
-                "lines_out": warps * stores * min(apart_out, 32),
+                "lines_in": warps * loads * min(load_stride, 32),
+                "lines_out": warps * stores * min(store_stride, 32),
             },
-            "chain": {"turn": turns, "waits": turns * (1 if self.taps else p.depth)},
+            "chain": {"turn": waves, "waits": waves * (1 if self.taps else p.depth)},
             "memory": costs.memory(p, traits),
         }
 
     def prepare(self, problem: Problem, param: Param, device: "OpenClDevice") -> Launch:
         p = problem
         source = self._source(
-            "conv/conv_direct.cl", p, device.traits, WIDTH=self.lanes, ROWS=self.rows, OUTS=self.outs,
-            TAPS=self.taps, STRIDE=self.stride,
+            "conv/conv_direct.cl", p, device.traits, WIDTH=self.lanes, ROWS=self.rows,
+            OUTS=self.outs, TAPS=self.taps, STRIDE=self.stride,
         )  # fmt: skip
 
         def weights() -> np.ndarray:

@@ -1,4 +1,4 @@
-"""FFT convolution on OpenCL."""
+"""This package launches the FFT convolution kernels on OpenCL."""
 
 from opkernels.conv_fft.opencl import launcher
 

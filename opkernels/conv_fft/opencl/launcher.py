@@ -1,4 +1,4 @@
-"""FFT convolution on OpenCL: the launcher of kernels_cl/conv/conv_fft.cl and conv_fft_product.cl."""
+"""Launch kernels_cl/conv/conv_fft.cl and conv_fft_product.cl, the FFT convolution for OpenCL."""
 
 import functools
 from collections.abc import Callable
@@ -26,9 +26,11 @@ from opkernels.conv_fft.tiling import Side, Tiling
 if TYPE_CHECKING:
     from opkernels._backends.opencl.device import OpenClDevice
 
+# An FFT has 2^levels complex points.
 LEVELS = {kernel.CPU: (8, 11, 13, 15), kernel.GPU: (9, 11, 12)}
-BAND, BOX_BYTES = 32, 16  # as in the kernels; a band is in points
-CACHE_BYTES, LEAST_TILES = 3 << 20, 8  # for a CPU's batch
+BAND, BOX_BYTES = 32, 16  # These must match the device code. BAND is in complex points here.
+# On a CPU, a batch's workspace is limited to CACHE_BYTES, or to LEAST_TILES tiles if that is more.
+CACHE_BYTES, LEAST_TILES = 3 << 20, 8
 
 
 class Tiles(NamedTuple):
@@ -36,11 +38,11 @@ class Tiles(NamedTuple):
     x: Side
     cell_bits: int  # A tile has 2^cell_bits cells.
     column_bits: int  # A tile is 2^column_bits pixels wide.
-    direct: bool  # This says whether to sum every output directly.
+    direct: bool  # This says whether to recompute every output by direct convolution.
 
 
 class Sizes(NamedTuple):
-    """The sizes of the product of spectra."""
+    """These are the dimensions of the complex GEMMs in conv_fft_product.cl."""
 
     tiles: Unsigned
     groups: Unsigned
@@ -68,20 +70,20 @@ class OverlapSave(kernel.OpenClKernel):
         return 1 if self.on_gpu else 8
 
     @property
-    def square(self) -> tuple[int, int]:
-        """The tiles and the output channels whose products an item sums."""
+    def register_tile(self) -> tuple[int, int]:
+        """Return how many tiles and output channels a work-item of the product accumulates."""
         return (4, 4) if self.on_gpu else (2, 2)
 
     @property
     def tile(self) -> tuple[int, int, int]:
-        return 1 << (self.levels + 1) // 2, self.square[1], 2
+        return 1 << (self.levels + 1) // 2, self.register_tile[1], 2
 
     @property
     def needs(self) -> dict[str, Any]:
         return {"y": (None, 1, 1), "x": (None, 1, 1)}
 
     @property
-    def least_local(self) -> int:
+    def min_local_bytes(self) -> int:
         return 8 * self.points + BOX_BYTES
 
     def largest_buffer(self, p: Problem, traits: Traits) -> int:
@@ -91,7 +93,7 @@ class OverlapSave(kernel.OpenClKernel):
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         p, tiling = problem, self._tiling(problem)
         if p.batch * tiling.tiles * p.groups * p.group_out >= 2**31:
-            return "the result has more tiles than it can count"
+            return "the result has too many tiles for 32-bit indices"
         return limits.refusal(p, tiling.weight_bytes(p))
 
     def launches(self, p: Problem, traits: Traits) -> int:
@@ -104,7 +106,9 @@ class OverlapSave(kernel.OpenClKernel):
         tiles, terms = p.batch * p.groups * tiling.tiles, p.group_in * tiling.pieces
         forward, inverse = tiles * (p.group_out if terms == 1 else terms), tiles * p.group_out
         batches = self.launches(p, traits) // 3
-        squares = ceil_div(tiles, self.square[0]) * ceil_div(p.group_out, self.square[1])
+        squares = ceil_div(tiles, self.register_tile[0]) * ceil_div(
+            p.group_out, self.register_tile[1]
+        )
         apart_in, apart_out = (
             min(p.groups * n - 1, 16) ** 0.5 * p.channels_last for n in (p.group_in, p.group_out)
         )
@@ -187,7 +191,7 @@ class OverlapSave(kernel.OpenClKernel):
     def _product(
         self, p: Problem, tiles: int, terms: int, filters: Any, device: "OpenClDevice"
     ) -> Callable[..., None]:
-        (down, across), bands = self.square, self.points // BAND
+        (down, across), bands = self.register_tile, self.points // BAND
         run = 1 if self.on_gpu else BAND // self.lanes
         source = Source.of(
             "conv/conv_fft_product.cl", WIDTH=self.lanes, TILES=down, OUTS=across, RUN=run
@@ -206,7 +210,7 @@ class OverlapSave(kernel.OpenClKernel):
         return Tiling.of(p, self.levels, self.lanes.bit_length() - 1)
 
     def _tile_bytes(self, p: Problem, tiling: Tiling) -> int:
-        """In the workspace."""
+        """Return the bytes of workspace that one tile needs."""
         terms = p.group_in * tiling.pieces
         return (
             p.groups * (8 * self.points * (terms + p.group_out) + BOX_BYTES * terms) * (terms > 1)
@@ -219,13 +223,16 @@ class OverlapSave(kernel.OpenClKernel):
         return stages.batch_of(p.batch * tiling.tiles, size, room)
 
     def _roots(self) -> np.ndarray:
-        """As kernels_cl/conv/fft.clh has them."""
+        """Return the twiddle factors in the layout that kernels_cl/conv/fft.clh describes."""
         w = roots.factors(self.points)
         nodes = np.stack([w[: self.points // 4], w[: self.points // 2 : 2], w[::4], w[2::4]])
         return np.stack([nodes.real, nodes.imag], 1).astype(np.float32)
 
     def _filters(self, p: Problem, param: Param, tiling: Tiling) -> np.ndarray:
-        """As kernels_cl/conv/spectra.clh has them. A CPU's leaves are transposed in squares."""
+        """Pack the filters' spectra in the layout that kernels_cl/conv/spectra.clh describes.
+
+        For the CPU schedule, each 8×8 block of points is transposed, as the FFT leaves it.
+        """
         lanes, bands = self.lanes, self.points // BAND
         packed = np.empty((bands, tiling.filters(p), BAND // lanes, 2, lanes), np.float32)
         for part, leaves in tiling.spectra(p, param):

@@ -1,4 +1,4 @@
-"""Implicit GEMM on OpenCL."""
+"""This package launches the implicit GEMM and GEMV kernels on OpenCL."""
 
 from opkernels.conv_gemm.opencl import cpu_schedule, gemv, gpu_schedule
 

@@ -1,4 +1,4 @@
-"""Implicit GEMM for OpenCL's CPU drivers: the launcher of kernels_cl/gemm/conv_gemm_cpu.cl."""
+"""Launch kernels_cl/gemm/conv_gemm_cpu.cl, the implicit GEMM for OpenCL's CPU drivers."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,9 +16,10 @@ from opkernels._kernels.conv.problem import Problem
 if TYPE_CHECKING:
     from opkernels._backends.opencl.device import OpenClDevice
 
-TILES = [(6, 16, 1), (12, 8, 1), (6, 16, 2)]  # pixels, lanes and vectors
-CHUNK, LINES_HELD, WINDOW_BYTES = 256, 8, 32  # as in the kernel
-MOST_PIXELS, MOST_CHANNELS = 96, 128  # in a block, so that it stays in the second cache
+# Each is a micro-kernel's register tile: (pixels, lanes in a vector, vectors of output channels).
+TILES = [(6, 16, 1), (12, 8, 1), (6, 16, 2)]
+CHUNK, LINES_HELD, WINDOW_BYTES = 256, 8, 32  # These must match the device code.
+MOST_PIXELS, MOST_CHANNELS = 96, 128  # These limits keep a block in the L2 cache.
 
 
 class Block(NamedTuple):
@@ -46,7 +47,7 @@ class Gemm(kernel.OpenClKernel):
         return self.rows, self.panel, CHUNK
 
     @property
-    def least_local(self) -> int:
+    def min_local_bytes(self) -> int:
         return sum(part.size for part in self._local(Block(self.rows, 1)))
 
     def largest_buffer(self, p: Problem, traits: Traits) -> int:
@@ -84,8 +85,8 @@ class Gemm(kernel.OpenClKernel):
     def prepare(self, problem: Problem, param: Param, device: "OpenClDevice") -> Launch:
         p, traits = problem.flattened() if problem.pixels < 2**31 else problem, device.traits
         source = self._source(
-            "gemm/conv_gemm_cpu.cl", p, traits, ROWS=self.rows, WIDTH=self.lanes, VECTORS=self.vectors,
-            CHANNELS_LAST=p.channels_last,
+            "gemm/conv_gemm_cpu.cl", p, traits, ROWS=self.rows, WIDTH=self.lanes,
+            VECTORS=self.vectors, CHANNELS_LAST=p.channels_last,
         )  # fmt: skip
         layer = kernel.layer(
             p, param, device, Gemm,
@@ -98,28 +99,29 @@ class Gemm(kernel.OpenClKernel):
         )
 
     def _block(self, p: Problem, traits: Traits) -> Block:
-        """One that fits in local memory, and lets the cores finish soonest."""
+        """Choose the block size that fits in local memory and lets the cores finish soonest."""
         panels = ceil_div(p.group_out, self.panel)
 
-        def even(total: int, most: int, multiple: int) -> list[int]:
-            """The sizes that cut `total` into equal parts, from the fewest parts on."""
+        def even_sizes(total: int, most: int, multiple: int) -> list[int]:
+            """List sizes that split `total` evenly, each rounded up to a multiple of `multiple`."""
             fewest = ceil_div(total, most)
             counts = {fewest, round_up(fewest, traits.processors), *(fewest << n for n in range(5))}
             return sorted({multiple, *(round_up(ceil_div(total, n), multiple) for n in counts)})
 
         def fits(block: Block) -> bool:
             size = sum(part.size for part in self._local(block))
-            return size + kernel.SPARE_LOCAL <= traits.local_bytes
+            return size + kernel.RESERVED_LOCAL_BYTES <= traits.local_bytes
 
         def time(block: Block) -> float:
-            """Staging takes about as long as 8 more channels, and the weights as 4 more pixels."""
-            rounds = ceil_div(self._blocks(p, block), traits.processors) + kernel.STRAGGLING
+            """Estimate the relative time that the whole problem takes with this block size."""
+            # Staging costs about as much as 8 more channels, and loading weights as 4 more pixels.
+            rounds = ceil_div(self._blocks(p, block), traits.processors) + kernel.TAIL_BLOCKS
             return rounds * (block.pixels + 4) * (block.panels * self.panel + 8)
 
         blocks = (
             Block(pixels, count)
-            for pixels in even(p.pixels, MOST_PIXELS, self.rows)
-            for count in even(panels, MOST_CHANNELS // self.panel, 1)
+            for pixels in even_sizes(p.pixels, MOST_PIXELS, self.rows)
+            for count in even_sizes(panels, MOST_CHANNELS // self.panel, 1)
         )
         return min(filter(fits, blocks), key=time)
 
@@ -128,7 +130,7 @@ class Gemm(kernel.OpenClKernel):
         return p.groups * ceil_div(p.pixels, block.pixels) * across
 
     def _local(self, block: Block) -> tuple[Local, ...]:
-        """The kernel's `kept`, `staged`, `lines` and `windows`."""
+        """Size the kernel's local arrays: `block_totals`, `staged`, `lines` and `windows`."""
         return (
             Local(4 * (block.pixels * block.panels + self.lanes) * self.panel),
             Local(4 * block.pixels * (CHUNK + self.lanes)),

@@ -1,4 +1,4 @@
-"""One row times a matrix on OpenCL: the launcher of kernels_cl/gemm/conv_gemv.cl."""
+"""Launch kernels_cl/gemm/conv_gemv.cl, the GEMV for OpenCL."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class OpenClRow(Row, kernel.OpenClKernel):
+class OpenClGemv(Row, kernel.OpenClKernel):
     schedule: str
     lanes: int
     vectors: int
-    items: int  # at most, that share the depth
+    items: int  # At most this many work-items split K, the reduction dimension.
     algorithm = "row"
 
     @property
@@ -37,7 +37,7 @@ class OpenClRow(Row, kernel.OpenClKernel):
         return 1, self.panel, 256
 
     @property
-    def least_local(self) -> int:
+    def min_local_bytes(self) -> int:
         return 4 * self.items * self.panel
 
     def largest_buffer(self, p: Problem, traits: Traits) -> int:
@@ -63,6 +63,6 @@ class OpenClRow(Row, kernel.OpenClKernel):
 
 
 KERNELS = (
-    OpenClRow(kernel.CPU, 16, 16, 1),
-    OpenClRow(kernel.GPU, 4, 2, 256),
+    OpenClGemv(kernel.CPU, 16, 16, 1),
+    OpenClGemv(kernel.GPU, 4, 2, 256),
 )

@@ -1,4 +1,4 @@
-"""Winograd convolution on OpenCL."""
+"""This package launches the Winograd convolution kernels on OpenCL."""
 
 from opkernels.conv_winograd.opencl import cpu_schedule, gpu_schedule
 

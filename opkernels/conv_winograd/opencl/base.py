@@ -1,4 +1,4 @@
-"""What the two OpenCL schedules share: the host's side of kernels_cl/conv/winograd.clh."""
+"""This module configures kernels_cl/conv/winograd.clh for both OpenCL Winograd schedules."""
 
 from dataclasses import dataclass
 

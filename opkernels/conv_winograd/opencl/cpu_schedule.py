@@ -1,4 +1,4 @@
-"""Winograd convolution for OpenCL's CPU drivers: launches kernels_cl/conv/conv_winograd_cpu.cl."""
+"""Launch kernels_cl/conv/conv_winograd_cpu.cl, the fused Winograd for OpenCL's CPU drivers."""
 
 import functools
 from collections.abc import Iterator
@@ -25,14 +25,14 @@ if TYPE_CHECKING:
 
 SQUARES = [Filter(2, 3), Filter(4, 3), Filter(5, 3), Filter(6, 3), Filter(2, 5), Filter(4, 5)]
 ROWS = [Filter(4, 3), Filter(4, 5), Filter(6, 7)]
-LANES, HEIGHT, SLAB, TILE_BYTES = 16, 6, 64, 12  # as in the kernel
-MOST_LOCAL, MOST_TILES = 1 << 20, 48  # in a block
+LANES, MICRO_ROWS, SLAB, TILE_BYTES = 16, 6, 64, 12  # These must match the device code.
+MOST_LOCAL_BYTES, MOST_TILES = 1 << 20, 48  # the limits on a block's local bytes and tiles
 
 
 class Block(NamedTuple):
     tiles: int
     panels: int
-    all_slabs: bool
+    all_slabs: bool  # This says whether local memory holds every slab of input channels at once.
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,11 +41,11 @@ class Winograd(OpenClWinograd):
 
     @property
     def tile(self) -> tuple[int, int, int]:
-        return HEIGHT * self.x.outputs, 2 * LANES, SLAB
+        return MICRO_ROWS * self.x.outputs, 2 * LANES, SLAB
 
     @property
-    def least_local(self) -> int:
-        return sum(part.size for part in self._local(Block(HEIGHT // 3, 1, False), SLAB, LANES))
+    def min_local_bytes(self) -> int:
+        return sum(part.size for part in self._local(Block(MICRO_ROWS // 3, 1, False), SLAB, LANES))
 
     def largest_buffer(self, p: Problem, traits: Traits) -> int:
         outs = round_up(p.group_out, self._panel(traits))
@@ -68,8 +68,8 @@ class Winograd(OpenClWinograd):
         return {
             "serial": {
                 "launch": 1,
-                "products": steps * round_up(tiles, HEIGHT // 3) / wide,
-                "steps": steps * blocks * ceil_div(block.tiles, HEIGHT) / wide,
+                "products": steps * round_up(tiles, MICRO_ROWS // 3) / wide,
+                "steps": steps * blocks * ceil_div(block.tiles, MICRO_ROWS) / wide,
                 "kept": inverse * ceil_div(p.group_in, SLAB),
                 "near": steps * blocks * min(mebibytes, 1),
                 "far": steps * blocks * min(mebibytes / 16, 1),
@@ -88,7 +88,12 @@ class Winograd(OpenClWinograd):
         p, traits = problem, device.traits
         panel, block = self._panel(traits), _best_block(self, p, traits)
         source = self._build(
-            "conv/conv_winograd_cpu.cl", p, traits, WIDTH=LANES, ROWS=HEIGHT, VECTORS=panel // LANES
+            "conv/conv_winograd_cpu.cl",
+            p,
+            traits,
+            WIDTH=LANES,
+            ROWS=MICRO_ROWS,
+            VECTORS=panel // LANES,
         )
         weights = param._pack(
             (self, panel, p.dtype, device), lambda: device.constant(self._weights(p, param, panel))
@@ -96,23 +101,31 @@ class Winograd(OpenClWinograd):
         launch = device.launcher(
             source, self._blocks(p, block, panel),
             *kernel.repairable_layer(p, param, device, panel), weights,
-            structs.pack(block), scalar(p.few_products), *self._local(block, p.group_in, panel), group=1,
+            structs.pack(block), scalar(p.few_products),
+            *self._local(block, p.group_in, panel), group=1,
         )  # fmt: skip
         return kernel.single(launch, device)
 
     def _panel(self, traits: Traits) -> int:
-        """Two vectors where they are single registers, and there is room."""
-        return LANES * (1 + (traits.lanes >= LANES and traits.local_bytes >= 4 * self.least_local))
+        """Return the panel width: two vectors if each fits a register and memory allows, or one."""
+        return LANES * (
+            1 + (traits.lanes >= LANES and traits.local_bytes >= 4 * self.min_local_bytes)
+        )
 
     def _fitting_blocks(self, p: Problem, traits: Traits) -> Iterator[Block]:
-        panel, room = self._panel(traits), min(traits.local_bytes, MOST_LOCAL) - kernel.SPARE_LOCAL
+        panel, room = (
+            self._panel(traits),
+            min(traits.local_bytes, MOST_LOCAL_BYTES) - kernel.RESERVED_LOCAL_BYTES,
+        )
         panels, tiles = ceil_div(p.group_out, panel), max(self._tiles(p), 1)
-        counts = {ceil_div(tiles, n) for n in (2, 4, *range(HEIGHT, MOST_TILES + 1, HEIGHT))}
+        counts = {
+            ceil_div(tiles, n) for n in (2, 4, *range(MICRO_ROWS, MOST_TILES + 1, MICRO_ROWS))
+        }
         counts |= {round_up(n, traits.processors) for n in counts}
         parts = {*range(1, 5), *(traits.processors << n for n in range(4)), 6, 8, 12, 16, panels}
-        for size in {round_up(ceil_div(tiles, n), HEIGHT // 3) for n in counts}:
-            for own in {ceil_div(panels, n) for n in parts}:
-                for block in (Block(size, own, True), Block(size, own, False)):
+        for size in {round_up(ceil_div(tiles, n), MICRO_ROWS // 3) for n in counts}:
+            for block_panels in {ceil_div(panels, n) for n in parts}:
+                for block in (Block(size, block_panels, True), Block(size, block_panels, False)):
                     if sum(part.size for part in self._local(block, p.group_in, panel)) <= room:
                         yield block
                         break
@@ -122,14 +135,14 @@ class Winograd(OpenClWinograd):
         return p.groups * ceil_div(self._tiles(p), block.tiles) * across
 
     def _local(self, block: Block, ins: int, panel: int) -> tuple[Local, ...]:
-        """The kernel's `staged`, `kept` and `tiles`."""
+        """Size the kernel's local arrays: `staged`, `block_totals` and `tiles`."""
         staged = round_up(ins if block.all_slabs else min(ins, SLAB), LANES)
-        kept = panel * (1 if block.all_slabs else block.panels)
+        totals = panel * (1 if block.all_slabs else block.panels)
         each = 4 * self.points * block.tiles
-        return Local(each * staged), Local(each * kept), Local(TILE_BYTES * block.tiles)
+        return Local(each * staged), Local(each * totals), Local(TILE_BYTES * block.tiles)
 
     def _weights(self, p: Problem, param: Param, panel: int) -> np.ndarray:
-        """As the kernel's contract has them."""
+        """Pack the transformed weights as (groups, panels, slabs, points, channels, panel)."""
         filters = packing.panels(self._filters(p, param), panel)
         slabs = np.split(
             filters.reshape(-1, self.points, p.group_in, panel), range(SLAB, p.group_in, SLAB), 2
@@ -137,21 +150,22 @@ class Winograd(OpenClWinograd):
         return np.concatenate([slab.reshape(len(slab), -1) for slab in slabs], 1)
 
     def _filters(self, p: Problem, param: Param) -> np.ndarray:
-        """(groups, out, points × in)"""
+        """Return the transformed weights with the shape (groups, out, points × in)."""
         transformed = self._transformed_weight(p, param).transpose(1, 2, 0, 3)
         return transformed.reshape(p.groups, p.group_out, -1)
 
 
 @functools.lru_cache(256)
 def _best_block(k: Winograd, p: Problem, traits: Traits) -> Block:
-    """Of those that fit in local memory, the one that lets the cores finish soonest."""
+    """Choose the block size that fits in local memory and lets the cores finish soonest."""
     panel, ins = k._panel(traits), round_up(p.group_in, LANES)
-    waiting = 1 + min(k.largest_buffer(p, traits) >> 20, 8)  # for weights, as if for more tiles
+    # Waiting for the weights to load costs a block about as much as this many more tiles.
+    weight_wait = 1 + min(k.largest_buffer(p, traits) >> 20, 8)
 
     def time(block: Block) -> tuple[float, Block]:
-        """Transforming takes about as long as 12 more output channels."""
-        rounds = ceil_div(k._blocks(p, block, panel), traits.processors) + kernel.STRAGGLING
-        rows = block.tiles + (block.tiles % HEIGHT > 0) + waiting
+        """Estimate the relative time. The input transform costs about 12 more output channels."""
+        rounds = ceil_div(k._blocks(p, block, panel), traits.processors) + kernel.TAIL_BLOCKS
+        rows = block.tiles + (block.tiles % MICRO_ROWS > 0) + weight_wait
         size = sum(part.size for part in k._local(block, p.group_in, panel))
         each = rows * block.panels * panel * p.group_in + 12 * block.tiles * ins
         return rounds * each * (1 + size / traits.local_bytes / 16), block

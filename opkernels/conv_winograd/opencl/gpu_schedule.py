@@ -1,4 +1,4 @@
-"""Winograd convolution for OpenCL's GPUs: kernels_cl/conv/conv_winograd_gpu.cl, round the best GEMM."""
+"""Launch kernels_cl/conv/conv_winograd_gpu.cl before and after the best GEMM, for OpenCL's GPUs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,13 +26,13 @@ if TYPE_CHECKING:
 
 SQUARES = [Filter(2, 3), Filter(4, 3), Filter(2, 5)]
 ROWS = [Filter(4, 3), Filter(4, 5), Filter(4, 7)]
-PACK, ITEMS = 4, 128  # channels that the GEMM gathers at once; in a work-group
+PACK, ITEMS = 4, 128  # the channels that the GEMM gathers at once, and the work-group size
 
 
 class Batch(NamedTuple):
     tiles: Unsigned
-    padded: Unsigned  # This counts a group's channels.
-    direct: bool  # This says whether to sum every output directly.
+    padded: Unsigned  # This is a group's channel count, padded to a multiple of PACK.
+    direct: bool  # This says whether to recompute every output by direct convolution.
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,14 +92,14 @@ class Winograd(Staged, OpenClWinograd):
         )
 
         def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
-            inputs, sums = Region.within(workspace, 0), Region.within(workspace, boundary)
-            queue, multiply = device.queue(src), gemm.bind(inputs, sums, None, None)
+            inputs, products = Region.within(workspace, 0), Region.within(workspace, boundary)
+            queue, multiply = device.queue(src), gemm.bind(inputs, products, None, None)
 
             def run() -> None:
                 for first in firsts:
                     forward(queue, (inputs, dst), (src, None), first)
                     multiply()
-                    inverse(queue, (sums, dst), (src, residual), first)
+                    inverse(queue, (products, dst), (src, residual), first)
 
             return run
 
@@ -110,8 +110,8 @@ class Winograd(Staged, OpenClWinograd):
         return self._products(p, ins, outs, "exact", traits.buffer_bytes // 4)
 
     def _gemm(self, inner: Problem, traits: Traits) -> gpu_schedule.Gemm:
-        able = (gemm for gemm in gpu_schedule.KERNELS if not gemm.refuses(inner, traits))
-        return min(able, key=lambda gemm: gemm.device_time(inner, traits))
+        eligible = (gemm for gemm in gpu_schedule.KERNELS if not gemm.refuses(inner, traits))
+        return min(eligible, key=lambda gemm: gemm.device_time(inner, traits))
 
 
 KERNELS = tuple(Winograd(y, x) for y, x in pairs(SQUARES, ROWS))

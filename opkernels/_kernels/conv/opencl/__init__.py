@@ -1,1 +1,1 @@
-"""What the OpenCL convolutions share."""
+"""This package holds the code that the OpenCL convolutions share."""

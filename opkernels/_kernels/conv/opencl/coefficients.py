@@ -1,7 +1,9 @@
-"""Microseconds for what kernels count, from `bench.fit_device_costs`.
+"""This module holds the cost coefficients of the OpenCL convolutions.
 
-The GPU schedule's are an H100's, and the CPU schedule's are PoCL's on two cores of Zen 1. Those of
-"row" are not fitted: they are the least launch, and the memory's bandwidth.
+Each is in microseconds per unit of a cost feature, as `bench.fit_device_costs` fits them. The GPU
+schedule was measured on an H100, and the CPU schedule with PoCL on two Zen 1 cores. The GEMV
+entries ("row_cpu", "row_gpu") are not fitted: they are the lowest launch overhead and the cost
+that the memory bandwidth implies.
 """
 
 COEFFICIENTS = {

@@ -1,4 +1,7 @@
-"""The base of OpenCL convolutions, and the host's side of kernels_cl/conv/conv.clh and repair.clh."""
+"""This module has the base class of the OpenCL convolutions.
+
+It also builds the arguments that kernels_cl/conv/conv.clh and repair.clh expect.
+"""
 
 import functools
 from abc import abstractmethod
@@ -23,17 +26,22 @@ from opkernels._kernels.conv.structs import Conv
 if TYPE_CHECKING:
     from opkernels._backends.opencl.device import OpenClDevice
 
-CPU, GPU = "cpu", "gpu"  # the schedules
+CPU, GPU = "cpu", "gpu"  # A schedule is a kernel's way of tiling for one kind of device.
 DTYPES = (*FLOATS, UINT8)
-MISPLACED = 1e4  # times the cost, for a schedule on the other kind of device
-HOST_CALL, HOST_LAUNCH = 3, 17  # microseconds, for a call and for each launch in it
-STRAGGLING = 0.3  # blocks by which a CPU's last core is late, on average
-USUAL_CORES = 4  # of a CPU, for choices that shape the results, which must not depend on them
-SPARE_LOCAL = 64  # bytes, that a driver may take for itself
+WRONG_DEVICE_PENALTY = 1e4  # This multiplies a schedule's cost on the other kind of device.
+HOST_CALL, HOST_LAUNCH = 3, 17  # host overhead in microseconds, per call and per launch
+TAIL_BLOCKS = 0.3  # A CPU's last core finishes this many blocks late, on average.
+# The choice of kernel affects rounding, and results must not depend on a CPU's core count.
+# So the cost model always assumes this many cores.
+NOMINAL_CORES = 4
+RESERVED_LOCAL_BYTES = 64  # A driver may take this much local memory for itself.
 
 
 class OpenClKernel(costs.ModelledKernel):
-    """Either schedule runs on any device that has room for it, but is fast on one kind alone."""
+    """An OpenCL convolution kernel has either the CPU or the GPU schedule.
+
+    Either schedule runs on any device with enough resources, but is fast only on its own kind.
+    """
 
     device, coefficients = "opencl", COEFFICIENTS
     algorithm: str
@@ -48,26 +56,27 @@ class OpenClKernel(costs.ModelledKernel):
         return self.schedule == GPU
 
     @property
-    def least_items(self) -> int:
-        """In a work-group."""
+    def min_group_size(self) -> int:
+        """Return the smallest work-group size that the kernel can run with."""
         return 1
 
     @property
-    def least_local(self) -> int:
-        """Bytes."""
+    def min_local_bytes(self) -> int:
+        """Return the fewest bytes of local memory that the kernel can run with."""
         return 0
 
     @abstractmethod
     def largest_buffer(self, p: Problem, traits: Traits) -> int:
-        """The bytes of its packed weights, or of its workspace if that is larger."""
+        """Return the size in bytes of the packed weights or the workspace, whichever is larger."""
 
     def unavailable(self, traits: Traits) -> str | None:
-        if self.least_items > traits.most_items:
+        if self.min_group_size > traits.most_items:
             return (
-                f"it needs work-groups of {self.least_items}, and the limit is {traits.most_items}"
+                f"it needs work-groups of {self.min_group_size}, "
+                f"and the limit is {traits.most_items}"
             )
-        if self.least_local + SPARE_LOCAL > traits.local_bytes:
-            return f"it needs {self.least_local} bytes of local memory, of {traits.local_bytes}"
+        if self.min_local_bytes + RESERVED_LOCAL_BYTES > traits.local_bytes:
+            return f"it needs {self.min_local_bytes} bytes of local memory, of {traits.local_bytes}"
         return None
 
     def refuses(self, problem: Any, traits: Traits) -> str | None:
@@ -81,15 +90,15 @@ class OpenClKernel(costs.ModelledKernel):
         return 1
 
     def device_time(self, p: Problem, traits: Traits) -> float:
-        usual = traits._replace(processors=USUAL_CORES) if traits.is_cpu else traits
+        usual = traits._replace(processors=NOMINAL_CORES) if traits.is_cpu else traits
         return self.microseconds(self.cost_features(p, usual))
 
     def cost(self, problem: Problem, traits: Traits) -> float:
-        """A GPU may be left waiting for the host."""
+        """Estimate the time in microseconds. On a GPU, the host's overhead may be the limit."""
         time = self.device_time(problem, traits)
         if self.on_gpu:
             time = costs.busiest([time, HOST_CALL + self.launches(problem, traits) * HOST_LAUNCH])
-        return time * MISPLACED if self.on_gpu == traits.is_cpu else time
+        return time * WRONG_DEVICE_PENALTY if self.on_gpu == traits.is_cpu else time
 
     def _source(self, file: str, p: Problem, traits: Traits, **defines: object) -> Source:
         aligned = self.on_gpu and not traits.is_cpu
@@ -106,7 +115,7 @@ def layer(
     weights: Callable[[], np.ndarray],
     width: int,
 ) -> tuple[Any, ...]:
-    """The kernel's CONSTANTS, with the bias and the factor in panels of `width` channels."""
+    """Return the CONSTANTS of conv.clh, with bias and factor in panels of `width` channels."""
 
     def upload() -> list[Any]:
         arrays = weights(), *packing.bias_and_factor(p, param, width)
@@ -118,7 +127,7 @@ def layer(
 def repairable_layer(
     p: Problem, param: Param, device: "OpenClDevice", width: int
 ) -> tuple[Any, ...]:
-    """With the weights that `sum_directly` takes."""
+    """Return the CONSTANTS, with the weights laid out for `sum_directly` in repair.clh."""
 
     def weights() -> np.ndarray:
         return packing.tap_major(p, param).astype(np.float32)
@@ -127,7 +136,7 @@ def repairable_layer(
 
 
 def single(launch: Callable[..., None], device: "OpenClDevice") -> Launch:
-    """One launch, on the kernel's OPERANDS."""
+    """Wrap a convolution that is a single launch, binding its arrays as conv.clh's OPERANDS."""
 
     def bind(src: Array, dst: Array, workspace: None, residual: Array = None) -> Callable[[], None]:
         return functools.partial(launch, device.queue(src), (dst,), (src, residual))
