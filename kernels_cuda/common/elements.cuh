@@ -1,4 +1,6 @@
-// Runs of elements as float32, for the kernels of the operators round convolution.
+// These helpers serve the simple, memory-bound kernels: index arithmetic, warp reductions, and
+// loads and stores of runs. A run is N consecutive elements, which are held in registers as
+// float32.
 #include "common/math.cuh"
 #include "ptx/dependent.cuh"
 #include "ptx/global.cuh"
@@ -10,14 +12,15 @@ using Dst = DST;
 
 inline Index item_number() { return (Index)blockIdx.x * blockDim.x + threadIdx.x; }
 
-// Takes the lowest digit off a number. The division is far quicker where both fit 32 bits.
+// Returns `number % base`, and divides `number` by `base`. The division has a fast path for
+// operands that both fit in 32 bits.
 inline Index take(Index& number, Index base) {
   const Index whole = number;
   number = (whole | base) >> 32 ? whole / base : (unsigned)whole / (unsigned)base;
   return whole - number * base;
 }
 
-// `src` and `dst` are aligned to the run.
+// `src` and `dst` must be aligned to the size of the run.
 template <typename T, int N>
 inline void load_run(float (&values)[N], const T* src) {
   const Pack<T, N> pack = *reinterpret_cast<const Pack<T, N>*>(src);
@@ -27,7 +30,7 @@ inline void load_run(float (&values)[N], const T* src) {
 template <typename T, int N>
 inline void store_run(T* dst, const float (&values)[N]) { store(dst, narrow(values, T())); }
 
-// Over COUNT threads of a warp that are STRIDE from each other. Every one gets the same bits.
+// Reduces `value` over COUNT lanes of a warp that are STRIDE apart. Every lane gets the same bits.
 template <int COUNT, int STRIDE, typename Combine>
 inline float across_lanes(float value, Combine combine) {
 #pragma unroll

@@ -1,11 +1,11 @@
-// The primitives of scalar functions that CUDA lacks, and the activation of an epilogue.
-// opkernels/_backends/scalar_code.py writes the functions themselves in terms of these.
+// This header has the scalar primitives that CUDA lacks, and the epilogue's activation.
+// opkernels/_backends/scalar_code.py generates the scalar functions in terms of these primitives.
 #include "common/numbers.cuh"
 
 using Real = float;
 #define INFINITE __uint_as_float(0x7F800000)
 
-// Unlike fmaxf and fminf, these keep a NaN from either side.
+// Unlike fmaxf and fminf, `maximum` and `minimum` propagate a NaN from either operand.
 inline float maximum(float x, float y) {
 #if __CUDA_ARCH__ >= 800
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
@@ -16,7 +16,8 @@ inline float maximum(float x, float y) {
 }
 inline float minimum(float x, float y) { return y < x || y != y ? y : x; }
 
-// Each of these is one instruction of the special function units, and flushes subnormal numbers.
+// `fast_exp` and `fast_reciprocal` each use one instruction of the special function units, and
+// flush subnormal numbers to zero.
 inline float fast_exp(float x) {
   float result;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * 1.44269504f));
@@ -29,7 +30,8 @@ inline float fast_reciprocal(float x) {
 }
 
 #ifdef ACTIVATIONS
-// Applies the build's activation number `selector` to the values. `slope(i)` is that of value i.
+// Applies an activation to the values. `selector` picks one of those compiled into this build, and
+// `slope(i)` returns the activation's slope for value i.
 template <int N, typename Slope>
 inline void apply_activation(int selector, float (&values)[N], Slope slope) {
 #define CASE(NUMBER, STATEMENTS)                                                   \

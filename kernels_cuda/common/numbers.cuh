@@ -1,5 +1,5 @@
-// The element types, under the names that the host gives them, and short vectors.
-// The toolkit's headers are not used, so users need none.
+// This header defines the element types, under the names that the host gives them, and short
+// vectors. It includes none of the CUDA toolkit's headers, so users need not install them.
 
 struct Float16 {
   unsigned short bits;
@@ -29,9 +29,11 @@ struct BFloat16 {
 using Float32 = float;
 using UInt8 = unsigned char;
 using UInt16 = unsigned short;
-using Index = long long;  // of an element in an array, which may have more than 2^31
+// An index is 64-bit because an array may have more than 2^31 elements.
+using Index = long long;
 
-// N values that move in as few accesses as their size allows, up to 16 bytes each.
+// A pack is N values, aligned so that they move in as few accesses as their size allows. An access
+// has at most 16 bytes.
 template <typename T, int N>
 struct alignas((sizeof(T) * N & -(sizeof(T) * N)) > 16 ? 16 : sizeof(T) * N & -(sizeof(T) * N)) Pack {
   T at[N];
@@ -59,7 +61,7 @@ inline Pack<T, N> narrow(const float (&values)[N], T type) {
   return pack;
 }
 
-// Four bytes, each saturated.
+// Saturates four integers to uint8 and packs them into a word, with `a` in the lowest byte.
 inline unsigned saturated(int a, int b, int c, int d) {
   unsigned word;
   asm("{.reg .b32 high; cvt.pack.sat.u8.s32.b32 high, %4, %3, 0;"
@@ -83,6 +85,7 @@ inline Pack<UInt8, N> narrow(const int (&values)[N], UInt8) {
 
 inline bool is_finite(float value) { return fabsf(value) <= 3.40282347e38f; }
 
+// Division by a Divisor is a multiplication and a shift, whose constants the host precomputes.
 #from opkernels._backends.cuda.arguments import Divisor as DivisorFields
 struct Divisor : DivisorFields {
   operator unsigned() const { return value; }

@@ -1,5 +1,5 @@
-// What CUDA convolutions share: the layer and the epilogue. The host defines what `source` in
-// opkernels/_kernels/conv/cuda/launcher.py lists.
+// This header has what all CUDA convolutions share: the layer, image addressing and the epilogue.
+// The host defines the macros that `source` in opkernels/_kernels/conv/cuda/launcher.py lists.
 #include "common/math.cuh"
 #include "ptx/dependent.cuh"
 #include "ptx/global.cuh"
@@ -13,11 +13,12 @@ using Accumulator = float;
 
 #from opkernels._kernels.conv.cuda.launcher import Layer
 
-// Where a pixel's channels lie: the first at `start`, and the rest `step` apart.
+// A Pixel locates one pixel's channels: the first is at `start`, and the rest are `step` apart.
 struct Pixel {
   Index start, step;
   Pixel(Index start, Index step) : start(start), step(step) {}
-  // Of the result, counted through the batch. If it is known to be `packed`, it is NHWC.
+  // Locates an output pixel by its index in the whole batch. `packed` implies NHWC, and so spares
+  // the test of the layout.
   template <typename Count>
   Pixel(const Conv& conv, Count pixel, bool packed = false) {
     const Count plane = (Count)conv.y.out * conv.x.out;
@@ -27,7 +28,7 @@ struct Pixel {
   }
 };
 
-// A dense array of images, in either layout.
+// Images holds the strides, in elements, of a dense NCHW or NHWC array.
 struct Images {
   Index image, channel, row;
   int column;
@@ -46,20 +47,22 @@ inline Images result(const Conv& c) { return {c, c.channels_out, c.y.out, c.x.ou
 
 inline bool inside(const Axis& axis, int at) { return (unsigned)at < (unsigned)axis.size; }
 
-// Whether runs of N channels are aligned, and lie wholly inside or outside their group.
+// Returns whether runs of N output channels are aligned, and lie wholly inside or outside their
+// group.
 template <int N>
 inline bool in_packs(const Conv& conv) {
   return conv.channels_last && conv.group_out % N == 0;
 }
 
-// The epilogue works on a pixel's sums, which hold the bias already. They are for RUNS runs of N
-// channels, 4 N apart. `factor` and `channel` are those of the first, and `count` channels exist
-// from there on, which may be none. PACKED runs are NHWC, aligned, and whole or absent, as where
-// `in_packs<N>` holds. NaN passes through.
+// The epilogue works on one pixel's accumulators, which already include the bias. They cover RUNS
+// runs of N consecutive channels, and the runs start 4 * N channels apart. `factor` and `channel`
+// belong to the first accumulator, and `count` channels exist from there on, possibly none. With
+// PACKED, the runs are NHWC, aligned, and either whole or absent, as when `in_packs<N>` holds. NaN
+// propagates.
 
-// With no branch, so that all the loads are under way together.
+// Adds the residual without branching, so that all the loads are in flight together.
 template <bool PACKED, int RUNS, int N>
-inline void add_residual(Accumulator (&sums)[RUNS][N], const Layer& layer, Pixel pixel, int channel,
+inline void add_residual(Accumulator (&acc)[RUNS][N], const Layer& layer, Pixel pixel, int channel,
                          int count) {
   const auto address = [&](int c) {
     return layer.residual + (c < count ? pixel.start + (channel + c) * pixel.step : 0);
@@ -69,22 +72,24 @@ inline void add_residual(Accumulator (&sums)[RUNS][N], const Layer& layer, Pixel
     Pack<Element, N> pack;
     if constexpr (PACKED) pack = *reinterpret_cast<const Pack<Element, N>*>(address(4 * N * run));
 #pragma unroll
-    for (int i = 0; i < N; ++i) sums[run][i] += Accumulator(PACKED ? pack.at[i] : *address(4 * N * run + i));
+    for (int i = 0; i < N; ++i) acc[run][i] += Accumulator(PACKED ? pack.at[i] : *address(4 * N * run + i));
   }
 }
 
-// Here the runs are APART channels apart. At 0 they are the same channels of different pixels.
+// Applies the activation to runs that start APART channels apart. If APART is 0, the runs are the
+// same channels of different pixels.
 template <int APART, int RUNS, int N>
-inline void activate(float (&sums)[RUNS][N], const Layer& layer, const float* slope) {
-  apply_activation(layer.conv.activation, reinterpret_cast<float(&)[RUNS * N]>(sums),
+inline void activate(float (&acc)[RUNS][N], const Layer& layer, const float* slope) {
+  apply_activation(layer.conv.activation, reinterpret_cast<float(&)[RUNS * N]>(acc),
                    [&](int i) { return slope[i / N * APART + i % N]; });
 }
 
-// Leaves whole numbers, for `narrow` to saturate.
+// Requantizes the accumulators. The results are still int32, and `narrow` saturates them to bytes.
 template <int APART, int RUNS, int N>
-inline void activate(int (&sums)[RUNS][N], const Layer& layer, const float* multipliers) {
-  // Conversion to an integer is slow. Adding ROUNDER rounds to even, and the bits of a multiple of
-  // LEAST_FLOAT are that multiple, or else negative with it, or huge with it.
+inline void activate(int (&acc)[RUNS][N], const Layer& layer, const float* multipliers) {
+  // Converting a float to an integer is slow, so this avoids it. Adding ROUNDER rounds half to
+  // even. The bits of n * LEAST_FLOAT, read as an integer, are n itself for small n >= 0. They are
+  // negative if n is, and huge if n is, so they saturate to the same byte as n.
   constexpr float ROUNDER = 0x1.8p23f, LEAST_FLOAT = 0x1p-149f;
   const float offset = (layer.conv.dst_zero - ROUNDER) * LEAST_FLOAT;
 #pragma unroll
@@ -92,22 +97,22 @@ inline void activate(int (&sums)[RUNS][N], const Layer& layer, const float* mult
     const auto factor = reinterpret_cast<const Pack<float, N>*>(multipliers)[APART / N * run];
 #pragma unroll
     for (int i = 0; i < N; ++i)
-      sums[run][i] = __float_as_int(
-          fmaf(__fmul_rn(sums[run][i], factor.at[i]) + ROUNDER, LEAST_FLOAT, offset));
+      acc[run][i] = __float_as_int(
+          fmaf(__fmul_rn(acc[run][i], factor.at[i]) + ROUNDER, LEAST_FLOAT, offset));
   }
   if (layer.conv.least > 0 || layer.conv.most < 255) {
 #pragma unroll
     for (int i = 0; i < RUNS * N; ++i)
-      sums[i / N][i % N] = min(max(sums[i / N][i % N], layer.conv.least), layer.conv.most);
+      acc[i / N][i % N] = min(max(acc[i / N][i % N], layer.conv.least), layer.conv.most);
   }
 }
 
 template <bool PACKED, int RUNS, int N>
-inline void write(Accumulator (&sums)[RUNS][N], const Layer& layer, Pixel pixel, int channel, int count) {
+inline void write(Accumulator (&acc)[RUNS][N], const Layer& layer, Pixel pixel, int channel, int count) {
   Element* dst = layer.dst + pixel.start + channel * pixel.step;
 #pragma unroll
   for (int run = 0; run < RUNS; ++run) {
-    const Pack<Element, N> pack = narrow(sums[run], Element());
+    const Pack<Element, N> pack = narrow(acc[run], Element());
     if constexpr (PACKED) {
       if (4 * N * run < count) store(dst + 4 * N * run, pack);
     } else {
@@ -124,41 +129,43 @@ inline bool has_residual(const Layer& layer) {
 }
 
 template <bool PACKED, int RUNS, int N>
-inline void finish(Accumulator (&sums)[RUNS][N], const Layer& layer, const float* factor, Pixel pixel,
+inline void finish(Accumulator (&acc)[RUNS][N], const Layer& layer, const float* factor, Pixel pixel,
                    int channel, int count) {
   if (PACKED) pixel.step = 1;
-  if (has_residual(layer)) add_residual<PACKED>(sums, layer, pixel, channel, count);
-  activate<4 * N>(sums, layer, factor);
-  write<PACKED>(sums, layer, pixel, channel, count);
+  if (has_residual(layer)) add_residual<PACKED>(acc, layer, pixel, channel, count);
+  activate<4 * N>(acc, layer, factor);
+  write<PACKED>(acc, layer, pixel, channel, count);
 }
 
-// For one run.
+// Runs the epilogue on a single run.
 template <bool PACKED, int N>
-inline void finish(Accumulator (&sums)[N], const Layer& layer, const float* factor, Pixel pixel,
+inline void finish(Accumulator (&acc)[N], const Layer& layer, const float* factor, Pixel pixel,
                    int channel, int count) {
-  finish<PACKED>(reinterpret_cast<Accumulator(&)[1][N]>(sums), layer, factor, pixel, channel, count);
+  finish<PACKED>(reinterpret_cast<Accumulator(&)[1][N]>(acc), layer, factor, pixel, channel, count);
 }
 
-// For one run at each pixel of a tile, which may overhang the image. Addresses and branches for each
-// pixel would take more instructions than a depthwise window's products, so the pixels share them.
-// `conv` is the layer's, with a layout that the compiler knows.
+// Runs the epilogue on one run at each pixel of a tile, which may overhang the image. The pixels
+// share their address arithmetic and branches, which would otherwise take more instructions than a
+// depthwise window's products. `conv` is a copy of the layer's whose layout is a compile-time
+// constant.
 template <bool PACKED, int HEIGHT, int WIDTH, int N>
-inline void finish_tile(Accumulator (&sums)[HEIGHT * WIDTH][N], const Layer& layer, const float* factor,
+inline void finish_tile(Accumulator (&acc)[HEIGHT * WIDTH][N], const Layer& layer, const float* factor,
                         const Conv& conv, int image, int top, int left, int channel, int count) {
   const Images images = result(conv);
-  pin(top), pin(left);  // or their tests would be made early, and kept
+  // Otherwise the compiler would test the bounds early, and hold the results in registers.
+  pin(top), pin(left);
   Index corner = images.at(image, channel, top, left);
   pin(corner);
   const auto each_pixel = [&](auto step) {
 #pragma unroll
     for (int i = 0; i < HEIGHT * WIDTH; ++i) {
       const int y = i / WIDTH, x = i % WIDTH;
-      step(reinterpret_cast<Accumulator(&)[1][N]>(sums[i]), Pixel(corner + images.at(0, 0, y, x), images.channel),
+      step(reinterpret_cast<Accumulator(&)[1][N]>(acc[i]), Pixel(corner + images.at(0, 0, y, x), images.channel),
            top + y < conv.y.out && left + x < conv.x.out ? count : 0);
     }
   };
   if (has_residual(layer))
     each_pixel([&](auto& run, Pixel at, int count) { add_residual<PACKED>(run, layer, at, 0, count); });
-  activate<0>(sums, layer, factor);
+  activate<0>(acc, layer, factor);
   each_pixel([&](auto& run, Pixel at, int count) { write<PACKED>(run, layer, at, 0, count); });
 }

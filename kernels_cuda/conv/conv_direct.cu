@@ -1,17 +1,21 @@
-// Direct convolution on the ordinary cores, for layers that would leave a GEMM's tile empty.
+// This kernel is a direct convolution on the CUDA cores, for layers that would leave most of a
+// GEMM's tile empty.
 //
-// Tiling: a thread computes ROWS x COLUMNS pixels of OUTS channels, from INS input channels at a
-// time. It reads through the L1 cache, and neighbouring threads take what is adjacent in memory.
-// Where TAPS and STRIDE are known, each input is loaded once for all the windows that hold it.
+// Tiling: a thread computes ROWS x COLUMNS pixels of one panel of OUTS output channels, from INS
+// input channels per step. It reads through the L1 cache, and neighbouring threads read adjacent
+// addresses. Where TAPS and STRIDE are known, each input is loaded once for all the thread's
+// windows that contain it.
 //
-// Contract: the host defines those, with TAPS 0 for any window; CHANNELS_LAST; LANES; and DEPTHWISE,
-// where the INS and the OUTS are the same channels. With INS > 1, the layout is NHWC and the inputs
-// fill whole packs; with PACKED_OUTS, so do the outputs. `weights` is (panels / LANES, steps, taps,
-// MIXED, LANES, OUTS), of Accumulator.
+// Contract: the host defines those sizes, with TAPS = 0 for any window; CHANNELS_LAST; LANES, the
+// number of panels whose weights are interleaved; and DEPTHWISE, where the INS and the OUTS are the
+// same channels. With INS > 1, the layout is NHWC and the input channels fill whole packs; with
+// PACKED_OUTS, so do the output channels. `weights` is (panels / LANES, steps, taps, REDUCED_INS,
+// LANES, OUTS), of type Accumulator.
 #include "conv/conv.cuh"
 
-constexpr int THREADS = 128, PIXELS = ROWS * COLUMNS, MIXED = DEPTHWISE ? 1 : INS;
-constexpr int CHUNK = 256;  // products in a running sum
+constexpr int THREADS = 128, PIXELS = ROWS * COLUMNS, REDUCED_INS = DEPTHWISE ? 1 : INS;
+// The accumulators are added to the totals after about CHUNK products, to limit rounding error.
+constexpr int CHUNK = 256;
 
 #from opkernels.conv_direct.cuda.launcher import Arguments
 
@@ -27,12 +31,12 @@ inline Inputs load(const Element* from, bool present, const Layer& layer) {
   return inputs;
 }
 
-inline void add_tap(Accumulator (&sums)[OUTS], const Inputs& inputs, const Weights* tap) {
+inline void add_tap(Accumulator (&acc)[OUTS], const Inputs& inputs, const Weights* tap) {
 #pragma unroll
-  for (int i = 0; i < MIXED; ++i) {
+  for (int i = 0; i < REDUCED_INS; ++i) {
     const Weights weights = tap[i * LANES];
 #pragma unroll
-    for (int o = 0; o < OUTS; ++o) sums[o] += inputs.at[DEPTHWISE ? o % INS : i] * weights.at[o];
+    for (int o = 0; o < OUTS; ++o) acc[o] += inputs.at[DEPTHWISE ? o % INS : i] * weights.at[o];
   }
 }
 
@@ -65,12 +69,12 @@ conv_direct(const __grid_constant__ Arguments args) {
                            (Index)(panel / LANES) * depth * LANES + panel % LANES;
 
   const Weights bias = reinterpret_cast<const Weights*>(layer.bias)[panel];
-  Accumulator totals[PIXELS][OUTS], sums[PIXELS][OUTS] = {};
+  Accumulator totals[PIXELS][OUTS], acc[PIXELS][OUTS] = {};
   int pending = 0;
-  const auto settle = [&] {
+  const auto flush = [&] {
 #pragma unroll
     for (int i = 0; i < PIXELS * OUTS; ++i)
-      totals[i / OUTS][i % OUTS] += sums[i / OUTS][i % OUTS], sums[i / OUTS][i % OUTS] = 0;
+      totals[i / OUTS][i % OUTS] += acc[i / OUTS][i % OUTS], acc[i / OUTS][i % OUTS] = 0;
     pending = 0;
   };
 #pragma unroll
@@ -80,8 +84,10 @@ conv_direct(const __grid_constant__ Arguments args) {
   wait_for_previous_kernel();
   for (int c = 0; c < (DEPTHWISE ? 1 : conv.group_in); c += INS, corner += INS * images.channel) {
 #if TAPS
-    if (!DEPTHWISE) pin(y0), pin(x0);  // or every bound would be tested beforehand, and kept
-#pragma unroll(ROWS == 1 && TAPS > 3 ? 1 : 32)  // the loads of a whole large window would spill
+    // Otherwise the compiler would hoist every bounds test, and hold the results in registers.
+    if (!DEPTHWISE) pin(y0), pin(x0);
+    // Unrolling the loads of a whole large window would spill registers.
+#pragma unroll(ROWS == 1 && TAPS > 3 ? 1 : 32)
     for (int y = 0; y < (ROWS - 1) * STRIDE + TAPS; ++y)
 #pragma unroll
       for (int x = 0; x < (COLUMNS - 1) * STRIDE + TAPS; ++x) {
@@ -91,26 +97,26 @@ conv_direct(const __grid_constant__ Arguments args) {
         for (int i = 0; i < PIXELS; ++i) {
           const int r = y - i / COLUMNS * STRIDE, s = x - i % COLUMNS * STRIDE;
           if (r >= 0 && r < TAPS && s >= 0 && s < TAPS)
-            add_tap(DEPTHWISE ? totals[i] : sums[i], inputs, weights + (r * TAPS + s) * MIXED * LANES);
+            add_tap(DEPTHWISE ? totals[i] : acc[i], inputs, weights + (r * TAPS + s) * REDUCED_INS * LANES);
         }
       }
-    weights += TAPS * TAPS * MIXED * LANES;
-    if (!DEPTHWISE && (pending += TAPS * TAPS * MIXED) >= CHUNK) settle();
+    weights += TAPS * TAPS * REDUCED_INS * LANES;
+    if (!DEPTHWISE && (pending += TAPS * TAPS * REDUCED_INS) >= CHUNK) flush();
 #else
     for (int r = 0; r < conv.y.taps; ++r)
-      for (int s = 0; s < conv.x.taps; ++s, weights += MIXED * LANES) {
+      for (int s = 0; s < conv.x.taps; ++s, weights += REDUCED_INS * LANES) {
 #pragma unroll
         for (int i = 0; i < PIXELS; ++i) {
           const int y = r * conv.y.dilation + i / COLUMNS * conv.y.stride,
                     x = s * conv.x.dilation + i % COLUMNS * conv.x.stride;
           const bool present = inside(conv.y, y0 + y) && inside(conv.x, x0 + x);
-          add_tap(sums[i], load(corner + images.at(0, 0, y, x), present, layer), weights);
+          add_tap(acc[i], load(corner + images.at(0, 0, y, x), present, layer), weights);
         }
-        if ((pending += MIXED) >= CHUNK) settle();
+        if ((pending += REDUCED_INS) >= CHUNK) flush();
       }
 #endif
   }
-  if (!(TAPS && DEPTHWISE)) settle();
+  if (!(TAPS && DEPTHWISE)) flush();
 
   const int channel = group * conv.group_out + first, count = DEPTHWISE ? OUTS : conv.group_out - first;
   finish_tile<PACKED_OUTS, ROWS, COLUMNS>(totals, layer, layer.factor + panel * OUTS, conv, image,

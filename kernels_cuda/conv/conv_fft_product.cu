@@ -1,13 +1,16 @@
-// The spectra of a convolution's results: for each frequency, a small complex matrix product.
+// This kernel computes the output spectra of an FFT convolution, by a small complex matrix product
+// for each frequency.
 //
-// Tiling: a thread sums one frequency of SIDE tiles by SIDE output channels, over a group's terms.
+// Tiling: a thread accumulates one frequency of SIDE tiles by SIDE output channels, over a group's
+// terms (see conv_fft.cu).
 //
 // Contract: `inputs` is (tiles, groups, terms, points), `filters` is (groups, outs, terms, points)
 // and `outputs` is (tiles, groups, outs, points). `points` is a multiple of THREADS.
 #include "ptx/dependent.cuh"
 #include "common/numbers.cuh"
 
-constexpr int THREADS = 128, SIDE = 4, CHUNK = 128;  // terms in a running sum
+// The accumulators are added to the totals every CHUNK terms, to limit rounding error.
+constexpr int THREADS = 128, SIDE = 4, CHUNK = 128;
 
 #from opkernels.conv_fft.cuda.launcher import ProductArguments as Arguments
 
@@ -18,7 +21,7 @@ conv_fft_product(const __grid_constant__ Arguments args) {
     const unsigned digit = rest % count;
     return rest /= count, digit;
   };
-  // Blocks that run together share their frequencies, and so the cache.
+  // Consecutive blocks work on the same frequencies, so they share operands in the cache.
   const int out = take((args.outs + SIDE - 1) / SIDE) * SIDE,
             tile = take((args.tiles + SIDE - 1) / SIDE) * SIDE;
   const Index point = take(args.points / THREADS) * THREADS + threadIdx.x, group = rest;
@@ -38,18 +41,18 @@ conv_fft_product(const __grid_constant__ Arguments args) {
 
   float2 totals[SIDE * SIDE] = {};
   for (int first = 0; first < args.terms; first += CHUNK) {
-    float2 sums[SIDE * SIDE] = {};
+    float2 acc[SIDE * SIDE] = {};
 #pragma unroll 4
     for (int term = first; term < min(first + CHUNK, args.terms); ++term)
 #pragma unroll
       for (int i = 0; i < SIDE * SIDE; ++i) {
         const float2 x = inputs[i / SIDE][(Index)term * args.points],
                      w = filters[i % SIDE][(Index)term * args.points];
-        sums[i] = {fmaf(x.x, w.x, fmaf(-x.y, w.y, sums[i].x)),
-                   fmaf(x.x, w.y, fmaf(x.y, w.x, sums[i].y))};
+        acc[i] = {fmaf(x.x, w.x, fmaf(-x.y, w.y, acc[i].x)),
+                   fmaf(x.x, w.y, fmaf(x.y, w.x, acc[i].y))};
       }
 #pragma unroll
-    for (int i = 0; i < SIDE * SIDE; ++i) totals[i].x += sums[i].x, totals[i].y += sums[i].y;
+    for (int i = 0; i < SIDE * SIDE; ++i) totals[i].x += acc[i].x, totals[i].y += acc[i].y;
   }
 #pragma unroll
   for (int i = 0; i < SIDE * SIDE; ++i)

@@ -1,14 +1,16 @@
-// Direct sums for the outputs of Winograd and FFT that came out as NaN or Inf.
+// This header recomputes, by direct summation, the outputs of Winograd and FFT convolution that
+// came out as NaN or Inf.
 //
-// A transform spreads one such input over its whole tile, and may overflow where the sum would not.
-// It never hides one, so outputs that are finite are right.
+// A transform spreads one non-finite input over its whole tile, and may overflow where the direct
+// sum would not. It never hides a non-finite input, so finite outputs need no repair.
 #include "conv/conv.cuh"
 
-// Finishes one output from its own window. For no stride or dilation; the layer's `weights` are
-// float32 (out, taps, in), and its constants have no filling.
+// Computes one output from its own window, and runs the epilogue on it. Stride and dilation must be
+// 1. The layer's `weights` are float32 (out, taps, in), and its per-channel arrays have no padding.
 inline void finish_directly(const Element* src, const Layer& layer, int image, int channel, int y,
                             int x) {
-  constexpr int CHUNK = 256;  // products in a running sum
+  // `sum` is added to the total every CHUNK products, to limit rounding error.
+  constexpr int CHUNK = 256;
   const Conv& conv = layer.conv;
   const Images images = source(conv);
   const int top = y - conv.y.before, left = x - conv.x.before;

@@ -1,12 +1,12 @@
-// Rewrites images as NHWC with each group's channels filled up with zeros, as the tensor-core
-// kernels need them.
+// This kernel repacks images as NHWC, with each group's channels padded with zeros, as the
+// tensor-core kernels need them.
 //
-// Tiling: a block moves 32 channels of 32 pixels through shared memory, so that it reads and
-// writes whole sectors in either layout.
+// Tiling: a block moves 32 channels of 32 pixels through shared memory, so that it reads and writes
+// whole sectors in either layout.
 //
 // Contract: the host defines ELEMENT. Element (image, channel, pixel) of `src` is at image *
-// channels * pixels + channel * channel_step + pixel * pixel_step. `dst` is (images, pixels, groups,
-// padded).
+// channels * pixels + channel * channel_step + pixel * pixel_step. `dst` is (images, pixels,
+// groups, padded).
 #include "ptx/dependent.cuh"
 #include "common/numbers.cuh"
 

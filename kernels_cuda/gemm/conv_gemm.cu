@@ -1,11 +1,13 @@
-// Implicit GEMM on the ordinary cores, for any problem and any card.
+// This kernel is an implicit GEMM on the CUDA cores, for any problem and any GPU.
 //
-// Tiling: a block of 16 x 16 threads computes BM output pixels by BN channels of one group, BK
-// products a step. It gathers the next step's inputs into registers while it multiplies this
-// one's from shared memory. Sums join the totals every CHUNK products, which keeps their error small.
+// Tiling: a block of 16 x 16 threads computes BM output pixels by BN channels of one group. A step
+// covers BK products of the reduction dimension. Shared memory is double-buffered: the block
+// gathers the next step's inputs into registers while it multiplies the current step's. The
+// accumulators are added to the totals every CHUNK products, to limit rounding error.
 //
-// Contract: the host defines ELEMENT, BM, BN, BK, CHUNK and CHANNELS_LAST. `weights` is
-// (groups, panels, steps * BK, BN) of Accumulator, and `products` has an entry for each of its rows.
+// Contract: the host defines ELEMENT, BM, BN, BK, CHUNK and CHANNELS_LAST. `weights` is (groups,
+// panels, steps * BK, BN), of type Accumulator. `products` is the im2col table, with an entry for
+// each of a panel's rows.
 #include "conv/conv.cuh"
 
 constexpr int SIDE = 16, THREADS = SIDE * SIDE, TM = BM / SIDE, TN = BN / SIDE;
@@ -47,7 +49,7 @@ conv_gemm(const __grid_constant__ Arguments args) {
   }
   __syncthreads();
 
-  // Neighbouring threads take what is adjacent in memory: channels in NHWC, and pixels in NCHW.
+  // Neighbouring threads take adjacent addresses: channels in NHWC, and pixels in NCHW.
   const auto gathered_pixel = [&](int i) {
     return CHANNELS_LAST ? (i * THREADS + thread) / BK : thread % BM;
   };
@@ -77,7 +79,7 @@ conv_gemm(const __grid_constant__ Arguments args) {
     next_weights = reinterpret_cast<const Pack<Accumulator, WEIGHTS>*>(rows)[thread];
   };
 
-  Accumulator totals[TM][TN], sums[TM][TN] = {};
+  Accumulator totals[TM][TN], acc[TM][TN] = {};
   const int constants = column * BN + channel_lane * TN;
 #pragma unroll
   for (int i = 0; i < TM * TN; ++i) totals[i / TN][i % TN] = args.layer.bias[constants + i % TN];
@@ -86,29 +88,29 @@ conv_gemm(const __grid_constant__ Arguments args) {
   wait_for_previous_kernel();
   fetch(0);
   for (int step = 0; step < steps; ++step) {
-    const int side = step % 2;
+    const int buffer = step % 2;
 #pragma unroll
     for (int i = 0; i < GATHERS; ++i)
-      inputs[side][gathered_product(i)][slot(gathered_pixel(i))] =
+      inputs[buffer][gathered_product(i)][slot(gathered_pixel(i))] =
           QUANTISED ? Accumulator(next_inputs[i]) - Accumulator(padding) : Accumulator(next_inputs[i]);
-    reinterpret_cast<Pack<Accumulator, WEIGHTS>*>(weights[side])[thread] = next_weights;
+    reinterpret_cast<Pack<Accumulator, WEIGHTS>*>(weights[buffer])[thread] = next_weights;
     __syncthreads();
     if (step + 1 < steps) fetch(step + 1);
 #pragma unroll
     for (int k = 0; k < BK; ++k) {
-      const auto w = reinterpret_cast<const Pack<Accumulator, TN>*>(weights[side][k])[channel_lane];
+      const auto w = reinterpret_cast<const Pack<Accumulator, TN>*>(weights[buffer][k])[channel_lane];
 #pragma unroll
       for (int i = 0; i < TM; i += PACK) {
         const auto x = reinterpret_cast<const Pack<Accumulator, PACK>*>(
-            inputs[side][k])[i / PACK * SIDE + pixel_lane];
+            inputs[buffer][k])[i / PACK * SIDE + pixel_lane];
 #pragma unroll
-        for (int j = 0; j < PACK * TN; ++j) sums[i + j / TN][j % TN] += x.at[j / TN] * w.at[j % TN];
+        for (int j = 0; j < PACK * TN; ++j) acc[i + j / TN][j % TN] += x.at[j / TN] * w.at[j % TN];
       }
     }
     if ((step + 1) % (CHUNK / BK) == 0 || step + 1 == steps) {
 #pragma unroll
       for (int i = 0; i < TM * TN; ++i)
-        totals[i / TN][i % TN] += sums[i / TN][i % TN], sums[i / TN][i % TN] = 0;
+        totals[i / TN][i % TN] += acc[i / TN][i % TN], acc[i / TN][i % TN] = 0;
     }
   }
 

@@ -1,13 +1,17 @@
-// Implicit GEMM on the tensor cores of any card from Turing on, in any format of tensor.cuh.
+// This kernel is an implicit GEMM on the tensor cores of any GPU from Turing on, in any format of
+// tensor.cuh.
 //
-// Tiling: a block computes BM output pixels by BN channels, with DOWN x ACROSS warps. A step is four
-// slices, which run on from one tap into the next. Each thread gathers one 16-byte piece of a few
-// pixels. From Ampere on, copies are two steps ahead; on Turing, other blocks fill the wait.
+// Tiling: a block computes BM output pixels by BN channels, with DOWN x ACROSS warps. A step is
+// four slices, and may span several taps. In each step, a thread gathers one 16-byte piece from
+// each of a few pixels. From Ampere on, the copies run two steps ahead; on Turing, other blocks
+// hide their latency.
 //
-// It does not let the next kernel start early: its blocks would crowd onto the same processors.
+// This kernel does not let the next one start early, because that kernel's blocks would crowd onto
+// the same SMs.
 //
-// Contract: the host defines BM, BN, DOWN and ACROSS, and gives STAGES stages of shared memory.
-// `src` is NHWC, and each group of a pixel starts on 16 bytes. A column's weights are whole steps.
+// Contract: the host defines BM, BN, DOWN and ACROSS, and provides shared memory for STAGES
+// pipeline stages. `src` is NHWC, and each group of a pixel is aligned to 16 bytes. A column's
+// weights are padded to whole steps.
 #include "gemm/mma.cuh"
 
 constexpr int THREADS = DOWN * ACROSS * 32, M = BM / DOWN / 16, N = BN / ACROSS;
@@ -18,9 +22,9 @@ constexpr int STAGES = __CUDA_ARCH__ >= 800 ? 3 : 1;
 
 #from opkernels.conv_gemm.cuda.mma import Arguments
 
-// A thread's place in the windows of its pixels.
+// Gather is a thread's im2col iterator: it tracks a position in the windows of the thread's pixels.
 struct Gather {
-  unsigned corner[GATHERS];  // as a number of a source pixel, modulo 2^32
+  unsigned corner[GATHERS];  // each window's first source pixel, as an index modulo 2^32
   int y[GATHERS], x[GATHERS];
   int r = 0, s = 0, byte = threadIdx.x % PIECES * 16;
 
@@ -37,7 +41,7 @@ struct Gather {
     }
   }
 
-  // Goes on to the tap that holds this thread's next piece.
+  // Advances to the tap that holds this thread's next piece.
   void seek(const Arguments& args) {
     const int tap_bytes = (args.group_bytes + SLICE - 1) & -SLICE;
     while (byte >= tap_bytes) {
@@ -46,7 +50,8 @@ struct Gather {
     }
   }
 
-  // Past the last tap it gives zeros. With no branch, it is spread among the products.
+  // Copies this thread's pieces into a stage, or zeros past the last tap. It has no branch, so the
+  // compiler can interleave it with the MMA instructions.
   void copy(const Arguments& args, const char* group, unsigned stage) {
     const Conv& conv = args.layer.conv;
     const unsigned dy = r * conv.y.dilation, dx = s * conv.x.dilation,
@@ -57,7 +62,7 @@ struct Gather {
     pin(start);
 #pragma unroll
     for (int i = 0; i < GATHERS; ++i)
-      copy_piece(dst + i * THREADS * 16, start + (unsigned long long)(corner[i] + shift) * pitch,
+      cp_async_16(dst + i * THREADS * 16, start + (unsigned long long)(corner[i] + shift) * pitch,
                  y[i] + dy < height && x[i] + dx < (unsigned)conv.x.size);
     byte += ROW;
   }
@@ -90,10 +95,10 @@ conv_gemm_mma(const __grid_constant__ Arguments args) {
     gather.copy(args, group, base + stage * STAGE_BYTES);
 #pragma unroll
     for (int i = 0; i < WEIGHT_BYTES; i += THREADS * 16)
-      copy_piece(base + stage * STAGE_BYTES + INPUT_BYTES + threadIdx.x * 16 + i, weights + i,
+      cp_async_16(base + stage * STAGE_BYTES + INPUT_BYTES + threadIdx.x * 16 + i, weights + i,
                  step < args.steps);
     weights += WEIGHT_BYTES;
-    commit_pieces();
+    cp_async_commit();
   };
 
   wait_for_previous_kernel();
@@ -104,7 +109,7 @@ conv_gemm_mma(const __grid_constant__ Arguments args) {
        ++step, stage = stage == STAGES - 1 ? 0 : stage + 1) {
     gather.seek(args);
     if (STAGES == 1) __syncthreads(), fetch(step, 0);
-    wait_for_pieces<STAGES == 1 ? 0 : STAGES - 2>();
+    cp_async_wait<STAGES == 1 ? 0 : STAGES - 2>();
     __syncthreads();
     const unsigned start = base + stage * STAGE_BYTES;
 #pragma unroll
@@ -113,15 +118,15 @@ conv_gemm_mma(const __grid_constant__ Arguments args) {
 #pragma unroll
       for (int m = 0; m < M; ++m) load_matrices(inputs[m], start + (row ^ k * SLICE) + m * 16 * ROW);
       multiply(fragments, inputs, start + INPUT_BYTES + k * SLICE_BYTES + first_channel * SLICE);
-      // Only now, so that the tensor cores have work meanwhile.
+      // Fetch after the first slice is issued, so that the tensor cores have work meanwhile.
       if (STAGES > 1 && k == 0) fetch(step + STAGES - 1, stage ? stage - 1 : STAGES - 1);
     }
   }
 
-  wait_for_pieces<0>();
+  cp_async_wait<0>();
   const unsigned pixels = conv.batch * conv.y.out * conv.x.out;
 #pragma unroll
   for (int m = 0; m < M; ++m) fragments[m].add_offsets(layer, channels);
   write(fragments, layer, channels,
-        [&](int m, int row) { return number(m, row) < pixels ? number(m, row) : NOWHERE; });
+        [&](int m, int row) { return number(m, row) < pixels ? number(m, row) : INVALID; });
 }

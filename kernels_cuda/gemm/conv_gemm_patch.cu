@@ -1,14 +1,16 @@
-// Implicit GEMM for first layers and others with few input channels, on any card's tensor cores.
+// This kernel is an implicit GEMM on any GPU's tensor cores, for first layers and others with few
+// input channels.
 //
-// Tiling: a block keeps the weights of BN channels in shared memory, and walks over tiles of 16
-// pixels by BM / 16 lines. It stages a tile's inputs once, as a patch whose pixels are filled up to
-// whole units of 8 bytes. A slice is any four units of the window, so taps run together and three
-// channels cost no more than four. Each of four warps takes M lines, straight from the patch,
-// while the first loads of the next patch are under way.
+// Tiling: a persistent block keeps the weights of BN channels in shared memory, and loops over
+// tiles of 16 pixels by BM / 16 lines. It stages a tile's inputs once, as a patch whose pixels are
+// padded to whole units of 8 bytes. A slice is any four units of the window, so it may span taps,
+// and three channels cost no more than four. Each of four warps multiplies M lines straight from
+// the patch, while the first loads of the next patch are in flight.
 //
-// Contract: the host defines BM, BN and BLOCKS (that share a processor), and gives shared memory for
-// the weights, a word for each of their units, and the patch. The grid is a multiple of the columns.
-// `src` has either layout, and a patch spans fewer than 2^32 of its elements.
+// Contract: the host defines BM, BN and BLOCKS (per SM), and provides shared memory for the
+// weights, a 32-bit offset for each unit of the window, and the patch. The number of blocks is a
+// multiple of the number of columns. `src` is NCHW or NHWC, and a patch spans fewer than 2^32 of
+// its elements.
 #include "gemm/mma.cuh"
 
 constexpr int THREADS = 128, WIDTH = 16, LINES = BM / WIDTH, M = LINES / 4;
@@ -25,10 +27,11 @@ struct Tile {
         left(tile % args.across * WIDTH) {}
 };
 
-// Some of a thread's units of a patch, on their way to shared memory.
+// A Batch holds some of a thread's units of a patch in registers, on their way to shared memory.
 struct Batch {
   static constexpr int HELD = UNIT_CHANNELS < 4 ? UNIT_CHANNELS : 4;
-  unsigned values[BATCH][HELD];  // byte c + 4 goes beside byte c, and the weights are ordered so
+  // For uint8, channel c + 4 goes beside channel c, and the weights are packed in the same order.
+  unsigned values[BATCH][HELD];
 
   void load(const Arguments& args, Tile tile, int group, unsigned first) {
     const Conv& conv = args.layer.conv;
@@ -38,7 +41,7 @@ struct Batch {
     const Element* corner = args.src + images.at(tile.image, group * conv.group_in, top, left);
     pin(corner);
     unsigned at[BATCH];
-    int present[BATCH];  // channels
+    int present[BATCH];  // how many channels exist from this unit on
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
       const unsigned index = first + i * THREADS, pixel = index / args.units,
@@ -86,9 +89,10 @@ conv_gemm_patch(const __grid_constant__ Arguments args) {
 
   const char* packed = (const char*)layer.weights + (Index)column * args.slices * SLICE_BYTES;
   for (int i = threadIdx.x * 16; i < args.slices * SLICE_BYTES; i += THREADS * 16)
-    copy_piece(weights + i, packed + i);
-  commit_pieces();
-  // Where each unit of a window lies, from its corner. Those past the end are masked: 0 * Inf is NaN.
+    cp_async_16(weights + i, packed + i);
+  cp_async_commit();
+  // Tabulate each unit's byte offset from its window's corner. Units past the end of the window are
+  // masked: their weights are zero, but 0 * Inf is NaN.
   for (unsigned i = threadIdx.x; i < 4 * args.slices; i += THREADS) {
     const int tap = i / args.units, r = tap / conv.x.taps, s = tap % conv.x.taps;
     const int pixel = r * conv.y.dilation * args.width + s * conv.x.dilation;
@@ -114,7 +118,7 @@ conv_gemm_patch(const __grid_constant__ Arguments args) {
       batch.put(patch, first + threadIdx.x, count);
       if ((first += BATCH * THREADS) >= count) break;
     }
-    wait_for_pieces<0>();
+    cp_async_wait<0>();
     __syncthreads();
     if (number + stride < tiles) batch.load(args, Tile(args, number + stride), group, threadIdx.x);
 
@@ -143,7 +147,7 @@ conv_gemm_patch(const __grid_constant__ Arguments args) {
     write(fragments, layer, channels, [&](int m, int row) {
       return y + m < conv.y.out && x + 8 * row < conv.x.out
                  ? (tile.image * conv.y.out + y + m) * conv.x.out + x + 8 * row
-                 : NOWHERE;
+                 : INVALID;
     });
   }
 }

@@ -1,13 +1,14 @@
-// The ring of stages of conv_gemm_hopper.cu, and the two threads that feed it.
+// This header has the ring of pipeline stages of conv_gemm_hopper.cu, and its two producer threads.
 #include "gemm/tensor.cuh"
 #include "ptx/tma.cuh"
 
-constexpr int ONES_BYTES = 8 * SLICE;  // for OFFSET_INT8
+constexpr int ONES_BYTES = 8 * SLICE;  // the matrix of ones that OFFSET_INT8 multiplies by
 
 
 #from opkernels.conv_gemm.cuda.hopper import Arguments
 
-// A place in the ring. The inputs come first in shared memory, then the weights and the barriers.
+// A Ring is one thread's position in the pipeline. Shared memory holds the inputs, then the
+// weights, the ones and the barriers.
 struct Ring {
   const Pipeline& plan;
   unsigned inputs, weights, ones, stage = 0, phase = 0;
@@ -31,19 +32,20 @@ struct Ring {
   }
 };
 
-// This block's tiles, and its steps in each.
-struct Share {
+// BlockWork gives this block's first tile, and its range of steps in each tile, which is all of
+// them unless the launch is split-K.
+struct BlockWork {
   unsigned rank = 0, tile = blockIdx.x, first = 0, steps, chunk = 0, tap = 0;
 
-  explicit Share(const Pipeline& plan) : steps(plan.steps) {
-    if (TEAMS > 1 || plan.splits == 1) return;
+  explicit BlockWork(const Pipeline& plan) : steps(plan.steps) {
+    if (CONSUMERS > 1 || plan.splits == 1) return;
     rank = blockIdx.x % plan.splits, tile = blockIdx.x / plan.splits;
     first = rank * plan.steps / plan.splits, steps = (rank + 1) * plan.steps / plan.splits - first;
-    chunk = first % plan.chunks, tap = first / plan.chunks * plan.run;
+    chunk = first % plan.chunks, tap = first / plan.chunks * plan.stage_taps;
   }
 };
 
-// A column is a panel of BN channels in one group.
+// A Tile is a tile's first pixel and its column. A column is a panel of BN channels in one group.
 struct Tile {
   unsigned pixel, column;
   Tile(const Pipeline& plan, unsigned tile) {
@@ -56,55 +58,56 @@ inline unsigned slices_in(const Pipeline& plan, unsigned chunk) {
   return min(plan.slices - 4 * chunk, 4u);
 }
 
-inline void feed_inputs(const Arguments& args, const Share& share, Ring ring) {
+inline void produce_inputs(const Arguments& args, const BlockWork& work, Ring ring) {
   const Conv& conv = args.layer.conv;
   const Pipeline& plan = args.plan;
-  const int first_r = share.tap / conv.x.taps, first_s = share.tap % conv.x.taps;
-  for (unsigned tile = share.tile; tile < plan.tiles; tile += gridDim.x) {
+  const int first_r = work.tap / conv.x.taps, first_s = work.tap % conv.x.taps;
+  for (unsigned tile = work.tile; tile < plan.tiles; tile += gridDim.x) {
     const auto [pixel, column] = Tile(plan, tile);
     const unsigned line = pixel / args.layer.line;
     const int x = pixel % args.layer.line * conv.x.stride - conv.x.before;
     const int y = line % args.layer.lines * conv.y.stride - conv.y.before,
               image = line / args.layer.lines;
     const int channel = column / args.layer.panels * plan.slices * (SLICE / sizeof(Element));
-    int chunk = share.chunk, r = first_r, s = first_s;
-    if (tile == share.tile) {  // as late as can be: all the above overlaps the previous kernel
+    int chunk = work.chunk, r = first_r, s = first_s;
+    // Wait as late as possible, so that the set-up above overlaps the previous kernel.
+    if (tile == work.tile) {
       pin(chunk), pin(r), pin(s);
       wait_for_previous_kernel();
     }
 #pragma unroll 1
-    for (int step = 0; step < share.steps; ++step, ring.advance()) {
+    for (int step = 0; step < work.steps; ++step, ring.advance()) {
       const Barrier full = ring.full(ring.stage);
       ring.empty(ring.stage).wait(ring.phase ^ 1);
       full.arrive_expecting(plan.input_bytes);
       copy_im2col(ring.inputs + ring.input_offset(), args.src, image, y, x,
                   channel + chunk * (4 * SLICE / sizeof(Element)), r * conv.y.dilation,
                   s * conv.x.dilation, full);
-      if (++chunk == plan.chunks) chunk = 0, s += plan.run;
+      if (++chunk == plan.chunks) chunk = 0, s += plan.stage_taps;
       if (s == conv.x.taps) s = 0, ++r;
     }
   }
 }
 
-inline void feed_weights(const Arguments& args, const Share& share, Ring ring) {
+inline void produce_weights(const Arguments& args, const BlockWork& work, Ring ring) {
   const Pipeline& plan = args.plan;
   const Index tap_bytes = (Index)plan.slices * SLICE_BYTES,
               taps = args.layer.conv.y.taps * args.layer.conv.x.taps;
-  for (unsigned tile = share.tile; tile < plan.tiles; tile += gridDim.x) {
+  for (unsigned tile = work.tile; tile < plan.tiles; tile += gridDim.x) {
     const char* tap =
-        (const char*)args.layer.weights + (Tile(plan, tile).column * taps + share.tap) * tap_bytes;
-    const int run = plan.resident && tile != share.tile ? 0 : plan.run;
+        (const char*)args.layer.weights + (Tile(plan, tile).column * taps + work.tap) * tap_bytes;
+    const int stage_taps = plan.resident && tile != work.tile ? 0 : plan.stage_taps;
 #pragma unroll 1
-    for (int step = 0, chunk = share.chunk; step < share.steps; ++step, ring.advance()) {
+    for (int step = 0, chunk = work.chunk; step < work.steps; ++step, ring.advance()) {
       const Barrier full = ring.full(ring.stage);
       const int bytes = slices_in(plan, chunk) * SLICE_BYTES;
       ring.empty(ring.stage).wait(ring.phase ^ 1);
-      full.arrive_expecting(run * bytes);
+      full.arrive_expecting(stage_taps * bytes);
 #pragma unroll 1
-      for (int i = 0; i < run; ++i)
+      for (int i = 0; i < stage_taps; ++i)
         copy_bytes(ring.weights + ring.weight_offset(step) + i * bytes,
                    tap + i * tap_bytes + chunk * 4 * SLICE_BYTES, bytes, full);
-      if (++chunk == plan.chunks) chunk = 0, tap += plan.run * tap_bytes;
+      if (++chunk == plan.chunks) chunk = 0, tap += plan.stage_taps * tap_bytes;
     }
   }
 }

@@ -1,8 +1,8 @@
-// A warp's matrix products, for every card with tensor cores. Turing has no TF32 or BF16.
+// This header has the warp-level MMA, for every GPU with tensor cores. Turing has no TF32 or BF16.
 #include "ptx/shared.cuh"
 #include "gemm/tensor.cuh"
 
-// d += a b, for 16 pixels, 8 channels and a slice.
+// Computes d += a b for 16 pixels, 8 channels and one slice.
 inline void mma(Accumulator* d, const unsigned (&a)[4], unsigned b0, unsigned b1) {
 #define MMA(SHAPE_AND_TYPES, KIND)                                                                     \
   asm("mma.sync.aligned." SHAPE_AND_TYPES " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"     \
@@ -29,43 +29,45 @@ inline void mma(Accumulator* d, const unsigned (&a)[4], unsigned b0, unsigned b1
 #endif
 }
 
-// Tensor cores cut the last bits off, so half a step rounds. Not where that would give Inf; and
-// adding zero moves a NaN's mark into the bits that stay.
+// Tensor cores truncate float32 to TF32, so adding half a TF32 ulp first makes them round. Values
+// that would round to Inf are left alone. Adding zero canonicalises a NaN, so that it is still NaN
+// once truncated.
 inline unsigned rounded_for_tf32(unsigned bits) {
   const float value = __uint_as_float(bits);
   return fabsf(value) < 3.4e38f ? bits + 0x1000 : __float_as_uint(value + 0.0f);
 }
 
-// Adds a slice's products. `weights` is where N of its channels start in shared memory.
+// Accumulates one slice's products. `weights` is the shared-memory address of N of its channels.
 template <int M, int N>
 inline void multiply(Fragment<N> (&fragments)[M], unsigned (&inputs)[M][4], unsigned weights) {
-  Parts parts[M];
+  Tf32Parts parts[M];
 #pragma unroll
   for (int m = 0; m < M; ++m) {
 #pragma unroll
     for (int i = 0; FORMAT == TF32 && i < 4; ++i) inputs[m][i] = rounded_for_tf32(inputs[m][i]);
-    if (FORMAT == TF32X3) parts[m] = Parts(inputs[m]);
-    if (FORMAT == OFFSET_INT8) mma(fragments[m].inputs, inputs[m], 0x01010101, 0x01010101);
+    if (FORMAT == TF32X3) parts[m] = Tf32Parts(inputs[m]);
+    if (FORMAT == OFFSET_INT8) mma(fragments[m].input_sums, inputs[m], 0x01010101, 0x01010101);
   }
 #pragma unroll
   for (int n = 0; n < N; n += 16) {
-    unsigned heads[4], tails[4];
-    load_matrices(heads, weights + n * SLICE + threadIdx.x % 32 * 16);
+    unsigned highs[4], lows[4];
+    load_matrices(highs, weights + n * SLICE + threadIdx.x % 32 * 16);
     if (FORMAT == TF32X3)
-      load_matrices(tails, weights + PLANE_BYTES + n * SLICE + threadIdx.x % 32 * 16);
+      load_matrices(lows, weights + PLANE_BYTES + n * SLICE + threadIdx.x % 32 * 16);
 #pragma unroll
     for (int i = 0; i < 2 * M; ++i) {
       const int m = i / 2, b = i % 2 * 2;
-      Accumulator* sums = fragments[m].sums + n / 2 + 2 * b;
-      if (FORMAT == TF32X3) {  // tensor cores truncate their sums, so these stay short
+      Accumulator* acc = fragments[m].acc + n / 2 + 2 * b;
+      // Tensor cores truncate as they accumulate, so for TF32X3 they accumulate only one slice.
+      if (FORMAT == TF32X3) {
         Accumulator slice[4] = {};
-        mma(slice, parts[m].finite_head, tails[b], tails[b + 1]);
-        mma(slice, parts[m].tail, heads[b], heads[b + 1]);
-        mma(slice, parts[m].head, heads[b], heads[b + 1]);
+        mma(slice, parts[m].finite_high, lows[b], lows[b + 1]);
+        mma(slice, parts[m].low, highs[b], highs[b + 1]);
+        mma(slice, parts[m].high, highs[b], highs[b + 1]);
 #pragma unroll
-        for (int j = 0; j < 4; ++j) sums[j] += slice[j];
+        for (int j = 0; j < 4; ++j) acc[j] += slice[j];
       } else {
-        mma(sums, inputs[m], heads[b], heads[b + 1]);
+        mma(acc, inputs[m], highs[b], highs[b + 1]);
       }
     }
   }

@@ -1,16 +1,19 @@
-// What the kernels on tensor cores share: the formats, and the sums that a thread holds.
+// This header has what the tensor-core kernels share: the number formats, and the fragment of
+// accumulators that a thread holds.
 //
-// Every format is multiplied a slice at a time: 32 bytes of input channels, by BN output channels.
-// opkernels/conv_gemm/cuda/tensor_cores.py packs the weights so. The host defines FORMAT, BN and RUN.
+// Every format is multiplied one slice at a time. A slice is the K extent of one MMA instruction:
+// 32 bytes of input channels, by BN output channels. opkernels/conv_gemm/cuda/tensor_cores.py packs
+// the weights in slices. The host defines FORMAT, BN and RUN.
 #include "conv/conv.cuh"
 
 #from opkernels.conv_gemm.cuda.tensor_cores import FORMATS, TensorLayer
 
 constexpr int SLICE = 32, PLANE_BYTES = BN * SLICE,
               SLICE_BYTES = (FORMAT == TF32X3 ? 2 : 1) * PLANE_BYTES;
-constexpr unsigned NOWHERE = ~0u;  // in place of a pixel's number
+constexpr unsigned INVALID = ~0u;  // stands for no pixel, or no pipeline stage
 
-// Going along an axis, the first tap and the last one inside the image both only fall.
+// Returns a number that identifies which taps of output `out` lie inside the image. It is the sum
+// of the start and the end of that range. Neither ever rises along the axis, so the sum is unique.
 inline int crossing(const Axis& axis, int out) {
   const auto taps_before = [&](int edge) {
     const unsigned distance = max(edge - (out * axis.stride - axis.before), 0), step = axis.dilation;
@@ -19,20 +22,25 @@ inline int crossing(const Axis& axis, int out) {
   return taps_before(0) + taps_before(axis.size);
 }
 
+// Returns the offset of the row of `bias` for the output at (y, x). See TensorLayer's
+// `border_pitch`.
 inline int border(const TensorLayer& layer, int y, int x) {
   if (!QUANTISED || !layer.border_pitch) return 0;
   const Conv& conv = layer.conv;
   return (crossing(conv.y, y) * (2 * conv.x.taps + 1) + crossing(conv.x, x)) * layer.border_pitch;
 }
 
-// For the pixel with this number.
+// Returns the same offset for a pixel given by its index in the whole batch.
 inline int border(const TensorLayer& layer, unsigned pixel) {
   return border(layer, pixel / layer.line % layer.lines, pixel % layer.line);
 }
 
-// A thread's first channel in a column, which is a panel of BN channels in one group.
+// Channels locates a thread's first channel in a column. A column is a panel of BN channels in one
+// group.
 struct Channels {
-  int constant, channel, count;  // in the layer's constants, in the result, and how many follow it
+  // `constant` indexes the layer's per-channel arrays, `channel` indexes the result, and `count`
+  // channels of the group exist from there on.
+  int constant, channel, count;
   Channels(const TensorLayer& layer, unsigned column, int first) {
     const int group = column / layer.panels;
     constant = column * BN + first + threadIdx.x % 4 * RUN;
@@ -41,16 +49,17 @@ struct Channels {
   }
 };
 
-// A thread's share of 16 pixels by N channels: two pixels, 8 apart, and a pair of each 8 columns.
-// The weights are ordered so that the pairs make up runs of RUN channels, SPAN apart.
+// A Fragment is a thread's share of the accumulators for 16 pixels by N channels. It covers two
+// pixels, 8 apart, and two of every 8 MMA columns. The host permutes the weights so that those
+// pairs make up runs of RUN consecutive channels, which start SPAN apart.
 constexpr int SPAN = 4 * RUN;
 template <int N>
 struct Fragment {
   static constexpr int RUNS = N / SPAN;
-  Accumulator sums[N / 2] = {};
-  Accumulator inputs[4] = {};  // for OFFSET_INT8, the product with a column of ones
+  Accumulator acc[N / 2] = {};
+  Accumulator input_sums[4] = {};  // for OFFSET_INT8: the inputs times a column of ones
 
-  Accumulator& at(int row, int run, int i) { return sums[run * 2 * RUN + i / 2 * 4 + row * 2 + i % 2]; }
+  Accumulator& at(int row, int run, int i) { return acc[run * 2 * RUN + i / 2 * 4 + row * 2 + i % 2]; }
 
   void add_bias(const TensorLayer& layer, const Channels& channels, const int (&borders)[2],
                 bool wanted = true) {
@@ -74,13 +83,14 @@ struct Fragment {
           *reinterpret_cast<const Pack<int, RUN>*>(layer.offset + channels.constant + run * SPAN);
 #pragma unroll
       for (int i = 0; i < 2 * RUN; ++i)
-        at(i % 2, run, i / 2) += unsigned(offset.at[i / 2]) * unsigned(inputs[i % 2 * 2]);
+        at(i % 2, run, i / 2) += unsigned(offset.at[i / 2]) * unsigned(input_sums[i % 2 * 2]);
     }
   }
 
   template <bool PACKED>
   void write(const Layer& layer, const Channels& channels, int row, unsigned pixel) {
-    constexpr int TOGETHER = N > 192 ? RUNS / 2 : RUNS;  // runs; more would spill
+    // The epilogue takes this many runs at a time. More would spill registers.
+    constexpr int TOGETHER = N > 192 ? RUNS / 2 : RUNS;
     const Pixel target(layer.conv, pixel, PACKED);
 #pragma unroll
     for (int run = 0; run < RUNS; run += TOGETHER) {
@@ -90,12 +100,13 @@ struct Fragment {
         values[i / RUN][i % RUN] = at(row, run + i / RUN, i % RUN);
       finish<PACKED>(values, layer, layer.factor + channels.constant + run * SPAN, target,
                      channels.channel + run * SPAN,
-                     pixel == NOWHERE ? 0 : channels.count - run * SPAN);
+                     pixel == INVALID ? 0 : channels.count - run * SPAN);
     }
   }
 };
 
-// `pixel(m, row)` gives the number of a fragment's pixel.
+// Runs the epilogue on the fragments. `pixel(m, row)` returns the index of one of fragment m's two
+// pixels, or INVALID.
 template <int M, int N, typename Locate>
 inline void write(Fragment<N> (&fragments)[M], const Layer& layer, const Channels& channels,
                   Locate pixel) {
@@ -110,18 +121,19 @@ inline void write(Fragment<N> (&fragments)[M], const Layer& layer, const Channel
   }
 }
 
-// A thread's share of 16 pixels by a slice, as float32 in two parts. The tail of Inf would be NaN,
-// and so might its product with a weight's tail, so both of those see a zero.
-struct Parts {
-  unsigned head[4], finite_head[4], tail[4];
-  Parts() = default;
-  explicit Parts(const unsigned (&bits)[4]) {
+// Tf32Parts is a thread's share of the inputs for 16 pixels by one slice, split into high and low
+// parts for 3xTF32. The low part of Inf would be NaN, and so might the product of Inf with a
+// weight's low part. So `low` and `finite_high` are zero for an infinite input.
+struct Tf32Parts {
+  unsigned high[4], finite_high[4], low[4];
+  Tf32Parts() = default;
+  explicit Tf32Parts(const unsigned (&bits)[4]) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const float value = __uint_as_float(bits[i]);
       const float finite = fabsf(value) > 3.40282347e38f ? 0.0f : value;
-      head[i] = bits[i] & 0xFFFFE000, finite_head[i] = __float_as_uint(finite) & 0xFFFFE000;
-      tail[i] = __float_as_uint(finite - __uint_as_float(finite_head[i]));
+      high[i] = bits[i] & 0xFFFFE000, finite_high[i] = __float_as_uint(finite) & 0xFFFFE000;
+      low[i] = __float_as_uint(finite - __uint_as_float(finite_high[i]));
     }
   }
 };

@@ -1,20 +1,21 @@
-// Warpgroup matrix products. Weights come from shared memory, and so do inputs, but for TF32X3.
+// This header has the warpgroup-level MMA. Both operands come from shared memory, except that
+// TF32X3 takes its inputs from registers.
 #include "gemm/tensor.cuh"
 
-// Of an operand in shared memory. Only its low word depends on the address.
+// A Descriptor describes an operand in shared memory. Only its low word depends on the address.
 struct Descriptor {
   unsigned low, high;
   Descriptor operator+(unsigned bytes) const { return {low + bytes / 16, high}; }
   unsigned long long bits() const { return (unsigned long long)high << 32 | low; }
 };
 
-// Rows of 32, 64 or 128 bytes, swizzled as TMA leaves them. The swizzle follows the address, so an
-// operand may start on any row.
+// Describes rows of 32, 64 or 128 bytes, swizzled as TMA writes them. The swizzle is a function of
+// the address, so an operand may start on any row.
 inline Descriptor describe_inputs(unsigned address, unsigned row_bytes) {
   return {(address & 0x3FFFF) >> 4 | 1 << 16, 8 * row_bytes >> 4 | (3 - row_bytes / 64) << 30};
 }
 
-// A slice: matrices of 8 rows by 16 bytes, in pairs.
+// Describes one slice of weights, which is stored as pairs of core matrices of 8 rows by 16 bytes.
 inline Descriptor describe_weights(unsigned address) {
   return {(address & 0x3FFFF) >> 4 | (128 >> 4) << 16, 256 >> 4};
 }
@@ -27,7 +28,7 @@ inline void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-// Registers are handed from the warpgroup that copies to those that multiply.
+// The producer warpgroup gives up registers, and the consumer warpgroups take them.
 template <int COUNT>
 inline void give_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 template <int COUNT>
@@ -55,8 +56,8 @@ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;
 #define FOUR(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #endif
 
-// The instruction names each of its registers. The other operands come first, so that every width
-// can extend the list of the one before.
+// The instruction lists every accumulator register. The other operands are numbered first, so that
+// each width's list can extend that of the width before.
 #define SIXTEEN(i) FOUR(i), FOUR(i + 4), FOUR(i + 8), FOUR(i + 12)
 #define NAMES_8 "%6,%7,%8,%9"
 #define NAMES_32 NAMES_8 ",%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21"
@@ -67,31 +68,31 @@ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;
 #define NAMES_192 NAMES_160 ",%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98,%99,%100,%101"
 #define NAMES_224 NAMES_192 ",%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115,%116,%117"
 #define NAMES_256 NAMES_224 ",%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129,%130,%131,%132,%133"
-#define SUMS_8 FOUR(0)
-#define SUMS_32 SIXTEEN(0)
-#define SUMS_64 SUMS_32, SIXTEEN(16)
-#define SUMS_96 SUMS_64, SIXTEEN(32)
-#define SUMS_128 SUMS_96, SIXTEEN(48)
-#define SUMS_160 SUMS_128, SIXTEEN(64)
-#define SUMS_192 SUMS_160, SIXTEEN(80)
-#define SUMS_224 SUMS_192, SIXTEEN(96)
-#define SUMS_256 SUMS_224, SIXTEEN(112)
+#define ACC_8 FOUR(0)
+#define ACC_32 SIXTEEN(0)
+#define ACC_64 ACC_32, SIXTEEN(16)
+#define ACC_96 ACC_64, SIXTEEN(32)
+#define ACC_128 ACC_96, SIXTEEN(48)
+#define ACC_160 ACC_128, SIXTEEN(64)
+#define ACC_192 ACC_160, SIXTEEN(80)
+#define ACC_224 ACC_192, SIXTEEN(96)
+#define ACC_256 ACC_224, SIXTEEN(112)
 
-// d += a b, for 64 pixels, N channels and a slice. For TF32X3, see below.
+// Computes d += a b for 64 pixels, N channels and one slice. TF32X3 uses the overload below.
 #define DEFINE_WGMMA(N)                                                                         \
   inline void wgmma(Accumulator (&d)[N / 2], Descriptor a, Descriptor b, Pack<unsigned, 4> held = {}) { \
     unsigned long long inputs = a.bits(), weights = b.bits();                                   \
     asm volatile("{.reg .pred p; setp.ne.b64 p, %0, 0; wgmma.mma_async.sync.aligned.m64n" #N     \
                  TYPES " {" NAMES_##N "}, " OPERANDS "}"                                        \
                  : "+l"(inputs), "+l"(weights), "+r"(held.at[0]), "+r"(held.at[1]),             \
-                   "+r"(held.at[2]), "+r"(held.at[3]), SUMS_##N);                               \
+                   "+r"(held.at[2]), "+r"(held.at[3]), ACC_##N);                               \
   }
 DEFINE_WGMMA(8) DEFINE_WGMMA(32) DEFINE_WGMMA(64) DEFINE_WGMMA(96) DEFINE_WGMMA(128)
 DEFINE_WGMMA(192) DEFINE_WGMMA(256)
 
-// For TF32X3, whose inputs are in registers: d += a b, or if `afresh`, d = a b. The operand that
-// would describe the inputs carries that choice.
+// Computes d += a b, or d = a b if `overwrite`, for TF32X3, whose inputs are in registers. The
+// operand that would otherwise describe the inputs carries that flag.
 template <int N>
-inline void wgmma(Accumulator (&d)[N], const unsigned (&a)[4], Descriptor b, bool afresh = false) {
-  wgmma(d, Descriptor{!afresh, 0}, b, Pack<unsigned, 4>{a[0], a[1], a[2], a[3]});
+inline void wgmma(Accumulator (&d)[N], const unsigned (&a)[4], Descriptor b, bool overwrite = false) {
+  wgmma(d, Descriptor{!overwrite, 0}, b, Pack<unsigned, 4>{a[0], a[1], a[2], a[3]});
 }

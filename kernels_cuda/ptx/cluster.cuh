@@ -1,16 +1,18 @@
-// Meetings of some of a block's warps, and of the blocks of a cluster.
+// This header wraps named barriers, which synchronise some of a block's warps, and the barriers and
+// distributed shared memory of a cluster.
 
-inline void meet(int barrier, int threads) {
+inline void named_barrier_sync(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
-inline void signal(int barrier, int threads) {
+inline void named_barrier_arrive(int barrier, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
-// Threads that have ended count as arrived.
+// Threads that have exited count as arrived.
 inline void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
 
-// Arrives, with what this thread wrote to shared memory. Older compilers can only fence everything.
+// Arrives at the cluster's barrier, and releases this thread's writes to shared memory. Compilers
+// before CUDA 12.8 cannot restrict the fence to shared memory.
 inline void cluster_publish() {
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
   asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
@@ -22,7 +24,7 @@ inline void cluster_publish() {
 
 inline void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
-// 16 bytes of the shared memory of the block with this rank.
+// Loads 16 bytes from the shared memory of the block that has this rank in the cluster.
 inline void load_remote(void* to, unsigned address, int rank) {
   unsigned* words = static_cast<unsigned*>(to);
   asm volatile(

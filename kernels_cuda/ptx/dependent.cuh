@@ -1,4 +1,4 @@
-// Programmatic dependent launch, from Hopper on: a kernel starts while the one before it still runs.
+// From Hopper on, programmatic dependent launch lets a kernel start while the previous one runs.
 
 // Until this returns, a kernel may touch nothing in global memory but constants.
 inline void wait_for_previous_kernel() {

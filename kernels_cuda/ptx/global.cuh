@@ -1,7 +1,8 @@
-// Global memory, and registers, where the compiler cannot be left to itself.
+// This header controls global-memory accesses and register use where the compiler chooses badly.
 #include "common/numbers.cuh"
 
-// Keeps the compiler from moving work on a value past this point, or sharing it with work before.
+// `pin` is an optimisation barrier for one value. The compiler can neither move a computation on
+// the value across it, nor reuse one from before it.
 inline void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 inline void pin(int& value) { asm volatile("" : "+r"(value)::"memory"); }
 inline void pin(unsigned& value) { asm volatile("" : "+r"(value)::"memory"); }
@@ -14,7 +15,8 @@ inline void pin(T (&values)[N]) {
   for (int i = 0; i < N; ++i) pin(values[i]);
 }
 
-// N values as they lie in memory, in whole registers: apart, the compiler would shuffle them about.
+// Words holds N values packed in whole registers, as they lie in memory. If they were separate
+// variables, the compiler would add instructions to rearrange them.
 template <typename T, int N>
 struct Words {
   unsigned words[(sizeof(T) * N + 3) / 4];
@@ -24,7 +26,8 @@ struct Words {
   }
 };
 
-// From global memory if `present`, with no branch. Otherwise every word is `fill`.
+// Loads from global memory if `present`, with a predicate instead of a branch. Otherwise every word
+// of the result is `fill`.
 template <int N, typename T>
 inline Words<T, N> load_if(const T* src, bool present, unsigned fill = 0) {
   Words<T, N> loaded;
@@ -47,7 +50,7 @@ inline void prefetch_line(const void* address) {
   asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
-// To global memory, in one access. The compiler would split up many a plain assignment.
+// Stores a pack to global memory in one access. The compiler often splits a plain assignment.
 template <typename T, int N>
 inline void store(T* dst, const Pack<T, N>& pack) {
   const unsigned* words = reinterpret_cast<const unsigned*>(&pack);

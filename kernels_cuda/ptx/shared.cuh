@@ -1,4 +1,4 @@
-// Shared memory by 32-bit addresses, which the matrix and copy instructions take.
+// This header accesses shared memory by 32-bit addresses, as the matrix and copy instructions do.
 
 inline unsigned shared_start() {
   extern __shared__ __align__(1024) char dynamic[];
@@ -10,19 +10,22 @@ inline T& shared(unsigned address) {
   return *static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
-// Four matrices of 8 rows by 16 bytes. Each lane names a row, and gets 4 bytes of every matrix.
+// Loads four matrices of 8 rows by 16 bytes. Each lane gives the address of one row, and receives 4
+// bytes of every matrix.
 inline void load_matrices(unsigned (&to)[4], unsigned row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(row) : "memory");
 }
 
-// Where a byte of a tile lies, once the 16-byte pieces of its rows are spread over the banks.
+// Returns the swizzled address of a byte in a tile. The swizzle permutes the 16-byte pieces of each
+// row, to avoid bank conflicts.
 inline unsigned swizzled(unsigned address, int row_bytes) {
   return address ^ (address >> 3 & (row_bytes - 16));
 }
 
-// 16 bytes, or zeros. From Ampere on the copy is asynchronous.
-inline void copy_piece(unsigned dst, const void* src, bool present = true) {
+// Copies 16 bytes from global to shared memory, or writes zeros if not `present`. From Ampere on,
+// the copy is asynchronous.
+inline void cp_async_16(unsigned dst, const void* src, bool present = true) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("{.reg .pred p; setp.eq.b32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p;}"
                ::"r"(dst), "l"(src), "r"(int(present)) : "memory");
@@ -31,14 +34,14 @@ inline void copy_piece(unsigned dst, const void* src, bool present = true) {
 #endif
 }
 
-inline void commit_pieces() {
+inline void cp_async_commit() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 }
 
 template <int PENDING>
-inline void wait_for_pieces() {
+inline void cp_async_wait() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 #endif

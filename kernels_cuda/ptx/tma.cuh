@@ -1,4 +1,5 @@
-// Hopper's asynchronous copies, and the barriers that they report to.
+// This header wraps Hopper's asynchronous TMA copies, and the mbarriers that track their
+// completion.
 
 struct alignas(64) TensorMap { char bytes[128]; };
 
@@ -22,7 +23,7 @@ struct Barrier {
   }
 };
 
-// Makes this thread's writes to shared memory, new barriers among them, visible to the copy engine.
+// Makes this thread's writes to shared memory, including barrier initialisation, visible to TMA.
 inline void fence_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 inline void prefetch(const TensorMap& map) {
@@ -34,7 +35,8 @@ inline void copy_bytes(unsigned dst, const void* src, int bytes, Barrier done) {
                ::"r"(dst), "l"(src), "r"(bytes), "r"(done.address) : "memory");
 }
 
-// One tap, (dy, dx), of the windows that follow the one with its corner at (image, y, x).
+// Copies the inputs under one tap, at offset (dy, dx), for consecutive windows. The first window
+// has its top left corner at (image, y, x).
 inline void copy_im2col(unsigned dst, const TensorMap& src, int image, int y, int x, int channel,
                         unsigned short dy, unsigned short dx, Barrier done) {
   asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"

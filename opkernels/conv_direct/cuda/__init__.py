@@ -1,4 +1,4 @@
-"""Direct convolution on CUDA."""
+"""This package implements direct convolution on CUDA."""
 
 from opkernels.conv_direct.cuda import launcher
 

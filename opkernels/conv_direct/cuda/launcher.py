@@ -1,4 +1,4 @@
-"""Direct convolution on CUDA: the launcher of kernels_cuda/conv/conv_direct.cu."""
+"""Launch the direct convolution in kernels_cuda/conv/conv_direct.cu."""
 
 import math
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ THREADS = 128
 
 
 class Channels(NamedTuple):
-    """What a thread takes at a time. More than one input channel needs NHWC."""
+    """A thread takes `ins` input and `outs` output channels at a time. `ins` > 1 needs NHWC."""
 
     name: str
     ins: int
@@ -35,17 +35,18 @@ class Channels(NamedTuple):
 
     @property
     def packed(self) -> bool:
-        """Whether its results are stored together."""
+        """Return whether a thread writes a pixel's output channels with one vector store."""
         return self.ins == self.outs > 1
 
     def loaded(self, p: Problem) -> int:
-        """The inputs in one load, which has at most 16 bytes."""
+        """Return the number of input channels in one load, which has at most 16 bytes."""
         return min(self.ins, 16 // p.dtype.itemsize)
 
 
 DEPTHWISE, GROUPS = Channels("depthwise", 4, 4), Channels("groups", 4, 4)
 ONE, FEW, HEAD = Channels("one", 1, 1), Channels("few", 1, 4), Channels("head", 8, 4)
-# Taps (0 for any window) and stride, and a thread's rows and columns of pixels
+# Each entry gives the taps (0 for any window), the stride, and a thread's rows and columns of
+# output pixels.
 WINDOWS = {
     DEPTHWISE: [
         (3, 1, 2, 2), (3, 1, 1, 1), (3, 2, 2, 2), (3, 2, 1, 1),
@@ -61,10 +62,10 @@ WINDOWS = {
 class Arguments(NamedTuple):
     src: launcher.Src
     layer: launcher.Layer
-    panels: Divisor  # These two count panels of OUTS channels: all of them, and a group's.
-    group_panels: Divisor
-    across: Divisor  # These two count the tiles in an image.
-    down: Divisor
+    panels: Divisor  # panels of OUTS channels, in all the groups
+    group_panels: Divisor  # panels in one group
+    across: Divisor  # tiles across an image
+    down: Divisor  # tiles down an image
 
 
 @dataclass(frozen=True, repr=False)
@@ -103,7 +104,7 @@ class Direct(CudaKernel):
         if pack > 1 and (not p.channels_last or any(count % pack for count in counts)):
             return f"it takes NHWC, with channels in multiples of {pack}"
         if self._threads(p) > 2**31 - THREADS:
-            return "the result has more tiles than it can count"
+            return "the result has too many tiles for a 32-bit thread index"
         return self.window.refusal(p)
 
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
@@ -113,7 +114,8 @@ class Direct(CudaKernel):
         reach = [(n - 1) * self.stride + self.taps for n in (self.rows, self.columns)]
         loads = steps * (math.prod(reach) if self.taps else pixels * p.taps)
         waits = steps * (1 if self.taps else p.taps)
-        # How many elements apart neighbouring threads read and write, and so the lines of a warp
+        # The distance in elements between neighbouring threads' accesses determines how many cache
+        # lines a warp touches.
         if p.channels_last:
             apart_in = p.groups * p.group_in * self.columns * p.x.stride / self._panels(p)
             apart_out = p.groups * p.group_out * self.columns / self._panels(p)
@@ -178,7 +180,7 @@ class Direct(CudaKernel):
         return launcher.single(launch, Arguments(PER_CALL, layer, *map(divisor, counts)))
 
     def _weights(self, p: Problem, param: Param) -> np.ndarray:
-        """As the kernel's contract has them."""
+        """Return the weights in the layout that the kernel's contract gives."""
         whole, count, lanes = self._as_panelled(p), self._panels(p), self._lanes(p)
         ins, outs = 1 if self.channels == DEPTHWISE else self.channels.loaded(p), self.channels.outs
         weight = packing.rounded_weight(whole, param).reshape(whole.groups, whole.group_out, -1)
@@ -188,11 +190,11 @@ class Direct(CudaKernel):
         return split.transpose(0, 2, 4, 3, 1, 5)
 
     def _lanes(self, p: Problem) -> int:
-        """Panels whose weights lie side by side. In NHWC, neighbouring threads take those."""
+        """Return how many panels have interleaved weights, for neighbouring threads in NHWC."""
         return 32 // self.channels.outs if p.channels_last else 1
 
     def _as_panelled(self, p: Problem) -> Problem:
-        """Depthwise panels run across the groups."""
+        """Return the problem as it is cut into panels: a depthwise layer counts as one group."""
         return replace(p, groups=1, group_out=p.groups) if self.channels == DEPTHWISE else p
 
     def _panels(self, p: Problem) -> int:
@@ -200,7 +202,7 @@ class Direct(CudaKernel):
         return whole.groups * ceil_div(whole.group_out, self.channels.outs)
 
     def _grid(self, p: Problem) -> tuple[int, int]:
-        """An image's tiles, across and down."""
+        """Return the number of tiles across and down an image."""
         return ceil_div(p.x.out, self.columns), ceil_div(p.y.out, self.rows)
 
     def _threads(self, p: Problem) -> int:

@@ -1,4 +1,4 @@
-"""FFT convolution on CUDA."""
+"""This package implements FFT convolution on CUDA."""
 
 from opkernels.conv_fft.cuda import launcher
 

@@ -1,4 +1,4 @@
-"""FFT convolution on CUDA: the launcher of kernels_cuda/conv/conv_fft.cu and conv_fft_product.cu."""
+"""Launch the overlap-save kernels, conv_fft.cu and conv_fft_product.cu in kernels_cuda/conv."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
 
 LEVELS = (9, 11, 12, 13, 14)
-HELD = 16  # points in a thread
+HELD = 16  # points that each thread holds in registers
 PRODUCT, PRODUCT_THREADS, PRODUCT_SIDE = Source.of("conv/conv_fft_product.cu"), 128, 4
 
 
@@ -38,12 +38,12 @@ class Arguments(NamedTuple):
     spectra: Spectra
     src: launcher.Src
     layer: launcher.Layer
-    factors: Annotated[Array, CType.pointer("const float2")]
+    twiddles: Annotated[Array, CType.pointer("const float2")]
     y: Side
     x: Side
     column_bits: int  # A tile is 2^column_bits pixels wide.
-    direct: bool  # This says whether to sum every output directly.
-    first: Index  # This is the launch's first tile.
+    direct: bool  # whether to sum every output directly
+    first: Index  # the launch's first tile
 
 
 class ProductArguments(NamedTuple):
@@ -138,14 +138,14 @@ class OverlapSave(CudaKernel):
         y, x, bits, _ = tiling
 
         def upload() -> list[Array]:
-            factors = roots.factors(self.points).astype(np.complex64)
-            return [device.constant(a) for a in (factors, self._filters(p, param, tiling))]
+            twiddles = roots.factors(self.points).astype(np.complex64)
+            return [device.constant(a) for a in (twiddles, self._filters(p, param, tiling))]
 
-        factors, filters = param._pack((self, *tiling.key, device), upload)
+        twiddles, filters = param._pack((self, *tiling.key, device), upload)
         layer = launcher.repairable_layer(p, param, device)
 
         def arguments(first: int) -> Arguments:
-            return Arguments(PER_CALL, PER_CALL, layer, factors, y, x, bits, p.few_products, first)
+            return Arguments(PER_CALL, PER_CALL, layer, twiddles, y, x, bits, p.few_products, first)
 
         tiles, terms = p.batch * tiling.tiles, p.group_in * tiling.pieces
 
@@ -213,7 +213,7 @@ class OverlapSave(CudaKernel):
         return self._tiling(p).weight_bytes(p)
 
     def _filters(self, p: Problem, param: Param, tiling: Tiling) -> np.ndarray:
-        """With each thread's first leaf, then each one's second, and so on."""
+        """Return the filters' spectra, ordered by a point's place in its thread, then by thread."""
         packed = np.empty((tiling.filters(p), HELD, self.points // HELD), np.complex64)
         for part, leaves in tiling.spectra(p, param):
             packed[part] = leaves.reshape(len(leaves), -1, HELD).swapaxes(1, 2)

@@ -1,4 +1,4 @@
-"""Implicit GEMM on CUDA."""
+"""This package implements convolution as an implicit GEMM on CUDA."""
 
 from opkernels.conv_gemm.cuda import gemv, hopper, mma, patch, simt
 

@@ -1,4 +1,4 @@
-"""One row times a matrix on CUDA: the launcher of kernels_cuda/gemm/conv_gemv.cu."""
+"""Launch the GEMV in kernels_cuda/gemm/conv_gemv.cu."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,7 +18,7 @@ from opkernels.conv_gemm.gemv import Row
 if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
 
-THREADS, LANES = 1024, 4  # a lane reads 16 bytes of a row of weights
+THREADS, LANES = 1024, 4  # LANES threads read a row of weights, 16 bytes each.
 
 
 class Arguments(NamedTuple):

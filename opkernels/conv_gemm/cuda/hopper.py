@@ -1,4 +1,4 @@
-"""Implicit GEMM on Hopper's tensor cores: the launcher of kernels_cuda/gemm/conv_gemm_hopper.cu."""
+"""Launch kernels_cuda/gemm/conv_gemm_hopper.cu, the implicit GEMM on Hopper's tensor cores."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -24,7 +24,8 @@ from opkernels.conv_gemm.cuda.tensor_cores import SLICE, Panel
 if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
 
-# The fields of a Tile. These come both with a halo and without.
+# Each entry gives the fields of a Tile. TILES are built both with a halo and without, PLAIN_TILES
+# only without, and HALO_TILES only with one.
 TILES = [
     (64, 32, 1, 1, 2), (64, 64, 1, 1, 2), (64, 128, 1, 1, 2),
     (128, 32, 2, 1, 2), (128, 64, 2, 1, 2), (128, 96, 2, 1, 1),
@@ -38,24 +39,24 @@ HALO_TILES = [(128, 64, 1, 2, 1)]
 
 
 class Pipeline(NamedTuple):
-    """The tile scheduler's and the pipeline's sizes."""
+    """These sizes drive the kernel's tile scheduler and its pipeline."""
 
-    pixels: Unsigned  # This includes the halo's surplus, as the layer's `line` does.
+    pixels: Unsigned  # output pixels, with the halo's surplus, as in the layer's `line`
     tiles: Unsigned
-    band: Divisor  # A band is the columns that are walked down together.
+    band: Divisor  # columns in a band, whose tiles are all visited before the next band's
     band_tiles: Divisor
     stages: Divisor
-    run: Unsigned  # This counts the taps in a stage.
-    row_bytes: Unsigned  # These are a pixel's.
-    slices: Unsigned  # These two count the slices and the stages of a tap.
-    chunks: Unsigned
-    steps: Unsigned  # This counts the stages of a tile.
-    splits: Unsigned
+    stage_taps: Unsigned  # taps in a stage
+    row_bytes: Unsigned  # bytes of one pixel in a stage
+    slices: Unsigned  # slices in a tap
+    chunks: Unsigned  # stages in a tap
+    steps: Unsigned  # stages in a tile
+    splits: Unsigned  # blocks that share a tile (split-K)
     resident: Unsigned
     input_bytes: Unsigned
     input_pitch: Unsigned
     weight_pitch: Unsigned
-    barriers: Unsigned  # This is an offset in shared memory.
+    barriers: Unsigned  # offset in shared memory of the matrix of ones, which the barriers follow
 
 
 class Arguments(NamedTuple):
@@ -68,13 +69,13 @@ class Arguments(NamedTuple):
 class Gemm(CudaKernel):
     shape: Tile
     halo: bool
-    fixed: Schedule | None = None  # in place of the cheapest
+    fixed: Schedule | None = None  # If set, this overrides the cheapest schedule.
     cost_key, dtypes = "hopper", launcher.DTYPES
 
     @property
     def name(self) -> str:
-        teams, halo = "_pair" * (self.shape.teams > 1), "_halo" * self.halo
-        return f"gemm_hopper_{self.shape.height}x{self.shape.width}{teams}{halo}"
+        pair, halo = "_pair" * (self.shape.consumers > 1), "_halo" * self.halo
+        return f"gemm_hopper_{self.shape.height}x{self.shape.width}{pair}{halo}"
 
     @property
     def tile(self) -> tuple[int, int, int]:
@@ -88,16 +89,16 @@ class Gemm(CudaKernel):
         return None if traits.capability == 90 else f"it needs Hopper, not {traits.architecture}"
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
-        p, t, (height, width, groups, *_) = problem, self._tiling(problem), self.shape
+        p, t, (height, width, warpgroups, *_) = problem, self._tiling(problem), self.shape
         if max(p.y.stride, p.x.stride) > 8:
             return "TMA takes strides up to 8"
         if self.halo and (p.x.stride > 1 or p.x.taps == 1):
-            return "a halo is for kernels wider than 1, with no stride across"
+            return "a halo needs a filter wider than 1 and a horizontal stride of 1"
         if not all(-128 <= c <= 127 for c in t.lower + t.upper) or max(p.y.reach, p.x.reach) > 256:
             return "TMA takes windows and padding that reach about 128 pixels at most"
-        if max(t.pixels, t.tiles) > tensor_cores.MOST_PIXELS:
+        if max(t.pixels, t.tiles) > tensor_cores.MAX_PIXELS:
             return "it takes fewer than 2**31 pixels"
-        if tensor_cores.is_split(p) and (height != 64 * groups or max(height, width) > 128):
+        if tensor_cores.is_tf32x3(p) and (height != 64 * warpgroups or max(height, width) > 128):
             return 'its tile is too large for float32 with precision="exact"'
         if not any(t.schedules(traits)):
             return "two of its stages do not fit in shared memory"
@@ -129,20 +130,21 @@ class Gemm(CudaKernel):
             p, param, device, self._panel, tensor_cores.by_tap, t.line
         )
         launch = device.launcher(
-            self._source(p, form), plan.blocks, t.consumers + t.feeders,
+            self._source(p, form), plan.blocks, t.consumer_threads + t.producer_threads,
             plan.ring_bytes + SPARE_BYTES, dependent=True, cluster=plan.splits,
         )  # fmt: skip
         pipeline = Pipeline(
             pixels=t.pixels, tiles=t.tiles,
             band=divisor(t.band), band_tiles=divisor(t.tiles // t.columns * t.band),
-            stages=divisor(plan.stages), run=t.run, row_bytes=t.row_bytes,
+            stages=divisor(plan.stages), stage_taps=t.stage_taps, row_bytes=t.row_bytes,
             slices=t.slices, chunks=t.chunks, steps=t.steps,
             splits=plan.splits, resident=plan.resident,
             input_bytes=t.rows * t.row_bytes, input_pitch=t.input_pitch,
             weight_pitch=t.weight_pitch, barriers=plan.ring_bytes,
         )  # fmt: skip
         pack = packer(Arguments(PER_CALL, layer, pipeline))
-        # Groups are whole slices, since a NaN in the next one would get through a zero weight.
+        # Each group is padded to whole slices. Otherwise a slice would reach into the next group,
+        # and a NaN there would survive multiplication by a zero weight.
         channels = p.groups * repack.group_bytes(p, SLICE) // p.dtype.itemsize
 
         @functools.lru_cache(64)
@@ -166,10 +168,11 @@ class Gemm(CudaKernel):
         return Panel(self.shape.width, self.shape.width)
 
     def _source(self, p: Problem, form: str) -> Source:
-        t, (height, _, groups, teams, _) = self._tiling(p), self.shape
+        t, (height, _, warpgroups, consumers, _) = self._tiling(p), self.shape
         return self._panel.source(
             "gemm/conv_gemm_hopper.cu", p, form,
-            BM=height, GROUPS=groups, TEAMS=teams, FEEDERS=t.feeders, BLOCKS=t.sharing,
+            BM=height, WARPGROUPS=warpgroups, CONSUMERS=consumers,
+            PRODUCER_THREADS=t.producer_threads, BLOCKS=t.occupancy,
         )  # fmt: skip
 
 

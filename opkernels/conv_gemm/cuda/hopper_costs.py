@@ -1,4 +1,4 @@
-"""The Hopper kernel's work, for the cost model."""
+"""This module computes the Hopper kernel's cost features."""
 
 import math
 
@@ -11,30 +11,32 @@ from opkernels.conv_gemm.cuda.tensor_cores import SLICE
 
 
 def count(t: Tiling, plan: Schedule, traits: Traits) -> costs.Features:
-    """The busiest processor has `rounds` tiles, which one of its teams takes in `turns`.
+    """Return the cost features of one schedule, grouped by the resource that they occupy.
 
-    Its tensor cores, shared memory, copies and stores serve them all. "chain" is one team's path.
+    The busiest SM has `rounds` tiles, and each consumer on it takes `turns` of them. The SM's
+    tensor cores, shared memory, copies and stores serve all its tiles. "chain" is one consumer's
+    critical path.
     """
-    p, (height, width, groups, teams, _) = t.problem, t.tile
+    p, (height, width, warpgroups, consumers, _) = t.problem, t.tile
     busy = t.tiles * plan.splits / traits.processors
-    rounds, area, split = math.ceil(busy), height * width, tensor_cores.is_split(p)
-    turns, clustered = ceil_div(rounds, plan.sharing * teams), plan.splits > 1
-    exposed = rounds if plan.sharing * teams == 1 else 1  # epilogues that nothing overlaps
-    # Blocks that start beside the previous kernel's may pair up, though processors are free.
-    paired = plan.sharing > 1 and 1 / 3 < busy <= 1
+    rounds, area, tf32x3 = math.ceil(busy), height * width, tensor_cores.is_tf32x3(p)
+    turns, clustered = ceil_div(rounds, plan.occupancy * consumers), plan.splits > 1
+    exposed = rounds if plan.occupancy * consumers == 1 else 1  # epilogues that nothing overlaps
+    # Blocks that start while the previous kernel runs may share an SM, even though others are free.
+    paired = plan.occupancy > 1 and 1 / 3 < busy <= 1
 
-    # Of one tile in one block
+    # The following counts are for one tile in one block.
     steps = ceil_div(t.steps, plan.splits)
     slices = p.taps * t.slices * steps / t.steps
-    products, taps = slices * tensor_cores.products(p), steps * t.run
+    products, taps = slices * tensor_cores.products(p), steps * t.stage_taps
     rows, weights = steps * t.rows, slices * t.slice_bytes
-    inputs, own = rows * t.row_bytes, area / groups
-    copied = weights / max(rounds / plan.sharing, 1) if plan.resident else weights
+    inputs, own = rows * t.row_bytes, area / warpgroups
+    copied = weights / max(rounds / plan.occupancy, 1) if plan.resident else weights
     written = own * min(p.group_out / width, 1)
     return {
         "serial": {
             "launch": 1,
-            "crowded": plan.sharing * traits.processors < 2 * plan.blocks,
+            "crowded": plan.occupancy * traits.processors < 2 * plan.blocks,
             "cluster": clustered,
             "split_weights": clustered * t.weight_bytes,
             "splits": clustered * plan.splits,
@@ -50,11 +52,11 @@ def count(t: Tiling, plan: Schedule, traits: Traits) -> costs.Features:
         "tensor": {
             "products": rounds * products * area,
             "paired_products": paired * products * area,
-            "lone_products": (teams == 1) * rounds * products * area,
+            "lone_products": (consumers == 1) * rounds * products * area,
             "power": busy * products * area,
-            "gaps": rounds * taps / (groups * plan.sharing),
+            "gaps": rounds * taps / (warpgroups * plan.occupancy),
             "two_stages": rounds * steps * (plan.stages < 3),
-            "handover": rounds * (teams > 1),
+            "handover": rounds * (consumers > 1),
         },
         "shared": {
             "inputs_read": rounds * slices * height,
@@ -69,7 +71,7 @@ def count(t: Tiling, plan: Schedule, traits: Traits) -> costs.Features:
             "paired_copies": paired * (inputs + copied),
             "split_copies": clustered * busy * (inputs + copied),
             "all_inputs": busy * inputs,
-            "new_inputs": busy * inputs * t.run / p.taps / t.columns,
+            "new_inputs": busy * inputs * t.stage_taps / p.taps / t.columns,
             "all_weights": busy * copied,
         },
         "chain": {
@@ -77,12 +79,12 @@ def count(t: Tiling, plan: Schedule, traits: Traits) -> costs.Features:
             "step": turns * steps,
             "tap": turns * taps,
             "latency": turns * steps / plan.stages,
-            "instruction": turns * products * height / groups,
+            "instruction": turns * products * height / warpgroups,
             "own": turns * products * own,
-            "splitting": turns * taps * split,
-            "settling": turns * taps * split * own,
+            "splitting": turns * taps * tf32x3,
+            "settling": turns * taps * tf32x3 * own,
         }
         | tensor_cores.epilogue(p, "chain", turns * own),
-        "stores": tensor_cores.epilogue(p, "stores", rounds * written * groups),
+        "stores": tensor_cores.epilogue(p, "stores", rounds * written * warpgroups),
         "memory": costs.memory(p, traits, t.weight_bytes),
     }

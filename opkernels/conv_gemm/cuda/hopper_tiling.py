@@ -1,4 +1,4 @@
-"""How a problem falls into the Hopper kernel's tiles and stages, and those onto the processors."""
+"""This module cuts a problem into the Hopper kernel's tiles and stages, and schedules them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,27 +8,27 @@ from opkernels._core.integers import ceil_div, round_up
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_gemm.cuda import tensor_cores
 
-STAGE_SLICES, MOST_STAGES = 4, 16
+STAGE_SLICES, MAX_STAGES = 4, 16
 SPLITS = (2, 3, 4, 6, 8)
-SPARE_BYTES = 1024 + 256 + 16 * MOST_STAGES  # alignment, a slice of ones, and the barriers
-SYSTEM_BYTES = 1024  # of a processor's shared memory, for each block
+SPARE_BYTES = 1024 + 256 + 16 * MAX_STAGES  # for alignment, the ones and the barriers
+SYSTEM_BYTES = 1024  # shared memory that CUDA reserves for each block
 L2_WEIGHT_BYTES = 20 << 20
 
 
 class Tile(NamedTuple):
     height: int  # pixels
     width: int  # output channels
-    groups: int  # warpgroups in a team
-    teams: int
-    blocks: int  # that may share a processor
+    warpgroups: int  # in each consumer
+    consumers: int
+    blocks: int  # the most blocks per SM
 
 
 class Schedule(NamedTuple):
-    splits: int
-    sharing: int  # blocks on a processor
+    splits: int  # blocks that share a tile (split-K)
+    occupancy: int  # blocks per SM
     blocks: int
     stages: int
-    resident: bool  # whether the weights stay
+    resident: bool  # whether the weights stay in shared memory from tile to tile
     ring_bytes: int
 
 
@@ -40,43 +40,47 @@ class Tiling:
         self.pixels = p.batch * p.y.out * self.line
         self.columns = p.groups * ceil_div(p.group_out, tile.width)
         self.tiles = ceil_div(self.pixels, tile.height) * self.columns
-        # How far the first and last windows' corners lie from the image's, as TMA wants them
+        # TMA's im2col bounding box is given by the offsets of the first and last windows' corners
+        # from the image's corners.
         surplus = p.x.reach - 1 if halo else 0
         self.lower = -p.x.before, -p.y.before
         self.upper = p.x.after - p.x.reach + 1 + surplus, p.y.after - p.y.reach + 1
 
-        self.slices = tensor_cores.slices_of_tap(p)
+        self.slices = tensor_cores.slices_per_tap(p)
         self.slice_bytes = tensor_cores.slice_bytes(p, tile.width)
         self.chunks = ceil_div(self.slices, STAGE_SLICES)
-        self.run = p.x.taps if halo else 1  # taps in a stage
-        self.steps = p.taps // self.run * self.chunks
+        self.stage_taps = p.x.taps if halo else 1  # taps in a stage
+        self.steps = p.taps // self.stage_taps * self.chunks
         self.rows = tile.height + surplus  # pixels in a stage
-        self.row_bytes = {1: 32, 2: 64}.get(self.slices, 128)  # the sizes that TMA swizzles
+        self.row_bytes = {1: 32, 2: 64}.get(self.slices, 128)  # TMA swizzles only these sizes.
         self.input_pitch = round_up(self.rows * self.row_bytes, 1024)
-        self.weight_pitch = self.run * min(self.slices, STAGE_SLICES) * self.slice_bytes
-        # Weights too large for the L2 cache are walked through a group at a time.
+        self.weight_pitch = self.stage_taps * min(self.slices, STAGE_SLICES) * self.slice_bytes
+        # If the weights overflow the L2 cache, the tiles are visited one group at a time.
         self.weight_bytes = p.taps * self.slices * self.slice_bytes * self.columns
         self.band = self.columns // (p.groups if self.weight_bytes > L2_WEIGHT_BYTES else 1)
 
-        # Two warps feed the ring, or a whole warpgroup where that must hand over its registers.
-        self.consumers = 128 * tile.groups * tile.teams
-        sums = tile.height * tile.width // (128 * tile.groups)
-        registers = 2 * sums + 88 if tensor_cores.is_split(p) else 3 * sums // 2 + 28
-        self.feeders = 64 if registers <= _registers(self.consumers + 64) else 128
-        fits = registers <= _registers(tile.blocks * (self.consumers + 64))
-        self.sharing = tile.blocks if fits else 1
+        # The producer is two warps, or a whole warpgroup if it must give the consumers registers.
+        self.consumer_threads = 128 * tile.warpgroups * tile.consumers
+        accumulators = tile.height * tile.width // (128 * tile.warpgroups)
+        registers = (
+            2 * accumulators + 88 if tensor_cores.is_tf32x3(p) else 3 * accumulators // 2 + 28
+        )
+        self.producer_threads = 64 if registers <= _registers(self.consumer_threads + 64) else 128
+        fits = registers <= _registers(tile.blocks * (self.consumer_threads + 64))
+        self.occupancy = tile.blocks if fits else 1
 
     def schedules(self, traits: Traits) -> Iterator[Schedule]:
-        """None, if two stages do not fit."""
+        """Yield every feasible schedule. There is none if two stages do not fit."""
         tiles, steps = max(self.tiles, 1), self.steps
         inputs, weights = self.input_pitch, self.weight_pitch
-        for sharing in range(1, self.sharing + 1):
-            room = (traits.shared_bytes + SYSTEM_BYTES) // sharing - SYSTEM_BYTES - SPARE_BYTES
+        for occupancy in range(1, self.occupancy + 1):
+            room = (traits.shared_bytes + SYSTEM_BYTES) // occupancy - SYSTEM_BYTES - SPARE_BYTES
             if room < 2 * (inputs + weights):
                 return
-            most = sharing * traits.processors
+            most = occupancy * traits.processors
             blocks, rounds = min(tiles, most), ceil_div(tiles, most)
-            idle = blocks % self.columns  # if each block is to keep to one column
+            # Resident weights tie each block to one column, which leaves this many blocks unused.
+            idle = blocks % self.columns
             resident = (
                 rounds > 1
                 and self.band == self.columns
@@ -84,25 +88,35 @@ class Tiling:
                 and room - steps * weights >= min(steps + 1, 4) * inputs
             )
             kept, stage = (steps * weights, inputs) if resident else (0, inputs + weights)
-            stages = min((room - kept) // stage, MOST_STAGES, steps * rounds + (rounds > 1))
+            stages = min((room - kept) // stage, MAX_STAGES, steps * rounds + (rounds > 1))
             yield Schedule(
-                1, sharing, blocks - idle * resident, stages, resident, kept + stages * stage
+                1, occupancy, blocks - idle * resident, stages, resident, kept + stages * stage
             )
 
-            for splits in SPLITS if self.tile.teams == 1 else ():
-                stages = min(room // (inputs + weights), MOST_STAGES, ceil_div(steps, splits))
+            for splits in SPLITS if self.tile.consumers == 1 else ():
+                stages = min(room // (inputs + weights), MAX_STAGES, ceil_div(steps, splits))
                 size = max(stages * (inputs + weights), 4 * self.tile.height * self.tile.width)
-                if splits <= steps and tiles <= _clusters(traits, splits, sharing) and size <= room:
-                    yield Schedule(splits, sharing, splits * tiles, stages, False, size)
+                if (
+                    splits <= steps
+                    and tiles <= _clusters(traits, splits, occupancy)
+                    and size <= room
+                ):
+                    yield Schedule(splits, occupancy, splits * tiles, stages, False, size)
 
 
 def _registers(threads: int) -> int:
-    """For each of so many on a processor, whose quarters have 512 for a lane."""
+    """Return the registers per thread when an SM runs this many threads.
+
+    Each of an SM's four partitions has 512 registers for each lane.
+    """
     return 512 // ceil_div(threads, 128)
 
 
-def _clusters(traits: Traits, size: int, sharing: int) -> int:
-    """How many surely run at once. Each must lie in one group of 16 or 18 processors."""
+def _clusters(traits: Traits, size: int, occupancy: int) -> int:
+    """Return how many clusters are certain to run at once.
+
+    A cluster must lie within one GPC, which has 16 or 18 SMs.
+    """
     if size == 2:
-        return sharing * traits.processors // 2
-    return max(traits.processors // 18, 1) * (16 * sharing // size)
+        return occupancy * traits.processors // 2
+    return max(traits.processors // 18, 1) * (16 * occupancy // size)

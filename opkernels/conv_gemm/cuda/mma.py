@@ -1,4 +1,4 @@
-"""Implicit GEMM on any card's tensor cores: the launcher of kernels_cuda/gemm/conv_gemm_mma.cu."""
+"""Launch kernels_cuda/gemm/conv_gemm_mma.cu, the implicit GEMM on any GPU's tensor cores."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,9 +24,9 @@ from opkernels.conv_gemm.cuda.tensor_cores import PIECE, SLICE, Panel
 if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
 
-# Pixels by output channels, and warps down and across
+# Each entry gives a tile's pixels and output channels, and its warps down and across.
 TILES = [(32, 64, 2, 2), (64, 32, 4, 1), (64, 64, 2, 2), (128, 64, 4, 1), (128, 128, 2, 2)]
-STEP = 4  # slices
+STEP = 4  # slices in a pipeline stage
 
 
 class Arguments(NamedTuple):
@@ -54,7 +54,7 @@ class Gemm(CudaKernel):
         return self.height, self.width, 64
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
-        if tensor_cores.is_split(problem) and self.height * self.width > 64 * 64:
+        if tensor_cores.is_tf32x3(problem) and self.height * self.width > 64 * 64:
             return 'its tile is too large for float32 with precision="exact"'
         if self._shared_bytes(problem, traits) > traits.shared_bytes:
             return "its stages do not fit in shared memory"
@@ -68,10 +68,10 @@ class Gemm(CudaKernel):
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
         rounds, steps = ceil_div(self._blocks(p), traits.processors), _steps(p)
         area, weights = self.height * self.width, STEP * tensor_cores.slice_bytes(p, self.width)
-        sharing = min(traits.shared_bytes // self._shared_bytes(p, traits), 2 + 8192 // area)
+        occupancy = min(traits.shared_bytes // self._shared_bytes(p, traits), 2 + 8192 // area)
         products = area * tensor_cores.products(p) * tensor_slowness(traits)
-        turns = ceil_div(rounds, sharing)
-        splitting = tensor_cores.is_split(p) * steps * self.height * self.across
+        turns = ceil_div(rounds, occupancy)
+        splitting = tensor_cores.is_tf32x3(p) * steps * self.height * self.across
         return {
             "serial": {"launch": 1} | repack.cost_features(p, traits, PIECE),
             "issue": {
@@ -132,11 +132,11 @@ class Gemm(CudaKernel):
 
 
 def _by_step(weight: np.ndarray) -> np.ndarray:
-    return tensor_cores.filled(tensor_cores.by_tap(weight), 2, STEP * SLICE // weight.itemsize)
+    return tensor_cores.zero_padded(tensor_cores.by_tap(weight), 2, STEP * SLICE // weight.itemsize)
 
 
 def _steps(p: Problem) -> int:
-    return ceil_div(p.taps * tensor_cores.slices_of_tap(p), STEP)
+    return ceil_div(p.taps * tensor_cores.slices_per_tap(p), STEP)
 
 
 KERNELS = tuple(Gemm(*tile) for tile in TILES)

@@ -1,4 +1,4 @@
-"""First layers on tensor cores: the launcher of kernels_cuda/gemm/conv_gemm_patch.cu."""
+"""Launch kernels_cuda/gemm/conv_gemm_patch.cu, the tensor-core GEMM for few input channels."""
 
 import math
 from collections.abc import Iterator
@@ -24,22 +24,23 @@ from opkernels.conv_gemm.cuda.tensor_cores import SLICE, Panel
 if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
 
-# Pixels by output channels, and how many blocks the registers let share a processor
+# Each entry gives a tile's pixels and output channels, and the blocks per SM that registers allow.
 TILES = [(64, 32, 5), (128, 32, 4), (128, 64, 3), (256, 32, 3)]
 COLUMNS, THREADS = 16, 128
-UNIT = 8  # bytes of a pixel's channels
+# A pixel's channels are padded to whole units of this many bytes.
+UNIT = 8
 BATCH = 5 * THREADS  # units that are loaded together
 
 
 class Arguments(NamedTuple):
     src: launcher.Src
     layer: tensor_cores.TensorLayer
-    slices: int  # This counts those of a window.
-    height: int  # These two are the sides of the patch.
+    slices: int  # slices in a window
+    height: int  # The patch is `height` by `width` pixels.
     width: Divisor
-    units: Divisor  # This counts those of a pixel.
-    across: Divisor  # These two count the tiles in an image.
-    down: Divisor
+    units: Divisor  # units in a pixel
+    across: Divisor  # tiles across an image
+    down: Divisor  # tiles down an image
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,19 +68,21 @@ class Gemm(CudaKernel):
 
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
         rounds = ceil_div(self._tiles(p) * self._columns(p), traits.processors)
-        turns, slices = ceil_div(rounds, self._sharing(p, traits)), _slices(p)
+        turns, slices = ceil_div(rounds, self._occupancy(p, traits)), _slices(p)
         area, units = self.height * self.width, math.prod(self._patch(p)) * _units(p)
         products = slices * area * tensor_cores.products(p) * tensor_slowness(traits)
         batches, weights = ceil_div(units, BATCH), slices * tensor_cores.slice_bytes(p, self.width)
-        # The pixels of a warp's load lie this many units apart, and may share their banks.
+        # The pixels that a warp reads lie `stride * units` units apart, which can cause bank
+        # conflicts.
         conflicts = max(math.gcd(p.x.stride * _units(p), 16) // 4, 1)
         loads = rounds * units * min(p.group_in, UNIT // p.dtype.itemsize)
-        apart = min(_units(p) - 1, 16) / 16 * (not p.channels_last)  # of a warp's, in other planes
+        # In NCHW, this estimates the share of a warp's loads that fall in other planes.
+        apart = min(_units(p) - 1, 16) / 16 * (not p.channels_last)
         return {
             "serial": {
                 "launch": 1,
                 "planes": loads * apart,
-                "weights": weights * min(rounds, self._sharing(p, traits)),
+                "weights": weights * min(rounds, self._occupancy(p, traits)),
             },
             "issue": {
                 "tile": rounds,
@@ -105,7 +108,7 @@ class Gemm(CudaKernel):
     def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
         p, columns = problem, self._columns(problem)
         form, layer = tensor_cores.tensor_layer(p, param, device, self._panel, _by_unit, p.x.out)
-        most = max(self._sharing(p, device.traits) * device.traits.processors // columns, 1)
+        most = max(self._occupancy(p, device.traits) * device.traits.processors // columns, 1)
         blocks = min(self._tiles(p), most) * columns
         launch = device.launcher(
             self._source(p, form), blocks, THREADS, self._shared_bytes(p), dependent=True
@@ -116,7 +119,7 @@ class Gemm(CudaKernel):
         return launcher.single(launch, Arguments(PER_CALL, layer, *sizes, across, down))
 
     def _grid(self, p: Problem) -> tuple[int, int]:
-        """An image's tiles, across and down."""
+        """Return the number of tiles across and down an image."""
         return ceil_div(p.x.out, COLUMNS), ceil_div(p.y.out, self.height // COLUMNS)
 
     def _tiles(self, p: Problem) -> int:
@@ -136,10 +139,10 @@ class Gemm(CudaKernel):
         return weights + height * width * _units(p) * UNIT
 
     def _blocks(self, p: Problem) -> int:
-        """Split float32 takes more registers."""
-        return self.blocks - (tensor_cores.is_split(p) and self.height * self.width > 4096)
+        """Return the blocks per SM that registers allow. 3xTF32 needs more registers."""
+        return self.blocks - (tensor_cores.is_tf32x3(p) and self.height * self.width > 4096)
 
-    def _sharing(self, p: Problem, traits: Traits) -> int:
+    def _occupancy(self, p: Problem, traits: Traits) -> int:
         return min(self._blocks(p), (traits.shared_bytes + 1024) // (self._shared_bytes(p) + 1024))
 
     @property
@@ -152,13 +155,18 @@ class Gemm(CudaKernel):
 
 
 def _by_unit(weight: np.ndarray) -> np.ndarray:
-    """A thread reads one unit, which `mma` takes for four bytes in each half of the slice."""
+    """Order the weights' reduction dimension as the kernel reads its inputs.
+
+    A thread reads one 8-byte unit, which `mma` treats as four bytes in each half of the slice.
+    """
     groups, out, size = *weight.shape[:2], weight.itemsize
-    units = tensor_cores.filled(weight, 3, UNIT // size)
-    if size == 1:  # the kernel puts channel c + 4 beside channel c
+    units = tensor_cores.zero_padded(weight, 3, UNIT // size)
+    if size == 1:  # The kernel puts channel c + 4 beside channel c.
         units = units.reshape(-1, 2, 4).swapaxes(1, 2)
     units = units.reshape(groups, out, -1)
-    slices = tensor_cores.filled(units, 2, SLICE // size).reshape(groups, out, -1, 4, 2, 4 // size)
+    slices = tensor_cores.zero_padded(units, 2, SLICE // size).reshape(
+        groups, out, -1, 4, 2, 4 // size
+    )
     return slices.swapaxes(3, 4).reshape(groups, out, -1)
 
 

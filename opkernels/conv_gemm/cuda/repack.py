@@ -1,4 +1,4 @@
-"""Sources that the tensor-core kernels cannot read in place: kernels_cuda/gemm/channels_last.cu."""
+"""Launch kernels_cuda/gemm/channels_last.cu on sources that the GEMMs cannot read in place."""
 
 import functools
 from collections.abc import Callable
@@ -33,7 +33,7 @@ class Arguments(NamedTuple):
 
 
 def group_bytes(p: Problem, multiple: int) -> int:
-    """That a group takes in a pixel, when groups must be a `multiple` of bytes apart."""
+    """Return the bytes of one group in a pixel, when groups must be a `multiple` of bytes apart."""
     return round_up(p.group_in * p.dtype.itemsize, multiple if p.groups > 1 else PIECE)
 
 
@@ -42,19 +42,19 @@ def source(p: Problem) -> Source:
 
 
 def launches(p: Problem, multiple: int) -> int:
-    """With the GEMM's own."""
+    """Return the number of launches, including the GEMM's own."""
     return 1 + _is_needed(p, group_bytes(p, multiple))
 
 
 def cost_features(p: Problem, traits: Traits, multiple: int) -> dict[str, float]:
-    """The serial work that `before` adds."""
+    """Return the serial cost features that `before` adds."""
     size = group_bytes(p, multiple)
     needed = _is_needed(p, size)
     return {"repack": needed, "repacked": needed * _blocks(p, size) * costs.slowness(traits)}
 
 
 def before(launch: Launch, p: Problem, multiple: int, device: "CudaDevice") -> Launch:
-    """`launch`, given an NHWC source whose groups have `group_bytes`."""
+    """Return `launch`, preceded if necessary by a repack to NHWC with groups of `group_bytes`."""
     size = group_bytes(p, multiple)
     if not _is_needed(p, size):
         return launch

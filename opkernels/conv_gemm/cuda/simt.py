@@ -1,4 +1,4 @@
-"""Implicit GEMM on the ordinary cores of any card: the launcher of kernels_cuda/gemm/conv_gemm.cu."""
+"""Launch kernels_cuda/gemm/conv_gemm.cu, the implicit GEMM on any GPU's CUDA cores."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, NamedTuple
@@ -22,15 +22,16 @@ if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
 
 TILES = [(64, 64), (128, 32), (32, 32), (128, 16)]  # pixels by output channels
-STEP = 16  # products
-CHUNK = 256  # products in one running sum
+STEP = 16  # products of the reduction dimension in one step (BK)
+# The accumulators are added to the totals every CHUNK products, to limit rounding error.
+CHUNK = 256
 THREADS = 256
 
 
 class Product(NamedTuple):
-    """The input that a product reads, counted from its window's corner."""
+    """An entry of the im2col table locates a product's input, relative to its window's corner."""
 
-    channel: int  # It is -1 past the last product.
+    channel: int  # -1 past the last product
     dy: int
     dx: int
     unused: int  # This pads the struct to one vector load.
@@ -96,7 +97,7 @@ class Gemm(CudaKernel):
 
 
 def _products(p: Problem) -> np.ndarray:
-    """The kernel's `Product` for each row of the weights."""
+    """Return the im2col table, which has a `Product` for each row of the weights."""
     row, column, channel = np.indices((p.y.taps, p.x.taps, p.group_in)).reshape(3, -1)
     table = np.full(round_up(p.depth, STEP), -1, structs.numpy_fields(Product))
     used = table[: p.depth]

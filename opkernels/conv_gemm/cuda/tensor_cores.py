@@ -1,4 +1,4 @@
-"""Weights and biases for the tensor cores: the host's side of kernels_cuda/gemm/tensor.cuh."""
+"""This module packs weights and biases for the kernels that use kernels_cuda/gemm/tensor.cuh."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, NamedTuple
@@ -21,73 +21,77 @@ from opkernels._kernels.conv.problem import Problem
 if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
 
-SLICE = 32  # bytes of input channels in one product
+SLICE = 32  # bytes of input channels in one MMA instruction (its K extent)
 PIECE = 16  # bytes that a copy moves, and that a thread stores at once
-MOST_PIXELS = 2**31 - 2**16
-# Additions to a running sum, which then has about half the error that is allowed: in float32 for
-# split operands, and otherwise in the tensor cores, which truncate
-MOST_SPLIT_TERMS, MOST_TERMS = 8192, 16384
-MOST_BIAS_BYTES = 8 << 20
+MAX_PIXELS = 2**31 - 2**16
+# After this many additions, an accumulator has about half the allowed error. 3xTF32 accumulates in
+# float32 on the CUDA cores, and the other formats in the tensor cores, which truncate.
+MAX_TF32X3_TERMS, MAX_TERMS = 8192, 16384
+MAX_BIAS_BYTES = 8 << 20
 
 
-# These are the number formats of the tensor cores. TF32X3 is float32 as high and low parts in TF32,
-# in three products. OFFSET_INT8 is for weights that fit int8 only less an offset, which then
-# multiplies the sum of the inputs.
+# These are the number formats of the tensor cores. TF32X3 (3xTF32) splits float32 into high and low
+# TF32 parts, and takes three products. OFFSET_INT8 is for weights that fit in int8 only after an
+# offset is subtracted; the kernel then adds the offset times the sum of the inputs.
 FORMATS = ("FP16", "BF16", "TF32", "TF32X3", "INT8", "OFFSET_INT8")
 _FORMATS = {FLOAT32: ("TF32X3",), FLOAT16: ("FP16",), BFLOAT16: ("BF16",), UINT8: FORMATS[-2:]}
-_LEAST_CAPABILITY = {FLOAT32: 80, FLOAT16: 75, BFLOAT16: 80, UINT8: 75}
+_MIN_CAPABILITY = {FLOAT32: 80, FLOAT16: 75, BFLOAT16: 80, UINT8: 75}
 
 
 class TensorLayer(NamedTuple):
     base: launcher.Layer
-    offset: Annotated[Array, CType.pointer("const int")]  # OFFSET_INT8 has one for each channel.
+    offset: Annotated[Array, CType.pointer("const int")]  # one per channel, for OFFSET_INT8
     # Padding is read as 0, not as the source's zero point. So for uint8 there is a row of `bias`
     # for each way that a window can cross the border, and the rows are this far apart.
     border_pitch: int
-    panels: Divisor  # This counts those of a group.
-    line: Divisor  # This counts the pixels in a line of the result.
-    lines: Divisor  # This counts the lines in an image.
+    panels: Divisor  # panels in a group
+    line: Divisor  # pixels in a line of the result
+    lines: Divisor  # lines in an image of the result
 
 
 def refusal(p: Problem, traits: Traits, slices: int, together: int = 1) -> str | None:
-    """For a kernel whose sums have `slices`, which if split it takes `together` at a time."""
-    if traits.capability < _LEAST_CAPABILITY[p.dtype]:
+    """Return why the tensor cores cannot run the problem, or None if they can.
+
+    The kernel reduces over `slices` slices. In 3xTF32, it adds `together` of them to its float32
+    accumulators at a time.
+    """
+    if traits.capability < _MIN_CAPABILITY[p.dtype]:
         return "tensor cores take float32 and bfloat16 from Ampere on, and the rest from Turing on"
-    if not p.quantised and slices > (MOST_SPLIT_TERMS * together if is_split(p) else MOST_TERMS):
-        return "its running sums would be too long to be accurate"
+    if not p.quantised and slices > (MAX_TF32X3_TERMS * together if is_tf32x3(p) else MAX_TERMS):
+        return "the reduction is too long for its accumulators to stay accurate"
     crossings = (2 * p.y.taps + 1) * (2 * p.x.taps + 1) * (p.quantised and _is_padded(p))
-    if 4 * crossings * p.groups * round_up(p.group_out, 128) > MOST_BIAS_BYTES:
+    if 4 * crossings * p.groups * round_up(p.group_out, 128) > MAX_BIAS_BYTES:
         return "its table of biases for the border would be too large"
-    if max(p.pixels, p.batch * p.y.size * p.x.size) > MOST_PIXELS:
+    if max(p.pixels, p.batch * p.y.size * p.x.size) > MAX_PIXELS:
         return "it takes fewer than 2**31 pixels"
     return None
 
 
 def formats(p: Problem) -> tuple[str, ...]:
-    """The one that it has. For bytes, the weights decide between two."""
+    """Return the possible number formats: one for floats, or two that uint8's weights decide."""
     return ("TF32",) if p.dtype == FLOAT32 and p.precision == "fast" else _FORMATS[p.dtype]
 
 
-def is_split(p: Problem) -> bool:
+def is_tf32x3(p: Problem) -> bool:
     return formats(p) == ("TF32X3",)
 
 
-def slices_of_tap(p: Problem) -> int:
+def slices_per_tap(p: Problem) -> int:
     return ceil_div(p.group_in * p.dtype.itemsize, SLICE)
 
 
 def slice_bytes(p: Problem, width: int) -> int:
-    """Of the weights."""
-    return width * SLICE * (2 if is_split(p) else 1)
+    """Return the bytes in one slice of the weights of `width` channels."""
+    return width * SLICE * (2 if is_tf32x3(p) else 1)
 
 
 def products(p: Problem) -> int:
-    """The instructions for a slice."""
-    return 3 if is_split(p) else 1
+    """Return the number of MMA instructions for each slice."""
+    return 3 if is_tf32x3(p) else 1
 
 
 def epilogue(p: Problem, prefix: str, outputs: float) -> dict[str, float]:
-    """The work on so many outputs, for the cost model. bfloat16 costs what float16 does."""
+    """Return the epilogue's cost features for `outputs` outputs. bfloat16 counts as float16."""
     return {
         f"{prefix}_{FLOAT16 if p.dtype == BFLOAT16 else p.dtype}": outputs,
         f"{prefix}_planar": outputs * (not p.channels_last),
@@ -97,13 +101,13 @@ def epilogue(p: Problem, prefix: str, outputs: float) -> dict[str, float]:
 
 
 class Panel(NamedTuple):
-    """The output channels of a tile, and of one warp in it."""
+    """A panel is the output channels of one tile, of which each warp computes `warp_width`."""
 
     width: int
     warp_width: int
 
     def run(self, p: Problem) -> int:
-        """The channels that a thread stores at once."""
+        """Return the number of channels that a thread stores at once."""
         return min(PIECE // p.dtype.itemsize, (self.warp_width & -self.warp_width) // 4)
 
     def source(self, file: str, p: Problem, form: str, **defines: object) -> Source:
@@ -116,14 +120,14 @@ def tensor_layer(
 ) -> tuple[str, TensorLayer]:  # fmt: skip
     """Pack the constants, and return the number format and the layer.
 
-    `order` turns (groups, out, taps, in) into (groups, out, depth), a whole number of slices.
-    `line` is how many pixels the kernel counts in a line of the result.
+    `order` turns (groups, out, taps, in) into (groups, out, K), where the reduction dimension K is
+    a whole number of slices. `line` is how many pixels the kernel counts in a line of the result.
     """
     width, run = panel.width, panel.run(p)
 
     def upload() -> tuple[str, Array, Array]:
         weight, offsets = packing.rounded_weight(p, param).transpose(0, 1, 3, 2), None
-        if p.quantised:  # the least shift that brings a channel's weights into int8
+        if p.quantised:  # Find the least shift that brings each channel's weights into int8.
             shift = np.clip(0, weight.max((2, 3)) - 127, weight.min((2, 3)) + 128)
             weight = (weight - shift[..., None, None]).astype(np.int8)
             if shift.any():
@@ -147,29 +151,29 @@ def tensor_layer(
     return form, TensorLayer(layer, offsets, border_pitch, *sizes)
 
 
-def filled(array: np.ndarray, axis: int, multiple: int) -> np.ndarray:
-    """With zeros, to a multiple of that many along an axis."""
+def zero_padded(array: np.ndarray, axis: int, multiple: int) -> np.ndarray:
+    """Return the array, padded with zeros along `axis` to a multiple of `multiple`."""
     spare = [(0, 0)] * array.ndim
     spare[axis] = 0, -array.shape[axis] % multiple
     return np.pad(array, spare) if spare[axis][1] else array
 
 
 def by_tap(weight: np.ndarray) -> np.ndarray:
-    """The order in which each tap has whole slices of its own."""
-    return filled(weight, 3, SLICE // weight.itemsize).reshape(*weight.shape[:2], -1)
+    """Order the weights' reduction dimension by tap, with each tap padded to whole slices."""
+    return zero_padded(weight, 3, SLICE // weight.itemsize).reshape(*weight.shape[:2], -1)
 
 
 def _planes(p: Problem, matrix: np.ndarray) -> list[np.ndarray]:
     if p.dtype != FLOAT32:
         return [matrix]
-    head = _to_tf32(matrix)
-    if not is_split(p):
-        return [head]
-    return [head, _to_tf32(np.subtract(matrix, head, np.zeros_like(head), where=np.isfinite(head)))]
+    high = _to_tf32(matrix)
+    if not is_tf32x3(p):
+        return [high]
+    return [high, _to_tf32(np.subtract(matrix, high, np.zeros_like(high), where=np.isfinite(high)))]
 
 
 def _to_tf32(values: np.ndarray) -> np.ndarray:
-    """Rounded, or cut off where that would overflow."""
+    """Round to TF32, or truncate where rounding would overflow."""
     bits, kept = values.view(np.uint32), np.uint32(0xFFFFE000)
     with np.errstate(invalid="ignore"):
         rounded = np.where(np.abs(values) < 3.4e38, bits + np.uint32(0x1000), bits) & kept
@@ -177,13 +181,14 @@ def _to_tf32(values: np.ndarray) -> np.ndarray:
 
 
 def _slices(planes: list[np.ndarray], width: int, run: int) -> np.ndarray:
-    """(groups, panels, slices, planes, width / 8, 2, 8) pieces: matrices of 8 channels by a piece.
+    """Pack the weights as core matrices, each of 8 channels by one 16-byte piece.
 
-    A thread holds a pair of columns in each 8, so the channels are shuffled to make those a run.
+    The result is (groups, panels, slices, planes, width / 8, 2, 8) pieces. A thread holds two of
+    every 8 MMA columns, so the channels are permuted to make a thread's channels consecutive.
     """
     column, span = np.arange(width), 4 * run
     channel = column // span * span + column % 8 // 2 * run + column % span // 8 * 2 + column % 2
-    stacked = np.stack([filled(plane, 1, width) for plane in planes])
+    stacked = np.stack([zero_padded(plane, 1, width) for plane in planes])
     pieces = np.ascontiguousarray(stacked).view(f"V{PIECE}")
     count, groups, _, depth = pieces.shape
     pieces = pieces.reshape(count, groups, -1, width, depth)[:, :, :, channel]
@@ -195,7 +200,10 @@ Ranges = tuple[tuple[int, int], ...]
 
 
 def _crossings(p: Problem, param: Param) -> tuple[Ranges, Ranges]:
-    """For each axis and each value of the kernel's `crossing`, the taps inside the image."""
+    """Return the range of taps inside the image, for each axis and each value of `crossing`.
+
+    `crossing` is the function in kernels_cuda/gemm/tensor.cuh.
+    """
     if not (param.quant and param.quant.src[1]) or not _is_padded(p):
         return ((0, p.y.taps),), ((0, p.x.taps),)
     return _ranges(p.y), _ranges(p.x)
@@ -217,7 +225,10 @@ def _ranges(axis: Axis) -> Ranges:
 def _zero_point_sums(
     p: Problem, param: Param, crossings: tuple[Ranges, Ranges], width: int
 ) -> np.ndarray:
-    """(crossings, channels): what the source's zero point adds to a sum, modulo 2³²."""
+    """Return what the source's zero point adds to each accumulator, modulo 2³².
+
+    The result's shape is (crossings, channels).
+    """
     assert param.quant
     taps = (
         packing.rounded_weight(p, param).sum(2, np.int64).reshape(p.groups, -1, p.y.taps, p.x.taps)
@@ -225,5 +236,5 @@ def _zero_point_sums(
     below = np.pad(taps.cumsum(2).cumsum(3), ((0, 0), (0, 0), (1, 0), (1, 0)))
     (top, bottom), (left, right) = (np.transpose(ranges) for ranges in crossings)
     rows = below[:, :, bottom] - below[:, :, top]
-    sums = filled((rows[..., right] - rows[..., left]) * param.quant.src[1], 1, width)
+    sums = zero_padded((rows[..., right] - rows[..., left]) * param.quant.src[1], 1, width)
     return sums.reshape(p.groups * round_up(p.group_out, width), -1).T.astype(np.int32)

@@ -1,4 +1,4 @@
-"""Winograd convolution on CUDA."""
+"""This package implements Winograd convolution on CUDA."""
 
 from opkernels.conv_winograd.cuda import launcher
 

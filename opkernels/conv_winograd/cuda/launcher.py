@@ -1,4 +1,4 @@
-"""Winograd convolution on CUDA: kernels_cuda/conv/conv_winograd.cu, round the card's best GEMM."""
+"""Launch the transforms in kernels_cuda/conv/conv_winograd.cu, with the best GEMM between them."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -28,22 +28,24 @@ if TYPE_CHECKING:
 SQUARES = [Filter(2, 3), Filter(4, 3), Filter(2, 5)]
 ROWS = [Filter(4, 3), Filter(4, 5), Filter(4, 7)]
 THREADS = 128
-PACK = 8  # channels: with a multiple of it, no GEMM has to repack
-# TF32 products keep the looser bound where their errors grow little, and average out.
-MOST_TF32_GAIN, LEAST_TF32_CHANNELS = 2.5, 16
+# Channels are padded to a multiple of PACK, so that no GEMM has to repack its source.
+PACK = 8
+# A TF32 GEMM meets the looser error bound only if the transforms amplify its errors little, and
+# there are enough channels for the errors to average out.
+MAX_TF32_GAIN, MIN_TF32_CHANNELS = 2.5, 16
 
 
 class Arguments(NamedTuple):
-    first: Unsigned  # This launch has `tiles` tiles from this one on.
+    first: Unsigned  # The launch handles `tiles` tiles, starting with this one.
     points: Annotated[Array, CType.pointer("float")]
     src: launcher.Src
     layer: launcher.Layer
     tiles: Unsigned
-    direct: bool  # This says whether to sum every output directly.
-    across: Divisor  # These two count the tiles in an image.
-    down: Divisor
-    padded: Divisor  # These two count the channels: a group's, and all of them.
-    lanes: Divisor
+    direct: bool  # whether to sum every output directly
+    across: Divisor  # tiles across an image
+    down: Divisor  # tiles down an image
+    padded: Divisor  # channels in a group, with padding
+    all_channels: Divisor  # channels in all the groups, with padding
 
 
 @dataclass(frozen=True, repr=False)
@@ -101,15 +103,15 @@ class Winograd(Staged, CudaKernel):
         boundary = inner.sources[0].nbytes
 
         def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
-            inputs, sums = workspace, workspace[boundary:]
+            inputs, outputs = workspace, workspace[boundary:]
             arrays = tuple(map(address, (src, dst, residual)))
-            multiply = gemm.bind(inputs, sums, None, None)
+            multiply = gemm.bind(inputs, outputs, None, None)
 
             def run() -> None:
                 for first in firsts:
                     forward(first, inputs.data.ptr, *arrays)
                     multiply()
-                    inverse(first, sums.data.ptr, *arrays)
+                    inverse(first, outputs.data.ptr, *arrays)
 
             return run
 
@@ -119,8 +121,8 @@ class Winograd(Staged, CudaKernel):
     def _inner(self, p: Problem) -> Problem:
         ins, outs = round_up(p.group_in, PACK), round_up(p.group_out, PACK)
         loose = p.dtype != FLOAT32 or p.precision == "fast"
-        steady = gain(self.y) * gain(self.x) < MOST_TF32_GAIN and p.group_in >= LEAST_TF32_CHANNELS
-        return self._products(p, ins, outs, "fast" if loose and steady else "exact")
+        stable = gain(self.y) * gain(self.x) < MAX_TF32_GAIN and p.group_in >= MIN_TF32_CHANNELS
+        return self._products(p, ins, outs, "fast" if loose and stable else "exact")
 
 
 def _gemm(inner: Problem, traits: Traits) -> Kernel:

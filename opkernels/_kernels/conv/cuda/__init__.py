@@ -1,1 +1,1 @@
-"""What the convolution kernels for CUDA share: their arguments, and their cost model."""
+"""This package holds the arguments and the cost model that the CUDA convolutions share."""

@@ -1,7 +1,8 @@
-"""Microseconds on an H100 for what kernels count, from `bench.fit_device_costs`.
+"""These cost coefficients give the microseconds on an H100 for one unit of each cost feature.
 
-Those of "row" are not fitted: they are the memory of "hopper" and the launch of "general".
-Nor is "planes" of "patch": the fit meets too few NCHW layers with hundreds of channels to find it.
+`bench.fit_device_costs` fits them, with two exceptions. The "row" kernel borrows the memory
+coefficients of "hopper" and the launch coefficient of "general". The "planes" coefficient of
+"patch" is set separately, because the fit sees too few NCHW layers with hundreds of channels.
 """
 
 COEFFICIENTS = {

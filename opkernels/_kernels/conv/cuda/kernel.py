@@ -1,11 +1,12 @@
-"""The base of the CUDA convolutions."""
+"""This module defines the base class of the CUDA convolution kernels."""
 
 from opkernels._backends.cuda.traits import Traits
 from opkernels._kernels.conv import costs
 from opkernels._kernels.conv.cuda.coefficients import COEFFICIENTS
 from opkernels._kernels.conv.problem import Problem
 
-HOST_CALL, HOST_LAUNCH = 12, 8  # microseconds, for a call and for each further launch in it
+# The host spends this many microseconds on a call, and on each further launch in the call.
+HOST_CALL, HOST_LAUNCH = 12, 8
 
 
 class CudaKernel(costs.ModelledKernel):
@@ -15,7 +16,11 @@ class CudaKernel(costs.ModelledKernel):
         return 1
 
     def cost(self, problem: Problem, traits: Traits) -> float:
-        """NHWC is chosen for graphs. NCHW is for plain calls, which may wait for the host."""
+        """Return the estimated microseconds, allowing for the host's launch overhead in NCHW.
+
+        NHWC kernels are chosen for graphs. NCHW kernels are chosen for plain calls, where the GPU
+        may have to wait for the host between launches.
+        """
         time = self.microseconds(self.cost_features(problem, traits))
         if problem.channels_last or (further := self.launches(problem) - 1) == 0:
             return time
@@ -23,5 +28,8 @@ class CudaKernel(costs.ModelledKernel):
 
 
 def tensor_slowness(traits: Traits) -> int:
-    """Beside their ordinary cores, data-centre cards have about four times the tensor cores."""
+    """Return how much slower this GPU's tensor cores are than a data-centre GPU's.
+
+    Relative to their CUDA cores, data-centre GPUs have about four times the tensor throughput.
+    """
     return 1 if traits.capability in (80, 90, 100, 103) else 4

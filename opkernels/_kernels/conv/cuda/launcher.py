@@ -1,4 +1,4 @@
-"""What the CUDA launchers share: the host's side of conv/conv.cuh and conv/repair.cuh."""
+"""This module is the host's side of conv.cuh and repair.cuh in kernels_cuda/conv."""
 
 import functools
 from collections.abc import Callable
@@ -25,10 +25,13 @@ Src = Annotated[Array, CType.pointer("const Element")]
 
 
 class Layer(NamedTuple):
-    """Arrays start on 16 bytes. Those for channels have each group padded to whole panels."""
+    """A layer holds the arguments that every convolution kernel takes.
+
+    Arrays are aligned to 16 bytes. In the per-channel arrays, each group is padded to whole panels.
+    """
 
     dst: Annotated[Array, CType.pointer("Element")]
-    residual: Src  # It may be null.
+    residual: Src  # null if there is no residual
     weights: Annotated[Array, CType.pointer("const void")]
     bias: Annotated[Array, CType.pointer("const Accumulator")]
     factor: Annotated[Array, CType.pointer("const float")]  # See `packing.bias_and_factor`.
@@ -56,7 +59,7 @@ def repairable_layer(p: Problem, param: Param, device: Accelerator) -> Layer:
 
 
 def single(launch: Callable[[bytes], None], arguments: Any) -> Launch:
-    """Return one launch. The PER_CALL fields of its struct are `src` and those of the layer."""
+    """Wrap a single kernel launch, whose PER_CALL fields are `src`, `dst` and `residual`."""
     pack = packer(arguments)
 
     def bind(src: Array, dst: Array, workspace: None, residual: Array = None) -> Callable[[], None]:
