@@ -1,9 +1,9 @@
-// A strided copy, through a chain of functions.
+// This kernel runs a strided copy through a chain of elementwise ops.
 //
-// Tiling: an item takes a run of WIDTH columns, and interprets the chain, so one build serves every
-// chain. The host orders the axes, fastest first.
+// Tiling: a work-item handles WIDTH consecutive columns. It interprets the chain at run time, so
+// one build serves every chain. The host orders the axes with the fastest-varying first.
 //
-// Contract: reads and writes only the copy's elements.
+// Contract: the kernel reads and writes only the copy's elements.
 #include "common/elements.clh"
 
 #from opkernels._kernels.strided.accelerators import Arguments, VIEWS
@@ -18,21 +18,21 @@ kernel void strided(RESULT(dst), INPUT(a), INPUT(b), INPUT(c), INPUT(d), constan
   long rest = get_global_id(0), count = args->columns;
   if (rest >= args->items) return;
   long at[VIEWS] = {dst_at, a_at, b_at, c_at, d_at};
-  EACH(w, VIEWS) at[w] += args->starts[w];
+  EACH(v, VIEWS) at[v] += args->starts[v];
   for (int i = 0; i < args->axes; ++i) {
     constant Axis* axis = args->axis + i;
     const long index = i + 1 < args->axes ? take(&rest, axis->size) : rest;
     count -= index * axis->column;
-    EACH(w, VIEWS) at[w] += index * axis->steps[w];
+    EACH(v, VIEWS) at[v] += index * axis->steps[v];
   }
 
   Floats values = load_run(a, at[1], args->column_steps[1], count);
   for (int op = 0; op < args->ops; ++op) {
-    const int w = args->taken[op];
+    const int v = args->operand_views[op];
     Floats other = args->values[op];
-    if (w)
-      other = load_run(w == 2 ? b : w == 3 ? c : d, w == 2 ? at[2] : w == 3 ? at[3] : at[4],
-                       args->column_steps[w], count);
+    if (v)
+      other = load_run(v == 2 ? b : v == 3 ? c : d, v == 2 ? at[2] : v == 3 ? at[3] : at[4],
+                       args->column_steps[v], count);
     values = apply(args->functions[op], values, other);
   }
   store_run(values, dst, at[0], count);

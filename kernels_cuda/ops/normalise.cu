@@ -1,19 +1,22 @@
-// Softmax and LRN along the lines of an (outer, size, inner) array.
+// This kernel computes softmax or LRN along the middle axis of an (outer, size, inner) array. A
+// line is the `size` elements at one (outer, inner) position.
 //
-// Tiling: a softmax's line goes to one thread or, if SHARED, to a block of GROUP. It is read three
-// times: for its maximum, its sum and its results. For LRN a thread takes WIDTH elements of a line.
+// Tiling: for softmax, a line goes to one thread or, if SHARED, to a block of GROUP threads. The
+// line is read three times: for the maximum, the sum and the results. For LRN, a thread handles
+// WIDTH elements of a line.
 //
-// Contract: reads only `src`, and writes all of `dst`.
+// Contract: the kernel reads only `src`, and writes all of `dst`.
 #include "common/elements.cuh"
 
 #from opkernels._kernels.normalise.problem import MODES
-constexpr int THREADS = SHARED ? GROUP : 1;  // for a line
+constexpr int THREADS = SHARED ? GROUP : 1;  // threads per line
 
 #from opkernels._kernels.normalise.accelerators import Arguments
 
-// Each lambda gets shared memory of its own.
+// Reduce over a line's threads. Each lambda instantiates the template anew, so each call has its
+// own shared memory.
 template <typename Combine>
-inline float across_line(float value, Combine combine) {
+inline float reduce_line(float value, Combine combine) {
   if (!SHARED) return value;
   __shared__ float warps[GROUP / 32];
   value = across_lanes<32, 1>(value, combine);
@@ -24,49 +27,51 @@ inline float across_line(float value, Combine combine) {
 
 inline void softmax(const Arguments& args, const Src* src, Src* dst) {
   const Index first = SHARED ? threadIdx.x : 0;
-  float most = -INFINITE, rest = 0, lost = 0, maxima = 0;
+  float line_max = -INFINITE, rest = 0, error = 0, max_count = 0;
 #pragma unroll 4
-  for (Index i = first; i < args.size; i += THREADS) most = maximum(most, float(src[i * args.inner]));
-  most = across_line(most, [](float a, float b) { return maximum(a, b); });
-  // Kahan's sum, as a line may be long. The maxima are counted apart, so that a logarithm close to 0
-  // keeps its digits.
+  for (Index i = first; i < args.size; i += THREADS)
+    line_max = maximum(line_max, float(src[i * args.inner]));
+  line_max = reduce_line(line_max, [](float a, float b) { return maximum(a, b); });
+  // A line may be long, so this uses Kahan summation. Elements equal to the maximum are counted
+  // separately, so that log1p keeps full precision when the log-softmax is close to 0.
   for (Index i = first; i < args.size; i += THREADS) {
-    const float x = float(src[i * args.inner]) - most;
-    const float term = (x == 0 ? 0 : expf(x)) - lost, sum = rest + term;
-    lost = (sum - rest) - term, rest = sum, maxima += x == 0;
+    const float x = float(src[i * args.inner]) - line_max;
+    const float term = (x == 0 ? 0 : expf(x)) - error, sum = rest + term;
+    error = (sum - rest) - term, rest = sum, max_count += x == 0;
   }
-  rest = across_line(rest, [](float a, float b) { return a + b; });
-  rest += across_line(maxima, [](float a, float b) { return a + b; }) - 1;
+  rest = reduce_line(rest, [](float a, float b) { return a + b; });
+  rest += reduce_line(max_count, [](float a, float b) { return a + b; }) - 1;
   const float total = MODE == SOFTMAX ? 1 / (1 + rest) : log1pf(rest);
   for (Index i = first; i < args.size; i += THREADS) {
-    const float x = float(src[i * args.inner]) - most;
+    const float x = float(src[i * args.inner]) - line_max;
     dst[i * args.inner] = Src(MODE == SOFTMAX ? expf(x) * total : x - total);
   }
 }
 
 inline void lrn(const Arguments& args, const Src* src, Src* dst, Index first) {
-  float sums[WIDTH] = {};
+  float squares[WIDTH] = {};
   const Index end = min(first + WIDTH + args.after, args.size);
   for (Index j = max(first - args.before, 0ll); j < end; ++j) {
     const float x = float(src[j * args.inner]);
-    EACH(i, WIDTH) if (first + i - j <= args.before && j - first - i <= args.after) sums[i] += x * x;
+    EACH(i, WIDTH)
+      if (first + i - j <= args.before && j - first - i <= args.after) squares[i] += x * x;
   }
   EACH(i, WIDTH) {
     const Index at = (first + i) * args.inner;
     if (first + i < args.size)
-      dst[at] = Src(float(src[at]) * exp2f(args.power * log2f(args.bias + args.gain * sums[i])));
+      dst[at] = Src(float(src[at]) * exp2f(args.power * log2f(args.bias + args.gain * squares[i])));
   }
 }
 
 extern "C" __global__ void normalise(const __grid_constant__ Arguments args) {
   Index outer = item_number() / THREADS;
-  const bool wanted = outer < args.items;
+  const bool in_range = outer < args.items;
   const Index inner = take(outer, args.inner);
   const Index first = MODE == LRN ? take(outer, (args.size + WIDTH - 1) / WIDTH) * WIDTH : 0;
   const Index start = outer * args.size * args.inner + inner;
   let_next_kernel_start();
   wait_for_previous_kernel();
-  if (!wanted) return;
+  if (!in_range) return;
   if (MODE == LRN) lrn(args, args.src + start, args.dst + start, first);
   else softmax(args, args.src + start, args.dst + start);
 }

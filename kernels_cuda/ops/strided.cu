@@ -1,9 +1,10 @@
-// A strided copy, through a chain of functions.
+// This kernel runs a strided copy through a chain of elementwise ops.
 //
-// Tiling: a thread takes a run of WIDTH columns. It loads all its sources, and then interprets the
-// chain, so one build serves every chain. The host orders the axes, fastest first.
+// Tiling: a thread handles WIDTH consecutive columns. It loads all its sources and then interprets
+// the chain at run time, so one build serves every chain. The host orders the axes with the
+// fastest-varying first.
 //
-// Contract: reads and writes only the copy's elements.
+// Contract: the kernel reads and writes only the copy's elements.
 #include "common/elements.cuh"
 
 
@@ -23,29 +24,29 @@ inline void apply(int function, float (&xs)[WIDTH], const float (&ys)[WIDTH]) {
 
 extern "C" __global__ void strided(const __grid_constant__ Arguments args) {
   Index rest = item_number(), count = args.columns, at[VIEWS];
-  const bool wanted = rest < args.items;
-  EACH(w, VIEWS) at[w] = args.starts[w];
+  const bool in_range = rest < args.items;
+  EACH(v, VIEWS) at[v] = args.starts[v];
   for (int a = 0; a < args.axes; ++a) {
     const Axis& axis = args.axis[a];
     const Index index = a + 1 < args.axes ? take(rest, axis.size) : rest;
     count -= index * axis.column;
-    EACH(w, VIEWS) at[w] += index * axis.steps[w];
+    EACH(v, VIEWS) at[v] += index * axis.steps[v];
   }
   let_next_kernel_start();
   wait_for_previous_kernel();
-  if (!wanted) return;
+  if (!in_range) return;
 
   float runs[VIEWS][WIDTH] = {};
-  EACH(w, VIEWS) {
-    if (w == 0 || w >= args.views) continue;
-    const Src* src = args.sources[w - 1] + at[w];
-    if (args.aligned[w]) load_run(runs[w], src);
-    else EACH(i, WIDTH) if (i < count) runs[w][i] = float(src[i * args.column_steps[w]]);
+  EACH(v, VIEWS) {
+    if (v == 0 || v >= args.views) continue;
+    const Src* src = args.sources[v - 1] + at[v];
+    if (args.aligned[v]) load_run(runs[v], src);
+    else EACH(i, WIDTH) if (i < count) runs[v][i] = float(src[i * args.column_steps[v]]);
   }
   for (int op = 0; op < args.ops; ++op) {
     float other[WIDTH];
     EACH(i, WIDTH) other[i] = args.values[op];
-    EACH(w, VIEWS) if (w > 1 && w == args.taken[op]) EACH(i, WIDTH) other[i] = runs[w][i];
+    EACH(v, VIEWS) if (v > 1 && v == args.operand_views[op]) EACH(i, WIDTH) other[i] = runs[v][i];
     apply(args.functions[op], runs[1], other);
   }
   if (args.aligned[0]) store_run(args.dst + at[0], runs[1]);

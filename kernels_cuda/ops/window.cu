@@ -1,67 +1,68 @@
-// Windows of taps from two tables: see opkernels/_kernels/window/problem.py for the modes.
+// This kernel reduces a window for each output pixel. One table per axis lists the window's taps.
+// opkernels/_kernels/window/problem.py describes the modes.
 //
-// Tiling: a thread takes WIDTH channels of one pixel, and has AT_ONCE taps of a row in flight.
-// SPLIT threads of a warp share the rows of a window, and then combine in a fixed order.
+// Tiling: a thread handles WIDTH channels of one output pixel, with IN_FLIGHT loads outstanding.
+// SPLIT threads of a warp divide a window's rows among them, and then reduce in a fixed order.
 //
-// Contract: the channels and the pixel stride are multiples of WIDTH. Reads only the taps, and writes 
-// every pixel of `dst`.
+// Contract: the channels and the pixel stride are multiples of WIDTH. The kernel reads only the
+// listed taps, and writes every pixel of `dst`.
 #include "common/elements.cuh"
 
 #from opkernels._kernels.window.problem import MODES, Tap as TapFields
-constexpr int AT_ONCE = MODE == MAX || MODE == SUM ? 4 : 1, APART = 32 / SPLIT;
+constexpr int IN_FLIGHT = MODE == MAX || MODE == SUM ? 4 : 1, LANE_STRIDE = 32 / SPLIT;
 
 struct alignas(16) Tap : TapFields {};
 #from opkernels._kernels.window.accelerators import Arguments
 
 extern "C" __global__ void window(const __grid_constant__ Arguments args) {
-  const Index thread = item_number(), item = thread / 32 * APART + thread % APART;
-  const int part = thread % 32 / APART;
+  const Index thread = item_number(), item = thread / 32 * LANE_STRIDE + thread % LANE_STRIDE;
+  const int part = thread % 32 / LANE_STRIDE;
   Index image = min(item, args.items - 1);
   const Index channel = take(image, args.sizes.channels / WIDTH) * WIDTH, pixel = image;
-  const Tap* across = args.x + take(image, args.sizes.columns) * args.sizes.taps_x;
-  const Tap* down = args.y + take(image, args.sizes.rows) * args.sizes.taps_y;
-  const Tap top = *down, left = *across;
+  const Tap* x_taps = args.x + take(image, args.sizes.columns) * args.sizes.taps_x;
+  const Tap* y_taps = args.y + take(image, args.sizes.rows) * args.sizes.taps_y;
+  const Tap top = *y_taps, left = *x_taps;
   const Index start = image * args.sizes.image + channel, plane = image * args.sizes.channels + channel;
   let_next_kernel_start();
   wait_for_previous_kernel();
 
   float results[WIDTH];
-  int found[WIDTH];
+  int best_index[WIDTH];
   EACH(c, WIDTH) {
     results[c] = MODE == SUM ? 0 : MODE == MATCH ? args.fill : -INFINITE;
-    found[c] = top.number + left.number;
+    best_index[c] = top.number + left.number;
   }
   for (int i = part; i < args.sizes.taps_y; i += SPLIT) {
-    const Tap row = down[i];
+    const Tap row = y_taps[i];
     if (row.offset < 0) break;
-    float line[WIDTH] = {};
-    for (int first = 0; first < args.sizes.taps_x; first += AT_ONCE) {
-      Tap taps[AT_ONCE];
-      Words<Src, WIDTH> loaded[AT_ONCE];
-      EACH(j, AT_ONCE) taps[j] = first + j < args.sizes.taps_x ? across[first + j] : Tap{{-1}};
-      EACH(j, AT_ONCE)
+    float row_sum[WIDTH] = {};
+    for (int first = 0; first < args.sizes.taps_x; first += IN_FLIGHT) {
+      Tap taps[IN_FLIGHT];
+      Words<Src, WIDTH> loaded[IN_FLIGHT];
+      EACH(j, IN_FLIGHT) taps[j] = first + j < args.sizes.taps_x ? x_taps[first + j] : Tap{{-1}};
+      EACH(j, IN_FLIGHT)
         loaded[j] = load_if<WIDTH>(args.src + start + row.offset + taps[j].offset, taps[j].offset >= 0);
-      EACH(j, AT_ONCE) if (taps[j].offset >= 0) EACH(c, WIDTH) {
+      EACH(j, IN_FLIGHT) if (taps[j].offset >= 0) EACH(c, WIDTH) {
         const float value = float(loaded[j][c]), best = results[c];
         const int number = row.number + taps[j].number;
-        if (MODE == SUM) line[c] += taps[j].weight * value;
-        if (MODE == ARGMAX && !(value <= best) && best == best) found[c] = number;
+        if (MODE == SUM) row_sum[c] += taps[j].weight * value;
+        if (MODE == ARGMAX && !(value <= best) && best == best) best_index[c] = number;
         if (MODE == MAX || MODE == ARGMAX) results[c] = maximum(best, value);
         if (MODE == MATCH &&
             args.indices[start + row.offset + taps[j].offset + c] == (plane + c) * args.sizes.area + number)
           results[c] = value;
       }
     }
-    if (MODE == SUM) EACH(c, WIDTH) results[c] += row.weight * line[c];
+    if (MODE == SUM) EACH(c, WIDTH) results[c] += row.weight * row_sum[c];
   }
-  EACH(c, WIDTH) results[c] = across_lanes<SPLIT, APART>(
+  EACH(c, WIDTH) results[c] = across_lanes<SPLIT, LANE_STRIDE>(
       results[c], [](float a, float b) { return MODE == SUM ? a + b : maximum(a, b); });
   if (part || item >= args.items) return;
 
   const bool empty = top.offset < 0 || left.offset < 0;
   const Index at = pixel * args.sizes.pixel_stride + channel;
   if (MODE == ARGMAX) {
-    EACH(c, WIDTH) ((Index*)args.dst)[at + c] = empty ? -1 : (plane + c) * args.sizes.area + found[c];
+    EACH(c, WIDTH) ((Index*)args.dst)[at + c] = empty ? -1 : (plane + c) * args.sizes.area + best_index[c];
     return;
   }
   const float divisor = (float)top.number * left.number;

@@ -1,4 +1,4 @@
-"""Whole networks, on the library's own kernels. See docs/networks.md.
+"""Run whole networks on the library's own kernels. See docs/networks.md.
 
 >>> import numpy as np
 >>> model = compile(zoo.squeezenet_v1_1(), "reference", outputs="pool1")

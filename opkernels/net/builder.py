@@ -1,4 +1,4 @@
-"""A graph written layer after layer."""
+"""This module builds a graph one layer at a time."""
 
 import itertools
 import math
@@ -22,11 +22,12 @@ Sides = int | Sequence[int]
 
 
 class Builder:
-    """Start from an `input`, chain the methods of `Layer`, and end with `graph`.
+    """A builder makes a `Graph`: call `input`, chain the methods of `Layer`, and call `graph`.
 
     weights: a folder with NAME_w.npy and NAME_b.npy for each layer, or a dict with such keys. Batch
-        norm has _scale, _shift, _mean and _variance, and PReLU has _slope. In a file's name, "/" is
-        "_". None gives random weights from `seed`, scaled so that values keep their size.
+        norm uses the suffixes _scale, _shift, _mean and _variance, and PReLU uses _slope. In file
+        names, "/" becomes "_". None gives random weights from `seed`, scaled so that activations
+        keep their magnitude.
 
     >>> builder = Builder("tiny")
     >>> x = builder.input("image", (None, 3, 32, 32)).conv("conv1", 8, 3, padding=1).relu()
@@ -47,11 +48,14 @@ class Builder:
         self._constants: dict[str, np.ndarray] = {}
 
     def input(self, name: str, shape: Sequence[int | None]) -> "Layer":
-        """Images are NCHW. The batch may be None; a model takes any other sizes that fit, too."""
+        """Declare an input. Images are NCHW, and the batch size may be None.
+
+        The compiled model also accepts any other sizes that its layers can take.
+        """
         declared = Input(checked_shape(shape), flexible=True)
         if (usual := declared.usual()) is None:
             raise ValueError(f"shape must give every size but the batch, not be {tuple(shape)}")
-        self._inputs[self._fresh(name)] = declared
+        self._inputs[self._checked_name(name)] = declared
         self._lowering.add_input(name, TensorSpec(usual, FLOAT32))
         return Layer(self, name)
 
@@ -61,35 +65,38 @@ class Builder:
         preprocessing: Mapping[str, Any] | None = None,
         labels: Sequence[str] = (),
     ) -> Graph:
-        """`preprocessing` is the arguments of the `preprocess.Param` that makes the input."""
-        names = tuple(map(self._own, outputs))
+        """Return the graph that computes `outputs`.
+
+        `preprocessing` holds the arguments of the `preprocess.Param` that produces the input.
+        """
+        names = tuple(map(self._name_of, outputs))
         parts = dict(self._inputs), names, tuple(self._nodes), dict(self._constants)
         return Graph(self._name, *parts, dict(preprocessing or {}), tuple(labels)).select(names)
 
-    def _own(self, layer: Any) -> str:
+    def _name_of(self, layer: Any) -> str:
         if not isinstance(layer, Layer) or layer._builder is not self:
             raise TypeError(f"this takes a layer of the same builder, not {layer!r:.60}")
         return layer.name
 
-    def _fresh(self, name: str) -> str:
+    def _checked_name(self, name: str) -> str:
         if not isinstance(name, str) or not name:
             raise TypeError(f"a layer's name must be a string, not {name!r:.60}")
         if name in self._lowering.tensors:
             raise ValueError(f"the name {name!r} is taken")
         return name
 
-    def _unused(self, stem: str) -> str:
+    def _unique_name(self, stem: str) -> str:
         names = (f"{stem}{n if n > 1 else ''}" for n in itertools.count(1))
         return next(name for name in names if name not in self._lowering.tensors)
 
     def _constant(self, stem: str, value: np.ndarray) -> str:
-        name = self._unused(stem)
+        name = self._unique_name(stem)
         self._constants[name] = value
         self._lowering.add_constant(name, value)
         return name
 
     def _weight(self, layer: str, part: str, shape: Shape, mean: float, spread: float) -> str:
-        name = f"{self._fresh(layer)}_{part}"
+        name = f"{self._checked_name(layer)}_{part}"
         return self._constant(name, self._weights.get(name, shape, mean, spread))
 
     def _add(self, node: Node) -> None:
@@ -98,9 +105,9 @@ class Builder:
 
 
 class Layer:
-    """A tensor in a `Builder`. Each method adds a layer that reads it, and gives that one.
+    """A layer is a tensor in a `Builder`. Each method adds and returns a layer that reads it.
 
-    Settings are as in the operators. Where `name` may be left out, it follows from this layer's.
+    Arguments mean what they do in the operators. An omitted `name` is derived from this layer's.
 
     >>> Builder().input("x", (1, 3, 32, 32)).conv("conv1", 8, 3).relu().max_pool(2)
     <Layer conv1/relu/maxpool: (1, 8, 15, 15)>
@@ -114,21 +121,24 @@ class Layer:
 
     @property
     def shape(self) -> Shape:
-        """At the input's own size, and a free batch of 1."""
+        """Return the shape for the declared input sizes, with a free batch size taken as 1."""
         return self._builder._lowering.tensors[self.name].shape
 
     def conv(
         self, name: str, channels: int, size: Sides = 1, *, stride: Sides = 1, padding: Any = 0,
         dilation: Sides = 1, groups: int = 1, bias: bool = True,
     ) -> "Layer":  # fmt: skip
-        """Its weights are NAME_w, (channels, in / groups, kh, kw), and its bias NAME_b."""
+        """Add a convolution.
+
+        Its weights are NAME_w, of shape (channels, in / groups, kh, kw), and its bias is NAME_b.
+        """
         shape = (
             whole("channels", channels, 1),
             self.shape[1] // whole("groups", groups, 1),
             *pair("size", size, 1),
         )
-        weights = self._filters(name, shape, math.prod(shape[1:]), channels if bias else 0)
-        return self._then(
+        weights = self._weight_and_bias(name, shape, math.prod(shape[1:]), channels if bias else 0)
+        return self._append(
             "Conv", name, *weights, group=groups, **_window(size, stride, padding, dilation)
         )
 
@@ -136,32 +146,42 @@ class Layer:
         self, name: str, channels: int, size: Sides, *, stride: Sides = 1, padding: Any = 0,
         output_padding: Sides = 0, groups: int = 1, bias: bool = True,
     ) -> "Layer":  # fmt: skip
-        """Its weights are NAME_w, (in, channels / groups, kh, kw), and its bias NAME_b."""
+        """Add a transposed convolution.
+
+        Its weights are NAME_w, of shape (in, channels / groups, kh, kw), and its bias is NAME_b.
+        """
         shape = (
             self.shape[1],
             whole("channels", channels, 1) // whole("groups", groups, 1),
             *pair("size", size, 1),
         )
         window, extra = _window(size, stride, padding), pair("output_padding", output_padding, 0)
-        terms = shape[0] / groups * max(math.prod(shape[2:]) / math.prod(window["strides"]), 1)
-        weights = self._filters(name, shape, terms, channels if bias else 0)
-        return self._then(
+        fan_in = shape[0] / groups * max(math.prod(shape[2:]) / math.prod(window["strides"]), 1)
+        weights = self._weight_and_bias(name, shape, fan_in, channels if bias else 0)
+        return self._append(
             "ConvTranspose", name, *weights, group=groups, output_padding=extra, **window
         )
 
     def dense(self, name: str, outputs: int, *, bias: bool = True) -> "Layer":
-        """Of all but the first axis, flattened in their order."""
+        """Add a fully connected layer. All axes but the first are flattened, in their order."""
         x = self if len(self.shape) == 2 else self.flatten()
         shape = whole("outputs", outputs, 1), x.shape[1]
-        return x._then(
-            "Gemm", name, *x._filters(name, shape, shape[1], outputs if bias else 0), transB=1
+        return x._append(
+            "Gemm",
+            name,
+            *x._weight_and_bias(name, shape, shape[1], outputs if bias else 0),
+            transB=1,
         )
 
     def batch_norm(
         self, name: str | None = None, *, epsilon: float = 1e-5, gain: float = 1
     ) -> "Layer":
-        """`gain` is the size of a random scale. A residual branch should end in a small one."""
-        name = name or self._builder._unused(f"{self.name}/bn")
+        """Add batch normalisation.
+
+        `gain` is the mean of the scales when the weights are random. A residual branch should end
+        with a small gain.
+        """
+        name = name or self._builder._unique_name(f"{self.name}/bn")
         spreads = {
             "scale": (gain, gain / 10),
             "shift": (0, BIAS_SPREAD),
@@ -171,58 +191,58 @@ class Layer:
         parts = [
             self._builder._weight(name, part, self.shape[1:2], *s) for part, s in spreads.items()
         ]
-        return self._then("BatchNormalization", name, *parts, epsilon=float(epsilon))
+        return self._append("BatchNormalization", name, *parts, epsilon=float(epsilon))
 
     def prelu(self, name: str | None = None) -> "Layer":
-        """Its slopes, one for each channel, are NAME_slope."""
-        builder, name = self._builder, name or self._builder._unused(f"{self.name}/prelu")
+        """Add a PReLU. Its slopes, one per channel, are NAME_slope."""
+        builder, name = self._builder, name or self._builder._unique_name(f"{self.name}/prelu")
         slopes = builder._weights.get(f"{name}_slope", self.shape[1:2], 0.25, 0.05)
         spread = slopes.reshape(-1, *[1] * (len(self.shape) - 2))
-        return self._then("PRelu", name, builder._constant(f"{name}_slope", spread))
+        return self._append("PRelu", name, builder._constant(f"{name}_slope", spread))
 
     def relu(self, name: str | None = None) -> "Layer":
-        """max(x, 0)."""
-        return self._then("Relu", name)
+        """Apply max(x, 0)."""
+        return self._append("Relu", name)
 
     def leaky_relu(self, slope: float, name: str | None = None) -> "Layer":
-        """x, or `slope` times x where that is negative."""
-        return self._then("LeakyRelu", name, alpha=float(slope))
+        """Multiply negative values by `slope`."""
+        return self._append("LeakyRelu", name, alpha=float(slope))
 
     def clip(self, low: float, high: float, name: str | None = None) -> "Layer":
-        """x, held between `low` and `high`."""
-        return self._then("Clip", name, np.float32(low), np.float32(high))
+        """Clamp values between `low` and `high`."""
+        return self._append("Clip", name, np.float32(low), np.float32(high))
 
     def sigmoid(self, name: str | None = None) -> "Layer":
-        """1 / (1 + exp(−x))."""
-        return self._then("Sigmoid", name)
+        """Apply 1 / (1 + exp(−x))."""
+        return self._append("Sigmoid", name)
 
     def tanh(self, name: str | None = None) -> "Layer":
-        """The hyperbolic tangent."""
-        return self._then("Tanh", name)
+        """Apply the hyperbolic tangent."""
+        return self._append("Tanh", name)
 
     def silu(self, name: str | None = None) -> "Layer":
-        """x times its sigmoid."""
+        """Apply x · sigmoid(x)."""
         return self.multiply(self.sigmoid(), name)
 
     def hard_swish(self, name: str | None = None) -> "Layer":
-        """x times clip(x + 3, 0, 6) / 6."""
-        return self._then("HardSwish", name)
+        """Apply x · clip(x + 3, 0, 6) / 6."""
+        return self._append("HardSwish", name)
 
     def gelu(self, name: str | None = None) -> "Layer":
-        """Add x times the standard normal distribution function of x."""
-        return (self * 0.5).multiply((self * math.sqrt(0.5))._then("Erf", None) + 1, name)
+        """Apply x · Φ(x), where Φ is the standard normal distribution function."""
+        return (self * 0.5).multiply((self * math.sqrt(0.5))._append("Erf", None) + 1, name)
 
     def mish(self, name: str | None = None) -> "Layer":
-        """Add x times tanh(softplus(x))."""
-        return self._then("Mish", name)
+        """Apply x · tanh(softplus(x))."""
+        return self._append("Mish", name)
 
     def add(self, other: Any, name: str | None = None) -> "Layer":
-        """Another layer, or a constant. `+` does the same."""
-        return self._then("Add", name, self._operand(other))
+        """Add another layer or a constant, elementwise. `+` does the same."""
+        return self._append("Add", name, self._operand(other))
 
     def multiply(self, other: Any, name: str | None = None) -> "Layer":
-        """Another layer, or a constant. `*` does the same."""
-        return self._then("Mul", name, self._operand(other))
+        """Multiply by another layer or a constant, elementwise. `*` does the same."""
+        return self._append("Mul", name, self._operand(other))
 
     __add__, __mul__ = add, multiply
 
@@ -230,37 +250,43 @@ class Layer:
         self, size: Sides, stride: Sides | None = None, *, padding: Any = 0,
         ceil_mode: bool = False, name: str | None = None,
     ) -> "Layer":  # fmt: skip
-        """`stride` is `size` by default."""
+        """Add max pooling. `stride` defaults to `size`."""
         window = _window(size, size if stride is None else stride, padding)
-        return self._then("MaxPool", name, ceil_mode=int(ceil_mode), **window)
+        return self._append("MaxPool", name, ceil_mode=int(ceil_mode), **window)
 
     def average_pool(
         self, size: Sides, stride: Sides | None = None, *, padding: Any = 0,
         ceil_mode: bool = False, count_padding: bool = False, name: str | None = None,
     ) -> "Layer":  # fmt: skip
-        """`stride` is `size` by default. The divisor leaves out padding that is not counted."""
+        """Add average pooling. `stride` defaults to `size`.
+
+        The divisor includes padding only if `count_padding` is true.
+        """
         window = _window(size, size if stride is None else stride, padding)
         flags = {"ceil_mode": int(ceil_mode), "count_include_pad": int(count_padding)}
-        return self._then("AveragePool", name, **flags, **window)
+        return self._append("AveragePool", name, **flags, **window)
 
     def global_average_pool(self, name: str | None = None) -> "Layer":
-        """Each plane's mean, as a plane of one pixel."""
-        return self._then("GlobalAveragePool", name)
+        """Reduce each plane to its mean, as a plane of one pixel."""
+        return self._append("GlobalAveragePool", name)
 
     def unpool(self, pooled: "Layer", name: str | None = None) -> "Layer":
-        """Back to where the maxima of a `max_pool` were. Their indices are named NAME/indices."""
+        """Scatter values to where the `max_pool` layer `pooled` found its maxima.
+
+        The indices become a tensor named NAME/indices, where NAME is the name of `pooled`.
+        """
         builder = self._builder
-        node = next((n for n in builder._nodes if n.name == builder._own(pooled)), None)
+        node = next((n for n in builder._nodes if n.name == builder._name_of(pooled)), None)
         if node is None or node.op != "MaxPool" or "auto_pad" in node.attributes:
             raise ValueError(
                 f"pooled must be a max_pool with its padding in pixels, not {pooled!r}"
             )
         if len(node.outputs) == 1:
-            at, indices = builder._nodes.index(node), builder._fresh(f"{node.name}/indices")
+            at, indices = builder._nodes.index(node), builder._checked_name(f"{node.name}/indices")
             builder._nodes[at] = node = node._replace(outputs=(node.name, indices))
             builder._lowering.add_node(node)
-        shape = Layer(builder, node.inputs[0])._then("Shape", None)
-        return self._then(
+        shape = Layer(builder, node.inputs[0])._append("Shape", None)
+        return self._append(
             "MaxUnpool", name, node.outputs[1], shape.name, **undoing(node.attributes)
         )
 
@@ -273,66 +299,73 @@ class Layer:
         bias: float = 1,
         name: str | None = None,
     ) -> "Layer":
-        """Local response normalisation, across `size` channels."""
-        return self._then(
+        """Add local response normalisation across `size` channels."""
+        return self._append(
             "LRN", name, size=size, alpha=float(alpha), beta=float(beta), bias=float(bias)
         )
 
     def softmax(self, name: str | None = None, *, axis: int = 1) -> "Layer":
-        """Across the channels by default."""
-        return self._then("Softmax", name, axis=axis)
+        """Add a softmax along `axis`, which is the channel axis by default."""
+        return self._append("Softmax", name, axis=axis)
 
     def concat(self, *others: "Layer", axis: int = 1, name: str | None = None) -> "Layer":
-        """This layer, and then the others."""
-        return self._then("Concat", name, *map(self._builder._own, others), axis=axis)
+        """Concatenate this layer and then `others` along `axis`."""
+        return self._append("Concat", name, *map(self._builder._name_of, others), axis=axis)
 
     def slice(self, start: int, end: int, *, axis: int = 1, name: str | None = None) -> "Layer":
-        """From `start` up to `end` along one axis."""
-        return self._then("Slice", name, *np.array([[start], [end], [axis]], np.int64))
+        """Take the elements from `start` up to, but not including, `end` along `axis`."""
+        return self._append("Slice", name, *np.array([[start], [end], [axis]], np.int64))
 
     def pad(
         self, widths: Sequence[Sequence[int]], *, mode: str = "constant", name: str | None = None
     ) -> "Layer":
-        """`widths` is (before, after) for each axis."""
-        return self._then("Pad", name, np.array(widths, np.int64).T.ravel(), mode=mode)
+        """Pad the tensor. `widths` holds (before, after) for each axis."""
+        return self._append("Pad", name, np.array(widths, np.int64).T.ravel(), mode=mode)
 
     def transpose(self, axes: Sequence[int], name: str | None = None) -> "Layer":
-        """As `np.transpose`."""
-        return self._then("Transpose", name, perm=wholes("axes", axes, 0))
+        """Permute the axes, as `np.transpose` does."""
+        return self._append("Transpose", name, perm=wholes("axes", axes, 0))
 
     def flatten(self, name: str | None = None) -> "Layer":
-        """All but the first axis, as one."""
-        return self._then("Flatten", name)
+        """Merge all axes but the first into one."""
+        return self._append("Flatten", name)
 
     def depth_to_space(self, block: int, *, order: str = "DCR", name: str | None = None) -> "Layer":
-        """Channels become `block`×`block` squares of pixels."""
-        return self._then("DepthToSpace", name, blocksize=block, mode=order)
+        """Rearrange channels into `block`×`block` squares of pixels."""
+        return self._append("DepthToSpace", name, blocksize=block, mode=order)
 
     def resize(self, scale: float, *, method: str = "nearest", name: str | None = None) -> "Layer":
-        """As PyTorch's `interpolate` does it."""
+        """Scale the height and the width, as PyTorch's `interpolate` does."""
         one_of("method", method, ("nearest", "linear", "cubic"))
         coordinates = "asymmetric" if method == "nearest" else "half_pixel"
-        return self._then(
+        return self._append(
             "Resize", name, "", np.float32([1, 1, scale, scale]),  # type: ignore[arg-type]
             mode=method, coordinate_transformation_mode=coordinates, nearest_mode="floor",
         )  # fmt: skip
 
-    def _filters(self, name: str, shape: Shape, terms: float, biases: int) -> list[str]:
-        """Random ones keep the mean square of what went through a ReLU."""
-        weights = [self._builder._weight(name, "w", shape, 0, (2 / max(terms, 1)) ** 0.5)]
+    def _weight_and_bias(self, name: str, shape: Shape, fan_in: float, biases: int) -> list[str]:
+        """Add a layer's weights and bias as constants, and return their names.
+
+        Random weights use He initialisation, which preserves the mean square through a ReLU.
+        """
+        weights = [self._builder._weight(name, "w", shape, 0, (2 / max(fan_in, 1)) ** 0.5)]
         if biases:
             weights.append(self._builder._weight(name, "b", (biases,), 0, BIAS_SPREAD))
         return weights
 
     def _operand(self, other: Any) -> Any:
         return (
-            self._builder._own(other) if isinstance(other, Layer) else np.array(other, np.float32)
+            self._builder._name_of(other)
+            if isinstance(other, Layer)
+            else np.array(other, np.float32)
         )
 
-    def _then(self, op: str, name: str | None, *operands: Any, **attributes: Any) -> "Layer":
+    def _append(self, op: str, name: str | None, *operands: Any, **attributes: Any) -> "Layer":
         builder = self._builder
         name = (
-            builder._unused(f"{self.name}/{op.lower()}") if name is None else builder._fresh(name)
+            builder._unique_name(f"{self.name}/{op.lower()}")
+            if name is None
+            else builder._checked_name(name)
         )
         inputs = [
             value
@@ -345,7 +378,7 @@ class Layer:
 
 
 def _window(size: Sides, stride: Sides, padding: Any, dilation: Sides = 1) -> dict[str, Any]:
-    """As ONNX's attributes."""
+    """Return a window's geometry as ONNX attributes."""
     window: dict[str, Any] = {
         "kernel_shape": pair("size", size, 1),
         "strides": pair("stride", stride, 1),

@@ -1,6 +1,6 @@
-"""A network as its file or its builder describes it, with its sizes still open.
+"""A graph is a network as its file or builder describes it, before its shapes are fixed.
 
-Nodes speak ONNX at one opset. Every reader translates into that.
+Its nodes are ONNX operators at a single opset, into which every file reader translates.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ Inputs = str | Sequence[str] | Mapping[str, Sequence[int | None] | None]
 
 
 class Node(NamedTuple):
-    """An input or an output that is left out has an empty name."""
+    """A node is one ONNX operator. An omitted input or output has an empty name."""
 
     op: str
     name: str
@@ -29,14 +29,17 @@ class Node(NamedTuple):
 
 
 class Input(NamedTuple):
-    """None is a free size, or as the whole shape, a free rank."""
+    """This declares a graph input. A size of None is free, and a shape of None has a free rank."""
 
     shape: tuple[int | None, ...] | None
     dtype: str = "float32"
-    flexible: bool = False  # other sizes will do too, if the layers take them
+    flexible: bool = False  # whether any other sizes that the layers can take are accepted too
 
     def usual(self, batch: int = 1, size: int | None = None) -> Shape | None:
-        """With a free first axis of `batch` and the other free ones of `size`, if that is all."""
+        """Return the shape with its free sizes filled in, or None if any remains unknown.
+
+        A free first axis becomes `batch`, and the other free axes become `size`.
+        """
         sizes = [(size if i else batch) if n is None else n for i, n in enumerate(self.shape or ())]
         return None if self.shape is None or None in sizes else tuple(n or 0 for n in sizes)
 
@@ -49,14 +52,14 @@ class Input(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """Get one from `load`, the `zoo` or a `Builder`. Immutable.
+    """A graph is an immutable network. Get one from `load`, the `zoo` or a `Builder`.
 
-    inputs: by name, each with its `shape` and `dtype`.
-    outputs: their names.
-    nodes: in an order that they can run in, each with its ONNX `op`, `name`, `inputs`, `outputs`.
+    inputs: each input's `shape` and `dtype`, by name.
+    outputs: the names of the outputs.
+    nodes: the nodes in topological order, each with its ONNX `op`, `name`, `inputs` and `outputs`.
     constants: the weights, by name.
-    preprocessing: the arguments of the `preprocess.Param` that makes its input, if they are known.
-    labels: of its classes, if they are known.
+    preprocessing: the arguments of the `preprocess.Param` that produces the input, if known.
+    labels: the names of the classes, if known.
 
     >>> from opkernels import net
     >>> net.zoo.squeezenet_v1_1().select("pool1")
@@ -85,7 +88,7 @@ class Graph:
 
     @property
     def parameters(self) -> int:
-        """How many floats its constants hold, with the statistics of batch norm."""
+        """Return the number of floats in the constants, including batch norm's statistics."""
         return sum(
             array.size for array in self.constants.values() if dtypes.of(array.dtype).is_float
         )
@@ -95,10 +98,10 @@ class Graph:
         outputs: str | Sequence[str] | None = None,
         inputs: Inputs | None = None,
     ) -> "Graph":
-        """The part that leads from `inputs` to `outputs`. Any tensor or layer can be either.
+        """Return the subgraph from `inputs` to `outputs`, which may name any tensors or layers.
 
-        `inputs` is names, or a dict that gives each a shape, in which None is a free size. Those
-        not named stay as they are.
+        `inputs` is one or more names, or a dict from names to shapes, in which None is a free size.
+        Inputs that are not named stay as they are.
         """
         names = self.outputs if outputs is None else _names("outputs", outputs)
         if not isinstance(inputs, Mapping):
@@ -114,7 +117,7 @@ class Graph:
             for n in names
             if (t := self._tensor(n)) != n
         ]
-        nodes = leading_to(names, nodes)
+        nodes = prune(names, nodes)
         used = {*names, *(name for node in nodes for name in node.inputs)}
         return dataclasses.replace(
             self,
@@ -125,7 +128,7 @@ class Graph:
         )
 
     def _tensor(self, name: str) -> str:
-        """TensorFlow's NAME:0 is NAME."""
+        """Return the tensor that a name refers to. TensorFlow's NAME:0 means NAME."""
         known = self._tensors
         if not (found := known.get(name) or known.get(str(name).removesuffix(":0"))):
             ends = f"it leads from {', '.join(self.inputs):.99} to {', '.join(self.outputs):.99}"
@@ -135,7 +138,7 @@ class Graph:
 
     @functools.cached_property
     def _tensors(self) -> dict[str, str]:
-        """A layer's name stands for its first output, unless a tensor has that name too."""
+        """Map names to tensors. A layer's name means its first output, unless a tensor has it."""
         layers = {node.name: node.outputs[0] for node in self.nodes if node.name}
         made = (output for node in self.nodes for output in node.outputs)
         return layers | {tensor: tensor for tensor in (*self.inputs, *self.constants, *made)}
@@ -146,17 +149,18 @@ class Graph:
         return before if shape is None else Input(checked_shape(shape), before.dtype)
 
 
-class Linked(Protocol):
+class NodeLike(Protocol):
     @property
     def inputs(self) -> Sequence[Any]: ...
     @property
     def outputs(self) -> Sequence[Any]: ...
 
 
-AnyLinked = TypeVar("AnyLinked", bound=Linked)
+AnyNode = TypeVar("AnyNode", bound=NodeLike)
 
 
-def leading_to(outputs: Iterable[Any], nodes: Sequence[AnyLinked]) -> list[AnyLinked]:
+def prune(outputs: Iterable[Any], nodes: Sequence[AnyNode]) -> list[AnyNode]:
+    """Return the nodes that `outputs` depend on, in order (dead code elimination)."""
     needed, kept = set(outputs), []
     for node in reversed(nodes):
         if needed.intersection(filter(None, node.outputs)):
@@ -166,7 +170,7 @@ def leading_to(outputs: Iterable[Any], nodes: Sequence[AnyLinked]) -> list[AnyLi
 
 
 def nearest(name: object, known: Iterable[str]) -> str:
-    """The end of an error message."""
+    """Return a suffix for an error message that suggests the known names closest to `name`."""
     import difflib
 
     close = difflib.get_close_matches(str(name), list(filter(None, known)), 3, 0.4)

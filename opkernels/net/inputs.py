@@ -1,4 +1,4 @@
-"""The arguments of a model's call, matched with the graph's inputs."""
+"""This module matches the arguments of a model's call to the graph's inputs."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -15,7 +15,10 @@ from opkernels.net.lowering import usual_inputs
 
 
 def by_name(graph: Graph, given: Sequence[Any]) -> dict[str, Any]:
-    """In the graph's order. A dict may have more, such as inputs that were pruned."""
+    """Return the arguments by name, in the graph's order.
+
+    A dict may have extra keys, such as inputs that were pruned.
+    """
     if len(given) == 1 and isinstance(given[0], Mapping):
         named = {str(name).removesuffix(":0"): x for name, x in given[0].items()} | {**given[0]}
         if missing := [name for name in graph.inputs if name not in named]:
@@ -29,10 +32,13 @@ def by_name(graph: Graph, given: Sequence[Any]) -> dict[str, Any]:
     return dict(zip(graph.inputs, given, strict=True))
 
 
-def described(
+def example_arrays(
     graph: Graph, given: Sequence[Any], settings: Collection[str], random: bool = False
 ) -> dict[str, Array]:
-    """With an array for each shape: a random one, or one that takes no memory."""
+    """Return the inputs by name, with each shape replaced by an array.
+
+    The array is a broadcast zero that takes no memory or, with `random`, holds random floats.
+    """
     if not given:
         if (usual := usual_inputs(graph)) is None:
             declared = ", ".join(f"{name} {value.shape}" for name, value in graph.inputs.items())
@@ -54,8 +60,8 @@ def described(
     return arrays
 
 
-def check(name: str, array: Array, declared: Input, doubles: bool) -> None:
-    floats = ALL_FLOATS if doubles else FLOATS
+def check(name: str, array: Array, declared: Input, allow_float64: bool) -> None:
+    floats = ALL_FLOATS if allow_float64 else FLOATS
     allowed = floats if "float" in declared.dtype else (declared.dtype,)
     if dtypes.of(array.dtype) not in allowed:
         raise TypeError(f"{name} must have dtype {' or '.join(allowed)}, not {array.dtype}")

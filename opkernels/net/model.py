@@ -1,4 +1,4 @@
-"""A graph made ready for a device."""
+"""A model is a graph compiled for a device."""
 
 import dataclasses
 import hashlib
@@ -25,25 +25,26 @@ from opkernels.net.execution import kernels, profile
 from opkernels.net.execution.executor import Executor
 from opkernels.net.execution.schedule import Schedule
 from opkernels.net.graph import Graph
-from opkernels.net.inputs import by_name, check, described
+from opkernels.net.inputs import by_name, check, example_arrays
 from opkernels.net.lowering import constants, lowered, support, usual_inputs
 
-SCHEDULES_KEPT, SETTINGS_KEPT = 16, 4
+MAX_SCHEDULES, MAX_SPECIALISATIONS = 16, 4
 
 
 class _SpecialisedGraph:
-    """A graph whose weights and settings are all known, and what has been made from it."""
+    """This holds a graph whose settings are folded in, and its cached Params and schedules."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.layers = graph, passes.Layers()
-        self.schedules: BoundedCache[Schedule] = BoundedCache(SCHEDULES_KEPT)
+        self.schedules: BoundedCache[Schedule] = BoundedCache(MAX_SCHEDULES)
 
 
 class Model:
-    """Get one from `compile`. Call it with an array for each input, in order or as a dict by name.
+    """A model runs a graph on a device. Get one from `compile`.
 
-    It gives an array, or a dict by name if there are several outputs. They are the same kind of
-    array as the first input, live where it does, and have its dtype if that is a float.
+    Call it with an array for each input, in order or as a dict by name. It returns an array, or a
+    dict by name if there are several outputs. The results are the same kind of array as the first
+    input, are on the same device, and have its dtype if that is a float.
 
     >>> from opkernels import net
     >>> model = compile(net.zoo.squeezenet_v1_1(), "reference", outputs=["conv1", "pool1"])
@@ -65,7 +66,7 @@ class Model:
         memory_limit: int | None,
         precision: str,
     ) -> None:
-        self._recipe = graph, device, dtype, methods, memory_limit, precision
+        self._init_arguments = graph, device, dtype, methods, memory_limit, precision
         self._device = discovery.find(device)
         self.graph, self.device = graph, self._device.name
         allowed = ALL_FLOATS if self.device == "reference" else FLOATS
@@ -73,7 +74,7 @@ class Model:
         self._precision = one_of("precision", precision, ("exact", "fast"))
         self._limit = None if memory_limit is None else whole("memory_limit", memory_limit, 0)
         self._methods, self._settings = methods, support.settings_of(graph)
-        self._specialised: BoundedCache[_SpecialisedGraph] = BoundedCache(SETTINGS_KEPT)
+        self._specialised: BoundedCache[_SpecialisedGraph] = BoundedCache(MAX_SPECIALISATIONS)
         self._executor = Executor(self._device)
         if self._limit is not None and not self._settings and usual_inputs(graph) is not None:
             self.memory()
@@ -82,8 +83,8 @@ class Model:
         return f"<Model {self.graph.name} on {self.device} in {self.dtype}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Only the recipe travels. A bare "cuda" is then the current device where it arrives."""
-        return Model, self._recipe
+        """Pickle only the arguments. A bare "cuda" means the current device when unpickled."""
+        return Model, self._init_arguments
 
     def __call__(self, *inputs: Array | Mapping[str, Array]) -> Array | dict[str, Array]:
         key = None
@@ -101,20 +102,23 @@ class Model:
             first = given[next(iter(data))] if data else None
             results = self._executor.run(schedule, data, first if interop.among(first) else None)
             if key and data:
-                self._executor.offer_fast_path(key, schedule)
+                self._executor.cache_fast_path(key, schedule)
         return results if len(results) > 1 else results[self.graph.outputs[0]]
 
     def memory(self, *inputs: Any) -> profile.Memory:
-        """The arena that a call needs. This compiles and packs, so the first call need not.
+        """Return the memory that a call needs.
 
-        Here and below, each input is an array or a shape; by default the graph's own, at batch 1.
+        This also compiles the kernels and packs the weights, so the first call does not have to.
+
+        Here and in `profile` and `tune`, each input is an array or a shape. The default is the
+        graph's declared shapes, with a free batch size taken as 1.
         """
-        schedule = self._schedule(described(self.graph, inputs, self._settings))
+        schedule = self._schedule(example_arrays(self.graph, inputs, self._settings))
         return profile.Memory(schedule.arena.size, schedule.scratch, schedule.arena.live)
 
     def profile(self, *inputs: Any) -> profile.Profile:
-        """Time each layer. A shape stands for random data."""
-        arrays = described(self.graph, inputs, self._settings, random=True)
+        """Time each layer. An input given as a shape is filled with random data."""
+        arrays = example_arrays(self.graph, inputs, self._settings, random=True)
         schedule = self._schedule(arrays)
         data = {
             tensor: to_device(
@@ -123,13 +127,13 @@ class Model:
             for name, tensor in schedule.program.inputs.items()
         }
         memory = self.memory(arrays)
-        with self._executor.turn.lock, self._device.selected():
-            return profile.measured(self._executor.bound(schedule), data, self._device, memory)
+        with self._executor.mutex.lock, self._device.selected():
+            return profile.measure(self._executor.bound(schedule), data, self._device, memory)
 
     def tune(self, *inputs: Any, file: str | os.PathLike[str] | None = None) -> dict[str, str]:
-        """Tune each convolution, as `conv2d.tune` does, and give the winners by layer."""
+        """Tune each convolution as `conv2d.tune` does, and return the fastest kernels by layer."""
         winners: dict[Any, str] = {}
-        steps = self._schedule(described(self.graph, inputs, self._settings)).program.steps
+        steps = self._schedule(example_arrays(self.graph, inputs, self._settings)).program.steps
         convolutions = [
             s for s in steps if isinstance(s.param, conv2d.Param) and s.output.spec.nbytes
         ]
@@ -144,7 +148,7 @@ class Model:
     def _channels_last(
         self, given: Mapping[str, Array], arrays: Mapping[str, Array]
     ) -> tuple[str, ...]:
-        """The channels-last tensors, which are read as they lie."""
+        """Return the names of the channels-last tensors, which are read without reordering."""
         tensors = (n for n in given if n not in self._settings and interop.is_tensor(given[n]))
         return tuple(name for name in tensors if interop.is_channels_last(arrays[name]))
 
@@ -182,7 +186,7 @@ class Model:
                 name,
                 array,
                 self.graph.inputs[name],
-                doubles=name in self._settings or device.kind == "reference",
+                allow_float64=name in self._settings or device.kind == "reference",
             )
         operands = {name: TensorSpec.of(arrays[name]) for name in graph.inputs}
         lowering = lowered(graph, operands, dtypes.of(self.dtype), self._precision, channels_last)
@@ -202,13 +206,17 @@ def compile(
     memory_limit: int | None = None,
     precision: str = "exact",
 ) -> Model:
-    """A model that runs `graph` on `device`; None means "cpu". Each new shape is planned when met.
+    """Return a model that runs `graph` on `device`, which is "cpu" by default.
 
-    dtype: "float32", "float16" or "bfloat16", for the tensors inside. Inputs may have any.
-    outputs: any layers or tensors, in place of the graph's own. What they do not need is not run.
+    Each input shape is planned the first time that the model sees it.
+
+    dtype: "float32", "float16" or "bfloat16", for the intermediate tensors. Inputs may have any of
+        the three.
+    outputs: the layers or tensors to return instead of the graph's outputs. Layers that they do not
+        need are not run.
     method: "gemm", "winograd", "fft" or "direct", for every convolution or as a dict by layer. A
-        layer that the algorithm cannot do gets the usual choice.
-    memory_limit: the most bytes of tensors and scratch. Kernels are chosen to fit, and if none do,
+        layer that the algorithm cannot run gets the default choice.
+    memory_limit: the maximum bytes of tensors and scratch. Kernels are chosen to fit. If none do,
         UnsupportedError says how much is needed.
     precision: "fast" lets float32 use TF32.
 
@@ -226,16 +234,16 @@ def compile(
 
 
 def shapes(graph: Graph, *inputs: Any) -> dict[str, tuple[int, ...]]:
-    """The shape of every tensor, for inputs given as to `Model.memory`.
+    """Return the shape of every tensor. Inputs are given as for `Model.memory`.
 
     >>> from opkernels import net
     >>> shapes(net.zoo.squeezenet_v1_1(), (4, 3, 227, 227))["pool1"]
     (4, 64, 56, 56)
     """
     settings = support.settings_of(graph)
-    arrays = described(graph, inputs, settings)
+    arrays = example_arrays(graph, inputs, settings)
     for name, array in arrays.items():
-        check(name, array, graph.inputs[name], doubles=True)
+        check(name, array, graph.inputs[name], allow_float64=True)
     operands = {name: TensorSpec.of(a) for name, a in arrays.items() if name not in settings}
     known = {name: np.array(to_host(arrays[name])) for name in settings}
     found = lowered(

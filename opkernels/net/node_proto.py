@@ -1,4 +1,4 @@
-"""A node in ONNX's own form, for its evaluator and its files."""
+"""Convert a node to ONNX's protobuf form, for ONNX's evaluator and for saving files."""
 
 import numpy as np
 import onnx

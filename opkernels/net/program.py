@@ -1,4 +1,4 @@
-"""A network for one set of input shapes, as calls of the library's operators."""
+"""A program is a network lowered to the library's operators, for one set of input shapes."""
 
 import collections
 import dataclasses
@@ -11,12 +11,12 @@ from opkernels._core.dtypes import DType
 from opkernels._core.tensor import Shape, TensorSpec
 from opkernels._runtime.operator import Operator
 from opkernels._runtime.registry import operator_of
-from opkernels.net.graph import leading_to
+from opkernels.net.graph import prune
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Tensor:
-    """A constant has a `value`, which is rounded to `dtype` only if a kernel reads it."""
+    """A tensor with a `value` is a constant, rounded to `dtype` only if a kernel reads it."""
 
     shape: Shape
     dtype: DType
@@ -26,15 +26,15 @@ class Tensor:
     def spec(self) -> TensorSpec:
         return TensorSpec(self.shape, self.dtype)
 
-    def holding(self, value: Any) -> "Tensor":
-        """A constant to go with this one."""
+    def constant_like(self, value: Any) -> "Tensor":
+        """Return a constant that holds `value` and has this tensor's dtype."""
         return Tensor(np.shape(value), self.dtype, np.asarray(value))
 
 
 class Step(NamedTuple):
-    """A call of an operator. With no `param`, the output is the input's memory in another shape."""
+    """A step is one call of an operator. If `param` is None, it is a reshape without a copy."""
 
-    layer: str  # This names the node that it came from.
+    layer: str  # name of the graph node that the step came from
     param: Any
     inputs: tuple[Tensor, ...]  # The sources come first, and then any keyword inputs.
     outputs: tuple[Tensor, ...]
@@ -62,26 +62,29 @@ class Step(NamedTuple):
         return self.operator.problem(self.param, [source.spec for source in self.sources])
 
 
-class Place(NamedTuple):
-    """Of a tensor that is part of a concatenation along the last axis."""
+class ConcatPart(NamedTuple):
+    """This locates a tensor inside the output of a concatenation along the last axis."""
 
     whole: Tensor
-    offset: int  # elements along that axis
+    offset: int  # in elements, along the last axis
 
 
 @dataclasses.dataclass(frozen=True)
 class Program:
-    """Only transpositions, which also cast, read `inputs` or write `outputs`, and no step reads an
-    output. So the steps between them never meet the caller's arrays."""
+    """A program is a list of steps from inputs to outputs.
+
+    Only transpositions, which may also cast, read `inputs` or write `outputs`, and no step reads an
+    output. So the steps in between never touch the caller's arrays.
+    """
 
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
     steps: tuple[Step, ...]
-    places: Mapping[Tensor, Place] = dataclasses.field(default_factory=dict)
+    places: Mapping[Tensor, ConcatPart] = dataclasses.field(default_factory=dict)
 
     def with_steps(self, steps: list[Step]) -> "Program":
-        """Those of them that the outputs need."""
-        return dataclasses.replace(self, steps=tuple(leading_to(self.outputs.values(), steps)))
+        """Return this program with `steps` as its steps, dropping any that no output needs."""
+        return dataclasses.replace(self, steps=tuple(prune(self.outputs.values(), steps)))
 
     def producers(self) -> dict[Tensor, Step]:
         return {tensor: step for step in self.steps for tensor in step.outputs}
@@ -90,8 +93,8 @@ class Program:
         return collections.Counter(tensor for step in self.steps for tensor in step.inputs)
 
 
-class Draft:
-    """Steps in the making. Each one's shape comes from its operator."""
+class StepBuilder:
+    """This accumulates steps, and infers each step's output shapes from its operator."""
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
@@ -114,11 +117,11 @@ class Draft:
         return outputs
 
     def reshape(self, x: Tensor, shape: Any) -> Tensor:
-        """One size may be -1."""
+        """Return `x` in another shape, without copying. One size may be -1."""
         shape = np.broadcast_to(False, x.shape).reshape(tuple(map(int, shape))).shape
         if shape == x.shape:
             return x
         if x.value is not None:
-            return x.holding(x.value.reshape(shape))
+            return x.constant_like(x.value.reshape(shape))
         self.steps.append(Step(self.layer, None, (x,), (Tensor(shape, x.dtype),)))
         return self.steps[-1].output

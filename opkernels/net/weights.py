@@ -1,4 +1,4 @@
-"""Where a builder's weights come from: seeded random numbers, a folder of .npy files, or a dict."""
+"""This module supplies weights from seeded random numbers, a folder of .npy files, or a dict."""
 
 import os
 import zlib
@@ -13,8 +13,9 @@ from opkernels._core.errors import ModelError
 from opkernels._core.integers import whole
 from opkernels._core.tensor import Shape
 
-BIAS_SPREAD = 0.05  # of random ones
-BRANCH_GAIN = 0.25  # of a residual branch's random weights, or each block would double the values
+BIAS_SPREAD = 0.05  # standard deviation of random biases
+# This scales a residual branch's random weights. Without it, each block would double the values.
+BRANCH_GAIN = 0.25
 
 
 class Weights:
@@ -26,7 +27,7 @@ class Weights:
             self._source = Path(source).expanduser()
             if not self._source.is_dir():
                 raise FileNotFoundError(
-                    f"weights must be a folder of .npy files, and {source} is none"
+                    f"weights must be a folder of .npy files, but {source} is not a folder"
                 )
         elif not (source is None or isinstance(source, Mapping)):
             raise TypeError(
@@ -34,7 +35,11 @@ class Weights:
             )
 
     def get(self, name: str, shape: Shape, mean: float, spread: float) -> np.ndarray:
-        """Random ones have this mean and standard deviation, and depend on no other layer."""
+        """Return the named weights as float32.
+
+        Random weights have this `mean` and the standard deviation `spread`. They are seeded by
+        name, so they do not depend on any other layer.
+        """
         if self._source is None:
             values = np.random.default_rng([self._seed, zlib.crc32(name.encode())]).random(
                 shape, np.float32

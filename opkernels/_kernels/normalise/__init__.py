@@ -1,4 +1,4 @@
-"""The one kernel family under softmax and LRN, which work along the lines of one axis."""
+"""This kernel family runs softmax and LRN, which both normalise along one axis."""
 
 from opkernels._kernels.normalise import accelerators, cpu, reference
 

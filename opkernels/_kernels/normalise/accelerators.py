@@ -1,4 +1,4 @@
-"""Softmax and LRN on CUDA and OpenCL: the launcher of normalise.cu and normalise.cl."""
+"""Launch kernels_cuda/ops/normalise.cu and kernels_cl/ops/normalise.cl."""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from opkernels._core.tensor import Array
 from opkernels._kernels.normalise.problem import Normalise, Problem
 
 GROUP = 256
-LRN_RUN = 8  # elements of a line, for an item
+LRN_RUN = 8  # elements of a line per thread
 
 
 class Arguments(NamedTuple):
@@ -31,7 +31,10 @@ class Arguments(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Lines(Normalise):
-    """A softmax's line goes to one item, or is `shared` by a group. LRN is in short runs."""
+    """For softmax, a line goes to one thread or, if `shared`, to a whole work-group.
+
+    For LRN, each thread handles a short run of a line.
+    """
 
     device: str
     shared: bool
@@ -45,7 +48,7 @@ class Lines(Normalise):
         return (GROUP if self.shared else LRN_RUN,)
 
     def refusal(self, problem: Problem, traits: Any) -> str | None:
-        return "it is for softmax" if self.shared and problem.mode == "lrn" else None
+        return "it supports only softmax" if self.shared and problem.mode == "lrn" else None
 
     def cost(self, problem: Problem, traits: Any) -> float:
         outer, size, inner = problem.box

@@ -1,4 +1,4 @@
-"""An array seen as (outer, size, inner), whose lines run along the middle axis."""
+"""The problem views an array as (outer, size, inner). A line runs along the middle axis."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,11 @@ MODES = ("softmax", "log_softmax", "lrn")
 
 @dataclass(frozen=True)
 class Problem(kernel.Problem):
-    """LRN is x (bias + gain Σ x²) ^ power, over `before` and `after` neighbours and x itself."""
+    """The problem is a softmax, a log-softmax or an LRN along `axis`.
+
+    LRN is x (bias + gain Σ x²) ^ power. The sum covers x itself, the `before` elements that precede
+    it and the `after` elements that follow it.
+    """
 
     mode: str
     operand: TensorSpec
@@ -46,15 +50,15 @@ class Problem(kernel.Problem):
 
     @property
     def reach(self) -> tuple[int, int]:
-        """`before` and `after`, as far as a line goes."""
+        """Return `before` and `after`, clamped to the length of a line."""
         return min(self.before, self.box[1]), min(self.after, self.box[1])
 
-    def numbers(self) -> np.ndarray:
+    def lrn_constants(self) -> np.ndarray:
         return np.array([self.bias, self.gain, self.power], np.float32)
 
 
 class Normalise(kernel.Kernel):
-    """The base of the family's kernels. A `tile` is the elements of a line that go together."""
+    """This is the base class of the family. `tile` is the line elements handled at once."""
 
     family = "normalise"
     dtypes: tuple[DType, ...] = FLOATS

@@ -1,4 +1,4 @@
-"""The reference of softmax and LRN: their definitions, in float64."""
+"""This is the reference for softmax and LRN: it evaluates their definitions in float64."""
 
 import functools
 from typing import Any

@@ -1,6 +1,6 @@
-"""The one kernel family under elementwise work and every rearrangement of an array.
+"""This kernel family runs elementwise ops and every rearrangement of an array.
 
-An operator on it describes its work as `Copy`s between `StridedView`s, and hands them to `problem`.
+An operator describes its work as `Copy`s between `StridedView`s, and passes them to `problem`.
 """
 
 from typing import Any
@@ -19,5 +19,5 @@ ONE_SOURCE, SOURCES = [Input(dtypes=SOURCE_DTYPES)], [Input(dtypes=SOURCE_DTYPES
 
 
 def checked_cast(dtype: Any) -> str | None:
-    """Return the name of the dtype that a Param asks its result to have."""
+    """Validate a Param's `dtype` argument, and return its name, or None for no cast."""
     return one_of("dtype", None if dtype is None else dtype_of(dtype).name, (None, *ALL_FLOATS))

@@ -1,4 +1,4 @@
-"""Strided copies on CUDA and OpenCL: the launcher of ops/strided.cu and ops/strided.cl."""
+"""Launch kernels_cuda/ops/strided.cu and kernels_cl/ops/strided.cl."""
 
 import math
 from collections.abc import Callable
@@ -23,14 +23,14 @@ from opkernels._kernels.strided.copies import (
     Strided,
 )
 
-GROUP, VIEWS = 256, 1 + MAX_SOURCES
+GROUP_SIZE, VIEWS = 256, 1 + MAX_SOURCES
 PerView = Annotated[Any, Repeated(Index, VIEWS)]  # The result's view comes first.
 
 
 class Axis(NamedTuple):
     size: Index
-    column: Index  # This is its step through the columns.
-    steps: PerView
+    column: Index  # columns advanced per step along this axis
+    steps: PerView  # in elements
 
 
 class Arguments(NamedTuple):
@@ -41,18 +41,18 @@ class Arguments(NamedTuple):
     axes: Index
     views: Index
     ops: Index
-    axis: Annotated[Any, Repeated(Axis, MAX_AXES)]  # The fastest comes first.
+    axis: Annotated[Any, Repeated(Axis, MAX_AXES)]  # The fastest-varying axis comes first.
     starts: PerView
     column_steps: PerView
-    aligned: PerView
+    aligned: PerView  # whether each run can be accessed as one aligned vector
     functions: Annotated[Any, Repeated(int, MAX_CHAIN_LENGTH)]  # See `Copy.encoded_chain`.
-    taken: Annotated[Any, Repeated(int, MAX_CHAIN_LENGTH)]
+    operand_views: Annotated[Any, Repeated(int, MAX_CHAIN_LENGTH)]
     values: Annotated[Any, Repeated(float, MAX_CHAIN_LENGTH)]
 
 
 @dataclass(frozen=True, repr=False)
 class Runs(Strided):
-    """A thread takes a run of neighbouring columns."""
+    """Each thread handles a run of WIDTH consecutive columns."""
 
     device: str
     name, tile = "strided_runs", (8, 8)
@@ -71,7 +71,9 @@ class Runs(Strided):
         (source,), binders = self.sources(problem, device.is_cpu), []
         for copy in problem.launches():
             arguments = _arguments(copy, source.constant("WIDTH"))
-            binders.append((copy.views, device.binder(source, arguments.items, GROUP, arguments)))
+            binders.append(
+                (copy.views, device.binder(source, arguments.items, GROUP_SIZE, arguments))
+            )
         integers = problem.dst.dtype in INDICES
 
         def as_words(array: Array) -> Array:
@@ -94,20 +96,20 @@ def _arguments(copy: Copy, width: int) -> Arguments:
     *steps, column_steps = zip(*(view.steps for view in views), strict=True)
     axes = [Axis(size, 0, step) for size, step in zip(outer, steps, strict=True)][::-1]
     runs = Axis(ceil_div(columns, width), width, [width * step for step in column_steps])
-    # In a transposition, neighbouring threads read neighbours.
-    first = [] if copy.crossing is None else [axes.pop(-1 - copy.crossing)]
+    # In a transposition, the source's contiguous axis varies fastest, so that reads coalesce.
+    first = [] if copy.transposed_axis is None else [axes.pop(-1 - copy.transposed_axis)]
     axes = [*first, runs, *axes]
     aligned = [
         view.steps[-1] == 1 and math.gcd(width, columns, view.start, *view.steps[:-1]) == width
         for view in views
     ]
-    functions, taken, values = copy.encoded_chain()
+    functions, operand_views, values = copy.encoded_chain()
     return Arguments(
         dst=PER_CALL, sources=[PER_CALL] * MAX_SOURCES,
         items=math.prod(axis.size for axis in axes), columns=columns,
         axes=len(axes), views=len(views), ops=len(copy.chain), axis=axes,
         starts=[view.start for view in views], column_steps=column_steps, aligned=aligned,
-        functions=functions, taken=taken, values=values,
+        functions=functions, operand_views=operand_views, values=values,
     )  # fmt: skip
 
 

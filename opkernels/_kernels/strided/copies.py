@@ -1,4 +1,4 @@
-"""Copies: boxes of the result, each filled from strided views of the sources."""
+"""A strided problem is a list of copies, each filling a box of a result from source views."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,23 +12,23 @@ from opkernels._core.chains import EVERY_FUNCTION, Chain, ElementwiseOp
 from opkernels._core.dtypes import ALL_FLOATS, FLOAT32, FLOAT64, FLOATS, INDICES, UINT8, DType
 from opkernels._core.tensor import Shape, TensorSpec, dense_strides
 
-MAX_AXES, MAX_SOURCES, MAX_CHAIN_LENGTH = 8, 4, 8  # These limits are for one copy.
+MAX_AXES, MAX_SOURCES, MAX_CHAIN_LENGTH = 8, 4, 8  # limits for one copy
 DTYPES = (*FLOATS, UINT8, *INDICES)
-SOURCE_DTYPES = (*DTYPES, FLOAT64)  # An operator may declare these.
+SOURCE_DTYPES = (*DTYPES, FLOAT64)  # Only the reference device takes float64.
 
 
 class StridedView(NamedTuple):
-    """A strided view, in elements."""
+    """A strided view is an offset and a stride for each axis, both counted in elements."""
 
     start: int
     steps: Shape
-    array: int = 0  # This says which source it is of, or which result.
+    array: int = 0  # index of the source or result that is viewed
 
     @classmethod
     def through(
         cls, shape: Shape, corner: Sequence[int] = (), steps: Sequence[int] = (), array: int = 0
     ) -> "StridedView":
-        """A dense array, from the index `corner` on, `steps` at a time."""
+        """Return a view of a dense array that starts at index `corner` and advances by `steps`."""
         dense = dense_strides(shape)
         start = sum(i * step for i, step in zip(corner, dense, strict=False))
         scaled = tuple(i * step for i, step in zip(steps, dense, strict=False))
@@ -39,7 +39,11 @@ class StridedView(NamedTuple):
 
 
 class Copy(NamedTuple):
-    """`views` are the result's and then the sources'. Each axis lies within one of the result's."""
+    """A copy fills a box of `sizes` in a result, optionally through a chain of elementwise ops.
+
+    `views` holds the result's view and then the sources'. No axis of the box may span more than one
+    axis of the result.
+    """
 
     sizes: Shape
     views: tuple[StridedView, ...]
@@ -47,40 +51,44 @@ class Copy(NamedTuple):
 
     def along(self, axes: Sequence[int]) -> "Copy":
         sizes = tuple(self.sizes[axis] for axis in axes)
-        return Copy(sizes, tuple(walk.along(axes) for walk in self.views), self.chain)
+        return Copy(sizes, tuple(view.along(axes) for view in self.views), self.chain)
 
     def with_axis(self, size: int) -> "Copy":
-        """A further last one, that is contiguous in every array."""
-        views = tuple(walk._replace(steps=(*walk.steps, 1)) for walk in self.views)
+        """Append an axis of `size` elements that is contiguous in every array."""
+        views = tuple(view._replace(steps=(*view.steps, 1)) for view in self.views)
         return Copy((*self.sizes, size), views, self.chain)
 
     def merged(self) -> "Copy":
-        """In the fewest axes, of which the last, the columns, is contiguous in the result."""
-        move, sizes, axes = self.with_axis(1), [1], [len(self.sizes)]
+        """Collapse to the fewest axes. The last axis, the columns, is contiguous in the result."""
+        copy, sizes, axes = self.with_axis(1), [1], [len(self.sizes)]
         for axis in sorted(range(len(self.sizes)), key=self.views[0].steps.__getitem__):
             if (size := self.sizes[axis]) == 1:
                 continue
             if sizes == [1] and self.views[0].steps[axis] == 1:
                 sizes, axes = [size], [axis]
-            elif all(w.steps[axis] == w.steps[axes[-1]] * sizes[-1] for w in move.views):
+            elif all(v.steps[axis] == v.steps[axes[-1]] * sizes[-1] for v in copy.views):
                 sizes[-1] *= size
             else:
                 sizes, axes = [*sizes, size], [*axes, axis]
-        return move.along(axes[::-1])._replace(sizes=tuple(sizes[::-1]))
+        return copy.along(axes[::-1])._replace(sizes=tuple(sizes[::-1]))
 
     @property
-    def crossing(self) -> int | None:
-        """If this is a transposition, the axis that is contiguous in the source."""
+    def transposed_axis(self) -> int | None:
+        """Return the source's contiguous axis if this copy is a pure transposition, else None."""
         steps = self.views[1].steps
         return steps.index(1) if 1 in steps and steps[-1] > 1 and not self.chain else None
 
     def encoded_chain(self) -> tuple[list[int], list[int], list[float]]:
-        """Return, for each op: its function's number, the view that it takes or 0, its value."""
-        taken = iter(range(2, len(self.views)))
+        """Return the chain as three lists for a kernel to interpret, with one entry per op.
+
+        They hold the function's number, the index of the view that supplies the second operand (0
+        if there is none), and the scalar operand.
+        """
+        operand_views = iter(range(2, len(self.views)))
         with np.errstate(over="ignore"):
             return (
                 [EVERY_FUNCTION.index((ElementwiseOp(op.function),)) for op in self.chain],
-                [next(taken) if op.takes_source else 0 for op in self.chain],
+                [next(operand_views) if op.takes_source else 0 for op in self.chain],
                 [0.0 if op.value is None else float(np.float32(op.value)) for op in self.chain],
             )
 
@@ -106,7 +114,7 @@ class Problem(kernel.Problem):
 
     @property
     def copied_dtypes(self) -> tuple[DType, DType]:
-        """Return the sources' and the results'. Integers are only copied, as words of float32."""
+        """Return the source and result dtypes. Integers are only copied, as float32 words."""
         src, dst = self.operands[0].dtype, self.dst.dtype
         return (FLOAT32, FLOAT32) if src in INDICES else (src, dst)
 
@@ -120,19 +128,19 @@ class Problem(kernel.Problem):
                 yield Copy(sizes, (StridedView(start, tuple(steps), dst.array), *sources), chain)
 
     def launches(self) -> Iterator[Copy]:
-        """Those moves as kernels take them."""
-        for move in self.spread():
+        """Yield one collapsed copy per kernel launch. An 8-byte element becomes two words."""
+        for copy in self.spread():
             if self.dst.dtype.itemsize == 8:
                 views = (
-                    StridedView(2 * w.start, tuple(2 * s for s in w.steps), w.array)
-                    for w in move.views
+                    StridedView(2 * v.start, tuple(2 * s for s in v.steps), v.array)
+                    for v in copy.views
                 )
-                move = move._replace(views=tuple(views)).with_axis(2)
-            yield move.merged()
+                copy = copy._replace(views=tuple(views)).with_axis(2)
+            yield copy.merged()
 
 
 class Strided(kernel.Kernel):
-    """The base of the family's kernels."""
+    """This is the base class of the strided kernels."""
 
     family = "strided"
     dtypes: tuple[DType, ...] = DTYPES
@@ -140,8 +148,8 @@ class Strided(kernel.Kernel):
     def refusal(self, problem: Problem, traits: Any) -> str | None:
         if problem.dst.dtype == FLOAT64:
             return "float64 is for the reference device"
-        if any(len(move.sizes) > MAX_AXES for move in problem.launches()):
-            return f"it takes up to {MAX_AXES} axes that cannot be merged"
+        if any(len(copy.sizes) > MAX_AXES for copy in problem.launches()):
+            return f"it supports at most {MAX_AXES} axes after contiguous axes are merged"
         return None
 
 

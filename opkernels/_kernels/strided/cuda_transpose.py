@@ -1,4 +1,4 @@
-"""Changes of layout on CUDA: the launcher of kernels_cuda/ops/transpose.cu."""
+"""Launch kernels_cuda/ops/transpose.cu, a shared-memory transposition for layout changes."""
 
 from typing import Annotated, Any, NamedTuple
 
@@ -12,7 +12,7 @@ from opkernels._core.structs import PER_CALL, CType, Index
 from opkernels._core.tensor import Array
 from opkernels._kernels.strided.copies import Copy, Problem, Strided
 
-THREADS, AREA, SIDE = 256, 2048, 32
+THREADS, TILE_AREA, TILE_SIDE = 256, 2048, 32
 
 
 class Arguments(NamedTuple):
@@ -20,67 +20,81 @@ class Arguments(NamedTuple):
     src: Annotated[Array, CType.pointer("const Src")]
     rows: Index
     columns: Index
-    src_sheet: Index
-    src_column: Index
-    dst_sheet: Index
-    dst_row: Index
-    height: Divisor  # These two are the sides of a tile.
-    width: Divisor
-    down: Divisor  # These two count the tiles in a sheet.
-    across: Divisor
+    src_matrix_stride: Index  # The four strides are in elements.
+    src_column_stride: Index
+    dst_matrix_stride: Index
+    dst_row_stride: Index
+    height: Divisor  # rows per tile
+    width: Divisor  # columns per tile
+    tiles_down: Divisor  # tiles down one matrix
+    tiles_across: Divisor  # tiles across one matrix
 
 
 class Tiles(Strided):
-    device, name, tile, dtypes = "cuda", "strided_transpose", (SIDE, SIDE), (*FLOATS, UINT8)
+    device, name, tile, dtypes = (
+        "cuda",
+        "strided_transpose",
+        (TILE_SIDE, TILE_SIDE),
+        (*FLOATS, UINT8),
+    )
 
     @property
     def needs(self) -> dict[str, Any]:
         return {"transposition": True}
 
     def refusal(self, problem: Problem, traits: Any) -> str | None:
-        return super().refusal(problem, traits) if _stack(problem) else "it only transposes"
+        return (
+            super().refusal(problem, traits)
+            if _as_batched_transpose(problem)
+            else "it only transposes"
+        )
 
     def cost(self, problem: Problem, traits: Any) -> float:
-        """It is ahead of the general kernel, unless its tiles are mostly empty."""
-        stack = _stack(problem)
-        return -1 if stack and stack.sizes[1] * stack.sizes[2] >= AREA // 4 else 1
+        """Rank ahead of the general strided kernel, unless the tiles would be mostly empty."""
+        batch = _as_batched_transpose(problem)
+        return -1 if batch and batch.sizes[1] * batch.sizes[2] >= TILE_AREA // 4 else 1
 
     def sources(self, problem: Problem) -> tuple[Source]:
         src, dst = problem.copied_dtypes
-        return (Source.of("ops/transpose.cu", SRC=src, DST=dst, THREADS=THREADS, AREA=AREA),)
+        return (
+            Source.of("ops/transpose.cu", SRC=src, DST=dst, THREADS=THREADS, TILE_AREA=TILE_AREA),
+        )
 
     def prepare(self, problem: Problem, param: Any, device: Accelerator) -> Launch:
-        stack = _stack(problem)
-        assert stack
-        (sheets, rows, columns), (dst, src), _ = stack
-        width = min(columns, max(SIDE, AREA // rows))
-        height = min(rows, AREA // width)
-        down, across = ceil_div(rows, height), ceil_div(columns, width)
+        batch = _as_batched_transpose(problem)
+        assert batch
+        (matrices, rows, columns), (dst, src), _ = batch
+        width = min(columns, max(TILE_SIDE, TILE_AREA // rows))
+        height = min(rows, TILE_AREA // width)
+        tiles_down, tiles_across = ceil_div(rows, height), ceil_div(columns, width)
         arguments = Arguments(
             dst=PER_CALL, src=PER_CALL, rows=rows, columns=columns,
-            src_sheet=src.steps[0], src_column=src.steps[2],
-            dst_sheet=dst.steps[0], dst_row=dst.steps[1],
-            height=divisor(height), width=divisor(width), down=divisor(down), across=divisor(across),
+            src_matrix_stride=src.steps[0], src_column_stride=src.steps[2],
+            dst_matrix_stride=dst.steps[0], dst_row_stride=dst.steps[1],
+            height=divisor(height), width=divisor(width),
+            tiles_down=divisor(tiles_down), tiles_across=divisor(tiles_across),
         )  # fmt: skip
-        (source,), items = self.sources(problem), sheets * down * across * THREADS
+        (source,), items = self.sources(problem), matrices * tiles_down * tiles_across * THREADS
         bind = device.binder(source, items, THREADS, arguments)
         return Launch(lambda src, dst, workspace: bind(dst, src))
 
 
-def _stack(p: Problem) -> Copy | None:
-    """The problem as (sheets, rows, columns), if it transposes a stack of matrices."""
-    moves = list(p.launches())
+def _as_batched_transpose(p: Problem) -> Copy | None:
+    """Return the problem as a (matrices, rows, columns) copy if it is a batched transposition."""
+    copies = list(p.launches())
     if (
-        len(moves) != 1
+        len(copies) != 1
         or len(p.sources) + len(p.outputs) > 2
-        or (crossing := moves[0].crossing) is None
+        or (transposed_axis := copies[0].transposed_axis) is None
     ):
         return None
-    move, last = moves[0], len(moves[0].sizes) - 1
-    if last > 2 or any(walk.start for walk in move.views):
+    copy, last = copies[0], len(copies[0].sizes) - 1
+    if last > 2 or any(view.start for view in copy.views):
         return None
     return (
-        move.along((1 - crossing, crossing, 2)) if last == 2 else move.with_axis(1).along((2, 0, 1))
+        copy.along((1 - transposed_axis, transposed_axis, 2))
+        if last == 2
+        else copy.with_axis(1).along((2, 0, 1))
     )
 
 

@@ -1,4 +1,4 @@
-"""The reference of the strided family: NumPy views, and the functions in float64."""
+"""This is the reference for strided copies: it uses NumPy views and computes in float64."""
 
 import functools
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from opkernels._kernels.strided.copies import (
 
 
 def view(array: np.ndarray, sizes: Shape, where: StridedView) -> np.ndarray:
-    """Return the elements of a view. Only the start of `array` counts, and not its strides."""
+    """Return a strided view as a NumPy array, using `array`'s address and not its strides."""
     bits, size = as_storage(array), array.itemsize
     first = as_strided(bits, (where.start + 1,), (size,))[where.start :]
     return as_strided(first, sizes, [step * size for step in where.steps]).view(array.dtype)

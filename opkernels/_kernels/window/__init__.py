@@ -1,4 +1,4 @@
-"""The one kernel family under pooling, unpooling, interpolation and transposed convolution."""
+"""This kernel family runs pooling, unpooling, interpolation and transposed convolution's sums."""
 
 from opkernels._kernels.window import accelerators, cpu, reference
 

@@ -1,4 +1,4 @@
-"""Windows on CUDA and OpenCL: the launcher of window.cu and window.cl."""
+"""Launch kernels_cuda/ops/window.cu and kernels_cl/ops/window.cl."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
@@ -15,8 +15,8 @@ from opkernels._core.tensor import Array
 from opkernels._kernels.window.problem import Problem, Window
 from opkernels._kernels.window.sizes import Sizes
 
-GROUP, SPLIT = 128, 8
-FEW_ITEMS = 1 << 16  # too few to fill a GPU
+GROUP_SIZE, SPLIT = 128, 8
+FEW_ITEMS = 1 << 16  # Fewer work-items than this cannot fill a GPU.
 
 
 class Arguments(NamedTuple):
@@ -34,7 +34,7 @@ class Arguments(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Runs(Window):
-    """An item takes a run of channels. With `split`, that many share the rows of its window."""
+    """A thread handles a run of channels of one pixel. `split` threads share a window's rows."""
 
     device: str
     split: int = 1
@@ -46,7 +46,7 @@ class Runs(Window):
 
     def refusal(self, problem: Problem, traits: Any) -> str | None:
         if self.split > 1 and problem.mode not in ("max", "sum"):
-            return "it takes only maxima and sums"
+            return "it supports only the modes max and sum"
         return None
 
     def cost(self, problem: Problem, traits: Any) -> float:
@@ -72,13 +72,13 @@ class Runs(Window):
         width = source.constant("WIDTH")
         items = _items(p, width)
         arrays = np.frombuffer(p.y.entries, np.uint8), np.frombuffer(p.x.entries, np.uint8)
-        y, x, bias, slopes = map(device.constant, (*arrays, *p.per_plane(width)))
+        y, x, bias, slopes = map(device.constant, (*arrays, *p.bias_and_slopes(width)))
         with np.errstate(over="ignore"):
             fill = float(np.float32(p.fill))
         arguments = Arguments(
             PER_CALL, PER_CALL, PER_CALL, y, x, bias, slopes, items, p.sizes(), fill
         )
-        bind = device.binder(source, ceil_div(items, 32) * 32 * self.split, GROUP, arguments)
+        bind = device.binder(source, ceil_div(items, 32) * 32 * self.split, GROUP_SIZE, arguments)
         return Launch(lambda src, dst, workspace: bind(dst, *(*unpacked(src), None)[:2]))
 
 

@@ -1,7 +1,7 @@
-"""Each output combines a window of taps: those of its row, crossed with those of its column.
+"""In a window problem, each output reduces the cross product of its row taps and column taps.
 
-The host lists the taps of each axis in a table, so kernels know nothing of strides, padding or
-coordinates. NCHW is a batch of images with one channel.
+A tap is one input position in a window. The host lists each axis's taps in a table, so kernels need
+not know about strides, padding or coordinates. NCHW is treated as a batch of one-channel images.
 """
 
 from dataclasses import dataclass
@@ -17,27 +17,29 @@ from opkernels._core.structs import Index
 from opkernels._core.tensor import TensorSpec
 from opkernels._kernels.window.sizes import Sizes
 
-# max: `fill` if there is no tap.
-# argmax: the index of the first greatest tap, or -1.
-# sum: of weight × value, over the product of the axes' numbers, or else `fill`. The bias and the
-#     activation follow.
-# match: the last tap whose index, in the second source, is the tap's own; or else `fill`.
-# A tap's index is the sum of its two numbers, plus `area` for each plane before its own.
+# The mode says what each output is:
+#   max: the greatest value, or `fill` if the window has no taps.
+#   argmax: the index of the first greatest tap, or -1 if the window has no taps.
+#   sum: the sum of weight × value, divided by the product of the two axes' `number`s, or `fill` if
+#       the window has no taps. The bias and the activation are applied afterwards.
+#   match (unpooling): the value of the last tap whose index equals the index that the second source
+#       holds at that tap, or `fill` if none does.
+# A tap's index is the sum of its two `number`s, plus `area` for each plane before its own.
 MODES = ("max", "argmax", "sum", "match")
-LARGEST = 2**31 - 1  # of a number
+MAX_TAP_NUMBER = 2**31 - 1  # A tap's `number` is an int32.
 
 
 class Tap(NamedTuple):
     offset: Index
     weight: float
-    number: int
+    number: int  # this axis's factor of the divisor in "sum", or else its term of the index
 
 
 TAP = np.dtype(structs.numpy_fields(Tap), align=True)
 
 
 class Table(NamedTuple):
-    """The taps of one axis. Those that an output lacks come last, with a negative offset."""
+    """A table lists one axis's taps for each output. Absent taps come last, with offset -1."""
 
     outputs: int
     taps: int
@@ -45,7 +47,7 @@ class Table(NamedTuple):
 
     @classmethod
     def of(cls, present: np.ndarray, offsets: Any, weights: Any = 1, numbers: Any = 1) -> "Table":
-        """From arrays that broadcast to (outputs, taps). Offsets count elements."""
+        """Build a table from arrays that broadcast to (outputs, taps). Offsets are in elements."""
         table = np.empty(present.shape, TAP)
         table["offset"] = np.where(present, offsets, -1)
         table["weight"], table["number"] = weights, np.where(present, numbers, 1)
@@ -63,27 +65,27 @@ class Table(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem(kernel.Problem):
-    """The offsets of `y` and `x` lead from the start of an image, and channels are contiguous."""
+    """The offsets in `y` and `x` are relative to an image's start. Channels are contiguous."""
 
     mode: str
     source: TensorSpec
     batch: int
-    planes: int  # in each of the batch
+    planes: int  # feature maps per batch item
     layout: str
     y: Table
     x: Table
     area: int = 0
     fill: float = 0.0
-    bias: bytes = b""  # of float32, for each of `planes`
+    bias: bytes = b""  # one float32 per plane
     activation: Activation = None
-    slopes: bytes = b""  # These are like the bias.
+    slopes: bytes = b""  # the activation's slopes, one float32 per plane
     pixel_stride: int | None = None
 
     @classmethod
     def over(
         cls, mode: str, maps: Maps, dtype: DType, layout: str, y: Table, x: Table, **rest: Any
     ) -> "Problem":
-        """From tables whose offsets count the rows and the columns of `maps`."""
+        """Build a problem from tables whose offsets are row and column indices into `maps`."""
         pixel = maps.channels if layout == "NHWC" else 1
         tables = y.scaled(maps.width * pixel), x.scaled(pixel)
         return cls(mode, TensorSpec(maps.shape(layout), dtype), *maps[:2], layout, *tables, **rest)
@@ -119,8 +121,8 @@ class Problem(kernel.Problem):
             self.planes // self.channels, *self.y[:2], *self.x[:2],
         )  # fmt: skip
 
-    def per_plane(self, spare: int = 0) -> tuple[np.ndarray, np.ndarray]:
-        """Return the bias and the slopes, each with `spare` zeros after it."""
+    def bias_and_slopes(self, spare: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """Return the bias and the slopes as arrays, each padded with `spare` zeros."""
         size = 4 * (self.planes + spare)
         bias, slopes = (
             np.frombuffer(v.ljust(size, b"\0"), np.float32) for v in (self.bias, self.slopes)
@@ -129,13 +131,15 @@ class Problem(kernel.Problem):
 
 
 class Window(kernel.Kernel):
-    """The base of the family's kernels. A `tile` is the channels that go together."""
+    """This is the base class of the window kernels. `tile` is the channels handled at once."""
 
     family = "window"
     dtypes: tuple[DType, ...] = FLOATS
 
 
 def checked_area(height: int, width: int) -> int:
-    if height * width > LARGEST:
-        raise ValueError(f"a plane with indices may have {LARGEST} pixels, not {height}×{width}")
+    if height * width > MAX_TAP_NUMBER:
+        raise ValueError(
+            f"a plane with indices may have at most {MAX_TAP_NUMBER} pixels, not {height}×{width}"
+        )
     return height * width

@@ -1,4 +1,4 @@
-"""The reference of the window family: one tap of every window at a time, in float64."""
+"""This is the reference for window problems: it applies one tap at a time, in float64."""
 
 import functools
 from collections.abc import Sequence
@@ -15,35 +15,37 @@ from opkernels._kernels.window.problem import Problem, Window
 
 @np.errstate(all="ignore")
 def combine(p: Problem, sources: Sequence[np.ndarray], magnitudes: bool = False) -> np.ndarray:
-    """With `magnitudes`, a sum is of the absolute values of its terms."""
+    """Return the result. With `magnitudes`, sum absolute values and skip the activation."""
     x, *indices = (array.reshape(p.images, -1) for array in sources)
     ys, xs, size = p.y.array(), p.x.array(), np.abs if magnitudes else np.asarray
     shape = (p.images, p.y.outputs, p.x.outputs, p.channels)
     planes = np.arange(p.images * p.channels).reshape(-1, 1, 1, p.channels)
     result = np.full(shape, {"sum": 0.0, "match": p.fill}.get(p.mode, -np.inf))
-    found = np.full(shape, -1)
+    best_index = np.full(shape, -1)
     for i, j in np.ndindex(p.y.taps, p.x.taps):
-        down, across = ys[:, i, None, None], xs[None, :, j, None]
-        present = (down["offset"] >= 0) & (across["offset"] >= 0)
-        at = present * (down["offset"] + across["offset"] + np.arange(p.channels))
+        y_tap, x_tap = ys[:, i, None, None], xs[None, :, j, None]
+        present = (y_tap["offset"] >= 0) & (x_tap["offset"] >= 0)
+        at = present * (y_tap["offset"] + x_tap["offset"] + np.arange(p.channels))
         value = x[:, at].astype(np.float64)
-        index = planes * p.area + down["number"] + across["number"]
+        index = planes * p.area + y_tap["number"] + x_tap["number"]
         if p.mode == "sum":
-            term = value * down["weight"] * across["weight"] / down["number"] / across["number"]
+            term = value * y_tap["weight"] * x_tap["weight"] / y_tap["number"] / x_tap["number"]
             result += np.where(present, size(term), 0)
         elif p.mode == "match":
             result = np.where(present & (indices[0][:, at] == index), value, result)
         else:
-            wins = present & ((found < 0) | (value > result) | (np.isnan(value) > np.isnan(result)))
-            result, found = np.where(wins, value, result), np.where(wins, index, found)
+            wins = present & (
+                (best_index < 0) | (value > result) | (np.isnan(value) > np.isnan(result))
+            )
+            result, best_index = np.where(wins, value, result), np.where(wins, index, best_index)
     empty = (ys["offset"][:, :1, None] < 0) | (xs["offset"][:, :1] < 0)
     result = np.where(empty, p.fill, result)
-    bias, slopes = (values[planes % p.planes] for values in p.per_plane())
+    bias, slopes = (values[planes % p.planes] for values in p.bias_and_slopes())
     if p.bias:
         result += size(bias)
     if not magnitudes:
         result = activations.evaluate(p.activation, result, slopes)
-    return (found if p.mode == "argmax" else result).reshape(p.dst.shape)
+    return (best_index if p.mode == "argmax" else result).reshape(p.dst.shape)
 
 
 class Reference(Window):

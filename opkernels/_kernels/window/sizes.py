@@ -1,4 +1,4 @@
-"""The sizes of a window problem, in the form that every device's kernel takes."""
+"""This module defines a window problem's sizes in the form that every device's kernel takes."""
 
 from typing import NamedTuple
 
@@ -8,11 +8,11 @@ from opkernels._core.structs import Index
 class Sizes(NamedTuple):
     images: Index
     channels: Index
-    pixel_stride: Index  # This is the result's.
-    image: Index  # This counts the elements of a source image.
-    area: Index
-    period: Index  # After so many images, the bias starts again.
-    rows: Index
+    pixel_stride: Index  # of the output, in elements
+    image: Index  # elements per source image
+    area: Index  # pixels per plane, for computing indices
+    period: Index  # images after which the bias repeats: the planes in NCHW, and 1 in NHWC
+    rows: Index  # of the output
     taps_y: Index
-    columns: Index
+    columns: Index  # of the output
     taps_x: Index

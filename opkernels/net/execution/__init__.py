@@ -1,1 +1,1 @@
-"""Running a program: its kernels, its memory plan, its executor and its profile."""
+"""This package runs a program: it chooses kernels, plans memory, executes and profiles."""

@@ -1,4 +1,4 @@
-"""Where each tensor of a program lies in one block of memory."""
+"""This module uses liveness to place a program's tensors in one block of memory, the arena."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,37 +11,40 @@ ALIGNMENT = 256  # bytes
 
 class Slot(NamedTuple):
     offset: int  # bytes
-    pixel_stride: int | None  # A part of a concatenation has the whole one's.
+    pixel_stride: int | None  # for a part of a concatenation, the whole output's pixel stride
 
 
-class Life(NamedTuple):
-    """Of a buffer, from one step to another, both included."""
+class LiveRange(NamedTuple):
+    """A buffer of `size` bytes is live from step `first` to step `last`, inclusive."""
 
     first: int
     last: int
     size: int
 
-    def meets(self, other: "Life") -> bool:
+    def overlaps(self, other: "LiveRange") -> bool:
         return self.first <= other.last and other.first <= self.last
 
 
 class Arena(NamedTuple):
-    """Inputs and outputs have slots too, for callers whose arrays a kernel cannot take."""
+    """An arena gives each tensor a slot.
+
+    Inputs and outputs have slots too, for when a kernel cannot use the caller's arrays directly.
+    """
 
     slots: dict[Tensor, Slot]
     size: int
-    live: int  # the bytes of the largest set of buffers that are needed at once
+    live: int  # peak bytes that are live at once
 
 
-def planned(program: Program, steps: Sequence[Step]) -> Arena:
-    """For the program's steps in this order. Constants get no slot."""
+def plan_arena(program: Program, steps: Sequence[Step]) -> Arena:
+    """Plan the arena for running `steps` in the given order. Constants get no slot."""
     owners = {tensor: place.whole for tensor, place in program.places.items()}
-    lives: dict[Tensor, Life] = {}
+    ranges: dict[Tensor, LiveRange] = {}
 
     def touch(tensor: Tensor, time: int) -> None:
         if (owner := owners.setdefault(tensor, tensor)).value is None:
-            first = lives[owner].first if owner in lives else time
-            lives[owner] = Life(first, time, round_up(owner.spec.nbytes, ALIGNMENT))
+            first = ranges[owner].first if owner in ranges else time
+            ranges[owner] = LiveRange(first, time, round_up(owner.spec.nbytes, ALIGNMENT))
 
     for tensor in program.inputs.values():
         touch(tensor, 0)
@@ -53,7 +56,7 @@ def planned(program: Program, steps: Sequence[Step]) -> Arena:
     for tensor in program.outputs.values():
         touch(tensor, len(steps))
 
-    offsets = min((_first_fit(lives, order) for order in _ORDERS), key=lambda o: _end(lives, o))
+    offsets = min((_first_fit(ranges, order) for order in _ORDERS), key=lambda o: _end(ranges, o))
     slots = {}
     for tensor, owner in owners.items():
         if place := program.places.get(tensor):
@@ -61,33 +64,35 @@ def planned(program: Program, steps: Sequence[Step]) -> Arena:
             slots[tensor] = Slot(offset, owner.shape[-1] if owner.shape != tensor.shape else None)
         elif owner in offsets:
             slots[tensor] = Slot(offsets[owner], None)
-    moments = {life.first for life in lives.values()}
-    live = max(sum(x.size for x in lives.values() if x.first <= t <= x.last) for t in moments)
-    return Arena(slots, _end(lives, offsets), live)
+    moments = {span.first for span in ranges.values()}
+    live = max(sum(x.size for x in ranges.values() if x.first <= t <= x.last) for t in moments)
+    return Arena(slots, _end(ranges, offsets), live)
 
 
-# No one order packs every network well.
+# No single order packs every network well, so each is tried and the smallest arena is kept.
 _ORDERS = (
-    lambda life: -life.size,
-    lambda life: -life.size * (life.last - life.first + 1),
-    lambda life: (life.first - life.last, -life.size),
+    lambda span: -span.size,
+    lambda span: -span.size * (span.last - span.first + 1),
+    lambda span: (span.first - span.last, -span.size),
 )
 
 
-def _first_fit(lives: dict[Tensor, Life], order: Callable[[Life], Any]) -> dict[Tensor, int]:
-    """Each buffer takes the lowest room that is free all its life."""
+def _first_fit(
+    ranges: dict[Tensor, LiveRange], order: Callable[[LiveRange], Any]
+) -> dict[Tensor, int]:
+    """Give each buffer, in `order`, the lowest offset that is free throughout its live range."""
     offsets: dict[Tensor, int] = {}
-    for tensor, life in sorted(lives.items(), key=lambda item: order(item[1])):
+    for tensor, span in sorted(ranges.items(), key=lambda item: order(item[1])):
         at = 0
         for start, size in sorted(
-            (o, lives[t].size) for t, o in offsets.items() if lives[t].meets(life)
+            (o, ranges[t].size) for t, o in offsets.items() if ranges[t].overlaps(span)
         ):
-            if at + life.size <= start:
+            if at + span.size <= start:
                 break
             at = max(at, start + size)
         offsets[tensor] = at
     return offsets
 
 
-def _end(lives: dict[Tensor, Life], offsets: dict[Tensor, int]) -> int:
-    return max(offset + lives[tensor].size for tensor, offset in offsets.items())
+def _end(ranges: dict[Tensor, LiveRange], offsets: dict[Tensor, int]) -> int:
+    return max(offset + ranges[tensor].size for tensor, offset in offsets.items())

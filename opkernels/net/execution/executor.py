@@ -1,4 +1,4 @@
-"""Runs schedules on the caller's arrays, in one arena for each stream or queue."""
+"""An executor runs schedules on the caller's arrays, with one arena per stream or queue."""
 
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -15,51 +15,63 @@ from opkernels._runtime import discovery, interop
 from opkernels._runtime.arrays import move
 from opkernels.net.execution.schedule import Bound, Schedule
 
-STREAMS_KEPT, BOUND_KEPT = 8, 16
-LONG = 1 << 26  # bytes of arena, from which a caller that waits anyway does so step by step
-SMALL = 1 << 18  # bytes of input and results, up to which a copy costs less than binding to them
+MAX_ARENAS, MAX_BOUND_SCHEDULES = 8, 16
+# Above this arena size, a call that must wait anyway may wait after each step. See `Bound.run`.
+STEPWISE_ARENA_BYTES = 1 << 26
+# Up to this size of input and results, copying them costs less than binding to their addresses.
+FAST_PATH_BYTES = 1 << 18
 
 
 class _Arena:
-    """An arena that is as large as the largest schedule so far, and the schedules bound to it."""
+    """This holds memory for the largest schedule so far, and the schedules bound to it."""
 
     def __init__(self) -> None:
         self.raw: Array = None
-        self.bound: BoundedCache[Bound] = BoundedCache(BOUND_KEPT)
+        self.bound: BoundedCache[Bound] = BoundedCache(MAX_BOUND_SCHEDULES)
 
 
 class Executor:
     def __init__(self, device: Device) -> None:
         self._memory = CPU if isinstance(device, Host) else device
-        self._arenas: BoundedCache[_Arena] = BoundedCache(STREAMS_KEPT)
-        self.turn = ForkSafeLock()
-        self.fast_paths: BoundedCache[Callable[[Array], Any]] = BoundedCache(BOUND_KEPT)
+        self._arenas: BoundedCache[_Arena] = BoundedCache(MAX_ARENAS)
+        self.mutex = ForkSafeLock()
+        self.fast_paths: BoundedCache[Callable[[Array], Any]] = BoundedCache(MAX_BOUND_SCHEDULES)
 
     def bound(self, schedule: Schedule, like: Array = None) -> Bound:
-        """The caller has selected the device, and holds `turn.lock` while it uses the arena."""
+        """Return the schedule bound to the stream's arena, which grows if it is too small.
+
+        The caller must have selected the device, and must hold `mutex.lock` while using the arena.
+        """
         memory = self._memory
         arena = self._arenas.fetch(memory.stream(like), _Arena)
         if arena.raw is None or arena.raw.size < schedule.size:
             arena.bound.clear()
             self.fast_paths.clear()
-            arena.raw = None  # so that the old and the new are not both held
+            arena.raw = None  # Release the smaller arena first, so that both are never held.
             arena.raw = memory.empty((max(schedule.size, 1 << 15),), UINT8.numpy, like)
         return arena.bound.fetch(schedule, lambda: Bound(schedule, memory, arena.raw))
 
-    def offer_fast_path(self, key: Hashable, schedule: Schedule) -> None:
-        """For the host's next call with one NumPy array, if that is so small that Python's share of
-        the time counts. It has the form of a model's call."""
-        program, turn = schedule.program, self.turn
-        ends = [*program.inputs.values(), *program.outputs.values()]
-        if self._memory is not CPU or sum(tensor.spec.nbytes for tensor in ends) > SMALL:
+    def cache_fast_path(self, key: Hashable, schedule: Schedule) -> None:
+        """Cache a fast path for later calls on the host with one NumPy array like this one.
+
+        This is done only if the arrays are so small that Python's overhead matters. The fast path
+        takes the array and returns what the model's call would.
+        """
+        program, mutex = schedule.program, self.mutex
+        io_tensors = [*program.inputs.values(), *program.outputs.values()]
+        if (
+            self._memory is not CPU
+            or sum(tensor.spec.nbytes for tensor in io_tensors) > FAST_PATH_BYTES
+        ):
             return
-        with turn.lock:
+        with mutex.lock:
             bound = self.bound(schedule)
-            run, (src, only, *others) = bound.in_place(), ends
+            run, (src, only, *others) = bound.in_place(), io_tensors
 
             def call(x: np.ndarray) -> Any:
-                arrays = bound.arrays  # `run` has only addresses, so this must keep `bound` alive
-                with turn.lock:
+                # `run` holds only raw addresses, so this closure must keep `bound` alive.
+                arrays = bound.arrays
+                with mutex.lock:
                     arrays[src][...] = x
                     run()
                     if not others:
@@ -71,18 +83,21 @@ class Executor:
     def run(
         self, schedule: Schedule, arrays: Mapping[str, Array], tensor: Array
     ) -> dict[str, Array]:
-        """The results live where the first array does, and are like `tensor` if that is foreign."""
+        """Run the schedule, and return its results on the device that holds the first array.
+
+        `tensor` is None or another library's array, in which case the results are of the same kind.
+        """
         memory, program = self._memory, schedule.program
         first = next(iter(arrays.values()), None)
         home = CPU if first is None else discovery.home(first, "an input")
         like = first if home is memory else None
         results, given = {}, {}
-        with self.turn.lock, memory.selected():
+        with self.mutex.lock, memory.selected():
             bound = self.bound(schedule, like)
             for name, array in arrays.items():
-                x, own = program.inputs[name], discovery.home(array, name)
-                if own is not memory or not memory.reaches(array, bound.arrays[x]):
-                    memory.write(move(array, own, CPU), bound.arrays[x])
+                x, array_home = program.inputs[name], discovery.home(array, name)
+                if array_home is not memory or not memory.reaches(array, bound.arrays[x]):
+                    memory.write(move(array, array_home, CPU), bound.arrays[x])
                 elif memory.suits(array, x.spec):
                     given[x] = array
                 else:
@@ -94,7 +109,7 @@ class Executor:
                     results[name] = memory.result(y.shape, y.dtype.numpy, like)
                 if home is memory:
                     given[y] = interop.view(results[name], name)
-            bound.run(given, paced=home is not memory and schedule.size > LONG)
+            bound.run(given, stepwise=home is not memory and schedule.size > STEPWISE_ARENA_BYTES)
             memory.submit(like)
             for name, y in program.outputs.items() if home is not memory else ():
                 result = move(bound.arrays[y], memory, home, first)

@@ -1,4 +1,4 @@
-"""The kernel for each step: the usual choice, unless a hint or a limit on memory says otherwise."""
+"""Choose each step's kernel: the default, unless a method hint or memory limit overrides it."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -12,11 +12,11 @@ from opkernels.conv2d import choice
 from opkernels.net.graph import Graph, nearest
 from opkernels.net.program import Step
 
-FRUGAL = ("gemm", "direct")  # they need the least scratch memory
+LOW_MEMORY_METHODS = ("gemm", "direct")  # These need the least scratch memory.
 
 
 def methods_by_layer(method: Any, graph: Graph) -> dict[str, str]:
-    """A layer may go by its own name or by its output's."""
+    """Return the method hints by layer. A hint may name the layer or the layer's output."""
     convolutions = [node for node in graph.nodes if node.op in ("Conv", "Gemm", "MatMul")]
     layers = {name: node.name for node in convolutions for name in (node.outputs[0], node.name)}
     given = method if isinstance(method, Mapping) else dict.fromkeys(layers, method)
@@ -29,34 +29,38 @@ def methods_by_layer(method: Any, graph: Graph) -> dict[str, str]:
     return {layers[name]: value for name, value in given.items() if value}
 
 
-def prepared(
-    step: Step, problem: Any, device: Device, method: str | None, room: float
+def prepare_kernel(
+    step: Step, problem: Any, device: Device, method: str | None, budget: float
 ) -> tuple[Kernel, Launch]:
-    """The first choice whose workspace fits in `room` bytes, or else the one with the least."""
+    """Prepare the first candidate kernel whose workspace fits in `budget` bytes.
+
+    If none fits, prepare the candidate with the smallest workspace.
+    """
     param, tried, packed = step.param, [], set(step.param._packed)
     while True:
         traits = device.traits
         try:
             for kernel in _choices(step, problem, device, method):
                 launch = kernel.prepare(problem, param, device)
-                if launch.workspace <= room:
+                if launch.workspace <= budget:
                     return kernel, launch
                 tried.append((launch.workspace, kernel))
-                for key in set(param._packed) - packed:  # no launch that is kept points at these
+                # Free the rejected kernel's packed weights, which no surviving launch refers to.
+                for key in set(param._packed) - packed:
                     del param._packed[key]
             kernel = min(tried, key=lambda item: item[0])[1]
             return kernel, kernel.prepare(problem, param, device)
         except UnsupportedError as error:
             if device.traits == traits:
                 raise UnsupportedError(f"{step.layer}: {error}") from None
-        # The build showed a limit of the device, which the choice now knows.
+        # The failed build revealed a device limit and updated the traits, so choose again.
 
 
 def _choices(step: Step, problem: Any, device: Device, method: str | None) -> Iterator[Kernel]:
     if step.operator is not choice.OPERATOR:
         yield step.operator.choose(problem, device)
         return
-    for name in (*filter(None, [method]), None, *FRUGAL):
+    for name in (*filter(None, [method]), None, *LOW_MEMORY_METHODS):
         if name is None:
             yield choice.OPERATOR.choose(problem, device)
             continue

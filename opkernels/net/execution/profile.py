@@ -1,4 +1,4 @@
-"""Where a network's time goes."""
+"""This module measures where a network spends its time."""
 
 import math
 import time
@@ -13,19 +13,19 @@ from opkernels._core.tensor import Array, Shape
 from opkernels.net.execution.schedule import Bound, Task
 from opkernels.net.program import Tensor
 
-SECONDS, LEAST_ROUNDS = 0.5, 3
+MIN_SECONDS, MIN_ROUNDS = 0.5, 3
 
 
 class Row(NamedTuple):
-    """One launch. It goes by the first of the layers that were fused into it."""
+    """A row describes one launch, and is named after the first layer that was fused into it."""
 
     layer: str
     operator: str
     kernel: str
-    shape: Shape  # of its result, as that lies in memory
+    shape: Shape  # the result's shape, in memory order
     seconds: float
-    operations: int  # of the direct algorithm, for those with weights
-    bytes: int  # of its inputs and its result
+    operations: int  # FLOPs by the direct algorithm, or 0 for a layer without weights
+    bytes: int  # total size of the inputs and the result
 
     @property
     def rate(self) -> str:
@@ -34,7 +34,7 @@ class Row(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """In bytes. The weights are no part of it.
+    """This reports the memory that a call needs, in bytes, excluding the weights.
 
     >>> Memory(tensors=4096, scratch=512, live=3072).total
     4608
@@ -42,16 +42,16 @@ class Memory(NamedTuple):
 
     tensors: int
     scratch: int
-    live: int  # the largest set of tensors that are needed at once, below which `tensors` cannot go
+    live: int  # peak size of the tensors that are live at once: a lower bound on `tensors`
 
     @property
     def total(self) -> int:
-        """What `memory_limit` bounds."""
+        """Return tensors plus scratch, which is the amount that `memory_limit` bounds."""
         return self.tensors + self.scratch
 
 
 class Profile(NamedTuple):
-    """`print` it for a table.
+    """A profile holds the time of each launch. `print` it to see a table.
 
     >>> from opkernels import net
     >>> model = net.compile(net.zoo.squeezenet_v1_1(), "reference", outputs="conv1")
@@ -60,7 +60,7 @@ class Profile(NamedTuple):
     """
 
     rows: tuple[Row, ...]
-    seconds: float  # of a whole pass
+    seconds: float  # for a whole forward pass
     memory: Memory
 
     def __str__(self) -> str:
@@ -88,10 +88,10 @@ class Profile(NamedTuple):
         return "\n".join([*lines, f"{whole}, {self.memory.total / 2**20:.1f} MiB of arena"])
 
 
-def measured(
+def measure(
     bound: Bound, inputs: Mapping[Tensor, Array], device: Device, memory: Memory
 ) -> Profile:
-    """`inputs` are on the device. Each step meets the data that it would in a real pass."""
+    """Time each step on the data that it sees in a real pass. `inputs` are on the device."""
     tasks = bound.schedule.tasks
     calls, whole = [bound.call(task, inputs) for task in tasks], [lambda: bound.run(inputs)]
     clock = _in_sequence if device.is_cpu else _one_by_one
@@ -99,9 +99,9 @@ def measured(
 
 
 def _in_sequence(calls: Sequence[Callable[[], object]], device: Device) -> list[float]:
-    """Medians over whole passes, so that each call finds the caches as the others leave them."""
-    rounds, end = list[list[float]](), time.perf_counter() + SECONDS
-    while len(rounds) < LEAST_ROUNDS or time.perf_counter() < end:
+    """Return each call's median time over whole passes, so that cache state is realistic."""
+    rounds, end = list[list[float]](), time.perf_counter() + MIN_SECONDS
+    while len(rounds) < MIN_ROUNDS or time.perf_counter() < end:
         marks = [time.perf_counter()]
         for call in calls:
             call()
@@ -112,7 +112,10 @@ def _in_sequence(calls: Sequence[Callable[[], object]], device: Device) -> list[
 
 
 def _one_by_one(calls: Sequence[Callable[[], object]], device: Device) -> list[float]:
-    """A GPU's wait would take longer than most layers, so each is repeated, with warm caches."""
+    """Time each call by repeating it, with warm caches.
+
+    Synchronising a GPU after every call would take longer than most layers do.
+    """
     return [device.seconds(call, 20) for call in calls]
 
 

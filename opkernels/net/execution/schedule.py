@@ -1,4 +1,4 @@
-"""A program with its kernels compiled and its memory planned, and the same bound to an arena."""
+"""A `Schedule` compiles a program and plans its memory. A `Bound` ties it to an arena."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -19,14 +19,15 @@ class Task(NamedTuple):
     problem: Any
     kernel: Kernel
     launch: Launch
-    sources: tuple[Tensor, ...]  # These two are the step's, and are kept for quick binding.
+    sources: tuple[Tensor, ...]  # This and `extras` are cached from the step for fast binding.
     extras: tuple[Tensor, ...]
 
 
 class Schedule:
-    """Its tasks are the `entries`, which read the inputs; the `body`; and the `exits`.
+    """A schedule is a program with its kernels compiled and its memory planned.
 
-    The arena holds the tensors, and then the scratch memory that all the kernels share.
+    Its tasks are the `entries`, which read the inputs, then the `body`, then the `exits`, which
+    write the outputs. The arena holds the tensors, and then scratch memory that all kernels share.
     """
 
     def __init__(
@@ -39,22 +40,24 @@ class Schedule:
             return 0 if step.inputs[0] in inputs else 2 if step.outputs[0] in outputs else 1
 
         steps = sorted(program.steps, key=phase)
-        self.arena = arena.planned(program, steps)
-        room = math.inf if limit is None else limit - self.arena.size
+        self.arena = arena.plan_arena(program, steps)
+        budget = math.inf if limit is None else limit - self.arena.size
         self.tasks: list[Task] = []
         for step in steps:
             if not (step.param and any(tensor.spec.nbytes for tensor in step.outputs)):
                 continue
             pixel_stride = self.arena.slots[step.outputs[0]].pixel_stride
             problem = step.problem().with_pixel_stride(pixel_stride)
-            chosen = kernels.prepared(step, problem, device, methods.get(step.layer), max(room, 0))
+            chosen = kernels.prepare_kernel(
+                step, problem, device, methods.get(step.layer), max(budget, 0)
+            )
             self.tasks.append(Task(step, problem, *chosen, step.sources, step.extras))
         self.entries, self.body, self.exits = (
             [t for t in self.tasks if phase(t.step) == i] for i in range(3)
         )
         self.scratch = max((task.launch.workspace for task in self.tasks), default=0)
         self.size = self.arena.size + self.scratch
-        if self.scratch > room:
+        if self.scratch > budget:
             shapes = ", ".join(str(tensor.shape) for tensor in program.inputs.values())
             raise UnsupportedError(
                 f"memory_limit is {limit} bytes, and {shapes} needs {self.size}:"
@@ -63,7 +66,7 @@ class Schedule:
 
 
 class Bound:
-    """A schedule on one arena, which has at least its `size` in bytes."""
+    """This is a schedule bound to the addresses of an arena of at least `schedule.size` bytes."""
 
     def __init__(self, schedule: Schedule, memory: Device, raw: Array) -> None:
         self.schedule, self._memory = schedule, memory
@@ -83,7 +86,7 @@ class Bound:
         )
 
     def call(self, task: Task, given: Mapping[Tensor, Array] | None = None) -> Callable[[], object]:
-        """On the arena's arrays, but for those `given`."""
+        """Bind a task to the arena's arrays, or to those in `given` where it has them."""
         own = given or {}
         sources, extras, outputs = (
             [own[t] if t in own else self.arrays[t] for t in tensors]
@@ -94,16 +97,16 @@ class Bound:
         return task.launch.bind(packed(sources), packed(outputs), scratch, *extras)
 
     def in_place(self) -> Callable[[], object]:
-        """A whole pass, with the inputs and the outputs in their slots."""
+        """Record a whole pass that reads its inputs and writes its outputs in their arena slots."""
         return self._memory.record(in_turn(*map(self.call, self.schedule.tasks)))
 
-    def run(self, given: Mapping[Tensor, Array], paced: bool = False) -> None:
-        """An input or an output that is not `given` is in its slot.
+    def run(self, given: Mapping[Tensor, Array], stepwise: bool = False) -> None:
+        """Run a pass. An input or output that is not in `given` uses its arena slot.
 
-        What is queued on OpenCL cannot be taken back, so if `paced`, each step is waited for. Then
-        Ctrl-C has only one to sit out.
+        Launches queued on OpenCL cannot be cancelled, so with `stepwise` this waits for each step
+        there. Ctrl-C then has to wait for only one step.
         """
-        if paced and not self._memory.can_cancel_launches:
+        if stepwise and not self._memory.can_cancel_launches:
             for task in self.schedule.tasks:
                 self.call(task, given)()
                 self._memory.synchronize()

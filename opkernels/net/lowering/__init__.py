@@ -1,7 +1,7 @@
-"""From a graph and the shapes of its inputs to a program. This is also the shape inference.
+"""Lower a graph to a program for given input shapes. Lowering is also the shape inference.
 
-A node whose inputs are all known, as in the arithmetic on shapes, is worked out now. Every other
-has a rule, which turns it into calls of operators.
+A node whose inputs are all known, as in shape arithmetic, is constant-folded. Every other node
+needs a rule, which turns it into operator calls.
 """
 
 from collections.abc import Collection, Mapping
@@ -16,29 +16,31 @@ from opkernels._core.maps import TO_NCHW, TO_NHWC
 from opkernels._core.tensor import TensorSpec
 from opkernels.net.graph import Graph, Node
 from opkernels.net.lowering import (
-    arithmetic,  # noqa: F401  # they fill RULES
+    arithmetic,  # noqa: F401  # Importing this module registers its rules.
     constants,
-    layers,  # noqa: F401  # they fill RULES
-    shapes,  # noqa: F401  # they fill RULES
+    layers,  # noqa: F401  # Importing this module registers its rules.
+    shapes,  # noqa: F401  # Importing this module registers its rules.
 )
 from opkernels.net.lowering.context import RULES, LoweringContext
-from opkernels.net.program import Draft, Program, Tensor
+from opkernels.net.program import Program, StepBuilder, Tensor
 
 
 class Lowering:
-    """Takes a graph's parts one by one. Every float becomes `dtype`."""
+    """This lowers a graph one input, constant or node at a time. All floats become `dtype`."""
 
     def __init__(self, dtype: DType = FLOAT32, precision: str = "exact") -> None:
-        self._dtype, self._precision, self._draft = dtype, precision, Draft()
+        self._dtype, self._precision, self._builder = dtype, precision, StepBuilder()
         self._inputs: dict[str, Tensor] = {}
         self.tensors: dict[str, Tensor] = {}
 
     def add_input(self, name: str, spec: TensorSpec, channels_last: bool = False) -> None:
-        """Add an input. One that is `channels_last` has the axes of NCHW and the memory of NHWC."""
+        """Add an input. With `channels_last`, its logical axes are NCHW and its memory is NHWC."""
         shape = tuple(spec.shape[axis] for axis in TO_NHWC) if channels_last else spec.shape
         self._inputs[name] = Tensor(shape, spec.dtype)
         x = self._copy(name, self._inputs[name], self._dtype)
-        self.tensors[name] = self._draft.apply(transpose.Param(TO_NCHW), x) if channels_last else x
+        self.tensors[name] = (
+            self._builder.apply(transpose.Param(TO_NCHW), x) if channels_last else x
+        )
 
     def add_constant(self, name: str, value: np.ndarray) -> None:
         own = dtypes.of(value.dtype)
@@ -58,14 +60,14 @@ class Lowering:
 
     @np.errstate(all="ignore")
     def _add_node(self, node: Node, inputs: list[Tensor | None]) -> None:
-        if (values := constants.of_tensors(node, inputs)) is not None:
+        if (values := constants.try_fold(node, inputs)) is not None:
             for name, value in zip(node.outputs, values, strict=False):
                 self.add_constant(name, value)
             return
         if node.op not in RULES:
             raise ModelError("it has no kernel")
-        self._draft.layer = node.name
-        made = RULES[node.op].lower(LoweringContext(node, inputs, self._draft, self._precision))
+        self._builder.layer = node.name
+        made = RULES[node.op].lower(LoweringContext(node, inputs, self._builder, self._precision))
         for name, tensor in zip(
             node.outputs, [made] if isinstance(made, Tensor) else made, strict=False
         ):
@@ -73,17 +75,17 @@ class Lowering:
                 self.tensors[name] = tensor
 
     def program(self, outputs: tuple[str, ...]) -> Program:
-        """Its results have the dtype of its first input of floats."""
+        """Return the program for `outputs`. Float results take the first float input's dtype."""
         floats = (t.dtype for t in self._inputs.values() if t.dtype.kind == "f")
         dtype = next(floats, FLOAT64 if self._dtype == FLOAT64 else FLOAT32)
         results = {name: self._copy(name, self.tensors[name], dtype) for name in outputs}
-        return Program(self._inputs, results, ()).with_steps(self._draft.steps)
+        return Program(self._inputs, results, ()).with_steps(self._builder.steps)
 
     def _copy(self, name: str, x: Tensor, dtype: DType) -> Tensor:
         if x.dtype.kind != "f" and x.dtype not in (UINT8, *INDICES):
-            raise ModelError(f"{name} is of {x.dtype}, which no device holds")
-        self._draft.layer, cast = name, None if x.dtype.kind == "i" else dtype
-        return self._draft.apply(transpose.Param(list(range(len(x.shape))), dtype=cast), x)
+            raise ModelError(f"{name} has dtype {x.dtype}, which no device supports")
+        self._builder.layer, cast = name, None if x.dtype.kind == "i" else dtype
+        return self._builder.apply(transpose.Param(list(range(len(x.shape))), dtype=cast), x)
 
 
 def lowered(
@@ -106,7 +108,7 @@ def lowered(
 def usual_inputs(
     graph: Graph, batch: int = 1, size: int | None = None
 ) -> dict[str, TensorSpec] | None:
-    """See `Input.usual`."""
+    """Return each input's spec from `Input.usual`, or None if any shape stays unknown."""
     inputs = {}
     for name, given in graph.inputs.items():
         if (shape := given.usual(batch, size)) is None:

@@ -1,4 +1,4 @@
-"""The rules for ONNX's elementwise operators."""
+"""These rules lower ONNX's elementwise operators."""
 
 import functools
 from typing import Any
@@ -19,13 +19,13 @@ def _by_onnx_name(arity: int) -> dict[str, str]:
 
 _BINARY = _by_onnx_name(2) | {"Mean": "add"}
 _UNARY: dict[str, Any] = _by_onnx_name(1) | {"Neg": ("multiply", -1)}
-_FLOATS = {1, 10, 11, 16}  # among ONNX's types
+_ONNX_FLOAT_TYPES = {1, 10, 11, 16}  # ONNX's codes for float32, float16, float64 and bfloat16
 
 
 def _chain(context: LoweringContext, *chain: Any, inputs: tuple[Tensor, ...] = ()) -> Tensor:
     for tensor in (inputs := inputs or (context.x,)):
         if tensor.dtype.kind != "f":
-            raise ModelError(f"only floats can be computed with on a device, not {tensor.dtype}")
+            raise ModelError(f"arithmetic on a device supports only floats, not {tensor.dtype}")
     return context.apply(elementwise.Param(*chain), *inputs)
 
 
@@ -70,7 +70,10 @@ def _clip(context: LoweringContext) -> Tensor:
 
 @rule("Elu")
 def _elu(context: LoweringContext) -> Tensor:
-    """exp(x) − 1 is 2t / (1 − t) with t = tanh(x / 2), which does not cancel near 0."""
+    """Lower ELU, computing exp(x) − 1 as 2t / (1 − t) with t = tanh(x / 2).
+
+    This form avoids cancellation near 0.
+    """
     t = _chain(context, ("minimum", 0), ("multiply", 0.5), "tanh")
     scale, above = -2 * context.attribute("alpha", 1), _chain(context, "relu")
     return _chain(
@@ -90,7 +93,7 @@ def _power(context: LoweringContext) -> Tensor:
         return _chain(context, "sqrt", *inverse)
     if size in (1, 2, 3, 4):
         return _chain(context, *["multiply"] * int(size - 1), *inverse, inputs=(x,) * int(size))
-    if size % 2 == 1:  # the last factor brings the sign
+    if size % 2 == 1:  # For an odd power, the final multiplication by x restores the sign.
         powers = "abs", "log", ("multiply", size - 1), "exp", "multiply"
         return _chain(context, *powers, *inverse, inputs=(x, x))
     return _chain(context, *["abs"] * (size % 2 == 0), "log", ("multiply", exponent), "exp")
@@ -98,8 +101,8 @@ def _power(context: LoweringContext) -> Tensor:
 
 @rule("Cast")
 def _cast(context: LoweringContext) -> Tensor:
-    """Every float is the model's own dtype."""
-    if context.attribute("to") not in (_FLOATS if context.x.dtype.kind == "f" else {7}):
+    """Lower a cast to a no-op, since every float tensor already has the model's dtype."""
+    if context.attribute("to") not in (_ONNX_FLOAT_TYPES if context.x.dtype.kind == "f" else {7}):
         raise ModelError("on a device, floats can be cast only to floats")
     return context.x
 

@@ -1,6 +1,6 @@
-"""What can be worked out before any data comes: weights, and the arithmetic on shapes.
+"""This module does constant folding, for weights and for shape arithmetic.
 
-ONNX's own evaluator does that, on the host.
+ONNX's reference evaluator computes the values on the host.
 """
 
 import dataclasses
@@ -14,18 +14,18 @@ from opkernels._core.errors import ModelError
 from opkernels.net.graph import OPSET, Graph, Node
 from opkernels.net.program import Tensor
 
-OF_SHAPES = ("Shape", "Size")  # they do not look at their input's values
-_UNSTEADY = ("Random", "Bernoulli", "Multinomial", "If", "Loop", "Scan", "Sequence", "Optional")
+SHAPE_OPS = ("Shape", "Size")  # These do not read their input's values.
+_NOT_FOLDABLE = ("Random", "Bernoulli", "Multinomial", "If", "Loop", "Scan", "Sequence", "Optional")
 
 
 def can_evaluate(op: str) -> bool:
     import onnx.defs
 
-    return onnx.defs.has(op, OPSET) and not op.startswith(_UNSTEADY) and "Sequence" not in op
+    return onnx.defs.has(op, OPSET) and not op.startswith(_NOT_FOLDABLE) and "Sequence" not in op
 
 
 def folded(graph: Graph, given: Mapping[str, np.ndarray] | None = None) -> Graph:
-    """With constants in place of the `given` inputs, and of the nodes that need nothing else."""
+    """Return the graph with the `given` inputs as constants, and with constant nodes folded."""
     known, nodes = {**graph.constants, **(given or {})}, []
     for node in graph.nodes:
         if not all(name in known for name in node.inputs if name):
@@ -42,9 +42,9 @@ def folded(graph: Graph, given: Mapping[str, np.ndarray] | None = None) -> Graph
     return dataclasses.replace(graph, inputs=inputs, nodes=tuple(nodes), constants=known).select()
 
 
-def of_tensors(node: Node, inputs: Sequence[Tensor | None]) -> list[np.ndarray] | None:
-    """The node's outputs, if they do not depend on the data."""
-    if node.op in OF_SHAPES and inputs[0]:
+def try_fold(node: Node, inputs: Sequence[Tensor | None]) -> list[np.ndarray] | None:
+    """Return the node's output values, or None if they depend on run-time data."""
+    if node.op in SHAPE_OPS and inputs[0]:
         shape = inputs[0].shape[node.attributes.get("start") : node.attributes.get("end")]
         return [np.array(shape if node.op == "Shape" else math.prod(shape), np.int64)]
     if any(tensor and tensor.value is None for tensor in inputs):
@@ -65,6 +65,6 @@ def evaluate(node: Node, values: Sequence[Any]) -> list[np.ndarray]:
             results = evaluator.run(None, dict(zip(node.inputs, values, strict=True)))
     except MemoryError:
         raise
-    except Exception as error:  # the evaluator has no exception of its own
+    except Exception as error:  # The evaluator has no exception type of its own.
         raise ValueError(str(error.__cause__ or error)) from error
     return [np.asarray(result) for result in results]

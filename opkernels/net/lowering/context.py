@@ -1,4 +1,4 @@
-"""A node as its rule sees it, and the table of rules."""
+"""This module defines the lowering context that a rule receives, and the table of rules."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -7,16 +7,16 @@ import numpy as np
 
 from opkernels._core.errors import ModelError
 from opkernels.net.graph import Node
-from opkernels.net.program import Draft, Tensor
+from opkernels.net.program import StepBuilder, Tensor
 
 
 class LoweringContext:
     def __init__(
-        self, node: Node, inputs: Sequence[Tensor | None], draft: Draft, precision: str
+        self, node: Node, inputs: Sequence[Tensor | None], builder: StepBuilder, precision: str
     ) -> None:
         self.node, self._inputs, self.precision = node, inputs, precision
-        self.apply, self.apply_all = draft.apply, draft.apply_all
-        self.reshape, self.steps = draft.reshape, draft.steps
+        self.apply, self.apply_all = builder.apply, builder.apply_all
+        self.reshape, self.steps = builder.reshape, builder.steps
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -30,7 +30,7 @@ class LoweringContext:
         return self.node.attributes.get(name, default)
 
     def value(self, i: int, default: Any = None) -> Any:
-        """Of a constant input, or `default` if it is left out."""
+        """Return the value of input `i`, which must be constant, or `default` if it is omitted."""
         if i >= len(self._inputs) or (tensor := self._inputs[i]) is None:
             return default
         if tensor.value is None:
@@ -38,21 +38,21 @@ class LoweringContext:
         return tensor.value
 
     def numbers(self, i: int, default: Any = None) -> Any:
-        """The same, as a list. An empty one counts as left out."""
+        """Return constant input `i` as a flat list, or `default` if it is omitted or empty."""
         return np.ravel(self.value(i, [])).tolist() or default
 
 
 class Rule(NamedTuple):
     lower: Callable[[LoweringContext], Tensor | Sequence[Tensor | None]]
-    data: int | None  # how many inputs may be computed on the device; None is all
+    data: int | None  # how many leading inputs may be run-time data; None means all
 
 
 RULES: dict[str, Rule] = {}
 
 
 def rule(*ops: str, data: int | None = 1) -> Callable[[Any], Any]:
-    def enter(lower: Any) -> Any:
+    def register(lower: Any) -> Any:
         RULES.update(dict.fromkeys(ops, Rule(lower, data)))
         return lower
 
-    return enter
+    return register

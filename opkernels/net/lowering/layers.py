@@ -1,4 +1,4 @@
-"""The rules for ONNX's operators with weights or windows."""
+"""These rules lower the ONNX operators that have weights or windows."""
 
 import math
 from collections.abc import Mapping
@@ -62,7 +62,7 @@ def _conv_transpose(context: LoweringContext) -> Tensor:
 
 @rule("Gemm", "MatMul")
 def _dense(context: LoweringContext) -> Tensor:
-    """As a 1×1 convolution, which later takes in what follows it."""
+    """Lower a matrix product to a 1×1 convolution, so that later ops can fuse into its epilogue."""
     x, matrix = context.x, _weight(context)
     if matrix.ndim != 2:
         raise ModelError(f"its second input must be a matrix, not of shape {matrix.shape}")
@@ -81,7 +81,7 @@ def _dense(context: LoweringContext) -> Tensor:
         y = context.apply(elementwise.Param(("multiply", alpha)), y)
     if (bias := context.value(2)) is not None and context.attribute("beta", 1):
         y = context.apply(
-            elementwise.Param("add"), y, y.holding(bias * context.attribute("beta", 1))
+            elementwise.Param("add"), y, y.constant_like(bias * context.attribute("beta", 1))
         )
     return y
 
@@ -99,7 +99,7 @@ def _batch_norm(context: LoweringContext) -> Tensor:
     gain = scale / np.sqrt(variance + context.attribute("epsilon", 1e-5))
     offset = shift - mean * gain
     shape = (*gain.shape, *[1] * (len(x.shape) - 1 - gain.ndim))
-    constants = (x.holding(values.reshape(shape)) for values in (gain, offset))
+    constants = (x.constant_like(values.reshape(shape)) for values in (gain, offset))
     return context.apply(elementwise.Param("multiply", "add"), x, *constants)
 
 
@@ -125,28 +125,33 @@ def _unpool(context: LoweringContext) -> Tensor:
     settings, wanted = _window(context, size), context.numbers(2)
     del settings["dilation"]
     y = context.apply(unpool.Param(size, out_size=wanted and wanted[-2:], **settings), x, indices)
-    # Kernels pass over an index outside its window, so these would be lost in silence.
+    # Kernels ignore an index outside its window, so a mismatch would silently drop values.
     if pooled := next(
         (s for s in context.steps if indices in s.outputs and isinstance(s.param, pool.Param)), None
     ):
         if pooled.inputs[0].shape != y.shape:
             raise ValueError(
-                f"its indices are of {pooled.inputs[0].shape}, and its result is {y.shape}"
+                f"its indices refer to shape {pooled.inputs[0].shape}, but its result is {y.shape}"
             )
-        if pooled.param.column_major or _windows(pooled.param) != _windows(context.steps[-1].param):
+        if pooled.param.column_major or _window_placement(pooled.param) != _window_placement(
+            context.steps[-1].param
+        ):
             raise ModelError("its windows must be those of the MaxPool that gave its indices")
     return y
 
 
-def _windows(param: Any) -> tuple[Any, ...]:
-    """The padding after an axis moves none of them."""
+def _window_placement(param: Any) -> tuple[Any, ...]:
+    """Return the settings that position the windows. Trailing padding does not move them."""
     before = param.padding if param.padding == "same" else [sides[0] for sides in param.padding]
     return param.size, param.stride, getattr(param, "dilation", (1, 1)), before
 
 
 def undoing(pooling: Mapping[str, Any]) -> dict[str, Any]:
-    """The attributes of the MaxUnpool for a MaxPool. What a last window may overhang counts as
-    padding, or ONNX Runtime would refuse the result as too small."""
+    """Return the attributes of the MaxUnpool that inverts a MaxPool.
+
+    In ceil mode, the last window's overhang is declared as padding. Otherwise ONNX Runtime would
+    reject the result as too small.
+    """
     settings = dict(pooling)
     if settings.pop("ceil_mode", 0):
         before, after = np.reshape(settings["pads"], (2, 2))
@@ -239,7 +244,7 @@ def _weight(context: LoweringContext) -> np.ndarray:
 
 
 def _window(context: LoweringContext, taps: Any) -> dict[str, Any]:
-    """The stride, the dilation and the padding."""
+    """Return the node's stride, dilation and padding as Param arguments."""
     if len(taps) != 2:
         raise ModelError(f"it is {len(taps)}-D, and only 2-D is supported")
     stride, dilation = context.attribute("strides", (1, 1)), context.attribute("dilations", (1, 1))

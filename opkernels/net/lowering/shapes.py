@@ -1,4 +1,4 @@
-"""The rules for ONNX's operators that rearrange an array."""
+"""These rules lower the ONNX operators that rearrange an array."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ from opkernels._core.integers import axis_of, ceil_div
 from opkernels.net.lowering.context import LoweringContext, rule
 from opkernels.net.program import Tensor
 
-MOST_GATHERED = 256  # each is a launch
+MAX_GATHER_INDICES = 256  # Each index costs a launch.
 
 
 @rule("Identity", "Dropout")
@@ -39,9 +39,9 @@ def _flatten(context: LoweringContext) -> Tensor:
 
 @rule("Squeeze", "Unsqueeze")
 def _squeeze(context: LoweringContext) -> Tensor:
-    outline, axes = np.broadcast_to(False, context.x.shape), context.numbers(1)
+    dummy, axes = np.broadcast_to(False, context.x.shape), context.numbers(1)
     change = np.squeeze if context.node.op == "Squeeze" else np.expand_dims
-    return context.reshape(context.x, change(outline, axes and tuple(axes)).shape)
+    return context.reshape(context.x, change(dummy, axes and tuple(axes)).shape)
 
 
 @rule("Transpose")
@@ -84,8 +84,8 @@ def _split(context: LoweringContext) -> list[Tensor]:
 def _gather(context: LoweringContext) -> Tensor:
     shape, indices = context.x.shape, context.value(1)
     axis = axis_of(context.attribute("axis", 0), len(shape))
-    if not 0 < indices.size <= MOST_GATHERED:
-        raise ModelError(f"it may have from 1 to {MOST_GATHERED} indices, not {indices.size}")
+    if not 0 < indices.size <= MAX_GATHER_INDICES:
+        raise ModelError(f"it may have from 1 to {MAX_GATHER_INDICES} indices, not {indices.size}")
     parts = [_part(context, axis, i, i + 1) for i in np.arange(shape[axis])[indices.ravel()]]
     joined = context.apply(concat.Param(axis), *parts) if len(parts) > 1 else parts[0]
     return context.reshape(joined, (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
@@ -93,7 +93,7 @@ def _gather(context: LoweringContext) -> Tensor:
 
 @rule("Expand")
 def _expand(context: LoweringContext) -> Tensor:
-    ones = context.x.holding(np.ones(context.numbers(1, []), np.float32))
+    ones = context.x.constant_like(np.ones(context.numbers(1, []), np.float32))
     return context.apply(elementwise.Param("multiply"), context.x, ones)
 
 
@@ -118,7 +118,7 @@ def _depth_to_space(context: LoweringContext) -> Tensor:
 
 @rule("SpaceToDepth")
 def _space_to_depth(context: LoweringContext) -> Tensor:
-    """By way of NHWC, in which it is one transposition."""
+    """Lower SpaceToDepth by way of NHWC, where it is a single transposition."""
     (n, c, h, w), block = context.x.shape, context.attribute("blocksize")
     y = context.apply(transpose.Param((0, 2, 3, 1)), context.x)
     y = context.reshape(y, (n, h // block, block, w // block, block, c))

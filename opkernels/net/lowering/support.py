@@ -1,4 +1,4 @@
-"""Whether a graph can run, and which of its inputs are settings and not data."""
+"""Check whether a graph can run, and find which of its inputs are settings rather than data."""
 
 import collections
 from collections.abc import Iterable
@@ -8,8 +8,8 @@ from opkernels.net.graph import Graph, Node
 from opkernels.net.lowering import constants, lowered, usual_inputs
 from opkernels.net.lowering.context import RULES
 
-# Bytes become floats on the way in, so only these may come before their Cast.
-_MOVE_BYTES = (
+# A uint8 input is converted to float on entry, so only data movement may precede its Cast.
+_DATA_MOVEMENT_OPS = (
     "Transpose",
     "Reshape",
     "Flatten",
@@ -22,14 +22,15 @@ _MOVE_BYTES = (
 
 
 def settings_of(graph: Graph) -> set[str]:
-    """The inputs that a layer needs on the host: as its weights, or on the way to a shape.
+    """Return the graph's settings: the inputs whose values lowering needs on the host.
 
-    Floats count only where nothing else reads them, so no data is ever computed on the host.
+    These serve as a layer's weights or determine a shape. A float input counts only if no node also
+    reads it as data, so that data is never computed on the host.
     """
     needed, data = set[str](), set(graph.outputs)
     direct = set[str]()
     for node in reversed(graph.nodes):
-        if node.op in constants.OF_SHAPES:
+        if node.op in constants.SHAPE_OPS:
             continue
         count = RULES[node.op].data if node.op in RULES else None
         direct.update(node.inputs[len(node.inputs[:count]) :])
@@ -45,19 +46,22 @@ def settings_of(graph: Graph) -> set[str]:
 
 
 def check(graph: Graph) -> None:
-    """Raise one ModelError that lists every operator that is missing."""
+    """Raise a ModelError if the graph cannot run. One error lists every missing operator."""
     settings = settings_of(graph)
     data, missing = set(graph.inputs) - settings, []
     read = {*graph.outputs, *(name for node in graph.nodes for name in node.inputs if name)}
-    raw = {name for name, given in graph.inputs.items() if given.dtype == "uint8"}
+    uint8_tensors = {name for name, given in graph.inputs.items() if given.dtype == "uint8"}
     for node in graph.nodes:
-        if lack := _lack(node, data, read):
-            missing.append((lack, node.name))
-        elif raw.intersection(node.inputs) and node.op not in ("Cast", *constants.OF_SHAPES):
-            raw.update(node.outputs)
-            if node.op not in _MOVE_BYTES or set(node.outputs) & set(graph.outputs):
+        if feature := _missing_feature(node, data, read):
+            missing.append((feature, node.name))
+        elif uint8_tensors.intersection(node.inputs) and node.op not in (
+            "Cast",
+            *constants.SHAPE_OPS,
+        ):
+            uint8_tensors.update(node.outputs)
+            if node.op not in _DATA_MOVEMENT_OPS or set(node.outputs) & set(graph.outputs):
                 missing.append((f"{node.op} of uint8", node.name))
-        if node.op not in constants.OF_SHAPES and data.intersection(node.inputs):
+        if node.op not in constants.SHAPE_OPS and data.intersection(node.inputs):
             data.update(filter(None, node.outputs))
     refuse(missing)
     if not settings and (inputs := usual_inputs(graph)) is not None:
@@ -65,25 +69,25 @@ def check(graph: Graph) -> None:
             lowered(graph, inputs).program(graph.outputs)
         except ValueError as error:
             free = any(None in (given.shape or ()) for given in graph.inputs.values())
-            if isinstance(error, ModelError) or not free:  # another batch may yet do
+            if isinstance(error, ModelError) or not free:  # Another batch size may still work.
                 raise ModelError(str(error)) from error
 
 
 def refuse(lacking: Iterable[tuple[str, str]]) -> None:
-    """Of each layer that cannot run, what it needs and its name."""
+    """Raise a ModelError if `lacking` has any (missing feature, layer name) pairs."""
     missing = collections.defaultdict(list)
-    for lack, name in lacking:
-        missing[lack].append(name)
+    for feature, name in lacking:
+        missing[feature].append(name)
     if missing:
         listed = (
-            f"{lack} ({names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)})"
-            for lack, names in sorted(missing.items())
+            f"{feature} ({names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)})"
+            for feature, names in sorted(missing.items())
         )
         raise ModelError(f"it needs operators that opkernels lacks: {'; '.join(listed)}")
 
 
-def _lack(node: Node, data: set[str], read: set[str]) -> str | None:
-    if node.op in constants.OF_SHAPES:
+def _missing_feature(node: Node, data: set[str], read: set[str]) -> str | None:
+    if node.op in constants.SHAPE_OPS:
         return None
     if node.op not in RULES:
         return None if data.isdisjoint(node.inputs) and constants.can_evaluate(node.op) else node.op

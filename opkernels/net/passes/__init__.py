@@ -1,4 +1,4 @@
-"""Passes over a program. Each gives one that computes the same, and that can run as it is."""
+"""These passes optimise a program. Each returns an equivalent program that can run as it is."""
 
 from opkernels.net.passes.chains import join_chains
 from opkernels.net.passes.concats import write_into_concats

@@ -1,7 +1,7 @@
-"""Folds into each NHWC convolution what stands round it, as far as its operator `fuses` that.
+"""This pass fuses neighbouring ops into each NHWC convolution, as its operator's `fuses` allows.
 
-Before: a border of zeros. After, in this order: scales and shifts for each channel, as batch norm
-leaves them; a residual; an activation.
+A preceding zero pad becomes the convolution's padding. The ops that follow are fused in this order:
+per-channel scales and shifts (such as a lowered batch norm), a residual add, and an activation.
 """
 
 import dataclasses
@@ -15,35 +15,42 @@ from opkernels._core.chains import ElementwiseOp
 from opkernels._core.dtypes import DType
 from opkernels._core.functions import FUNCTIONS
 from opkernels._runtime.operator import Fusion
-from opkernels.net.passes.chains import leading_with
+from opkernels.net.passes.chains import operand_orders
 from opkernels.net.passes.spellings import SPELLINGS
-from opkernels.net.program import Draft, Program, Step, Tensor
+from opkernels.net.program import Program, Step, StepBuilder, Tensor
 
-_KEEP_MAGNITUDE = ("relu", "relu6", *SPELLINGS)
+_NON_GROWING_ACTIVATIONS = ("relu", "relu6", *SPELLINGS)
 
 
 class Layers:
-    """The Params with weights that a model has met. A new shape finds them here, already packed."""
+    """This caches a model's Params, so that a new input shape reuses their packed weights."""
 
     def __init__(self) -> None:
-        self._kept: dict[Hashable, tuple[np.ndarray, Any]] = {}
+        self._cache: dict[Hashable, tuple[np.ndarray, Any]] = {}
 
     def fetch(self, param: Any, dtype: DType, gain: np.ndarray | None = None) -> Any:
-        """One like `param`, with each filter multiplied by its `gain`, for a source of `dtype`."""
+        """Return the cached Param equal to `param` with each filter multiplied by its `gain`.
+
+        `dtype` is the dtype of the convolution's source.
+        """
         weight, small = param.weight, (param.bias, getattr(param, "slope", None), gain)
-        place = weight.ctypes.data, weight.strides  # which is kept, so that no other can take it
+        # The cache keeps `weight` alive, so no other array can reuse its address.
+        place = weight.ctypes.data, weight.strides
         key = place, repr(param), *(None if array is None else array.tobytes() for array in small)
-        if key not in self._kept:
+        if key not in self._cache:
             if gain is not None:
                 factors = gain.astype(np.promote_types(dtype, np.float32))
                 param = param._replace(weight=weight * factors[:, None, None, None])
-            self._kept[key] = weight, param
-        return self._kept[key][1]
+            self._cache[key] = weight, param
+        return self._cache[key][1]
 
 
 @dataclasses.dataclass(eq=False)
 class _Fused:
-    """`output` may have another shape than the convolution's own, but has its channels last."""
+    """This is a convolution and the ops fused into it so far.
+
+    `output` may be a reshape of the convolution's own output, but its last axis is the channels.
+    """
 
     step: Step
     output: Tensor
@@ -51,7 +58,10 @@ class _Fused:
     residual: Tensor | None = None
 
     def absorb(self, op: ElementwiseOp, other: Tensor | None, is_stored: bool) -> bool:
-        """Take in an op if that can be done. `is_stored` says that its result is, in any case."""
+        """Fuse one op if possible, and return whether it was fused.
+
+        `is_stored` says that the op's result is written to memory even without this fusion.
+        """
         param, fuses = self.step.param, self.step.operator.fuses
         values = self._per_channel(op, other)
         if param.activation:
@@ -63,8 +73,12 @@ class _Fused:
             if op.function == "prelu" and values is not None:
                 return self._set(activation="leaky_relu", slope=values)
             if FUNCTIONS[op.function].arity == 1:
-                # Within a chain its result would stay float32, and 16 bits might not hold that.
-                safe = is_stored or op.function in _KEEP_MAGNITUDE or self.output.dtype.itemsize > 2
+                # Inside a chain the result stays float32, but a 16-bit output might overflow.
+                safe = (
+                    is_stored
+                    or op.function in _NON_GROWING_ACTIVATIONS
+                    or self.output.dtype.itemsize > 2
+                )
                 return safe and self._set(activation=op.function)
         if values is None:
             fits = op.function == "add" and other is not None and other.shape == self.output.shape
@@ -82,12 +96,12 @@ class _Fused:
         return False
 
     def steps(self, layers: Layers) -> list[Step]:
-        draft, (layer, param, (src,), (own,)) = Draft(), self.step
-        draft.layer = layer
-        inputs = (src, draft.reshape(self.residual, own.shape)) if self.residual else (src,)
+        builder, (layer, param, (src,), (own,)) = StepBuilder(), self.step
+        builder.layer = layer
+        inputs = (src, builder.reshape(self.residual, own.shape)) if self.residual else (src,)
         result = self.output if self.output.shape == own.shape else Tensor(own.shape, own.dtype)
         steps = [
-            *draft.steps,
+            *builder.steps,
             Step(layer, layers.fetch(param, own.dtype, self.gain), inputs, (result,)),
         ]
         return steps + [Step(layer, None, (result,), (self.output,))] * (result is not self.output)
@@ -100,38 +114,42 @@ class _Fused:
         values = other.value if other else op.value
         if values is None or any(size != 1 for size in np.shape(values)[:-1]):
             return None
-        spread = np.broadcast_to(np.ravel(values), self.output.shape[-1]).astype(float)
-        return spread if np.isfinite(spread).all() else None
+        per_channel = np.broadcast_to(np.ravel(values), self.output.shape[-1]).astype(float)
+        return per_channel if np.isfinite(per_channel).all() else None
 
 
 def fuse_convolutions(program: Program, layers: Layers) -> Program:
-    uses, made = program.uses(), program.producers()
+    uses, producers = program.uses(), program.producers()
     chained = {
         x for step in program.steps if _is_elementwise(step) for x in step.inputs if uses[x] == 1
     }
     items: list[Step | _Fused] = []
-    ending: dict[Tensor, _Fused] = {}  # in a tensor that only one step reads
+    fusable: dict[Tensor, _Fused] = {}  # by output, if that has a single consumer
 
     def extend(fused: _Fused, output: Tensor) -> None:
         fused.output = output
         if uses[output] == 1:
-            ending[output] = fused
+            fusable[output] = fused
 
     for step in program.steps:
         x, rest = step.inputs[0], list[Step | _Fused]([step])
         if step.param and step.operator.fuses and step.param.layout == "NHWC":
-            rest = [fused := _Fused(_with_border(step, made.get(x)), step.output)]
+            rest = [fused := _Fused(_with_fused_padding(step, producers.get(x)), step.output)]
             extend(fused, step.output)
-        elif step.param is None and x in ending and x.shape[-1:] == step.output.shape[-1:]:
-            extend(ending[x], step.output)
+        elif step.param is None and x in fusable and x.shape[-1:] == step.output.shape[-1:]:
+            extend(fusable[x], step.output)
             rest = []
         elif _is_elementwise(step):
-            for way in (way for way in leading_with(step) if way.inputs[0] in ending):
-                fused = ending[way.inputs[0]]
-                if (left := _absorb(fused, way, step.output not in chained)) is not way:
-                    items.remove(fused)  # it must now follow its residual
-                    rest = [fused, left] if left else [fused]
-                    extend(fused, left.inputs[0] if left else step.output)
+            for variant in (
+                variant for variant in operand_orders(step) if variant.inputs[0] in fusable
+            ):
+                fused = fusable[variant.inputs[0]]
+                if (
+                    remainder := _absorb(fused, variant, step.output not in chained)
+                ) is not variant:
+                    items.remove(fused)  # It moves here, to run after its residual's producer.
+                    rest = [fused, remainder] if remainder else [fused]
+                    extend(fused, remainder.inputs[0] if remainder else step.output)
                     break
         items += rest
     each = (item.steps(layers) if isinstance(item, _Fused) else [item] for item in items)
@@ -143,7 +161,7 @@ def _is_elementwise(step: Step) -> bool:
 
 
 def _absorb(fused: _Fused, step: Step, is_stored: bool) -> Step | None:
-    """Fuse as much of an elementwise step as can be, and return what is left."""
+    """Fuse as many ops of an elementwise step as possible, and return the rest, or None."""
     chain, others = list(step.param.chain), list(step.inputs[1:])
     while chain and fused.absorb(
         chain[0], others[0] if chain[0].takes_source else None, is_stored and len(chain) == 1
@@ -157,7 +175,7 @@ def _absorb(fused: _Fused, step: Step, is_stored: bool) -> Step | None:
     return step._replace(param=step.param._replace(chain=tuple(chain)), inputs=inputs)
 
 
-def _with_border(step: Step, before: Step | None) -> Step:
+def _with_fused_padding(step: Step, before: Step | None) -> Step:
     if not (
         before and isinstance(before.param, pad.Param) and Fusion.PADDING in step.operator.fuses
     ):

@@ -1,8 +1,8 @@
-"""Recognises activations that an exporter has spelled out in basic operators.
+"""This pass recognises activations that an exporter has decomposed into basic operators.
 
-Elementwise steps that depend on one tensor alone are expanded into a normal form: a polynomial
-whose variables are that tensor and calls of other functions. So the order of the factors and the
-place of a constant do not matter.
+Elementwise steps that depend on a single tensor, the root, are expanded into a normal form: a
+polynomial whose variables are the root and calls of other functions. So the order of the factors
+and the position of a constant do not matter. A "spelling" is one known decomposition.
 """
 
 import collections
@@ -14,12 +14,12 @@ from opkernels import elementwise
 from opkernels._core.chains import Chain
 from opkernels.net.program import Program, Step, Tensor
 
-MAX_ROOTS, MAX_TEXT = 10, 600  # These keep the work for each step bounded.
+MAX_ROOTS, MAX_REPR_LENGTH = 10, 600  # These keep the work for each step bounded.
 TOLERANCE = 1e-5  # Files round their constants, to as few as six digits.
 
 
 class Form(tuple[Any, ...]):
-    """A sum of terms, each of which is a pair of its sorted factors and its coefficient."""
+    """A form is a polynomial: a tuple of terms, each a pair of sorted factors and a coefficient."""
 
     @classmethod
     def of(cls, terms: Any) -> "Form":
@@ -71,7 +71,7 @@ SPELLINGS = {
 
 
 def recognise_activations(program: Program) -> Program:
-    forms: dict[Tensor, dict[Tensor, Form]] = {}  # A tensor is such a function of each root.
+    forms: dict[Tensor, dict[Tensor, Form]] = {}  # each tensor as a function of each root
 
     def in_terms_of(root: Tensor, x: Tensor) -> Form | None:
         if x.value is not None:
@@ -85,7 +85,7 @@ def recognise_activations(program: Program) -> Program:
         for root in (root for root in roots if root.shape == y.shape and root.value is None):
             operands = tuple(in_terms_of(root, x) for x in step.inputs)
             if None not in operands and (form := _expanded(step.param.chain, operands)):
-                if name := _name(form, tolerance):
+                if name := _activation_name(form, tolerance):
                     return Step(step.layer, elementwise.Param(name), (root,), step.outputs)
                 found[root] = form
         forms[y] = dict(list(found.items())[-MAX_ROOTS:])
@@ -102,13 +102,13 @@ def _expanded(chain: Chain, operands: tuple[Form, ...]) -> Form | None:
     form, rest = operands[0], iter(operands[1:])
     for op in chain:
         second = [next(rest)] if op.takes_source else [] if op.value is None else [op.value]
-        if len(repr(form := call(op.function, form, *second))) > MAX_TEXT:
+        if len(repr(form := call(op.function, form, *second))) > MAX_REPR_LENGTH:
             return None
     return form
 
 
 @functools.lru_cache(1024)
-def _name(form: Form, tolerance: float) -> str | None:
+def _activation_name(form: Form, tolerance: float) -> str | None:
     known = ((name, each) for name, spellings in SPELLINGS.items() for each in spellings)
     return next((name for name, each in known if _matches(form, each, tolerance)), None)
 

@@ -1,7 +1,7 @@
-"""Well-known networks, written in the `Builder`.
+"""This package defines well-known networks with the `Builder`.
 
-Each takes `weights`, a folder of .npy files, or else makes random ones from `seed`. The classifiers
-end in a softmax named "prob".
+Each function takes `weights`, a folder of .npy files, or else makes random weights from `seed`. The
+classifiers end in a softmax named "prob".
 
 >>> squeezenet_v1_1()
 <Graph squeezenet_v1_1: data (None, 3, 227, 227) -> prob; 66 nodes, 1,235,496 parameters>

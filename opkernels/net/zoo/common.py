@@ -1,4 +1,4 @@
-"""What the zoo's networks share."""
+"""This module holds the helpers that the zoo's networks share."""
 
 import os
 from collections.abc import Mapping
@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
-def centre_crop(size: int, **levels: Any) -> dict[str, Any]:
-    """Of a picture that is scaled to 256 pixels, as ImageNet's networks were tested."""
+def centre_crop(size: int, **settings: Any) -> dict[str, Any]:
+    """Return ImageNet's evaluation preprocessing: scale to 256 pixels, then crop the centre."""
     return {
         "size": (size, size),
         "fit": "crop",
         "crop_fraction": size / 256,
         "antialias": True,
-        **levels,
+        **settings,
     }
 
 

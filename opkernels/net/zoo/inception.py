@@ -1,10 +1,10 @@
-"""The first Inception network (Szegedy and others, 2014), as Caffe and as TensorFlow have it."""
+"""Build the first Inception network (Szegedy and others, 2014), in Caffe and TensorFlow forms."""
 
 from opkernels.net.builder import Builder, Layer
 from opkernels.net.graph import Graph
 from opkernels.net.zoo.common import Source, caffe_input, centre_crop
 
-# The channels of: 1×1; before 3×3, and 3×3; before 5×5, and 5×5; after the pooling
+# Each entry gives the channels of: 1×1, 3×3 reduce, 3×3, 5×5 reduce, 5×5, and pool projection.
 MODULES = {
     "3a": (64, 96, 128, 16, 32, 32),
     "3b": (128, 128, 192, 32, 96, 64),
@@ -20,7 +20,7 @@ MODULES_5H = MODULES | {"4a": (192, 96, 204, 16, 48, 64), "5a": (256, 160, 320, 
 
 
 def googlenet(weights: Source = None, *, seed: int = 0) -> Graph:
-    """BVLC's GoogLeNet, without the classifiers for training: 227×227, 1000 classes.
+    """Return BVLC's GoogLeNet without its auxiliary classifiers: 227×227 input, 1000 classes.
 
     >>> googlenet().parameters
     6998552
@@ -41,7 +41,7 @@ def googlenet(weights: Source = None, *, seed: int = 0) -> Graph:
 
 
 def inception5h(weights: Source = None, *, seed: int = 0) -> Graph:
-    """TensorFlow's inception5h, up to its last classifier: 224×224, 1008 classes.
+    """Return TensorFlow's inception5h up to its last classifier: 224×224 input, 1008 classes.
 
     >>> inception5h().parameters
     7066380
@@ -76,7 +76,7 @@ def inception5h(weights: Source = None, *, seed: int = 0) -> Graph:
 
 
 def _module(x: Layer, names: list[str], channels: tuple[int, ...]) -> Layer:
-    """`names` are those of the six convolutions, of the pooling and of the result."""
+    """Add an Inception module. `names` names the six convolutions, the pooling and the result."""
 
     def conv(x: Layer, i: int, size: int = 1) -> Layer:
         return x.conv(names[i], channels[i], size, padding=size // 2).relu()

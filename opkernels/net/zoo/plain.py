@@ -1,4 +1,4 @@
-"""AlexNet, VGG16 and SqueezeNet, with the names of their Caffe definitions."""
+"""Build AlexNet, VGG16 and SqueezeNet, with the layer names of their Caffe definitions."""
 
 from opkernels.net.builder import Builder, Layer
 from opkernels.net.graph import Graph
@@ -6,7 +6,7 @@ from opkernels.net.zoo.common import Source, caffe_input
 
 
 def alexnet(weights: Source = None, *, seed: int = 0) -> Graph:
-    """Krizhevsky, Sutskever and Hinton (2012), as BVLC has it: 227×227, 1000 classes.
+    """Return BVLC's AlexNet (Krizhevsky, Sutskever and Hinton, 2012): 227×227, 1000 classes.
 
     >>> alexnet().parameters
     60965224
@@ -25,10 +25,10 @@ def alexnet(weights: Source = None, *, seed: int = 0) -> Graph:
 
 
 def vgg16(weights: Source = None, *, seed: int = 0) -> Graph:
-    """Simonyan and Zisserman (2014), configuration D: 224×224, 1000 classes.
+    """Return VGG16 (Simonyan and Zisserman, 2014, configuration D): 224×224, 1000 classes.
 
-    The files are conv1_1_w.npy, conv1_1_b.npy, … fc8_b.npy, in Caffe's shapes. Such weights take
-    BGR less its mean, which the graph's `preprocessing` does.
+    The files are conv1_1_w.npy, conv1_1_b.npy, … fc8_b.npy, in Caffe's shapes. Such weights expect
+    BGR input with the mean subtracted, which the graph's `preprocessing` provides.
 
     >>> vgg16().parameters
     138357544
@@ -50,7 +50,7 @@ def _classifier(x: Layer) -> Layer:
 
 
 def squeezenet_v1_1(weights: Source = None, *, seed: int = 0) -> Graph:
-    """Iandola and others (2016), version 1.1: 227×227, 1000 classes.
+    """Return SqueezeNet 1.1 (Iandola and others, 2016): 227×227 input, 1000 classes.
 
     >>> squeezenet_v1_1().parameters
     1235496

@@ -1,15 +1,17 @@
-"""ResNet-50 (He, Zhang, Ren and Sun, 2015), and its form with the activations first (2016)."""
+"""Build ResNet-50 (He, Zhang, Ren and Sun, 2015) and its pre-activation form (2016)."""
 
 from opkernels.net.builder import Builder, Layer
 from opkernels.net.graph import Graph
 from opkernels.net.weights import BRANCH_GAIN
 from opkernels.net.zoo.common import Source, caffe_input, centre_crop
 
-STAGES = [(64, 3), (128, 4), (256, 6), (512, 3)]  # the channels inside a block, and the blocks
+STAGES = [(64, 3), (128, 4), (256, 6), (512, 3)]  # (bottleneck channels, number of blocks)
 
 
 def resnet50(weights: Source = None, *, seed: int = 0) -> Graph:
-    """The authors' Caffe definition, strided in a block's first layer: 224×224, 1000 classes.
+    """Return ResNet-50 as in the authors' Caffe definition: 224×224 input, 1000 classes.
+
+    A block that downsamples has the stride in its first convolution.
 
     >>> resnet50().parameters
     25610216
@@ -38,7 +40,9 @@ def resnet50(weights: Source = None, *, seed: int = 0) -> Graph:
 
 
 def resnet_v2_50(weights: Source = None, *, seed: int = 0) -> Graph:
-    """TF-Slim's, which strides in a stage's last block: NHWC input of 224×224, 1001 classes.
+    """Return TF-Slim's pre-activation ResNet-50: NHWC input of 224×224, 1001 classes.
+
+    A stage downsamples in its last block.
 
     >>> resnet_v2_50().parameters
     25615849
@@ -58,5 +62,5 @@ def resnet_v2_50(weights: Source = None, *, seed: int = 0) -> Graph:
             y = y.conv(f"{name}/conv2", width, 3, stride=stride, padding=1, bias=False)
             x = y.batch_norm(gain=BRANCH_GAIN).relu().conv(f"{name}/conv3", 4 * width).add(x, name)
     x = x.batch_norm("postnorm").relu().global_average_pool("pool5").conv("logits", 1001)
-    levels = centre_crop(224, scale=2 / 255, mean=1, layout="NHWC")
-    return builder.graph(x.flatten().softmax("prob"), preprocessing=levels)
+    preprocessing = centre_crop(224, scale=2 / 255, mean=1, layout="NHWC")
+    return builder.graph(x.flatten().softmax("prob"), preprocessing=preprocessing)

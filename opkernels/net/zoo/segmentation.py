@@ -1,4 +1,4 @@
-"""ENet (Paszke, Chaurasia, Kim and Culurciello, 2016), as the authors' Torch code has it."""
+"""Build ENet (Paszke, Chaurasia, Kim and Culurciello, 2016), following the authors' Torch code."""
 
 from opkernels.net.builder import Builder, Layer
 from opkernels.net.graph import Graph
@@ -6,11 +6,11 @@ from opkernels.net.weights import BRANCH_GAIN
 from opkernels.net.zoo.common import Source
 
 CLASSES, EPSILON = 20, 1e-3
-DILATIONS = (1, 2, None, 4, 1, 8, None, 16)  # None is a 1×5 and a 5×1
+DILATIONS = (1, 2, None, 4, 1, 8, None, 16)  # None means a 1×5 and then a 5×1 convolution.
 
 
 def enet(weights: Source = None, *, seed: int = 0) -> Graph:
-    """512 wide and 256 high. Its output, "fullconv", scores 20 classes at each pixel.
+    """Return ENet for input 512 wide and 256 high. "fullconv" scores 20 classes at each pixel.
 
     >>> enet().parameters
     372728

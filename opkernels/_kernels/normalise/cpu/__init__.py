@@ -1,4 +1,4 @@
-"""Softmax and LRN on the CPU."""
+"""This package runs softmax and LRN on the CPU."""
 
 from opkernels._kernels.normalise.cpu import launcher
 

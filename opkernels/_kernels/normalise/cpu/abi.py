@@ -1,4 +1,4 @@
-"""The arguments that cpu.py hands to cpu_kernel.py."""
+"""This module defines the arguments that launcher.py passes to kernel.py."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ LANES = 16
 
 
 class Buffers(NamedTuple):
-    src: Floats  # or float16
+    src: Floats  # The kernel casts `src` and `dst` to their real dtype.
     dst: Floats
     workspace: Floats
 
@@ -19,9 +19,9 @@ class Arguments(NamedTuple):
     inner: int
     before: int
     after: int
-    numbers: Floats  # the bias, the gain and the power
-    logarithm: int
-    gathered: int
+    lrn_constants: Floats  # the bias, the gain and the power
+    logarithm: int  # whether the mode is log-softmax
+    gathered: int  # whether short contiguous lines are gathered, one per lane
     strips: int
-    block: int  # strips in a task
+    block: int  # strips per task
     share: int  # floats of workspace for each thread

@@ -1,11 +1,11 @@
-"""Softmax and LRN on the CPU.
+"""These CPU kernels compute softmax and LRN.
 
-Tiling: a strip is one contiguous line, with the lanes along it; or else a vector's worth of
-neighbouring lines, with a lane for each, which are gathered if they are contiguous but short. Its
-exponentials or squares wait in the workspace.
+Tiling: the unit of work is a strip. A strip is either one contiguous line, vectorised along its
+length, or LANES neighbouring lines with one SIMD lane each. Short contiguous lines take the second
+form, through gathers. The workspace holds a strip's exponentials or squares between passes.
 
-Contract: arguments as in abi.py. Reads only `src`, writes all of `dst`, and needs nothing from
-the workspace's earlier contents.
+Contract: abi.py defines the arguments. The kernels read only `src`, write all of `dst`, and do not
+depend on the workspace's earlier contents.
 """
 
 from collections.abc import Callable
@@ -33,52 +33,56 @@ from opkernels._backends.cpu.simd import (
 from opkernels._core.dtypes import DType
 from opkernels._kernels.normalise.cpu.abi import LANES, Arguments, Buffers
 
-RUN = 64  # vectors in a running sum, which keeps its error small
+SUM_CHUNK = 64  # Summing in chunks of this many vectors keeps the rounding error small.
 
 
 class Strip(NamedTuple):
-    """Vector i starts at `start + i * step`, and has `lanes - i * fewer` of them or more."""
+    """Vector i of a strip starts at `start + i * step`.
+
+    Its first `lanes - i * lane_decrement` lanes are valid, or all of them if that exceeds LANES.
+    """
 
     start: int
     vectors: int
     step: int
     lanes: int
-    fewer: int
-    apart: int  # from lane to lane
+    lane_decrement: int  # LANES if the strip is vectorised along one line, and otherwise 0
+    lane_stride: int  # in elements
 
 
 def softmax(isa: str, dtype: DType) -> Callable[..., None]:
     read, write = _accessors(isa, dtype)
 
     @inline
-    def convert(io: Buffers, a: Arguments, strip: Strip, kept: Floats) -> None:
+    def convert(io: Buffers, a: Arguments, strip: Strip, scratch: Floats) -> None:
         lowest = np.float32(-np.inf)
         for i in range(strip.vectors):
-            store(kept + i * LANES, read(io, strip, i))
-        most = splat(lowest, LANES)
-        if strip.fewer:
-            store(kept + a.size, most)
+            store(scratch + i * LANES, read(io, strip, i))
+        line_max = splat(lowest, LANES)
+        if strip.lane_decrement:
+            store(scratch + a.size, line_max)
         for i in range(strip.vectors):
-            most = f.maximum(most, load(kept + i * LANES, LANES))
-        if strip.fewer:
-            most = f.lane_maximum(most)
-        # The maxima are counted apart, so that a logarithm close to 0 keeps its digits.
-        zeros, ones = f.like(most, 0), f.like(most, 1)
-        rest, maxima = zeros, zeros
-        for first in range(0, strip.vectors, RUN):
-            run = zeros
-            for i in range(first, min(first + RUN, strip.vectors)):
-                shifted = load(kept + i * LANES, LANES) - most
-                power, greatest = f.exp(shifted), f.if_less(shifted, zeros, zeros, ones)
-                store(kept + i * LANES, shifted if a.logarithm else power)
-                run, maxima = run + (power - greatest), maxima + greatest
-            rest = rest + run
-        if strip.fewer:
-            rest, maxima = splat(lane_sum(rest), LANES), splat(lane_sum(maxima), LANES)
-        rest = rest + (maxima - 1)
+            line_max = f.maximum(line_max, load(scratch + i * LANES, LANES))
+        if strip.lane_decrement:
+            line_max = f.lane_maximum(line_max)
+        # Elements equal to the maximum are counted separately, so that log1p keeps full precision
+        # when the log-softmax is close to 0.
+        zeros, ones = f.like(line_max, 0), f.like(line_max, 1)
+        rest, max_count = zeros, zeros
+        for first in range(0, strip.vectors, SUM_CHUNK):
+            chunk_sum = zeros
+            for i in range(first, min(first + SUM_CHUNK, strip.vectors)):
+                shifted = load(scratch + i * LANES, LANES) - line_max
+                power, is_max = f.exp(shifted), f.if_less(shifted, zeros, zeros, ones)
+                store(scratch + i * LANES, shifted if a.logarithm else power)
+                chunk_sum, max_count = chunk_sum + (power - is_max), max_count + is_max
+            rest = rest + chunk_sum
+        if strip.lane_decrement:
+            rest, max_count = splat(lane_sum(rest), LANES), splat(lane_sum(max_count), LANES)
+        rest = rest + (max_count - 1)
         total = f.log1p(rest) if a.logarithm else f.divide(ones, rest + 1)
         for i in range(strip.vectors):
-            value = load(kept + i * LANES, LANES)
+            value = load(scratch + i * LANES, LANES)
             write(io, strip, i, value - total if a.logarithm else value * total)
 
     return _in_strips(convert)
@@ -88,33 +92,33 @@ def lrn(isa: str, dtype: DType) -> Callable[..., None]:
     read, write = _accessors(isa, dtype)
 
     @inline
-    def convert(io: Buffers, a: Arguments, strip: Strip, kept: Floats) -> None:
-        pitch, zeros = 1 if strip.fewer else LANES, splat(ZERO, LANES)
-        squares = kept + a.before * pitch
+    def convert(io: Buffers, a: Arguments, strip: Strip, scratch: Floats) -> None:
+        pitch, zeros = 1 if strip.lane_decrement else LANES, splat(ZERO, LANES)
+        squares = scratch + a.before * pitch
         for i in range(0, a.before * pitch, LANES):
-            store(kept + i, zeros)
+            store(scratch + i, zeros)
         for i in range(strip.vectors):
             x = read(io, strip, i)
             store(squares + i * LANES, x * x)
         for i in range(0, a.after * pitch, LANES):
             store(squares + (strip.vectors * LANES + i), zeros)
-        # In passes of their own, so that the processor overlaps the long chains of many vectors.
-        gain, bias = splat(a.numbers[1], LANES), splat(a.numbers[0], LANES)
+        # Separate passes let the processor overlap the long dependency chains of many vectors.
+        gain, bias = splat(a.lrn_constants[1], LANES), splat(a.lrn_constants[0], LANES)
         for i in range(strip.vectors):
             total = zeros
             for j in range(a.before + a.after + 1):
-                total = total + load(kept + (i * LANES + j * pitch), LANES)
-            store(kept + i * LANES, fma(total, gain, bias))
+                total = total + load(scratch + (i * LANES + j * pitch), LANES)
+            store(scratch + i * LANES, fma(total, gain, bias))
         for i in range(strip.vectors):
-            write(io, strip, i, read(io, strip, i) * _power(load(kept + i * LANES, LANES), a))
+            write(io, strip, i, read(io, strip, i) * _power(load(scratch + i * LANES, LANES), a))
 
     return _in_strips(convert)
 
 
 @inline
 def _power(base: Vector, a: Arguments) -> Vector:
-    """Roots serve the two powers that published networks use."""
-    power = a.numbers[2]
+    """Return `base` to the LRN's power. The usual -0.5 and -0.75 need only square roots."""
+    power = a.lrn_constants[2]
     if power == -0.75 or power == -0.5:
         root = f.sqrt(base)
         return f.divide(f.like(base, 1), root if power == -0.5 else root * f.sqrt(root))
@@ -122,22 +126,22 @@ def _power(base: Vector, a: Arguments) -> Vector:
 
 
 def _accessors(isa: str, dtype: DType) -> tuple[Any, Any]:
-    carrier, widen, narrow = dtype.storage, widening(isa, dtype), narrowing(isa, dtype)
+    storage, widen, narrow = dtype.storage, widening(isa, dtype), narrowing(isa, dtype)
 
     @inline
     def read(io: Buffers, s: Strip, i: int) -> Vector:
-        first = pointer_to(carrier, io.src) + (s.start + i * s.step)
-        if s.apart > 1:
-            return widen(load_every(first, s.apart, LANES, s.lanes))
-        return widen(load_part(first, LANES, s.lanes - i * s.fewer))
+        first = pointer_to(storage, io.src) + (s.start + i * s.step)
+        if s.lane_stride > 1:
+            return widen(load_every(first, s.lane_stride, LANES, s.lanes))
+        return widen(load_part(first, LANES, s.lanes - i * s.lane_decrement))
 
     @inline
     def write(io: Buffers, s: Strip, i: int, values: Vector) -> None:
-        first = pointer_to(carrier, io.dst) + (s.start + i * s.step)
-        if s.apart > 1:
-            store_every(first, s.apart, narrow(values), s.lanes)
+        first = pointer_to(storage, io.dst) + (s.start + i * s.step)
+        if s.lane_stride > 1:
+            store_every(first, s.lane_stride, narrow(values), s.lanes)
         else:
-            store_part(first, narrow(values), s.lanes - i * s.fewer)
+            store_part(first, narrow(values), s.lanes - i * s.lane_decrement)
 
     return read, write
 

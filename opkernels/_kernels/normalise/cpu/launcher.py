@@ -1,4 +1,4 @@
-"""Softmax and LRN on the CPU: the arguments of the kernels in cpu_kernel.py."""
+"""Launch the CPU kernels for softmax and LRN, which are in kernel.py."""
 
 from typing import Any
 
@@ -10,8 +10,9 @@ from opkernels._core.kernel import Launch
 from opkernels._kernels.normalise.cpu.abi import LANES, Arguments
 from opkernels._kernels.normalise.problem import Normalise, Problem
 
-TASK = 256  # vectors
-SHORT = 24  # the longest contiguous line that is better gathered than left to fill a vector in part
+VECTORS_PER_TASK = 256
+# Up to this length, gathering contiguous lines is faster than running with partly filled vectors.
+MAX_GATHERED_LENGTH = 24
 
 
 class Strips(Normalise):
@@ -19,13 +20,20 @@ class Strips(Normalise):
 
     def prepare(self, problem: Problem, param: Any, device: Cpu) -> Launch:
         p, (isa, threads, _), (outer, size, inner) = problem, device.traits, problem.box
-        gathered = inner == 1 and size <= min(SHORT, outer)
+        gathered = inner == 1 and size <= min(MAX_GATHERED_LENGTH, outer)
         pitch = 1 if inner == 1 and not gathered else LANES
         strips = ceil_div(outer, LANES) if gathered else outer * ceil_div(inner, LANES)
-        block = ceil_div(TASK, ceil_div(size * pitch, LANES))
+        block = ceil_div(VECTORS_PER_TASK, ceil_div(size * pitch, LANES))
         share = round_up((size + sum(p.reach)) * pitch + 2 * LANES, 2 * LANES)
         arguments = Arguments(
-            *p.box, *p.reach, p.numbers(), p.mode == "log_softmax", gathered, strips, block, share
+            *p.box,
+            *p.reach,
+            p.lrn_constants(),
+            p.mode == "log_softmax",
+            gathered,
+            strips,
+            block,
+            share,
         )
         factory = f"opkernels._kernels.normalise.cpu.kernel:{p.mode.removeprefix('log_')}"
         kernel = compiler.function(factory, isa, p.operand.dtype)

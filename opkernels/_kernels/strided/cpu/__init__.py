@@ -1,4 +1,4 @@
-"""Strided copies and elementwise chains on the CPU."""
+"""This package runs strided copies and elementwise chains on the CPU."""
 
 from opkernels._kernels.strided.cpu import launcher
 

@@ -1,4 +1,4 @@
-"""The arguments that cpu.py hands to cpu_kernel.py."""
+"""This module defines the arguments that launcher.py passes to kernel.py."""
 
 from typing import NamedTuple
 
@@ -6,31 +6,32 @@ from opkernels._backends.cpu.abi import Floats, Longs
 from opkernels._kernels.strided.copies import MAX_SOURCES
 
 LANES, SQUARE = 16, 8
-TILE = 1024  # floats, at most
+TILE = 1024  # maximum floats per tile
 TILE_PITCH = TILE + 2 * LANES
-# A thread's workspace, in words: where each walk starts, and then a tile for each source
-WALK_WORDS = 16
-SHARE = WALK_WORDS + MAX_SOURCES * TILE_PITCH // 2
+# A thread's workspace holds each view's start offset and then one tile per source. These two sizes
+# are in 64-bit words.
+OFFSET_WORDS = 16
+WORDS_PER_THREAD = OFFSET_WORDS + MAX_SOURCES * TILE_PITCH // 2
 
 
 class Arguments(NamedTuple):
-    # The box is `sheets` of rows by columns, and a task takes a block of each of the three.
-    sheets: int
+    # The copy is a batch of matrices. A task takes a block of matrices, rows and columns.
+    matrices: int
     rows: int
     columns: int
-    block_sheets: int
+    block_matrices: int
     block_rows: int
     block_columns: int
-    axes: int  # that the sheets are counted along
-    sizes: Longs
+    axes: int  # number of outer axes, which index the matrices
+    sizes: Longs  # of the outer axes
 
     views: int
-    starts: Longs  # one of each of these for each walk
+    starts: Longs  # This field and the next two have one entry per view.
     row_steps: Longs
     column_steps: Longs
     steps: Longs  # (axes, views)
 
     ops: int  # See `Copy.encoded_chain`.
     functions: Longs
-    taken: Longs
-    values: Floats  # a vector of each
+    operand_views: Longs
+    values: Floats  # each op's scalar operand, broadcast to a whole vector

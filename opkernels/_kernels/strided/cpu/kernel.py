@@ -1,10 +1,10 @@
-"""Strided moves on the CPU.
+"""These CPU kernels run strided copies.
 
-Tiling: `chained` copies a tile of each source into L1, and makes a pass over it for each op, so
-one build serves every chain. `transposed` copies squares of rows by columns.
+Tiling: `chained` stages a tile of each source in L1 as float32, and makes one pass over the tile
+per op, so one build serves every chain. `transposed` transposes square blocks in registers.
 
-Contract: arguments as in abi.py. The buffers are the workspace and then the array of each walk.
-Reads and writes only the move's elements.
+Contract: abi.py defines the arguments. The buffers are the workspace and then each view's array.
+The kernels read and write only the copy's elements.
 """
 
 from collections.abc import Callable
@@ -29,11 +29,11 @@ from opkernels._backends.cpu.simd import (
 from opkernels._core.dtypes import DType
 from opkernels._kernels.strided.cpu.abi import (
     LANES,
-    SHARE,
+    OFFSET_WORDS,
     SQUARE,
     TILE,
     TILE_PITCH,
-    WALK_WORDS,
+    WORDS_PER_THREAD,
     Arguments,
 )
 
@@ -41,16 +41,16 @@ _apply = interpreter(LANES)
 
 
 def chained(isa: str, src_dtype: DType, dst_dtype: DType) -> Callable[..., None]:
-    carrier, widen = src_dtype.storage, widening(isa, src_dtype)
-    dst_carrier, narrow = dst_dtype.storage, narrowing(isa, dst_dtype)
+    storage, widen = src_dtype.storage, widening(isa, src_dtype)
+    dst_storage, narrow = dst_dtype.storage, narrowing(isa, dst_dtype)
 
     @outline
     def stage(
-        tile: Floats, address: int, at: int, down: int, step: int, height: int, width: int
+        tile: Floats, address: int, at: int, row_step: int, step: int, height: int, width: int
     ) -> None:
-        """Each row's last vector overhangs into the next row."""
+        """Load a tile as float32. A row's last vector may overrun into the next row."""
         for y in range(height):
-            first, row = pointer_to(carrier, address) + (at + y * down), tile + y * width
+            first, row = pointer_to(storage, address) + (at + y * row_step), tile + y * width
             if step == 1:
                 for x in range(0, width, LANES):
                     store(row + x, widen(load_part(first + x, LANES, width - x)))
@@ -63,32 +63,34 @@ def chained(isa: str, src_dtype: DType, dst_dtype: DType) -> Callable[..., None]
 
     @inline
     def block(arrays: Longs, a: Arguments, at: Longs, height: int, width: int) -> None:
-        tiles, top = pointer_to(np.float32, at + WALK_WORDS), 0
+        tiles, top = pointer_to(np.float32, at + OFFSET_WORDS), 0
         while top < height:
             lines = min(TILE // width, height - top)
-            for walk in range(1, a.views):
-                down = a.row_steps[walk]
-                if walk == 1 or down or top == 0:  # the others still hold what they would get
-                    tile, first = tiles + (walk - 1) * TILE_PITCH, at[walk] + top * down
-                    stage(tile, arrays[walk], first, down, a.column_steps[walk], lines, width)
+            for view in range(1, a.views):
+                row_step = a.row_steps[view]
+                # An operand that is broadcast over rows is staged only once. The first source's
+                # tile is overwritten by the ops, so it is always staged again.
+                if view == 1 or row_step or top == 0:
+                    tile, first = tiles + (view - 1) * TILE_PITCH, at[view] + top * row_step
+                    stage(tile, arrays[view], first, row_step, a.column_steps[view], lines, width)
             for i in range(a.ops):
-                if a.taken[i]:
+                if a.operand_views[i]:
                     _apply_op(
                         a.functions[i],
                         tiles,
-                        tiles + (a.taken[i] - 1) * TILE_PITCH,
+                        tiles + (a.operand_views[i] - 1) * TILE_PITCH,
                         1,
                         lines * width,
                     )
                 else:
                     _apply_op(a.functions[i], tiles, a.values + i * LANES, 0, lines * width)
-            down = a.row_steps[0]
-            dst = pointer_to(dst_carrier, arrays[0]) + (at[0] + top * down)
-            runs, length = (1, lines * width) if down == width else (lines, width)
+            row_step = a.row_steps[0]
+            dst = pointer_to(dst_storage, arrays[0]) + (at[0] + top * row_step)
+            runs, length = (1, lines * width) if row_step == width else (lines, width)
             for y in range(runs):
                 for x in range(0, length, LANES):
                     values = load(tiles + (y * width + x), LANES)
-                    store_part(dst + (y * down + x), narrow(values), length - x)
+                    store_part(dst + (y * row_step + x), narrow(values), length - x)
             top += lines
 
     return _in_blocks(block)
@@ -96,13 +98,13 @@ def chained(isa: str, src_dtype: DType, dst_dtype: DType) -> Callable[..., None]
 
 @outline
 def _apply_op(function: int, tile: Floats, second: Floats, step: int, size: int) -> None:
-    """Work in place. `step` is 0 if the second operand is one vector, and 1 if it is a tile."""
+    """Apply one op to a tile in place. `step` is 1 if `second` is a tile, or 0 for a vector."""
     _apply(function, tile, second, step, (size + LANES - 1) // LANES)
 
 
 def transposed(isa: str, src_dtype: DType, dst_dtype: DType) -> Callable[..., None]:
-    carrier, widen = src_dtype.storage, widening(isa, src_dtype)
-    dst_carrier, narrow = dst_dtype.storage, narrowing(isa, dst_dtype)
+    storage, widen = src_dtype.storage, widening(isa, src_dtype)
+    dst_storage, narrow = dst_dtype.storage, narrowing(isa, dst_dtype)
 
     @rowwise
     def read(i: int, first: Any, step: int, columns: int, count: int) -> Vector:
@@ -110,46 +112,56 @@ def transposed(isa: str, src_dtype: DType, dst_dtype: DType) -> Callable[..., No
 
     @rowwise
     def write(
-        line: Vector, i: int, first: Any, step: int, lines: int, count: int, room: int
+        line: Vector, i: int, first: Any, step: int, lines: int, count: int, writable: int
     ) -> None:
         if i < lines:
-            store_part(first + i * step, narrow(line), max(count, room - i * step))
+            store_part(first + i * step, narrow(line), max(count, writable - i * step))
 
     @inline
     def block(arrays: Longs, a: Arguments, at: Longs, height: int, width: int) -> None:
         src, dst = (
-            pointer_to(carrier, arrays[1]) + at[1],
-            pointer_to(dst_carrier, arrays[0]) + at[0],
+            pointer_to(storage, arrays[1]) + at[1],
+            pointer_to(dst_storage, arrays[0]) + at[0],
         )
-        across, down = a.column_steps[1], a.row_steps[0]
+        column_step, row_step = a.column_steps[1], a.row_steps[0]
         for y in range(0, height, SQUARE):
-            # Partial stores are slow, so short rows overhang into those that are written next.
-            room = (height - y) * width if width == down and width < SQUARE else 0
+            # Partial stores are slow, so a short row overruns into rows that are written later.
+            writable = (height - y) * width if width == row_step and width < SQUARE else 0
             for x in range(0, width, SQUARE):
-                square = read(rows(SQUARE), src + (x * across + y), across, width - x, height - y)
-                first = dst + (y * down + x)
-                write(transpose(square), rows(SQUARE), first, down, height - y, width - x, room)
+                square = read(
+                    rows(SQUARE), src + (x * column_step + y), column_step, width - x, height - y
+                )
+                first = dst + (y * row_step + x)
+                write(
+                    transpose(square),
+                    rows(SQUARE),
+                    first,
+                    row_step,
+                    height - y,
+                    width - x,
+                    writable,
+                )
 
     return _in_blocks(block)
 
 
 def _in_blocks(block: Any) -> Callable[..., None]:
-    """`block` gets where each walk starts."""
+    """Return a task function that calls `block` for each matrix, with each view's offset."""
 
     def run_task(buffers: Longs, a: Arguments, task: int, thread: int) -> None:
-        at = pointer_to(np.int64, buffers[0]) + thread * SHARE
+        at = pointer_to(np.int64, buffers[0]) + thread * WORDS_PER_THREAD
         task, left = divmod(task, (a.columns + a.block_columns - 1) // a.block_columns)
         first, top = divmod(task, (a.rows + a.block_rows - 1) // a.block_rows)
-        first, top, left = first * a.block_sheets, top * a.block_rows, left * a.block_columns
+        first, top, left = first * a.block_matrices, top * a.block_rows, left * a.block_columns
         height, width = min(a.block_rows, a.rows - top), min(a.block_columns, a.columns - left)
-        for sheet in range(first, min(first + a.block_sheets, a.sheets)):
-            for walk in range(a.views):
-                at[walk] = a.starts[walk] + top * a.row_steps[walk] + left * a.column_steps[walk]
-            rest = sheet
+        for matrix in range(first, min(first + a.block_matrices, a.matrices)):
+            for view in range(a.views):
+                at[view] = a.starts[view] + top * a.row_steps[view] + left * a.column_steps[view]
+            rest = matrix
             for axis in range(a.axes - 1, -1, -1):
                 rest, index = divmod(rest, a.sizes[axis])
-                for walk in range(a.views):
-                    at[walk] += index * a.steps[axis * a.views + walk]
+                for view in range(a.views):
+                    at[view] += index * a.steps[axis * a.views + view]
             block(buffers + 1, a, at, height, width)
 
     return run_task

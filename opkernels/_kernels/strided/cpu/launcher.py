@@ -1,4 +1,4 @@
-"""Strided moves on the CPU: the arguments of the kernels in cpu_kernel.py."""
+"""Launch the strided CPU kernels in kernel.py."""
 
 import math
 from collections.abc import Callable
@@ -14,63 +14,71 @@ from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch, in_turn, unpacked
 from opkernels._core.tensor import Array
 from opkernels._kernels.strided.copies import Copy, Problem, Strided
-from opkernels._kernels.strided.cpu.abi import LANES, SHARE, SQUARE, TILE, Arguments
+from opkernels._kernels.strided.cpu.abi import LANES, SQUARE, TILE, WORDS_PER_THREAD, Arguments
 
-TASK = 8192  # elements
-CROSSING_COLUMNS = 256  # so that the lines of a transposition are still cached for their next use
+ELEMENTS_PER_TASK = 8192
+# A transposition's blocks are narrow, so that source cache lines stay cached until their next use.
+TRANSPOSE_BLOCK_COLUMNS = 256
 
 
 class Vectors(Strided):
     device, name, tile = "cpu", "strided_vectors", (SQUARE, LANES)
 
     def prepare(self, problem: Problem, param: Any, device: Cpu) -> Launch:
-        moves = [
-            (move.views, _parallel(problem, move, device.traits)) for move in problem.launches()
+        copies = [
+            (copy.views, _parallel(problem, copy, device.traits)) for copy in problem.launches()
         ]
 
         def bind(src: Array, dst: Array, workspace: Array) -> Callable[[], None]:
             sources, results = unpacked(src), unpacked(dst)
             return in_turn(*(
                 parallel.bind(workspace, results[target.array], *(sources[v.array] for v in views))
-                for (target, *views), parallel in moves
+                for (target, *views), parallel in copies
             ))  # fmt: skip
 
-        return Launch(bind, workspace=8 * SHARE * max(p.threads for _, p in moves))
+        return Launch(bind, workspace=8 * WORDS_PER_THREAD * max(p.threads for _, p in copies))
 
 
-def _parallel(p: Problem, move: Copy, traits: Traits) -> Parallel:
-    crossing, last = move.crossing, len(move.sizes) - 1
+def _parallel(p: Problem, copy: Copy, traits: Traits) -> Parallel:
+    transposed_axis, last = copy.transposed_axis, len(copy.sizes) - 1
     if last == 0:
-        move, last = move.with_axis(1).along((1, 0)), 1
-    down = _row_axis(move) if crossing is None else crossing
-    move = move.along([*(axis for axis in range(last) if axis != down), down, last])
-    *sizes, rows, columns = move.sizes
-    block_columns = min(columns, TILE if crossing is None else CROSSING_COLUMNS)
-    block_rows = min(rows, round_up(TASK // block_columns, 1 if crossing is None else 2 * SQUARE))
+        copy, last = copy.with_axis(1).along((1, 0)), 1
+    row_axis = _row_axis(copy) if transposed_axis is None else transposed_axis
+    copy = copy.along([*(axis for axis in range(last) if axis != row_axis), row_axis, last])
+    *sizes, rows, columns = copy.sizes
+    block_columns = min(columns, TILE if transposed_axis is None else TRANSPOSE_BLOCK_COLUMNS)
+    block_rows = min(
+        rows,
+        round_up(ELEMENTS_PER_TASK // block_columns, 1 if transposed_axis is None else 2 * SQUARE),
+    )
     box, block = (
         (math.prod(sizes), rows, columns),
-        (ceil_div(TASK, block_rows * block_columns), block_rows, block_columns),
+        (ceil_div(ELEMENTS_PER_TASK, block_rows * block_columns), block_rows, block_columns),
     )
-    steps = np.array([walk.steps for walk in move.views], np.int64).T.copy()
-    functions, taken, values = move.encoded_chain()
+    steps = np.array([view.steps for view in copy.views], np.int64).T.copy()
+    functions, operand_views, values = copy.encoded_chain()
     with np.errstate(over="ignore"):
         arguments = Arguments(
             *box, *block, len(sizes), np.array(sizes, np.int64),
-            len(move.views), np.array([walk.start for walk in move.views], np.int64),
+            len(copy.views), np.array([view.start for view in copy.views], np.int64),
             steps[-2], steps[-1], steps,
-            len(functions), np.array(functions, np.int64), np.array(taken, np.int64),
+            len(functions), np.array(functions, np.int64), np.array(operand_views, np.int64),
             np.array(values, np.float32).repeat(LANES),
         )  # fmt: skip
-    factory = "chained" if crossing is None else "transposed"
+    factory = "chained" if transposed_axis is None else "transposed"
     kernel = compiler.function(
         f"opkernels._kernels.strided.cpu.kernel:{factory}", traits.isa, *p.copied_dtypes
     )
     return Parallel(kernel, arguments, math.prod(map(ceil_div, box, block)), traits.threads)
 
 
-def _row_axis(move: Copy) -> int:
-    """The last but one, unless it is so short that finding each sheet would take the time."""
-    *sizes, columns = move.sizes
+def _row_axis(copy: Copy) -> int:
+    """Return the axis to use as rows.
+
+    This is the second-last axis, unless the matrices would be so small that computing their offsets
+    would dominate. In that case it is the longest axis before the columns.
+    """
+    *sizes, columns = copy.sizes
     return len(sizes) - 1 if sizes[-1] * columns >= 8 * LANES else int(np.argmax(sizes))
 
 

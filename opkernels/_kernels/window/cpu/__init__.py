@@ -1,4 +1,4 @@
-"""Windowed reductions on the CPU."""
+"""This package runs windowed reductions on the CPU."""
 
 from opkernels._kernels.window.cpu import launcher
 

@@ -1,4 +1,4 @@
-"""The arguments that cpu.py hands to cpu_kernel.py."""
+"""This module defines the arguments that launcher.py passes to kernel.py."""
 
 from typing import NamedTuple
 
@@ -9,15 +9,15 @@ LANES = 16
 
 
 class Buffers(NamedTuple):
-    dst: Floats  # or another dtype
+    dst: Floats  # The kernel casts `dst` and `src` to their real dtypes.
     src: Floats
     indices: Longs
 
 
 class Taps(NamedTuple):
-    """A table, one field at a time."""
+    """This is a `Table` as a struct of arrays."""
 
-    counts: Longs
+    counts: Longs  # taps present for each output
     offsets: Longs
     weights: Floats
     numbers: Longs
@@ -30,6 +30,6 @@ class Arguments(NamedTuple):
     bias: Floats
     slopes: Floats
     fill: Floats
-    lanes: Longs  # `area` times the number of each
-    block_rows: int  # of a task, counted through the images
+    lane_offsets: Longs  # each SIMD lane's number times `area`
+    block_rows: int  # output rows per task, which may span images
     block_channels: int

@@ -1,10 +1,10 @@
-"""Windows on the CPU.
+"""This CPU kernel runs windowed reductions.
 
-Tiling: a task is some rows of the result by some channels. Each pixel takes a vector of channels at
-a time through its window.
+Tiling: a task is a block of output rows by channels. Each pixel's window is reduced for one vector
+of channels at a time.
 
-Contract: arguments as in abi.py, and modes as in problem.py. Reads only the taps, and writes
-every pixel of `dst`.
+Contract: abi.py defines the arguments, and ../problem.py the modes. The kernel reads only the
+listed taps, and writes every pixel of `dst`.
 """
 
 import functools
@@ -23,26 +23,26 @@ from opkernels._core.dtypes import DType
 from opkernels._kernels.window.cpu.abi import LANES, Arguments, Buffers
 
 
-class Place(NamedTuple):
-    """One vector of the result."""
+class OutputVector(NamedTuple):
+    """This locates one output vector and its taps."""
 
     image: int
     channel: int
-    lanes: int  # of channels from there on
-    y: int  # where its taps start in the table
+    lanes: int  # channels left in this task, which may be more than one vector
+    y: int  # index of the first tap in the y table, as `x` is in the x table
     x: int
     taps_y: int
     taps_x: int
 
 
 def windows(isa: str, dtype: DType, mode: str, activation: Activation) -> Callable[..., None]:
-    carrier, widen = dtype.storage, widening(isa, dtype)
-    result = np.int64 if mode == "argmax" else carrier
+    storage, widen = dtype.storage, widening(isa, dtype)
+    result = np.int64 if mode == "argmax" else storage
     narrow = inline(lambda indices: indices) if mode == "argmax" else narrowing(isa, dtype)
 
     @inline
-    def read(io: Buffers, offset: int, at: Place) -> Vector:
-        return widen(load_part(pointer_to(carrier, io.src) + offset, LANES, at.lanes))
+    def read(io: Buffers, offset: int, at: OutputVector) -> Vector:
+        return widen(load_part(pointer_to(storage, io.src) + offset, LANES, at.lanes))
 
     summed = functools.partial(_sum, activator(isa, (activation,)))
     modes: dict[str, Any] = {"max": _max, "argmax": _argmax, "sum": summed, "match": _match}
@@ -59,7 +59,7 @@ def windows(isa: str, dtype: DType, mode: str, activation: Activation) -> Callab
                 dst = pointer_to(result, io.dst) + (row * s.columns + x) * s.pixel_stride
                 taps_y, taps_x = a.y.counts[y], a.x.counts[x]
                 for c in range(first, end, LANES):
-                    at = Place(image, c, end - c, y * s.taps_y, x * s.taps_x, taps_y, taps_x)
+                    at = OutputVector(image, c, end - c, y * s.taps_y, x * s.taps_x, taps_y, taps_x)
                     values = combine(io, a, at, image * s.image + c)
                     store_part(dst + c, narrow(values), at.lanes)
 
@@ -67,14 +67,14 @@ def windows(isa: str, dtype: DType, mode: str, activation: Activation) -> Callab
 
 
 @inline
-def _planes(a: Arguments, at: Place) -> Vector:
-    """The index of the first pixel of each lane's plane."""
-    return load(a.lanes, LANES) + (at.image * a.sizes.channels + at.channel) * a.sizes.area
+def _planes(a: Arguments, at: OutputVector) -> Vector:
+    """Return the index of the first pixel of each lane's plane."""
+    return load(a.lane_offsets, LANES) + (at.image * a.sizes.channels + at.channel) * a.sizes.area
 
 
 def _max(read: Any) -> Any:
     @inline
-    def combine(io: Buffers, a: Arguments, at: Place, start: int) -> Vector:
+    def combine(io: Buffers, a: Arguments, at: OutputVector, start: int) -> Vector:
         best = splat(np.float32(-np.inf) if at.taps_y * at.taps_x else a.fill[0], LANES)
         for i in range(at.y, at.y + at.taps_y):
             row = start + a.y.offsets[i]
@@ -87,31 +87,33 @@ def _max(read: Any) -> Any:
 
 def _argmax(read: Any) -> Any:
     @inline
-    def combine(io: Buffers, a: Arguments, at: Place, start: int) -> Vector:
+    def combine(io: Buffers, a: Arguments, at: OutputVector, start: int) -> Vector:
         if not at.taps_y * at.taps_x:
             return splat(np.int64(-1), LANES)
         best = splat(np.float32(-np.inf), LANES)
-        found = splat(np.int32(a.y.numbers[at.y] + a.x.numbers[at.x]), LANES)
+        best_index = splat(np.int32(a.y.numbers[at.y] + a.x.numbers[at.x]), LANES)
         for i in range(at.y, at.y + at.taps_y):
             for j in range(at.x, at.x + at.taps_x):
                 values = read(io, start + a.y.offsets[i] + a.x.offsets[j], at)
                 number = splat(np.int32(a.y.numbers[i] + a.x.numbers[j]), LANES)
-                found = f.if_beats(values, best, number, found)
+                best_index = f.if_beats(values, best, number, best_index)
                 best = f.maximum(best, values)
-        return _planes(a, at) + f.as_longs(found)
+        return _planes(a, at) + f.as_longs(best_index)
 
     return combine
 
 
 def _sum(activate: Any, read: Any) -> Any:
     @inline
-    def combine(io: Buffers, a: Arguments, at: Place, start: int) -> Vector:
+    def combine(io: Buffers, a: Arguments, at: OutputVector, start: int) -> Vector:
         total = splat(ZERO if at.taps_y * at.taps_x else a.fill[0], LANES)
         for i in range(at.y, at.y + at.taps_y):
-            row, line = start + a.y.offsets[i], splat(ZERO, LANES)
+            row, row_sum = start + a.y.offsets[i], splat(ZERO, LANES)
             for j in range(at.x, at.x + at.taps_x):
-                line = fma(read(io, row + a.x.offsets[j], at), splat(a.x.weights[j], LANES), line)
-            total = fma(line, splat(a.y.weights[i], LANES), total)
+                row_sum = fma(
+                    read(io, row + a.x.offsets[j], at), splat(a.x.weights[j], LANES), row_sum
+                )
+            total = fma(row_sum, splat(a.y.weights[i], LANES), total)
         divisor = a.y.numbers[at.y] * a.x.numbers[at.x]
         if divisor > 1 and at.taps_y * at.taps_x:
             total = f.divide(total, splat(np.float32(divisor), LANES))
@@ -124,16 +126,16 @@ def _sum(activate: Any, read: Any) -> Any:
 
 def _match(read: Any) -> Any:
     @inline
-    def combine(io: Buffers, a: Arguments, at: Place, start: int) -> Vector:
+    def combine(io: Buffers, a: Arguments, at: OutputVector, start: int) -> Vector:
         values, planes = splat(a.fill[0], LANES), _planes(a, at)
         for i in range(at.y, at.y + at.taps_y):
             for j in range(at.x, at.x + at.taps_x):
-                offset, own = (
+                offset, index = (
                     start + a.y.offsets[i] + a.x.offsets[j],
                     a.y.numbers[i] + a.x.numbers[j],
                 )
                 indices = load_part(io.indices + offset, LANES, at.lanes)
-                values = f.if_same(indices, planes + own, read(io, offset, at), values)
+                values = f.if_same(indices, planes + index, read(io, offset, at), values)
         return values
 
     return combine

@@ -1,4 +1,4 @@
-"""Windows on the CPU: the arguments of the kernel in cpu_kernel.py."""
+"""Launch the CPU kernel for windowed reductions, which is in kernel.py."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from opkernels._core.kernel import Launch, unpacked
 from opkernels._kernels.window.cpu.abi import LANES, Arguments, Taps
 from opkernels._kernels.window.problem import Problem, Table, Window
 
-TASK = 2048  # vectors loaded
+LOADS_PER_TASK = 2048  # vector loads
 
 
 class Vectors(Window):
@@ -21,12 +21,12 @@ class Vectors(Window):
     def prepare(self, problem: Problem, param: Any, device: Cpu) -> Launch:
         p, (isa, threads, _) = problem, device.traits
         rows, loads = p.images * p.y.outputs, p.x.outputs * p.y.taps * p.x.taps
-        block_rows = ceil_div(TASK, loads * ceil_div(p.channels, LANES))
+        block_rows = ceil_div(LOADS_PER_TASK, loads * ceil_div(p.channels, LANES))
         few_rows = rows < 4 * threads
-        channels = round_up(ceil_div(TASK, loads), 4) * LANES if few_rows else p.channels
+        channels = round_up(ceil_div(LOADS_PER_TASK, loads), 4) * LANES if few_rows else p.channels
         with np.errstate(over="ignore"):
             arguments = Arguments(
-                p.sizes(), _taps(p.y), _taps(p.x), *p.per_plane(LANES),
+                p.sizes(), _taps(p.y), _taps(p.x), *p.bias_and_slopes(LANES),
                 np.array([p.fill], np.float32), np.arange(LANES) * p.area, block_rows, channels,
             )  # fmt: skip
         factory = "opkernels._kernels.window.cpu.kernel:windows"
