@@ -2,8 +2,12 @@
 
 import doctest
 import importlib
+import os
 import pkgutil
 import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -55,6 +59,36 @@ def test_every_public_name_has_an_example():
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_pages(path):
     exec("\n".join(re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.DOTALL)), {})
+
+
+USES_THE_ADDITIONS = """
+import doctest, numpy as np, opkernels
+from opkernels import net, tile
+from opkernels.net.graph import Graph, Input, Node
+
+assert doctest.testmod(tile) == (0, 3)
+x = np.random.default_rng(0).standard_normal((1, 2, 3, 5), np.float32)
+nodes = [Node("Conv", "a", ("x", "w"), ("a",), {}), Node("Softsign", "b", ("a",), ("b",), {})]
+nodes += [Node("Tile", "y", ("b", "n"), ("y",), {})]
+constants = {"w": np.eye(2, dtype="f").reshape(2, 2, 1, 1), "n": np.int64([2, 3, 1, 2])}
+graph = Graph("g", {"x": Input(x.shape)}, ("y",), tuple(nodes), constants)
+for device in opkernels.devices():
+    model = net.compile(graph, device)
+    np.testing.assert_allclose(model(x), np.tile(x / (1 + abs(x)), (2, 3, 1, 2)), 1e-5)
+    assert "b" not in [row.layer for row in model.profile().rows]
+"""
+
+
+def test_a_function_and_an_operator_are_added_as_the_manual_says(tmp_path):
+    for folder in "opkernels", "kernels_cl", "kernels_cuda":
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    page = (ROOT / "docs/adding-an-operator.md").read_text("utf-8")
+    for file, code in re.findall(r"```py\n# (\S+)\n(.*?)```", page, re.DOTALL):
+        with open(tmp_path / file, "a", encoding="utf-8") as source:
+            source.write(code)
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    command = [sys.executable, "-c", USES_THE_ADDITIONS]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
 
 
 @pytest.mark.parametrize(
