@@ -65,7 +65,9 @@ def time_kernels(layer, dtype, layout, batch):
     x, param = Layer(**layer).make(batch, dtype, layout)
     p, traits = problem_of(param, x.shape, x.dtype), CPU.traits
     able = {
-        k: k.cost(p, traits) for k in testing.kernels("cpu", "conv") if not k.refuses(p, traits)
+        k: k.cost(p, traits)
+        for k in testing.kernels("cpu", "conv")
+        if not k.why_unsupported(p, traits)
     }
     names = [k.name for k, cost in able.items() if cost < 3 * min(able.values())]
     plans = {name: conv2d.plan(x.shape, dtype, param, kernel=name) for name in names}

@@ -21,7 +21,7 @@ import numpy as np
 
 import opkernels
 from bench import fit_costs, layers, timing
-from opkernels._core.kernel import able
+from opkernels._core.kernel import supporting
 from opkernels._kernels.conv import costs
 from opkernels._runtime import discovery
 from opkernels._runtime.plan import Plan
@@ -83,7 +83,7 @@ def random_case(rng, device):
 
 def worth_timing(p, device):
     """Return the kernel variants that are worth timing, with their predicted costs."""
-    kernels = able(conv_kernels(), p, device.kind, device.traits)
+    kernels = supporting(conv_kernels(), p, device.kind, device.traits)
     variants = {
         variant: variant.cost(p, device.traits)
         for k in kernels
@@ -181,7 +181,7 @@ def fit(cases, steps=1500):
     def predict():
         parts = [(counts * logs.exp()) @ owner for _, counts, owner, logs in models.values()]
         return torch.cat(
-            [part[:, 0] + costs.busiest([1e-6, *part[:, 1:].T]) for part in parts]
+            [part[:, 0] + costs.soft_maximum([1e-6, *part[:, 1:].T]) for part in parts]
         ).log()
 
     optimiser = torch.optim.Adam([model[-1] for model in models.values()], 0.08)

@@ -15,7 +15,7 @@ import numpy as np
 from opkernels import conv2d
 
 # Random inputs repeat after this many values. It is prime, so that no two rows or images are alike.
-MOST_DRAWN = 1_000_003
+MAX_DRAWN = 1_000_003
 
 
 class Layer(SimpleNamespace):
@@ -51,7 +51,7 @@ class Layer(SimpleNamespace):
         else:
             weight = (rng.standard_normal(filters, np.float32) / spread).astype(dtype)
             bias = rng.standard_normal(self.c_out, np.float32).astype(dtype)
-            drawn = rng.standard_normal(min(math.prod(shape), MOST_DRAWN), np.float32)
+            drawn = rng.standard_normal(min(math.prod(shape), MAX_DRAWN), np.float32)
             x = np.resize(drawn.astype(dtype), shape)
         return x, conv2d.Param(
             weight,

@@ -25,7 +25,7 @@ from bench import conv_peers, roofs  # noqa: E402
 
 ALGORITHMS = {"gemm": conv_gemm, "winograd": conv_winograd, "fft": conv_fft}
 # These error bounds are loose, since they only need to show that the peers did the same work.
-PEER_BOUNDS = {"float32": 1e-3, "float16": 1e-2, "uint8": 1e-2}
+PEER_BOUNDS = {"float32": 1e-3, "float16": 1e-2, "bfloat16": 2e-2, "uint8": 1e-2}
 ARGUMENTS = ("suite", "device", "dtype", "layout", "batch", "activation", "layer")
 
 
@@ -40,7 +40,7 @@ def pytest_generate_tests(metafunc):
     cases = itertools.product(
         ["all"] if whole else [s for s in ALGORITHMS if s in (option("suite") or s)],
         timing.devices(metafunc.config),
-        option("dtype") or PEER_BOUNDS,
+        option("dtype") or ["float32", "float16", "uint8"],
         option("layout") or ["NHWC"],
         map(int, option("batch") or ([1] if whole else [1, 4, 8])),
         option("activation") or (["relu"] if whole else ["relu", "none"]),

@@ -13,7 +13,7 @@ from opkernels._core.errors import DeviceError, ModelError, UnsupportedError
 from opkernels._runtime.arrays import to_device, to_host
 from opkernels._runtime.discovery import devices, synchronize
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DeviceError",
     "ModelError",

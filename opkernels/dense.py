@@ -15,7 +15,7 @@ from opkernels import conv2d
 from opkernels._core import kernel
 from opkernels._core.activations import Activation
 from opkernels._core.device import Device
-from opkernels._core.param import BaseParam, Unchanging
+from opkernels._core.param import BaseParam, BorrowedWeights
 from opkernels._core.tensor import Shape, TensorSpec
 from opkernels._kernels.conv import problem
 from opkernels._kernels.conv.param import floats
@@ -69,7 +69,7 @@ class Param(BaseParam):
             "slope": slope,
             "precision": precision,
         }
-        filters = Unchanging(matrix[..., None, None])
+        filters = BorrowedWeights(matrix[..., None, None])
         self._freeze(layer=conv2d.Param(filters, bias, layout="NHWC", **settings))
 
     def _problem(self, src: TensorSpec) -> _Problem:

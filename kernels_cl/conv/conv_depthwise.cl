@@ -72,11 +72,11 @@ kernel void conv_depthwise(OPERANDS, CONSTANTS) {
   uint image = get_global_id(0), y;
 #if GPU
   uint vector, column;
-  TAKE(vector, image, conv.groups / WIDTH), TAKE(column, image, PARTS(conv.x.out, COLUMNS));
-  TAKE(y, image, conv.y.out);
+  UNRAVEL(vector, image, conv.groups / WIDTH), UNRAVEL(column, image, CEIL_DIV(conv.x.out, COLUMNS));
+  UNRAVEL(y, image, conv.y.out);
   if (image < conv.batch) convolve(&layer, image, y, column * COLUMNS, vector * WIDTH);
 #else
-  TAKE(y, image, conv.y.out);
+  UNRAVEL(y, image, conv.y.out);
   for (long left = 0; left < conv.x.out; left += COLUMNS)
     for (int channel = 0; channel < conv.groups; channel += WIDTH)
       convolve(&layer, image, y, left, min(channel, conv.groups - WIDTH));

@@ -124,10 +124,10 @@ kernel void conv_direct(OPERANDS, CONSTANTS) {
   uint image = get_global_id(0), row, panel, group;
 #if GPU
   uint column;
-  TAKE(column, image, conv.x.out);
+  UNRAVEL(column, image, conv.x.out);
 #endif
-  TAKE(row, image, PARTS(conv.y.out, ROWS)), TAKE(panel, image, PARTS(conv.group_out, OUTS));
-  TAKE(group, image, conv.groups);
+  UNRAVEL(row, image, CEIL_DIV(conv.y.out, ROWS)), UNRAVEL(panel, image, CEIL_DIV(conv.group_out, OUTS));
+  UNRAVEL(group, image, conv.groups);
   if (image >= conv.batch) return;
 #if GPU
   convolve(&layer, image, group, panel, row * ROWS, column);

@@ -46,7 +46,7 @@ kernel void conv_fft(WORKSPACE OPERANDS, uint first, CONSTANTS, FILTERS global c
   const uint spectrum = get_group_id(0), channel = spectrum % channels;
   uint image = first + spectrum / channels;
   int top, left;
-  TAKE(left, image, tiling.x.tiles), TAKE(top, image, tiling.y.tiles);
+  UNRAVEL(left, image, tiling.x.tiles), UNRAVEL(top, image, tiling.y.tiles);
   top *= tiling.y.step, left *= tiling.x.step;
   // These macros take the number of a vector of pixels, in row-major order. The cells' real parts
   // hold the tile's upper half, and their imaginary parts hold its lower half.

@@ -14,8 +14,8 @@
 kernel void conv_fft_product(global Cell* outputs, long outputs_at, global const Cell* inputs,
                              long inputs_at, global const Cell* filters, Sizes sizes) {
   uint band = get_global_id(0), first, out, tile, group;
-  TAKE(first, band, BAND / RUN), TAKE(out, band, PARTS(sizes.outs, OUTS));
-  TAKE(tile, band, PARTS(sizes.tiles, TILES)), TAKE(group, band, sizes.groups);
+  UNRAVEL(first, band, BAND / RUN), UNRAVEL(out, band, CEIL_DIV(sizes.outs, OUTS));
+  UNRAVEL(tile, band, CEIL_DIV(sizes.tiles, TILES)), UNRAVEL(group, band, sizes.groups);
   if (band >= sizes.bands) return;
   out *= OUTS, tile *= TILES;
   outputs += outputs_at / (2 * WIDTH), inputs += inputs_at / (2 * WIDTH);

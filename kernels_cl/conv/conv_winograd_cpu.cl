@@ -12,7 +12,7 @@
 #include "gemm/product.clh"
 #include "conv/winograd.clh"
 
-#define SLAB 64
+#from opkernels.conv_winograd.opencl.cpu_schedule import SLAB
 
 // `staged` is (vectors, POINTS, tiles) and `block_totals` is (panels, POINTS, tiles, VECTORS).
 #from opkernels.conv_winograd.opencl.cpu_schedule import Block
@@ -100,11 +100,11 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void conv_winograd_cpu(
     local Tile* restrict tiles) {
   const Layer layer = LAYER;
   const uint all_tiles =
-      conv.batch * PARTS(conv.y.out, TILE_ROWS) * PARTS(conv.x.out, TILE_COLUMNS);
+      conv.batch * CEIL_DIV(conv.y.out, TILE_ROWS) * CEIL_DIV(conv.x.out, TILE_COLUMNS);
   const int panels = (conv.group_out + PANEL - 1) / PANEL;
   long group = get_global_id(0), first_tile, first_panel;
-  TAKE(first_tile, group, (all_tiles + block.tiles - 1) / block.tiles);
-  TAKE(first_panel, group, (panels + block.panels - 1) / block.panels);
+  UNRAVEL(first_tile, group, (all_tiles + block.tiles - 1) / block.tiles);
+  UNRAVEL(first_panel, group, (panels + block.panels - 1) / block.panels);
   first_tile *= block.tiles, first_panel *= block.panels;
   const int count = min(all_tiles - first_tile, (long)block.tiles),
             padded_count = (count + ROWS / 3 - 1) / (ROWS / 3) * (ROWS / 3);

@@ -17,7 +17,7 @@ kernel void conv_winograd_gpu(global float* points, long points_at, OPERANDS, ui
   const uint all_channels = conv.groups * batch.padded,
              channels = INVERSE ? conv.group_out : conv.group_in;
   uint number = get_global_id(0), padded_channel;
-  TAKE(padded_channel, number, all_channels);
+  UNRAVEL(padded_channel, number, all_channels);
   const Tile tile = tile_at(conv, first + number);
   const int channel = padded_channel / batch.padded * channels + padded_channel % batch.padded;
   const bool valid = tile.image < conv.batch && padded_channel % batch.padded < channels;

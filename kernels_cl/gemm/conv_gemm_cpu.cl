@@ -16,7 +16,7 @@
 #define PITCH (CHUNK + WIDTH)
 #define PIXEL_STRIDE (CHANNELS_LAST ? PITCH : 1)
 #define K_STRIDE (CHANNELS_LAST ? 1 : ROWS)
-#define LINES_HELD 8
+#from opkernels.conv_gemm.opencl.cpu_schedule import LINES_HELD
 
 #from opkernels.conv_gemm.opencl.cpu_schedule import Block
 // A Window is one output pixel's receptive field. `corner` is the source offset of its top left
@@ -38,7 +38,7 @@ INLINE void find_windows(const Layer* layer, int group, long first, int count,
   const long last_corner =
       layer->source.size - WIDTH - offset_of(layer->source, 0, conv.group_in, down, across);
   int x, y;
-  TAKE(x, first, conv.x.out), TAKE(y, first, conv.y.out);
+  UNRAVEL(x, first, conv.x.out), UNRAVEL(y, first, conv.y.out);
   for (int i = 0; i < count; ++i) {
     const int top = y * conv.y.stride - conv.y.before, left = x * conv.x.stride - conv.x.before;
     const long corner = offset_of(layer->source, first, group * conv.group_in, top, left);
@@ -109,7 +109,7 @@ INLINE void stage(const Layer* layer, local const Window* windows, int count, in
   const int longest = conv.group_in * (whole_rows ? conv.x.taps : 1),
             across = whole_rows ? 1 : conv.x.taps;
   int along, s, r = first;
-  TAKE(along, r, longest), TAKE(s, r, across);
+  UNRAVEL(along, r, longest), UNRAVEL(s, r, across);
   for (int k = 0; k < depth;) {
     const int length = min(min(longest - along, depth - k), CHANNELS_LAST ? CHUNK : LINES_HELD);
     const Run run = {along, r * conv.y.dilation, s * conv.x.dilation, length};
@@ -177,8 +177,8 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void conv_gemm_cpu(
   const int panels = (conv.group_out + PANEL - 1) / PANEL,
             depth = conv.y.taps * conv.x.taps * conv.group_in;
   long group = get_global_id(0), first_panel, first_pixel;
-  TAKE(first_pixel, group, (pixels + block.pixels - 1) / block.pixels);
-  TAKE(first_panel, group, (panels + block.panels - 1) / block.panels);
+  UNRAVEL(first_pixel, group, (pixels + block.pixels - 1) / block.pixels);
+  UNRAVEL(first_panel, group, (panels + block.panels - 1) / block.panels);
   first_panel *= block.panels, first_pixel *= block.pixels;
   const int count = min(pixels - first_pixel, (long)block.pixels),
             panel_count = min(panels - first_panel, (long)block.panels);

@@ -66,7 +66,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void conv_gemm_gpu(
   const uint plane = conv.y.out * conv.x.out, pixels = conv.batch * plane;
   const uint panels = (conv.group_out + BN - 1) / BN;
   uint group = get_group_id(0), panel, tile;
-  TAKE(panel, group, panels), TAKE(tile, group, (pixels + BM - 1) / BM);
+  UNRAVEL(panel, group, panels), UNRAVEL(tile, group, (pixels + BM - 1) / BM);
   const long column = (long)group * panels + panel;
 
   const int first_window = ADJACENT ? item / (BK / 4) : item % BM;
@@ -77,7 +77,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void conv_gemm_gpu(
   uint tops[WINDOWS], lefts[WINDOWS];
   EACH(i, WINDOWS) {
     uint n = min(tile * BM + first_window + i * (BM / WINDOWS), pixels - 1), x, y;
-    TAKE(x, n, conv.x.out), TAKE(y, n, conv.y.out);
+    UNRAVEL(x, n, conv.x.out), UNRAVEL(y, n, conv.y.out);
     tops[i] = y * conv.y.stride - conv.y.before, lefts[i] = x * conv.x.stride - conv.x.before;
     corners[i] =
         layer.src + offset_of(layer.source, n, group * conv.group_in, (int)tops[i], (int)lefts[i]);

@@ -118,10 +118,10 @@ INLINE void write(global Result* dst, const FloatLanes* values, int n, int step,
 
 kernel void resample_cpu(global Result* dst, long dst_at, global const long* views, long views_at,
                          FRAME(src), Pitches src_pitches, Settings s) {
-  const int slices = PARTS(s.depth, OUTPUTS);
+  const int slices = CEIL_DIV(s.depth, OUTPUTS);
   long image = get_global_id(0);
   int slice, left, top;
-  TAKE(slice, image, slices), TAKE(left, image, PARTS(s.width, WIDTH)), TAKE(top, image, PARTS(s.height, TILE_ROWS));
+  UNRAVEL(slice, image, slices), UNRAVEL(left, image, CEIL_DIV(s.width, WIDTH)), UNRAVEL(top, image, CEIL_DIV(s.height, TILE_ROWS));
   if (image >= s.images) return;
   left *= WIDTH, top *= TILE_ROWS;
 

@@ -42,8 +42,8 @@ kernel void normalise(RESULT(dst), INPUT(src), constant Arguments* s) {
   local float shared[3][SHARED ? GROUP : 1];
   long outer = SHARED ? get_group_id(0) : get_global_id(0);
   if (!SHARED && outer >= s->items) return;
-  const long inner = take(&outer, s->inner);
-  const long run = MODE == LRN ? take(&outer, (s->size + WIDTH - 1) / WIDTH) * WIDTH : 0;
+  const long inner = unravel(&outer, s->inner);
+  const long run = MODE == LRN ? unravel(&outer, (s->size + WIDTH - 1) / WIDTH) * WIDTH : 0;
   src_at += outer * s->size * s->inner + inner, dst_at += outer * s->size * s->inner + inner;
 
   if (MODE == LRN) {

@@ -21,7 +21,7 @@ kernel void strided(RESULT(dst), INPUT(a), INPUT(b), INPUT(c), INPUT(d), constan
   EACH(v, VIEWS) at[v] += args->starts[v];
   for (int i = 0; i < args->axes; ++i) {
     constant Axis* axis = args->axis + i;
-    const long index = i + 1 < args->axes ? take(&rest, axis->size) : rest;
+    const long index = i + 1 < args->axes ? unravel(&rest, axis->size) : rest;
     count -= index * axis->column;
     EACH(v, VIEWS) at[v] += index * axis->steps[v];
   }

@@ -15,10 +15,10 @@ kernel void window(RESULT(dst), INPUT(src), global const long* indices, long ind
   constant Sizes* s = &args->sizes;
   long image = get_global_id(0);
   if (image >= args->items) return;
-  const long channel = take(&image, (s->channels + WIDTH - 1) / WIDTH) * WIDTH;
+  const long channel = unravel(&image, (s->channels + WIDTH - 1) / WIDTH) * WIDTH;
   const long at = dst_at + image * s->pixel_stride + channel, count = s->channels - channel;
-  x_taps += take(&image, s->columns) * s->taps_x;
-  y_taps += take(&image, s->rows) * s->taps_y;
+  x_taps += unravel(&image, s->columns) * s->taps_x;
+  y_taps += unravel(&image, s->rows) * s->taps_y;
   const long start = image * s->image + channel, plane = image * s->channels + channel;
   const bool empty = y_taps->offset < 0 || x_taps->offset < 0;
 

@@ -10,11 +10,11 @@ using Src = SRC;
 using Dst = DST;
 #endif
 
-inline Index item_number() { return (Index)blockIdx.x * blockDim.x + threadIdx.x; }
+inline Index global_index() { return (Index)blockIdx.x * blockDim.x + threadIdx.x; }
 
 // Returns `number % base`, and divides `number` by `base`. The division has a fast path for
 // operands that both fit in 32 bits.
-inline Index take(Index& number, Index base) {
+inline Index unravel(Index& number, Index base) {
   const Index whole = number;
   number = (whole | base) >> 32 ? whole / base : (unsigned)whole / (unsigned)base;
   return whole - number * base;
@@ -32,7 +32,7 @@ inline void store_run(T* dst, const float (&values)[N]) { store(dst, narrow(valu
 
 // Reduces `value` over COUNT lanes of a warp that are STRIDE apart. Every lane gets the same bits.
 template <int COUNT, int STRIDE, typename Combine>
-inline float across_lanes(float value, Combine combine) {
+inline float warp_reduce(float value, Combine combine) {
 #pragma unroll
   for (int step = STRIDE; step < COUNT * STRIDE; step *= 2)
     value = combine(value, __shfl_xor_sync(~0u, value, step));

@@ -22,7 +22,7 @@ struct Pixel {
   template <typename Count>
   Pixel(const Conv& conv, Count pixel, bool packed = false) {
     const Count plane = (Count)conv.y.out * conv.x.out;
-    const Index channels = conv.channels_out;
+    const Index channels = conv.out_pixel_stride;
     if (packed || conv.channels_last) start = pixel * channels, step = 1;
     else start = pixel / plane * channels * plane + pixel % plane, step = plane;
   }
@@ -43,7 +43,7 @@ struct Images {
   Pixel pixel(int n, int y, int x) const { return {at(n, 0, y, x), channel}; }
 };
 inline Images source(const Conv& c) { return {c, c.groups * c.group_in, c.y.size, c.x.size}; }
-inline Images result(const Conv& c) { return {c, c.channels_out, c.y.out, c.x.out}; }
+inline Images result(const Conv& c) { return {c, c.out_pixel_stride, c.y.out, c.x.out}; }
 
 inline bool inside(const Axis& axis, int at) { return (unsigned)at < (unsigned)axis.size; }
 
@@ -88,22 +88,22 @@ inline void activate(float (&acc)[RUNS][N], const Layer& layer, const float* slo
 template <int APART, int RUNS, int N>
 inline void activate(int (&acc)[RUNS][N], const Layer& layer, const float* multipliers) {
   // Converting a float to an integer is slow, so this avoids it. Adding ROUNDER rounds half to
-  // even. The bits of n * LEAST_FLOAT, read as an integer, are n itself for small n >= 0. They are
+  // even. The bits of n * MIN_FLOAT, read as an integer, are n itself for small n >= 0. They are
   // negative if n is, and huge if n is, so they saturate to the same byte as n.
-  constexpr float ROUNDER = 0x1.8p23f, LEAST_FLOAT = 0x1p-149f;
-  const float offset = (layer.conv.dst_zero - ROUNDER) * LEAST_FLOAT;
+  constexpr float ROUNDER = 0x1.8p23f, MIN_FLOAT = 0x1p-149f;
+  const float offset = (layer.conv.dst_zero - ROUNDER) * MIN_FLOAT;
 #pragma unroll
   for (int run = 0; run < RUNS; ++run) {
     const auto factor = reinterpret_cast<const Pack<float, N>*>(multipliers)[APART / N * run];
 #pragma unroll
     for (int i = 0; i < N; ++i)
       acc[run][i] = __float_as_int(
-          fmaf(__fmul_rn(acc[run][i], factor.at[i]) + ROUNDER, LEAST_FLOAT, offset));
+          fmaf(__fmul_rn(acc[run][i], factor.at[i]) + ROUNDER, MIN_FLOAT, offset));
   }
-  if (layer.conv.least > 0 || layer.conv.most < 255) {
+  if (layer.conv.clamp_min > 0 || layer.conv.clamp_max < 255) {
 #pragma unroll
     for (int i = 0; i < RUNS * N; ++i)
-      acc[i / N][i % N] = min(max(acc[i / N][i % N], layer.conv.least), layer.conv.most);
+      acc[i / N][i % N] = min(max(acc[i / N][i % N], layer.conv.clamp_min), layer.conv.clamp_max);
   }
 }
 

@@ -13,9 +13,10 @@
 // LANES, OUTS), of type Accumulator.
 #include "conv/conv.cuh"
 
-constexpr int THREADS = 128, PIXELS = ROWS * COLUMNS, REDUCED_INS = DEPTHWISE ? 1 : INS;
+#from opkernels.conv_direct.cuda.launcher import THREADS
+constexpr int PIXELS = ROWS * COLUMNS, REDUCED_INS = DEPTHWISE ? 1 : INS;
 // The accumulators are added to the totals after about CHUNK products, to limit rounding error.
-constexpr int CHUNK = 256;
+#from opkernels._kernels.conv.structs import CHUNK
 
 #from opkernels.conv_direct.cuda.launcher import Arguments
 
@@ -49,13 +50,13 @@ conv_direct(const __grid_constant__ Arguments args) {
   let_next_kernel_start();
 
   unsigned rest = blockIdx.x * THREADS + threadIdx.x, panel;
-  const auto take = [&](const Divisor& count) {
+  const auto unravel = [&](const Divisor& count) {
     const unsigned digit = rest % count;
     return rest = rest / count, digit;
   };
-  if (conv.channels_last) panel = take(args.panels);
-  const int left = take(args.across) * COLUMNS, top = take(args.down) * ROWS;
-  if (!conv.channels_last) panel = take(args.panels);
+  if (conv.channels_last) panel = unravel(args.panels);
+  const int left = unravel(args.across) * COLUMNS, top = unravel(args.down) * ROWS;
+  if (!conv.channels_last) panel = unravel(args.panels);
   const unsigned image = rest;
   if (image >= conv.batch) return;
 

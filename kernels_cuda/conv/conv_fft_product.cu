@@ -10,21 +10,22 @@
 #include "common/numbers.cuh"
 
 // The accumulators are added to the totals every CHUNK terms, to limit rounding error.
-constexpr int THREADS = 128, SIDE = 4, CHUNK = 128;
+#from opkernels.conv_fft.cuda.launcher import PRODUCT_THREADS as THREADS, PRODUCT_SIDE as SIDE
+constexpr int CHUNK = 128;
 
 #from opkernels.conv_fft.cuda.launcher import ProductArguments as Arguments
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 conv_fft_product(const __grid_constant__ Arguments args) {
   unsigned rest = blockIdx.x;
-  const auto take = [&](unsigned count) {
+  const auto unravel = [&](unsigned count) {
     const unsigned digit = rest % count;
     return rest /= count, digit;
   };
   // Consecutive blocks work on the same frequencies, so they share operands in the cache.
-  const int out = take((args.outs + SIDE - 1) / SIDE) * SIDE,
-            tile = take((args.tiles + SIDE - 1) / SIDE) * SIDE;
-  const Index point = take(args.points / THREADS) * THREADS + threadIdx.x, group = rest;
+  const int out = unravel((args.outs + SIDE - 1) / SIDE) * SIDE,
+            tile = unravel((args.tiles + SIDE - 1) / SIDE) * SIDE;
+  const Index point = unravel(args.points / THREADS) * THREADS + threadIdx.x, group = rest;
   const float2 *inputs[SIDE], *filters[SIDE];
 #pragma unroll
   for (int i = 0; i < SIDE; ++i) {

@@ -9,7 +9,7 @@
 // groups, padded), and the forward transform fills all of it. Stride and dilation must be 1.
 #include "conv/repair.cuh"
 
-constexpr int THREADS = 128;
+#from opkernels.conv_winograd.cuda.launcher import THREADS
 
 #from opkernels.conv_winograd.cuda.launcher import Arguments
 

@@ -6,7 +6,8 @@
 // thread + i`.
 #include "ptx/shared.cuh"
 
-constexpr int POINTS = 1 << LEVELS, HELD = 16, THREADS = POINTS / HELD;
+#from opkernels.conv_fft.cuda.launcher import HELD
+constexpr int POINTS = 1 << LEVELS, THREADS = POINTS / HELD;
 
 inline float2 complex_mul(float2 a, float2 b) { return {a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x}; }
 

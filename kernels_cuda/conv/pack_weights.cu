@@ -18,7 +18,7 @@ inline float to_tf32(float value) {
 }
 
 extern "C" __global__ void pack_weights(const __grid_constant__ Arguments args) {
-  const Index at = item_number();
+  const Index at = global_index();
   wait_for_previous_kernel();
   if (at >= args.size) return;
   const int entry = args.table[at], form = entry & 3;

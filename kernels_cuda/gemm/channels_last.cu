@@ -10,7 +10,8 @@
 #include "ptx/dependent.cuh"
 #include "common/numbers.cuh"
 
-constexpr int SIDE = 32, THREADS = 256, ROWS = THREADS / SIDE;
+#from opkernels.conv_gemm.cuda.repack import SIDE, THREADS
+constexpr int ROWS = THREADS / SIDE;
 
 #from opkernels.conv_gemm.cuda.repack import Arguments
 

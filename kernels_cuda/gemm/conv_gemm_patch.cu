@@ -13,8 +13,9 @@
 // its elements.
 #include "gemm/mma.cuh"
 
-constexpr int THREADS = 128, WIDTH = 16, LINES = BM / WIDTH, M = LINES / 4;
-constexpr int UNIT = 8, UNIT_CHANNELS = UNIT / sizeof(Element), BATCH = 5;
+#from opkernels.conv_gemm.cuda.patch import THREADS, UNIT
+constexpr int WIDTH = 16, LINES = BM / WIDTH, M = LINES / 4;
+constexpr int UNIT_CHANNELS = UNIT / sizeof(Element), BATCH = 5;
 using Unit = Pack<unsigned, 2>;
 
 #from opkernels.conv_gemm.cuda.patch import Arguments

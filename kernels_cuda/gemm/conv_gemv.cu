@@ -12,7 +12,7 @@
 
 constexpr int RUN = 16 / sizeof(Element), PANEL = LANES * RUN, ROWS = THREADS / LANES, AT_ONCE = 4;
 // The accumulators are added to the totals every CHUNK products, to limit rounding error.
-constexpr int CHUNK = 256;
+#from opkernels._kernels.conv.structs import CHUNK
 
 #from opkernels.conv_gemm.cuda.gemv import Arguments
 
@@ -36,7 +36,7 @@ conv_gemv(const __grid_constant__ Arguments args) {
   }
   EACH(c, RUN) {
     const float total =
-        across_lanes<32 / LANES, LANES>(totals[c] + acc[c], [](float a, float b) { return a + b; });
+        warp_reduce<32 / LANES, LANES>(totals[c] + acc[c], [](float a, float b) { return a + b; });
     if (threadIdx.x % 32 < LANES) partial_sums[threadIdx.x / 32][lane * RUN + c] = total;
   }
   __syncthreads();

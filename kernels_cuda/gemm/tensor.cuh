@@ -8,7 +8,8 @@
 
 #from opkernels.conv_gemm.cuda.tensor_cores import FORMATS, TensorLayer
 
-constexpr int SLICE = 32, PLANE_BYTES = BN * SLICE,
+#from opkernels.conv_gemm.cuda.tensor_cores import SLICE
+constexpr int PLANE_BYTES = BN * SLICE,
               SLICE_BYTES = (FORMAT == TF32X3 ? 2 : 1) * PLANE_BYTES;
 constexpr unsigned INVALID = ~0u;  // stands for no pixel, or no pipeline stage
 

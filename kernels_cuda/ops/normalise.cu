@@ -19,10 +19,10 @@ template <typename Combine>
 inline float reduce_line(float value, Combine combine) {
   if (!SHARED) return value;
   __shared__ float warps[GROUP / 32];
-  value = across_lanes<32, 1>(value, combine);
+  value = warp_reduce<32, 1>(value, combine);
   if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = value;
   __syncthreads();
-  return across_lanes<GROUP / 32, 1>(warps[threadIdx.x % (GROUP / 32)], combine);
+  return warp_reduce<GROUP / 32, 1>(warps[threadIdx.x % (GROUP / 32)], combine);
 }
 
 inline void softmax(const Arguments& args, const Src* src, Src* dst) {
@@ -64,10 +64,10 @@ inline void lrn(const Arguments& args, const Src* src, Src* dst, Index first) {
 }
 
 extern "C" __global__ void normalise(const __grid_constant__ Arguments args) {
-  Index outer = item_number() / THREADS;
+  Index outer = global_index() / THREADS;
   const bool in_range = outer < args.items;
-  const Index inner = take(outer, args.inner);
-  const Index first = MODE == LRN ? take(outer, (args.size + WIDTH - 1) / WIDTH) * WIDTH : 0;
+  const Index inner = unravel(outer, args.inner);
+  const Index first = MODE == LRN ? unravel(outer, (args.size + WIDTH - 1) / WIDTH) * WIDTH : 0;
   const Index start = outer * args.size * args.inner + inner;
   let_next_kernel_start();
   wait_for_previous_kernel();

@@ -23,12 +23,12 @@ inline void apply(int function, float (&xs)[WIDTH], const float (&ys)[WIDTH]) {
 }
 
 extern "C" __global__ void strided(const __grid_constant__ Arguments args) {
-  Index rest = item_number(), count = args.columns, at[VIEWS];
+  Index rest = global_index(), count = args.columns, at[VIEWS];
   const bool in_range = rest < args.items;
   EACH(v, VIEWS) at[v] = args.starts[v];
   for (int a = 0; a < args.axes; ++a) {
     const Axis& axis = args.axis[a];
-    const Index index = a + 1 < args.axes ? take(rest, axis.size) : rest;
+    const Index index = a + 1 < args.axes ? unravel(rest, axis.size) : rest;
     count -= index * axis.column;
     EACH(v, VIEWS) at[v] += index * axis.steps[v];
   }

@@ -15,12 +15,12 @@ struct alignas(16) Tap : TapFields {};
 #from opkernels._kernels.window.accelerators import Arguments
 
 extern "C" __global__ void window(const __grid_constant__ Arguments args) {
-  const Index thread = item_number(), item = thread / 32 * LANE_STRIDE + thread % LANE_STRIDE;
+  const Index thread = global_index(), item = thread / 32 * LANE_STRIDE + thread % LANE_STRIDE;
   const int part = thread % 32 / LANE_STRIDE;
   Index image = min(item, args.items - 1);
-  const Index channel = take(image, args.sizes.channels / WIDTH) * WIDTH, pixel = image;
-  const Tap* x_taps = args.x + take(image, args.sizes.columns) * args.sizes.taps_x;
-  const Tap* y_taps = args.y + take(image, args.sizes.rows) * args.sizes.taps_y;
+  const Index channel = unravel(image, args.sizes.channels / WIDTH) * WIDTH, pixel = image;
+  const Tap* x_taps = args.x + unravel(image, args.sizes.columns) * args.sizes.taps_x;
+  const Tap* y_taps = args.y + unravel(image, args.sizes.rows) * args.sizes.taps_y;
   const Tap top = *y_taps, left = *x_taps;
   const Index start = image * args.sizes.image + channel, plane = image * args.sizes.channels + channel;
   let_next_kernel_start();
@@ -55,7 +55,7 @@ extern "C" __global__ void window(const __grid_constant__ Arguments args) {
     }
     if (MODE == SUM) EACH(c, WIDTH) results[c] += row.weight * row_sum[c];
   }
-  EACH(c, WIDTH) results[c] = across_lanes<SPLIT, LANE_STRIDE>(
+  EACH(c, WIDTH) results[c] = warp_reduce<SPLIT, LANE_STRIDE>(
       results[c], [](float a, float b) { return MODE == SUM ? a + b : maximum(a, b); });
   if (part || item >= args.items) return;
 
@@ -66,7 +66,7 @@ extern "C" __global__ void window(const __grid_constant__ Arguments args) {
     return;
   }
   const float divisor = (float)top.number * left.number;
-  const Index first = args.sizes.period > 1 ? take(image, args.sizes.period) : channel;
+  const Index first = args.sizes.period > 1 ? unravel(image, args.sizes.period) : channel;
   EACH(c, WIDTH) {
     if (MODE == SUM && divisor > 1) results[c] /= divisor;
     if (empty) results[c] = args.fill;

@@ -126,7 +126,7 @@ class Device(ABC):
     def submit(self, like: Array) -> None:  # noqa: B027
         """Flush the launches made so far, if the driver would otherwise hold them back."""
 
-    def reaches(self, array: Array, like: Array) -> bool:
+    def same_context(self, array: Array, like: Array) -> bool:
         """Return whether one launch can take both of these arrays of this device.
 
         In OpenCL, they must belong to the same context."""
@@ -145,7 +145,7 @@ class Device(ABC):
         self.copy(array, result)
         return result
 
-    def suits(self, array: Array, operand: TensorSpec) -> bool:
+    def can_use_directly(self, array: Array, operand: TensorSpec) -> bool:
         """Return whether the alignment and strides of `array` let a kernel use it directly."""
         size = operand.dtype.itemsize
         if self.address(array)[1] % (size if operand.pitched else max(size, self.alignment)):

@@ -76,7 +76,7 @@ def packed(arrays: Sequence[Any]) -> Any:
     return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
 
-def in_turn(*steps: Callable[[], object]) -> Callable[[], None]:
+def in_sequence(*steps: Callable[[], object]) -> Callable[[], None]:
     return functools.partial(run_each, *steps)
 
 
@@ -126,11 +126,11 @@ class Kernel(ABC, Generic[AnyDevice]):
     def refusal(self, problem: Any, traits: Any) -> str | None:
         """Return why this kernel cannot run a problem of a supported dtype, or None if it can.
 
-        Subclasses override this. Callers use `refuses`, which also checks the dtype and the device.
+        Subclasses override this. Callers use `why_unsupported`, which checks more.
         """
         return None
 
-    def refuses(self, problem: Problem, traits: Any) -> str | None:
+    def why_unsupported(self, problem: Problem, traits: Any) -> str | None:
         """Return why this kernel cannot run the problem, or None if it can."""
         if (dtype := problem.sources[0].dtype) not in self.dtypes:
             return f"it takes {' or '.join(self.dtypes)}, not {dtype}"
@@ -161,14 +161,14 @@ def candidates(kernels: Iterable[Kernel], kind: str, traits: Any) -> list[Kernel
     return [k for k in kernels if k.device == kind and k.unavailable(traits) is None]
 
 
-def able(kernels: Iterable[Kernel], problem: Problem, kind: str, traits: Any) -> list[Kernel]:
+def supporting(kernels: Iterable[Kernel], problem: Problem, kind: str, traits: Any) -> list[Kernel]:
     """Return the kernels that can run `problem` on a device. If none can, raise the reasons."""
     present, dtype = candidates(kernels, kind, traits), problem.sources[0].dtype
     if not present:
         raise UnsupportedError(f"this algorithm has no {kind} kernel")
     if dtype not in (dtypes := list(dict.fromkeys(d for k in present for d in k.dtypes))):
         raise UnsupportedError(f"on {kind}, this takes src of {' or '.join(dtypes)}, not {dtype}")
-    refusals = {k: k.refuses(problem, traits) for k in present if dtype in k.dtypes}
+    refusals = {k: k.why_unsupported(problem, traits) for k in present if dtype in k.dtypes}
     if None not in refusals.values():
         reasons = "; ".join(dict.fromkeys(map(str, refusals.values())))
         raise UnsupportedError(f"no {kind} kernel can do this: {reasons}")
@@ -177,14 +177,14 @@ def able(kernels: Iterable[Kernel], problem: Problem, kind: str, traits: Any) ->
 
 def choose(kernels: Iterable[Kernel], problem: Problem, kind: str, traits: Any) -> Kernel:
     """Return the kernel with the lowest estimated cost among those that can run `problem`."""
-    return min(able(kernels, problem, kind, traits), key=lambda k: k.cost(problem, traits))
+    return min(supporting(kernels, problem, kind, traits), key=lambda k: k.cost(problem, traits))
 
 
 def pin(name: str, kernels: Iterable[Kernel], problem: Problem, kind: str, traits: Any) -> Kernel:
     """Return the kernel of this name. Raise an error if there is none or it refuses `problem`."""
     for kernel in kernels:
         if kernel.device == kind and kernel.name == name:
-            if reason := kernel.refuses(problem, traits):
+            if reason := kernel.why_unsupported(problem, traits):
                 raise UnsupportedError(f"{name} cannot do this: {reason}")
             return kernel
     names = ", ".join(kernel.name for kernel in candidates(kernels, kind, traits))

@@ -15,7 +15,7 @@ Packed = TypeVar("Packed")
 PLANS_KEPT = 64
 
 
-class Unchanging(NamedTuple):
+class BorrowedWeights(NamedTuple):
     """This wrapper marks weights that their owner never changes, so a Param need not copy them."""
 
     array: np.ndarray

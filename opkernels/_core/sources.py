@@ -7,7 +7,7 @@ Two kinds of line are expanded here, before a compiler sees the text:
 
 The second declares in device code what Python defines, so that the two cannot disagree. A
 NamedTuple becomes a struct (see structs.py), a tuple of names an enumeration in capitals, and a
-number a constant. `import X as Y` renames a struct, so that C++ can derive from it.
+number a constant. `import X as Y` renames a struct or a constant.
 """
 
 import importlib
@@ -87,4 +87,4 @@ def _declare(module: str, item: str, cuda: bool, seen: set[Any]) -> str:
         return structs.declaration(value, alias or name, cuda, seen)
     if isinstance(value, tuple):
         return "".join(_define(member.upper(), number) for number, member in enumerate(value))
-    return _define(name, value)
+    return _define(alias or name, value)

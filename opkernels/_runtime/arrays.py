@@ -11,7 +11,7 @@ from opkernels._runtime import discovery, interop
 
 def move(array: Array, home: Device, device: Device, like: Array = None) -> Array:
     """Copy `array` from `home` to `device`, unless a kernel there can use it with `like`."""
-    if home is device and (like is None or device.reaches(array, like)):
+    if home is device and (like is None or device.same_context(array, like)):
         return array
     with home.selected():
         host = home.download(array)
@@ -38,7 +38,7 @@ def to_device(array: Array, device: str) -> Array:
     """
     if isinstance(array, tuple):
         return tuple(to_device(plane, device) for plane in array)
-    if interop.among(array):
+    if interop.any_foreign(array):
         with interop.current_stream(array):
             plain = array.detach() if interop.is_tensor(array) else array
             return to_device(interop.view(plain, "array"), device)

@@ -48,7 +48,7 @@ def is_tensor(array: object) -> bool:
     return _KINDS[type(array)] == "tensor"
 
 
-def among(*arrays: object) -> bool:
+def any_foreign(*arrays: object) -> bool:
     """Return whether any of the arrays is foreign."""
     return any(map(_KINDS.__getitem__, map(type, arrays)))
 
@@ -147,7 +147,7 @@ def _torch_dtype(dtype: DType) -> Any:
 
 
 def empty(shape: Shape, strides: Shape, dtype: DType, like: Any) -> Array:
-    """Allocate a result to pass to `handed_over`. `strides` applies only to PyTorch tensors."""
+    """Allocate a result to pass to `export_like`. `strides` applies only to PyTorch tensors."""
     if is_tensor(like):
         return _new_tensor(shape, strides, dtype, like)
     if not (gpu := _gpu(like)):
@@ -165,12 +165,12 @@ def _new_tensor(shape: Shape, strides: Shape, dtype: DType, like: Any) -> Any:
         raise MemoryError(f"a result of shape {shape} does not fit: {error}") from None
 
 
-def handed_over(result: Array, like: Any) -> Array:
+def export_like(result: Array, like: Any) -> Array:
     """Convert `result` to the same kind of array as `like`.
 
     If that library has no `from_dlpack`, the result is returned unchanged.
     """
-    if is_tensor(like) or not among(like):
+    if is_tensor(like) or not any_foreign(like):
         return result
     if hasattr(like, "__array_namespace__"):
         library = like.__array_namespace__()
@@ -216,7 +216,7 @@ def _keeping_alive(
         try:
             yield
         finally:
-            _gpu(lent[0]).hold(lent)
+            _gpu(lent[0]).keep_alive(lent)
 
 
 def _gpu(array: Any) -> Any:

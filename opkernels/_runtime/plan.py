@@ -88,7 +88,7 @@ class Plan:
         like, made = sources[0], []
         with interop.current_stream(*sources, *outs, *extras):
             sources = [self._view(array, "src") for array in sources]
-            if not outs and interop.among(like):  # A foreign source gets foreign results.
+            if not outs and interop.any_foreign(like):  # A foreign source gets foreign results.
                 made = [
                     interop.empty(*layout, spec.dtype, like)
                     for layout, spec in zip(
@@ -103,7 +103,7 @@ class Plan:
                 results = staging.run(self._launch, self._memory, self._signature, call)
             if out is not None:
                 return out
-            return packed([interop.handed_over(array, like) for array in made] or results)
+            return packed([interop.export_like(array, like) for array in made] or results)
 
     def _view(self, array: Array, name: str) -> Array:
         """Return a NumPy, CuPy or PyOpenCL view of an array, in the problem's axis order."""

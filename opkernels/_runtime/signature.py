@@ -56,7 +56,7 @@ def _check(name: str, arrays: list[Array], specs: Sequence[TensorSpec]) -> Devic
     """Return the device that holds the arrays, if they match their specs."""
     home = discovery.home(arrays[0], name)
     for array in arrays[1:]:
-        if discovery.home(array, name) is not home or not home.reaches(array, arrays[0]):
+        if discovery.home(array, name) is not home or not home.same_context(array, arrays[0]):
             raise ValueError(f"the planes of {name} must all be on one device, in one context")
     if len(arrays) != len(specs):
         raise ValueError(f"{name} must have shape {shapes_of(specs)}, not {shapes_of(arrays)}")
@@ -73,7 +73,7 @@ def _check_outs(
 ) -> None:
     if (out_home := _check("out", outs, specs)) is not home:
         raise ValueError(f"out must be on {home.name}, where src is, not on {out_home.name}")
-    if not home.reaches(outs[0], sources[0]):
+    if not home.same_context(outs[0], sources[0]):
         raise ValueError("out must be in the same OpenCL context as src")
     for i, out in enumerate(outs):
         if isinstance(out, np.ndarray) and not out.flags.writeable:

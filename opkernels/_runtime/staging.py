@@ -60,19 +60,21 @@ def _launch(launch: Launch | None, signature: Signature, call: Call) -> list[Arr
     device, outs, like = call.home, call.outs, call.sources[0]
     new = device.empty if outs else device.result
     results = [
-        outs[i] if outs and device.suits(outs[i], spec) else new(spec.shape, spec.dtype.numpy, like)
+        outs[i]
+        if outs and device.can_use_directly(outs[i], spec)
+        else new(spec.shape, spec.dtype.numpy, like)
         for i, spec in enumerate(call.results)
     ]
     if launch is None:
         return results
     sources = [
-        array if device.suits(array, spec) else device.dense_copy(array, like)
+        array if device.can_use_directly(array, spec) else device.dense_copy(array, like)
         for array, spec in zip(call.sources, signature.sources, strict=True)
     ]
     extras = call.extras.copy()
     for i, (array, spec) in enumerate(zip(extras, signature.extras.values(), strict=False)):
         if array is not None and (
-            not device.suits(array, spec) or (outs and device.overlap(array, results[0]))
+            not device.can_use_directly(array, spec) or (outs and device.overlap(array, results[0]))
         ):
             extras[i] = device.dense_copy(array, like)
     workspace = device.workspace(launch.workspace, like) if launch.workspace else None

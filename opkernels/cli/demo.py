@@ -19,7 +19,7 @@ from opkernels._runtime import discovery
 from opkernels.cli import files
 
 DIRECTIONS = 8
-MOST_PIXELS = 1920 * 1080  # The reference implementation is slow on larger pictures.
+MAX_PIXELS = 1920 * 1080  # The reference implementation is slow on larger pictures.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -80,7 +80,7 @@ def _timed(
 
 def _resized_for_nv12(photo: np.ndarray) -> np.ndarray:
     """Subsample a very large photograph, and pad it to the even sides that one NV12 array needs."""
-    step = math.ceil(math.sqrt(photo.shape[0] * photo.shape[1] / MOST_PIXELS))
+    step = math.ceil(math.sqrt(photo.shape[0] * photo.shape[1] / MAX_PIXELS))
     photo = photo[::step, ::step]
     return np.pad(photo, ((0, photo.shape[0] % 2), (0, photo.shape[1] % 2), (0, 0)), "edge")
 

@@ -20,12 +20,12 @@ from opkernels._core import cache
 from opkernels._core.dtypes import FLOATS, UINT8
 from opkernels._kernels.pixels import formats
 from opkernels._runtime import discovery
-from opkernels.cli import models, rehearsals
-from opkernels.cli.rehearsals import WarmUpJob
+from opkernels.cli import models, warm_up_jobs
+from opkernels.cli.warm_up_jobs import WarmUpJob
 from opkernels.cvt_color import modes
 
 GROUPS = ("conv", "operators", "images")
-MOST_JOBS = 8  # Each process takes half a gigabyte of memory.
+MAX_JOBS = 8  # Each process takes half a gigabyte of memory.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -76,19 +76,19 @@ def _jobs(options: argparse.Namespace) -> Iterator[WarmUpJob]:
         if device == "reference":
             raise ValueError("--device must be cpu, opencl or cuda: the reference compiles nothing")
         if device == "cpu":
-            yield rehearsals.THREADS
+            yield warm_up_jobs.THREADS
         for what in options.what or GROUPS:
             if what == "conv":
-                yield from rehearsals.convolutions(device, dtypes)
+                yield from warm_up_jobs.convolutions(device, dtypes)
             elif what == "operators":
-                yield from rehearsals.operators(device, floats)
+                yield from warm_up_jobs.operators(device, floats)
             elif what == "images":
-                yield from rehearsals.images(device, sources)
+                yield from warm_up_jobs.images(device, sources)
             elif mode := _mode(what):
-                yield rehearsals.colour(device, mode, options.dtype or ())
+                yield warm_up_jobs.colour(device, mode, options.dtype or ())
             else:
                 settings = argparse.Namespace(**vars(options) | {"model": what, "device": device})
-                yield from rehearsals.model(settings, floats, sources)
+                yield from warm_up_jobs.model(settings, floats, sources)
 
 
 def _mode(what: str) -> str | None:
@@ -108,7 +108,7 @@ def _mode(what: str) -> str | None:
 
 def _run_jobs(jobs: list[WarmUpJob]) -> Iterator[str]:
     """Run the jobs and yield their names. Compilers use one core, so each core gets a process."""
-    count = min(opkernels.get_num_threads(), len(jobs), MOST_JOBS)
+    count = min(opkernels.get_num_threads(), len(jobs), MAX_JOBS)
     if count == 1:
         yield from map(WarmUpJob.perform, jobs)
         return

@@ -90,7 +90,7 @@ class Tuned(Operator):
         """
         name = tuning_file.winner(tuning().winners, problem, device)
         for kernel in candidates(kernels(), device.kind, device.traits) if name else ():
-            if kernel.name == name and not kernel.refuses(problem, device.traits):
+            if kernel.name == name and not kernel.why_unsupported(problem, device.traits):
                 return kernel
         return super().choose(problem, device)
 

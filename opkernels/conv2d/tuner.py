@@ -12,7 +12,7 @@ import numpy as np
 
 from opkernels._core.device import Device
 from opkernels._core.errors import UnsupportedError
-from opkernels._core.kernel import Kernel, able
+from opkernels._core.kernel import Kernel, supporting
 from opkernels._core.tensor import Array
 from opkernels._kernels.conv.accuracy import assert_samples_close
 from opkernels._kernels.conv.param import Param
@@ -96,7 +96,7 @@ def measure(
 def contenders(kernels: Iterable[Kernel], p: Problem, device: Device) -> list[str]:
     """Return the names of the kernels that are worth timing, the cost model's choice first."""
     traits = device.traits
-    costs = {k.name: k.cost(p, traits) for k in able(kernels, p, device.kind, traits)}
+    costs = {k.name: k.cost(p, traits) for k in supporting(kernels, p, device.kind, traits)}
     names = sorted(costs, key=costs.__getitem__)
     return [name for name in names if costs[name] <= MAX_COST_RATIO * costs[names[0]]]
 

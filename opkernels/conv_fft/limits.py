@@ -2,13 +2,13 @@
 
 from opkernels._kernels.conv.problem import Problem
 
-UNPENALISED_WEIGHT_BYTES, MOST_WEIGHT_BYTES = 128 << 20, 4 << 30
+UNPENALISED_WEIGHT_BYTES, MAX_WEIGHT_BYTES = 128 << 20, 4 << 30
 
 
 def refusal(p: Problem, weight_bytes: int) -> str | None:
     if not p.dense:
         return "FFT takes no stride or dilation"
-    if weight_bytes > MOST_WEIGHT_BYTES:
+    if weight_bytes > MAX_WEIGHT_BYTES:
         size = weight_bytes / 2**30
         return f"the transformed weights would take {size:.1f} GiB, and the limit is 4 GiB"
     return None

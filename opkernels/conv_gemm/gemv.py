@@ -15,7 +15,7 @@ from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 
 
-class Row(Kernel):
+class Gemv(Kernel):
     """This is the base class of the GEMV kernels, which multiply one row by a matrix."""
 
     dtypes: tuple[DType, ...] = FLOATS
@@ -25,7 +25,7 @@ class Row(Kernel):
         return {"row": True}
 
     def refusal(self, problem: Problem, traits: Any) -> str | None:
-        return None if problem.is_row else "it takes one pixel, with no groups or padding"
+        return None if problem.is_gemv else "it takes one pixel, with no groups or padding"
 
     def _weight_bytes(self, p: Problem) -> int:
         return p.group_in * p.group_out * p.dtype.itemsize

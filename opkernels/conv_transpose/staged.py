@@ -16,8 +16,8 @@ from opkernels import conv_gemm, transpose
 from opkernels._core.device import Device
 from opkernels._core.dtypes import FLOATS
 from opkernels._core.integers import round_up
-from opkernels._core.kernel import Kernel, Launch, choose, in_turn
-from opkernels._core.param import Unchanging
+from opkernels._core.kernel import Kernel, Launch, choose, in_sequence
+from opkernels._core.param import BorrowedWeights
 from opkernels._core.tensor import Array, TensorSpec, dense_strides
 from opkernels._kernels import strided, window
 from opkernels._kernels.window.problem import Problem as Windows
@@ -59,7 +59,7 @@ class Staged(Kernel):
             inner = (device.part(workspace, *part) for part in zip(starts, between, strict=True))
             shared_scratch = device.part(workspace, end, scratch) if scratch.nbytes else None
             pairs = itertools.pairwise([src, *inner, dst])
-            return in_turn(
+            return in_sequence(
                 *(
                     step.bind(*pair, shared_scratch)
                     for step, pair in zip(launches, pairs, strict=True)
@@ -79,7 +79,7 @@ def as_layer(param: Param) -> conv_gemm.Param:
     )
     filters = weight.transpose((0, 3, 2, 1) if param.layout == "NHWC" else (0, 2, 3, 1))
     return conv_gemm.Param(
-        Unchanging(filters.reshape(-1, weight.shape[1], 1, 1)),
+        BorrowedWeights(filters.reshape(-1, weight.shape[1], 1, 1)),
         groups=param.groups,
         layout=param.layout,
     )

@@ -15,7 +15,7 @@ from opkernels._core import dtypes
 from opkernels._core.cache import BoundedCache
 from opkernels._core.device import Accelerator, Device
 from opkernels._core.dtypes import ALL_FLOATS, BFLOAT16, FLOAT16, FLOATS, UINT8
-from opkernels._core.param import Unchanging
+from opkernels._core.param import BorrowedWeights
 from opkernels._core.tensor import Array
 from opkernels._kernels.conv.param import floats
 from opkernels._runtime import discovery, interop
@@ -33,7 +33,7 @@ class Kind(NamedTuple):
 
     def param(self, weight: np.ndarray, bias: np.ndarray | None, settings: Settings) -> Any:
         oriented = weight[..., ::-1, ::-1] if self.flipped else weight
-        return self.package.Param(Unchanging(oriented), bias, **settings)
+        return self.package.Param(BorrowedWeights(oriented), bias, **settings)
 
 
 CONVOLUTION, FLIPPED, TRANSPOSED = Kind(conv2d), Kind(conv2d, flipped=True), Kind(conv_transpose)
@@ -58,7 +58,7 @@ def run(
     weight, bias = interop.view(weight, "weight"), interop.view(bias, "bias")
     if _is_on_device(weight):
         home, seen = discovery.home(weight, "weight"), interop.view(x, "input")
-        together = discovery.home(seen, "input") is home and home.reaches(weight, seen)
+        together = discovery.home(seen, "input") is home and home.same_context(weight, seen)
         if together and isinstance(home, Accelerator) and device in (None, home.kind, home.name):
             with home.selected():
                 return _on_device(kind, x, seen, weight, bias, settings, home)

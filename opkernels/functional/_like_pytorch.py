@@ -86,7 +86,7 @@ def _on_maps(
         x = interop.permuted(x, TO_NHWC) if channels_last else x
         y = _layers.run(kind, x, weight, bias, settings, device)
         y = interop.permuted(y, TO_NCHW) if channels_last else y
-        return interop.handed_over(y[0] if single else y, given)
+        return interop.export_like(y[0] if single else y, given)
 
 
 def _sizes(value: Any) -> Any:

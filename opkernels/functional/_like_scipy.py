@@ -93,7 +93,7 @@ def _filtered(
         settings = {"padding": widths, "layout": "NCHW"}
         y = _layers.run(kind, image[None, None], taps[None, None], None, settings, device)[0, 0]
         y = slice.op(y, _REVERSE, device) if swapped and not flipped else y
-        return interop.handed_over(y, in1)
+        return interop.export_like(y, in1)
 
 
 def _like(model: Array, array: Array) -> Array:

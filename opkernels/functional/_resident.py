@@ -33,10 +33,10 @@ OPERATOR = algorithm("opkernels.functional", (*conv_gemm._KERNELS, *conv_direct.
 # weight is copied, rounded to the layer's dtype, or reduced to its high or low part (3xTF32).
 FORMS = ("copied", "rounded", "high", "low")
 COPIED, ROUNDED, HIGH, LOW = map(FORMS.index, ("copied", "rounded", "high", "low"))
-ZERO, MOST_PLACES, GROUP = -1, 1 << 29, 256
+ZERO, MAX_PLACES, GROUP = -1, 1 << 29, 256
 # A probe is (one digit of a weight's index + 1) * MARK. Rounding to any dtype keeps the integer
 # part, and the TF32 low part is the fraction, so a packed probe also reveals its form.
-MOST_BASE, MARK = 1024, 1 + 2.0**-12
+MAX_BASE, MARK = 1024, 1 + 2.0**-12
 
 
 class Arguments(NamedTuple):
@@ -123,8 +123,8 @@ class _Traced(Param):
     used: list[_Packer]
 
     def __init__(self, places: Param, device: Accelerator, like: Array) -> None:
-        if places.weight.size >= MOST_PLACES:
-            raise UnsupportedError(f"weights on a device must be fewer than {MOST_PLACES}")
+        if places.weight.size >= MAX_PLACES:
+            raise UnsupportedError(f"weights on a device must be fewer than {MAX_PLACES}")
         self._freeze(
             **places.__getstate__(), _places=places.weight, _device=device, _packers={}, used=[],
             _like=device.empty((1,), like.dtype, like), _dtype=dtypes.of(like.dtype),
@@ -133,7 +133,7 @@ class _Traced(Param):
     @property
     def _base(self) -> int:
         """Return the base of the probes' digits, which the dtype must hold exactly."""
-        return min(2 ** (self._dtype.limits.nmant + 1), MOST_BASE)
+        return min(2 ** (self._dtype.limits.nmant + 1), MAX_BASE)
 
     def _constant(self, device: Accelerator, host: np.ndarray) -> Any:
         return self._take(host)

@@ -15,7 +15,7 @@ from opkernels._core.param import one_of
 from opkernels._core.tensor import Shape, TensorSpec
 from opkernels.net.graph import Graph, Input, Node, checked_shape
 from opkernels.net.lowering import Lowering
-from opkernels.net.lowering.layers import undoing
+from opkernels.net.lowering.layers import unpool_attributes
 from opkernels.net.weights import BIAS_SPREAD, Weights
 
 Sides = int | Sequence[int]
@@ -287,7 +287,7 @@ class Layer:
             builder._lowering.add_node(node)
         shape = Layer(builder, node.inputs[0])._append("Shape", None)
         return self._append(
-            "MaxUnpool", name, node.outputs[1], shape.name, **undoing(node.attributes)
+            "MaxUnpool", name, node.outputs[1], shape.name, **unpool_attributes(node.attributes)
         )
 
     def lrn(

@@ -11,7 +11,7 @@ from opkernels._core.integers import wholes
 from opkernels._core.tensor import Array
 from opkernels._runtime import interop
 from opkernels.net.graph import Graph, Input
-from opkernels.net.lowering import usual_inputs
+from opkernels.net.lowering import default_inputs
 
 
 def by_name(graph: Graph, given: Sequence[Any]) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def example_arrays(
     The array is a broadcast zero that takes no memory or, with `random`, holds random floats.
     """
     if not given:
-        if (usual := usual_inputs(graph)) is None:
+        if (usual := default_inputs(graph)) is None:
             declared = ", ".join(f"{name} {value.shape}" for name, value in graph.inputs.items())
             raise ValueError(f"the graph leaves sizes free, in {declared}: give the shapes")
         given = [operand.shape for operand in usual.values()]

@@ -26,7 +26,7 @@ from opkernels.net.execution.executor import Executor
 from opkernels.net.execution.schedule import Schedule
 from opkernels.net.graph import Graph
 from opkernels.net.inputs import by_name, check, example_arrays
-from opkernels.net.lowering import constants, lowered, support, usual_inputs
+from opkernels.net.lowering import constants, default_inputs, lowered, support
 
 MAX_SCHEDULES, MAX_SPECIALISATIONS = 16, 4
 
@@ -35,7 +35,7 @@ class _SpecialisedGraph:
     """This holds a graph whose settings are folded in, and its cached Params and schedules."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.layers = graph, passes.Layers()
+        self.graph, self.layers = graph, passes.ParamCache()
         self.schedules: BoundedCache[Schedule] = BoundedCache(MAX_SCHEDULES)
 
 
@@ -76,7 +76,7 @@ class Model:
         self._methods, self._settings = methods, support.settings_of(graph)
         self._specialised: BoundedCache[_SpecialisedGraph] = BoundedCache(MAX_SPECIALISATIONS)
         self._executor = Executor(self._device)
-        if self._limit is not None and not self._settings and usual_inputs(graph) is not None:
+        if self._limit is not None and not self._settings and default_inputs(graph) is not None:
             self.memory()
 
     def __repr__(self) -> str:
@@ -100,7 +100,9 @@ class Model:
             data = {name: arrays[name] for name in schedule.program.inputs}
             data |= {name: arrays[name].transpose(TO_NHWC) for name in channels_last}
             first = given[next(iter(data))] if data else None
-            results = self._executor.run(schedule, data, first if interop.among(first) else None)
+            results = self._executor.run(
+                schedule, data, first if interop.any_foreign(first) else None
+            )
             if key and data:
                 self._executor.cache_fast_path(key, schedule)
         return results if len(results) > 1 else results[self.graph.outputs[0]]

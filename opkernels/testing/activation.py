@@ -17,5 +17,5 @@ def activations_for(kernel: Kernel, dtype: str) -> st.SearchStrategy[Activation]
     others = [name for name in functions.names(1) if name not in activations.BASIC]
     floats = [each for each in kernel.dtypes if each.is_float]
     turn, place = divmod(zlib.crc32(f"{kernel.device} {kernel.name}".encode()), len(others))
-    own = [others[place]] * 2 * (dtype == floats[turn % len(floats)])
+    own = [others[place]] * 2 if floats and dtype == floats[turn % len(floats)] else []
     return st.sampled_from([*activations.BASIC, *own])

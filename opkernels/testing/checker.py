@@ -68,7 +68,7 @@ def cases(kernel: Kernel, device: str) -> st.SearchStrategy[Case]:
     """
     traits = _device_for(kernel, device).traits
     drawn = _FAMILIES[kernel.family].cases(kernel, kernel.dtypes)
-    return drawn.filter(lambda case: kernel.refuses(case.problem, traits) is None)
+    return drawn.filter(lambda case: kernel.why_unsupported(case.problem, traits) is None)
 
 
 class Checker:
@@ -89,7 +89,7 @@ class Checker:
         Raise AssertionError for a wrong result, a stray write or bits that differ between runs.
         """
         found, problem = _device_for(kernel, device), case.problem
-        if reason := kernel.refuses(problem, found.traits):
+        if reason := kernel.why_unsupported(problem, found.traits):
             raise UnsupportedError(f"{kernel} cannot do this: {reason}")
         family = _FAMILIES[kernel.family]
         sources = family.sources(case)
@@ -179,7 +179,9 @@ def _pixel_stride(kernel: Kernel, problem: Problem, spare: int, device: Device) 
         return None
     unit = max(device.alignment // problem.dst.dtype.itemsize, 1)
     stride = round_up(problem.dst.shape[-1] + spare, unit)
-    return None if kernel.refuses(problem.with_pixel_stride(stride), device.traits) else stride
+    return (
+        None if kernel.why_unsupported(problem.with_pixel_stride(stride), device.traits) else stride
+    )
 
 
 def _device_for(kernel: Kernel, device: str) -> Device:

@@ -10,7 +10,7 @@ from opkernels._core.activations import Activation
 from opkernels._core.geometry import Axis
 from opkernels._core.integers import round_up
 from opkernels._core.kernel import Kernel
-from opkernels._core.param import Unchanging
+from opkernels._core.param import BorrowedWeights
 from opkernels._kernels.conv.accuracy import assert_conv_close
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.quant import Quant
@@ -72,7 +72,7 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     if draw(st.booleans()):
         del operands["bias"]
     if seed % 2 and dtype != "uint8":  # A network passes a transposed matrix like this.
-        operands["weight"] = Unchanging(np.asfortranarray(operands["weight"]))
+        operands["weight"] = BorrowedWeights(np.asfortranarray(operands["weight"]))
     layout = "NHWC" if pack else needs.get("layout") or draw(st.sampled_from(["NHWC", "NCHW"]))
     param = Param(
         **operands,

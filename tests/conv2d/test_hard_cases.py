@@ -49,7 +49,7 @@ def test_unset_scratch_is_not_read(device, layout):
         conv2d.Param(ones(5, 3, 3, 3), padding=1, layout=layout), (1, 3, 3, 3), "float32"
     )
     for kernel in testing.kernels(device, "conv"):
-        if not kernel.refuses(case.problem, discovery.find(device).traits):
+        if not kernel.why_unsupported(case.problem, discovery.find(device).traits):
             testing.Checker().check(kernel, device, case)
 
 

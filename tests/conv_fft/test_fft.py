@@ -4,7 +4,7 @@ import scipy.signal
 
 import opkernels
 from opkernels import conv_fft, testing
-from opkernels._core.param import Unchanging
+from opkernels._core.param import BorrowedWeights
 
 
 def assert_like_scipy(y, x, weight, mode):
@@ -90,7 +90,7 @@ def test_refusals_say_why(dtype, settings, reason):
 
 
 def test_spectra_too_large_for_memory_are_refused():
-    param = conv_fft.Param(Unchanging(np.broadcast_to(np.float32(0), (4096, 4096, 9, 9))))
+    param = conv_fft.Param(BorrowedWeights(np.broadcast_to(np.float32(0), (4096, 4096, 9, 9))))
     with pytest.raises(opkernels.UnsupportedError, match=r"would take .* GiB"):
         conv_fft.plan((1, 4096, 500, 500), "float32", param)
 

@@ -72,7 +72,7 @@ def test_every_schedule(pretend, processors, form, channels, out, groups):
     src, expected = opkernels.to_device(x, "cuda"), conv2d.op(x, param, "reference").astype(float)
     bound = {"float16": 1e-3, "fast": 1e-3, "float32": 3e-6}.get(form, 0)
     for kernel in testing.kernels("cuda", "conv"):
-        if kernel.name.startswith(TENSOR) and not kernel.refuses(p, device.traits):
+        if kernel.name.startswith(TENSOR) and not kernel.why_unsupported(p, device.traits):
             for way in kernel.variants(p, device.traits):
                 out = opkernels.to_device(np.full(p.dst.shape, 99, dtype), "cuda")
                 error = opkernels.to_host(Plan(p, way, param, device)(src, out=out)) - expected
@@ -123,7 +123,7 @@ def test_infinity_meets_the_tail_of_no_weight(cuda, plans, precision):
 
 @pytest.mark.parametrize("package", [conv_winograd, conv_fft], ids=["winograd", "fft"])
 def test_tiles_in_batches_that_fit_the_workspace(cuda, monkeypatch, plans, rng, package):
-    monkeypatch.setattr(stages, "MOST_WORKSPACE", 1 << 20)
+    monkeypatch.setattr(stages, "MAX_WORKSPACE", 1 << 20)
     x, residual = (rng.standard_normal((3, n, 101, 150), np.float32) for n in (4, 2))
     param = package.Param(rng.standard_normal((2, 4, 3, 3)), padding=1)
     for plan in plans(x, param, cuda, package.__name__.split("_")[1]):

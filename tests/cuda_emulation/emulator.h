@@ -5,7 +5,7 @@
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
-constexpr int WARP = 32, MOST_THREADS = 1024;
+constexpr int WARP = 32, MAX_THREADS = 1024;
 constexpr int POISON = 0xFF;  // It is NaN in every float format.
 
 struct Range {

@@ -20,15 +20,15 @@ void store(Operands r, int words) {
 }
 
 // An asynchronous copy poisons its target at once, and lands only when its thread waits for it.
-constexpr int MOST_COPIES = 256;
+constexpr int MAX_COPIES = 256;
 struct Copies {
   int count, group;
-  struct { char* to; char data[16]; int group; } pending[MOST_COPIES];
-} copies[MOST_THREADS];
+  struct { char* to; char data[16]; int group; } pending[MAX_COPIES];
+} copies[MAX_THREADS];
 
 void copy_async(uint32_t to, char* from, bool ignore_source) {
   Copies& own = copies[thread_number()];
-  if (own.count == MOST_COPIES) fault("the emulator has no room for more pending copies");
+  if (own.count == MAX_COPIES) fault("the emulator has no room for more pending copies");
   auto& copy = own.pending[own.count++] = {shared(to, 16), {}, own.group};
   if (!ignore_source) memcpy(copy.data, global(from, 16), 16);
   memset(copy.to, POISON, 16);

@@ -5,7 +5,7 @@ from ctypes import byref, c_char_p, c_size_t
 
 from tests.cuda_emulation import compiler, memory
 
-MOST_BLOCKS, MOST_THREADS = 2**31 - 1, 1024
+MAX_BLOCKS, MAX_THREADS = 2**31 - 1, 1024
 
 
 class KernelFault(AssertionError):
@@ -15,7 +15,7 @@ class KernelFault(AssertionError):
 def launch(
     kernel: ctypes.PyDLL, blocks: int, threads: int, shared_bytes: int, argument: bytes
 ) -> None:
-    if not (0 < blocks <= MOST_BLOCKS and 0 < threads <= MOST_THREADS):
+    if not (0 < blocks <= MAX_BLOCKS and 0 < threads <= MAX_THREADS):
         raise KernelFault(f"a grid cannot have {blocks} blocks of {threads} threads")
     if len(argument) != (size := kernel.emulator_argument_size()):
         raise KernelFault(f"the kernel takes {size} bytes, but was given {len(argument)}")

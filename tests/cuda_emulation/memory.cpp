@@ -7,9 +7,9 @@
 namespace {
 
 // A 32-bit shared address is the number of a variable, and then an offset. Number 0 is null.
-constexpr int OFFSET_BITS = 20, DYNAMIC = 1, MOST_VARIABLES = 64;
+constexpr int OFFSET_BITS = 20, DYNAMIC = 1, MAX_VARIABLES = 64;
 alignas(1024) char dynamic[1 << OFFSET_BITS];
-Range variables[MOST_VARIABLES], argument, constants, recent;
+Range variables[MAX_VARIABLES], argument, constants, recent;
 const Range* arrays;
 int variable_count, array_count;
 
@@ -70,7 +70,7 @@ EXPORT void* emulator_dynamic_shared() { return dynamic; }
 EXPORT void emulator_static_shared(void* start, size_t bytes) {
   NOTE_PLACE;
   if (variable_at(uintptr_t(start), bytes)) return;
-  if (variable_count == MOST_VARIABLES) fault("the emulator has no room for more shared variables");
+  if (variable_count == MAX_VARIABLES) fault("the emulator has no room for more shared variables");
   variables[variable_count++] = {uintptr_t(memset(start, POISON, bytes)), bytes};
 }
 

@@ -16,7 +16,7 @@ from tests.cuda_emulation.device import CARDS, emulated
 ALL = bool(os.environ.get("OPKERNELS_TEST_ALL"))
 FILES = sorted((Path(__file__).parents[2] / "kernels_cuda").rglob("*.cu"))
 EXAMPLES = {75: 25, 80: 25} if ALL else {75: 4, 80: 10}
-MOST_COST = 1000 if ALL else 100  # These are microseconds on a card. The host takes far longer.
+MAX_COST = 1000 if ALL else 100  # These are microseconds on a card. The host takes far longer.
 
 
 def kernels_of(capability):
@@ -41,7 +41,7 @@ def layers(dtype):
 
 def cases_for(kernel, capability):
     cases = (case for dtype in kernel.dtypes for case in layers(dtype))
-    return [case for case in cases if not kernel.refuses(case.problem, CARDS[capability])]
+    return [case for case in cases if not kernel.why_unsupported(case.problem, CARDS[capability])]
 
 
 def tensor_core_builds(kernel, capability):
@@ -71,7 +71,7 @@ TENSOR_KERNELS = [(c, kernel) for c, kernel in KERNELS if tensor_core_builds(ker
 @parametrize(KERNELS)
 def test_random_cases(card, kernel):
     def is_small(case):
-        return kernel.cost(case.problem, card.traits) < MOST_COST
+        return kernel.cost(case.problem, card.traits) < MAX_COST
 
     @hypothesis.settings(
         max_examples=EXAMPLES[card.traits.capability],

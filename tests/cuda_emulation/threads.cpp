@@ -27,9 +27,9 @@ struct Thread {
   Collective operation;
   Operands operands;
   const void* place;
-} threads[MOST_THREADS];
+} threads[MAX_THREADS];
 
-alignas(64) char stacks[MOST_THREADS][(128 << 10) + 192];  // The odd size spreads them over the cache.
+alignas(64) char stacks[MAX_THREADS][(128 << 10) + 192];  // The odd size spreads them over the cache.
 jmp_buf scheduler, failure;
 char message[512];
 void (*kernel)(const void*);

@@ -179,7 +179,7 @@ def test_a_cuda_pass_is_one_graph_between_its_edges(small, x, wanted, cuda, erro
     from opkernels.net.execution import schedule
 
     model, src, counted = net.compile(small, cuda), cupy.asarray(x), []
-    for owner, name in (device, "_captured"), (schedule.Bound, "call"):
+    for owner, name in (device, "_captured"), (schedule.BoundSchedule, "call"):
         real = getattr(owner, name)
         monkeypatch.setattr(
             owner, name, lambda *a, real=real, name=name: counted.append(name) or real(*a)

@@ -148,7 +148,7 @@ def test_a_file_of_format_version_1_opens():
 
 
 def test_external_data_in_and_out(small, tmp_path, rng, oracle, error, monkeypatch):
-    monkeypatch.setattr(onnx_writer, "MOST_INLINE", 0)
+    monkeypatch.setattr(onnx_writer, "MAX_INLINE", 0)
     path, x = tmp_path / "m.onnx", rng.standard_normal((1, 3, 20, 24), np.float32)
     net.save(small, path)
     data = tmp_path / "m.onnx.data"

@@ -20,7 +20,7 @@ from opkernels.net.lowering import constants, lowered
 PASSES = [
     passes.recognise_activations,
     passes.channels_last,
-    lambda program: passes.fuse_convolutions(program, passes.Layers()),
+    lambda program: passes.fuse_convolutions(program, passes.ParamCache()),
     passes.join_chains,
     lambda program: passes.write_into_concats(program, 1),
 ]

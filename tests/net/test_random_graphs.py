@@ -20,7 +20,7 @@ from opkernels import net
 GRAPHS = {"reference": (200, 3000), "cpu": (8, 150), "opencl": (12, 150), "cuda": (12, 150)}
 TOLERANCE = 1e-4  # It bounds each error, relative to the largest result or to 1.
 CHANNELS = [1, 3, 4, 8, 16, 16, 32, 32]  # Only aligned inputs are written into a concatenation.
-MOST_ELEMENTS = 40_000  # A larger tensor is not read again.
+MAX_ELEMENTS = 40_000  # A larger tensor is not read again.
 
 ACTIVATIONS = {
     "relu": lambda g, x: g.node("Relu", x),
@@ -131,7 +131,7 @@ class RandomGraph:
         """Offer a tensor to later blocks, if they can take it."""
         shapes = self.shapes(x)
         suits = len(shapes[0]) == 4 and len({shape[1] for shape in shapes}) == 1
-        if suits and max(map(np.prod, shapes)) <= MOST_ELEMENTS:
+        if suits and max(map(np.prod, shapes)) <= MAX_ELEMENTS:
             self.maps.append(x)
         return x
 

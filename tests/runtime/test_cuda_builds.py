@@ -17,7 +17,7 @@ from opkernels._backends.cuda.traits import Traits
 from opkernels._core import dtypes
 from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS
 from opkernels._core.kernel import candidates
-from opkernels._core.param import Unchanging
+from opkernels._core.param import BorrowedWeights
 from opkernels._kernels.pixels.formats import FORMATS
 from opkernels._kernels.pixels.frame import Frame
 from opkernels._runtime import registry
@@ -35,7 +35,9 @@ def shape(fmt, dtype):
 
 def weights(shape, dtype):
     """Floats lie as a network's transposed matrices do."""
-    return np.ones(shape, np.int8) if dtype == "uint8" else Unchanging(np.ones(shape, order="F"))
+    return (
+        np.ones(shape, np.int8) if dtype == "uint8" else BorrowedWeights(np.ones(shape, order="F"))
+    )
 
 
 CASES = {
@@ -110,7 +112,7 @@ def builds(card):
         kernel: dict.fromkeys(
             source
             for problem in problems[kernel.family]
-            if not kernel.refuses(problem, card)
+            if not kernel.why_unsupported(problem, card)
             for source in kernel.sources(problem)
         )
         for kernel in candidates(registry.kernels(), "cuda", card)

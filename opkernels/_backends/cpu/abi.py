@@ -44,7 +44,7 @@ def pack(block: Sequence[Any]) -> bytes:
     return struct.pack(f"{len(words)}q", *words)
 
 
-def share_out(**sizes: int) -> dict[str, int]:
+def workspace_layout(**sizes: int) -> dict[str, int]:
     """Lay out one thread's workspace, given the size of each part in floats.
 
     The result has the offset `NAME_start` of each part but the first, and the total size as

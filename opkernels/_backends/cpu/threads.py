@@ -19,7 +19,7 @@ from opkernels._backends.cpu import abi, compiler, target
 from opkernels._backends.cpu.abi import Longs
 from opkernels._core import limits
 from opkernels._core.integers import whole
-from opkernels._core.kernel import in_turn, run_each
+from opkernels._core.kernel import in_sequence, run_each
 
 MAX_THREADS = 1024
 # Python sees Ctrl-C only between native calls, so each call is kept short. A batch of recorded
@@ -139,7 +139,7 @@ def joined(run: Callable[[], object]) -> Callable[[], object]:
             steps += map(_replay, _batches(part.args for part in parts))
         else:
             steps += parts
-    return steps[0] if len(steps) == 1 else in_turn(*steps)
+    return steps[0] if len(steps) == 1 else in_sequence(*steps)
 
 
 def _leaf_steps(run: Any) -> Iterator[Any]:
@@ -218,7 +218,7 @@ class Parallel:
 
     def bind_words(self, buffers: bytes) -> Callable[[], None]:
         runs = [functools.partial(_run, *fixed, buffers) for fixed in self._slices]
-        return runs[0] if len(runs) == 1 else in_turn(*runs)
+        return runs[0] if len(runs) == 1 else in_sequence(*runs)
 
 
 def get_num_threads() -> int:

@@ -19,7 +19,7 @@ from opkernels._core.device import Accelerator, FastPath
 from opkernels._core.dtypes import as_storage
 from opkernels._core.errors import DeviceError
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Launch, in_turn
+from opkernels._core.kernel import Launch, in_sequence
 from opkernels._core.sources import Source
 from opkernels._core.tensor import Array, Shape, TensorSpec
 
@@ -99,7 +99,7 @@ class CudaDevice(Accelerator):
         with self:
             return cupy.from_dlpack(array)
 
-    def hold(self, arrays: list[object]) -> None:
+    def keep_alive(self, arrays: list[object]) -> None:
         """Keep `arrays` alive until the current stream has finished the work queued so far."""
         with self:
             stream, done = cupy.cuda.get_current_stream(), cupy.cuda.Event(disable_timing=True)
@@ -234,7 +234,7 @@ class CudaDevice(Accelerator):
             cupy.cuda.using_allocator(pool.malloc),
         ):
             call()
-            graph = _captured(in_turn(*[call] * times), stream)
+            graph = _captured(in_sequence(*[call] * times), stream)
             start, end = cupy.cuda.Event(), cupy.cuda.Event()
             graph.launch()
             start.record()

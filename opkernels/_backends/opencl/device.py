@@ -49,7 +49,7 @@ class OpenClDevice(Accelerator):
             is_cpu=handle.type & (cl.device_type.CPU | cl.device_type.GPU) == cl.device_type.CPU,
             processors=handle.max_compute_units,
             lanes=handle.native_vector_width_float,
-            most_items=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
+            max_group_size=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
             local_bytes=handle.local_mem_size,
             buffer_bytes=handle.max_mem_alloc_size,
         )
@@ -110,11 +110,11 @@ class OpenClDevice(Accelerator):
         program = self._program(source)
         # The default is the same for all problems, because PoCL recompiles for each group size.
         group = group or (8 if self._traits.is_cpu else 64)
-        if exact and group > program.most_items:
+        if exact and group > program.max_group_size:
             self._traits = self._traits._replace(unfit=self._traits.unfit | {source})
             raise UnsupportedError(
                 f"{source.file} needs work-groups of {group}, and {self.handle.name} has registers"
-                f" for {program.most_items}"
+                f" for {program.max_group_size}"
             )
         group = self.group_size(source, group)
         return Launcher(program, ceil_div(items, group), group, fixed)
@@ -136,7 +136,7 @@ class OpenClDevice(Accelerator):
 
     def group_size(self, source: Source, wanted: int) -> int:
         """Return `wanted` if the build allows it, or else the greatest power of two that fits."""
-        most = min(self._program(source).most_items, self._traits.most_items)
+        most = min(self._program(source).max_group_size, self._traits.max_group_size)
         return wanted if wanted <= most else 1 << most.bit_length() - 1
 
     def _program(self, source: Source) -> Program:
@@ -227,7 +227,7 @@ class OpenClDevice(Accelerator):
         kept.pop(queue, None)
         return kept.fetch(queue, lambda: self._array(queue, (size,), np.dtype(np.uint8), None))
 
-    def reaches(self, array: Array, like: Array) -> bool:
+    def same_context(self, array: Array, like: Array) -> bool:
         return bool(array.context == like.context)
 
     def empty(self, shape: Shape, dtype: np.dtype, like: Array = None) -> Array:

@@ -48,7 +48,7 @@ class Program:
         self._source, self._device = source, device
         self._builds: BoundedCache[Any] = BoundedCache(CONTEXTS_KEPT)
         self._lock = threading.Lock()
-        self.most_items: int = self.kernel(context, self).get_work_group_info(
+        self.max_group_size: int = self.kernel(context, self).get_work_group_info(
             cl.kernel_work_group_info.WORK_GROUP_SIZE, device
         )
 

@@ -9,7 +9,7 @@ class Traits(NamedTuple):
     is_cpu: bool
     processors: int  # compute units
     lanes: int  # floats in a native vector
-    most_items: int  # the largest work-group size
+    max_group_size: int  # the largest work-group size
     local_bytes: int
     buffer_bytes: int  # the largest single allocation
     # These builds turned out to use too many registers for the work-group size that they need.

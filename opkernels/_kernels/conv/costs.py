@@ -36,10 +36,10 @@ class ModelledKernel(Kernel):
             resource: sum(coefficients[name] * count for name, count in counts.items())
             for resource, counts in features.items()
         }
-        return times.pop("serial") + busiest(times.values())
+        return times.pop("serial") + soft_maximum(times.values())
 
 
-def busiest(times: Iterable[float]) -> float:
+def soft_maximum(times: Iterable[float]) -> float:
     return sum(time**SHARPNESS for time in times) ** (1 / SHARPNESS)
 
 
@@ -48,10 +48,10 @@ def memory(p: Problem, traits: Any, weight_bytes: float = 0) -> dict[str, float]
     read, written = p.sources[0].nbytes + weight_bytes, p.dst.nbytes
     uncached = min(read + written, 2 * max(read + written - CACHED_BYTES, 0))
     counts = {"read": read, "written": written, "uncached": uncached}
-    return {name: count * slowness(traits) for name, count in counts.items()}
+    return {name: count * relative_time(traits) for name, count in counts.items()}
 
 
-def slowness(traits: Any) -> float:
+def relative_time(traits: Any) -> float:
     """Return how many times slower than an H100 this GPU is, going by its multiprocessor count.
 
     This scales the features that are counted for the whole GPU, not for one multiprocessor.

@@ -59,7 +59,7 @@ def tap_major(p: Problem, param: Param) -> np.ndarray:
     return rounded_weight(p, param).transpose(0, 1, 3, 2).reshape(p.groups, p.group_out, p.depth)
 
 
-def bias_and_factor(p: Problem, param: Param, width: int) -> tuple[np.ndarray, np.ndarray]:
+def bias_and_scale(p: Problem, param: Param, width: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the bias and a factor for each channel, padded to panels of `width` channels.
 
     The factor is the leaky ReLU's slope or, for uint8, the multiplier that requantizes.

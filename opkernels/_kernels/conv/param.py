@@ -10,7 +10,7 @@ from opkernels._core.dtypes import ALL_FLOATS, UINT8
 from opkernels._core.geometry import Axis, Pair, checked_padding
 from opkernels._core.integers import pair, whole
 from opkernels._core.maps import LAYOUTS, Maps
-from opkernels._core.param import MapsParam, Unchanging, one_of
+from opkernels._core.param import BorrowedWeights, MapsParam, one_of
 from opkernels._core.tensor import Array, Quantisation, TensorSpec
 from opkernels._kernels.conv.problem import Problem
 from opkernels._kernels.conv.quant import Quant, check
@@ -107,7 +107,7 @@ class Param(MapsParam):
             hint = "; that needs a Param with quant" if dtype == UINT8 else ""
             raise TypeError(f"src must have dtype {dtypes.listed(ALL_FLOATS)}, not {dtype}{hint}")
         batch, channels, height, width = Maps.of(shape, self.layout)
-        channels_out, group_in = self.weight.shape[:2]
+        out_pixel_stride, group_in = self.weight.shape[:2]
         if channels != group_in * self.groups:
             raise ValueError(
                 f"src must have {group_in * self.groups} channels to suit weight"
@@ -125,7 +125,7 @@ class Param(MapsParam):
                 f"batch, padded size, stride and dilation must be at most {_LARGEST}, not {size}"
             )
         return Problem(
-            batch, y, x, self.groups, group_in, channels_out // self.groups,
+            batch, y, x, self.groups, group_in, out_pixel_stride // self.groups,
             dtype, self.layout, self.activation, self.precision,
             src_quantisation=Quantisation(*quant.src) if quant else None,
             dst_quantisation=Quantisation(*quant.dst) if quant else None,
@@ -147,7 +147,7 @@ def _on_host(name: str, value: Array, kind: str) -> np.ndarray:
 
 def floats(name: str, value: Array) -> np.ndarray:
     """Return a host copy as floats. Integers wider than a byte, as in a Sobel filter, convert."""
-    if isinstance(value, Unchanging):
+    if isinstance(value, BorrowedWeights):
         return value.array
     array = _on_host(name, value, "floats")
     given = dtypes.of(array.dtype)

@@ -33,12 +33,12 @@ class Problem(kernel.Problem):
         return self.channels_last
 
     @property
-    def channels_out(self) -> int:
+    def out_pixel_stride(self) -> int:
         """Return the channel count of the array that holds the result: its pixel stride in NHWC."""
         return self.pixel_stride or self.groups * self.group_out
 
     @property
-    def is_row(self) -> bool:
+    def is_gemv(self) -> bool:
         """Return whether the problem is a GEMV, as a dense layer is at batch 1."""
         return self.batch * self.groups * self.y.padded * self.x.padded == 1
 

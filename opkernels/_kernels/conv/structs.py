@@ -6,6 +6,9 @@ from opkernels._core import activations, geometry
 from opkernels._kernels.conv import quant
 from opkernels._kernels.conv.problem import Problem
 
+# The accumulators are added to the totals every CHUNK products, to limit rounding error.
+CHUNK = 256
+
 
 class Axis(NamedTuple):
     size: int
@@ -27,20 +30,21 @@ class Conv(NamedTuple):
     groups: int
     group_in: int
     group_out: int
-    channels_out: int  # In NHWC, this is the result's pixel stride.
+    out_pixel_stride: int  # In NHWC, this is the result's pixel stride.
     channels_last: bool
     activation: int  # an index into the activations that the kernel was compiled with
     # A uint8 kernel requantizes with these zero points and clamps to these limits.
     src_zero: int
     dst_zero: int
-    least: int
-    most: int
+    clamp_min: int
+    clamp_max: int
 
     @classmethod
     def of(cls, p: Problem) -> "Conv":
         return cls(
-            Axis.of(p.y), Axis.of(p.x), p.batch, p.groups, p.group_in, p.group_out, p.channels_out,
-            p.channels_last, activations.selector(p.activation), *zero_points_and_limits(p),
+            Axis.of(p.y), Axis.of(p.x), p.batch, p.groups, p.group_in, p.group_out,
+            p.out_pixel_stride, p.channels_last, activations.selector(p.activation),
+            *zero_points_and_limits(p),
         )  # fmt: skip
 
 

@@ -10,7 +10,7 @@ from opkernels._core.chains import EVERY_FUNCTION
 from opkernels._core.device import Accelerator
 from opkernels._core.dtypes import FLOAT32, INDICES
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Launch, in_turn, unpacked
+from opkernels._core.kernel import Launch, in_sequence, unpacked
 from opkernels._core.sources import SUFFIXES, Source
 from opkernels._core.structs import PER_CALL, CType, Index, Repeated
 from opkernels._core.tensor import Array
@@ -86,7 +86,7 @@ class Runs(Strided):
             for (target, *views), binder in binders:
                 inputs = [sources[view.array] for view in views] + [None] * MAX_SOURCES
                 launches.append(binder(results[target.array], *inputs[:MAX_SOURCES]))
-            return in_turn(*launches)
+            return in_sequence(*launches)
 
         return Launch(bind)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opkernels._backends.cpu import compiler
-from opkernels._backends.cpu.abi import share_out
+from opkernels._backends.cpu.abi import workspace_layout
 from opkernels._backends.cpu.target import LANES, Traits
 from opkernels._backends.host import Cpu, aligned_empty
 from opkernels._core import activations
@@ -99,7 +99,7 @@ class OverChannels(launcher.CpuKernel):
             blocks=patch.blocks, weights=weights, tap_pitch=weights.shape[1], zeros=weights[-1],
             offsets=offsets, columns=columns.astype(np.int64), runs_in_row=p.x.taps // self.run,
             block_channels=block.channels, channel_blocks=channel_blocks,
-            **share_out(patch=patch.size, acc_buf=acc_size),
+            **workspace_layout(patch=patch.size, acc_buf=acc_size),
         )  # fmt: skip
         tasks = p.batch * patch.blocks.down * patch.blocks.across * channel_blocks
         build = activations.build_of(p.activation if in_place else None)

@@ -104,7 +104,7 @@ def _in_place(accumulate: Any, epilogue: Any, pixels: int, span: int) -> Any:
     ) -> None:
         if i < count:
             scale = load(a.layer.scale + c, LINE)
-            epilogue(total + bias, scale, io, a.layer, at + i * a.layer.channels_out, LINE)
+            epilogue(total + bias, scale, io, a.layer, at + i * a.layer.out_pixel_stride, LINE)
 
     @outline
     def tile(
@@ -136,7 +136,7 @@ def _in_place(accumulate: Any, epilogue: Any, pixels: int, span: int) -> Any:
                     offsets, zeros = edge, distance(corner, a.zeros)
                     for i in range(entries):
                         edge[i] = a.offsets[i] if 0 <= left + a.columns[i] < layer.width else zeros
-                target, count = (row + x) * layer.channels_out, layer.out_width - x
+                target, count = (row + x) * layer.out_pixel_stride, layer.out_width - x
                 tile(io, a, corner, offsets, begin, end, first, channels, target, count)
 
     return convolve

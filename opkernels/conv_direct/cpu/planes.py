@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from opkernels._backends.cpu import compiler
-from opkernels._backends.cpu.abi import share_out
+from opkernels._backends.cpu.abi import workspace_layout
 from opkernels._backends.cpu.target import LANES
 from opkernels._backends.host import Cpu
 from opkernels._core.dtypes import FLOATS, UINT8
@@ -94,7 +94,7 @@ class OverPixels(launcher.IsaKernel):
             group_blocks=ceil_div(p.groups, block.groups),
             panel_blocks=ceil_div(panels, block.panels),
             flat=flat, acc_row_pitch=row_pitch, acc_pitch=pitch,
-            **share_out(patch=patch.size + self.width, acc_buf=acc_size + LINE),
+            **workspace_layout(patch=patch.size + self.width, acc_buf=acc_size + LINE),
         )  # fmt: skip
         kernel = compiler.function(FACTORY, self.height, self.width)
         return launcher.launch(kernel, arguments, self._tasks(p, block), threads)

@@ -172,7 +172,7 @@ class Direct(CudaKernel):
         launch = device.launcher(*self.sources(p), blocks, THREADS, dependent=True)
 
         def upload() -> list[Array]:
-            bias, factor = packing.bias_and_factor(self._as_panelled(p), param, outs)
+            bias, factor = packing.bias_and_scale(self._as_panelled(p), param, outs)
             return [param._constant(device, a) for a in (self._weights(p, param), bias, factor)]
 
         layer = launcher.layer(p, *param._pack((self.channels, p.dtype, device), upload))

@@ -64,7 +64,9 @@ class Direct(kernel.OpenClKernel):
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         p = problem
-        if self.taps and (p.group_in * p.group_out > 1 or (p.channels_last and p.channels_out > 1)):
+        if self.taps and (
+            p.group_in * p.group_out > 1 or (p.channels_last and p.out_pixel_stride > 1)
+        ):
             return "it takes NCHW, with groups of one input and one output channel"
         if self._items(problem) >= 2**31:
             return "the result has too many tiles for 32-bit indices"

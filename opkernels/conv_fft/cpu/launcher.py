@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opkernels._backends.cpu import compiler
-from opkernels._backends.cpu.abi import share_out
+from opkernels._backends.cpu.abi import workspace_layout
 from opkernels._backends.cpu.target import LANES, Traits
 from opkernels._backends.host import Cpu, aligned_empty
 from opkernels._core.dtypes import FLOAT32
@@ -110,7 +110,7 @@ class OverlapSave(launcher.CpuKernel):
         inputs, acc_pitch = (_bins_pitch(block.tiles * n, lanes) for n in (slab, block.outs))
         # When `write` transposes, it reads 8 planes at a time, however few are in use.
         read = SQUARE * plane if launcher.transposes_output(p) else 0
-        parts = share_out(
+        parts = workspace_layout(
             planes=planes * plane, inputs=fft.bins * inputs, acc_buf=fft.bins * acc_pitch
         )
         parts["share"] = max(parts["share"], read + LINE)

@@ -11,7 +11,7 @@ from opkernels._backends.cuda.arguments import address, packer
 from opkernels._backends.cuda.traits import Traits
 from opkernels._core.dtypes import FLOAT32
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Launch, in_turn
+from opkernels._core.kernel import Launch, in_sequence
 from opkernels._core.sources import Source
 from opkernels._core.structs import PER_CALL, CType, Index
 from opkernels._core.tensor import Array
@@ -101,7 +101,7 @@ class OverlapSave(CudaKernel):
         tiles, terms = p.batch * p.groups * tiling.tiles, p.group_in * tiling.pieces
         counts = [tiles * p.group_out, tiles * (p.group_out if terms == 1 else terms)]
         rounds = sum(ceil_div(blocks, traits.processors) for blocks in counts)
-        points = self.points * costs.slowness(traits)
+        points = self.points * costs.relative_time(traits)
         staged = (terms > 1) * points
         squares = ceil_div(tiles, PRODUCT_SIDE) * ceil_div(p.group_out, PRODUCT_SIDE)
         strides = [min(p.groups * n, 8) * p.channels_last for n in (p.group_out, p.group_in)]
@@ -196,7 +196,7 @@ class OverlapSave(CudaKernel):
                     functools.partial(product, pack_product(inputs, outputs)),
                     functools.partial(inverse, pack(outputs, *arrays)),
                 ]
-            return in_turn(*steps)
+            return in_sequence(*steps)
 
         return Launch(bind, workspace=most * spectrum * (terms + p.group_out))
 

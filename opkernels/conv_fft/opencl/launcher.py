@@ -28,9 +28,10 @@ if TYPE_CHECKING:
 
 # An FFT has 2^levels complex points.
 LEVELS = {kernel.CPU: (8, 11, 13, 15), kernel.GPU: (9, 11, 12)}
-BAND, BOX_BYTES = 32, 16  # These must match the device code. BAND is in complex points here.
-# On a CPU, a batch's workspace is limited to CACHE_BYTES, or to LEAST_TILES tiles if that is more.
-CACHE_BYTES, LEAST_TILES = 3 << 20, 8
+BAND_POINTS = 32  # See spectra.clh.
+BOX_BYTES = 16  # This is the size of the kernel's Box, an int4.
+# On a CPU, a batch's workspace is limited to CACHE_BYTES, or to MIN_TILES tiles if that is more.
+CACHE_BYTES, MIN_TILES = 3 << 20, 8
 
 
 class Tiles(NamedTuple):
@@ -125,7 +126,7 @@ class OverlapSave(kernel.OpenClKernel):
             return {"serial": fixed | {name: n * self.points for name, n in each.items()}}
         rounds = ceil_div(forward, traits.processors) + ceil_div(inverse, traits.processors)
         fixed = {"launch": 1, "launches": batches, "latency": terms * batches, "tile": self.points}
-        counts = {name: n * self.points * costs.slowness(traits) for name, n in each.items()}
+        counts = {name: n * self.points * costs.relative_time(traits) for name, n in each.items()}
         return {
             "serial": fixed | counts | {"transforms": rounds * self.points, "rounds": rounds},
             "memory": costs.memory(p, traits),
@@ -191,8 +192,8 @@ class OverlapSave(kernel.OpenClKernel):
     def _product(
         self, p: Problem, tiles: int, terms: int, filters: Any, device: "OpenClDevice"
     ) -> Callable[..., None]:
-        (down, across), bands = self.register_tile, self.points // BAND
-        run = 1 if self.on_gpu else BAND // self.lanes
+        (down, across), bands = self.register_tile, self.points // BAND_POINTS
+        run = 1 if self.on_gpu else BAND_POINTS // self.lanes
         source = Source.of(
             "conv/conv_fft_product.cl", WIDTH=self.lanes, TILES=down, OUTS=across, RUN=run
         )
@@ -219,7 +220,7 @@ class OverlapSave(kernel.OpenClKernel):
     def _batch(self, p: Problem, tiling: Tiling, traits: Traits) -> int:
         size, room = self._tile_bytes(p, tiling) or 1, traits.buffer_bytes // 4
         if not self.on_gpu:
-            room = min(room, max(CACHE_BYTES, LEAST_TILES * size))
+            room = min(room, max(CACHE_BYTES, MIN_TILES * size))
         return stages.batch_of(p.batch * tiling.tiles, size, room)
 
     def _roots(self) -> np.ndarray:
@@ -233,8 +234,8 @@ class OverlapSave(kernel.OpenClKernel):
 
         For the CPU schedule, each 8×8 block of points is transposed, as the FFT leaves it.
         """
-        lanes, bands = self.lanes, self.points // BAND
-        packed = np.empty((bands, tiling.filters(p), BAND // lanes, 2, lanes), np.float32)
+        lanes, bands = self.lanes, self.points // BAND_POINTS
+        packed = np.empty((bands, tiling.filters(p), BAND_POINTS // lanes, 2, lanes), np.float32)
         for part, leaves in tiling.spectra(p, param):
             squares = leaves.reshape(-1, lanes, lanes).swapaxes(1, 2)
             cells = squares.reshape(len(leaves), bands, -1, lanes).swapaxes(0, 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opkernels._backends.cpu import compiler
-from opkernels._backends.cpu.abi import share_out
+from opkernels._backends.cpu.abi import workspace_layout
 from opkernels._backends.cpu.target import LANES
 from opkernels._backends.host import Cpu
 from opkernels._core import activations
@@ -105,7 +105,7 @@ class Gemm(launcher.IsaKernel):
             pixel_blocks=counts.pixels, panel_blocks=counts.panels,
             weights_dominate=p.group_out * p.taps > p.batch * p.y.size * p.x.size,
             slots=slots, acc_pitch=acc_pitch,
-            **share_out(tables=4 * slots, acc_buf=acc_size, patch=patch_floats),
+            **workspace_layout(tables=4 * slots, acc_buf=acc_size, patch=patch_floats),
         )  # fmt: skip
         # For NCHW, `write` applies the epilogue, so one build serves all floats and activations.
         dtype = p.dtype if p.channels_last or p.quantised else FLOAT32

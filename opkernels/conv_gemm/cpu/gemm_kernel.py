@@ -127,7 +127,7 @@ def _list_pixels(a: Arguments, at: Region, starts: Longs, targets: Longs) -> int
             target = ((at.image + n) * layer.out_height + at.top + y) * layer.out_width + at.left
             for x in range(at.columns):
                 starts[pixels] = start + x * b.x.stride * a.column_pitch
-                targets[pixels] = (target + x) * layer.channels_out
+                targets[pixels] = (target + x) * layer.out_pixel_stride
                 pixels += 1
     for spare in range(pixels, a.slots):  # The last tile may recompute the last pixel.
         starts[spare], targets[spare] = starts[pixels - 1], targets[pixels - 1]

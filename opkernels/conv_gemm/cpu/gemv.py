@@ -3,7 +3,7 @@
 import math
 
 from opkernels._backends.cpu import compiler
-from opkernels._backends.cpu.abi import share_out
+from opkernels._backends.cpu.abi import workspace_layout
 from opkernels._backends.cpu.target import LANES
 from opkernels._backends.host import Cpu
 from opkernels._core import activations
@@ -15,14 +15,14 @@ from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_gemm.cpu.abi import GemvArguments
 from opkernels.conv_gemm.cpu.blocking import CHUNK
-from opkernels.conv_gemm.gemv import Row
+from opkernels.conv_gemm.gemv import Gemv
 
 # These sizes count outputs. If rows of weights were short, the hardware prefetcher would fetch even
 # the rows that the kernel skips.
-PANEL, LEAST_WIDTH = 1024, 128
+PANEL, MIN_WIDTH = 1024, 128
 
 
-class CpuGemv(Row, launcher.CpuKernel):
+class CpuGemv(Gemv, launcher.CpuKernel):
     name, tile, handicap = "gemm_row", (1, PANEL, CHUNK), 0
 
     def cost_features(self, p: Problem, isa: str) -> costs.Features:
@@ -36,13 +36,13 @@ class CpuGemv(Row, launcher.CpuKernel):
         panels = ceil_div(p.group_out, PANEL)
         panel = round_up(ceil_div(p.group_out, panels), LINE)
         parts = threads // math.gcd(panels, threads) if panels < 4 * threads else 1
-        width = max(round_up(ceil_div(panel, parts), LINE), LEAST_WIDTH)
+        width = max(round_up(ceil_div(panel, parts), LINE), MIN_WIDTH)
         listed = p.group_in + 2 * LINE
         arguments = GemvArguments(
             layer=launcher.make_layer(p, param, isa, planar_patch=None, planar_acc=None),
             weights=param._pack((self, p.dtype), lambda: self._panels(p, param, panel)),
             panel=panel, width=width, chunk=CHUNK,
-            **share_out(offsets=2 * listed, values=listed, acc_buf=2 * width),
+            **workspace_layout(offsets=2 * listed, values=listed, acc_buf=2 * width),
         )  # fmt: skip
         kernel = compiler.function(
             "opkernels.conv_gemm.cpu.gemv_kernel:gemv",

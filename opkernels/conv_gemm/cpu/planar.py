@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opkernels._backends.cpu import compiler
-from opkernels._backends.cpu.abi import share_out
+from opkernels._backends.cpu.abi import workspace_layout
 from opkernels._backends.cpu.target import LANES, Traits
 from opkernels._backends.host import Cpu
 from opkernels._core import activations
@@ -75,7 +75,7 @@ class Planar(launcher.IsaKernel):
             weights=param._pack((self, p.dtype), lambda: self._pack(p, param)),
             chunk=chunk, panels=panels, block_panels=block_panels, block_pixels=pixels,
             panel_blocks=panel_blocks, pixel_blocks=pixel_blocks,
-            **share_out(
+            **workspace_layout(
                 patch=chunk * (self.width + LINE), acc_buf=block_panels * self.height * self.width
             ),
         )  # fmt: skip

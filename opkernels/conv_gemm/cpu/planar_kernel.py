@@ -70,7 +70,7 @@ def pointwise(
                     sweep = Sweep(
                         patch + x, weights + done * height, steps, not done, last,
                         group * layer.group_out + out, outs,
-                        image * layer.channels_out * area + pixel + x, pixels - x,
+                        image * layer.out_pixel_stride * area + pixel + x, pixels - x,
                         pointer_to(np.uint8, io.src) + following,
                     )  # fmt: skip
                     if few:

@@ -13,7 +13,7 @@ from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.kernel import CudaKernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
-from opkernels.conv_gemm.gemv import Row
+from opkernels.conv_gemm.gemv import Gemv
 
 if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
@@ -26,7 +26,7 @@ class Arguments(NamedTuple):
     layer: launcher.Layer
 
 
-class CudaRow(Row, CudaKernel):
+class CudaGemv(Gemv, CudaKernel):
     name, cost_key, tile = "gemm_row", "row", (1, 8 * LANES, THREADS // LANES)
 
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
@@ -44,11 +44,11 @@ class CudaRow(Row, CudaKernel):
         launch = device.launcher(*self.sources(p), blocks, THREADS, dependent=True)
 
         def pack() -> list[Array]:
-            constants = self._panels(p, param, width), *packing.bias_and_factor(p, param, width)
+            constants = self._panels(p, param, width), *packing.bias_and_scale(p, param, width)
             return [param._constant(device, a) for a in constants]
 
         constants = param._pack((self, p.dtype, device), pack)
         return launcher.single(launch, Arguments(PER_CALL, launcher.layer(p, *constants)))
 
 
-KERNELS = (CudaRow(),)
+KERNELS = (CudaGemv(),)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 from opkernels._backends.cuda.arguments import packer
 from opkernels._backends.cuda.traits import Traits
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Launch, in_turn
+from opkernels._core.kernel import Launch, in_sequence
 from opkernels._core.sources import Source
 from opkernels._core.structs import PER_CALL, CType, Index, Unsigned
 from opkernels._core.tensor import Array
@@ -50,7 +50,7 @@ def cost_features(p: Problem, traits: Traits, multiple: int) -> dict[str, float]
     """Return the serial cost features that `before` adds."""
     size = group_bytes(p, multiple)
     needed = _is_needed(p, size)
-    return {"repack": needed, "repacked": needed * _blocks(p, size) * costs.slowness(traits)}
+    return {"repack": needed, "repacked": needed * _blocks(p, size) * costs.relative_time(traits)}
 
 
 def before(launch: Launch, p: Problem, multiple: int, device: "CudaDevice") -> Launch:
@@ -68,7 +68,7 @@ def before(launch: Launch, p: Problem, multiple: int, device: "CudaDevice") -> L
         src: Array, dst: Array, workspace: Array, residual: Array = None
     ) -> Callable[[], None]:
         first = functools.partial(repack, pack(src.data.ptr, workspace.data.ptr))
-        return in_turn(first, launch.bind(workspace, dst, None, residual))
+        return in_sequence(first, launch.bind(workspace, dst, None, residual))
 
     return Launch(bind, workspace=p.batch * pixels * p.groups * size)
 

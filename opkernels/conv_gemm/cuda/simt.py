@@ -17,14 +17,13 @@ from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.kernel import CudaKernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
+from opkernels._kernels.conv.structs import CHUNK
 
 if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
 
 TILES = [(64, 64), (128, 32), (32, 32), (128, 16)]  # pixels by output channels
 STEP = 16  # products of the reduction dimension in one step (BK)
-# The accumulators are added to the totals every CHUNK products, to limit rounding error.
-CHUNK = 256
 THREADS = 256
 
 
@@ -86,7 +85,7 @@ class Gemm(CudaKernel):
         def pack() -> list[Array]:
             kind = np.int32 if p.quantised else np.float32
             weights = packing.panels(packing.tap_major(p, param), self.width, STEP, kind)
-            constants = weights, *packing.bias_and_factor(p, param, self.width), _products(p)
+            constants = weights, *packing.bias_and_scale(p, param, self.width), _products(p)
             return [param._constant(device, a) for a in constants]
 
         *constants, products = param._pack((self, p.dtype, device), pack)

@@ -138,7 +138,7 @@ def tensor_layer(
     crossings = _crossings(p, param)
 
     def upload_constants() -> list[Array]:
-        bias, factor = packing.bias_and_factor(p, param, width)
+        bias, factor = packing.bias_and_scale(p, param, width)
         if param.quant:
             bias = bias - _zero_point_sums(p, param, crossings, width)
         return [param._constant(device, a) for a in (bias, factor)]

@@ -12,14 +12,16 @@ from opkernels._kernels.conv import costs, packing
 from opkernels._kernels.conv.opencl import kernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
+from opkernels._kernels.conv.structs import CHUNK
 
 if TYPE_CHECKING:
     from opkernels._backends.opencl.device import OpenClDevice
 
 # Each is a micro-kernel's register tile: (pixels, lanes in a vector, vectors of output channels).
 TILES = [(6, 16, 1), (12, 8, 1), (6, 16, 2)]
-CHUNK, LINES_HELD, WINDOW_BYTES = 256, 8, 32  # These must match the device code.
-MOST_PIXELS, MOST_CHANNELS = 96, 128  # These limits keep a block in the L2 cache.
+LINES_HELD = 8
+WINDOW_BYTES = 32  # This is the size of the kernel's own struct Window.
+MAX_PIXELS, MAX_CHANNELS = 96, 128  # These limits keep a block in the L2 cache.
 
 
 class Block(NamedTuple):
@@ -58,14 +60,14 @@ class Gemm(kernel.OpenClKernel):
         registers = self.panel / min(self.lanes, 16 if wide else 8)
         rows = p.groups * panels * round_up(p.pixels, self.rows // 3)
         steps = p.groups * panels * ceil_div(p.pixels, self.rows) * p.depth
-        weights = p.groups * panels * self.panel * p.depth * ceil_div(p.pixels, MOST_PIXELS)
-        stagings = p.groups * p.pixels * ceil_div(p.group_out, MOST_CHANNELS)
+        weights = p.groups * panels * self.panel * p.depth * ceil_div(p.pixels, MAX_PIXELS)
+        stagings = p.groups * p.pixels * ceil_div(p.group_out, MAX_CHANNELS)
         merged = p.channels_last and p.groups == 1 and p.x.dilation == 1
         outputs = p.groups * p.pixels * p.group_out
         return {
             "serial": {
                 "launch": 1,
-                "blocks": p.groups * ceil_div(p.pixels, MOST_PIXELS),
+                "blocks": p.groups * ceil_div(p.pixels, MAX_PIXELS),
                 "products": rows * p.depth * registers,
                 "broadcasts": rows * p.depth,
                 "spilled": steps * (self.rows * registers > (24 if wide else 12)),
@@ -120,8 +122,8 @@ class Gemm(kernel.OpenClKernel):
 
         blocks = (
             Block(pixels, count)
-            for pixels in even_sizes(p.pixels, MOST_PIXELS, self.rows)
-            for count in even_sizes(panels, MOST_CHANNELS // self.panel, 1)
+            for pixels in even_sizes(p.pixels, MAX_PIXELS, self.rows)
+            for count in even_sizes(panels, MAX_CHANNELS // self.panel, 1)
         )
         return min(filter(fits, blocks), key=time)
 

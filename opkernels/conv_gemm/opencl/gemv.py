@@ -10,14 +10,14 @@ from opkernels._kernels.conv import costs
 from opkernels._kernels.conv.opencl import kernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
-from opkernels.conv_gemm.gemv import Row
+from opkernels.conv_gemm.gemv import Gemv
 
 if TYPE_CHECKING:
     from opkernels._backends.opencl.device import OpenClDevice
 
 
 @dataclass(frozen=True, repr=False)
-class OpenClGemv(Row, kernel.OpenClKernel):
+class OpenClGemv(Gemv, kernel.OpenClKernel):
     schedule: str
     lanes: int
     vectors: int
@@ -56,7 +56,7 @@ class OpenClGemv(Row, kernel.OpenClKernel):
             VECTORS=self.vectors,
             ITEMS=self.items,
         )
-        layer = kernel.layer(p, param, device, Row, lambda: self._panels(p, param, panel), panel)
+        layer = kernel.layer(p, param, device, Gemv, lambda: self._panels(p, param, panel), panel)
         group = device.group_size(source, self.items)
         launch = device.launcher(source, ceil_div(p.group_out, panel) * group, *layer, group=group)
         return kernel.single(launch, device)

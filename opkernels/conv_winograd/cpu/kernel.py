@@ -197,7 +197,7 @@ def _prefetch(io: Buffers, a: Arguments, box: Box) -> None:
     for y in range(box.top, box.top + box.rows):
         for x in range(box.left, box.left + box.columns):
             pixel = (box.image * layer.out_height + y) * layer.out_width + x
-            first = (pixel * layer.channels_out + box.channel) * a.result_bytes
+            first = (pixel * layer.out_pixel_stride + box.channel) * a.result_bytes
             for line in range(0, box.channels * a.result_bytes, 4 * LINE):
                 prefetch(pointer_to(np.uint8, io.dst) + (first + line))
 

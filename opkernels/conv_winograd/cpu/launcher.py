@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opkernels._backends.cpu import compiler
-from opkernels._backends.cpu.abi import share_out
+from opkernels._backends.cpu.abi import workspace_layout
 from opkernels._backends.cpu.target import LANES
 from opkernels._backends.host import Cpu, aligned_empty
 from opkernels._core.dtypes import FLOAT32
@@ -90,7 +90,7 @@ class Winograd(Filtering, launcher.CpuKernel):
         lines = odd_line_pitch(((strip_tiles - 1) * x.outputs + x.inputs) * STRIP_CHANNELS + LINE)
         inputs = odd_line_pitch(round_up(slab, LINE) * block.tiles)
         acc_pitch = odd_line_pitch((block.tiles + height) * width)
-        parts = share_out(
+        parts = workspace_layout(
             patch=y.inputs * lines + SQUARE * STRIP_CHANNELS,
             lines=y.inputs * lines,
             inputs=self.points * inputs + height * LINE,

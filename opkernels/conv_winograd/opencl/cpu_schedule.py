@@ -25,8 +25,9 @@ if TYPE_CHECKING:
 
 SQUARES = [Filter(2, 3), Filter(4, 3), Filter(5, 3), Filter(6, 3), Filter(2, 5), Filter(4, 5)]
 ROWS = [Filter(4, 3), Filter(4, 5), Filter(6, 7)]
-LANES, MICRO_ROWS, SLAB, TILE_BYTES = 16, 6, 64, 12  # These must match the device code.
-MOST_LOCAL_BYTES, MOST_TILES = 1 << 20, 48  # the limits on a block's local bytes and tiles
+LANES, MICRO_ROWS, SLAB = 16, 6, 64
+TILE_BYTES = 12  # This is the size of the kernel's own struct Tile.
+MAX_LOCAL_BYTES, MAX_TILES = 1 << 20, 48  # the limits on a block's local bytes and tiles
 
 
 class Block(NamedTuple):
@@ -115,12 +116,10 @@ class Winograd(OpenClWinograd):
     def _fitting_blocks(self, p: Problem, traits: Traits) -> Iterator[Block]:
         panel, room = (
             self._panel(traits),
-            min(traits.local_bytes, MOST_LOCAL_BYTES) - kernel.RESERVED_LOCAL_BYTES,
+            min(traits.local_bytes, MAX_LOCAL_BYTES) - kernel.RESERVED_LOCAL_BYTES,
         )
         panels, tiles = ceil_div(p.group_out, panel), max(self._tiles(p), 1)
-        counts = {
-            ceil_div(tiles, n) for n in (2, 4, *range(MICRO_ROWS, MOST_TILES + 1, MICRO_ROWS))
-        }
+        counts = {ceil_div(tiles, n) for n in (2, 4, *range(MICRO_ROWS, MAX_TILES + 1, MICRO_ROWS))}
         counts |= {round_up(n, traits.processors) for n in counts}
         parts = {*range(1, 5), *(traits.processors << n for n in range(4)), 6, 8, 12, 16, panels}
         for size in {round_up(ceil_div(tiles, n), MICRO_ROWS // 3) for n in counts}:

@@ -51,7 +51,7 @@ class Winograd(Staged, OpenClWinograd):
         if reason := super().refusal(problem, traits):
             return reason
         inner = self._inner(problem, traits)
-        reasons = [gemm.refuses(inner, traits) for gemm in gpu_schedule.KERNELS]
+        reasons = [gemm.why_unsupported(inner, traits) for gemm in gpu_schedule.KERNELS]
         return reasons[-1] if all(reasons) else None
 
     def largest_buffer(self, p: Problem, traits: Traits) -> int:
@@ -67,7 +67,9 @@ class Winograd(Staged, OpenClWinograd):
         each = {"launches": 1, "points": self.points, "gemm": gemm.device_time(inner, traits)}
         each |= {f"points_{name}": n for name, n in costs.memory(inner, traits).items()}
         planar = (
-            (p.sources[0].nbytes + p.dst.nbytes) * (not p.channels_last) * costs.slowness(traits)
+            (p.sources[0].nbytes + p.dst.nbytes)
+            * (not p.channels_last)
+            * costs.relative_time(traits)
         )
         return {"serial": {name: batches * n for name, n in each.items()} | {"planar": planar}}
 
@@ -110,7 +112,9 @@ class Winograd(Staged, OpenClWinograd):
         return self._products(p, ins, outs, "exact", traits.buffer_bytes // 4)
 
     def _gemm(self, inner: Problem, traits: Traits) -> gpu_schedule.Gemm:
-        eligible = (gemm for gemm in gpu_schedule.KERNELS if not gemm.refuses(inner, traits))
+        eligible = (
+            gemm for gemm in gpu_schedule.KERNELS if not gemm.why_unsupported(inner, traits)
+        )
         return min(eligible, key=lambda gemm: gemm.device_time(inner, traits))
 
 

@@ -13,10 +13,11 @@ from opkernels._core.forks import ForkSafeLock
 from opkernels._core.tensor import Array, dense_strides
 from opkernels._runtime import discovery, interop
 from opkernels._runtime.arrays import move
-from opkernels.net.execution.schedule import Bound, Schedule
+from opkernels.net.execution.schedule import BoundSchedule, Schedule
 
 MAX_ARENAS, MAX_BOUND_SCHEDULES = 8, 16
-# Above this arena size, a call that must wait anyway may wait after each step. See `Bound.run`.
+# Above this arena size, a call that must wait anyway may wait after each step.
+# See `BoundSchedule.run`.
 STEPWISE_ARENA_BYTES = 1 << 26
 # Up to this size of input and results, copying them costs less than binding to their addresses.
 FAST_PATH_BYTES = 1 << 18
@@ -27,7 +28,7 @@ class _Arena:
 
     def __init__(self) -> None:
         self.raw: Array = None
-        self.bound: BoundedCache[Bound] = BoundedCache(MAX_BOUND_SCHEDULES)
+        self.bound: BoundedCache[BoundSchedule] = BoundedCache(MAX_BOUND_SCHEDULES)
 
 
 class Executor:
@@ -37,7 +38,7 @@ class Executor:
         self.mutex = ForkSafeLock()
         self.fast_paths: BoundedCache[Callable[[Array], Any]] = BoundedCache(MAX_BOUND_SCHEDULES)
 
-    def bound(self, schedule: Schedule, like: Array = None) -> Bound:
+    def bound(self, schedule: Schedule, like: Array = None) -> BoundSchedule:
         """Return the schedule bound to the stream's arena, which grows if it is too small.
 
         The caller must have selected the device, and must hold `mutex.lock` while using the arena.
@@ -49,7 +50,7 @@ class Executor:
             self.fast_paths.clear()
             arena.raw = None  # Release the smaller arena first, so that both are never held.
             arena.raw = memory.empty((max(schedule.size, 1 << 15),), UINT8.numpy, like)
-        return arena.bound.fetch(schedule, lambda: Bound(schedule, memory, arena.raw))
+        return arena.bound.fetch(schedule, lambda: BoundSchedule(schedule, memory, arena.raw))
 
     def cache_fast_path(self, key: Hashable, schedule: Schedule) -> None:
         """Cache a fast path for later calls on the host with one NumPy array like this one.
@@ -96,9 +97,9 @@ class Executor:
             bound = self.bound(schedule, like)
             for name, array in arrays.items():
                 x, array_home = program.inputs[name], discovery.home(array, name)
-                if array_home is not memory or not memory.reaches(array, bound.arrays[x]):
+                if array_home is not memory or not memory.same_context(array, bound.arrays[x]):
                     memory.write(move(array, array_home, CPU), bound.arrays[x])
-                elif memory.suits(array, x.spec):
+                elif memory.can_use_directly(array, x.spec):
                     given[x] = array
                 else:
                     memory.copy(array, bound.arrays[x])
@@ -118,4 +119,4 @@ class Executor:
                 else:
                     with home.selected():
                         home.copy(result, interop.view(results[name], name))
-        return {name: interop.handed_over(y, tensor) for name, y in results.items()}
+        return {name: interop.export_like(y, tensor) for name, y in results.items()}

@@ -10,7 +10,7 @@ import numpy as np
 from opkernels import conv2d
 from opkernels._core.device import Device
 from opkernels._core.tensor import Array, Shape
-from opkernels.net.execution.schedule import Bound, Task
+from opkernels.net.execution.schedule import BoundSchedule, Task
 from opkernels.net.program import Tensor
 
 MIN_SECONDS, MIN_ROUNDS = 0.5, 3
@@ -89,7 +89,7 @@ class Profile(NamedTuple):
 
 
 def measure(
-    bound: Bound, inputs: Mapping[Tensor, Array], device: Device, memory: Memory
+    bound: BoundSchedule, inputs: Mapping[Tensor, Array], device: Device, memory: Memory
 ) -> Profile:
     """Time each step on the data that it sees in a real pass. `inputs` are on the device."""
     tasks = bound.schedule.tasks

@@ -1,4 +1,4 @@
-"""A `Schedule` compiles a program and plans its memory. A `Bound` ties it to an arena."""
+"""A `Schedule` compiles a program and plans its memory. A `BoundSchedule` ties it to an arena."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -8,7 +8,7 @@ import numpy as np
 
 from opkernels._core.device import Device
 from opkernels._core.errors import UnsupportedError
-from opkernels._core.kernel import Kernel, Launch, in_turn, packed
+from opkernels._core.kernel import Kernel, Launch, in_sequence, packed
 from opkernels._core.tensor import Array, TensorSpec
 from opkernels.net.execution import arena, kernels
 from opkernels.net.program import Program, Step, Tensor
@@ -65,7 +65,7 @@ class Schedule:
             )
 
 
-class Bound:
+class BoundSchedule:
     """This is a schedule bound to the addresses of an arena of at least `schedule.size` bytes."""
 
     def __init__(self, schedule: Schedule, memory: Device, raw: Array) -> None:
@@ -82,7 +82,7 @@ class Bound:
                     )
         self._scratch = memory.part(raw, schedule.arena.size, TensorSpec.bytes(schedule.scratch))
         self._body = (
-            memory.record(in_turn(*map(self.call, schedule.body))) if schedule.body else None
+            memory.record(in_sequence(*map(self.call, schedule.body))) if schedule.body else None
         )
 
     def call(self, task: Task, given: Mapping[Tensor, Array] | None = None) -> Callable[[], object]:
@@ -98,7 +98,7 @@ class Bound:
 
     def in_place(self) -> Callable[[], object]:
         """Record a whole pass that reads its inputs and writes its outputs in their arena slots."""
-        return self._memory.record(in_turn(*map(self.call, self.schedule.tasks)))
+        return self._memory.record(in_sequence(*map(self.call, self.schedule.tasks)))
 
     def run(self, given: Mapping[Tensor, Array], stepwise: bool = False) -> None:
         """Run a pass. An input or output that is not in `given` uses its arena slot.

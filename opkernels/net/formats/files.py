@@ -25,7 +25,7 @@ SUFFIXES = {
     ".t7": Format.TORCH7,
     ".net": Format.TORCH7,
 }
-MOST_PROTOBUF = 2**31 - 1  # bytes
+MAX_PROTOBUF = 2**31 - 1  # bytes
 _SNIFF_BYTES = 1 << 16  # how much of a file is read to detect its format
 # The first pattern that matches the start of a file decides. A string in place of a Format is the
 # error message for a kind of file that cannot be read.
@@ -81,7 +81,7 @@ def format_error(path: Path, wanted: Format, detail: str = "") -> ModelError:
     return ModelError(f"it is cut short, or is not {wanted.value}{detail and f': {detail}'}")
 
 
-def content(path: Path, most: int = MOST_PROTOBUF) -> bytes:
+def content(path: Path, most: int = MAX_PROTOBUF) -> bytes:
     if (size := path.stat().st_size) > most:
         raise ModelError(f"it has {size:,} bytes, and the limit is {most:,}")
     return path.read_bytes()

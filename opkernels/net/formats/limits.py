@@ -7,11 +7,11 @@ from typing import Any
 from opkernels._core.errors import ModelError
 from opkernels._core.tensor import Shape
 
-MOST_LAYERS, MOST_OUTPUTS, MOST_NESTING, MOST_AXES = 100_000, 1024, 100, 8
-MOST_WEIGHTS, MOST_VALUES = 2**29, 2**32  # weights per graph, and elements per tensor
+MAX_LAYERS, MAX_OUTPUTS, MAX_NESTING, MAX_AXES = 100_000, 1024, 100, 8
+MAX_WEIGHTS, MAX_VALUES = 2**29, 2**32  # weights per graph, and elements per tensor
 # The host builds a table of window taps for each position along an axis, so these limits bound the
 # time that loading takes.
-MOST_SIDE, MOST_WINDOW, MOST_LENGTH = 2**15, 2**10, 2**22
+MAX_SIDE, MAX_WINDOW, MAX_LENGTH = 2**15, 2**10, 2**22
 _ON_IMAGES = ("MaxPool", "AveragePool", "MaxUnpool", "ConvTranspose", "Resize")
 
 
@@ -23,22 +23,22 @@ def check_limit(what: str, count: int, most: int) -> int:
 
 
 def check_layer_count(layers: int) -> None:
-    check_limit("the number of its layers reaches", layers, MOST_LAYERS)
+    check_limit("the number of its layers reaches", layers, MAX_LAYERS)
 
 
 def checked_window(sizes: Iterable[Any]) -> tuple[int, ...]:
     sizes = tuple(map(int, sizes))
-    check_limit("its window, stride or border is", max(map(abs, sizes), default=0), MOST_WINDOW)
+    check_limit("its window, stride or border is", max(map(abs, sizes), default=0), MAX_WINDOW)
     return sizes
 
 
 def check_tensor(name: str, shape: Shape) -> None:
-    check_limit(f"the rank of {name} is", len(shape), MOST_AXES)
-    check_limit(f"{name} has shape {shape}, so its values number", math.prod(shape), MOST_VALUES)
+    check_limit(f"the rank of {name} is", len(shape), MAX_AXES)
+    check_limit(f"{name} has shape {shape}, so its values number", math.prod(shape), MAX_VALUES)
 
 
 def check_input(op: str, shape: Shape) -> None:
     if op in _ON_IMAGES:
-        check_limit("its input has a side of", max(shape[2:], default=0), MOST_SIDE)
+        check_limit("its input has a side of", max(shape[2:], default=0), MAX_SIDE)
     elif op.startswith(("Reduce", "Global", "Pad")):
-        check_limit("its input has an axis of", max(shape, default=0), MOST_LENGTH)
+        check_limit("its input has an axis of", max(shape, default=0), MAX_LENGTH)

@@ -7,7 +7,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from opkernels._core.errors import ModelError
-from opkernels.net.formats import files, notes, schema
+from opkernels.net.formats import files, metadata, schema
 from opkernels.net.formats.onnx_upgrade import Upgrade
 from opkernels.net.formats.order import in_order
 from opkernels.net.graph import Graph, Input, Node
@@ -55,8 +55,8 @@ def _graph(model: onnx.ModelProto, path: Path) -> Graph:
     if absent := [name for name in outputs if name not in known]:
         raise ModelError(f"nothing makes its output {absent[0]!r}")
     graph = Graph(path.stem, inputs, outputs, tuple(nodes), constants)
-    text = next((entry.value for entry in model.metadata_props if entry.key == notes.KEY), None)
-    return graph if text is None else notes.apply_json(text, graph)
+    text = next((entry.value for entry in model.metadata_props if entry.key == metadata.KEY), None)
+    return graph if text is None else metadata.apply_json(text, graph)
 
 
 def _input(value: onnx.ValueInfoProto) -> Input:

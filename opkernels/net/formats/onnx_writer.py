@@ -10,14 +10,14 @@ from onnx import helper, numpy_helper
 
 import opkernels
 from opkernels._core.files import replacing
-from opkernels.net.formats import notes
+from opkernels.net.formats import metadata
 from opkernels.net.graph import OPSET, Graph, Node
-from opkernels.net.lowering import lowered, usual_inputs
+from opkernels.net.lowering import default_inputs, lowered
 from opkernels.net.node_proto import node_proto
 
 IR_VERSION = 9
-MOST_INLINE = (2 << 30) - (16 << 20)  # bytes of weights; protobuf stops at 2 GiB
-LEAST_EXTERNAL = 1024  # bytes; smaller constants may be shapes, which readers want inline
+MAX_INLINE = (2 << 30) - (16 << 20)  # bytes of weights; protobuf stops at 2 GiB
+MIN_EXTERNAL = 1024  # bytes; smaller constants may be shapes, which readers want inline
 
 
 def write(graph: Graph, path: Path) -> None:
@@ -29,16 +29,16 @@ def write(graph: Graph, path: Path) -> None:
         body, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name="opkernels", producer_version=opkernels.__version__,
     )  # fmt: skip
-    helper.set_model_props(model, {notes.KEY: notes.to_json(graph)})
+    helper.set_model_props(model, {metadata.KEY: metadata.to_json(graph)})
     data_path = path.with_name(f"{path.name}.data")
-    external = sum(array.nbytes for array in graph.constants.values()) > MOST_INLINE
+    external = sum(array.nbytes for array in graph.constants.values()) > MAX_INLINE
     with (
         replacing(path) as file,
         replacing(data_path) if external else contextlib.nullcontext() as data,
     ):
         for name, array in graph.constants.items():
             tensor = numpy_helper.from_array(array, name)
-            if data and array.nbytes >= LEAST_EXTERNAL:
+            if data and array.nbytes >= MIN_EXTERNAL:
                 onnx.external_data_helper.set_external_data(
                     tensor, data_path.name, data.tell(), array.nbytes
                 )
@@ -89,7 +89,7 @@ def _outputs(graph: Graph) -> list[onnx.ValueInfoProto]:
     probes = []
     for batch, size in (1, 224), (2, 448):
         with contextlib.suppress(ValueError):
-            if (inputs := usual_inputs(graph, batch, size)) is not None:
+            if (inputs := default_inputs(graph, batch, size)) is not None:
                 probes.append(lowered(graph, inputs).tensors)
     values = []
     for name in graph.outputs:

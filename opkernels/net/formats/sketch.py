@@ -18,15 +18,15 @@ from opkernels._core.errors import ModelError
 from opkernels._core.tensor import Shape
 from opkernels.net.formats import limits
 from opkernels.net.formats.limits import (
-    MOST_AXES,
-    MOST_SIDE,
-    MOST_WEIGHTS,
+    MAX_AXES,
+    MAX_SIDE,
+    MAX_WEIGHTS,
     check_limit,
     checked_window,
 )
 from opkernels.net.graph import Graph, Node
-from opkernels.net.lowering import Lowering, constants, support, usual_inputs
-from opkernels.net.lowering.layers import undoing
+from opkernels.net.lowering import Lowering, constants, default_inputs, support
+from opkernels.net.lowering.layers import unpool_attributes
 
 END = np.iinfo(np.int64).max  # a slice bound that means "to the end"
 
@@ -95,7 +95,7 @@ class Sketch:
         }
         self._repeats = collections.Counter[str]()
         self._poolings: dict[str, int] = {}  # each MaxPool's index in _nodes, by output name
-        for name, operand in (usual_inputs(source) or {}).items():
+        for name, operand in (default_inputs(source) or {}).items():
             limits.check_tensor(name, operand.shape)
             self._lowering.add_input(name, operand)
 
@@ -133,8 +133,8 @@ class Sketch:
         """
         if min(shape, default=0) < 0:
             raise ModelError(f"it has weights of shape {tuple(shape)}")
-        check_limit("the rank of its weights is", len(shape), MOST_AXES)
-        check_limit("it brings the weights to", self._weights + math.prod(shape), MOST_WEIGHTS)
+        check_limit("the rank of its weights is", len(shape), MAX_AXES)
+        check_limit("it brings the weights to", self._weights + math.prod(shape), MAX_WEIGHTS)
         return tuple(shape)
 
     def constant(self, value: Any) -> str:
@@ -233,13 +233,13 @@ class Sketch:
         """Unpool `x` with the indices of a MaxPool. `pooled` is either output of that MaxPool."""
         indices, (_, node) = self.indices(pooled), self._pooling(pooled)
         shape = self.add("Shape", node.inputs[0])
-        return self.add("MaxUnpool", x, indices, shape, **undoing(node.attributes))
+        return self.add("MaxUnpool", x, indices, shape, **unpool_attributes(node.attributes))
 
     def translate(self, layer: Node, rule: Rule) -> None:
         if absent := [name for name in layer.inputs if name not in self._ranks]:
             raise ModelError(f"it reads {absent[0]}, which is not made at inference")
         self.layer, first = layer, len(self._nodes)
-        check_limit("its outputs number", len(layer.outputs), limits.MOST_OUTPUTS)
+        check_limit("its outputs number", len(layer.outputs), limits.MAX_OUTPUTS)
         made = rule(self, layer.attributes)
         self._name_outputs([made] if isinstance(made, str) else made, first)
         if own := range(first, len(self._nodes)):
@@ -322,7 +322,7 @@ class Sketch:
     def _check_sides(self, sides: str) -> None:
         if (known := self._lowering.tensors.get(sides)) and known.value is not None:
             check_limit(
-                "it asks for a side of", max(map(abs, known.value.ravel().tolist())), MOST_SIDE
+                "it asks for a side of", max(map(abs, known.value.ravel().tolist())), MAX_SIDE
             )
 
     def _pooling(self, tensor: str) -> tuple[int, Node]:

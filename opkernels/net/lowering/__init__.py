@@ -105,7 +105,7 @@ def lowered(
     return lowering
 
 
-def usual_inputs(
+def default_inputs(
     graph: Graph, batch: int = 1, size: int | None = None
 ) -> dict[str, TensorSpec] | None:
     """Return each input's spec from `Input.usual`, or None if any shape stays unknown."""

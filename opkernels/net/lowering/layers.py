@@ -21,7 +21,7 @@ from opkernels._core import dtypes
 from opkernels._core.errors import ModelError
 from opkernels._core.geometry import Axis
 from opkernels._core.integers import axis_of
-from opkernels._core.param import Unchanging
+from opkernels._core.param import BorrowedWeights
 from opkernels.net.lowering.context import LoweringContext, rule
 from opkernels.net.program import Tensor
 
@@ -30,7 +30,7 @@ from opkernels.net.program import Tensor
 def _conv(context: LoweringContext) -> Tensor:
     weight = _weight(context)
     param = conv2d.Param(
-        Unchanging(weight), context.value(2), groups=context.attribute("group", 1),
+        BorrowedWeights(weight), context.value(2), groups=context.attribute("group", 1),
         precision=context.precision, **_window(context, weight.shape[2:]),
     )  # fmt: skip
     return context.apply(param, context.x)
@@ -54,7 +54,7 @@ def _conv_transpose(context: LoweringContext) -> Tensor:
         before = cut // 2 if mode == "SAME_UPPER" else cut - cut // 2
         settings["padding"] = np.stack([before, cut - before], 1)
     param = conv_transpose.Param(
-        Unchanging(weight), context.value(2), output_padding=extra.tolist(),
+        BorrowedWeights(weight), context.value(2), output_padding=extra.tolist(),
         groups=context.attribute("group", 1), **settings,
     )  # fmt: skip
     return context.apply(param, context.x)
@@ -73,7 +73,7 @@ def _dense(context: LoweringContext) -> Tensor:
     if depth != weight.shape[1]:
         raise ValueError(f"its weights are for {weight.shape[1]} inputs, not {depth}")
     param = conv2d.Param(
-        Unchanging(weight[..., None, None]), layout="NHWC", precision=context.precision
+        BorrowedWeights(weight[..., None, None]), layout="NHWC", precision=context.precision
     )
     y = context.apply(param, context.reshape(x, (math.prod(rows), 1, 1, depth)))
     y = context.reshape(y, (*rows, len(weight)))
@@ -146,7 +146,7 @@ def _window_placement(param: Any) -> tuple[Any, ...]:
     return param.size, param.stride, getattr(param, "dilation", (1, 1)), before
 
 
-def undoing(pooling: Mapping[str, Any]) -> dict[str, Any]:
+def unpool_attributes(pooling: Mapping[str, Any]) -> dict[str, Any]:
     """Return the attributes of the MaxUnpool that inverts a MaxPool.
 
     In ceil mode, the last window's overhang is declared as padding. Otherwise ONNX Runtime would

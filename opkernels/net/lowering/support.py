@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from opkernels._core.errors import ModelError
 from opkernels.net.graph import Graph, Node
-from opkernels.net.lowering import constants, lowered, usual_inputs
+from opkernels.net.lowering import constants, default_inputs, lowered
 from opkernels.net.lowering.context import RULES
 
 # A uint8 input is converted to float on entry, so only data movement may precede its Cast.
@@ -64,7 +64,7 @@ def check(graph: Graph) -> None:
         if node.op not in constants.SHAPE_OPS and data.intersection(node.inputs):
             data.update(filter(None, node.outputs))
     refuse(missing)
-    if not settings and (inputs := usual_inputs(graph)) is not None:
+    if not settings and (inputs := default_inputs(graph)) is not None:
         try:
             lowered(graph, inputs).program(graph.outputs)
         except ValueError as error:

@@ -2,13 +2,13 @@
 
 from opkernels.net.passes.chains import join_chains
 from opkernels.net.passes.concats import write_into_concats
-from opkernels.net.passes.fusion import Layers, fuse_convolutions
+from opkernels.net.passes.fusion import ParamCache, fuse_convolutions
 from opkernels.net.passes.layout import channels_last
 from opkernels.net.passes.spellings import recognise_activations
 from opkernels.net.program import Program
 
 __all__ = [
-    "Layers",
+    "ParamCache",
     "channels_last",
     "fuse_convolutions",
     "join_chains",
@@ -18,6 +18,6 @@ __all__ = [
 ]
 
 
-def optimised(program: Program, layers: Layers, alignment: int) -> Program:
+def optimised(program: Program, layers: ParamCache, alignment: int) -> Program:
     fused = fuse_convolutions(channels_last(recognise_activations(program)), layers)
     return write_into_concats(join_chains(fused), alignment)

@@ -22,7 +22,7 @@ from opkernels.net.program import Program, Step, StepBuilder, Tensor
 _NON_GROWING_ACTIVATIONS = ("relu", "relu6", *SPELLINGS)
 
 
-class Layers:
+class ParamCache:
     """This caches a model's Params, so that a new input shape reuses their packed weights."""
 
     def __init__(self) -> None:
@@ -95,7 +95,7 @@ class _Fused:
                 return self._set(bias=bias * factors)
         return False
 
-    def steps(self, layers: Layers) -> list[Step]:
+    def steps(self, layers: ParamCache) -> list[Step]:
         builder, (layer, param, (src,), (own,)) = StepBuilder(), self.step
         builder.layer = layer
         inputs = (src, builder.reshape(self.residual, own.shape)) if self.residual else (src,)
@@ -118,7 +118,7 @@ class _Fused:
         return per_channel if np.isfinite(per_channel).all() else None
 
 
-def fuse_convolutions(program: Program, layers: Layers) -> Program:
+def fuse_convolutions(program: Program, layers: ParamCache) -> Program:
     uses, producers = program.uses(), program.producers()
     chained = {
         x for step in program.steps if _is_elementwise(step) for x in step.inputs if uses[x] == 1

@@ -24,7 +24,7 @@ class Layer(NamedTuple):
     out_height: int
     out_width: int
     channels_in: int
-    channels_out: int  # In NHWC, this is the result's pixel stride.
+    out_pixel_stride: int  # In NHWC, this is the result's pixel stride.
     group_in: int
     group_out: int
     taps_y: int

@@ -65,7 +65,7 @@ def make_layer(
         constants = (isa, p.dtype, layout, planar_patch, pairs)
         stage = compiler.function("opkernels._kernels.conv.cpu.stage:stager", *constants)
     if planar_acc is not None:
-        layout = _is_channels_last(p, p.channels_out, planar_acc)
+        layout = _is_channels_last(p, p.out_pixel_stride, planar_acc)
         write = compiler.function(
             "opkernels._kernels.conv.cpu.write:writer",
             isa,
@@ -76,7 +76,7 @@ def make_layer(
         )
     return Layer(
         batch=p.batch, height=p.y.size, width=p.x.size, out_height=p.y.out, out_width=p.x.out,
-        channels_in=p.groups * p.group_in, channels_out=p.channels_out,
+        channels_in=p.groups * p.group_in, out_pixel_stride=p.out_pixel_stride,
         group_in=p.group_in, group_out=p.group_out, taps_y=p.y.taps, taps_x=p.x.taps,
         stride_y=p.y.stride, stride_x=p.x.stride, dilation_y=p.y.dilation, dilation_x=p.x.dilation,
         pad_top=p.y.before, pad_left=p.x.before, stage=stage, write=write,
@@ -90,7 +90,7 @@ def reads_channels_last(p: Problem) -> bool:
 
 def transposes_output(p: Problem) -> bool:
     """Return whether `write` transposes planar accumulators, and so reads 8 planes at a time."""
-    return _is_channels_last(p, p.channels_out, planar=True)
+    return _is_channels_last(p, p.out_pixel_stride, planar=True)
 
 
 def _is_channels_last(p: Problem, channels: int, planar: bool) -> bool:
@@ -137,7 +137,7 @@ def launch(kernel: int, arguments: Any, tasks: int, threads: int) -> Launch:
     """Return the launch of `tasks` tasks. Each thread has `arguments.share` floats of workspace."""
     products = 0
     if at := getattr(arguments, "layer", None):
-        outputs = at.batch * at.out_height * at.out_width * at.channels_out
+        outputs = at.batch * at.out_height * at.out_width * at.out_pixel_stride
         products = outputs * at.group_in * at.taps_y * at.taps_x
     parallel = Parallel(kernel, arguments, tasks, threads, products)
     return Launch(parallel.bind, workspace=4 * arguments.share * parallel.threads)

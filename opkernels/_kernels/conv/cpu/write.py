@@ -83,12 +83,12 @@ def writer(
         whole_rows = width == layer.out_width
         if whole_rows and view.row_pitch == width * (1 if planar else view.pitch):
             height, width = 1, height * width
-        image = box.image * area * layer.channels_out
+        image = box.image * area * layer.out_pixel_stride
         for y in range(height):
             pixel = (box.top + y) * layer.out_width + box.left
             if channels_last:
-                at = image + pixel * layer.channels_out + box.channel
-                lines, spacing, length = width, layer.channels_out, box.channels
+                at = image + pixel * layer.out_pixel_stride + box.channel
+                lines, spacing, length = width, layer.out_pixel_stride, box.channels
                 room = width * length if length == spacing and length <= lanes else 0
             else:
                 at = image + box.channel * area + pixel

@@ -24,7 +24,7 @@ class CudaKernel(costs.ModelledKernel):
         time = self.microseconds(self.cost_features(problem, traits))
         if problem.channels_last or (further := self.launches(problem) - 1) == 0:
             return time
-        return costs.busiest([time, HOST_CALL + further * HOST_LAUNCH])
+        return costs.soft_maximum([time, HOST_CALL + further * HOST_LAUNCH])
 
 
 def tensor_slowness(traits: Traits) -> int:

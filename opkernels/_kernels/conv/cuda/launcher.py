@@ -34,7 +34,7 @@ class Layer(NamedTuple):
     residual: Src  # null if there is no residual
     weights: Annotated[Array, CType.pointer("const void")]
     bias: Annotated[Array, CType.pointer("const Accumulator")]
-    factor: Annotated[Array, CType.pointer("const float")]  # See `packing.bias_and_factor`.
+    factor: Annotated[Array, CType.pointer("const float")]  # See `packing.bias_and_scale`.
     conv: Conv
 
 
@@ -53,7 +53,7 @@ def repairable_layer(p: Problem, param: Param, device: Accelerator) -> Layer:
 
     def upload() -> list[Array]:
         weights = packing.tap_major(p, param).astype(np.float32)
-        return [device.constant(a) for a in (weights, *packing.bias_and_factor(p, param, 1))]
+        return [device.constant(a) for a in (weights, *packing.bias_and_scale(p, param, 1))]
 
     return layer(p, *param._pack((repairable_layer, p.dtype, device), upload))
 

@@ -70,17 +70,17 @@ class OpenClKernel(costs.ModelledKernel):
         """Return the size in bytes of the packed weights or the workspace, whichever is larger."""
 
     def unavailable(self, traits: Traits) -> str | None:
-        if self.min_group_size > traits.most_items:
+        if self.min_group_size > traits.max_group_size:
             return (
                 f"it needs work-groups of {self.min_group_size}, "
-                f"and the limit is {traits.most_items}"
+                f"and the limit is {traits.max_group_size}"
             )
         if self.min_local_bytes + RESERVED_LOCAL_BYTES > traits.local_bytes:
             return f"it needs {self.min_local_bytes} bytes of local memory, of {traits.local_bytes}"
         return None
 
-    def refuses(self, problem: Any, traits: Traits) -> str | None:
-        if reason := super().refuses(problem, traits):
+    def why_unsupported(self, problem: Any, traits: Traits) -> str | None:
+        if reason := super().why_unsupported(problem, traits):
             return reason
         if (size := self.largest_buffer(problem, traits)) > traits.buffer_bytes:
             return f"it needs a buffer of {size} bytes, and the limit is {traits.buffer_bytes}"
@@ -97,7 +97,9 @@ class OpenClKernel(costs.ModelledKernel):
         """Estimate the time in microseconds. On a GPU, the host's overhead may be the limit."""
         time = self.device_time(problem, traits)
         if self.on_gpu:
-            time = costs.busiest([time, HOST_CALL + self.launches(problem, traits) * HOST_LAUNCH])
+            time = costs.soft_maximum(
+                [time, HOST_CALL + self.launches(problem, traits) * HOST_LAUNCH]
+            )
         return time * WRONG_DEVICE_PENALTY if self.on_gpu == traits.is_cpu else time
 
     def _source(self, file: str, p: Problem, traits: Traits, **defines: object) -> Source:
@@ -118,7 +120,7 @@ def layer(
     """Return the CONSTANTS of conv.clh, with bias and factor in panels of `width` channels."""
 
     def upload() -> list[Any]:
-        arrays = weights(), *packing.bias_and_factor(p, param, width)
+        arrays = weights(), *packing.bias_and_scale(p, param, width)
         return [param._constant(device, a) for a in arrays]
 
     return *param._pack((key, width, p.dtype, device), upload), structs.pack(Conv.of(p))

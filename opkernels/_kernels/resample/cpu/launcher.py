@@ -22,10 +22,10 @@ from opkernels._kernels.resample.view import FRACTION, RADIUS, VIEW_WORDS, Filte
 
 FACTORY = "opkernels._kernels.resample.cpu.kernel:resampler"
 ROWS = 16  # result rows in a block, one in each lane of a vector
-MOST_COLUMNS = 2048  # the most result columns in a strip
-MOST_COPIED = 2048  # the most samples in a compacted row, so that a block's rows stay in L2
+MAX_COLUMNS = 2048  # the most result columns in a strip
+MAX_COPIED = 2048  # the most samples in a compacted row, so that a block's rows stay in L2
 GROUP = 192  # roughly how many samples of a result row are written together
-MOST_LANES = 64  # the most samples in a vector
+MAX_LANES = 64  # the most samples in a vector
 PLANNING_COST = 0.5  # a task's cost of computing its columns' weights, relative to one block
 
 
@@ -118,15 +118,15 @@ def _workspace(p: Problem, build: Build) -> dict[str, int]:
     if p.regions is None or p.filter.most_taps:
         radii = np.frombuffer(p.view, np.int64)[RADIUS::VIEW_WORDS]
         taps_y, taps_x = np.minimum((2 * radii >> FRACTION) + 2, (taps_y, taps_x)).tolist()
-    columns, weights = min(MOST_COLUMNS, p.size[1]), max(4 * MOST_COLUMNS, taps_x)
-    block_taps, copied = min(ROWS, p.size[0]) * taps_y, MOST_COPIED // (planes * p.samples)
+    columns, weights = min(MAX_COLUMNS, p.size[1]), max(4 * MAX_COLUMNS, taps_x)
+    block_taps, copied = min(ROWS, p.size[0]) * taps_y, MAX_COPIED // (planes * p.samples)
     # A compacted row has room for its last run, of at most 16 pixels, and for an overhanging chunk.
     compact_pitch = round_up((copied + 16 + chunk) * p.samples * source.format.row_samples, 64)
     copies = ROWS * (p.filter.most_taps or 0) * (3 if source.format.rows == 2 else 1)
     # The window may start one pixel early, to align with subsampled chroma.
     window = round_up(taps_x * p.depth + 1 + chunk, 16)
     group = max(GROUP // (planes * p.depth), 1)
-    parts = abi.share_out(
+    parts = abi.workspace_layout(
         taps=4 * columns,
         places=4 * columns,
         weights=weights,
@@ -135,7 +135,7 @@ def _workspace(p: Problem, build: Build) -> dict[str, int]:
         compact=copies * compact_pitch * source.dtype.itemsize // 4,
         filtered=ROWS * planes * chunk,
         window=ROWS * planes * window,
-        results=ROWS * (planes * group * p.depth + MOST_LANES),
+        results=ROWS * (planes * group * p.depth + MAX_LANES),
     )
     return {
         "most_columns": columns, "most_weights": weights, "most_copied": copied,

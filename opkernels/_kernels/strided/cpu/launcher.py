@@ -11,7 +11,7 @@ from opkernels._backends.cpu.target import Traits
 from opkernels._backends.cpu.threads import Parallel
 from opkernels._backends.host import Cpu
 from opkernels._core.integers import ceil_div, round_up
-from opkernels._core.kernel import Launch, in_turn, unpacked
+from opkernels._core.kernel import Launch, in_sequence, unpacked
 from opkernels._core.tensor import Array
 from opkernels._kernels.strided.copies import Copy, Problem, Strided
 from opkernels._kernels.strided.cpu.abi import LANES, SQUARE, TILE, WORDS_PER_THREAD, Arguments
@@ -31,7 +31,7 @@ class Vectors(Strided):
 
         def bind(src: Array, dst: Array, workspace: Array) -> Callable[[], None]:
             sources, results = unpacked(src), unpacked(dst)
-            return in_turn(*(
+            return in_sequence(*(
                 parallel.bind(workspace, results[target.array], *(sources[v.array] for v in views))
                 for (target, *views), parallel in copies
             ))  # fmt: skip

@@ -9,9 +9,9 @@ from google.protobuf import text_format
 
 from opkernels._core.errors import ModelError
 from opkernels.net.formats import files, schema
-from opkernels.net.formats.limits import MOST_NESTING, check_limit
+from opkernels.net.formats.limits import MAX_NESTING, check_limit
 
-MOST_BYTES = 1 << 24
+MAX_BYTES = 1 << 24
 # These are the layer types of the old syntax, `layers`. In upper case they are its enum's values,
 # and without the underscores they are the modern type names.
 OLD_TYPES = """None Accuracy BNLL Concat Convolution Data Dropout Euclidean_Loss Flatten HDF5_Data
@@ -94,7 +94,7 @@ _OUTLINE = re.compile(r"\b(\w++)\s*+(?::\s*+([{<])?|([{<]))|([{<])|[}>]")
 
 
 def parsed(path: Path) -> Any:
-    raw = files.content(path, MOST_BYTES)
+    raw = files.content(path, MAX_BYTES)
     wide = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
     text = raw.decode("utf-16" if wide else "utf-8-sig", "replace")
     text = text.replace("\r\n", "\n").replace("\r", "\n")
@@ -129,7 +129,7 @@ def _faults(text: str) -> dict[tuple[str, int], str]:
         if found[2] or found[3] or found[4]:
             opened[field] += len(within) == 1
             within.append(field)
-            check_limit("its nesting reaches a depth of", len(within) - 1, MOST_NESTING)
+            check_limit("its nesting reaches a depth of", len(within) - 1, MAX_NESTING)
         elif not field and len(within) > 1:
             within.pop()
     if len(within) > 1:

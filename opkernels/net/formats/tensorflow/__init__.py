@@ -12,7 +12,7 @@ from typing import Any
 
 from opkernels._core.errors import ModelError
 from opkernels.net.formats import files, schema
-from opkernels.net.formats.limits import MOST_LAYERS, check_layer_count, check_limit
+from opkernels.net.formats.limits import MAX_LAYERS, check_layer_count, check_limit
 from opkernels.net.formats.order import in_order
 from opkernels.net.formats.tensorflow import shapes  # noqa: F401  # The import fills RULES.
 from opkernels.net.formats.tensorflow.layers import PASS_THROUGH, RULES, TO_NCHW
@@ -94,7 +94,7 @@ def _with_outputs(nodes: list[Node]) -> list[Node]:
         for producer, _, index in (x.rpartition(":") for x in node.inputs):
             if producer and index.isdecimal():
                 counts[producer] = max(counts[producer], int(index) + 1)
-    check_limit("its nodes' outputs number", counts.total(), 2 * MOST_LAYERS)
+    check_limit("its nodes' outputs number", counts.total(), 2 * MAX_LAYERS)
     return [
         node._replace(
             outputs=(node.name, *(f"{node.name}:{i}" for i in range(1, counts[node.name])))

@@ -12,7 +12,7 @@ import numpy as np
 
 from opkernels._core.errors import ModelError
 from opkernels.net.formats import files
-from opkernels.net.formats.limits import MOST_LAYERS, MOST_NESTING, check_layer_count, check_limit
+from opkernels.net.formats.limits import MAX_LAYERS, MAX_NESTING, check_layer_count, check_limit
 from opkernels.net.formats.torch7 import shapes  # noqa: F401  # The import fills RULES.
 from opkernels.net.formats.torch7.layers import CONVOLUTIONS, RULES
 from opkernels.net.formats.torch7.objects import OBJECT, TABLE, Reader, Table
@@ -94,7 +94,7 @@ class _Flattener:
         self._visited += 1
         check_layer_count(self._visited)
         self._ancestors.append(module)
-        check_limit("its nesting reaches a depth of", len(self._ancestors), MOST_NESTING)
+        check_limit("its nesting reaches a depth of", len(self._ancestors), MAX_NESTING)
         package, _, kind = module.kind.partition(".")
         result = self._route(kind if package in _PACKAGES else module.kind, module, path, flow)
         self._ancestors.pop()
@@ -144,6 +144,6 @@ def _tensors(flow: _Flow) -> tuple[str, ...]:
         for item in () if isinstance(flow, str) else flow:
             yield from walk(item)
 
-    met = list(itertools.islice(walk(flow), MOST_LAYERS + 1))
-    check_limit("the number of items in one of its tables reaches", len(met), MOST_LAYERS)
+    met = list(itertools.islice(walk(flow), MAX_LAYERS + 1))
+    check_limit("the number of items in one of its tables reaches", len(met), MAX_LAYERS)
     return tuple(item for item in met if isinstance(item, str))

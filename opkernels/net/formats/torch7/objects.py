@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from opkernels._core.errors import ModelError
-from opkernels.net.formats.limits import MOST_AXES, check_limit
+from opkernels.net.formats.limits import MAX_AXES, check_limit
 
 NIL, NUMBER, STRING, TABLE, OBJECT, BOOLEAN, FUNCTION, OLD_CLOSURE, CLOSURE = range(9)
-MOST_DEPTH = 320  # A container takes three levels: itself, its fields and its modules.
+MAX_DEPTH = 320  # A container takes three levels: itself, its fields and its modules.
 _DTYPES = {
     "Byte": "u1", "Char": "i1", "Short": "<i2", "Int": "<i4", "Long": "<i8", "Half": "<f2",
     "Float": "<f4", "Double": "<f8",
@@ -49,7 +49,7 @@ class Reader:
         self._seen: dict[object, Any] = {}
 
     def value(self, depth: int = 0) -> Any:
-        check_limit("its nesting reaches a depth of", depth, MOST_DEPTH)
+        check_limit("its nesting reaches a depth of", depth, MAX_DEPTH)
         if (kind := self._number("<i")) == NIL:
             return None
         if kind == NUMBER:
@@ -88,7 +88,7 @@ class Reader:
         return table
 
     def _tensor(self, depth: int) -> np.ndarray:
-        rank = check_limit("a tensor's rank is", self._number("<i"), 4 * MOST_AXES)
+        rank = check_limit("a tensor's rank is", self._number("<i"), 4 * MAX_AXES)
         sizes, steps = (np.frombuffer(self._bytes(8 * rank), "<i8").tolist() for _ in range(2))
         start, storage = self._number("<q") - 1, self.value(depth + 1)
         if not sizes or storage is None or 0 in sizes:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opkernels._core.integers import axis_of
-from opkernels.net.formats.limits import MOST_AXES
+from opkernels.net.formats.limits import MAX_AXES
 from opkernels.net.formats.sketch import END, Sketch
 from opkernels.net.formats.torch7.layers import RULES
 
@@ -34,7 +34,7 @@ def _depth_concat(s: Sketch, m: Any) -> str:
 @RULES.of("View", "Reshape")
 def _view(s: Sketch, m: Any) -> str:
     """Reshape to the module's sizes, which describe one sample unless they include the batch."""
-    sizes = [int(size) for size in m["size"][: MOST_AXES + 1]]
+    sizes = [int(size) for size in m["size"][: MAX_AXES + 1]]
     batch_unaware = s.layer.op == "View" and "numInputDims" not in m
     if m.get("batchMode") is False or (
         batch_unaware and -1 in sizes and sizes[1:] and sizes[0] != 1

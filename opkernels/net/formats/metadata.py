@@ -14,33 +14,33 @@ KEY, VERSION = "opkernels", 1
 
 
 def to_json(graph: Graph) -> str:
-    notes = {
+    fields = {
         "version": VERSION,
         "flexible": [name for name, given in graph.inputs.items() if given.flexible],
         "preprocessing": dict(graph.preprocessing),
         "labels": graph.labels,
     }
-    return json.dumps(notes, default=lambda value: np.asarray(value).tolist())
+    return json.dumps(fields, default=lambda value: np.asarray(value).tolist())
 
 
 def apply_json(text: str, graph: Graph) -> Graph:
     """Return `graph` with the flexible inputs, preprocessing and labels that `text` stores."""
     try:
-        notes = json.loads(text)
-        if notes["version"] > VERSION:
+        fields = json.loads(text)
+        if fields["version"] > VERSION:
             raise ModelError(
-                f"it has format version {notes['version']}; upgrade opkernels to read it"
+                f"it has format version {fields['version']}; upgrade opkernels to read it"
             )
         settings: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value
-            for name, value in notes["preprocessing"].items()
+            for name, value in fields["preprocessing"].items()
         }
         if settings:
             preprocess.Param(**{"size": (1, 1), **settings})
         inputs = {
-            n: given._replace(flexible=n in notes["flexible"]) for n, given in graph.inputs.items()
+            n: given._replace(flexible=n in fields["flexible"]) for n, given in graph.inputs.items()
         }
-        labels = tuple(map(str, notes["labels"]))
+        labels = tuple(map(str, fields["labels"]))
     except ModelError:
         raise
     except (ValueError, TypeError, KeyError, AttributeError) as error:
