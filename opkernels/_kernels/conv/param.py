@@ -107,7 +107,7 @@ class Param(MapsParam):
             hint = "; that needs a Param with quant" if dtype == UINT8 else ""
             raise TypeError(f"src must have dtype {dtypes.listed(ALL_FLOATS)}, not {dtype}{hint}")
         batch, channels, height, width = Maps.of(shape, self.layout)
-        out_pixel_stride, group_in = self.weight.shape[:2]
+        channels_out, group_in = self.weight.shape[:2]
         if channels != group_in * self.groups:
             raise ValueError(
                 f"src must have {group_in * self.groups} channels to suit weight"
@@ -125,7 +125,7 @@ class Param(MapsParam):
                 f"batch, padded size, stride and dilation must be at most {_LARGEST}, not {size}"
             )
         return Problem(
-            batch, y, x, self.groups, group_in, out_pixel_stride // self.groups,
+            batch, y, x, self.groups, group_in, channels_out // self.groups,
             dtype, self.layout, self.activation, self.precision,
             src_quantisation=Quantisation(*quant.src) if quant else None,
             dst_quantisation=Quantisation(*quant.dst) if quant else None,
