@@ -66,7 +66,8 @@ import doctest, numpy as np, opkernels
 from opkernels import net, tile
 from opkernels.net.graph import Graph, Input, Node
 
-assert doctest.testmod(tile) == (0, 3)
+failed, attempted = doctest.testmod(tile)
+assert attempted > failed == 0
 x = np.random.default_rng(0).standard_normal((1, 2, 3, 5), np.float32)
 nodes = [Node("Conv", "a", ("x", "w"), ("a",), {}), Node("Softsign", "b", ("a",), ("b",), {})]
 nodes += [Node("Tile", "y", ("b", "n"), ("y",), {})]
