@@ -8,7 +8,8 @@ from pathlib import Path
 from opkernels._backends.cpu import compiler
 from opkernels._core import cache, layouts
 from opkernels._core.device import Device
-from opkernels._core.kernel import Kernel, Problem, candidates
+from opkernels._core.errors import UnsupportedError
+from opkernels._core.kernel import Kernel, Problem, candidates, choose
 from opkernels._kernels.conv import reference
 from opkernels._kernels.conv.operator import INPUTS, entry_points
 from opkernels._kernels.conv.param import Param
@@ -95,6 +96,20 @@ class Tuned(Operator):
         return super().choose(problem, device)
 
 
+class Hinted(Tuned):
+    """This operator prefers one algorithm, and makes the usual choice where that cannot run."""
+
+    def __init__(self, method: str) -> None:
+        super().__init__("opkernels.conv2d", Param, (), inputs=INPUTS)
+        self._method = method
+
+    def choose(self, problem: Problem, device: Device) -> Kernel:
+        try:
+            return choose(kernels(self._method), problem, device.kind, device.traits)
+        except UnsupportedError:
+            return super().choose(problem, device)
+
+
 OPERATOR = register(
     Tuned(
         "opkernels.conv2d", Param, (), inputs=INPUTS, layout=layouts.channels_last,
@@ -102,3 +117,4 @@ OPERATOR = register(
     )
 )  # fmt: skip
 op, plan = entry_points(OPERATOR)
+BY_METHOD = {None: OPERATOR} | {method: Hinted(method) for method in METHODS}

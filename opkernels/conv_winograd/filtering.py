@@ -52,6 +52,8 @@ class Filtering(Kernel):
             return f"Winograd takes kernels of {sizes}, not {taps[0]}×{taps[1]}"
         if not problem.dense:
             return "Winograd takes no stride or dilation"
+        if problem.guarded:
+            return "Winograd is not as accurate as a direct sum"
         if taps != (self.y.taps, self.x.taps):
             return f"it is for {self.y.taps}×{self.x.taps} kernels, not {taps[0]}×{taps[1]}"
         # Taps that fall in the padding add to the rounding error but not to the result, and large

@@ -10,17 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels import conv2d, conv_transpose, elementwise
+from opkernels import conv_transpose, elementwise
 from opkernels._core import dtypes
 from opkernels._core.cache import BoundedCache
 from opkernels._core.device import Accelerator, Device
 from opkernels._core.dtypes import ALL_FLOATS, BFLOAT16, FLOAT16, FLOATS, UINT8
-from opkernels._core.param import BorrowedWeights
+from opkernels._core.param import BorrowedWeights, one_of
 from opkernels._core.tensor import Array
-from opkernels._kernels.conv.param import floats
+from opkernels._kernels.conv.param import GuardedParam, Param, floats
 from opkernels._runtime import discovery, interop
 from opkernels._runtime.arrays import move
-from opkernels.functional._resident import Resident
+from opkernels.conv2d import choice
+from opkernels.functional import _resident
 
 LAYERS_KEPT, BYTES_KEPT = 128, 128 << 20  # cache limits; the bytes count unpacked weights
 SAMPLES = 32  # the most weights that are sampled for a layer's cache key
@@ -28,15 +29,30 @@ Settings = dict[str, Any]
 
 
 class Kind(NamedTuple):
-    package: Any
+    """A kind says which operator a layer runs, and whether its filters are flipped first."""
+
+    transposed: bool = False
     flipped: bool = False
+    method: str | None = None
+
+    def preferring(self, method: str | None) -> "Kind":
+        """Return this kind with a hint for its algorithm. A transposed layer has only one."""
+        one_of("method", method, (None, *choice.METHODS))
+        return self if method is None or self.transposed else self._replace(method=method)
 
     def param(self, weight: np.ndarray, bias: np.ndarray | None, settings: Settings) -> Any:
-        oriented = weight[..., ::-1, ::-1] if self.flipped else weight
-        return self.package.Param(BorrowedWeights(oriented), bias, **settings)
+        oriented = BorrowedWeights(weight[..., ::-1, ::-1] if self.flipped else weight)
+        if self.transposed:
+            return conv_transpose.Param(oriented, bias, **settings)
+        return (Param if self.method == "fft" else GuardedParam)(oriented, bias, **settings)
+
+    def run(self, x: Array, param: Any, device: str | None) -> Array:
+        if self.transposed:
+            return conv_transpose.op(x, param, device)
+        return choice.BY_METHOD[self.method].plan_for(x, param, device)._run(x, None, None)
 
 
-CONVOLUTION, FLIPPED, TRANSPOSED = Kind(conv2d), Kind(conv2d, flipped=True), Kind(conv_transpose)
+CONVOLUTION, FLIPPED, TRANSPOSED = Kind(), Kind(flipped=True), Kind(transposed=True)
 _ON_HOST = np.ndarray, np.generic, memoryview
 _ADD = elementwise.Param("add")
 _cast = functools.cache(lambda dtype: elementwise.Param(dtype=dtype))
@@ -56,13 +72,13 @@ def run(
 ) -> Array:
     """Run the layer on `x`. Call this inside `interop.current_stream` of the three arrays."""
     weight, bias = interop.view(weight, "weight"), interop.view(bias, "bias")
-    if _is_on_device(weight):
+    if _is_on_device(weight) and kind.method in _resident.OPERATORS:
         home, seen = discovery.home(weight, "weight"), interop.view(x, "input")
         together = discovery.home(seen, "input") is home and home.same_context(weight, seen)
         if together and isinstance(home, Accelerator) and device in (None, home.kind, home.name):
             with home.selected():
                 return _on_device(kind, x, seen, weight, bias, settings, home)
-    return kind.package.op(x, _host_param(kind, weight, bias, settings), device)
+    return kind.run(x, _host_param(kind, weight, bias, settings), device)
 
 
 def _is_on_device(array: Array) -> bool:
@@ -116,14 +132,14 @@ def _on_device(
         places = np.arange(weight.size, dtype=np.int32)
         places = np.ndarray(weight.shape, np.int32, places, 0, _int32_strides(weight))
         param = kind.param(places, None if bias is None else np.zeros(bias.shape), settings)
-        param = param._replace(bias=None) if kind is TRANSPOSED else param
-        return _CacheEntry(Resident(param, device, seen), places.nbytes)
+        param = param._replace(bias=None) if kind.transposed else param
+        return _CacheEntry(_resident.Resident(param, device, seen, kind.method), places.nbytes)
 
     layer = _keep(
         (kind, repr(settings), device, device.stream(seen), seen.dtype, shapes, channels_last), make
     )
     y = layer(x, seen, weight, bias)
-    if kind is not TRANSPOSED or bias is None:
+    if not kind.transposed or bias is None:
         return y
     bias = bias if bias.dtype == seen.dtype else elementwise.op(bias, _cast(seen.dtype.name))
     return elementwise.op((y, bias[:, None, None] if settings["layout"] == "NCHW" else bias), _ADD)

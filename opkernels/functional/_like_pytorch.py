@@ -24,18 +24,20 @@ def conv2d(
     groups: int = 1,
     *,
     device: str | None = None,
+    method: str | None = None,
 ) -> Array:
     """Cross-correlate (N, C, H, W) or (C, H, W) with `weight`, (out, C / groups, kh, kw).
 
     It runs on `device`, or by default on the device that holds `input`. The result is the same kind
-    of array as `input`, and is channels-last if `input` is.
+    of array as `input`, and is channels-last if `input` is. `method` is "gemm", "winograd", "fft"
+    or "direct", and applies where that algorithm can run the problem.
 
     >>> import numpy as np
     >>> conv2d(np.float32([[[1, 2, 3]]]), np.float32([[[[1, 10]]]]))
     array([[[21., 32.]]], dtype=float32)
     """
     settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    return _on_maps(_layers.CONVOLUTION, input, weight, bias, settings, device)
+    return _on_maps(_layers.CONVOLUTION.preferring(method), input, weight, bias, settings, device)
 
 
 def conv_transpose2d(
@@ -49,6 +51,7 @@ def conv_transpose2d(
     dilation: Sizes = 1,
     *,
     device: str | None = None,
+    method: str | None = None,
 ) -> Array:
     """Apply the transpose of `conv2d`, which upsamples. `weight` is (C, out / groups, kh, kw).
 
@@ -58,7 +61,7 @@ def conv_transpose2d(
     """
     settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
     settings["output_padding"] = output_padding
-    return _on_maps(_layers.TRANSPOSED, input, weight, bias, settings, device)
+    return _on_maps(_layers.TRANSPOSED.preferring(method), input, weight, bias, settings, device)
 
 
 def _on_maps(

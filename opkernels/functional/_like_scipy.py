@@ -31,11 +31,14 @@ def convolve2d(
     fillvalue: float = 0,
     *,
     device: str | None = None,
+    method: str | None = None,
 ) -> Array:
     """Convolve two 2-D arrays of real numbers. The arithmetic and the result are in float32.
 
     mode: "full"; "same", the size of `in1`; or "valid", where one array lies inside the other.
     boundary: what lies outside `in1`: "fill", which is `fillvalue`; "wrap"; or "symm", its mirror.
+    method: "direct", "fft", "gemm" or "winograd". Each output is as accurate as a direct sum of its
+        window, except with "fft", which is faster and spreads its rounding errors over a tile.
 
     It runs on `device`, or by default on the device that holds `in1`. The result is the same kind
     of array as `in1`.
@@ -43,7 +46,9 @@ def convolve2d(
     >>> convolve2d([[1, 2, 3]], [[1, 10]])
     array([[ 1., 12., 23., 30.]], dtype=float32)
     """
-    return _filtered(in1, in2, mode, boundary, fillvalue, device, flipped=True)
+    return _filtered(
+        in1, in2, mode, boundary, fillvalue, device, _layers.FLIPPED.preferring(method)
+    )
 
 
 def correlate2d(
@@ -54,13 +59,15 @@ def correlate2d(
     fillvalue: float = 0,
     *,
     device: str | None = None,
+    method: str | None = None,
 ) -> Array:
     """Cross-correlate two 2-D arrays. This is `convolve2d` without flipping `in2`.
 
     >>> correlate2d([[1, 2, 3]], [[1, 10]], "same", "wrap")
     array([[21., 32., 13.]], dtype=float32)
     """
-    return _filtered(in1, in2, mode, boundary, fillvalue, device, flipped=False)
+    kind = _layers.CONVOLUTION.preferring(method)
+    return _filtered(in1, in2, mode, boundary, fillvalue, device, kind)
 
 
 def _filtered(
@@ -70,7 +77,7 @@ def _filtered(
     boundary: str,
     fillvalue: Any,
     device: str | None,
-    flipped: bool,
+    kind: _layers.Kind,
 ) -> Array:
     one_of("mode", mode, ("full", "valid", "same"))
     border = _BOUNDARIES[one_of("boundary", boundary, tuple(_BOUNDARIES))]
@@ -85,14 +92,13 @@ def _filtered(
                     f" axes, not of shapes {tuple(image.shape)} and {tuple(taps.shape)}"
                 )
             image, taps = _like(image, taps), image
-        widths = tuple(_padding(size, mode, flipped) for size in taps.shape)
+        widths = tuple(_padding(size, mode, kind.flipped) for size in taps.shape)
         if mode != "valid" and (border != "constant" or value != 0):
             image = pad.op(image, _border(widths, mode=border, value=value), device)
             widths = (0, 0), (0, 0)
-        kind = _layers.FLIPPED if flipped else _layers.CONVOLUTION
         settings = {"padding": widths, "layout": "NCHW"}
         y = _layers.run(kind, image[None, None], taps[None, None], None, settings, device)[0, 0]
-        y = slice.op(y, _REVERSE, device) if swapped and not flipped else y
+        y = slice.op(y, _REVERSE, device) if swapped and not kind.flipped else y
         return interop.export_like(y, in1)
 
 

@@ -27,7 +27,12 @@ from opkernels._kernels.conv.operator import algorithm
 from opkernels._kernels.conv.param import Param
 from opkernels.conv_transpose.staged import PRODUCTS, as_layer
 
-OPERATOR = algorithm("opkernels.functional", (*conv_gemm._KERNELS, *conv_direct._KERNELS))
+# The keys are the values of `method` whose kernels can be packed on a device.
+OPERATORS = {
+    None: algorithm("opkernels.functional", (*conv_gemm._KERNELS, *conv_direct._KERNELS)),
+    "gemm": conv_gemm._OPERATOR,
+    "direct": conv_direct._OPERATOR,
+}
 
 # A table entry is 4 times a weight's index plus a form, or else ZERO. The form says whether the
 # weight is copied, rounded to the layer's dtype, or reduced to its high or low part (3xTF32).
@@ -57,11 +62,13 @@ class Resident:
     `places` is a Param in which each weight holds its own index in the device's weight array.
     """
 
-    def __init__(self, places: Any, device: Accelerator, like: Array) -> None:
+    def __init__(
+        self, places: Any, device: Accelerator, like: Array, method: str | None = None
+    ) -> None:
         self._device, self._lock = device, threading.Lock()
         self._plans: BoundedCache[tuple[Any, list[_Packer]]] = BoundedCache(PLANS_KEPT)
         if isinstance(places, Param):
-            self._operator, self._traced = OPERATOR, _Traced(places, device, like)
+            self._operator, self._traced = OPERATORS[method], _Traced(places, device, like)
             self._param: Any = self._traced
         else:
             self._operator = conv_transpose._OPERATOR

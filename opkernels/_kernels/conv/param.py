@@ -1,5 +1,6 @@
 """This module defines the `Param` that all the convolution algorithms share."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -134,6 +135,17 @@ class Param(MapsParam):
     def _axis(self, index: int, size: int) -> Axis:
         axis = Axis(size, self.weight.shape[2 + index], self.stride[index], self.dilation[index])
         return axis.with_padding(self.padding if self.padding == "same" else self.padding[index])
+
+
+class GuardedParam(Param):
+    """With this Param, a filter (one input channel in each group) is as accurate as a direct sum.
+
+    Functions that carry another library's name use it, since their callers expect that.
+    """
+
+    def _problem(self, src: TensorSpec) -> Problem:
+        problem = super()._problem(src)
+        return dataclasses.replace(problem, guarded=problem.group_in == 1)
 
 
 def _on_host(name: str, value: Array, kind: str) -> np.ndarray:

@@ -26,6 +26,8 @@ class Problem(kernel.Problem):
     src_quantisation: Quantisation | None = None
     dst_quantisation: Quantisation | None = None
     pixel_stride: int | None = None
+    # Each output must be as accurate as a direct sum of its own window. See conv_fft/guard.py.
+    guarded: bool = False
 
     @property
     def takes_pixel_stride(self) -> bool:

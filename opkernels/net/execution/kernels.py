@@ -1,12 +1,11 @@
 """Choose each step's kernel: the default, unless a method hint or memory limit overrides it."""
 
-import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from opkernels._core.device import Device
 from opkernels._core.errors import UnsupportedError
-from opkernels._core.kernel import Kernel, Launch, choose
+from opkernels._core.kernel import Kernel, Launch
 from opkernels._core.param import one_of
 from opkernels.conv2d import choice
 from opkernels.net.graph import Graph, nearest
@@ -60,9 +59,5 @@ def _choices(step: Step, problem: Any, device: Device, method: str | None) -> It
     if step.operator is not choice.OPERATOR:
         yield step.operator.choose(problem, device)
         return
-    for name in (*filter(None, [method]), None, *LOW_MEMORY_METHODS):
-        if name is None:
-            yield choice.OPERATOR.choose(problem, device)
-            continue
-        with contextlib.suppress(UnsupportedError):
-            yield choose(choice.kernels(name), problem, device.kind, device.traits)
+    for name in dict.fromkeys([method, None, *LOW_MEMORY_METHODS]):
+        yield choice.BY_METHOD[name].choose(problem, device)
