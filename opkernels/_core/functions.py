@@ -43,6 +43,8 @@ def function(
 
     def register(formula: Callable[..., Scalar]) -> Callable[..., Scalar]:
         arity = len(inspect.signature(formula).parameters)
+        # All functions share one kernel, so a faulty formula must fail here and not in that build.
+        formula(*[Scalar(lambda *operands: None, None)] * arity)
         definition = ScalarFunction(formula, arity, onnx, exact, input_error)
         FUNCTIONS[name or formula.__name__] = definition
         return formula

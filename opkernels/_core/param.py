@@ -96,8 +96,17 @@ def real(name: str, value: Any) -> float:
     return float(value)
 
 
+def _hint(value: Any, choices: tuple[Any, ...]) -> str:
+    import difflib
+
+    spelled = {choice.lower(): choice for choice in choices if choice}
+    close = difflib.get_close_matches(f"{value!s:.60}".lower(), spelled, 1, 0.8)
+    return f"; did you mean {spelled[close[0]]!r}?" if close else ""
+
+
 def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
     """Return `value` if it is one of `choices`, which are strings or None, or raise an error."""
     if not (value is None or isinstance(value, str)) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{name} must be one of {listed}, not {value!r}{_hint(value, choices)}")
     return value

@@ -5,7 +5,7 @@ primitive, so one formula becomes NumPy calls, LLVM instructions, or CUDA or Ope
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 # A backend is called as `backend(primitive, *operands)`, and returns its own kind of value.
 # The primitive "constant" gets a Python float.
@@ -42,6 +42,11 @@ class Scalar:
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
     __neg__, __abs__ = primitive("negate"), primitive("abs")
 
+    def __bool__(self, other: object = None) -> NoReturn:
+        raise TypeError("a formula cannot compare or branch on its values: use if_less")
+
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__
+
 
 exp, log, log1p, sqrt, tanh = map(primitive, ("exp", "log", "log1p", "sqrt", "tanh"))
 maximum, minimum = primitive("maximum"), primitive("minimum")  # Both propagate NaN.
@@ -54,7 +59,7 @@ def clip(x: Scalar, low: float, high: float) -> Scalar:
 
 
 def polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
-    """Evaluate a polynomial by Horner's rule. The constant term comes first."""
+    """Evaluate a polynomial by Horner's rule. Give two or more terms, the constant one first."""
     total = fma(coefficients[-1], x, coefficients[-2])
     for coefficient in reversed(coefficients[:-2]):
         total = fma(total, x, coefficient)

@@ -40,10 +40,10 @@ def assert_follows(result, name, error, input_error):
         room = np.fmax(abs(low - exact), abs(high - exact)) + error * abs(exact) + 1e-35
         same = (result == exact.astype("f")) | (np.isnan(result) & np.isnan(exact))
         wrong = ~same & ~(abs(result - exact) <= np.where(np.isfinite(room), room, 0))
-    assert not wrong.any(), (SWEEP[wrong][:5], result[wrong][:5], exact[wrong][:5])
+    assert not wrong.any(), f"at {x[wrong][:5]}: {result[wrong][:5]}, and not {exact[wrong][:5]}"
 
 
-@pytest.mark.parametrize("name", ORACLES)
+@pytest.mark.parametrize("name", functions.names(1))
 def test_the_reference_agrees_with_scipy(name):
     with np.errstate(all="ignore"):
         wanted = ORACLES[name](SWEEP.astype(float))
@@ -72,6 +72,18 @@ def test_an_epilogue_keeps_the_tails(device, name):
 
 def _is_plain_direct(kernel):
     return kernel.name.startswith("direct") and not any(kernel.needs.values())
+
+
+@pytest.mark.parametrize("formula", [lambda x: x or 1, lambda x: x == 0, lambda x: x * (x > 0)])
+def test_a_formula_that_branches_is_refused_where_it_is_defined(formula):
+    with pytest.raises(TypeError, match="use if_less"):
+        functions.function(name="branching")(formula)
+    assert "branching" not in FUNCTIONS
+
+
+def test_another_spelling_gets_a_suggestion():
+    with pytest.raises(ValueError, match="did you mean 'hard_swish'"):
+        conv2d.Param(np.ones((1, 1, 1, 1)), activation="Hardswish")
 
 
 def test_literal_values(any_device):
