@@ -91,7 +91,14 @@ SUITES = {
         "Large filters",
         "One image and one kernel. The peers are `scipy.signal.fftconvolve`, `cv2.filter2D` and"
         " `cupyx.scipy.signal.fftconvolve`.",
-        "test_filter.py",
+        "test_filter.py::test_filter",
+        everywhere("-k 2048", "-k 4096"),
+    ),
+    "photographs": Suite(
+        "Guarded filters",
+        "Filters of 15×15 to 63×63 on enlarged photographs from scikit-image, [as accurate as a"
+        ' direct sum](switching.md#filters), beside the same with `method="fft"`.',
+        "test_filter.py::test_photograph",
         everywhere("-k 2048", "-k 4096"),
     ),
     "colour": Suite(

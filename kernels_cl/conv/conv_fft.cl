@@ -13,11 +13,12 @@
 // Contract: the host defines FORWARD and INVERSE. `spectra` has a spectrum for each (tile, group,
 // term or output channel). With both flags set, there must be only one term, and `spectra` holds
 // the filters. `boxes` has a box for each (tile, group, term). A tile's width is a multiple of
-// WIDTH. The layer must have no stride or dilation.
+// WIDTH. The layer must have no stride or dilation. With GUARDED, the kernel writes bare sums, and
+// surveys each tile for conv_fft_guard.cl.
 #include "conv/fft.clh"
 #include "conv/repair.clh"
 
-#from opkernels.conv_fft.opencl.launcher import Tiles as Tiling
+#from opkernels.conv_fft.opencl.launcher import Survey, Tiles as Tiling
 
 // A work-item takes 8 vectors or cells at a time, and this gives the index of number j. On a CPU
 // the 8 are adjacent. On a GPU they are strided, so that neighbouring work-items' loads coalesce.
@@ -31,14 +32,53 @@
 #define FILTERS
 #endif
 
+#if GUARDED
+#define SURVEYS global float *surveys, long surveys_at,
+#else
+#define SURVEYS
+#endif
+
+// Surveys a tile. `shared` is scratch memory. The work-items combine their parts as integers, since
+// the order of atomics varies. The bits of floats that are not negative sort as integers do.
+INLINE void survey(global Survey* result, local const Cell* tile, uint cells, local int shared[3]) {
+  GROUP_FOR(i, 3) shared[i] = 0;
+  SYNC();
+  Floats totals = 0.0f;
+  Ints peaks = 0, fractions = 0;
+  GROUP_FOR(i, cells) {
+    const Floats re = fabs(tile[i].re), im = fabs(tile[i].im);
+    totals += re + im, peaks = max(peaks, max(VECTOR(as_int)(re), VECTOR(as_int)(im)));
+    fractions |= re != rint(re) || im != rint(im);
+  }
+  float each_total[WIDTH], total = 0;
+  int each_peak[WIDTH], own_peak = 0;
+  STORE(totals, each_total), STORE(peaks, each_peak);
+  EACH(j, WIDTH) total += each_total[j], own_peak = max(own_peak, each_peak[j]);
+  atomic_max(shared, own_peak);
+  if (ANY(fractions)) atomic_max(shared + 1, 1);
+  SYNC();
+  const float peak = as_float(shared[0]), PARTS = 256;
+  atomic_add(shared + 2, convert_int_sat_rtp(total / peak * PARTS));
+  SYNC();
+  GROUP_FOR(i, 1) {
+    const Survey all = {shared[2] / (PARTS * 2 * cells * WIDTH) * peak, peak, !shared[1]};
+    *result = all;
+  }
+  SYNC();
+}
+
 INLINE void grow_box(local int* box, Box by) {
   atomic_min(box, by.x), atomic_min(box + 1, by.y), atomic_max(box + 2, by.z),
       atomic_max(box + 3, by.w);
 }
 
-kernel void conv_fft(WORKSPACE OPERANDS, uint first, CONSTANTS, FILTERS global const float* roots,
-                     Tiling tiling, local Cell* tile) {
+kernel void conv_fft(WORKSPACE SURVEYS OPERANDS, uint first, CONSTANTS,
+                     FILTERS global const float* roots, Tiling tiling, local Cell* tile) {
   local int outliers[4];
+#if GUARDED
+  local int scratch[3];
+#define OWN_SURVEY ((global Survey*)(surveys + surveys_at) + ((long)first * channels + spectrum))
+#endif
   const Layer layer = LAYER;
   const uint cells = 1 << tiling.cell_bits, pieces = tiling.y.pieces * tiling.x.pieces;
   const uint terms = conv.group_in * pieces,
@@ -88,6 +128,9 @@ kernel void conv_fft(WORKSPACE OPERANDS, uint first, CONSTANTS, FILTERS global c
     grow_box(outliers, box);
   }
   SYNC();
+#if GUARDED
+  survey(OWN_SURVEY + tiling.inputs_start, tile, cells, scratch);
+#endif
   fft(tile, tiling.cell_bits, roots, false);
 #endif
 
@@ -118,10 +161,13 @@ kernel void conv_fft(WORKSPACE OPERANDS, uint first, CONSTANTS, FILTERS global c
 #if INVERSE
   SYNC();
   fft(tile, tiling.cell_bits, roots, true);
+#if GUARDED
+  survey(OWN_SURVEY, tile, cells, scratch);
+#endif
   const Box box = vload4(0, outliers);
   const int rows = min(tiling.y.step, conv.y.out - top),
             columns = min(tiling.x.step, conv.x.out - left);
-  const float offset = bias[channel], slope = factor[channel];
+  const float offset = GUARDED ? 0 : bias[channel], slope = factor[channel];
   const long corner = offset_of(layer.result, image, channel, top, left);
   GROUP_FOR(i, (rows << tiling.column_bits) / WIDTH) {
     const int y = ROW(i), x = COLUMN(i);

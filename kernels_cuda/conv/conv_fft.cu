@@ -10,11 +10,25 @@
 // points. `spectra` is (tiles, groups, terms or outputs, POINTS). With both flags there is only one
 // term, and `spectra` holds the filters, as (outputs, POINTS). A spectrum is stored as every
 // thread's first point, then every thread's second, and so on. Stride and dilation must be 1.
+// With GUARDED, the kernel writes bare sums, and surveys each tile for conv_fft_guard.cu.
+#include "common/elements.cuh"
 #include "conv/fft.cuh"
 #include "conv/repair.cuh"
 
+#from opkernels.conv_fft.cuda.launcher import Survey, Arguments
 
-#from opkernels.conv_fft.cuda.launcher import Arguments
+// Stores this warp's part of a tile's survey. `term` gives what each number adds to the total.
+template <typename Term>
+inline void survey(Survey* surveys, const float2 (&values)[HELD], Term term) {
+  float total = 0, peak = 0;
+  EACH(i, HELD) {
+    total += term(values[i].x) + term(values[i].y);
+    peak = fmaxf(peak, fmaxf(fabsf(values[i].x), fabsf(values[i].y)));
+  }
+  total = warp_reduce<32, 1>(total, [](float a, float b) { return a + b; });
+  peak = warp_reduce<32, 1>(peak, [](float a, float b) { return fmaxf(a, b); });
+  if (threadIdx.x % 32 == 0) surveys[threadIdx.x / 32] = {total, peak};
+}
 
 extern "C" __global__ void __launch_bounds__(THREADS, THREADS < 512 ? 512 / THREADS : 1024 / THREADS)
 conv_fft(const __grid_constant__ Arguments args) {
@@ -37,6 +51,7 @@ conv_fft(const __grid_constant__ Arguments args) {
   const auto number = [&](int i) -> float& {
     return i < HELD ? values[i % HELD].x : values[i % HELD].y;
   };
+  const auto own_surveys = [&] { return args.surveys + (args.first * transforms + blockIdx.x) * (THREADS / 32); };
   let_next_kernel_start();
   wait_for_previous_kernel();
 
@@ -61,6 +76,8 @@ conv_fft(const __grid_constant__ Arguments args) {
     // repaired.
 #pragma unroll
     for (int i = 0; i < 2 * HELD; ++i) number(i) += number(i) * number(i) * 0.0f;
+    if (GUARDED)
+      survey(own_surveys() + args.inputs_start, values, [](float x) { return fabsf(x - rintf(x)); });
     fft<false>(values, args.twiddles);
   }
 
@@ -72,12 +89,13 @@ conv_fft(const __grid_constant__ Arguments args) {
 
   if (INVERSE) {
     fft<true>(values, args.twiddles);
+    if (GUARDED) survey(own_surveys(), values, [](float y) { return fabsf(y); });
     const Images images = result(conv);
     const int y0 = top + row(threadIdx.x), x0 = left + column(threadIdx.x);
     const int rows = min(top + args.y.step, conv.y.out) - y0,
               columns = min(left + args.x.step, conv.x.out) - x0;
     // A NaN bias sends every output to the repair loop, which sums it directly.
-    const float bias = args.direct ? __uint_as_float(~0u) : layer.bias[transform];
+    const float bias = GUARDED ? 0 : args.direct ? __uint_as_float(~0u) : layer.bias[transform];
     const Index first = images.at(image, transform, y0, x0);
     unsigned to_repair = 0;
     // The first pass writes the real parts, and the second the imaginary parts.
@@ -88,7 +106,7 @@ conv_fft(const __grid_constant__ Arguments args) {
         const int y = row((half + i) * THREADS), x = column((half + i) * THREADS);
         float sum[1] = {values[i].x + bias};
         values[i].x = values[i].y;
-        const bool wanted = y < rows && x < columns, finite = is_finite(sum[0]);
+        const bool wanted = y < rows && x < columns, finite = GUARDED || is_finite(sum[0]);
         to_repair |= unsigned(wanted && !finite) << (half + i);
         const Pixel target(first + images.at(0, 0, y, x), 1);
         finish<true>(sum, layer, layer.factor + transform, target, 0, wanted && finite);

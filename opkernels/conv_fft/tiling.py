@@ -77,6 +77,11 @@ class Tiling(NamedTuple):
     def filters(self, p: Problem) -> int:
         return p.groups * p.group_out * p.group_in * self.pieces
 
+    def surveys(self, p: Problem) -> tuple[int, int]:
+        """Return how many inverse and how many forward transforms the guard has to survey."""
+        tiles = p.batch * self.tiles * p.groups
+        return tiles * p.group_out, tiles * (self.pieces if self.pieces > 1 else p.group_out)
+
     def weight_bytes(self, p: Problem) -> int:
         return 8 * self.points * self.filters(p)
 

@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 from opkernels import conv2d, functional, testing
+from opkernels._kernels.conv.param import GuardedParam
+from tests.conv_fft.test_guard import assert_as_a_direct_sum, exact_and_magnitude
 from tests.cuda_emulation.device import CARDS, emulated
 
 ALL = bool(os.environ.get("OPKERNELS_TEST_ALL"))
@@ -64,6 +66,20 @@ def convolve_with_resident_weights(card, dtype):
     testing.assert_conv_close(card.download(y), x, conv2d.Param(weight, bias))
 
 
+def filter_with_a_guard(taps):
+    """The image fades from bright to zero, so that the guard takes each of its ways."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((2, 2, 40, 45), np.float32) * np.geomspace(1e-24, 1, 45, dtype="f")
+    weight = rng.standard_normal((4, 1, *taps), np.float32)
+    for source, filters in (x, weight), (np.rint(99 * x), np.rint(9 * weight)):
+        source[abs(source) < 1e-20] = 0
+        param = GuardedParam(filters, padding="same", groups=2)
+        result = conv2d.plan(x.shape, "f", param, "cuda", kernel="fft_1024")(source)
+        exact, magnitude = exact_and_magnitude(source, param)
+        assert_as_a_direct_sum(result, exact, magnitude)
+    assert np.array_equal(result, exact)
+
+
 KERNELS = [(capability, kernel) for capability in CARDS for kernel in kernels_of(capability)]
 TENSOR_KERNELS = [(c, kernel) for c, kernel in KERNELS if tensor_core_builds(kernel, c)]
 
@@ -97,6 +113,10 @@ def test_weights_that_are_packed_on_the_card(card, dtype):
     convolve_with_resident_weights(card, dtype)
 
 
+def test_a_guarded_filter_in_several_pieces(card):
+    filter_with_a_guard((35, 21))
+
+
 def test_every_file_runs_but_hoppers(card):
     for kernel in kernels_of(card.traits.capability):
         cases = cases_for(kernel, card.traits.capability) if kernel.family == "conv" else []
@@ -104,6 +124,7 @@ def test_every_file_runs_but_hoppers(card):
             testing.Checker().check(kernel, "cuda", case)
         testing.Checker().explore(kernel, "cuda", examples=1)
     convolve_with_resident_weights(card, "float32")
+    filter_with_a_guard((9, 9))
     emulable = {file.stem for file in FILES if "wgmma" not in file.read_text("utf-8")}
     assert {source.function for source in card.launched} == emulable
 

@@ -18,6 +18,7 @@ from opkernels._core import dtypes
 from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS
 from opkernels._core.kernel import candidates
 from opkernels._core.param import BorrowedWeights
+from opkernels._kernels.conv.param import GuardedParam
 from opkernels._kernels.pixels.formats import FORMATS
 from opkernels._kernels.pixels.frame import Frame
 from opkernels._runtime import registry
@@ -102,6 +103,13 @@ CASES = {
         ),
     ],
 }
+
+
+GUARDED = [  # The second filter is in several pieces.
+    Case(GuardedParam(np.ones((1, 1, taps, taps))), (1, 1, 200, 200), "float32")
+    for taps in (7, 199)
+]
+CASES["conv"] += GUARDED
 
 
 @functools.cache

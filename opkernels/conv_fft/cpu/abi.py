@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from opkernels._backends.cpu.abi import Floats
 from opkernels._kernels.conv.cpu.abi import Layer, Repair
+from opkernels.conv_fft.guard import Segments
 
 
 class Fft(NamedTuple):
@@ -37,6 +38,17 @@ class Filters(NamedTuple):
     share: int
 
 
+class Guard(NamedTuple):
+    """These are the arguments of the routine in guard_kernel.py."""
+
+    routine: int  # its address, or 0 if the problem is not guarded
+    filters: Floats  # This and `starts` are the `tables` of ../guard.py.
+    starts: Floats
+    segments: Segments
+    lane_numbers: Floats
+    inputs_start: int  # in a thread's workspace
+
+
 class Arguments(NamedTuple):
     layer: Layer
     fft: Fft
@@ -44,6 +56,7 @@ class Arguments(NamedTuple):
     repair: Repair  # recomputes every output of a plane
     few_products: int
     add_outliers: int  # the address of the routine in outliers.py
+    guard: Guard
 
     tiles_y: int  # in an image
     tiles_x: int
@@ -54,8 +67,8 @@ class Arguments(NamedTuple):
     tile_blocks: int
     out_blocks: int
 
-    # One thread's workspace holds a few planes of one tile each, then the input spectra, and then
-    # the accumulator buffer.
+    # One thread's workspace holds a few planes of one tile each, then the input spectra, then the
+    # accumulator buffer, and then the guard's plane.
     planes: int
     plane_pitch: int
     inputs_pitch: int  # between the frequencies of (bins, block_tiles, slab) bins

@@ -94,7 +94,10 @@ def overlap_save(lanes: int) -> Callable[..., None]:
                     # With the outliers removed, only huge weights can make a plane non-finite.
                     if a.few_products or not all_finite(plane, 2 * fft.points):
                         call(a.repair.routine, io, layer, a.repair, box, view)
-                    elif with_outliers >> tile & 1:
+                        continue
+                    if a.guard.routine:
+                        call(a.guard.routine, io, a, planes, plane, box)
+                    if with_outliers >> tile & 1:
                         call(a.add_outliers, io, layer, a.repair.weights, box, view)
                 box = Box(image, top, left, height, width, first, count)
                 call(layer.write, io, layer, box, View(planes + corner, fft.columns, a.plane_pitch))

@@ -22,11 +22,12 @@ from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
 from opkernels._kernels.conv.cpu.blocks import even_part, finishing_time, odd_line_pitch, splits
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
-from opkernels.conv_fft import limits, roots
-from opkernels.conv_fft.cpu.abi import Arguments, Fft, Filters
+from opkernels.conv_fft import guard, limits, roots
+from opkernels.conv_fft.cpu.abi import Arguments, Fft, Filters, Guard
 
 KERNEL, TRANSFORMS = "opkernels.conv_fft.cpu.kernel", "opkernels.conv_fft.cpu.transform"
 OUTLIERS = "opkernels.conv_fft.cpu.outliers:adder"
+GUARD = "opkernels.conv_fft.cpu.guard_kernel:guard"
 SLAB_FLOATS = 32 << 10  # for the spectra of one tile's slab
 BLOCK_FLOATS = 512 << 10  # for a block's input spectra and its accumulator buffer
 
@@ -71,7 +72,7 @@ class OverlapSave(launcher.CpuKernel):
         return limits.refusal(problem, self._weight_bytes(problem, traits.isa))
 
     def cost(self, problem: Problem, traits: Traits) -> float:
-        penalty = limits.penalty(self._weight_bytes(problem, traits.isa))
+        penalty = limits.penalty(problem, self._weight_bytes(problem, traits.isa))
         return super().cost(problem, traits) * penalty
 
     def cost_features(self, p: Problem, isa: str) -> costs.Features:
@@ -111,13 +112,16 @@ class OverlapSave(launcher.CpuKernel):
         # When `write` transposes, it reads 8 planes at a time, however few are in use.
         read = SQUARE * plane if launcher.transposes_output(p) else 0
         parts = workspace_layout(
-            planes=planes * plane, inputs=fft.bins * inputs, acc_buf=fft.bins * acc_pitch
+            planes=planes * plane,
+            inputs=fft.bins * inputs,
+            acc_buf=fft.bins * acc_pitch,
+            guard=(plane + guard.STRIP_ROWS * tiling.columns) * p.guarded,
         )
         parts["share"] = max(parts["share"], read + LINE)
         arguments = Arguments(
             layer=launcher.make_layer(p, param, isa, planar_patch=True, planar_acc=True),
             repair=launcher.repair(p, param, isa, planar=True)._replace(recompute_all=True),
-            few_products=p.few_products,
+            few_products=p.few_products, guard=_guard(p, param, isa, parts.pop("guard_start")),
             add_outliers=compiler.function(OUTLIERS, launcher.reads_channels_last(p)),
             fft=fft, weights=param._pack(("fft", tiling.rows, tiling.columns), pack),
             tiles_y=tiling.down, tiles_x=tiling.across, slab=slab, slabs=ceil_div(p.group_in, slab),
@@ -144,6 +148,17 @@ class OverlapSave(launcher.CpuKernel):
     def _side(self, axis: Axis) -> int:
         wanted = max(int(self.ratio * (axis.taps - 1) / 2**0.5), 8)
         return 1 << (min(wanted, axis.padded) - 1).bit_length()
+
+
+def _guard(p: Problem, param: Param, isa: str, inputs_start: int) -> Guard:
+    numbers, segments = np.arange(LINE, dtype=np.float32), guard.Segments.of(p)
+    if not p.guarded:
+        return Guard(0, 0, 0, segments, numbers, 0)
+    # With 16 registers, a strip of the full height would not fit.
+    height = guard.STRIP_ROWS if isa in ("avx512", "neon") else guard.STRIP_ROWS // 2
+    routine = compiler.function(GUARD, LANES[isa], height)
+    filters, starts = param._pack("guard", lambda: guard.tables(p, param))
+    return Guard(routine, filters, starts, segments, numbers, inputs_start)
 
 
 def _copy_features(p: Problem, isa: str, rows: int, columns: int, channels: int) -> costs.Features:

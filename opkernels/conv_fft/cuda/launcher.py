@@ -1,4 +1,4 @@
-"""Launch the overlap-save kernels, conv_fft.cu and conv_fft_product.cu in kernels_cuda/conv."""
+"""Launch the overlap-save kernels, which are kernels_cuda/conv/conv_fft*.cu."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.kernel import CudaKernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
-from opkernels.conv_fft import limits, roots
+from opkernels.conv_fft import guard, limits, roots
 from opkernels.conv_fft.tiling import Side, Tiling
 
 if TYPE_CHECKING:
@@ -31,11 +31,25 @@ HELD = 16  # points that each thread holds in registers
 PRODUCT, PRODUCT_THREADS, PRODUCT_SIDE = Source.of("conv/conv_fft_product.cu"), 128, 4
 
 
+GUARD_THREADS = 128
+
 Spectra = Annotated[Array, CType.pointer("float2")]
+Surveys = Annotated[Array, CType.pointer("Survey")]
+
+
+class Survey(NamedTuple):
+    """A survey describes one warp's part of a tile, for the guard.
+
+    The inverse transforms' surveys come first, and the forward ones' start at `inputs_start`.
+    """
+
+    total: float  # Σ |y| for outputs, and Σ |x - rint(x)| for inputs
+    peak: float
 
 
 class Arguments(NamedTuple):
     spectra: Spectra
+    surveys: Surveys
     src: launcher.Src
     layer: launcher.Layer
     twiddles: Annotated[Array, CType.pointer("const float2")]
@@ -44,6 +58,22 @@ class Arguments(NamedTuple):
     column_bits: int  # A tile is 2^column_bits pixels wide.
     direct: bool  # whether to sum every output directly
     first: Index  # the launch's first tile
+    inputs_start: Index
+
+
+class GuardArguments(NamedTuple):
+    surveys: Surveys
+    src: launcher.Src
+    layer: launcher.Layer
+    filters: Annotated[Array, CType.pointer("const float")]  # See `guard.tables`.
+    starts: Annotated[Array, CType.pointer("const int")]
+    segments: guard.Segments
+    y: Side
+    x: Side
+    inputs_start: Index
+    area: int  # pixels in a tile
+    warps: int  # surveys for each tile
+    blocks: int  # for each tile
 
 
 class ProductArguments(NamedTuple):
@@ -69,6 +99,10 @@ class OverlapSave(CudaKernel):
     @property
     def points(self) -> int:
         return 1 << self.levels
+
+    @property
+    def warps(self) -> int:
+        return self.points // HELD // 32
 
     @property
     def tile(self) -> tuple[int, int, int]:
@@ -121,21 +155,50 @@ class OverlapSave(CudaKernel):
         }
 
     def cost(self, problem: Problem, traits: Traits) -> float:
-        return super().cost(problem, traits) * limits.penalty(self._weight_bytes(problem))
+        return super().cost(problem, traits) * limits.penalty(problem, self._weight_bytes(problem))
 
     def sources(self, problem: Problem) -> Iterator[Source]:
         if problem.group_in * self._tiling(problem).pieces == 1:
             yield self._source(problem, forward=True, inverse=True)
         else:
-            yield from (
-                self._source(problem, True, False),
-                PRODUCT,
-                self._source(problem, False, True),
-            )
+            yield self._source(problem, forward=True, inverse=False)
+            yield PRODUCT
+            yield self._source(problem, forward=False, inverse=True)
+        if problem.guarded:
+            yield launcher.source("conv/conv_fft_guard.cu", problem)
 
     def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
         p, tiling = problem, self._tiling(problem)
-        y, x, bits, _ = tiling
+        transforms = self._transforms(p, param, device)
+        if not p.guarded:
+            return transforms
+        filters, starts = param._pack(
+            ("guard", device), lambda: list(map(device.constant, guard.tables(p, param)))
+        )
+        strips = ceil_div(tiling.y.step, guard.STRIP_ROWS) * tiling.x.step
+        blocks, (outputs, inputs) = ceil_div(strips, GUARD_THREADS), tiling.surveys(p)
+        launch = device.launcher(
+            list(self.sources(p))[-1], outputs * blocks, GUARD_THREADS, dependent=True
+        )
+        arguments = GuardArguments(
+            PER_CALL, PER_CALL, launcher.repairable_layer(p, param, device), filters, starts,
+            guard.Segments.of(p), tiling.y, tiling.x, outputs * self.warps,
+            area=2 * self.points, warps=self.warps, blocks=blocks,
+        )  # fmt: skip
+        pack = packer(arguments)
+
+        def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
+            surveys = workspace.data.ptr + transforms.workspace
+            return in_sequence(
+                transforms.bind(src, dst, workspace, None, surveys),
+                functools.partial(launch, pack(surveys, *map(address, (src, dst, residual)))),
+            )
+
+        return Launch(bind, transforms.workspace + 8 * self.warps * (outputs + inputs))
+
+    def _transforms(self, p: Problem, param: Param, device: "CudaDevice") -> Launch:
+        """Prepare the convolution itself. Its `bind` also takes the address of the surveys."""
+        y, x, bits, _ = tiling = self._tiling(p)
 
         def upload() -> list[Array]:
             twiddles = roots.factors(self.points).astype(np.complex64)
@@ -145,7 +208,10 @@ class OverlapSave(CudaKernel):
         layer = launcher.repairable_layer(p, param, device)
 
         def arguments(first: int) -> Arguments:
-            return Arguments(PER_CALL, PER_CALL, layer, twiddles, y, x, bits, p.few_products, first)
+            return Arguments(
+                PER_CALL, PER_CALL, PER_CALL, layer, twiddles, y, x, bits, p.few_products, first,
+                inputs_start=tiling.surveys(p)[0] * self.warps,
+            )  # fmt: skip
 
         tiles, terms = p.batch * tiling.tiles, p.group_in * tiling.pieces
 
@@ -157,14 +223,17 @@ class OverlapSave(CudaKernel):
             launch = transform(next(self.sources(p)), tiles * p.groups * p.group_out)
             pack = packer(arguments(0))
 
-            def bind_fused(src: Array, dst: Array, _: None, residual: Array) -> Callable[[], None]:
-                return functools.partial(launch, pack(*map(address, (filters, src, dst, residual))))
+            def bind_fused(
+                src: Array, dst: Array, workspace: Array, residual: Array, surveys: int = 0
+            ) -> Callable[[], None]:
+                arrays = map(address, (src, dst, residual))
+                return functools.partial(launch, pack(address(filters), surveys, *arrays))
 
             return Launch(bind_fused)
 
         spectrum = 8 * self.points * p.groups
         most = stages.batch_of(tiles, spectrum * (terms + p.group_out))
-        first, _, last = self.sources(p)
+        first, _, last, *_ = self.sources(p)
 
         @functools.cache
         def launches(count: int) -> list[Callable[[bytes], None]]:
@@ -187,9 +256,11 @@ class OverlapSave(CudaKernel):
             for start, count in counts.items()
         ]
 
-        def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
+        def bind(
+            src: Array, dst: Array, workspace: Array, residual: Array, surveys: int = 0
+        ) -> Callable[[], None]:
             inputs, outputs = workspace.data.ptr, workspace.data.ptr + most * spectrum * terms
-            arrays, steps = tuple(map(address, (src, dst, residual))), []
+            arrays, steps = (surveys, *map(address, (src, dst, residual))), []
             for (forward, product, inverse), pack, pack_product in batches:
                 steps += [
                     functools.partial(forward, pack(inputs, *arrays)),
@@ -202,9 +273,8 @@ class OverlapSave(CudaKernel):
 
     def _source(self, p: Problem, forward: bool, inverse: bool) -> Source:
         p = p if inverse else replace(p, activation=None)
-        return launcher.source(
-            "conv/conv_fft.cu", p, LEVELS=self.levels, FORWARD=forward, INVERSE=inverse
-        )
+        flags = {"FORWARD": forward, "INVERSE": inverse, "GUARDED": p.guarded}
+        return launcher.source("conv/conv_fft.cu", p, LEVELS=self.levels, **flags)
 
     def _tiling(self, p: Problem) -> Tiling:
         return Tiling.of(p, self.levels)

@@ -1,4 +1,4 @@
-"""Launch kernels_cl/conv/conv_fft.cl and conv_fft_product.cl, the FFT convolution for OpenCL."""
+"""Launch the FFT convolution for OpenCL, which is kernels_cl/conv/conv_fft*.cl."""
 
 import functools
 from collections.abc import Callable
@@ -12,15 +12,15 @@ from opkernels._backends.opencl.traits import Traits
 from opkernels._core import structs
 from opkernels._core.dtypes import FLOAT32
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Launch
+from opkernels._core.kernel import Launch, in_sequence
 from opkernels._core.sources import Source
-from opkernels._core.structs import Unsigned
+from opkernels._core.structs import Index, Unsigned
 from opkernels._core.tensor import Array
 from opkernels._kernels.conv import costs, stages
 from opkernels._kernels.conv.opencl import kernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
-from opkernels.conv_fft import limits, roots
+from opkernels.conv_fft import guard, limits, roots
 from opkernels.conv_fft.tiling import Side, Tiling
 
 if TYPE_CHECKING:
@@ -40,6 +40,26 @@ class Tiles(NamedTuple):
     cell_bits: int  # A tile has 2^cell_bits cells.
     column_bits: int  # A tile is 2^column_bits pixels wide.
     direct: bool  # This says whether to recompute every output by direct convolution.
+    inputs_start: Index
+
+
+class Survey(NamedTuple):
+    """A survey describes the magnitudes in a tile, for the guard.
+
+    The inverse transforms' surveys come first, and the forward ones' start at `inputs_start`.
+    """
+
+    mean: float
+    peak: float
+    is_whole: bool
+
+
+class GuardSizes(NamedTuple):
+    y: Side
+    x: Side
+    segments: guard.Segments
+    inputs_start: Index
+    work_groups: Unsigned  # for each tile
 
 
 class Sizes(NamedTuple):
@@ -85,7 +105,7 @@ class OverlapSave(kernel.OpenClKernel):
 
     @property
     def min_local_bytes(self) -> int:
-        return 8 * self.points + BOX_BYTES
+        return 8 * self.points + 2 * BOX_BYTES  # The survey's scratch is no larger than a box.
 
     def largest_buffer(self, p: Problem, traits: Traits) -> int:
         tiling = self._tiling(p)
@@ -100,7 +120,7 @@ class OverlapSave(kernel.OpenClKernel):
     def launches(self, p: Problem, traits: Traits) -> int:
         tiling = self._tiling(p)
         batches = ceil_div(p.batch * tiling.tiles, self._batch(p, tiling, traits))
-        return 1 if p.group_in * tiling.pieces == 1 else 3 * batches
+        return (1 if p.group_in * tiling.pieces == 1 else 3 * batches) + p.guarded
 
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
         tiling = self._tiling(p)
@@ -134,32 +154,64 @@ class OverlapSave(kernel.OpenClKernel):
 
     def cost(self, problem: Problem, traits: Traits) -> float:
         weight_bytes = self._tiling(problem).weight_bytes(problem)
-        return super().cost(problem, traits) * limits.penalty(weight_bytes)
+        return super().cost(problem, traits) * limits.penalty(problem, weight_bytes)
 
     def prepare(self, problem: Problem, param: Param, device: "OpenClDevice") -> Launch:
-        p, tiling, traits = problem, self._tiling(problem), device.traits
+        p, tiling = problem, self._tiling(problem)
+        transforms = self._transforms(p, param, device)
+        if not p.guarded:
+            return transforms
+        tables = param._pack(
+            ("guard", device), lambda: list(map(device.constant, guard.tables(p, param)))
+        )
+        width, (outputs, inputs) = 1 if self.on_gpu else 16, tiling.surveys(p)
+        source = self._source("conv/conv_fft_guard.cl", p, device.traits, WIDTH=width)
+        group = device.group_size(source, 128 if self.on_gpu else 1)
+        strips = ceil_div(tiling.y.step, guard.STRIP_ROWS) * ceil_div(tiling.x.step, width)
+        groups = ceil_div(strips, group)
+        sizes = GuardSizes(tiling.y, tiling.x, guard.Segments.of(p), outputs, groups)
+        fixed = *kernel.repairable_layer(p, param, device, 1), *tables, structs.pack(sizes)
+        launch = device.launcher(source, outputs * groups * group, *fixed, group=group)
+
+        def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
+            surveys = Region.within(workspace, transforms.workspace)
+            return in_sequence(
+                transforms.bind(src, dst, workspace, None, surveys),
+                functools.partial(launch, device.queue(src), (dst,), (src, residual, surveys)),
+            )
+
+        each = len(structs.pack(Survey(0, 0, False)))
+        return Launch(bind, transforms.workspace + each * (outputs + inputs))
+
+    def _transforms(self, p: Problem, param: Param, device: "OpenClDevice") -> Launch:
+        """Prepare the convolution itself. If it is guarded, `bind` also takes the surveys."""
+        tiling, traits = self._tiling(p), device.traits
         factors, filters = param._pack(
             (self, *tiling.key, device),
             lambda: [device.constant(a) for a in (self._roots(), self._filters(p, param, tiling))],
         )
         layer = kernel.repairable_layer(p, param, device, 1)
         cell_bits = self.levels - self.lanes.bit_length() + 1
+        sides, inputs_start = (tiling.y, tiling.x), tiling.surveys(p)[0]
         shape = structs.pack(
-            Tiles(tiling.y, tiling.x, cell_bits, tiling.column_bits, p.few_products)
+            Tiles(*sides, cell_bits, tiling.column_bits, p.few_products, inputs_start)
         )
         tiles, terms = p.batch * tiling.tiles, p.group_in * tiling.pieces
 
         def transform(forward: bool, inverse: bool, count: int, *fused: Any) -> Callable[..., None]:
-            source = self._source(
-                "conv/conv_fft.cl", p, traits, WIDTH=self.lanes, FORWARD=forward, INVERSE=inverse
-            )
+            flags = {"FORWARD": forward, "INVERSE": inverse, "GUARDED": p.guarded}
+            source = self._source("conv/conv_fft.cl", p, traits, WIDTH=self.lanes, **flags)
             group = device.group_size(source, min(self.points // 8, 256) if self.on_gpu else 1)
             fixed = *layer, *fused, factors, shape, Local(8 * self.points)
             return device.launcher(source, count * p.groups * group, *fixed, group=group)
 
         if terms == 1:
             launch = transform(True, True, tiles * p.group_out, filters)
-            return kernel.single(lambda *arrays: launch(*arrays, scalar(0)), device)
+            return Launch(
+                lambda src, dst, workspace, residual, *surveys: functools.partial(
+                    launch, device.queue(src), (*surveys, dst), (src, residual), scalar(0)
+                )
+            )
 
         @functools.cache
         def launches(count: int) -> tuple[Callable[..., None], ...]:
@@ -175,15 +227,17 @@ class OverlapSave(kernel.OpenClKernel):
         ]
         starts = 0, most * spectrum * terms, most * spectrum * (terms + p.group_out)
 
-        def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
+        def bind(
+            src: Array, dst: Array, workspace: Array, residual: Array, *surveys: Region
+        ) -> Callable[[], None]:
             inputs, outputs, boxes = (Region.within(workspace, start) for start in starts)
             queue = device.queue(src)
 
             def run() -> None:
                 for first, (forward, product, inverse) in batches:
-                    forward(queue, (inputs, boxes, dst), (src, None), first)
+                    forward(queue, (inputs, boxes, *surveys, dst), (src, None), first)
                     product(queue, (outputs,), (inputs,))
-                    inverse(queue, (outputs, boxes, dst), (src, residual), first)
+                    inverse(queue, (outputs, boxes, *surveys, dst), (src, residual), first)
 
             return run
 
