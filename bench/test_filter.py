@@ -1,7 +1,6 @@
 """Time one large filter on one large image, in Mpx/s, against SciPy and OpenCV or against CuPy."""
 
 import functools
-import itertools
 
 import cv2
 import numpy as np
@@ -85,31 +84,30 @@ def test_filter(record, device, batch, name, case):
     record(row, timing.finished(calls["ours"], device))
 
 
-def test_photograph(record, device, batch, name, case):
+@pytest.mark.parametrize("kind", ["Gaussian", "random"])
+@pytest.mark.parametrize("photo", PHOTOGRAPHS)
+def test_photograph(record, device, batch, name, case, photo, kind):
     """Time the guarded filter that `functional` runs, beside the same with FFT by name."""
-    (side, taps, _), bell = case, cv2.getGaussianKernel(case[1], case[1] / 6)
-    weights = {
-        "Gaussian": bell * bell.T,
-        "random": np.random.default_rng(0).normal(size=(taps,) * 2),
-    }
+    (side, taps, _), rng = case, np.random.default_rng(0)
     if taps < 15:
         pytest.skip("small filters are summed directly")
-    for photo, (kind, weight) in itertools.product(PHOTOGRAPHS, weights.items()):
-        gray = cv2.resize(np.atleast_3d(getattr(skimage.data, photo)())[..., :1], (side, side))
-        x = opkernels.to_device(np.tile(np.float32(gray), (batch, 1, 1, 1)), device)
-        plans = {
-            label: conv2d.plan(x.shape, "f", maker(weight[None, None], padding="same"), device)
-            for label, maker in (("ours", GuardedParam), ("our FFT", conv2d.Param))
-        }
-        out, repeats = plans["ours"](x), 5 if timing.is_gpu(device) else 1
-        result, plain = (opkernels.to_host(y) for y in (out, plans["our FFT"](x)))
-        assert np.linalg.norm(result - plain) < 1e-5 * np.linalg.norm(result)
-        calls = {
-            label: timing.finished(functools.partial(plan, x, out=out), device, repeats)
-            for label, plan in plans.items()
-        }
-        times = {label: seconds / repeats for label, seconds in timing.race(calls).items()}
-        group, label = f"{side}×{side}, {kind}", f"{taps}×{taps} on {photo}"
-        ours, amount = times.pop("ours"), x.size / 1e6
-        row = Row(device, group, label, plans["ours"].kernel, amount, "Mpx/s", ours, times)
-        record(row, calls["ours"])
+    bell = cv2.getGaussianKernel(taps, taps / 6)
+    weight = bell * bell.T if kind == "Gaussian" else rng.standard_normal((taps, taps))
+    gray = cv2.resize(np.atleast_3d(getattr(skimage.data, photo)())[..., :1], (side, side))
+    x = opkernels.to_device(np.tile(np.float32(gray), (batch, 1, 1, 1)), device)
+    plans = {
+        label: conv2d.plan(x.shape, "f", maker(weight[None, None], padding="same"), device)
+        for label, maker in (("ours", GuardedParam), ("our FFT", conv2d.Param))
+    }
+    out, repeats = plans["ours"](x), 5 if timing.is_gpu(device) else 1
+    result, plain = (opkernels.to_host(y) for y in (out, plans["our FFT"](x)))
+    assert np.linalg.norm(result - plain) < 1e-5 * np.linalg.norm(result)
+    calls = {
+        label: timing.finished(functools.partial(plan, x, out=out), device, repeats)
+        for label, plan in plans.items()
+    }
+    times = {label: seconds / repeats for label, seconds in timing.race(calls).items()}
+    group, label = f"{side}×{side}, {kind}", f"{taps}×{taps} on {photo}"
+    ours, amount = times.pop("ours"), x.size / 1e6
+    row = Row(device, group, label, plans["ours"].kernel, amount, "Mpx/s", ours, times)
+    record(row, calls["ours"])

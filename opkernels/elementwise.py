@@ -38,7 +38,8 @@ class Param(BaseParam):
         ("clip", low, high).
     Binary: "add", "subtract", "multiply", "divide", "maximum", "minimum" and "prelu". The name
         alone takes the next array of `src`, and (name, number) takes that number.
-    dtype: the result's dtype, by default that of `src`. If it is given, `src` may also be uint8.
+    dtype: the result's dtype, by default that of the first array. If it is given, `src` may also be
+        uint8. Arrays of float32 may stand among 16-bit ones.
 
     >>> Param(("multiply", 2), "relu", dtype="float16").dtype
     'float16'

@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core import layouts
+from opkernels._core import dtypes, layouts
 from opkernels._core.geometry import Axis, Pair, checked_padding
 from opkernels._core.integers import ceil_div, pair
 from opkernels._core.maps import LAYOUTS, Maps
 from opkernels._core.param import MapsParam, flag, one_of
 from opkernels._core.tensor import TensorSpec
 from opkernels._kernels import window
+from opkernels._kernels.strided import checked_cast
 from opkernels._kernels.window.problem import Problem, Table, checked_area
 from opkernels._runtime.operator import Operator
 from opkernels._runtime.registry import register
@@ -37,6 +38,7 @@ class Param(MapsParam):
     ceil_mode: a last window may overhang the padding, if it starts before the end of `src`.
     count_padding: an average counts the padding as zeros, though never the overhang.
     column_major: within a plane, indices count down the columns.
+    dtype: the dtype of a maximum or an average, by default that of `src`.
 
     >>> Param("max", 3, stride=2).stride
     (2, 2)
@@ -51,6 +53,7 @@ class Param(MapsParam):
     count_padding: bool
     column_major: bool
     layout: str
+    dtype: str | None
 
     def __init__(
         self,
@@ -64,6 +67,7 @@ class Param(MapsParam):
         count_padding: bool = False,
         column_major: bool = False,
         layout: str = "NCHW",
+        dtype: Any = None,
     ) -> None:
         sides = None if size is None else pair("size", size, 1)
         self._freeze(
@@ -76,7 +80,10 @@ class Param(MapsParam):
             count_padding=flag("count_padding", count_padding),
             column_major=flag("column_major", column_major),
             layout=one_of("layout", layout, LAYOUTS),
+            dtype=checked_cast(dtype),
         )
+        if kind == "argmax" and dtype is not None:
+            raise ValueError(f'"argmax" gives int64 indices, so dtype must be None, not {dtype!r}')
         if size is None and (self.padding, self.dilation) != (((0, 0), (0, 0)), (1, 1)):
             raise ValueError("global pooling takes no padding or dilation: give a size")
 
@@ -88,6 +95,7 @@ class Param(MapsParam):
             "sum" if self.kind == "average" else self.kind, maps, src.dtype, self.layout, y, x,
             area=checked_area(*maps[2:]) if self.kind == "argmax" else 0,
             fill=-np.inf if self.kind == "max" else 0,
+            result_dtype=None if self.dtype is None else dtypes.of(self.dtype),
         )  # fmt: skip
 
     def _table(self, i: int, size: int, index_step: int) -> Table:

@@ -14,6 +14,17 @@ INLINE Real apply(int function, Real x, Real y) {
   return x;
 }
 
+// This is `load_run`, for a source that may be float32 among 16-bit ones.
+INLINE Floats load_view(global const Src* array, long at, long step, long count, bool wide) {
+  if (sizeof(Src) != 2 || !wide) return load_run(array, at, step, count);
+  global const float* floats = (global const float*)array + at;
+  if (step == 0) return *floats;
+  if (step == 1 && count >= WIDTH) return LOAD(floats);
+  float lanes[WIDTH];
+  EACH(i, WIDTH) lanes[i] = i < count ? floats[i * step] : 0.0f;
+  return LOAD(lanes);
+}
+
 kernel void strided(RESULT(dst), INPUT(a), INPUT(b), INPUT(c), INPUT(d), constant Arguments* args) {
   long rest = get_global_id(0), count = args->columns;
   if (rest >= args->items) return;
@@ -26,13 +37,13 @@ kernel void strided(RESULT(dst), INPUT(a), INPUT(b), INPUT(c), INPUT(d), constan
     EACH(v, VIEWS) at[v] += index * axis->steps[v];
   }
 
-  Floats values = load_run(a, at[1], args->column_steps[1], count);
+  Floats values = load_view(a, at[1], args->column_steps[1], count, args->wide[1]);
   for (int op = 0; op < args->ops; ++op) {
     const int v = args->operand_views[op];
     Floats other = args->values[op];
     if (v)
-      other = load_run(v == 2 ? b : v == 3 ? c : d, v == 2 ? at[2] : v == 3 ? at[3] : at[4],
-                       args->column_steps[v], count);
+      other = load_view(v == 2 ? b : v == 3 ? c : d, v == 2 ? at[2] : v == 3 ? at[3] : at[4],
+                        args->column_steps[v], count, args->wide[v]);
     values = apply(args->functions[op], values, other);
   }
   store_run(values, dst, at[0], count);

@@ -39,9 +39,12 @@ extern "C" __global__ void strided(const __grid_constant__ Arguments args) {
   float runs[VIEWS][WIDTH] = {};
   EACH(v, VIEWS) {
     if (v == 0 || v >= args.views) continue;
-    const Src* src = args.sources[v - 1] + at[v];
-    if (args.aligned[v]) load_run(runs[v], src);
-    else EACH(i, WIDTH) if (i < count) runs[v][i] = float(src[i * args.column_steps[v]]);
+    const auto load = [&](const auto* src) {
+      if (args.aligned[v]) load_run(runs[v], src);
+      else EACH(i, WIDTH) if (i < count) runs[v][i] = float(src[i * args.column_steps[v]]);
+    };
+    if (sizeof(Src) == 2 && args.wide[v]) load(reinterpret_cast<const float*>(args.sources[v - 1]) + at[v]);
+    else load(args.sources[v - 1] + at[v]);
   }
   for (int op = 0; op < args.ops; ++op) {
     float other[WIDTH];

@@ -73,5 +73,5 @@ extern "C" __global__ void window(const __grid_constant__ Arguments args) {
     if (MODE == SUM) results[c] += args.bias[first + c];
   }
   apply_activation(0, results, [&](int c) { return args.slopes[first + c]; });
-  store_run((Src*)args.dst + at, results);
+  store_run((Dst*)args.dst + at, results);
 }

@@ -74,9 +74,7 @@ def dtype_of(dtype: Any) -> DType:
             return _TORCH_TYPES[str(dtype)]
         return dtypes.of(np.dtype(dtype))
     except (KeyError, TypeError):
-        raise TypeError(
-            f"dtype must be one of NumPy's, such as float32, or bfloat16, not {dtype!r}"
-        ) from None
+        raise TypeError(f"dtype must be bfloat16 or one of NumPy's, not {dtype!r}") from None
 
 
 def view(array: Any, argument: str) -> Array:

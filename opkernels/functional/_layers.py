@@ -77,6 +77,8 @@ def run(
         together = discovery.home(seen, "input") is home and home.same_context(weight, seen)
         if together and isinstance(home, Accelerator) and device in (None, home.kind, home.name):
             with home.selected():
+                if kind.transposed and seen.dtype.itemsize == 2:
+                    return _transposed_in_float32(x, seen, weight, bias, settings, home)
                 return _on_device(kind, x, seen, weight, bias, settings, home)
     return kind.run(x, _host_param(kind, weight, bias, settings), device)
 
@@ -141,8 +143,18 @@ def _on_device(
     y = layer(x, seen, weight, bias)
     if not kind.transposed or bias is None:
         return y
-    bias = bias if bias.dtype == seen.dtype else elementwise.op(bias, _cast(seen.dtype.name))
     return elementwise.op((y, bias[:, None, None] if settings["layout"] == "NCHW" else bias), _ADD)
+
+
+def _transposed_in_float32(
+    x: Array, seen: Array, weight: Array, bias: Array, settings: Settings, device: Accelerator
+) -> Array:
+    """Run a 16-bit transposed layer. Its products and its bias are added before any rounding."""
+    rounding, weight = _cast(seen.dtype.name), _packable("weight", weight, device, seen)
+    weight = weight if weight.dtype == seen.dtype else elementwise.op(weight, rounding)
+    x = elementwise.op(x, _cast("float32"))
+    y = _on_device(TRANSPOSED, x, interop.view(x, "input"), weight, bias, settings, device)
+    return elementwise.op(y, rounding)
 
 
 def _int32_strides(array: Array) -> tuple[int, ...] | None:

@@ -73,7 +73,7 @@ class Resident:
         else:
             self._operator = conv_transpose._OPERATOR
             self._traced, self._param = _Traced(as_layer(places), device, like), places
-            places._pack(PRODUCTS, lambda: self._traced)
+            places._pack((PRODUCTS, FLOAT32, False), lambda: self._traced)
 
     def _planned(self, seen: Array, kernel: str | None) -> tuple[Any, list["_Packer"]]:
         self._param._plans.clear()  # A plan reveals which constants it uses only while it is built.

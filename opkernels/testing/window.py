@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from opkernels import conv_transpose, interpolate, pool, unpool
 from opkernels._core.compare import assert_within, rounding
-from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from opkernels._core.geometry import Axis
 from opkernels._core.kernel import Kernel
 from opkernels._core.maps import LAYOUTS, Maps
@@ -20,8 +19,7 @@ from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
 SUM_ERROR = 1e-6  # relative to the sum of magnitudes
-# These are relative to the sum of magnitudes too. Each product is rounded, and so is their sum.
-TRANSPOSED_ERROR = {FLOAT64: 3e-6, FLOAT32: 3e-6, FLOAT16: 1e-3, BFLOAT16: 8e-3}
+TRANSPOSED_ERROR = 3e-6  # likewise, before the result is rounded to its dtype
 _MAPS = st.builds(Maps, st.integers(1, 3), near(16) | near(4) | st.just(136), near(6), near(8))
 
 
@@ -34,7 +32,8 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     settings: dict[str, Any] = {"layout": layout, **_settings(y, x)}
     param: Any
     if kind == "global":
-        param = pool.Param(draw(st.sampled_from(["max", "average"])), layout=layout)
+        result = draw(st.sampled_from([None, None, "float32"]))
+        param = pool.Param(draw(st.sampled_from(["max", "average"])), layout=layout, dtype=result)
     elif kind == "interpolate":
         param = interpolate.Param(
             draw(st.tuples(near(4), near(8))), layout=layout, antialias=draw(st.booleans()),
@@ -98,8 +97,9 @@ def verify_transposed(run: Run) -> None:
     p: Any = run.case.problem
     operands = run.sources[0], run.case.param.weight, run.case.param.bias
     sizes: list[Any] = [None if array is None else np.abs(array) for array in operands]
-    bound, slope = TRANSPOSED_ERROR[p.dtype], along_channels(p, run.case.param.slope)
-    before, tolerance = scattered(p, *operands), bound * scattered(p, *sizes)
+    before, tolerance = scattered(p, *operands), TRANSPOSED_ERROR * scattered(p, *sizes)
+    slope = along_channels(p, run.case.param.slope)
+    bound = TRANSPOSED_ERROR + float(p.dtype.limits.eps) * (p.dtype.itemsize == 2)
     assert_activated(run.results[0], p.dtype, p.activation, slope, before, tolerance, bound)
 
 

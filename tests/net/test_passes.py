@@ -107,6 +107,17 @@ def test_random_graphs_agree_with_onnx_runtime(device, rng, oracle):
             np.testing.assert_allclose(results[name], wanted[name], 1e-4, 1e-4, strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_random_graphs_in_16_bits(device, rng, dtype):
+    x = rng.standard_normal(SHAPE, np.float32)
+    for graph in map(random_graph, range(30, 50)):
+        if all(node.op != "MaxUnpool" for node in graph.nodes):  # Rounding can move a maximum.
+            results = net.compile(graph, device, dtype=dtype)(x)
+            for name, wanted in net.compile(graph, "reference")(x).items():
+                bound = 10 * dtypes.of(dtype).limits.eps * np.linalg.norm(wanted)
+                assert np.linalg.norm(results[name] - wanted) <= bound
+
+
 def launches(graph, device="reference", **settings):
     rows = net.compile(graph, device, **settings).profile().rows
     return [(row.layer, row.operator) for row in rows]

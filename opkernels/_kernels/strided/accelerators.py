@@ -45,6 +45,7 @@ class Arguments(NamedTuple):
     starts: PerView
     column_steps: PerView
     aligned: PerView  # whether each run can be accessed as one aligned vector
+    wide: PerView  # See `Problem.wide_views`.
     functions: Annotated[Any, Repeated(int, MAX_CHAIN_LENGTH)]  # See `Copy.encoded_chain`.
     operand_views: Annotated[Any, Repeated(int, MAX_CHAIN_LENGTH)]
     values: Annotated[Any, Repeated(float, MAX_CHAIN_LENGTH)]
@@ -70,7 +71,7 @@ class Runs(Strided):
     def prepare(self, problem: Problem, param: Any, device: Accelerator) -> Launch:
         (source,), binders = self.sources(problem, device.is_cpu), []
         for copy in problem.launches():
-            arguments = _arguments(copy, source.constant("WIDTH"))
+            arguments = _arguments(copy, source.constant("WIDTH"), problem.wide_views(copy))
             binders.append(
                 (copy.views, device.binder(source, arguments.items, GROUP_SIZE, arguments))
             )
@@ -91,7 +92,7 @@ class Runs(Strided):
         return Launch(bind)
 
 
-def _arguments(copy: Copy, width: int) -> Arguments:
+def _arguments(copy: Copy, width: int, wide: list[bool]) -> Arguments:
     (*outer, columns), views = copy.sizes, copy.views
     *steps, column_steps = zip(*(view.steps for view in views), strict=True)
     axes = [Axis(size, 0, step) for size, step in zip(outer, steps, strict=True)][::-1]
@@ -109,7 +110,7 @@ def _arguments(copy: Copy, width: int) -> Arguments:
         items=math.prod(axis.size for axis in axes), columns=columns,
         axes=len(axes), views=len(views), ops=len(copy.chain), axis=axes,
         starts=[view.start for view in views], column_steps=column_steps, aligned=aligned,
-        functions=functions, operand_views=operand_views, values=values,
+        wide=wide, functions=functions, operand_views=operand_views, values=values,
     )  # fmt: skip
 
 

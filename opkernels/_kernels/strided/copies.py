@@ -9,7 +9,17 @@ import numpy as np
 
 from opkernels._core import dtypes, kernel
 from opkernels._core.chains import EVERY_FUNCTION, Chain, ElementwiseOp
-from opkernels._core.dtypes import ALL_FLOATS, FLOAT32, FLOAT64, FLOATS, INDICES, UINT8, DType
+from opkernels._core.dtypes import (
+    ALL_FLOATS,
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INDICES,
+    UINT8,
+    DType,
+)
 from opkernels._core.tensor import Shape, TensorSpec, dense_strides
 
 MAX_AXES, MAX_SOURCES, MAX_CHAIN_LENGTH = 8, 4, 8  # limits for one copy
@@ -115,8 +125,14 @@ class Problem(kernel.Problem):
     @property
     def copied_dtypes(self) -> tuple[DType, DType]:
         """Return the source and result dtypes. Integers are only copied, as float32 words."""
-        src, dst = self.operands[0].dtype, self.dst.dtype
-        return (FLOAT32, FLOAT32) if src in INDICES else (src, dst)
+        src = min((operand.dtype for operand in self.operands), key=lambda dtype: dtype.itemsize)
+        return (FLOAT32, FLOAT32) if src in INDICES else (src, self.dst.dtype)
+
+    def wide_views(self, copy: Copy) -> list[bool]:
+        """Return, for each view, whether it reads a float32 source among 16-bit ones."""
+        mixed = self.copied_dtypes[0].itemsize == 2
+        sources = (self.operands[view.array].dtype == FLOAT32 for view in copy.views[1:])
+        return [False, *(mixed and is_float32 for is_float32 in sources)]
 
     def spread(self) -> Iterator[Copy]:
         """Yield the copies that are not empty, with the result's pixel stride applied."""
@@ -164,6 +180,8 @@ def problem(
     only_copied = dtype in INDICES and not cast and not any(copy.chain for copy in copies)
     if not (only_copied or dtype in ALL_FLOATS or (cast and dtype == UINT8)):
         raise TypeError(f"src must have dtype {dtypes.listed(ALL_FLOATS)}, not {dtype}")
-    operands = tuple(TensorSpec(source.shape, dtype) for source in sources)
+    given = {source.dtype for source in sources}
+    mixed = given in ({FLOAT32, FLOAT16}, {FLOAT32, BFLOAT16}) and all(c.chain for c in copies)
+    operands = tuple(TensorSpec(x.shape, x.dtype if mixed else dtype) for x in sources)
     results = tuple(TensorSpec(shape, dtypes.of(cast or dtype)) for shape in shapes)
     return Problem(operands, results, tuple(copies))

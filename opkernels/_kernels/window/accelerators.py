@@ -62,7 +62,7 @@ class Runs(Window):
         return (
             Source.of(
                 f"ops/window{SUFFIXES[self.device]}", MODE=p.mode.upper(),
-                SRC=p.source.dtype, DST=p.source.dtype, WIDTH=width if aligned else 1,
+                SRC=p.source.dtype, DST=p.floats, WIDTH=width if aligned else 1,
                 SPLIT=self.split, **scalar_code.activation_defines(self.device, (p.activation,)),
             ),
         )  # fmt: skip

@@ -80,6 +80,7 @@ class Problem(kernel.Problem):
     activation: Activation = None
     slopes: bytes = b""  # the activation's slopes, one float32 per plane
     pixel_stride: int | None = None
+    result_dtype: DType | None = None  # None is the source's
 
     @classmethod
     def over(
@@ -110,9 +111,12 @@ class Problem(kernel.Problem):
     @property
     def dst(self) -> TensorSpec:
         maps = Maps(self.batch, self.planes, self.y.outputs, self.x.outputs)
-        return TensorSpec(
-            maps.shape(self.layout), INT64 if self.mode == "argmax" else self.source.dtype
-        )
+        return TensorSpec(maps.shape(self.layout), INT64 if self.mode == "argmax" else self.floats)
+
+    @property
+    def floats(self) -> DType:
+        """Return the dtype of the result, unless that holds indices."""
+        return self.result_dtype or self.source.dtype
 
     def sizes(self) -> Sizes:
         image = self.source.nbytes // self.source.dtype.itemsize // self.images
@@ -135,6 +139,11 @@ class Window(kernel.Kernel):
 
     family = "window"
     dtypes: tuple[DType, ...] = FLOATS
+
+    def why_unsupported(self, problem: Any, traits: Any) -> str | None:
+        if problem.floats not in self.dtypes and problem.result_dtype:
+            return f"{problem.floats} is for the reference device"
+        return super().why_unsupported(problem, traits)
 
 
 def checked_area(height: int, width: int) -> int:

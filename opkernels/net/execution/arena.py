@@ -1,6 +1,9 @@
 """This module uses liveness to place a program's tensors in one block of memory, the arena."""
 
-from collections.abc import Callable, Sequence
+import bisect
+import collections
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from opkernels._core.integers import round_up
@@ -20,9 +23,6 @@ class LiveRange(NamedTuple):
     first: int
     last: int
     size: int
-
-    def overlaps(self, other: "LiveRange") -> bool:
-        return self.first <= other.last and other.first <= self.last
 
 
 class Arena(NamedTuple):
@@ -64,9 +64,11 @@ def plan_arena(program: Program, steps: Sequence[Step]) -> Arena:
             slots[tensor] = Slot(offset, owner.shape[-1] if owner.shape != tensor.shape else None)
         elif owner in offsets:
             slots[tensor] = Slot(offsets[owner], None)
-    moments = {span.first for span in ranges.values()}
-    live = max(sum(x.size for x in ranges.values() if x.first <= t <= x.last) for t in moments)
-    return Arena(slots, _end(ranges, offsets), live)
+    changes = [0] * (len(steps) + 2)
+    for span in ranges.values():
+        changes[span.first] += span.size
+        changes[span.last + 1] -= span.size
+    return Arena(slots, _end(ranges, offsets), max(itertools.accumulate(changes)))
 
 
 # No single order packs every network well, so each is tried and the smallest arena is kept.
@@ -80,18 +82,51 @@ _ORDERS = (
 def _first_fit(
     ranges: dict[Tensor, LiveRange], order: Callable[[LiveRange], Any]
 ) -> dict[Tensor, int]:
-    """Give each buffer, in `order`, the lowest offset that is free throughout its live range."""
+    """Give each buffer, in `order`, the lowest offset that is free throughout its live range.
+
+    Two ranges overlap if either holds the other's first step. Two segment trees over the steps
+    answer those two questions, so the time does not grow with the square of the buffers.
+    """
+    leaves = 1 << max(span.last for span in ranges.values()).bit_length()
+    starting: dict[int, _Occupied] = collections.defaultdict(_Occupied)
+    covering: dict[int, _Occupied] = collections.defaultdict(_Occupied)
     offsets: dict[Tensor, int] = {}
     for tensor, span in sorted(ranges.items(), key=lambda item: order(item[1])):
-        at = 0
-        for start, size in sorted(
-            (o, ranges[t].size) for t, o in offsets.items() if ranges[t].overlaps(span)
-        ):
-            if at + span.size <= start:
-                break
-            at = max(at, start + size)
+        path = [leaves + span.first >> level for level in range(leaves.bit_length())]
+        cover = list(_nodes_covering(leaves + span.first, leaves + span.last + 1))
+        others = list(filter(None, (*map(starting.get, cover), *map(covering.get, path))))
+        before, at = -1, 0
+        while before != at:
+            before = at
+            for occupied in others:
+                at = occupied.next_gap(at, span.size)
         offsets[tensor] = at
+        for occupied in (*map(starting.__getitem__, path), *map(covering.__getitem__, cover)):
+            occupied.add(at, at + span.size)
     return offsets
+
+
+def _nodes_covering(first: int, end: int) -> Iterator[int]:
+    """Yield the fewest nodes of a segment tree that cover these leaves. Node 1 is the root."""
+    while first < end:
+        yield from [first] * (first % 2) + [end - 1] * (end % 2)
+        first, end = (first + 1) // 2, end // 2
+
+
+class _Occupied(list[int]):
+    """This is a set of addresses, as the sorted starts and ends of its intervals."""
+
+    def add(self, start: int, end: int) -> None:
+        if start < end:
+            i, j = bisect.bisect_left(self, start), bisect.bisect_right(self, end)
+            self[i:j] = [start] * (1 - i % 2) + [end] * (1 - j % 2)
+
+    def next_gap(self, at: int, size: int) -> int:
+        """Return the first address from `at` on where `size` bytes are free."""
+        i = bisect.bisect_right(self, at)
+        while size and i < len(self) and (i % 2 or self[i] < at + size):
+            at, i = self[i | 1], (i | 1) + 1
+        return at
 
 
 def _end(ranges: dict[Tensor, LiveRange], offsets: dict[Tensor, int]) -> int:

@@ -4,6 +4,7 @@ from opkernels.net.passes.chains import join_chains
 from opkernels.net.passes.concats import write_into_concats
 from opkernels.net.passes.fusion import ParamCache, fuse_convolutions
 from opkernels.net.passes.layout import channels_last
+from opkernels.net.passes.precision import keep_float32
 from opkernels.net.passes.spellings import recognise_activations
 from opkernels.net.program import Program
 
@@ -12,6 +13,7 @@ __all__ = [
     "channels_last",
     "fuse_convolutions",
     "join_chains",
+    "keep_float32",
     "optimised",
     "recognise_activations",
     "write_into_concats",
@@ -20,4 +22,4 @@ __all__ = [
 
 def optimised(program: Program, layers: ParamCache, alignment: int) -> Program:
     fused = fuse_convolutions(channels_last(recognise_activations(program)), layers)
-    return write_into_concats(join_chains(fused), alignment)
+    return write_into_concats(keep_float32(join_chains(fused)), alignment)

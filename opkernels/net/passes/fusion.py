@@ -12,10 +12,11 @@ import numpy as np
 
 from opkernels import elementwise, pad
 from opkernels._core.chains import ElementwiseOp
-from opkernels._core.dtypes import DType
+from opkernels._core.dtypes import FLOAT16, DType
 from opkernels._core.functions import FUNCTIONS
 from opkernels._runtime.operator import Fusion
 from opkernels.net.passes.chains import operand_orders
+from opkernels.net.passes.precision import formula_inputs
 from opkernels.net.passes.spellings import SPELLINGS
 from opkernels.net.program import Program, Step, StepBuilder, Tensor
 
@@ -60,7 +61,7 @@ class _Fused:
     def absorb(self, op: ElementwiseOp, other: Tensor | None, is_stored: bool) -> bool:
         """Fuse one op if possible, and return whether it was fused.
 
-        `is_stored` says that the op's result is written to memory even without this fusion.
+        `is_stored` says that the op's result is rounded to the model's dtype even without fusion.
         """
         param, fuses = self.step.param, self.step.operator.fuses
         values = self._per_channel(op, other)
@@ -73,7 +74,7 @@ class _Fused:
             if op.function == "prelu" and values is not None:
                 return self._set(activation="leaky_relu", slope=values)
             if FUNCTIONS[op.function].arity == 1:
-                # Inside a chain the result stays float32, but a 16-bit output might overflow.
+                # Inside a formula the result stays float32, but a 16-bit output might overflow.
                 safe = (
                     is_stored
                     or op.function in _NON_GROWING_ACTIVATIONS
@@ -82,7 +83,9 @@ class _Fused:
                 return safe and self._set(activation=op.function)
         if values is None:
             fits = op.function == "add" and other is not None and other.shape == self.output.shape
-            if fits and Fusion.RESIDUAL in fuses and not self.residual:
+            # A residual has the model's dtype, and a constant must keep float32.
+            rounds = other is not None and other.value is not None and other.dtype.itemsize == 2
+            if fits and not rounds and Fusion.RESIDUAL in fuses and not self.residual:
                 self.residual = other
                 return True
         elif Fusion.AFFINE in fuses:
@@ -91,8 +94,10 @@ class _Fused:
                 return self._set(bias=bias + values if op.function == "add" else bias - values)
             if op.function in ("multiply", "divide") and not self.residual and values.all():
                 factors = values if op.function == "multiply" else 1 / values
-                self.gain = factors if self.gain is None else self.gain * factors
-                return self._set(bias=bias * factors)
+                gain = factors if self.gain is None else self.gain * factors
+                if self.output.dtype != FLOAT16 or _fits_float16(param.weight, gain):
+                    self.gain = gain
+                    return self._set(bias=bias * factors)
         return False
 
     def steps(self, layers: ParamCache) -> list[Step]:
@@ -120,10 +125,8 @@ class _Fused:
 
 def fuse_convolutions(program: Program, layers: ParamCache) -> Program:
     uses, producers = program.uses(), program.producers()
-    chained = {
-        x for step in program.steps if _is_elementwise(step) for x in step.inputs if uses[x] == 1
-    }
-    items: list[Step | _Fused] = []
+    in_formulas = formula_inputs(program)
+    items: dict[int, Step | _Fused] = {}  # This is an ordered set, by identity.
     fusable: dict[Tensor, _Fused] = {}  # by output, if that has a single consumer
 
     def extend(fused: _Fused, output: Tensor) -> None:
@@ -144,16 +147,26 @@ def fuse_convolutions(program: Program, layers: ParamCache) -> Program:
                 variant for variant in operand_orders(step) if variant.inputs[0] in fusable
             ):
                 fused = fusable[variant.inputs[0]]
-                if (
-                    remainder := _absorb(fused, variant, step.output not in chained)
-                ) is not variant:
-                    items.remove(fused)  # It moves here, to run after its residual's producer.
+                remainder = _absorb(fused, variant, step.output not in in_formulas)
+                if remainder is not variant:
+                    del items[id(fused)]  # It moves here, to run after its residual's producer.
                     rest = [fused, remainder] if remainder else [fused]
                     extend(fused, remainder.inputs[0] if remainder else step.output)
                     break
-        items += rest
-    each = (item.steps(layers) if isinstance(item, _Fused) else [item] for item in items)
+        items.update((id(item), item) for item in rest)
+    each = (item.steps(layers) if isinstance(item, _Fused) else [item] for item in items.values())
     return program.with_steps([step for steps in each for step in steps])
+
+
+def _fits_float16(weight: np.ndarray, gain: np.ndarray) -> bool:
+    """Return whether float16 can hold the filters after each is multiplied by its gain.
+
+    Trained layers have nearly dead filters, so only the median one must stay clear of underflow.
+    """
+    sizes = np.maximum(weight.max((1, 2, 3)), -weight.min((1, 2, 3))).astype(float)
+    scaled, limits, median = np.sort(sizes * np.abs(gain)), FLOAT16.limits, (len(sizes) - 1) // 2
+    lowest = min(4 * float(limits.smallest_normal), np.sort(sizes)[median])
+    return bool(scaled[-1] <= float(limits.max) and scaled[median] >= lowest)
 
 
 def _is_elementwise(step: Step) -> bool:

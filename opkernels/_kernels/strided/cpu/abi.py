@@ -29,6 +29,7 @@ class Arguments(NamedTuple):
     starts: Longs  # This field and the next two have one entry per view.
     row_steps: Longs
     column_steps: Longs
+    wide: Longs  # See `Problem.wide_views`.
     steps: Longs  # (axes, views)
 
     ops: int  # See `Copy.encoded_chain`.

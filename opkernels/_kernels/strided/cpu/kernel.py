@@ -26,7 +26,7 @@ from opkernels._backends.cpu.simd import (
     store,
     store_part,
 )
-from opkernels._core.dtypes import DType
+from opkernels._core.dtypes import FLOAT32, DType
 from opkernels._kernels.strided.cpu.abi import (
     LANES,
     OFFSET_WORDS,
@@ -40,9 +40,8 @@ from opkernels._kernels.strided.cpu.abi import (
 _apply = interpreter(LANES)
 
 
-def chained(isa: str, src_dtype: DType, dst_dtype: DType) -> Callable[..., None]:
-    storage, widen = src_dtype.storage, widening(isa, src_dtype)
-    dst_storage, narrow = dst_dtype.storage, narrowing(isa, dst_dtype)
+def _stager(isa: str, dtype: DType) -> Any:
+    storage, widen = dtype.storage, widening(isa, dtype)
 
     @outline
     def stage(
@@ -61,6 +60,14 @@ def chained(isa: str, src_dtype: DType, dst_dtype: DType) -> Callable[..., None]
                 for x in range(0, width, LANES):
                     store(row + x, widen(load_every(first + x * step, step, LANES, width - x)))
 
+    return stage
+
+
+def chained(isa: str, src_dtype: DType, dst_dtype: DType) -> Callable[..., None]:
+    stage = _stager(isa, src_dtype)
+    stage_wide = _stager(isa, FLOAT32) if src_dtype.itemsize == 2 else stage
+    dst_storage, narrow = dst_dtype.storage, narrowing(isa, dst_dtype)
+
     @inline
     def block(arrays: Longs, a: Arguments, at: Longs, height: int, width: int) -> None:
         tiles, top = pointer_to(np.float32, at + OFFSET_WORDS), 0
@@ -72,7 +79,11 @@ def chained(isa: str, src_dtype: DType, dst_dtype: DType) -> Callable[..., None]
                 # tile is overwritten by the ops, so it is always staged again.
                 if view == 1 or row_step or top == 0:
                     tile, first = tiles + (view - 1) * TILE_PITCH, at[view] + top * row_step
-                    stage(tile, arrays[view], first, row_step, a.column_steps[view], lines, width)
+                    step = a.column_steps[view]
+                    if a.wide[view]:
+                        stage_wide(tile, arrays[view], first, row_step, step, lines, width)
+                    else:
+                        stage(tile, arrays[view], first, row_step, step, lines, width)
             for i in range(a.ops):
                 if a.operand_views[i]:
                     _apply_op(

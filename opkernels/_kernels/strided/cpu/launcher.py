@@ -61,7 +61,7 @@ def _parallel(p: Problem, copy: Copy, traits: Traits) -> Parallel:
         arguments = Arguments(
             *box, *block, len(sizes), np.array(sizes, np.int64),
             len(copy.views), np.array([view.start for view in copy.views], np.int64),
-            steps[-2], steps[-1], steps,
+            steps[-2], steps[-1], np.array(p.wide_views(copy), np.int64), steps,
             len(functions), np.array(functions, np.int64), np.array(operand_views, np.int64),
             np.array(values, np.float32).repeat(LANES),
         )  # fmt: skip

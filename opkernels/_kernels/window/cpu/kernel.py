@@ -35,10 +35,12 @@ class OutputVector(NamedTuple):
     taps_x: int
 
 
-def windows(isa: str, dtype: DType, mode: str, activation: Activation) -> Callable[..., None]:
+def windows(
+    isa: str, dtype: DType, dst_dtype: DType, mode: str, activation: Activation
+) -> Callable[..., None]:
     storage, widen = dtype.storage, widening(isa, dtype)
-    result = np.int64 if mode == "argmax" else storage
-    narrow = inline(lambda indices: indices) if mode == "argmax" else narrowing(isa, dtype)
+    result = np.int64 if mode == "argmax" else dst_dtype.storage
+    narrow = inline(lambda indices: indices) if mode == "argmax" else narrowing(isa, dst_dtype)
 
     @inline
     def read(io: Buffers, offset: int, at: OutputVector) -> Vector:

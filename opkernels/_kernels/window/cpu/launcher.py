@@ -30,7 +30,7 @@ class Vectors(Window):
                 np.array([p.fill], np.float32), np.arange(LANES) * p.area, block_rows, channels,
             )  # fmt: skip
         factory = "opkernels._kernels.window.cpu.kernel:windows"
-        kernel = compiler.function(factory, isa, p.source.dtype, p.mode, p.activation)
+        kernel = compiler.function(factory, isa, p.source.dtype, p.floats, p.mode, p.activation)
         tasks = ceil_div(rows, block_rows) * ceil_div(p.channels, channels)
         parallel = Parallel(kernel, arguments, tasks, threads)
         return Launch(lambda src, dst, workspace: parallel.bind(dst, *unpacked(src)))

@@ -1,0 +1,73 @@
+"""This pass keeps float32 inside the formulas of a float16 or bfloat16 network.
+
+A formula is a connected run of elementwise steps and averages, such as a normalisation that an
+exporter wrote out in basic operators. Its intermediate values, such as squares, often do not fit 16
+bits. So only its result is rounded, where a layer of another kind reads it. Its constants are
+float32 too.
+"""
+
+import dataclasses
+from collections.abc import Callable
+
+from opkernels import elementwise, pad, pool, transpose
+from opkernels import slice as slicing
+from opkernels._core.dtypes import FLOAT32
+from opkernels.net.program import Program, Step, Tensor
+
+
+def formula_inputs(program: Program) -> set[Tensor]:
+    """Return the tensors that a formula reads and nothing else needs in 16 bits."""
+    return _read_by(program, _computes) - _read_by(program, _needs_model_dtype)
+
+
+def keep_float32(program: Program) -> Program:
+    outputs, rounded = set(program.outputs.values()), _read_by(program, _needs_model_dtype)
+    widened: dict[Tensor, Tensor] = {}
+    steps = []
+    for step in program.steps:
+        if not any(map(_is_narrow, (*step.inputs, *step.outputs))):
+            steps.append(step)
+            continue
+        inputs = tuple(
+            dataclasses.replace(x, dtype=FLOAT32)
+            if x.value is not None and _computes(step)
+            else widened.get(x, x)
+            for x in step.inputs
+        )
+        y, param = step.outputs[0], step.param
+        can_widen = _computes(step) or (_rearranges(step) and inputs[0].dtype == FLOAT32)
+        if can_widen and y not in rounded and y not in outputs:
+            y = widened.setdefault(y, Tensor(y.shape, FLOAT32))
+        if _computes(step) or (isinstance(param, transpose.Param) and y.dtype.is_float):
+            param = param._replace(dtype=None if y.dtype == inputs[0].dtype else y.dtype)
+        steps.append(Step(step.layer, param, inputs, (y, *step.outputs[1:])))
+    return dataclasses.replace(program, steps=tuple(steps))
+
+
+def _read_by(program: Program, is_reader: Callable[[Step], bool]) -> set[Tensor]:
+    """Return the tensors that some such step reads, directly or after they are rearranged."""
+    found = set[Tensor]()
+    for step in reversed(program.steps):
+        if is_reader(step) or (_rearranges(step) and step.output in found):
+            found.update(step.inputs)
+    return found
+
+
+def _needs_model_dtype(step: Step) -> bool:
+    return not (_computes(step) or _rearranges(step))
+
+
+def _is_narrow(x: Tensor) -> bool:
+    return x.dtype.is_float and x.dtype.itemsize == 2
+
+
+def _computes(step: Step) -> bool:
+    is_average = isinstance(step.param, pool.Param) and step.param.kind == "average"
+    return is_average or isinstance(step.param, elementwise.Param)
+
+
+def _rearranges(step: Step) -> bool:
+    """Return whether the step only selects and moves the values of one tensor."""
+    if isinstance(step.param, pool.Param):
+        return step.param.kind == "max"
+    return step.param is None or isinstance(step.param, transpose.Param | slicing.Param | pad.Param)
