@@ -18,9 +18,9 @@
 #from opkernels.conv_winograd.opencl.cpu_schedule import Block
 
 // Applies the input transform to one vector of a tile's channels, of which `count` are valid.
-// It stores the points `pitch` vectors apart.
-INLINE void forward(const Layer* layer, Tile tile, int channel, int count, local Floats* points,
-                    long pitch) {
+// It stores the points `pitch` vectors apart. If `nans` is given, it clears NaNs and marks them there.
+INLINE void transform(const Layer* layer, Tile tile, int channel, int count, local Floats* points,
+                      long pitch, local ulong* nans) {
   const Conv conv = layer->conv;
   const Strides source = layer->source;
   const int top = tile.top - conv.y.before, left = tile.left - conv.x.before;
@@ -40,6 +40,12 @@ INLINE void forward(const Layer* layer, Tile tile, int channel, int count, local
       }
       EACH(y, POINT_ROWS) column[y] = gathered[y];
     }
+    if (nans)
+      EACH(y, POINT_ROWS)
+        if (any(column[y] != column[y])) {
+          *nans |= outputs_reading(y, x);
+          column[y] = column[y] == column[y] ? column[y] : (Floats)0.0f;
+        }
     FORWARD_LINE(halfway[i][x], B_DOWN, column, POINT_ROWS)
     at += source.column;
   }
@@ -49,10 +55,25 @@ INLINE void forward(const Layer* layer, Tile tile, int channel, int count, local
   }
 }
 
+// Transforms a tile, and does so again if it held a NaN. Along each axis, every input reaches the
+// first, the second or the last point.
+INLINE void forward(const Layer* layer, Tile tile, int channel, int count, local Floats* points,
+                    long pitch, local ulong* nans) {
+  ROLLED for (int again = 0; again < 2; ++again) {
+    transform(layer, tile, channel, count, points, pitch, again ? nans : 0);
+    Floats sum = 0.0f;
+    EACH(y, POINT_ROWS)
+      EACH(x, POINT_COLUMNS)
+        if ((y < 2 || y == POINT_ROWS - 1) && (x < 2 || x == POINT_COLUMNS - 1))
+          sum += points[(y * POINT_COLUMNS + x) * pitch];
+    if (!any(sum != sum)) break;
+  }
+}
+
 // Applies the output transform and the epilogue to one vector of a tile's channels. If any output
-// is NaN or Inf, `nonfinite` becomes NaN and the tile is repaired.
+// is NaN or Inf, `nonfinite` becomes NaN and the tile is repaired. `nans` marks the NaN outputs.
 INLINE void inverse(const Layer* layer, Tile tile, int channel, long bias_at, int count,
-                    bool direct, local const Floats* points, long pitch) {
+                    bool direct, local const Floats* points, long pitch, ulong nans) {
   Floats halfway[TILE_ROWS][POINT_COLUMNS], column[POINT_ROWS], row[TILE_COLUMNS], nonfinite = 0.0f;
   GPU_UNROLL(x, POINT_COLUMNS) {
     EACH(y, POINT_ROWS) column[y] = points[y * POINT_COLUMNS * pitch];
@@ -69,6 +90,7 @@ INLINE void inverse(const Layer* layer, Tile tile, int channel, long bias_at, in
     Floats sum = 0.0f;
     EACH(x, TILE_COLUMNS) sum += row[x];
     nonfinite += sum * 0.0f;
+    if (nans) EACH(x, TILE_COLUMNS) if (nans >> (y * TILE_COLUMNS + x) & 1) row[x] = NAN;
     GPU_UNROLL(x, columns)
       epilogue(layer, row[x] + bias, factor, at + x * result.column, result.channel, count);
     at += result.row;
@@ -97,7 +119,7 @@ INLINE void multiply(int rows, local const Floats* staged, long pitch, global co
 kernel __attribute__((reqd_work_group_size(1, 1, 1))) void conv_winograd_cpu(
     OPERANDS, CONSTANTS, global const Floats* transformed, Block block, uint direct,
     local Floats* restrict staged, local Floats* restrict block_totals,
-    local Tile* restrict tiles) {
+    local Tile* restrict tiles, local ulong* restrict nans) {
   const Layer layer = LAYER;
   const uint all_tiles =
       conv.batch * CEIL_DIV(conv.y.out, TILE_ROWS) * CEIL_DIV(conv.x.out, TILE_COLUMNS);
@@ -110,7 +132,8 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void conv_winograd_cpu(
             padded_count = (count + ROWS / 3 - 1) / (ROWS / 3) * (ROWS / 3);
   const int end_panel = min(first_panel + block.panels, (long)panels),
             live_panels = block.all_slabs ? 1 : block.panels;
-  for (int t = 0; t < padded_count; ++t) tiles[t] = tile_at(conv, first_tile + min(t, count - 1));
+  for (int t = 0; t < padded_count; ++t)
+    tiles[t] = tile_at(conv, first_tile + min(t, count - 1)), nans[t] = 0;
   const long pitch = block.tiles;
   Prefetcher prefetcher = {0, prefetch_step(count)};
 
@@ -122,7 +145,7 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void conv_winograd_cpu(
         for (int t = 0; t < padded_count; ++t)
           for (int c = 0; c < depth; c += WIDTH)
             forward(&layer, tiles[t], group * conv.group_in + done + c, depth - c,
-                    slab + c / WIDTH * POINTS * pitch + t, pitch);
+                    slab + c / WIDTH * POINTS * pitch + t, pitch, nans + t);
 
       for (int panel = start; panel < min(start + live_panels, end_panel); ++panel) {
         const long column = group * panels + panel;
@@ -145,7 +168,7 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void conv_winograd_cpu(
               if (channel < conv.group_out)
                 inverse(&layer, tiles[t], group * conv.group_out + channel,
                         column * PANEL + v * WIDTH, conv.group_out - channel, direct,
-                        totals + t * VECTORS + v, pitch * VECTORS);
+                        totals + t * VECTORS + v, pitch * VECTORS, nans[t]);
             }
       }
     }

@@ -6,13 +6,16 @@
 //
 // Contract: the host sets INVERSE for the output transform. `points` is (batch.tiles, POINTS,
 // groups, batch.padded), and the input transform fills all of it. If `batch.direct` is set, every
-// output is recomputed by direct convolution.
+// output is recomputed by direct convolution. `nans` has a word for each work-item of the input
+// transform. Of the work-items that share a work-group, a tile and a group of channels, the first
+// stores their mask of NaN outputs there.
 #include "conv/winograd.clh"
 
-#from opkernels.conv_winograd.opencl.gpu_schedule import Batch
+#from opkernels.conv_winograd.opencl.gpu_schedule import ITEMS, Batch
 
-kernel void conv_winograd_gpu(global float* points, long points_at, OPERANDS, uint first, CONSTANTS,
-                              Batch batch) {
+kernel void conv_winograd_gpu(global float* points, long points_at, global uint* nans, long nans_at,
+                              OPERANDS, uint first, CONSTANTS, Batch batch) {
+  local uint masks[ITEMS];
   const Layer layer = LAYER;
   const uint all_channels = conv.groups * batch.padded,
              channels = INVERSE ? conv.group_out : conv.group_in;
@@ -20,13 +23,16 @@ kernel void conv_winograd_gpu(global float* points, long points_at, OPERANDS, ui
   UNRAVEL(padded_channel, number, all_channels);
   const Tile tile = tile_at(conv, first + number);
   const int channel = padded_channel / batch.padded * channels + padded_channel % batch.padded;
-  const bool valid = tile.image < conv.batch && padded_channel % batch.padded < channels;
-  if (number >= batch.tiles) return;
+  const bool valid = number < batch.tiles && tile.image < conv.batch && padded_channel % batch.padded < channels;
+  uint mask = 0;
   points += points_at + (long)number * POINTS * all_channels + padded_channel;
 
   float halfway[POINT_ROWS][POINT_COLUMNS], column[POINT_ROWS];
 #if INVERSE
   if (!valid) return;
+  const uint start = (number * conv.groups + padded_channel / batch.padded) * batch.padded_inputs;
+  for (uint i = start; i < start + batch.padded_inputs; i = (i / batch.input_items + 1) * batch.input_items)
+    mask |= nans[nans_at + i];
   EACH(x, POINT_COLUMNS) {
     EACH(y, POINT_ROWS) column[y] = points[(y * POINT_COLUMNS + x) * (ulong)all_channels];
     INVERSE_LINE(halfway[i][x], A_DOWN, column, TILE_ROWS, POINT_ROWS)
@@ -39,7 +45,7 @@ kernel void conv_winograd_gpu(global float* points, long points_at, OPERANDS, ui
     EACH(x, TILE_COLUMNS) {
       nonfinite += row[x] * 0.0f;
       if (y < conv.y.out - tile.top && x < conv.x.out - tile.left)
-        epilogue(&layer, row[x] + offset, slope,
+        epilogue(&layer, mask >> (y * TILE_COLUMNS + x) & 1 ? NAN : row[x] + offset, slope,
                  corner + offset_of(layer.result, 0, 0, y, x), 1, 1);
     }
   }
@@ -56,12 +62,20 @@ kernel void conv_winograd_gpu(global float* points, long points_at, OPERANDS, ui
       const float value =
           widen_one(conv, line[clamp(top + y, 0, conv.y.size - 1) * layer.source.row]);
       column[y] = valid && inside(conv.x, left + x) && inside(conv.y, top + y) ? value : 0.0f;
+      if (column[y] != column[y]) column[y] = 0.0f, mask |= outputs_reading(y, x);
     }
     FORWARD_LINE(halfway[i][x], B_DOWN, column, POINT_ROWS)
   }
-  EACH(y, POINT_ROWS) {
-    FORWARD_LINE(points[(y * POINT_COLUMNS + i) * (ulong)all_channels], B_ACROSS, halfway[y],
-                 POINT_COLUMNS)
-  }
+  if (number < batch.tiles)
+    EACH(y, POINT_ROWS) {
+      FORWARD_LINE(points[(y * POINT_COLUMNS + i) * (ulong)all_channels], B_ACROSS, halfway[y],
+                   POINT_COLUMNS)
+    }
+  const uint item = get_local_id(0), leader = item - min(padded_channel % batch.padded, item);
+  masks[item] = 0;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (mask) atomic_or(masks + leader, mask);
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (item == leader && number < batch.tiles) nans[nans_at + get_global_id(0)] = masks[item];
 #endif
 }

@@ -47,3 +47,24 @@ def test_refusals_say_why(taps, settings, reason):
     param = conv_winograd.Param(np.ones((1, 1, *taps)), **settings)
     with pytest.raises(opkernels.UnsupportedError, match=reason):
         conv_winograd.plan((1, 1, 9, 9), "float32", param)
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (40, 2), (150, 1)])
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_missing_data_leaves_the_other_outputs_to_the_transforms(
+    device, rng, channels, groups, layout
+):
+    """A direct sum, which is far slower, would give other bits than zeros in the gaps do."""
+    x = rng.standard_normal((2, channels, 19, 23), np.float32)
+    x[rng.random(x.shape) < 0.02 / channels] = np.nan
+    x = x if layout == "NCHW" else x.transpose(0, 2, 3, 1)
+    weight = rng.standard_normal((40, channels // groups, 3, 3))
+    param = conv_winograd.Param(weight, padding=1, groups=groups, layout=layout)
+    for kernel in testing.kernels(device, "conv"):
+        if kernel.name.startswith("winograd") and kernel.name.endswith("4x4_3x3"):
+            plan = conv_winograd.plan(x.shape, x.dtype, param, device, kernel=kernel.name)
+            result = plan(x)
+            testing.assert_conv_close(result, x, param, kernel=kernel.name)
+            known = ~np.isnan(result)
+            assert 0.5 < known.mean() < 0.99
+            assert np.array_equal(result[known], plan(np.nan_to_num(x))[known])

@@ -51,11 +51,13 @@ class Arguments(NamedTuple):
     strip_channels: int
 
     # One thread's workspace holds a patch of the source or a box of results, then `lines` (tiles
-    # that are transformed along one axis only), the transformed inputs, and the accumulator buffer.
+    # that are transformed along one axis only), the transformed inputs, the accumulator buffer,
+    # and the masks of missing.py.
     lines_pitch: int  # between rows of `lines`
     inputs_pitch: int  # between points of (points, channels / 16, block_tiles, 16)
     acc_pitch: int  # between points of (panels, points, tiles, tile width)
     lines_start: int
     inputs_start: int
     acc_buf_start: int
+    masks_start: int
     share: int

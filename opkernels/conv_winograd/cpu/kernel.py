@@ -4,6 +4,7 @@ Tiling: a task is a block of tiles by some panels of output channels. For each s
 channels, it transforms the tiles strip by strip, and multiplies each point's inputs by that point's
 weights. The register tile is `height` tiles by `width` channels. After the last slab, the task
 inverse-transforms the accumulators a few panels (a sheet) at a time, while they are still cached.
+At its first result that is not finite, it starts again, and then treats NaNs as missing.py says.
 
 Contract: the arguments are in abi.py. The kernel reads nothing outside `src` and `residual`, writes
 all of `dst`, and does not depend on the workspace's earlier contents. Only the slab size affects
@@ -28,6 +29,7 @@ from opkernels._kernels.conv.cpu.product import (
 )
 from opkernels._kernels.conv.cpu.repair import all_finite
 from opkernels.conv_winograd.cpu.abi import Arguments, StridedView
+from opkernels.conv_winograd.cpu.missing import clear_nans, masks_of, restore_nans
 
 
 class Strip(NamedTuple):
@@ -42,7 +44,9 @@ class Strip(NamedTuple):
 def winograd(height: int, width: int) -> Callable[..., None]:
     multiply, inverse_transform = _multiplier(height, width), _inverse_transformer(width)
 
-    def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
+    @inline
+    def attempt(io: Buffers, a: Arguments, task: int, thread: int, with_nans: bool) -> bool:
+        """Run a task, and return False if that needs another attempt `with_nans`."""
         group, task = divmod(task, a.tile_blocks * a.panel_blocks)
         if a.weights_dominate:
             panel_block, block = divmod(task, a.tile_blocks)
@@ -54,12 +58,15 @@ def winograd(height: int, width: int) -> Callable[..., None]:
         depth, points = a.layer.group_in, a.y.inputs * a.x.inputs
         workspace, panel_pitch = io.workspace + thread * a.share, points * depth * width
 
+        for tile in range(tiles if with_nans else 0):
+            masks_of(a, workspace)[tile] = 0
+
         channel = 0
         while channel < depth:
             slab, tile = min(a.slab, depth - channel), 0
             while tile < tiles:
                 strip = _find_strip(a, first_tile + tile, tiles - tile)
-                _transform(io, a, workspace, strip, tile, group * depth + channel, slab)
+                _transform(io, a, workspace, strip, tile, group * depth + channel, slab, with_nans)
                 tile += strip.tiles
             panel = 0
             while panel < panels:
@@ -77,12 +84,19 @@ def winograd(height: int, width: int) -> Callable[..., None]:
                 while channel + slab == depth and tile < tiles:
                     strip = _find_strip(a, first_tile + tile, tiles - tile)
                     first_out = group * a.layer.group_out + out
-                    inverse_transform(
-                        io, a, workspace, strip, acc_buf + tile * width, first_out, outs
-                    )
+                    if not inverse_transform(
+                        io, a, workspace, strip, tile, acc_buf, first_out, outs, with_nans
+                    ):
+                        return False
                     tile += strip.tiles
                 panel += sheet
             channel += slab
+        return True
+
+    def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
+        with_nans = False
+        while not attempt(io, a, task, thread, with_nans):
+            with_nans = True
 
     return run_task
 
@@ -97,8 +111,9 @@ def _find_strip(a: Arguments, tile: int, most: int) -> Strip:
 
 @inline
 def _transform(
-    io: Buffers, a: Arguments, workspace: Floats, strip: Strip, tile: int, channel: int, slab: int
-) -> None:
+    io: Buffers, a: Arguments, workspace: Floats, strip: Strip,
+    tile: int, channel: int, slab: int, with_nans: bool,
+) -> None:  # fmt: skip
     """Transform a strip's inputs, vertically first, since overlapping tiles share that pass."""
     layer, lines, done = a.layer, workspace + a.lines_start, 0
     top, left = strip.top - layer.pad_top, strip.left - layer.pad_left
@@ -106,7 +121,8 @@ def _transform(
     while done < slab:
         channels = min(a.strip_channels, slab - done)
         units, begin, end = (channels + LINE - 1) // LINE, 0, columns
-        if a.in_place and 0 <= top <= layer.height - a.y.inputs and -columns < left < layer.width:
+        inside = 0 <= top <= layer.height - a.y.inputs and -columns < left < layer.width
+        if a.in_place and inside and not with_nans:
             begin, end, pitch = max(-left, 0), min(layer.width - left, columns), layer.channels_in
             pixel = (strip.image * layer.height + top) * layer.width + left + begin
             src = StridedView(
@@ -122,6 +138,8 @@ def _transform(
             box = Box(strip.image, top, left, a.y.inputs, columns, channel + done, channels)
             src = StridedView(workspace, a.lines_pitch, units * LINE, LINE)
             call(layer.stage, io, layer, box, View(workspace, src.step, src.outer), 1, 1)
+            if with_nans:
+                clear_nans(a, workspace, tile, strip.tiles, channels)
         dst = StridedView(lines + begin * LINE, a.lines_pitch, LINE, columns * LINE)
         call(a.y.forward, src, dst, end - begin, units)
         for unit in range(units):
@@ -205,9 +223,9 @@ def _prefetch(io: Buffers, a: Arguments, box: Box) -> None:
 def _inverse_transformer(width: int) -> Any:
     @inline
     def inverse_transform(
-        io: Buffers, a: Arguments, workspace: Floats, strip: Strip,
-        acc_buf: Floats, channel: int, outs: int,
-    ) -> None:  # fmt: skip
+        io: Buffers, a: Arguments, workspace: Floats, strip: Strip, tile: int,
+        acc_buf: Floats, channel: int, outs: int, with_nans: bool,
+    ) -> bool:  # fmt: skip
         layer, lines, done = a.layer, workspace + a.lines_start, 0
         columns, panel_pitch = strip.tiles * a.x.outputs, a.y.inputs * a.x.inputs * a.acc_pitch
         height = min(a.y.outputs, layer.out_height - strip.top)
@@ -220,7 +238,7 @@ def _inverse_transformer(width: int) -> Any:
                 _prefetch(io, a, box)
             for c in range(0, channels, LINE):
                 panel, lane = divmod(done + c, width)
-                first = acc_buf + (panel * panel_pitch + lane)
+                first = acc_buf + (panel * panel_pitch + tile * width + lane)
                 src = StridedView(first, a.acc_pitch, a.x.inputs * a.acc_pitch, width)
                 dst = StridedView(lines, LINE, a.lines_pitch, a.x.outputs * LINE)
                 call(a.x.inverse, src, dst, a.y.inputs, strip.tiles)
@@ -234,8 +252,13 @@ def _inverse_transformer(width: int) -> Any:
                 )
             view = View(workspace, inside * pitch, pitch)
             if a.repair.recompute_all or not all_finite(workspace, height * inside * pitch):
+                if not (with_nans or a.repair.recompute_all):
+                    return False
                 call(a.repair.routine, io, layer, a.repair, box, view)
+            if with_nans:
+                restore_nans(a, workspace, tile, box, view)
             call(layer.write, io, layer, box, view)
             done += channels
+        return True
 
     return inverse_transform

@@ -95,6 +95,7 @@ class Winograd(Filtering, launcher.CpuKernel):
             lines=y.inputs * lines,
             inputs=self.points * inputs + height * LINE,
             acc_buf=self.points * acc_pitch * (sheet if slab == p.group_in else block.panels),
+            masks=2 * block.tiles,
         )
         unit, lane = np.divmod(np.arange(slab, dtype=np.int64), LINE)
         arguments = Arguments(

@@ -38,6 +38,7 @@ MAX_TF32_GAIN, MIN_TF32_CHANNELS = 2.5, 16
 class Arguments(NamedTuple):
     first: Unsigned  # The launch handles `tiles` tiles, starting with this one.
     points: Annotated[Array, CType.pointer("float")]
+    nans: Annotated[Array, CType.pointer("unsigned")]
     src: launcher.Src
     layer: launcher.Layer
     tiles: Unsigned
@@ -93,18 +94,18 @@ class Winograd(Staged, CudaKernel):
             blocks = ceil_div(count * p.groups * width, THREADS)
             launch = device.launcher(source, blocks, THREADS, dependent=True)
             counts = map(divisor, (across, down, width, p.groups * width))
-            pack = packer(
-                Arguments(PER_CALL, PER_CALL, PER_CALL, layer, count, p.few_products, *counts)
-            )
+            per_call = PER_CALL, PER_CALL, PER_CALL, PER_CALL
+            pack = packer(Arguments(*per_call, layer, count, p.few_products, *counts))
             return lambda *fields: launch(pack(*fields))
 
         forward, inverse = map(transform, self.sources(p), (inner.group_in, inner.group_out))
         firsts = range(0, self._tiles(p), count)
         boundary = inner.sources[0].nbytes
+        nans_start = boundary + inner.dst.nbytes
 
         def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
             inputs, outputs = workspace, workspace[boundary:]
-            arrays = tuple(map(address, (src, dst, residual)))
+            arrays = workspace.data.ptr + nans_start, *map(address, (src, dst, residual))
             multiply = gemm.bind(inputs, outputs, None, None)
 
             def run() -> None:
@@ -116,7 +117,7 @@ class Winograd(Staged, CudaKernel):
             return run
 
         assert not gemm.workspace
-        return Launch(bind, workspace=boundary + inner.dst.nbytes)
+        return Launch(bind, workspace=nans_start + boundary // self.points // PACK)
 
     def _inner(self, p: Problem) -> Problem:
         ins, outs = round_up(p.group_in, PACK), round_up(p.group_out, PACK)

@@ -134,11 +134,12 @@ class Winograd(OpenClWinograd):
         return p.groups * ceil_div(self._tiles(p), block.tiles) * across
 
     def _local(self, block: Block, ins: int, panel: int) -> tuple[Local, ...]:
-        """Size the kernel's local arrays: `staged`, `block_totals` and `tiles`."""
+        """Size the kernel's local arrays: `staged`, `block_totals`, `tiles` and `nans`."""
         staged = round_up(ins if block.all_slabs else min(ins, SLAB), LANES)
         totals = panel * (1 if block.all_slabs else block.panels)
         each = 4 * self.points * block.tiles
-        return Local(each * staged), Local(each * totals), Local(TILE_BYTES * block.tiles)
+        sizes = each * staged, each * totals, TILE_BYTES * block.tiles, 8 * block.tiles
+        return tuple(map(Local, sizes))
 
     def _weights(self, p: Problem, param: Param, panel: int) -> np.ndarray:
         """Pack the transformed weights as (groups, panels, slabs, points, channels, panel)."""

@@ -9,6 +9,7 @@ from opkernels._backends.opencl.traits import Traits
 from opkernels._core import structs
 from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch
+from opkernels._core.sources import Source
 from opkernels._core.structs import Unsigned
 from opkernels._core.tensor import Array
 from opkernels._kernels.conv import costs
@@ -33,6 +34,8 @@ class Batch(NamedTuple):
     tiles: Unsigned
     padded: Unsigned  # This is a group's channel count, padded to a multiple of PACK.
     direct: bool  # This says whether to recompute every output by direct convolution.
+    padded_inputs: Unsigned  # This is the input transform's `padded`.
+    input_items: Unsigned  # This is the size of the input transform's work-groups.
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,7 +59,8 @@ class Winograd(Staged, OpenClWinograd):
 
     def largest_buffer(self, p: Problem, traits: Traits) -> int:
         inner = self._inner(p, traits)
-        return inner.sources[0].nbytes + inner.dst.nbytes
+        masks = inner.sources[0].nbytes // self.points
+        return inner.sources[0].nbytes + inner.dst.nbytes + masks
 
     def launches(self, p: Problem, traits: Traits) -> int:
         return 3 * ceil_div(self._tiles(p), self._inner(p, traits).pixels)
@@ -79,13 +83,14 @@ class Winograd(Staged, OpenClWinograd):
         gemm = self._gemm(inner, traits).prepare(inner, self._inner_param(p, param, inner), device)
         layer = kernel.repairable_layer(p, param, device, 1)
 
+        def source(inverse: bool) -> Source:
+            return self._build("conv/conv_winograd_gpu.cl", p, traits, WIDTH=1, INVERSE=inverse)
+
         def transform(inverse: bool, padded: int) -> Callable[..., None]:
-            source = self._build("conv/conv_winograd_gpu.cl", p, traits, WIDTH=1, INVERSE=inverse)
-            batch, items = (
-                structs.pack(Batch(inner.pixels, padded, p.few_products)),
-                inner.pixels * p.groups * padded,
-            )
-            return device.launcher(source, items, *layer, batch, group=ITEMS)
+            input_items = device.group_size(source(False), ITEMS)
+            batch = Batch(inner.pixels, padded, p.few_products, inner.group_in, input_items)
+            items = inner.pixels * p.groups * padded
+            return device.launcher(source(inverse), items, *layer, structs.pack(batch), group=ITEMS)
 
         forward, inverse = transform(False, inner.group_in), transform(True, inner.group_out)
         firsts, boundary = (
@@ -95,13 +100,14 @@ class Winograd(Staged, OpenClWinograd):
 
         def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
             inputs, products = Region.within(workspace, 0), Region.within(workspace, boundary)
+            nans = Region.within(workspace, boundary + inner.dst.nbytes)
             queue, multiply = device.queue(src), gemm.bind(inputs, products, None, None)
 
             def run() -> None:
                 for first in firsts:
-                    forward(queue, (inputs, dst), (src, None), first)
+                    forward(queue, (inputs, nans, dst), (src, None), first)
                     multiply()
-                    inverse(queue, (products, dst), (src, residual), first)
+                    inverse(queue, (products, nans, dst), (src, residual), first)
 
             return run
 
