@@ -37,7 +37,7 @@ def op(
 
     `src` is a frame or a batch, as in `cvt_color`. The result always has a batch axis. `boxes` has
     shape (n, 4), with rows of x0, y0, x1, y1 in the pixels of a single frame. If it is given, the
-    result has one image per box.
+    result has one image per box. An empty box gives an image of `fill`.
 
     >>> import numpy as np
     >>> boxes = [[0, 0, 100, 50], [300, 200, 364, 264]]

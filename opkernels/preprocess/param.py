@@ -30,8 +30,12 @@ class Param(BaseParam):
     source: the frame's format, such as "BGR", "NV12" or "YUY2". `matrix` and `range` are as in
         `cvt_color`. A pixel spans 0 to 255, or 0 to 65535 from P010; a float is taken as it is.
     order: the result's channels: "RGB", "BGR", "RGBA", "BGRA" or "GRAY".
-    fit: "stretch"; "crop", a centre crop whose sides are scaled by `crop_fraction`; or
-        "letterbox", which pads with `fill`.
+    fit: "stretch"; "letterbox", which pads with `fill`; or "crop", a centre crop whose sides are
+        scaled by `crop_fraction`. "resize_crop" is the evaluation pipeline of torchvision and timm:
+        it resizes the shorter side to `floor(size / crop_fraction)`, and cuts whole pixels from the
+        centre. "stretch_crop" and "letterbox_crop" stretch or letterbox to that size instead.
+    crop_rounding: how those three halve an odd margin: "half_even", or "floor" as in Transformers.
+    align: where "letterbox" puts the frame: "center" or "top_left".
     method, antialias: as in `resize`.
     fill, scale, mean, std: one value, or one for each channel in `order`. `fill` is a pixel
         value, and is normalised like any other.
@@ -47,6 +51,8 @@ class Param(BaseParam):
     order: str
     fit: str
     crop_fraction: float
+    crop_rounding: str
+    align: str
     fill: tuple[float, ...]
     method: str
     antialias: bool
@@ -66,6 +72,8 @@ class Param(BaseParam):
         order: str = "RGB",
         fit: str = "stretch",
         crop_fraction: float = 1.0,
+        crop_rounding: str = "half_even",
+        align: str = "center",
         fill: Levels = 0,
         method: str = "linear",
         antialias: bool = False,
@@ -80,10 +88,7 @@ class Param(BaseParam):
         if not isinstance(source, str) or (src := formats.find(source)) is None:
             raise ValueError(f"source must be one of {', '.join(FORMATS)}, not {source!r}")
         dst = FORMATS[one_of("order", order.upper() if isinstance(order, str) else order, ORDERS)]
-        if not isinstance(crop_fraction, numbers.Real) or not 1e-6 <= float(crop_fraction) <= 1:
-            raise ValueError(f"crop_fraction must be above 0 and at most 1, not {crop_fraction!r}")
-        if one_of("fit", fit, ("stretch", "crop", "letterbox")) != "crop" and crop_fraction != 1:
-            raise ValueError(f'crop_fraction needs fit="crop", not {fit!r}')
+        _check_fit(fit, crop_fraction, crop_rounding, align)
         given = {"fill": fill, "scale": scale, "mean": mean, "std": std}
         levels = {name: _levels(name, value, dst.channels) for name, value in given.items()}
         with np.errstate(all="ignore"):
@@ -98,12 +103,17 @@ class Param(BaseParam):
             order=dst.name,
             fit=fit,
             crop_fraction=float(crop_fraction),
+            crop_rounding=crop_rounding,
+            align=align,
             **checked_filter(method, antialias)._asdict(),
             **levels,
             layout=one_of("layout", layout, ("NCHW", "NHWC")),
             dtype=one_of("dtype", dtype_of(dtype).name, (*FLOATS, UINT8)),
             **checked_standard(src, dst, matrix, range),
         )
+
+    def _fit(self) -> view.Fit:
+        return view.Fit(self.fit, self.crop_fraction, self.crop_rounding, self.align)
 
     def _problem(self, *sources: TensorSpec) -> Problem:
         shapes, dtype = tuple(source.shape for source in sources), sources[0].dtype
@@ -114,9 +124,7 @@ class Param(BaseParam):
             )
         source, operands = frame.parse(src, shapes, dtype)
         sides, kind = (source.height, source.width), view.Filter(self.method, self.antialias)
-        placement = view.place(
-            np.zeros((1, 2)), np.array([sides], float), self.size, self.fit, self.crop_fraction
-        )
+        placement = view.place(np.zeros((1, 2)), np.array([sides], float), self.size, self._fit())
         sizes = dict(zip("NCHW", (source.images, len(dst.channels), *self.size), strict=True))
         return Problem(
             source=source,
@@ -132,6 +140,17 @@ class Param(BaseParam):
             offsets=tuple(-mean / std for mean, std in zip(self.mean, self.std, strict=True)),
             fills=self.fill,
         )
+
+
+def _check_fit(fit: str, fraction: float, rounding: str, align: str) -> None:
+    if not isinstance(fraction, numbers.Real) or not 1e-6 <= float(fraction) <= 1:
+        raise ValueError(f"crop_fraction must be above 0 and at most 1, not {fraction!r}")
+    if one_of("fit", fit, view.FITS) not in view.CROPS and fraction != 1:
+        raise ValueError(f'crop_fraction needs fit="crop" or another fit that crops, not {fit!r}')
+    if one_of("crop_rounding", rounding, ("half_even", "floor")) == "floor" and "_crop" not in fit:
+        raise ValueError(f'crop_rounding needs a fit such as "resize_crop", not {fit!r}')
+    if one_of("align", align, ("center", "top_left")) != "center" and fit != "letterbox":
+        raise ValueError(f'align needs fit="letterbox", not {fit!r}')
 
 
 def _levels(name: str, value: Any, channels: str) -> tuple[float, ...]:

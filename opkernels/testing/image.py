@@ -13,7 +13,7 @@ from opkernels._core.kernel import Kernel
 from opkernels._kernels.pixels.formats import FORMATS, PAIRS, Format
 from opkernels._kernels.pixels.frame import Frame
 from opkernels._kernels.resample import reference
-from opkernels._kernels.resample.view import COORDINATES
+from opkernels._kernels.resample.view import COORDINATES, CROPS, FITS
 from opkernels.cvt_color.modes import MODES
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
@@ -93,12 +93,12 @@ def resample_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Ca
         return Case(param, shape, dtype, seed, pitch=pitch)
 
     dtype, settings = draw(st.sampled_from(PREPROCESS_BUILDS))
-    fit = draw(st.sampled_from(["stretch", "crop", "letterbox"]))
+    fit = draw(st.sampled_from(FITS))
     levels = np.random.default_rng(seed).uniform(
         0.5, 2, (3, 1 if settings.get("order") == "GRAY" else 3)
     )
     prepare = preprocess.Param(
-        size, fit=fit, crop_fraction=0.875 if fit == "crop" else 1, scale=0.75,
+        size, fit=fit, crop_fraction=0.875 if fit in CROPS else 1, scale=0.75,
         fill=levels[0], mean=levels[1], std=levels[2], **settings,
     )  # fmt: skip
     shape = draw(source_shapes(FORMATS[prepare.source], dtype, height, width))

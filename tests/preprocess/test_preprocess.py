@@ -12,6 +12,7 @@ from opkernels import cvt_color, preprocess
 from opkernels._core import dtypes
 from opkernels._kernels.pixels.formats import FORMATS
 from opkernels._kernels.pixels.frame import Frame
+from opkernels._kernels.resample.view import FITS
 
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
@@ -117,7 +118,7 @@ def test_float16_rounds_as_numpy_does(any_device):
         np.testing.assert_array_equal(result[0, ..., 0], values.astype(np.float16))
 
 
-@pytest.mark.parametrize("fit", ["stretch", "crop", "letterbox"])
+@pytest.mark.parametrize("fit", ["stretch", "crop", "letterbox", "resize_crop"])
 def test_each_box_is_its_crop(any_device, frame, rgb, fit):
     boxes = np.array(
         [
@@ -171,7 +172,64 @@ def test_what_lies_outside_the_frame_is_filled(any_device, frame, rgb):
     assert (outside == 3).all()
 
 
-@pytest.mark.parametrize("fit", ["stretch", "crop", "letterbox"])
+@pytest.mark.parametrize("fit", FITS)
+def test_an_empty_box_is_an_image_of_fill(any_device, frame, fit):
+    boxes = [[3, 0, 3, 4], [10, 10, 50, 40], [500, 360, 500, 360], [0, 0, 5e-324, 4], [1, 7, 9, 7]]
+    result = pixels(frame, (6, 5), any_device, boxes, fit=fit, fill=(3, 5, 7), mean=1)
+    assert (result[[0, 2, 3, 4]] == (2, 4, 6)).all()
+    alone = pixels(frame, (6, 5), any_device, boxes[1:2], fit=fit, fill=(3, 5, 7), mean=1)
+    assert np.array_equal(result[1], alone[0])
+
+
+def test_an_empty_box_maps_to_its_corner():
+    plan = preprocess.plan((9, 9, 3), "uint8", preprocess.Param((4, 4), fit="letterbox"))
+    assert plan.mapping([[3, 1, 3, 4]]).to_source([[2, 2]]).tolist() == [[3, 1]]
+
+
+def test_longer_rows_are_mapped_only_as_the_caller_says():
+    param = preprocess.Param((640, 640), fit="letterbox")
+    mapping = preprocess.plan((1080, 1920, 3), "uint8", param).mapping()
+    found = [[100, 200, 300, 400, 0.9, 17]]
+    assert mapping.to_source(found, rows="boxes").tolist() == [[300, 180, 900, 780, 0.9, 17]]
+    assert mapping.to_source([found[0][:5]], rows="boxes").tolist() == [[300, 180, 900, 780, 0.9]]
+    close(mapping.to_source(found, rows="points"), [[300, 180, 900, 780, 2.7, -369]], 1e-9)
+    assert mapping.to_source(np.zeros((0, 6)), rows="boxes").shape == (0, 6)
+    for columns, rows, message in [
+        (6, None, 'give rows="boxes"'),
+        (5, None, 'give rows="boxes"'),
+        (5, "points", "even number"),
+        (2, "boxes", "at least 4"),
+        (4, "box", "rows must be one of"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            mapping.to_source(np.zeros((1, columns)), rows=rows)
+
+
+# Each case has the size after the resize and the crop's corner, as torchvision, timm or
+# Transformers find them. A negative corner is padding.
+@pytest.mark.parametrize(
+    ("shape", "size", "settings", "resized", "corner"),
+    [
+        ((427, 640), (224, 224), {"crop_fraction": 0.875}, (256, 383), (16, 80)),
+        ((427, 640), (256, 256), {"crop_rounding": "floor"}, (256, 383), (0, 63)),
+        ((451, 300), (224, 224), {"crop_fraction": 0.95}, (353, 235), (64, 6)),
+        ((13, 20), (32, 32), {}, (32, 49), (0, 8)),
+        ((90, 140), (30, 40), {}, (30, 47), (0, 4)),
+        ((90, 140), (32, 32), {"fit": "stretch_crop", "crop_fraction": 0.9}, (35, 35), (2, 2)),
+        ((90, 140), (32, 32), {"fit": "letterbox_crop", "crop_fraction": 0.9}, (22, 35), (-5, 2)),
+        ((90, 140), (32, 32), {"fit": "letterbox", "align": "top_left"}, (21, 32), (0, 0)),
+    ],
+)  # fmt: skip
+def test_a_resize_and_then_a_crop(any_device, rng, shape, size, settings, resized, corner):
+    src = rng.random(shape, np.float32) * 255
+    image = Image.fromarray(src).resize(resized[::-1], Image.Resampling.BILINEAR)
+    top, left = corner
+    expected = image.crop((left, top, left + size[1], top + size[0]))
+    gray = {"source": "GRAY", "order": "GRAY", "fit": "resize_crop", "antialias": True}
+    close(pixels(src, size, any_device, **gray | settings)[0, ..., 0], expected)
+
+
+@pytest.mark.parametrize("fit", FITS)
 def test_the_mapping_says_where_each_pixel_came_from(fit):
     """In a frame that holds its own coordinates."""
     y, x = np.indices((300, 400), np.float32) + 0.5
@@ -217,9 +275,11 @@ def test_there_is_no_full_size_temporary():
         ({"dtype": "int32"}, None, ValueError, "dtype must be one of"),
         ({"matrix": "bt709"}, None, ValueError, "only moves channels"),
         ({}, [0, 0, 4, 4], ValueError, r"shape \(n, 4\)"),
-        ({}, [[0, 0, 4, 4], [3, 0, 3, 4]], ValueError, r"x0 < x1.* box 1 is"),
+        ({}, [[0, 0, 4, 4], [3, 0, 2, 4]], ValueError, r"x0 <= x1.* box 1 is"),
         ({}, [[0, 0, np.nan, 4]], ValueError, "box 0 is"),
-        ({}, [[0, 0, 5e-324, 4]], ValueError, "box 0 is"),
+        ({"crop_rounding": "floor"}, None, ValueError, "crop_rounding needs a fit such as"),
+        ({"fit": "resize_crop", "crop_rounding": "up"}, None, ValueError, "must be one of"),
+        ({"align": "top_left"}, None, ValueError, 'align needs fit="letterbox"'),
         ({"std": 1e-50}, None, ValueError, "float32 overflows"),
         ({}, "all", TypeError, "boxes must be an array"),
     ],

@@ -15,6 +15,8 @@ from opkernels._core.tensor import Array
 
 METHODS = ("nearest", "linear", "cubic", "area")
 COORDINATES = ("half_pixel", "align_corners", "asymmetric")
+CROPS = ("crop", "resize_crop", "stretch_crop", "letterbox_crop")  # the fits that take a fraction
+FITS = ("stretch", "letterbox", *CROPS)
 FRACTION = 40  # the fractional bits of a position
 ONE = 1 << FRACTION
 DROPPED_BITS = 18  # low bits rounded off a centre, so that float32 can hold the distance to a tap
@@ -85,23 +87,47 @@ class Placement(NamedTuple):
     high: np.ndarray
 
 
+class Fit(NamedTuple):
+    """A fit holds the settings of `preprocess.Param` that place a region in its result."""
+
+    name: str = "stretch"
+    crop_fraction: float = 1.0
+    crop_rounding: str = "half_even"
+    align: str = "center"
+
+
+STRETCH = Fit()
+
+
 def place(
-    low: np.ndarray,
-    high: np.ndarray,
-    size: tuple[int, int],
-    fit: str = "stretch",
-    crop_fraction: float = 1.0,
+    low: np.ndarray, high: np.ndarray, size: tuple[int, int], fit: Fit = STRETCH
 ) -> Placement:
-    """Fit regions of the source into outputs of `size`."""
+    """Fit regions of the source into outputs of `size`.
+
+    Every fit but "crop" resizes a region to whole pixels, and then cuts or pads it to `size`.
+    """
     extent, outputs = high - low, np.broadcast_to(np.array(size, float), low.shape)
-    scale, start, begin = extent / outputs, low, np.zeros_like(low)
-    if fit == "crop":
-        scale = np.broadcast_to(scale.min(1, keepdims=True) * crop_fraction, low.shape)
-        start = low + (extent - scale * outputs) / 2
-    elif fit == "letterbox":
-        inner = np.maximum(np.rint(extent / scale.max(1, keepdims=True)), 1)
-        scale, begin, outputs = extent / inner, (outputs - inner) // 2, inner
-    return Placement(start, scale, begin, begin + outputs, low, high)
+    if fit.name == "crop":
+        scale = (extent / outputs).min(1, keepdims=True) * fit.crop_fraction
+        start, scale = low + (extent - scale * outputs) / 2, np.broadcast_to(scale, low.shape)
+        return Placement(start, scale, np.zeros_like(low), outputs, low, high)
+    resized = _resized(extent, np.floor(outputs / fit.crop_fraction), fit.name)
+    scale, kept = extent / resized, np.minimum(resized, outputs)
+    cut = (np.floor if fit.crop_rounding == "floor" else np.rint)((resized - kept) / 2)
+    begin = (outputs - kept) // 2 * (fit.align == "center")
+    return Placement(low + cut * scale, scale, begin, begin + kept, low, high)
+
+
+def _resized(extent: np.ndarray, target: np.ndarray, fit: str) -> np.ndarray:
+    """Return each region's size after its resize. The arithmetic is torchvision's and timm's."""
+    if fit in ("stretch", "stretch_crop"):
+        return target
+    if fit in ("letterbox", "letterbox_crop"):
+        return np.maximum(np.rint(extent / (extent / target).max(1, keepdims=True)), 1)
+    if (target[:, 0] == target[:, 1]).all():
+        return np.maximum(np.floor(target * extent / extent.min(1, keepdims=True)), target)
+    # Only timm has a rule for a result that is not square, and it rounds to the nearest pixel.
+    return np.rint(extent / (extent / target).min(1, keepdims=True))
 
 
 def views(
