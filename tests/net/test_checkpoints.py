@@ -5,13 +5,14 @@ import os
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 import safetensors.numpy
 import skimage.data
 
 import opkernels
 from opkernels import net, preprocess
-from opkernels.net.formats import hub
+from opkernels.net.formats import hub, preprocessing
 
 ESPRESSO, CATS = 967, range(281, 286)
 SMALL = "timm/resnet18.a1_in1k"
@@ -48,11 +49,81 @@ def test_coffee_is_espresso_and_chelsea_a_cat(name, device):
 def test_the_preprocessing_is_the_configurations(name, fraction):
     graph = net.load(folder_of(name))
     assert graph.preprocessing == {
-        "size": (224, 224), "fit": "crop", "crop_fraction": fraction, "method": "cubic",
+        "size": (224, 224), "fit": "resize_crop", "crop_fraction": fraction, "method": "cubic",
+        **({} if name == SMALL else {"crop_rounding": "floor"}),
         "antialias": True, "scale": 1 / 255,
         "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225),
     }  # fmt: skip
     assert graph.labels[ESPRESSO:][:1] == (() if name == SMALL else ("espresso",))
+
+
+TIMM = {"input_size": [3, 224, 224]}
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted"),
+    [
+        (TIMM, {"method": "cubic", "fit": "resize_crop", "mean": (0.485, 0.456, 0.406)}),
+        (TIMM | {"crop_pct": None, "interpolation": None}, {"crop_fraction": 0.875}),
+        (TIMM | {"crop_mode": "squash"}, {"fit": "stretch_crop", "crop_fraction": 0.875}),
+        (TIMM | {"crop_mode": "border"}, {"fit": "letterbox_crop", "fill": (124, 116, 104)}),
+        ({}, {"size": (384, 384), "fit": "stretch", "method": "cubic", "std": (0.5,) * 3}),
+        ({"size": {"shortest_edge": 99}, "crop_pct": None}, {"crop_fraction": 0.875}),
+        ({"do_normalize": None, "do_rescale": False}, {"mean": (0,) * 3, "scale": (1,) * 3}),
+        ({"size": 99, "do_center_crop": True, "crop_size": 99}, {"size": (99, 99)}),
+    ],
+)
+def test_each_librarys_defaults_and_modes(given, wanted):
+    translate = preprocessing.of_timm if "input_size" in given else preprocessing.of_transformers
+    param = preprocess.Param(**translate(given))
+    assert {name: getattr(param, name) for name in wanted} == wanted
+
+
+@pytest.mark.parametrize(
+    ("given", "key", "value"),
+    [
+        *((given, "crop_pct", v) for given in (TIMM, {"size": 224}) for v in ("0.9", 0, 1.15)),
+        (TIMM, "crop_mode", "rrc"),
+        (TIMM, "interpolation", "lanczos"),
+        (TIMM, "crop_border_pixels", 4),
+        (TIMM, "input_size", 224),
+        (TIMM, "mean", ["0.5"]),
+        ({}, "size", {"height": 224, "width": 224}),
+        ({}, "resample", 1),
+        ({}, "do_resize", False),
+        ({}, "do_normalize", "false"),
+        ({}, "image_processor_type", "ViTImageProcessor"),
+        ({"do_center_crop": True}, "crop_size", 200),
+        ({"do_pad": True}, "pad_size", {"height": 400, "width": 400}),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_its_key(given, key, value):
+    translate = preprocessing.of_timm if "input_size" in given else preprocessing.of_transformers
+    with pytest.raises(opkernels.ModelError, match=f'its "{key}" must be'):
+        translate(given | {key: value})
+
+
+@pytest.mark.parametrize(
+    ("settings", "for_first_release"),
+    [
+        (
+            {"fit": "resize_crop", "crop_fraction": 0.9, "crop_rounding": "floor"},
+            {"fit": "crop", "crop_fraction": 0.9},
+        ),
+        ({"fit": "stretch_crop", "crop_fraction": 0.9}, {"fit": "stretch"}),
+        ({"fit": "letterbox_crop", "crop_fraction": 0.9}, {"fit": "letterbox"}),
+        ({"fit": "letterbox", "align": "top_left"}, {"fit": "letterbox"}),
+        ({"fit": "crop", "crop_fraction": 0.9}, {"fit": "crop", "crop_fraction": 0.9}),
+    ],
+)
+def test_every_fit_is_saved_so_that_every_release_reads_it(tmp_path, settings, for_first_release):
+    builder = net.Builder()
+    graph = builder.graph(builder.input("x", (1, 3, 8, 8)).relu(), preprocessing=settings)
+    net.save(graph, path := tmp_path / "m.onnx")
+    assert net.load(path).preprocessing == settings
+    (text,) = (entry.value for entry in onnx.load(path).metadata_props if entry.key == "opkernels")
+    fields = json.loads(text)
+    assert (fields["version"], fields["preprocessing"]) == (1, for_first_release)
 
 
 def test_resnet50_is_what_pytorch_makes_of_its_tensors(rng, error):
@@ -107,6 +178,7 @@ def change_tensors(change):
         (change_config(architecture="resnet18d"), "it is a resnet18d"),
         (change_config(architecture=None, model_type="vit"), "it is a vit"),
         (change_config(pretrained_cfg={}), "lacks 'input_size'"),
+        (change_config(pretrained_cfg=TIMM | {"crop_pct": "0.9"}), 'its "crop_pct" must be'),
         (change_tensors(lambda t: t.pop("layer2.0.bn1.running_var")), "lack layer2.0.bn1_variance"),
         (
             change_tensors(lambda t: t.update({"layer1.0.se.weight": t["fc.bias"]})),

@@ -17,6 +17,7 @@ import safetensors.numpy
 from opkernels import preprocess
 from opkernels._core.errors import ModelError
 from opkernels.net.builder import Builder, Layer
+from opkernels.net.formats import preprocessing
 from opkernels.net.graph import Graph
 
 CONFIG, PREPROCESSOR, TENSORS = "config.json", "preprocessor_config.json", "model.safetensors"
@@ -27,14 +28,6 @@ _NORM_PARTS = {
     "running_mean": "mean",
     "running_var": "variance",
 }
-_METHODS = {
-    0: "nearest",
-    2: "linear",
-    3: "cubic",
-    "nearest": "nearest",
-    "bilinear": "linear",
-    "bicubic": "cubic",
-}
 
 
 def read(path: Path, name: str) -> Graph:
@@ -43,11 +36,14 @@ def read(path: Path, name: str) -> Graph:
     try:
         config = _json(folder / CONFIG)
         if is_from_transformers(folder / CONFIG):
-            settings = _preprocessing_of_transformers(_json(folder / PREPROCESSOR))
+            settings = preprocessing.of_transformers(_json(folder / PREPROCESSOR))
         else:
-            settings = _preprocessing_of_timm(config["pretrained_cfg"])
+            settings = preprocessing.of_timm(config.get("pretrained_cfg", config))
         preprocess.Param(**settings)
-        graph = _resnet(name, _weights(file), config, settings)
+        weights = _weights(file)
+        if weights["conv1_w"].shape[1] == 1 and np.size(settings.get("mean", 0)) == 1:
+            settings["order"] = "GRAY"
+        graph = _resnet(name, weights, config, settings)
         return dataclasses.replace(graph, labels=labels_in(folder / CONFIG))
     except ModelError as error:
         raise ModelError(f"cannot read {name}: {error}") from None
@@ -76,8 +72,9 @@ def is_from_transformers(path: Path) -> bool:
 
 def labels_in(path: Path) -> tuple[str, ...]:
     config = _json(path)
-    numbered = config.get("id2label") or {}
-    labels = config.get("label_names") or [numbered.get(str(i), i) for i in range(len(numbered))]
+    labels = config.get("label_names") or config.get("id2label") or ()
+    if isinstance(labels, dict):
+        labels = [labels.get(str(i), i) for i in range(len(labels))]
     return tuple(map(str, labels))
 
 
@@ -88,35 +85,6 @@ def _json(path: Path) -> dict[str, Any]:
         raise ModelError(f"it has no {path.name}") from None
     except (ValueError, TypeError) as error:
         raise ModelError(f"{path.name} is damaged: {error}") from None
-
-
-def _preprocessing_of_timm(given: Mapping[str, Any]) -> dict[str, Any]:
-    fraction = min(given.get("crop_pct", 0.875), 1)
-    return {
-        "size": tuple(given["input_size"][1:]),
-        **(
-            {} if given.get("crop_mode") == "squash" else {"fit": "crop", "crop_fraction": fraction}
-        ),
-        "method": _METHODS[given.get("interpolation", "bilinear")],
-        "antialias": True,
-        "scale": 1 / 255,
-        "mean": tuple(given["mean"]),
-        "std": tuple(given["std"]),
-    }
-
-
-def _preprocessing_of_transformers(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Match Transformers' ConvNext processor, which crops below 384 pixels and else stretches."""
-    size = given["size"]["shortest_edge"] if isinstance(given["size"], dict) else given["size"]
-    levels = {"mean": tuple(given["image_mean"]), "std": tuple(given["image_std"])}
-    return {
-        "size": (size, size),
-        **({"fit": "crop", "crop_fraction": given.get("crop_pct") or 0.875} if size < 384 else {}),
-        "method": _METHODS[given.get("resample", 2)],
-        "antialias": True,
-        "scale": given.get("rescale_factor", 1 / 255) if given.get("do_rescale", True) else 1,
-        **(levels if given.get("do_normalize", True) else {}),
-    }
 
 
 def _weights(file: Path) -> dict[str, np.ndarray]:

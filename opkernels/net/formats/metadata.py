@@ -11,16 +11,29 @@ from opkernels._core.errors import ModelError
 from opkernels.net.graph import Graph
 
 KEY, VERSION = "opkernels", 1
+# Release 0.1.0 refuses newer fits and settings in "preprocessing", but it ignores other fields. So
+# "preprocessing" holds the nearest fit that it knows, and the field "fit" overrides that.
+_NEWER_SETTINGS: tuple[str, ...] = ("crop_rounding", "align")
+_NEAREST_FITS = {"resize_crop": "crop", "stretch_crop": "stretch", "letterbox_crop": "letterbox"}
 
 
 def to_json(graph: Graph) -> str:
     fields = {
         "version": VERSION,
         "flexible": [name for name, given in graph.inputs.items() if given.flexible],
-        "preprocessing": dict(graph.preprocessing),
+        **_preprocessing_fields(dict(graph.preprocessing)),
         "labels": graph.labels,
     }
     return json.dumps(fields, default=lambda value: np.asarray(value).tolist())
+
+
+def _preprocessing_fields(settings: dict[str, Any]) -> dict[str, Any]:
+    newer = {name: settings.pop(name) for name in _NEWER_SETTINGS if name in settings}
+    if nearest := _NEAREST_FITS.get(settings.get("fit", "")):
+        newer["fit"], settings["fit"] = settings["fit"], nearest
+        if nearest != "crop" and "crop_fraction" in settings:
+            newer["crop_fraction"] = settings.pop("crop_fraction")
+    return {"preprocessing": settings} | ({"fit": newer} if newer else {})
 
 
 def apply_json(text: str, graph: Graph) -> Graph:
@@ -33,7 +46,7 @@ def apply_json(text: str, graph: Graph) -> Graph:
             )
         settings: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value
-            for name, value in fields["preprocessing"].items()
+            for name, value in (fields["preprocessing"] | fields.get("fit", {})).items()
         }
         if settings:
             preprocess.Param(**{"size": (1, 1), **settings})
