@@ -70,6 +70,25 @@ def test_bad_arguments(arguments, error, message):
         functional.convolve2d(*arguments)
 
 
+def test_cvt_color_takes_opencvs_keywords(device, photo):
+    code, picture = cv2.COLOR_RGB2BGR, photo[:8, :12].copy()
+    wanted, src = picture[..., ::-1].copy(), opkernels.to_device(picture, device)
+    dst, small = (opkernels.to_device(np.zeros_like(x), device) for x in (picture, picture[:2]))
+    assert functional.cvt_color(src=src, code=code, dst=dst, dstCn=3) is dst
+    results = [dst, functional.cvt_color(src, code, small), functional.cvt_color(src, mode=code)]
+    assert functional.cvt_color(src, code, src) is src
+    for result in (*results, src):
+        assert np.array_equal(opkernels.to_host(result), wanted)
+    for keywords, error, message in [
+        ({}, TypeError, "mode or code"),
+        ({"mode": code, "code": code}, TypeError, "not both"),
+        ({"code": code, "dst": dst, "out": dst}, TypeError, "not both"),
+        ({"code": code, "dstCn": 4}, ValueError, "dstCn must be 0 or 3"),
+    ]:
+        with pytest.raises(error, match=message):
+            functional.cvt_color(src, **keywords)
+
+
 def test_cvt_color(device, photo):
     wanted = cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY)
     for mode in "rgb2gray", cv2.COLOR_RGB2GRAY:
