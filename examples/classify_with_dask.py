@@ -9,6 +9,7 @@ folder or the model's files: images travel as bytes, and the graph travels once 
 
 import argparse
 import io
+import sys
 import uuid
 from pathlib import Path
 
@@ -26,8 +27,10 @@ def classify(content: bytes, graph: net.Graph, device: str, job: str) -> tuple[i
     if job not in kept:
         kept[job] = net.compile(graph, device), preprocess.Param(**graph.preprocessing)
     model, prepare = kept[job]
-    picture = ImageOps.exif_transpose(Image.open(io.BytesIO(content))).convert("RGB")
-    logits = model(preprocess.op(np.asarray(picture), prepare, device))
+    picture = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+    if picture.mode.startswith(("I", "F")):  # Converting these samples would clip them.
+        raise OSError("it has more than 8 bits a sample")
+    logits = model(preprocess.op(np.asarray(picture.convert("RGB")), prepare, device))
     scores = softmax.op(logits, softmax.Param())
     return int(scores.argmax()), float(scores.max())
 
@@ -39,6 +42,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--scheduler", help="the address of a running cluster")
     options = parser.parse_args()
+    sys.stdout.reconfigure(errors="backslashreplace")
 
     graph, suffixes = net.load(options.model), Image.registered_extensions()
     paths = sorted(path for path in options.folder.iterdir() if path.suffix.lower() in suffixes)
@@ -55,7 +59,7 @@ def main() -> None:
             try:
                 index, score = future.result()
             except OSError as error:
-                print(f"{path.name}: cannot be read ({type(error).__name__})")
+                print(f"{path.name}: cannot be read ({error})")
             else:
                 print(
                     f"{path.name}: {graph.labels[index] if graph.labels else index} ({score:.2f})"

@@ -1,15 +1,19 @@
 """This package implements the `opkernels` command. Only `main` is public."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
 import opkernels
-from opkernels.cli import classify, convert, demo, devices, export, profile, tune, warm
+from opkernels.cli import classify, convert, demo, devices, export, messages, profile, tune, warm
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
+    # A result must still be printed if the terminal cannot encode a file's name or a label.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(
         prog="opkernels", description=str(opkernels.__doc__).splitlines()[0]
     )
@@ -41,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return int(options.run(options))
     except (OSError, ValueError, MemoryError, opkernels.DeviceError) as error:
-        print(f"opkernels: error: {error}", file=sys.stderr)
+        messages.error(error)
         return 1
     except KeyboardInterrupt:
         return 130

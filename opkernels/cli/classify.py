@@ -1,20 +1,20 @@
 """Print the five likeliest classes of each picture.
 
-  opkernels classify cat.jpg cup.png
+  opkernels classify cat.jpg cup.png photos/
   opkernels classify cat.jpg --model model.onnx --labels classes.txt --order BGR --mean 104,117,123
   opkernels classify cat.jpg --model deploy.prototxt --weights googlenet.caffemodel
   opkernels classify clip.yuv --format nv12 --frame-size 1920x1080 --json
 
 The input is (pixel * scale - mean) / std. The defaults are the model's own, if it states them. If
 not, Caffe models get BGR minus 104,117,123, TensorFlow models get RGB from -1 to 1, and the others
-get ImageNet's mean and std. If you give any of --scale, --mean and --std, the ones that you leave
-out default to 1, 0 and 1 respectively.
+get ImageNet's mean and std, with a note that says so. If you give any of --scale, --mean and --std,
+the ones that you leave out default to 1, 0 and 1 respectively.
 """
 
 import argparse
 import dataclasses
 import json
-import sys
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from opkernels import net, preprocess, to_device, to_host
 from opkernels._core.integers import whole
 from opkernels._kernels.pixels.matrix import RANGES, STANDARDS
 from opkernels._runtime import discovery
-from opkernels.cli import files, models, raw
+from opkernels.cli import files, labels, messages, models, raw
 from opkernels.net.graph import Node
 
 DEFAULT_MODEL = "microsoft/resnet-50"
@@ -35,9 +35,9 @@ _RESHAPES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Dropout"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("images", nargs="+", type=Path, metavar="IMAGE")
+    add("images", nargs="+", type=Path, metavar="IMAGE", help="a picture, or a folder of them")
     add("--model", default=DEFAULT_MODEL, help=f"{models.MODEL_HELP} (default: %(default)s)")
-    add("--labels", type=Path, metavar="FILE", help="class names, one per line, in UTF-8")
+    add("--labels", type=Path, metavar="FILE", help="class names: .json, .csv, or one per line")
     add("--top", type=int, default=5, metavar="N", help="classes to print (default: 5)")
     add("--json", action="store_true", help="print a list, with an object for each picture")
     models.add_arguments(parser)
@@ -57,29 +57,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """Classify the pictures. An unreadable one is reported, and does not stop the others."""
     _check(options)
-    labels = options.labels and _read_labels(options.labels)
-    graph, param = _prepared(models.graph_of(options), options)
-    model = models.compiled(_ending_in_softmax(graph), options)
-    (shape,) = (net.shapes(model.graph)[name] for name in model.graph.outputs)
-    labels = _labels_per_class(
-        labels or graph.labels or _default_labels(options.model),
-        int(np.prod(shape)),
-        options.labels,
+    paths = [path for given in options.images for path in _files(given, options)]
+    names = labels.read(options.labels) if options.labels else None
+    graph, param, guesses = _prepared(models.graph_of(options), options)
+    graph, classes = _ending_in_probabilities(graph)
+    per_class = labels.per_class(
+        names or graph.labels or labels.of_model(options.model), classes, options.labels
     )
+    for guess in guesses:
+        messages.note(guess)
+    model = models.compiled(graph, options)
     results, failed = [], False
-    for path in options.images:
+    for path in paths:
         try:
             for found, frame in _frames(path, options):
                 scores = to_host(
                     model(preprocess.op(to_device(frame, model.device), param, model.device))
                 ).ravel()
                 results.append(
-                    {"image": str(path), **found, "top": _best(scores, labels, options.top)}
+                    {"image": str(path), **found, "top": _best(scores, per_class, options.top)}
                 )
                 if not options.json:
                     _show(results[-1])
         except (OSError, ValueError) as error:
-            print(f"opkernels: error: {error}", file=sys.stderr)
+            messages.error(error)
             failed = True
     if options.json:
         print(json.dumps(results, indent=2))
@@ -107,86 +108,84 @@ def _check(options: argparse.Namespace) -> None:
         raise FileNotFoundError(f"there is no file {options.images[0]}")
 
 
-def _prepared(graph: net.Graph, options: argparse.Namespace) -> tuple[net.Graph, preprocess.Param]:
-    """Return the graph with its input sized for one picture, and the matching preprocessing."""
+def _prepared(
+    graph: net.Graph, options: argparse.Namespace
+) -> tuple[net.Graph, preprocess.Param, list[str]]:
+    """Return the graph sized for one picture, its preprocessing, and what had to be guessed."""
     name, layout, sizes = models.image_input(graph, options.size)
     gray, of_bytes = sizes["C"] == 1, graph.inputs[name].dtype == "uint8"
     levels = {} if of_bytes else {"scale": 1 / 255} if gray else IMAGENET
-    settings = dict(graph.preprocessing) or {
-        **models.CROP,
-        **levels,
-        "order": "GRAY" if gray else "RGB",
-    }
+    usual: dict[str, Any] = {**models.CROP, **levels, "order": "GRAY" if gray else "RGB"}
+    settings = dict(graph.preprocessing) or models.usual_preprocessing(graph, options) or usual
+    if options.order and {options.order, settings.get("order", "RGB")} == {"RGB", "BGR"}:
+        settings |= {key: np.flip(settings[key]) for key in (*IMAGENET, "fill") if key in settings}
     if given := {key: getattr(options, key) for key in IMAGENET if getattr(options, key)}:
         settings |= {"scale": 1, "mean": 0, "std": 1} | given
-    elif options.order and {options.order, settings.get("order", "RGB")} == {"RGB", "BGR"}:
-        settings |= {key: np.flip(settings[key]) for key in IMAGENET if key in settings}
+    guesses = []
+    size_is_known = "size" in settings or (sizes["H"] and sizes["W"])
     height, width = settings.get("size", (224, 224))
     settings |= {"size": (sizes["H"] or height, sizes["W"] or width), "layout": layout}
     settings |= {"order": options.order} if options.order else {}
+    if not size_is_known:
+        guesses.append(
+            f"{graph.name} takes pictures of any size;"
+            f" assuming --size {settings['size'][1]}x{settings['size'][0]}"
+        )
+    if not (graph.preprocessing or given or of_bytes):
+        guesses.append(models.guess_of_levels(graph, settings))
     settings["dtype"] = "uint8" if of_bytes else "float32"
     if options.format:
         fmt = raw.format_named(options.format)
         settings |= {"source": fmt.name, "matrix": options.matrix, "range": options.range}
         if fmt.bits > 8:  # These formats decode to 0–65535, not 0–255.
             settings["scale"] = np.divide(settings.get("scale", 1), 257)
+            settings["fill"] = np.multiply(settings.get("fill", 0), 257)
     param = preprocess.Param(**settings)
     sizes = dict(
         zip("NCHW", (1, 1 if param.order == "GRAY" else len(param.order), *param.size), strict=True)
     )
-    return graph.select(inputs={name: [sizes[axis] for axis in layout]}), param
+    return graph.select(inputs={name: [sizes[axis] for axis in layout]}), param, guesses
 
 
-def _ending_in_softmax(graph: net.Graph) -> net.Graph:
+def _ending_in_probabilities(graph: net.Graph) -> tuple[net.Graph, int]:
+    """Return the classifier with a softmax added if it needs one, and its number of classes."""
     if len(graph.outputs) > 1:
         raise ValueError(
-            f"{graph.name} has the outputs {', '.join(graph.outputs)}: choose with --output"
+            f"{graph.name} has the outputs {', '.join(graph.outputs)}, as a detector might."
+            " If one of them is a score for each class, choose with --output"
         )
     producers, (output,) = {node.outputs[0]: node for node in graph.nodes}, graph.outputs
     node = producers.get(output)
     while node and node.op in _RESHAPES:
         node = producers.get(node.inputs[0])
-    if node and node.op == "Softmax":
-        return graph
+    last, shape = node and node.op, net.shapes(graph)[output]
+    classes = math.prod(shape)
+    if classes != max(shape, default=1) or (classes < 2 and last != "Sigmoid"):
+        raise ValueError(
+            f"{graph.name} is not a classifier: its output {output} has shape {shape}, not one"
+            " score for each class. A detector or a segmenter cannot classify. If it is a"
+            " classifier, give the --size that it was trained at, or the --output of its scores"
+        )
+    if last in ("Softmax", "Sigmoid"):
+        return graph, classes
     row, result = f"{output}/row", f"{output}/probabilities"
     added = (
         Node("Flatten", row, (output,), (row,), {"axis": 0}),
         Node("Softmax", result, (row,), (result,), {}),
     )
-    return dataclasses.replace(graph, nodes=graph.nodes + added, outputs=(result,))
+    return dataclasses.replace(graph, nodes=graph.nodes + added, outputs=(result,)), classes
 
 
-def _read_labels(path: Path) -> list[str]:
-    try:
-        text = path.read_text("utf-8-sig").rstrip()
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not in UTF-8; convert it to UTF-8") from error
-    if not text:
-        raise ValueError(f"{path} has no labels")
-    return [line.strip() for line in text.split("\n")]
-
-
-def _default_labels(model: str) -> tuple[str, ...]:
-    """Return ImageNet's class names for timm's ImageNet checkpoints, which leave them out."""
-    if not (model.startswith("timm/") and model.endswith("in1k")):
-        return ()
-    from opkernels.net.formats import hub
-
-    return hub.imagenet_labels()
-
-
-def _labels_per_class(labels: Any, classes: int, file: Path | None) -> list[str | None]:
-    """Return one label, or None, for each class.
-
-    TensorFlow's networks put a background class before ImageNet's 1000.
-    """
-    if (len(labels), classes) == (1000, 1001):
-        return ["background", *labels]
-    if (len(labels), classes) == (1001, 1008):  # inception5h ends with 7 unused classes.
-        return [*labels, *[None] * 7]
-    if file and len(labels) != classes:
-        raise ValueError(f"{file} has {len(labels)} labels, and the model has {classes} classes")
-    return list(labels) if len(labels) == classes else [None] * classes
+def _files(given: Path, options: argparse.Namespace) -> list[Path]:
+    """Return the file itself, or the pictures or raw files that lie directly in a folder."""
+    if not given.is_dir():
+        return [given]
+    wanted = raw.has_raw_name if options.format else lambda p: files.kind_of(p) == files.PICTURE
+    visible = (path for path in given.iterdir() if not (path.name.startswith(".") or path.is_dir()))
+    if found := sorted(filter(wanted, visible)):
+        return found
+    kind = "raw files" if options.format else "pictures"
+    raise ValueError(f"the folder {given} has no {kind}; its subfolders are not searched")
 
 
 def _frames(path: Path, options: argparse.Namespace) -> Iterator[tuple[dict[str, int], Any]]:
@@ -199,13 +198,13 @@ def _frames(path: Path, options: argparse.Namespace) -> Iterator[tuple[dict[str,
     yield from zip(({"frame": number} for number in numbers), clip.frames(numbers), strict=True)
 
 
-def _best(scores: np.ndarray, labels: list[str | None], count: int) -> list[dict[str, Any]]:
+def _best(scores: np.ndarray, names: list[str | None], count: int) -> list[dict[str, Any]]:
     if not np.isfinite(scores).all():
         raise ValueError(
             "the model's scores are not finite: check --scale, --mean, --std and --dtype"
         )
     best = np.argsort(-scores, kind="stable")[:count].tolist()
-    return [{"index": i, "label": labels[i], "probability": float(str(scores[i]))} for i in best]
+    return [{"index": i, "label": names[i], "probability": float(str(scores[i]))} for i in best]
 
 
 def _show(result: dict[str, Any]) -> None:

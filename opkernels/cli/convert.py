@@ -20,7 +20,6 @@ from opkernels._kernels.pixels.matrix import RANGES, STANDARDS
 from opkernels._runtime import discovery
 from opkernels.cli import files, raw
 
-_RAW = ("yuv", "raw", "bin", "dat")  # suffixes of raw files, besides the formats' own names
 _NUMBER = re.compile(r"%(0[0-9])?d")
 
 
@@ -72,9 +71,7 @@ def _decode(options: argparse.Namespace, fmt: formats.Format) -> None:
 def _encode(options: argparse.Namespace, fmt: formats.Format) -> None:
     # Any other suffix would mislabel the raw bytes, and may mean that the output's name was
     # forgotten, in which case the last input would be overwritten.
-    if (suffix := options.output.suffix[1:]) and not (
-        suffix.lower() in _RAW or formats.find(suffix)
-    ):
+    if options.output.suffix and not raw.has_raw_name(options.output):
         raise ValueError(
             "the output must be a picture such as frame.png or a raw file such as clip.yuv,"
             f" not {options.output}"
@@ -108,7 +105,7 @@ def _pictures(paths: list[Path], output: Path) -> Iterator[tuple[Path, np.ndarra
         try:
             yield path, files.read_picture(path)
         except ValueError as error:
-            if files.picture_format(path):
+            if files.kind_of(path) not in (None, files.RAW):
                 raise
             raise ValueError(
                 f"{error}. To decode a raw file, name a picture such as frame.png, not {output}"

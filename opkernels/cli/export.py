@@ -6,10 +6,11 @@ opkernels export model.t7 model.onnx
 """
 
 import argparse
+import dataclasses
 from pathlib import Path
 
 from opkernels import net
-from opkernels.cli import models
+from opkernels.cli import messages, models
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +31,12 @@ def run(options: argparse.Namespace) -> int:
     if models.is_from_zoo(options.model) and not options.weights and options.seed is None:
         raise ValueError(f"the zoo's {options.model} has no weights: give --weights or --seed")
     graph = models.graph_of(options, options.seed)
+    # The name comes from the file's, which need not be the valid UTF-8 that ONNX requires.
+    graph = dataclasses.replace(graph, name=graph.name.encode(errors="backslashreplace").decode())
+    if usual := models.usual_preprocessing(graph, options):
+        graph = dataclasses.replace(graph, preprocessing=usual)
     net.save(graph, options.out)
+    if usual:
+        messages.note(f"{models.guess_of_levels(graph, usual)}, and saving that in {options.out}")
     print(f"{options.out}: {str(graph).partition(': ')[2].removesuffix('>')}")
     return 0

@@ -1,9 +1,10 @@
 """This module holds the options and the model loading that the network commands share."""
 
 import argparse
-import dataclasses
 import os
 from typing import Any
+
+import numpy as np
 
 from opkernels import net
 from opkernels._core.dtypes import FLOATS
@@ -19,7 +20,7 @@ MODEL_HELP = (
 )
 CROP = {"fit": "crop", "crop_fraction": 0.875, "antialias": True}
 # Most classifiers of these frameworks were trained with this preprocessing, which their files omit.
-_DEFAULT_PREPROCESSING: dict[Format | None, dict[str, Any]] = {
+_CUSTOMS: dict[Format | None, dict[str, Any]] = {
     Format.PROTOTXT: {"order": "BGR", "mean": (104, 117, 123)},
     Format.GRAPH_DEF: {"order": "RGB", "scale": 2 / 255, "mean": 1},
 }
@@ -61,18 +62,27 @@ def graph_of(options: argparse.Namespace, seed: int | None = None) -> net.Graph:
     given = [options.model, *filter(None, [options.weights])]
     if options.weights and os.path.isdir(options.weights):
         raise ValueError(f"a folder of --weights is for the zoo, and {options.model} is not in it")
-    graph = net.load(given, seed=seed, **part)
-    default = next(
-        (
-            _DEFAULT_PREPROCESSING[kind]
-            for kind in formats_of(given)
-            if kind in _DEFAULT_PREPROCESSING
-        ),
-        None,
+    return net.load(given, seed=seed, **part)
+
+
+def usual_preprocessing(graph: net.Graph, options: argparse.Namespace) -> dict[str, Any]:
+    """Return the custom of the framework that the model is from, or {} if it has none."""
+    if graph.preprocessing or not _takes_colours(graph) or is_from_zoo(options.model):
+        return {}
+    kinds = formats_of([options.model, *filter(None, [options.weights])])
+    return next(({**CROP, **_CUSTOMS[kind]} for kind in kinds if kind in _CUSTOMS), {})
+
+
+def guess_of_levels(graph: net.Graph, settings: dict[str, Any]) -> str:
+    """Say which normalisation was assumed, in the options that would ask for it."""
+    levels = (
+        f"--{key} {','.join(f'{value:g}' for value in np.ravel(settings.get(key, default)))}"
+        for key, default in (("scale", 1), ("mean", 0), ("std", 1))
     )
-    if default and _takes_colours(graph):
-        return dataclasses.replace(graph, preprocessing={**CROP, **default})
-    return graph
+    return (
+        f"{graph.name} does not state its normalisation;"
+        f" assuming --order {settings['order']} {' '.join(levels)}"
+    )
 
 
 def _takes_colours(graph: net.Graph) -> bool:

@@ -12,6 +12,7 @@ from opkernels._core import dtypes
 from opkernels._core.tensor import TensorSpec
 from opkernels._kernels.pixels import formats
 from opkernels._kernels.pixels.frame import Frame
+from opkernels.cli import files, messages
 
 FORMATS = {f.name: f for f in formats.FORMATS.values() if f.subsampled}
 
@@ -29,10 +30,13 @@ class Clip(NamedTuple):
         return sum(operand.nbytes for operand in layout(self.fmt, *self.size))
 
     def numbers(self, only: int | None) -> range:
-        """Check the file's length, and return the indices of all its frames, or of frame `only`."""
+        """Check the file, and return the indices of all its frames, or of frame `only`."""
         path, (height, width) = self.path, self.size
         if not stat.S_ISREG((status := path.stat()).st_mode):
             raise ValueError(f"{path} must be a regular file, so that its length can be checked")
+        if (kind := files.kind_of(path)) not in (None, files.RAW):
+            remedy = f"; extract them, as in: ffmpeg -i {path} -pix_fmt nv12 clip.yuv"
+            raise ValueError(f"{path} is {kind}, not raw frames" + remedy * ("video" in str(kind)))
         count, rest = divmod(status.st_size, self.frame_bytes)
         if rest or not count:
             raise ValueError(
@@ -40,6 +44,8 @@ class Clip(NamedTuple):
                 f" has {self.frame_bytes}: that is {count} whole frames and {rest} bytes over."
                 f" Check {self.option} and --format"
             )
+        if not has_raw_name(path):
+            messages.note(f"assuming that {path} is raw frames, with no header")
         if only is None:
             return range(count)
         if not 0 <= only < count:
@@ -55,6 +61,10 @@ class Clip(NamedTuple):
                     np.frombuffer(file.read(o.nbytes), o.dtype).reshape(o.shape) for o in operands
                 ]
                 yield in_call_order(self.fmt, planes)
+
+
+def has_raw_name(path: Path) -> bool:
+    return files.kind_of(path) == files.RAW or formats.find(path.suffix[1:]) is not None
 
 
 def format_named(name: str) -> formats.Format:

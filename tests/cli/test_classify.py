@@ -1,5 +1,6 @@
 """`opkernels classify` and `opkernels profile`."""
 
+import io
 import json
 import os
 import re
@@ -13,6 +14,7 @@ import skimage.data
 from PIL import Image
 
 from opkernels import net
+from opkernels.cli import main
 
 COFFEE, CHELSEA = (
     str(Path(skimage.data.data_dir, f"{name}.png")) for name in ("coffee", "chelsea")
@@ -34,8 +36,9 @@ def scores(run, colours):
     """Less the first, as the softmax leaves them."""
 
     def classify(*arguments):
+        guessed = not {"--scale", "--mean", "--std"} & set(arguments)
         status, printed, errors = run("classify", *arguments, "--model", colours, "--json")
-        assert (status, errors) == (0, "")
+        assert (status, errors.count("\n"), "normalisation" in errors) == (0, guessed, guessed)
         top = sorted(json.loads(printed)[0]["top"], key=lambda entry: entry["index"])
         return np.log([entry["probability"] / top[0]["probability"] for entry in top])
 
@@ -60,6 +63,17 @@ def test_the_default_model(run):
         "top"
     ]
     assert (len(top), top[0]["index"], top[0]["label"]) == (5, 967, "espresso")
+
+
+def test_the_rocket_is_what_transformers_says(run, device):
+    rocket = Path(skimage.data.data_dir, "rocket.jpg")
+    status, printed, errors = run("classify", rocket, "--json", "--device", device)
+    if "could not be downloaded" in errors and not os.environ.get("CI"):
+        pytest.skip("needs the trained model")
+    top = json.loads(printed)[0]["top"]
+    assert (status, errors, top[0]["label"]) == (0, "", "missile")
+    assert [entry["index"] for entry in top] == [657, 540, 744, 812, 517]
+    assert top[0]["probability"] == pytest.approx(0.545, abs=0.005)
 
 
 def test_offline_it_says_what_to_do(tmp_path):
@@ -120,6 +134,80 @@ def test_label_files(run, colours, orange, tmp_path, text):
         "classify", orange, "--model", colours, "--labels", tmp_path / "labels.txt", "--json"
     )[1]
     assert [entry["label"] for entry in json.loads(printed)[0]["top"]] == ["é", "b, c", "d"]
+
+
+def saved(path, shape, layers):
+    builder = net.Builder()
+    graph = builder.graph(layers(builder.input("x", [size or 8 for size in shape])))
+    net.save(graph.select(inputs={"x": shape}), path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("shape", "layers", "message"),
+    [
+        ((1, 3, 8, 8), lambda x: x.max_pool(4, 4), r"shape \(1, 3, 2, 2\).*detector"),
+        ((1, 3, None, None), lambda x: x.max_pool(8, 8), r"shape \(1, 3, 28, 28\).*--size"),
+        ((1, 1, 8, 8), lambda x: x.global_average_pool(), "not one score for each class"),
+    ],
+)
+def test_only_a_classifier_classifies(run, orange, tmp_path, shape, layers, message):
+    model = saved(tmp_path / "m.onnx", shape, layers)
+    status, printed, errors = run("classify", orange, "--model", model)
+    assert (status, printed) == (1, "")
+    assert re.search(message, errors)
+
+
+def test_a_guessed_size_is_told(run, orange, tmp_path):
+    model = saved(tmp_path / "m.onnx", (1, 3, None, None), lambda x: x.global_average_pool())
+    command = "classify", orange, "--model", model, *PLAIN
+    assert "assuming --size 224x224" in run(*command)[2]
+    assert run(*command, "--size", 8)[::2] == (0, "")
+
+
+def test_a_sigmoid_gives_the_probabilities(run, orange, tmp_path):
+    model = saved(tmp_path / "m.onnx", (1, 3, 8, 8), lambda x: x.global_average_pool().sigmoid())
+    printed = run("classify", orange, "--model", model, *PLAIN)[1]
+    assert printed.split()[1:] == ["0", "0.7311", "1", "0.5987", "2", "0.5000"]
+
+
+def test_a_folder_gives_its_pictures(run, colours, orange, tmp_path):
+    for name in "a.JPG", "._a.JPG", "notes.txt":
+        Image.open(orange).save(tmp_path / name, "JPEG")
+    (tmp_path / "empty.png").mkdir()
+    status, printed, _ = run("classify", tmp_path, "--model", colours, "--json")
+    found = [result["image"] for result in json.loads(printed)]
+    assert (status, found) == (0, [str(tmp_path / "a.JPG"), str(orange)])
+    assert "has no pictures" in run("classify", tmp_path / "empty.png", "--model", colours)[2]
+
+
+@pytest.mark.parametrize(("name", "shown"), [("猫", rb"\u732b"), ("\udce9", rb"\udce9")])
+def test_what_stdout_cannot_encode_is_escaped(monkeypatch, colours, orange, name, shown):
+    try:
+        picture = orange.rename(orange.with_stem(name))
+    except OSError:
+        pytest.skip("the file system refuses this name")
+    model = colours.rename(colours.with_stem(name))
+    (labels := orange.with_name("labels.txt")).write_text("é\nb\nc", "utf-8")
+    for arguments, wanted in [
+        (["classify", picture, "--model", model, "--labels", labels], [shown, rb"\xe9"]),
+        (["convert", picture, picture.with_suffix(".yuv"), "-f", "nv12"], [shown]),
+        (["export", model, model.with_stem(name * 2)], [shown * 2]),
+        (["profile", model], [b"x 1x3x8x8"]),
+    ]:
+        monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+        assert main(list(map(str, arguments))) == 0
+        sys.stdout.flush()
+        assert all(text in sys.stdout.buffer.getvalue() for text in wanted)
+
+
+def test_a_container_is_not_classified_as_raw_frames(run, colours, tmp_path):
+    (clip := tmp_path / "clip.y4m").write_bytes(
+        b"YUV4MPEG2 W2 H2 F25:1 C420jpeg\nFRAME\n".ljust(48)
+    )
+    options = "--model", colours, "-f", "i420", "--frame-size", "2x2"
+    status, printed, errors = run("classify", clip, *options)
+    assert (status, printed, "is a YUV4MPEG2 video, not raw frames" in errors) == (1, "", True)
 
 
 def test_a_zoo_name_with_a_folder(run, tmp_path):

@@ -59,6 +59,31 @@ def test_a_replaced_file_keeps_its_permissions():
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("clip.y4m", "a YUV4MPEG2 video"),
+        ("clip.MP4", "a video"),
+        ("clip.h264", "a compressed video"),
+        ("clip.yuv.gz", "an archive"),
+        ("clip.npy", "an array file"),
+        ("clip.heic", "a picture"),
+    ],
+)
+def test_a_container_is_refused_though_its_length_divides(capsys, name, kind):
+    Path(name).write_bytes(bytes(48))
+    assert convert(f"{name} out.png -f i420 -s 4x4") == 1
+    assert f"{name} is {kind}, not raw frames" in capsys.readouterr().err
+    assert list(Path().iterdir()) == [Path(name)]
+
+
+@pytest.mark.parametrize(("name", "told"), [("a.001", True), ("a.yuv", False), ("a.NV12", False)])
+def test_an_unknown_suffix_is_read_with_a_note(capsys, name, told):
+    Path(name).write_bytes(bytes(24))
+    assert convert(f"{name} out.png -f nv12 -s 4x4") == 0
+    assert ("is raw frames, with no header" in capsys.readouterr().err) == told
+
+
 def test_p010():
     (np.array([940, 64, 502, 940, 512, 512], "<u2") << 6).tofile("ten.yuv")
     assert convert("ten.yuv ten.png -f p010 -s 2x2") == 0

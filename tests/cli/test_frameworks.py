@@ -36,11 +36,13 @@ def test_classify_follows_the_custom_before_and_after_export(framework, wanted, 
     Image.new("RGB", (30, 20), tuple(COLOUR)).save(picture := tmp_path / "plain.png")
     files = channel_means(framework).save(tmp_path)
     exported = tmp_path / "net.onnx"
-    assert run("export", *files, exported)[0] == 0
+    status, _, errors = run("export", *files, exported)
+    assert (status, "assuming --order" in errors) == (0, framework != "torch")
     onnx.checker.check_model(exported, full_check=True)
     for model in [files[0], *(f"--weights={file}" for file in files[1:])], [exported]:
         status, printed, errors = run("classify", picture, "--json", "--model", *model)
-        assert (status, errors) == (0, "")
+        is_stated = model == [exported] and framework != "torch"
+        assert (status, errors == "", "assuming --order" in errors) == (0, is_stated, not is_stated)
         top = sorted(json.loads(printed)[0]["top"], key=lambda entry: entry["index"])
         softmax = np.exp(wanted) / np.exp(wanted).sum()
         np.testing.assert_allclose([entry["probability"] for entry in top], softmax, 1e-3)
