@@ -108,14 +108,23 @@ def measure(operator, config, device, dtype, layout, batch, activation, layer):
 
     def contenders(kernels, prefix):
         named = [kernel for kernel in kernels if kernel.name.startswith(prefix or "")]
-        return tuner.contenders(named, p, discovery.find(device))
+        if not any(kernel.name.startswith(prefix or "") for kernel in conv_kernels()):
+            pytest.exit(f"no kernel's name starts with {prefix!r}", pytest.ExitCode.USAGE_ERROR)
+        try:
+            return tuner.contenders(named, p, discovery.find(device))
+        except opkernels.UnsupportedError as error:
+            if not prefix:
+                raise
+            pytest.skip(f"{prefix} refuses this row: {error}")
 
-    images, call = as_nchw(x), chosen(x, param)
-    p, expected = problem_of(param, x.shape, x.dtype), conv_peers.exact(images, param)
+    p = problem_of(param, x.shape, x.dtype)
     choice, *others = contenders(getattr(operator, "_KERNELS", conv_kernels()), option("kernel"))
+    versus = contenders(conv_kernels(), option("versus")) if option("versus") else ()
+    images, call = as_nchw(x), chosen(x, param)
+    expected = conv_peers.exact(images, param)
     ours = pinned([choice]) if option("kernel") else {choice: call}
     ours |= pinned(others if option("best_kernel") else ())
-    rivals = pinned(contenders(conv_kernels(), option("versus")) if option("versus") else ())
+    rivals = pinned(versus)
     for name, run in (ours | rivals).items():
         if (out := call.keywords["out"]) is not None:
             out.set(np.full(out.shape, 1 if p.quantised else np.nan, dtype))

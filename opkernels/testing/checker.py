@@ -1,6 +1,7 @@
 """This module runs kernels in guarded buffers, and tracks which kernels have passed."""
 
 import importlib
+import itertools
 import pkgutil
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from opkernels._core.integers import round_up
 from opkernels._core.kernel import Kernel, Problem, candidates, packed
 from opkernels._core.tensor import Array, TensorSpec
 from opkernels._runtime import discovery, registry
-from opkernels.testing import conv, image, normalise, strided, window
+from opkernels.testing import conv, conv_sweep, image, normalise, strided, window
 from opkernels.testing.case import Case, Run
 from opkernels.testing.guards import POISONS, Guarded
 
@@ -30,10 +31,11 @@ class Family(NamedTuple):
     cases: Callable[[Kernel, Sequence[str]], st.SearchStrategy[Case]]
     verify: Callable[[Run], None]
     sources: Callable[[Case], list[np.ndarray]] = Case.sources
+    sweep: Callable[[Kernel, Callable[[Case], bool]], Iterable[Case]] = lambda *_: ()
 
 
 _FAMILIES = {
-    "conv": Family(conv.cases, conv.verify),
+    "conv": Family(conv.cases, conv.verify, sweep=conv_sweep.cases),
     "cvt_color": Family(image.color_cases, image.verify_color),
     "resample": Family(image.resample_cases, image.verify_resample),
     "strided": Family(strided.cases, strided.verify),
@@ -131,7 +133,20 @@ class Checker:
         self._passed.add((kernel, found.name))
 
     def explore(self, kernel: Kernel, device: str, examples: int = 50, seed: int = 0) -> None:
-        """Check `examples` cases. A failure is shrunk, and its case is a note on the exception."""
+        """Check `examples` random cases. A failure is shrunk, and its case is a note on the error.
+
+        A convolution first gets up to as many fixed cases, which try each setting that it accepts.
+        """
+        traits = _device_for(kernel, device).traits
+        sweep = _FAMILIES[kernel.family].sweep(
+            kernel, lambda case: kernel.why_unsupported(case.problem, traits) is None
+        )
+        for fixed in itertools.islice(sweep, examples):
+            try:
+                self.check(kernel, device, fixed)
+            except Exception as error:
+                error.add_note(f"Failing case: {fixed}")
+                raise
 
         @hypothesis.seed(seed)
         @hypothesis.settings(

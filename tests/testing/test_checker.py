@@ -10,7 +10,8 @@ import opkernels
 from opkernels import conv2d, testing
 from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import reference
-from opkernels._runtime import registry
+from opkernels._runtime import discovery, registry
+from opkernels.testing import conv_sweep
 
 ALL = bool(os.environ.get("OPKERNELS_TEST_ALL"))
 LARGE_TILES = ("fft_cpu_16384", "fft_cpu_65536", "fft_gpu_8192")  # a case takes seconds
@@ -139,6 +140,38 @@ def test_planted_faults_are_caught(rng, name):
     testing.Checker().check(Faulty(lambda *_: None), "reference", case)
     with pytest.raises(AssertionError, match=message):
         testing.Checker().check(Faulty(fault), "reference", case)
+
+
+PLANTED = {
+    "dilation": lambda p: p.x.dilation > 1 and p.x.taps > 1,
+    "dilation of rows at stride 1": lambda p: p.y.dilation > p.x.dilation == p.y.stride == 1,
+    "stride": lambda p: p.y.stride > 1 and p.y.out > 1,
+    "unequal strides": lambda p: p.x.stride > p.y.stride,
+    "groups": lambda p: p.groups > 1 and p.group_in > 1,
+    "uneven padding": lambda p: p.y.before > p.y.after,
+    "dilation with stride and groups": lambda p: min(p.x.dilation, p.x.stride, p.groups) > 1,
+}
+
+
+@pytest.mark.parametrize("name", PLANTED)
+def test_exploring_tries_each_setting_of_a_kernel_that_states_no_needs(name):
+    class Planted(Faulty):
+        def refusal(self, p, traits):
+            return None if (p.y.taps, p.x.taps) == (3, 3) else "it takes 3×3 filters"
+
+        def prepare(self, problem, param, device):
+            self.fault = lambda x, y, w, old: add(y, ..., PLANTED[name](problem))
+            return super().prepare(problem, param, device)
+
+    with pytest.raises(AssertionError, match="wrong") as caught:
+        testing.Checker().explore(Planted(None), "reference", examples=12)
+    assert caught.value.__notes__[0].startswith("Failing case")
+
+
+def test_the_fixed_cases_reach_every_kernel_of_the_cpu():
+    traits = discovery.find("cpu").traits
+    for k in testing.kernels("cpu", "conv"):
+        assert any(conv_sweep.cases(k, lambda c, k=k: not k.why_unsupported(c.problem, traits))), k
 
 
 @pytest.mark.exhaustive
