@@ -28,6 +28,8 @@ MAX_THREADS = 1024
 BATCH_TASKS, SLICE_TASKS, SLICE_PRODUCTS = 256, 128, 1 << 33
 # These limit the slicing, because the threads wait for each other at the end of every slice.
 MIN_SLICE_TASKS, MAX_SLICES = 12, 4096
+# Other operators count vector loads. One of their tasks can be long enough to be a slice alone.
+SLICE_LOADS = 1 << 25
 LINE_WORDS = 16  # This spans two cache lines, because processors fetch lines in pairs.
 _POOL = "opkernels._backends.cpu.pool_kernel"
 _WORD = ctypes.c_void_p
@@ -153,7 +155,8 @@ def _leaf_steps(run: Any) -> Iterator[Any]:
 def _batches(launches: Iterable[tuple[Any, ...]]) -> list[list[tuple[Any, ...]]]:
     groups: list[list[tuple[Any, ...]]] = [[]]
     for launch in launches:
-        if sum(tasks for _, _, _, tasks, _, _ in groups[-1]) >= BATCH_TASKS:
+        is_later_slice = launch[2] > 0
+        if is_later_slice or sum(tasks for _, _, _, tasks, _, _ in groups[-1]) >= BATCH_TASKS:
             groups.append([])
         groups[-1].append(launch)
     return groups
@@ -195,17 +198,25 @@ class Parallel:
     It uses up to `threads` threads. `arguments` is a block that is the same for every call.
     `buffers` is the block of arrays given to `bind`. `thread` tells a task which share of the
     workspace is its own. If tasks may be long, give the total count of multiply-adds as `products`,
-    so that the launch is cut into slices short enough for Ctrl-C.
+    or of vector loads as `loads`, so that the launch is cut into slices short enough for Ctrl-C.
     """
 
     def __init__(
-        self, kernel: int, arguments: tuple[Any, ...], tasks: int, threads: int, products: int = 0
+        self,
+        kernel: int,
+        arguments: tuple[Any, ...],
+        tasks: int,
+        threads: int,
+        products: int = 0,
+        loads: int = 0,
     ) -> None:
         self._keep = arguments
         self.threads = min(threads, tasks, get_num_threads())
         block, share = abi.pack(abi.flattened(arguments)), max(self.threads, 1)
         wanted = max(
-            tasks // SLICE_TASKS, min(products // SLICE_PRODUCTS, tasks // MIN_SLICE_TASKS)
+            tasks // SLICE_TASKS,
+            min(products // SLICE_PRODUCTS, tasks // MIN_SLICE_TASKS),
+            min(loads // SLICE_LOADS, tasks),
         )
         count = min(max(wanted // share, 1), MAX_SLICES)
         edges = itertools.pairwise(tasks * i // count for i in range(count + 1))

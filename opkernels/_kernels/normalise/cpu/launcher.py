@@ -11,6 +11,7 @@ from opkernels._kernels.normalise.cpu.abi import LANES, Arguments
 from opkernels._kernels.normalise.problem import Normalise, Problem
 
 VECTORS_PER_TASK = 256
+LOADS_PER_VECTOR = 16  # A vector's passes and its exponential take about as long as so many loads.
 # Up to this length, gathering contiguous lines is faster than running with partly filled vectors.
 MAX_GATHERED_LENGTH = 24
 
@@ -37,7 +38,8 @@ class Strips(Normalise):
         )
         factory = f"opkernels._kernels.normalise.cpu.kernel:{p.mode.removeprefix('log_')}"
         kernel = compiler.function(factory, isa, p.operand.dtype)
-        parallel = Parallel(kernel, arguments, ceil_div(strips, block), threads)
+        loads = strips * ceil_div(size * pitch, LANES) * (LOADS_PER_VECTOR + sum(p.reach))
+        parallel = Parallel(kernel, arguments, ceil_div(strips, block), threads, loads=loads)
         return Launch(parallel.bind, workspace=4 * share * parallel.threads)
 
 

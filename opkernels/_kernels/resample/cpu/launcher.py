@@ -101,7 +101,10 @@ class Resample(Kernel):
             np.frombuffer(p.view, np.int64), p.levels(), source.width, *p.size, p.depth,
             task_blocks * ROWS, image_tasks, **layout,
         )  # fmt: skip
-        tasks, pack = Parallel(kernel, arguments, p.images * image_tasks, threads), packer(source)
+        rows_read = min(source.height, p.size[0] * (p.filter.most_taps or source.height))
+        loads = p.images * (rows_read * source.width + p.size[0] * p.size[1])
+        tasks = Parallel(kernel, arguments, p.images * image_tasks, threads, loads=loads)
+        pack = packer(source)
 
         def bind(
             src: Array, dst: Array, workspace: Array, views: Array = None

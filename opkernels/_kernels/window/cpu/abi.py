@@ -32,4 +32,5 @@ class Arguments(NamedTuple):
     fill: Floats
     lane_offsets: Longs  # each SIMD lane's number times `area`
     block_rows: int  # output rows per task, which may span images
+    block_columns: int
     block_channels: int

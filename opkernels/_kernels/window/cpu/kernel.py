@@ -1,7 +1,7 @@
 """This CPU kernel runs windowed reductions.
 
-Tiling: a task is a block of output rows by channels. Each pixel's window is reduced for one vector
-of channels at a time.
+Tiling: a task is a block of output rows, columns and channels. Each pixel's window is reduced for
+one vector of channels at a time.
 
 Contract: abi.py defines the arguments, and ../problem.py the modes. The kernel reads only the
 listed taps, and writes every pixel of `dst`.
@@ -53,11 +53,12 @@ def windows(
     def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
         s = a.sizes
         block, first = divmod(task, (s.channels + a.block_channels - 1) // a.block_channels)
-        first, top = first * a.block_channels, block * a.block_rows
+        block, left = divmod(block, (s.columns + a.block_columns - 1) // a.block_columns)
+        first, top, left = first * a.block_channels, block * a.block_rows, left * a.block_columns
         end = min(first + a.block_channels, s.channels)
         for row in range(top, min(top + a.block_rows, s.images * s.rows)):
             image, y = divmod(row, s.rows)
-            for x in range(s.columns):
+            for x in range(left, min(left + a.block_columns, s.columns)):
                 dst = pointer_to(result, io.dst) + (row * s.columns + x) * s.pixel_stride
                 taps_y, taps_x = a.y.counts[y], a.x.counts[x]
                 for c in range(first, end, LANES):

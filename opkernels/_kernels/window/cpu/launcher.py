@@ -1,5 +1,6 @@
 """Launch the CPU kernel for windowed reductions, which is in kernel.py."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from opkernels._core.kernel import Launch, unpacked
 from opkernels._kernels.window.cpu.abi import LANES, Arguments, Taps
 from opkernels._kernels.window.problem import Problem, Table, Window
 
-LOADS_PER_TASK = 2048  # vector loads
+# These count vector loads. The upper limit splits a long row, so that Ctrl-C need not wait for it.
+LOADS_PER_TASK, MAX_LOADS_PER_TASK = 2048, 1 << 18
 
 
 class Vectors(Window):
@@ -24,15 +26,21 @@ class Vectors(Window):
         block_rows = ceil_div(LOADS_PER_TASK, loads * ceil_div(p.channels, LANES))
         few_rows = rows < 4 * threads
         channels = round_up(ceil_div(LOADS_PER_TASK, loads), 4) * LANES if few_rows else p.channels
+        vectors = ceil_div(MAX_LOADS_PER_TASK, p.y.taps * p.x.taps)
+        channels = min(channels, vectors * LANES)
+        columns = ceil_div(vectors, ceil_div(min(channels, p.channels), LANES))
         with np.errstate(over="ignore"):
             arguments = Arguments(
                 p.sizes(), _taps(p.y), _taps(p.x), *p.bias_and_slopes(LANES),
-                np.array([p.fill], np.float32), np.arange(LANES) * p.area, block_rows, channels,
+                np.array([p.fill], np.float32), np.arange(LANES) * p.area,
+                block_rows, columns, channels,
             )  # fmt: skip
         factory = "opkernels._kernels.window.cpu.kernel:windows"
         kernel = compiler.function(factory, isa, p.source.dtype, p.floats, p.mode, p.activation)
-        tasks = ceil_div(rows, block_rows) * ceil_div(p.channels, channels)
-        parallel = Parallel(kernel, arguments, tasks, threads)
+        box, block = (rows, p.x.outputs, p.channels), (block_rows, columns, channels)
+        tasks = math.prod(map(ceil_div, box, block))
+        total = rows * loads * ceil_div(p.channels, LANES)
+        parallel = Parallel(kernel, arguments, tasks, threads, loads=total)
         return Launch(lambda src, dst, workspace: parallel.bind(dst, *unpacked(src)))
 
 
