@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from opkernels._backends.cpu import abi, target, threads
 from opkernels._core import limits
 from opkernels._core.cache import BoundedCache
-from opkernels._core.device import Device, FastPath
+from opkernels._core.device import WORKSPACE_BYTES_KEPT, Device, FastPath
 from opkernels._core.kernel import Launch
 from opkernels._core.tensor import Array, Shape, TensorSpec
 
@@ -86,6 +86,8 @@ class Cpu(Host):
 
     def workspace(self, size: int, like: Array) -> np.ndarray:
         """Return the calling thread's workspace, which is reused so that it stays in the cache."""
+        if size > WORKSPACE_BYTES_KEPT:
+            return aligned_empty((size,), np.uint8)
         local = self._local
         if local.size < size:
             array = aligned_empty((size,), np.uint8)
@@ -101,7 +103,7 @@ class Cpu(Host):
         The checks are written inline, because each Python call costs a tenth of a small
         convolution's time.
         """
-        if dst.nbytes >= limits.LARGE:
+        if dst.nbytes >= limits.LARGE or launch.workspace > WORKSPACE_BYTES_KEPT:
             return super().fast_path(launch, src, dst)
         src_shape, src_dtype, src_bytes = src.shape, src.dtype.numpy, src.nbytes
         shape, dtype, dst_bytes = dst.shape, dst.dtype.numpy, dst.nbytes
@@ -131,9 +133,10 @@ class Cpu(Host):
                 out, at = ndarray(shape, dtype, raw, -at % _CACHE_LINE), at + -at % _CACHE_LINE
             if local.size < size:
                 self.workspace(size, x)
-            key = (start, at, local.address)
+            # This frame holds the workspace, since Python drops a daemon thread's `local` at exit.
+            key, workspace = (start, at, local.address), local.array
             run = bound.get(key) or bound.fetch(
-                key, lambda: launch.bind(x, out, local.array, *extras)
+                key, lambda: launch.bind(x, out, workspace, *extras)
             )
             run()
             return out

@@ -3,8 +3,10 @@
 import contextlib
 import hashlib
 import os
+import platform
 import stat
 import sys
+import time
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +15,7 @@ from opkernels._core import progress
 
 Value = TypeVar("Value")
 _DIGEST_BYTES = 32
+_ABANDONED_SECONDS = 3600
 
 
 class BoundedCache(dict[Hashable, Value]):
@@ -68,7 +71,7 @@ def compiled(name: str, inputs: object, build: Callable[[], bytes]) -> bytes:
 
 
 def _store(path: Path, content: bytes) -> bool:
-    draft = path.with_suffix(f".{os.urandom(8).hex()}.tmp")
+    draft = path.with_suffix(f".{os.urandom(8).hex()}.{_machine()}.{os.getpid()}.tmp")
     try:
         # An explicitly chosen folder may be meant for other users too, as in a container image.
         mode = 0o777 if os.environ.get("OPKERNELS_CACHE_DIR") else 0o700
@@ -78,11 +81,26 @@ def _store(path: Path, content: bytes) -> bool:
     except OSError:
         return False
     finally:
-        # This also removes the temporary files that killed processes left behind.
         with contextlib.suppress(OSError):
-            for stale in path.parent.glob(f"{path.stem}.*.tmp"):
-                stale.unlink()
+            draft.unlink(missing_ok=True)
+            for other in filter(_is_abandoned, path.parent.glob(f"{path.stem}.*.tmp")):
+                other.unlink()
     return True
+
+
+def _machine() -> str:
+    return hashlib.sha256(os.fsencode(platform.node())).hexdigest()[:8]
+
+
+def _is_abandoned(draft: Path) -> bool:
+    """Return whether a temporary file is old, or its writer was on this machine and has died."""
+    machine, process = draft.name.split(".")[-3:-1]
+    if os.name == "posix" and machine == _machine() and process.isdecimal():
+        try:
+            os.kill(int(process), 0)  # Signal 0 only asks whether the process exists.
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
+    return time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS
 
 
 def _folders() -> Iterator[Path]:

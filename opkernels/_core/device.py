@@ -5,10 +5,11 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from opkernels._core.errors import DeviceError
 from opkernels._core.kernel import Launch
 from opkernels._core.sources import Source
 from opkernels._core.tensor import Array, Shape, TensorSpec
@@ -16,6 +17,7 @@ from opkernels._core.tensor import Array, Shape, TensorSpec
 # A fast path takes `src`, `out` and a None for each optional input. It returns the result, or None
 # to decline the call.
 FastPath: TypeAlias = Callable[[Array, Array, tuple[None, ...]], Array]
+WORKSPACE_BYTES_KEPT = 256 << 20  # A device keeps no larger workspace between calls.
 _NOTHING_TO_SELECT = contextlib.nullcontext()
 
 
@@ -35,6 +37,13 @@ class Device(ABC):
     is_cpu = True  # whether its kernels run on the host's cores
     can_cancel_launches = True  # If not, a caller who expects Ctrl-C should queue few at a time.
     shares_host_memory = False  # If so, the device implements `share` and `end_sharing`.
+    refusal: str | None = None  # why no kernel can run on it, and what to install
+
+    def checked(self) -> Self:
+        """Return this device, or raise an error if it cannot work."""
+        if self.refusal:
+            raise DeviceError(f"{self.name} ({self.description}) cannot be used: {self.refusal}")
+        return self
 
     @property
     @abstractmethod
@@ -102,6 +111,17 @@ class Device(ABC):
     def stream(self, like: Array) -> Hashable:
         """Identify the stream or queue that a call's launches go to. They run there in order."""
         return None
+
+    def is_capturing(self) -> bool:
+        """Return whether this thread's launches go into PyTorch's CUDA graph.
+
+        A cache must then keep what they point to, since the graph may be replayed at any time.
+        """
+        return False
+
+    def upload_constant(self, host: np.ndarray, like: Array) -> Array:
+        """Upload an array that the caller keeps and never changes. This works during a capture."""
+        return self.upload(host, like)
 
     def record(self, run: Callable[[], object]) -> Callable[[], object]:
         """Record `run`, which only launches kernels, and return a function that replays it.

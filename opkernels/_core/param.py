@@ -7,12 +7,16 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from opkernels._core import footprint
 from opkernels._core.cache import BoundedCache
 from opkernels._core.device import Accelerator
+from opkernels._core.entries import entry
 from opkernels._core.kernel import Problem
 
 Packed = TypeVar("Packed")
 PLANS_KEPT = 64
+# Plans and packed weights may take this many bytes, or this many times the largest plan's.
+BYTES_KEPT, LARGE_PLANS_KEPT = 64 << 20, 4
 
 
 class BorrowedWeights(NamedTuple):
@@ -21,17 +25,55 @@ class BorrowedWeights(NamedTuple):
     array: np.ndarray
 
 
+class Usage:
+    """This tallies the memory that a Param's plans have taken since its caches were emptied."""
+
+    def __init__(self) -> None:
+        self.bytes = self._largest = 0
+        self._blocks: dict[int, int] = {}
+        self.pinned = False  # If so, something else points at the packed weights, and they stay.
+
+    def add(self, holder: object) -> None:
+        blocks = footprint.blocks(holder)
+        self._largest = max(self._largest, sum(blocks.values()))
+        self.bytes += sum(size - self._blocks.get(key, 0) for key, size in blocks.items())
+        self._blocks.update(blocks)
+
+    def is_over_limit(self) -> bool:
+        return not self.pinned and self.bytes > max(BYTES_KEPT, LARGE_PLANS_KEPT * self._largest)
+
+
 class BaseParam(ABC):
     _plans: BoundedCache[Any]
-    # There are packed weights for each kernel, dtype and device, and for each FFT tile size. They
-    # are never evicted, because a CUDA graph may point at them.
+    # There are packed weights for each kernel, dtype and device, and for each FFT tile size.
     _packed: dict[Hashable, Any]
+    _usage: Usage
+
+    def __init_subclass__(cls) -> None:
+        if "__init__" in vars(cls):
+            cls.__init__ = entry(cls.__init__)  # type: ignore[method-assign]
 
     def _freeze(self, **fields: object) -> None:
         for value in fields.values():
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
-        vars(self).update(fields, _plans=BoundedCache(PLANS_KEPT), _packed={})
+        vars(self).update(fields)
+        self._empty_caches()
+
+    def _empty_caches(self) -> None:
+        """Start new caches. A plan that is still in use keeps the old packed weights alive."""
+        vars(self).update(_plans=BoundedCache(PLANS_KEPT), _packed={}, _usage=Usage())
+
+    def _keep_plan(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """Make a plan and cache it. If the caches have outgrown their limit, empty them first."""
+        if self._usage.is_over_limit():
+            self._empty_caches()
+        plan = self._plans.fetch(key, make)
+        self._usage.add(plan._launch)
+        if plan.device.startswith("cuda"):  # Its launches, and graphs of them, hold only addresses.
+            self._usage.pinned = True
+            self._usage.add(plan._packed)
+        return plan
 
     @abstractmethod
     def _problem(self, *args: Any, **kwargs: Any) -> Problem:
@@ -47,9 +89,8 @@ class BaseParam(ABC):
         return other
 
     def _pack(self, key: Hashable, make: Callable[[], Packed]) -> Packed:
-        if key not in self._packed:
-            self._packed.setdefault(key, make())
-        return self._packed[key]
+        packed = self._packed
+        return packed[key] if key in packed else packed.setdefault(key, make())
 
     def _constant(self, device: Accelerator, host: np.ndarray) -> Any:
         """Upload an array of packed weights to a device. Call this within `_pack`'s `make`."""

@@ -47,6 +47,15 @@ class Source(NamedTuple):
         return defines + _expand(self.file, self.file.endswith(".cu"), set())
 
 
+def read(path: Path) -> bytes | None:
+    """Return a file that came with the package, which may be in a zip, or None if it is absent."""
+    loader: Any = __spec__.loader
+    try:
+        return loader.get_data(str(path))
+    except OSError:
+        return None
+
+
 def _define(name: str, value: object) -> str:
     return f"#define {name} {_literal(value)}\n"
 
@@ -67,9 +76,10 @@ def _expand(file: str, cuda: bool, seen: set[Any]) -> str:
         return ""
     seen.add(file)
     name = "kernels_cuda" if cuda else "kernels_cl"
-    folder = PACKAGE / name if (PACKAGE / name).is_dir() else PACKAGE.parent / name
+    if (content := read(PACKAGE / name / file) or read(PACKAGE.parent / name / file)) is None:
+        raise FileNotFoundError(f"cannot read {name}/{file} in {PACKAGE} or beside it")
     lines = [f'#line 1 "{file}"']
-    for number, line in enumerate((folder / file).read_text(encoding="utf-8").splitlines(), 1):
+    for number, line in enumerate(content.decode().splitlines(), 1):
         resume = f'\n#line {number + 1} "{file}"'
         if included := _INCLUDE.match(line):
             line = _expand(included[1], cuda, seen) + resume

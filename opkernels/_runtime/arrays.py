@@ -5,6 +5,7 @@ import numpy as np
 from opkernels._backends.host import Host
 from opkernels._core import dtypes
 from opkernels._core.device import Device
+from opkernels._core.entries import entry
 from opkernels._core.tensor import Array
 from opkernels._runtime import discovery, interop
 
@@ -19,6 +20,7 @@ def move(array: Array, home: Device, device: Device, like: Array = None) -> Arra
         return device.upload(host, like)
 
 
+@entry
 def to_host(array: Array) -> np.ndarray:
     """Wait until `array` is computed, and return it as a NumPy array. A host array is not copied.
 
@@ -28,6 +30,7 @@ def to_host(array: Array) -> np.ndarray:
     return to_device(array, "cpu")
 
 
+@entry
 def to_device(array: Array, device: str) -> Array:
     """Return `array` as a NumPy, PyOpenCL or CuPy array on `device`.
 
@@ -40,8 +43,7 @@ def to_device(array: Array, device: str) -> Array:
         return tuple(to_device(plane, device) for plane in array)
     if interop.any_foreign(array):
         with interop.current_stream(array):
-            plain = array.detach() if interop.is_tensor(array) else array
-            return to_device(interop.view(plain, "array"), device)
+            return to_device(interop.view(interop.detached(array, "array"), "array"), device)
     home = discovery.home(array, "array")
     target = home if device == home.kind else discovery.find(device)
     if not isinstance(target, Host) and not (

@@ -12,6 +12,7 @@ import numpy as np
 from opkernels._backends.host import CPU, REFERENCE
 from opkernels._core import cache
 from opkernels._core.device import Device
+from opkernels._core.entries import entry
 from opkernels._core.errors import DeviceError
 from opkernels._core.tensor import Array
 
@@ -57,16 +58,18 @@ def find(name: str) -> Device:
         )
     module = backend(match[1])
     if match[2] is None:
-        return module.default()
+        return module.default().checked()
     if int(match[2]) >= len(module.devices()):
         present = ", ".join(device.name for device in module.devices())
         raise DeviceError(f"there is no device {name!r}; this machine has {present}")
-    return module.devices()[int(match[2])]
+    return module.devices()[int(match[2])].checked()
 
 
 def home(array: Array, argument: str) -> Device:
     """Return the device that holds `array`. `argument` is its name in the error message."""
     if isinstance(array, np.ndarray):
+        if type(array) is not np.ndarray:
+            _check_subclass(array, argument)
         return CPU
     if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
         return backend("cuda").home(array)
@@ -78,6 +81,20 @@ def home(array: Array, argument: str) -> Device:
     )
 
 
+def _check_subclass(array: np.ndarray, argument: str) -> None:
+    """Refuse an array with arithmetic of its own, such as one with a mask or with units."""
+    if isinstance(array, np.ma.MaskedArray):
+        raise TypeError(
+            f"{argument} is a masked array, and its mask would be ignored: use its filled(value)"
+        )
+    if type(array).__array_ufunc__ is not np.ndarray.__array_ufunc__:
+        raise TypeError(
+            f"{argument} is a {type(array).__name__}, whose own arithmetic would be ignored:"
+            " use np.asarray for its bare values"
+        )
+
+
+@entry
 def devices() -> list[str]:
     """Return the names of the devices that work on this machine.
 
@@ -87,12 +104,13 @@ def devices() -> list[str]:
     names = [CPU.name]
     for kind in ACCELERATORS:
         try:
-            names += [device.name for device in backend(kind).devices()]
+            names += [device.name for device in backend(kind).devices() if not device.refusal]
         except DeviceError:
             continue
     return [*names, REFERENCE.name]
 
 
+@entry
 def synchronize(device: str) -> None:
     """Wait until `device` has finished every call made so far.
 

@@ -19,7 +19,7 @@ from opkernels._core import dtypes, limits
 from opkernels._core.dtypes import BFLOAT16, DType
 from opkernels._core.maps import TO_NHWC
 from opkernels._core.tensor import Array, Shape
-from opkernels._runtime import discovery
+from opkernels._runtime import discovery, dlpack, tracers
 
 _TORCH_TYPES = {f"torch.{each}": each for each in (*map(dtypes.of, "?bBhHiIqQefdFD"), BFLOAT16)}
 _ON_HOST, _ON_CUDA = (1, 3), (2, 13)  # DLPack device types, including pinned and managed memory
@@ -102,7 +102,16 @@ def _is_bfloat16(array: Any) -> bool:
     return getattr(array, "dtype", None) is BFLOAT16.numpy
 
 
+def detached(array: Any, argument: str) -> Any:
+    """Return a tensor without its gradients, unless a tracer follows it, or else `array` itself."""
+    if not is_tensor(array):
+        return array
+    tracers.check(array, argument)
+    return array.detach()
+
+
 def _view_tensor(tensor: Any, argument: str) -> Array:
+    tracers.check(tensor, argument)
     if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
         raise ValueError(
             f"{argument} requires gradients, which opkernels does not compute:"
@@ -110,8 +119,6 @@ def _view_tensor(tensor: Any, argument: str) -> Array:
         )
     if (dtype := _numpy_dtype(tensor.dtype)) is None:
         raise TypeError(f"{argument} has {tensor.dtype}, which NumPy lacks: use {argument}.float()")
-    if sys.modules["torch"].jit.is_tracing():
-        raise ValueError("torch.jit.trace cannot record opkernels, and its trace would be wrong")
     if tensor.is_neg():
         raise TypeError(f"{argument} is negated lazily: use {argument}.resolve_neg()")
     if not (tensor.is_cpu or tensor.is_cuda):
@@ -130,10 +137,15 @@ def _view_tensor(tensor: Any, argument: str) -> Array:
 
 
 def note_written(*arrays: Array) -> None:
-    """Bump each tensor's version, so that autograd notices if a tensor it saved was overwritten."""
+    """Refuse a read-only DLPack array, and bump each tensor's version.
+
+    Autograd then notices if a tensor that it saved was overwritten.
+    """
     for array in arrays:
         if is_tensor(array) and not array.is_inference():
             sys.modules["torch"].autograd.graph.increment_version(array)
+        elif _KINDS[type(array)] == "dlpack" and _gpu(array) and not dlpack.is_writable(array):
+            raise ValueError("out must be writable, but it is read-only")
 
 
 @functools.cache
@@ -188,9 +200,17 @@ def current_stream(*arrays: Array) -> contextlib.AbstractContextManager[object]:
             if kind == "dlpack":
                 lent.append(array)
             elif stream is None:
-                stream = gpu.on_stream(_stream_finder()(gpu.index))
+                stream = _pytorchs_stream(gpu, array)
     stream = stream or _NO_STREAM
     return _keeping_alive(lent, stream) if lent else stream
+
+
+def _pytorchs_stream(gpu: Any, tensor: Any) -> contextlib.AbstractContextManager[object]:
+    torch, handle = sys.modules["torch"], _stream_finder()(gpu.index)
+    if handle and torch.cuda.is_current_stream_capturing():  # Stream 0 cannot be captured.
+        allocate = functools.partial(torch.empty, dtype=torch.uint8, device=tensor.device)
+        return gpu.capturing(handle, allocate)
+    return gpu.on_stream(handle)
 
 
 @functools.cache

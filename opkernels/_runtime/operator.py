@@ -12,6 +12,7 @@ from opkernels._backends.host import CPU
 from opkernels._core import dtypes, layouts
 from opkernels._core.device import Device
 from opkernels._core.dtypes import DType
+from opkernels._core.entries import entry
 from opkernels._core.errors import UnsupportedError
 from opkernels._core.integers import whole
 from opkernels._core.kernel import Kernel, Problem, choose, pin
@@ -155,7 +156,11 @@ class Operator:
         if interop.is_tensor(src) and isinstance(param, self.param_type):
             form = src.shape, src.stride(), src.dtype, src.device
             key = self, self.epoch, form, device, CPU.traits
-            return param._plans.get(key) or self._for_tensor(src, param, device, key)
+            try:
+                plan = param._plans.get(key)
+            except TypeError:  # A tracer's symbolic sizes have no hash, and are refused below.
+                plan = None
+            return plan or self._for_tensor(src, param, device, key)
         forms, target = _forms_and_device(src, device)
         return self.cached(forms, param, target)
 
@@ -178,7 +183,7 @@ class Operator:
             plan = self.cached(((shape, dtype),), param, target)
         if device == "cuda" and not src.is_cuda:  # The current GPU may change, so do not cache.
             return plan
-        return param._plans.fetch(key, lambda: plan)
+        return param._keep_plan(key, lambda: plan)
 
     def cached(
         self, forms: Forms, param: BaseParam, device: Device, kernel: str | None = None
@@ -194,7 +199,7 @@ class Operator:
         problem = self.problem(param, [TensorSpec(shape, dtypes.of(d)) for shape, d in forms])
         chosen = self.kernel(problem, device, kernel)
         try:
-            return param._plans.fetch(key, lambda: self._plan_type(problem, chosen, param, device))
+            return param._keep_plan(key, lambda: self._plan_type(problem, chosen, param, device))
         except UnsupportedError:
             if device.traits == traits:
                 raise
@@ -204,6 +209,7 @@ class Operator:
     def entry_points(self) -> tuple[Callable[..., Array], Callable[..., Plan]]:
         """Return the `op` and the `plan` of an operator that has no keyword inputs."""
 
+        @entry
         def op(
             src: Array, param: BaseParam, device: str | None = None, *, out: Array = None
         ) -> Array:
@@ -214,6 +220,7 @@ class Operator:
             """
             return self.plan_for(src, param, device)._run(src, out)
 
+        @entry
         def plan(
             shape: Sequence[Any],
             dtype: Any,

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from opkernels._backends.host import CPU, Host
 from opkernels._core.device import Device, FastPath, no_fast_path
+from opkernels._core.entries import entry
 from opkernels._core.kernel import Kernel, Launch, Problem, packed
 from opkernels._core.maps import TO_NCHW, TO_NHWC
 from opkernels._core.param import BaseParam
@@ -67,6 +68,7 @@ class Plan:
     def __reduce__(self) -> Any:
         raise TypeError("a plan belongs to its process: send its Param, and plan again there")
 
+    @entry
     def __call__(self, src: Array, *, out: Array = None, **extras: Array) -> Array:
         if not extras:
             return self._run(src, out, *self._absent)
@@ -95,8 +97,8 @@ class Plan:
                         self._tensor_layouts, self._signature.outputs, strict=True
                     )
                 ]
-            results = [self._view(array, "out") for array in outs or made]
             interop.note_written(*outs)
+            results = [self._view(array, "out") for array in outs or made]
             if not results or fast_path(packed(sources), packed(results), extras) is None:
                 views = list(map(self._view, extras, self._signature.extras))
                 call = self._signature.check(sources, results, views)

@@ -33,15 +33,22 @@ def _run_in_host_memory(
 ) -> list[Array]:
     """Run on a device that shares the host's memory, without copying arrays where possible."""
     hosts = call.outs or [CPU.empty(spec.shape, spec.dtype.numpy) for spec in call.results]
-    sources = [device.share(array, written=False) for array in call.sources]
+    results = [device.share(host, written=True) for host in hosts]
+    shared: list[tuple[Array, Array]] = []
 
-    def lent(extra: Array) -> Array:
-        on_host = extra is not None and discovery.home(extra, "an input") is CPU
-        if on_host and not any(CPU.overlap(extra, other) for other in (*call.sources, *hosts)):
-            return device.share(extra, written=False)
-        return _moved(extra, device, sources[0])
+    def lent(array: Array) -> Array:
+        """OpenCL leaves two buffers on the same host memory undefined, so reuse one or copy."""
+        if array is None or discovery.home(array, "an input") is not CPU:
+            return _moved(array, device, results[0])
+        for host, buffer in shared:
+            if host.__array_interface__ == array.__array_interface__:
+                return buffer
+        if any(CPU.overlap(array, other) for other in (*hosts, *(host for host, _ in shared))):
+            return device.upload(array)
+        shared.append((array, device.share(array, written=False)))
+        return shared[-1][1]
 
-    extras, results = list(map(lent, call.extras)), [device.share(a, written=True) for a in hosts]
+    sources, extras = list(map(lent, call.sources)), list(map(lent, call.extras))
     try:
         _launch(launch, signature, Call(sources, results, extras, device, call.results))
     except BaseException:

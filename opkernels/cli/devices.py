@@ -15,7 +15,11 @@ def run(options: argparse.Namespace) -> int:
         print(f"{name:10} {discovery.find(name).description}")
     for kind in discovery.ACCELERATORS:
         try:
-            discovery.backend(kind)
+            found = discovery.backend(kind).devices()
         except DeviceError as error:
             print(f"\n{error}")
+            continue
+        for device in found:
+            if device.refusal:
+                print(f"\n{device.name} ({device.description}) cannot be used: {device.refusal}")
     return 0

@@ -9,6 +9,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from opkernels._core.entries import entry
 from opkernels._core.tensor import Array
 from opkernels._runtime.operator import Input, Operator
 from opkernels._runtime.plan import Plan
@@ -28,6 +29,7 @@ _OPERATOR = register(
 )
 
 
+@entry
 def op(src: Array, param: Param, device: str | None = None, *, out: Array = None) -> Array:
     """Convert `src` on `device`, or on the device that holds `src` if `device` is None.
 
@@ -42,6 +44,7 @@ def op(src: Array, param: Param, device: str | None = None, *, out: Array = None
     return _OPERATOR.plan_for(src, param, device)._run(src, out)
 
 
+@entry
 def plan(
     shape: Sequence[Any],
     dtype: Any,

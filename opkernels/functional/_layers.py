@@ -23,7 +23,8 @@ from opkernels._runtime.arrays import move
 from opkernels.conv2d import choice
 from opkernels.functional import _resident
 
-LAYERS_KEPT, BYTES_KEPT = 128, 128 << 20  # cache limits; the bytes count unpacked weights
+# These limit the cache: its layers, their weights, and their plans with the packed weights.
+LAYERS_KEPT, BYTES_KEPT, PACKED_BYTES_KEPT = 128, 128 << 20, 384 << 20
 SAMPLES = 32  # the most weights that are sampled for a layer's cache key
 Settings = dict[str, Any]
 
@@ -65,6 +66,7 @@ class _CacheEntry(NamedTuple):
 
 
 _kept: BoundedCache[_CacheEntry] = BoundedCache(LAYERS_KEPT)
+_captured: set[Any] = set()  # CUDA graphs point into these layers, so they are never freed.
 
 
 def run(
@@ -80,7 +82,13 @@ def run(
                 if kind.transposed and seen.dtype.itemsize == 2:
                     return _transposed_in_float32(x, seen, weight, bias, settings, home)
                 return _on_device(kind, x, seen, weight, bias, settings, home)
-    return kind.run(x, _host_param(kind, weight, bias, settings), device)
+    param = _host_param(kind, weight, bias, settings)
+    before, y = param._usage.bytes, kind.run(x, param, device)
+    if param._usage.bytes != before:
+        _trim(param)
+    if param._usage.pinned and discovery.home(interop.view(x, "input"), "input").is_capturing():
+        _captured.add(param)
+    return y
 
 
 def _is_on_device(array: Array) -> bool:
@@ -107,11 +115,18 @@ def _host_param(kind: Kind, weight: Array, bias: Array, settings: Settings) -> A
 
 def _keep(key: Hashable, make: Callable[[], _CacheEntry]) -> Any:
     if (kept := _kept.get(key)) is None:
-        kept, total = _kept.fetch(key, make), 0
-        for other, layer in reversed(_kept.copy().items()):
-            if (total := total + layer.size) > BYTES_KEPT and other != key:
-                _kept.pop(other, None)
+        kept = _kept.fetch(key, make)
+        _trim(kept.layer)
     return kept.layer
+
+
+def _trim(current: Any) -> None:
+    """Evict the oldest layers, but not the current one, until the rest fit the limits."""
+    weights = packed = 0
+    for key, (layer, size, _) in reversed(_kept.copy().items()):
+        weights, packed = weights + size, packed + layer._usage.bytes
+        if (weights > BYTES_KEPT or packed > PACKED_BYTES_KEPT) and layer is not current:
+            _kept.pop(key, None)
 
 
 def _on_device(
@@ -140,7 +155,11 @@ def _on_device(
     layer = _keep(
         (kind, repr(settings), device, device.stream(seen), seen.dtype, shapes, channels_last), make
     )
-    y = layer(x, seen, weight, bias)
+    before, y = layer._usage.bytes, layer(x, seen, weight, bias)
+    if layer._usage.bytes != before:
+        _trim(layer)
+    if device.is_capturing():
+        _captured.add(layer)
     if not kind.transposed or bias is None:
         return y
     return elementwise.op((y, bias[:, None, None] if settings["layout"] == "NCHW" else bias), _ADD)

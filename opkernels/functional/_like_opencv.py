@@ -3,6 +3,7 @@
 import functools
 
 from opkernels import cvt_color as operator
+from opkernels._core.entries import entry
 from opkernels._core.tensor import Array
 from opkernels._kernels.pixels.formats import PAIRS, Format
 from opkernels.cvt_color import modes
@@ -10,6 +11,7 @@ from opkernels.cvt_color import modes
 _param = functools.cache(operator.Param)
 
 
+@entry
 def cvt_color(
     src: Array,
     mode: str | int | None = None,

@@ -5,6 +5,7 @@ from typing import Any
 
 from opkernels._core import dtypes
 from opkernels._core.dtypes import FLOATS
+from opkernels._core.entries import entry
 from opkernels._core.integers import is_sequence
 from opkernels._core.maps import TO_NCHW, TO_NHWC
 from opkernels._core.tensor import Array
@@ -14,6 +15,7 @@ from opkernels.functional import _layers
 Sizes = int | Sequence[int]
 
 
+@entry
 def conv2d(
     input: Array,
     weight: Array,
@@ -40,6 +42,7 @@ def conv2d(
     return _on_maps(_layers.CONVOLUTION.preferring(method), input, weight, bias, settings, device)
 
 
+@entry
 def conv_transpose2d(
     input: Array,
     weight: Array,

@@ -9,6 +9,7 @@ import numpy as np
 
 from opkernels import pad, slice
 from opkernels._core import dtypes
+from opkernels._core.entries import entry
 from opkernels._core.param import one_of, real
 from opkernels._core.tensor import Array
 from opkernels._runtime import discovery, interop
@@ -23,6 +24,7 @@ _REVERSE = slice.Param(np.s_[::-1, ::-1])
 _border = functools.lru_cache(64)(pad.Param)
 
 
+@entry
 def convolve2d(
     in1: Array,
     in2: Array,
@@ -51,6 +53,7 @@ def convolve2d(
     )
 
 
+@entry
 def correlate2d(
     in1: Array,
     in2: Array,

@@ -74,11 +74,14 @@ class Resident:
             self._operator = conv_transpose._OPERATOR
             self._traced, self._param = _Traced(as_layer(places), device, like), places
             places._pack((PRODUCTS, FLOAT32, False), lambda: self._traced)
+        self._usage = self._param._usage
+        self._usage.pinned = True  # The packers point at the packed weights.
 
     def _planned(self, seen: Array, kernel: str | None) -> tuple[Any, list["_Packer"]]:
         self._param._plans.clear()  # A plan reveals which constants it uses only while it is built.
         self._traced.used.clear()
         plan = self._operator.cached(((seen.shape, seen.dtype),), self._param, self._device, kernel)
+        self._usage.add(self._traced.used)
         return plan, self._traced.used.copy()
 
     def __call__(
@@ -172,7 +175,9 @@ class _Traced(Param):
                 table[table != ZERO] -= 4 * count
             array = device.empty(table.shape, blank.dtype, self._like)
             packers.append(
-                _Packer(array, device.upload(table, self._like), of_bias, self._dtype, device)
+                _Packer(
+                    array, device.upload_constant(table, self._like), of_bias, self._dtype, device
+                )
             )
             return array
 

@@ -13,6 +13,7 @@ from opkernels._backends.cpu.threads import get_num_threads
 from opkernels._core import dtypes
 from opkernels._core.cache import BoundedCache
 from opkernels._core.dtypes import ALL_FLOATS, FLOATS
+from opkernels._core.entries import entry
 from opkernels._core.integers import whole
 from opkernels._core.maps import TO_NHWC
 from opkernels._core.param import one_of
@@ -86,6 +87,7 @@ class Model:
         """Pickle only the arguments. A bare "cuda" means the current device when unpickled."""
         return Model, self._init_arguments
 
+    @entry
     def __call__(self, *inputs: Array | Mapping[str, Array]) -> Array | dict[str, Array]:
         key = None
         if len(inputs) == 1 and type(x := inputs[0]) is np.ndarray and not self._settings:
@@ -198,6 +200,7 @@ class Model:
             return Schedule(program, device, self._methods, self._limit)
 
 
+@entry
 def compile(
     graph: Graph,
     device: str | None = None,

@@ -58,6 +58,8 @@ class Weights:
         if isinstance(self._source, Mapping):
             if name not in self._source:
                 raise ModelError(f"the weights lack {name}")
+            if isinstance(self._source[name], np.ma.MaskedArray):
+                raise ModelError(f"{name} is a masked array, and its mask would be ignored")
             return np.array(self._source[name]), name
         path = Path(str(self._source), f"{name.replace('/', '_')}.npy")
         try:

@@ -9,6 +9,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from opkernels._core.entries import entry
 from opkernels._core.tensor import Array
 from opkernels._kernels import resample
 from opkernels._kernels.resample.problem import DTYPES
@@ -30,6 +31,7 @@ _OPERATOR = register(
 )
 
 
+@entry
 def op(
     src: Array, param: Param, device: str | None = None, *, out: Array = None, boxes: Array = None
 ) -> Array:
@@ -47,6 +49,7 @@ def op(
     return _OPERATOR.plan_for(src, param, device)(src, out=out, boxes=boxes)
 
 
+@entry
 def plan(
     shape: Sequence[Any],
     dtype: Any,

@@ -7,6 +7,7 @@ import numpy as np
 
 from opkernels._core.cache import BoundedCache
 from opkernels._core.device import Device
+from opkernels._core.entries import entry
 from opkernels._core.kernel import Kernel
 from opkernels._core.param import one_of
 from opkernels._core.tensor import Array
@@ -62,6 +63,7 @@ class PreprocessPlan(Plan):
         self._fit = param.size, param._fit()
         self._by_count: BoundedCache[Plan] = BoundedCache(256)
 
+    @entry
     def __call__(self, src: Array, *, out: Array = None, boxes: Array = None) -> Array:  # type: ignore[override]
         if boxes is None:
             return self._run(src, out)

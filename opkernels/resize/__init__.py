@@ -8,6 +8,7 @@ array([[ 5, 25]], dtype=uint8)
 from collections.abc import Sequence
 from typing import Any
 
+from opkernels._core.entries import entry
 from opkernels._core.tensor import Array
 from opkernels._kernels import resample
 from opkernels._kernels.resample.problem import DTYPES
@@ -23,6 +24,7 @@ _OPERATOR = register(
 )
 
 
+@entry
 def op(src: Array, param: Param, device: str | None = None, *, out: Array = None) -> Array:
     """Resize `src` on `device`, or on the device that holds `src` if `device` is None.
 
@@ -36,6 +38,7 @@ def op(src: Array, param: Param, device: str | None = None, *, out: Array = None
     return _OPERATOR.plan_for(src, param, device)._run(src, out)
 
 
+@entry
 def plan(
     shape: Sequence[int],
     dtype: Any,

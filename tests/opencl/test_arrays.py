@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import opkernels
-from opkernels import conv2d, cvt_color, testing
+from opkernels import conv2d, cvt_color, elementwise, testing
 from opkernels._core import sources
 from opkernels._runtime import discovery
 
@@ -249,3 +249,15 @@ def test_plans_that_come_and_go_leave_nothing_in_pyopencl(opencl):
     for _ in range(50):
         convert()
     assert len(linecache.cache) < before + 5
+
+
+@pytest.mark.parametrize("shift", [0, 4])
+def test_host_memory_is_lent_to_only_one_buffer(opencl, monkeypatch, shift):
+    device, memory, lent = discovery.find(opencl), np.arange(12, dtype="f"), []
+    if not device.shares_host_memory:
+        pytest.skip("needs a device that shares the host's memory")
+    share = device.share
+    monkeypatch.setattr(device, "share", lambda a, written: lent.append(a) or share(a, written))
+    y = elementwise.op((memory[:8], memory[shift : shift + 8]), elementwise.Param("add"), opencl)
+    assert y.tolist() == list(range(shift, shift + 16, 2))
+    assert sum(np.shares_memory(array, memory) for array in lent) == 1

@@ -1,5 +1,6 @@
 import shutil
 import tempfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -73,6 +74,56 @@ for _ in range(8):
     for i in range(3):
         cache.compiled("k", i, bytes)
     assert [path.suffix for path in folder.iterdir()] == [".bin"] * 3
+
+
+def test_the_file_that_another_writer_is_writing_is_left_alone(folder, monkeypatch):
+    path, replace = folder / "k.bin", Path.replace
+
+    def overtaken(draft, target):
+        monkeypatch.setattr(Path, "replace", replace)
+        assert cache._store(path, b"first")
+        return replace(draft, target)
+
+    monkeypatch.setattr(Path, "replace", overtaken)
+    assert cache._store(path, b"second")
+    assert [file.read_bytes() for file in folder.iterdir()] == [b"second"]
+
+
+def test_a_package_that_a_kernel_imports_is_hashed_too():
+    files = compiler.imported_files("opkernels._kernels.window.cpu.kernel")
+    assert sources.PACKAGE / "_backends/cpu/__init__.py" in files
+
+
+def test_the_package_runs_from_a_zip(tmp_path, python):
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        for file in sources.PACKAGE.rglob("*.py"):
+            archive.write(file, file.relative_to(sources.PACKAGE.parent))
+        for file in sources.PACKAGE.parent.glob("kernels_*/*/*.*"):
+            archive.write(file, "opkernels" / file.relative_to(sources.PACKAGE.parent))
+    program = """
+import numpy as np, opkernels
+from opkernels import pool
+from opkernels._backends.cpu import compiler
+from opkernels._core.sources import Source
+assert "all.zip" in opkernels.__file__ and "__global__" in Source.of("ops/window.cu").text()
+x, param = np.float32([[[[1, 2], [4, 3]]]]), pool.Param("max")
+print({pool.op(x, param, device).item() for device in opkernels.devices()})
+print(len(compiler.imported_files("opkernels._backends.cpu.pool_kernel")))
+"""
+    files = len(compiler.imported_files("opkernels._backends.cpu.pool_kernel"))
+    assert python(program, tmp_path, PYTHONPATH=str(tmp_path / "all.zip")) == f"{{4.0}}\n{files}"
+
+
+def test_numbas_switches(folder, python):
+    program = """
+import numba, numpy as np
+from opkernels import pool
+from opkernels._backends.cpu import target
+y = pool.op(np.float32([[[[1, 2], [4, 3]]]]), pool.Param("max"))
+print(y.item(), numba.config.DISABLE_JIT, target.host().isa.startswith("avx"))
+"""
+    switches = {f"NUMBA_{name}": "1" for name in ("DISABLE_JIT", "BOUNDSCHECK", "DEBUGINFO")}
+    assert python(program, NUMBA_OPT="0", NUMBA_ENABLE_AVX="0", **switches) == "4.0 1 False"
 
 
 def test_another_processor_has_files_of_its_own(folder):

@@ -6,7 +6,16 @@ import numpy as np
 import pytest
 
 import opkernels
-from opkernels import conv2d, conv_direct, conv_fft, conv_gemm, conv_winograd, testing
+from opkernels import (
+    conv2d,
+    conv_direct,
+    conv_fft,
+    conv_gemm,
+    conv_winograd,
+    functional,
+    net,
+    testing,
+)
 
 WAIT = """extern "C" __global__ void wait(long long cycles) {
   for (long long start = clock64(); clock64() - start < cycles;);
@@ -114,6 +123,48 @@ def test_out_must_not_overlap_src(cupy):
     for src, out in (first, second), (second, first):
         with pytest.raises(ValueError, match="must not share memory"):
             conv2d.op(src, param, out=out)
+
+
+def replayed(call, tensor):
+    """Captures `call` as PyTorch's manual does, and replays it on new data after other work."""
+    torch = pytest.importorskip("torch")
+    import cupy
+
+    src, graph = torch.zeros_like(tensor), torch.cuda.CUDAGraph()
+    call(src)
+    with torch.cuda.graph(graph):
+        y = call(src)
+    torch.cuda.empty_cache()
+    cupy.get_default_memory_pool().free_all_blocks()
+    others = [torch.full((1 << 18,), 7.0, device="cuda") for _ in range(8)]
+    src.copy_(tensor)
+    graph.replay()
+    assert all(bool((other == 7).all()) for other in others)
+    return y.cpu().numpy()
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_capture_by_pytorch_with_a_workspace_or_a_copy(cuda, layer, step):
+    torch = pytest.importorskip("torch")
+    op, x, param, check = layer
+    wide = torch.tensor(x.repeat(step, -1), device="cuda")
+    check(replayed(lambda src: op(src[..., ::step], param), wide))
+
+
+@pytest.mark.parametrize("home", ["cpu", "cuda"])
+def test_capture_by_pytorch_of_a_functional_call(cuda, home):
+    torch = pytest.importorskip("torch")
+    x, weight = torch.ones(2, 8, 9, 9, device="cuda"), torch.ones(4, 8, 3, 3, device=home)
+    assert (replayed(lambda src: functional.conv2d(src, weight), x) == 72).all()
+
+
+def test_capture_by_pytorch_of_a_model(cuda, rng):
+    torch = pytest.importorskip("torch")
+    builder, data = net.Builder("scaled"), rng.standard_normal((1, 3, 8, 8), np.float32)
+    scale = rng.standard_normal((1, 3, 4, 4), np.float32)
+    graph = builder.graph((builder.input("x", data.shape).max_pool(2, 2) * scale).max_pool(2, 2))
+    y = replayed(net.compile(graph, cuda), torch.tensor(data, device="cuda"))
+    assert np.array_equal(y, net.compile(graph, "reference")(data))
 
 
 def test_capture_in_a_graph(cupy, layer):

@@ -1,5 +1,6 @@
 """PyTorch's tensors and other DLPack arrays go in and come out with no copy."""
 
+import ctypes
 import importlib.util
 import tracemalloc
 import warnings
@@ -9,7 +10,7 @@ import pytest
 
 import opkernels
 from opkernels import conv2d, functional, net, pool, testing
-from opkernels._runtime import discovery
+from opkernels._runtime import discovery, dlpack
 
 
 class Bare:
@@ -130,6 +131,63 @@ def test_an_array_with_nothing_but_dlpack(device, x, param, no_copies):
     testing.assert_conv_close(y, x, param)
     conv2d.op(there, layer, out=Bare(out))
     assert np.array_equal(opkernels.to_host(Bare(out)), opkernels.to_host(y))
+
+
+class ReadOnly(Bare):
+    def __dlpack__(self, **settings):
+        capsule = super().__dlpack__(**settings)
+        if "versioned" in repr(capsule):
+            ctypes.c_uint64.from_address(dlpack._pointer(capsule, dlpack._VERSIONED) + 24).value = 1
+        return capsule
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+def test_a_read_only_dlpack_out_is_refused(device, x, param):
+    there, out = opkernels.to_device((x, np.zeros_like(x)), device)
+    with pytest.raises(ValueError, match="out must be writable"):
+        conv2d.op(there, param, out=ReadOnly(out))
+    assert not opkernels.to_host(out).any()
+
+
+def test_the_read_only_flag_is_read_as_numpy_writes_it(x):
+    class OnAnyStream(Bare):
+        def __dlpack__(self, stream, **settings):
+            return super().__dlpack__(**settings)
+
+    class Unversioned(Bare):
+        def __dlpack__(self, **settings):
+            return super().__dlpack__()
+
+    assert dlpack.is_writable(OnAnyStream(x))
+    assert not dlpack.is_writable(Unversioned(x))
+    assert not dlpack.is_writable(OnAnyStream(np.broadcast_to(x, x.shape)))
+
+
+def test_an_array_that_means_more_than_its_values_is_refused(any_device, x, param, model):
+    class Metres(np.ndarray):
+        def __array_ufunc__(self, *args, **kwargs):
+            return NotImplemented
+
+    for wrap, cause in (np.ma.masked_array, "masked array"), (lambda a: a.view(Metres), "Metres"):
+        for call, array in (
+            (lambda a: conv2d.op(a, param, any_device), x),
+            (lambda a: conv2d.op(x, param, any_device, residual=a), x),
+            (lambda a: conv2d.op(x, param, any_device, out=a), x.copy()),
+            (conv2d.plan(x.shape, x.dtype, param, any_device), x),
+            (conv2d.Param, param.weight),
+            (lambda a: functional.conv2d(x, a, device=any_device), param.weight),
+            (lambda a: functional.convolve2d(a, [[1]], device=any_device), x[0, 0]),
+            (lambda a: functional.convolve2d([[1]], a, device=any_device), x[0, 0]),
+            (lambda a: opkernels.to_device(a, any_device), x),
+            (net.compile(model, any_device), x),
+        ):
+            with pytest.raises(TypeError, match=cause):
+                call(wrap(array))
+
+
+def test_a_memory_map_is_an_ordinary_array(tmp_path, x, param):
+    np.save(tmp_path / "x.npy", x)
+    assert np.array_equal(conv2d.op(np.load(tmp_path / "x.npy", "r"), param), conv2d.op(x, param))
 
 
 def test_a_device_that_dlpack_cannot_reach_is_named(x, param):

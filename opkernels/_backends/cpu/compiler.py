@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any
 
 from opkernels._backends.cpu import target
-from opkernels._core import cache, interrupts
-from opkernels._core.sources import PACKAGE
+from opkernels._core import cache, exits, interrupts
+from opkernels._core.sources import PACKAGE, read
 
 ENTRY = "opkernels_entry"
 
@@ -32,7 +32,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
-_loaded: dict[tuple[str, tuple[object, ...]], tuple[int, Any]] = {}
+_loaded: dict[tuple[str, tuple[object, ...]], int] = {}
 
 
 def function(factory: str, *constants: object) -> int:
@@ -41,9 +41,10 @@ def function(factory: str, *constants: object) -> int:
     if key not in _loaded:
         # An interrupt would leave Numba half imported or half initialised.
         with lock, interrupts.deferred():
+            exits.checkpoint()
             if key not in _loaded:
                 _loaded[key] = _load(object_code(factory, constants, target.host()))
-    return _loaded[key][0]
+    return _loaded[key]
 
 
 def object_code(factory: str, constants: tuple[object, ...], processor: target.Target) -> bytes:
@@ -52,7 +53,7 @@ def object_code(factory: str, constants: tuple[object, ...], processor: target.T
     module = factory.partition(":")[0]
     numba = importlib.util.find_spec("numba")
     numba_version = Path(str(numba and numba.origin)).with_name("_version.py").read_bytes()
-    texts = [path.read_bytes() for path in sorted(imported_files(module) | {Path(__file__)})]
+    texts = [read(path) for path in sorted(imported_files(module) | {Path(__file__)})]
     inputs = (factory, constants, processor, llvmlite.__version__, numba_version, texts)
     return cache.compiled(
         module.removeprefix("opkernels."),
@@ -72,11 +73,11 @@ def imported_files(module: str) -> set[Path]:
     pending = [module]
     while pending:
         package, *parts = pending.pop().split(".")
-        path = PACKAGE.joinpath(*parts).with_suffix(".py")
-        if package != PACKAGE.name or path in files or not path.is_file():
-            continue
-        files.add(path)
-        pending += _imports(path.read_bytes())
+        stem = PACKAGE.joinpath(*parts)
+        for path in (stem / "__init__.py", stem.with_suffix(".py")):
+            if package == PACKAGE.name and path not in files and (text := read(path)) is not None:
+                files.add(path)
+                pending += _imports(text)
     return files
 
 
@@ -107,10 +108,10 @@ def _machine(processor: target.Target) -> Any:
 def _llvm_module(factory: str, constants: tuple[object, ...], processor: target.Target) -> Any:
     from llvmlite import binding
 
-    from opkernels._backends.cpu import jit
+    from opkernels._backends.cpu import jit, translation
 
     module_name, _, name = factory.partition(":")
-    with _collecting_afterwards():
+    with _collecting_afterwards(), translation.default_switches():
         texts = jit.to_llvm(getattr(importlib.import_module(module_name), name)(*constants), ENTRY)
     # Use LLVM's global context: the garbage collector could free a private one before its module.
     machine, (module, *parts) = _machine(processor), map(binding.parse_assembly, texts)
@@ -158,11 +159,16 @@ def _optimise(module: Any, machine: Any) -> None:
     (builder := passes()).getModulePassManager().run(module, builder)
 
 
-def _load(code: bytes) -> tuple[int, Any]:
-    """Load object code, and return its entry point's address and the engine that owns the code."""
+def _load(code: bytes) -> int:
+    """Load object code, and return its entry point's address.
+
+    The code is never unloaded, since the workers and daemon threads outlive the interpreter.
+    """
     from llvmlite import binding
 
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target.host()))
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    return engine.get_function_address(ENTRY), engine
+    address = engine.get_function_address(ENTRY)
+    engine.detach()
+    return address

@@ -48,7 +48,7 @@ class Traits(NamedTuple):
 
 @functools.cache
 def host() -> Target:
-    """Return the host processor, as overridden by NUMBA_CPU_NAME and NUMBA_CPU_FEATURES."""
+    """Return the host processor, after NUMBA_CPU_NAME, NUMBA_CPU_FEATURES and NUMBA_ENABLE_AVX."""
     from llvmlite import binding
 
     cpu = os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name()
@@ -58,7 +58,11 @@ def host() -> Target:
             features = "" if cpu == "generic" else binding.get_host_cpu_features().flatten()
         except RuntimeError:  # LLVM cannot list the features on every system.
             features = ""
-    return Target(binding.get_process_triple(), cpu, features)
+    triple = binding.get_process_triple()
+    if triple.startswith("x86") and os.environ.get("NUMBA_ENABLE_AVX", "").strip() == "0":
+        # A final "-avx" also turns off all that builds on AVX, such as FMA.
+        features = ",".join([*filter(None, features.replace("+avx", "-avx").split(",")), "-avx"])
+    return Target(triple, cpu, features)
 
 
 @functools.cache

@@ -4,19 +4,42 @@ By default, Numba would optimise each helper and generate machine code for it th
 That is half of a build's time. Here a kernel and its helpers are linked first, and optimised once.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, compiler, registry
+from numba.core import cgutils, compiler, config, registry
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 
 _TARGET = registry.cpu_target
 # These passes handle arrays, closures and `with` statements, which kernels do not use.
 _SKIPPED_PASSES = {"nopython_rewrites", "inline_closure_likes", "with_lifting"}
+
+
+# These switches are for debugging a program's own functions. Kernels cannot run as Python, raise or
+# call Numba's runtime, and their cached code must not depend on the switches.
+_SWITCHES = (
+    "DISABLE_JIT", "BOUNDSCHECK", "DEBUGINFO_DEFAULT", "EXTEND_VARIABLE_LIFETIMES", "DEBUG_JIT",
+    "DEBUG_NRT", "JIT_COVERAGE",
+)  # fmt: skip
+
+
+@contextlib.contextmanager
+def default_switches() -> Iterator[None]:
+    """Turn Numba's debugging switches off, while no other thread can compile."""
+    with global_compiler_lock:
+        config.reload_config()
+        settings = vars(config)
+        changed = {name: settings[name] for name in _SWITCHES if settings.get(name)}
+        settings.update(dict.fromkeys(changed, 0))
+        try:
+            yield
+        finally:
+            settings.update(changed)
 
 
 class Function:

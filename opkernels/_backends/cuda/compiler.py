@@ -33,6 +33,11 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
+def capabilities() -> list[int]:
+    """Return the compute capabilities that NVRTC compiles for, such as 90."""
+    return list(_nvrtc().nvrtcGetSupportedArchs()[1])
+
+
 def _nvrtc() -> Any:
     from cuda.bindings import nvrtc
 

@@ -11,9 +11,10 @@ from typing import Any
 import cupy
 import numpy as np
 
-from opkernels._backends.cuda import compiler, driver
+from opkernels._backends.cuda import compiler, driver, requirements
 from opkernels._backends.cuda.arguments import address, packer
 from opkernels._backends.cuda.traits import Traits
+from opkernels._core import exits
 from opkernels._core.cache import BoundedCache
 from opkernels._core.device import Accelerator, FastPath
 from opkernels._core.dtypes import as_storage
@@ -27,6 +28,13 @@ ARRAY = cupy.ndarray
 STREAMS_KEPT = 64
 
 
+class _Capture(threading.local):
+    active = False
+
+
+_capture = _Capture()
+
+
 class CudaDevice(Accelerator):
     kind, is_cpu = "cuda", False
     alignment = 16  # in bytes, as TMA and vector loads require
@@ -38,6 +46,12 @@ class CudaDevice(Accelerator):
             capability=10 * properties["major"] + properties["minor"],
             processors=properties["multiProcessorCount"],
             shared_bytes=properties["sharedMemPerBlockOptin"],
+        )
+        self.refusal = requirements.refusal(
+            self._traits.capability,
+            compiler.version(),
+            compiler.capabilities(),
+            cupy.cuda.runtime.driverGetVersion(),
         )
         self._functions: dict[Source, c_void_p] = {}
         self._streams: BoundedCache[Any] = BoundedCache(STREAMS_KEPT)
@@ -83,6 +97,32 @@ class CudaDevice(Accelerator):
             finally:
                 previous.use()
 
+    @contextlib.contextmanager
+    def capturing(self, handle: int, allocate: Callable[[int], Any]) -> Iterator[None]:
+        """Launch on a stream that PyTorch is capturing, with temporaries from the graph's own pool.
+
+        `allocate` returns a tensor of so many bytes. CuPy's pool would give the memory to others
+        while the graph still points to it.
+        """
+
+        def malloc(size: int) -> Any:
+            tensor = allocate(size)
+            memory = cupy.cuda.UnownedMemory(tensor.data_ptr(), size, tensor, self.index)
+            return cupy.cuda.MemoryPointer(memory, 0)
+
+        with self.on_stream(handle), driver.relaxed_capture(), cupy.cuda.using_allocator(malloc):
+            outer, _capture.active = _capture.active, True
+            try:
+                yield
+            finally:
+                _capture.active = outer
+
+    def is_capturing(self) -> bool:
+        return _capture.active
+
+    def upload_constant(self, host: np.ndarray, like: Array) -> Array:
+        return self.constant(host) if _capture.active else self.upload(host)
+
     def empty(self, shape: Shape, dtype: np.dtype, like: Array = None) -> Array:
         return cupy.ndarray(shape, dtype)
 
@@ -124,7 +164,7 @@ class CudaDevice(Accelerator):
         memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(host.nbytes), 0)
         array = cupy.ndarray(host.shape, host.dtype, memory)
         stream = cupy.cuda.Stream(non_blocking=True)
-        array.set(np.ascontiguousarray(host), stream)
+        array.set(np.asarray(host, order="C"), stream)
         stream.synchronize()
         return array
 
@@ -258,6 +298,7 @@ class CudaDevice(Accelerator):
         then follow the rules in kernels_cuda/ptx/dependent.cuh.
         """
         if source not in self._functions:
+            exits.checkpoint()
             cubin = compiler.cubin(source, self.traits.architecture)
             most = self.traits.shared_bytes if shared_bytes else 0
             self._functions[source] = driver.load(cubin, source.function, most)
@@ -330,4 +371,4 @@ def default() -> CudaDevice:
 
 
 def home(array: Any) -> CudaDevice:
-    return devices()[array.data.device_id]
+    return devices()[array.data.device_id].checked()

@@ -1,10 +1,11 @@
 """This module calls the CUDA driver for what CuPy lacks: dependent launch and TMA tensor maps."""
 
+import contextlib
 import ctypes
 import functools
 import struct
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import byref, c_int, c_uint64, c_void_p
 from typing import Any
 
@@ -16,6 +17,7 @@ _MAX_DYNAMIC_SHARED_SIZE = 8  # CUfunction_attribute
 _CLUSTER_DIMENSION, _PROGRAMMATIC_STREAM_SERIALIZATION = 4, 6  # CUlaunchAttributeID
 _ELEMENTS, _TFLOAT32 = {UINT8: 0, FLOAT16: 6, FLOAT32: 7, BFLOAT16: 9}, 11  # CUtensorMapDataType
 _SWIZZLES, _L2_128B = {32: 1, 64: 2, 128: 3}, 2  # CUtensorMapSwizzle and L2promotion
+_RELAXED = 2  # CUstreamCaptureMode
 _ATTRIBUTE = struct.Struct("i4x3i52x")  # CUlaunchAttribute
 _CONFIG = struct.Struct("7IPPI4x")  # CUlaunchConfig
 _OneArgument = ctypes.c_char_p * 1
@@ -51,6 +53,17 @@ def push(context: c_void_p) -> None:
 
 def pop() -> None:
     _call("cuCtxPopCurrent_v2", None)
+
+
+@contextlib.contextmanager
+def relaxed_capture() -> Iterator[None]:
+    """Let this thread allocate, and wait for other streams, while a graph is being captured."""
+    mode = c_int(_RELAXED)
+    _call("cuThreadExchangeStreamCaptureMode", byref(mode))
+    try:
+        yield
+    finally:
+        _call("cuThreadExchangeStreamCaptureMode", byref(mode))
 
 
 def load(cubin: bytes, name: str, shared_bytes: int) -> c_void_p:

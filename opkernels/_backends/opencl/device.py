@@ -16,12 +16,13 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array
 
+from opkernels._backends.opencl import requirements
 from opkernels._backends.opencl.arguments import CopyAxis
 from opkernels._backends.opencl.program import CONTEXTS_KEPT, Constant, Launcher, Program
 from opkernels._backends.opencl.traits import Traits
-from opkernels._core import structs
+from opkernels._core import exits, structs
 from opkernels._core.cache import BoundedCache
-from opkernels._core.device import Accelerator, FastPath
+from opkernels._core.device import WORKSPACE_BYTES_KEPT, Accelerator, FastPath
 from opkernels._core.dtypes import as_storage
 from opkernels._core.errors import DeviceError, UnsupportedError
 from opkernels._core.integers import ceil_div
@@ -30,7 +31,7 @@ from opkernels._core.sources import Source
 from opkernels._core.tensor import Array, Shape, TensorSpec
 
 ARRAY = cl.array.Array
-QUEUES_KEPT, WORKSPACES_KEPT = 64, 4
+QUEUES_KEPT, WORKSPACES_KEPT, PROGRAMS_KEPT = 64, 4, 512
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong", 16: "ulong2"}
 
 
@@ -53,17 +54,19 @@ class OpenClDevice(Accelerator):
             local_bytes=handle.local_mem_size,
             buffer_bytes=handle.max_mem_alloc_size,
         )
+        self.refusal = requirements.refusal(handle)
         self.is_cpu = self._traits.is_cpu
         self.alignment = 1 if self._traits.is_cpu else 16
         self.shares_host_memory = _shares_host_memory(handle)
         self._workspaces, self._forked = _Workspaces(), False
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(self, "_forked", True))
-        self._programs: dict[Source, Program] = {}
+        self._programs: BoundedCache[Program] = BoundedCache(PROGRAMS_KEPT)
         self._lock = threading.RLock()
         self._context: Any = None  # for arrays that come from the host
         self._own_queues: BoundedCache[Any] = BoundedCache(CONTEXTS_KEPT)
         self._used_queues: dict[Any, None] = {}  # an ordered set of queues that may be busy
+        exits.finishers.append(self._drain)
 
     @property
     def traits(self) -> Traits:
@@ -93,7 +96,18 @@ class OpenClDevice(Accelerator):
             self._used_queues[queue] = None
             return queue
 
+    def _drain(self) -> None:
+        """Wait for the queued work. The driver's threads would crash if the exit overtook them."""
+        if not self._forked:
+            with contextlib.suppress(cl.Error):
+                markers = []
+                for queue in list(self._used_queues):
+                    markers.append(cl.enqueue_marker(queue))
+                    queue.flush()
+                exits.wait_while(lambda: any(m.command_execution_status > 0 for m in markers))
+
     def _check_process(self) -> None:
+        exits.checkpoint()
         if self._forked:  # The driver's threads are gone, so any wait would hang.
             raise DeviceError(
                 f"{self.name} was opened before this process was forked, and its driver does not"
@@ -140,9 +154,9 @@ class OpenClDevice(Accelerator):
         return wanted if wanted <= most else 1 << most.bit_length() - 1
 
     def _program(self, source: Source) -> Program:
-        if source not in self._programs:
-            self._programs[source] = Program(source, self.handle, self.queue().context)
-        return self._programs[source]
+        return self._programs.fetch(
+            source, lambda: Program(source, self.handle, self.queue().context)
+        )
 
     def fast_path(self, launch: Launch, src: TensorSpec, dst: TensorSpec) -> FastPath:
         handle, bind, used, holder = (
@@ -224,6 +238,8 @@ class OpenClDevice(Accelerator):
         kept, queue = self._workspaces.by_queue, self.queue(like)
         if (array := kept.get(queue)) is not None and array.size >= size:
             return array
+        if size > WORKSPACE_BYTES_KEPT:
+            return self._array(queue, (size,), np.dtype(np.uint8), None)
         kept.pop(queue, None)
         return kept.fetch(queue, lambda: self._array(queue, (size,), np.dtype(np.uint8), None))
 
@@ -368,13 +384,13 @@ def devices() -> list[OpenClDevice]:
 
 @functools.cache
 def default() -> OpenClDevice:
-    """Return the first GPU, or failing that the first device."""
-    return min(devices(), key=lambda device: not device.handle.type & cl.device_type.GPU)
+    """Return the first GPU that works, or failing that the first device that does."""
+    return min(devices(), key=lambda d: (bool(d.refusal), not d.handle.type & cl.device_type.GPU))
 
 
 def home(array: Array) -> OpenClDevice:
     handle = array.context.devices[0] if array.queue is None else array.queue.device
     for device in devices():
         if device.handle == handle:
-            return device
+            return device.checked()
     raise DeviceError(f"the array is on {handle.name}, which is not among opkernels.devices()")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from opkernels._core.dtypes import ALL_FLOATS, UINT8
+from opkernels._core.entries import entry
 from opkernels._core.kernel import Kernel
 from opkernels._core.tensor import Array
 from opkernels._kernels.conv import reference
@@ -20,6 +21,7 @@ def algorithm(module: str, kernels: Iterable[Kernel]) -> Operator:
 
 
 def entry_points(operator: Operator) -> tuple[Callable[..., Array], Callable[..., Plan]]:
+    @entry
     def op(
         src: Array,
         param: Param,
@@ -44,6 +46,7 @@ def entry_points(operator: Operator) -> tuple[Callable[..., Array], Callable[...
             raise TypeError("residual must be None, since param has quant")
         return found._run(src, out, residual)
 
+    @entry
     def plan(
         shape: Sequence[int],
         dtype: Any,

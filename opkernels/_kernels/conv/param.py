@@ -15,6 +15,7 @@ from opkernels._core.param import BorrowedWeights, MapsParam, one_of
 from opkernels._core.tensor import Array, Quantisation, TensorSpec
 from opkernels._kernels.conv.problem import Problem
 from opkernels._kernels.conv.quant import Quant, check
+from opkernels._runtime import discovery, interop
 from opkernels._runtime.arrays import to_host
 
 _LARGEST = 2**31 - 1  # This limits each size. Products of sizes are 64-bit in every kernel.
@@ -149,6 +150,8 @@ class GuardedParam(Param):
 
 
 def _on_host(name: str, value: Array, kind: str) -> np.ndarray:
+    if isinstance(value := interop.detached(value, name), np.ndarray):
+        discovery.home(value, name)  # This refuses a masked array by name.
     try:
         plain = isinstance(value, Sequence | int | float | np.number)
         return np.asarray(value) if plain else to_host(value)

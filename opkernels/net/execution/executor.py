@@ -35,6 +35,7 @@ class Executor:
     def __init__(self, device: Device) -> None:
         self._memory = CPU if isinstance(device, Host) else device
         self._arenas: BoundedCache[_Arena] = BoundedCache(MAX_ARENAS)
+        self._captured: set[BoundSchedule] = set()  # CUDA graphs point into these.
         self.mutex = ForkSafeLock()
         self.fast_paths: BoundedCache[Callable[[Array], Any]] = BoundedCache(MAX_BOUND_SCHEDULES)
 
@@ -95,6 +96,8 @@ class Executor:
         results, given = {}, {}
         with self.mutex.lock, memory.selected():
             bound = self.bound(schedule, like)
+            if memory.is_capturing():
+                self._captured.add(bound)
             for name, array in arrays.items():
                 x, array_home = program.inputs[name], discovery.home(array, name)
                 if array_home is not memory or not memory.same_context(array, bound.arrays[x]):

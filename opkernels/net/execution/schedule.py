@@ -77,7 +77,7 @@ class BoundSchedule:
         for tensor in {tensor for task in schedule.tasks for tensor in task.step.inputs}:
             if tensor.value is not None:
                 with np.errstate(over="ignore"):
-                    self.arrays[tensor] = memory.upload(
+                    self.arrays[tensor] = memory.upload_constant(
                         np.array(tensor.value, tensor.dtype, order="C"), raw
                     )
         self._scratch = memory.part(raw, schedule.arena.size, TensorSpec.bytes(schedule.scratch))
