@@ -90,10 +90,11 @@ def _plainest(kernel: Kernel) -> Iterator[Settings]:
         (*needs.get(axis, ()), None, None) for axis in "yx"
     )
     dense, depthwise = (1, round_up(3, pack), round_up(5, pack)), (round_up(5, pack), 1, 1)
-    for outputs, taps, channels, layout in itertools.product(
-        [(6, 7), (1, 1)], [3, 5, 2, 7, 1], [dense, depthwise, (1, 16, 16)], ["NHWC", "NCHW"]
+    choices = dense, depthwise, (32, 1, 1), (1, 64, 64)
+    for outputs, taps, dtype, channels, layout in itertools.product(
+        [(6, 7), (1, 1)], [3, 5, 2, 7, 1], kernel.dtypes, choices, ["NHWC", "NCHW"]
     ):
         yield Settings(
-            kernel.dtypes[0], layout, outputs, *channels,
+            dtype, layout, outputs, *channels,
             taps_y or taps, taps_x or taps, stride_y or 1, stride_x or 1,
         )  # fmt: skip
