@@ -25,19 +25,20 @@ from opkernels.net import passes
 from opkernels.net.execution import kernels, profile
 from opkernels.net.execution.executor import Executor
 from opkernels.net.execution.schedule import Schedule
+from opkernels.net.execution.schedule_cache import ScheduleCache
 from opkernels.net.graph import Graph
 from opkernels.net.inputs import by_name, check, example_arrays
 from opkernels.net.lowering import constants, default_inputs, lowered, support
 
-MAX_SCHEDULES, MAX_SPECIALISATIONS = 16, 4
+MAX_SPECIALISATIONS = 4
 
 
 class _SpecialisedGraph:
     """This holds a graph whose settings are folded in, and its cached Params and schedules."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, executor: Executor) -> None:
         self.graph, self.layers = graph, passes.ParamCache()
-        self.schedules: BoundedCache[Schedule] = BoundedCache(MAX_SCHEDULES)
+        self.schedules = ScheduleCache(executor.forget)
 
 
 class Model:
@@ -173,7 +174,7 @@ class Model:
     def _specialise(self, settings: Mapping[str, np.ndarray]) -> _SpecialisedGraph:
         def specialise() -> _SpecialisedGraph:
             copies = {name: np.array(array) for name, array in settings.items()}
-            return _SpecialisedGraph(constants.folded(self.graph, copies))
+            return _SpecialisedGraph(constants.folded(self.graph, copies), self._executor)
 
         key = [(a.shape, a.dtype, hashlib.blake2b(a.tobytes()).digest()) for a in settings.values()]
         return self._specialised.fetch(tuple(key), specialise)

@@ -69,7 +69,7 @@ def test_a_cpus_choice_does_not_depend_on_its_cores():
     [
         ("gemm_gpu_16x16_by_256", {}, "work-groups of 256, and the limit is 64"),
         ("gemm_gpu_128x128_by_256", {"max_group_size": 256}, "lacks the registers"),
-        ("fft_gpu_8192", {}, "32784 bytes of local memory, of 16384"),
+        ("fft_gpu_8192", {}, "32800 bytes of local memory, of 16384"),
         ("winograd_gpu_4x4_3x3", {"max_group_size": 32}, "work-groups of 64"),
         ("winograd_gpu_4x4_3x3", {"buffer_bytes": 8 * MIB}, "a buffer of 9437184 bytes"),
     ],

@@ -53,6 +53,15 @@ class Executor:
             arena.raw = memory.empty((max(schedule.size, 1 << 15),), UINT8.numpy, like)
         return arena.bound.fetch(schedule, lambda: BoundSchedule(schedule, memory, arena.raw))
 
+    def forget(self, schedule: Schedule) -> None:
+        """Drop all that keeps a schedule alive, once no queued kernel can read its weights."""
+        with self.mutex.lock, self._memory.selected():
+            if not self._memory.is_capturing():
+                self._memory.synchronize()
+            for arena in list(self._arenas.values()):
+                arena.bound.pop(schedule, None)
+            self.fast_paths.clear()
+
     def cache_fast_path(self, key: Hashable, schedule: Schedule) -> None:
         """Cache a fast path for later calls on the host with one NumPy array like this one.
 

@@ -52,6 +52,8 @@ class Schedule:
                 step, problem, device, methods.get(step.layer), max(budget, 0)
             )
             self.tasks.append(Task(step, problem, *chosen, step.sources, step.extras))
+        # A launch may know its packed weights by address alone.
+        self._packed = [task.step.param._packed for task in self.tasks]
         self.entries, self.body, self.exits = (
             [t for t in self.tasks if phase(t.step) == i] for i in range(3)
         )

@@ -2,8 +2,9 @@
 
 from opkernels.net.passes.chains import join_chains
 from opkernels.net.passes.concats import write_into_concats
-from opkernels.net.passes.fusion import ParamCache, fuse_convolutions
+from opkernels.net.passes.fusion import fuse_convolutions
 from opkernels.net.passes.layout import channels_last
+from opkernels.net.passes.param_cache import ParamCache
 from opkernels.net.passes.precision import keep_float32
 from opkernels.net.passes.spellings import recognise_activations
 from opkernels.net.program import Program

@@ -5,45 +5,22 @@ per-channel scales and shifts (such as a lowered batch norm), a residual add, an
 """
 
 import dataclasses
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from opkernels import elementwise, pad
 from opkernels._core.chains import ElementwiseOp
-from opkernels._core.dtypes import FLOAT16, DType
+from opkernels._core.dtypes import FLOAT16
 from opkernels._core.functions import FUNCTIONS
 from opkernels._runtime.operator import Fusion
 from opkernels.net.passes.chains import operand_orders
+from opkernels.net.passes.param_cache import ParamCache
 from opkernels.net.passes.precision import formula_inputs
 from opkernels.net.passes.spellings import SPELLINGS
 from opkernels.net.program import Program, Step, StepBuilder, Tensor
 
 _NON_GROWING_ACTIVATIONS = ("relu", "relu6", *SPELLINGS)
-
-
-class ParamCache:
-    """This caches a model's Params, so that a new input shape reuses their packed weights."""
-
-    def __init__(self) -> None:
-        self._cache: dict[Hashable, tuple[np.ndarray, Any]] = {}
-
-    def fetch(self, param: Any, dtype: DType, gain: np.ndarray | None = None) -> Any:
-        """Return the cached Param equal to `param` with each filter multiplied by its `gain`.
-
-        `dtype` is the dtype of the convolution's source.
-        """
-        weight, small = param.weight, (param.bias, getattr(param, "slope", None), gain)
-        # The cache keeps `weight` alive, so no other array can reuse its address.
-        place = weight.ctypes.data, weight.strides
-        key = place, repr(param), *(None if array is None else array.tobytes() for array in small)
-        if key not in self._cache:
-            if gain is not None:
-                factors = gain.astype(np.promote_types(dtype, np.float32))
-                param = param._replace(weight=weight * factors[:, None, None, None])
-            self._cache[key] = weight, param
-        return self._cache[key][1]
 
 
 @dataclasses.dataclass(eq=False)
