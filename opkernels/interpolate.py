@@ -8,7 +8,7 @@ array([ 5., 25.], dtype=float32)
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,9 +31,10 @@ _COORDINATES = (
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
     "tf_half_pixel_for_nn", "tf_crop_and_resize",
 )  # fmt: skip
+_TIE = 1e-6  # ONNX Runtime takes a position this close to a half for a tie.
 _ROUNDINGS: dict[str, Any] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5 - _TIE),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -43,6 +44,7 @@ class Param(MapsParam):
     """This immutable Param resizes to `size`, (h, w), or by `scale`. Its settings follow ONNX.
 
     scale: a number or (h, w). If `size` is given too, `scale` only sets the sampling positions.
+        As in ONNX Runtime, "nearest" divides by it in float32.
     method: "nearest", with a `rounding`; "linear"; or "cubic", with a `sharpness`.
     coordinates: ONNX's coordinate_transformation_mode. "tf_crop_and_resize" reads `region`,
         (top, left, bottom, right) from 0 to 1, and gives `fill` outside `src`.
@@ -103,18 +105,22 @@ class Param(MapsParam):
     def _problem(self, src: TensorSpec) -> Problem:
         maps = Maps.of(src.shape, self.layout)
         mode = "max" if self.method == "nearest" else "sum"  # A max over one tap is a copy.
-        tables = map(self._table, (0, 1), maps[2:])
+        sizes = self.size or tuple(map(_scaled, maps[2:], self.scale or ()))
+        if min(sizes) < 1:
+            raise ValueError(f"scale {self.scale} leaves nothing of {maps.height}×{maps.width}")
+        # ONNX Runtime and PyTorch both ignore a scale that is too near 1 to change the size.
+        scales = self.scale if self.scale and tuple(sizes) != maps[2:] else (None, None)
+        tables = map(self._table, (0, 1), maps[2:], sizes, scales)
         return Problem.over(mode, maps, src.dtype, self.layout, *tables, fill=self.fill)
 
-    def _table(self, i: int, size: int) -> Table:
-        extent = self.scale[i] * size if self.scale else (self.size or ())[i]
-        outputs = self.size[i] if self.size else math.floor(extent)
-        if outputs < 1:
-            raise ValueError(f"scale {self.scale} leaves nothing of {size} pixels")
-        centres = self._centres(i, size, outputs, extent)[:, None]
+    def _table(self, i: int, size: int, outputs: int, scale: float | None) -> Table:
+        extent = scale * size if scale else outputs
+        centres = self._centres(
+            i, size, np.arange(outputs, dtype=float), extent, lambda n: n * size / extent
+        )
         inside = (centres >= 0) & (centres <= size - 1) | (self.coordinates != "tf_crop_and_resize")
         if self.method == "nearest":
-            return Table.of(inside, _ROUNDINGS[self.rounding](centres).clip(0, size - 1))
+            return Table.of(inside, self._nearest(i, size, centres, scale).clip(0, size - 1))
         widening = max(size / extent, 1) if self.antialias else 1
         reach = math.ceil(widening * (1 if self.method == "linear" else 2))
         at = np.floor(centres) + np.arange(1 - reach, reach + 1)
@@ -125,24 +131,44 @@ class Param(MapsParam):
         weights /= np.where(total == 0, 1, total)
         return Table.of(inside & (weights != 0), at.clip(0, size - 1), weights)
 
-    def _centres(self, i: int, size: int, outputs: int, extent: float) -> np.ndarray:
-        """Return the source coordinate of each output's centre along axis `i`.
+    def _nearest(self, i: int, size: int, exact: np.ndarray, scale: float | None) -> np.ndarray:
+        """Return the pixel that each output copies. On a border between two, rounding decides.
 
-        `extent` is `outputs` before rounding. Divisions come last, so that a centre on the border
-        between two pixels is computed exactly.
+        A scale is a float32, by which ONNX Runtime divides. Two sizes have an exact ratio, which
+        holds unless ONNX Runtime and the frameworks, which multiply in float32, agree against it.
         """
-        n, mode = np.arange(outputs, dtype=float), self.coordinates
+        n, pick = np.arange(len(exact), dtype=np.float32), _ROUNDINGS[self.rounding]
+        factor = np.float32(scale) if scale else np.float32(len(n)) / np.float32(size)
+        if factor == 1 and self.coordinates != "tf_crop_and_resize":
+            return n[:, None]
+        step, extent = np.float32(size) / np.float32(len(n)), factor * np.float32(size)
+        if self.coordinates == "half_pixel_symmetric":  # ONNX Runtime rounds this one only once.
+            n = n.astype(float)
+        divided, multiplied = (
+            pick(self._centres(i, size, n, extent, to_source).astype(np.float32).astype(float))
+            for to_source in (lambda at: at / factor, lambda at: at * step)
+        )
+        return divided if scale else np.median([pick(exact), divided, multiplied], 0)
+
+    def _centres(
+        self, i: int, size: int, n: np.ndarray, extent: Any, to_source: Callable[[Any], Any]
+    ) -> np.ndarray:
+        """Return a column with the source coordinate of each output `n` along axis `i`.
+
+        `extent` is the number of outputs before rounding, and `to_source` undoes the scale.
+        """
+        n, outputs, mode = n[:, None], len(n), self.coordinates
         if mode in ("align_corners", "tf_crop_and_resize"):
             low, high = self.region[i::2] if mode == "tf_crop_and_resize" else (0, 1)
             if outputs == 1:
                 return n + (mode == "tf_crop_and_resize") * (low + high) * (size - 1) / 2
             return low * (size - 1) + n * (high - low) * (size - 1) / (outputs - 1)
         if mode in ("asymmetric", "tf_half_pixel_for_nn"):
-            return (n + 0.5 * (mode != "asymmetric")) * size / extent
+            return to_source(n + 0.5 * (mode != "asymmetric"))
         if mode == "pytorch_half_pixel" and outputs == 1:
             return n
         shift = size / 2 * (1 - outputs / extent) if mode == "half_pixel_symmetric" else 0
-        return shift + (n + 0.5) * size / extent - 0.5
+        return shift + to_source(n + 0.5) - 0.5
 
     def _filter(self, d: np.ndarray) -> np.ndarray:
         if self.method == "linear":
@@ -151,6 +177,12 @@ class Param(MapsParam):
         return np.where(
             d < 1, ((a + 2) * d - a - 3) * d * d + 1, a * (d - 1) * (d - 2) ** 2 * (d < 2)
         )
+
+
+def _scaled(size: int, scale: float) -> int:
+    """Return a scaled size. A scale that is a float32 multiplies as one, so 0.7 of 10 is 7."""
+    single = np.float32(min(scale, 2**64))
+    return math.floor(single * np.float32(size) if float(single) == scale else scale * size)
 
 
 def _reals(name: str, values: Any, count: int) -> tuple[float, ...]:

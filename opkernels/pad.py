@@ -12,8 +12,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from opkernels._core.chains import ElementwiseOp
 from opkernels._core.integers import is_sequence, pair
 from opkernels._core.param import BaseParam, one_of, real
@@ -58,7 +56,8 @@ class Param(BaseParam):
         axes = list(zip(shape, self.widths, strict=True))
         padded = tuple(size + sum(sides) for size, sides in axes)
         kept = (size + min(before, 0) + min(after, 0) for size, (before, after) in axes)
-        if min(padded, default=0) < 0 or (all(padded) and min(kept, default=1) < 1):
+        needs_source = all(padded) and self.mode != "constant"
+        if min(padded, default=0) < 0 or (needs_source and min(kept, default=1) < 1):
             raise ValueError(f"widths {self.widths} leave nothing of src, of shape {shape}, to pad")
         parts = []
         if all(padded):
@@ -78,22 +77,26 @@ class Param(BaseParam):
         Yield each run's start in the result, its length, and its start and step in the source. The
         start in the source is None for a run that is filled with `value`.
         """
-        kept, sides = (
-            np.arange(max(-before, 0), size + min(after, 0)),
-            np.maximum((before, after), 0),
-        )
-        settings = {"constant_values": -1} if self.mode == "constant" else {}
-        read = np.pad(kept, sides, self.mode, **settings).tolist()  # type: ignore[call-overload]
-        at = 0
-        while at < len(read):
-            end, filled = at + 1, read[at] < 0
-            step = read[end] - read[at] if end < len(read) else 1
-            while (
-                end < len(read) and read[end] - read[end - 1] == step and (read[end] < 0) == filled
-            ):
-                end += 1
-            yield at, end - at, None if filled else read[at], step
-            at = end
+        first, total, at = max(-before, 0), before + size + after, 0
+        kept = size - first + min(after, 0)
+        while at < total:
+            i = at - max(before, 0)  # the position relative to the first value that is kept
+            if 0 <= i < kept:
+                length, start, step = kept - i, i, 1
+            elif self.mode in ("constant", "edge") or kept == 1:
+                length, start, step = -i if i < 0 else total, 0 if i < 0 else kept - 1, 0
+            else:
+                length, start, step = self._period(i, kept)
+            length, filled = min(length, total - at), self.mode == "constant" and not step
+            yield at, length, None if filled else first + start, step
+            at += length
+
+    def _period(self, i: int, size: int) -> tuple[int, int, int]:
+        """Return the length, start and step of the run at position `i` of an endless border."""
+        period = {"wrap": size, "reflect": 2 * size - 2, "symmetric": 2 * size}[self.mode]
+        if (phase := i % period) < size:
+            return size - phase, phase, 1
+        return period - phase, period - phase - (self.mode == "symmetric"), -1
 
 
 def _layout(param: Param, order: Shape) -> tuple[Param, Shape]:

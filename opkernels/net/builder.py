@@ -1,6 +1,5 @@
 """This module builds a graph one layer at a time."""
 
-import itertools
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -45,6 +44,7 @@ class Builder:
         self._name, self._weights, self._lowering = name, Weights(weights, seed), Lowering()
         self._inputs: dict[str, Input] = {}
         self._nodes: list[Node] = []
+        self._suffixes: dict[str, int] = {}  # the last number that made each stem unique
         self._constants: dict[str, np.ndarray] = {}
 
     def input(self, name: str, shape: Sequence[int | None]) -> "Layer":
@@ -86,8 +86,11 @@ class Builder:
         return name
 
     def _unique_name(self, stem: str) -> str:
-        names = (f"{stem}{n if n > 1 else ''}" for n in itertools.count(1))
-        return next(name for name in names if name not in self._lowering.tensors)
+        n = self._suffixes.get(stem, 1)
+        while (name := f"{stem}{n if n > 1 else ''}") in self._lowering.tensors:
+            n += 1
+        self._suffixes[stem] = n
+        return name
 
     def _constant(self, stem: str, value: np.ndarray) -> str:
         name = self._unique_name(stem)

@@ -60,6 +60,10 @@ class Graph:
     constants: the weights, by name.
     preprocessing: the arguments of the `preprocess.Param` that produces the input, if known.
     labels: the names of the classes, if known.
+    metadata: the file's own metadata, as a dict of strings.
+    defaults: like `inputs`, for the constants that a call may replace by name.
+    signature: the names of all the inputs in order, with those that are unread or were pruned.
+    assumed: the values of the file's inputs that were built into the nodes, and so cannot change.
 
     >>> from opkernels import net
     >>> net.zoo.squeezenet_v1_1().select("pool1")
@@ -73,6 +77,10 @@ class Graph:
     constants: Mapping[str, np.ndarray]
     preprocessing: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     labels: tuple[str, ...] = ()
+    metadata: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    defaults: Mapping[str, Input] = dataclasses.field(default_factory=dict)
+    signature: tuple[str, ...] = ()
+    assumed: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for array in self.constants.values():
@@ -123,6 +131,7 @@ class Graph:
             self,
             inputs={name: value for name, value in given.items() if name in used},
             outputs=names,
+            signature=tuple(dict.fromkeys((*self.signature, *self.inputs))),
             nodes=tuple(nodes),
             constants={n: a for n, a in self.constants.items() if n in used and n not in cuts},
         )
@@ -143,9 +152,13 @@ class Graph:
         made = (output for node in self.nodes for output in node.outputs)
         return layers | {tensor: tensor for tensor in (*self.inputs, *self.constants, *made)}
 
+    @functools.cached_property
+    def _indices(self) -> set[str]:
+        return {name for node in self.nodes if node.op == "MaxPool" for name in node.outputs[1:]}
+
     def _input(self, tensor: str, shape: Sequence[int | None] | None) -> Input:
-        indices = any(n.op == "MaxPool" and tensor in n.outputs[1:] for n in self.nodes)
-        before = self.inputs.get(tensor) or Input(None, "int64" if indices else "float32")
+        before = self.inputs.get(tensor) or self.defaults.get(tensor)
+        before = before or Input(None, "int64" if tensor in self._indices else "float32")
         return before if shape is None else Input(checked_shape(shape), before.dtype)
 
 

@@ -5,31 +5,77 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._backends.host import CPU
 from opkernels._core import dtypes
-from opkernels._core.dtypes import ALL_FLOATS, FLOATS
+from opkernels._core.dtypes import ALL_FLOATS, FLOATS, DType
 from opkernels._core.integers import wholes
 from opkernels._core.tensor import Array
-from opkernels._runtime import interop
-from opkernels.net.graph import Graph, Input
+from opkernels._runtime import discovery, interop
+from opkernels._runtime.arrays import move, to_host
+from opkernels.net.graph import Graph, Input, nearest
 from opkernels.net.lowering import default_inputs
 
 
 def by_name(graph: Graph, given: Sequence[Any]) -> dict[str, Any]:
     """Return the arguments by name, in the graph's order.
 
-    A dict may have extra keys, such as inputs that were pruned.
+    Inputs that are unread or were pruned may be given too, by name or in their places.
     """
     if len(given) == 1 and isinstance(given[0], Mapping):
-        named = {str(name).removesuffix(":0"): x for name, x in given[0].items()} | {**given[0]}
+        named = _named(graph, given[0])
         if missing := [name for name in graph.inputs if name not in named]:
             raise ValueError(
                 f"the inputs must include {', '.join(missing)}, not only {list(given[0])}"
             )
+        for name in named.keys() & graph.assumed.keys() - graph.inputs.keys():
+            _check_assumed(name, named[name], graph.assumed[name])
+        known = {*graph.inputs, *graph.defaults, *graph.signature, *graph.assumed}
+        if unknown := [name for name in named if name not in known]:
+            raise ValueError(
+                f"the model has no input {unknown[0]!r}{nearest(unknown[0], known)}; it takes"
+                f" {', '.join(graph.inputs)}, and `inputs=` at load makes any tensor an input"
+            )
         return {name: named[name] for name in graph.inputs}
     if len(given) != len(graph.inputs):
+        if len(given) == len(graph.signature) and set(graph.inputs) <= set(graph.signature):
+            return by_name(graph, [dict(zip(graph.signature, given, strict=True))])
         names = ", ".join(graph.inputs)
         raise TypeError(f"the model takes {len(graph.inputs)} inputs ({names}), not {len(given)}")
     return dict(zip(graph.inputs, given, strict=True))
+
+
+def _check_assumed(name: str, given: Any, assumed: Any) -> None:
+    values = to_host(given) if np.ndim(given) and hasattr(given, "dtype") else given
+    if not np.array_equal(np.asarray(values, np.asarray(assumed).dtype), assumed):
+        raise ValueError(
+            f"the model was read with {name} fixed at {assumed!s:.60}; unless it chooses a branch,"
+            " `inputs=` at load makes it an input"
+        )
+
+
+def fed_defaults(graph: Graph, given: Sequence[Any]) -> tuple[str, ...]:
+    """Return the names of the constants that the arguments replace."""
+    if not (graph.defaults and len(given) == 1 and isinstance(given[0], Mapping)):
+        return ()
+    names = _named(graph, given[0])
+    return tuple(sorted(n for n in names if n in graph.defaults and n in graph.constants))
+
+
+def _named(graph: Graph, given: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Return the arguments under the graph's names. TensorFlow's NAME:0 means NAME."""
+    own = {*graph.inputs, *graph.signature}
+    return {
+        name if name in own or name in graph.defaults else str(name).removesuffix(":0"): x
+        for name, x in given.items()
+    }
+
+
+def as_dtype(array: Array, dtype: DType) -> Array:
+    """Return an input in the dtype that it enters the program with. The host does the cast."""
+    if array.dtype == dtype.numpy:
+        return array
+    home = discovery.home(array, "an input")
+    return move(to_host(array).astype(dtype.numpy), CPU, home, array)
 
 
 def example_arrays(

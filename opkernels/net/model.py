@@ -27,7 +27,8 @@ from opkernels.net.execution.executor import Executor
 from opkernels.net.execution.schedule import Schedule
 from opkernels.net.execution.schedule_cache import ScheduleCache
 from opkernels.net.graph import Graph
-from opkernels.net.inputs import by_name, check, example_arrays
+from opkernels.net.inputs import as_dtype, by_name, check, example_arrays, fed_defaults
+from opkernels.net.limits import Budget, OutOfMemoryError
 from opkernels.net.lowering import constants, default_inputs, lowered, support
 
 MAX_SPECIALISATIONS = 4
@@ -77,6 +78,7 @@ class Model:
         self._limit = None if memory_limit is None else whole("memory_limit", memory_limit, 0)
         self._methods, self._settings = methods, support.settings_of(graph)
         self._specialised: BoundedCache[_SpecialisedGraph] = BoundedCache(MAX_SPECIALISATIONS)
+        self._variants: BoundedCache[Model] = BoundedCache(MAX_SPECIALISATIONS)
         self._executor = Executor(self._device)
         if self._limit is not None and not self._settings and default_inputs(graph) is not None:
             self.memory()
@@ -95,13 +97,31 @@ class Model:
             key = x.shape, x.dtype, get_num_threads(), Tuned.epoch
             if fast_path := self._executor.fast_paths.get(key):
                 return fast_path(x)
-        given = by_name(self.graph, inputs)
+        if variant := self._variant(inputs):
+            return variant(*inputs)
+        try:
+            return self._run(by_name(self.graph, inputs), key)
+        except MemoryError as error:
+            raise OutOfMemoryError(f"{self} needs more memory than there is: {error}") from error
+
+    def _variant(self, inputs: Sequence[Any]) -> "Model | None":
+        """Return the model that takes the defaults that `inputs` replace, if there are any."""
+        if not (names := fed_defaults(self.graph, inputs)):
+            return None
+
+        def variant() -> Model:
+            support.check(graph := self.graph.select(inputs=names))
+            return Model(graph, self.device, *self._init_arguments[2:])
+
+        return self._variants.fetch(names, variant)
+
+    def _run(self, given: Mapping[str, Array], key: Any) -> Array | dict[str, Array]:
         with interop.current_stream(*given.values()):
             arrays = {name: interop.view(array, name) for name, array in given.items()}
             channels_last = self._channels_last(given, arrays)
             schedule = self._schedule(arrays, channels_last)
-            data = {name: arrays[name] for name in schedule.program.inputs}
-            data |= {name: arrays[name].transpose(TO_NHWC) for name in channels_last}
+            arrays |= {name: arrays[name].transpose(TO_NHWC) for name in channels_last}
+            data = {n: as_dtype(arrays[n], x.dtype) for n, x in schedule.program.inputs.items()}
             first = given[next(iter(data))] if data else None
             results = self._executor.run(
                 schedule, data, first if interop.any_foreign(first) else None
@@ -118,17 +138,19 @@ class Model:
         Here and in `profile` and `tune`, each input is an array or a shape. The default is the
         graph's declared shapes, with a free batch size taken as 1.
         """
+        if variant := self._variant(inputs):
+            return variant.memory(*inputs)
         schedule = self._schedule(example_arrays(self.graph, inputs, self._settings))
         return profile.Memory(schedule.arena.size, schedule.scratch, schedule.arena.live)
 
     def profile(self, *inputs: Any) -> profile.Profile:
         """Time each layer. An input given as a shape is filled with random data."""
+        if variant := self._variant(inputs):
+            return variant.profile(*inputs)
         arrays = example_arrays(self.graph, inputs, self._settings, random=True)
         schedule = self._schedule(arrays)
         data = {
-            tensor: to_device(
-                np.ascontiguousarray(to_host(arrays[name])).reshape(tensor.shape), self.device
-            )
+            tensor: to_device(np.array(to_host(arrays[name]), tensor.dtype, order="C"), self.device)
             for name, tensor in schedule.program.inputs.items()
         }
         memory = self.memory(arrays)
@@ -137,6 +159,8 @@ class Model:
 
     def tune(self, *inputs: Any, file: str | os.PathLike[str] | None = None) -> dict[str, str]:
         """Tune each convolution as `conv2d.tune` does, and return the fastest kernels by layer."""
+        if variant := self._variant(inputs):
+            return variant.tune(*inputs, file=file)
         winners: dict[Any, str] = {}
         steps = self._schedule(example_arrays(self.graph, inputs, self._settings)).program.steps
         convolutions = [
@@ -163,7 +187,7 @@ class Model:
         for name, array in arrays.items():
             discovery.home(array, name)
         specialised = self._specialise(
-            {name: to_host(arrays[name]) for name in sorted(self._settings)}
+            {name: to_host(arrays[name]) for name in sorted(self._settings)}, arrays
         )
         forms = tuple((array.shape, array.dtype) for array in arrays.values())
         key = forms, channels_last, self._device.traits, Tuned.epoch
@@ -171,10 +195,15 @@ class Model:
             key, lambda: self._plan(specialised, arrays, channels_last)
         )
 
-    def _specialise(self, settings: Mapping[str, np.ndarray]) -> _SpecialisedGraph:
+    def _specialise(
+        self, settings: Mapping[str, np.ndarray], operands: Mapping[str, Array]
+    ) -> _SpecialisedGraph:
         def specialise() -> _SpecialisedGraph:
             copies = {name: np.array(array) for name, array in settings.items()}
-            return _SpecialisedGraph(constants.folded(self.graph, copies), self._executor)
+            budget = Budget(self.graph.constants.values())
+            for name, operand in operands.items():
+                budget.add_input(name, TensorSpec.of(operand))
+            return _SpecialisedGraph(constants.folded(self.graph, copies, budget), self._executor)
 
         key = [(a.shape, a.dtype, hashlib.blake2b(a.tobytes()).digest()) for a in settings.values()]
         return self._specialised.fetch(tuple(key), specialise)
@@ -194,7 +223,9 @@ class Model:
                 allow_float64=name in self._settings or device.kind == "reference",
             )
         operands = {name: TensorSpec.of(arrays[name]) for name in graph.inputs}
-        lowering = lowered(graph, operands, dtypes.of(self.dtype), self._precision, channels_last)
+        budget = Budget([*self.graph.constants.values(), *map(arrays.__getitem__, self._settings)])
+        dtype = dtypes.of(self.dtype)
+        lowering = lowered(graph, operands, dtype, self._precision, channels_last, budget)
         program = lowering.program(graph.outputs)
         with device.selected():
             program = passes.optimised(program, specialised.layers, device.alignment)
@@ -246,6 +277,8 @@ def shapes(graph: Graph, *inputs: Any) -> dict[str, tuple[int, ...]]:
     >>> shapes(net.zoo.squeezenet_v1_1(), (4, 3, 227, 227))["pool1"]
     (4, 64, 56, 56)
     """
+    if names := fed_defaults(graph, inputs):
+        graph = graph.select(inputs=names)
     settings = support.settings_of(graph)
     arrays = example_arrays(graph, inputs, settings)
     for name, array in arrays.items():

@@ -218,7 +218,7 @@ def test_bytes_may_be_cast_on_the_way_in(written, device):
         (13, "(float[N, 2] x)", "y = Cast <to = 7> (x)", "cast only to floats"),
         (13, "(int64[2] x)", "y = Add (x, x)", "only floats"),
         (13, "(uint8[2] x)", "y = Add (x, x)", "Add of uint8"),
-        (13, "(float[1, 1, 2, 2] x)", "y = MaxPool (x)", "MaxPool y"),
+        (13, "(float[1, 1, 2, 2] x)", "y = MaxPool (x)", "MaxPool without the attribute kernel_sh"),
     ],
 )
 def test_a_bad_model_is_refused_at_load(written, opset, signature, body, message):

@@ -127,7 +127,7 @@ X = np.zeros((1, 3, 4, 4), np.float32)
         (lambda: concat.op((X, X[..., :3]), concat.Param(1)), "only along axis 1"),
         (lambda: slicing.Param(np.s_[0, :]), "only slices"),
         (lambda: pad.op(X, pad.Param([(1, 1)])), "must have 1 axes"),
-        (lambda: pad.op(X[0, 0, 0], pad.Param([(-4, 2)])), "leave nothing"),
+        (lambda: pad.op(X[0, 0, 0], pad.Param([(-4, 2)], mode="edge")), "leave nothing"),
         (lambda: transpose.Param((0, 0)), "each axis once"),
         (lambda: depth_to_space.op(X, depth_to_space.Param(2)), "multiple of 4 channels"),
     ],

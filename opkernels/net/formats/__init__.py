@@ -3,26 +3,29 @@
 A reader only builds the graph. Each one is imported when it is first needed.
 """
 
+import io
 import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, BinaryIO
 
 from opkernels._core.errors import ModelError
 from opkernels._core.integers import whole
 from opkernels.net.formats import files
-from opkernels.net.formats.files import Format
+from opkernels.net.formats.files import Buffer, Format, Source
 from opkernels.net.graph import Graph, Inputs
 from opkernels.net.lowering import support
 
 File = str | os.PathLike[str]
+_Bytes = bytes | bytearray | memoryview
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_SUFFIXES = (*files.SUFFIXES, ".safetensors", ".pt", ".pth", ".bin", ".json")
 
 
 def load(
-    model: File | Sequence[File],
-    weights: File | None = None,
+    model: File | bytes | BinaryIO | Sequence[File | bytes | BinaryIO] | Any,
+    weights: File | bytes | BinaryIO | None = None,
     *,
     inputs: Inputs | None = None,
     outputs: str | Sequence[str] | None = None,
@@ -30,7 +33,8 @@ def load(
 ) -> Graph:
     """Read an ONNX, Caffe, frozen TensorFlow or Torch7 model, or a ResNet in safetensors.
 
-    Give such a ResNet as its folder, or as its name on Hugging Face. See docs/models.md.
+    `model` is a path, bytes, a binary file object or an `onnx.ModelProto`. Give such a ResNet as
+    its folder, or as its name on Hugging Face. See docs/models.md.
 
     weights: Caffe's second file. The prototxt and the caffemodel go in either order, or as a pair.
     inputs, outputs: as in `Graph.select`. They can give an input another shape, or cut off layers
@@ -41,10 +45,12 @@ def load(
     >>> graph = load("deploy.prototxt", "weights.caffemodel")  # doctest: +SKIP
     >>> graph = load("microsoft/resnet-50")  # doctest: +SKIP
     """
-    given = [model] if isinstance(model, str) or not isinstance(model, Sequence) else [*model]
+    several = isinstance(model, Sequence) and not isinstance(model, str | _Bytes)
+    given: list[Any] = [*model] if several else [model]  # type: ignore[misc]
     given += [] if weights is None else [weights]
     if len(given) not in (1, 2):
         raise TypeError(f"a model is one file, or two for Caffe, not {len(given)}")
+    given = list(map(_source, given))
 
     def select(graph: Graph) -> Graph:
         return graph.select(outputs, inputs)
@@ -58,7 +64,7 @@ def load(
 
 
 def save(graph: Graph, file: File) -> None:
-    """Write an ONNX file of opset 19, with the graph's preprocessing and labels in its metadata.
+    """Write an ONNX file of opset 19, with the graph's metadata, preprocessing and labels.
 
     >>> import tempfile
     >>> from opkernels import net
@@ -77,10 +83,14 @@ def save(graph: Graph, file: File) -> None:
     onnx_writer.write(graph, _path("file", file))
 
 
-def formats_of(given: Sequence[File]) -> list[Format | None]:
+def formats_of(given: Sequence[File | Buffer]) -> list[Format | None]:
     """Return the format of each file, or None for a safetensors checkpoint or Hugging Face name."""
-    found = []
-    for name, path in ((name, _path("model", name)) for name in given):
+    found: list[Format | None] = []
+    for name in given:
+        if isinstance(name, Buffer):
+            found.append(files.format_of(name))
+            continue
+        path = _path("model", name)
         named = len(given) == 1 and isinstance(name, str) and _HUB_NAME.fullmatch(name)
         if not path.exists() and (not named or path.suffix.lower() in _FILE_SUFFIXES):
             raise FileNotFoundError(f"there is no file or folder {name}")
@@ -91,12 +101,39 @@ def formats_of(given: Sequence[File]) -> list[Format | None]:
     return found
 
 
-def _read(given: Sequence[File], seed: int | None, select: Callable[[Graph], Graph]) -> Graph:
+def _source(model: Any) -> File | Buffer:
+    """Return a path as it is, and any other form of a model as its bytes."""
+    if isinstance(model, str | os.PathLike):
+        return model
+    if isinstance(model, _Bytes):
+        return Buffer(bytes(model))
+    if hasattr(model, "SerializeToString"):
+        with files.reading("the model in memory"):
+            return Buffer(model.SerializeToString())
+    if not hasattr(model, "read"):
+        raise TypeError(
+            f"model must be a path, bytes, a file object or an onnx.ModelProto, not {model!r:.60}"
+        )
+    if not isinstance(model.read(0), bytes):
+        raise TypeError("a model's file must be opened in binary mode")
+    name = getattr(model, "name", None)
+    # A wrapper that unpacks a file has that file's name, but not its format.
+    plain = isinstance(model, io.BufferedReader | io.FileIO) and isinstance(name, str)
+    return Buffer(model.read(), Path(str(name)) if plain else None)
+
+
+def _located(model: File | Buffer) -> Source:
+    return model if isinstance(model, Buffer) else _path("model", model)
+
+
+def _read(
+    given: Sequence[File | Buffer], seed: int | None, select: Callable[[Graph], Graph]
+) -> Graph:
     """Read the model with the reader for its format.
 
     A reader that takes `select` prunes before it translates, so pruned layers need no support.
     """
-    kinds, path = formats_of(given), _path("model", given[0])
+    kinds, path = formats_of(given), _located(given[0])
     if len(given) == 2 or kinds[0] in (Format.PROTOTXT, Format.CAFFEMODEL):
         from opkernels.net.formats import caffe
 
@@ -112,18 +149,18 @@ def _read(given: Sequence[File], seed: int | None, select: Callable[[Graph], Gra
     if kinds[0] == Format.ONNX:
         from opkernels.net.formats import onnx_reader
 
-        return select(onnx_reader.read(path))
+        return onnx_reader.read(path, select)
     from opkernels.net.formats import checkpoint, hub
 
-    if path.exists():
+    if isinstance(path, Path) and path.exists():
         return select(checkpoint.read(path, str(path)))
     return select(checkpoint.read(hub.folder_of(str(given[0])), str(given[0])))
 
 
 def _caffe_files(
-    given: Sequence[File], kinds: list[Format | None], seed: int | None
-) -> tuple[Path, Path | None, int | None]:
-    paths = {kind: _path("model", name) for kind, name in zip(kinds, given, strict=True)}
+    given: Sequence[File | Buffer], kinds: list[Format | None], seed: int | None
+) -> tuple[Source, Source | None, int | None]:
+    paths = {kind: _located(name) for kind, name in zip(kinds, given, strict=True)}
     if paths.keys() == {Format.PROTOTXT, Format.CAFFEMODEL}:
         return paths[Format.PROTOTXT], paths[Format.CAFFEMODEL], None
     if len(given) == 2:

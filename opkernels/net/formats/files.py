@@ -1,6 +1,7 @@
 """This module detects a model file's format, and reports any bad file as a ModelError."""
 
 import contextlib
+import dataclasses
 import enum
 import re
 from collections.abc import Iterator
@@ -17,6 +18,26 @@ class Format(enum.Enum):
     TORCH7 = "a Torch7 file"
 
 
+@dataclasses.dataclass(frozen=True, repr=False)
+class Buffer:
+    """This is a model file in memory. `path` is where it was read from, if that is known."""
+
+    content: bytes
+    path: Path | None = None
+
+    def __repr__(self) -> str:
+        return str(self.path or "the model in memory")
+
+    @property
+    def stem(self) -> str:
+        return self.path.stem if self.path else "model"
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix if self.path else ""
+
+
+Source = Path | Buffer
 SUFFIXES = {
     ".onnx": Format.ONNX,
     ".prototxt": Format.PROTOTXT,
@@ -58,33 +79,38 @@ _DECODE_ERRORS = (
 )
 
 
-def format_of(path: Path) -> Format:
+def format_of(path: Source) -> Format:
     """Return a file's format, from its suffix if that is a known one, or else from its content."""
     with reading(path):
         if isinstance(found := _sniff(path), str):
             raise ModelError(found)
+        if found == Format.ONNX and path.suffix.lower() == ".pb":  # Both formats use this suffix.
+            return found
         if not (found := SUFFIXES.get(path.suffix.lower(), found)):
             raise ModelError("it is not an ONNX, Caffe, TensorFlow or Torch7 model")
         return found
 
 
-def _sniff(path: Path) -> Format | str | None:
-    with path.open("rb") as file:
-        head = file.read(_SNIFF_BYTES)
+def _sniff(path: Source) -> Format | str | None:
+    if isinstance(path, Buffer):
+        head = path.content[:_SNIFF_BYTES]
+    else:
+        with path.open("rb") as file:
+            head = file.read(_SNIFF_BYTES)
     return next((kind for sign, kind in _SIGNATURES.items() if re.match(sign, head, re.M)), None)
 
 
-def format_error(path: Path, wanted: Format, detail: str = "") -> ModelError:
+def format_error(path: Source, wanted: Format, detail: str = "") -> ModelError:
     """Return the error for a file that does not decode as `wanted`."""
     if isinstance(found := _sniff(path), Format) and found != wanted:
         return ModelError(f"it looks like {found.value}, not {wanted.value}")
     return ModelError(f"it is cut short, or is not {wanted.value}{detail and f': {detail}'}")
 
 
-def content(path: Path, most: int = MAX_PROTOBUF) -> bytes:
-    if (size := path.stat().st_size) > most:
+def content(path: Source, most: int = MAX_PROTOBUF) -> bytes:
+    if (size := len(path.content) if isinstance(path, Buffer) else path.stat().st_size) > most:
         raise ModelError(f"it has {size:,} bytes, and the limit is {most:,}")
-    return path.read_bytes()
+    return path.content if isinstance(path, Buffer) else path.read_bytes()
 
 
 @contextlib.contextmanager

@@ -24,6 +24,8 @@ def to_json(graph: Graph) -> str:
         **_preprocessing_fields(dict(graph.preprocessing)),
         "labels": graph.labels,
     }
+    if set(graph.signature) - set(graph.inputs):  # Earlier releases ignore this field.
+        fields["signature"] = graph.signature
     return json.dumps(fields, default=lambda value: np.asarray(value).tolist())
 
 
@@ -54,8 +56,11 @@ def apply_json(text: str, graph: Graph) -> Graph:
             n: given._replace(flexible=n in fields["flexible"]) for n, given in graph.inputs.items()
         }
         labels = tuple(map(str, fields["labels"]))
+        signature = tuple(map(str, fields.get("signature", ())))
     except ModelError:
         raise
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise ModelError(f'its metadata "{KEY}" is damaged: {error!r}') from error
-    return dataclasses.replace(graph, inputs=inputs, preprocessing=settings, labels=labels)
+    return dataclasses.replace(
+        graph, inputs=inputs, preprocessing=settings, labels=labels, signature=signature
+    )

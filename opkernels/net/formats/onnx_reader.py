@@ -1,68 +1,92 @@
 """This module reads an ONNX file into a graph."""
 
-from pathlib import Path
+import collections
+import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import onnx
 from onnx import helper, numpy_helper
 
 from opkernels._core.errors import ModelError
-from opkernels.net.formats import files, metadata, schema
+from opkernels.net import limits
+from opkernels.net.formats import files, metadata, onnx_model
 from opkernels.net.formats.onnx_upgrade import Upgrade
 from opkernels.net.formats.order import in_order
 from opkernels.net.graph import Graph, Input, Node
 
 OLDEST_OPSET = 7
+_Parameter = onnx.defs.OpSchema.FormalParameterOption
 
 
-def read(path: Path) -> Graph:
-    with files.reading(path):
+def read(source: files.Source, select: Callable[[Graph], Graph]) -> Graph:
+    with files.reading(source):
         try:
-            return _graph(_model(path), path)
+            graph = _graph(onnx_model.decoded(source), source.stem)
         except onnx.checker.ValidationError as error:
             raise ModelError(f"it is damaged: {error}") from error
+    graph = select(graph)
+    with files.reading(source):
+        for node in graph.nodes:
+            try:
+                limits.check_limit("its outputs number", len(node.outputs), limits.MAX_OUTPUTS)
+                limits.check_windows(node.attributes if node.op.isalnum() else {})
+            except ModelError as error:
+                raise ModelError(f"{node.op} {node.name}: {error}") from None
+    return graph
 
 
-def _model(path: Path) -> onnx.ModelProto:
-    model = schema.decoded(onnx.ModelProto, path, files.Format.ONNX)
-    if not (model.graph.output and model.opset_import):
-        raise files.format_error(path, files.Format.ONNX, "it has no outputs or no opset")
-    try:
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise ModelError(f"its external data is missing or damaged: {error}") from error
-    if model.functions:
-        import onnx.inliner as inliner
-
-        model = inliner.inline_local_functions(model)
-    return model
-
-
-def _graph(model: onnx.ModelProto, path: Path) -> Graph:
+def _graph(model: onnx.ModelProto, name: str) -> Graph:
     opsets = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
     if (opset := opsets.get("ai.onnx", OLDEST_OPSET)) < OLDEST_OPSET:
         raise ModelError(f"it has opset {opset}, and the oldest that can be read is {OLDEST_OPSET}")
     body = model.graph
-    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in body.initializer}
-    inputs = {value.name: _input(value) for value in body.input if value.name not in constants}
-    nodes = in_order(list(map(_node, body.node)), {*constants, *inputs})
-    upgrade = Upgrade(
-        opset, constants, {*inputs, *(name for node in nodes for name in node.outputs)}
-    )
+    if body.sparse_initializer:
+        raise ModelError("it has sparse initializers")
+    constants = {_name(tensor.name): _array(tensor) for tensor in body.initializer}
+    declared = {_name(value.name): _input(value) for value in body.input}
+    inputs = {name: given for name, given in declared.items() if name not in constants}
+    defaults = {name: given for name, given in declared.items() if name in constants}
+    nodes = in_order([_node(proto, opset) for proto in body.node], {*constants, *inputs})
+    made = {name for node in nodes for name in node.outputs if name}
+    if twice := made.intersection((*constants, *inputs)):
+        raise ModelError(f"{min(twice)!r} is both given and computed")
+    outputs = tuple(_name(value.name) for value in body.output)
+    if absent := set(outputs).difference(made, constants, inputs):
+        raise ModelError(f"nothing makes its output {min(absent)!r}")
+    upgrade = Upgrade(opset, constants, {*declared, *made}, defaults)
     nodes = [new for node in nodes for new in upgrade(node)]
-    outputs = tuple(value.name for value in body.output)
-    known = {*constants, *inputs, *(name for node in nodes for name in node.outputs if name)}
-    if absent := [name for name in outputs if name not in known]:
-        raise ModelError(f"nothing makes its output {absent[0]!r}")
-    graph = Graph(path.stem, inputs, outputs, tuple(nodes), constants)
-    text = next((entry.value for entry in model.metadata_props if entry.key == metadata.KEY), None)
+    own = {_text(entry.key): _text(entry.value) for entry in model.metadata_props}
+    text = own.pop(metadata.KEY, None)
+    graph = Graph(name, inputs, outputs, tuple(nodes), constants, metadata=own, defaults=defaults)
     return graph if text is None else metadata.apply_json(text, graph)
+
+
+def _text(value: str | bytes) -> str:
+    """Return a protobuf string as text. One that is not UTF-8 is decoded as bytes."""
+    return value if isinstance(value, str) else value.decode(errors="backslashreplace")
+
+
+def _name(value: str | bytes) -> str:
+    if not value:
+        raise ModelError("one of its inputs, outputs or initializers has no name")
+    return _text(value)
+
+
+def _array(tensor: onnx.TensorProto) -> Any:
+    name, shape = f"its tensor {_text(tensor.name)}", tuple(tensor.dims)
+    limits.Budget().check_tensor(name, shape)
+    # No type packs more than four values into a byte.
+    if min(shape, default=0) < 0 or math.prod(shape) > 4 * tensor.ByteSize():
+        raise ModelError(f"{name} does not have the values for its shape, {shape}")
+    return numpy_helper.to_array(tensor)
 
 
 def _input(value: onnx.ValueInfoProto) -> Input:
     kind = value.type.tensor_type
-    if not kind.elem_type:
-        raise ModelError(f"its input {value.name} is not a tensor")
+    if not kind.elem_type:  # It is no tensor, which matters only if something reads it.
+        return Input(None, "object")
     sizes = tuple(
         d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None
         for d in kind.shape.dim
@@ -71,16 +95,70 @@ def _input(value: onnx.ValueInfoProto) -> Input:
     return Input(sizes if kind.HasField("shape") else None, dtype)
 
 
-def _node(proto: onnx.NodeProto) -> Node:
+def _node(proto: onnx.NodeProto, opset: int) -> Node:
+    """Convert a node. One that breaks its operator's definition gets an `op` that says how.
+
+    That node is then refused like any operator that the library lacks, unless it is pruned.
+    """
+
     def plain(value: Any) -> Any:
         if isinstance(value, list):
             return tuple(map(plain, value))
         if isinstance(value, onnx.TensorProto):
-            return numpy_helper.to_array(value)
-        return value.decode(errors="replace") if isinstance(value, bytes) else value
+            return _array(value)
+        return _text(value) if isinstance(value, bytes) else value
 
-    op = proto.op_type if proto.domain in ("", "ai.onnx") else f"{proto.domain}.{proto.op_type}"
-    attributes = {a.name: plain(helper.get_attribute_value(a)) for a in proto.attribute}
-    return Node(
-        op, proto.name or proto.output[0], tuple(proto.input), tuple(proto.output), attributes
-    )
+    op, given = _text(proto.op_type), [a for a in proto.attribute if a.name[:2] != "__"]
+    inputs, outputs = (tuple(map(_text, names)) for names in (proto.input, proto.output))
+    outputs = outputs or ("",)
+    if proto.domain not in ("", "ai.onnx"):
+        op = f"{_text(proto.domain)}.{op}"
+    elif fault := _fault(op, opset, inputs, outputs, {_text(a.name): a.type for a in given}):
+        op = f"{op} {fault}"
+    attributes = {_text(a.name): plain(helper.get_attribute_value(a)) for a in given}
+    return Node(op, _text(proto.name) or outputs[0], inputs, outputs, attributes)
+
+
+def _fault(
+    op: str, opset: int, inputs: tuple[str, ...], outputs: tuple[str, ...], types: dict[str, int]
+) -> str | None:
+    """Return how a node departs from its operator's definition, or None if it does not."""
+    if not (versions := _versions().get(op)):
+        return None
+    first = max((i for i, each in enumerate(versions) if each.since_version <= opset), default=0)
+    own, at = versions[first], f"at opset {opset}"
+    # A saved graph keeps the attributes of later opsets. Resize was defined anew at opset 11.
+    later = [own] if op == "Resize" and opset < 11 else versions[first:]
+    for name, kind in types.items():
+        wanted = next((each.attributes[name] for each in later if name in each.attributes), None)
+        if wanted is None:
+            return f"with the attribute {name} {at}"
+        if kind != int(wanted.type) and (kind, wanted.type.name) != (
+            onnx.AttributeProto.INT,
+            "FLOAT",
+        ):
+            return f"with an attribute {name} that is not of type {wanted.type.name}"
+    if absent := [name for name, a in own.attributes.items() if a.required and name not in types]:
+        return f"without the attribute {absent[0]}"
+    for what, names, formals, least, most in (
+        ("input", inputs, own.inputs, own.min_input, own.max_input),
+        ("output", outputs, own.outputs, own.min_output, own.max_output),
+    ):
+        if len(names) < least or any(names[most:]):
+            return f"with {len(names)} {what}s {at}"
+        for i, name in enumerate(names[:most] if what == "input" else ()):
+            formal = formals[min(i, len(formals) - 1)]
+            # Exporters leave out the inputs of Resize that opset 11 requires to be empty.
+            if not name and formal.option != _Parameter.Optional and (op != "Resize" or not i):
+                return f"without its input {formal.name}"
+    return None
+
+
+@functools.cache
+def _versions() -> dict[str, list[Any]]:
+    """Return the definitions of each operator, oldest first."""
+    found = collections.defaultdict(list)
+    for each in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda s: s.since_version):
+        if not each.domain:
+            found[each.name].append(each)
+    return dict(found)

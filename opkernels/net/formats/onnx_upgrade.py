@@ -1,6 +1,8 @@
 """This module converts ONNX nodes of any opset from 7 on to the graph's own opset."""
 
+import collections
 import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -19,10 +21,11 @@ _BECAME_INPUTS: dict[str, tuple[int, dict[str, Any]]] = {
     "Unsqueeze": (13, {"axes": _INTS}),
     "Upsample": (9, {"scales": _FLOAT}),
     "Dropout": (12, {"ratio": _FLOAT}),
+    "TopK": (10, {"k": _INTS}),
     "ReduceSum": (13, {"axes": _INTS}),
     **{
         f"Reduce{kind}": (18, {"axes": _INTS})
-        for kind in ("Mean", "Max", "Min", "Prod", "L1", "L2")
+        for kind in ("Mean", "Max", "Min", "Prod", "L1", "L2", "LogSum", "LogSumExp", "SumSquare")
     },
 }
 _CONSTANTS = {
@@ -37,32 +40,42 @@ _CONSTANTS = {
 class Upgrade:
     """An upgrade converts one node per call, and adds the constants it needs to `constants`.
 
-    The names that it makes up clash with neither `constants` nor `tensors`.
+    The names that it makes up clash with neither `constants` nor `tensors`. `defaults` names the
+    constants that a caller may replace.
     """
 
-    def __init__(self, opset: int, constants: dict[str, np.ndarray], tensors: set[str]) -> None:
+    def __init__(
+        self,
+        opset: int,
+        constants: dict[str, np.ndarray],
+        tensors: set[str],
+        defaults: Collection[str],
+    ) -> None:
         self._opset, self._constants, self._taken = opset, constants, {*constants, *tensors}
+        self._defaults, self._repeats = defaults, collections.Counter[str]()
 
     def __call__(self, node: Node) -> list[Node]:
         node = self._with_inputs(node)
         op, opset, attributes = node.op, self._opset, dict(node.attributes)
-        if op == "Constant" and (key := next(iter(attributes), None)) in _CONSTANTS:
+        if not any(node.outputs):
+            return []
+        if op == "Constant" and len(attributes) == 1 and (key := min(attributes)) in _CONSTANTS:
             self._constants[node.outputs[0]] = np.array(attributes[key], _CONSTANTS[key])
             return []
         if op == "Upsample" or (op == "Resize" and opset < 11):
-            mode = attributes.get("mode", "nearest").replace("bilinear", "linear")
-            attributes = {
-                "mode": mode,
-                "coordinate_transformation_mode": "asymmetric",
-                "nearest_mode": "floor",
-            }
-            node = node._replace(op="Resize", inputs=(node.inputs[0], "", node.inputs[1]))
-        elif op == "Split" and not any(node.inputs[1:]):
-            attributes["num_outputs"] = len(node.outputs)
+            return self._old_resize(node)
+        if op == "Split" and not any(node.inputs[1:]):
+            attributes.setdefault("num_outputs", len(node.outputs))
         elif op in ("BatchNormalization", "Cast"):  # Shapes and types imply these attributes.
             attributes = {k: v for k, v in attributes.items() if k not in ("spatial", "round_mode")}
-        elif op in ("Softmax", "LogSoftmax") and opset < 13 and attributes.get("axis") != -1:
+        elif (
+            op in ("Softmax", "LogSoftmax", "Hardmax")
+            and opset < 13
+            and attributes.get("axis") != -1
+        ):
             return self._softmax_of_rows(node)
+        elif op == "Scatter":
+            node = node._replace(op="ScatterElements")
         elif op == "Swish":
             return self._swish(node)
         elif op == "Gelu":
@@ -75,12 +88,35 @@ class Upgrade:
             return node
         given = node.attributes
         inputs = [
-            self._constant(node, np.array(given[k], kinds[k])) if k in given else "" for k in kinds
+            self._constant(node, np.array(given[k], kinds[k], ndmin=k == "k")) if k in given else ""
+            for k in kinds
         ]
         while inputs and not inputs[-1]:
             inputs.pop()
         rest = {key: value for key, value in given.items() if key not in kinds}
         return node._replace(inputs=(node.inputs[0], *inputs), attributes=rest)
+
+    def _old_resize(self, node: Node) -> list[Node]:
+        """Convert an Upsample, or a Resize of opset 10, which rounds up on an axis that shrinks."""
+        x, scales = node.inputs[:2]
+        mode = node.attributes.get("mode", "nearest").replace("bilinear", "linear")
+
+        def settings(rounding: str) -> dict[str, Any]:
+            fixed = {"mode": mode, "coordinate_transformation_mode": "asymmetric"}
+            return fixed | {"nearest_mode": rounding}
+
+        def resize(x: str, scales: str, rounding: str) -> Node:
+            return Node("Resize", node.name, (x, "", scales), node.outputs, settings(rounding))
+
+        known = None if scales in self._defaults else self._constants.get(scales)
+        if node.op == "Upsample" or mode != "nearest" or (known is not None and np.all(known >= 1)):
+            return [resize(x, scales, "floor")]
+        if known is not None and np.all(known <= 1):
+            return [resize(x, scales, "ceil")]
+        one = self._constant(node, np.array(1, _FLOAT))
+        down, up = (self._new(node, op, scales, one) for op in ("Min", "Max"))
+        shrunk = self._new(node, "Resize", x, "", down.name, **settings("ceil"))
+        return [down, up, shrunk, resize(shrunk.name, up.name, "floor")]
 
     def _softmax_of_rows(self, node: Node) -> list[Node]:
         """Convert a softmax from before opset 13, which flattens all the axes from `axis` on."""
@@ -91,7 +127,7 @@ class Upgrade:
             shape,
             rows,
             result,
-            Node("Reshape", node.name, result.outputs + shape.outputs, node.outputs, {}),
+            Node("Reshape", node.name, (result.name, shape.name), node.outputs, {"allowzero": 1}),
         ]
 
     def _swish(self, node: Node) -> list[Node]:
@@ -122,9 +158,11 @@ class Upgrade:
         self._constants[name] = value
         return name
 
-    def _unique_name(self, name: str) -> str:
+    def _unique_name(self, stem: str) -> str:
+        name = stem
         while name in self._taken:
-            name += "_"
+            self._repeats[stem] += 1
+            name = f"{stem}{self._repeats[stem] + 1}"
         self._taken.add(name)
         return name
 

@@ -22,14 +22,15 @@ MIN_EXTERNAL = 1024  # bytes; smaller constants may be shapes, which readers wan
 
 def write(graph: Graph, path: Path) -> None:
     """Write `graph` to `path`. Weights too large for one file go beside it, in NAME.data."""
-    inputs = [_value(name, given.dtype, given.shape) for name, given in graph.inputs.items()]
+    optional = {name: given for name, given in graph.defaults.items() if name in graph.constants}
+    inputs = [_value(name, x.dtype, x.shape) for name, x in {**graph.inputs, **optional}.items()]
     nodes = [node_proto(part) for node in graph.nodes for part in _without_ceil_mode(node)]
     body = helper.make_graph(nodes, graph.name, inputs, _outputs(graph))
     model = helper.make_model(
         body, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name="opkernels", producer_version=opkernels.__version__,
     )  # fmt: skip
-    helper.set_model_props(model, {metadata.KEY: metadata.to_json(graph)})
+    helper.set_model_props(model, {**graph.metadata, metadata.KEY: metadata.to_json(graph)})
     data_path = path.with_name(f"{path.name}.data")
     external = sum(array.nbytes for array in graph.constants.values()) > MAX_INLINE
     with (
@@ -91,12 +92,17 @@ def _outputs(graph: Graph) -> list[onnx.ValueInfoProto]:
         with contextlib.suppress(ValueError):
             if (inputs := default_inputs(graph, batch, size)) is not None:
                 probes.append(lowered(graph, inputs).tensors)
-    values = []
+    values, varying = [], {n for n in graph.defaults if "float" not in graph.defaults[n].dtype}
+    for node in graph.nodes:  # Another value for an integer default may change any size.
+        if not varying.isdisjoint(node.inputs):
+            varying.update(filter(None, node.outputs))
     for name in graph.outputs:
         found = [tensors[name] for tensors in probes]
         dtype = found[0].dtype.name if found and found[0].dtype.kind != "f" else floats
         sizes = zip(*(tensor.shape for tensor in found), strict=False)
         shape = [n[0] if n == (n[0], n[0]) else None for n in sizes] if found else None
+        if shape and name in varying:
+            shape = [None] * len(shape)
         values.append(_value(name, dtype, shape))
     return values
 

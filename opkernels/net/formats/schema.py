@@ -1,7 +1,6 @@
 """Define protobuf messages from one line of text each, with only the fields that a reader needs."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
@@ -46,7 +45,7 @@ def enum_name(parent: Any, field: str) -> str:
     return str(values[getattr(parent, field)].name)
 
 
-def decoded(kind: Any, path: Path, wanted: files.Format) -> Any:
+def decoded(kind: Any, path: files.Source, wanted: files.Format) -> Any:
     try:
         return kind.FromString(files.content(path))
     except message.DecodeError as error:

@@ -14,23 +14,23 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._core.dtypes import FLOAT32
 from opkernels._core.errors import ModelError
 from opkernels._core.tensor import Shape
-from opkernels.net.formats import limits
-from opkernels.net.formats.limits import (
+from opkernels.net import limits
+from opkernels.net.graph import Graph, Node
+from opkernels.net.limits import (
     MAX_AXES,
     MAX_SIDE,
     MAX_WEIGHTS,
     check_limit,
     checked_window,
 )
-from opkernels.net.graph import Graph, Node
 from opkernels.net.lowering import Lowering, constants, default_inputs, support
 from opkernels.net.lowering.layers import unpool_attributes
 
 END = np.iinfo(np.int64).max  # a slice bound that means "to the end"
 
-_WINDOW_ATTRIBUTES = ("kernel_shape", "strides", "dilations", "pads", "blocksize", "size")
 _BROADCASTING = ("Add", "Sum", "Sub", "Mul", "Div", "Max", "Min", "Pow", "Mod", "PRelu")
 # Constant folding refuses these operators, which could be slow or make a huge result from little.
 _NEVER_FOLDED = ("Conv", "ConvTranspose", "Gemm", "MaxPool", "AveragePool", "LRN", "Pad", "Resize")
@@ -82,7 +82,9 @@ class Sketch:
     layer: Node
 
     def __init__(self, source: Graph) -> None:
-        self._source, self._lowering, self._weights = source, Lowering(), 0
+        self._source, self._weights = source, 0
+        self._lowering = Lowering(budget=limits.Budget(declared=True))
+        self.assumed = dict(source.assumed)
         self._nodes: list[Node] = []
         self._constants: dict[str, np.ndarray] = {}
         self._ranks = {
@@ -95,9 +97,9 @@ class Sketch:
         }
         self._repeats = collections.Counter[str]()
         self._poolings: dict[str, int] = {}  # each MaxPool's index in _nodes, by output name
-        for name, operand in (default_inputs(source) or {}).items():
-            limits.check_tensor(name, operand.shape)
-            self._lowering.add_input(name, operand)
+        cast = {name for layer in source.nodes if layer.op == "Cast" for name in layer.inputs}
+        for name, spec in (default_inputs(source) or {}).items():
+            self._lowering.add_input(name, spec._replace(dtype=FLOAT32) if name in cast else spec)
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -117,6 +119,9 @@ class Sketch:
         if (rank := self._ranks[x]) is None:
             raise ModelError("it needs the shape of the model's input: give that in `inputs`")
         return rank
+
+    def has_rank(self, x: str) -> bool:
+        return self._ranks[x] is not None
 
     def is_constant(self, x: str) -> bool:
         return x in self._constants
@@ -142,6 +147,7 @@ class Sketch:
         self._weights += math.prod(self.reserve(array.shape))
         array = np.require(array, np.float32 if array.dtype.kind == "f" else np.int64, ["C", "A"])
         name = self._unique_name("constant")
+        self._lowering.budget.add_weights(array)
         self._constants[name], self._ranks[name] = array, array.ndim
         self._lowering.add_constant(name, array)
         return name
@@ -151,9 +157,7 @@ class Sketch:
         name = self._unique_name(op.lower())
         inputs = [x if isinstance(x, str) else self.constant(x) for x in operands]
         node = Node(op, name, tuple(inputs), (name,), attributes)
-        checked_window(
-            size for key in _WINDOW_ATTRIBUTES for size in np.ravel(attributes.get(key, ()))
-        )
+        limits.check_windows(attributes)
         if all(x in self._constants for x in inputs if x):
             return self._folded(node)
         self._nodes.append(node)
@@ -255,7 +259,7 @@ class Sketch:
         if absent := [name for name in self._source.outputs if name not in self._ranks]:
             raise ModelError(f"its output {absent[0]} is not made at inference")
         parts: Mapping[str, Any] = {"nodes": tuple(self._nodes), "constants": self._constants}
-        return dataclasses.replace(self._source, **parts).select()
+        return dataclasses.replace(self._source, assumed=self.assumed, **parts).select()
 
     def _name_outputs(self, results: Sequence[str], first: int) -> None:
         """Give the results the names of the layer's outputs.
@@ -285,12 +289,10 @@ class Sketch:
         if all(x in known for x in node.inputs if x):
             if all(known[x].value is not None for x in node.inputs if x):
                 self._check_foldable(node)
-            limits.check_input(node.op, known[node.inputs[0]].shape)
             try:
                 self._lowering.add_node(node)
             except ValueError as error:
                 raise ModelError(str(error).replace(f" {node.name} ", " ", 1)) from error
-            limits.check_tensor("its result", known[node.outputs[0]].shape)
             rank: int | None = len(known[node.outputs[0]].shape)
         elif node.op == "Reshape":
             rank = sizes[0] if (sizes := self.shape(node.inputs[1])) else None
@@ -298,15 +300,17 @@ class Sketch:
             rank = 2 if node.op == "Flatten" else 1
         elif node.op in ("Squeeze", "Unsqueeze", "Gather") or node.attributes.get("keepdims") == 0:
             rank = None
+        elif node.op in _BROADCASTING:
+            ranks = [self._ranks[x] for x in node.inputs]
+            rank = None if None in ranks else max(n or 0 for n in ranks)
         else:
             rank = self._ranks[next(x for x in node.inputs if x not in self._constants)]
         self._ranks.update(dict.fromkeys(node.outputs, rank))
 
     def _folded(self, node: Node) -> str:
         self._check_foldable(node)
-        return self.constant(
-            constants.evaluate(node, list(map(self._constants.get, node.inputs)))[0]
-        )
+        values = list(map(self._constants.get, node.inputs))
+        return self.constant(constants.evaluate(node, values, self._lowering.budget)[0])
 
     def _check_foldable(self, node: Node) -> None:
         if node.op in _NEVER_FOLDED:

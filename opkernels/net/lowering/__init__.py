@@ -15,26 +15,32 @@ from opkernels._core.errors import ModelError
 from opkernels._core.maps import TO_NCHW, TO_NHWC
 from opkernels._core.tensor import TensorSpec
 from opkernels.net.graph import Graph, Node
+from opkernels.net.limits import MAX_LAYERS, Budget, check_limit
 from opkernels.net.lowering import (
     arithmetic,  # noqa: F401  # Importing this module registers its rules.
     constants,
+    entry,
     layers,  # noqa: F401  # Importing this module registers its rules.
     shapes,  # noqa: F401  # Importing this module registers its rules.
 )
-from opkernels.net.lowering.context import RULES, LoweringContext
-from opkernels.net.program import Program, StepBuilder, Tensor
+from opkernels.net.lowering.context import RULES, LoweringContext, blamed
+from opkernels.net.program import Program, Step, StepBuilder, Tensor
 
 
 class Lowering:
     """This lowers a graph one input, constant or node at a time. All floats become `dtype`."""
 
-    def __init__(self, dtype: DType = FLOAT32, precision: str = "exact") -> None:
+    def __init__(
+        self, dtype: DType = FLOAT32, precision: str = "exact", budget: Budget | None = None
+    ) -> None:
+        self.budget, self._producers = budget or Budget(), dict[Tensor, Step]()
         self._dtype, self._precision, self._builder = dtype, precision, StepBuilder()
         self._inputs: dict[str, Tensor] = {}
         self.tensors: dict[str, Tensor] = {}
 
     def add_input(self, name: str, spec: TensorSpec, channels_last: bool = False) -> None:
         """Add an input. With `channels_last`, its logical axes are NCHW and its memory is NHWC."""
+        self.budget.add_input(name, spec)
         shape = tuple(spec.shape[axis] for axis in TO_NHWC) if channels_last else spec.shape
         self._inputs[name] = Tensor(shape, spec.dtype)
         x = self._copy(name, self._inputs[name], self._dtype)
@@ -48,26 +54,25 @@ class Lowering:
 
     def add_node(self, node: Node) -> None:
         inputs = [self.tensors[name] if name else None for name in node.inputs]
-        try:
+        with blamed(node, inputs):
             self._add_node(node, inputs)
-        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
-            if isinstance(error, ModelError):
-                raise ModelError(f"{node.op} {node.name} is not supported: {error}") from None
-            given = ", ".join(str(t.shape) for t in inputs if t is not None and t.value is None)
-            raise ValueError(
-                f"{node.op} {node.name} cannot take {given or 'its inputs'}: {error}"
-            ) from error
 
     @np.errstate(all="ignore")
     def _add_node(self, node: Node, inputs: list[Tensor | None]) -> None:
-        if (values := constants.try_fold(node, inputs)) is not None:
+        if (values := constants.try_fold(node, inputs, self.budget)) is not None:
             for name, value in zip(node.outputs, values, strict=False):
                 self.add_constant(name, value)
             return
         if node.op not in RULES:
             raise ModelError("it has no kernel")
-        self._builder.layer = node.name
-        made = RULES[node.op].lower(LoweringContext(node, inputs, self._builder, self._precision))
+        self._builder.layer, steps = node.name, self._builder.steps
+        first, settings = len(steps), (self._precision, self.budget, self._producers)
+        made = RULES[node.op].lower(LoweringContext(node, inputs, self._builder, *settings))
+        check_limit("it brings the operator calls to", len(steps), 8 * MAX_LAYERS)
+        for step in steps[first:]:
+            for result in step.outputs:
+                self.budget.check_tensor("its result", result.shape)
+                self._producers[result] = step
         for name, tensor in zip(
             node.outputs, [made] if isinstance(made, Tensor) else made, strict=False
         ):
@@ -94,12 +99,15 @@ def lowered(
     dtype: DType = FLOAT32,
     precision: str = "exact",
     channels_last: Collection[str] = (),
+    budget: Budget | None = None,
 ) -> Lowering:
-    lowering = Lowering(dtype, precision)
+    lowering = Lowering(dtype, precision, budget or Budget(graph.constants.values()))
+    entering = entry.entry_dtypes(graph)
     for name, value in graph.constants.items():
         lowering.add_constant(name, value)
     for name, spec in inputs.items():
-        lowering.add_input(name, spec, name in channels_last)
+        entered = spec._replace(dtype=entering.get(name, spec.dtype))
+        lowering.add_input(name, entered, name in channels_last)
     for node in graph.nodes:
         lowering.add_node(node)
     return lowering

@@ -19,7 +19,9 @@ def _by_onnx_name(arity: int) -> dict[str, str]:
 
 _BINARY = _by_onnx_name(2) | {"Mean": "add"}
 _UNARY: dict[str, Any] = _by_onnx_name(1) | {"Neg": ("multiply", -1)}
-_ONNX_FLOAT_TYPES = {1, 10, 11, 16}  # ONNX's codes for float32, float16, float64 and bfloat16
+ONNX_FLOAT_TYPES = {1, 10, 11, 16}  # ONNX's codes for float32, float16, float64 and bfloat16
+ONNX_INT64 = 7
+_ONNX_INDEX_TYPES = {"int32": 6, "int64": ONNX_INT64}
 
 
 def _chain(context: LoweringContext, *chain: Any, inputs: tuple[Tensor, ...] = ()) -> Tensor:
@@ -65,6 +67,8 @@ def _hard_sigmoid(context: LoweringContext) -> Tensor:
 @rule("Clip")
 def _clip(context: LoweringContext) -> Tensor:
     bounds = {"maximum": context.numbers(1), "minimum": context.numbers(2)}
+    if any(bound and len(bound) > 1 for bound in bounds.values()):
+        raise ModelError("each of its bounds must be one number")
     return _chain(context, *((function, *bound) for function, bound in bounds.items() if bound))
 
 
@@ -86,6 +90,11 @@ def _elu(context: LoweringContext) -> Tensor:
 def _power(context: LoweringContext) -> Tensor:
     if context.value(1).size != 1 or not np.isfinite(exponent := context.value(1).item()):
         raise ModelError("its exponent must be one finite number")
+    shape = np.broadcast_shapes(context.x.shape, context.value(1).shape)
+    return context.reshape(_raised(context, exponent), shape)
+
+
+def _raised(context: LoweringContext, exponent: float) -> Tensor:
     x, size, inverse = context.x, abs(exponent), ["reciprocal"] * (exponent < 0)
     if size == 0:
         return _chain(context, ("clip", 1, 1))
@@ -102,8 +111,11 @@ def _power(context: LoweringContext) -> Tensor:
 @rule("Cast")
 def _cast(context: LoweringContext) -> Tensor:
     """Lower a cast to a no-op, since every float tensor already has the model's dtype."""
-    if context.attribute("to") not in (_ONNX_FLOAT_TYPES if context.x.dtype.kind == "f" else {7}):
+    to, dtype = context.attribute("to"), context.x.dtype
+    if dtype.kind == "f" and to not in ONNX_FLOAT_TYPES:
         raise ModelError("on a device, floats can be cast only to floats")
+    if dtype.kind != "f" and to != _ONNX_INDEX_TYPES.get(dtype):
+        raise ModelError(f"{dtype} can be cast only as it enters the model, to floats or int64")
     return context.x
 
 

@@ -1,19 +1,48 @@
 """This module defines the lowering context that a rule receives, and the table of rules."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opkernels._core.errors import ModelError
 from opkernels.net.graph import Node
-from opkernels.net.program import StepBuilder, Tensor
+from opkernels.net.limits import MAX_OUTPUTS, Budget, OutOfMemoryError
+from opkernels.net.program import Step, StepBuilder, Tensor
+
+
+class ShapeError(ModelError):
+    """A node cannot take its inputs. Other input shapes may still work."""
+
+
+@contextlib.contextmanager
+def blamed(node: Node, inputs: Sequence[Tensor | None]) -> Iterator[None]:
+    """Turn a failure inside the block into a ModelError that names the node."""
+    try:
+        yield
+    except MemoryError as error:
+        raise OutOfMemoryError(f"{node.op} {node.name} needs more memory than there is") from error
+    except ModelError as error:
+        raise ModelError(f"{node.op} {node.name} is not supported: {error}") from None
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+        given = ", ".join(str(t.shape) for t in inputs if t is not None and t.value is None)
+        raise ShapeError(
+            f"{node.op} {node.name} cannot take {given or 'its constants'}: {error}"
+        ) from error
 
 
 class LoweringContext:
     def __init__(
-        self, node: Node, inputs: Sequence[Tensor | None], builder: StepBuilder, precision: str
+        self,
+        node: Node,
+        inputs: Sequence[Tensor | None],
+        builder: StepBuilder,
+        precision: str,
+        budget: Budget,
+        producers: Mapping[Tensor, Step],
     ) -> None:
+        self.budget, self.producers = budget, producers
         self.node, self._inputs, self.precision = node, inputs, precision
         self.apply, self.apply_all = builder.apply, builder.apply_all
         self.reshape, self.steps = builder.reshape, builder.steps
@@ -39,7 +68,16 @@ class LoweringContext:
 
     def numbers(self, i: int, default: Any = None) -> Any:
         """Return constant input `i` as a flat list, or `default` if it is omitted or empty."""
-        return np.ravel(self.value(i, [])).tolist() or default
+        if (count := np.size(value := self.value(i, []))) > MAX_OUTPUTS:
+            raise ValueError(f"its input {self.node.inputs[i]} has {count:,} values")
+        return np.ravel(value).tolist() or default
+
+    def choice(self, name: str, *allowed: Any) -> Any:
+        """Return an attribute that must be one of `allowed`, the first of which is its default."""
+        if (value := self.attribute(name, allowed[0])) not in allowed:
+            listed = ", ".join(map(repr, allowed))
+            raise ModelError(f"its {name} must be one of {listed}, not {value!r}")
+        return value
 
 
 class Rule(NamedTuple):

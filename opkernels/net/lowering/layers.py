@@ -40,6 +40,8 @@ def _conv(context: LoweringContext) -> Tensor:
 def _conv_transpose(context: LoweringContext) -> Tensor:
     weight, mode = _weight(context), context.attribute("auto_pad", "NOTSET")
     settings = _window(context, weight.shape[2:])
+    context.budget.check_sides("it asks for a side of", context.attribute("output_shape", ()))
+    _pay_for_tables(context, weight.shape[2:], settings["stride"])
     extra, sizes = (
         np.array(context.attribute("output_padding", (0, 0))),
         np.array(context.x.shape[2:]),
@@ -80,6 +82,8 @@ def _dense(context: LoweringContext) -> Tensor:
     if (alpha := context.attribute("alpha", 1)) != 1:
         y = context.apply(elementwise.Param(("multiply", alpha)), y)
     if (bias := context.value(2)) is not None and context.attribute("beta", 1):
+        if np.broadcast_shapes(bias.shape, y.shape) != y.shape:
+            raise ValueError(f"its bias has shape {bias.shape}")
         y = context.apply(
             elementwise.Param("add"), y, y.constant_like(bias * context.attribute("beta", 1))
         )
@@ -90,12 +94,12 @@ def _dense(context: LoweringContext) -> Tensor:
 def _batch_norm(context: LoweringContext) -> Tensor:
     if context.attribute("training_mode") or any(context.node.outputs[1:]):
         raise ModelError("it is in training mode")
-    x, (scale, shift, mean, variance) = (
-        context.x,
-        (context.value(i).astype(float) for i in range(1, 5)),
-    )
-    if scale.shape != x.shape[1 : 1 + scale.ndim]:
-        raise ValueError(f"its statistics have shape {scale.shape}")
+    x, statistics = context.x, [context.value(i) for i in range(1, 5)]
+    channels = x.shape[1:] or (1,)  # A vector is a batch with one channel.
+    for values in statistics:
+        if values.shape != channels[: statistics[0].ndim]:
+            raise ValueError(f"its statistics have shape {values.shape}")
+    scale, shift, mean, variance = (values.astype(float) for values in statistics)
     gain = scale / np.sqrt(variance + context.attribute("epsilon", 1e-5))
     offset = shift - mean * gain
     shape = (*gain.shape, *[1] * (len(x.shape) - 1 - gain.ndim))
@@ -112,6 +116,7 @@ def _pool(context: LoweringContext) -> list[Tensor]:
         "count_padding": bool(context.attribute("count_include_pad")),
         "column_major": bool(context.attribute("storage_order")),
     }
+    _pay_for_tables(context, size)
     kinds = ("max", "argmax") if context.node.op == "MaxPool" else ("average",)
     return [
         context.apply(pool.Param(kind, size, **settings), context.x)
@@ -124,11 +129,11 @@ def _unpool(context: LoweringContext) -> Tensor:
     (x, indices, *_), size = context.tensors, context.attribute("kernel_shape")
     settings, wanted = _window(context, size), context.numbers(2)
     del settings["dilation"]
+    context.budget.check_sides("it asks for a side of", (wanted or ())[-2:])
+    _pay_for_tables(context, size, settings["stride"], sum((wanted or ())[-2:]))
     y = context.apply(unpool.Param(size, out_size=wanted and wanted[-2:], **settings), x, indices)
     # Kernels ignore an index outside its window, so a mismatch would silently drop values.
-    if pooled := next(
-        (s for s in context.steps if indices in s.outputs and isinstance(s.param, pool.Param)), None
-    ):
+    if (pooled := context.producers.get(indices)) and isinstance(pooled.param, pool.Param):
         if pooled.inputs[0].shape != y.shape:
             raise ValueError(
                 f"its indices refer to shape {pooled.inputs[0].shape}, but its result is {y.shape}"
@@ -138,6 +143,22 @@ def _unpool(context: LoweringContext) -> Tensor:
         ):
             raise ModelError("its windows must be those of the MaxPool that gave its indices")
     return y
+
+
+def _pay_for_tables(
+    context: LoweringContext, taps: Any, growth: Any = (1, 1), added: int = 0
+) -> None:
+    """Check the limits on the tables that list the taps of each row and each column of a result."""
+    sides = context.x.shape[2:]
+    context.budget.check_sides("its input has a side of", sides)
+    margin = added + sum(map(abs, context.attribute("pads", ())))
+    strides = context.attribute("strides", (1, 1)) if growth == (1, 1) else (1, 1)
+    context.budget.spend_taps(
+        sum(
+            (n * factor + margin) // max(stride, 1) * -(-count // max(factor, 1))
+            for n, count, factor, stride in zip(sides, taps, growth, strides, strict=False)
+        )
+    )
 
 
 def _window_placement(param: Any) -> tuple[Any, ...]:
@@ -167,11 +188,15 @@ def _reduce(context: LoweringContext) -> Tensor:
         len(context.x.shape),
         "max" if "Max" in context.node.op else "average",
     )
+    if not rank and set(context.numbers(1, ())) <= {0, -1}:  # PyTorch gives a scalar such axes.
+        return x
     every = range(
         2 * context.node.op.startswith("Global"),
         rank * (not context.attribute("noop_with_empty_axes")),
     )
     axes, shape = sorted({axis_of(axis, rank) for axis in context.numbers(1, every)}), list(x.shape)
+    context.budget.check_axes(sizes := [shape[axis] for axis in axes])
+    context.budget.spend_taps(sum(sizes) // 8)  # These tables are the simplest.
     if rank == 4 and axes in ([2, 3], [1, 2]):
         x = context.apply(pool.Param(kind, layout="NCHW" if 3 in axes else "NHWC"), x)
     else:
@@ -192,26 +217,37 @@ def _reduce(context: LoweringContext) -> Tensor:
 @rule("Resize")
 def _resize(context: LoweringContext) -> Tensor:
     x, rank = context.x, len(context.x.shape)
-    axes = [axis_of(axis, rank) for axis in context.attribute("axes", range(rank))]
+    axes = [axis_of(axis, rank) for axis in context.attribute("axes") or range(rank)]
     shape, scales, region = np.array(x.shape), np.ones(rank), np.repeat([[0.0], [1.0]], rank, 1)
-    sizes, policy = shape.copy(), context.attribute("keep_aspect_ratio_policy", "stretch")
+    sizes = shape.astype(float)
+    policy = context.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     coordinates = context.attribute("coordinate_transformation_mode", "half_pixel")
     if coordinates == "tf_crop_and_resize" and context.numbers(1):
         region[:, axes] = context.value(1).reshape(2, -1)
-    if exact := context.numbers(3):
-        sizes[axes] = exact
+    exact = context.numbers(3)
+    if len(given := exact or context.numbers(2, [])) != len(set(axes)) or min(given) <= 0:
+        raise ValueError(f"it needs a positive size or scale for each of its axes, not {given}")
+    (sizes if exact else scales)[axes] = given
     if not exact:
-        scales[axes] = context.numbers(2)
-        sizes = np.floor(shape.astype(np.float32) * scales.astype(np.float32)).astype(int)
+        sizes = np.floor(shape.astype(np.float32) * scales.astype(np.float32))
     elif policy != "stretch":
-        scales[axes] = (min if policy == "not_larger" else max)(sizes[axes] / shape[axes])
-        sizes, exact = np.floor(shape * scales + 0.5).astype(int), None
-    changed = set(np.flatnonzero((sizes != shape) | (scales != 1) | (region != [[0], [1]]).any(0)))
-    if rank != 4 or not (changed <= {2, 3} or changed <= {1, 2}):
+        ratios = sizes[axes].astype(np.float32) / shape[axes].astype(np.float32)
+        scales[axes] = (min if policy == "not_larger" else max)(ratios)
+        sizes, exact = np.floor(shape.astype(np.float32) * scales.astype(np.float32) + 0.5), None
+    cropped = (region != [[0], [1]]).any(0)
+    context.budget.check_sides("it asks for a side of", map(int, sizes[sizes != shape]))
+    sizes = sizes.astype(int)
+    if (sizes == shape).all() and not cropped.any():
+        return x
+    changed = set(np.flatnonzero((sizes != shape) | (scales != 1) | cropped))
+    channels_last = rank == 4 and 1 in changed
+    plane = slice(1, 3) if channels_last else slice(rank - 2, rank)
+    if rank < 2 or not changed <= set(range(rank)[plane]):
         raise ModelError(
             f"only a height and a width can be resized, not {x.shape} to {tuple(sizes.tolist())}"
         )
-    plane = slice(1, 3) if 1 in changed else slice(2, 4)
+    context.budget.check_sides("its input has a side of", x.shape[plane])
+    context.budget.spend_taps(4 * int(np.maximum(sizes, shape)[plane].sum()))
     param = interpolate.Param(
         sizes[plane].tolist(), scale=None if exact else scales[plane].tolist(),
         method=context.attribute("mode", "nearest"), coordinates=coordinates,
@@ -220,9 +256,10 @@ def _resize(context: LoweringContext) -> Tensor:
         antialias=bool(context.attribute("antialias")),
         exclude_outside=bool(context.attribute("exclude_outside")),
         region=region[:, plane].ravel().tolist(), fill=context.attribute("extrapolation_value", 0),
-        layout="NHWC" if 1 in changed else "NCHW",
+        layout="NHWC" if channels_last else "NCHW",
     )  # fmt: skip
-    return context.apply(param, x)
+    maps = x if rank == 4 else context.reshape(x, (math.prod(x.shape[:-2]), 1, *x.shape[-2:]))
+    return context.reshape(context.apply(param, maps), sizes)
 
 
 @rule("LRN")
@@ -247,11 +284,11 @@ def _window(context: LoweringContext, taps: Any) -> dict[str, Any]:
     """Return the node's stride, dilation and padding as Param arguments."""
     if len(taps) != 2:
         raise ModelError(f"it is {len(taps)}-D, and only 2-D is supported")
-    stride, dilation = context.attribute("strides", (1, 1)), context.attribute("dilations", (1, 1))
-    mode, (top, left, bottom, right) = (
-        context.attribute("auto_pad"),
-        context.attribute("pads", (0,) * 4),
-    )
+    if tuple(declared := context.attribute("kernel_shape", taps)) != tuple(taps):
+        raise ValueError(f"its kernel_shape is {declared}, but its weights have {tuple(taps)}")
+    stride, dilation = (context.attribute(name) or (1, 1) for name in ("strides", "dilations"))
+    mode = context.choice("auto_pad", "NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", "")
+    top, left, bottom, right = context.attribute("pads") or (0,) * 4
     padding: Any = {"SAME_UPPER": "same", "VALID": 0}.get(mode, ((top, bottom), (left, right)))
     if mode == "SAME_LOWER":
         axes = (

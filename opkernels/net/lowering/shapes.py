@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from opkernels import concat, depth_to_space, elementwise, pad, transpose
 from opkernels import slice as slicing
 from opkernels._core.errors import ModelError
 from opkernels._core.integers import axis_of, ceil_div
+from opkernels._core.tensor import Shape
+from opkernels.net.limits import MAX_WINDOW, check_limit
 from opkernels.net.lowering.context import LoweringContext, rule
 from opkernels.net.program import Tensor
 
@@ -25,6 +28,8 @@ def _identity(context: LoweringContext) -> Tensor:
 @rule("Reshape")
 def _reshape(context: LoweringContext) -> Tensor:
     copies = not context.attribute("allowzero")
+    if min(context.numbers(1, [0])) < -1:
+        raise ValueError(f"it asks for shape {context.numbers(1)}")
     sizes = [
         context.x.shape[i] if n == 0 and copies else n for i, n in enumerate(context.numbers(1, []))
     ]
@@ -34,6 +39,8 @@ def _reshape(context: LoweringContext) -> Tensor:
 @rule("Flatten")
 def _flatten(context: LoweringContext) -> Tensor:
     shape, axis = context.x.shape, context.attribute("axis", 1)
+    if abs(axis) > len(shape):
+        raise ValueError(f"it has no axis {axis}")
     return context.reshape(context.x, (math.prod(shape[:axis]), math.prod(shape[axis:])))
 
 
@@ -41,6 +48,8 @@ def _flatten(context: LoweringContext) -> Tensor:
 def _squeeze(context: LoweringContext) -> Tensor:
     dummy, axes = np.broadcast_to(False, context.x.shape), context.numbers(1)
     change = np.squeeze if context.node.op == "Squeeze" else np.expand_dims
+    if axes is None and context.node.op == "Unsqueeze":
+        return context.x
     return context.reshape(context.x, change(dummy, axes and tuple(axes)).shape)
 
 
@@ -59,12 +68,23 @@ def _concat(context: LoweringContext) -> Tensor:
 
 @rule("Slice")
 def _slice(context: LoweringContext) -> Tensor:
-    starts, shape = context.numbers(1), context.x.shape
-    axes, steps = context.numbers(3, range(len(starts))), context.numbers(4, [1] * len(starts))
-    index = [slice(None)] * len(shape)
-    for axis, start, end, step in zip(axes, starts, context.numbers(2), steps, strict=True):
-        index[axis_of(axis, len(shape))] = slice(max(start, -shape[axis]), end, step)
+    index = slice_index(context.x.shape, *(context.numbers(i) for i in (1, 2, 3, 4)))
     return context.apply(slicing.Param(index), context.x)
+
+
+def slice_index(shape: Shape, *settings: Any) -> tuple[slice, ...]:
+    """Return the index for Slice's starts, ends, axes and steps, any of which may be None."""
+    lists: list[list[int]] = [[] if x is None else np.ravel(x).tolist() for x in settings]
+    starts, ends, axes, steps, *_ = *lists, list[int](), list[int]()
+    places = [axis_of(axis, len(shape)) for axis in axes or range(len(starts))]
+    if len(set(places)) < len(places):
+        raise ValueError(f"its axes {axes} repeat")
+    index = [slice(None)] * len(shape)
+    for axis, start, end, step in zip(
+        places, starts, ends, steps or [1] * len(starts), strict=True
+    ):
+        index[axis] = slice(max(start, -shape[axis]), end, step)
+    return tuple(index)
 
 
 @rule("Split")
@@ -74,8 +94,10 @@ def _split(context: LoweringContext) -> list[Tensor]:
         len(context.node.outputs),
     )
     size, given = context.x.shape[axis], context.numbers(1)
-    if given and sum(given) != size:
+    if given and (sum(given) != size or min(given) < 0):
         raise ValueError(f"its parts {given} do not add up to {size}")
+    if (count := len(given) if given else context.attribute("num_outputs", parts)) != parts:
+        raise ValueError(f"it has {count} parts for {parts} outputs")
     ends = itertools.accumulate(given or [ceil_div(size, parts)] * parts, initial=0)
     return [_part(context, axis, *bounds) for bounds in itertools.pairwise(ends)]
 
@@ -86,26 +108,42 @@ def _gather(context: LoweringContext) -> Tensor:
     axis = axis_of(context.attribute("axis", 0), len(shape))
     if not 0 < indices.size <= MAX_GATHER_INDICES:
         raise ModelError(f"it may have from 1 to {MAX_GATHER_INDICES} indices, not {indices.size}")
-    parts = [_part(context, axis, i, i + 1) for i in np.arange(shape[axis])[indices.ravel()]]
+    places = [range(shape[axis])[i] for i in indices.ravel().tolist()]
+    parts = [_part(context, axis, i, i + 1) for i in places]
     joined = context.apply(concat.Param(axis), *parts) if len(parts) > 1 else parts[0]
     return context.reshape(joined, (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
 
 
 @rule("Expand")
 def _expand(context: LoweringContext) -> Tensor:
-    ones = context.x.constant_like(np.ones(context.numbers(1, []), np.float32))
-    return context.apply(elementwise.Param("multiply"), context.x, ones)
+    x, shape = context.x, np.broadcast_shapes(context.x.shape, tuple(context.numbers(1, [])))
+    own = (1,) * (len(shape) - len(x.shape)) + x.shape
+    added = [1 if old == new else new for old, new in zip(own, shape, strict=True)]
+    ones = x.constant_like(np.broadcast_to(np.float32(1), added))
+    return context.apply(elementwise.Param("multiply"), x, ones)
 
 
 @rule("Pad")
 def _pad(context: LoweringContext) -> Tensor:
-    rank = len(context.x.shape)
-    widths = np.zeros((rank, 2), int)
-    widths[context.numbers(3, slice(None))] = context.value(1).reshape(2, -1).T
-    if not widths.any():
+    shape, pads = context.x.shape, context.numbers(1, [])
+    axes = [axis_of(axis, len(shape)) for axis in context.numbers(3, range(len(shape)))]
+    if pads and len(pads) != 2 * len(set(axes)):
+        raise ValueError(f"it has {len(pads)} pads for the axes {axes}")
+    if not any(pads):
         return context.x
-    (value,), mode = context.numbers(2, [0]), context.attribute("mode", "constant")
-    return context.apply(pad.Param(widths.tolist(), mode=mode, value=value), context.x)
+    context.budget.check_sides("it asks for a border of", (max(n, 0) for n in pads))
+    context.budget.check_axes(shape)
+    sides = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
+    widths = [sides.get(axis, (0, 0)) for axis in range(len(shape))]
+    mode = context.choice("mode", "constant", "edge", "reflect", "wrap", "symmetric")
+    if mode not in ("constant", "edge"):  # Each repeat of the input costs a launch.
+        repeats = (
+            (max(a, 0) + max(b, 0)) // max(n + min(a, 0) + min(b, 0) - 1, 1) + 1
+            for n, (a, b) in zip(shape, widths, strict=True)
+        )
+        check_limit("its border's repeats of the input number", math.prod(repeats), MAX_WINDOW)
+    (value,) = context.numbers(2, [0])
+    return context.apply(pad.Param(widths, mode=mode, value=float(value)), context.x)
 
 
 @rule("DepthToSpace")
@@ -122,7 +160,9 @@ def _space_to_depth(context: LoweringContext) -> Tensor:
     (n, c, h, w), block = context.x.shape, context.attribute("blocksize")
     y = context.apply(transpose.Param((0, 2, 3, 1)), context.x)
     y = context.reshape(y, (n, h // block, block, w // block, block, c))
-    order = (0, 1, 3, 2, 4, 5) if context.attribute("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
+    order = (
+        (0, 1, 3, 2, 4, 5) if context.choice("mode", "DCR", "CRD") == "DCR" else (0, 1, 3, 5, 2, 4)
+    )
     y = context.reshape(
         context.apply(transpose.Param(order), y), (n, h // block, w // block, c * block**2)
     )

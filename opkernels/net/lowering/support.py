@@ -1,48 +1,48 @@
 """Check whether a graph can run, and find which of its inputs are settings rather than data."""
 
 import collections
+import math
 from collections.abc import Iterable
 
 from opkernels._core.errors import ModelError
-from opkernels.net.graph import Graph, Node
-from opkernels.net.lowering import constants, default_inputs, lowered
-from opkernels.net.lowering.context import RULES
-
-# A uint8 input is converted to float on entry, so only data movement may precede its Cast.
-_DATA_MOVEMENT_OPS = (
-    "Transpose",
-    "Reshape",
-    "Flatten",
-    "Squeeze",
-    "Unsqueeze",
-    "Identity",
-    "Slice",
-    "Gather",
-)
+from opkernels.net.graph import Graph, Input, Node
+from opkernels.net.limits import MAX_AXES, Budget
+from opkernels.net.lowering import constants, default_inputs, entry, lowered
+from opkernels.net.lowering.context import RULES, ShapeError
 
 
 def settings_of(graph: Graph) -> set[str]:
     """Return the graph's settings: the inputs whose values lowering needs on the host.
 
     These serve as a layer's weights or determine a shape. A float input counts only if no node also
-    reads it as data, so that data is never computed on the host.
+    reads it as data, so that data is never computed on the host. The exceptions are an input with a
+    default, and a few numbers that only go into settings, such as scales.
     """
     needed, data = set[str](), set(graph.outputs)
-    direct = set[str]()
+    direct, live = set[str](), set(graph.outputs)
     for node in reversed(graph.nodes):
         if node.op in constants.SHAPE_OPS:
             continue
         count = RULES[node.op].data if node.op in RULES else None
         direct.update(node.inputs[len(node.inputs[:count]) :])
         data.update(node.inputs[:count])
-        if (needed | direct).intersection(filter(None, node.outputs)):
+        if any(name in needed or name in direct for name in node.outputs if name):
             needed.update(node.inputs)
+        if not live.isdisjoint(filter(None, node.outputs)):
+            live.update(node.inputs[:count])
+    needed |= direct
     return {
         name
         for name, given in graph.inputs.items()
         if (name in direct and name not in data)
-        or (name in needed | direct and given.dtype.startswith("int"))
+        or (name in needed and (given.dtype.startswith("int") or name in graph.defaults))
+        or (name in needed and name not in live and _is_short_vector(given))
     }
+
+
+def _is_short_vector(given: Input) -> bool:
+    shape = given.shape
+    return shape is not None and len(shape) < 2 and math.prod(n or 1 for n in shape) <= MAX_AXES
 
 
 def check(graph: Graph) -> None:
@@ -50,27 +50,28 @@ def check(graph: Graph) -> None:
     settings = settings_of(graph)
     data, missing = set(graph.inputs) - settings, []
     read = {*graph.outputs, *(name for node in graph.nodes for name in node.inputs if name)}
-    uint8_tensors = {name for name, given in graph.inputs.items() if given.dtype == "uint8"}
+    misused = {id(node): dtype for dtype, node in entry.misuses(graph, data)}
+    for name, given in graph.inputs.items():
+        if given.dtype == "object":
+            raise ModelError(f"its input {name} is not a tensor of numbers")
     for node in graph.nodes:
         if feature := _missing_feature(node, data, read):
             missing.append((feature, node.name))
-        elif uint8_tensors.intersection(node.inputs) and node.op not in (
-            "Cast",
-            *constants.SHAPE_OPS,
-        ):
-            uint8_tensors.update(node.outputs)
-            if node.op not in _DATA_MOVEMENT_OPS or set(node.outputs) & set(graph.outputs):
-                missing.append((f"{node.op} of uint8", node.name))
+        elif id(node) in misused:
+            missing.append((f"{node.op} of {misused[id(node)]}", node.name))
         if node.op not in constants.SHAPE_OPS and data.intersection(node.inputs):
             data.update(filter(None, node.outputs))
     refuse(missing)
-    if not settings and (inputs := default_inputs(graph)) is not None:
-        try:
-            lowered(graph, inputs).program(graph.outputs)
-        except ValueError as error:
-            free = any(None in (given.shape or ()) for given in graph.inputs.values())
-            if isinstance(error, ModelError) or not free:  # Another batch size may still work.
-                raise ModelError(str(error)) from error
+    if settings or (inputs := default_inputs(graph)) is None:
+        constants.folded(graph)  # Whatever does not depend on a shape is checked now.
+        return
+    try:
+        lowered(graph, inputs, budget=Budget(graph.constants.values(), declared=True)).program(
+            graph.outputs
+        )
+    except ShapeError:
+        if not any(None in (given.shape or ()) for given in graph.inputs.values()):
+            raise  # Otherwise another batch size may still work.
 
 
 def refuse(lacking: Iterable[tuple[str, str]]) -> None:
@@ -89,8 +90,10 @@ def refuse(lacking: Iterable[tuple[str, str]]) -> None:
 def _missing_feature(node: Node, data: set[str], read: set[str]) -> str | None:
     if node.op in constants.SHAPE_OPS:
         return None
+    if data.isdisjoint(node.inputs) and not constants.can_evaluate(node.op):
+        return f"{node.op} of constants" if node.op in RULES else node.op
     if node.op not in RULES:
-        return None if data.isdisjoint(node.inputs) and constants.can_evaluate(node.op) else node.op
+        return None if data.isdisjoint(node.inputs) else node.op
     if data.intersection(node.inputs[len(node.inputs[: RULES[node.op].data]) :]):
         return f"{node.op} with weights or settings that depend on the data"
     if (axes := len(node.attributes.get("kernel_shape", (0, 0)))) != 2:

@@ -1,4 +1,3 @@
-import contextlib
 import gzip
 import os
 import re
@@ -9,6 +8,7 @@ import numpy as np
 import pytest
 
 from opkernels import ModelError, net
+from tests.net.caps import capped
 from tests.net.frameworks import networks
 from tests.net.frameworks.writers import Caffe, Module, Raw, TensorFlow, message, torch7
 
@@ -143,7 +143,10 @@ TENSORFLOW = {
     "must be a constant": lambda g: g.Conv2D(g.x, g.x),
     "no attribute padding": lambda g: g.MaxPool(g.x),
     "is_training": lambda g: g.FusedBatchNorm(g.x, *[[1.0] * 3] * 4, is_training=True),
-    "not made at inference": lambda g: g.Relu(g.FusedBatchNorm(g.x, *[[1.0] * 3] * 4) + ":1"),
+    "not made at inference": lambda g: g.Relu(
+        g.FusedBatchNorm(g.x, *[[1.0] * 3] * 4, is_training=False) + ":1"
+    ),
+    "is_training is true, as it is by default": lambda g: g.FusedBatchNorm(g.x, *[[1.0] * 3] * 4),
 }
 
 
@@ -197,20 +200,6 @@ TORCH = {
 def test_bad_torch_files(cause, tmp_path):
     (file := tmp_path / "net.t7").write_bytes(torch7(TORCH[cause]))
     refused([file], cause)
-
-
-@contextlib.contextmanager
-def capped(spare):
-    import resource
-
-    limits = resource.getrlimit(resource.RLIMIT_AS)
-    with open("/proc/self/statm") as file:
-        used = int(file.read().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (used + spare, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_AS, limits)
 
 
 def mutated(content, rng, is_text):

@@ -210,3 +210,52 @@ def test_convolutions_keep_their_names_and_lose_their_transpositions(tmp_path):
     layers = net.compile(graph, "reference").profile().rows
     assert {node.name[:6] for node in graph.nodes if node.op == "Conv"} == {"Conv2D"}
     assert sum(layer.operator == "transpose" for layer in layers) == 2  # those at the ends
+
+
+@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.parametrize("shape", [(1, 4), (1, 4, 5), (1, 4, 2, 3, 5)])
+def test_a_bias_goes_along_axis_1_at_any_rank(shape, declared, any_device, tmp_path):
+    g = TensorFlow(*shape * declared)
+    g.BiasAdd(g.x, [1.0, 2.0, 3.0, 4.0], data_format="NCHW")
+    (file,) = g.save(tmp_path)
+    y = net.compile(net.load(file.read_bytes()), any_device)(np.zeros(shape, np.float32))
+    assert y.shape == shape
+    assert (np.moveaxis(y, 1, -1) == [1, 2, 3, 4]).all()
+
+
+def test_int32_is_cast_on_the_way_in(tmp_path):
+    g = TensorFlow(2)
+    g.Neg(g.Cast(g.node("Placeholder", dtype=np.int32, shape={"shape": [2]}), DstT=np.float32))
+    assert net.compile(net.load(g.save(tmp_path)))(np.int32([1, -2])).tolist() == [-1, 2]
+
+
+@pytest.mark.parametrize(
+    ("build", "wanted"),
+    [
+        (lambda g: g.ClipByValue(g.x, 2.5, 0.5), [2.5] * 3),
+        (lambda g: g.StridedSlice(g.x, [-4], [0], [-1], end_mask=1), []),
+        (lambda g: g.StridedSlice(g.x, [-2], [0], [-1], end_mask=1), [2, 1]),
+        (
+            lambda g: g.StridedSlice(g.x, [0], [1], [1], new_axis_mask=1, shrink_axis_mask=1),
+            [[1, 2, 3]],
+        ),
+        (lambda g: g.Mul(g.x, g.Cast(2049, DstT=np.float16)), [2048, 4096, 6144]),
+    ],
+)
+def test_corners_have_the_values_that_tensorflow_gives(build, wanted, tmp_path):
+    build(g := TensorFlow(3))
+    model = net.compile(net.load(g.save(tmp_path)), "reference")
+    assert model(np.float32([1, 2, 3])).tolist() == wanted
+
+
+def test_another_value_for_a_default_or_a_flag_is_never_ignored(tmp_path):
+    g, x = TensorFlow(1), np.float32([3])
+    switch = g.Switch(g.x, g.node("Placeholder", name="training", dtype=np.bool_))
+    g.Mul(switch, g.PlaceholderWithDefault(0.1, name="w"))
+    model = net.compile(net.load(files := g.save(tmp_path)), "reference")
+    assert model({"input": x, "w:0": 0.1, "training": False}) == pytest.approx(0.3)
+    for name, value in ("w", 5.0), ("training", True):
+        with pytest.raises(ValueError, match=f"{name} fixed at"):
+            model({"input": x, name: value})
+    fed = net.compile(net.load(files, inputs="w"), "reference")
+    assert fed({"input": x, "w": np.float32([5])}).tolist() == [15]

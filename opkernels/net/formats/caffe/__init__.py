@@ -2,21 +2,23 @@
 
 import collections
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 from opkernels._core.errors import ModelError
 from opkernels.net.formats import files, schema
 from opkernels.net.formats.caffe import arithmetic, blobs, definition, shapes  # noqa: F401
 from opkernels.net.formats.caffe.layers import RULES
-from opkernels.net.formats.limits import check_layer_count
 from opkernels.net.graph import Graph, Input, Node
+from opkernels.net.limits import check_layer_count
 
 _SINKS = ("Accuracy", "Silence", "HDF5Output")  # Like the losses, these give nothing at inference.
 
 
 def read(
-    prototxt: Path, caffemodel: Path | None, seed: int | None, select: Callable[[Graph], Graph]
+    prototxt: files.Source,
+    caffemodel: files.Source | None,
+    seed: int | None,
+    select: Callable[[Graph], Graph],
 ) -> Graph:
     with files.reading(prototxt):
         net = definition.parsed(prototxt)

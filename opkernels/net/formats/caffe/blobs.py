@@ -2,7 +2,6 @@
 
 import collections
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ _RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}  # raw_data_type, in NVIDIA's fork o
 ANY = -1  # in a shape, a size to infer from the stored weights
 
 
-def stored(path: Path) -> dict[str, list[Any]]:
+def stored(path: files.Source) -> dict[str, list[Any]]:
     """Map each layer name to a list with the blobs of every weighted layer of that name."""
     net = schema.decoded(_Net, path, files.Format.CAFFEMODEL)
     found = collections.defaultdict(list)

@@ -2,14 +2,13 @@
 
 import collections
 import re
-from pathlib import Path
 from typing import Any
 
 from google.protobuf import text_format
 
 from opkernels._core.errors import ModelError
 from opkernels.net.formats import files, schema
-from opkernels.net.formats.limits import MAX_NESTING, check_limit
+from opkernels.net.limits import MAX_NESTING, check_limit
 
 MAX_BYTES = 1 << 24
 # These are the layer types of the old syntax, `layers`. In upper case they are its enum's values,
@@ -93,7 +92,7 @@ _SKIPPED = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?""")
 _OUTLINE = re.compile(r"\b(\w++)\s*+(?::\s*+([{<])?|([{<]))|([{<])|[}>]")
 
 
-def parsed(path: Path) -> Any:
+def parsed(path: files.Source) -> Any:
     raw = files.content(path, MAX_BYTES)
     wide = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
     text = raw.decode("utf-16" if wide else "utf-8-sig", "replace")

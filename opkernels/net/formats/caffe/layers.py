@@ -9,9 +9,9 @@ import numpy as np
 from opkernels._core.errors import ModelError
 from opkernels._core.integers import axis_of
 from opkernels.net.formats.caffe.blobs import ANY, Blobs
-from opkernels.net.formats.limits import checked_window
 from opkernels.net.formats.schema import enum_name
 from opkernels.net.formats.sketch import Rules, Sketch
+from opkernels.net.limits import checked_window
 from opkernels.net.weights import BIAS_SPREAD, BRANCH_GAIN
 
 RULES = Rules()

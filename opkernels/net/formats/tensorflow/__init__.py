@@ -7,17 +7,16 @@ import collections
 import dataclasses
 import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 from opkernels._core.errors import ModelError
 from opkernels.net.formats import files, schema
-from opkernels.net.formats.limits import MAX_LAYERS, check_layer_count, check_limit
 from opkernels.net.formats.order import in_order
 from opkernels.net.formats.tensorflow import shapes  # noqa: F401  # The import fills RULES.
 from opkernels.net.formats.tensorflow.layers import PASS_THROUGH, RULES, TO_NCHW
 from opkernels.net.formats.tensorflow.messages import DTYPES, Attributes, GraphDef, text
 from opkernels.net.graph import Graph, Input, Node
+from opkernels.net.limits import MAX_LAYERS, check_layer_count, check_limit
 
 _FEEDS = ("Placeholder", "IteratorGetNext", "QueueDequeueV2", "QueueDequeueManyV2")
 _NEVER_OUTPUTS = (
@@ -31,13 +30,16 @@ _NEVER_OUTPUTS = (
 )
 
 
-def read(path: Path, select: Callable[[Graph], Graph]) -> Graph:
+def read(path: files.Source, select: Callable[[Graph], Graph]) -> Graph:
     with files.reading(path):
         protos = schema.decoded(GraphDef, path, files.Format.GRAPH_DEF).node
         if not (protos and all(proto.name and proto.op for proto in protos)):
             raise files.format_error(path, files.Format.GRAPH_DEF, "it lacks nodes, or their names")
         source = _linked(protos, path.stem)
+    optional = {node.name for node in source.nodes if node.op == "PlaceholderWithDefault"}
     source = select(source)
+    pruned = optional.difference(source.inputs, (node.name for node in source.nodes))
+    source = dataclasses.replace(source, defaults=dict.fromkeys(sorted(pruned), Input(None)))
     with files.reading(path):
         if variable := next(
             (n for n in source.nodes if n.op.startswith(("Variable", "VarHandle"))), None
@@ -56,7 +58,10 @@ def _linked(protos: Any, name: str) -> Graph:
         for node in nodes
         if node.op not in _NEVER_OUTPUTS and read.isdisjoint(node.outputs)
     }
-    nodes = list(_at_inference(in_order(nodes, ())))
+    flags: dict[str, bool] = {}
+    nodes = list(_at_inference(in_order(nodes, ()), flags))
+    fed = (node.name for node in nodes if node.op.startswith("Placeholder"))
+    assumed = {name: flags[name] for name in fed if name in flags}
     inputs = dict(pair for node in nodes if node.op in _FEEDS for pair in _feed_inputs(node))
     nodes = [node for node in nodes if node.op not in _FEEDS]
     varying = {name for name, given in inputs.items() if given.dtype != "bool"}
@@ -69,7 +74,7 @@ def _linked(protos: Any, name: str) -> Graph:
         outputs = tuple(node.name for node in nodes[-1:])
     if not outputs:
         raise ModelError("it computes nothing")
-    return Graph(name, inputs, outputs, tuple(nodes), {})
+    return Graph(name, inputs, outputs, tuple(nodes), {}, assumed=assumed)
 
 
 def _node(proto: Any) -> Node:
@@ -103,13 +108,12 @@ def _with_outputs(nodes: list[Node]) -> list[Node]:
     ]
 
 
-def _at_inference(nodes: list[Node]) -> Iterator[Node]:
+def _at_inference(nodes: list[Node], flags: dict[str, bool]) -> Iterator[Node]:
     """Yield the nodes, without the branches of tf.cond that inference does not take.
 
     A boolean placeholder counts as false. So does a placeholder with a default, if its name
-    suggests a training flag.
+    suggests a training flag. `flags` receives the value of each such boolean.
     """
-    flags: dict[str, bool] = {}
     dead = set[str]()
     for node in nodes:
         live = tuple(x for x in node.inputs if x not in dead)

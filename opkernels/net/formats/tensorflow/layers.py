@@ -25,7 +25,7 @@ RULES.plain(
     Add="Add", AddV2="Add", AddN="Sum", Sub="Sub", Mul="Mul", RealDiv="Div", Div="Div", Pow="Pow",
     Maximum="Max", Minimum="Min", Neg="Neg", Abs="Abs", Exp="Exp", Log="Log", Sqrt="Sqrt",
     Reciprocal="Reciprocal", Relu="Relu", Elu="Elu", Softplus="Softplus", Sigmoid="Sigmoid",
-    Tanh="Tanh", ClipByValue="Clip", Softmax="Softmax", LogSoftmax="LogSoftmax",
+    Tanh="Tanh", Softmax="Softmax", LogSoftmax="LogSoftmax",
 )  # fmt: skip
 
 
@@ -72,6 +72,10 @@ def _conv_transpose(s: Sketch, given: Any, x: str) -> str:
     """Compute the full transposed convolution, then crop or pad it to the size in input 0."""
     filters = _filters(s, 1)
     settings = _window(given, filters.shape[:2])
+    if s.is_constant(s.inputs[0]):
+        channels = s.value(s.inputs[0])[3 if _layout(given) == "NHWC" else 1]
+        if channels != filters.shape[2]:
+            raise ModelError(f"its filters are for {filters.shape[2]} channels, not {channels}")
     padding = {key: settings.pop(key) for key in ("pads", "auto_pad") if key in settings}
     y = s.add("ConvTranspose", x, filters.transpose(3, 2, 0, 1), **settings)
     wanted = s.add("Gather", s.inputs[0], list(_height_and_width(given, range(4))))
@@ -98,8 +102,10 @@ def _lrn(s: Sketch, given: Any, x: str) -> str:
 @on_images("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 def _batch_norm(s: Sketch, given: Any, x: str) -> str:
     scale, shift, mean, variance = map(s.value, s.inputs[1:])
-    if given.get("is_training") or not mean.size:
-        raise ModelError("it has is_training set, so it would use the statistics of each batch")
+    if given.get("is_training", True) or not mean.size:
+        raise ModelError(
+            "its is_training is true, as it is by default, so it would use each batch's statistics"
+        )
     epsilon = float(given.get("epsilon", 1e-4))
     return s.add("BatchNormalization", x, scale, shift, mean, variance, epsilon=epsilon)
 
@@ -130,13 +136,32 @@ def _mat_mul(s: Sketch, given: Any) -> str:
 @RULES.of("BiasAdd")
 def _bias_add(s: Sketch, given: Any) -> str:
     x, bias = s.inputs
-    return s.add("Add", x, bias if _layout(given) == "NHWC" else s.add("Reshape", bias, [-1, 1, 1]))
+    if _layout(given) == "NHWC":
+        return s.add("Add", x, bias)
+    if s.has_rank(x):
+        return s.add("Add", x, s.add("Reshape", bias, [-1] + [1] * (s.rank(x) - 2)))
+    ones = s.add("Add", s.add("Mul", s.add("Shape", x, start=2), 0), 1)
+    return s.add("Add", x, s.add("Reshape", bias, s.add("Concat", [-1], ones, axis=0)))
 
 
 @RULES.of(*_REDUCTIONS)
 def _reduce(s: Sketch, given: Any) -> str:
     axes, kept = s.value(s.inputs[1]).ravel(), int(given.get("keep_dims", 0))
     return s.add(_REDUCTIONS[s.layer.op], s.x, axes, keepdims=kept) if axes.size else s.x
+
+
+@RULES.of("PlaceholderWithDefault")
+def _default(s: Sketch, _: Any) -> str:
+    if s.is_constant(s.x):
+        s.assumed.setdefault(s.layer.name, s.value(s.x))
+    return s.x
+
+
+@RULES.of("ClipByValue")
+def _clip(s: Sketch, _: Any) -> str:
+    """Clip a tensor. If the bounds cross, the lower one wins, where in ONNX the upper one does."""
+    x, low, high = s.inputs
+    return s.add("Clip", x, low, s.add("Max", low, high))
 
 
 @RULES.of("Relu6")
@@ -164,6 +189,8 @@ def _square(s: Sketch, _: Any) -> str:
 def _cast(s: Sketch, given: Any) -> str:
     if (dtype := dtype_of(given["DstT"])) == "bool":
         raise ModelError("it can cast only to numbers")
+    if s.is_constant(s.x):
+        return s.constant(s.value(s.x).astype(dtype))
     return s.add("Cast", s.x, to=_FLOAT if "float" in dtype else _INT64)
 
 

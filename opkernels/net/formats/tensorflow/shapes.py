@@ -8,6 +8,7 @@ import numpy as np
 from opkernels._core.errors import ModelError
 from opkernels.net.formats.sketch import END, Sketch
 from opkernels.net.formats.tensorflow.layers import RULES, on_images
+from opkernels.net.limits import MAX_AXES, check_limit
 
 RULES.plain(Shape="Shape", Reshape="Reshape", FloorMod="Mod")
 RULES["IdentityN"] = lambda s, _: s.inputs
@@ -103,25 +104,30 @@ def _slice(s: Sketch, _: Any) -> str:
 def _strided_slice(s: Sketch, given: Any) -> str:
     """Translate a StridedSlice without the rank, by counting axes after "..." from the end."""
     begins, ends, steps = (_constant_ints(s, i) for i in (1, 2, 3))
-    places = range(len(begins))
+    places = range(check_limit("its indices number", len(begins), 2 * MAX_AXES))
     free_begin, free_end, ellipsis, new, shrunk = (
         {i for i in places if given.get(f"{name}_mask", 0) >> i & 1}
         for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
     )
 
+    new, shrunk = new - ellipsis, shrunk - new - ellipsis
+
     def axis(i: int, absent: set[int]) -> int:
         present = [j for j in places if j not in absent and j not in ellipsis]
         return present.index(i) - len(present) * any(j < i for j in ellipsis)
 
-    cuts = []
+    x, cuts = s.x, []
     for i, begin, end, step in zip(places, begins, ends, steps, strict=True):
         first, last = (0, END) if step > 0 else (-1, -END)
         if i in shrunk:
             cuts.append((begin, begin + 1 or END, axis(i, new), 1))
         elif i not in new | ellipsis:
-            bounds = first if i in free_begin else begin, last if i in free_end else end
-            cuts.append((*bounds, axis(i, new), step))
-    y = s.add("Slice", s.x, *np.transpose(cuts)) if cuts else s.x
+            start, stop = first if i in free_begin else begin, last if i in free_end else end
+            if step < 0 and start < -1:  # ONNX would move a start before the axis on to it.
+                x = s.add("Slice", x, [-1], [-END], [axis(i, new)], [-1])
+                start, stop, step = ~start, ~stop, -step
+            cuts.append((start, stop, axis(i, new), step))
+    y = s.add("Slice", x, *np.transpose(cuts)) if cuts else x
     y = s.add("Squeeze", y, [axis(i, new) for i in shrunk]) if shrunk else y
     return s.add("Unsqueeze", y, [axis(i, shrunk) for i in new]) if new else y
 

@@ -4,19 +4,19 @@ A module is named by its path through the containers, such as "2.1.3", counted f
 """
 
 import itertools
+import sys
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from opkernels._core.errors import ModelError
 from opkernels.net.formats import files
-from opkernels.net.formats.limits import MAX_LAYERS, MAX_NESTING, check_layer_count, check_limit
 from opkernels.net.formats.torch7 import shapes  # noqa: F401  # The import fills RULES.
 from opkernels.net.formats.torch7.layers import CONVOLUTIONS, RULES
 from opkernels.net.formats.torch7.objects import OBJECT, TABLE, Reader, Table
 from opkernels.net.graph import Graph, Input, Node
+from opkernels.net.limits import MAX_LAYERS, MAX_NESTING, check_layer_count, check_limit
 
 _Flow = str | tuple[Any, ...]  # what modules pass on: a tensor's name, or a table of flows
 _PACKAGES = ("nn", "cudnn", "inn")
@@ -24,9 +24,9 @@ _WRAPPERS = ("DataParallelTable", "DataParallel", "Inception", "Decorator", "Don
 _PASS_THROUGH = ("Identity", "Copy", "Contiguous", "TotalVariation")
 
 
-def read(path: Path, select: Callable[[Graph], Graph]) -> Graph:
+def read(path: files.Source, select: Callable[[Graph], Graph]) -> Graph:
     with files.reading(path):
-        content = path.read_bytes()
+        content = files.content(path, sys.maxsize)
         if int.from_bytes(content[:4], "little") not in (TABLE, OBJECT):
             raise files.format_error(path, files.Format.TORCH7)
         source = _Flattener().graph(path.stem, _network(Reader(content).value()))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from opkernels._core.errors import ModelError
-from opkernels.net.formats.limits import checked_window
 from opkernels.net.formats.sketch import Rules, Sketch
+from opkernels.net.limits import checked_window
 
 CONVOLUTIONS = ("SpatialConvolution", "SpatialConvolutionMM", "SpatialDilatedConvolution")
 _TABLES = {

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from opkernels._core.errors import ModelError
-from opkernels.net.formats.limits import MAX_AXES, check_limit
+from opkernels.net.limits import MAX_AXES, check_limit
 
 NIL, NUMBER, STRING, TABLE, OBJECT, BOOLEAN, FUNCTION, OLD_CLOSURE, CLOSURE = range(9)
 MAX_DEPTH = 320  # A container takes three levels: itself, its fields and its modules.

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from opkernels._core.integers import axis_of
-from opkernels.net.formats.limits import MAX_AXES
 from opkernels.net.formats.sketch import END, Sketch
 from opkernels.net.formats.torch7.layers import RULES
+from opkernels.net.limits import MAX_AXES
 
 _BORDERS = {"Zero": "constant", "Reflection": "reflect", "Replication": "edge"}
 
