@@ -49,6 +49,9 @@ def cost_of(node: Node, inputs: Sequence[Any]) -> Cost:
         return Cost(read)
     if node.op.startswith(_LOOPING):
         return Cost(read, read * _LOOP_WORK)
+    if block := abs(node.attributes.get("block_size", 0)):  # The scales are repeated to full size.
+        values = max(arrays[0].size, *(x.size * block for x in arrays[1:]))
+        return Cost(values, values * len(arrays))
     shapes = [x.shape for x in arrays]
     if node.op.endswith(("Normalization", "izeLinear")):  # Vectors lie along the channels.
         after = len(shapes[0]) - 1 - node.attributes.get("axis", 1) % max(len(shapes[0]), 1)
