@@ -40,15 +40,19 @@
 
 // Surveys a tile. `shared` is scratch memory. The work-items combine their parts as integers, since
 // the order of atomics varies. The bits of floats that are not negative sort as integers do.
-INLINE void survey(global Survey* result, local const Cell* tile, uint cells, local int shared[3]) {
+INLINE void survey(global Survey* result, local const Cell* tile, uint cells, bool of_inputs,
+                   local int shared[3]) {
   GROUP_FOR(i, 3) shared[i] = 0;
   SYNC();
   Floats totals = 0.0f;
   Ints peaks = 0, fractions = 0;
   GROUP_FOR(i, cells) {
     const Floats re = fabs(tile[i].re), im = fabs(tile[i].im);
-    totals += re + im, peaks = max(peaks, max(VECTOR(as_int)(re), VECTOR(as_int)(im)));
-    fractions |= re != rint(re) || im != rint(im);
+    peaks = max(peaks, max(VECTOR(as_int)(re), VECTOR(as_int)(im)));
+    // Adding 2^23 rounds a smaller number to a whole one, and is quicker than `rint`.
+#define HAS_FRACTION(x) ((x < 0x1p23f) & (x + 0x1p23f - 0x1p23f != x))
+    if (of_inputs) fractions |= HAS_FRACTION(re) | HAS_FRACTION(im);
+    else totals += re + im;
   }
   float each_total[WIDTH], total = 0;
   int each_peak[WIDTH], own_peak = 0;
@@ -129,7 +133,7 @@ kernel void conv_fft(WORKSPACE SURVEYS OPERANDS, uint first, CONSTANTS,
   }
   SYNC();
 #if GUARDED
-  survey(OWN_SURVEY + tiling.inputs_start, tile, cells, scratch);
+  survey(OWN_SURVEY + tiling.inputs_start, tile, cells, true, scratch);
 #endif
   fft(tile, tiling.cell_bits, roots, false);
 #endif
@@ -162,7 +166,7 @@ kernel void conv_fft(WORKSPACE SURVEYS OPERANDS, uint first, CONSTANTS,
   SYNC();
   fft(tile, tiling.cell_bits, roots, true);
 #if GUARDED
-  survey(OWN_SURVEY, tile, cells, scratch);
+  survey(OWN_SURVEY, tile, cells, false, scratch);
 #endif
   const Box box = vload4(0, outliers);
   const int rows = min(tiling.y.step, conv.y.out - top),

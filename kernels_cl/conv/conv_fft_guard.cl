@@ -17,11 +17,13 @@ typedef struct {
   int top, left;
   global const float* weights;
   global const int* starts;
+  bool interior;
 } Strip;
 
 // Sets `acc` to the sum of x * w, or of |x| * |w|, over one segment of each window of a strip.
-INLINE void sum_segment(Floats acc[STRIP_ROWS], const Layer* layer, Strip strip, Segments segments,
-                        int number, bool magnitudes) {
+// An `interior` strip reads no padding, and its vectors are contiguous.
+INLINE void sum_segment_of(Floats acc[STRIP_ROWS], const Layer* layer, Strip strip, Segments segments,
+                           int number, bool magnitudes, bool interior) {
   const Conv conv = layer->conv;
   const int row = strip.starts[2 * number], column = strip.starts[2 * number + 1];
   const int y = strip.top + row, x = strip.left + column;
@@ -30,9 +32,10 @@ INLINE void sum_segment(Floats acc[STRIP_ROWS], const Layer* layer, Strip strip,
   global const float* weights = strip.weights + ((long)row * conv.x.taps + column);
 #define TERM(value) (magnitudes ? fabs(value) : (value))
 #define INPUT(r)                                                                                   \
-  (inside(conv.y, y + (r))                                                                         \
-       ? TERM(gather(layer, first + (r) * layer->source.row, layer->source.column, present))       \
-       : (Floats)0.0f)
+  TERM(interior ? inputs(layer, first + (r) * layer->source.row)                                   \
+       : inside(conv.y, y + (r))                                                                   \
+           ? gather(layer, first + (r) * layer->source.row, layer->source.column, present)         \
+           : (Floats)0.0f)
   Floats window[STRIP_ROWS];
   EACH(i, STRIP_ROWS) acc[i] = 0.0f;
   EACH(i, STRIP_ROWS - 1) window[i + 1] = INPUT(i);
@@ -42,6 +45,24 @@ INLINE void sum_segment(Floats acc[STRIP_ROWS], const Layer* layer, Strip strip,
     const float weight = TERM(weights[(long)r * conv.x.taps]);
     EACH(i, STRIP_ROWS) acc[i] += window[i] * weight;
   }
+}
+
+INLINE void sum_segment(Floats acc[STRIP_ROWS], const Layer* layer, Strip strip, Segments segments,
+                        int number, bool magnitudes) {
+  if (strip.interior) sum_segment_of(acc, layer, strip, segments, number, magnitudes, true);
+  else sum_segment_of(acc, layer, strip, segments, number, magnitudes, false);
+}
+
+// Returns whether an interior strip's windows hold only zeros, as in a black part of an image.
+INLINE bool is_black(const Layer* layer, Strip strip) {
+  for (int y = 0; y < layer->conv.y.taps + STRIP_ROWS - 1; ++y) {
+    const long first = strip.plane + offset_of(layer->source, 0, 0, strip.top + y, strip.left);
+    Floats sum = fabs(inputs(layer, first + (layer->conv.x.taps - 1) * layer->source.column));
+    for (int x = 0; x < layer->conv.x.taps; x += WIDTH)
+      sum += fabs(inputs(layer, first + x * layer->source.column));
+    if (ANY(sum != 0.0f)) return false;
+  }
+  return true;
 }
 
 // Returns `count` outputs that lie `step` apart. The other lanes are infinite, and so pass unchecked.
@@ -91,8 +112,11 @@ kernel void conv_fft_guard(OPERANDS, global const float* workspace, long workspa
     probed[i] = 0.0f;
   }
   const int count = sizes.segments.number;
-  const Strip strip = {offset_of(layer.source, image, group, 0, 0), y - conv.y.before, x - conv.x.before,
-                       weights + (long)channel * conv.y.taps * conv.x.taps, starts + 2L * channel * count};
+  const int top = y - conv.y.before, left = x - conv.x.before;
+  const bool interior = top >= 0 && top <= conv.y.size - conv.y.taps - STRIP_ROWS + 1 && left >= 0 &&
+                        left <= conv.x.size - conv.x.taps - WIDTH + 1 && (WIDTH == 1 || layer.source.column == 1);
+  const Strip strip = {offset_of(layer.source, image, group, 0, 0), top, left,
+                       weights + (long)channel * conv.y.taps * conv.x.taps, starts + 2L * channel * count, interior};
   bool recompute = !FINITE(noise);  // The transform overflowed.
   for (int done = 0; !recompute; ++done) {
     Floats least = INFINITY;
@@ -107,7 +131,8 @@ kernel void conv_fft_guard(OPERANDS, global const float* workspace, long workspa
     // Kahan's compensation keeps the largest filters accurate. It would turn Inf into NaN.
     Floats lost[STRIP_ROWS];
     EACH(i, STRIP_ROWS) sums[i] = lost[i] = 0.0f;
-    for (int i = 0; i < count; ++i) {
+    const bool black = !GPU && interior && FINITE(noise) && is_black(&layer, strip);
+    for (int i = 0; i < count && !black; ++i) {
       sum_segment(acc, &layer, strip, sizes.segments, i, false);
       EACH(j, STRIP_ROWS) {
         const Floats addend = acc[j] - lost[j], before = sums[j];

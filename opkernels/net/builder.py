@@ -357,11 +357,11 @@ class Layer:
         return weights
 
     def _operand(self, other: Any) -> Any:
-        return (
-            self._builder._name_of(other)
-            if isinstance(other, Layer)
-            else np.array(other, np.float32)
-        )
+        if isinstance(other, Layer):
+            return self._builder._name_of(other)
+        if isinstance(other, np.ma.MaskedArray):
+            raise TypeError("a constant must not be a masked array, whose mask would be ignored")
+        return np.array(other, np.float32)
 
     def _append(self, op: str, name: str | None, *operands: Any, **attributes: Any) -> "Layer":
         builder = self._builder

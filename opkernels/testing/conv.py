@@ -12,7 +12,7 @@ from opkernels._core.integers import round_up
 from opkernels._core.kernel import Kernel
 from opkernels._core.param import BorrowedWeights
 from opkernels._kernels.conv.accuracy import assert_conv_close
-from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.param import GuardedParam, Param
 from opkernels._kernels.conv.quant import Quant
 from opkernels.testing.activation import activations_for
 from opkernels.testing.case import Case, Run
@@ -74,7 +74,10 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     if seed % 2 and dtype != "uint8":  # A network passes a transposed matrix like this.
         operands["weight"] = BorrowedWeights(np.asfortranarray(operands["weight"]))
     layout = "NHWC" if pack else needs.get("layout") or draw(st.sampled_from(["NHWC", "NCHW"]))
-    param = Param(
+    guarded = group_in == 1 and kernel.name.startswith("fft") and seed % 3
+    if guarded:
+        operands |= {"activation": None, "slope": None}
+    param = (GuardedParam if guarded else Param)(
         **operands,
         stride=(y.stride, x.stride),
         padding=((y.before, y.after), (x.before, x.after)),

@@ -161,10 +161,22 @@ def guard(lanes: int, height: int) -> Callable[..., None]:
         return True
 
     @inline
+    def is_black(a: Arguments, strip: Strip) -> bool:
+        """Return whether a strip's windows hold only zeros, as in a black part of an image."""
+        width = min(lanes, strip.columns) + a.layer.taps_x - 1
+        for y in range(min(height, strip.rows) + a.layer.taps_y - 1):
+            row, total = strip.inputs + y * a.fft.columns, splat(ZERO, lanes)
+            for x in range(0, width, lanes):
+                total = total + _magnitude(load_part(row + x, lanes, width - x))
+            if lane_sum(total) != 0:
+                return False
+        return True
+
+    @inline
     def recompute(a: Arguments, strip: Strip) -> None:
         """Sum the windows directly. Kahan's compensation keeps the largest filters accurate."""
         total = lost = repeated(rows(height), splat(ZERO, lanes))
-        for number in range(a.guard.segments.number):
+        for number in range(0 if is_black(a, strip) else a.guard.segments.number):
             addend = _minus(sum_products(a, strip, number), lost)
             before, total = total, _plus(total, addend)
             lost = _minus(_minus(total, before), addend)

@@ -29,6 +29,9 @@ def clear_nans(a: Arguments, workspace: Floats, tile: int, tiles: int, channels:
     """Clear the NaNs of a strip's patch, and mark the masks of its tiles from number `tile` on."""
     masks, pitch = masks_of(a, workspace) + tile, (channels + LINE - 1) // LINE * LINE
     for row in range(a.y.inputs):
+        rows_reading = 0  # This has the first bit of each row of outputs that reads this row.
+        for y in range(max(row - a.layer.taps_y + 1, 0), min(row + 1, a.y.outputs)):
+            rows_reading |= 1 << y * a.x.outputs
         for column in range((tiles - 1) * a.x.outputs + a.x.inputs):
             pixel, found = workspace + (row * a.lines_pitch + column * pitch), splat(ZERO, LINE)
             for c in range(0, channels, LINE):
@@ -37,11 +40,11 @@ def clear_nans(a: Arguments, workspace: Floats, tile: int, tiles: int, channels:
                 continue
             for c in range(0, channels, LINE):
                 store(pixel + c, _without_nan(load(pixel + c, LINE)))
-            first = max(column - a.layer.taps_x + 1, 0)
-            for x in range(first, min(column + 1, tiles * a.x.outputs)):
-                own, place = divmod(x, a.x.outputs)
-                for y in range(max(row - a.layer.taps_y + 1, 0), min(row + 1, a.y.outputs)):
-                    masks[own] = masks[own] | 1 << (y * a.x.outputs + place)
+            for own in range(tiles):
+                x = column - own * a.x.outputs
+                if 0 <= x < a.x.inputs:
+                    run = (2 << min(x, a.x.outputs - 1)) - (1 << max(x - a.layer.taps_x + 1, 0))
+                    masks[own] = masks[own] | run * rows_reading
 
 
 @outline
