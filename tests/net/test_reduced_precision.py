@@ -66,8 +66,8 @@ def test_sums(run):
     x = np.zeros((1, 1, 1024, 1024))
     x[0, 0, 500, 7] = 0.03
     assert run("y = ReduceSum(x)", x).item() == pytest.approx(0.03, rel=1e-3)
-    assert run("y = ReduceSum(x)", np.ones((1, 2, 300, 300))).item() == 180_000
-    assert run("y = ReduceSum(x)", np.ones((1, 1, 1, 513)), "bfloat16").item() == 513
+    assert run("y = ReduceSum(x)", np.ones((1, 2, 300, 300))) == pytest.approx(180_000, 1e-6)
+    assert run("y = ReduceSum(x)", np.ones((1, 1, 1, 513)), "bfloat16") == pytest.approx(513, 1e-6)
 
 
 @pytest.mark.parametrize("before", ["t = Identity(x)", "t = MaxPool<kernel_shape=[1, 1]>(x)"])

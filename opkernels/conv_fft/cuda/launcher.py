@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 
-from opkernels._backends.cuda.arguments import address, packer
+from opkernels._backends.cuda.arguments import Divisor, address, divisor, packer
 from opkernels._backends.cuda.traits import Traits
 from opkernels._core.dtypes import FLOAT32
 from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Launch, in_sequence
 from opkernels._core.sources import Source
-from opkernels._core.structs import PER_CALL, CType, Index
+from opkernels._core.structs import PER_CALL, CType, Index, Unsigned
 from opkernels._core.tensor import Array
-from opkernels._kernels.conv import costs, stages
+from opkernels._kernels.conv import costs, packing, stages
 from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.kernel import CudaKernel
 from opkernels._kernels.conv.param import Param
@@ -31,7 +31,7 @@ HELD = 16  # points that each thread holds in registers
 PRODUCT, PRODUCT_THREADS, PRODUCT_SIDE = Source.of("conv/conv_fft_product.cu"), 128, 4
 
 
-GUARD_THREADS = 128
+GUARD_WARPS = 8
 
 Spectra = Annotated[Array, CType.pointer("float2")]
 Surveys = Annotated[Array, CType.pointer("Survey")]
@@ -67,13 +67,20 @@ class GuardArguments(NamedTuple):
     layer: launcher.Layer
     filters: Annotated[Array, CType.pointer("const float")]  # See `guard.tables`.
     starts: Annotated[Array, CType.pointer("const int")]
+    weights: Annotated[Array, CType.pointer("const float")]  # See `_guard_constants`.
     segments: guard.Segments
     y: Side
     x: Side
     inputs_start: Index
     area: int  # pixels in a tile
     warps: int  # surveys for each tile
-    blocks: int  # for each tile
+    transforms: Unsigned  # tiles times output channels
+    strip_warps: Divisor  # The guard has this many warps for each transform.
+    channels: Divisor
+    group_out: Divisor
+    step: Divisor  # outputs across a tile
+    across: Divisor  # tiles across an image
+    down: Divisor
 
 
 class ProductArguments(NamedTuple):
@@ -125,6 +132,8 @@ class OverlapSave(CudaKernel):
             >= 2**31
         ):
             return "the result has more tiles than a grid has blocks"
+        if problem.guarded and self._tiling(problem).surveys(problem)[0] * self.points >= 2**34:
+            return "the result has more strips than the guard can number"
         return limits.refusal(problem, self._weight_bytes(problem))
 
     def launches(self, p: Problem) -> int:
@@ -172,18 +181,18 @@ class OverlapSave(CudaKernel):
         transforms = self._transforms(p, param, device)
         if not p.guarded:
             return transforms
-        filters, starts = param._pack(
-            ("guard", device), lambda: list(map(device.constant, guard.tables(p, param)))
+        filters, starts, weights = param._pack(
+            ("guard", device), lambda: list(map(device.constant, _guard_constants(p, param)))
         )
-        strips = ceil_div(tiling.y.step, guard.STRIP_ROWS) * tiling.x.step
-        blocks, (outputs, inputs) = ceil_div(strips, GUARD_THREADS), tiling.surveys(p)
-        launch = device.launcher(
-            list(self.sources(p))[-1], outputs * blocks, GUARD_THREADS, dependent=True
-        )
+        (y, x, *_), (outputs, inputs) = tiling, tiling.surveys(p)
+        warps = ceil_div(ceil_div(y.step, guard.STRIP_ROWS) * x.step, 32)
+        blocks, source = ceil_div(outputs * warps, GUARD_WARPS), list(self.sources(p))[-1]
+        launch = device.launcher(source, blocks, 32 * GUARD_WARPS, dependent=True)
         arguments = GuardArguments(
             PER_CALL, PER_CALL, launcher.repairable_layer(p, param, device), filters, starts,
-            guard.Segments.of(p), tiling.y, tiling.x, outputs * self.warps,
-            area=2 * self.points, warps=self.warps, blocks=blocks,
+            weights, guard.Segments.of(p), y, x, outputs * self.warps, 2 * self.points, self.warps,
+            outputs,
+            *map(divisor, (warps, p.groups * p.group_out, p.group_out, x.step, x.tiles, y.tiles)),
         )  # fmt: skip
         pack = packer(arguments)
 
@@ -288,6 +297,14 @@ class OverlapSave(CudaKernel):
         for part, leaves in tiling.spectra(p, param):
             packed[part] = leaves.reshape(len(leaves), -1, HELD).swapaxes(1, 2)
         return packed
+
+
+def _guard_constants(p: Problem, param: Param) -> tuple[np.ndarray, ...]:
+    """Return the guard's tables, and each segment's weights, padded to SEGMENT_TAPS."""
+    filters, starts = guard.tables(p, param)
+    weight = packing.rounded_weight(p, param).reshape(-1, p.y.taps, p.x.taps)
+    rows = np.minimum(starts[..., :1] + np.arange(guard.SEGMENT_TAPS), p.y.taps - 1)
+    return filters, starts, weight[np.arange(len(weight))[:, None, None], rows, starts[..., 1:]]
 
 
 KERNELS = tuple(map(OverlapSave, LEVELS))
