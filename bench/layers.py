@@ -10,6 +10,7 @@ import math
 from pathlib import Path
 from types import SimpleNamespace
 
+import ml_dtypes  # noqa: F401  # This teaches NumPy the name "bfloat16".
 import numpy as np
 
 from opkernels import conv2d

@@ -72,7 +72,7 @@ def dtype_of(dtype: Any) -> DType:
             raise TypeError  # NumPy would read it as float64
         if torch and isinstance(dtype, torch.dtype):
             return _TORCH_TYPES[str(dtype)]
-        return dtypes.of(np.dtype(dtype))
+        return dtypes.of(dtype if isinstance(dtype, str) else np.dtype(dtype))
     except (KeyError, TypeError):
         raise TypeError(f"dtype must be bfloat16 or one of NumPy's, not {dtype!r}") from None
 
@@ -99,7 +99,7 @@ def _is_bfloat16(array: Any) -> bool:
 
     Such arrays are exchanged through NumPy's own array protocol instead, which JAX supports.
     """
-    return getattr(array, "dtype", None) is BFLOAT16.numpy
+    return dtypes.is_bfloat16(getattr(array, "dtype", None))
 
 
 def detached(array: Any, argument: str) -> Any:
@@ -126,7 +126,7 @@ def _view_tensor(tensor: Any, argument: str) -> Array:
     try:
         if tensor.is_cpu:
             plain = tensor.detach() if tensor.requires_grad else tensor
-            if dtype is BFLOAT16.numpy:
+            if dtypes.is_bfloat16(dtype):
                 return plain.view(sys.modules["torch"].int16).numpy().view(dtype)
             return plain.numpy()
         strides = tuple([step * dtype.itemsize for step in tensor.stride()])

@@ -121,11 +121,11 @@ def _from_table(text: str, delimiter: str) -> list[str]:
                 f"only some of its CSV rows have an index, such as {numbered[0]}; give every row"
                 " an index and a label, below at most one header"
             )
-        return _from_lines([", ".join(filter(None, row)) for row in rows]) if rows else []
+        return _without_indices(rows)
     if len(rows[0]) > at and _is_index(rows[0][at]):
         body, headings = rows, []
     else:
-        headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in rows[0]]
+        headings = _headings(rows[0])
     others = {i for row in body for i, cell in enumerate(row) if cell} - {at}
     if len(others) > 1 and all(len(row) == len(headings) for row in body):
         named = [i for name in _LABEL_HEADINGS for i in sorted(others) if headings[i] == name]
@@ -139,6 +139,21 @@ def _from_table(text: str, delimiter: str) -> list[str]:
     return _by_index([(int(row[at].partition(".")[0]), row[column]) for row in body])
 
 
+def _without_indices(rows: list[list[str]]) -> list[str]:
+    """Take the column that a header names, or the one after WordNet IDs, or else whole rows."""
+    headings = _headings(rows[0]) if rows else []
+    named = [headings.index(name) for name in _LABEL_HEADINGS if name in headings]
+    if named and all(len(row) == len(headings) for row in rows):
+        return [row[named[0]] for row in rows[1:]]
+    if all(len(row) > 1 and re.fullmatch(r"n\d+", row[0]) for row in rows):
+        rows = [row[1:] for row in rows]
+    return _from_lines([", ".join(filter(None, row)) for row in rows]) if rows else []
+
+
+def _headings(row: list[str]) -> list[str]:
+    return [re.sub(r"[\W_]", "", cell.lower()) for cell in row]
+
+
 def _is_index(cell: str) -> bool:
     return bool(re.fullmatch(r"-?\d+(\.0+)?", cell))
 
@@ -148,6 +163,6 @@ def _by_index(pairs: list[tuple[int, str]]) -> list[str]:
     if missing := [index for index in range(len(pairs)) if index not in labels]:
         raise ValueError(
             f"its {len(pairs)} indices must run from 0 to {len(pairs) - 1}, each once,"
-            f" but {missing[0]} is missing"
+            f" but {missing[0]} is missing (in JSON, a repeated key counts once)"
         )
     return [labels[index] for index in range(len(pairs))]

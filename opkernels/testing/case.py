@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import ml_dtypes  # noqa: F401  # This teaches NumPy the name "bfloat16", which a case may use.
 import numpy as np
 
 from opkernels._core.kernel import Kernel, Problem

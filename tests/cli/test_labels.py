@@ -28,6 +28,8 @@ def read(tmp_path):
         ("csv", 'index,mid,display_name\n0,/m/a,tench\n1,/m/b,"é, b"\n2,/m/c,c'),
         ("csv", '2.0,c\n0.0,tench\n1.0,"é, b"'),
         ("csv", "tench\né, b\nc"),
+        ("csv", 'label\ntench\n"é, b"\nc'),
+        ("csv", "n01,tench\nn02,é, b\nn03,c"),
         ("tsv", "0\ttench\n1\té, b\n2\tc"),
     ],
 )

@@ -18,6 +18,7 @@ print(y[0, 0], "numba" in sys.modules)
 
 def test_importing_loads_no_compiler_and_no_algorithm(python):
     heavy = "numba", "llvmlite", "pyopencl", "cupy", "onnx", "PIL", "opkernels.conv_gemm"
+    heavy += ("ml_dtypes",)
     assert (
         python(f"import sys, opkernels.conv2d; print(set({heavy}) & set(sys.modules))") == "set()"
     )
@@ -30,6 +31,17 @@ def test_what_was_warmed_is_not_compiled_again(python, tmp_path, cores):
     assert "[2/2] cpu RGB2GRAY" in python(warm, OPKERNELS_NUM_THREADS=cores, **place)
     assert python(GRAY.format(device="cpu"), OPKERNELS_NUM_THREADS="4", **place) == "7 False"
     assert (tmp_path / "image").stat().st_mode & 0o055 == 0o055 & ~_umask()
+
+
+def test_ml_dtypes_is_imported_only_for_bfloat16(python):
+    code = """
+import sys, numpy as np
+from opkernels import conv2d, preprocess
+conv2d.op(np.ones((1, 1, 2, 2), "f"), conv2d.Param(np.ones((1, 1, 1, 1))))
+before, param = "ml_dtypes" in sys.modules, preprocess.Param((1, 1), dtype="bfloat16")
+print(before, preprocess.op(np.ones((1, 1, 3), np.uint8), param, "reference").dtype)
+"""
+    assert python(code) == "False bfloat16"
 
 
 def test_ctrl_c_while_numba_sets_itself_up(python, tmp_path):
