@@ -16,7 +16,7 @@ OPERATORS = {*RULES, "Upsample", "Swish", "Gelu"} - {"Cast", "CastLike"}  # Thei
 BEYOND_THE_LIMITS = re.compile(
     r"test_((average|max|maxun)pool\w*_[134]d|convtranspose_[13]d|\w*training|dropout\w*mask"
     r"|matmul_(\dd_\dd|[34]d|bcast)|pow(_example|_bcast_array|_types\w+)?$"
-    r"|gemm_linear_empty_features|reduce_max_empty|reduce_sum_empty_set$)"
+    r"|gemm_linear_empty_features|reduce_(max|min)_empty|reduce_(sum|sum_square|l[12])_empty_set$)"
 )
 # Before version 1.24, onnx itself has wrong results for these.
 CORRECTED = re.compile(

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from opkernels import elementwise
 from opkernels._core import functions
 from opkernels._core.errors import ModelError
 from opkernels._core.functions import FUNCTIONS
@@ -25,10 +24,7 @@ _ONNX_INDEX_TYPES = {"int32": 6, "int64": ONNX_INT64}
 
 
 def _chain(context: LoweringContext, *chain: Any, inputs: tuple[Tensor, ...] = ()) -> Tensor:
-    for tensor in (inputs := inputs or (context.x,)):
-        if tensor.dtype.kind != "f":
-            raise ModelError(f"arithmetic on a device supports only floats, not {tensor.dtype}")
-    return context.apply(elementwise.Param(*chain), *inputs)
+    return context.compute(inputs or (context.x,), *chain)
 
 
 @rule(*_BINARY, data=None)

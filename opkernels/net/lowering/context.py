@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opkernels import elementwise
 from opkernels._core.errors import ModelError
 from opkernels.net.graph import Node
 from opkernels.net.limits import MAX_OUTPUTS, Budget, OutOfMemoryError
@@ -54,6 +55,13 @@ class LoweringContext:
     @property
     def x(self) -> Tensor:
         return self.tensors[0]
+
+    def compute(self, inputs: Sequence[Tensor], *functions: Any) -> Tensor:
+        """Add an elementwise step that applies `functions` in turn to the first of `inputs`."""
+        for tensor in inputs:
+            if not tensor.dtype.is_float:
+                raise ModelError(f"arithmetic on a device supports only floats, not {tensor.dtype}")
+        return self.apply(elementwise.Param(*functions), *inputs)
 
     def attribute(self, name: str, default: Any = None) -> Any:
         return self.node.attributes.get(name, default)

@@ -181,39 +181,6 @@ def unpool_attributes(pooling: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-@rule("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax", "ReduceSum")
-def _reduce(context: LoweringContext) -> Tensor:
-    x, rank, kind = (
-        context.x,
-        len(context.x.shape),
-        "max" if "Max" in context.node.op else "average",
-    )
-    if not rank and set(context.numbers(1, ())) <= {0, -1}:  # PyTorch gives a scalar such axes.
-        return x
-    every = range(
-        2 * context.node.op.startswith("Global"),
-        rank * (not context.attribute("noop_with_empty_axes")),
-    )
-    axes, shape = sorted({axis_of(axis, rank) for axis in context.numbers(1, every)}), list(x.shape)
-    context.budget.check_axes(sizes := [shape[axis] for axis in axes])
-    context.budget.spend_taps(sum(sizes) // 8)  # These tables are the simplest.
-    if rank == 4 and axes in ([2, 3], [1, 2]):
-        x = context.apply(pool.Param(kind, layout="NCHW" if 3 in axes else "NHWC"), x)
-    else:
-        for axis in axes:
-            box = math.prod(shape[:axis]), shape[axis], 1, math.prod(shape[axis + 1 :])
-            x, shape[axis] = (
-                context.apply(pool.Param(kind, layout="NHWC"), context.reshape(x, box)),
-                1,
-            )
-    if context.node.op == "ReduceSum":
-        x = context.apply(
-            elementwise.Param(("multiply", math.prod(context.x.shape[i] for i in axes))), x
-        )
-    kept = [i for i in range(rank) if i not in axes or context.attribute("keepdims", 1)]
-    return context.reshape(x, [1 if i in axes else shape[i] for i in kept])
-
-
 @rule("Resize")
 def _resize(context: LoweringContext) -> Tensor:
     x, rank = context.x, len(context.x.shape)
