@@ -6,6 +6,7 @@ good, and the exit waits for the threads that are on their way to one.
 """
 
 import atexit
+import contextlib
 import os
 import sys
 import threading
@@ -69,3 +70,8 @@ class _Last:
 
 
 atexit.register(_Last().arm)
+
+# Numba loads this module by way of SciPy, and Python refuses to load it once the main thread has
+# ended. Loading it here lets a thread or an `atexit` handler still compile its first kernel then.
+with contextlib.suppress(RuntimeError):
+    import concurrent.futures.thread  # noqa: F401

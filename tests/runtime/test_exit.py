@@ -45,3 +45,12 @@ print(started.wait(200))
     folders = dict.fromkeys(("OPKERNELS_CACHE_DIR", "POCL_CACHE_DIR"), str(tmp_path))
     assert python(program, **folders) == "True"
     assert any(file.is_file() for file in tmp_path.rglob("*"))
+
+
+def test_what_numba_imports_can_still_be_loaded_at_exit(python):
+    """Recent versions of SciPy, which Numba imports for the first kernel, import this module."""
+    program = """
+import atexit, opkernels
+atexit.register(lambda: print(__import__("concurrent.futures.thread").__name__))
+"""
+    assert python(program) == "concurrent"
