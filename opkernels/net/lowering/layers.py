@@ -14,7 +14,6 @@ from opkernels import (
     lrn,
     pool,
     softmax,
-    transpose,
     unpool,
 )
 from opkernels._core import dtypes
@@ -60,34 +59,6 @@ def _conv_transpose(context: LoweringContext) -> Tensor:
         groups=context.attribute("group", 1), **settings,
     )  # fmt: skip
     return context.apply(param, context.x)
-
-
-@rule("Gemm", "MatMul")
-def _dense(context: LoweringContext) -> Tensor:
-    """Lower a matrix product to a 1×1 convolution, so that later ops can fuse into its epilogue."""
-    x, matrix = context.x, _weight(context)
-    if matrix.ndim != 2:
-        raise ModelError(f"its second input must be a matrix, not of shape {matrix.shape}")
-    weight = matrix if context.attribute("transB") else matrix.T
-    if context.attribute("transA") and len(x.shape) > 1:
-        x = context.apply(transpose.Param([*range(len(x.shape) - 2), -1, -2]), x)
-    *rows, depth = x.shape
-    if depth != weight.shape[1]:
-        raise ValueError(f"its weights are for {weight.shape[1]} inputs, not {depth}")
-    param = conv2d.Param(
-        BorrowedWeights(weight[..., None, None]), layout="NHWC", precision=context.precision
-    )
-    y = context.apply(param, context.reshape(x, (math.prod(rows), 1, 1, depth)))
-    y = context.reshape(y, (*rows, len(weight)))
-    if (alpha := context.attribute("alpha", 1)) != 1:
-        y = context.apply(elementwise.Param(("multiply", alpha)), y)
-    if (bias := context.value(2)) is not None and context.attribute("beta", 1):
-        if np.broadcast_shapes(bias.shape, y.shape) != y.shape:
-            raise ValueError(f"its bias has shape {bias.shape}")
-        y = context.apply(
-            elementwise.Param("add"), y, y.constant_like(bias * context.attribute("beta", 1))
-        )
-    return y
 
 
 @rule("BatchNormalization")
