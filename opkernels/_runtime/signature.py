@@ -35,7 +35,7 @@ class Signature(NamedTuple):
 
     def check(self, sources: list[Array], outs: list[Array], extras: list[Array]) -> Call:
         """Raise an error that names the argument, unless every array matches its spec."""
-        home = _check("src", sources, self.sources)
+        home = check_arrays("src", sources, self.sources)
         as_planes = self.planes and (len(outs) > 1 or not self.outputs)
         results = self.planes if as_planes else self.outputs
         if outs:
@@ -44,7 +44,7 @@ class Signature(NamedTuple):
             raise ValueError(f"an odd size needs planes as out, of shapes {shapes_of(results)}")
         for array, (name, spec) in zip(extras, self.extras.items(), strict=False):
             if array is not None:
-                _check(name, [array], [spec])
+                check_arrays(name, [array], [spec])
         return Call(sources, outs, extras, home, results)
 
 
@@ -52,7 +52,7 @@ def shapes_of(specs: Sequence[TensorSpec]) -> str:
     return ", ".join(str(spec.shape) for spec in specs)
 
 
-def _check(name: str, arrays: list[Array], specs: Sequence[TensorSpec]) -> Device:
+def check_arrays(name: str, arrays: list[Array], specs: Sequence[TensorSpec]) -> Device:
     """Return the device that holds the arrays, if they match their specs."""
     home = discovery.home(arrays[0], name)
     for array in arrays[1:]:
@@ -71,19 +71,23 @@ def _check(name: str, arrays: list[Array], specs: Sequence[TensorSpec]) -> Devic
 def _check_outs(
     outs: list[Array], specs: Sequence[TensorSpec], sources: list[Array], home: Device
 ) -> None:
-    if (out_home := _check("out", outs, specs)) is not home:
+    if (out_home := check_arrays("out", outs, specs)) is not home:
         raise ValueError(f"out must be on {home.name}, where src is, not on {out_home.name}")
     if not home.same_context(outs[0], sources[0]):
         raise ValueError("out must be in the same OpenCL context as src")
     for i, out in enumerate(outs):
-        if isinstance(out, np.ndarray) and not out.flags.writeable:
-            raise ValueError("out must be writable, but it is read-only")
-        if not out.flags.c_contiguous and _overlaps_itself(out):
-            raise ValueError(f"out must not overlap itself, but its strides are {out.strides}")
+        check_writable("out", out)
         for other in (*sources, *outs[:i]):
             if home.overlap(out, other):
                 planes = ", or among its planes" * (len(outs) > 1)
                 raise ValueError(f"out must not share memory with src{planes}")
+
+
+def check_writable(name: str, out: Array) -> None:
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise ValueError(f"{name} must be writable, but it is read-only")
+    if not out.flags.c_contiguous and _overlaps_itself(out):
+        raise ValueError(f"{name} must not overlap itself, but its strides are {out.strides}")
 
 
 def _overlaps_itself(array: Array) -> bool:

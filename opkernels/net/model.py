@@ -30,6 +30,7 @@ from opkernels.net.graph import Graph
 from opkernels.net.inputs import as_dtype, by_name, check, example_arrays, fed_defaults
 from opkernels.net.limits import Budget, OutOfMemoryError
 from opkernels.net.lowering import constants, default_inputs, lowered, support
+from opkernels.net.outputs import check_outs, outs_by_name
 
 MAX_SPECIALISATIONS = 4
 
@@ -48,6 +49,8 @@ class Model:
     Call it with an array for each input, in order or as a dict by name. It returns an array, or a
     dict by name if there are several outputs. The results are the same kind of array as the first
     input, are on the same device, and have its dtype if that is a float.
+
+    Results go into `out` if that is given. It is an array, or a dict with some of the outputs.
 
     >>> from opkernels import net
     >>> model = compile(net.zoo.squeezenet_v1_1(), "reference", outputs=["conv1", "pool1"])
@@ -91,16 +94,20 @@ class Model:
         return Model, self._init_arguments
 
     @entry
-    def __call__(self, *inputs: Array | Mapping[str, Array]) -> Array | dict[str, Array]:
+    def __call__(
+        self, *inputs: Array | Mapping[str, Array], out: Array | Mapping[str, Array] = None
+    ) -> Array | dict[str, Array]:
         key = None
         if len(inputs) == 1 and type(x := inputs[0]) is np.ndarray and not self._settings:
             key = x.shape, x.dtype, get_num_threads(), Tuned.epoch
-            if fast_path := self._executor.fast_paths.get(key):
-                return fast_path(x)
+            fast_path = self._executor.fast_paths.get(key)
+            if fast_path and (result := fast_path(x, out)) is not None:
+                return result
         if variant := self._variant(inputs):
-            return variant(*inputs)
+            return variant(*inputs, out=out)
+        given, outs = by_name(self.graph, inputs), outs_by_name(self.graph.outputs, out)
         try:
-            return self._run(by_name(self.graph, inputs), key)
+            return self._run(given, outs, key)
         except MemoryError as error:
             raise OutOfMemoryError(f"{self} needs more memory than there is: {error}") from error
 
@@ -115,16 +122,21 @@ class Model:
 
         return self._variants.fetch(names, variant)
 
-    def _run(self, given: Mapping[str, Array], key: Any) -> Array | dict[str, Array]:
-        with interop.current_stream(*given.values()):
+    def _run(
+        self, given: Mapping[str, Array], outs: Mapping[str, Array], key: Any
+    ) -> Array | dict[str, Array]:
+        with interop.current_stream(*given.values(), *outs.values()):
             arrays = {name: interop.view(array, name) for name, array in given.items()}
             channels_last = self._channels_last(given, arrays)
             schedule = self._schedule(arrays, channels_last)
             arrays |= {name: arrays[name].transpose(TO_NHWC) for name in channels_last}
             data = {n: as_dtype(arrays[n], x.dtype) for n, x in schedule.program.inputs.items()}
             first = given[next(iter(data))] if data else None
+            if outs:
+                specs = {name: y.spec for name, y in schedule.program.outputs.items()}
+                check_outs(outs, specs, next(iter(data.values()), None), arrays.values())
             results = self._executor.run(
-                schedule, data, first if interop.any_foreign(first) else None
+                schedule, data, outs, first if interop.any_foreign(first) else None
             )
             if key and data:
                 self._executor.cache_fast_path(key, schedule)

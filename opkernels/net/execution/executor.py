@@ -37,7 +37,7 @@ class Executor:
         self._arenas: BoundedCache[_Arena] = BoundedCache(MAX_ARENAS)
         self._captured: set[BoundSchedule] = set()  # CUDA graphs point into these.
         self.mutex = ForkSafeLock()
-        self.fast_paths: BoundedCache[Callable[[Array], Any]] = BoundedCache(MAX_BOUND_SCHEDULES)
+        self.fast_paths: BoundedCache[Callable[..., Any]] = BoundedCache(MAX_BOUND_SCHEDULES)
 
     def bound(self, schedule: Schedule, like: Array = None) -> BoundSchedule:
         """Return the schedule bound to the stream's arena, which grows if it is too small.
@@ -66,7 +66,7 @@ class Executor:
         """Cache a fast path for later calls on the host with one NumPy array like this one.
 
         This is done only if the arrays are so small that Python's overhead matters. The fast path
-        takes the array and returns what the model's call would.
+        takes the array and `out`, and returns what the model's call would, or None to decline.
         """
         program, mutex = schedule.program, self.mutex
         io_tensors = [*program.inputs.values(), *program.outputs.values()]
@@ -79,12 +79,17 @@ class Executor:
             bound = self.bound(schedule)
             run, (src, only, *others) = bound.in_place(), io_tensors
 
-            def call(x: np.ndarray) -> Any:
+            def call(x: np.ndarray, out: Any) -> Any:
                 # `run` holds only raw addresses, so this closure must keep `bound` alive.
                 arrays = bound.arrays
+                if out is not None and (others or not _is_plain(out, arrays[only], x)):
+                    return None
                 with mutex.lock:
                     arrays[src][...] = x
                     run()
+                    if out is not None:
+                        out[...] = arrays[only]
+                        return out
                     if not others:
                         return arrays[only].copy()
                     return {name: arrays[y].copy() for name, y in program.outputs.items()}
@@ -92,17 +97,22 @@ class Executor:
             self.fast_paths.fetch(key, lambda: call)
 
     def run(
-        self, schedule: Schedule, arrays: Mapping[str, Array], tensor: Array
+        self,
+        schedule: Schedule,
+        arrays: Mapping[str, Array],
+        outs: Mapping[str, Array],
+        tensor: Array,
     ) -> dict[str, Array]:
         """Run the schedule, and return its results on the device that holds the first array.
 
-        `tensor` is None or another library's array, in which case the results are of the same kind.
+        `outs` has checked arrays for any of the results. `tensor` is None or another library's
+        array, in which case the other results are of the same kind.
         """
         memory, program = self._memory, schedule.program
         first = next(iter(arrays.values()), None)
         home = CPU if first is None else discovery.home(first, "an input")
         like = first if home is memory else None
-        results, given = {}, {}
+        results, given = dict(outs), {}
         with self.mutex.lock, memory.selected():
             bound = self.bound(schedule, like)
             if memory.is_capturing():
@@ -115,20 +125,40 @@ class Executor:
                     given[x] = array
                 else:
                     memory.copy(array, bound.arrays[x])
+            late = {}  # These results are copied to their arrays after the pass.
             for name, y in program.outputs.items():
-                if tensor is not None:
+                if name not in outs and tensor is not None:
                     results[name] = interop.empty(y.shape, dense_strides(y.shape), y.dtype, tensor)
-                elif home is memory:
+                elif name not in outs and home is memory:
                     results[name] = memory.result(y.shape, y.dtype.numpy, like)
-                if home is memory:
-                    given[y] = interop.view(results[name], name)
+                if home is not memory:
+                    late[name] = bound.arrays[y]
+                    continue
+                given[y] = view = interop.view(results[name], name)
+                # A launch on another queue might still be reading the arena during the next pass.
+                if name in outs and not (
+                    memory.can_use_directly(view, y.spec)
+                    and memory.stream(view) == memory.stream(like)
+                ):
+                    given[y] = late[name] = memory.empty(y.shape, y.dtype.numpy, like)
             bound.run(given, stepwise=home is not memory and schedule.size > STEPWISE_ARENA_BYTES)
             memory.submit(like)
-            for name, y in program.outputs.items() if home is not memory else ():
-                result = move(bound.arrays[y], memory, home, first)
-                if tensor is None:
-                    results[name] = result
-                else:
+            for name, array in late.items():
+                result = move(array, memory, home, first)
+                if results.setdefault(name, result) is not result:
                     with home.selected():
                         home.copy(result, interop.view(results[name], name))
-        return {name: interop.export_like(y, tensor) for name, y in results.items()}
+        return {
+            name: outs[name] if name in outs else interop.export_like(results[name], tensor)
+            for name in program.outputs
+        }
+
+
+def _is_plain(out: Any, result: np.ndarray, x: np.ndarray) -> bool:
+    """Return whether `out` is a contiguous NumPy array that can hold `result`, apart from `x`."""
+    return (
+        type(out) is np.ndarray
+        and (out.shape, out.dtype) == (result.shape, result.dtype)
+        and out.flags.carray
+        and not np.may_share_memory(out, x)
+    )
