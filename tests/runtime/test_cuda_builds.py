@@ -11,7 +11,19 @@ import re
 import numpy as np
 import pytest
 
-from opkernels import conv2d, cvt_color, lrn, pool, preprocess, resize, softmax, transpose, unpool
+from opkernels import (
+    conv2d,
+    cvt_color,
+    group_norm,
+    layer_norm,
+    lrn,
+    pool,
+    preprocess,
+    resize,
+    softmax,
+    transpose,
+    unpool,
+)
 from opkernels._backends.cuda import compiler
 from opkernels._backends.cuda.traits import Traits
 from opkernels._core import dtypes
@@ -86,6 +98,17 @@ CASES = {
     "normalise": [
         Case(param, (1, 4), dtype)
         for param in (softmax.Param(), softmax.Param(log=True), lrn.Param())
+        for dtype in FLOATS
+    ],
+    "layer_norm": [
+        Case(layer_norm.Param(kind=kind), (1, columns), dtype)
+        for kind in ("layer", "l2")
+        for columns in (1024, 3, 9000)
+        for dtype in FLOATS
+    ],
+    "group_norm": [
+        Case(group_norm.Param(1, activation="silu"), (1, 4, channels), dtype)
+        for channels in (8, 3)
         for dtype in FLOATS
     ],
     "cvt_color": [

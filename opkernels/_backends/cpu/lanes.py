@@ -11,12 +11,13 @@ from numba.extending import intrinsic
 from opkernels._backends.cpu import elementary
 from opkernels._backends.cpu.jit import inline
 from opkernels._backends.cpu.scalar_code import lanewise
-from opkernels._backends.cpu.simd import Vector, VectorType, pick, splat
+from opkernels._backends.cpu.simd import Vector, VectorType, broadcast, lane_mask, pick, splat
 from opkernels._core import scalars
 
 exp, log1p, sqrt = map(lanewise, (scalars.exp, scalars.log1p, scalars.sqrt))
 maximum, if_less = lanewise(scalars.maximum), lanewise(scalars.if_less)
 normal_log, divide = lanewise(elementary.normal_log), lanewise(lambda x, y: x / y)
+absolute = lanewise(abs)
 
 
 def _instructions(emit: Callable[..., Any], dtype: Any = None) -> Any:
@@ -56,6 +57,17 @@ if_beats = _instructions(lambda b, x, y, yes, no: b.select(_beats(b, x, y), yes,
 as_longs = _instructions(
     lambda b, i: b.sext(i, ir.VectorType(ir.IntType(64), i.type.count)), types.int64
 )
+
+
+@intrinsic
+def first_lanes(_: Any, vector: Any, count: Any, fill: Any) -> Any:
+    """Keep the first `count` lanes, and set the others to the scalar `fill`."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        kept = lane_mask(b, args[1], args[0].type)
+        return b.select(kept, args[0], broadcast(b, args[2], vector.lanes))
+
+    return vector(vector, types.int64, vector.dtype), emit
 
 
 @inline

@@ -206,7 +206,10 @@ def load_part(_: Any, pointer: Any, lanes: Any, count: Any) -> Any:
             return builder.load(builder.select(partial, spare, address), align=1)
         with builder.if_else(partial, likely=False) as (some, whole):
             with some:
-                mask, name = _mask(builder, args[2], kind), f"llvm.masked.load.v{kind.count}f32.p0"
+                mask, name = (
+                    lane_mask(builder, args[2], kind),
+                    f"llvm.masked.load.v{kind.count}f32.p0",
+                )
                 part = call_llvm(builder, name, kind, address, I32(1), mask, kind(None))
                 builder.store(part, spare)
             with whole:
@@ -232,7 +235,10 @@ def store_part(_: Any, pointer: Any, vector: Any, count: Any) -> Any:
             return
         with builder.if_else(partial, likely=False) as (some, whole):
             with some:
-                mask, name = _mask(builder, args[2], kind), f"llvm.masked.store.v{kind.count}f32.p0"
+                mask, name = (
+                    lane_mask(builder, args[2], kind),
+                    f"llvm.masked.store.v{kind.count}f32.p0",
+                )
                 call_llvm(builder, name, ir.VoidType(), args[1], address, I32(1), mask)
             with whole:
                 builder.store(args[1], address, align=1)
@@ -242,7 +248,7 @@ def store_part(_: Any, pointer: Any, vector: Any, count: Any) -> Any:
     )
 
 
-def _mask(builder: Any, count: Any, kind: Any) -> Any:
+def lane_mask(builder: Any, count: Any, kind: Any) -> Any:
     index = ir.VectorType(I32, kind.count)(list(range(kind.count)))
     return builder.icmp_signed(
         "<", index, broadcast(builder, builder.trunc(count, I32), kind.count)

@@ -21,6 +21,7 @@ from opkernels.net.lowering import (
     constants,
     entry,
     layers,  # noqa: F401  # Importing this module registers its rules.
+    norms,  # noqa: F401  # Importing this module registers its rules.
     products,  # noqa: F401  # Importing this module registers its rules.
     reductions,  # noqa: F401  # Importing this module registers its rules.
     shapes,  # noqa: F401  # Importing this module registers its rules.

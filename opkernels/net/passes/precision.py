@@ -1,6 +1,6 @@
 """This pass keeps float32 inside the formulas of a float16 or bfloat16 network.
 
-A formula is a connected run of elementwise steps and averages, such as a normalisation that an
+A formula is a connected run of elementwise steps, sums and norms, such as a normalisation that an
 exporter wrote out in basic operators. Its intermediate values, such as squares, often do not fit 16
 bits. So only its result is rounded, where a layer of another kind reads it. Its constants are
 float32 too.
@@ -9,7 +9,7 @@ float32 too.
 import dataclasses
 from collections.abc import Callable
 
-from opkernels import elementwise, pad, pool, transpose
+from opkernels import elementwise, group_norm, layer_norm, pad, pool, transpose
 from opkernels import slice as slicing
 from opkernels._core.dtypes import FLOAT32
 from opkernels.net.program import Program, Step, Tensor
@@ -63,7 +63,9 @@ def _is_narrow(x: Tensor) -> bool:
 
 def _computes(step: Step) -> bool:
     is_average = isinstance(step.param, pool.Param) and step.param.kind == "average"
-    return is_average or isinstance(step.param, elementwise.Param)
+    return is_average or isinstance(
+        step.param, elementwise.Param | layer_norm.Param | group_norm.Param
+    )
 
 
 def _rearranges(step: Step) -> bool:

@@ -1,0 +1,73 @@
+// This kernel runs layer normalisation and its relatives on the rows of a matrix.
+//
+// Tiling: a row goes to a team, which is part of a warp for a short row. Each thread keeps RUNS runs
+// of WIDTH elements in its registers, so the row is read once. A LONG row is read again in each pass.
+// A layer norm's first pass estimates the mean. Its second sums the deviations as well as their
+// squares, which corrects the estimate, so that nothing cancels.
+//
+// Contract: WIDTH divides `columns`. The kernel writes all of `dst`.
+#include "common/teams.cuh"
+
+#from opkernels._kernels.norm.problem import KINDS
+#from opkernels._kernels.norm.accelerators import LayerArguments
+
+extern "C" __global__ void layer_norm(const __grid_constant__ LayerArguments args) {
+  const Index row = team_index(args.team), start = row * args.columns;
+  const Index end = row < args.rows ? args.columns : 0;
+  const int first = (threadIdx.x & args.team - 1) * WIDTH, step = args.team * WIDTH;
+  float held[RUNS][WIDTH];
+
+  // Calls `use(column, run)` for each of this thread's runs.
+  const auto each_run = [&](bool load, auto use) {
+    Index column = first;
+    do {
+      if (load) {
+        Words<Src, WIDTH> loaded[RUNS];
+        EACH(r, RUNS)
+          loaded[r] = load_if<WIDTH>(args.src + start + column + r * step, column + r * step < end);
+        EACH(r, RUNS) EACH(i, WIDTH) held[r][i] = float(loaded[r][i]);
+      }
+      EACH(r, RUNS) if (column + r * step < end) use(column + r * step, held[r]);
+      column += RUNS * step;
+    } while (LONG && column < end);
+  };
+
+  EACH(r, RUNS) if (first + r * step < end)
+    EACH(v, 2) prefetch_line(args.vectors + v * args.columns + first + r * step);
+  let_next_kernel_start();
+  wait_for_previous_kernel();
+
+  float mean[1] = {}, sums[2] = {};
+  if (MODE == LAYER) {
+    each_run(true, [&](Index, const float (&x)[WIDTH]) {
+      float sum = 0;
+      EACH(i, WIDTH) sum += x[i];
+      mean[0] += sum;
+    });
+    team_sum(mean, args.team);
+    mean[0] *= args.weight;
+  }
+  each_run(LONG || MODE != LAYER, [&](Index, const float (&x)[WIDTH]) {
+    float sum = 0, size = 0;
+    EACH(i, WIDTH) {
+      const float d = x[i] - mean[0];
+      sum += d, size += MODE == L1 ? fabsf(d) : d * d;
+    }
+    sums[0] += sum, sums[1] += size;
+  });
+  team_sum(sums, args.team);
+
+  const float excess = MODE == LAYER ? sums[0] * args.weight : 0;
+  const float spread = sums[1] * args.weight - excess * excess;
+  const bool floored = MODE == L1 || MODE == L2;
+  const float norm = floored ? maximum(MODE == L1 ? spread : sqrtf(spread), args.epsilon)
+                             : sqrtf(maximum(spread, 0) + args.epsilon);
+  const float gain = floored && norm == 0 ? 0 : 1 / norm;
+  each_run(LONG, [&](Index column, const float (&x)[WIDTH]) {
+    float scale[WIDTH], y[WIDTH];
+    load_run(scale, args.vectors + column);
+    load_run(y, args.vectors + args.columns + column);
+    EACH(i, WIDTH) y[i] += (x[i] - mean[0] - excess) * gain * scale[i];
+    store_run(args.dst + start + column, y);
+  });
+}

@@ -1,0 +1,82 @@
+"""This CPU kernel runs layer normalisation and its relatives.
+
+Tiling: a task is a block of rows. A row is vectorised along its length, and is read once from
+memory and then again from the cache. A layer norm's first pass estimates the mean. Its second sums
+the deviations as well as their squares, which corrects the estimate, so that nothing cancels.
+
+Contract: abi.py defines the arguments. The kernel writes all of `dst`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opkernels._backends.cpu import lanes as f
+from opkernels._backends.cpu.elements import narrowing, widening
+from opkernels._backends.cpu.jit import inline, pointer_to
+from opkernels._backends.cpu.simd import (
+    ZERO,
+    Vector,
+    fma,
+    lane_sum,
+    load,
+    load_part,
+    splat,
+    store_part,
+)
+from opkernels._core.dtypes import DType
+from opkernels._kernels.norm.cpu.abi import LANES, Buffers, LayerArguments
+
+SPAN = 32 * LANES  # This many elements are summed in float32, and their sums in float64.
+
+
+def rows(isa: str, dtype: DType, dst_dtype: DType, kind: str) -> Callable[..., None]:
+    storage, widen = dtype.storage, widening(isa, dtype)
+    result, narrow = dst_dtype.storage, narrowing(isa, dst_dtype)
+    centred, absolute, floored = kind == "layer", kind == "l1", kind in ("l1", "l2")
+
+    @inline
+    def sums(row: Any, columns: int, centre: float) -> tuple[float, float]:
+        """Return the sum of the deviations from `centre`, and that of their squares or sizes."""
+        total, size = 0.0, 0.0
+        for start in range(0, columns, SPAN):
+            count = min(columns - start, SPAN)
+            totals = sizes = splat(ZERO, LANES)
+            for i in range((count + LANES - 1) // LANES):
+                at, left = row + (start + i * LANES), count - i * LANES
+                if left >= LANES:
+                    d = widen(load(at, LANES)) - centre
+                else:
+                    d = f.first_lanes(widen(load_part(at, LANES, left)) - centre, left, ZERO)
+                totals = totals + d
+                sizes = sizes + f.absolute(d) if absolute else fma(d, d, sizes)
+            total, size = total + lane_sum(totals), size + lane_sum(sizes)
+        return total, size
+
+    @inline
+    def reciprocal_norm(spread: Vector, epsilon: Vector) -> Vector:
+        zero, one = f.like(spread, 0), f.like(spread, 1)
+        if floored:
+            norm = f.maximum(spread if absolute else f.sqrt(spread), epsilon)
+            return f.if_less(zero, norm, f.divide(one, norm), norm)
+        return f.divide(one, f.sqrt(f.maximum(spread, zero) + epsilon))
+
+    def run_task(io: Buffers, a: LayerArguments, task: int, thread: int) -> None:
+        weight, epsilon, columns = a.numbers[0], a.numbers[1], a.columns
+        for number in range(task * a.block, min((task + 1) * a.block, a.rows)):
+            row = pointer_to(storage, io.src) + number * columns
+            dst = pointer_to(result, io.dst) + number * columns
+            mean = np.float32(sums(row, columns, ZERO)[0]) * weight if centred else ZERO
+            total, size = sums(row, columns, mean)
+            excess = np.float32(total) * weight if centred else ZERO
+            spread = splat(np.float32(size) * weight - excess * excess, 1)
+            gain = lane_sum(reciprocal_norm(spread, f.like(spread, epsilon)))
+            for i in range(0, columns, LANES):
+                left = columns - i
+                y = (widen(load_part(row + i, LANES, left)) - mean - excess) * gain
+                scale = load_part(a.vectors + i, LANES, left)
+                bias = load_part(a.vectors + (columns + i), LANES, left)
+                store_part(dst + i, narrow(fma(y, scale, bias)), left)
+
+    return run_task
