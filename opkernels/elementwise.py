@@ -11,20 +11,12 @@ array([[ 11.,   0.],
 
 from typing import Any
 
-import numpy as np
-
 from opkernels._core import chains, layouts
 from opkernels._core.chains import Chain
 from opkernels._core.param import BaseParam
-from opkernels._core.tensor import TensorSpec, dense_strides
+from opkernels._core.tensor import TensorSpec
 from opkernels._kernels import strided
-from opkernels._kernels.strided.copies import (
-    MAX_CHAIN_LENGTH,
-    MAX_SOURCES,
-    Copy,
-    Problem,
-    StridedView,
-)
+from opkernels._kernels.strided.copies import MAX_CHAIN_LENGTH, MAX_SOURCES, Problem, broadcast
 from opkernels._runtime.operator import Operator
 from opkernels._runtime.registry import register
 
@@ -62,18 +54,8 @@ class Param(BaseParam):
         shapes = [source.shape for source in sources]
         if len(shapes) != (wanted := 1 + sum(op.takes_source for op in self.chain)):
             raise ValueError(f"src must be {wanted} arrays for these functions, not {len(shapes)}")
-        try:
-            shape = np.broadcast_shapes(*shapes)
-        except ValueError:
-            given = " and ".join(map(str, shapes))
-            raise ValueError(f"the arrays of src must broadcast together; {given} do not") from None
-        views = [StridedView.through(shape)]
-        for source, own in enumerate(shapes):
-            steps = (step * (size > 1) for step, size in zip(dense_strides(own), own, strict=True))
-            views.append(StridedView(0, (*[0] * (len(shape) - len(own)), *steps), source))
-        return strided.problem(
-            sources, [shape], [Copy(shape, tuple(views), self.chain)], self.dtype
-        )
+        copy = broadcast(shapes, self.chain)
+        return strided.problem(sources, [copy.sizes], [copy], self.dtype)
 
 
 _OPERATOR = register(

@@ -10,9 +10,11 @@ array([3., 2., 1., 2., 3., 2.], dtype=float32)
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from numbers import Integral
 from typing import Any
 
 from opkernels._core.chains import ElementwiseOp
+from opkernels._core.dtypes import BOOL, DType
 from opkernels._core.integers import is_sequence, pair
 from opkernels._core.param import BaseParam, one_of, real
 from opkernels._core.tensor import Shape, TensorSpec
@@ -43,16 +45,23 @@ class Param(BaseParam):
     ) -> None:
         if not is_sequence(widths) or not all(map(is_sequence, widths)):
             raise TypeError(f"widths must hold (before, after) for each axis, not {widths!r:.60}")
+        number = real("value", value)
         self._freeze(
             widths=tuple(pair("each item of widths", sides, -math.inf) for sides in widths),
             mode=one_of("mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap")),
-            value=real("value", value),
+            value=int(value) if abs(number) >= 2**53 and isinstance(value, Integral) else number,
         )
 
     def _problem(self, src: TensorSpec) -> Problem:
         shape = src.shape
         if len(shape) != len(self.widths):
             raise ValueError(f"src must have {len(self.widths)} axes, as widths has, not {shape}")
+        if (
+            src.dtype.kind in "biu"
+            and self.mode == "constant"
+            and not _holds(src.dtype, self.value)
+        ):
+            raise ValueError(f"value must be one that {src.dtype} can hold, not {self.value}")
         axes = list(zip(shape, self.widths, strict=True))
         padded = tuple(size + sum(sides) for size, sides in axes)
         kept = (size + min(before, 0) + min(after, 0) for size, (before, after) in axes)
@@ -97,6 +106,11 @@ class Param(BaseParam):
         if (phase := i % period) < size:
             return size - phase, phase, 1
         return period - phase, period - phase - (self.mode == "symmetric"), -1
+
+
+def _holds(dtype: DType, value: float) -> bool:
+    low, high = (0, 1) if dtype == BOOL else (dtype.limits.min, dtype.limits.max)
+    return low <= value <= high and value % 1 == 0
 
 
 def _layout(param: Param, order: Shape) -> tuple[Param, Shape]:

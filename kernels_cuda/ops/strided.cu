@@ -7,8 +7,8 @@
 // Contract: the kernel reads and writes only the copy's elements.
 #include "common/elements.cuh"
 
-
-#from opkernels._kernels.strided.accelerators import Arguments, VIEWS
+#from opkernels._kernels.strided.accelerators import Arguments, VIEWS, DTYPE_CODES
+#include "ops/runs.cuh"
 
 inline void apply(int function, float (&xs)[WIDTH], const float (&ys)[WIDTH]) {
 #define CASE(NUMBER, STATEMENTS)             \
@@ -23,27 +23,21 @@ inline void apply(int function, float (&xs)[WIDTH], const float (&ys)[WIDTH]) {
 }
 
 extern "C" __global__ void strided(const __grid_constant__ Arguments args) {
-  Index rest = global_index(), count = args.columns, at[VIEWS];
-  const bool in_range = rest < args.items;
-  EACH(v, VIEWS) at[v] = args.starts[v];
-  for (int a = 0; a < args.axes; ++a) {
-    const Axis& axis = args.axis[a];
-    const Index index = a + 1 < args.axes ? unravel(rest, axis.size) : rest;
-    count -= index * axis.column;
-    EACH(v, VIEWS) at[v] += index * axis.steps[v];
-  }
+  Index at[VIEWS];
+  const Index count = locate_run(args.runs, at);
   let_next_kernel_start();
   wait_for_previous_kernel();
-  if (!in_range) return;
+  if (count <= 0) return;
 
   float runs[VIEWS][WIDTH] = {};
   EACH(v, VIEWS) {
-    if (v == 0 || v >= args.views) continue;
+    if (v == 0 || v >= args.runs.views) continue;
     const auto load = [&](const auto* src) {
-      if (args.aligned[v]) load_run(runs[v], src);
-      else EACH(i, WIDTH) if (i < count) runs[v][i] = float(src[i * args.column_steps[v]]);
+      if (args.runs.aligned[v]) load_run(runs[v], src);
+      else EACH(i, WIDTH) if (i < count) runs[v][i] = float(src[i * args.runs.column_steps[v]]);
     };
-    if (sizeof(Src) == 2 && args.wide[v]) load(reinterpret_cast<const float*>(args.sources[v - 1]) + at[v]);
+    if (sizeof(Src) == 2 && args.dtypes[v] == FLOAT32)
+      load(reinterpret_cast<const float*>(args.sources[v - 1]) + at[v]);
     else load(args.sources[v - 1] + at[v]);
   }
   for (int op = 0; op < args.ops; ++op) {
@@ -52,6 +46,6 @@ extern "C" __global__ void strided(const __grid_constant__ Arguments args) {
     EACH(v, VIEWS) if (v > 1 && v == args.operand_views[op]) EACH(i, WIDTH) other[i] = runs[v][i];
     apply(args.functions[op], runs[1], other);
   }
-  if (args.aligned[0]) store_run(args.dst + at[0], runs[1]);
+  if (args.runs.aligned[0]) store_run(args.dst + at[0], runs[1]);
   else EACH(i, WIDTH) if (i < count) args.dst[at[0] + i] = Dst(runs[1][i]);
 }

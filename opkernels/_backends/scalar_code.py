@@ -5,12 +5,17 @@ into the language are defined in kernels_cuda/common/math.cuh and kernels_cl/com
 """
 
 import functools
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from opkernels._core import activations, chains
+from opkernels._backends import float64_formulas
+from opkernels._core import activations, chains, ufuncs
 from opkernels._core.activations import Activation
 from opkernels._core.chains import Chain
+from opkernels._core.dtypes import FLOAT32, INT64, UINT64, DType
+from opkernels._core.scalars import Scalar
 
 _SHARED = {
     "add": "{} + {}",
@@ -19,27 +24,42 @@ _SHARED = {
     "divide": "{} / {}",
     "negate": "-{}",
     "if_less": "{} < {} ? {} : {}",
+    "if_equal": "{} == {} ? {} : {}",
 }
-_LIBRARY = ("exp", "log", "log1p", "sqrt", "tanh")
+_LIBRARY = ("exp", "log", "log1p", "sqrt", "tanh", "rint", "atan")
 _SPELLINGS = {
     "cuda": _SHARED
     | {name: name + "f({})" for name in _LIBRARY}
     | {
         "bits": "__uint_as_float({})",
         "abs": "fabsf({})",
+        "pow": "powf({}, {})",
+        "fmod": "fmodf({}, {})",
         "fma": "fmaf({}, {}, {})",
         "maximum": "maximum({}, {})",
         "minimum": "minimum({}, {})",
     },
     "opencl": _SHARED
-    | {name: name + "({})" for name in _LIBRARY}
+    | {name: name + "({})" for name in (*_LIBRARY, "sin", "cos")}
     | {
         "bits": "as_float({})",
         "abs": "fabs({})",
+        "pow": "pow({}, {})",
+        "fmod": "fmod({}, {})",
         "fma": "{} * {} + {}",
         "maximum": "MAXIMUM_OF({}, {})",
         "minimum": "MINIMUM_OF({}, {})",
     },
+}
+# A primitive that a language lacks is computed in float64. CUDA's own sine would use local memory.
+_DOUBLES = _SHARED | {"convert": "{}", "abs": "fabs({})", "fma": "{} * {} + {}"}
+DOMAIN_TYPES = {
+    "cuda": {FLOAT32: "float", INT64: "long long", UINT64: "unsigned long long"},
+    "opencl": {FLOAT32: "float", INT64: "long", UINT64: "ulong"},
+}
+_REINTERPRET = {  # These take a `Number` to unsigned integers, and back.
+    "cuda": ("(unsigned long long){}", "Number({})"),
+    "opencl": ("VECTOR(as_ulong)({})", "VECTOR(JOIN(as_, DOMAIN))({})"),
 }
 # An epilogue's input is already off by a few ulps, so these approximations lose nothing there.
 _FAST_SPELLINGS = {
@@ -68,17 +88,67 @@ def activation_defines(kind: str, build: tuple[Activation, ...]) -> dict[str, ob
     return {"ACTIVATIONS": len(build), "ACTIVATION_CASES": cases(kind, choices, fast)}
 
 
+@functools.lru_cache(8)
+def ufunc_cases(kind: str, domain: DType) -> str:
+    """Return `CASE(number, statements)` for each ufunc of a domain.
+
+    The statements take `x`, `y` and `z`, which are of type `Number`, and leave the result in `x`.
+    """
+    spellings = _SPELLINGS[kind] | ({} if domain.is_float else _integer_spellings(kind))
+    found = []
+    for number, formula in ufuncs.formulas(domain).items():
+        backend = _Backend([], "Number", spellings)
+        found.append(f"CASE({number}, {backend.code(ufuncs.emit(formula, backend, *'xyz'))})")
+    return " ".join(found)
+
+
+def _integer_spellings(kind: str) -> dict[str, str]:
+    """Return the primitives on 64-bit integers. They wrap around, as only unsigned ones do in C."""
+    bits, back = _REINTERPRET[kind]
+    operators = {"add": "+", "subtract": "-", "multiply": "*"}
+    return {name: back.format(f"{bits} {sign} {bits}") for name, sign in operators.items()} | {
+        "negate": back.format(f"-{bits}"),
+        "integer": "(Number)({})",
+        "and": "{} & {}",
+        "or": "{} | {}",
+        "xor": "{} ^ {}",
+    }
+
+
 def _statements(chain: Chain, spellings: dict[str, str]) -> str:
-    statements: list[str] = []
+    backend = _Backend([], "Real", spellings)
+    return backend.code(chains.emit(chain, backend, "x", "y"))
 
-    def backend(primitive: str, *operands: float | str) -> str:
+
+@dataclass
+class _Backend:
+    """This backend appends a statement for each primitive, and returns the name that it defines."""
+
+    statements: list[str]
+    type_name: str
+    spellings: dict[str, str]
+
+    def __call__(self, primitive: str, *operands: Any) -> str:
         if primitive == "constant":
-            with np.errstate(over="ignore"):
-                bits = np.float32(operands[0]).view(np.uint32)
-            return backend("bits", f"{bits:#x}u")
-        name = f"t{len(statements)}"
-        statements.append(f"const Real {name} = {spellings[primitive].format(*operands)};")
-        return name
+            return self._constant(*operands)
+        if primitive not in self.spellings:
+            wide = _Backend(self.statements, "double", _DOUBLES)
+            given = (Scalar(wide, wide("convert", x)) for x in operands)
+            return self._define(float64_formulas.FORMULAS[primitive](*given).value)
+        return self._define(self.spellings[primitive].format(*operands))
 
-    result = chains.emit(chain, backend, "x", "y")
-    return " ".join([*statements, f"x = {result};"])
+    def code(self, result: str) -> str:
+        return " ".join([*self.statements, f"x = {result};"])
+
+    @np.errstate(over="ignore")
+    def _constant(self, value: float) -> str:
+        if "integer" in self.spellings:
+            return self("integer", int(value))
+        if "bits" in self.spellings:
+            return self("bits", f"{np.float32(value).view(np.uint32):#x}u")
+        return self._define(repr(value))
+
+    def _define(self, expression: str) -> str:
+        name = f"t{len(self.statements)}"
+        self.statements.append(f"const {self.type_name} {name} = {expression};")
+        return name

@@ -70,12 +70,15 @@ UINT8 = DType(np.uint8, "UInt8")
 UINT16 = DType(np.uint16, "UInt16")
 INT32 = DType(np.int32)
 INT64 = DType(np.int64)
+INT8, INT16, UINT32, UINT64 = map(DType, (np.int8, np.int16, np.uint32, np.uint64))
+BOOL = DType(np.bool_)
 
 FLOATS = (FLOAT32, FLOAT16, BFLOAT16)  # Every device computes with these.
 ALL_FLOATS = (*FLOATS, FLOAT64)  # The reference device adds float64.
 INDICES = (INT32, INT64)
+INTEGERS = (INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64)
 
-_DECLARED = {dtype.name: dtype for dtype in (*ALL_FLOATS, UINT8, UINT16, *INDICES)}
+_DECLARED = {dtype.name: dtype for dtype in (*ALL_FLOATS, *INTEGERS, BOOL)}
 
 
 @functools.lru_cache(256)

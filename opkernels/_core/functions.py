@@ -129,6 +129,11 @@ def hard_swish(x: Scalar) -> Scalar:
     return if_less(1e37, x, x, x * clip(x + 3, 0, 6) * (1 / 6))  # This keeps 6 x finite.
 
 
+@function("Softsign")
+def softsign(x: Scalar) -> Scalar:
+    return x / (1 + abs(x))
+
+
 @function("Softplus")
 def softplus(x: Scalar) -> Scalar:
     return relu(x) + scalars.log1p(scalars.exp(-abs(x)))
@@ -213,6 +218,7 @@ _NUMPY: dict[str, Callable[..., Any]] = {
     "negate": np.negative,
     "fma": lambda a, b, c: a * b + c,
     "if_less": lambda a, b, yes, no: np.where(a < b, yes, no),
+    "if_equal": lambda a, b, yes, no: np.where(a == b, yes, no),
 }
 
 

@@ -31,7 +31,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], "Scala
 
 
 class Scalar:
-    """A scalar is a float32 in a formula. It supports `+`, `-`, `*`, `/`, negation and `abs`."""
+    """A scalar is a number in a formula. It supports `+`, `-`, `*`, `/`, negation and `abs`."""
 
     def __init__(self, backend: Backend, value: Any) -> None:
         self.backend, self.value = backend, value
@@ -52,6 +52,8 @@ exp, log, log1p, sqrt, tanh = map(primitive, ("exp", "log", "log1p", "sqrt", "ta
 maximum, minimum = primitive("maximum"), primitive("minimum")  # Both propagate NaN.
 fma = primitive("fma")  # fma(a, b, c) is a * b + c, fused where the hardware can.
 if_less = primitive("if_less")  # if_less(a, b, yes, no) is `yes if a < b else no`.
+if_equal = primitive("if_equal")  # if_equal(a, b, yes, no) is `yes if a == b else no`.
+rint = primitive("rint")  # It rounds to the nearest integer, with ties to even.
 
 
 def clip(x: Scalar, low: float, high: float) -> Scalar:

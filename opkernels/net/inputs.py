@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._backends.host import CPU
 from opkernels._core import dtypes
-from opkernels._core.dtypes import ALL_FLOATS, FLOATS, DType
+from opkernels._core.dtypes import ALL_FLOATS, FLOATS
 from opkernels._core.integers import wholes
 from opkernels._core.tensor import Array
-from opkernels._runtime import discovery, interop
-from opkernels._runtime.arrays import move, to_host
+from opkernels._runtime import interop
+from opkernels._runtime.arrays import to_host
 from opkernels.net.graph import Graph, Input, nearest
 from opkernels.net.lowering import default_inputs
 
@@ -68,14 +67,6 @@ def _named(graph: Graph, given: Mapping[Any, Any]) -> dict[Any, Any]:
         name if name in own or name in graph.defaults else str(name).removesuffix(":0"): x
         for name, x in given.items()
     }
-
-
-def as_dtype(array: Array, dtype: DType) -> Array:
-    """Return an input in the dtype that it enters the program with. The host does the cast."""
-    if array.dtype == dtype.numpy:
-        return array
-    home = discovery.home(array, "an input")
-    return move(to_host(array).astype(dtype.numpy), CPU, home, array)
 
 
 def example_arrays(

@@ -27,7 +27,7 @@ from opkernels.net.execution.executor import Executor
 from opkernels.net.execution.schedule import Schedule
 from opkernels.net.execution.schedule_cache import ScheduleCache
 from opkernels.net.graph import Graph
-from opkernels.net.inputs import as_dtype, by_name, check, example_arrays, fed_defaults
+from opkernels.net.inputs import by_name, check, example_arrays, fed_defaults
 from opkernels.net.limits import Budget, OutOfMemoryError
 from opkernels.net.lowering import constants, default_inputs, lowered, support
 from opkernels.net.outputs import check_outs, outs_by_name
@@ -130,7 +130,7 @@ class Model:
             channels_last = self._channels_last(given, arrays)
             schedule = self._schedule(arrays, channels_last)
             arrays |= {name: arrays[name].transpose(TO_NHWC) for name in channels_last}
-            data = {n: as_dtype(arrays[n], x.dtype) for n, x in schedule.program.inputs.items()}
+            data = {name: arrays[name] for name in schedule.program.inputs}
             first = given[next(iter(data))] if data else None
             if outs:
                 specs = {name: y.spec for name, y in schedule.program.outputs.items()}

@@ -15,10 +15,11 @@ from opkernels._runtime.registry import problem_of
 class Case:
     """A case applies an operator's `param` to a source of `shape` and `dtype`.
 
-    `shape` may also be a tuple of planes' shapes. The data is random, from `seed`. `extras` names
-    the optional operands that are given. With `nonfinite`, a few floats are NaN or Inf, and many
-    are zero. `pitch` is the count of padding samples after each row of an image. If the result
-    takes a pixel stride, at least that many follow each of its pixels.
+    `shape` may also be a tuple of planes' shapes, and `dtype` then one of their dtypes. The data
+    is random, from `seed`. `extras` names the optional operands that are given. With `nonfinite`, a
+    few floats are NaN or Inf, and many are zero. `pitch` is the count of padding samples after each
+    row of an image. If the result takes a pixel stride, at least that many follow each of its
+    pixels.
 
     >>> from opkernels import conv2d
     >>> Case(conv2d.Param(np.ones((5, 3, 3, 3))), (1, 3, 9, 9), "float32", seed=1).shape
@@ -27,7 +28,7 @@ class Case:
 
     param: Any
     shape: tuple[Any, ...]
-    dtype: str
+    dtype: Any
     seed: int = 0
     extras: tuple[str, ...] = ()
     nonfinite: bool = False
@@ -42,8 +43,13 @@ class Case:
 
     def random(self, operand: TensorSpec, stream: int) -> np.ndarray:
         rng = np.random.default_rng([self.seed, stream])
-        if operand.dtype.kind == "i":
-            return rng.integers(-(2**62), 2**62, operand.shape).astype(operand.dtype)
+        if operand.dtype.kind == "b":
+            return np.asarray(rng.random(operand.shape) < 0.5)
+        if operand.dtype.kind == "i":  # Small ones give ties, and divisors of 0 and −1.
+            shifts = rng.choice([0, 30, 60], operand.shape)
+            return np.array(rng.integers(-(2**62), 2**62, operand.shape) >> shifts).astype(
+                operand.dtype
+            )
         if operand.dtype.kind == "u":
             return rng.integers(
                 0, np.iinfo(operand.dtype).max, operand.shape, operand.dtype.numpy, True

@@ -1,21 +1,23 @@
 """This module draws test cases for elementwise ops and strided copies, and verifies the results."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
-from opkernels import concat, depth_to_space, elementwise, pad, transpose
+from opkernels import concat, depth_to_space, elementwise, pad, tile, transpose, ufunc
 from opkernels import slice as slicing
-from opkernels._core import chains, functions
+from opkernels._core import chains, functions, ufuncs
 from opkernels._core.chains import Chain
 from opkernels._core.compare import assert_within, rounding
-from opkernels._core.dtypes import FLOATS, UINT8
+from opkernels._core.dtypes import BOOL, FLOATS, UINT8, of
 from opkernels._core.functions import FUNCTIONS
 from opkernels._core.kernel import Kernel
 from opkernels._core.tensor import Shape
 from opkernels._kernels.strided import reference
+from opkernels._kernels.strided.copies import DTYPES
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
@@ -32,12 +34,18 @@ _SIDES = st.integers(2, 5) | near(32).filter(lambda n: n > 1)
 @st.composite
 def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     dtype, shape = draw(st.sampled_from([*dtypes, *FLOATS])), draw(_SHAPES)
-    makers = [_chain, _transposition, _chain] if dtype in (*FLOATS, "uint8") else [_transposition]
-    if dtype != "uint8" and shape:
-        makers += [_concatenation, _slice, _depth_to_space] + [_padding] * (dtype in FLOATS)
+    typed = kernel.needs.get("ufunc") or dtype not in (*FLOATS, UINT8)
+    if typed and (dtype in FLOATS or draw(st.booleans())):
+        return _ufunc(draw, shape, dtype)
+    makers: list[Any] = [_transposition] if typed else [_chain, _transposition, _chain]
+    if shape and (typed or dtype != UINT8):
+        padding = functools.partial(_padding, [0, 1] if typed else [0, -np.inf, 2.5])
+        makers += [_concatenation, _slice, _depth_to_space, padding, _tiling]
     others = [each for each in FLOATS if each != dtype]
     cast = draw(
-        st.sampled_from(FLOATS if dtype == UINT8 else [None, None, *others * (dtype in FLOATS)])
+        st.sampled_from(
+            FLOATS if dtype == UINT8 and not typed else [None, None, *others * (dtype in FLOATS)]
+        )
     )
     if kernel.needs.get("transposition"):
         makers, shape = [_last_axis_transposition], tuple(draw(_SIDES) for _ in range(3))
@@ -53,11 +61,28 @@ def _chain(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
     with_number = st.tuples(binary, st.sampled_from([0.0, 0.25, -3.0, 40.0]))
     unary = st.sampled_from(functions.names(1))
     chain = draw(st.lists(binary | with_number | unary, max_size=3))
-    param, shapes = elementwise.Param(*chain, dtype=cast), []
-    for _ in range(1 + sum(op.takes_source for op in param.chain)):
+    param = elementwise.Param(*chain, dtype=cast)
+    return param, _broadcastable(draw, shape, 1 + sum(op.takes_source for op in param.chain))
+
+
+def _ufunc(draw: st.DrawFn, shape: Shape, dtype: str) -> Case:
+    names = [name for name in ufuncs.NAMES if ufuncs.UFUNCS[name].formula(of(dtype))]
+    name = draw(st.sampled_from(names) | st.just("cast"))
+    given = [draw(st.sampled_from(FLOATS)) if dtype in FLOATS else dtype for _ in range(2)]
+    return Case(
+        ufunc.Param(name, dtype=draw(st.sampled_from(DTYPES)) if name == "cast" else None),
+        _broadcastable(draw, shape, arity := ufuncs.UFUNCS[name].arity),
+        (BOOL, *given)[-arity:], draw(st.integers(0, 2**16)),
+        nonfinite=draw(st.booleans()), pitch=draw(st.sampled_from([0, 1, 16])),
+    )  # fmt: skip
+
+
+def _broadcastable(draw: st.DrawFn, shape: Shape, count: int) -> tuple[Shape, ...]:
+    shapes = []
+    for _ in range(count):
         some = tuple(draw(st.sampled_from([size, 1])) for size in shape)
         shapes.append(draw(st.sampled_from([shape, some, shape[-1:]])))
-    return param, tuple(shapes)
+    return tuple(shapes)
 
 
 def _transposition(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
@@ -90,11 +115,18 @@ def _depth_to_space(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[An
     return depth_to_space.Param(block, order=order, layout=layout), tuple(map(sizes.get, layout))
 
 
-def _padding(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
+def _padding(
+    values: list[float], draw: st.DrawFn, shape: Shape, cast: str | None
+) -> tuple[Any, Any]:
     sides = st.just((0, 0)) | st.tuples(st.integers(0, 3), st.integers(0, 3))
     widths = [(0, 0)] * (len(shape) - 2) + [draw(sides) for _ in shape[-2:]]
     mode = draw(st.sampled_from(["constant", "edge", "reflect", "symmetric", "wrap"]))
-    return pad.Param(widths, mode=mode, value=draw(st.sampled_from([0, -np.inf, 2.5]))), shape
+    return pad.Param(widths, mode=mode, value=draw(st.sampled_from(values))), shape
+
+
+def _tiling(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
+    repeats = [draw(st.integers(1, 3)) for _ in shape[-3:]]
+    return tile.Param([1] * (len(shape) - 3) + repeats), shape
 
 
 def verify(run: Run) -> None:
@@ -104,7 +136,10 @@ def verify(run: Run) -> None:
         exact = np.empty(spec.shape, float if spec.dtype.is_float else spec.dtype)
         tolerance, in_range = np.zeros(spec.shape), np.ones(spec.shape, bool)
         for copy in (copy for copy in p.spread() if copy.views[0].array == i):
-            parts = _expected(copy.chain, *reference.operands(copy, run.sources))
+            if p.ufunc:
+                parts = _of_ufunc(p, reference.ufunc_values(p, copy, run.sources))
+            else:
+                parts = _expected(copy.chain, *reference.operands(copy, run.sources))
             for array, values in zip((exact, tolerance, in_range), parts, strict=True):
                 reference.view(array, copy.sizes, copy.views[0])[...] = values
         if not spec.dtype.is_float:
@@ -112,6 +147,13 @@ def verify(run: Run) -> None:
             continue
         tolerance += np.where(tolerance > 0, rounding(exact, spec.dtype), 0)
         assert_within(result[in_range], exact[in_range], spec.dtype, tolerance[in_range])
+
+
+def _of_ufunc(problem: Any, values: np.ndarray) -> tuple[Any, ...]:
+    """Return what `_expected` does, for a ufunc's values."""
+    size = _magnitude(values.astype(float))
+    selects = problem.ufunc in ("where", "cast") and problem.sources[-1].dtype.is_float
+    return values, 0 if selects else FUNCTION_ERROR * size, (size == 0) | (size > 1e-30)
 
 
 @np.errstate(all="ignore")

@@ -17,6 +17,7 @@ ORACLES = {
     "tanh": np.tanh,
     "silu": lambda x: x * scipy.special.expit(x),
     "hard_swish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    "softsign": lambda x: x / (np.abs(x) + 1),
     "softplus": lambda x: np.logaddexp(x, 0),
     "mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
     "erf": scipy.special.erf,

@@ -31,6 +31,8 @@ float fabsf(float), sqrtf(float), rintf(float), floorf(float), ceilf(float), tru
 float expf(float), exp2f(float), expm1f(float), logf(float), log2f(float), log1pf(float);
 float tanhf(float), erff(float), erfcf(float), fmaf(float, float, float);
 float fminf(float, float), fmaxf(float, float), copysignf(float, float), powf(float, float);
+float atanf(float), fmodf(float, float);
+double fabs(double);
 }
 
 #define __uint_as_float(x) __builtin_bit_cast(float, unsigned(x))

@@ -163,14 +163,14 @@ def test_external_data_in_and_out(small, tmp_path, rng, oracle, error, monkeypat
 
 
 def test_one_message_lists_every_missing_operator(written):
-    body = """a = Acos (x) b = Acos (a) c = other.Warp (b) d = MatMul (c, c)
-        k = Cos (w) e = Add (d, k) y = Floor (e)"""
+    body = """a = Det (x) b = Det (a) c = other.Warp (b) d = MatMul (c, c)
+        k = Cos (w) e = Add (d, k) y = Hardmax (e)"""
     path = written(13, IMAGES, body, w=np.float32(1))
     with pytest.raises(opkernels.ModelError) as caught:
         net.load(path)
     assert str(caught.value) == (
-        f"cannot run {path}: it needs operators that opkernels lacks: Acos (a and 1 more);"
-        " Floor (y); MatMul with weights or settings that depend on the data (d); other.Warp (c)"
+        f"cannot run {path}: it needs operators that opkernels lacks: Det (a and 1 more);"
+        " Hardmax (y); MatMul with weights or settings that depend on the data (d); other.Warp (c)"
     )
     assert net.load(path, inputs={"d": (1, 2)}, outputs="e").outputs == ("e",)
 
@@ -215,9 +215,9 @@ def test_bytes_may_be_cast_on_the_way_in(written, device):
         (13, "(float[2] x)", "y = Add (x, z)", "nothing makes 'z'"),
         (13, "(float[2] x)", "z = Relu (x)", "nothing makes its output 'y'"),
         (13, "(float[2] x, float[3] z)", "y = Add (x, z)", r"Add y cannot take \(2,\), \(3,\)"),
-        (13, "(float[N, 2] x)", "y = Cast <to = 7> (x)", "cast only to floats"),
-        (13, "(int64[2] x)", "y = Add (x, x)", "only floats"),
-        (13, "(uint8[2] x)", "y = Add (x, x)", "Add of uint8"),
+        (13, "(float[N, 2] x)", "y = Cast <to = 17> (x)", "no device has the type"),
+        (13, "(int64[2] x)", "y = Sqrt (x)", "only floats"),
+        (13, "(uint8[2] x, int8[2] z)", "y = Add (x, z)", "cannot mix uint8 and int8"),
         (13, "(float[1, 1, 2, 2] x)", "y = MaxPool (x)", "MaxPool without the attribute kernel_sh"),
     ],
 )

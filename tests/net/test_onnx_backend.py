@@ -9,13 +9,17 @@ import onnx
 import pytest
 
 from opkernels import net
+from opkernels._core.dtypes import BOOL, INTEGERS
 from opkernels.net.lowering.context import RULES
 
 OPERATORS = {*RULES, "Upsample", "Swish", "Gelu"} - {"Cast", "CastLike"}  # Theirs change types.
+OF_EVERY_DTYPE = {
+    op for op in RULES if RULES[op].lower.__module__.endswith(("arithmetic", "logic", "shapes"))
+}
 # The limits that docs/models.md lists. Each of these must be refused, not answered wrongly.
 BEYOND_THE_LIMITS = re.compile(
     r"test_((average|max|maxun)pool\w*_[134]d|convtranspose_[13]d|\w*training|dropout\w*mask"
-    r"|matmul_(\dd_\dd|[34]d|bcast)|pow(_example|_bcast_array|_types\w+)?$"
+    r"|matmul_(\dd_\dd|[34]d|bcast)"
     r"|gemm_linear_empty_features|reduce_(max|min)_empty|reduce_(sum|sum_square|l[12])_empty_set$)"
 )
 # Before version 1.24, onnx itself has wrong results for these.
@@ -32,11 +36,13 @@ def cases():
 
         every = collect_testcases()
     floats = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
+    exact = tuple(onnx.helper.np_dtype_to_tensor_dtype(each.numpy) for each in (*INTEGERS, BOOL))
     return [
         case
         for case in every
         if [node.op_type in OPERATORS for node in case.model.graph.node] == [True]
-        and case.model.graph.input[0].type.tensor_type.elem_type in floats
+        and case.model.graph.input[0].type.tensor_type.elem_type
+        in floats + exact * (case.model.graph.node[0].op_type in OF_EVERY_DTYPE)
         and not (UNCORRECTED and CORRECTED.match(case.name))
     ]
 

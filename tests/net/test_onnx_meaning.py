@@ -170,11 +170,11 @@ def test_integers_are_cast_on_the_way_in(dtype, device):
         np.testing.assert_array_equal(to_host(model(given)), x.T.astype(F) / 2, strict=True)
 
 
-def test_int32_is_widened_but_not_computed_with():
+def test_int32_is_widened_and_is_not_mixed_with_floats():
     signature = "(int32[2] x) => (int64 y)"
     y = run(parsed(13, signature, "y = Cast <to = 7> (x)"), np.int32([1, -2]))
     np.testing.assert_array_equal(y, np.int64([1, -2]), strict=True)
-    with pytest.raises(ModelError, match="Div of int32"):
+    with pytest.raises(ModelError, match="only floats, not int32"):
         net.load(parsed(13, signature, "f = Cast <to = 1> (x) d = Div (x, x) y = Add (f, d)"))
 
 

@@ -92,7 +92,7 @@ def test_what_every_operator_promises(device, operator, param, rng):
     assert np.array_equal(opkernels.to_host(out), wanted)
     assert operator.op(x[:0, ..., :4], param, device).size == 0
     with pytest.raises(TypeError, match="float32 or float16"):
-        operator.op(x[..., :4].astype(np.int16), param, device)
+        operator.op(x[..., :4].astype(np.complex64), param, device)
     with pytest.raises(opkernels.UnsupportedError, match="float64"):
         operator.op(x[..., :4].astype(float), param, device)
 

@@ -22,6 +22,7 @@ from opkernels import (
     resize,
     softmax,
     transpose,
+    ufunc,
     unpool,
 )
 from opkernels._backends.cuda import compiler
@@ -85,7 +86,8 @@ CASES = {
         Case(transpose.Param((1, 0), dtype=result), (4, 4), dtype)
         for dtype in (*FLOATS, "uint8")
         for result in FLOATS
-    ],
+    ]
+    + [Case(ufunc.Param("abs"), (4,), dtype) for dtype in ("float32", "int64", "uint64")],
     "window": [
         Case(param, shape if isinstance(param, pool.Param) else (shape, shape), dtype)
         for param in [
@@ -159,7 +161,7 @@ def sample(card):
             settings = {
                 (source.file, *s)
                 for s in source.defines
-                if s[0] in ("ELEMENT", "FORMAT", "MODE", "SRC", "ACTIVATIONS")
+                if s[0] in ("ELEMENT", "FORMAT", "MODE", "SRC", "ACTIVATIONS", "DOMAIN")
             }
             traits.setdefault(source, settings | {source.file}).update(
                 [kernel] * (card == CARDS[-1])

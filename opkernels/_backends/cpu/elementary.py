@@ -6,7 +6,16 @@ The formulas in `PRECISE` are accurate to a few units in the last place (ulps).
 import math
 from collections.abc import Callable
 
-from opkernels._core.scalars import Scalar, clip, fma, if_less, minimum, polynomial, primitive
+from opkernels._core.scalars import (
+    Scalar,
+    clip,
+    fma,
+    if_equal,
+    if_less,
+    minimum,
+    polynomial,
+    primitive,
+)
 
 ROUNDER = 1.5 * 2.0**23  # Adding this leaves the nearest integer in a float's low bits.
 _LOG2_E, _LN2 = math.log2(math.e), math.log(2)
@@ -17,6 +26,7 @@ _EXP2 = 1, 0.693151312, 0.24016445, 0.055799915, 0.00901702768, 0.00186713131
 _power_of_two = primitive("power_of_two")  # It gives 2ⁿ from n + ROUNDER, for n in [−127, 128].
 _exponent, _mantissa = primitive("exponent"), primitive("mantissa")  # The mantissa is √½ to √2.
 _fraction = primitive("fraction")  # This is x − floor(x), or 0 for Inf. It needs AVX-512.
+_power_of_parts = primitive("power_of_parts")  # It is in float64_formulas.py.
 _scale = primitive("scale")  # This is x 2^floor(y). It needs AVX-512.
 
 
@@ -66,6 +76,24 @@ def log1p(x: Scalar) -> Scalar:
     return log(whole) + if_less(0, whole, if_less(x, math.inf, (x - (whole - 1)) / whole, 0), 0)
 
 
+def rint(x: Scalar) -> Scalar:
+    """Round to the nearest integer, with ties to even. A float above 2²³ is whole already."""
+    size = (abs(x) + 2.0**23) - 2.0**23
+    return if_less(abs(x), 2.0**23, if_equal(size, 0, x * 0, if_less(x, 0, -size, size)), x)
+
+
+def power(x: Scalar, y: Scalar) -> Scalar:
+    """Return x to the power y, with the special cases of C's `pow`."""
+    size, lift = abs(x), if_less(abs(x), 2.0**-126, 24, 0)
+    normal = size * _power_of_two(lift + ROUNDER)
+    exponent = if_less(size, math.inf, if_equal(x, 0, -math.inf, _exponent(normal) - lift), size)
+    result = _power_of_parts(_mantissa(normal), exponent, y)
+    result = if_equal(size, 1, if_equal(y, y, 1, y), result)
+    signed = if_equal(rint(y * 0.5) * 2, y, result, if_less(x + 1 / x, 0, -result, result))
+    fractional = if_less(x, 0, if_less(-math.inf, x, math.nan, result), result)
+    return if_equal(x, 1, 1, if_equal(y, 0, 1, if_equal(rint(y), y, signed, fractional)))
+
+
 def _fast_exp(x: Scalar) -> Scalar:
     """Approximate exp(x), rounding the argument once more than `exp` and flushing subnormals."""
     t = clip(x * _LOG2_E, -126.75, 128.25)
@@ -78,7 +106,14 @@ def _fast_exp_avx512(x: Scalar) -> Scalar:
     return _scale(polynomial(_fraction(t), _EXP2), t)
 
 
-PRECISE: dict[str, Callable[..., Scalar]] = {"exp": exp, "tanh": tanh, "log": log, "log1p": log1p}
+PRECISE: dict[str, Callable[..., Scalar]] = {
+    "exp": exp,
+    "tanh": tanh,
+    "log": log,
+    "log1p": log1p,
+    "rint": rint,
+    "pow": power,
+}
 
 
 def fast(isa: str) -> dict[str, Callable[..., Scalar]]:

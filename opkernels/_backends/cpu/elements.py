@@ -21,15 +21,15 @@ from opkernels._core.dtypes import DType
 
 def widening(isa: str, dtype: DType) -> Any:
     """Return a helper that converts a vector of the dtype's storage type to float32."""
-    return _conversion(_conversions(isa)[dtype][0], types.float32)
+    return _conversion(conversions(isa)[dtype][0], types.float32)
 
 
 def narrowing(isa: str, dtype: DType) -> Any:
     """Return a helper that converts float32 to `dtype`, rounding to even and saturating bytes."""
-    return _conversion(_conversions(isa)[dtype][1], from_dtype(np.dtype(dtype.storage)))
+    return _conversion(conversions(isa)[dtype][1], from_dtype(np.dtype(dtype.storage)))
 
 
-def _conversions(isa: str) -> dict[DType, tuple[Callable[..., Any], Callable[..., Any]]]:
+def conversions(isa: str) -> dict[DType, tuple[Callable[..., Any], Callable[..., Any]]]:
     """Return each dtype's two `emit(builder, vector, result_type)`: to float32, and back."""
     native = isa != "generic"  # A generic processor may have no instructions for float16.
     return {

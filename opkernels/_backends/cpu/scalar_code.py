@@ -1,6 +1,6 @@
-"""This module emits scalar functions as LLVM IR on float32 vectors, and wraps them for kernels."""
+"""This module emits scalar functions as LLVM IR on vectors, and wraps them for kernels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,15 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from opkernels._backends import float64_formulas
 from opkernels._backends.cpu import elementary
 from opkernels._backends.cpu.jit import I32
 from opkernels._backends.cpu.simd import VectorType, broadcast, call_llvm, constant, join, pick
-from opkernels._core import activations, chains
+from opkernels._core import activations, chains, ufuncs
 from opkernels._core.activations import Activation
 from opkernels._core.chains import Chain
-from opkernels._core.scalars import Scalar
+from opkernels._core.dtypes import DType
+from opkernels._core.scalars import Backend, Scalar
 
 _MANTISSA_BITS, _SQRT_HALF = 23, 0x3F3504F3  # _SQRT_HALF is the bit pattern of √½.
 _ROUND_DOWN, _CURRENT_ROUNDING = 9, 4  # These are immediates of AVX-512.
@@ -38,6 +40,8 @@ class _Backend:
     def __call__(self, primitive: str, *operands: Any) -> Any:
         if formula := self._formulas.get(primitive):
             return formula(*(Scalar(self, x) for x in operands)).value
+        if formula := float64_formulas.FORMULAS.get(primitive):
+            return _Float64Backend(self._builder, self._floats.count).evaluate(formula, *operands)
         return getattr(self, primitive)(*operands)
 
     @np.errstate(over="ignore")
@@ -55,6 +59,9 @@ class _Backend:
 
     def if_less(self, a: Any, b: Any, yes: Any, no: Any) -> Any:
         return self._builder.select(self._builder.fcmp_ordered("<", a, b), yes, no)
+
+    def if_equal(self, a: Any, b: Any, yes: Any, no: Any) -> Any:
+        return self._builder.select(self._builder.fcmp_ordered("==", a, b), yes, no)
 
     def maximum(self, x: Any, y: Any) -> Any:
         return self._keeping_nan(self.if_less(x, y, y, x), y)
@@ -105,7 +112,7 @@ class _Backend:
         return self._float(self._builder.or_(self._bits(chosen), mask))
 
     def _call(self, name: str, *operands: Any) -> Any:
-        full_name = f"llvm.{name}.v{self._floats.count}f32"
+        full_name = f"llvm.{name}.v{self._floats.count}{self._floats.element.intrinsic_name}"
         return call_llvm(self._builder, full_name, self._floats, *operands)
 
     def _word(self, value: int) -> Any:
@@ -116,6 +123,25 @@ class _Backend:
 
     def _float(self, bits: Any) -> Any:
         return self._builder.bitcast(bits, self._floats)
+
+
+class _Float64Backend(_Backend):
+    """This backend emits the basic primitives on vectors of float64."""
+
+    def __init__(self, builder: Any, lanes: int) -> None:
+        super().__init__(builder, lanes, {})
+        self._floats = ir.VectorType(ir.DoubleType(), lanes)
+
+    def constant(self, value: float) -> Any:
+        return constant(self._floats(None), value)
+
+    def _keeping_nan(self, chosen: Any, y: Any) -> Any:
+        return self.if_equal(y, y, chosen, y)
+
+    def evaluate(self, formula: Callable[..., Scalar], *operands: Any) -> Any:
+        """Apply a formula to vectors of float32, and round its result to that."""
+        widened = (Scalar(self, self._builder.fpext(x, self._floats)) for x in operands)
+        return self._builder.fptrunc(formula(*widened).value, operands[0].type)
 
 
 def lanewise(formula: Callable[..., Scalar]) -> Any:
@@ -133,15 +159,15 @@ def lanewise(formula: Callable[..., Scalar]) -> Any:
     return helper
 
 
-def _switch(builder: Any, selector: Any, choices: Sequence[Chain], emit_case: Any) -> None:
-    """Emit a switch on `selector` with one case for each chain. The first is the default."""
+def switch(builder: Any, selector: Any, choices: Mapping[int, Any], emit_case: Any) -> None:
+    """Emit a switch on `selector` with one case for each choice. The first is the default."""
     blocks, end = [builder.append_basic_block() for _ in choices], builder.append_basic_block()
-    switch = builder.switch(selector, blocks[0])
-    for number, (block, chain) in enumerate(zip(blocks, choices, strict=True)):
-        if number:
-            switch.add_case(selector.type(number), block)
+    instruction = builder.switch(selector, blocks[0])
+    for block, (number, choice) in zip(blocks, choices.items(), strict=True):
+        if block is not blocks[0]:
+            instruction.add_case(selector.type(number), block)
         builder.position_at_end(block)
-        emit_case(chain)
+        emit_case(choice)
         builder.branch(end)
     builder.position_at_end(end)
 
@@ -168,7 +194,7 @@ def activator(isa: str, build: tuple[Activation, ...]) -> Any:
                 for row, result in zip(rows, results, strict=True):
                     builder.store(chains.emit(chain, backend, row, y), result)
 
-            _switch(builder, args[0], choices, emit_case)
+            switch(builder, args[0], dict(enumerate(choices)), emit_case)
             rows = list(map(builder.load, results))
             return context.make_tuple(builder, accumulators, rows) if tiled else rows[0]
 
@@ -198,8 +224,44 @@ def interpreter(lanes: int) -> Any:
                     operands = (builder.load(at, align=4) for at in (first, second))
                     builder.store(chains.emit(chain, backend, *operands), first, align=4)
 
-            _switch(builder, args[0], chains.EVERY_FUNCTION, emit_case)
+            switch(builder, args[0], dict(enumerate(chains.EVERY_FUNCTION)), emit_case)
 
         return types.none(types.int64, x, y, types.int64, types.int64), emit
 
     return apply
+
+
+def ufunc_applier(domain: DType) -> Any:
+    """Return the kernel helper `apply(number, x, y, z)`, which takes vectors of `domain`."""
+
+    @intrinsic
+    def apply(_: Any, number: Any, x: Any, y: Any, z: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            backend: Backend = (
+                _Backend(builder, x.lanes, elementary.PRECISE)
+                if domain.is_float
+                else _integer_backend(builder, args[1], signed=domain.kind == "i")
+            )
+            result = cgutils.alloca_once(builder, args[1].type)
+
+            def emit_case(formula: ufuncs.Formula) -> None:
+                builder.store(ufuncs.emit(formula, backend, *args[1:]), result)
+
+            switch(builder, args[0], ufuncs.formulas(domain), emit_case)
+            return builder.load(result)
+
+        return x(types.int64, x, x, x), emit
+
+    return apply
+
+
+def _integer_backend(b: Any, like: Any, signed: bool) -> Backend:
+    compare = b.icmp_signed if signed else b.icmp_unsigned
+    primitives = {
+        "constant": lambda value: constant(like, int(value)),
+        "add": b.add, "subtract": b.sub, "multiply": b.mul, "negate": b.neg,
+        "divide": b.sdiv if signed else b.udiv, "and": b.and_, "or": b.or_, "xor": b.xor,
+        "if_less": lambda x, y, yes, no: b.select(compare("<", x, y), yes, no),
+        "if_equal": lambda x, y, yes, no: b.select(compare("==", x, y), yes, no),
+    }  # fmt: skip
+    return lambda primitive, *operands: primitives[primitive](*operands)

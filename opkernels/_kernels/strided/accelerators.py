@@ -1,4 +1,4 @@
-"""Launch kernels_cuda/ops/strided.cu and kernels_cl/ops/strided.cl."""
+"""Launch ops/strided and ops/ufunc, in kernels_cuda and kernels_cl."""
 
 import math
 from collections.abc import Callable
@@ -8,22 +8,25 @@ from typing import Annotated, Any, NamedTuple
 from opkernels._backends import scalar_code
 from opkernels._core.chains import EVERY_FUNCTION
 from opkernels._core.device import Accelerator
-from opkernels._core.dtypes import FLOAT32, INDICES
 from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Launch, in_sequence, unpacked
 from opkernels._core.sources import SUFFIXES, Source
 from opkernels._core.structs import PER_CALL, CType, Index, Repeated
 from opkernels._core.tensor import Array
+from opkernels._core.ufuncs import MAX_ARITY
 from opkernels._kernels.strided.copies import (
+    DTYPES,
     MAX_AXES,
     MAX_CHAIN_LENGTH,
     MAX_SOURCES,
     Copy,
     Problem,
     Strided,
+    Typed,
 )
 
-GROUP_SIZE, VIEWS = 256, 1 + MAX_SOURCES
+GROUP_SIZE, VIEWS, UFUNC_VIEWS = 256, 1 + MAX_SOURCES, 1 + MAX_ARITY
+DTYPE_CODES = tuple(dtype.name for dtype in DTYPES)
 PerView = Annotated[Any, Repeated(Index, VIEWS)]  # The result's view comes first.
 
 
@@ -33,26 +36,41 @@ class Axis(NamedTuple):
     steps: PerView  # in elements
 
 
-class Arguments(NamedTuple):
-    dst: Annotated[Array, CType.pointer("Dst")]
-    sources: Annotated[Any, Repeated(CType.pointer("const Src"), MAX_SOURCES)]
+class Runs(NamedTuple):
+    """This splits a copy into runs of WIDTH consecutive columns, one for each thread."""
+
     items: Index
     columns: Index
     axes: Index
     views: Index
-    ops: Index
     axis: Annotated[Any, Repeated(Axis, MAX_AXES)]  # The fastest-varying axis comes first.
     starts: PerView
     column_steps: PerView
     aligned: PerView  # whether each run can be accessed as one aligned vector
-    wide: PerView  # See `Problem.wide_views`.
+
+
+class Arguments(NamedTuple):
+    dst: Annotated[Array, CType.pointer("Dst")]
+    sources: Annotated[Any, Repeated(CType.pointer("const Src"), MAX_SOURCES)]
+    runs: Runs
+    dtypes: PerView  # See `Problem.dtype_codes`.
+    ops: Index
     functions: Annotated[Any, Repeated(int, MAX_CHAIN_LENGTH)]  # See `Copy.encoded_chain`.
     operand_views: Annotated[Any, Repeated(int, MAX_CHAIN_LENGTH)]
     values: Annotated[Any, Repeated(float, MAX_CHAIN_LENGTH)]
 
 
+class UfuncArguments(NamedTuple):
+    dst: Annotated[Array, CType.pointer("void")]
+    sources: Annotated[Any, Repeated(CType.pointer("const void"), MAX_ARITY)]
+    runs: Runs
+    dtypes: PerView
+    function: Index  # See `Problem.encoded_ufunc`.
+    fill: Index
+
+
 @dataclass(frozen=True, repr=False)
-class Runs(Strided):
+class Chains(Strided):
     """Each thread handles a run of WIDTH consecutive columns."""
 
     device: str
@@ -68,31 +86,46 @@ class Runs(Strided):
             ),
         )  # fmt: skip
 
+    def arguments(self, problem: Problem, copy: Copy, runs: Runs) -> Any:
+        codes, chain = problem.dtype_codes(copy), copy.encoded_chain()
+        return Arguments(PER_CALL, [PER_CALL] * MAX_SOURCES, runs, codes, len(copy.chain), *chain)
+
     def prepare(self, problem: Problem, param: Any, device: Accelerator) -> Launch:
         (source,), binders = self.sources(problem, device.is_cpu), []
         for copy in problem.launches():
-            arguments = _arguments(copy, source.constant("WIDTH"), problem.wide_views(copy))
-            binders.append(
-                (copy.views, device.binder(source, arguments.items, GROUP_SIZE, arguments))
-            )
-        integers = problem.dst.dtype in INDICES
-
-        def as_words(array: Array) -> Array:
-            return device.view(array, 0, (1,), FLOAT32.numpy, (4,)) if array.size else array
+            arguments = self.arguments(problem, copy, _runs(copy, source.constant("WIDTH")))
+            binder = device.binder(source, arguments.runs.items, GROUP_SIZE, arguments)
+            binders.append((copy.views, binder, len(arguments.sources)))
 
         def bind(src: Array, dst: Array, workspace: None) -> Callable[[], None]:
             sources, results, launches = unpacked(src), unpacked(dst), []
-            if integers:
-                sources, results = tuple(map(as_words, sources)), tuple(map(as_words, results))
-            for (target, *views), binder in binders:
-                inputs = [sources[view.array] for view in views] + [None] * MAX_SOURCES
-                launches.append(binder(results[target.array], *inputs[:MAX_SOURCES]))
+            for (target, *views), binder, count in binders:
+                inputs = [sources[view.array] for view in views] + [None] * count
+                launches.append(binder(results[target.array], *inputs[:count]))
             return in_sequence(*launches)
 
         return Launch(bind)
 
 
-def _arguments(copy: Copy, width: int, wide: list[bool]) -> Arguments:
+class Ufuncs(Typed, Chains):
+    name, tile = "strided_ufunc_runs", (8, 4)
+
+    def sources(self, problem: Problem, on_cpu: bool = False) -> tuple[Source]:
+        domain = problem.domain
+        return (
+            Source.of(
+                f"ops/ufunc{SUFFIXES[self.device]}", WIDTH=8 if on_cpu else 4,
+                DOMAIN=scalar_code.DOMAIN_TYPES[self.device][domain], IN_FLOATS=domain.is_float,
+                UFUNC_CASES=scalar_code.ufunc_cases(self.device, domain),
+            ),
+        )  # fmt: skip
+
+    def arguments(self, problem: Problem, copy: Copy, runs: Runs) -> Any:
+        codes, ufunc = problem.dtype_codes(copy), problem.encoded_ufunc(copy)
+        return UfuncArguments(PER_CALL, [PER_CALL] * MAX_ARITY, runs, codes, *ufunc)
+
+
+def _runs(copy: Copy, width: int) -> Runs:
     (*outer, columns), views = copy.sizes, copy.views
     *steps, column_steps = zip(*(view.steps for view in views), strict=True)
     axes = [Axis(size, 0, step) for size, step in zip(outer, steps, strict=True)][::-1]
@@ -104,14 +137,11 @@ def _arguments(copy: Copy, width: int, wide: list[bool]) -> Arguments:
         view.steps[-1] == 1 and math.gcd(width, columns, view.start, *view.steps[:-1]) == width
         for view in views
     ]
-    functions, operand_views, values = copy.encoded_chain()
-    return Arguments(
-        dst=PER_CALL, sources=[PER_CALL] * MAX_SOURCES,
-        items=math.prod(axis.size for axis in axes), columns=columns,
-        axes=len(axes), views=len(views), ops=len(copy.chain), axis=axes,
-        starts=[view.start for view in views], column_steps=column_steps, aligned=aligned,
-        wide=wide, functions=functions, operand_views=operand_views, values=values,
+    return Runs(
+        items=math.prod(axis.size for axis in axes), columns=columns, axes=len(axes),
+        views=len(views), axis=axes, starts=[view.start for view in views],
+        column_steps=column_steps, aligned=aligned,
     )  # fmt: skip
 
 
-KERNELS = tuple(map(Runs, SUFFIXES))
+KERNELS = (*map(Chains, SUFFIXES), *map(Ufuncs, SUFFIXES))

@@ -12,18 +12,23 @@ from opkernels._core.chains import EVERY_FUNCTION, Chain, ElementwiseOp
 from opkernels._core.dtypes import (
     ALL_FLOATS,
     BFLOAT16,
+    BOOL,
     FLOAT16,
     FLOAT32,
     FLOAT64,
     FLOATS,
-    INDICES,
+    INT64,
+    INTEGERS,
     UINT8,
+    UINT64,
     DType,
 )
 from opkernels._core.tensor import Shape, TensorSpec, dense_strides
+from opkernels._core.ufuncs import UFUNCS
 
 MAX_AXES, MAX_SOURCES, MAX_CHAIN_LENGTH = 8, 4, 8  # limits for one copy
-DTYPES = (*FLOATS, UINT8, *INDICES)
+DTYPES = (*FLOATS, *INTEGERS, BOOL)  # A kernel knows a dtype by its position here, its code.
+FLOAT32_CODE = DTYPES.index(FLOAT32)
 SOURCE_DTYPES = (*DTYPES, FLOAT64)  # Only the reference device takes float64.
 
 
@@ -85,8 +90,9 @@ class Copy(NamedTuple):
     @property
     def transposed_axis(self) -> int | None:
         """Return the source's contiguous axis if this copy is a pure transposition, else None."""
-        steps = self.views[1].steps
-        return steps.index(1) if 1 in steps and steps[-1] > 1 and not self.chain else None
+        steps = self.views[-1].steps
+        pure = len(self.views) == 2 and not self.chain
+        return steps.index(1) if pure and 1 in steps and steps[-1] > 1 else None
 
     def encoded_chain(self) -> tuple[list[int], list[int], list[float]]:
         """Return the chain as three lists for a kernel to interpret, with one entry per op.
@@ -103,12 +109,32 @@ class Copy(NamedTuple):
             )
 
 
+def broadcast(shapes: Sequence[Shape], chain: Chain = ()) -> Copy:
+    """Return the copy that reads dense arrays of these shapes, broadcast together."""
+    try:
+        shape = np.broadcast_shapes(*shapes)
+    except ValueError:
+        given = " and ".join(map(str, shapes))
+        raise ValueError(f"the arrays of src must broadcast together; {given} do not") from None
+    views = [StridedView.through(shape)]
+    for source, own in enumerate(shapes):
+        steps = (step * (size > 1) for step, size in zip(dense_strides(own), own, strict=True))
+        views.append(StridedView(0, (*[0] * (len(shape) - len(own)), *steps), source))
+    return Copy(shape, tuple(views), chain)
+
+
 @dataclass(frozen=True)
 class Problem(kernel.Problem):
+    """With a `ufunc`, each copy applies that to its sources' views, in place of a chain.
+
+    The only chain that such a problem may have is a `_fill`, in a copy that has no source.
+    """
+
     operands: tuple[TensorSpec, ...]
     results: tuple[TensorSpec, ...]
     copies: tuple[Copy, ...]
     pixel_stride: int | None = None
+    ufunc: str | None = None
 
     @property
     def sources(self) -> tuple[TensorSpec, ...]:
@@ -124,15 +150,27 @@ class Problem(kernel.Problem):
 
     @property
     def copied_dtypes(self) -> tuple[DType, DType]:
-        """Return the source and result dtypes. Integers are only copied, as float32 words."""
+        """Return the narrowest source dtype and the result's, for which a chain is built."""
         src = min((operand.dtype for operand in self.operands), key=lambda dtype: dtype.itemsize)
-        return (FLOAT32, FLOAT32) if src in INDICES else (src, self.dst.dtype)
+        return src, self.dst.dtype
 
-    def wide_views(self, copy: Copy) -> list[bool]:
-        """Return, for each view, whether it reads a float32 source among 16-bit ones."""
-        mixed = self.copied_dtypes[0].itemsize == 2
-        sources = (self.operands[view.array].dtype == FLOAT32 for view in copy.views[1:])
-        return [False, *(mixed and is_float32 for is_float32 in sources)]
+    @property
+    def domain(self) -> DType:
+        """Return the type in which the ufunc computes."""
+        given = [spec.dtype for spec in (*self.operands, self.dst)]
+        if any(dtype.is_float for dtype in given):
+            return FLOAT32
+        return UINT64 if UINT64 in given else INT64
+
+    def dtype_codes(self, copy: Copy) -> list[int]:
+        """Return the code of each view's dtype."""
+        specs = (self.dst, *(self.operands[view.array] for view in copy.views[1:]))
+        return [DTYPES.index(spec.dtype) for spec in specs]
+
+    def encoded_ufunc(self, copy: Copy) -> tuple[int, int]:
+        """Return the ufunc's number, and the int64 that is its operand if there is no source."""
+        fill = int(copy.chain[0].value or 0) if copy.chain else 0
+        return list(UFUNCS).index(str(self.ufunc)), (fill + 2**63) % 2**64 - 2**63
 
     def spread(self) -> Iterator[Copy]:
         """Yield the copies that are not empty, with the result's pixel stride applied."""
@@ -144,29 +182,34 @@ class Problem(kernel.Problem):
                 yield Copy(sizes, (StridedView(start, tuple(steps), dst.array), *sources), chain)
 
     def launches(self) -> Iterator[Copy]:
-        """Yield one collapsed copy per kernel launch. An 8-byte element becomes two words."""
-        for copy in self.spread():
-            if self.dst.dtype.itemsize == 8:
-                views = (
-                    StridedView(2 * v.start, tuple(2 * s for s in v.steps), v.array)
-                    for v in copy.views
-                )
-                copy = copy._replace(views=tuple(views)).with_axis(2)
-            yield copy.merged()
+        """Yield one collapsed copy per kernel launch."""
+        return (copy.merged() for copy in self.spread())
 
 
 class Strided(kernel.Kernel):
-    """This is the base class of the strided kernels."""
+    """This is the base class of the strided kernels, which by default give only floats."""
 
     family = "strided"
-    dtypes: tuple[DType, ...] = DTYPES
+    dtypes: tuple[DType, ...] = (*FLOATS, UINT8)
 
     def refusal(self, problem: Problem, traits: Any) -> str | None:
-        if problem.dst.dtype == FLOAT64:
+        if FLOAT64 in (spec.dtype for spec in (*problem.sources, problem.dst)):
             return "float64 is for the reference device"
+        if bool(problem.ufunc) != isinstance(self, Typed):
+            return "chains and ufuncs have kernels of their own"
         if any(len(copy.sizes) > MAX_AXES for copy in problem.launches()):
             return f"it supports at most {MAX_AXES} axes after contiguous axes are merged"
         return None
+
+
+class Typed(Strided):
+    """This is the base class of the kernels that run ufuncs, and so copy integers and booleans."""
+
+    dtypes = DTYPES
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        return {"ufunc": True}
 
 
 def problem(
@@ -177,11 +220,15 @@ def problem(
 ) -> Problem:
     """Return the problem that fills results of these `shapes`, which may be `cast` to a float."""
     dtype = sources[0].dtype
-    only_copied = dtype in INDICES and not cast and not any(copy.chain for copy in copies)
-    if not (only_copied or dtype in ALL_FLOATS or (cast and dtype == UINT8)):
+    result = dtypes.of(cast or dtype)
+    computes = any(op.function != "_fill" for copy in copies for op in copy.chain)
+    if not (dtype in ALL_FLOATS or (cast and dtype == UINT8) or not (cast or computes)):
         raise TypeError(f"src must have dtype {dtypes.listed(ALL_FLOATS)}, not {dtype}")
     given = {source.dtype for source in sources}
     mixed = given in ({FLOAT32, FLOAT16}, {FLOAT32, BFLOAT16}) and all(c.chain for c in copies)
     operands = tuple(TensorSpec(x.shape, x.dtype if mixed else dtype) for x in sources)
-    results = tuple(TensorSpec(shape, dtypes.of(cast or dtype)) for shape in shapes)
-    return Problem(operands, results, tuple(copies))
+    results = tuple(TensorSpec(shape, result) for shape in shapes)
+    if result.is_float:
+        return Problem(operands, results, tuple(copies))
+    parts = (copy._replace(views=copy.views[:1]) if copy.chain else copy for copy in copies)
+    return Problem(operands, results, tuple(parts), ufunc="cast")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from opkernels._core import chains
+from opkernels._core import chains, ufuncs
 from opkernels._core.device import Device
 from opkernels._core.dtypes import as_storage
 from opkernels._core.kernel import Kernel, Launch, unpacked
@@ -31,6 +31,12 @@ def operands(copy: Copy, sources: Sequence[np.ndarray]) -> list[np.ndarray]:
     return [view(sources[where.array], copy.sizes, where) for where in copy.views[1:]]
 
 
+def ufunc_values(problem: Problem, copy: Copy, sources: Sequence[np.ndarray]) -> np.ndarray:
+    """Return what a copy of a problem with a ufunc writes."""
+    given = operands(copy, sources) or [np.asarray(problem.encoded_ufunc(copy)[1])]
+    return ufuncs.evaluate(str(problem.ufunc), problem.domain, problem.dst.dtype, *given)
+
+
 class Reference(Kernel):
     family, device, name = "strided", "reference", "strided_reference"
     dtypes = SOURCE_DTYPES
@@ -39,8 +45,12 @@ class Reference(Kernel):
         @np.errstate(all="ignore")
         def run(src: Any, dst: Any, workspace: None) -> None:
             for copy in problem.spread():
-                (x, *others), target = operands(copy, unpacked(src)), copy.views[0]
-                values = chains.evaluate(copy.chain, x, others)
+                if problem.ufunc:
+                    values = ufunc_values(problem, copy, unpacked(src))
+                else:
+                    x, *others = operands(copy, unpacked(src))
+                    values = chains.evaluate(copy.chain, x, others)
+                target = copy.views[0]
                 view(unpacked(dst)[target.array], copy.sizes, target)[...] = values
 
         return Launch(lambda *arrays: functools.partial(run, *arrays))

@@ -39,9 +39,9 @@ def read(source: files.Source, select: Callable[[Graph], Graph]) -> Graph:
 
 def _graph(model: onnx.ModelProto, name: str) -> Graph:
     opsets = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
-    if (opset := opsets.get("ai.onnx", OLDEST_OPSET)) < OLDEST_OPSET:
+    opset, body = opsets.get("ai.onnx", OLDEST_OPSET), model.graph
+    if opset < OLDEST_OPSET and not all(_is_unchanged(n.op_type, opset) for n in body.node):
         raise ModelError(f"it has opset {opset}, and the oldest that can be read is {OLDEST_OPSET}")
-    body = model.graph
     if body.sparse_initializer:
         raise ModelError("it has sparse initializers")
     constants = {_name(tensor.name): _array(tensor) for tensor in body.initializer}
@@ -61,6 +61,11 @@ def _graph(model: onnx.ModelProto, name: str) -> Graph:
     text = own.pop(metadata.KEY, None)
     graph = Graph(name, inputs, outputs, tuple(nodes), constants, metadata=own, defaults=defaults)
     return graph if text is None else metadata.apply_json(text, graph)
+
+
+def _is_unchanged(op: str, opset: int) -> bool:
+    """Return whether an operator, such as Not, has had one definition since `opset`."""
+    return op in _versions() and _versions()[op][-1].since_version <= opset
 
 
 def _text(value: str | bytes) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from opkernels import transpose
 from opkernels._core import dtypes
-from opkernels._core.dtypes import FLOAT32, FLOAT64, INDICES, UINT8, DType
+from opkernels._core.dtypes import FLOAT32, FLOAT64, DType
 from opkernels._core.errors import ModelError
 from opkernels._core.maps import TO_NCHW, TO_NHWC
 from opkernels._core.tensor import TensorSpec
@@ -19,7 +19,6 @@ from opkernels.net.limits import MAX_LAYERS, Budget, check_limit
 from opkernels.net.lowering import (
     arithmetic,  # noqa: F401  # Importing this module registers its rules.
     constants,
-    entry,
     layers,  # noqa: F401  # Importing this module registers its rules.
     norms,  # noqa: F401  # Importing this module registers its rules.
     products,  # noqa: F401  # Importing this module registers its rules.
@@ -70,7 +69,9 @@ class Lowering:
             raise ModelError("it has no kernel")
         self._builder.layer, steps = node.name, self._builder.steps
         first, settings = len(steps), (self._precision, self.budget, self._producers)
-        made = RULES[node.op].lower(LoweringContext(node, inputs, self._builder, *settings))
+        made = RULES[node.op].lower(
+            LoweringContext(node, inputs, self._builder, *settings, self._dtype)
+        )
         check_limit("it brings the operator calls to", len(steps), 8 * MAX_LAYERS)
         for step in steps[first:]:
             for result in step.outputs:
@@ -90,9 +91,9 @@ class Lowering:
         return Program(self._inputs, results, ()).with_steps(self._builder.steps)
 
     def _copy(self, name: str, x: Tensor, dtype: DType) -> Tensor:
-        if x.dtype.kind != "f" and x.dtype not in (UINT8, *INDICES):
+        if x.dtype.kind not in "fiub":
             raise ModelError(f"{name} has dtype {x.dtype}, which no device supports")
-        self._builder.layer, cast = name, None if x.dtype.kind == "i" else dtype
+        self._builder.layer, cast = name, dtype if x.dtype.is_float else None
         return self._builder.apply(transpose.Param(list(range(len(x.shape))), dtype=cast), x)
 
 
@@ -105,12 +106,10 @@ def lowered(
     budget: Budget | None = None,
 ) -> Lowering:
     lowering = Lowering(dtype, precision, budget or Budget(graph.constants.values()))
-    entering = entry.entry_dtypes(graph)
     for name, value in graph.constants.items():
         lowering.add_constant(name, value)
     for name, spec in inputs.items():
-        entered = spec._replace(dtype=entering.get(name, spec.dtype))
-        lowering.add_input(name, entered, name in channels_last)
+        lowering.add_input(name, spec, name in channels_last)
     for node in graph.nodes:
         lowering.add_node(node)
     return lowering

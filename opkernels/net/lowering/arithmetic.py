@@ -1,4 +1,4 @@
-"""These rules lower ONNX's elementwise operators."""
+"""These rules lower ONNX's elementwise arithmetic. Floats become chains, and integers ufuncs."""
 
 import functools
 from typing import Any
@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from opkernels._core import functions
+from opkernels._core.dtypes import INT64
 from opkernels._core.errors import ModelError
 from opkernels._core.functions import FUNCTIONS
+from opkernels._core.ufuncs import UFUNCS
 from opkernels.net.lowering.context import LoweringContext, rule
+from opkernels.net.lowering.logic import cast
 from opkernels.net.program import Tensor
 
 
@@ -18,26 +21,25 @@ def _by_onnx_name(arity: int) -> dict[str, str]:
 
 _BINARY = _by_onnx_name(2) | {"Mean": "add"}
 _UNARY: dict[str, Any] = _by_onnx_name(1) | {"Neg": ("multiply", -1)}
-ONNX_FLOAT_TYPES = {1, 10, 11, 16}  # ONNX's codes for float32, float16, float64 and bfloat16
-ONNX_INT64 = 7
-_ONNX_INDEX_TYPES = {"int32": 6, "int64": ONNX_INT64}
 
 
 def _chain(context: LoweringContext, *chain: Any, inputs: tuple[Tensor, ...] = ()) -> Tensor:
     return context.compute(inputs or (context.x,), *chain)
 
 
+def _combined(context: LoweringContext, function: str, x: Tensor, y: Tensor) -> Tensor:
+    if not x.dtype.is_float and function in UFUNCS:
+        return context.ufunc(function, x, y)
+    if x.value is not None and function in ("add", "multiply", "maximum", "minimum"):
+        x, y = y, x
+    if y.value is not None and y.value.size == 1 and len(y.shape) <= len(x.shape):
+        return _chain(context, (function, y.value.item()), inputs=(x,))
+    return _chain(context, function, inputs=(x, y))
+
+
 @rule(*_BINARY, data=None)
 def _binary(context: LoweringContext) -> Tensor:
-    function = _BINARY[context.node.op]
-
-    def combine(x: Tensor, y: Tensor) -> Tensor:
-        if x.value is not None and function in ("add", "multiply", "maximum", "minimum"):
-            x, y = y, x
-        if y.value is not None and y.value.size == 1 and len(y.shape) <= len(x.shape):
-            return _chain(context, (function, y.value.item()), inputs=(x,))
-        return _chain(context, function, inputs=(x, y))
-
+    combine = functools.partial(_combined, context, _BINARY[context.node.op])
     result = functools.reduce(combine, context.tensors)
     if context.node.op == "Mean":
         return _chain(context, ("divide", len(context.tensors)), inputs=(result,))
@@ -46,7 +48,12 @@ def _binary(context: LoweringContext) -> Tensor:
 
 @rule(*_UNARY)
 def _unary(context: LoweringContext) -> Tensor:
-    return _chain(context, _UNARY[context.node.op])
+    x, op = context.x, context.node.op
+    if not x.dtype.is_float and op == "Relu":
+        return context.ufunc("maximum", x, x.constant_like(0))
+    if not x.dtype.is_float and op in ("Abs", "Neg"):
+        return context.ufunc("abs" if op == "Abs" else "negative", x)
+    return _chain(context, _UNARY[op])
 
 
 @rule("LeakyRelu")
@@ -60,34 +67,53 @@ def _hard_sigmoid(context: LoweringContext) -> Tensor:
     return _chain(context, ("multiply", slope), ("add", offset), ("clip", 0, 1))
 
 
-@rule("Clip")
+@rule("Clip", data=3)
 def _clip(context: LoweringContext) -> Tensor:
-    bounds = {"maximum": context.numbers(1), "minimum": context.numbers(2)}
-    if any(bound and len(bound) > 1 for bound in bounds.values()):
-        raise ModelError("each of its bounds must be one number")
-    return _chain(context, *((function, *bound) for function, bound in bounds.items() if bound))
+    x = context.x
+    for function, bound in ("maximum", context.input(1)), ("minimum", context.input(2)):
+        if bound and bound.spec.nbytes:
+            if set(bound.shape) - {1}:
+                raise ModelError("each of its bounds must be one number")
+            x = _combined(context, function, x, context.reshape(bound, ()))
+    return x
 
 
-@rule("Elu")
+@rule("Elu", "Selu", "Celu")
 def _elu(context: LoweringContext) -> Tensor:
-    """Lower ELU, computing exp(x) − 1 as 2t / (1 − t) with t = tanh(x / 2).
+    """Lower ELU and its scaled forms, computing exp(x) − 1 as 2t / (1 − t) with t = tanh(x / 2).
 
     This form avoids cancellation near 0.
     """
-    t = _chain(context, ("minimum", 0), ("multiply", 0.5), "tanh")
-    scale, above = -2 * context.attribute("alpha", 1), _chain(context, "relu")
+    is_selu = context.node.op == "Selu"
+    alpha = context.attribute("alpha", 1.67326319217681884765625 if is_selu else 1)
+    gamma = context.attribute("gamma", 1.05070102214813232421875 if is_selu else 1)
+    width = alpha if context.node.op == "Celu" else 1
+    t = _chain(context, ("minimum", 0), ("multiply", 0.5 / width), "tanh")
     return _chain(
-        context, ("subtract", 1), "reciprocal", "multiply", ("multiply", scale), "add",
-        inputs=(t, t, above),
+        context, ("subtract", 1), "reciprocal", "multiply", ("multiply", -2 * alpha), "add",
+        *[("multiply", gamma)] * (gamma != 1), inputs=(t, t, _chain(context, "relu")),
     )  # fmt: skip
 
 
-@rule("Pow")
+@rule("Pow", data=2)
 def _power(context: LoweringContext) -> Tensor:
-    if context.value(1).size != 1 or not np.isfinite(exponent := context.value(1).item()):
-        raise ModelError("its exponent must be one finite number")
-    shape = np.broadcast_shapes(context.x.shape, context.value(1).shape)
-    return context.reshape(_raised(context, exponent), shape)
+    x, y = context.tensors
+    if not x.dtype.is_float:
+        return _integer_power(context, x, y)
+    if y.value is None or y.value.size != 1 or not np.isfinite(exponent := y.value.item()):
+        return context.ufunc("power", x, cast(context, y, x.dtype))
+    return context.reshape(_raised(context, exponent), np.broadcast_shapes(x.shape, y.shape))
+
+
+def _integer_power(context: LoweringContext, x: Tensor, y: Tensor) -> Tensor:
+    """Raise integers. A whole exponent gives an exact result, even if its dtype is a float."""
+    wide = cast(context, x, INT64), cast(context, y, INT64)
+    result = cast(context, context.ufunc("power", *wide), x.dtype)
+    if not y.dtype.is_float:
+        return result
+    inexact = cast(context, context.ufunc("power", cast(context, x, y.dtype), y), x.dtype)
+    is_whole = context.ufunc("equal", context.ufunc("floor", y), y)
+    return context.ufunc("where", is_whole, result, inexact)
 
 
 def _raised(context: LoweringContext, exponent: float) -> Tensor:
@@ -102,22 +128,3 @@ def _raised(context: LoweringContext, exponent: float) -> Tensor:
         powers = "abs", "log", ("multiply", size - 1), "exp", "multiply"
         return _chain(context, *powers, *inverse, inputs=(x, x))
     return _chain(context, *["abs"] * (size % 2 == 0), "log", ("multiply", exponent), "exp")
-
-
-@rule("Cast")
-def _cast(context: LoweringContext) -> Tensor:
-    """Lower a cast to a no-op, since every float tensor already has the model's dtype."""
-    to, dtype = context.attribute("to"), context.x.dtype
-    if dtype.kind == "f" and to not in ONNX_FLOAT_TYPES:
-        raise ModelError("on a device, floats can be cast only to floats")
-    if dtype.kind != "f" and to != _ONNX_INDEX_TYPES.get(dtype):
-        raise ModelError(f"{dtype} can be cast only as it enters the model, to floats or int64")
-    return context.x
-
-
-@rule("CastLike", data=2)
-def _cast_like(context: LoweringContext) -> Tensor:
-    x, like = context.tensors
-    if x.dtype != like.dtype:
-        raise ModelError("on a device, floats can be cast only to floats")
-    return x

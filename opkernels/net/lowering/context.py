@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels import elementwise
+from opkernels import elementwise, ufunc
+from opkernels._core.dtypes import FLOAT32, DType
 from opkernels._core.errors import ModelError
 from opkernels.net.graph import Node
 from opkernels.net.limits import MAX_OUTPUTS, Budget, OutOfMemoryError
@@ -42,7 +43,9 @@ class LoweringContext:
         precision: str,
         budget: Budget,
         producers: Mapping[Tensor, Step],
+        dtype: DType = FLOAT32,
     ) -> None:
+        self.dtype = dtype  # Every float tensor has this dtype.
         self.budget, self.producers = budget, producers
         self.node, self._inputs, self.precision = node, inputs, precision
         self.apply, self.apply_all = builder.apply, builder.apply_all
@@ -56,11 +59,19 @@ class LoweringContext:
     def x(self) -> Tensor:
         return self.tensors[0]
 
+    def input(self, i: int) -> Tensor | None:
+        """Return input `i`, or None if it is omitted."""
+        return self._inputs[i] if i < len(self._inputs) else None
+
+    def ufunc(self, function: str, *inputs: Tensor, dtype: DType | None = None) -> Tensor:
+        """Add a step that applies one function to tensors of any dtype."""
+        return self.apply(ufunc.Param(function, dtype=dtype), *inputs)
+
     def compute(self, inputs: Sequence[Tensor], *functions: Any) -> Tensor:
         """Add an elementwise step that applies `functions` in turn to the first of `inputs`."""
         for tensor in inputs:
             if not tensor.dtype.is_float:
-                raise ModelError(f"arithmetic on a device supports only floats, not {tensor.dtype}")
+                raise ModelError(f"it takes only floats, not {tensor.dtype}")
         return self.apply(elementwise.Param(*functions), *inputs)
 
     def attribute(self, name: str, default: Any = None) -> Any:
@@ -68,7 +79,7 @@ class LoweringContext:
 
     def value(self, i: int, default: Any = None) -> Any:
         """Return the value of input `i`, which must be constant, or `default` if it is omitted."""
-        if i >= len(self._inputs) or (tensor := self._inputs[i]) is None:
+        if (tensor := self.input(i)) is None:
             return default
         if tensor.value is None:
             raise ModelError(f"its input {self.node.inputs[i]} must not depend on the data")

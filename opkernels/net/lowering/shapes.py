@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opkernels import concat, depth_to_space, elementwise, pad, transpose
+from opkernels import concat, depth_to_space, elementwise, pad, tile, transpose
 from opkernels import slice as slicing
 from opkernels._core.errors import ModelError
 from opkernels._core.integers import axis_of, ceil_div
@@ -119,8 +119,28 @@ def _expand(context: LoweringContext) -> Tensor:
     x, shape = context.x, np.broadcast_shapes(context.x.shape, tuple(context.numbers(1, [])))
     own = (1,) * (len(shape) - len(x.shape)) + x.shape
     added = [1 if old == new else new for old, new in zip(own, shape, strict=True)]
+    if not x.dtype.is_float:
+        return _tiled(context, context.reshape(x, own), added)
+    # As a product, it can join the chain that reads it.
     ones = x.constant_like(np.broadcast_to(np.float32(1), added))
     return context.apply(elementwise.Param("multiply"), x, ones)
+
+
+@rule("Tile")
+def _tile(context: LoweringContext) -> Tensor:
+    if len(repeats := context.numbers(1, [])) != len(context.x.shape):
+        raise ValueError(f"it needs a count for each axis, not {repeats}")
+    return _tiled(context, context.x, repeats)
+
+
+def _tiled(context: LoweringContext, x: Tensor, repeats: list[int]) -> Tensor:
+    """Repeat three axes at a time, since each takes two of the few axes that a copy may have."""
+    axes = [axis for axis, n in enumerate(repeats) if n != 1]
+    axes.sort(key=repeats.__getitem__)  # An empty result is then empty from the first step.
+    for first in range(0, len(axes), 3):
+        some = [n if axis in axes[first : first + 3] else 1 for axis, n in enumerate(repeats)]
+        x = context.apply(tile.Param(some), x)
+    return x
 
 
 @rule("Pad")
@@ -143,7 +163,7 @@ def _pad(context: LoweringContext) -> Tensor:
         )
         check_limit("its border's repeats of the input number", math.prod(repeats), MAX_WINDOW)
     (value,) = context.numbers(2, [0])
-    return context.apply(pad.Param(widths, mode=mode, value=float(value)), context.x)
+    return context.apply(pad.Param(widths, mode=mode, value=value + 0), context.x)
 
 
 @rule("DepthToSpace")

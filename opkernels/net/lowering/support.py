@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from opkernels._core.errors import ModelError
 from opkernels.net.graph import Graph, Input, Node
 from opkernels.net.limits import MAX_AXES, Budget
-from opkernels.net.lowering import constants, default_inputs, entry, lowered
+from opkernels.net.lowering import constants, default_inputs, lowered
 from opkernels.net.lowering.context import RULES, ShapeError
 
 
@@ -50,15 +50,12 @@ def check(graph: Graph) -> None:
     settings = settings_of(graph)
     data, missing = set(graph.inputs) - settings, []
     read = {*graph.outputs, *(name for node in graph.nodes for name in node.inputs if name)}
-    misused = {id(node): dtype for dtype, node in entry.misuses(graph, data)}
     for name, given in graph.inputs.items():
         if given.dtype == "object":
             raise ModelError(f"its input {name} is not a tensor of numbers")
     for node in graph.nodes:
         if feature := _missing_feature(node, data, read):
             missing.append((feature, node.name))
-        elif id(node) in misused:
-            missing.append((f"{node.op} of {misused[id(node)]}", node.name))
         if node.op not in constants.SHAPE_OPS and data.intersection(node.inputs):
             data.update(filter(None, node.outputs))
     refuse(missing)

@@ -3,6 +3,7 @@
 from opkernels.net.passes.chains import join_chains
 from opkernels.net.passes.concats import write_into_concats
 from opkernels.net.passes.fusion import fuse_convolutions
+from opkernels.net.passes.integers import keep_integers_exact
 from opkernels.net.passes.layout import channels_last
 from opkernels.net.passes.param_cache import ParamCache
 from opkernels.net.passes.precision import keep_float32
@@ -15,6 +16,7 @@ __all__ = [
     "fuse_convolutions",
     "join_chains",
     "keep_float32",
+    "keep_integers_exact",
     "optimised",
     "recognise_activations",
     "write_into_concats",
@@ -23,4 +25,4 @@ __all__ = [
 
 def optimised(program: Program, layers: ParamCache, alignment: int) -> Program:
     fused = fuse_convolutions(channels_last(recognise_activations(program)), layers)
-    return write_into_concats(keep_float32(join_chains(fused)), alignment)
+    return write_into_concats(keep_integers_exact(keep_float32(join_chains(fused))), alignment)

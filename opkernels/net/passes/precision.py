@@ -9,7 +9,7 @@ float32 too.
 import dataclasses
 from collections.abc import Callable
 
-from opkernels import elementwise, group_norm, layer_norm, pad, pool, transpose
+from opkernels import elementwise, group_norm, layer_norm, pad, pool, tile, transpose, ufunc
 from opkernels import slice as slicing
 from opkernels._core.dtypes import FLOAT32
 from opkernels.net.program import Program, Step, Tensor
@@ -30,15 +30,15 @@ def keep_float32(program: Program) -> Program:
             continue
         inputs = tuple(
             dataclasses.replace(x, dtype=FLOAT32)
-            if x.value is not None and _computes(step)
+            if x.value is not None and x.dtype.is_float and _computes(step)
             else widened.get(x, x)
             for x in step.inputs
         )
         y, param = step.outputs[0], step.param
         can_widen = _computes(step) or (_rearranges(step) and inputs[0].dtype == FLOAT32)
-        if can_widen and y not in rounded and y not in outputs:
+        if can_widen and y.dtype.is_float and y not in rounded and y not in outputs:
             y = widened.setdefault(y, Tensor(y.shape, FLOAT32))
-        if _computes(step) or (isinstance(param, transpose.Param) and y.dtype.is_float):
+        if y.dtype.is_float and (_computes(step) or isinstance(param, transpose.Param)):
             param = param._replace(dtype=None if y.dtype == inputs[0].dtype else y.dtype)
         steps.append(Step(step.layer, param, inputs, (y, *step.outputs[1:])))
     return dataclasses.replace(program, steps=tuple(steps))
@@ -64,7 +64,7 @@ def _is_narrow(x: Tensor) -> bool:
 def _computes(step: Step) -> bool:
     is_average = isinstance(step.param, pool.Param) and step.param.kind == "average"
     return is_average or isinstance(
-        step.param, elementwise.Param | layer_norm.Param | group_norm.Param
+        step.param, elementwise.Param | ufunc.Param | layer_norm.Param | group_norm.Param
     )
 
 
@@ -72,4 +72,6 @@ def _rearranges(step: Step) -> bool:
     """Return whether the step only selects and moves the values of one tensor."""
     if isinstance(step.param, pool.Param):
         return step.param.kind == "max"
-    return step.param is None or isinstance(step.param, transpose.Param | slicing.Param | pad.Param)
+    return step.param is None or isinstance(
+        step.param, transpose.Param | slicing.Param | pad.Param | tile.Param
+    )

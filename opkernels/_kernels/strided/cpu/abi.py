@@ -1,4 +1,4 @@
-"""This module defines the arguments that launcher.py passes to kernel.py."""
+"""This module defines the arguments that launcher.py passes to the kernels."""
 
 from typing import NamedTuple
 
@@ -26,13 +26,16 @@ class Arguments(NamedTuple):
     sizes: Longs  # of the outer axes
 
     views: int
-    starts: Longs  # This field and the next two have one entry per view.
+    starts: Longs  # This field and the next three have one entry per view.
     row_steps: Longs
     column_steps: Longs
-    wide: Longs  # See `Problem.wide_views`.
+    dtypes: Longs  # See `Problem.dtype_codes`.
     steps: Longs  # (axes, views)
 
     ops: int  # See `Copy.encoded_chain`.
     functions: Longs
     operand_views: Longs
     values: Floats  # each op's scalar operand, broadcast to a whole vector
+
+    ufunc: int  # See `Problem.encoded_ufunc`.
+    fill: int

@@ -27,6 +27,7 @@ from opkernels._backends.cpu.simd import (
     store_part,
 )
 from opkernels._core.dtypes import FLOAT32, DType
+from opkernels._kernels.strided.copies import FLOAT32_CODE
 from opkernels._kernels.strided.cpu.abi import (
     LANES,
     OFFSET_WORDS,
@@ -80,7 +81,7 @@ def chained(isa: str, src_dtype: DType, dst_dtype: DType) -> Callable[..., None]
                 if view == 1 or row_step or top == 0:
                     tile, first = tiles + (view - 1) * TILE_PITCH, at[view] + top * row_step
                     step = a.column_steps[view]
-                    if a.wide[view]:
+                    if a.dtypes[view] == FLOAT32_CODE:
                         stage_wide(tile, arrays[view], first, row_step, step, lines, width)
                     else:
                         stage(tile, arrays[view], first, row_step, step, lines, width)
@@ -104,7 +105,7 @@ def chained(isa: str, src_dtype: DType, dst_dtype: DType) -> Callable[..., None]
                     store_part(dst + (y * row_step + x), narrow(values), length - x)
             top += lines
 
-    return _in_blocks(block)
+    return in_blocks(block)
 
 
 @outline
@@ -153,10 +154,10 @@ def transposed(isa: str, src_dtype: DType, dst_dtype: DType) -> Callable[..., No
                     writable,
                 )
 
-    return _in_blocks(block)
+    return in_blocks(block)
 
 
-def _in_blocks(block: Any) -> Callable[..., None]:
+def in_blocks(block: Any) -> Callable[..., None]:
     """Return a task function that calls `block` for each matrix, with each view's offset."""
 
     def run_task(buffers: Longs, a: Arguments, task: int, thread: int) -> None:

@@ -1,4 +1,4 @@
-"""Launch the strided CPU kernels in kernel.py."""
+"""Launch the strided CPU kernels in kernel.py and ufunc_kernel.py."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from opkernels._backends.host import Cpu
 from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch, in_sequence, unpacked
 from opkernels._core.tensor import Array
-from opkernels._kernels.strided.copies import Copy, Problem, Strided
+from opkernels._kernels.strided.copies import Copy, Problem, Strided, Typed
 from opkernels._kernels.strided.cpu.abi import LANES, SQUARE, TILE, WORDS_PER_THREAD, Arguments
 
 ELEMENTS_PER_TASK = 8192
@@ -61,14 +61,17 @@ def _parallel(p: Problem, copy: Copy, traits: Traits) -> Parallel:
         arguments = Arguments(
             *box, *block, len(sizes), np.array(sizes, np.int64),
             len(copy.views), np.array([view.start for view in copy.views], np.int64),
-            steps[-2], steps[-1], np.array(p.wide_views(copy), np.int64), steps,
+            steps[-2], steps[-1], np.array(p.dtype_codes(copy), np.int64), steps,
             len(functions), np.array(functions, np.int64), np.array(operand_views, np.int64),
             np.array(values, np.float32).repeat(LANES),
+            *(p.encoded_ufunc(copy) if p.ufunc else (0, 0)),
         )  # fmt: skip
-    factory = "chained" if transposed_axis is None else "transposed"
-    kernel = compiler.function(
-        f"opkernels._kernels.strided.cpu.kernel:{factory}", traits.isa, *p.copied_dtypes
-    )
+    if p.ufunc:
+        factory, build = "ufunc_kernel:applied", [p.domain]
+    else:
+        factory = "kernel:chained" if transposed_axis is None else "kernel:transposed"
+        build = list(p.copied_dtypes)
+    kernel = compiler.function(f"opkernels._kernels.strided.cpu.{factory}", traits.isa, *build)
     return Parallel(kernel, arguments, math.prod(map(ceil_div, box, block)), traits.threads)
 
 
@@ -82,4 +85,8 @@ def _row_axis(copy: Copy) -> int:
     return len(sizes) - 1 if sizes[-1] * columns >= 8 * LANES else int(np.argmax(sizes))
 
 
-KERNELS = (Vectors(),)
+class Ufuncs(Typed, Vectors):
+    name = "strided_ufunc_vectors"
+
+
+KERNELS = (Vectors(), Ufuncs())
