@@ -46,6 +46,11 @@ class Problem(ABC):
         return {}
 
     @property
+    def table_bytes(self) -> int:
+        """Return the bytes of any tables that grow with the sizes, in the problem and a launch."""
+        return 0
+
+    @property
     def takes_pixel_stride(self) -> bool:
         return hasattr(self, "pixel_stride") and len(self.outputs) == 1
 

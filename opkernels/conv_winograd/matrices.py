@@ -35,6 +35,7 @@ class Filter(NamedTuple):
         return self.outputs + self.taps - 1
 
     @property
+    @functools.cache  # noqa: B019  # There are few filters.
     def weight_matrix(self) -> np.ndarray:
         """Return G, which evaluates the filter at each point and applies the scale that B omits."""
         scales = [

@@ -82,7 +82,7 @@ class Model:
         self._methods, self._settings = methods, support.settings_of(graph)
         self._specialised: BoundedCache[_SpecialisedGraph] = BoundedCache(MAX_SPECIALISATIONS)
         self._variants: BoundedCache[Model] = BoundedCache(MAX_SPECIALISATIONS)
-        self._executor = Executor(self._device)
+        self._executor = Executor(self._device, self._limit)
         if self._limit is not None and not self._settings and default_inputs(graph) is not None:
             self.memory()
 
@@ -136,7 +136,7 @@ class Model:
                 specs = {name: y.spec for name, y in schedule.program.outputs.items()}
                 check_outs(outs, specs, next(iter(data.values()), None), arrays.values())
             results = self._executor.run(
-                schedule, data, outs, first if interop.any_foreign(first) else None
+                schedule, data, first if interop.any_foreign(first) else None, outs
             )
             if key and data:
                 self._executor.cache_fast_path(key, schedule)
@@ -241,7 +241,11 @@ class Model:
         program = lowering.program(graph.outputs)
         with device.selected():
             program = passes.optimised(program, specialised.layers, device.alignment)
-            return Schedule(program, device, self._methods, self._limit)
+            any_size = any(
+                (declared.shape or ())[1:] != operands[name].shape[1:]
+                for name, declared in graph.inputs.items()
+            )
+            return Schedule(program, device, self._methods, self._limit, any_size)
 
 
 @entry

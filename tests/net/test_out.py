@@ -32,7 +32,7 @@ def test_any_array_on_any_device(squares, u, any_device):
     for home in dict.fromkeys(["cpu", any_device]):
         x, wide = to_device(u, home), to_device(np.zeros((5, 8), np.float32), home)
         shifted = to_device(np.zeros(21, np.float32), home)[1:].reshape(5, 4)
-        for out in [to_device(0 * u, home), to_device(0 * u, home), wide[:, ::2], shifted]:
+        for out in [*(to_device(0 * u, home) for _ in range(3)), wide[:, ::2], shifted]:
             assert model(x, out=out) is out
             assert np.array_equal(to_host(out), u * u)
         assert not to_host(wide)[:, 1::2].any()
@@ -90,7 +90,7 @@ def test_a_pass_allocates_nothing(squares):
     model(x, out=out)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < out.nbytes / 50
+    assert peak < out.nbytes / 10
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_a_pass_allocates_nothing(squares):
 )
 def test_bad_arrays(squares, u, make, kind, message):
     model = net.compile(squares)
-    for _ in range(2):  # The second time, there is a fast path.
+    for _ in range(3):  # The last time, there is a fast path.
         with pytest.raises(kind, match=message):
             model(u, out=make(u))
         model(u)

@@ -96,6 +96,10 @@ class Problem(kernel.Problem):
         return self.layout == "NHWC"
 
     @property
+    def table_bytes(self) -> int:
+        return 3 * (len(self.y.entries) + len(self.x.entries))  # A launch has copies of its own.
+
+    @property
     def channels(self) -> int:
         return self.planes if self.layout == "NHWC" else 1
 

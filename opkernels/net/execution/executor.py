@@ -1,6 +1,7 @@
 """An executor runs schedules on the caller's arrays, with one arena per stream or queue."""
 
-from collections.abc import Callable, Hashable, Mapping
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,13 @@ from opkernels._core.tensor import Array, dense_strides
 from opkernels._runtime import discovery, interop
 from opkernels._runtime.arrays import move
 from opkernels.net.execution.schedule import BoundSchedule, Schedule
+from opkernels.net.execution.schedule_cache import MAX_SCHEDULES
+from opkernels.net.program import Tensor
 
-MAX_ARENAS, MAX_BOUND_SCHEDULES = 8, 16
+MAX_ARENAS = 8
+# An arena that must grow takes half as much again, up to this many bytes, since shapes that grow
+# would otherwise each pay for fresh memory and for binding the other schedules again.
+MAX_SLACK_BYTES = 32 << 20
 # Above this arena size, a call that must wait anyway may wait after each step.
 # See `BoundSchedule.run`.
 STEPWISE_ARENA_BYTES = 1 << 26
@@ -28,16 +34,18 @@ class _Arena:
 
     def __init__(self) -> None:
         self.raw: Array = None
-        self.bound: BoundedCache[BoundSchedule] = BoundedCache(MAX_BOUND_SCHEDULES)
+        self.bound: BoundedCache[BoundSchedule] = BoundedCache(MAX_SCHEDULES)
+        self.constants = weakref.WeakKeyDictionary[Tensor, Array]()
 
 
 class Executor:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, limit: int | None = None) -> None:
+        self._slack = MAX_SLACK_BYTES if limit is None else 0
         self._memory = CPU if isinstance(device, Host) else device
         self._arenas: BoundedCache[_Arena] = BoundedCache(MAX_ARENAS)
         self._captured: set[BoundSchedule] = set()  # CUDA graphs point into these.
         self.mutex = ForkSafeLock()
-        self.fast_paths: BoundedCache[Callable[..., Any]] = BoundedCache(MAX_BOUND_SCHEDULES)
+        self.fast_paths: BoundedCache[Callable[..., Any]] = BoundedCache(MAX_SCHEDULES)
 
     def bound(self, schedule: Schedule, like: Array = None) -> BoundSchedule:
         """Return the schedule bound to the stream's arena, which grows if it is too small.
@@ -47,19 +55,23 @@ class Executor:
         memory = self._memory
         arena = self._arenas.fetch(memory.stream(like), _Arena)
         if arena.raw is None or arena.raw.size < schedule.size:
+            size = schedule.size + (arena.raw is not None) * min(schedule.size // 2, self._slack)
             arena.bound.clear()
             self.fast_paths.clear()
             arena.raw = None  # Release the smaller arena first, so that both are never held.
-            arena.raw = memory.empty((max(schedule.size, 1 << 15),), UINT8.numpy, like)
-        return arena.bound.fetch(schedule, lambda: BoundSchedule(schedule, memory, arena.raw))
+            arena.raw = memory.empty((max(size, 1 << 15),), UINT8.numpy, like)
+        return arena.bound.fetch(
+            schedule, lambda: BoundSchedule(schedule, memory, arena.raw, arena.constants)
+        )
 
-    def forget(self, schedule: Schedule) -> None:
-        """Drop all that keeps a schedule alive, once no queued kernel can read its weights."""
+    def forget(self, schedules: Sequence[Schedule]) -> None:
+        """Drop all that keeps the schedules alive, once no queued kernel can read their weights."""
         with self.mutex.lock, self._memory.selected():
             if not self._memory.is_capturing():
                 self._memory.synchronize()
             for arena in list(self._arenas.values()):
-                arena.bound.pop(schedule, None)
+                for schedule in schedules:
+                    arena.bound.pop(schedule, None)
             self.fast_paths.clear()
 
     def cache_fast_path(self, key: Hashable, schedule: Schedule) -> None:
@@ -68,47 +80,28 @@ class Executor:
         This is done only if the arrays are so small that Python's overhead matters. The fast path
         takes the array and `out`, and returns what the model's call would, or None to decline.
         """
-        program, mutex = schedule.program, self.mutex
+        program = schedule.program
         io_tensors = [*program.inputs.values(), *program.outputs.values()]
-        if (
-            self._memory is not CPU
-            or sum(tensor.spec.nbytes for tensor in io_tensors) > FAST_PATH_BYTES
-        ):
-            return
-        with mutex.lock:
-            bound = self.bound(schedule)
-            run, (src, only, *others) = bound.in_place(), io_tensors
-
-            def call(x: np.ndarray, out: Any) -> Any:
-                # `run` holds only raw addresses, so this closure must keep `bound` alive.
-                arrays = bound.arrays
-                if out is not None and (others or not _is_plain(out, arrays[only], x)):
-                    return None
-                with mutex.lock:
-                    arrays[src][...] = x
-                    run()
-                    if out is not None:
-                        out[...] = arrays[only]
-                        return out
-                    if not others:
-                        return arrays[only].copy()
-                    return {name: arrays[y].copy() for name, y in program.outputs.items()}
-
-            self.fast_paths.fetch(key, lambda: call)
+        if self._memory is CPU and sum(t.spec.nbytes for t in io_tensors) <= FAST_PATH_BYTES:
+            with self.mutex.lock:
+                if key not in self.fast_paths:  # A shape may never come again, so wait and see.
+                    self.fast_paths.fetch(key, lambda: _decline)
+                elif self.fast_paths[key] is _decline:
+                    self.fast_paths[key] = _fast_path(self.bound(schedule), self.mutex)
 
     def run(
         self,
         schedule: Schedule,
         arrays: Mapping[str, Array],
-        outs: Mapping[str, Array],
         tensor: Array,
+        outs: Mapping[str, Array] | None = None,
     ) -> dict[str, Array]:
         """Run the schedule, and return its results on the device that holds the first array.
 
         `outs` has checked arrays for any of the results. `tensor` is None or another library's
         array, in which case the other results are of the same kind.
         """
-        memory, program = self._memory, schedule.program
+        memory, program, outs = self._memory, schedule.program, outs or {}
         first = next(iter(arrays.values()), None)
         home = CPU if first is None else discovery.home(first, "an input")
         like = first if home is memory else None
@@ -152,6 +145,35 @@ class Executor:
             name: outs[name] if name in outs else interop.export_like(results[name], tensor)
             for name in program.outputs
         }
+
+
+def _decline(x: np.ndarray, out: Any) -> None:
+    """Stand in for the fast path of a shape that has come only once."""
+
+
+def _fast_path(bound: BoundSchedule, mutex: ForkSafeLock) -> Callable[..., Any]:
+    program = bound.schedule.program
+    run, (src, only, *others) = (
+        bound.in_place(),
+        (*program.inputs.values(), *program.outputs.values()),
+    )
+
+    def call(x: np.ndarray, out: Any) -> Any:
+        # `run` holds only raw addresses, so this closure must keep `bound` alive.
+        arrays = bound.arrays
+        if out is not None and (others or not _is_plain(out, arrays[only], x)):
+            return None
+        with mutex.lock:
+            arrays[src][...] = x
+            run()
+            if out is not None:
+                out[...] = arrays[only]
+                return out
+            if not others:
+                return arrays[only].copy()
+            return {name: arrays[y].copy() for name, y in program.outputs.items()}
+
+    return call
 
 
 def _is_plain(out: Any, result: np.ndarray, x: np.ndarray) -> bool:

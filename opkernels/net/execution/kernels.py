@@ -5,9 +5,10 @@ from typing import Any
 
 from opkernels._core.device import Device
 from opkernels._core.errors import UnsupportedError
-from opkernels._core.kernel import Kernel, Launch
+from opkernels._core.kernel import Kernel
 from opkernels._core.param import one_of
 from opkernels.conv2d import choice
+from opkernels.net.execution.sharing import Prepared, prepared
 from opkernels.net.graph import Graph, nearest
 from opkernels.net.program import Step
 
@@ -29,35 +30,37 @@ def methods_by_layer(method: Any, graph: Graph) -> dict[str, str]:
 
 
 def prepare_kernel(
-    step: Step, problem: Any, device: Device, method: str | None, budget: float
-) -> tuple[Kernel, Launch]:
+    step: Step, problem: Any, device: Device, method: str | None, budget: float, any_size: bool
+) -> Prepared:
     """Prepare the first candidate kernel whose workspace fits in `budget` bytes.
 
-    If none fits, prepare the candidate with the smallest workspace.
+    If none fits, prepare the candidate with the smallest workspace. `any_size` says that the
+    image's size may change, so the packed weights should suit other sizes too.
     """
-    param, tried, packed = step.param, [], set(step.param._packed)
+    tried = []
     while True:
         traits = device.traits
         try:
-            for kernel in _choices(step, problem, device, method):
-                launch = kernel.prepare(problem, param, device)
-                if launch.workspace <= budget:
-                    return kernel, launch
-                tried.append((launch.workspace, kernel))
-                # Free the rejected kernel's packed weights, which no surviving launch refers to.
-                for key in set(param._packed) - packed:
-                    del param._packed[key]
+            for kernel in _choices(step, problem, device, method, any_size):
+                ready = prepared(kernel, problem, step.param, device)
+                if ready.launch.workspace <= budget:
+                    return ready
+                tried.append((ready.launch.workspace, kernel))
+                del ready  # This frees the rejected kernel's packed weights.
             kernel = min(tried, key=lambda item: item[0])[1]
-            return kernel, kernel.prepare(problem, param, device)
+            return prepared(kernel, problem, step.param, device)
         except UnsupportedError as error:
             if device.traits == traits:
                 raise UnsupportedError(f"{step.layer}: {error}") from None
         # The failed build revealed a device limit and updated the traits, so choose again.
 
 
-def _choices(step: Step, problem: Any, device: Device, method: str | None) -> Iterator[Kernel]:
+def _choices(
+    step: Step, problem: Any, device: Device, method: str | None, any_size: bool
+) -> Iterator[Kernel]:
     if step.operator is not choice.OPERATOR:
         yield step.operator.choose(problem, device)
         return
     for name in dict.fromkeys([method, None, *LOW_MEMORY_METHODS]):
-        yield choice.BY_METHOD[name].choose(problem, device)
+        operator = choice.ANY_SIZE if any_size and name is None else choice.BY_METHOD[name]
+        yield operator.choose(problem, device)

@@ -1,7 +1,7 @@
 """A `Schedule` compiles a program and plans its memory. A `BoundSchedule` ties it to an arena."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from opkernels._core.errors import UnsupportedError
 from opkernels._core.kernel import Kernel, Launch, in_sequence, packed
 from opkernels._core.tensor import Array, TensorSpec
 from opkernels.net.execution import arena, kernels
+from opkernels.net.execution.sharing import Prepared
 from opkernels.net.program import Program, Step, Tensor
 
 
@@ -31,7 +32,12 @@ class Schedule:
     """
 
     def __init__(
-        self, program: Program, device: Device, methods: Mapping[str, str], limit: int | None = None
+        self,
+        program: Program,
+        device: Device,
+        methods: Mapping[str, str],
+        limit: int | None = None,
+        any_size: bool = False,
     ) -> None:
         self.program, self.device = program, device
         inputs, outputs = set(program.inputs.values()), set(program.outputs.values())
@@ -43,17 +49,19 @@ class Schedule:
         self.arena = arena.plan_arena(program, steps)
         budget = math.inf if limit is None else limit - self.arena.size
         self.tasks: list[Task] = []
+        self.prepared: list[Prepared] = []  # These keep the tasks' packed weights alive.
         for step in steps:
             if not (step.param and any(tensor.spec.nbytes for tensor in step.outputs)):
                 continue
             pixel_stride = self.arena.slots[step.outputs[0]].pixel_stride
             problem = step.problem().with_pixel_stride(pixel_stride)
-            chosen = kernels.prepare_kernel(
-                step, problem, device, methods.get(step.layer), max(budget, 0)
+            ready = kernels.prepare_kernel(
+                step, problem, device, methods.get(step.layer), max(budget, 0), any_size
             )
-            self.tasks.append(Task(step, problem, *chosen, step.sources, step.extras))
-        # A launch may know its packed weights by address alone.
-        self._packed = [task.step.param._packed for task in self.tasks]
+            self.prepared.append(ready)
+            self.tasks.append(
+                Task(step, problem, ready.kernel, ready.launch, step.sources, step.extras)
+            )
         self.entries, self.body, self.exits = (
             [t for t in self.tasks if phase(t.step) == i] for i in range(3)
         )
@@ -68,9 +76,14 @@ class Schedule:
 
 
 class BoundSchedule:
-    """This is a schedule bound to the addresses of an arena of at least `schedule.size` bytes."""
+    """This is a schedule bound to the addresses of an arena of at least `schedule.size` bytes.
 
-    def __init__(self, schedule: Schedule, memory: Device, raw: Array) -> None:
+    `constants` holds the device's copies of constant tensors, which an arena's schedules share.
+    """
+
+    def __init__(
+        self, schedule: Schedule, memory: Device, raw: Array, constants: MutableMapping[Tensor, Any]
+    ) -> None:
         self.schedule, self._memory = schedule, memory
         self.arrays: dict[Tensor, Array] = {
             tensor: memory.part(raw, slot.offset, tensor.spec, slot.pixel_stride)
@@ -78,10 +91,11 @@ class BoundSchedule:
         }
         for tensor in {tensor for task in schedule.tasks for tensor in task.step.inputs}:
             if tensor.value is not None:
-                with np.errstate(over="ignore"):
-                    self.arrays[tensor] = memory.upload_constant(
-                        np.array(tensor.value, tensor.dtype, order="C"), raw
-                    )
+                if tensor not in constants:
+                    with np.errstate(over="ignore"):
+                        host = np.array(tensor.value, tensor.dtype, order="C")
+                    constants[tensor] = memory.upload_constant(host, raw)
+                self.arrays[tensor] = constants[tensor]
         self._scratch = memory.part(raw, schedule.arena.size, TensorSpec.bytes(schedule.scratch))
         self._body = (
             memory.record(in_sequence(*map(self.call, schedule.body))) if schedule.body else None

@@ -1,38 +1,84 @@
-"""This module keeps a model's latest schedules, within a limit on their number and their bytes."""
+"""This module keeps a model's schedules, within a limit on their number and their bytes."""
 
+import random
 from collections.abc import Callable, Hashable
 
 from opkernels._core import footprint
+from opkernels._core.forks import ForkSafeLock
+from opkernels._core.param import LARGE_PLANS_KEPT
 from opkernels.net.execution.schedule import Schedule
 
-MAX_SCHEDULES = 16
-# Beyond the largest schedule's own weights and tables, the others may hold this many bytes.
-SPARE_BYTES = 64 << 20
+MAX_SCHEDULES = 144
 MIN_SCHEDULES = 2  # These stay whatever their size, so that two shapes can alternate.
+# Beyond the largest schedule, the others may hold a few times its bytes, within these bounds.
+LEAST_SPARE_BYTES, SPARE_BYTES = 40 << 20, 256 << 20
+KEPT_SHARE = 7 / 8  # A full cache is trimmed to this share of its limits, so that trimming is rare.
+LAUNCH_BYTES = 3000  # This is typical of the objects and small tables that a launch holds.
 
 
 class ScheduleCache:
-    """`on_eviction` gets each schedule that is dropped, so that nothing else keeps it alive."""
+    """`on_eviction` gets the schedules that are dropped, so that nothing else keeps them alive."""
 
-    def __init__(self, on_eviction: Callable[[Schedule], None]) -> None:
-        self._entries: dict[Hashable, tuple[Schedule, dict[int, int]]] = {}
-        self._on_eviction = on_eviction
+    def __init__(self, on_eviction: Callable[[list[Schedule]], None]) -> None:
+        self._schedules: dict[Hashable, Schedule] = {}
+        self._usage, self._on_eviction = _Usage(), on_eviction
+        self._mutex, self._random = ForkSafeLock(), random.Random(0)
 
     def fetch(self, key: Hashable, make: Callable[[], Schedule]) -> Schedule:
-        if (entry := self._entries.get(key)) is None:
+        if (schedule := self._schedules.get(key)) is None:
             schedule = make()
-            entry = self._entries.setdefault(key, (schedule, footprint.blocks(schedule.tasks)))
-            self._trim()
-        return entry[0]
+            with self._mutex.lock:
+                if (first := self._schedules.setdefault(key, schedule)) is not schedule:
+                    return first
+                dropped = [] if self._usage.admits(schedule, 1) else self._trim()
+            if dropped:
+                self._on_eviction(dropped)
+        return schedule
 
-    def _trim(self) -> None:
-        """Keep the newest schedules, and each older one that still fits."""
-        shared: dict[int, int] = {}
-        kept = largest = 0
-        for key, (schedule, blocks) in reversed(self._entries.copy().items()):
-            merged, largest_if_kept = shared | blocks, max(largest, sum(blocks.values()))
-            fits = kept < MAX_SCHEDULES and sum(merged.values()) <= largest_if_kept + SPARE_BYTES
-            if fits or kept < MIN_SCHEDULES:
-                kept, shared, largest = kept + 1, merged, largest_if_kept
-            elif self._entries.pop(key, None):
-                self._on_eviction(schedule)
+    def _trim(self) -> list[Schedule]:
+        """Keep the newest schedules, and each other one that still fits. Return the rest.
+
+        The others come in a random order. If the oldest went first, a cycle of too many shapes
+        would miss every time.
+        """
+        keys, self._usage, dropped = list(self._schedules)[::-1], _Usage(), []
+        older = keys[MIN_SCHEDULES:]
+        for key in keys[:MIN_SCHEDULES] + self._random.sample(older, len(older)):
+            if not self._usage.admits(self._schedules[key], KEPT_SHARE):
+                dropped.append(self._schedules.pop(key))
+        return dropped
+
+
+class _Usage:
+    """This tallies the bytes of some schedules. What they share counts once."""
+
+    def __init__(self) -> None:
+        self._blocks: set[int] = set()
+        self._count = self._bytes = self._largest = 0
+
+    def admits(self, schedule: Schedule, share: float) -> bool:
+        """Add a schedule if the total stays within this share of the limits, and say if it did."""
+        blocks = _blocks(schedule)
+        new, largest = blocks.keys() - self._blocks, max(self._largest, sum(blocks.values()))
+        size = self._bytes + sum(map(blocks.__getitem__, new))
+        spare = min(max((LARGE_PLANS_KEPT - 1) * largest, LEAST_SPARE_BYTES), SPARE_BYTES)
+        fits = self._count < share * MAX_SCHEDULES and size <= largest + share * spare
+        if not fits and self._count >= MIN_SCHEDULES:
+            return False
+        self._blocks |= new
+        self._count, self._bytes, self._largest = self._count + 1, size, largest
+        return True
+
+
+def _blocks(schedule: Schedule) -> dict[int, int]:
+    """Return the bytes of what a schedule keeps alive, by the `id` of their holders."""
+    blocks = {}
+    for task, prepared in zip(schedule.tasks, schedule.prepared, strict=True):
+        blocks[id(prepared)] = LAUNCH_BYTES + task.problem.table_bytes
+        for packed in prepared.weights:
+            blocks |= packed.blocks
+        for x in task.step.inputs:
+            if x.value is not None:
+                blocks |= footprint.blocks(x.value)
+                blocks[id(x)] = x.spec.nbytes  # This is the device's copy.
+    return blocks
