@@ -9,6 +9,7 @@
 // Contract: `transformed` is (groups, panels, slabs, POINTS, the slab's channels, PANEL), and
 // `bias` and `factor` have each group padded to whole panels. A block's tile count is a multiple of
 // ROWS / 3. If `direct` is set, every output is recomputed by direct convolution.
+#include "conv/conv.clh"
 #include "gemm/product.clh"
 #include "conv/winograd.clh"
 

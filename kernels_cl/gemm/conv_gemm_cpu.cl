@@ -9,6 +9,7 @@
 // and `bias` and `factor` have each group padded to whole panels. A block's pixel count is a
 // multiple of ROWS. `staged` has PITCH floats for each pixel. `block_totals` is (panels, pixels,
 // VECTORS). For NCHW, it has WIDTH pixels to spare, and `lines` is (LINES_HELD, pixels + WIDTH).
+#include "conv/conv.clh"
 #include "gemm/product.clh"
 
 // A tile's staged inputs are (ROWS, CHUNK) for NHWC and (CHUNK, ROWS) for NCHW. PITCH leaves room

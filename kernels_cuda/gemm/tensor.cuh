@@ -1,14 +1,12 @@
-// This header has what the tensor-core kernels share: the number formats, and the fragment of
-// accumulators that a thread holds.
+// This header has the fragment of accumulators that a thread of a tensor-core convolution holds.
 //
-// Every format is multiplied one slice at a time. A slice is the K extent of one MMA instruction:
-// 32 bytes of input channels, by BN output channels. opkernels/conv_gemm/cuda/tensor_cores.py packs
-// the weights in slices. The host defines FORMAT, BN and RUN.
+// opkernels/conv_gemm/cuda/tensor_cores.py packs the weights in slices of 32 bytes of input channels
+// by BN output channels. The host defines FORMAT, BN and RUN.
 #include "conv/conv.cuh"
+#include "gemm/formats.cuh"
 
-#from opkernels.conv_gemm.cuda.tensor_cores import FORMATS, TensorLayer
+#from opkernels.conv_gemm.cuda.tensor_cores import TensorLayer
 
-#from opkernels.conv_gemm.cuda.tensor_cores import SLICE
 constexpr int PLANE_BYTES = BN * SLICE,
               SLICE_BYTES = (FORMAT == TF32X3 ? 2 : 1) * PLANE_BYTES;
 constexpr unsigned INVALID = ~0u;  // stands for no pixel, or no pipeline stage
@@ -121,20 +119,3 @@ inline void write(Fragment<N> (&fragments)[M], const Layer& layer, const Channel
       fragments[i / 2].template write<false>(layer, channels, i % 2, pixel(i / 2, i % 2));
   }
 }
-
-// Tf32Parts is a thread's share of the inputs for 16 pixels by one slice, split into high and low
-// parts for 3xTF32. The low part of Inf would be NaN, and so might the product of Inf with a
-// weight's low part. So `low` and `finite_high` are zero for an infinite input.
-struct Tf32Parts {
-  unsigned high[4], finite_high[4], low[4];
-  Tf32Parts() = default;
-  explicit Tf32Parts(const unsigned (&bits)[4]) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const float value = __uint_as_float(bits[i]);
-      const float finite = fabsf(value) > 3.40282347e38f ? 0.0f : value;
-      high[i] = bits[i] & 0xFFFFE000, finite_high[i] = __float_as_uint(finite) & 0xFFFFE000;
-      low[i] = __float_as_uint(finite - __uint_as_float(finite_high[i]));
-    }
-  }
-};

@@ -17,6 +17,12 @@ inline void load_matrices(unsigned (&to)[4], unsigned row) {
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(row) : "memory");
 }
 
+// Loads the same matrices transposed, as 8 by 8 elements of 16 bits.
+inline void load_matrices_transposed(unsigned (&to)[4], unsigned row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(row) : "memory");
+}
+
 // Returns the swizzled address of a byte in a tile. The swizzle permutes the 16-byte pieces of each
 // row, to avoid bank conflicts.
 inline unsigned swizzled(unsigned address, int row_bytes) {

@@ -55,12 +55,15 @@ void shuffle(const Operands (&lanes)[WARP]) {
     if (lane.registers) lane[0].u32 = values[lane[1].u32 % WARP];
 }
 
-template <int COUNT>
+template <int COUNT, bool TRANSPOSED = false>
 void ldmatrix(const Operands (&lanes)[WARP]) {
   require_all(lanes);
   for (int row = 0; row < 8 * COUNT; ++row) {
     const char* from = shared(lanes[row][COUNT].u32, 16);
-    for (int i = 0; i < 4; ++i) memcpy(&lanes[row % 8 * 4 + i][row / 8].u32, from + 4 * i, 4);
+    for (int column = 0; column < 8; ++column) {
+      const int at = TRANSPOSED ? column * 8 + row % 8 : row % 8 * 8 + column;
+      memcpy((char*)&lanes[at / 2][row / 8].u32 + at % 2 * 2, from + 2 * column, 2);
+    }
   }
 }
 
@@ -141,6 +144,7 @@ PTX(cp_async_commit_group, ++copies[thread_number()].group)
 PTX(cp_async_wait_group, wait_for_copies(r[0].s32))
 
 WARP_PTX(ldmatrix_sync_aligned_m8n8_x4_shared_b16, ldmatrix<4>)
+WARP_PTX(ldmatrix_sync_aligned_m8n8_x4_trans_shared_b16, ldmatrix<4, true>)
 WARP_PTX(mma_sync_aligned_m16n8k8_row_col_f32_tf32_tf32_f32, mma<16, 8, TF32>)
 WARP_PTX(mma_sync_aligned_m16n8k8_row_col_f32_f16_f16_f32, mma<16, 8, F16>)
 WARP_PTX(mma_sync_aligned_m16n8k16_row_col_f32_f16_f16_f32, mma<16, 16, F16>)

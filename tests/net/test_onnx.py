@@ -163,21 +163,21 @@ def test_external_data_in_and_out(small, tmp_path, rng, oracle, error, monkeypat
 
 
 def test_one_message_lists_every_missing_operator(written):
-    body = """a = Det (x) b = Det (a) c = other.Warp (b) d = MatMul (c, c)
+    body = """a = Det (x) b = Det (a) c = other.Warp (b) d = Conv (c, c)
         k = Cos (w) e = Add (d, k) y = Hardmax (e)"""
     path = written(13, IMAGES, body, w=np.float32(1))
     with pytest.raises(opkernels.ModelError) as caught:
         net.load(path)
     assert str(caught.value) == (
-        f"cannot run {path}: it needs operators that opkernels lacks: Det (a and 1 more);"
-        " Hardmax (y); MatMul with weights or settings that depend on the data (d); other.Warp (c)"
+        f"cannot run {path}: it needs operators that opkernels lacks: Conv with weights or"
+        " settings that depend on the data (d); Det (a and 1 more); Hardmax (y); other.Warp (c)"
     )
     assert net.load(path, inputs={"d": (1, 2)}, outputs="e").outputs == ("e",)
 
 
 def test_data_is_never_computed_on_the_host(written):
-    path = written(13, "(float[2, 2] x) => (float y)", "t = Transpose (x) y = MatMul (x, t)")
-    with pytest.raises(opkernels.ModelError, match="MatMul with weights"):
+    path = written(13, "(float[1, 1, 1, 1] x) => (float y)", "t = Transpose (x) y = Conv (x, t)")
+    with pytest.raises(opkernels.ModelError, match="Conv with weights"):
         net.load(path)
 
 

@@ -19,8 +19,7 @@ OF_EVERY_DTYPE = {
 # The limits that docs/models.md lists. Each of these must be refused, not answered wrongly.
 BEYOND_THE_LIMITS = re.compile(
     r"test_((average|max|maxun)pool\w*_[134]d|convtranspose_[13]d|\w*training|dropout\w*mask"
-    r"|matmul_(\dd_\dd|[34]d|bcast)"
-    r"|gemm_linear_empty_features|reduce_(max|min)_empty|reduce_(sum|sum_square|l[12])_empty_set$)"
+    r"|reduce_(max|min)_empty|reduce_(sum|sum_square|l[12])_empty_set$)"
 )
 # Before version 1.24, onnx itself has wrong results for these.
 CORRECTED = re.compile(
@@ -42,7 +41,9 @@ def cases():
         for case in every
         if [node.op_type in OPERATORS for node in case.model.graph.node] == [True]
         and case.model.graph.input[0].type.tensor_type.elem_type
-        in floats + exact * (case.model.graph.node[0].op_type in OF_EVERY_DTYPE)
+        in floats
+        + exact * (case.model.graph.node[0].op_type in OF_EVERY_DTYPE)
+        + (onnx.TensorProto.DOUBLE,) * (case.model.graph.node[0].op_type == "Einsum")
         and not (UNCORRECTED and CORRECTED.match(case.name))
     ]
 

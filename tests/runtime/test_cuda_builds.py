@@ -5,6 +5,7 @@ kernel once, and each file in each number format for each architecture.
 """
 
 import functools
+import itertools
 import os
 import re
 
@@ -17,6 +18,7 @@ from opkernels import (
     group_norm,
     layer_norm,
     lrn,
+    matmul,
     pool,
     preprocess,
     resize,
@@ -111,6 +113,12 @@ CASES = {
     "group_norm": [
         Case(group_norm.Param(1, activation="silu"), (1, 4, channels), dtype)
         for channels in (8, 3)
+        for dtype in FLOATS
+    ],
+    "gemm": [
+        Case(matmul.Param(transpose_a=a, transpose_b=b, **settings), ((4, 4), (4, 4)), dtype)
+        for a, b in itertools.product((False, True), repeat=2)
+        for settings in ({}, {"precision": "fast", "dtype": "float32"})
         for dtype in FLOATS
     ],
     "cvt_color": [

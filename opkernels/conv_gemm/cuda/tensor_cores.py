@@ -7,7 +7,7 @@ import numpy as np
 
 from opkernels._backends.cuda.arguments import Divisor, divisor
 from opkernels._backends.cuda.traits import Traits
-from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT8
+from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from opkernels._core.geometry import Axis
 from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.sources import Source
@@ -15,27 +15,15 @@ from opkernels._core.structs import CType
 from opkernels._core.tensor import Array
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cuda import launcher
+from opkernels._kernels.conv.cuda.formats import PIECE, SLICE, formats_of, why_not
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 
 if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
 
-SLICE = 32  # bytes of input channels in one MMA instruction (its K extent)
-PIECE = 16  # bytes that a copy moves, and that a thread stores at once
 MAX_PIXELS = 2**31 - 2**16
-# After this many additions, an accumulator has about half the allowed error. 3xTF32 accumulates in
-# float32 on the CUDA cores, and the other formats in the tensor cores, which truncate.
-MAX_TF32X3_TERMS, MAX_TERMS = 8192, 16384
 MAX_BIAS_BYTES = 8 << 20
-
-
-# These are the number formats of the tensor cores. TF32X3 (3xTF32) splits float32 into high and low
-# TF32 parts, and takes three products. OFFSET_INT8 is for weights that fit in int8 only after an
-# offset is subtracted; the kernel then adds the offset times the sum of the inputs.
-FORMATS = ("FP16", "BF16", "TF32", "TF32X3", "INT8", "OFFSET_INT8")
-_FORMATS = {FLOAT32: ("TF32X3",), FLOAT16: ("FP16",), BFLOAT16: ("BF16",), UINT8: FORMATS[-2:]}
-_MIN_CAPABILITY = {FLOAT32: 80, FLOAT16: 75, BFLOAT16: 80, UINT8: 75}
 
 
 class TensorLayer(NamedTuple):
@@ -50,15 +38,9 @@ class TensorLayer(NamedTuple):
 
 
 def refusal(p: Problem, traits: Traits, slices: int, together: int = 1) -> str | None:
-    """Return why the tensor cores cannot run the problem, or None if they can.
-
-    The kernel reduces over `slices` slices. In 3xTF32, it adds `together` of them to its float32
-    accumulators at a time.
-    """
-    if traits.capability < _MIN_CAPABILITY[p.dtype]:
-        return "tensor cores take float32 and bfloat16 from Ampere on, and the rest from Turing on"
-    if not p.quantised and slices > (MAX_TF32X3_TERMS * together if is_tf32x3(p) else MAX_TERMS):
-        return "the reduction is too long for its accumulators to stay accurate"
+    """Return why the tensor cores cannot run the problem, or None. See `why_not`."""
+    if reason := why_not(p.dtype, p.precision, traits, slices, together):
+        return reason
     crossings = (2 * p.y.taps + 1) * (2 * p.x.taps + 1) * (p.quantised and _is_padded(p))
     if 4 * crossings * p.groups * round_up(p.group_out, 128) > MAX_BIAS_BYTES:
         return "its table of biases for the border would be too large"
@@ -68,8 +50,7 @@ def refusal(p: Problem, traits: Traits, slices: int, together: int = 1) -> str |
 
 
 def formats(p: Problem) -> tuple[str, ...]:
-    """Return the possible number formats: one for floats, or two that uint8's weights decide."""
-    return ("TF32",) if p.dtype == FLOAT32 and p.precision == "fast" else _FORMATS[p.dtype]
+    return formats_of(p.dtype, p.precision)
 
 
 def is_tf32x3(p: Problem) -> bool:

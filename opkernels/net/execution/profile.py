@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opkernels import conv2d
+from opkernels import conv2d, matmul
 from opkernels._core.device import Device
 from opkernels._core.tensor import Array, Shape
 from opkernels.net.execution.schedule import BoundSchedule, Task
@@ -24,7 +24,9 @@ class Row(NamedTuple):
     kernel: str
     shape: Shape  # the result's shape, in memory order
     seconds: float
-    operations: int  # FLOPs by the direct algorithm, or 0 for a layer without weights
+    operations: (
+        int  # FLOPs by the direct algorithm, or 0 for a layer that is no convolution or product
+    )
     bytes: int  # total size of the inputs and the result
 
     @property
@@ -124,6 +126,8 @@ def _row(task: Task, seconds: float) -> Row:
     if (weight := getattr(step.param, "weight", None)) is not None:
         counted = step.output if isinstance(step.param, conv2d.Param) else step.inputs[0]
         operations = 2 * math.prod(counted.shape) * weight[0].size
+    elif isinstance(step.param, matmul.Param):
+        operations = 2 * math.prod(step.output.shape) * task.problem.batch.product.depth
     size = sum(tensor.spec.nbytes for tensor in (*step.inputs, *step.outputs))
     return Row(
         step.layer,

@@ -7,12 +7,14 @@ from opkernels.net.passes.integers import keep_integers_exact
 from opkernels.net.passes.layout import channels_last
 from opkernels.net.passes.param_cache import ParamCache
 from opkernels.net.passes.precision import keep_float32
+from opkernels.net.passes.products import fold_into_products
 from opkernels.net.passes.spellings import recognise_activations
 from opkernels.net.program import Program
 
 __all__ = [
     "ParamCache",
     "channels_last",
+    "fold_into_products",
     "fuse_convolutions",
     "join_chains",
     "keep_float32",
@@ -25,4 +27,6 @@ __all__ = [
 
 def optimised(program: Program, layers: ParamCache, alignment: int) -> Program:
     fused = fuse_convolutions(channels_last(recognise_activations(program)), layers)
-    return write_into_concats(keep_integers_exact(keep_float32(join_chains(fused))), alignment)
+    return write_into_concats(
+        keep_integers_exact(keep_float32(join_chains(fold_into_products(fused)))), alignment
+    )
