@@ -20,7 +20,7 @@ from opkernels._core.param import BaseParam, one_of, real
 from opkernels._core.tensor import Shape, TensorSpec
 from opkernels._kernels import gemm
 from opkernels._kernels.gemm.problem import Problem
-from opkernels._runtime import interop
+from opkernels._kernels.strided import checked_cast
 from opkernels._runtime.operator import Input, Operator
 from opkernels._runtime.registry import register
 
@@ -59,14 +59,12 @@ class Param(BaseParam):
     ) -> None:
         if not abs(real("scale", scale)) <= float(dtypes.FLOAT32.limits.max):
             raise ValueError(f"scale must be finite in float32, not {scale}")
-        if dtype is not None and (dtype := interop.dtype_of(dtype)) not in dtypes.ALL_FLOATS:
-            raise TypeError(f"dtype must be {dtypes.listed(dtypes.ALL_FLOATS)}, not {dtype}")
         self._freeze(
             transpose_a=_transposition("transpose_a", transpose_a),
             transpose_b=_transposition("transpose_b", transpose_b),
             scale=float(scale),
             precision=one_of("precision", precision, ("exact", "fast")),
-            dtype=dtype,
+            dtype=checked_cast(dtype),
         )
 
     def _problem(self, a: TensorSpec, b: TensorSpec) -> Problem:

@@ -9,13 +9,15 @@ array([[0.5, 0.5],
 """
 
 import math
+from typing import Any
 
-from opkernels._core import layouts
+from opkernels._core import dtypes, layouts
 from opkernels._core.integers import whole
 from opkernels._core.param import BaseParam, flag
 from opkernels._core.tensor import TensorSpec
 from opkernels._kernels import normalise
 from opkernels._kernels.normalise.problem import Problem
+from opkernels._kernels.strided import checked_cast
 from opkernels._runtime.operator import Operator
 from opkernels._runtime.registry import register
 
@@ -25,20 +27,24 @@ __all__ = ["Param", "op", "plan"]
 class Param(BaseParam):
     """This immutable Param sets the axis. `log` selects log-softmax, which does not underflow.
 
+    dtype: the result's dtype, by default that of `src`.
+
     >>> Param(axis=1, log=True)
-    Param(axis=1, log=True)
+    Param(axis=1, log=True, dtype=None)
     """
 
     axis: int
     log: bool
+    dtype: str | None = None
 
-    def __init__(self, axis: int = -1, *, log: bool = False) -> None:
-        self._freeze(axis=whole("axis", axis, -math.inf), log=flag("log", log))
+    def __init__(self, axis: int = -1, *, log: bool = False, dtype: Any = None) -> None:
+        self._freeze(
+            axis=whole("axis", axis, -math.inf), log=flag("log", log), dtype=checked_cast(dtype)
+        )
 
     def _problem(self, src: TensorSpec) -> Problem:
-        return Problem.along(
-            "log_softmax" if self.log else "softmax", src.shape, src.dtype, self.axis
-        )
+        mode, result = "log_softmax" if self.log else "softmax", dtypes.of(self.dtype or src.dtype)
+        return Problem.along(mode, src.shape, src.dtype, self.axis, result_dtype=result)
 
 
 _OPERATOR = register(Operator(__name__, Param, normalise.KERNELS, layout=layouts.along_axis))

@@ -10,6 +10,7 @@
 
 #from opkernels._kernels.normalise.problem import MODES
 #from opkernels._kernels.normalise.accelerators import Arguments
+#define SHARED (THREADS > 1)
 
 // Return the sum or the maximum over a line's work-items. All of them get an identical result.
 INLINE float reduce_line(float value, bool adding, local float* shared) {

@@ -1,7 +1,7 @@
 // This kernel computes softmax or LRN along the middle axis of an (outer, size, inner) array. A
 // line is the `size` elements at one (outer, inner) position.
 //
-// Tiling: for softmax, a line goes to one thread or, if SHARED, to a block of GROUP threads. The
+// Tiling: for softmax, a line goes to THREADS threads: one, a warp or a block of GROUP. The
 // line is read three times: for the maximum, the sum and the results. For LRN, a thread handles
 // WIDTH elements of a line.
 //
@@ -9,15 +9,13 @@
 #include "common/elements.cuh"
 
 #from opkernels._kernels.normalise.problem import MODES
-constexpr int THREADS = SHARED ? GROUP : 1;  // threads per line
-
 #from opkernels._kernels.normalise.accelerators import Arguments
 
 // Reduce over a line's threads. Each lambda instantiates the template anew, so each call has its
 // own shared memory.
 template <typename Combine>
 inline float reduce_line(float value, Combine combine) {
-  if (!SHARED) return value;
+  if constexpr (THREADS <= 32) return warp_reduce<THREADS, 1>(value, combine);
   __shared__ float warps[GROUP / 32];
   value = warp_reduce<32, 1>(value, combine);
   if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = value;
@@ -25,8 +23,8 @@ inline float reduce_line(float value, Combine combine) {
   return warp_reduce<GROUP / 32, 1>(warps[threadIdx.x % (GROUP / 32)], combine);
 }
 
-inline void softmax(const Arguments& args, const Src* src, Src* dst) {
-  const Index first = SHARED ? threadIdx.x : 0;
+inline void softmax(const Arguments& args, const Src* src, Dst* dst) {
+  const Index first = threadIdx.x % THREADS;
   float line_max = -INFINITE, rest = 0, error = 0, max_count = 0;
 #pragma unroll 4
   for (Index i = first; i < args.size; i += THREADS)
@@ -44,11 +42,11 @@ inline void softmax(const Arguments& args, const Src* src, Src* dst) {
   const float total = MODE == SOFTMAX ? 1 / (1 + rest) : log1pf(rest);
   for (Index i = first; i < args.size; i += THREADS) {
     const float x = float(src[i * args.inner]) - line_max;
-    dst[i * args.inner] = Src(MODE == SOFTMAX ? expf(x) * total : x - total);
+    dst[i * args.inner] = Dst(MODE == SOFTMAX ? expf(x) * total : x - total);
   }
 }
 
-inline void lrn(const Arguments& args, const Src* src, Src* dst, Index first) {
+inline void lrn(const Arguments& args, const Src* src, Dst* dst, Index first) {
   float squares[WIDTH] = {};
   const Index end = min(first + WIDTH + args.after, args.size);
   for (Index j = max(first - args.before, 0ll); j < end; ++j) {
@@ -59,7 +57,7 @@ inline void lrn(const Arguments& args, const Src* src, Src* dst, Index first) {
   EACH(i, WIDTH) {
     const Index at = (first + i) * args.inner;
     if (first + i < args.size)
-      dst[at] = Src(float(src[at]) * exp2f(args.power * log2f(args.bias + args.gain * squares[i])));
+      dst[at] = Dst(float(src[at]) * exp2f(args.power * log2f(args.bias + args.gain * squares[i])));
   }
 }
 

@@ -14,7 +14,8 @@ from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
 ERROR = 2e-6  # relative
-_PARAMS = st.builds(softmax.Param, st.just(1), log=st.booleans()) | st.builds(
+_RESULTS = st.sampled_from([None, None, "float16"])
+_PARAMS = st.builds(softmax.Param, st.just(1), log=st.booleans(), dtype=_RESULTS) | st.builds(
     lrn.Param,
     st.sampled_from([5, 1, 2, 11, 40]),
     alpha=st.sampled_from([1e-4, 3.0]),

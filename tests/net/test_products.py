@@ -125,3 +125,31 @@ def test_transpositions_and_scales_cost_no_step(any_device, tmp_path):
     assert_close(model(inputs), wanted)
     words = str(model.profile(inputs)).split()
     assert [words.count(name) for name in ("transpose", "elementwise", "matmul")] == [3, 2, 1]
+
+
+@pytest.mark.parametrize("constants", ["", "k", "kv"])
+@pytest.mark.parametrize("masked", [False, True])
+def test_scores_reach_the_softmax_in_float32(any_device, constants, masked, tmp_path):
+    """Each score is 640,000, and the mask's -1e9 does not fit float16 either."""
+    x = {"q": np.full((1, 2, 4), 400), "k": np.full((4, 3), 400), "v": [[1], [3], [2]]}
+    nodes = [("MatMul", "qk", "s", {}), ("Softmax", "s", "p", {}), ("MatMul", "pv", "y", {})]
+    if masked:
+        x |= {"v": [[1], [3], [99]], "h": 0.5, "m": [[0], [0], [-1e9]]}
+        nodes[1:2] = [
+            ("Transpose", "s", "t", {"perm": [0, 2, 1]}), ("Mul", "th", "u", {}),
+            ("Add", "um", "w", {}), ("Softmax", "w", "z", {"axis": 1}),
+            ("Transpose", "z", "p", {"perm": [0, 2, 1]}),
+        ]  # fmt: skip
+    arrays = {name: np.asarray(value, "f") for name, value in x.items()}
+    result = run(nodes, arrays, tmp_path, constants + "hm" * masked, any_device, dtype="float16")
+    np.testing.assert_allclose(result.ravel(), [2, 2], 1e-3)
+
+
+def test_a_classifier_stays_a_dense_layer(tmp_path):
+    x, nodes = (
+        random(a=(2, 8), b=(8, 3), c=3),
+        [("Gemm", "abc", "s", {}), ("Softmax", "s", "y", {})],
+    )
+    model = net.compile(graph_of(nodes, x, tmp_path, "bc"), "reference", dtype="float16")
+    operators = [row.operator for row in model.profile().rows if row.operator != "transpose"]
+    assert operators == ["conv2d", "softmax"]

@@ -166,9 +166,8 @@ class Gemm(kernel.Kernel):
 
     family = "gemm"
     dtypes: tuple[DType, ...] = FLOATS
-    results: tuple[DType, ...] = FLOATS
 
     def why_unsupported(self, problem: Any, traits: Any) -> str | None:
-        if problem.a.dtype in self.dtypes and problem.dtype not in self.results:
-            return f"it gives {' or '.join(self.results)}, not {problem.dtype}"
-        return super().why_unsupported(problem, traits)
+        if (reason := super().why_unsupported(problem, traits)) or problem.dtype in self.dtypes:
+            return reason
+        return f"it gives {' or '.join(self.dtypes)}, not {problem.dtype}"

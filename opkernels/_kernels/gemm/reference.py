@@ -20,7 +20,7 @@ def multiplied(p: Problem, src: Sequence[np.ndarray]) -> np.ndarray:
 
 class Reference(Gemm):
     device, name = "reference", "matmul_reference"
-    dtypes = results = ALL_FLOATS
+    dtypes = ALL_FLOATS
 
     def prepare(self, problem: Problem, param: Any, device: Device) -> Launch:
         @np.errstate(over="ignore")

@@ -12,7 +12,8 @@ from opkernels._core.structs import PER_CALL, CType, Index
 from opkernels._core.tensor import Array
 from opkernels._kernels.normalise.problem import Normalise, Problem
 
-GROUP = 256
+GROUP, WARP = 256, 32
+MAX_WARP_LINE = 1024  # A longer line is worth a whole block.
 LRN_RUN = 8  # elements of a line per thread
 
 
@@ -31,21 +32,25 @@ class Arguments(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Lines(Normalise):
-    """For softmax, a line goes to one thread or, if `shared`, to a whole work-group.
+    """For softmax, a line goes to `threads` threads: one, a warp or a whole work-group.
 
     For LRN, each thread handles a short run of a line.
     """
 
     device: str
-    shared: bool
+    threads: int
 
     @property
     def name(self) -> str:
-        return "normalise_shared_lines" if self.shared else "normalise_lines"
+        return "normalise_" + {1: "lines", WARP: "warp_lines", GROUP: "shared_lines"}[self.threads]
+
+    @property
+    def shared(self) -> bool:
+        return self.threads > 1
 
     @property
     def tile(self) -> tuple[int]:
-        return (GROUP if self.shared else LRN_RUN,)
+        return (self.threads if self.shared else LRN_RUN,)
 
     def refusal(self, problem: Problem, traits: Any) -> str | None:
         return "it supports only softmax" if self.shared and problem.mode == "lrn" else None
@@ -53,13 +58,15 @@ class Lines(Normalise):
     def cost(self, problem: Problem, traits: Any) -> float:
         outer, size, inner = problem.box
         long = size > 64 and (inner == 1 or outer * inner < 8 * size)
+        if self.threads == WARP:  # It spares many short lines the barriers of a block.
+            return -1 if inner == 1 and WARP // 2 < size <= min(MAX_WARP_LINE, outer) else 2
         return self.shared != (long and not getattr(traits, "is_cpu", False))
 
     def sources(self, problem: Problem) -> tuple[Source]:
         return (
             Source.of(
                 f"ops/normalise{SUFFIXES[self.device]}", MODE=problem.mode.upper(),
-                SRC=problem.operand.dtype, DST=problem.operand.dtype, SHARED=self.shared,
+                SRC=problem.operand.dtype, DST=problem.dst.dtype, THREADS=self.threads,
                 GROUP=GROUP, WIDTH=LRN_RUN,
             ),
         )  # fmt: skip
@@ -71,8 +78,8 @@ class Lines(Normalise):
             PER_CALL, PER_CALL, items, size, inner, *p.reach, p.bias, p.gain, p.power
         )
         group = device.group_size(source, GROUP) if self.shared or not device.is_cpu else 8
-        bind = device.binder(source, items * (group if self.shared else 1), group, arguments)
+        bind = device.binder(source, items * min(self.threads, group), group, arguments)
         return Launch(lambda src, dst, workspace: bind(dst, src))
 
 
-KERNELS = tuple(Lines(device, shared) for device in SUFFIXES for shared in (False, True))
+KERNELS = (*(Lines(device, n) for device in SUFFIXES for n in (1, GROUP)), Lines("cuda", WARP))

@@ -30,10 +30,11 @@ class Problem(kernel.Problem):
     bias: float = 1
     gain: float = 0
     power: float = 0
+    result_dtype: DType | None = None  # None is the operand's.
 
     @classmethod
-    def along(cls, mode: str, shape: Shape, dtype: DType, axis: int, **lrn: Any) -> "Problem":
-        return cls(mode, TensorSpec(shape, dtype), axis_of(axis, len(shape)), **lrn)
+    def along(cls, mode: str, shape: Shape, dtype: DType, axis: int, **more: Any) -> "Problem":
+        return cls(mode, TensorSpec(shape, dtype), axis_of(axis, len(shape)), **more)
 
     @property
     def sources(self) -> tuple[TensorSpec]:
@@ -41,7 +42,7 @@ class Problem(kernel.Problem):
 
     @property
     def dst(self) -> TensorSpec:
-        return self.operand
+        return self.operand._replace(dtype=self.result_dtype or self.operand.dtype)
 
     @property
     def box(self) -> tuple[int, int, int]:
@@ -62,3 +63,8 @@ class Normalise(kernel.Kernel):
 
     family = "normalise"
     dtypes: tuple[DType, ...] = FLOATS
+
+    def why_unsupported(self, problem: Any, traits: Any) -> str | None:
+        if (reason := super().why_unsupported(problem, traits)) or problem.dst.dtype in self.dtypes:
+            return reason
+        return f"it gives {' or '.join(self.dtypes)}, not {problem.dst.dtype}"

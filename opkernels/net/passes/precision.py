@@ -3,13 +3,25 @@
 A formula is a connected run of elementwise steps, sums and norms, such as a normalisation that an
 exporter wrote out in basic operators. Its intermediate values, such as squares, often do not fit 16
 bits. So only its result is rounded, where a layer of another kind reads it. Its constants are
-float32 too.
+float32 too. A matrix product may begin a formula and a softmax may end one, since attention's
+scores overflow in the same way.
 """
 
 import dataclasses
 from collections.abc import Callable
 
-from opkernels import elementwise, group_norm, layer_norm, pad, pool, tile, transpose, ufunc
+from opkernels import (
+    elementwise,
+    group_norm,
+    layer_norm,
+    matmul,
+    pad,
+    pool,
+    softmax,
+    tile,
+    transpose,
+    ufunc,
+)
 from opkernels import slice as slicing
 from opkernels._core.dtypes import FLOAT32
 from opkernels.net.program import Program, Step, Tensor
@@ -35,10 +47,11 @@ def keep_float32(program: Program) -> Program:
             for x in step.inputs
         )
         y, param = step.outputs[0], step.param
-        can_widen = _computes(step) or (_rearranges(step) and inputs[0].dtype == FLOAT32)
+        casts = _computes(step) or isinstance(param, matmul.Param | softmax.Param)
+        can_widen = casts or (_rearranges(step) and inputs[0].dtype == FLOAT32)
         if can_widen and y.dtype.is_float and y not in rounded and y not in outputs:
             y = widened.setdefault(y, Tensor(y.shape, FLOAT32))
-        if y.dtype.is_float and (_computes(step) or isinstance(param, transpose.Param)):
+        if y.dtype.is_float and (casts or isinstance(param, transpose.Param)):
             param = param._replace(dtype=None if y.dtype == inputs[0].dtype else y.dtype)
         steps.append(Step(step.layer, param, inputs, (y, *step.outputs[1:])))
     return dataclasses.replace(program, steps=tuple(steps))
@@ -54,7 +67,7 @@ def _read_by(program: Program, is_reader: Callable[[Step], bool]) -> set[Tensor]
 
 
 def _needs_model_dtype(step: Step) -> bool:
-    return not (_computes(step) or _rearranges(step))
+    return not (_computes(step) or _rearranges(step) or isinstance(step.param, softmax.Param))
 
 
 def _is_narrow(x: Tensor) -> bool:

@@ -1,16 +1,47 @@
-"""This pass folds transpositions and constant scales into the matrix products beside them."""
+"""These passes rewrite the matrix products of a program."""
 
 import collections
 from collections.abc import Mapping
 
-from opkernels import elementwise, matmul, transpose
+from opkernels import conv2d, elementwise, matmul, softmax, transpose, ufunc
 from opkernels.net.program import Program, Step, Tensor
 
 # A scale is applied after the sum. One beyond this range may be what keeps the sum within float32.
 MAX_SCALE = 2.0**16
 
 
+def scores_as_products(program: Program) -> Program:
+    """Move attention to constant keys from a dense layer to `matmul`, in a 16-bit network.
+
+    A dense layer would round the scores on their way to the softmax. One that is followed by a bias
+    is a classifier, and keeps its packed weights. This pass precedes the layout pass, when only a
+    dense layer is an NHWC convolution.
+    """
+    scores, steps = set[Tensor](), list(program.steps)
+    for i, step in reversed(list(enumerate(steps))):
+        param, x = step.param, step.inputs[0]
+        if isinstance(param, softmax.Param) and x.dtype.itemsize == 2:
+            scores.add(x)
+        elif step.outputs[0] not in scores or _adds_bias(step):
+            continue
+        elif param is None or isinstance(param, elementwise.Param | ufunc.Param | transpose.Param):
+            scores.update(step.inputs)
+        elif isinstance(param, conv2d.Param) and param.layout == "NHWC" and param.bias is None:
+            keys = x.constant_like(param.weight[..., 0, 0])
+            steps[i] = step._replace(param=matmul.Param(transpose_b=True), inputs=(x, keys))
+    return program.with_steps(steps) if scores else program
+
+
+def _adds_bias(step: Step) -> bool:
+    if len(step.outputs[0].shape) != 2:
+        return False
+    adds = isinstance(step.param, elementwise.Param) and step.param.chain == (("add", None),)
+    row = step.outputs[0].shape[1:]
+    return adds and any(x.value is not None and x.shape in (row, (1, *row)) for x in step.inputs)
+
+
 def fold_into_products(program: Program) -> Program:
+    """Fold transpositions and constant scales into the products beside them."""
     if not any(isinstance(step.param, matmul.Param) for step in program.steps):
         return program
     inputs, uses = set(program.inputs.values()), program.uses()

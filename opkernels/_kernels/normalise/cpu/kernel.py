@@ -50,8 +50,8 @@ class Strip(NamedTuple):
     lane_stride: int  # in elements
 
 
-def softmax(isa: str, dtype: DType) -> Callable[..., None]:
-    read, write = _accessors(isa, dtype)
+def softmax(isa: str, src: DType, dst: DType) -> Callable[..., None]:
+    read, write = _accessors(isa, src, dst)
 
     @inline
     def convert(io: Buffers, a: Arguments, strip: Strip, scratch: Floats) -> None:
@@ -88,8 +88,8 @@ def softmax(isa: str, dtype: DType) -> Callable[..., None]:
     return _in_strips(convert)
 
 
-def lrn(isa: str, dtype: DType) -> Callable[..., None]:
-    read, write = _accessors(isa, dtype)
+def lrn(isa: str, src: DType, dst: DType) -> Callable[..., None]:
+    read, write = _accessors(isa, src, dst)
 
     @inline
     def convert(io: Buffers, a: Arguments, strip: Strip, scratch: Floats) -> None:
@@ -125,19 +125,24 @@ def _power(base: Vector, a: Arguments) -> Vector:
     return f.exp(f.normal_log(base) * power)
 
 
-def _accessors(isa: str, dtype: DType) -> tuple[Any, Any]:
-    storage, widen, narrow = dtype.storage, widening(isa, dtype), narrowing(isa, dtype)
+def _accessors(isa: str, src: DType, dst: DType) -> tuple[Any, Any]:
+    stored, result, widen, narrow = (
+        src.storage,
+        dst.storage,
+        widening(isa, src),
+        narrowing(isa, dst),
+    )
 
     @inline
     def read(io: Buffers, s: Strip, i: int) -> Vector:
-        first = pointer_to(storage, io.src) + (s.start + i * s.step)
+        first = pointer_to(stored, io.src) + (s.start + i * s.step)
         if s.lane_stride > 1:
             return widen(load_every(first, s.lane_stride, LANES, s.lanes))
         return widen(load_part(first, LANES, s.lanes - i * s.lane_decrement))
 
     @inline
     def write(io: Buffers, s: Strip, i: int, values: Vector) -> None:
-        first = pointer_to(storage, io.dst) + (s.start + i * s.step)
+        first = pointer_to(result, io.dst) + (s.start + i * s.step)
         if s.lane_stride > 1:
             store_every(first, s.lane_stride, narrow(values), s.lanes)
         else:

@@ -37,7 +37,7 @@ class Strips(Normalise):
             share,
         )
         factory = f"opkernels._kernels.normalise.cpu.kernel:{p.mode.removeprefix('log_')}"
-        kernel = compiler.function(factory, isa, p.operand.dtype)
+        kernel = compiler.function(factory, isa, p.operand.dtype, p.dst.dtype)
         loads = strips * ceil_div(size * pitch, LANES) * (LOADS_PER_VECTOR + sum(p.reach))
         parallel = Parallel(kernel, arguments, ceil_div(strips, block), threads, loads=loads)
         return Launch(parallel.bind, workspace=4 * share * parallel.threads)
