@@ -19,7 +19,8 @@ from opkernels._core.integers import ceil_div, pair
 from opkernels._core.maps import LAYOUTS, Maps
 from opkernels._core.param import MapsParam, flag, one_of
 from opkernels._core.tensor import TensorSpec
-from opkernels._kernels import window
+from opkernels._kernels import reduce, window
+from opkernels._kernels.reduce.problem import Problem as Reduction
 from opkernels._kernels.strided import checked_cast
 from opkernels._kernels.window.problem import Problem, Table, checked_area
 from opkernels._runtime.operator import Operator
@@ -87,8 +88,11 @@ class Param(MapsParam):
         if size is None and (self.padding, self.dilation) != (((0, 0), (0, 0)), (1, 1)):
             raise ValueError("global pooling takes no padding or dilation: give a size")
 
-    def _problem(self, src: TensorSpec) -> Problem:
+    def _problem(self, src: TensorSpec) -> Problem | Reduction:
         maps = Maps.of(src.shape, self.layout)
+        if self.size is None and self.kind != "argmax" and all(maps[2:]):
+            axes = self.layout.index("H"), self.layout.index("W")
+            return Reduction.of("max" if self.kind == "max" else "mean", src, axes, self.dtype)
         steps = (1, maps.height) if self.column_major else (maps.width, 1)
         y, x = map(self._table, (0, 1), maps[2:], steps)
         return Problem.over(
@@ -118,5 +122,6 @@ class Param(MapsParam):
         return Table.of(present, at, numbers=counted.sum(1, keepdims=True))
 
 
-_OPERATOR = register(Operator(__name__, Param, window.KERNELS, layout=layouts.channels_last))
+_KERNELS = (*window.KERNELS, *reduce.KERNELS)
+_OPERATOR = register(Operator(__name__, Param, _KERNELS, layout=layouts.channels_last))
 op, plan = _OPERATOR.entry_points()

@@ -29,6 +29,8 @@ struct BFloat16 {
 using Float32 = float;
 using UInt8 = unsigned char;
 using UInt16 = unsigned short;
+using Int32 = int;
+using Int64 = long long;
 // An index is 64-bit because an array may have more than 2^31 elements.
 using Index = long long;
 

@@ -17,7 +17,17 @@ from opkernels._core.integers import round_up
 from opkernels._core.kernel import Kernel, Problem, candidates, packed
 from opkernels._core.tensor import Array, TensorSpec
 from opkernels._runtime import discovery, registry
-from opkernels.testing import conv, conv_sweep, gemm, image, norm, normalise, strided, window
+from opkernels.testing import (
+    conv,
+    conv_sweep,
+    gemm,
+    image,
+    norm,
+    normalise,
+    reduce,
+    strided,
+    window,
+)
 from opkernels.testing.case import Case, Run
 from opkernels.testing.guards import POISONS, Guarded
 
@@ -43,6 +53,7 @@ _FAMILIES = {
     "conv_transpose": Family(window.transposed_cases, window.verify_transposed),
     "normalise": Family(normalise.cases, normalise.verify),
     "gemm": Family(gemm.cases, gemm.verify),
+    "reduce": Family(reduce.cases, reduce.verify, reduce.sources),
     "layer_norm": Family(norm.cases, norm.verify, norm.sources),
     "group_norm": Family(norm.cases, norm.verify, norm.sources),
 }

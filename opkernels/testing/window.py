@@ -26,14 +26,15 @@ _MAPS = st.builds(Maps, st.integers(1, 3), near(16) | near(4) | st.just(136), ne
 @st.composite
 def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     maps, layout = draw(_MAPS), draw(st.sampled_from(["NHWC", *LAYOUTS]))
-    kind = draw(st.sampled_from(["max", "average", "argmax", "unpool", "interpolate", "global"]))
+    kind = draw(st.sampled_from(["max", "average", "argmax", "unpool", "interpolate", "whole"]))
     shape: Any = maps.shape(layout)
     y, x = (draw(_axis(size)) for size in maps[2:])
     settings: dict[str, Any] = {"layout": layout, **_settings(y, x)}
     param: Any
-    if kind == "global":
+    if kind == "whole":
         result = draw(st.sampled_from([None, None, "float32"]))
-        param = pool.Param(draw(st.sampled_from(["max", "average"])), layout=layout, dtype=result)
+        kind = draw(st.sampled_from(["max", "average"]))
+        param = pool.Param(kind, maps[2:], layout=layout, dtype=result)
     elif kind == "interpolate":
         param = interpolate.Param(
             draw(st.tuples(near(4), near(8))), layout=layout, antialias=draw(st.booleans()),

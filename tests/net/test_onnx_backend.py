@@ -14,12 +14,13 @@ from opkernels.net.lowering.context import RULES
 
 OPERATORS = {*RULES, "Upsample", "Swish", "Gelu"} - {"Cast", "CastLike"}  # Theirs change types.
 OF_EVERY_DTYPE = {
-    op for op in RULES if RULES[op].lower.__module__.endswith(("arithmetic", "logic", "shapes"))
+    op
+    for op in RULES
+    if RULES[op].lower.__module__.endswith(("arithmetic", "logic", "shapes", "reductions"))
 }
 # The limits that docs/models.md lists. Each of these must be refused, not answered wrongly.
 BEYOND_THE_LIMITS = re.compile(
-    r"test_((average|max|maxun)pool\w*_[134]d|convtranspose_[13]d|\w*training|dropout\w*mask"
-    r"|reduce_(max|min)_empty|reduce_(sum|sum_square|l[12])_empty_set$)"
+    r"test_((average|max|maxun)pool\w*_[134]d|convtranspose_[13]d|\w*training|dropout\w*mask)"
 )
 # Before version 1.24, onnx itself has wrong results for these.
 CORRECTED = re.compile(

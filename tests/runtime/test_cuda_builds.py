@@ -14,6 +14,7 @@ import pytest
 
 from opkernels import (
     conv2d,
+    cumsum,
     cvt_color,
     group_norm,
     layer_norm,
@@ -21,6 +22,7 @@ from opkernels import (
     matmul,
     pool,
     preprocess,
+    reduce,
     resize,
     softmax,
     transpose,
@@ -103,6 +105,17 @@ CASES = {
         Case(param, (1, 4), dtype)
         for param in (softmax.Param(), softmax.Param(log=True), lrn.Param())
         for dtype in FLOATS
+    ],
+    "reduce": [
+        Case(param, (2, 4096, inner), dtype)
+        for param, kinds in [
+            (reduce.Param("l2", 1), (*FLOATS, "int32", "int64")),
+            (reduce.Param("max", 1), ("float16", "bool")),
+            (reduce.Param("log_sum_exp", 1), ("float32",)),
+            (cumsum.Param(1), ("float16", "int64")),
+        ]
+        for dtype in kinds
+        for inner in (8, 3)
     ],
     "layer_norm": [
         Case(layer_norm.Param(kind=kind), (1, columns), dtype)

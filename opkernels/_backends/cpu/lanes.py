@@ -20,7 +20,7 @@ normal_log, divide = lanewise(elementary.normal_log), lanewise(lambda x, y: x / 
 absolute = lanewise(abs)
 
 
-def _instructions(emit: Callable[..., Any], dtype: Any = None) -> Any:
+def instructions(emit: Callable[..., Any], dtype: Any = None) -> Any:
     """Make a helper from `emit(builder, *vectors)`.
 
     The result has the lanes of the last vector, and also its dtype unless `dtype` is given.
@@ -50,11 +50,11 @@ def _beats(b: Any, x: Any, y: Any) -> Any:
     return b.and_(b.fcmp_unordered(">", x, y), b.fcmp_ordered("ord", y, y))
 
 
-lane_maximum = _instructions(_greatest)
+lane_maximum = instructions(_greatest)
 # Each of these compares its first two vectors, and picks from the other two.
-if_same = _instructions(lambda b, i, j, yes, no: b.select(b.icmp_signed("==", i, j), yes, no))
-if_beats = _instructions(lambda b, x, y, yes, no: b.select(_beats(b, x, y), yes, no))
-as_longs = _instructions(
+if_same = instructions(lambda b, i, j, yes, no: b.select(b.icmp_signed("==", i, j), yes, no))
+if_beats = instructions(lambda b, x, y, yes, no: b.select(_beats(b, x, y), yes, no))
+as_longs = instructions(
     lambda b, i: b.sext(i, ir.VectorType(ir.IntType(64), i.type.count)), types.int64
 )
 

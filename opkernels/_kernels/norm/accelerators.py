@@ -1,6 +1,5 @@
 """Launch layer_norm and group_norm, in kernels_cuda/ops/ and kernels_cl/ops/."""
 
-from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -10,11 +9,11 @@ from opkernels._core import activations
 from opkernels._core.device import Accelerator
 from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Launch
-from opkernels._core.sources import SUFFIXES, Source
+from opkernels._core.sources import Source
 from opkernels._core.structs import PER_CALL, CType, Index
 from opkernels._core.tensor import Array
 from opkernels._kernels.norm.problem import STAGES, GroupProblem, LayerProblem, Norm
-from opkernels._kernels.teams import FULL_GPU, GROUP, run_width, team_size
+from opkernels._kernels.teams import FULL_GPU, SCHEDULES, Scheduled, team_size
 
 MAX_RUNS = 4  # A CUDA thread keeps at most this many runs of a row in its registers.
 MIN_CHUNK, MAX_CHUNK = 8, 128  # pixels whose moments one thread finds
@@ -47,34 +46,12 @@ class GroupArguments(NamedTuple):
     epsilon: float
 
 
-@dataclass(frozen=True, repr=False)
-class _Scheduled(Norm):
-    """With `teams`, threads share a reduction, as suits a GPU. Otherwise each has its own."""
-
-    device: str
-    teams: bool = True
-    tile = (16,)
-
-    @property
-    def name(self) -> str:
-        return f"{self.family}_{'teams' if self.teams else 'vectors'}"
-
-    def cost(self, problem: Any, traits: Any) -> float:
-        return self.teams == getattr(traits, "is_cpu", False)
-
+class _Scheduled(Scheduled, Norm):
     def _source(self, p: Any, **defines: object) -> Source:
-        return Source.of(
-            f"ops/{self.family}{SUFFIXES[self.device]}", SRC=p.source.dtype, DST=p.result_dtype,
-            WIDTH=self._width(p), GROUP=GROUP if self.teams else 1, **defines,
-        )  # fmt: skip
+        return self.build(SRC=p.source.dtype, DST=p.result_dtype, WIDTH=self._width(p), **defines)
 
     def _width(self, p: Any) -> int:
-        return run_width(self.device, not self.teams, p.source.dtype, p.columns)
-
-    def _group(self, source: Source, device: Accelerator) -> tuple[int, int]:
-        """Return the size of a work-group, and that of the largest team."""
-        group = device.group_size(source, GROUP if self.teams else 8)
-        return group, group if self.teams else 1
+        return self.run_width(p.source.dtype, p.columns)
 
 
 class Rows(_Scheduled):
@@ -89,7 +66,7 @@ class Rows(_Scheduled):
 
     def prepare(self, problem: LayerProblem, param: Any, device: Accelerator) -> Launch:
         p, (source,) = problem, self.sources(problem)
-        group, most = self._group(source, device)
+        group, most = self.group_and_team(source, device)
         team = team_size(ceil_div(p.columns, self._width(p) * MAX_RUNS), most)
         arguments = LayerArguments(
             PER_CALL, PER_CALL, _vectors(p, device), p.rows, p.columns, team, p.weight, p.epsilon
@@ -117,7 +94,8 @@ class Groups(_Scheduled):
         # Every chunk costs the next stage time, so a quarter of a GPU's threads is enough.
         chunk = max(team_size(4 * p.rows * runs // FULL_GPU, MAX_CHUNK), MIN_CHUNK)
         for stage, source in zip(STAGES, self.sources(p), strict=True):
-            (group, most), each = self._group(source, device), 4 if stage == "apply" else chunk
+            group, most = self.group_and_team(source, device)
+            each = 4 if stage == "apply" else chunk
             chunks = ceil_div(p.pixels, each)
             team = team_size(ceil_div(chunks * p.columns // p.groups, 2), most)
             arguments = GroupArguments(
@@ -134,8 +112,4 @@ def _vectors(p: Any, device: Accelerator) -> Any:
     return device.constant(np.concatenate([p.constants(), np.zeros(16, np.float32)]))
 
 
-KERNELS = tuple(
-    kernel(*schedule)
-    for kernel in (Rows, Groups)
-    for schedule in (("cuda", True), ("opencl", True), ("opencl", False))
-)
+KERNELS = tuple(kernel(*schedule) for kernel in (Rows, Groups) for schedule in SCHEDULES)

@@ -145,6 +145,8 @@ class Window(kernel.Kernel):
     dtypes: tuple[DType, ...] = FLOATS
 
     def why_unsupported(self, problem: Any, traits: Any) -> str | None:
+        if not isinstance(problem, Problem):
+            return "global pooling is a reduction"
         if problem.floats not in self.dtypes and problem.result_dtype:
             return f"{problem.floats} is for the reference device"
         return super().why_unsupported(problem, traits)

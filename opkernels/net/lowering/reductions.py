@@ -1,17 +1,21 @@
-"""These rules lower ONNX's reductions."""
+"""These rules lower ONNX's reductions and CumSum."""
 
-import math
 from collections.abc import Sequence
 
-from opkernels import pool
+from opkernels import cumsum, pool, reduce
+from opkernels._core.dtypes import INT8, INT16, INT64, UINT8, UINT16, UINT32
+from opkernels._core.errors import ModelError
 from opkernels._core.integers import axis_of
+from opkernels._kernels.reduce.problem import KINDS
 from opkernels.net.lowering.context import LoweringContext, rule
+from opkernels.net.lowering.logic import cast
 from opkernels.net.program import Tensor
 
-_SUMS = ("ReduceSum", "ReduceSumSquare", "ReduceL1", "ReduceL2")
+_KINDS = {"Reduce" + kind.title().replace("_", ""): kind for kind in KINDS}
+_KINDS |= {"GlobalAveragePool": "mean", "GlobalMaxPool": "max"}
 
 
-@rule("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax", "ReduceMin", *_SUMS)
+@rule(*_KINDS)
 def _reduce(context: LoweringContext) -> Tensor:
     x, op, rank = context.x, context.node.op, len(context.x.shape)
     first = 2 if op.startswith("Global") else 0
@@ -19,34 +23,27 @@ def _reduce(context: LoweringContext) -> Tensor:
     given = context.numbers(1, every)
     # PyTorch gives a scalar the axes 0 and -1.
     axes = [] if not rank and set(given) <= {0, -1} else sorted({axis_of(a, rank) for a in given})
-    if op == "ReduceMin":
-        negated = reduced(context, "max", context.compute([x], ("multiply", -1)), axes)
-        y = context.compute([negated], ("multiply", -1))
-    elif op in _SUMS:
-        if op != "ReduceSum":
-            x = context.compute([x], "abs") if op == "ReduceL1" else _squared(context, x)
-        total = "multiply", math.prod(x.shape[axis] for axis in axes)
-        mean = reduced(context, "mean", x, axes)
-        y = context.compute([mean], total, *["sqrt"] * (op == "ReduceL2"))
-    else:
-        y = reduced(context, "max" if "Max" in op else "mean", x, axes)
+    y = reduced(context, _KINDS[op], x, axes)
     kept = [i for i in range(rank) if i not in axes or context.attribute("keepdims", 1)]
     return context.reshape(y, [y.shape[i] for i in kept])
 
 
 def reduced(context: LoweringContext, kind: str, x: Tensor, axes: Sequence[int]) -> Tensor:
-    """Pool over `axes`, which are sorted, and keep them with a size of 1."""
-    shape, kind = list(x.shape), kind.replace("mean", "average")
-    context.budget.check_axes(sizes := [shape[axis] for axis in axes])
-    context.budget.spend_taps(sum(sizes) // 8)  # These tables are the simplest.
-    if len(shape) == 4 and list(axes) in ([2, 3], [1, 2]):
-        return context.apply(pool.Param(kind, layout="NCHW" if 3 in axes else "NHWC"), x)
-    for axis in axes:
-        box = math.prod(shape[:axis]), shape[axis], 1, math.prod(shape[axis + 1 :])
-        x = context.apply(pool.Param(kind, layout="NHWC"), context.reshape(x, box))
-        shape[axis] = 1
-    return context.reshape(x, shape)
+    """Reduce over `axes`, which are sorted, and keep them with a size of 1.
+
+    The mean of each feature map always becomes a global pool, so that fusion can find it.
+    """
+    if x.dtype in (INT8, UINT8, INT16, UINT16, UINT32):  # The kernels lack these.
+        return cast(context, reduced(context, kind, cast(context, x, INT64), axes), x.dtype)
+    is_map = len(x.shape) == 4 and all(x.shape) and x.dtype.is_float
+    if kind == "mean" and is_map and list(axes) in ([2, 3], [1, 2]):
+        return context.apply(pool.Param("average", layout="NCHW" if 3 in axes else "NHWC"), x)
+    return context.apply(reduce.Param(kind, axes), x)
 
 
-def _squared(context: LoweringContext, x: Tensor) -> Tensor:
-    return context.compute([x, x], "multiply")
+@rule("CumSum")
+def _cumulative_sum(context: LoweringContext) -> Tensor:
+    if len(axis := context.numbers(1, [])) != 1:
+        raise ModelError("its axis must be one number")
+    exclusive, reverse = (bool(context.attribute(name)) for name in ("exclusive", "reverse"))
+    return context.apply(cumsum.Param(axis[0], exclusive=exclusive, reverse=reverse), context.x)

@@ -11,12 +11,14 @@ import dataclasses
 from collections.abc import Callable
 
 from opkernels import (
+    cumsum,
     elementwise,
     group_norm,
     layer_norm,
     matmul,
     pad,
     pool,
+    reduce,
     softmax,
     tile,
     transpose,
@@ -25,6 +27,8 @@ from opkernels import (
 from opkernels import slice as slicing
 from opkernels._core.dtypes import FLOAT32
 from opkernels.net.program import Program, Step, Tensor
+
+_ARITHMETIC = tuple(m.Param for m in (elementwise, ufunc, reduce, cumsum, layer_norm, group_norm))
 
 
 def formula_inputs(program: Program) -> set[Tensor]:
@@ -76,9 +80,7 @@ def _is_narrow(x: Tensor) -> bool:
 
 def _computes(step: Step) -> bool:
     is_average = isinstance(step.param, pool.Param) and step.param.kind == "average"
-    return is_average or isinstance(
-        step.param, elementwise.Param | ufunc.Param | layer_norm.Param | group_norm.Param
-    )
+    return is_average or isinstance(step.param, _ARITHMETIC)
 
 
 def _rearranges(step: Step) -> bool:
