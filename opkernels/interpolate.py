@@ -18,7 +18,7 @@ from opkernels._core.geometry import Pair
 from opkernels._core.integers import is_sequence, pair
 from opkernels._core.maps import LAYOUTS, Maps
 from opkernels._core.param import MapsParam, flag, one_of, real
-from opkernels._core.tensor import TensorSpec
+from opkernels._core.tensor import Shape, TensorSpec
 from opkernels._kernels import window
 from opkernels._kernels.window.problem import Problem, Table
 from opkernels._runtime.operator import Operator
@@ -101,6 +101,11 @@ class Param(MapsParam):
             fill=real("fill", fill),
             layout=one_of("layout", layout, LAYOUTS),
         )
+
+    def _with_result_shape(self, shape: Shape | None) -> "Param":
+        if self.size is None:
+            return self
+        return self._replace(size=Maps.of(shape, self.layout)[2:] if shape else ())
 
     def _problem(self, src: TensorSpec) -> Problem:
         maps = Maps.of(src.shape, self.layout)

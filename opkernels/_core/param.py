@@ -12,6 +12,7 @@ from opkernels._core.cache import BoundedCache
 from opkernels._core.device import Accelerator
 from opkernels._core.entries import entry
 from opkernels._core.kernel import Problem
+from opkernels._core.tensor import Shape
 
 Packed = TypeVar("Packed")
 PLANS_KEPT = 64
@@ -87,6 +88,13 @@ class BaseParam(ABC):
         other = object.__new__(type(self))
         other._freeze(**self.__getstate__() | fields)
         return other
+
+    def _with_result_shape(self, shape: Shape | None) -> Self:
+        """Return a Param whose result has this shape, if its fields state sizes, or else itself.
+
+        A network then needs no new template when only those sizes change. None blanks them.
+        """
+        return self
 
     def _pack(self, key: Hashable, make: Callable[[], Packed]) -> Packed:
         packed = self._packed

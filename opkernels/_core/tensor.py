@@ -1,6 +1,7 @@
 """This module describes a tensor without its data: its shape, dtype and quantisation."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from opkernels._core import dtypes
@@ -49,3 +50,19 @@ def dense_strides(shape: Shape, pixel_stride: int | None = None) -> Shape:
     """
     padded = (*shape[:-1], pixel_stride or shape[-1]) if shape else ()
     return tuple(math.prod(padded[axis + 1 :]) for axis in range(len(shape)))
+
+
+def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
+    """Return what `np.broadcast_shapes` would, which is slow."""
+    result = shapes[0]
+    for shape in shapes[1:]:
+        if shape != result:
+            sizes = [1] * (len(shape) - len(result)) + list(result)
+            for axis, size in enumerate(shape, len(sizes) - len(shape)):
+                if sizes[axis] == 1:
+                    sizes[axis] = size
+                elif size != 1 and size != sizes[axis]:
+                    given = " and ".join(map(str, shapes))
+                    raise ValueError(f"the arrays of src must broadcast together; {given} do not")
+            result = tuple(sizes)
+    return result

@@ -106,6 +106,18 @@ class Budget:
         what = "it brings the host's work on constants and windows to"
         self._work = check_limit(what, self._work + work, self._most_work)
 
+    @property
+    def spent(self) -> tuple[int, int]:
+        """Return the bytes and the work that have been spent."""
+        return self._bytes, self._work
+
+    def spend(self, amounts: tuple[int, int]) -> None:
+        """Spend bytes and work, or neither if there is not enough of both."""
+        if any(amounts):
+            self.check_bytes(amounts[0])
+            self.spend_work(amounts[1])
+            self.spend_bytes(amounts[0])
+
     def spend_taps(self, taps: int) -> None:
         """Pay for a layer's tables of window taps. Small tables are free."""
         self.spend_work(max(taps * _WORK_PER_TAP - _WORK_PER_LAYER, 0))

@@ -30,16 +30,18 @@ from opkernels.net.graph import Graph
 from opkernels.net.inputs import by_name, check, example_arrays, fed_defaults
 from opkernels.net.limits import Budget, OutOfMemoryError
 from opkernels.net.lowering import constants, default_inputs, lowered, support
+from opkernels.net.lowering.reuse import Lowerer
 from opkernels.net.outputs import check_outs, outs_by_name
+from opkernels.net.templates import Rewriter
 
 MAX_SPECIALISATIONS = 4
 
 
 class _SpecialisedGraph:
-    """This holds a graph whose settings are folded in, and its cached Params and schedules."""
+    """This holds a graph whose settings are folded in, and what its earlier shapes left."""
 
-    def __init__(self, graph: Graph, executor: Executor) -> None:
-        self.graph, self.layers = graph, passes.ParamCache()
+    def __init__(self, graph: Graph, lowerer: Lowerer, executor: Executor) -> None:
+        self.graph, self.lowerer, self.rewriter = graph, lowerer, Rewriter(graph.constants.values())
         self.schedules = ScheduleCache(executor.forget)
 
 
@@ -215,7 +217,10 @@ class Model:
             budget = Budget(self.graph.constants.values())
             for name, operand in operands.items():
                 budget.add_input(name, TensorSpec.of(operand))
-            return _SpecialisedGraph(constants.folded(self.graph, copies, budget), self._executor)
+            graph = constants.folded(self.graph, copies, budget)
+            budget = Budget([*self.graph.constants.values(), *copies.values()])
+            lowerer = Lowerer(graph, dtypes.of(self.dtype), self._precision, budget)
+            return _SpecialisedGraph(graph, lowerer, self._executor)
 
         key = [(a.shape, a.dtype, hashlib.blake2b(a.tobytes()).digest()) for a in settings.values()]
         return self._specialised.fetch(tuple(key), specialise)
@@ -235,12 +240,9 @@ class Model:
                 allow_float64=name in self._settings or device.kind == "reference",
             )
         operands = {name: TensorSpec.of(arrays[name]) for name in graph.inputs}
-        budget = Budget([*self.graph.constants.values(), *map(arrays.__getitem__, self._settings)])
-        dtype = dtypes.of(self.dtype)
-        lowering = lowered(graph, operands, dtype, self._precision, channels_last, budget)
-        program = lowering.program(graph.outputs)
+        program = specialised.lowerer.program(operands, channels_last)
         with device.selected():
-            program = passes.optimised(program, specialised.layers, device.alignment)
+            program = passes.placed(specialised.rewriter.rewritten(program), device.alignment)
             any_size = any(
                 (declared.shape or ())[1:] != operands[name].shape[1:]
                 for name, declared in graph.inputs.items()

@@ -26,6 +26,16 @@ class Tensor:
     def spec(self) -> TensorSpec:
         return TensorSpec(self.shape, self.dtype)
 
+    # A rule that reads `shape` runs again at each new size. One that reads only these two does not.
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def channels(self) -> int:
+        """Return the size of axis 1, where ONNX has its channels."""
+        return self.shape[1]
+
     def constant_like(self, value: Any) -> "Tensor":
         """Return a constant that holds `value` and has this tensor's dtype."""
         return Tensor(np.shape(value), self.dtype, np.asarray(value))
@@ -59,7 +69,12 @@ class Step(NamedTuple):
         return self.inputs[len(self.sources) :]
 
     def problem(self) -> Any:
-        return self.operator.problem(self.param, [source.spec for source in self.sources])
+        """Return the step's problem. Many ask for it in turn, so the Param keeps the latest."""
+        forms, fields = [(x.shape, x.dtype) for x in self.inputs], vars(self.param)
+        if (latest := fields.get("_latest")) is None or latest[0] != forms:
+            problem = self.operator.problem(self.param, [source.spec for source in self.sources])
+            latest = fields["_latest"] = forms, problem
+        return latest[1]
 
 
 class ConcatPart(NamedTuple):
@@ -81,6 +96,7 @@ class Program:
     outputs: Mapping[str, Tensor]
     steps: tuple[Step, ...]
     places: Mapping[Tensor, ConcatPart] = dataclasses.field(default_factory=dict)
+    templates: object = None  # This only keeps alive what the program was made from.
 
     def with_steps(self, steps: list[Step]) -> "Program":
         """Return this program with `steps` as its steps, dropping any that no output needs."""

@@ -23,7 +23,7 @@ from opkernels._core.dtypes import (
     UINT64,
     DType,
 )
-from opkernels._core.tensor import Shape, TensorSpec, dense_strides
+from opkernels._core.tensor import Shape, TensorSpec, broadcast_shape, dense_strides
 from opkernels._core.ufuncs import UFUNCS
 
 MAX_AXES, MAX_SOURCES, MAX_CHAIN_LENGTH = 8, 4, 8  # limits for one copy
@@ -111,11 +111,7 @@ class Copy(NamedTuple):
 
 def broadcast(shapes: Sequence[Shape], chain: Chain = ()) -> Copy:
     """Return the copy that reads dense arrays of these shapes, broadcast together."""
-    try:
-        shape = np.broadcast_shapes(*shapes)
-    except ValueError:
-        given = " and ".join(map(str, shapes))
-        raise ValueError(f"the arrays of src must broadcast together; {given} do not") from None
+    shape = broadcast_shape(shapes)
     views = [StridedView.through(shape)]
     for source, own in enumerate(shapes):
         steps = (step * (size > 1) for step, size in zip(dense_strides(own), own, strict=True))

@@ -4,7 +4,7 @@ A node whose inputs are all known, as in shape arithmetic, is constant-folded. E
 needs a rule, which turns it into operator calls.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from opkernels._core import dtypes
 from opkernels._core.dtypes import FLOAT32, FLOAT64, DType
 from opkernels._core.errors import ModelError
 from opkernels._core.maps import TO_NCHW, TO_NHWC
-from opkernels._core.tensor import TensorSpec
+from opkernels._core.tensor import Shape, TensorSpec
 from opkernels.net.graph import Graph, Node
 from opkernels.net.limits import MAX_LAYERS, Budget, check_limit
 from opkernels.net.lowering import (
@@ -38,6 +38,7 @@ class Lowering:
         self.budget, self._producers = budget or Budget(), dict[Tensor, Step]()
         self._dtype, self._precision, self._builder = dtype, precision, StepBuilder()
         self._inputs: dict[str, Tensor] = {}
+        self._allowed_shapes: set[Shape] = set()
         self.tensors: dict[str, Tensor] = {}
 
     def add_input(self, name: str, spec: TensorSpec, channels_last: bool = False) -> None:
@@ -51,37 +52,46 @@ class Lowering:
         )
 
     def add_constant(self, name: str, value: np.ndarray) -> None:
-        own = dtypes.of(value.dtype)
-        self.tensors[name] = Tensor(value.shape, self._dtype if own.is_float else own, value)
+        self.tensors[name] = self._constant(value)
 
     def add_node(self, node: Node) -> None:
-        inputs = [self.tensors[name] if name else None for name in node.inputs]
-        with blamed(node, inputs):
-            self._add_node(node, inputs)
+        tensors, steps, first = self.tensors, self._builder.steps, len(self._builder.steps)
+        inputs = [tensors[name] if name else None for name in node.inputs]
+        try:
+            results = self._lower(node, inputs)
+            check_limit("it brings the operator calls to", len(steps), 8 * MAX_LAYERS)
+            for step in steps[first:]:
+                for result in step.outputs:
+                    self._producers[result] = step
+                    if result.shape not in self._allowed_shapes:
+                        self.budget.check_tensor("its result", result.shape)
+                        self._allowed_shapes.add(result.shape)
+        except Exception:
+            with blamed(node, inputs):
+                raise
+        for name, tensor in zip(node.outputs, results, strict=False):
+            if tensor is not None:
+                tensors[name] = tensor
 
     @np.errstate(all="ignore")
-    def _add_node(self, node: Node, inputs: list[Tensor | None]) -> None:
+    def _lower(self, node: Node, inputs: list[Tensor | None]) -> Sequence[Tensor | None]:
+        """Fold the node or add its steps, and return its results."""
         if (values := constants.try_fold(node, inputs, self.budget)) is not None:
-            for name, value in zip(node.outputs, values, strict=False):
-                self.add_constant(name, value)
-            return
+            return list(map(self._constant, values))
         if node.op not in RULES:
             raise ModelError("it has no kernel")
-        self._builder.layer, steps = node.name, self._builder.steps
-        first, settings = len(steps), (self._precision, self.budget, self._producers)
+        self._builder.layer, settings = node.name, (self._precision, self.budget, self._producer)
         made = RULES[node.op].lower(
             LoweringContext(node, inputs, self._builder, *settings, self._dtype)
         )
-        check_limit("it brings the operator calls to", len(steps), 8 * MAX_LAYERS)
-        for step in steps[first:]:
-            for result in step.outputs:
-                self.budget.check_tensor("its result", result.shape)
-                self._producers[result] = step
-        for name, tensor in zip(
-            node.outputs, [made] if isinstance(made, Tensor) else made, strict=False
-        ):
-            if tensor is not None:
-                self.tensors[name] = tensor
+        return [made] if isinstance(made, Tensor) else made
+
+    def _constant(self, value: np.ndarray) -> Tensor:
+        own = dtypes.of(value.dtype)
+        return Tensor(value.shape, self._dtype if own.is_float else own, value)
+
+    def _producer(self, x: Tensor) -> Step | None:
+        return self._producers.get(x)
 
     def program(self, outputs: tuple[str, ...]) -> Program:
         """Return the program for `outputs`. Float results take the first float input's dtype."""

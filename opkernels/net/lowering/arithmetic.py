@@ -32,7 +32,7 @@ def _combined(context: LoweringContext, function: str, x: Tensor, y: Tensor) -> 
         return context.ufunc(function, x, y)
     if x.value is not None and function in ("add", "multiply", "maximum", "minimum"):
         x, y = y, x
-    if y.value is not None and y.value.size == 1 and len(y.shape) <= len(x.shape):
+    if y.value is not None and y.value.size == 1 and y.rank <= x.rank:
         return _chain(context, (function, y.value.item()), inputs=(x,))
     return _chain(context, function, inputs=(x, y))
 

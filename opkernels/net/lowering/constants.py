@@ -121,7 +121,9 @@ def _lowered(node: Node, values: Sequence[Any], budget: Budget) -> tuple[Tensor,
     """Lower the node as if its first input were data. Return that, the steps and the result."""
     x, builder = Tensor(values[0].shape, dtypes.FLOAT32), StepBuilder()
     inputs = [x, *(None if value is None else _tensor(value) for value in values[1:])]
-    made = RULES[node.op].lower(LoweringContext(node, inputs, builder, "exact", budget, {}))
+    made = RULES[node.op].lower(
+        LoweringContext(node, inputs, builder, "exact", budget, lambda _: None)
+    )
     return x, builder.steps, made
 
 

@@ -1,7 +1,7 @@
 """This module defines the lowering context that a rule receives, and the table of rules."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,14 +42,14 @@ class LoweringContext:
         builder: StepBuilder,
         precision: str,
         budget: Budget,
-        producers: Mapping[Tensor, Step],
+        producer: Callable[[Tensor], Step | None],
         dtype: DType = FLOAT32,
     ) -> None:
         self.dtype = dtype  # Every float tensor has this dtype.
-        self.budget, self.producers = budget, producers
+        self.budget, self.producer = budget, producer
         self.node, self._inputs, self.precision = node, inputs, precision
         self.apply, self.apply_all = builder.apply, builder.apply_all
-        self.reshape, self.steps = builder.reshape, builder.steps
+        self.reshape = builder.reshape
 
     @property
     def tensors(self) -> list[Tensor]:

@@ -66,14 +66,16 @@ def _batch_norm(context: LoweringContext) -> Tensor:
     if context.attribute("training_mode") or any(context.node.outputs[1:]):
         raise ModelError("it is in training mode")
     x, statistics = context.x, [context.value(i) for i in range(1, 5)]
-    channels = x.shape[1:] or (1,)  # A vector is a batch with one channel.
+    channels: tuple[int, ...] = (x.channels if x.rank > 1 else 1,)  # A vector has one channel.
+    if statistics[0].ndim > 1:
+        channels += x.shape[2:]
     for values in statistics:
         if values.shape != channels[: statistics[0].ndim]:
             raise ValueError(f"its statistics have shape {values.shape}")
     scale, shift, mean, variance = (values.astype(float) for values in statistics)
     gain = scale / np.sqrt(variance + context.attribute("epsilon", 1e-5))
     offset = shift - mean * gain
-    shape = (*gain.shape, *[1] * (len(x.shape) - 1 - gain.ndim))
+    shape = (*gain.shape, *[1] * (x.rank - 1 - gain.ndim))
     constants = (x.constant_like(values.reshape(shape)) for values in (gain, offset))
     return context.apply(elementwise.Param("multiply", "add"), x, *constants)
 
@@ -102,16 +104,15 @@ def _unpool(context: LoweringContext) -> Tensor:
     del settings["dilation"]
     context.budget.check_sides("it asks for a side of", (wanted or ())[-2:])
     _pay_for_tables(context, size, settings["stride"], sum((wanted or ())[-2:]))
-    y = context.apply(unpool.Param(size, out_size=wanted and wanted[-2:], **settings), x, indices)
+    param = unpool.Param(size, out_size=wanted and wanted[-2:], **settings)
+    y = context.apply(param, x, indices)
     # Kernels ignore an index outside its window, so a mismatch would silently drop values.
-    if (pooled := context.producers.get(indices)) and isinstance(pooled.param, pool.Param):
+    if (pooled := context.producer(indices)) and isinstance(pooled.param, pool.Param):
         if pooled.inputs[0].shape != y.shape:
             raise ValueError(
                 f"its indices refer to shape {pooled.inputs[0].shape}, but its result is {y.shape}"
             )
-        if pooled.param.column_major or _window_placement(pooled.param) != _window_placement(
-            context.steps[-1].param
-        ):
+        if pooled.param.column_major or _window_placement(pooled.param) != _window_placement(param):
             raise ModelError("its windows must be those of the MaxPool that gave its indices")
     return y
 

@@ -19,16 +19,26 @@ __all__ = [
     "join_chains",
     "keep_float32",
     "keep_integers_exact",
-    "optimised",
+    "placed",
     "recognise_activations",
+    "rewritten",
     "scores_as_products",
     "write_into_concats",
 ]
 
 
-def optimised(program: Program, layers: ParamCache, alignment: int) -> Program:
+def rewritten(program: Program, layers: ParamCache) -> Program:
+    """Run the passes whose result serves as a template for other sizes (see net/templates.py).
+
+    They may look at the steps, Params, constants, dtypes and ranks, at whether shapes are equal, at
+    whether a size is 0 or 1, and at the sizes that weights fix, such as a convolution's channels.
+    A reshape that they add may only reorder a tensor's sizes, and add or drop 1s.
+    """
     program = scores_as_products(recognise_activations(program))
     fused = fuse_convolutions(channels_last(program), layers)
-    return write_into_concats(
-        keep_integers_exact(keep_float32(join_chains(fold_into_products(fused)))), alignment
-    )
+    return keep_integers_exact(keep_float32(join_chains(fold_into_products(fused))))
+
+
+def placed(program: Program, alignment: int) -> Program:
+    """Run the passes that may look at any size. They run again for each new shape."""
+    return write_into_concats(program, alignment)

@@ -56,10 +56,10 @@ class _LayoutRewriter:
         return self._copy(self._view(x, _identity_order(x)), x.dtype)
 
     def _order(self, step: Step) -> Shape:
-        """Return the memory order of the largest transposed input, or else the identity order."""
+        """Return the memory order of the least broadcast transposed input, or else the identity."""
         identity = _identity_order(max(step.inputs, key=lambda tensor: len(tensor.shape)))
         full_rank = [t for t in step.inputs if t in self._views and len(t.shape) == len(identity)]
-        full_rank.sort(key=lambda tensor: -tensor.spec.nbytes)
+        full_rank.sort(key=lambda tensor: tensor.shape.count(1))
         orders = (_inverse(self._views[tensor].axes) for tensor in full_rank)
         return next(filter(identity.__ne__, orders), identity)
 
