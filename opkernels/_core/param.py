@@ -9,7 +9,6 @@ import numpy as np
 
 from opkernels._core import footprint
 from opkernels._core.cache import BoundedCache
-from opkernels._core.device import Accelerator
 from opkernels._core.entries import entry
 from opkernels._core.kernel import Problem
 from opkernels._core.tensor import Shape
@@ -99,10 +98,6 @@ class BaseParam(ABC):
     def _pack(self, key: Hashable, make: Callable[[], Packed]) -> Packed:
         packed = self._packed
         return packed[key] if key in packed else packed.setdefault(key, make())
-
-    def _constant(self, device: Accelerator, host: np.ndarray) -> Any:
-        """Upload an array of packed weights to a device. Call this within `_pack`'s `make`."""
-        return device.constant(host)
 
     def __repr__(self) -> str:
         fields = (

@@ -6,12 +6,8 @@ skip the weights of each input that is zero, as about half the inputs are after 
 
 from typing import Any
 
-import numpy as np
-
 from opkernels._core.dtypes import FLOATS, DType
 from opkernels._core.kernel import Kernel
-from opkernels._kernels.conv import packing
-from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 
 
@@ -29,6 +25,3 @@ class Gemv(Kernel):
 
     def _weight_bytes(self, p: Problem) -> int:
         return p.group_in * p.group_out * p.dtype.itemsize
-
-    def _panels(self, p: Problem, param: Param, width: int) -> np.ndarray:
-        return packing.panels(packing.tap_major(p, param), width, dtype=p.dtype.numpy.type)

@@ -15,6 +15,7 @@ from opkernels._core import dtypes
 from opkernels._core.cache import BoundedCache
 from opkernels._core.device import Accelerator, Device
 from opkernels._core.dtypes import ALL_FLOATS, BFLOAT16, FLOAT16, FLOATS, UINT8
+from opkernels._core.errors import UnsupportedError
 from opkernels._core.param import BorrowedWeights, one_of
 from opkernels._core.tensor import Array
 from opkernels._kernels.conv.param import GuardedParam, Param, floats
@@ -146,11 +147,15 @@ def _on_device(
     )
 
     def make() -> _CacheEntry:
+        if weight.size >= _resident.MAX_WEIGHTS:
+            raise UnsupportedError(
+                f"weights on a device must be fewer than {_resident.MAX_WEIGHTS}"
+            )
         places = np.arange(weight.size, dtype=np.int32)
         places = np.ndarray(weight.shape, np.int32, places, 0, _int32_strides(weight))
         param = kind.param(places, None if bias is None else np.zeros(bias.shape), settings)
         param = param._replace(bias=None) if kind.transposed else param
-        return _CacheEntry(_resident.Resident(param, device, seen, kind.method), places.nbytes)
+        return _CacheEntry(_resident.Resident(param, device, seen, kind.method), 0)
 
     layer = _keep(
         (kind, repr(settings), device, device.stream(seen), seen.dtype, shapes, channels_last), make

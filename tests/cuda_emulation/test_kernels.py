@@ -12,6 +12,7 @@ import pytest
 
 from opkernels import conv2d, functional, testing
 from opkernels._kernels.conv.param import GuardedParam
+from tests.conv.test_layout import assert_packs_as_the_host
 from tests.conv_fft.test_guard import assert_as_a_direct_sum, exact_and_magnitude
 from tests.cuda_emulation.device import CARDS, emulated
 
@@ -111,6 +112,12 @@ def test_each_format_of_the_tensor_cores(card, kernel):
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_weights_that_are_packed_on_the_card(card, dtype):
     convolve_with_resident_weights(card, dtype)
+
+
+@pytest.mark.parametrize(("dtype", "parts"), [("float32", 1), ("float32", 2), ("float16", 0)])
+def test_the_card_packs_for_tensor_cores_as_the_host_does(card, rng, dtype, parts):
+    depth = 3, 2, 16 // np.dtype(dtype).itemsize
+    assert_packs_as_the_host(card, rng, (2, 2, 8), depth, dtype, parts, dtype)
 
 
 def test_a_guarded_filter_in_several_pieces(card):

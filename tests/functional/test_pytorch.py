@@ -99,7 +99,7 @@ def test_each_kernel_gets_the_bits_that_the_host_would_pack(device, plans, rng, 
         "first": ((1, 12, 12, 3), (16, 3, 3, 3)),
         "depthwise": ((1, 9, 10, 16), (16, 1, 3, 3)),
         "row": ((1, 1, 1, 70), (50, 70, 1, 1)),
-        "deep": ((1, 3, 3, 512), (256, 512, 3, 3)),  # its places have three digits
+        "deep": ((1, 3, 3, 512), (256, 512, 3, 3)),  # The host packs it in several pieces.
     }[layer]
     x, weight, bias = (rng.standard_normal(s, np.float32) for s in (shape, filters, filters[0]))
     weight[1, 0, 0, 0], weight[2, 0, 0, 0] = np.inf, np.nan

@@ -35,13 +35,13 @@ from opkernels._core import dtypes
 from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS
 from opkernels._core.kernel import candidates
 from opkernels._core.param import BorrowedWeights
+from opkernels._kernels.conv import layout
 from opkernels._kernels.conv.param import GuardedParam
 from opkernels._kernels.pixels.formats import FORMATS
 from opkernels._kernels.pixels.frame import Frame
 from opkernels._runtime import registry
 from opkernels.conv_winograd.filtering import SIZES
 from opkernels.cvt_color.modes import MODES
-from opkernels.functional import _resident
 from opkernels.testing import Case, image
 
 CARDS = [Traits(75, 40, 64 << 10), Traits(80, 108, 163 << 10), Traits(90, 132, 227 << 10)]
@@ -223,7 +223,7 @@ def test_compiles_without_spills(nvrtc, card, half):
 
 @pytest.mark.parametrize("card", CARDS, ids=lambda card: card.architecture)
 def test_the_packer_of_weights_compiles(nvrtc, card):
-    report = compiler.report(
-        _resident.source("cuda", BFLOAT16, FLOAT32, FLOAT16), card.architecture
-    )
-    assert "0 bytes spill stores" in report
+    for depth, dtype, parts in ((1, 1, 1), FLOAT32, 0), ((1, 2, 4), FLOAT32, 2):
+        packing = layout.Layout(np.zeros((1, 1, 8)), np.zeros(depth), dtype, parts)
+        source = layout.source("cuda", packing, BFLOAT16, FLOAT16)
+        assert " 0 bytes spill stores" in compiler.report(source, card.architecture)

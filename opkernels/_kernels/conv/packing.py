@@ -1,16 +1,22 @@
 """This module packs weights, biases and slopes into panels of output channels.
 
 A panel is the run of output channels that one tile of a kernel computes. `depth` is the GEMM's K,
-the reduction dimension.
+the reduction dimension. A CUDA or OpenCL kernel declares a `Layout`, so that its weights can also
+be packed on the device. The CPU's kernels, whose weights are always on the host, call `panels`.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from opkernels._backends.host import aligned_empty
-from opkernels._core.integers import ceil_div, round_up
+from opkernels._core.device import Accelerator
+from opkernels._core.dtypes import FLOAT32
+from opkernels._core.integers import ceil_div
+from opkernels._core.tensor import Array
 from opkernels._kernels.conv import quant
+from opkernels._kernels.conv.layout import Layout, padded
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 
@@ -28,13 +34,9 @@ def rounded_weight(p: Problem, param: Param) -> np.ndarray:
     return weight.reshape(p.groups, p.group_out, p.group_in, p.taps)
 
 
-def panels(
-    matrix: np.ndarray, width: int, depth_multiple: int = 1, dtype: type = np.float32
-) -> np.ndarray:
+def panels(matrix: np.ndarray, width: int, dtype: type = np.float32) -> np.ndarray:
     """Pack (groups, out, depth) as (groups, panels, depth, width), padded with zeros."""
-    return panels_of(
-        matrix, lambda part: part, round_up(matrix.shape[2], depth_multiple), width, dtype
-    )
+    return panels_of(matrix, lambda part: part, matrix.shape[2], width, dtype)
 
 
 def panels_of(
@@ -49,14 +51,49 @@ def panels_of(
     packed[:, -1] = 0
     for panel in range(packed.shape[1]):
         part = flattened(filters[:, panel * width : (panel + 1) * width])
-        packed[:, panel, : part.shape[2], : part.shape[1]] = part.transpose(0, 2, 1)
-        packed[:, panel, part.shape[2] :] = 0
+        packed[:, panel, :, : part.shape[1]] = part.transpose(0, 2, 1)
     return packed
 
 
-def tap_major(p: Problem, param: Param) -> np.ndarray:
-    """Return the weights as (groups, out, depth), with each tap's input channels contiguous."""
-    return rounded_weight(p, param).transpose(0, 1, 3, 2).reshape(p.groups, p.group_out, p.depth)
+def matrix(p: Problem, param: Param) -> np.ndarray:
+    """Return `rounded_weight` as a matrix with a row for each output channel."""
+    return rounded_weight(p, param).reshape(-1, p.depth)
+
+
+def panel_rows(p: Problem, width: int) -> np.ndarray:
+    """Return the table of `matrix`'s rows as (panels, width), with each group in whole panels."""
+    return padded(np.arange(p.groups * p.group_out).reshape(p.groups, -1), width).reshape(-1, width)
+
+
+def tap_major(p: Problem) -> np.ndarray:
+    """Return the table of `matrix`'s columns as (taps, input channels)."""
+    return np.arange(p.depth).reshape(p.group_in, p.taps).T
+
+
+def gemm_layout(p: Problem, width: int, depth_multiple: int = 1, dtype: Any = FLOAT32) -> Layout:
+    """Return the layout (groups, panels, depth, width), with each tap's channels together."""
+    depth = padded(tap_major(p).ravel(), depth_multiple)
+    return Layout.of_panels(panel_rows(p, width), depth, dtype)
+
+
+def constants(
+    p: Problem, param: Param, device: Accelerator, layout: Layout, width: int
+) -> list[Array]:
+    """Return the weights on a device, and then the `channel_constants`."""
+    weights = param._constant(device, "weight", layout, matrix(p, param))
+    return [weights, *channel_constants(p, param, device, width)]
+
+
+def channel_constants(p: Problem, param: Param, device: Accelerator, width: int) -> list[Array]:
+    """Return `bias_and_scale` on a device."""
+    bias, factor = bias_and_scale(p, param, 1)
+    layout = Layout.of_panels(panel_rows(p, width), np.arange(1), bias.dtype)
+    return [
+        device.constant(layout.pack(bias[:, None]))
+        if param.bias is None
+        else param._constant(device, "bias", layout, bias[:, None]),
+        device.constant(per_channel(p, factor, width)),
+    ]
 
 
 def bias_and_scale(p: Problem, param: Param, width: int) -> tuple[np.ndarray, np.ndarray]:

@@ -7,12 +7,14 @@ import numpy as np
 
 from opkernels._core import activations, dtypes
 from opkernels._core.activations import Activation
+from opkernels._core.device import Accelerator
 from opkernels._core.dtypes import ALL_FLOATS, UINT8
 from opkernels._core.geometry import Axis, Pair, checked_padding
 from opkernels._core.integers import pair, whole
 from opkernels._core.maps import LAYOUTS, Maps
 from opkernels._core.param import BorrowedWeights, MapsParam, one_of
 from opkernels._core.tensor import Array, Quantisation, TensorSpec
+from opkernels._kernels.conv.layout import Layout
 from opkernels._kernels.conv.problem import Problem
 from opkernels._kernels.conv.quant import Quant, check
 from opkernels._runtime import discovery, interop
@@ -132,6 +134,12 @@ class Param(MapsParam):
             src_quantisation=Quantisation(*quant.src) if quant else None,
             dst_quantisation=Quantisation(*quant.dst) if quant else None,
         )  # fmt: skip
+
+    def _constant(
+        self, device: Accelerator, name: str, layout: Layout, matrix: np.ndarray
+    ) -> Array:
+        """Pack a matrix of the "weight" or the "bias" for a device. Call this within `_pack`."""
+        return device.constant(layout.pack(matrix))
 
     def _axis(self, index: int, size: int) -> Axis:
         axis = Axis(size, self.weight.shape[2 + index], self.stride[index], self.dilation[index])

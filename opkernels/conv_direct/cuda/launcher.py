@@ -16,6 +16,7 @@ from opkernels._core.tensor import Array
 from opkernels._kernels.conv import costs, packing
 from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.kernel import CudaKernel
+from opkernels._kernels.conv.layout import Layout, padded
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_direct.window import Window
@@ -172,22 +173,19 @@ class Direct(CudaKernel):
         launch = device.launcher(*self.sources(p), blocks, THREADS, dependent=True)
 
         def upload() -> list[Array]:
-            bias, factor = packing.bias_and_scale(self._as_panelled(p), param, outs)
-            return [param._constant(device, a) for a in (self._weights(p, param), bias, factor)]
+            return packing.constants(self._as_panelled(p), param, device, self._layout(p), outs)
 
         layer = launcher.layer(p, *param._pack((self.channels, p.dtype, device), upload))
         counts = self._panels(p), ceil_div(p.group_out, outs), *self._grid(p)
         return launcher.single(launch, Arguments(PER_CALL, layer, *map(divisor, counts)))
 
-    def _weights(self, p: Problem, param: Param) -> np.ndarray:
-        """Return the weights in the layout that the kernel's contract gives."""
-        whole, count, lanes = self._as_panelled(p), self._panels(p), self._lanes(p)
+    def _layout(self, p: Problem) -> Layout:
+        """Return the layout of the weights that the kernel's contract gives."""
         ins, outs = 1 if self.channels == DEPTHWISE else self.channels.loaded(p), self.channels.outs
-        weight = packing.rounded_weight(whole, param).reshape(whole.groups, whole.group_out, -1)
-        panels = packing.panels(weight, outs, dtype=np.int32 if p.quantised else np.float32)
-        panels = np.pad(panels.reshape(count, -1), ((0, -count % lanes), (0, 0)))
-        split = panels.reshape(len(panels) // lanes, lanes, -1, ins, p.taps, outs)
-        return split.transpose(0, 2, 4, 3, 1, 5)
+        rows = padded(packing.panel_rows(self._as_panelled(p), outs), self._lanes(p), 0)
+        depth = np.arange(p.depth).reshape(-1, ins, p.taps).swapaxes(1, 2)
+        dtype = np.int32 if p.quantised else np.float32
+        return Layout.of_panels(rows.reshape(-1, self._lanes(p) * outs), depth, dtype)
 
     def _lanes(self, p: Problem) -> int:
         """Return how many panels have interleaved weights, for neighbouring threads in NHWC."""

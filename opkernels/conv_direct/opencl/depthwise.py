@@ -8,7 +8,8 @@ import numpy as np
 from opkernels._backends.opencl.traits import Traits
 from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Launch
-from opkernels._kernels.conv import costs, packing
+from opkernels._kernels.conv import costs
+from opkernels._kernels.conv.layout import Layout
 from opkernels._kernels.conv.opencl import kernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
@@ -94,10 +95,10 @@ class Depthwise(kernel.OpenClKernel):
             WIDTH=self.lanes, COLUMNS=self.columns, TAPS=self.taps, STRIDE=self.stride,
         )  # fmt: skip
 
-        def weights() -> np.ndarray:
-            return packing.rounded_weight(p, param).reshape(p.groups, -1).T.astype(np.float32)
+        def layout() -> Layout:
+            return Layout.of_panels(np.arange(p.groups)[None], np.arange(p.taps))
 
-        layer = kernel.layer(p, param, device, Depthwise, weights, 1)
+        layer = kernel.layer(p, param, device, Depthwise, layout, 1)
         items, group = (self._tiles(p), 128) if self.on_gpu else (p.batch * p.y.out, 1)
         return kernel.single(device.launcher(source, items, *layer, group=group), device)
 

@@ -9,6 +9,7 @@ from opkernels._backends.opencl.traits import Traits
 from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import costs, packing
+from opkernels._kernels.conv.layout import Layout
 from opkernels._kernels.conv.opencl import kernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
@@ -125,11 +126,11 @@ class Direct(kernel.OpenClKernel):
             OUTS=self.outs, TAPS=self.taps, STRIDE=self.stride,
         )  # fmt: skip
 
-        def weights() -> np.ndarray:
-            windows = packing.rounded_weight(p, param).reshape(-1, p.y.taps, p.x.taps)
-            return packing.panels(windows.swapaxes(1, 2).reshape(p.groups, -1, p.depth), self.outs)
+        def layout() -> Layout:
+            by_column = np.arange(p.depth).reshape(-1, p.y.taps, p.x.taps).swapaxes(1, 2)
+            return Layout.of_panels(packing.panel_rows(p, self.outs), by_column)
 
-        layer = kernel.layer(p, param, device, Direct, weights, self.outs)
+        layer = kernel.layer(p, param, device, Direct, layout, self.outs)
         launch = device.launcher(source, self._items(p), *layer, group=self.group)
         return kernel.single(launch, device)
 

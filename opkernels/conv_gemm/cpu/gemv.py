@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import workspace_layout
 from opkernels._backends.cpu.target import LANES
@@ -9,6 +11,7 @@ from opkernels._backends.host import Cpu
 from opkernels._core import activations
 from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch
+from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher
 from opkernels._kernels.conv.cpu.abi import LINE
 from opkernels._kernels.conv.param import Param
@@ -40,7 +43,7 @@ class CpuGemv(Gemv, launcher.CpuKernel):
         listed = p.group_in + 2 * LINE
         arguments = GemvArguments(
             layer=launcher.make_layer(p, param, isa, planar_patch=None, planar_acc=None),
-            weights=param._pack((self, p.dtype), lambda: self._panels(p, param, panel)),
+            weights=param._pack((self, p.dtype), lambda: _pack(p, param, panel)),
             panel=panel, width=width, chunk=CHUNK,
             **workspace_layout(offsets=2 * listed, values=listed, acc_buf=2 * width),
         )  # fmt: skip
@@ -51,6 +54,10 @@ class CpuGemv(Gemv, launcher.CpuKernel):
             activations.build_of(p.activation),
         )
         return launcher.launch(kernel, arguments, panels * ceil_div(panel, width), threads)
+
+
+def _pack(p: Problem, param: Param, width: int) -> np.ndarray:
+    return packing.panels(packing.matrix(p, param)[None], width, p.dtype.numpy.type)
 
 
 KERNELS = (CpuGemv(),)

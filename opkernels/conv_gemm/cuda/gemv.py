@@ -44,8 +44,8 @@ class CudaGemv(Gemv, CudaKernel):
         launch = device.launcher(*self.sources(p), blocks, THREADS, dependent=True)
 
         def pack() -> list[Array]:
-            constants = self._panels(p, param, width), *packing.bias_and_scale(p, param, width)
-            return [param._constant(device, a) for a in constants]
+            layout = packing.gemm_layout(p, width, dtype=p.dtype)
+            return packing.constants(p, param, device, layout, width)
 
         constants = param._pack((self, p.dtype, device), pack)
         return launcher.single(launch, Arguments(PER_CALL, launcher.layer(p, *constants)))

@@ -16,6 +16,7 @@ from opkernels._core.tensor import Array
 from opkernels._kernels.conv import costs
 from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.kernel import CudaKernel, tensor_slowness
+from opkernels._kernels.conv.layout import padded
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_gemm.cuda import repack, tensor_cores
@@ -131,8 +132,8 @@ class Gemm(CudaKernel):
         )  # fmt: skip
 
 
-def _by_step(weight: np.ndarray) -> np.ndarray:
-    return tensor_cores.zero_padded(tensor_cores.by_tap(weight), 2, STEP * SLICE // weight.itemsize)
+def _by_step(taps: np.ndarray, itemsize: int) -> np.ndarray:
+    return padded(tensor_cores.by_tap(taps, itemsize), STEP * SLICE // itemsize)
 
 
 def _steps(p: Problem) -> int:

@@ -16,6 +16,7 @@ from opkernels._core.structs import PER_CALL
 from opkernels._kernels.conv import costs
 from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.kernel import CudaKernel, tensor_slowness
+from opkernels._kernels.conv.layout import padded
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_gemm.cuda import tensor_cores
@@ -154,20 +155,16 @@ class Gemm(CudaKernel):
         return self._panel.source("gemm/conv_gemm_patch.cu", p, form, **defines)
 
 
-def _by_unit(weight: np.ndarray) -> np.ndarray:
-    """Order the weights' reduction dimension as the kernel reads its inputs.
+def _by_unit(taps: np.ndarray, itemsize: int) -> np.ndarray:
+    """Order the depth as the kernel reads its inputs.
 
     A thread reads one 8-byte unit, which `mma` treats as four bytes in each half of the slice.
     """
-    groups, out, size = *weight.shape[:2], weight.itemsize
-    units = tensor_cores.zero_padded(weight, 3, UNIT // size)
-    if size == 1:  # The kernel puts channel c + 4 beside channel c.
+    units = padded(taps, UNIT // itemsize)
+    if itemsize == 1:  # The kernel puts channel c + 4 beside channel c.
         units = units.reshape(-1, 2, 4).swapaxes(1, 2)
-    units = units.reshape(groups, out, -1)
-    slices = tensor_cores.zero_padded(units, 2, SLICE // size).reshape(
-        groups, out, -1, 4, 2, 4 // size
-    )
-    return slices.swapaxes(3, 4).reshape(groups, out, -1)
+    slices = padded(units.ravel(), SLICE // itemsize).reshape(-1, 4, 2, 4 // itemsize)
+    return slices.swapaxes(1, 2).ravel()
 
 
 def _units(p: Problem) -> int:

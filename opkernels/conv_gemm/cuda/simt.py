@@ -83,10 +83,9 @@ class Gemm(CudaKernel):
         launch = device.launcher(*self.sources(p), self._blocks(p), THREADS, dependent=True)
 
         def pack() -> list[Array]:
-            kind = np.int32 if p.quantised else np.float32
-            weights = packing.panels(packing.tap_major(p, param), self.width, STEP, kind)
-            constants = weights, *packing.bias_and_scale(p, param, self.width), _products(p)
-            return [param._constant(device, a) for a in constants]
+            layout = packing.gemm_layout(p, self.width, STEP, np.int32 if p.quantised else "f")
+            constants = packing.constants(p, param, device, layout, self.width)
+            return [*constants, device.constant(_products(p))]
 
         *constants, products = param._pack((self, p.dtype, device), pack)
         return launcher.single(launch, Arguments(PER_CALL, launcher.layer(p, *constants), products))

@@ -16,6 +16,7 @@ from opkernels._core.tensor import Array
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.formats import PIECE, SLICE, formats_of, why_not
+from opkernels._kernels.conv.layout import Layout, padded
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 
@@ -97,32 +98,35 @@ class Panel(NamedTuple):
 
 def tensor_layer(
     p: Problem, param: Param, device: "CudaDevice", panel: Panel,
-    order: Callable[[np.ndarray], np.ndarray], line: int,
+    order: Callable[[np.ndarray, int], np.ndarray], line: int,
 ) -> tuple[str, TensorLayer]:  # fmt: skip
     """Pack the constants, and return the number format and the layer.
 
-    `order` turns (groups, out, taps, in) into (groups, out, K), where the reduction dimension K is
-    a whole number of slices. `line` is how many pixels the kernel counts in a line of the result.
+    `order` turns `packing.tap_major(p)` and the bytes in a weight into the table of the depth,
+    which is a whole number of slices. `line` is how many pixels the kernel counts in a line of the
+    result.
     """
     width, run = panel.width, panel.run(p)
 
     def upload() -> tuple[str, Array, Array]:
-        weight, offsets = packing.rounded_weight(p, param).transpose(0, 1, 3, 2), None
+        weight, offsets = packing.matrix(p, param), None
         if p.quantised:  # Find the least shift that brings each channel's weights into int8.
-            shift = np.clip(0, weight.max((2, 3)) - 127, weight.min((2, 3)) + 128)
-            weight = (weight - shift[..., None, None]).astype(np.int8)
+            shift = np.clip(0, weight.max(1) - 127, weight.min(1) + 128)
+            weight = (weight - shift[:, None]).astype(np.int8)
             if shift.any():
                 offsets = device.constant(packing.per_channel(p, shift, width, np.int32))
-        weights = param._constant(device, _slices(_planes(p, order(weight)), width, run))
+        layout = _layout(p, order(packing.tap_major(p), p.dtype.itemsize), width, run)
+        weights = param._constant(device, "weight", layout, weight)
         return formats(p)[offsets is not None], weights, offsets
 
     crossings = _crossings(p, param)
 
     def upload_constants() -> list[Array]:
+        if not param.quant:
+            return packing.channel_constants(p, param, device, width)
         bias, factor = packing.bias_and_scale(p, param, width)
-        if param.quant:
-            bias = bias - _zero_point_sums(p, param, crossings, width)
-        return [param._constant(device, a) for a in (bias, factor)]
+        bias = bias - _zero_point_sums(p, param, crossings, width)
+        return [device.constant(a) for a in (bias, factor)]
 
     form, weights, offsets = param._pack((order, width, run, p.dtype, device), upload)
     constants = param._pack((tensor_layer, width, crossings, device), upload_constants)
@@ -132,49 +136,25 @@ def tensor_layer(
     return form, TensorLayer(layer, offsets, border_pitch, *sizes)
 
 
-def zero_padded(array: np.ndarray, axis: int, multiple: int) -> np.ndarray:
-    """Return the array, padded with zeros along `axis` to a multiple of `multiple`."""
-    spare = [(0, 0)] * array.ndim
-    spare[axis] = 0, -array.shape[axis] % multiple
-    return np.pad(array, spare) if spare[axis][1] else array
+def by_tap(taps: np.ndarray, itemsize: int) -> np.ndarray:
+    """Order the depth by tap, with each tap padded to whole slices."""
+    return padded(taps, SLICE // itemsize).ravel()
 
 
-def by_tap(weight: np.ndarray) -> np.ndarray:
-    """Order the weights' reduction dimension by tap, with each tap padded to whole slices."""
-    return zero_padded(weight, 3, SLICE // weight.itemsize).reshape(*weight.shape[:2], -1)
+def _layout(p: Problem, depth: np.ndarray, width: int, run: int) -> Layout:
+    """Lay out each slice of a panel as core matrices, of 8 channels by one 16-byte piece.
 
-
-def _planes(p: Problem, matrix: np.ndarray) -> list[np.ndarray]:
-    if p.dtype != FLOAT32:
-        return [matrix]
-    high = _to_tf32(matrix)
-    if not is_tf32x3(p):
-        return [high]
-    return [high, _to_tf32(np.subtract(matrix, high, np.zeros_like(high), where=np.isfinite(high)))]
-
-
-def _to_tf32(values: np.ndarray) -> np.ndarray:
-    """Round to TF32, or truncate where rounding would overflow."""
-    bits, kept = values.view(np.uint32), np.uint32(0xFFFFE000)
-    with np.errstate(invalid="ignore"):
-        rounded = np.where(np.abs(values) < 3.4e38, bits + np.uint32(0x1000), bits) & kept
-    return np.where(np.isnan(values), np.float32("nan"), rounded.view(np.float32))
-
-
-def _slices(planes: list[np.ndarray], width: int, run: int) -> np.ndarray:
-    """Pack the weights as core matrices, each of 8 channels by one 16-byte piece.
-
-    The result is (groups, panels, slices, planes, width / 8, 2, 8) pieces. A thread holds two of
-    every 8 MMA columns, so the channels are permuted to make a thread's channels consecutive.
+    A thread holds two of every 8 MMA columns, so the channels are permuted to make a thread's
+    channels consecutive.
     """
     column, span = np.arange(width), 4 * run
     channel = column // span * span + column % 8 // 2 * run + column % span // 8 * 2 + column % 2
-    stacked = np.stack([zero_padded(plane, 1, width) for plane in planes])
-    pieces = np.ascontiguousarray(stacked).view(f"V{PIECE}")
-    count, groups, _, depth = pieces.shape
-    pieces = pieces.reshape(count, groups, -1, width, depth)[:, :, :, channel]
-    pieces = pieces.reshape(count, groups, -1, width // 8, 8, depth // 2, 2)
-    return np.ascontiguousarray(pieces.transpose(1, 2, 5, 0, 3, 6, 4)).view(stacked.dtype)
+    return Layout(
+        packing.panel_rows(p, width)[:, channel].reshape(-1, width // 8, 8),
+        depth.reshape(-1, SLICE // PIECE, PIECE // p.dtype.itemsize),
+        np.int8 if p.quantised else p.dtype,
+        (p.dtype == FLOAT32) + is_tf32x3(p),
+    )
 
 
 Ranges = tuple[tuple[int, int], ...]
@@ -217,5 +197,6 @@ def _zero_point_sums(
     below = np.pad(taps.cumsum(2).cumsum(3), ((0, 0), (0, 0), (1, 0), (1, 0)))
     (top, bottom), (left, right) = (np.transpose(ranges) for ranges in crossings)
     rows = below[:, :, bottom] - below[:, :, top]
-    sums = zero_padded((rows[..., right] - rows[..., left]) * param.quant.src[1], 1, width)
+    sums = (rows[..., right] - rows[..., left]) * param.quant.src[1]
+    sums = np.pad(sums, ((0, 0), (0, -p.group_out % width), (0, 0), (0, 0)))
     return sums.reshape(p.groups * round_up(p.group_out, width), -1).T.astype(np.int32)

@@ -92,7 +92,7 @@ class Gemm(kernel.OpenClKernel):
         )  # fmt: skip
         layer = kernel.layer(
             p, param, device, Gemm,
-            lambda: packing.panels(packing.tap_major(p, param), self.panel), self.panel,
+            lambda: packing.gemm_layout(p, self.panel), self.panel,
         )  # fmt: skip
         block = self._block(p, traits)
         fixed = *layer, structs.pack(block), *self._local(block)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from opkernels._backends.opencl.traits import Traits
 from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch
-from opkernels._kernels.conv import costs
+from opkernels._kernels.conv import costs, packing
 from opkernels._kernels.conv.opencl import kernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
@@ -56,7 +56,9 @@ class OpenClGemv(Gemv, kernel.OpenClKernel):
             VECTORS=self.vectors,
             ITEMS=self.items,
         )
-        layer = kernel.layer(p, param, device, Gemv, lambda: self._panels(p, param, panel), panel)
+        layer = kernel.layer(
+            p, param, device, Gemv, lambda: packing.gemm_layout(p, panel, dtype=p.dtype), panel
+        )
         group = device.group_size(source, self.items)
         launch = device.launcher(source, ceil_div(p.group_out, panel) * group, *layer, group=group)
         return kernel.single(launch, device)

@@ -112,7 +112,7 @@ class Gemm(kernel.OpenClKernel):
         p, items = problem, self.min_group_size
         layer = kernel.layer(
             p, param, device, (Gemm, self.step),
-            lambda: packing.panels(packing.tap_major(p, param), self.width, self.step), self.width,
+            lambda: packing.gemm_layout(p, self.width, self.step), self.width,
         )  # fmt: skip
         launch = device.launcher(
             self._build(p, device.traits), self._work_groups(p) * items,

@@ -4,8 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
-import numpy as np
-
 from opkernels._backends import scalar_code
 from opkernels._backends.cuda.arguments import address, packer
 from opkernels._core import activations
@@ -52,8 +50,7 @@ def repairable_layer(p: Problem, param: Param, device: Accelerator) -> Layer:
     """Return the layer with the constants that `finish_directly` takes."""
 
     def upload() -> list[Array]:
-        weights = packing.tap_major(p, param).astype(np.float32)
-        return [device.constant(a) for a in (weights, *packing.bias_and_scale(p, param, 1))]
+        return packing.constants(p, param, device, packing.gemm_layout(p, 1), 1)
 
     return layer(p, *param._pack((repairable_layer, p.dtype, device), upload))
 

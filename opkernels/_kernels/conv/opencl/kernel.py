@@ -8,8 +8,6 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from opkernels._backends import scalar_code
 from opkernels._backends.opencl.traits import Traits
 from opkernels._core import activations, structs
@@ -18,6 +16,7 @@ from opkernels._core.kernel import Launch
 from opkernels._core.sources import Source
 from opkernels._core.tensor import Array
 from opkernels._kernels.conv import costs, packing
+from opkernels._kernels.conv.layout import Layout
 from opkernels._kernels.conv.opencl.coefficients import COEFFICIENTS
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
@@ -114,14 +113,13 @@ def layer(
     param: Param,
     device: "OpenClDevice",
     key: object,
-    weights: Callable[[], np.ndarray],
+    layout: Callable[[], Layout],
     width: int,
 ) -> tuple[Any, ...]:
     """Return the CONSTANTS of conv.clh, with bias and factor in panels of `width` channels."""
 
     def upload() -> list[Any]:
-        arrays = weights(), *packing.bias_and_scale(p, param, width)
-        return [param._constant(device, a) for a in arrays]
+        return packing.constants(p, param, device, layout(), width)
 
     return *param._pack((key, width, p.dtype, device), upload), structs.pack(Conv.of(p))
 
@@ -131,10 +129,7 @@ def repairable_layer(
 ) -> tuple[Any, ...]:
     """Return the CONSTANTS, with the weights laid out for `sum_directly` in repair.clh."""
 
-    def weights() -> np.ndarray:
-        return packing.tap_major(p, param).astype(np.float32)
-
-    return layer(p, param, device, repairable_layer, weights, width)
+    return layer(p, param, device, repairable_layer, lambda: packing.gemm_layout(p, 1), width)
 
 
 def single(launch: Callable[..., None], device: "OpenClDevice") -> Launch:

@@ -1,0 +1,38 @@
+// This kernel packs a matrix that is already on the device into a `Layout`.
+//
+// Tiling: a thread writes one row of a block, which is RUN elements, in each TF32 part.
+//
+// Contract: `rows` and `depth` are the layout's tables, as offsets into `src` or else negative.
+// HALVES and RUN are its C and D. The kernel reads only the elements that the tables name, and
+// writes all of `dst`. It rounds as `Layout.pack` does.
+#include "common/elements.cuh"
+
+#from opkernels._kernels.conv.layout import Arguments
+
+// Rounds to TF32, or truncates where rounding would overflow.
+inline float to_tf32(float value) {
+  const unsigned bits = __float_as_uint(value) + (fabsf(value) < 3.4e38f ? 0x1000 : 0);
+  return __uint_as_float(value != value ? 0x7FC00000 : bits & 0xFFFFE000);
+}
+
+extern "C" __global__ void pack(const __grid_constant__ Arguments args) {
+  const Index item = global_index(), part = args.blocks * HALVES * args.width;
+  Index panel = item;
+  const Index lane = unravel(panel, args.width), half = unravel(panel, HALVES);
+  const Index block = unravel(panel, args.blocks), earlier_parts = TF32_PARTS == 2 ? panel : 0;
+  const Index step = unravel(panel, args.steps);
+  wait_for_previous_kernel();
+  if (item >= args.items) return;
+
+  const int row = args.rows[(panel * args.blocks + block) * args.width + lane];
+  float highs[RUN], lows[RUN];
+  EACH(i, RUN) {
+    const int column = args.depth[(step * HALVES + half) * RUN + i];
+    const float value = (row | column) < 0 ? 0.0f : float(ELEMENT(float(args.src[row + column])));
+    highs[i] = TF32_PARTS ? to_tf32(value) : value;
+    lows[i] = is_finite(highs[i]) ? to_tf32(value - highs[i]) : 0.0f;
+  }
+  Dst* dst = args.dst + (item + earlier_parts * part) * RUN;
+  store_run(dst, highs);
+  if (TF32_PARTS == 2) store_run(dst + part * RUN, lows);
+}
