@@ -20,7 +20,7 @@ OF_EVERY_DTYPE = {
 }
 # The limits that docs/models.md lists. Each of these must be refused, not answered wrongly.
 BEYOND_THE_LIMITS = re.compile(
-    r"test_((average|max|maxun)pool\w*_[134]d|convtranspose_[13]d|\w*training|dropout\w*mask)"
+    r"test_((average|max|maxun)pool\w*_[34]d|convtranspose_3d|\w*training|dropout\w*mask)"
 )
 # Before version 1.24, onnx itself has wrong results for these.
 CORRECTED = re.compile(

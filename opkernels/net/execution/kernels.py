@@ -8,6 +8,7 @@ from opkernels._core.errors import UnsupportedError
 from opkernels._core.kernel import Kernel
 from opkernels._core.param import one_of
 from opkernels.conv2d import choice
+from opkernels.net import branches
 from opkernels.net.execution.sharing import Prepared, prepared
 from opkernels.net.graph import Graph, nearest
 from opkernels.net.program import Step
@@ -17,7 +18,8 @@ LOW_MEMORY_METHODS = ("gemm", "direct")  # These need the least scratch memory.
 
 def methods_by_layer(method: Any, graph: Graph) -> dict[str, str]:
     """Return the method hints by layer. A hint may name the layer or the layer's output."""
-    convolutions = [node for node in graph.nodes if node.op in ("Conv", "Gemm", "MatMul")]
+    nodes = branches.flattened(graph.nodes)
+    convolutions = [node for node in nodes if node.op in ("Conv", "Gemm", "MatMul")]
     layers = {name: node.name for node in convolutions for name in (node.outputs[0], node.name)}
     given = method if isinstance(method, Mapping) else dict.fromkeys(layers, method)
     for value in given.values() if isinstance(method, Mapping) else [method]:

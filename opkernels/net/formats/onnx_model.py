@@ -18,11 +18,12 @@ def decoded(source: files.Source) -> onnx.ModelProto:
     model = schema.decoded(onnx.ModelProto, source, files.Format.ONNX)
     if not (model.graph.output and model.opset_import):
         raise files.format_error(source, files.Format.ONNX, "it has no outputs or no opset")
-    limits.check_layer_count(len(model.graph.node))
+    limits.check_layer_count(sum(1 for _ in _with_subgraphs(model.graph.node)))
     if model.functions:
         model = _inlined(model)
-    attributes = (a.t for node in model.graph.node for a in node.attribute if a.HasField("t"))
-    tensors = (*model.graph.initializer, *attributes)
+    tensors = list(model.graph.initializer)
+    for attribute in (a for node in _with_subgraphs(model.graph.node) for a in node.attribute):
+        tensors += [*attribute.g.initializer, *[attribute.t] * attribute.HasField("t")]
     if external := list(filter(external_data_helper.uses_external_data, tensors)):
         try:
             _load_external_data(external, source if isinstance(source, Path) else source.path)

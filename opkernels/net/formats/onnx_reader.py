@@ -3,14 +3,15 @@
 import collections
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import onnx
 from onnx import helper, numpy_helper
 
 from opkernels._core.errors import ModelError
-from opkernels.net import limits
+from opkernels.net import branches, limits
+from opkernels.net.branches import BRANCHES, Branch
 from opkernels.net.formats import files, metadata, onnx_model
 from opkernels.net.formats.onnx_upgrade import Upgrade
 from opkernels.net.formats.order import in_order
@@ -28,7 +29,7 @@ def read(source: files.Source, select: Callable[[Graph], Graph]) -> Graph:
             raise ModelError(f"it is damaged: {error}") from error
     graph = select(graph)
     with files.reading(source):
-        for node in graph.nodes:
+        for node in branches.flattened(graph.nodes):
             try:
                 limits.check_limit("its outputs number", len(node.outputs), limits.MAX_OUTPUTS)
                 limits.check_windows(node.attributes if node.op.isalnum() else {})
@@ -48,19 +49,63 @@ def _graph(model: onnx.ModelProto, name: str) -> Graph:
     declared = {_name(value.name): _input(value) for value in body.input}
     inputs = {name: given for name, given in declared.items() if name not in constants}
     defaults = {name: given for name, given in declared.items() if name in constants}
-    nodes = in_order([_node(proto, opset) for proto in body.node], {*constants, *inputs})
+    nodes = [_node(proto, opset) for proto in body.node]
+    scopes = _Scopes(opset, (*constants, *declared, *(n for node in nodes for n in node.outputs)))
+    nodes = in_order([scopes.with_branches(node, {}) for node in nodes], {*constants, *inputs})
     made = {name for node in nodes for name in node.outputs if name}
     if twice := made.intersection((*constants, *inputs)):
         raise ModelError(f"{min(twice)!r} is both given and computed")
     outputs = tuple(_name(value.name) for value in body.output)
     if absent := set(outputs).difference(made, constants, inputs):
         raise ModelError(f"nothing makes its output {min(absent)!r}")
-    upgrade = Upgrade(opset, constants, {*declared, *made}, defaults)
+    upgrade = Upgrade(opset, constants, scopes.taken, defaults)
     nodes = [new for node in nodes for new in upgrade(node)]
     own = {_text(entry.key): _text(entry.value) for entry in model.metadata_props}
     text = own.pop(metadata.KEY, None)
     graph = Graph(name, inputs, outputs, tuple(nodes), constants, metadata=own, defaults=defaults)
     return graph if text is None else metadata.apply_json(text, graph)
+
+
+class _Scopes:
+    """This reads the branches of Ifs, and renames their tensors where a name is taken."""
+
+    def __init__(self, opset: int, taken: Iterable[str]) -> None:
+        self._opset, self.taken = opset, set(taken)
+
+    def with_branches(self, node: Node, names: Any) -> Node:
+        """Convert the branches of a node, if it is an If. `names` has the renamings in force."""
+        if node.op != "If":
+            return node
+        return branches.with_branches(
+            node, (self._branch(node, node.attributes[key], names) for key in BRANCHES)
+        )
+
+    def _branch(self, owner: Node, body: onnx.GraphProto, outer: Any) -> Branch:
+        if body.input or body.sparse_initializer or len(body.output) != len(owner.outputs):
+            raise ModelError(
+                f"each branch of If {owner.name} must have {len(owner.outputs)} outputs, and no"
+                " inputs or sparse initializers"
+            )
+        given = [(_name(tensor.name), _array(tensor)) for tensor in body.initializer]
+        nodes = [Node("Constant", name, (), (name,), {"value": array}) for name, array in given]
+        nodes += [_node(proto, self._opset) for proto in body.node]
+        own = {name: self._unique(name) for node in nodes for name in node.outputs if name}
+        names = collections.ChainMap(own, outer)
+        for i, node in enumerate(nodes):
+            inputs, outputs = (tuple(names.get(n, n) for n in each) for each in node[2:4])
+            nodes[i] = self.with_branches(node._replace(inputs=inputs, outputs=outputs), names)
+        # ONNX wants each result to be made by a node of the branch, which a constant would not be.
+        results = tuple(self._unique(f"{owner.name}/result") for _ in body.output)
+        for value, result in zip(body.output, results, strict=True):
+            source = names.get(_name(value.name), _name(value.name))
+            nodes.append(Node("Identity", result, (source,), (result,), {}))
+        return Branch(tuple(in_order(nodes, set(Branch(tuple(nodes), ()).outer_names()))), results)
+
+    def _unique(self, name: str) -> str:
+        while name in self.taken:
+            name = f"{name}/{len(self.taken)}"
+        self.taken.add(name)
+        return name
 
 
 def _is_unchanged(op: str, opset: int) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opkernels._core.errors import ModelError
+from opkernels.net import branches
 from opkernels.net.graph import Node
 
 _INTS, _FLOAT = np.int64, np.float32
@@ -59,6 +60,8 @@ class Upgrade:
         op, opset, attributes = node.op, self._opset, dict(node.attributes)
         if not any(node.outputs):
             return []
+        if op == "If":
+            return [branches.rewritten(node, self)]
         if op == "Constant" and len(attributes) == 1 and (key := min(attributes)) in _CONSTANTS:
             self._constants[node.outputs[0]] = np.array(attributes[key], _CONSTANTS[key])
             return []

@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 import opkernels
 from opkernels._core.files import replacing
+from opkernels.net import branches
 from opkernels.net.formats import metadata
 from opkernels.net.graph import OPSET, Graph, Node
 from opkernels.net.lowering import default_inputs, lowered
@@ -57,10 +58,13 @@ def _without_ceil_mode(node: Node) -> list[Node]:
     With `ceil_mode`, a last window that starts in the padding is dropped, but at this opset ONNX's
     shape inference counts that window.
     """
+    if node.op == "If":
+        return [branches.rewritten(node, _without_ceil_mode)]
     given = dict(node.attributes)
     if not given.pop("ceil_mode", 0) or given.get("auto_pad", "NOTSET") != "NOTSET":
         return [node]
-    before, after = np.reshape(given.get("pads", (0,) * 4), (2, 2))
+    rank = len(given["kernel_shape"])
+    before, after = np.reshape(given.get("pads", (0, 0) * rank), (2, rank))
     most = np.subtract(given["kernel_shape"], 1) * given.get("dilations", 1)
     rounded = after + given.get("strides", 1) - 1
     if (rounded <= most).all():
@@ -74,7 +78,7 @@ def _without_ceil_mode(node: Node) -> list[Node]:
         (f"{node.outputs[0]}/{part}" for part in ("widths", "padded")),
     )
     return [
-        Node("Constant", widths, (), (widths,), {"value": np.insert(zeros, [0, 0, 2, 2], 0)}),
+        Node("Constant", widths, (), (widths,), {"value": np.insert(zeros, [0, 0, rank, rank], 0)}),
         Node("Pad", padded, (*node.inputs, widths), (padded,), {}),
         node._replace(
             inputs=(padded,), attributes=given | {"pads": tuple((pads - zeros).tolist())}
@@ -93,14 +97,15 @@ def _outputs(graph: Graph) -> list[onnx.ValueInfoProto]:
             if (inputs := default_inputs(graph, batch, size)) is not None:
                 probes.append(lowered(graph, inputs).tensors)
     values, varying = [], {n for n in graph.defaults if "float" not in graph.defaults[n].dtype}
-    for node in graph.nodes:  # Another value for an integer default may change any size.
-        if not varying.isdisjoint(node.inputs):
+    for node in graph.nodes:  # Another branch or integer default may change any size.
+        if node.op == "If" or not varying.isdisjoint(node.inputs):
             varying.update(filter(None, node.outputs))
     for name in graph.outputs:
         found = [tensors[name] for tensors in probes]
         dtype = found[0].dtype.name if found and found[0].dtype.kind != "f" else floats
         sizes = zip(*(tensor.shape for tensor in found), strict=False)
-        shape = [n[0] if n == (n[0], n[0]) else None for n in sizes] if found else None
+        has_rank = len({len(tensor.shape) for tensor in found}) == 1
+        shape = [n[0] if n == (n[0], n[0]) else None for n in sizes] if has_rank else None
         if shape and name in varying:
             shape = [None] * len(shape)
         values.append(_value(name, dtype, shape))

@@ -14,6 +14,7 @@ from opkernels._core.dtypes import FLOAT32, FLOAT64, DType
 from opkernels._core.errors import ModelError
 from opkernels._core.maps import TO_NCHW, TO_NHWC
 from opkernels._core.tensor import Shape, TensorSpec
+from opkernels.net import branches
 from opkernels.net.graph import Graph, Node
 from opkernels.net.limits import MAX_LAYERS, Budget, check_limit
 from opkernels.net.lowering import (
@@ -55,6 +56,8 @@ class Lowering:
         self.tensors[name] = self._constant(value)
 
     def add_node(self, node: Node) -> None:
+        if node.op == "If":
+            return self._add_branch(node)
         tensors, steps, first = self.tensors, self._builder.steps, len(self._builder.steps)
         inputs = [tensors[name] if name else None for name in node.inputs]
         try:
@@ -72,6 +75,16 @@ class Lowering:
         for name, tensor in zip(node.outputs, results, strict=False):
             if tensor is not None:
                 tensors[name] = tensor
+
+    def _add_branch(self, node: Node) -> None:
+        with blamed(node, ()):
+            if (condition := self.tensors[node.inputs[0]].value) is None:
+                raise ModelError("its condition depends on the data")
+            branch = branches.taken(node, condition)
+        for inner in branch.nodes:
+            self.add_node(inner)
+        pairs = zip(branch.outputs, node.outputs, strict=True)
+        self.tensors.update({y: self.tensors[x] for x, y in pairs if y})
 
     @np.errstate(all="ignore")
     def _lower(self, node: Node, inputs: list[Tensor | None]) -> Sequence[Tensor | None]:

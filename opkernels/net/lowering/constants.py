@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core import dtypes
+from opkernels._core import dtypes, ufuncs
+from opkernels._core.dtypes import INT64, UINT64
 from opkernels._core.errors import ModelError
+from opkernels.net import branches
 from opkernels.net.graph import OPSET, Graph, Node
 from opkernels.net.limits import Budget
 from opkernels.net.lowering import costs
@@ -44,7 +46,15 @@ def folded(
     """Return the graph with the `given` inputs as constants, and with constant nodes folded."""
     known, nodes = {**graph.constants, **(given or {})}, []
     budget = budget or Budget(known.values())
-    for node in graph.nodes:
+    pending = list(reversed(graph.nodes))
+    while pending:
+        if (node := pending.pop()).op == "If" and node.inputs[0] in known:
+            with blamed(node, ()):
+                branch = branches.taken(node, known[node.inputs[0]])
+            pairs = zip(branch.outputs, node.outputs, strict=True)
+            pending += [Node("Identity", node.name, (x,), (y,), {}) for x, y in pairs if y]
+            pending += reversed(branch.nodes)
+            continue
         if not all(name in known for name in node.inputs if name):
             nodes.append(node)
             continue
@@ -76,6 +86,8 @@ def evaluate(node: Node, values: Sequence[Any], budget: Budget) -> list[np.ndarr
         return [values[0]]
     if node.op in SHAPE_OPS:
         return try_fold(node, [_tensor(values[0])], budget) or []
+    if not can_evaluate(node.op):
+        raise ModelError("it cannot be computed from constants")
     arrays = [x for x in values if x is not None]
     if node.attributes.get("to") == _TEXT or any(x.dtype.kind in "OSU" for x in arrays):
         raise ModelError("it works on strings")
@@ -180,11 +192,26 @@ def _sliced(_: Node, values: Sequence[Any], __: Budget) -> list[np.ndarray]:
     return [np.asarray(values[0][slice_index(values[0].shape, *values[1:])])]
 
 
+def _divided(node: Node, values: Sequence[Any], budget: Budget) -> list[np.ndarray]:
+    """Fold Div, Mod or Pow. Integers get the exact results that a device gives."""
+    x, y = values
+    if x.dtype.kind not in "iu" or y.dtype.kind not in "iu":
+        return _by_onnx(node, values, budget)
+    names = {
+        "Div": "divide",
+        "Pow": "power",
+        "Mod": "fmod" if node.attributes.get("fmod") else "mod",
+    }
+    domain = UINT64 if x.dtype == UINT64 else INT64
+    return [ufuncs.evaluate(names[node.op], domain, dtypes.of(x.dtype), x, y)]
+
+
 # On these, ONNX's evaluator is wasteful, or differs from ONNX Runtime and from the rules for data.
 _EVALUATORS = {
     "ConstantOfShape": _filled,
     "Expand": _expanded,
     "Pad": _padded,
     "Slice": _sliced,
+    **dict.fromkeys(("Div", "Mod", "Pow"), _divided),
     **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshaped),
 }

@@ -1,6 +1,7 @@
 """This module defines the lowering context that a rule receives, and the table of rules."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -58,6 +59,12 @@ class LoweringContext:
     @property
     def x(self) -> Tensor:
         return self.tensors[0]
+
+    def for_node(self, node: Node, inputs: Sequence[Tensor | None]) -> "LoweringContext":
+        """Return a context that adds the steps of a rewritten node to the same program."""
+        other = copy.copy(self)
+        other.node, other._inputs = node, inputs
+        return other
 
     def input(self, i: int) -> Tensor | None:
         """Return input `i`, or None if it is omitted."""

@@ -1,7 +1,8 @@
 """These rules lower the ONNX operators that have weights or windows."""
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,48 @@ from opkernels._core.param import BorrowedWeights
 from opkernels.net.lowering.context import LoweringContext, rule
 from opkernels.net.program import Tensor
 
+# Each attribute that has a value for each axis gets this one for an added height.
+_OF_A_ROW = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0}
+
+
+def _also_1d(lower: Callable[[LoweringContext], Any]) -> Callable[[LoweringContext], Any]:
+    """Extend a 2-D rule to 1-D, where the signal is a feature map of one row."""
+
+    @functools.wraps(lower)
+    def extended(context: LoweringContext) -> Any:
+        node, given = context.node, dict(context.node.attributes)
+        if context.x.rank != 3:
+            return lower(context)
+        counts = {name: len(given[name]) for name in (*_OF_A_ROW, "pads") if given.get(name)}
+        if wrong := [name for name, n in counts.items() if n != 1 + (name == "pads")]:
+            raise ValueError(f"it is 1-D, and its {wrong[0]} is {given[wrong[0]]}")
+        given |= {name: (_OF_A_ROW[name], *given[name]) for name in counts if name != "pads"}
+        if "pads" in counts:
+            given["pads"] = (0, given["pads"][0], 0, given["pads"][1])
+        if given.get("output_shape"):
+            given["output_shape"] = (1, given["output_shape"][-1])
+        inputs = [
+            _as_row(context, x) if x and i < 2 else x
+            for i, x in enumerate(map(context.input, range(len(node.inputs))))
+        ]
+        if node.op == "MaxUnpool" and (shape := context.numbers(2)):
+            inputs[2] = context.x.constant_like([1, shape[-1]])
+        made = lower(context.for_node(node._replace(attributes=given), inputs))
+        results = [made] if isinstance(made, Tensor) else made
+        return [context.reshape(y, (*y.shape[:2], y.shape[3])) for y in results]
+
+    return extended
+
+
+def _as_row(context: LoweringContext, x: Tensor) -> Tensor:
+    """Give a tensor a height of 1. Indices are traced to their pooling, for MaxUnpool to check."""
+    shape = (*x.shape[:2], 1, *x.shape[2:])
+    step = None if x.dtype.is_float else context.producer(x)
+    return context.reshape(step.inputs[0] if step and step.param is None else x, shape)
+
 
 @rule("Conv")
+@_also_1d
 def _conv(context: LoweringContext) -> Tensor:
     weight = _weight(context)
     param = conv2d.Param(
@@ -36,6 +77,7 @@ def _conv(context: LoweringContext) -> Tensor:
 
 
 @rule("ConvTranspose")
+@_also_1d
 def _conv_transpose(context: LoweringContext) -> Tensor:
     weight, mode = _weight(context), context.attribute("auto_pad", "NOTSET")
     settings = _window(context, weight.shape[2:])
@@ -81,6 +123,7 @@ def _batch_norm(context: LoweringContext) -> Tensor:
 
 
 @rule("MaxPool", "AveragePool")
+@_also_1d
 def _pool(context: LoweringContext) -> list[Tensor]:
     size = context.attribute("kernel_shape")
     settings: dict[str, Any] = _window(context, size) | {
@@ -98,6 +141,7 @@ def _pool(context: LoweringContext) -> list[Tensor]:
 
 
 @rule("MaxUnpool", data=2)
+@_also_1d
 def _unpool(context: LoweringContext) -> Tensor:
     (x, indices, *_), size = context.tensors, context.attribute("kernel_shape")
     settings, wanted = _window(context, size), context.numbers(2)
@@ -222,7 +266,7 @@ def _weight(context: LoweringContext) -> np.ndarray:
 def _window(context: LoweringContext, taps: Any) -> dict[str, Any]:
     """Return the node's stride, dilation and padding as Param arguments."""
     if len(taps) != 2:
-        raise ModelError(f"it is {len(taps)}-D, and only 2-D is supported")
+        raise ModelError(f"it is {len(taps)}-D, and only 1-D and 2-D are supported")
     if tuple(declared := context.attribute("kernel_shape", taps)) != tuple(taps):
         raise ValueError(f"its kernel_shape is {declared}, but its weights have {tuple(taps)}")
     stride, dilation = (context.attribute(name) or (1, 1) for name in ("strides", "dilations"))

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable
 
 from opkernels._core.errors import ModelError
+from opkernels.net import branches
 from opkernels.net.graph import Graph, Input, Node
 from opkernels.net.limits import MAX_AXES, Budget
 from opkernels.net.lowering import constants, default_inputs, lowered
@@ -20,10 +21,10 @@ def settings_of(graph: Graph) -> set[str]:
     """
     needed, data = set[str](), set(graph.outputs)
     direct, live = set[str](), set(graph.outputs)
-    for node in reversed(graph.nodes):
+    for node in reversed(list(branches.flattened(graph.nodes))):
         if node.op in constants.SHAPE_OPS:
             continue
-        count = RULES[node.op].data if node.op in RULES else None
+        count = RULES[node.op].data if node.op in RULES else 0 if node.op == "If" else None
         direct.update(node.inputs[len(node.inputs[:count]) :])
         data.update(node.inputs[:count])
         if any(name in needed or name in direct for name in node.outputs if name):
@@ -54,10 +55,11 @@ def check(graph: Graph) -> None:
         if given.dtype == "object":
             raise ModelError(f"its input {name} is not a tensor of numbers")
     for node in graph.nodes:
-        if feature := _missing_feature(node, data, read):
+        if feature := _missing_feature(node, data, read):  # A branch is checked if it is taken.
             missing.append((feature, node.name))
-        if node.op not in constants.SHAPE_OPS and data.intersection(node.inputs):
-            data.update(filter(None, node.outputs))
+        for part in branches.flattened([node]):
+            if part.op not in constants.SHAPE_OPS and data.intersection(part.inputs):
+                data.update(filter(None, part.outputs))
     refuse(missing)
     if settings or (inputs := default_inputs(graph)) is None:
         constants.folded(graph)  # Whatever does not depend on a shape is checked now.
@@ -87,13 +89,15 @@ def refuse(lacking: Iterable[tuple[str, str]]) -> None:
 def _missing_feature(node: Node, data: set[str], read: set[str]) -> str | None:
     if node.op in constants.SHAPE_OPS:
         return None
+    if node.op == "If":
+        return "If with a condition that depends on the data" if node.inputs[0] in data else None
     if data.isdisjoint(node.inputs) and not constants.can_evaluate(node.op):
         return f"{node.op} of constants" if node.op in RULES else node.op
     if node.op not in RULES:
         return None if data.isdisjoint(node.inputs) else node.op
     if data.intersection(node.inputs[len(node.inputs[: RULES[node.op].data]) :]):
         return f"{node.op} with weights or settings that depend on the data"
-    if (axes := len(node.attributes.get("kernel_shape", (0, 0)))) != 2:
+    if (axes := len(node.attributes.get("kernel_shape", (0, 0)))) not in (1, 2):
         return f"{axes}-D {node.op}"
     if node.op in ("Dropout", "BatchNormalization") and read.intersection(node.outputs[1:]):
         return f"{node.op} for training"

@@ -5,6 +5,7 @@ its inputs in the axis order that it prefers, and a view is copied only if its m
 """
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -42,7 +43,10 @@ class _LayoutRewriter:
             return
         outputs: Sequence[Tensor]
         if step.param is None:
-            outputs, order = [self.builder.reshape(self._materialise(x), step.output.shape)], None
+            stored = _inverse(self._view(x, _identity_order(x)).axes)
+            order = _order_after_reshape(x.shape, stored, step.output.shape)
+            shape = [step.output.shape[axis] for axis in order or _identity_order(step.output)]
+            outputs = [self.builder.reshape(self._materialise(x, order and stored), shape)]
         else:
             param, order = step.operator.layout(step.param, self._order(step))
             outputs = self.builder.apply_all(
@@ -91,6 +95,20 @@ class _LayoutRewriter:
     def _copy(self, view: View, dtype: DType) -> Tensor:
         cast = None if view.source.dtype == dtype else dtype
         return self.builder.apply(transpose.Param(view.axes, dtype=cast), view.source)
+
+
+def _order_after_reshape(shape: Shape, stored: Shape, wanted: Shape) -> Shape | None:
+    """Return the order that a transposed tensor keeps if it only gains or loses axes of size 1.
+
+    So a 1-D network stays channels-last between its layers, which are 2-D.
+    """
+    old, new = ([axis for axis, n in enumerate(sizes) if n != 1] for sizes in (shape, wanted))
+    moved = [old.index(axis) for axis in stored if axis in old]
+    if moved == sorted(moved) or [shape[axis] for axis in old] != [wanted[axis] for axis in new]:
+        return None
+    # An axis of size 1 stays just before the next axis, unless it is at one end.
+    groups = [range(new[i - 1] + 1 if i else new[0], new[i] + 1) for i in moved]
+    return (*range(new[0]), *itertools.chain(*groups), *range(new[-1] + 1, len(wanted)))
 
 
 def _inverse(order: Shape) -> Shape:
