@@ -1,7 +1,6 @@
 """Run a whole network in each of the other runtimes, with that runtime's fastest settings.
 
-Each runtime's function takes a graph, its ONNX file and an input, and returns a call that computes
-the result.
+Each function returns a call that computes the result.
 """
 
 import opkernels
@@ -30,8 +29,8 @@ def opencv(graph, path, x):
     return run
 
 
-def torch_compile(graph, path, x):
-    """Compile for the tensor `x`, with frozen weights and in channels-last.
+def torch_compile(module, x):
+    """Compile a module for the tensor `x`, with frozen weights and in channels-last.
 
     The caller captures the CUDA graph.
     """
@@ -39,12 +38,13 @@ def torch_compile(graph, path, x):
 
     torch._dynamo.reset()
     torch._inductor.config.freezing = torch.backends.cudnn.benchmark = True
-    module = as_module(graph).to(x.device, x.dtype, memory_format=torch.channels_last).eval()
+    module = module.to(x.device, x.dtype, memory_format=torch.channels_last).eval()
     compiled, source = (
         torch.compile(module, dynamic=False),
         x.contiguous(memory_format=torch.channels_last),
     )
-    return torch.no_grad()(lambda: compiled(source))
+    (call := torch.no_grad()(lambda: compiled(source)))()
+    return call
 
 
 def as_module(graph):

@@ -19,6 +19,14 @@ def everywhere(cpu="", gpu=""):
 
 CONV2D = "test_conv2d.py::test_conv2d"
 SUITES = {
+    "today": Suite(
+        "Today's networks",
+        "As timm and Ultralytics export them, from the NCHW input to the results. The detectors"
+        " take 640×640, and the others 224×224. This suite needs `timm` and `ultralytics`.",
+        "test_today.py",
+        {"cpu": [""], "cuda": [""]},
+        listed=True,
+    ),
     "networks": Suite(
         "Networks",
         "From the input in the file's layout to the result. No cost model was fitted to"

@@ -67,7 +67,7 @@ def peers(graph, path, x, device, dtype):
 
         tensor = torch.tensor(x.astype(dtype), device=device)
         return (
-            {"torch.compile": net_peers.torch_compile(graph, path, tensor)}
+            {"torch.compile": net_peers.torch_compile(net_peers.as_module(graph), tensor)}
             if graph.name in AGAINST_TORCH
             else {}
         )

@@ -11,6 +11,7 @@
 // VECTORS). For NCHW, it has WIDTH pixels to spare, and `lines` is (LINES_HELD, pixels + WIDTH).
 #include "conv/conv.clh"
 #include "gemm/product.clh"
+#include "gemm/prologue.clh"
 
 // A tile's staged inputs are (ROWS, CHUNK) for NHWC and (CHUNK, ROWS) for NCHW. PITCH leaves room
 // for a vector store to overrun.
@@ -106,7 +107,7 @@ INLINE void stage(const Layer* layer, local const Window* windows, int count, in
                   local float* lines, local float* staged) {
   const Conv conv = layer->conv;
   // Where a whole row of the window is contiguous in the source, one run covers it.
-  const bool whole_rows = CHANNELS_LAST && conv.groups == 1 && conv.x.dilation == 1;
+  const bool whole_rows = CHANNELS_LAST && conv.group_in == conv.src_pixel_stride && conv.x.dilation == 1;
   const int longest = conv.group_in * (whole_rows ? conv.x.taps : 1),
             across = whole_rows ? 1 : conv.x.taps;
   int along, s, r = first;
@@ -170,7 +171,7 @@ INLINE void write_panel(const Layer* layer, local const Window* windows, int cou
 }
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1))) void conv_gemm_cpu(
-    OPERANDS, CONSTANTS, Block block, local Totals* restrict block_totals,
+    OPERANDS, PROLOGUE_OPERANDS CONSTANTS, Block block, local Totals* restrict block_totals,
     local float* restrict staged, local float* restrict lines, local Window* restrict windows) {
   conv.channels_last = CHANNELS_LAST;
   const Layer layer = LAYER;
@@ -191,6 +192,14 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void conv_gemm_cpu(
     const int chunk_depth = min(depth - done, CHUNK);
     const bool last = done + chunk_depth == depth;
     stage(&layer, windows, count, done, chunk_depth, lines, staged);
+#if PROLOGUE
+    for (int pixel = 0; pixel < count; ++pixel) {
+      const long image = PER_IMAGE ? (first_pixel + pixel) / ((long)conv.y.out * conv.x.out) : 0;
+      local float* own = staged + pixel * PITCH;
+      ROLLED for (int k = 0; k < chunk_depth; k += WIDTH)
+        STORE_LOCAL(APPLY_PROLOGUE(LOAD(own + k), image, done + k), own + k);
+    }
+#endif
     for (int i = 0; i < panel_count; ++i) {
       const long panel = group * panels + first_panel + i;
       const int channel = (first_panel + i) * PANEL;

@@ -10,9 +10,10 @@
 //
 // Contract: the host defines BM, BN, BK, TM, TN and SLICES. It defines PACK as 4 if a group's input
 // channels are a multiple of 4, or else 1, and sets ADJACENT if a pack of 4 is contiguous (NHWC).
+// A prologue needs ADJACENT.
 // `weights` is (groups, panels, steps * BK, BN), and `bias` and `factor` have each group padded to
 // whole panels. `im2col` has an entry for every PACK rows of the weights, and for one step more.
-#include "conv/conv.clh"
+#include "gemm/prologue.clh"
 
 // The work-items of one slice form a grid of DOWN by ACROSS.
 #define DOWN (BM / TM)
@@ -54,7 +55,7 @@ INLINE Pack read_pack(global const Element* from, long step) {
 // An entry of `im2col` locates the input for one k, relative to the window's top left corner: .xy
 // is a 64-bit offset, .z counts rows and .w columns. Past the end of K, .z falls outside the image.
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void conv_gemm_gpu(
-    OPERANDS, CONSTANTS, global const int4* restrict im2col) {
+    OPERANDS, PROLOGUE_OPERANDS CONSTANTS, global const int4* restrict im2col) {
   local float4 shared[2 * STAGE > RESULTS ? 2 * STAGE : RESULTS];
   local Totals biases[BN / 4];
   local Floats factors[BN / 4];
@@ -74,10 +75,11 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void conv_gemm_gpu(
   im2col += first_pack;
   int4 next_entry = *im2col;  // This is loaded a step early, or the gathers would wait for it.
   global const Element* corners[WINDOWS];
-  uint tops[WINDOWS], lefts[WINDOWS];
+  uint tops[WINDOWS], lefts[WINDOWS], images[WINDOWS];
   EACH(i, WINDOWS) {
     uint n = min(tile * BM + first_window + i * (BM / WINDOWS), pixels - 1), x, y;
     UNRAVEL(x, n, conv.x.out), UNRAVEL(y, n, conv.y.out);
+    images[i] = n;
     tops[i] = y * conv.y.stride - conv.y.before, lefts[i] = x * conv.x.stride - conv.x.before;
     corners[i] =
         layer.src + offset_of(layer.source, n, group * conv.group_in, (int)tops[i], (int)lefts[i]);
@@ -127,6 +129,9 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void conv_gemm_gpu(
         EACH(t, PACKS) {
           float values[PACK];
           WIDEN_PACK(next_inputs[i][t], values);
+#if PROLOGUE
+          STORE(APPLY_PROLOGUE(LOAD(values), images[i], step * BK + first_pack * PACK), values);
+#endif
           EACH(k, PACK)
             own_inputs[(t * PACK + k) * 4 * INPUT_PITCH + i * (BM / WINDOWS)] = values[k];
         }

@@ -28,7 +28,7 @@ struct Pixel {
   }
 };
 
-// Images holds the strides, in elements, of a dense NCHW or NHWC array.
+// Images holds the strides, in elements, of an NCHW or NHWC array.
 struct Images {
   Index image, channel, row;
   int column;
@@ -42,7 +42,7 @@ struct Images {
   }
   Pixel pixel(int n, int y, int x) const { return {at(n, 0, y, x), channel}; }
 };
-inline Images source(const Conv& c) { return {c, c.groups * c.group_in, c.y.size, c.x.size}; }
+inline Images source(const Conv& c) { return {c, c.src_pixel_stride, c.y.size, c.x.size}; }
 inline Images result(const Conv& c) { return {c, c.out_pixel_stride, c.y.out, c.x.out}; }
 
 inline bool inside(const Axis& axis, int at) { return (unsigned)at < (unsigned)axis.size; }
@@ -132,8 +132,9 @@ template <bool PACKED, int RUNS, int N>
 inline void finish(Accumulator (&acc)[RUNS][N], const Layer& layer, const float* factor, Pixel pixel,
                    int channel, int count) {
   if (PACKED) pixel.step = 1;
+  if (RESIDUAL_LAST) activate<4 * N>(acc, layer, factor);
   if (has_residual(layer)) add_residual<PACKED>(acc, layer, pixel, channel, count);
-  activate<4 * N>(acc, layer, factor);
+  if (!RESIDUAL_LAST) activate<4 * N>(acc, layer, factor);
   write<PACKED>(acc, layer, pixel, channel, count);
 }
 
@@ -164,8 +165,9 @@ inline void finish_tile(Accumulator (&acc)[HEIGHT * WIDTH][N], const Layer& laye
            top + y < conv.y.out && left + x < conv.x.out ? count : 0);
     }
   };
+  if (RESIDUAL_LAST) activate<0>(acc, layer, factor);
   if (has_residual(layer))
     each_pixel([&](auto& run, Pixel at, int count) { add_residual<PACKED>(run, layer, at, 0, count); });
-  activate<0>(acc, layer, factor);
+  if (!RESIDUAL_LAST) activate<0>(acc, layer, factor);
   each_pixel([&](auto& run, Pixel at, int count) { write<PACKED>(run, layer, at, 0, count); });
 }

@@ -22,7 +22,7 @@ channels_last(const __grid_constant__ Arguments args) {
                  down = (args.pixels + SIDE - 1) / SIDE;
   const unsigned first = blockIdx.x % across * SIDE, lane = threadIdx.x % SIDE;
   const Index pixel = (Index)(blockIdx.x / across % down) * SIDE, image = blockIdx.x / across / down;
-  const ELEMENT* src = args.src + image * args.groups * args.group_in * args.pixels;
+  const ELEMENT* src = args.src + image * args.image_step;
   let_next_kernel_start();
   wait_for_previous_kernel();
 

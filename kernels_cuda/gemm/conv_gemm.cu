@@ -33,7 +33,7 @@ conv_gemm(const __grid_constant__ Arguments args) {
   __shared__ Window windows[BM];
 
   const Conv& conv = args.layer.conv;
-  const int thread = threadIdx.x, channels = conv.groups * conv.group_in;
+  const int thread = threadIdx.x, channels = conv.src_pixel_stride;
   const int panels = (conv.group_out + BN - 1) / BN;
   const int steps = (conv.y.taps * conv.x.taps * conv.group_in + BK - 1) / BK;
   const int column = blockIdx.x % (conv.groups * panels), group = column / panels;

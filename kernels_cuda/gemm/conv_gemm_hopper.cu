@@ -19,6 +19,7 @@
 // tile's accumulators.
 #include "ptx/cluster.cuh"
 #include "gemm/hopper_ring.cuh"
+#include "gemm/prologue.cuh"
 #include "ptx/shared.cuh"
 #include "gemm/wgmma.cuh"
 
@@ -28,14 +29,15 @@ static_assert(PRODUCER_THREADS == 64 || CONSUMER_THREADS == 256);
 constexpr int MAX_SPLITS = 8;
 
 // WarpgroupMma holds a warpgroup's accumulators. `add` multiplies the slices at the given offsets
-// in the ring. It is asynchronous, and may still be reading them when it returns, except for
-// TF32X3.
-#if FORMAT == TF32X3
+// in the ring, of which the first is `slice` of its tap. It is asynchronous, and may still be reading
+// them when it returns, unless it holds the inputs in registers.
+#if HOLDS_INPUTS
 struct WarpgroupMma {
   static_assert(M == 1);
   Fragment<BN> fragments[M];
   const Descriptor weights;
   const unsigned row, row_bytes;
+  Prologue prologue;
 
   WarpgroupMma(const Ring& ring, unsigned first_row)
       : weights(describe_weights(ring.weights)),
@@ -47,15 +49,34 @@ struct WarpgroupMma {
   void begin() {}
   void end() {}
 
+  template <int SLICES>
+  void load(unsigned (&bits)[4], unsigned input_offset, int k, int slice) const {
+    load_matrices(bits, swizzled(row + input_offset, row_bytes) ^ k * SLICE);
+    prologue.apply(bits, slice + k, k + 1 < SLICES ? 2 : 1);
+  }
+
+#if FORMAT != TF32X3
+  template <int SLICES>
+  void add(unsigned input_offset, unsigned weight_offset, int slice) {
+    unsigned held[SLICES][4];
+    EACH(k, SLICES) load<SLICES>(held[k], input_offset, k, slice);
+    pin(held), pin(fragments[0].acc);
+    wgmma_begin();
+    EACH(k, SLICES) wgmma(fragments[0].acc, held[k], weights + weight_offset + k * SLICE_BYTES);
+    wgmma_commit();
+    wgmma_wait<0>();
+    pin(fragments[0].acc);
+  }
+#else
   // Tensor cores truncate as they accumulate. So they accumulate only these few slices, with the
   // small terms first, and the CUDA cores add the result to the fragment.
   template <int SLICES>
-  void add(unsigned input_offset, unsigned weight_offset) {
+  void add(unsigned input_offset, unsigned weight_offset, int slice) {
     Tf32Parts parts[SLICES];
 #pragma unroll
     for (int k = 0; k < SLICES; ++k) {
       unsigned bits[4];
-      load_matrices(bits, swizzled(row + input_offset, row_bytes) ^ k * SLICE);
+      load<SLICES>(bits, input_offset, k, slice);
       parts[k] = Tf32Parts(bits);
     }
 #pragma unroll
@@ -76,6 +97,7 @@ struct WarpgroupMma {
 #pragma unroll
     for (int i = 0; i < BN / 2; ++i) fragments[0].acc[i] += acc[i];
   }
+#endif
 };
 #else
 struct WarpgroupMma {
@@ -98,7 +120,7 @@ struct WarpgroupMma {
   }
 
   template <int SLICES>
-  void add(unsigned input_offset, unsigned weight_offset) {
+  void add(unsigned input_offset, unsigned weight_offset, int) {
     wgmma_begin();
 #pragma unroll
     for (int k = 0; k < SLICES; ++k)
@@ -200,33 +222,39 @@ inline void consume(const Arguments& args, const BlockWork& work, Ring ring) {
           {border(layer, first_pixel + 64 * m), border(layer, first_pixel + 64 * m + 8)},
           work.rank == 0);
     mma.begin();
+#if PROLOGUE
+    wait_for_previous_kernel();
+    mma.prologue = Prologue(layer, args.prologue, first_pixel);
+    mma.prologue.prefetch();
+#endif
 
     // The two consumers take turns on the tensor cores.
     if (CONSUMERS > 1 && tile != work.tile) named_barrier_sync(1 + consumer, CONSUMER_THREADS);
     unsigned previous = INVALID, step = 0, chunk = work.chunk;
     do {
-      const unsigned slices = slices_in(plan, chunk);
+      const unsigned slices = slices_in(plan, chunk), slice = 4 * chunk;
       unsigned inputs = ring.input_offset(), weights = ring.weight_offset(step), tap = 0;
       if (++chunk == plan.chunks) chunk = 0;
       ring.full(ring.stage).wait(ring.phase);
       do {
         if (slices == 4) {
-          mma.add<4>(inputs, weights);
+          mma.add<4>(inputs, weights, slice);
         } else {
-          if (slices & 2) mma.add<2>(inputs, weights);
+          if (slices & 2) mma.add<2>(inputs, weights, slice);
           if (slices & 1)
-            mma.add<1>(inputs + (slices - 1) * SLICE, weights + (slices - 1) * SLICE_BYTES);
+            mma.add<1>(inputs + (slices - 1) * SLICE, weights + (slices - 1) * SLICE_BYTES,
+                       slice + slices - 1);
         }
-        if (FORMAT != TF32X3 && tap == 0) wgmma_wait<1>(), release(previous);
+        if (!HOLDS_INPUTS && tap == 0) wgmma_wait<1>(), release(previous);
         inputs += layer.conv.x.dilation * plan.row_bytes, weights += slices * SLICE_BYTES;
       } while (++tap < plan.stage_taps);
       previous = ring.stage;
-      if (FORMAT == TF32X3) release(previous);
+      if (HOLDS_INPUTS) release(previous);
       ring.advance();
     } while (++step < work.steps);
     if (CONSUMERS > 1 && tile + gridDim.x < plan.tiles) named_barrier_arrive(2 - consumer, CONSUMER_THREADS);
     mma.end();
-    if (FORMAT != TF32X3) release(previous);
+    if (!HOLDS_INPUTS) release(previous);
     if (CONSUMERS > 1) ring.skip(work.steps);
 
 #pragma unroll

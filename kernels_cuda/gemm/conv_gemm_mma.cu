@@ -13,6 +13,7 @@
 // pipeline stages. `src` is NHWC, and each group of a pixel is aligned to 16 bytes. A column's
 // weights are padded to whole steps.
 #include "gemm/mma.cuh"
+#include "gemm/prologue.cuh"
 
 constexpr int THREADS = DOWN * ACROSS * 32, M = BM / DOWN / 16, N = BN / ACROSS;
 constexpr int ROW = 4 * SLICE, PIECES = ROW / 16, GATHERS = BM * PIECES / THREADS;
@@ -54,8 +55,7 @@ struct Gather {
   // compiler can interleave it with the MMA instructions.
   void copy(const Arguments& args, const char* group, unsigned stage) {
     const Conv& conv = args.layer.conv;
-    const unsigned dy = r * conv.y.dilation, dx = s * conv.x.dilation,
-                   pitch = conv.groups * args.group_bytes;
+    const unsigned dy = r * conv.y.dilation, dx = s * conv.x.dilation, pitch = args.pixel_bytes;
     const unsigned height = r < conv.y.taps && byte < args.group_bytes ? conv.y.size : 0;
     const unsigned dst = stage + swizzled(threadIdx.x * 16, ROW), shift = dy * conv.x.size + dx;
     const char* start = group + byte;
@@ -104,6 +104,9 @@ conv_gemm_mma(const __grid_constant__ Arguments args) {
   wait_for_previous_kernel();
 #pragma unroll
   for (int step = 0; step < STAGES - 1; ++step) gather.seek(args), fetch(step, step);
+  Prologue prologues[M];
+  EACH(m, M) prologues[m] = Prologue(layer, args.prologue, number(m, 0));
+  prologues[0].prefetch();
   const unsigned row = swizzled((first_row + lane % 16) * ROW + (lane & 16), ROW);
   for (int step = 0, stage = 0; step < args.steps;
        ++step, stage = stage == STAGES - 1 ? 0 : stage + 1) {
@@ -117,6 +120,7 @@ conv_gemm_mma(const __grid_constant__ Arguments args) {
       unsigned inputs[M][4];
 #pragma unroll
       for (int m = 0; m < M; ++m) load_matrices(inputs[m], start + (row ^ k * SLICE) + m * 16 * ROW);
+      EACH(m, M) prologues[m].apply(inputs[m], 4 * step + k, 0);
       multiply(fragments, inputs, start + INPUT_BYTES + k * SLICE_BYTES + first_channel * SLICE);
       // Fetch after the first slice is issued, so that the tensor cores have work meanwhile.
       if (STAGES > 1 && k == 0) fetch(step + STAGES - 1, stage ? stage - 1 : STAGES - 1);

@@ -5,7 +5,7 @@
 #include "conv/conv.cuh"
 #include "gemm/formats.cuh"
 
-#from opkernels.conv_gemm.cuda.tensor_cores import TensorLayer
+#from opkernels.conv_gemm.cuda.tensor_cores import PrologueOperands, TensorLayer
 
 constexpr int PLANE_BYTES = BN * SLICE,
               SLICE_BYTES = (FORMAT == TF32X3 ? 2 : 1) * PLANE_BYTES;

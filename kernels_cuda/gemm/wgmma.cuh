@@ -1,6 +1,8 @@
 // This header has the warpgroup-level MMA. Both operands come from shared memory, except that
-// TF32X3 takes its inputs from registers.
+// TF32X3 and a prologue hold the inputs in registers.
 #include "gemm/tensor.cuh"
+
+#define HOLDS_INPUTS (FORMAT == TF32X3 || PROLOGUE)
 
 // A Descriptor describes an operand in shared memory. Only its low word depends on the address.
 struct Descriptor {
@@ -34,12 +36,17 @@ inline void give_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;
 template <int COUNT>
 inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 
+#if PROLOGUE
+#define HALF_OPERANDS "{%2, %3, %4, %5}, %1, p, 1, 1, 0;"
+#else
+#define HALF_OPERANDS "%0, %1, 1, 1, 1, 0, 0;"
+#endif
 #if FORMAT == FP16
 #define TYPES "k16.f32.f16.f16"
-#define OPERANDS "%0, %1, 1, 1, 1, 0, 0;"
+#define OPERANDS HALF_OPERANDS
 #elif FORMAT == BF16
 #define TYPES "k16.f32.bf16.bf16"
-#define OPERANDS "%0, %1, 1, 1, 1, 0, 0;"
+#define OPERANDS HALF_OPERANDS
 #elif FORMAT == TF32
 #define TYPES "k8.f32.tf32.tf32"
 #define OPERANDS "%0, %1, 1, 1, 1;"
@@ -78,7 +85,7 @@ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;
 #define ACC_224 ACC_192, SIXTEEN(96)
 #define ACC_256 ACC_224, SIXTEEN(112)
 
-// Computes d += a b for 64 pixels, N channels and one slice. TF32X3 uses the overload below.
+// Computes d += a b for 64 pixels, N channels and one slice. See also the overload below.
 #define DEFINE_WGMMA(N)                                                                         \
   inline void wgmma(Accumulator (&d)[N / 2], Descriptor a, Descriptor b, Pack<unsigned, 4> held = {}) { \
     unsigned long long inputs = a.bits(), weights = b.bits();                                   \
@@ -90,7 +97,7 @@ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;
 DEFINE_WGMMA(8) DEFINE_WGMMA(32) DEFINE_WGMMA(64) DEFINE_WGMMA(96) DEFINE_WGMMA(128)
 DEFINE_WGMMA(192) DEFINE_WGMMA(256)
 
-// Computes d += a b, or d = a b if `overwrite`, for TF32X3, whose inputs are in registers. The
+// Computes d += a b, or d = a b if `overwrite`, for inputs that are held in registers. The
 // operand that would otherwise describe the inputs carries that flag.
 template <int N>
 inline void wgmma(Accumulator (&d)[N], const unsigned (&a)[4], Descriptor b, bool overwrite = false) {

@@ -115,6 +115,19 @@ def _integer_spellings(kind: str) -> dict[str, str]:
     }
 
 
+def prologue_defines(kind: str, prologue: Any) -> dict[str, object]:
+    """Return the macros that describe a convolution's `Prologue`, which may be None."""
+    if prologue is None:
+        return {"PROLOGUE": False}
+    return {
+        "PROLOGUE": True,
+        "SCALE": prologue.dtype,
+        "PER_IMAGE": prologue.per_image,
+        "SHIFTED": prologue.shifted,
+        "PROLOGUE_CASES": cases(kind, (activations.chain_of(prologue.activation),), fast=True),
+    }
+
+
 def _statements(chain: Chain, spellings: dict[str, str]) -> str:
     backend = _Backend([], "Real", spellings)
     return backend.code(chains.emit(chain, backend, "x", "y"))

@@ -5,12 +5,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from types import SimpleNamespace
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from opkernels._core.errors import DeviceError
-from opkernels._core.kernel import Launch
+from opkernels._core.kernel import Launch, in_sequence
 from opkernels._core.sources import Source
 from opkernels._core.tensor import Array, Shape, TensorSpec
 
@@ -25,6 +25,13 @@ def no_fast_path(src: Array, out: Array, extras: tuple[None, ...]) -> None:
     """Decline every call."""
 
 
+class Turn(NamedTuple):
+    """A launch runs on one of several streams, after the launches of other streams in `waits`."""
+
+    stream: int
+    waits: tuple[int, ...]  # indices of earlier launches
+
+
 class Device(ABC):
     """A device holds arrays and runs kernels.
 
@@ -35,6 +42,7 @@ class Device(ABC):
     name: str  # as users write it, such as "cuda:0"
     alignment = 1  # Kernels expect an operand that is not pitched to be aligned to so many bytes.
     is_cpu = True  # whether its kernels run on the host's cores
+    streams = 1  # how many branches of a network `side_by_side` can overlap
     can_cancel_launches = True  # If not, a caller who expects Ctrl-C should queue few at a time.
     shares_host_memory = False  # If so, the device implements `share` and `end_sharing`.
     refusal: str | None = None  # why no kernel can run on it, and what to install
@@ -128,6 +136,12 @@ class Device(ABC):
 
         A device overrides this if it can replay with less host overhead, as with a CUDA graph."""
         return run
+
+    def side_by_side(
+        self, launches: Sequence[Callable[[], object]], turns: Sequence[Turn]
+    ) -> Callable[[], object]:
+        """Return a function for `record`, which runs the launches in order or as `turns` allow."""
+        return in_sequence(*launches)
 
     def part(
         self, raw: Array, offset: int, spec: TensorSpec, pixel_stride: int | None = None

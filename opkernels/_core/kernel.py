@@ -17,7 +17,8 @@ class Problem(ABC):
 
     A problem with a `pixel_stride` field can write directly into its slice of a concatenation.
     Consecutive runs of the result's last axis then start that many elements apart. The stride must
-    be a multiple of the device's alignment. None means that the result is dense.
+    be a multiple of the device's alignment. None means that the result is dense. Keyword inputs
+    share the result's stride. Likewise, `source_strides` let a problem read slices in place.
     """
 
     @property
@@ -57,6 +58,14 @@ class Problem(ABC):
     def with_pixel_stride(self, pixel_stride: int | None) -> Self:
         changed: Any = self
         return dataclasses.replace(changed, pixel_stride=pixel_stride) if pixel_stride else self
+
+    def takes_source_stride(self, source: int) -> bool:
+        return False
+
+    def with_source_strides(self, strides: tuple[int | None, ...]) -> Self:
+        """Return this problem with a pixel stride, or None, for each of its sources."""
+        changed: Any = self
+        return dataclasses.replace(changed, source_strides=strides) if any(strides) else self
 
 
 class Launch(NamedTuple):

@@ -2,16 +2,19 @@
 
 import collections
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from opkernels._core.chains import ElementwiseOp
 from opkernels._core.dtypes import DType
 from opkernels._core.tensor import Shape, TensorSpec
 from opkernels._runtime.operator import Operator
 from opkernels._runtime.registry import operator_of
 from opkernels.net.graph import prune
+
+COMMUTATIVE = tuple(map(ElementwiseOp, ("add", "multiply", "maximum", "minimum")))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -77,8 +80,19 @@ class Step(NamedTuple):
         return latest[1]
 
 
-class ConcatPart(NamedTuple):
-    """This locates a tensor inside the output of a concatenation along the last axis."""
+def operand_orders(step: Step) -> Iterator[Step]:
+    """Yield the orderings of an elementwise step whose first input has the result's shape.
+
+    The first two inputs may be swapped if the first op is commutative.
+    """
+    variants = [step]
+    if step.param.chain and step.param.chain[0] in COMMUTATIVE:
+        variants.append(step._replace(inputs=(step.inputs[1], step.inputs[0], *step.inputs[2:])))
+    return (variant for variant in variants if variant.inputs[0].shape == step.output.shape)
+
+
+class Place(NamedTuple):
+    """This locates a tensor as a slice of the last axis of another, such as a concatenation."""
 
     whole: Tensor
     offset: int  # in elements, along the last axis
@@ -95,15 +109,27 @@ class Program:
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
     steps: tuple[Step, ...]
-    places: Mapping[Tensor, ConcatPart] = dataclasses.field(default_factory=dict)
+    places: Mapping[Tensor, Place] = dataclasses.field(default_factory=dict)
     templates: object = None  # This only keeps alive what the program was made from.
 
     def with_steps(self, steps: list[Step]) -> "Program":
         """Return this program with `steps` as its steps, dropping any that no output needs."""
         return dataclasses.replace(self, steps=tuple(prune(self.outputs.values(), steps)))
 
+    def pixel_stride(self, x: Tensor) -> int | None:
+        """Return the distance between the runs of the last axis of `x`, or None if it is dense."""
+        place = self.places.get(x)
+        return place.whole.shape[-1] if place and place.whole.shape[-1] != x.shape[-1] else None
+
     def producers(self) -> dict[Tensor, Step]:
         return {tensor: step for step in self.steps for tensor in step.outputs}
+
+    def readers(self) -> dict[Tensor, list[Step]]:
+        found = collections.defaultdict(list)
+        for step in self.steps:
+            for tensor in step.inputs:
+                found[tensor].append(step)
+        return found
 
     def uses(self) -> collections.Counter[Tensor]:
         return collections.Counter(tensor for step in self.steps for tensor in step.inputs)

@@ -18,7 +18,7 @@ class Case:
     `shape` may also be a tuple of planes' shapes, and `dtype` then one of their dtypes. The data
     is random, from `seed`. `extras` names the optional operands that are given. With `nonfinite`, a
     few floats are NaN or Inf, and many are zero. `pitch` is the count of padding samples after each
-    row of an image. If the result takes a pixel stride, at least that many follow each of its
+    row of an image. If an array takes a pixel stride, at least that many follow each of its
     pixels.
 
     >>> from opkernels import conv2d

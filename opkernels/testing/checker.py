@@ -44,6 +44,16 @@ class Family(NamedTuple):
     sweep: Callable[[Kernel, Callable[[Case], bool]], Iterable[Case]] = lambda *_: ()
 
 
+class Strides(NamedTuple):
+    """These are the pixel strides of a run. None means that an array is dense."""
+
+    result: int | None
+    sources: tuple[int | None, ...]
+
+    def applied_to(self, problem: Problem) -> Problem:
+        return problem.with_pixel_stride(self.result).with_source_strides(self.sources)
+
+
 _FAMILIES = {
     "conv": Family(conv.cases, conv.verify, sweep=conv_sweep.cases),
     "cvt_color": Family(image.color_cases, image.verify_color),
@@ -113,14 +123,14 @@ class Checker:
         targets = problem.dst_planes if problem.dst_planes and case.seed % 2 else None
         targets = targets or problem.outputs or problem.dst_planes
 
-        def run(poison: int, stride: int | None) -> list[np.ndarray]:
+        def run(poison: int, strides: Strides) -> list[np.ndarray]:
             def guarded(
                 operand: TensorSpec, content: np.ndarray | None = None, stride: int | None = None
             ) -> Guarded:
                 return Guarded(found, operand, poison, content, case.pitch, stride)
 
-            launch = launches[stride]
-            inputs = list(map(guarded, problem.sources, sources))
+            launch, stride = launches[strides], strides.result
+            inputs = list(map(guarded, problem.sources, sources, strides.sources))
             outputs = [guarded(operand, stride=stride) for operand in targets]
             given = {name: guarded(problem.extras[name], a, stride) for name, a in extras.items()}
             workspace = guarded(TensorSpec.bytes(launch.workspace))
@@ -132,12 +142,12 @@ class Checker:
             return [buffer.read("the result", written=True) for buffer in outputs]
 
         with found.selected():
-            strides = None, _pixel_stride(kernel, problem, case.pitch, found)
+            both = [_strides(kernel, problem, spare, found) for spare in (0, case.pitch)]
             launches = {
-                stride: kernel.prepare(problem.with_pixel_stride(stride), case.param, found)
-                for stride in dict.fromkeys(strides)
+                strides: kernel.prepare(strides.applied_to(problem), case.param, found)
+                for strides in dict.fromkeys(both)
             }
-            first, second = map(run, POISONS, strides)
+            first, second = map(run, POISONS, both)
         family.verify(Run(kernel, case, sources, extras, first))
         if [a.tobytes() for a in first] != [a.tobytes() for a in second]:
             raise AssertionError(
@@ -202,15 +212,20 @@ def check_all(devices: Iterable[str] | None = None, examples: int = 50, seed: in
     checker.assert_complete(names)
 
 
-def _pixel_stride(kernel: Kernel, problem: Problem, spare: int, device: Device) -> int | None:
-    """Return a pixel stride with at least `spare` elements of padding, or None if none applies."""
-    if not (spare and problem.takes_pixel_stride and problem.dst and problem.dst.shape):
-        return None
-    unit = max(device.alignment // problem.dst.dtype.itemsize, 1)
-    stride = round_up(problem.dst.shape[-1] + spare, unit)
-    return (
-        None if kernel.why_unsupported(problem.with_pixel_stride(stride), device.traits) else stride
-    )
+def _strides(kernel: Kernel, problem: Problem, spare: int, device: Device) -> Strides:
+    """Return pixel strides with at least `spare` elements of padding, for arrays that take one."""
+
+    def padded(operand: TensorSpec | None, takes_stride: bool) -> int | None:
+        if not (spare and takes_stride and operand and operand.shape):
+            return None
+        unit = max(device.alignment // operand.dtype.itemsize, 1)
+        return round_up(operand.shape[-1] + spare, unit)
+
+    sources = (padded(x, problem.takes_source_stride(i)) for i, x in enumerate(problem.sources))
+    strides = Strides(padded(problem.dst, problem.takes_pixel_stride), tuple(sources))
+    if kernel.why_unsupported(strides.applied_to(problem), device.traits):
+        return Strides(None, (None,) * len(problem.sources))
+    return strides
 
 
 def _device_for(kernel: Kernel, device: str) -> Device:

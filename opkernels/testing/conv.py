@@ -7,12 +7,15 @@ import numpy as np
 from hypothesis import strategies as st
 
 from opkernels._core.activations import Activation
+from opkernels._core.dtypes import FLOAT32, DType
+from opkernels._core.dtypes import of as as_dtype
 from opkernels._core.geometry import Axis
 from opkernels._core.integers import round_up
 from opkernels._core.kernel import Kernel
 from opkernels._core.param import BorrowedWeights
 from opkernels._kernels.conv.accuracy import assert_conv_close
 from opkernels._kernels.conv.param import GuardedParam, Param
+from opkernels._kernels.conv.prologue import Prologue
 from opkernels._kernels.conv.quant import Quant
 from opkernels.testing.activation import activations_for
 from opkernels.testing.case import Case, Run
@@ -47,7 +50,15 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     y, x = draw(_axis(down, *needs.get("y", ()))), draw(_axis(across, *needs.get("x", ())))
     if draw(st.integers(0, 4)) == 4 and "x" not in needs:
         y, x = Axis(y.out), Axis(x.out)
-    batch = draw(st.sampled_from([1, 1, 2, 5]))
+    batch, prologue = draw(st.sampled_from([1, 1, 2, 5])), None
+    if (
+        getattr(kernel, "takes_prologue", False)
+        and dtype != "uint8"
+        and draw(st.integers(0, 3)) == 3
+    ):
+        prologue, groups = draw(_prologues(as_dtype(dtype))), 1
+        y, x = (Axis(axis.size, 1, axis.stride) for axis in (y, x))
+        group_in = round_up(group_in, draw(st.sampled_from([8, 8, 1])))
     if needs.get("row"):
         batch, groups, y, x = 1, 1, Axis(1), Axis(1)
         group_in *= draw(st.sampled_from([1, 5]))
@@ -73,7 +84,11 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
         del operands["bias"]
     if seed % 2 and dtype != "uint8":  # A network passes a transposed matrix like this.
         operands["weight"] = BorrowedWeights(np.asfortranarray(operands["weight"]))
-    layout = "NHWC" if pack else needs.get("layout") or draw(st.sampled_from(["NHWC", "NCHW"]))
+    layout = (
+        "NHWC"
+        if pack or prologue
+        else needs.get("layout") or draw(st.sampled_from(["NHWC", "NCHW"]))
+    )
     guarded = group_in == 1 and kernel.name.startswith("fft") and seed % 3
     if guarded:
         operands |= {"activation": None, "slope": None}
@@ -85,6 +100,10 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
         groups=groups,
         layout=layout,
     )
+    if seed % 5 == 4 and param.activation and not param.quant:
+        param = param._replace(residual_last=True)
+    if prologue:
+        param = param._replace(prologue=prologue)
     sizes = {"N": batch, "C": groups * group_in, "H": y.size, "W": x.size}
     return Case(
         param,
@@ -94,6 +113,16 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
         extras=("residual",) * (dtype != "uint8" and draw(st.booleans())),
         nonfinite=draw(st.integers(0, 3)) == 3,
         pitch=draw(st.sampled_from([0, 1, 20])),
+    )
+
+
+def _prologues(dtype: DType) -> st.SearchStrategy[Prologue]:
+    """Draw a gate or a pre-activation. Each is a build of its own, so there are only a few."""
+    return st.sampled_from(
+        [
+            Prologue(dtype, per_image=True, shifted=False, activation=None),
+            Prologue(FLOAT32, per_image=False, shifted=True, activation="relu"),
+        ]
     )
 
 
@@ -152,5 +181,7 @@ def _axis(
 
 
 def verify(run: Run) -> None:
-    (result,), (src,), residual = run.results, run.sources, run.extras.get("residual")
+    (result,), src, residual = run.results, run.sources[0], run.extras.get("residual")
+    if prologue := run.case.param.prologue:
+        src = prologue.apply(run.sources)
     assert_conv_close(result, src, run.case.param, residual, kernel=run.kernel.name)

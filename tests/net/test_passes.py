@@ -22,7 +22,7 @@ PASSES = [
     passes.channels_last,
     lambda program: passes.fuse_convolutions(program, passes.ParamCache()),
     passes.join_chains,
-    lambda program: passes.write_into_concats(program, 1),
+    lambda program: passes.place_views(program, 1),
 ]
 SHAPE = (2, 4, 6, 7)
 
@@ -57,12 +57,27 @@ def random_graph(seed):
         pooled = x.max_pool(2)
         return pooled.relu().unpool(pooled)
 
+    def cross_stage(x):
+        """This is YOLO's block: half of the channels go through a residual branch."""
+        both = x.conv(next(names), 16).silu()
+        halves = both.slice(0, 8), both.slice(8, 16)
+        branch = halves[1].conv(next(names), 8, 3, padding=1).silu() + draw.choice(halves)
+        return draw.choice(halves).concat(halves[1], branch)
+
+    def dense_block(x):
+        features = [x.conv(next(names), 8)]
+        for _ in range(2):
+            joined = features[0].concat(*features[1:])
+            features.append(joined.batch_norm().relu().conv(next(names), 8))
+        return features[0].concat(*features[1:])
+
     layers = [
         *[conv] * 6,
         *[lambda x: x + like(x), lambda x: like(x) + x, net.Layer.batch_norm, net.Layer.relu] * 2,
         *[lambda x: x.concat(like(x, slice(2, 4)), conv(x))] * 2,
         net.Layer.prelu, net.Layer.silu, net.Layer.lrn, net.Layer.softmax, there_and_back,
-        lambda x: x.clip(0, 6),
+        lambda x: x.clip(0, draw.choice([1, 6])),
+        *[cross_stage, dense_block, lambda x: x.slice(x.shape[1] // 2, x.shape[1])],
         lambda x: x.leaky_relu(0.1),
         lambda x: x * like(x).tanh(),
         lambda x: x * values(size=draw.choice([(), (x.shape[1], 1, 1), x.shape[2:], x.shape[3:]])),

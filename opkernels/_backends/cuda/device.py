@@ -4,7 +4,7 @@ import contextlib
 import functools
 import operator
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from ctypes import c_void_p
 from typing import Any
 
@@ -16,7 +16,7 @@ from opkernels._backends.cuda.arguments import address, packer
 from opkernels._backends.cuda.traits import Traits
 from opkernels._core import exits
 from opkernels._core.cache import BoundedCache
-from opkernels._core.device import Accelerator, FastPath
+from opkernels._core.device import Accelerator, FastPath, Turn
 from opkernels._core.dtypes import as_storage
 from opkernels._core.errors import DeviceError
 from opkernels._core.integers import ceil_div
@@ -38,6 +38,7 @@ _capture = _Capture()
 class CudaDevice(Accelerator):
     kind, is_cpu = "cuda", False
     alignment = 16  # in bytes, as TMA and vector loads require
+    streams = 8
 
     def __init__(self, index: int) -> None:
         self.index, self.name = index, f"cuda:{index}"
@@ -262,6 +263,40 @@ class CudaDevice(Accelerator):
             graph.launch(current)
 
         return replay
+
+    def side_by_side(
+        self, launches: Sequence[Callable[[], object]], turns: Sequence[Turn]
+    ) -> Callable[[], object]:
+        """Fork from the current stream and join it again, so that a graph gets the branches."""
+        tails = {turn.stream: i for i, turn in enumerate(turns) if turn.stream}
+        if not tails:
+            return in_sequence(*launches)
+        awaited = {*tails.values(), *(i for turn in turns for i in turn.waits)}
+        sides = {number: cupy.cuda.Stream(non_blocking=True) for number in tails}
+        fork = cupy.cuda.Event(disable_timing=True)
+        ends = {i: cupy.cuda.Event(disable_timing=True) for i in awaited}
+
+        def run() -> None:
+            main, unforked = cupy.cuda.get_current_stream(), set(sides)
+            fork.record(main)
+            try:
+                for i, (launch, (number, waits)) in enumerate(zip(launches, turns, strict=True)):
+                    stream = sides.get(number, main)
+                    if number in unforked and not waits:
+                        stream.wait_event(fork)
+                    unforked.discard(number)
+                    for earlier in waits:
+                        stream.wait_event(ends[earlier])
+                    stream.use()
+                    launch()
+                    if i in ends:
+                        ends[i].record(stream)
+            finally:
+                main.use()
+            for i in tails.values():
+                main.wait_event(ends[i])
+
+        return run
 
     def seconds(self, call: Callable[[], object], times: int) -> float:
         """Time `call` in a CUDA graph, since launch overhead exceeds the time of many kernels."""

@@ -103,14 +103,14 @@ def launcher(
 
 
 def im2col_map(
-    address: int, dtype: DType, to_tf32: bool, shape: Sequence[int], lower: Sequence[int],
-    upper: Sequence[int], strides: Sequence[int], row_bytes: int, pixels: int,
+    address: int, dtype: DType, to_tf32: bool, shape: Sequence[int], pitch: int,
+    lower: Sequence[int], upper: Sequence[int], strides: Sequence[int], row_bytes: int, pixels: int,
 ) -> bytes:  # fmt: skip
-    """Return the TMA descriptor for swizzled im2col copies from a dense (C, W, H, N) tensor.
+    """Return the TMA descriptor for swizzled im2col copies from a (C, W, H, N) tensor.
 
-    A copy takes `row_bytes` of channels at each of `pixels` window origins. The origins lie
-    `strides` apart, between the corners `lower` and `upper`. All pairs are (W, H). With `to_tf32`,
-    the copy rounds floats to TF32.
+    The tensor's pixels are `pitch` bytes apart. A copy takes `row_bytes` of channels at each of
+    `pixels` window origins. The origins lie `strides` apart, between the corners `lower` and
+    `upper`. All pairs are (W, H). With `to_tf32`, the copy rounds floats to TF32.
     """
     (c, w, h, n), size = shape, dtype.itemsize
     raw = ctypes.create_string_buffer(128 + 64)
@@ -118,7 +118,7 @@ def im2col_map(
     _call(
         "cuTensorMapEncodeIm2col", c_void_p(aligned),
         _TFLOAT32 if to_tf32 else _ELEMENTS[dtype], 4, c_void_p(address),
-        (c_uint64 * 4)(*shape), (c_uint64 * 3)(size * c, size * c * w, size * c * w * h),
+        (c_uint64 * 4)(*shape), (c_uint64 * 3)(pitch, pitch * w, pitch * w * h),
         (c_int * 2)(*lower), (c_int * 2)(*upper), row_bytes // size, pixels,
         (c_int * 4)(1, *strides, 1), 0, _SWIZZLES[row_bytes], _L2_128B, 0,
     )  # fmt: skip

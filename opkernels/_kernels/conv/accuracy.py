@@ -75,7 +75,9 @@ def assert_conv_close(
         assert_within(result, exact, p.dtype, 0)
         return 0.0
     bound, tiled = bound_for(p, kernel)
-    bare = dataclasses.replace(p, activation=None)
+    bare, added = dataclasses.replace(p, activation=None), np.zeros(())
+    if p.residual_last and residual is not None:
+        residual, added = None, residual.astype(float)
     before = reference.convolve(bare, src, param.weight, param.bias, None, residual)
     sizes = [
         None if a is None else np.abs(a) for a in (src, param.weight, param.bias, None, residual)
@@ -94,7 +96,7 @@ def assert_conv_close(
     slope = None if param.slope is None else reference.along_channels(p, param.slope)
     margin = WORST_ELEMENT * bound * worst
     exact, gain, finite = assert_activated(
-        result, p.dtype, p.activation, slope, before, margin, bound
+        result, p.dtype, p.activation, slope, before, margin, bound, added
     )
 
     # Errors are measured relative to the activation's input, or to its output if that is larger.
@@ -117,12 +119,13 @@ def assert_activated(
     before: np.ndarray,
     margin: np.ndarray,
     bound: float,
+    added: np.ndarray | float = 0.0,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Check each element of a result whose value `before` the activation may be off by `margin`.
 
     An activation passes that error on, with a gain where its slope is above 1, and may add a
-    relative error of `bound`. Return the exact results, the gains, and a mask of the elements that
-    were finite and could be checked.
+    relative error of `bound`. `added` is added after it. Return the exact results, the gains, and a
+    mask of the elements that were finite and could be checked.
     """
     exact, low, high = (
         activations.evaluate(activation, x, slope)
@@ -130,7 +133,8 @@ def assert_activated(
     )
     gain = np.fmax(np.abs(low - exact), np.abs(high - exact)) / margin
     gain = np.where(np.isfinite(gain), np.maximum(gain, 1), 1)
-    tolerance = np.maximum(gain * margin, bound * np.abs(exact))
+    tolerance = np.maximum(gain * margin, bound * (np.abs(exact) + np.abs(added)))
+    exact, low, high = exact + added, low + added, high + added
 
     # Near a pole, an overflow or the edge of the activation's domain, any result is acceptable.
     unsure = np.zeros(exact.shape, bool)

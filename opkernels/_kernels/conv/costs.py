@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from opkernels._core.kernel import Kernel
+from opkernels._kernels.conv.kernel import ConvKernel
 from opkernels._kernels.conv.problem import Problem
 
 Features = dict[str, dict[str, float]]  # by resource, and then by the name of a cost coefficient
@@ -18,8 +18,7 @@ SHARPNESS = 4
 CACHED_BYTES = 24 << 20
 
 
-class ModelledKernel(Kernel):
-    family = "conv"
+class ModelledKernel(ConvKernel):
     coefficients: Mapping[str, Mapping[str, float]]
     cost_key: str  # selects this kernel's row of `coefficients`
 

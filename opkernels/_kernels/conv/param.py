@@ -55,6 +55,8 @@ class Param(MapsParam):
     layout: str
     precision: str
     quant: Quant | None = None
+    # Only networks and the checker set these two. See `Problem`.
+    residual_last, prologue = False, None
 
     def __init__(
         self,
@@ -133,6 +135,7 @@ class Param(MapsParam):
             dtype, self.layout, self.activation, self.precision,
             src_quantisation=Quantisation(*quant.src) if quant else None,
             dst_quantisation=Quantisation(*quant.dst) if quant else None,
+            residual_last=self.residual_last, prologue=self.prologue,
         )  # fmt: skip
 
     def _constant(

@@ -9,6 +9,7 @@ from opkernels._core.dtypes import DType
 from opkernels._core.geometry import Axis
 from opkernels._core.maps import Maps
 from opkernels._core.tensor import Quantisation, Shape, TensorSpec
+from opkernels._kernels.conv.prologue import Prologue
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,22 @@ class Problem(kernel.Problem):
     pixel_stride: int | None = None
     # Each output must be as accurate as a direct sum of its own window. See conv_fft/guard.py.
     guarded: bool = False
+    source_strides: tuple[int | None, ...] = (None,)
+    residual_last: bool = False  # If so, the residual is added after the activation.
+    prologue: Prologue | None = None
 
     @property
     def takes_pixel_stride(self) -> bool:
         """Return whether the output may have a pixel stride. A residual must share that stride."""
         return self.channels_last
+
+    def takes_source_stride(self, source: int) -> bool:
+        return self.channels_last and source == 0 and self.groups * self.group_in > 1
+
+    @property
+    def src_pixel_stride(self) -> int:
+        """Return the channel count of the array that holds the source: its pixel stride in NHWC."""
+        return self.source_strides[0] or self.groups * self.group_in
 
     @property
     def out_pixel_stride(self) -> int:
@@ -82,9 +94,10 @@ class Problem(kernel.Problem):
         return self.batch * self.y.out * self.x.out
 
     @property
-    def sources(self) -> tuple[TensorSpec]:
+    def sources(self) -> tuple[TensorSpec, ...]:
         shape = self._shape(self.groups * self.group_in, self.y.size, self.x.size)
-        return (TensorSpec(shape, self.dtype, self.src_quantisation),)
+        operands = self.prologue.operands(self.batch, self.group_in) if self.prologue else ()
+        return TensorSpec(shape, self.dtype, self.src_quantisation), *operands
 
     @property
     def dst(self) -> TensorSpec:
@@ -98,11 +111,12 @@ class Problem(kernel.Problem):
     def flattened(self) -> "Problem":
         """Return an unpadded, unstrided 1×1 convolution as one long row of pixels.
 
-        In NHWC the row spans the whole batch. Any other problem is returned unchanged.
+        In NHWC the row spans the whole batch, unless a prologue tells the images apart. Any other
+        problem is returned unchanged.
         """
         if self.taps > 1 or any(a.stride > 1 or a.padded > a.size for a in (self.y, self.x)):
             return self
-        if self.channels_last:
+        if self.channels_last and not (self.prologue and self.prologue.per_image):
             return replace(self, batch=1, y=Axis(1), x=Axis(self.pixels))
         return replace(self, y=Axis(1), x=Axis(self.y.out * self.x.out))
 

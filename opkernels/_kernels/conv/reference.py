@@ -8,9 +8,10 @@ import numpy as np
 from opkernels._core import activations
 from opkernels._core.device import Device
 from opkernels._core.dtypes import ALL_FLOATS, UINT8
-from opkernels._core.kernel import Kernel, Launch
+from opkernels._core.kernel import Launch
 from opkernels._core.tensor import Quantisation
 from opkernels._kernels.conv import quant
+from opkernels._kernels.conv.kernel import ConvKernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 
@@ -46,9 +47,13 @@ def convolve(
             y = y.transpose(0, 2, 3, 1)
         if bias is not None:
             y += along_channels(p, bias)
-        if residual is not None:
-            y += residual
-    return activate(p, y, slope)
+        if residual is None:
+            return activate(p, y, slope)
+        return (
+            activate(p, y, slope) + residual
+            if p.residual_last
+            else activate(p, y + residual, slope)
+        )
 
 
 def convolve_bytes(
@@ -77,14 +82,16 @@ def along_channels(p: Problem, values: np.ndarray) -> np.ndarray:
     return values if p.channels_last else values[:, None, None]
 
 
-class Reference(Kernel):
-    family, device, name = "conv", "reference", "conv_reference"
+class Reference(ConvKernel):
+    device, name, takes_prologue = "reference", "conv_reference", True
     dtypes = (*ALL_FLOATS, UINT8)
 
     def prepare(self, problem: Problem, param: Param, device: Device) -> Launch:
         weight, bias, slope, scales = param.weight, param.bias, param.slope, param.quant
 
-        def run(src: np.ndarray, dst: np.ndarray, workspace: None, residual: Any = None) -> None:
+        def run(src: Any, dst: np.ndarray, workspace: None, residual: Any = None) -> None:
+            if problem.prologue:
+                src = problem.prologue.apply(src)
             if scales:
                 dst[...] = convolve_bytes(problem, src, weight, bias, scales)
                 return

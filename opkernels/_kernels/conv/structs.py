@@ -30,7 +30,8 @@ class Conv(NamedTuple):
     groups: int
     group_in: int
     group_out: int
-    out_pixel_stride: int  # In NHWC, this is the result's pixel stride.
+    src_pixel_stride: int  # In NCHW, this and the next are the arrays' channel counts.
+    out_pixel_stride: int
     channels_last: bool
     activation: int  # an index into the activations that the kernel was compiled with
     # A uint8 kernel requantizes with these zero points and clamps to these limits.
@@ -43,8 +44,8 @@ class Conv(NamedTuple):
     def of(cls, p: Problem) -> "Conv":
         return cls(
             Axis.of(p.y), Axis.of(p.x), p.batch, p.groups, p.group_in, p.group_out,
-            p.out_pixel_stride, p.channels_last, activations.selector(p.activation),
-            *zero_points_and_limits(p),
+            p.src_pixel_stride, p.out_pixel_stride, p.channels_last,
+            activations.selector(p.activation), *zero_points_and_limits(p),
         )  # fmt: skip
 
 

@@ -52,6 +52,15 @@ class StridedView(NamedTuple):
     def along(self, axes: Sequence[int]) -> "StridedView":
         return self._replace(steps=tuple(self.steps[axis] for axis in axes))
 
+    def spread(self, shape: Shape, pixel_stride: int | None) -> "StridedView":
+        """Return this view of a dense array of `shape` for the same array with a pixel stride."""
+        if not pixel_stride:
+            return self
+        run = max(shape[-1], 1)
+        steps = (step if step % run else step // run * pixel_stride for step in self.steps)
+        start = self.start // run * pixel_stride + self.start % run
+        return StridedView(start, tuple(steps), self.array)
+
 
 class Copy(NamedTuple):
     """A copy fills a box of `sizes` in a result, optionally through a chain of elementwise ops.
@@ -131,6 +140,7 @@ class Problem(kernel.Problem):
     copies: tuple[Copy, ...]
     pixel_stride: int | None = None
     ufunc: str | None = None
+    source_strides: tuple[int | None, ...] = ()
 
     @property
     def sources(self) -> tuple[TensorSpec, ...]:
@@ -168,14 +178,27 @@ class Problem(kernel.Problem):
         fill = int(copy.chain[0].value or 0) if copy.chain else 0
         return list(UFUNCS).index(str(self.ufunc)), (fill + 2**63) % 2**64 - 2**63
 
+    def takes_source_stride(self, source: int) -> bool:
+        """Return whether no axis of a copy runs on from one of the source's pixels to the next."""
+        if not (run := math.prod(self.operands[source].shape[-1:])):
+            return False
+        for sizes, (_, *views), _ in self.copies:
+            for start, steps, _ in (view for view in views if view.array == source):
+                moves = [(n - 1) * step for n, step in zip(sizes, steps, strict=True) if step % run]
+                first = start % run + sum(move for move in moves if move < 0)
+                if first < 0 or first + sum(map(abs, moves)) >= run:
+                    return False
+        return True
+
     def spread(self) -> Iterator[Copy]:
-        """Yield the copies that are not empty, with the result's pixel stride applied."""
-        run = self.dst.shape[-1] if self.dst.shape else 1
-        skipped = (self.pixel_stride or run) - run
+        """Yield the copies that are not empty, with the arrays' pixel strides applied."""
         for sizes, (dst, *sources), chain in self.copies:
             if math.prod(sizes):
-                start, *steps = (at + at // max(run, 1) * skipped for at in (dst.start, *dst.steps))
-                yield Copy(sizes, (StridedView(start, tuple(steps), dst.array), *sources), chain)
+                views = [dst.spread(self.dst.shape, self.pixel_stride), *sources]
+                for i, view in enumerate(sources if self.source_strides else (), 1):
+                    shape, stride = self.operands[view.array].shape, self.source_strides[view.array]
+                    views[i] = view.spread(shape, stride)
+                yield Copy(sizes, tuple(views), chain)
 
     def launches(self) -> Iterator[Copy]:
         """Yield one collapsed copy per kernel launch."""

@@ -4,7 +4,7 @@ A tap is one input position in a window. The host lists each axis's taps in a ta
 not know about strides, padding or coordinates. NCHW is treated as a batch of one-channel images.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,9 +57,9 @@ class Table(NamedTuple):
     def array(self) -> np.ndarray:
         return np.frombuffer(self.entries, TAP).reshape(self.outputs, self.taps)
 
-    def scaled(self, step: int) -> "Table":
+    def scaled(self, step: int, old_step: int = 1) -> "Table":
         table = self.array().copy()
-        table["offset"] = np.where(table["offset"] < 0, -1, table["offset"] * step)
+        table["offset"] = np.where(table["offset"] < 0, -1, table["offset"] // old_step * step)
         return self._replace(entries=table.tobytes())
 
 
@@ -81,6 +81,7 @@ class Problem(kernel.Problem):
     slopes: bytes = b""  # the activation's slopes, one float32 per plane
     pixel_stride: int | None = None
     result_dtype: DType | None = None  # None is the source's
+    source_stride: int | None = None
 
     @classmethod
     def over(
@@ -94,6 +95,16 @@ class Problem(kernel.Problem):
     @property
     def takes_pixel_stride(self) -> bool:
         return self.layout == "NHWC"
+
+    def takes_source_stride(self, source: int) -> bool:
+        return self.layout == "NHWC" and self.mode != "match" and self.planes > 0
+
+    def with_source_strides(self, strides: tuple[int | None, ...]) -> "Problem":
+        if (stride := strides[0]) == self.source_stride:
+            return self
+        steps = stride or self.planes, self.source_stride or self.planes
+        y, x = (table.scaled(*steps) for table in (self.y, self.x))
+        return replace(self, y=y, x=x, source_stride=stride)
 
     @property
     def table_bytes(self) -> int:
@@ -124,6 +135,8 @@ class Problem(kernel.Problem):
 
     def sizes(self) -> Sizes:
         image = self.source.nbytes // self.source.dtype.itemsize // self.images
+        if self.source_stride:
+            image = image // self.planes * self.source_stride
         return Sizes(
             self.images, self.channels, self.pixel_stride or self.channels, image, self.area,
             self.planes // self.channels, *self.y[:2], *self.x[:2],

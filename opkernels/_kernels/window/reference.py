@@ -55,7 +55,7 @@ class Reference(Window):
     def prepare(self, problem: Problem, param: Any, device: Device) -> Launch:
         @np.errstate(over="ignore")
         def run(src: Any, dst: np.ndarray, workspace: None) -> None:
-            dst[...] = combine(problem, unpacked(src))
+            dst[...] = combine(problem.with_source_strides((None,)), unpacked(src))
 
         return Launch(lambda *arrays: functools.partial(run, *arrays))
 

@@ -60,14 +60,14 @@ def adder(channels_last: bool) -> Callable[..., None]:
 
     def add(io: Buffers, layer: Layer, weights: Floats, box: Box, view: View) -> None:
         area, taps = layer.height * layer.width, layer.taps_y * layer.taps_x
-        column, channel = (layer.channels_in, 1) if channels_last else (1, area)
+        column, channel = (layer.src_pixel_stride, 1) if channels_last else (1, area)
         tap_pitch, depth_pitch = (layer.group_in, 1) if channels_last else (1, taps)
         top, left, row = box.top - layer.pad_top, box.left - layer.pad_left, layer.width * column
         bottom = min(top + box.rows + layer.taps_y - 1, layer.height)
         right = min(left + box.columns + layer.taps_x - 1, layer.width)
         first = box.channel // layer.group_out * layer.group_in
         for c in range(layer.group_in):
-            plane = io.src + (box.image * area * layer.channels_in + (first + c) * channel)
+            plane = io.src + (box.image * area * layer.src_pixel_stride + (first + c) * channel)
             own = weights + (box.channel * layer.group_in * taps + c * depth_pitch)
             for y in range(max(top, 0), bottom):
                 for x in range(max(left, 0), right):

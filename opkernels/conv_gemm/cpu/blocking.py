@@ -37,7 +37,7 @@ class Block(NamedTuple):
 def in_place(p: Problem) -> bool:
     """Return whether the kernel reads the source in place, with no patch."""
     unpadded = all(a.padded == a.size for a in (p.y, p.x))
-    return p.channels_last and p.dtype == "float32" and p.taps == 1 and unpadded
+    return p.channels_last and p.dtype == "float32" and p.taps == 1 and unpadded and not p.prologue
 
 
 def is_planar(p: Problem) -> bool:

@@ -39,7 +39,7 @@ class Gemm(launcher.IsaKernel):
     height: int
     width: int
     dtypes = (*FLOATS, UINT8)
-    handicap = 0
+    handicap, takes_prologue = 0, True
 
     @property
     def name(self) -> str:

@@ -61,6 +61,7 @@ class Pipeline(NamedTuple):
 
 class Arguments(NamedTuple):
     src: Annotated[bytes, CType("TensorMap", "128s", 64)]
+    prologue: tensor_cores.PrologueOperands
     layer: tensor_cores.TensorLayer
     plan: Pipeline
 
@@ -82,6 +83,16 @@ class Gemm(CudaKernel):
         return self.shape.height, self.shape.width, 64
 
     @property
+    def takes_prologue(self) -> bool:  # type: ignore[override]
+        return self._holds_inputs and not self.halo
+
+    @property
+    def _holds_inputs(self) -> bool:
+        """Return whether a warpgroup has the registers for its inputs, as well as its tile."""
+        height, width, warpgroups, *_ = self.shape
+        return height == 64 * warpgroups and max(height, width) <= 128
+
+    @property
     def needs(self) -> dict[str, Any]:
         return {"x": (None, 1, None)} if self.halo else {}
 
@@ -89,7 +100,7 @@ class Gemm(CudaKernel):
         return None if traits.capability == 90 else f"it needs Hopper, not {traits.architecture}"
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
-        p, t, (height, width, warpgroups, *_) = problem, self._tiling(problem), self.shape
+        p, t = problem, self._tiling(problem)
         if max(p.y.stride, p.x.stride) > 8:
             return "TMA takes strides up to 8"
         if self.halo and (p.x.stride > 1 or p.x.taps == 1):
@@ -98,8 +109,10 @@ class Gemm(CudaKernel):
             return "TMA takes windows and padding that reach about 128 pixels at most"
         if max(t.pixels, t.tiles) > tensor_cores.MAX_PIXELS:
             return "it takes fewer than 2**31 pixels"
-        if tensor_cores.is_tf32x3(p) and (height != 64 * warpgroups or max(height, width) > 128):
+        if tensor_cores.is_tf32x3(p) and not self._holds_inputs:
             return 'its tile is too large for float32 with precision="exact"'
+        if p.prologue and tensor_cores.formats(p) == ("TF32",):
+            return "TMA rounds to TF32, which would have to follow the prologue"
         if not any(t.schedules(traits)):
             return "two of its stages do not fit in shared memory"
         return tensor_cores.refusal(p, traits, p.taps * t.slices, t.slices // t.chunks)
@@ -142,7 +155,8 @@ class Gemm(CudaKernel):
             input_bytes=t.rows * t.row_bytes, input_pitch=t.input_pitch,
             weight_pitch=t.weight_pitch, barriers=plan.ring_bytes,
         )  # fmt: skip
-        pack = packer(Arguments(PER_CALL, layer, pipeline))
+        operands = tensor_cores.PrologueOperands(PER_CALL, PER_CALL)
+        pack = packer(Arguments(PER_CALL, operands, layer, pipeline))
         # Each group is padded to whole slices. Otherwise a slice would reach into the next group,
         # and a NaN there would survive multiplication by a zero weight.
         channels = p.groups * repack.group_bytes(p, SLICE) // p.dtype.itemsize
@@ -151,11 +165,13 @@ class Gemm(CudaKernel):
         def tensor_map(start: int) -> bytes:
             return driver.im2col_map(
                 start, p.dtype, form == "TF32", (channels, p.x.size, p.y.size, p.batch),
-                t.lower, t.upper, (p.x.stride, p.y.stride), t.row_bytes, t.rows,
+                repack.pixel_bytes(p, SLICE), t.lower, t.upper, (p.x.stride, p.y.stride),
+                t.row_bytes, t.rows,
             )  # fmt: skip
 
         def bind(src: Array, dst: Array, _: None, residual: Array = None) -> Callable[[], None]:
-            fields = tensor_map(src.data.ptr), dst.data.ptr, address(residual)
+            start, scale, shift = tensor_cores.sources_of(src)
+            fields = tensor_map(start), scale, shift, dst.data.ptr, address(residual)
             return functools.partial(launch, pack(*fields))
 
         return repack.before(Launch(bind), p, SLICE, device)

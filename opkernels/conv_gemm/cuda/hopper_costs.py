@@ -81,7 +81,7 @@ def count(t: Tiling, plan: Schedule, traits: Traits) -> costs.Features:
             "latency": turns * steps / plan.stages,
             "instruction": turns * products * height / warpgroups,
             "own": turns * products * own,
-            "splitting": turns * taps * tf32x3,
+            "splitting": turns * taps * tensor_cores.transforms_inputs(p),
             "settling": turns * taps * tf32x3 * own,
         }
         | tensor_cores.epilogue(p, "chain", turns * own),

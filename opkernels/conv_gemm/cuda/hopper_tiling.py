@@ -13,6 +13,8 @@ SPLITS = (2, 3, 4, 6, 8)
 SPARE_BYTES = 1024 + 256 + 16 * MAX_STAGES  # for alignment, the ones and the barriers
 SYSTEM_BYTES = 1024  # shared memory that CUDA reserves for each block
 L2_WEIGHT_BYTES = 20 << 20
+# A prologue holds a stage's inputs, and the scales and shifts that are in flight.
+PROLOGUE_REGISTERS, MIN_SHIFT_REGISTERS = 28, 104
 
 
 class Tile(NamedTuple):
@@ -65,6 +67,10 @@ class Tiling:
         registers = (
             2 * accumulators + 88 if tensor_cores.is_tf32x3(p) else 3 * accumulators // 2 + 28
         )
+        if p.prologue:
+            registers = max(
+                registers + PROLOGUE_REGISTERS, MIN_SHIFT_REGISTERS * p.prologue.shifted
+            )
         self.producer_threads = 64 if registers <= _registers(self.consumer_threads + 64) else 128
         fits = registers <= _registers(tile.blocks * (self.consumer_threads + 64))
         self.occupancy = tile.blocks if fits else 1

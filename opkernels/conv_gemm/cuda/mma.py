@@ -1,12 +1,13 @@
 """Launch kernels_cuda/gemm/conv_gemm_mma.cu, the implicit GEMM on any GPU's tensor cores."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
 
-from opkernels._backends.cuda.arguments import Divisor, divisor
+from opkernels._backends.cuda.arguments import Divisor, address, divisor, packer
 from opkernels._backends.cuda.traits import Traits
 from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Launch
@@ -32,8 +33,10 @@ STEP = 4  # slices in a pipeline stage
 
 class Arguments(NamedTuple):
     src: Annotated[Array, CType.pointer("const char")]
+    prologue: tensor_cores.PrologueOperands
     layer: tensor_cores.TensorLayer
     group_bytes: int
+    pixel_bytes: int
     steps: int
     columns: Divisor
 
@@ -54,6 +57,10 @@ class Gemm(CudaKernel):
     def tile(self) -> tuple[int, int, int]:
         return self.height, self.width, 64
 
+    @property
+    def takes_prologue(self) -> bool:  # type: ignore[override]
+        return self.height * self.width <= 128 * 64  # A larger tile has no registers to spare.
+
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         if tensor_cores.is_tf32x3(problem) and self.height * self.width > 64 * 64:
             return 'its tile is too large for float32 with precision="exact"'
@@ -72,7 +79,7 @@ class Gemm(CudaKernel):
         occupancy = min(traits.shared_bytes // self._shared_bytes(p, traits), 2 + 8192 // area)
         products = area * tensor_cores.products(p) * tensor_slowness(traits)
         turns = ceil_div(rounds, occupancy)
-        splitting = tensor_cores.is_tf32x3(p) * steps * self.height * self.across
+        splitting = tensor_cores.transforms_inputs(p) * steps * self.height * self.across
         return {
             "serial": {"launch": 1} | repack.cost_features(p, traits, PIECE),
             "issue": {
@@ -103,13 +110,15 @@ class Gemm(CudaKernel):
             self._source(p, form), self._blocks(p), 32 * self.down * self.across,
             self._shared_bytes(p, device.traits), dependent=True,
         )  # fmt: skip
-        convolve = launcher.single(
-            launch,
-            Arguments(
-                PER_CALL, layer, repack.group_bytes(p, PIECE), _steps(p), divisor(self._columns(p))
-            ),
-        )
-        return repack.before(convolve, p, PIECE, device)
+        sizes = repack.group_bytes(p, PIECE), repack.pixel_bytes(p, PIECE), _steps(p)
+        operands = tensor_cores.PrologueOperands(PER_CALL, PER_CALL)
+        pack = packer(Arguments(PER_CALL, operands, layer, *sizes, divisor(self._columns(p))))
+
+        def bind(src: Array, dst: Array, _: None, residual: Array = None) -> Callable[[], None]:
+            fields = *tensor_cores.sources_of(src), dst.data.ptr, address(residual)
+            return functools.partial(launch, pack(*fields))
+
+        return repack.before(Launch(bind), p, PIECE, device)
 
     def _blocks(self, p: Problem) -> int:
         return ceil_div(p.pixels, self.height) * self._columns(p)

@@ -63,7 +63,7 @@ class Gemm(CudaKernel):
         p = problem
         if self._shared_bytes(p) > traits.shared_bytes:
             return "its weights and its patch of inputs do not fit in shared memory"
-        if (p.y.size + self._patch(p)[0]) * p.x.padded * p.groups * p.group_in >= 2**31:
+        if (p.y.size + self._patch(p)[0]) * p.x.padded * p.src_pixel_stride >= 2**31:
             return "it takes images of fewer than 2**31 elements"
         return tensor_cores.refusal(p, traits, _slices(p))
 

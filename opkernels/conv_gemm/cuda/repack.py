@@ -25,6 +25,7 @@ class Arguments(NamedTuple):
     src: Annotated[Array, CType.pointer("const ELEMENT")]
     dst: Annotated[Array, CType.pointer("ELEMENT")]
     pixels: Index
+    image_step: Index
     channel_step: Index
     pixel_step: Index
     groups: Unsigned
@@ -35,6 +36,12 @@ class Arguments(NamedTuple):
 def group_bytes(p: Problem, multiple: int) -> int:
     """Return the bytes of one group in a pixel, when groups must be a `multiple` of bytes apart."""
     return round_up(p.group_in * p.dtype.itemsize, multiple if p.groups > 1 else PIECE)
+
+
+def pixel_bytes(p: Problem, multiple: int) -> int:
+    """Return the distance between the pixels that the GEMM reads, whether repacked or in place."""
+    size = group_bytes(p, multiple)
+    return p.groups * size if _is_needed(p, size) else p.src_pixel_stride * p.dtype.itemsize
 
 
 def source(p: Problem) -> Source:
@@ -59,7 +66,10 @@ def before(launch: Launch, p: Problem, multiple: int, device: "CudaDevice") -> L
     if not _is_needed(p, size):
         return launch
     pixels = p.y.size * p.x.size
-    steps = (1, p.groups * p.group_in) if p.channels_last else (pixels, 1)
+    steps = (
+        pixels * p.src_pixel_stride,
+        *((1, p.src_pixel_stride) if p.channels_last else (pixels, 1)),
+    )
     padded = size // p.dtype.itemsize
     pack = packer(Arguments(PER_CALL, PER_CALL, pixels, *steps, p.groups, p.group_in, padded))
     repack = device.launcher(source(p), _blocks(p, size), THREADS, dependent=True)

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
 
-from opkernels._backends.cuda.arguments import Divisor, divisor
+from opkernels._backends import scalar_code
+from opkernels._backends.cuda.arguments import Divisor, address, divisor
 from opkernels._backends.cuda.traits import Traits
 from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from opkernels._core.geometry import Axis
@@ -38,10 +39,22 @@ class TensorLayer(NamedTuple):
     lines: Divisor  # lines in an image of the result
 
 
+class PrologueOperands(NamedTuple):
+    scale: Annotated[Array, CType.pointer("const void")]
+    shift: Annotated[Array, CType.pointer("const float")]
+
+
+def sources_of(src: Array) -> tuple[int, ...]:
+    """Return the addresses of the source and of a prologue's operands, which may be null."""
+    return (*map(address, src), 0)[:3] if isinstance(src, tuple) else (src.data.ptr, 0, 0)
+
+
 def refusal(p: Problem, traits: Traits, slices: int, together: int = 1) -> str | None:
     """Return why the tensor cores cannot run the problem, or None. See `why_not`."""
     if reason := why_not(p.dtype, p.precision, traits, slices, together):
         return reason
+    if p.prologue and p.group_in * p.dtype.itemsize % PIECE:
+        return f"a prologue needs pixels that are a multiple of {PIECE} bytes"
     crossings = (2 * p.y.taps + 1) * (2 * p.x.taps + 1) * (p.quantised and _is_padded(p))
     if 4 * crossings * p.groups * round_up(p.group_out, 128) > MAX_BIAS_BYTES:
         return "its table of biases for the border would be too large"
@@ -56,6 +69,11 @@ def formats(p: Problem) -> tuple[str, ...]:
 
 def is_tf32x3(p: Problem) -> bool:
     return formats(p) == ("TF32X3",)
+
+
+def transforms_inputs(p: Problem) -> bool:
+    """Return whether the inputs pass through arithmetic in registers on their way to the MMA."""
+    return is_tf32x3(p) or p.prologue is not None
 
 
 def slices_per_tap(p: Problem) -> int:
@@ -93,6 +111,7 @@ class Panel(NamedTuple):
         return min(PIECE // p.dtype.itemsize, (self.warp_width & -self.warp_width) // 4)
 
     def source(self, file: str, p: Problem, form: str, **defines: object) -> Source:
+        defines |= scalar_code.prologue_defines("cuda", p.prologue)
         return launcher.source(file, p, FORMAT=form, BN=self.width, RUN=self.run(p), **defines)
 
 

@@ -35,6 +35,7 @@ class Gemm(kernel.OpenClKernel):
     lanes: int
     vectors: int
     algorithm, schedule, dtypes = "gemm", kernel.CPU, kernel.DTYPES
+    takes_prologue = True
 
     @property
     def name(self) -> str:

@@ -41,6 +41,7 @@ class Gemm(kernel.OpenClKernel):
     columns: int  # TN: a work-item's output channels
     slices: int  # This many work-items split each step of K.
     algorithm, schedule, dtypes = "gemm", kernel.GPU, kernel.DTYPES
+    takes_prologue = True
 
     @property
     def name(self) -> str:
@@ -71,6 +72,8 @@ class Gemm(kernel.OpenClKernel):
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         if problem.pixels >= 2**31 or self._work_groups(problem) >= 2**31:
             return "the result has too many pixels or tiles for 32-bit indices"
+        if problem.prologue and _pack(problem) == 1:
+            return "a prologue needs channels in multiples of 4"
         if traits.unfit and self._build(problem, traits) in traits.unfit:
             return f"the device lacks the registers for work-groups of {self.min_group_size}"
         return None
@@ -132,7 +135,7 @@ class Gemm(kernel.OpenClKernel):
 
     def _im2col_table(self, p: Problem) -> np.ndarray:
         """Build the table that locates each pack of K relative to a window's top left corner."""
-        pack, channels = _pack(p), p.groups * p.group_in
+        pack, channels = _pack(p), p.src_pixel_stride
         row, column, channel = np.indices((p.y.taps, p.x.taps, p.group_in)).reshape(3, -1)[
             :, ::pack
         ]
@@ -150,7 +153,7 @@ class Gemm(kernel.OpenClKernel):
 
 def _pack(p: Problem) -> int:
     """Return how many input channels the kernel gathers at once."""
-    return 4 if p.group_in % 4 == 0 else 1
+    return 4 if p.group_in % 4 == p.src_pixel_stride % 4 == 0 else 1
 
 
 KERNELS = tuple(Gemm(*tile) for tile in TILES)

@@ -123,7 +123,8 @@ def _transform(
         units, begin, end = (channels + LINE - 1) // LINE, 0, columns
         inside = 0 <= top <= layer.height - a.y.inputs and -columns < left < layer.width
         if a.in_place and inside and not with_nans:
-            begin, end, pitch = max(-left, 0), min(layer.width - left, columns), layer.channels_in
+            begin, end = max(-left, 0), min(layer.width - left, columns)
+            pitch = layer.src_pixel_stride
             pixel = (strip.image * layer.height + top) * layer.width + left + begin
             src = StridedView(
                 io.src + (pixel * pitch + channel + done), layer.width * pitch, pitch, LINE

@@ -3,7 +3,7 @@
 import bisect
 import collections
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opkernels._core.integers import round_up
@@ -14,7 +14,7 @@ ALIGNMENT = 256  # bytes
 
 class Slot(NamedTuple):
     offset: int  # bytes
-    pixel_stride: int | None  # for a part of a concatenation, the whole output's pixel stride
+    pixel_stride: int | None  # for a tensor that has a place in a wider one
 
 
 class LiveRange(NamedTuple):
@@ -36,34 +36,57 @@ class Arena(NamedTuple):
     live: int  # peak bytes that are live at once
 
 
-def plan_arena(program: Program, steps: Sequence[Step]) -> Arena:
-    """Plan the arena for running `steps` in the given order. Constants get no slot."""
-    owners = {tensor: place.whole for tensor, place in program.places.items()}
+def buffer_owners(program: Program, steps: Sequence[Step]) -> dict[Tensor, Tensor]:
+    """Return the tensor whose buffer holds each tensor. Views and reshapes have none."""
+    owners = {x: x for x in program.inputs.values()}
+
+    def owner_of(tensor: Tensor) -> Tensor:
+        if tensor not in owners:
+            place = program.places.get(tensor)
+            owners[tensor] = owner_of(place.whole) if place else tensor
+        return owners[tensor]
+
+    for step in steps:
+        if step.param is None:
+            owners[step.output] = owner_of(step.inputs[0])
+        for tensor in (*step.inputs, *step.outputs):
+            owner_of(tensor)
+    return owners
+
+
+def plan_arena(
+    program: Program,
+    steps: Sequence[Step],
+    owners: Mapping[Tensor, Tensor],
+    overlaps: Sequence[int],
+) -> Arena:
+    """Plan the arena for starting `steps` in the given order. Constants get no slot.
+
+    `overlaps` gives, for each step, the last step that may run before it has ended.
+    """
     ranges: dict[Tensor, LiveRange] = {}
 
-    def touch(tensor: Tensor, time: int) -> None:
-        if (owner := owners.setdefault(tensor, tensor)).value is None:
-            first = ranges[owner].first if owner in ranges else time
-            ranges[owner] = LiveRange(first, time, round_up(owner.spec.nbytes, ALIGNMENT))
+    def touch(tensor: Tensor, first: int, last: int) -> None:
+        if span := ranges.get(owner := owners[tensor]):
+            ranges[owner] = LiveRange(span.first, max(span.last, last), span.size)
+        elif owner.value is None:
+            ranges[owner] = LiveRange(first, last, round_up(owner.spec.nbytes, ALIGNMENT))
 
     for tensor in program.inputs.values():
-        touch(tensor, 0)
+        touch(tensor, 0, 0)
     for time, step in enumerate(steps):
-        if step.param is None:
-            owners[step.output] = owners.get(step.inputs[0], step.inputs[0])
         for tensor in (*step.inputs, *step.outputs):
-            touch(tensor, time)
+            touch(tensor, time, overlaps[time])
     for tensor in program.outputs.values():
-        touch(tensor, len(steps))
+        touch(tensor, len(steps), len(steps))
 
     offsets = min((_first_fit(ranges, order) for order in _ORDERS), key=lambda o: _end(ranges, o))
     slots = {}
     for tensor, owner in owners.items():
-        if place := program.places.get(tensor):
-            offset = offsets[owner] + place.offset * tensor.dtype.itemsize
-            slots[tensor] = Slot(offset, owner.shape[-1] if owner.shape != tensor.shape else None)
-        elif owner in offsets:
-            slots[tensor] = Slot(offsets[owner], None)
+        if owner in offsets:
+            start = program.places[tensor].offset if tensor in program.places else 0
+            offset = offsets[owner] + start * tensor.dtype.itemsize
+            slots[tensor] = Slot(offset, program.pixel_stride(tensor))
     changes = [0] * (len(steps) + 2)
     for span in ranges.values():
         changes[span.first] += span.size

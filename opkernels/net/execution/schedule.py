@@ -1,16 +1,20 @@
 """A `Schedule` compiles a program and plans its memory. A `BoundSchedule` ties it to an arena."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels._core.device import Device
+from opkernels._core.device import Device, Turn
 from opkernels._core.errors import UnsupportedError
+from opkernels._core.integers import round_up
 from opkernels._core.kernel import Kernel, Launch, in_sequence, packed
 from opkernels._core.tensor import Array, TensorSpec
 from opkernels.net.execution import arena, kernels
+from opkernels.net.execution.branches import plan_branches
+from opkernels.net.execution.calls import calls_of
 from opkernels.net.execution.sharing import Prepared
 from opkernels.net.program import Program, Step, Tensor
 
@@ -22,13 +26,14 @@ class Task(NamedTuple):
     launch: Launch
     sources: tuple[Tensor, ...]  # This and `extras` are cached from the step for fast binding.
     extras: tuple[Tensor, ...]
+    turn: Turn
 
 
 class Schedule:
     """A schedule is a program with its kernels compiled and its memory planned.
 
     Its tasks are the `entries`, which read the inputs, then the `body`, then the `exits`, which
-    write the outputs. The arena holds the tensors, and then scratch memory that all kernels share.
+    write the outputs. The arena holds the tensors, and then scratch memory for each stream.
     """
 
     def __init__(
@@ -45,27 +50,38 @@ class Schedule:
         def phase(step: Step) -> int:
             return 0 if step.inputs[0] in inputs else 2 if step.outputs[0] in outputs else 1
 
-        steps = sorted(program.steps, key=phase)
-        self.arena = arena.plan_arena(program, steps)
+        calls = calls_of(program, sorted(program.steps, key=phase), device, methods)
+        steps = [call.step for call in calls]
+        owners = arena.buffer_owners(program, steps)
+        turns, overlaps = [Turn(0, ())] * len(steps), list(range(len(steps)))
+        if device.streams > 1 and limit is None:  # Branches that run together need more memory.
+            body = [i for i, call in enumerate(calls) if call.problem and phase(call.step) == 1]
+            branches = plan_branches([steps[i] for i in body], owners, device.streams)
+            for i, turn, last in zip(body, *branches, strict=True):
+                turns[i], overlaps[i] = turn, body[last]
+        self.arena = arena.plan_arena(program, steps, owners, overlaps)
         budget = math.inf if limit is None else limit - self.arena.size
         self.tasks: list[Task] = []
         self.prepared: list[Prepared] = []  # These keep the tasks' packed weights alive.
-        for step in steps:
-            if not (step.param and any(tensor.spec.nbytes for tensor in step.outputs)):
+        workspaces = [0] * device.streams
+        for (step, problem), turn in zip(calls, turns, strict=True):
+            if problem is None:
                 continue
-            pixel_stride = self.arena.slots[step.outputs[0]].pixel_stride
-            problem = step.problem().with_pixel_stride(pixel_stride)
             ready = kernels.prepare_kernel(
                 step, problem, device, methods.get(step.layer), max(budget, 0), any_size
             )
             self.prepared.append(ready)
-            self.tasks.append(
-                Task(step, problem, ready.kernel, ready.launch, step.sources, step.extras)
-            )
+            count = len(problem.sources)
+            operands = step.inputs[:count], step.inputs[count:]
+            self.tasks.append(Task(step, problem, ready.kernel, ready.launch, *operands, turn))
+            workspaces[turn.stream] = max(workspaces[turn.stream], ready.launch.workspace)
         self.entries, self.body, self.exits = (
             [t for t in self.tasks if phase(t.step) == i] for i in range(3)
         )
-        self.scratch = max((task.launch.workspace for task in self.tasks), default=0)
+        sizes = (round_up(size, arena.ALIGNMENT) for size in workspaces[:0:-1])
+        # The first stream's scratch comes last, so that it needs no padding.
+        self.scratch_offsets = list(itertools.accumulate(sizes, initial=self.arena.size))[::-1]
+        self.scratch = self.scratch_offsets[0] - self.arena.size + workspaces[0]
         self.size = self.arena.size + self.scratch
         if self.scratch > budget:
             shapes = ", ".join(str(tensor.shape) for tensor in program.inputs.values())
@@ -96,10 +112,12 @@ class BoundSchedule:
                         host = np.array(tensor.value, tensor.dtype, order="C")
                     constants[tensor] = memory.upload_constant(host, raw)
                 self.arrays[tensor] = constants[tensor]
-        self._scratch = memory.part(raw, schedule.arena.size, TensorSpec.bytes(schedule.scratch))
-        self._body = (
-            memory.record(in_sequence(*map(self.call, schedule.body))) if schedule.body else None
-        )
+        self._scratch = [
+            memory.part(raw, offset, TensorSpec.bytes(schedule.size - offset))
+            for offset in schedule.scratch_offsets
+        ]
+        launches, turns = list(map(self.call, schedule.body)), [t.turn for t in schedule.body]
+        self._body = memory.record(memory.side_by_side(launches, turns)) if launches else None
 
     def call(self, task: Task, given: Mapping[Tensor, Array] | None = None) -> Callable[[], object]:
         """Bind a task to the arena's arrays, or to those in `given` where it has them."""
@@ -109,7 +127,7 @@ class BoundSchedule:
             for tensors in (task.sources, task.extras, task.step.outputs)
         )
         extras += [None] * (len(task.problem.extras) - len(extras))
-        scratch = self._scratch if task.launch.workspace else None
+        scratch = self._scratch[task.turn.stream] if task.launch.workspace else None
         return task.launch.bind(packed(sources), packed(outputs), scratch, *extras)
 
     def in_place(self) -> Callable[[], object]:

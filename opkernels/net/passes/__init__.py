@@ -1,7 +1,6 @@
 """These passes optimise a program. Each returns an equivalent program that can run as it is."""
 
 from opkernels.net.passes.chains import join_chains
-from opkernels.net.passes.concats import write_into_concats
 from opkernels.net.passes.fusion import fuse_convolutions
 from opkernels.net.passes.integers import keep_integers_exact
 from opkernels.net.passes.layout import channels_last
@@ -9,6 +8,7 @@ from opkernels.net.passes.param_cache import ParamCache
 from opkernels.net.passes.precision import keep_float32
 from opkernels.net.passes.products import fold_into_products, scores_as_products
 from opkernels.net.passes.spellings import recognise_activations
+from opkernels.net.passes.views import place_views
 from opkernels.net.program import Program
 
 __all__ = [
@@ -19,11 +19,11 @@ __all__ = [
     "join_chains",
     "keep_float32",
     "keep_integers_exact",
+    "place_views",
     "placed",
     "recognise_activations",
     "rewritten",
     "scores_as_products",
-    "write_into_concats",
 ]
 
 
@@ -41,4 +41,4 @@ def rewritten(program: Program, layers: ParamCache) -> Program:
 
 def placed(program: Program, alignment: int) -> Program:
     """Run the passes that may look at any size. They run again for each new shape."""
-    return write_into_concats(program, alignment)
+    return place_views(program, alignment)

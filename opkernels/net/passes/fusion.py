@@ -1,10 +1,12 @@
 """This pass fuses neighbouring ops into each NHWC convolution, as its operator's `fuses` allows.
 
 A preceding zero pad becomes the convolution's padding. The ops that follow are fused in this order:
-per-channel scales and shifts (such as a lowered batch norm), a residual add, and an activation.
+per-channel scales and shifts (such as a lowered batch norm), then an activation, with a residual
+added before or after it.
 """
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,10 @@ from opkernels._core.chains import ElementwiseOp
 from opkernels._core.dtypes import FLOAT16
 from opkernels._core.functions import FUNCTIONS
 from opkernels._runtime.operator import Fusion
-from opkernels.net.passes.chains import operand_orders
 from opkernels.net.passes.param_cache import ParamCache
 from opkernels.net.passes.precision import formula_inputs
 from opkernels.net.passes.spellings import SPELLINGS
-from opkernels.net.program import Program, Step, StepBuilder, Tensor
+from opkernels.net.program import Program, Step, StepBuilder, Tensor, operand_orders
 
 _NON_GROWING_ACTIVATIONS = ("relu", "relu6", *SPELLINGS)
 
@@ -43,8 +44,13 @@ class _Fused:
         param, fuses = self.step.param, self.step.operator.fuses
         values = self._per_channel(op, other)
         if param.activation:
-            capped = op == ("minimum", 6) and param.activation == "relu"
-            return capped and self._set(activation="relu6")
+            if self._takes_residual(op, other) and values is None:
+                self.residual = other
+                return self._set(residual_last=True)
+            is_relu = param.activation == "relu" and not getattr(param, "residual_last", False)
+            if not (is_relu and op.function == "minimum" and op.value and 0 < op.value < np.inf):
+                return False
+            return self._set(activation="relu6" if op.value == 6 else ("clip", 0.0, op.value))
         if Fusion.ACTIVATION in fuses:
             if op == ("maximum", 0):
                 return self._set(activation="relu")
@@ -59,10 +65,7 @@ class _Fused:
                 )
                 return safe and self._set(activation=op.function)
         if values is None:
-            fits = op.function == "add" and other is not None and other.shape == self.output.shape
-            # A residual has the model's dtype, and a constant must keep float32.
-            rounds = other is not None and other.value is not None and other.dtype.itemsize == 2
-            if fits and not rounds and Fusion.RESIDUAL in fuses and not self.residual:
+            if self._takes_residual(op, other):
                 self.residual = other
                 return True
         elif Fusion.AFFINE in fuses:
@@ -88,6 +91,13 @@ class _Fused:
         ]
         return steps + [Step(layer, None, (result,), (self.output,))] * (result is not self.output)
 
+    def _takes_residual(self, op: ElementwiseOp, other: Tensor | None) -> bool:
+        if op.function != "add" or other is None or other.shape != self.output.shape:
+            return False
+        # A residual has the model's dtype, and a constant must keep float32.
+        rounds = other.value is not None and other.dtype.itemsize == 2
+        return Fusion.RESIDUAL in self.step.operator.fuses and not (rounds or self.residual)
+
     def _set(self, **fields: Any) -> bool:
         self.step = self.step._replace(param=self.step.param._replace(**fields))
         return True
@@ -102,7 +112,7 @@ class _Fused:
 
 def fuse_convolutions(program: Program, layers: ParamCache) -> Program:
     uses, producers = program.uses(), program.producers()
-    in_formulas = formula_inputs(program)
+    in_formulas, readers = formula_inputs(program), program.readers()
     items: dict[int, Step | _Fused] = {}  # This is an ordered set, by identity.
     fusable: dict[Tensor, _Fused] = {}  # by output, if that has a single consumer
 
@@ -124,7 +134,8 @@ def fuse_convolutions(program: Program, layers: ParamCache) -> Program:
                 variant for variant in operand_orders(step) if variant.inputs[0] in fusable
             ):
                 fused = fusable[variant.inputs[0]]
-                remainder = _absorb(fused, variant, step.output not in in_formulas)
+                is_stored = step.output not in in_formulas or _is_gate(step, readers)
+                remainder = _absorb(fused, variant, is_stored)
                 if remainder is not variant:
                     del items[id(fused)]  # It moves here, to run after its residual's producer.
                     rest = [fused, remainder] if remainder else [fused]
@@ -144,6 +155,16 @@ def _fits_float16(weight: np.ndarray, gain: np.ndarray) -> bool:
     scaled, limits, median = np.sort(sizes * np.abs(gain)), FLOAT16.limits, (len(sizes) - 1) // 2
     lowest = min(4 * float(limits.smallest_normal), np.sort(sizes)[median])
     return bool(scaled[-1] <= float(limits.max) and scaled[median] >= lowest)
+
+
+def _is_gate(step: Step, readers: Mapping[Tensor, list[Step]]) -> bool:
+    """Return whether a sigmoid only scales larger tensors, as in squeeze-and-excitation."""
+    return step.param.chain[-1:] == (ElementwiseOp("sigmoid"),) and all(
+        _is_elementwise(reader)
+        and reader.param.chain == (ElementwiseOp("multiply"),)
+        and reader.output.shape != step.output.shape
+        for reader in readers[step.output]
+    )
 
 
 def _is_elementwise(step: Step) -> bool:

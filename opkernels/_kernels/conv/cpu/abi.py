@@ -15,6 +15,17 @@ class Buffers(NamedTuple):
     residual: Floats  # null if there is none, and always for uint8
 
 
+class PrologueBuffers(NamedTuple):
+    """These are the buffers of a layer that has a prologue. Its other routines see `Buffers`."""
+
+    src: Floats
+    dst: Floats
+    workspace: Floats
+    residual: Floats
+    scale: Floats
+    shift: Floats  # null if there is none
+
+
 class Layer(NamedTuple):
     """A Layer holds the problem's sizes, its epilogue, and the routines that access its arrays."""
 
@@ -24,7 +35,8 @@ class Layer(NamedTuple):
     out_height: int
     out_width: int
     channels_in: int
-    out_pixel_stride: int  # In NHWC, this is the result's pixel stride.
+    src_pixel_stride: int  # In NCHW, this and the next are the arrays' channel counts.
+    out_pixel_stride: int
     group_in: int
     group_out: int
     taps_y: int
@@ -40,6 +52,7 @@ class Layer(NamedTuple):
     bias: Floats  # int32 for uint8
     scale: Floats  # the leaky ReLU's slopes or, for uint8, the multipliers that requantize
     activation: int  # an index into the activations that the kernel was compiled with
+    residual_last: int
     quantised: int
     src_zero: int
     dst_zero: int

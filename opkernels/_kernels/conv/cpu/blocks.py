@@ -91,7 +91,7 @@ class Patch(NamedTuple):
     @classmethod
     def in_place(cls, p: Problem, images: int, rows: int, columns: int, channels: int) -> "Patch":
         """Describe the NHWC source itself as the patch. The kernel must handle any padding."""
-        pitch = p.groups * p.group_in
+        pitch = p.src_pixel_stride
         y, x = (Bands(1, 1, 1, axis.stride, axis.reach, 0) for axis in (p.y, p.x))
         row, counts = p.x.size * pitch, (ceil_div(p.y.out, rows), ceil_div(p.x.out, columns))
         blocks = Blocks(images, rows, columns, *counts, y, x, p.y.size * row, row, pitch)

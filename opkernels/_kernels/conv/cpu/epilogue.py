@@ -47,9 +47,12 @@ def make_epilogue(isa: str, dtype: DType, build: tuple[Activation, ...]) -> Any:
 
     @inline
     def floats(total: Any, scale: Any, io: Buffers, layer: Layer, at: Any, count: int) -> None:
-        if io.residual:
+        if io.residual and not layer.residual_last:
             total = add_residual(total, io, layer, at, count)
-        write(activate(layer.activation, total, scale), io, at, count)
+        total = activate(layer.activation, total, scale)
+        if layer.residual_last and io.residual:
+            total = add_residual(total, io, layer, at, count)
+        write(total, io, at, count)
 
     @rowwise
     def requantize(

@@ -2,6 +2,7 @@
 
 import dataclasses
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.target import Traits
 from opkernels._backends.cpu.threads import Parallel
 from opkernels._core import activations
-from opkernels._core.kernel import Kernel, Launch
+from opkernels._core.kernel import Launch, unpacked
 from opkernels._kernels.conv import packing, quant
 from opkernels._kernels.conv.cpu import costs
 from opkernels._kernels.conv.cpu.abi import LINE, Layer, Repair
+from opkernels._kernels.conv.kernel import ConvKernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels._kernels.conv.structs import zero_points_and_limits
@@ -23,8 +25,8 @@ CHANNEL_PADDING = (
 )  # Per-channel arrays are padded by this much, which is the widest vector.
 
 
-class CpuKernel(Kernel):
-    family, device = "conv", "cpu"
+class CpuKernel(ConvKernel):
+    device = "cpu"
     handicap = costs.HANDICAP
 
     @abstractmethod
@@ -60,8 +62,11 @@ def make_layer(
     None means that the kernel does not need the corresponding routine.
     """
     stage = write = 0
-    if planar_patch is not None:
-        layout = _is_channels_last(p, p.groups * p.group_in, planar_patch)
+    if p.prologue:
+        factory = "opkernels._kernels.conv.cpu.prologue:stager"
+        stage = compiler.function(factory, isa, p.dtype, *p.prologue)
+    elif planar_patch is not None:
+        layout = _is_channels_last(p, p.src_pixel_stride, planar_patch)
         constants = (isa, p.dtype, layout, planar_patch, pairs)
         stage = compiler.function("opkernels._kernels.conv.cpu.stage:stager", *constants)
     if planar_acc is not None:
@@ -76,7 +81,8 @@ def make_layer(
         )
     return Layer(
         batch=p.batch, height=p.y.size, width=p.x.size, out_height=p.y.out, out_width=p.x.out,
-        channels_in=p.groups * p.group_in, out_pixel_stride=p.out_pixel_stride,
+        channels_in=p.groups * p.group_in, src_pixel_stride=p.src_pixel_stride,
+        out_pixel_stride=p.out_pixel_stride, residual_last=p.residual_last,
         group_in=p.group_in, group_out=p.group_out, taps_y=p.y.taps, taps_x=p.x.taps,
         stride_y=p.y.stride, stride_x=p.x.stride, dilation_y=p.y.dilation, dilation_x=p.x.dilation,
         pad_top=p.y.before, pad_left=p.x.before, stage=stage, write=write,
@@ -85,7 +91,7 @@ def make_layer(
 
 
 def reads_channels_last(p: Problem) -> bool:
-    return _is_channels_last(p, p.groups * p.group_in, planar=True)
+    return _is_channels_last(p, p.src_pixel_stride, planar=True)
 
 
 def transposes_output(p: Problem) -> bool:
@@ -140,4 +146,9 @@ def launch(kernel: int, arguments: Any, tasks: int, threads: int) -> Launch:
         outputs = at.batch * at.out_height * at.out_width * at.out_pixel_stride
         products = outputs * at.group_in * at.taps_y * at.taps_x
     parallel = Parallel(kernel, arguments, tasks, threads, products)
-    return Launch(parallel.bind, workspace=4 * arguments.share * parallel.threads)
+
+    def bind(src: Any, dst: np.ndarray, workspace: Any, residual: Any = None) -> Callable[[], None]:
+        x, *operands = unpacked(src)
+        return parallel.bind(x, dst, workspace, residual, *operands)
+
+    return Launch(bind, workspace=4 * arguments.share * parallel.threads)

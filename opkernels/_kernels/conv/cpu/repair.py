@@ -50,7 +50,7 @@ def repairer(isa: str, dtype: DType, channels_last: bool) -> Callable[..., None]
             pixel, tap = (top + r) * layer.width + left + begin, r * layer.taps_x + begin
             if channels_last:
                 for s in range(end - begin):
-                    src = image + (pixel + s) * layer.channels_in
+                    src = image + (pixel + s) * layer.src_pixel_stride
                     total += dot(layer, src, weights + (tap + s) * depth, depth)
             else:
                 for c in range(depth):
@@ -65,7 +65,7 @@ def repairer(isa: str, dtype: DType, channels_last: bool) -> Callable[..., None]
         area, depth = layer.height * layer.width, layer.group_in * layer.taps_y * layer.taps_x
         column_pitch, channel_pitch = (1, view.pitch) if args.planar else (view.pitch, 1)
         first = box.channel // layer.group_out * layer.group_in * (1 if channels_last else area)
-        image = pointer_to(storage, io.src) + (box.image * area * layer.channels_in + first)
+        image = pointer_to(storage, io.src) + (box.image * area * layer.src_pixel_stride + first)
         for c in range(box.channels):
             for y in range(box.rows):
                 for x in range(box.columns):

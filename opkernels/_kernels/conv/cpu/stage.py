@@ -51,10 +51,11 @@ def stager(
         begin = min(max((step_x - 1 - box.left) // step_x, 0), box.columns)
         end = min(max((layer.width - box.left + step_x - 1) // step_x, begin), box.columns)
         area = layer.height * layer.width
-        column, channel = (layer.channels_in, 1) if channels_last else (1, area)
-        corner = box.image * area * layer.channels_in + box.channel * channel
+        column, channel = (layer.src_pixel_stride, 1) if channels_last else (1, area)
+        corner = box.image * area * layer.src_pixel_stride + box.channel * channel
         corner += (box.left + begin * step_x) * column
-        src, size = pointer_to(storage, io.src), layer.batch * area * layer.channels_in
+        src = pointer_to(storage, io.src)
+        size = (layer.batch * area - 1) * layer.src_pixel_stride + layer.channels_in
         planes, pitch = (box.channels, 1) if planar else (1, view.pitch)
         for row in range(box.rows):
             y, dst = box.top + row * step_y, pointer_to(kind, view.data) + row * view.row_pitch
@@ -101,7 +102,7 @@ def _pixels(widen: Any, lanes: int) -> Any:
         for x in range(pixels):
             for i in range(0, length, lanes):
                 store(dst + (x * pitch + i), widen(read(run, x * run.step + i, 1), layer))
-                prefetch(run.src + (x * run.step + i + 2 * layer.width * layer.channels_in))
+                prefetch(run.src + (x * run.step + i + 2 * layer.width * layer.src_pixel_stride))
 
     return copy
 

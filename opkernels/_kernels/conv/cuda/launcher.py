@@ -39,7 +39,8 @@ class Layer(NamedTuple):
 def source(file: str, p: Problem, **defines: object) -> Source:
     """Return a build of a kernel that includes conv.cuh."""
     epilogue = scalar_code.activation_defines("cuda", activations.build_of(p.activation))
-    return Source.of(file, ELEMENT=p.dtype, QUANTISED=p.quantised, **defines, **epilogue)
+    element = {"ELEMENT": p.dtype, "QUANTISED": p.quantised, "RESIDUAL_LAST": p.residual_last}
+    return Source.of(file, **element, **defines, **epilogue)
 
 
 def layer(p: Problem, weights: Array, bias: Array, factor: Array) -> Layer:

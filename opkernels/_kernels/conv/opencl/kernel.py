@@ -12,7 +12,7 @@ from opkernels._backends import scalar_code
 from opkernels._backends.opencl.traits import Traits
 from opkernels._core import activations, structs
 from opkernels._core.dtypes import FLOATS, UINT8
-from opkernels._core.kernel import Launch
+from opkernels._core.kernel import Launch, unpacked
 from opkernels._core.sources import Source
 from opkernels._core.tensor import Array
 from opkernels._kernels.conv import costs, packing
@@ -104,7 +104,8 @@ class OpenClKernel(costs.ModelledKernel):
     def _source(self, file: str, p: Problem, traits: Traits, **defines: object) -> Source:
         aligned = self.on_gpu and not traits.is_cpu
         epilogue = scalar_code.activation_defines("opencl", activations.build_of(p.activation))
-        element = {"ELEMENT": p.dtype, "QUANTISED": p.quantised}
+        element = {"ELEMENT": p.dtype, "QUANTISED": p.quantised, "RESIDUAL_LAST": p.residual_last}
+        defines |= scalar_code.prologue_defines("opencl", p.prologue)
         return Source.of(file, GPU=self.on_gpu, ALIGNED=aligned, **element, **defines, **epilogue)
 
 
@@ -136,6 +137,7 @@ def single(launch: Callable[..., None], device: "OpenClDevice") -> Launch:
     """Wrap a convolution that is a single launch, binding its arrays as conv.clh's OPERANDS."""
 
     def bind(src: Array, dst: Array, workspace: None, residual: Array = None) -> Callable[[], None]:
-        return functools.partial(launch, device.queue(src), (dst,), (src, residual))
+        x, *operands = unpacked(src)
+        return functools.partial(launch, device.queue(x), (dst,), (x, residual, *operands))
 
     return Launch(bind)

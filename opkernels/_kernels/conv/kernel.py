@@ -1,0 +1,22 @@
+"""This module defines the base class of the convolution kernels of every device."""
+
+from typing import Any
+
+from opkernels._core.kernel import Kernel
+from opkernels._kernels.conv.problem import Problem
+
+
+class ConvKernel(Kernel):
+    family = "conv"
+    takes_prologue = False
+
+    def why_unsupported(self, problem: Any, traits: Any) -> str | None:
+        if problem.prologue and not (self.takes_prologue and _is_pointwise(problem)):
+            return "it cannot apply a prologue to this layer"
+        return super().why_unsupported(problem, traits)
+
+
+def _is_pointwise(p: Problem) -> bool:
+    """Return whether the layer is a float 1×1 convolution in NHWC, with no padding or groups."""
+    unpadded = all(axis.padded == axis.size for axis in (p.y, p.x))
+    return p.channels_last and not p.quantised and p.taps == p.groups == 1 and unpadded

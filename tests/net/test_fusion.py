@@ -1,0 +1,84 @@
+"""Today's building blocks take few launches, and give the reference's results."""
+
+import numpy as np
+import pytest
+
+from opkernels import net
+from opkernels._core import dtypes
+
+SHAPE = (3, 16, 6, 10)
+
+
+def cross_stage(x):
+    """YOLO's C2f block splits its channels, and concatenates the halves with each branch."""
+    both = x.conv("cv1", 32).silu()
+    parts = [both.slice(0, 16), both.slice(16, 32)]
+    for i in range(2):
+        parts.append(parts[-1] + parts[-1].conv(f"m{i}", 16, 3, padding=1).silu())
+    return parts[0].concat(*parts[1:]).conv("cv2", 16)
+
+
+def dense_block(x):
+    features = [x.conv("first", 16)]
+    for i in range(3):
+        y = features[0].concat(*features[1:]).batch_norm().relu().conv(f"narrow{i}", 24)
+        features.append(y.relu().conv(f"grow{i}", 8, 3, padding=1))
+    return features[0].concat(*features[1:]).batch_norm().relu().conv("last", 16, stride=2)
+
+
+def excitation(gate):
+    def block(x):
+        y = x.conv("first", 24, 3, padding=1).relu()
+        scale = gate(y.global_average_pool().conv("reduce", 8).relu().conv("expand", 24))
+        return (scale * y).conv("project", 16) + x
+
+    return block
+
+
+def pyramid(x):
+    """Pools read and write one concatenation, and so does an upsampling."""
+    maps = [x.conv("first", 8)]
+    for _ in range(2):
+        maps.append(maps[-1].max_pool(5, 1, padding=2))
+    joined = maps[0].concat(*maps[1:], x.conv("coarse", 8, 3, stride=2, padding=1).resize(2))
+    return joined.conv("last", 16)
+
+
+def sigmoid_block(x):
+    return excitation(net.Layer.sigmoid)(x)
+
+
+def hard_sigmoid_block(x):
+    return excitation(lambda y: (y * (1 / 6) + 0.5).clip(0, 1))(x)
+
+
+BLOCKS = {
+    cross_stage: ["conv2d"] * 4,
+    dense_block: ["conv2d"] * 8,
+    sigmoid_block: ["conv2d", "pool", "conv2d", "conv2d", "conv2d"],
+    hard_sigmoid_block: ["conv2d", "pool", "conv2d", "conv2d", "conv2d"],
+    pyramid: ["conv2d", "pool", "pool", "conv2d", "interpolate", "conv2d"],
+}
+
+
+def graph_of(block):
+    builder = net.Builder()
+    return builder.graph(block(builder.input("x", SHAPE)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("block", BLOCKS, ids=lambda block: block.__name__)
+def test_a_block_needs_no_copies(device, rng, block, dtype):
+    graph, x = graph_of(block), rng.standard_normal(SHAPE, np.float32)
+    model, wanted = net.compile(graph, device, dtype=dtype), net.compile(graph, "reference")(x)
+    bound = 30 if dtype == "float32" else 3
+    error = np.linalg.norm(model(x) - wanted) / np.linalg.norm(wanted)
+    assert error < bound * dtypes.of(dtype).limits.eps
+    operators = [task.step.operator.name for task in model._schedule({"x": x}).body]
+    assert operators == BLOCKS[block]
+
+
+def test_a_method_other_than_gemm_keeps_its_layer_apart(rng):
+    model = net.compile(graph_of(sigmoid_block), method={"project": "direct"})
+    *_, gate, project, _ = model.profile().rows
+    assert (gate.operator, project.kernel[:6]) == ("elementwise", "direct")
