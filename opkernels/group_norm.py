@@ -79,7 +79,7 @@ class Param(BaseParam):
             (channels,), scale=self.scale, bias=self.bias, slope=self.slope
         )
         return problem.GroupProblem(
-            src, problem.result_dtype(src, self.dtype), self.epsilon, vectors, channels,
+            src, problem.result_dtype(src, self.dtype), self.epsilon, (channels,), vectors,
             self.groups, self.activation,
         )  # fmt: skip
 

@@ -67,7 +67,7 @@ class Param(BaseParam):
         row = src.shape[axis_of(self.axis, len(src.shape)) :]
         vectors = problem.per_column(row, scale=self.scale, bias=self.bias)
         dtype = problem.result_dtype(src, self.dtype)
-        return problem.LayerProblem(src, dtype, self.epsilon, vectors, math.prod(row), self.kind)
+        return problem.LayerProblem(src, dtype, self.epsilon, row, vectors, self.kind)
 
 
 def _rows_last(param: Param, order: Shape) -> tuple[Param, Shape]:

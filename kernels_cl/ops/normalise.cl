@@ -10,7 +10,7 @@
 
 #from opkernels._kernels.normalise.problem import MODES
 #from opkernels._kernels.normalise.accelerators import Arguments
-#define SHARED (THREADS > 1)
+#define SHARED (GROUP > 1)
 
 // Return the sum or the maximum over a line's work-items. All of them get an identical result.
 INLINE float reduce_line(float value, bool adding, local float* shared) {
@@ -40,7 +40,7 @@ INLINE Floats load_padded(global const Src* src, long start, long first, constan
 }
 
 kernel void normalise(RESULT(dst), INPUT(src), constant Arguments* s) {
-  local float shared[3][SHARED ? GROUP : 1];
+  local float shared[3][GROUP];
   long outer = SHARED ? get_group_id(0) : get_global_id(0);
   if (!SHARED && outer >= s->items) return;
   const long inner = unravel(&outer, s->inner);

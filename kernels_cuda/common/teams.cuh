@@ -24,7 +24,9 @@ inline void team_sum(float (&values)[N], int count) {
   team_reduce(values, count, 1, [](float a, float b) { return a + b; });
 }
 
-// Returns the number of this thread's team, if teams are `count` neighbouring threads.
-inline Index team_index(int count) {
-  return (Index)blockIdx.x * (blockDim.x / count) + threadIdx.x / count;
+// These return the number of this thread's team in the grid, and the thread's number in its team.
+inline Index team_index(int count, int stride = 1) {
+  const unsigned within = threadIdx.x / (count * stride) * stride + (threadIdx.x & stride - 1);
+  return (Index)blockIdx.x * (blockDim.x / count) + within;
 }
+inline int team_member(int count, int stride = 1) { return threadIdx.x / stride & count - 1; }

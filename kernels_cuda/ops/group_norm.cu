@@ -25,7 +25,7 @@ inline void factors(const GroupArguments& args) {
   Index image = team_index(args.team);
   const Index width = args.columns / args.groups, column = unravel(image, args.groups) * width;
   const Index items = image < args.images ? args.chunks * width : 0;
-  const int member = threadIdx.x & args.team - 1;
+  const int member = team_member(args.team);
   // The first pass estimates the mean, and the second sums the deviations from that estimate.
   float mean = 0, excess = 0, squares = 0;
   for (int pass = 0; pass < 2; ++pass) {

@@ -14,7 +14,7 @@
 extern "C" __global__ void layer_norm(const __grid_constant__ LayerArguments args) {
   const Index row = team_index(args.team), start = row * args.columns;
   const Index end = row < args.rows ? args.columns : 0;
-  const int first = (threadIdx.x & args.team - 1) * WIDTH, step = args.team * WIDTH;
+  const int first = team_member(args.team) * WIDTH, step = args.team * WIDTH;
   float held[RUNS][WIDTH];
 
   // Calls `use(column, run)` for each of this thread's runs.

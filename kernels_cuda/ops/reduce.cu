@@ -88,8 +88,8 @@ inline void each_run(const Src* src, Index step, int count, Use use, End end) {
 
 extern "C" __global__ void reduce(const __grid_constant__ Arguments args) {
   const bool along = args.inner == 1;
-  const int member = threadIdx.x / args.stride & args.team - 1;
-  Index outer = team_index(args.team * args.stride) * args.stride + (threadIdx.x & args.stride - 1);
+  const int member = team_member(args.team, args.stride);
+  Index outer = team_index(args.team, args.stride);
   const Index column = unravel(outer, along ? 1 : args.inner / WIDTH) * WIDTH;
   const Index result = outer * args.inner + column, first = unravel(outer, args.parts) * args.span;
   const Index pitch = along ? WIDTH : args.inner, step = args.team * pitch;

@@ -240,7 +240,7 @@ class Model:
                 allow_float64=name in self._settings or device.kind == "reference",
             )
         operands = {name: TensorSpec.of(arrays[name]) for name in graph.inputs}
-        program = specialised.lowerer.program(operands, channels_last)
+        program = passes.fuse_norms(specialised.lowerer.program(operands, channels_last))
         with device.selected():
             program = passes.placed(specialised.rewriter.rewritten(program), device.alignment)
             any_size = any(

@@ -27,7 +27,7 @@ _PARAMS = st.builds(softmax.Param, st.just(1), log=st.booleans(), dtype=_RESULTS
 @st.composite
 def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     size = draw(near(kernel.tile[0] if kernel.tile else 8) | st.just(1100))
-    shape = draw(st.sampled_from([1, 3, 21])), size, draw(st.just(1) | near(16))
+    shape = draw(st.sampled_from([1, 3, 21])), size, draw(st.just(1) | near(16) | st.just(60))
     dtype, seed = draw(st.sampled_from(dtypes)), draw(st.integers(0, 2**16))
     return Case(draw(_PARAMS), shape, dtype, seed, nonfinite=draw(st.booleans()))
 

@@ -12,7 +12,10 @@ from opkernels import net
 from opkernels._core.dtypes import BOOL, INTEGERS
 from opkernels.net.lowering.context import RULES
 
-OPERATORS = {*RULES, "Upsample", "Swish", "Gelu"} - {"Cast", "CastLike"}  # Theirs change types.
+OPERATORS = {*RULES, "Upsample", "Swish", "Gelu", "RMSNormalization"} - {
+    "Cast",
+    "CastLike",
+}  # Theirs change types.
 OF_EVERY_DTYPE = {
     op
     for op in RULES

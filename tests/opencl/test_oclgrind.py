@@ -13,11 +13,15 @@ import pytest
 import opkernels
 from opkernels import (
     conv2d,
+    cumsum,
     elementwise,
+    group_norm,
+    layer_norm,
     lrn,
     pad,
     pool,
     preprocess,
+    reduce,
     resize,
     softmax,
     testing,
@@ -61,7 +65,10 @@ def test_deeper_paths():
 def test_the_other_operators():
     ran, report = under_oclgrind("others")
     assert not report.strip(), report[:3000]
-    assert set(ran) == {"strided_runs", "window_runs", "normalise_lines", "normalise_shared_lines"}
+    assert set(ran) == {
+        "strided_runs", "window_runs", "normalise_lines", "normalise_shared_lines",
+        "layer_norm_teams", "group_norm_teams", "reduce_teams",
+    }  # fmt: skip
 
 
 def test_resampling():
@@ -141,6 +148,10 @@ def check_the_other_operators(rng):
         (pool, pool.Param("argmax", 2, ceil_mode=True), x, None),
         (unpool, unpool.Param(2, layout="NHWC"), (x[:, :1, :2].copy(), indices), None),
         (lrn, lrn.Param(axis=-1), x, None),
+        (layer_norm, layer_norm.Param(axis=2), x, "layer_norm_teams"),
+        (group_norm, group_norm.Param(1, activation="silu"), x, "group_norm_teams"),
+        (reduce, reduce.Param("l2", (0, 1, 3)), x, "reduce_teams"),
+        (cumsum, cumsum.Param(0, reverse=True), x.reshape(-1, 3), "reduce_teams"),
         (softmax, softmax.Param(), x[:1, :1], "normalise_shared_lines"),
     ]:
         shape = [a.shape for a in src] if isinstance(src, tuple) else src.shape

@@ -102,8 +102,9 @@ CASES = {
         for dtype in FLOATS
     ],
     "normalise": [
-        Case(param, (1, 4), dtype)
+        Case(param, (1, size), dtype)
         for param in (softmax.Param(), softmax.Param(log=True), lrn.Param())
+        for size in (400, 4)
         for dtype in FLOATS
     ],
     "reduce": [

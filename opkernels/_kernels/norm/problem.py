@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,14 +24,20 @@ KINDS = ("layer", "rms", "l2", "l1")
 #   apply: each result is the activation of (x - m) a + b.
 STAGES = ("moments", "factors", "apply")
 
+Vector: TypeAlias = tuple[Shape, bytes]  # float64 values that broadcast to a row
+
 
 @dataclass(frozen=True)
 class Problem(kernel.Problem):
     source: TensorSpec
     result_dtype: DType
     epsilon: float
-    vectors: bytes  # float64 rows, which `per_column` makes: the scale, the bias and any slopes
-    columns: int  # The source is a matrix with this many columns.
+    row: Shape  # The source is a matrix, whose rows are its last axes.
+    vectors: tuple[Vector, ...]  # the scale, the bias and any slopes
+
+    @property
+    def columns(self) -> int:
+        return math.prod(self.row)
 
     @property
     def sources(self) -> tuple[TensorSpec]:
@@ -47,8 +53,9 @@ class Problem(kernel.Problem):
 
     @np.errstate(over="ignore")
     def constants(self, dtype: Any = np.float32) -> np.ndarray:
-        """Return `vectors` as a flat array."""
-        return np.frombuffer(self.vectors).astype(dtype)
+        """Return each of `vectors` as a whole row, one after another."""
+        arrays = (np.frombuffer(values).reshape(shape) for shape, values in self.vectors)
+        return np.array([np.broadcast_to(array, self.row) for array in arrays], dtype).ravel()
 
 
 @dataclass(frozen=True)
@@ -122,12 +129,11 @@ def checked_numbers(name: str, values: Any) -> np.ndarray:
     return array.astype(np.float64)
 
 
-def per_column(shape: Shape, **vectors: np.ndarray) -> bytes:
-    """Broadcast each vector to the `shape` of a row, and return them one after another."""
-    rows = np.empty((len(vectors), *shape))
-    for i, (name, values) in enumerate(vectors.items()):
+def per_column(row: Shape, **vectors: np.ndarray) -> tuple[Vector, ...]:
+    """Check that each vector broadcasts to a row, and return them in a hashable form."""
+    for name, values in vectors.items():
         try:
-            rows[i] = np.broadcast_to(values, shape)
+            np.broadcast_to(values, row)
         except ValueError:
-            raise ValueError(f"{name} must broadcast to {shape}, not be {values.shape}") from None
-    return rows.tobytes()
+            raise ValueError(f"{name} must broadcast to {row}, not be {values.shape}") from None
+    return tuple((values.shape, values.tobytes()) for values in vectors.values())

@@ -83,6 +83,8 @@ class Upgrade:
             return self._swish(node)
         elif op == "Gelu":
             return self._gelu(node)
+        elif op == "RMSNormalization":
+            return self._rms_norm(node)
         return [node._replace(attributes=attributes)]
 
     def _with_inputs(self, node: Node) -> Node:
@@ -151,6 +153,15 @@ class Upgrade:
                 f'Gelu {node.name} must have approximate "none" or "tanh", not {form!r}'
             )
         return decomposition.end("Mul", add("Mul", x, 0.5), add("Add", odd, 1))
+
+    def _rms_norm(self, node: Node) -> list[Node]:
+        decomposition, (x, scale) = _Decomposition(self, node), node.inputs
+        add, axis = decomposition.add, node.attributes.get("axis", -1)
+        first, zero, one = (self._constant(node, np.array(n, _INTS)) for n in (axis, 0, 1))
+        axes = add("Range", first, zero if axis < 0 else add("Size", add("Shape", x)), one)
+        mean = add("ReduceMean", add("Mul", x, x), axes)
+        size = add("Sqrt", add("Add", mean, node.attributes.get("epsilon", 1e-5)))
+        return decomposition.end("Mul", add("Div", x, size), scale)
 
     def _new(self, node: Node, op: str, *inputs: str, **attributes: Any) -> Node:
         name = self._unique_name(f"{node.name}/{op.lower()}")

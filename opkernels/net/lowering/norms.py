@@ -1,4 +1,4 @@
-"""These rules lower ONNX's layer, RMS, Lp, instance and group normalisations."""
+"""These rules lower ONNX's layer, Lp, instance and group normalisations."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -26,17 +26,16 @@ def with_axes_last(
     return apply(transpose.Param(np.argsort(order).tolist()), y)
 
 
-@rule("LayerNormalization", "RMSNormalization")
+@rule("LayerNormalization")
 def _layer_norm(context: LoweringContext) -> list[Tensor]:
     x, rank = context.x, len(context.x.shape)
     axis, epsilon = axis_of(context.attribute("axis", -1), rank), context.attribute("epsilon", 1e-5)
-    kind, row = "layer" if context.node.op.startswith("Layer") else "rms", x.shape[axis:]
-    vectors = context.value(1), context.value(2, np.zeros(()))
+    row, vectors = x.shape[axis:], (context.value(1), context.value(2, np.zeros(())))
     if (shape := np.broadcast_shapes(x.shape, *(v.shape for v in vectors))) != x.shape:
         raise ValueError(f"its scale and bias must broadcast to {x.shape}, and not to {shape}")
     same_in_each_row = all(size == 1 for v in vectors for size in v.shape[: -len(row)])
     fused = [v.reshape(v.shape[-len(row) :]) for v in vectors] if same_in_each_row else []
-    y = context.apply(layer_norm.Param(*fused, kind=kind, axis=-len(row), epsilon=epsilon), x)
+    y = context.apply(layer_norm.Param(*fused, axis=-len(row), epsilon=epsilon), x)
     if not fused:
         y = context.compute([y, *map(x.constant_like, vectors)], "multiply", "add")
     if not any(context.node.outputs[1:]):
@@ -58,6 +57,7 @@ def _lp_norm(context: LoweringContext) -> Tensor:
 @rule("InstanceNormalization", "GroupNormalization")
 def _group_norm(context: LoweringContext) -> Tensor:
     _, channels, *_ = context.x.shape
+    context.budget.check_axes([channels])
     groups = context.attribute("num_groups", channels or 1)
     if groups < 1 or channels % groups:
         raise ValueError(f"its {groups} groups must divide the {channels} channels")

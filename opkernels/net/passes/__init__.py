@@ -4,6 +4,7 @@ from opkernels.net.passes.chains import join_chains
 from opkernels.net.passes.fusion import fuse_convolutions
 from opkernels.net.passes.integers import keep_integers_exact
 from opkernels.net.passes.layout import channels_last
+from opkernels.net.passes.norms import fuse_norms
 from opkernels.net.passes.param_cache import ParamCache
 from opkernels.net.passes.precision import keep_float32
 from opkernels.net.passes.products import fold_into_products, scores_as_products
@@ -16,6 +17,7 @@ __all__ = [
     "channels_last",
     "fold_into_products",
     "fuse_convolutions",
+    "fuse_norms",
     "join_chains",
     "keep_float32",
     "keep_integers_exact",

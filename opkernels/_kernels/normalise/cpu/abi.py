@@ -20,7 +20,6 @@ class Arguments(NamedTuple):
     before: int
     after: int
     lrn_constants: Floats  # the bias, the gain and the power
-    logarithm: int  # whether the mode is log-softmax
     gathered: int  # whether short contiguous lines are gathered, one per lane
     strips: int
     block: int  # strips per task

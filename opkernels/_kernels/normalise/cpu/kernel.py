@@ -20,6 +20,7 @@ from opkernels._backends.cpu.jit import inline, pointer_to
 from opkernels._backends.cpu.simd import (
     ZERO,
     Vector,
+    at_least,
     fma,
     lane_sum,
     load,
@@ -33,6 +34,7 @@ from opkernels._backends.cpu.simd import (
 from opkernels._core.dtypes import DType
 from opkernels._kernels.normalise.cpu.abi import LANES, Arguments, Buffers
 
+LOWEST = np.float32(-np.inf)
 SUM_CHUNK = 64  # Summing in chunks of this many vectors keeps the rounding error small.
 
 
@@ -50,40 +52,41 @@ class Strip(NamedTuple):
     lane_stride: int  # in elements
 
 
-def softmax(isa: str, src: DType, dst: DType) -> Callable[..., None]:
+def softmax(isa: str, src: DType, dst: DType, logarithm: bool) -> Callable[..., None]:
     read, write = _accessors(isa, src, dst)
 
     @inline
     def convert(io: Buffers, a: Arguments, strip: Strip, scratch: Floats) -> None:
-        lowest = np.float32(-np.inf)
+        # This maximum may drop a NaN, which then reaches the sum instead.
+        line_max = splat(LOWEST, LANES)
         for i in range(strip.vectors):
-            store(scratch + i * LANES, read(io, strip, i))
-        line_max = splat(lowest, LANES)
-        if strip.lane_decrement:
-            store(scratch + a.size, line_max)
-        for i in range(strip.vectors):
-            line_max = f.maximum(line_max, load(scratch + i * LANES, LANES))
+            x, left = read(io, strip, i), strip.lanes - i * strip.lane_decrement
+            if left < LANES:
+                x = f.first_lanes(x, left, LOWEST)
+            store(scratch + i * LANES, x)
+            line_max = at_least(line_max, x)
         if strip.lane_decrement:
             line_max = f.lane_maximum(line_max)
-        # Elements equal to the maximum are counted separately, so that log1p keeps full precision
-        # when the log-softmax is close to 0.
+        # A log-softmax counts the maxima separately, so that log1p keeps full precision close to 0.
         zeros, ones = f.like(line_max, 0), f.like(line_max, 1)
         rest, max_count = zeros, zeros
         for first in range(0, strip.vectors, SUM_CHUNK):
             chunk_sum = zeros
             for i in range(first, min(first + SUM_CHUNK, strip.vectors)):
                 shifted = load(scratch + i * LANES, LANES) - line_max
-                power, is_max = f.exp(shifted), f.if_less(shifted, zeros, zeros, ones)
-                store(scratch + i * LANES, shifted if a.logarithm else power)
-                chunk_sum, max_count = chunk_sum + (power - is_max), max_count + is_max
+                power = f.exp(shifted)
+                store(scratch + i * LANES, shifted if logarithm else power)
+                if logarithm:
+                    is_max = f.if_less(shifted, zeros, zeros, ones)
+                    power, max_count = power - is_max, max_count + is_max
+                chunk_sum = chunk_sum + power
             rest = rest + chunk_sum
         if strip.lane_decrement:
             rest, max_count = splat(lane_sum(rest), LANES), splat(lane_sum(max_count), LANES)
-        rest = rest + (max_count - 1)
-        total = f.log1p(rest) if a.logarithm else f.divide(ones, rest + 1)
+        total = f.log1p(rest + (max_count - 1)) if logarithm else f.divide(ones, rest)
         for i in range(strip.vectors):
             value = load(scratch + i * LANES, LANES)
-            write(io, strip, i, value - total if a.logarithm else value * total)
+            write(io, strip, i, value - total if logarithm else value * total)
 
     return _in_strips(convert)
 

@@ -30,14 +30,14 @@ class Strips(Normalise):
             *p.box,
             *p.reach,
             p.lrn_constants(),
-            p.mode == "log_softmax",
             gathered,
             strips,
             block,
             share,
         )
         factory = f"opkernels._kernels.normalise.cpu.kernel:{p.mode.removeprefix('log_')}"
-        kernel = compiler.function(factory, isa, p.operand.dtype, p.dst.dtype)
+        logarithm = () if p.mode == "lrn" else (p.mode == "log_softmax",)
+        kernel = compiler.function(factory, isa, p.operand.dtype, p.dst.dtype, *logarithm)
         loads = strips * ceil_div(size * pitch, LANES) * (LOADS_PER_VECTOR + sum(p.reach))
         parallel = Parallel(kernel, arguments, ceil_div(strips, block), threads, loads=loads)
         return Launch(parallel.bind, workspace=4 * share * parallel.threads)
