@@ -30,7 +30,8 @@ class Axis(NamedTuple):
 
     @property
     def out(self) -> int:
-        return (self.padded - self.reach) // self.stride + 1
+        size, taps, stride, dilation, before, after = self  # Planning asks for this very often.
+        return (before + size + after - (taps - 1) * dilation - 1) // stride + 1
 
     def with_padding(self, padding: Any) -> "Axis":
         """Return this axis with `padding`, which is (before, after) or "same"."""
@@ -38,7 +39,7 @@ class Axis(NamedTuple):
             last = (ceil_div(self.size, self.stride) - 1) * self.stride
             total = max(last + self.reach - self.size, 0)
             padding = total // 2, total - total // 2
-        return self._replace(before=padding[0], after=padding[1])
+        return Axis(*self[:4], *padding)
 
     @classmethod
     def transposed(cls, out: int, taps: int, stride: int, dilation: int, padding: Any) -> "Axis":

@@ -9,7 +9,7 @@ def ceil_div(a: int, b: int) -> int:
 
 
 def round_up(a: int, multiple: int) -> int:
-    return ceil_div(a, multiple) * multiple
+    return -(-a // multiple) * multiple
 
 
 def whole(name: str, value: Any, least: float) -> int:

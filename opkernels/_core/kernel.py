@@ -154,6 +154,11 @@ class Kernel(ABC, Generic[AnyDevice]):
         """Estimate the run time, in a unit shared by the family's kernels on this device."""
         return 0.0
 
+    @property
+    def least_cost(self) -> float:
+        """Return the part of `cost` that is the same for every problem."""
+        return 0.0
+
     def sources(self, problem: Any) -> Iterable[Source]:
         """Return the builds that `problem` needs, so that tests can compile CUDA without a GPU."""
         return ()

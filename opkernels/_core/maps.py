@@ -18,7 +18,7 @@ class Maps(NamedTuple):
     def of(cls, shape: Shape, layout: str) -> "Maps":
         if len(shape) != 4:
             raise ValueError(f"src must have four axes ({layout}), not shape {shape}")
-        maps = cls(*(shape[layout.index(axis)] for axis in "NCHW"))
+        maps = cls(*shape) if layout == "NCHW" else cls(shape[0], shape[3], shape[1], shape[2])
         if not (maps.height and maps.width):
             raise ValueError(
                 f"src must be at least one pixel high and wide, not {maps.height}×{maps.width}"
@@ -26,4 +26,5 @@ class Maps(NamedTuple):
         return maps
 
     def shape(self, layout: str) -> Shape:
-        return tuple(self["NCHW".index(axis)] for axis in layout)
+        batch, channels, height, width = self
+        return tuple(self) if layout == "NCHW" else (batch, height, width, channels)

@@ -40,16 +40,19 @@ class TensorSpec(NamedTuple):
 
     def strides(self, pixel_stride: int | None = None) -> Shape:
         """Return the strides in bytes. See `dense_strides` for `pixel_stride`."""
-        return tuple(n * self.dtype.itemsize for n in dense_strides(self.shape, pixel_stride))
+        return dense_strides(self.shape, pixel_stride, self.dtype.itemsize)
 
 
-def dense_strides(shape: Shape, pixel_stride: int | None = None) -> Shape:
-    """Return the strides of a row-major array, in elements.
+def dense_strides(shape: Shape, pixel_stride: int | None = None, unit: int = 1) -> Shape:
+    """Return the strides of a row-major array, whose elements are `unit` apart.
 
     With a `pixel_stride`, runs of the last axis start that many elements apart.
     """
-    padded = (*shape[:-1], pixel_stride or shape[-1]) if shape else ()
-    return tuple(math.prod(padded[axis + 1 :]) for axis in range(len(shape)))
+    strides = []
+    for size in reversed(shape):
+        strides.append(unit)
+        unit, pixel_stride = unit * (pixel_stride or size), None
+    return tuple(strides[::-1])
 
 
 def broadcast_shape(shapes: Sequence[Shape]) -> Shape:

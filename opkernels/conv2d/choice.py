@@ -4,7 +4,6 @@ import functools
 import importlib
 import os
 from pathlib import Path
-from typing import Any
 
 from opkernels._backends.cpu import compiler
 from opkernels._core import cache, layouts
@@ -81,47 +80,22 @@ def record(key: tuning_file.Key, kernel: str) -> None:
     Tuned.epoch += 1
 
 
+def tuned(problem: Problem, device: Device) -> Kernel | None:
+    """Return the tuner's winner, unless this release lacks it or it refuses the problem."""
+    winners = tuning().winners
+    name = winners and tuning_file.winner(winners, problem, device)
+    for kernel in candidates(kernels(), device.kind, device.traits) if name else ():
+        if kernel.name == name and not kernel.why_unsupported(problem, device.traits):
+            return kernel
+    return None
+
+
 class Tuned(Operator):
     def kernels(self) -> tuple[Kernel, ...]:
         return *kernels(), *reference.KERNELS
 
     def choose(self, problem: Problem, device: Device) -> Kernel:
-        """Return the tuned kernel, or else the cost model's choice.
-
-        A tuned kernel is ignored if this release lacks it, or if it refuses the problem.
-        """
-        name = tuning_file.winner(tuning().winners, problem, device)
-        for kernel in candidates(kernels(), device.kind, device.traits) if name else ():
-            if kernel.name == name and not kernel.why_unsupported(problem, device.traits):
-                return kernel
-        return self._untuned(problem, device)
-
-    def _untuned(self, problem: Problem, device: Device) -> Kernel:
-        return super().choose(problem, device)
-
-
-class AnySize(Tuned):
-    """This operator is for a network whose image size changes from call to call.
-
-    Each Winograd tile needs weights of its own, and the best tile changes every few pixels. So a
-    layer with many weights keeps to the smaller tiles, which are never far from the best.
-    """
-
-    MANY_WEIGHTS, MAX_TILE = 100_000, 4
-
-    def __init__(self) -> None:
-        super().__init__("opkernels.conv2d", Param, (), inputs=INPUTS)
-
-    @functools.cached_property
-    def _smaller(self) -> tuple[Kernel, ...]:
-        tiled: Any = kernels("winograd")
-        large = {k for k in tiled if max(k.y.outputs, k.x.outputs) > self.MAX_TILE}
-        return tuple(k for k in self.kernels() if k not in large)
-
-    def _untuned(self, problem: Any, device: Device) -> Kernel:
-        if problem.groups * problem.group_out * problem.depth < self.MANY_WEIGHTS:
-            return super()._untuned(problem, device)
-        return choose(self._smaller, problem, device.kind, device.traits)
+        return tuned(problem, device) or super().choose(problem, device)
 
 
 class Hinted(Tuned):
@@ -145,5 +119,4 @@ OPERATOR = register(
     )
 )  # fmt: skip
 op, plan = entry_points(OPERATOR)
-ANY_SIZE = AnySize()
 BY_METHOD = {None: OPERATOR} | {method: Hinted(method) for method in METHODS}

@@ -29,10 +29,14 @@ class Tensor:
     def spec(self) -> TensorSpec:
         return TensorSpec(self.shape, self.dtype)
 
-    # A rule that reads `shape` runs again at each new size. One that reads only these two does not.
+    # A rule that reads `shape` runs again at each new size. One that reads only these does not.
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.shape
 
     @property
     def channels(self) -> int:

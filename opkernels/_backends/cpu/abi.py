@@ -6,7 +6,6 @@ its annotation.
 """
 
 import ctypes
-import itertools
 import struct
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias
@@ -19,6 +18,7 @@ from opkernels._core.integers import round_up
 Floats: TypeAlias = Annotated[Any, "float32"]
 Bytes: TypeAlias = Annotated[Any, "uint8"]
 Longs: TypeAlias = Annotated[Any, "int64"]
+_WORD_IN = ctypes.c_size_t.from_buffer
 _WORD_AT, _HEADER = ctypes.c_size_t.from_address, object.__basicsize__
 
 
@@ -38,9 +38,15 @@ def _checked(quick: Callable[[np.ndarray], int]) -> Callable[[np.ndarray], int]:
 address = _checked(_address_in_struct)
 
 
+def address_of_bytes(content: bytes) -> int:
+    return _WORD_IN(ctypes.c_char_p(content)).value
+
+
 def pack(block: Sequence[Any]) -> bytes:
     """Pack a block into 64-bit words. None is a null pointer. The caller keeps the arrays alive."""
-    words = [address(v) if isinstance(v, np.ndarray) else v or 0 for v in block]
+    words = [
+        v if type(v) is int else address(v) if isinstance(v, np.ndarray) else v or 0 for v in block
+    ]
     return struct.pack(f"{len(words)}q", *words)
 
 
@@ -50,12 +56,20 @@ def workspace_layout(**sizes: int) -> dict[str, int]:
     The result has the offset `NAME_start` of each part but the first, and the total size as
     `share`. Each part is aligned to a pair of cache lines.
     """
-    ends = itertools.accumulate(round_up(size, 32) for size in sizes.values())
-    return dict(zip([*(f"{name}_start" for name in list(sizes)[1:]), "share"], ends, strict=True))
+    layout, end = {}, 0
+    for i, (name, size) in enumerate(sizes.items()):
+        if i:
+            layout[f"{name}_start"] = end
+        end += round_up(size, 32)
+    return layout | {"share": end}
 
 
 def flattened(block: Sequence[Any]) -> list[Any]:
     """Return a block's fields, with each nested block replaced by its own fields."""
-    return [
-        v for field in block for v in (flattened(field) if isinstance(field, tuple) else [field])
-    ]
+    fields: list[Any] = []
+    for field in block:
+        if type(field) is not int and isinstance(field, tuple):
+            fields += flattened(field)
+        else:
+            fields.append(field)
+    return fields

@@ -33,6 +33,7 @@ SLICE_LOADS = 1 << 25
 LINE_WORDS = 16  # This spans two cache lines, because processors fetch lines in pairs.
 _POOL = "opkernels._backends.cpu.pool_kernel"
 _WORD = ctypes.c_void_p
+_REPLAYER = ctypes.CFUNCTYPE(None, *[_WORD] * 5)
 
 
 class System(NamedTuple):
@@ -154,20 +155,21 @@ def _leaf_steps(run: Any) -> Iterator[Any]:
 
 def _batches(launches: Iterable[tuple[Any, ...]]) -> list[list[tuple[Any, ...]]]:
     groups: list[list[tuple[Any, ...]]] = [[]]
+    tasks = 0
     for launch in launches:
         is_later_slice = launch[2] > 0
-        if is_later_slice or sum(tasks for _, _, _, tasks, _, _ in groups[-1]) >= BATCH_TASKS:
+        if is_later_slice or tasks >= BATCH_TASKS:
             groups.append([])
+            tasks = 0
         groups[-1].append(launch)
+        tasks += launch[3]
     return groups
 
 
 def _replay(launches: list[tuple[Any, ...]]) -> Callable[[], None]:
-    words = [
-        np.frombuffer(v, np.uint8) if isinstance(v, bytes) else v for row in launches for v in row
-    ]
-    rows, most = abi.pack(words), max(row[4] for row in launches)
-    replay = ctypes.CFUNCTYPE(None, *[_WORD] * 5)(compiler.function(f"{_POOL}:replayer"))
+    words = [abi.address_of_bytes(v) if type(v) is bytes else v for row in launches for v in row]
+    rows, most = abi.pack(words), max([row[4] for row in launches])
+    replay = _REPLAYER(compiler.function(f"{_POOL}:replayer"))
 
     def run(kept: object = launches) -> None:  # `kept` keeps alive what the rows point to.
         pool, threads = _pool or _start_pool(), min(most, _threads)
@@ -219,9 +221,10 @@ class Parallel:
             min(loads // SLICE_LOADS, tasks),
         )
         count = min(max(wanted // share, 1), MAX_SLICES)
-        edges = itertools.pairwise(tasks * i // count for i in range(count + 1))
+        edges = itertools.pairwise([tasks * i // count for i in range(count + 1)])
         self._slices = [(kernel, block, first, end - first, self.threads) for first, end in edges]
-        _start_pool().grow(self.threads)  # Grow here, so that the first call does not compile.
+        if _pool is None or _pool.size < self.threads:
+            _start_pool().grow(self.threads)  # Grow here, so that the first call does not compile.
 
     def bind(self, *buffers: np.ndarray | None) -> Callable[[], None]:
         """Return the launch on these arrays. One optional array may be omitted from the end."""

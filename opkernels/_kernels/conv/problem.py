@@ -7,7 +7,6 @@ from opkernels._core import kernel
 from opkernels._core.activations import Activation
 from opkernels._core.dtypes import DType
 from opkernels._core.geometry import Axis
-from opkernels._core.maps import Maps
 from opkernels._core.tensor import Quantisation, Shape, TensorSpec
 from opkernels._kernels.conv.prologue import Prologue
 
@@ -121,4 +120,6 @@ class Problem(kernel.Problem):
         return replace(self, y=Axis(1), x=Axis(self.y.out * self.x.out))
 
     def _shape(self, channels: int, height: int, width: int) -> Shape:
-        return Maps(self.batch, channels, height, width).shape(self.layout)
+        if self.channels_last:
+            return self.batch, height, width, channels
+        return self.batch, channels, height, width

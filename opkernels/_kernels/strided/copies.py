@@ -1,6 +1,7 @@
 """A strided problem is a list of copies, each filling a box of a result from source views."""
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -45,12 +46,11 @@ class StridedView(NamedTuple):
     ) -> "StridedView":
         """Return a view of a dense array that starts at index `corner` and advances by `steps`."""
         dense = dense_strides(shape)
-        start = sum(i * step for i, step in zip(corner, dense, strict=False))
-        scaled = tuple(i * step for i, step in zip(steps, dense, strict=False))
-        return cls(start, scaled or dense, array)
+        start, scaled = (map(operator.mul, each, dense) for each in (corner, steps))
+        return cls(sum(start), tuple(scaled) or dense, array)
 
     def along(self, axes: Sequence[int]) -> "StridedView":
-        return self._replace(steps=tuple(self.steps[axis] for axis in axes))
+        return StridedView(self.start, tuple(map(self.steps.__getitem__, axes)), self.array)
 
     def spread(self, shape: Shape, pixel_stride: int | None) -> "StridedView":
         """Return this view of a dense array of `shape` for the same array with a pixel stride."""
@@ -74,12 +74,12 @@ class Copy(NamedTuple):
     chain: Chain = ()
 
     def along(self, axes: Sequence[int]) -> "Copy":
-        sizes = tuple(self.sizes[axis] for axis in axes)
-        return Copy(sizes, tuple(view.along(axes) for view in self.views), self.chain)
+        sizes = tuple(map(self.sizes.__getitem__, axes))
+        return Copy(sizes, tuple([view.along(axes) for view in self.views]), self.chain)
 
     def with_axis(self, size: int) -> "Copy":
         """Append an axis of `size` elements that is contiguous in every array."""
-        views = tuple(view._replace(steps=(*view.steps, 1)) for view in self.views)
+        views = tuple([StridedView(start, (*steps, 1), i) for start, steps, i in self.views])
         return Copy((*self.sizes, size), views, self.chain)
 
     def merged(self) -> "Copy":
@@ -216,7 +216,8 @@ class Strided(kernel.Kernel):
             return "float64 is for the reference device"
         if bool(problem.ufunc) != isinstance(self, Typed):
             return "chains and ufuncs have kernels of their own"
-        if any(len(copy.sizes) > MAX_AXES for copy in problem.launches()):
+        may_have_many = any(len(copy.sizes) >= MAX_AXES for copy in problem.copies)
+        if may_have_many and any(len(copy.sizes) > MAX_AXES for copy in problem.launches()):
             return f"it supports at most {MAX_AXES} axes after contiguous axes are merged"
         return None
 

@@ -1,6 +1,8 @@
 """This module launches depthwise_kernel.py, the CPU's depthwise convolution."""
 
+import functools
 import itertools
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -121,27 +123,31 @@ def _pack(p: Problem, param: Param) -> np.ndarray:
     return packed
 
 
+@functools.lru_cache(256)
 def _block(p: Problem, isa: str, threads: int) -> Block:
     """Return the block with the least estimated time."""
-    staged = not _in_place(p)
-
-    def cycles(block: Block) -> float:
-        patch = Window.of(p.y, block.rows).size * Window.of(p.x, block.columns).size
-        pixels = block.rows * block.columns
-        # Short runs of channels, and in NCHW short rows, are slow to fetch.
-        run = block.channels if p.channels_last else block.columns
-        task = block.channels * (pixels * p.taps + patch * (2 + 64 / run)) / LANES[isa] + 300
-        totals = p.y.out, p.x.out, p.groups
-        rows, columns, channels = map(ceil_div, totals, block)
-        excess = max(block.channels * (patch + pixels) / BLOCK_FLOATS / (1 if staged else 4), 1)
-        return finishing_time(task, p.batch * rows * columns * channels, threads) * excess
-
-    columns = {round_up(n, PIXELS[isa]) for n in splits(p.x.out, 512)}
-    channels = {round_up(n, LINE) for n in splits(p.groups, 1024)}
+    staged, taps, lanes = not _in_place(p), p.taps, LANES[isa]
+    widths = {round_up(n, PIXELS[isa]) for n in splits(p.x.out, 512)}
+    depths = {round_up(n, LINE) for n in splits(p.groups, 1024)}
     if not staged:  # In place, the last block must hold a whole vector.
-        channels = {n for n in channels if not 0 < p.groups % n < LINE} or {p.groups}
-    blocks = itertools.product(splits(p.y.out, 64), sorted(columns), sorted(channels))
-    return min(itertools.starmap(Block, blocks), key=cycles)
+        depths = {n for n in depths if not 0 < p.groups % n < LINE} or {p.groups}
+    # Each size of a block comes with its patch's size and the number of blocks along that axis.
+    down = [(n, Window.of(p.y, n).size, ceil_div(p.y.out, n)) for n in splits(p.y.out, 64)]
+    across = [(n, Window.of(p.x, n).size, ceil_div(p.x.out, n)) for n in sorted(widths)]
+    shares = [(n, p.batch * ceil_div(p.groups, n)) for n in sorted(depths)]
+    room, channels_last = BLOCK_FLOATS * (1 if staged else 4), p.channels_last
+    least, best = math.inf, (0, 0, 0)
+    for (rows, height, high), (columns, width, wide) in itertools.product(down, across):
+        pixels, patch = rows * columns, height * width
+        for channels, parts in shares:
+            # Short runs of channels, and in NCHW short rows, are slow to fetch.
+            run = channels if channels_last else columns
+            task = channels * (pixels * taps + patch * (2 + 64 / run)) / lanes + 300
+            if (cycles := finishing_time(task, high * wide * parts, threads)) < least:
+                cycles *= max(channels * (patch + pixels) / room, 1)
+                if cycles < least:
+                    least, best = cycles, (rows, columns, channels)
+    return Block(*best)
 
 
 KERNELS = tuple(OverChannels(*run) for run in RUNS)

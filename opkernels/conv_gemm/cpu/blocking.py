@@ -7,7 +7,8 @@ accumulation, and depend on the problem alone. Blocks do not affect that order, 
 the number of threads.
 """
 
-import itertools
+import functools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -79,44 +80,47 @@ def counts(p: Problem, block: Block, width: int) -> Block:
     return Block(*map(ceil_div, totals, block))
 
 
+@functools.lru_cache(256)
 def choose(p: Problem, height: int, width: int, lanes: int, threads: int) -> Block:
     """Return the block with the least estimated time, for tiles of `height` pixels by `width`."""
     channels, depth = slab(p) / (1 + p.quantised), steps(p, p.group_in)
     spills, staged = spills_accumulators(p), not in_place(p)
-
-    def cycles(block: Block) -> float:
-        patch, runs = block.pixels, 0
+    panels, out_rows, out_columns = ceil_div(p.group_out, width), p.y.out, p.x.out
+    shares = [(n, n * width, p.groups * ceil_div(panels, n)) for n in splits(panels)]
+    least, best = math.inf, (0, 0, 0, 0)
+    for images, rows, columns in _pixel_blocks(p, height):
+        pixels = patch = images * rows * columns
+        runs = 0
         if staged:
-            y, x = Window.of(p.y, block.rows), Window.of(p.x, block.columns)
-            patch, runs = block.images * y.size * x.size, block.images * y.size * x.bands
-        outputs = block.panels * width
-        excess = max(
-            patch * channels / PATCH_FLOATS, spills * block.pixels * outputs / ACC_FLOATS, 1
+            y, x = Window.of(p.y, rows), Window.of(p.x, columns)
+            patch, runs = images * y.size * x.size, images * y.size * x.bands
+        per_output = (
+            max(pixels, ceil_div(pixels, height) * (height - 1)) * depth / lanes / 2  # two a cycle
+            + depth / 4  # fetching the weights
         )
-        pixels = max(block.pixels, ceil_div(block.pixels, height) * (height - 1))
-        task = (
-            pixels * outputs * depth / lanes / 2  # two multiply-adds a cycle
-            + outputs * depth / 4  # fetching the weights
-            + patch * p.group_in / (2 if staged else 4)  # fetching the pixels
+        rest = (
+            patch * p.group_in / (2 if staged else 4)  # fetching the pixels
             + runs * p.group_in * (1 if p.channels_last else 24)  # starting a copy, dearer in NCHW
             + 300
         )
-        n = counts(p, block, width)
-        tasks = p.groups * n.pixels * n.panels
-        return finishing_time(task, tasks, threads) * excess**2
-
-    shapes = itertools.product(_pixel_blocks(p, height), splits(ceil_div(p.group_out, width)))
-    return min((Block(*pixels, panels) for pixels, panels in shapes), key=cycles)
+        blocks = (
+            ceil_div(p.batch, images) * ceil_div(out_rows, rows) * ceil_div(out_columns, columns)
+        )
+        patch_excess = max(patch * channels / PATCH_FLOATS, 1)
+        for n, outputs, parts in shares:
+            cycles = finishing_time(outputs * per_output + rest, blocks * parts, threads)
+            if cycles < least:
+                cycles *= max(spills * pixels * outputs / ACC_FLOATS, patch_excess) ** 2
+                if cycles < least:
+                    least, best = cycles, (images, rows, columns, n)
+    return Block(*best)
 
 
 def _pixel_blocks(p: Problem, height: int) -> Iterator[tuple[int, int, int]]:
-    for images in splits(p.batch, BLOCK_PIXELS // (p.y.out * p.x.out)):
-        yield images, p.y.out, p.x.out
-    for columns in splits(p.x.out, BLOCK_PIXELS):
-        if (
-            columns == p.x.out
-            or columns >= (height if p.y.out == 1 else 8 * height)
-            or columns == 1
-        ):
-            for rows in splits(p.y.out, BLOCK_PIXELS // columns):
+    out_rows, out_columns = p.y.out, p.x.out
+    for images in splits(p.batch, BLOCK_PIXELS // (out_rows * out_columns)):
+        yield images, out_rows, out_columns
+    for columns in splits(out_columns, BLOCK_PIXELS):
+        if columns in (out_columns, 1) or columns >= (height if out_rows == 1 else 8 * height):
+            for rows in splits(out_rows, BLOCK_PIXELS // columns):
                 yield 1, rows, columns

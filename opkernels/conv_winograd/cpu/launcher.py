@@ -1,6 +1,8 @@
 """This module launches kernel.py, the CPU's Winograd convolution, and transforms its weights."""
 
+import functools
 import itertools
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -113,24 +115,26 @@ class Winograd(Filtering, launcher.CpuKernel):
         kernel = compiler.function(FACTORY, height, width)
         return launcher.launch(kernel, arguments, p.groups * tile_blocks * panel_blocks, threads)
 
+    @functools.lru_cache(256)  # noqa: B019  # Kernels live for ever.
     def _block(self, p: Problem, width: int, slab: int, lanes: int, threads: int) -> Block:
         """Return the block with the least estimated time."""
-        tiles, panels = self._tiles(p), ceil_div(p.group_out, width)
-
-        def cycles(block: Block) -> float:
-            outs = block.panels * width
-            floats = self.points * block.tiles * (slab + (outs if slab < p.group_in else 64))
-            per_input = (
-                max(block.tiles, 4) * outs / lanes / 2  # two multiply-adds a cycle
-                + outs / 6  # fetching the weights
-                + block.tiles * 4 / lanes  # the transform, which each block of panels repeats
-            )
-            task = self.points * p.group_in * per_input + 1000
-            tasks = p.groups * ceil_div(tiles, block.tiles) * ceil_div(panels, block.panels)
-            return finishing_time(task, tasks, threads) * max(floats / BLOCK_FLOATS, 1)
-
-        sizes = {*splits(tiles, 96), *(n for n in range(6, 97, 6) if n < tiles)}
-        return min(itertools.starmap(Block, itertools.product(sizes, splits(panels))), key=cycles)
+        tiles, panels, points = self._tiles(p), ceil_div(p.group_out, width), self.points
+        shares = [(n, n * width, p.groups * ceil_div(panels, n)) for n in splits(panels)]
+        least, best = math.inf, (0, 0)
+        for size in {*splits(tiles, 96), *range(6, min(tiles, 97), 6)}:
+            blocks, per_output = ceil_div(tiles, size), max(size, 4) / lanes / 2  # two a cycle
+            for n, outs, parts in shares:
+                per_input = (
+                    outs * per_output
+                    + outs / 6  # fetching the weights
+                    + size * 4 / lanes  # the transform, which each block of panels repeats
+                )
+                task = points * p.group_in * per_input + 1000
+                if (cycles := finishing_time(task, blocks * parts, threads)) < least:
+                    floats = points * size * (slab + (outs if slab < p.group_in else 64))
+                    if (cycles := cycles * max(floats / BLOCK_FLOATS, 1)) < least:
+                        least, best = cycles, (size, n)
+        return Block(*best)
 
     def _pack(self, p: Problem, param: Param, width: int) -> np.ndarray:
         """Transform the weights in float64 and pack them, one panel at a time."""

@@ -3,13 +3,14 @@
 import bisect
 import collections
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from opkernels._core.integers import round_up
 from opkernels.net.program import Program, Step, Tensor
 
 ALIGNMENT = 256  # bytes
+FEW_NEIGHBOURS = 32  # Up to this mean number of buffers live beside each, plain lists are fastest.
 
 
 class Slot(NamedTuple):
@@ -80,18 +81,18 @@ def plan_arena(
     for tensor in program.outputs.values():
         touch(tensor, len(steps), len(steps))
 
-    offsets = min((_first_fit(ranges, order) for order in _ORDERS), key=lambda o: _end(ranges, o))
+    changes = [0] * (len(steps) + 2)
+    for span in ranges.values():
+        changes[span.first] += span.size
+        changes[span.last + 1] -= span.size
+    offsets = _packed(ranges, live := max(itertools.accumulate(changes)))
     slots = {}
     for tensor, owner in owners.items():
         if owner in offsets:
             start = program.places[tensor].offset if tensor in program.places else 0
             offset = offsets[owner] + start * tensor.dtype.itemsize
             slots[tensor] = Slot(offset, program.pixel_stride(tensor))
-    changes = [0] * (len(steps) + 2)
-    for span in ranges.values():
-        changes[span.first] += span.size
-        changes[span.last + 1] -= span.size
-    return Arena(slots, _end(ranges, offsets), max(itertools.accumulate(changes)))
+    return Arena(slots, _end(ranges, offsets), live)
 
 
 # No single order packs every network well, so each is tried and the smallest arena is kept.
@@ -102,19 +103,58 @@ _ORDERS = (
 )
 
 
+def _packed(ranges: dict[Tensor, LiveRange], live: int) -> dict[Tensor, int]:
+    """Return the offsets of the smallest arena. None can be smaller than `live`."""
+    tried, neighbours = [], _neighbours(ranges)
+    for order in _ORDERS:
+        queue = sorted(ranges.items(), key=lambda item: order(item[1]))
+        offsets = _first_fit(queue, neighbours) if neighbours else _first_fit_by_trees(queue)
+        if (end := _end(ranges, offsets)) == live:
+            return offsets
+        tried.append((end, offsets))
+    return min(tried, key=lambda item: item[0])[1]
+
+
+def _neighbours(ranges: dict[Tensor, LiveRange]) -> dict[Tensor, list[Tensor]] | None:
+    """Return the buffers that are live beside each, or None if there are too many to list."""
+    found: dict[Tensor, list[Tensor]] = {}
+    live, room = list[Tensor](), FEW_NEIGHBOURS * len(ranges) // 2
+    for tensor, span in sorted(ranges.items(), key=lambda item: item[1]):
+        live = [other for other in live if ranges[other].last >= span.first]
+        if (room := room - len(live)) < 0:
+            return None
+        for other in live:
+            found[other].append(tensor)
+        found[tensor], live = live, [*live, tensor]
+    return found
+
+
 def _first_fit(
-    ranges: dict[Tensor, LiveRange], order: Callable[[LiveRange], Any]
+    queue: Sequence[tuple[Tensor, LiveRange]], neighbours: dict[Tensor, list[Tensor]]
 ) -> dict[Tensor, int]:
-    """Give each buffer, in `order`, the lowest offset that is free throughout its live range.
+    """Give each buffer in turn the lowest offset that is free throughout its live range."""
+    taken: dict[Tensor, tuple[int, int]] = {}
+    for tensor, (_, _, size) in queue:
+        at = 0
+        for start, end in sorted([taken[x] for x in neighbours[tensor] if x in taken]):
+            if start >= at + size:
+                break
+            at = end if end > at else at
+        taken[tensor] = at, at + size
+    return {tensor: start for tensor, (start, _) in taken.items()}
+
+
+def _first_fit_by_trees(queue: Sequence[tuple[Tensor, LiveRange]]) -> dict[Tensor, int]:
+    """Do as `_first_fit` does, for a wide graph.
 
     Two ranges overlap if either holds the other's first step. Two segment trees over the steps
     answer those two questions, so the time does not grow with the square of the buffers.
     """
-    leaves = 1 << max(span.last for span in ranges.values()).bit_length()
+    leaves = 1 << max(span.last for _, span in queue).bit_length()
     starting: dict[int, _Occupied] = collections.defaultdict(_Occupied)
     covering: dict[int, _Occupied] = collections.defaultdict(_Occupied)
     offsets: dict[Tensor, int] = {}
-    for tensor, span in sorted(ranges.items(), key=lambda item: order(item[1])):
+    for tensor, span in queue:
         path = [leaves + span.first >> level for level in range(leaves.bit_length())]
         cover = list(_nodes_covering(leaves + span.first, leaves + span.last + 1))
         others = list(filter(None, (*map(starting.get, cover), *map(covering.get, path))))

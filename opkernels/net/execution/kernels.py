@@ -9,6 +9,7 @@ from opkernels._core.kernel import Kernel
 from opkernels._core.param import one_of
 from opkernels.conv2d import choice
 from opkernels.net import branches
+from opkernels.net.execution import shortlist
 from opkernels.net.execution.sharing import Prepared, prepared
 from opkernels.net.graph import Graph, nearest
 from opkernels.net.program import Step
@@ -63,6 +64,12 @@ def _choices(
     if step.operator is not choice.OPERATOR:
         yield step.operator.choose(problem, device)
         return
-    for name in dict.fromkeys([method, None, *LOW_MEMORY_METHODS]):
-        operator = choice.ANY_SIZE if any_size and name is None else choice.BY_METHOD[name]
-        yield operator.choose(problem, device)
+    if method:
+        yield choice.BY_METHOD[method].choose(problem, device)
+    yield (
+        choice.tuned(problem, device)
+        or shortlist.cheapest(problem, device.kind, device.traits, any_size)
+        or choice.OPERATOR.choose(problem, device)
+    )
+    for name in LOW_MEMORY_METHODS:
+        yield choice.BY_METHOD[name].choose(problem, device)

@@ -17,15 +17,16 @@ _KINDS |= {"GlobalAveragePool": "mean", "GlobalMaxPool": "max"}
 
 @rule(*_KINDS)
 def _reduce(context: LoweringContext) -> Tensor:
-    x, op, rank = context.x, context.node.op, len(context.x.shape)
+    x, op, rank = context.x, context.node.op, context.x.rank
     first = 2 if op.startswith("Global") else 0
     every = () if context.attribute("noop_with_empty_axes") else range(first, rank)
     given = context.numbers(1, every)
     # PyTorch gives a scalar the axes 0 and -1.
     axes = [] if not rank and set(given) <= {0, -1} else sorted({axis_of(a, rank) for a in given})
     y = reduced(context, _KINDS[op], x, axes)
-    kept = [i for i in range(rank) if i not in axes or context.attribute("keepdims", 1)]
-    return context.reshape(y, [y.shape[i] for i in kept])
+    if context.attribute("keepdims", 1):
+        return y
+    return context.reshape(y, [y.shape[i] for i in range(rank) if i not in axes])
 
 
 def reduced(context: LoweringContext, kind: str, x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -35,7 +36,7 @@ def reduced(context: LoweringContext, kind: str, x: Tensor, axes: Sequence[int])
     """
     if x.dtype in (INT8, UINT8, INT16, UINT16, UINT32):  # The kernels lack these.
         return cast(context, reduced(context, kind, cast(context, x, INT64), axes), x.dtype)
-    is_map = len(x.shape) == 4 and all(x.shape) and x.dtype.is_float
+    is_map = x.rank == 4 and not x.is_empty and x.dtype.is_float
     if kind == "mean" and is_map and list(axes) in ([2, 3], [1, 2]):
         return context.apply(pool.Param("average", layout="NCHW" if 3 in axes else "NHWC"), x)
     return context.apply(reduce.Param(kind, axes), x)

@@ -106,6 +106,7 @@ def _paired(record: _Record, inputs: Sequence[Tensor | None]) -> dict[Any, Any] 
                 x.value is None
                 and x.dtype == old.dtype
                 and len(x.shape) == len(old.shape)
+                and (0 in x.shape) == (0 in old.shape)
                 and x.shape[axes] == old.shape[axes]
             )
         else:
@@ -131,8 +132,8 @@ def _repeated(step: Step, new: dict[Any, Any]) -> Step:
     else:
         shapes = [y.shape for y in Step(layer, param, inputs, ()).problem().outputs]
     for old, shape in zip(old_outputs, shapes, strict=True):
-        if len(shape) != len(old.shape):
-            raise ValueError("the rank has changed")
+        if len(shape) != len(old.shape) or (0 in shape) != (0 in old.shape):
+            raise ValueError("the rule may have seen a rank or an emptiness that has changed")
         new[old] = Tensor(shape, old.dtype)
     return Step(layer, param, inputs, tuple([new[y] for y in old_outputs]))
 
@@ -148,6 +149,10 @@ class _Watched(Tensor):
     @property
     def rank(self) -> int:
         return len(vars(self)["shape"])
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in vars(self)["shape"]
 
     @property
     def channels(self) -> int:

@@ -1,5 +1,6 @@
 """This module lays out the patch that holds a block's input, and helps to choose block sizes."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -95,9 +96,9 @@ class Patch(NamedTuple):
         y, x = (Bands(1, 1, 1, axis.stride, axis.reach, 0) for axis in (p.y, p.x))
         row, counts = p.x.size * pitch, (ceil_div(p.y.out, rows), ceil_div(p.x.out, columns))
         blocks = Blocks(images, rows, columns, *counts, y, x, p.y.size * row, row, pitch)
-        channel, r, s = np.ogrid[:channels, : p.y.taps, : p.x.taps]
-        offsets = channel + r * p.y.dilation * row + s * p.x.dilation * pitch
-        return cls(blocks, 0, offsets.reshape(channels, -1).astype(np.int64))
+        down, across = p.y.dilation * row, p.x.dilation * pitch
+        taps = [r * down + s * across for r in range(p.y.taps) for s in range(p.x.taps)]
+        return cls(blocks, 0, np.arange(channels, dtype=np.int64)[:, None] + taps)
 
 
 def odd_line_pitch(floats: int) -> int:
@@ -105,11 +106,11 @@ def odd_line_pitch(floats: int) -> int:
     return (ceil_div(floats, LINE) | 1) * LINE
 
 
-def splits(total: int, most: int | None = None) -> list[int]:
+@functools.lru_cache(1024)
+def splits(total: int, most: int | None = None) -> tuple[int, ...]:
     """Return the sizes up to `most` that cut `total` into 1, 2, 3, 4, 6, 8, 12 ... even parts."""
-    parts = (factor << power for power in range(total.bit_length() + 1) for factor in (1, 3))
-    sizes = {ceil_div(total, n) for n in parts}
-    return sorted((size for size in sizes if most is None or size <= most), reverse=True)
+    sizes = {-(-total // (n << power)) for power in range(total.bit_length() + 1) for n in (1, 3)}
+    return tuple(sorted([size for size in sizes if most is None or size <= most], reverse=True))
 
 
 def even_part(total: int, most: int, unit: int = 1) -> int:
@@ -126,4 +127,4 @@ def finishing_time(task: float, tasks: int, threads: int) -> float:
 
     The last tasks rarely end together, so a tenth of a task is added for the wait.
     """
-    return task * (ceil_div(tasks, threads) + 0.1 * (threads > 1))
+    return task * (-(-tasks // threads) + 0.1 * (threads > 1))

@@ -37,6 +37,10 @@ class CpuKernel(ConvKernel):
         some = problem if problem.batch else dataclasses.replace(problem, batch=1)
         return costs.cycles(self.cost_features(some, traits.isa), traits.isa) + self.handicap
 
+    @property
+    def least_cost(self) -> float:
+        return self.handicap
+
 
 class IsaKernel(CpuKernel):
     """An IsaKernel has a register tile that is sized for one instruction set."""
