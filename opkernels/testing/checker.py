@@ -131,7 +131,7 @@ class Checker:
 
             launch, stride = launches[strides], strides.result
             inputs = list(map(guarded, problem.sources, sources, strides.sources))
-            outputs = [guarded(operand, stride=stride) for operand in targets]
+            outputs = [guarded(y, stride=None if i else stride) for i, y in enumerate(targets)]
             given = {name: guarded(problem.extras[name], a, stride) for name, a in extras.items()}
             workspace = guarded(TensorSpec.bytes(launch.workspace))
             operands = [given[name].array if name in given else None for name in problem.extras]

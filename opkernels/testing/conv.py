@@ -7,12 +7,15 @@ import numpy as np
 from hypothesis import strategies as st
 
 from opkernels._core.activations import Activation
+from opkernels._core.compare import assert_within
 from opkernels._core.dtypes import FLOAT32, DType
 from opkernels._core.dtypes import of as as_dtype
 from opkernels._core.geometry import Axis
 from opkernels._core.integers import round_up
 from opkernels._core.kernel import Kernel
 from opkernels._core.param import BorrowedWeights
+from opkernels._core.tensor import TensorSpec
+from opkernels._kernels.conv import reference
 from opkernels._kernels.conv.accuracy import assert_conv_close
 from opkernels._kernels.conv.param import GuardedParam, Param
 from opkernels._kernels.conv.prologue import Prologue
@@ -102,9 +105,17 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     )
     if seed % 5 == 4 and param.activation and not param.quant:
         param = param._replace(residual_last=True)
+    ins = groups * group_in
     if prologue:
         param = param._replace(prologue=prologue)
-    sizes = {"N": batch, "C": groups * group_in, "H": y.size, "W": x.size}
+    if getattr(kernel, "takes_neighbours", False):
+        param = param._replace(means=draw(st.sampled_from([None, as_dtype(dtype)])))
+        if ins := draw(st.sampled_from([0, 0, 8, 40, 104])):
+            # With so few digits the sums are exact, and so the reference rounds them alike.
+            weight, bias = np.rint(rng.standard_normal((2, groups, ins, 1, 1))) / 4
+            first = Param(weight, bias[:, 0, 0, 0], activation="relu6", layout=layout)
+            param = param._replace(expansion=first)
+    sizes = {"N": batch, "C": ins or groups, "H": y.size, "W": x.size}
     return Case(
         param,
         tuple(sizes[axis] for axis in layout),
@@ -181,7 +192,19 @@ def _axis(
 
 
 def verify(run: Run) -> None:
-    (result,), src, residual = run.results, run.sources[0], run.extras.get("residual")
-    if prologue := run.case.param.prologue:
-        src = prologue.apply(run.sources)
-    assert_conv_close(result, src, run.case.param, residual, kernel=run.kernel.name)
+    (result, *means), src, param = run.results, run.sources[0], run.case.param
+    if param.prologue:
+        src = param.prologue.apply(run.sources)
+    if first := param.expansion:
+        with np.errstate(over="ignore"):
+            p = first._problem(TensorSpec.of(src))
+            src = reference.convolve(p, src, first.weight, first.bias).astype(src.dtype)
+        param = param._replace(expansion=None)
+    assert_conv_close(result, src, param, run.extras.get("residual"), kernel=run.kernel.name)
+    if means:  # They are taken before the result is rounded.
+        with np.errstate(invalid="ignore"):
+            exact, size = (
+                f(result.astype(float)).mean((1, 2), keepdims=True) for f in (np.array, abs)
+            )
+        limits = as_dtype(result.dtype).limits
+        assert_within(means[0], exact, param.means, size * limits.eps + limits.smallest_subnormal)

@@ -35,6 +35,12 @@ def excitation(gate):
     return block
 
 
+def inverted_residual(x):
+    y = x.conv("widen", 40).silu().conv("depthwise", 40, 3, padding=1, groups=40).silu()
+    scale = y.global_average_pool().conv("reduce", 8).silu().conv("expand", 40).sigmoid()
+    return (y * scale).conv("project", 16) + x
+
+
 def pyramid(x):
     """Pools read and write one concatenation, and so does an upsampling."""
     maps = [x.conv("first", 8)]
@@ -66,19 +72,25 @@ def graph_of(block):
     return builder.graph(block(builder.input("x", SHAPE)))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
-@pytest.mark.parametrize("block", BLOCKS, ids=lambda block: block.__name__)
-def test_a_block_needs_no_copies(device, rng, block, dtype):
-    graph, x = graph_of(block), rng.standard_normal(SHAPE, np.float32)
+def assert_fused(device, block, dtype, operators=None):
+    """Check a block's result and its operators, and return its tasks."""
+    graph, x = graph_of(block), np.random.default_rng(0).standard_normal(SHAPE, np.float32)
     model, wanted = net.compile(graph, device, dtype=dtype), net.compile(graph, "reference")(x)
     bound = 30 if dtype == "float32" else 3
     error = np.linalg.norm(model(x) - wanted) / np.linalg.norm(wanted)
     assert error < bound * dtypes.of(dtype).limits.eps
-    operators = [task.step.operator.name for task in model._schedule({"x": x}).body]
-    assert operators == BLOCKS[block]
+    body = model._schedule({"x": x}).body
+    assert [task.step.operator.name for task in body] == (operators or BLOCKS[block])
+    return body
 
 
-def test_a_method_other_than_gemm_keeps_its_layer_apart(rng):
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("block", BLOCKS, ids=lambda block: block.__name__)
+def test_a_block_needs_no_copies(device, block, dtype):
+    assert_fused(device, block, dtype)
+
+
+def test_a_method_hint_keeps_its_layer_apart(rng):
     model = net.compile(graph_of(sigmoid_block), method={"project": "direct"})
     *_, gate, project, _ = model.profile().rows
     assert (gate.operator, project.kernel[:6]) == ("elementwise", "direct")

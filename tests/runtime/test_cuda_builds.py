@@ -37,6 +37,7 @@ from opkernels._core.kernel import candidates
 from opkernels._core.param import BorrowedWeights
 from opkernels._kernels.conv import layout
 from opkernels._kernels.conv.param import GuardedParam
+from opkernels._kernels.conv.prologue import Prologue
 from opkernels._kernels.pixels.formats import FORMATS
 from opkernels._kernels.pixels.frame import Frame
 from opkernels._runtime import registry
@@ -156,7 +157,22 @@ GUARDED = [  # The second filter is in several pieces.
     Case(GuardedParam(np.ones((1, 1, taps, taps))), (1, 1, 200, 200), "float32")
     for taps in (7, 199)
 ]
-CASES["conv"] += GUARDED
+POINTWISE = conv2d.Param(np.ones((8, 40, 1, 1)), layout="NHWC", activation="silu")
+FUSED = [
+    *(
+        Case(POINTWISE._replace(prologue=Prologue(*prologue)), (2, 8, 8, 40), dtype)
+        for dtype in FLOATS
+        for prologue in [(dtype, True, False, None), (FLOAT32, False, True, "relu")]
+    ),
+    Case(POINTWISE._replace(residual_last=True), (2, 8, 8, 40), FLOAT16),
+    *(
+        Case(param._replace(expansion=POINTWISE, means=FLOAT16), (1, 8, 8, 40), FLOAT16)
+        for taps, stride in [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)]
+        for weight in [np.ones((8, 1, taps, taps))]
+        for param in [conv2d.Param(weight, groups=8, stride=stride, layout="NHWC")]
+    ),
+]
+CASES["conv"] += GUARDED + FUSED
 
 
 @functools.cache
@@ -183,7 +199,17 @@ def sample(card):
             settings = {
                 (source.file, *s)
                 for s in source.defines
-                if s[0] in ("ELEMENT", "FORMAT", "MODE", "SRC", "ACTIVATIONS", "DOMAIN")
+                if s[0]
+                in (
+                    "ELEMENT",
+                    "FORMAT",
+                    "MODE",
+                    "SRC",
+                    "ACTIVATIONS",
+                    "PER_IMAGE",
+                    "GROUP",
+                    "DOMAIN",
+                )
             }
             traits.setdefault(source, settings | {source.file}).update(
                 [kernel] * (card == CARDS[-1])

@@ -8,11 +8,13 @@ from opkernels._kernels.conv.problem import Problem
 
 class ConvKernel(Kernel):
     family = "conv"
-    takes_prologue = False
+    takes_prologue = takes_neighbours = False  # See the fields of `Problem`.
 
     def why_unsupported(self, problem: Any, traits: Any) -> str | None:
         if problem.prologue and not (self.takes_prologue and _is_pointwise(problem)):
             return "it cannot apply a prologue to this layer"
+        if (problem.expansion or problem.means) and not self.takes_neighbours:
+            return "it cannot expand its input or pool its result"
         return super().why_unsupported(problem, traits)
 
 

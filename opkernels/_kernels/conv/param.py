@@ -15,7 +15,7 @@ from opkernels._core.maps import LAYOUTS, Maps
 from opkernels._core.param import BorrowedWeights, MapsParam, one_of
 from opkernels._core.tensor import Array, Quantisation, TensorSpec
 from opkernels._kernels.conv.layout import Layout
-from opkernels._kernels.conv.problem import Problem
+from opkernels._kernels.conv.problem import Expansion, Problem
 from opkernels._kernels.conv.quant import Quant, check
 from opkernels._runtime import discovery, interop
 from opkernels._runtime.arrays import to_host
@@ -55,8 +55,9 @@ class Param(MapsParam):
     layout: str
     precision: str
     quant: Quant | None = None
-    # Only networks and the checker set these two. See `Problem`.
-    residual_last, prologue = False, None
+    # Only networks and the checker set these. See `Problem`.
+    residual_last, prologue, means = False, None, None
+    expansion: "Param | None" = None
 
     def __init__(
         self,
@@ -106,6 +107,10 @@ class Param(MapsParam):
         )
 
     def _problem(self, src: TensorSpec) -> Problem:
+        expansion = None
+        if self.expansion:
+            expansion = Expansion(self.expansion.weight.shape[1], self.expansion.activation)
+            src = self.expansion._problem(src).dst
         shape, dtype, quant = src.shape, src.dtype, self.quant
         if quant and dtype != UINT8:
             raise TypeError(f"src must have dtype uint8, since param has quant, not {dtype}")
@@ -135,7 +140,8 @@ class Param(MapsParam):
             dtype, self.layout, self.activation, self.precision,
             src_quantisation=Quantisation(*quant.src) if quant else None,
             dst_quantisation=Quantisation(*quant.dst) if quant else None,
-            residual_last=self.residual_last, prologue=self.prologue,
+            residual_last=self.residual_last, prologue=self.prologue, expansion=expansion,
+            means=self.means,
         )  # fmt: skip
 
     def _constant(

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from opkernels._core import kernel
 from opkernels._core.activations import Activation
@@ -9,6 +10,13 @@ from opkernels._core.dtypes import DType
 from opkernels._core.geometry import Axis
 from opkernels._core.tensor import Quantisation, Shape, TensorSpec
 from opkernels._kernels.conv.prologue import Prologue
+
+
+class Expansion(NamedTuple):
+    """A 1×1 convolution of this many input channels computes the layer's own input."""
+
+    channels: int
+    activation: Activation
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,10 @@ class Problem(kernel.Problem):
     source_strides: tuple[int | None, ...] = (None,)
     residual_last: bool = False  # If so, the residual is added after the activation.
     prologue: Prologue | None = None
+    # A depthwise kernel may take on its neighbours: the layer before it, and a global average pool
+    # after it, which gives a second result of this dtype.
+    expansion: Expansion | None = None
+    means: DType | None = None
 
     @property
     def takes_pixel_stride(self) -> bool:
@@ -38,12 +50,16 @@ class Problem(kernel.Problem):
         return self.channels_last
 
     def takes_source_stride(self, source: int) -> bool:
-        return self.channels_last and source == 0 and self.groups * self.group_in > 1
+        return self.channels_last and source == 0 and self.src_channels > 1
+
+    @property
+    def src_channels(self) -> int:
+        return self.expansion.channels if self.expansion else self.groups * self.group_in
 
     @property
     def src_pixel_stride(self) -> int:
         """Return the channel count of the array that holds the source: its pixel stride in NHWC."""
-        return self.source_strides[0] or self.groups * self.group_in
+        return self.source_strides[0] or self.src_channels
 
     @property
     def out_pixel_stride(self) -> int:
@@ -94,7 +110,7 @@ class Problem(kernel.Problem):
 
     @property
     def sources(self) -> tuple[TensorSpec, ...]:
-        shape = self._shape(self.groups * self.group_in, self.y.size, self.x.size)
+        shape = self._shape(self.src_channels, self.y.size, self.x.size)
         operands = self.prologue.operands(self.batch, self.group_in) if self.prologue else ()
         return TensorSpec(shape, self.dtype, self.src_quantisation), *operands
 
@@ -102,6 +118,12 @@ class Problem(kernel.Problem):
     def dst(self) -> TensorSpec:
         shape = self._shape(self.groups * self.group_out, self.y.out, self.x.out)
         return TensorSpec(shape, self.dtype, self.dst_quantisation)
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        if not self.means:
+            return (self.dst,)
+        return self.dst, TensorSpec(self._shape(self.groups * self.group_out, 1, 1), self.means)
 
     @property
     def extras(self) -> dict[str, TensorSpec]:

@@ -1,5 +1,5 @@
 """This package implements direct convolution on CUDA."""
 
-from opkernels.conv_direct.cuda import launcher
+from opkernels.conv_direct.cuda import depthwise, launcher
 
-KERNELS = launcher.KERNELS
+KERNELS = (*launcher.KERNELS, *depthwise.KERNELS)

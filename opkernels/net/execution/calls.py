@@ -1,22 +1,24 @@
 """This module gives each step its problem, and merges the steps that one kernel of a device runs.
 
-The passes fuse what every device can run at every size. What is fused here depends on both, so the
+The passes fuse what every device can run at every size. What is fused here depends on both, so
 steps stay apart unless a kernel accepts their joint problem.
 """
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from opkernels import conv2d, elementwise
+from opkernels import conv2d, elementwise, pool
 from opkernels._core import activations
 from opkernels._core.chains import ElementwiseOp
 from opkernels._core.device import Device
 from opkernels._core.dtypes import FLOAT32
 from opkernels._core.kernel import candidates
 from opkernels._kernels.conv import prologue
-from opkernels._runtime.operator import Operator
+from opkernels._kernels.conv.problem import Expansion, Problem
+from opkernels.conv2d import choice
 from opkernels.net.program import Program, Step, Tensor, operand_orders
 
 MIN_PROLOGUE_OUTPUTS = 8  # With fewer output channels, a GEMM's tile would be mostly empty.
@@ -38,59 +40,111 @@ class Call(NamedTuple):
 def calls_of(
     program: Program, steps: Sequence[Step], device: Device, methods: Mapping[str, str]
 ) -> list[Call]:
-    """Return the calls that run `steps`, in their order."""
-    uses, shared = program.uses(), {*program.places, *(p.whole for p in program.places.values())}
-    calls: dict[Tensor, Call] = {}  # by first output, in order
+    """Return the calls that run `steps`, in order. A layer that has a method hint stays apart."""
+    merger = _Merger(program, device)
     for step in steps:
-        call, x = Call(step, _problem(program, step)), step.inputs[0]
-        is_private = x in calls and uses[x] == 1 and x not in shared
-        if call.problem and is_private and methods.get(step.layer) in (None, "gemm"):
-            fused = _with_prologue(program, calls[x], call)
-            if fused and _is_supported(step.operator, fused.problem, device.kind, device.traits):
-                del calls[x]
-                call = fused
-        calls[step.outputs[0]] = call
-    return list(calls.values())
+        if step.outputs[0] not in merger.made:
+            merger.add(step, is_free=step.layer not in methods)
+    return list(merger.calls.values())
 
 
-def _problem(program: Program, step: Step) -> Any:
-    if not (step.param and any(tensor.spec.nbytes for tensor in step.outputs)):
+class _Merger:
+    def __init__(self, program: Program, device: Device) -> None:
+        self._program, self._readers = program, program.readers()
+        self._device = device.kind, device.traits
+        self._views = {*program.places, *(place.whole for place in program.places.values())}
+        self._free: set[Tensor] = set()  # outputs whose call may still join their only reader's
+        self.calls: dict[Tensor, Call] = {}  # by first output, in order
+        self.made: set[Tensor] = set()  # the outputs of later steps that a call has taken on
+
+    def add(self, step: Step, is_free: bool) -> None:
+        call, x, y = Call(step, self._problem(step)), step.inputs[0], step.outputs[0]
+        if is_free and call.problem and isinstance(step.param, conv2d.Param):
+            call = self._with_means(call) or call
+            before = self.calls[x] if x in self._free else None
+            merged = before and (self._with_prologue(before, call) or self._expanded(before, call))
+            if merged:
+                del self.calls[x]
+                call = merged
+        if is_free and call.problem and len(self._readers[y]) == 1 and y not in self._views:
+            self._free.add(y)
+        self.calls[y] = call
+
+    def _problem(self, step: Step) -> Any:
+        if not (step.param and any(tensor.spec.nbytes for tensor in step.outputs)):
+            return None
+        problem, stride = step.problem(), self._program.pixel_stride
+        if self._views.isdisjoint((*step.inputs, *step.outputs)):
+            return problem
+        problem = problem.with_pixel_stride(stride(step.outputs[0]))
+        return problem.with_source_strides(tuple(map(stride, step.sources)))
+
+    def _with_prologue(self, before: Call, call: Call) -> Call | None:
+        """Fuse a scale for each channel, with any shift and activation, into a layer's loads."""
+        (step, p), stride = call, self._program.pixel_stride
+        if not isinstance(before.step.param, elementwise.Param) or not p.takes_source_stride(0):
+            return None
+        if p.taps > 1 or p.is_gemv or p.group_out < MIN_PROLOGUE_OUTPUTS:
+            return None
+        for variant in operand_orders(before.step):
+            (x, *operands), chain = variant.inputs, variant.param.chain
+            affine = (_MULTIPLY, _ADD)[: len(operands)]
+            rest = chain[len(affine) :]
+            if not operands or chain[: len(affine)] != affine or rest not in _PROLOGUE_ACTIVATIONS:
+                continue
+            scale, shifted, function = operands[0], len(operands) > 1, _PROLOGUE_ACTIVATIONS[rest]
+            found = prologue.Prologue(scale.dtype, scale.shape[:1] != (1,), shifted, function)
+            fused = dataclasses.replace(p, prologue=found, source_strides=(stride(x),))
+            fits = fused.sources == tuple(tensor.spec for tensor in variant.inputs)
+            is_plain = scale.dtype in (FLOAT32, x.dtype) and not any(map(stride, operands))
+            if fits and is_plain and _is_supported(fused, *self._device):
+                return Call(step._replace(inputs=(*variant.inputs, *step.extras)), fused)
         return None
-    problem = step.problem()
-    if not program.places:
-        return problem
-    problem = problem.with_pixel_stride(program.pixel_stride(step.outputs[0]))
-    return problem.with_source_strides(tuple(map(program.pixel_stride, step.sources)))
 
-
-def _with_prologue(program: Program, before: Call, call: Call) -> Call | None:
-    """Fuse a scale for each channel, and any shift and activation, into a convolution's loads."""
-    step, p = call
-    if not (
-        isinstance(step.param, conv2d.Param) and isinstance(before.step.param, elementwise.Param)
-    ):
+    def _with_means(self, call: Call) -> Call | None:
+        """Let a depthwise layer sum its own result for a global average pool."""
+        step, p = call
+        if p.group_in > 1 or not _takes_neighbours(*self._device):
+            return None
+        for _, param, _, (means, *_) in self._readers[step.output]:
+            is_pool = isinstance(param, pool.Param) and param.layout == "NHWC"
+            if is_pool and (param.kind, param.size) == ("average", None):
+                fused = dataclasses.replace(p, means=means.dtype)
+                if not self._program.pixel_stride(means) and _is_supported(fused, *self._device):
+                    self.made.add(means)
+                    return Call(step._replace(outputs=(step.output, means)), fused)
         return None
-    if p.is_gemv or p.group_out < MIN_PROLOGUE_OUTPUTS or not p.takes_source_stride(0):
-        return None
-    for variant in operand_orders(before.step):
-        (x, *operands), chain = variant.inputs, variant.param.chain
-        affine = (_MULTIPLY, _ADD)[: len(operands)]
-        rest = chain[len(affine) :]
-        if not operands or chain[: len(affine)] != affine or rest not in _PROLOGUE_ACTIVATIONS:
-            continue
-        scale, shifted = operands[0], len(operands) > 1
-        found = prologue.Prologue(
-            scale.dtype, scale.shape[:1] != (1,), shifted, _PROLOGUE_ACTIVATIONS[rest]
-        )
-        fused = dataclasses.replace(p, prologue=found, source_strides=(program.pixel_stride(x),))
-        is_dense = not any(map(program.pixel_stride, operands))
-        is_wide_enough = scale.dtype in (FLOAT32, x.dtype)
-        if is_dense and is_wide_enough and fused.sources == tuple(t.spec for t in variant.inputs):
-            return Call(step._replace(inputs=(*variant.inputs, *step.extras)), fused)
-    return None
+
+    def _expanded(self, before: Call, call: Call) -> Call | None:
+        """Let a depthwise layer compute the 1×1 convolution before it, if that saves time."""
+        (first, e), (step, p) = before, call
+        if p.group_in > 1 or not isinstance(first.param, conv2d.Param) or len(first.inputs) > 1:
+            return None
+        is_pointwise = e.taps == e.groups == 1 and e.sources[0].shape[:-1] == e.dst.shape[:-1]
+        is_plain = e.dense and e.channels_last and e.activation != "leaky_relu"
+        if not (is_pointwise and is_plain and _takes_neighbours(*self._device)):
+            return None
+        expansion = Expansion(e.group_in, e.activation)
+        fused = dataclasses.replace(p, expansion=expansion, source_strides=e.source_strides)
+        if _cost(fused, *self._device) >= _cost(e, *self._device) + _cost(p, *self._device):
+            return None
+        param = step.param._pack(first.param, lambda: step.param._replace(expansion=first.param))
+        return Call(Step(first.layer, param, (*first.inputs, *step.extras), step.outputs), fused)
 
 
-@functools.lru_cache(4096)
-def _is_supported(operator: Operator, problem: Any, kind: str, traits: Any) -> bool:
-    kernels = candidates(operator.kernels(), kind, traits)
-    return any(kernel.why_unsupported(problem, traits) is None for kernel in kernels)
+@functools.lru_cache(64)
+def _takes_neighbours(kind: str, traits: Any) -> bool:
+    kernels: Any = candidates(choice.OPERATOR.kernels(), kind, traits)
+    return any(kernel.takes_neighbours for kernel in kernels)
+
+
+def _is_supported(p: Problem, kind: str, traits: Any) -> bool:
+    kernels = (k for k in choice.OPERATOR.kernels() if k.device == kind)
+    return any(kernel.why_unsupported(p, traits) is None for kernel in kernels)
+
+
+@functools.lru_cache(1024)
+def _cost(p: Problem, kind: str, traits: Any) -> float:
+    kernels = candidates(choice.OPERATOR.kernels(), kind, traits)
+    able = (kernel for kernel in kernels if not kernel.why_unsupported(p, traits))
+    return min((kernel.cost(p, traits) for kernel in able), default=math.inf)

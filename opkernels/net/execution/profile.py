@@ -124,8 +124,10 @@ def _one_by_one(calls: Sequence[Callable[[], object]], device: Device) -> list[f
 def _row(task: Task, seconds: float) -> Row:
     step, operations = task.step, 0
     if (weight := getattr(step.param, "weight", None)) is not None:
-        counted = step.output if isinstance(step.param, conv2d.Param) else step.inputs[0]
+        counted = step.outputs[0] if isinstance(step.param, conv2d.Param) else step.inputs[0]
         operations = 2 * math.prod(counted.shape) * weight[0].size
+        if getattr(step.param, "expansion", None):
+            operations += 2 * math.prod(step.inputs[0].shape) * len(weight)
     elif isinstance(step.param, matmul.Param):
         operations = 2 * math.prod(step.output.shape) * task.problem.batch.product.depth
     size = sum(tensor.spec.nbytes for tensor in (*step.inputs, *step.outputs))

@@ -6,6 +6,14 @@ coefficients of "hopper" and the launch coefficient of "general". The "planes" c
 """
 
 COEFFICIENTS = {
+    "depthwise": {
+        "launch": 1.0, "second_launch": 1.6, "start": 0.02, "products": 0.00033, "loads": 0.0005,
+        "outputs": 0.001, "activated": 0.002, "copied": 0.006, "expanded": 0.012,
+        "expanded_activated": 0.016, "chunks": 0.008, "pooled": 0.004, "own_start": 0.7,
+        "own_products": 0.0014, "own_loads": 0.002, "own_outputs": 0.004, "own_activated": 0.009,
+        "own_copied": 0.03, "own_expanded": 0.1, "own_expanded_activated": 0.07, "own_chunks": 0.06,
+        "own_pooled": 0.1, "fetched": 2.5e-05, "read": 1.5e-07, "uncached": 2e-07, "written": 2e-07,
+    },
     "direct": {
         "lines_in": 0.00161, "lines_out": 0.00017, "weights": 0.00215, "own": 0.00197,
         "own_lines": 0.00113, "own_loads": 0.000648, "own_stores": 0.00123, "own_tested": 0.000121,
