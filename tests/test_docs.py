@@ -63,19 +63,19 @@ def test_pages(path):
 
 USES_THE_ADDITIONS = """
 import doctest, numpy as np, opkernels
-from opkernels import net, tile
+from opkernels import net, reverse
 from opkernels.net.graph import Graph, Input, Node
 
-failed, attempted = doctest.testmod(tile)
+failed, attempted = doctest.testmod(reverse)
 assert attempted > failed == 0
-x = np.random.default_rng(0).standard_normal((1, 2, 3, 5), np.float32)
-nodes = [Node("Conv", "a", ("x", "w"), ("a",), {}), Node("Softsign", "b", ("a",), ("b",), {})]
-nodes += [Node("Tile", "y", ("b", "n"), ("y",), {})]
-constants = {"w": np.eye(2, dtype="f").reshape(2, 2, 1, 1), "n": np.int64([2, 3, 1, 2])}
+x = np.random.default_rng(0).random((3, 2, 3, 5), np.float32) - 0.5
+nodes = [Node("Conv", "a", ("x", "w"), ("a",), {}), Node("Atanh", "b", ("a",), ("b",), {})]
+nodes += [Node("ReverseSequence", "y", ("b", "n"), ("y",), {})]
+constants = {"w": np.eye(2, dtype="f").reshape(2, 2, 1, 1), "n": np.int64([3, 2])}
 graph = Graph("g", {"x": Input(x.shape)}, ("y",), tuple(nodes), constants)
 for device in opkernels.devices():
     model = net.compile(graph, device)
-    np.testing.assert_allclose(model(x), np.tile(x / (1 + abs(x)), (2, 3, 1, 2)), 1e-5)
+    np.testing.assert_allclose(model(x), np.arctanh(x[[[2, 1], [1, 0], [0, 2]], [0, 1]]), 1e-5)
     assert "b" not in [row.layer for row in model.profile().rows]
 """
 

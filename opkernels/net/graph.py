@@ -15,6 +15,17 @@ from opkernels._core.integers import is_sequence, whole
 from opkernels._core.tensor import Shape
 
 OPSET = 19
+EXACT_DTYPES = {  # These are ONNX's codes for integers and booleans.
+    2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool", 12: "uint32",
+    13: "uint64",
+}  # fmt: skip
+_GIVE_BOOL = "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"
+_GIVE_INT64 = "Shape", "Size", "ArgMax", "ArgMin", "NonZero", "NonMaxSuppression"
+_KEEP_DTYPE = (
+    "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Slice",
+    "Split", "Expand", "Tile", "Pad", "Range", "Add", "Sub", "Mul", "Div", "Mod", "Pow", "Min",
+    "Max", "Neg", "Abs", "Sign", "Clip", "And", "Or", "Xor", "Not",
+)  # fmt: skip
 Inputs = str | Sequence[str] | Mapping[str, Sequence[int | None] | None]
 
 
@@ -153,13 +164,32 @@ class Graph:
         return layers | {tensor: tensor for tensor in (*self.inputs, *self.constants, *made)}
 
     @functools.cached_property
-    def _indices(self) -> set[str]:
-        return {name for node in self.nodes if node.op == "MaxPool" for name in node.outputs[1:]}
+    def _dtypes(self) -> dict[str, str]:
+        """Return the dtypes of the tensors that are known to hold integers or booleans."""
+        given: dict[str, Any] = {**self.constants, **self.inputs}
+        known = {name: str(x.dtype) for name, x in given.items() if "float" not in str(x.dtype)}
+        for node in self.nodes:
+            if node.op in ("MaxPool", "TopK"):
+                known.update(dict.fromkeys(node.outputs[1:], "int64"))
+            elif dtype := _result_dtype(node, known):
+                known.update(dict.fromkeys(node.outputs, dtype))
+        return known
 
     def _input(self, tensor: str, shape: Sequence[int | None] | None) -> Input:
         before = self.inputs.get(tensor) or self.defaults.get(tensor)
-        before = before or Input(None, "int64" if tensor in self._indices else "float32")
+        before = before or Input(None, self._dtypes.get(tensor, "float32"))
         return before if shape is None else Input(checked_shape(shape), before.dtype)
+
+
+def _result_dtype(node: Node, known: Mapping[str, str]) -> str | None:
+    if node.op == "Cast":
+        return EXACT_DTYPES.get(node.attributes["to"])
+    if node.op in _GIVE_BOOL or node.op in _GIVE_INT64:
+        return "bool" if node.op in _GIVE_BOOL else "int64"
+    if node.op in ("Where", "CastLike"):
+        return known.get(node.inputs[1])
+    keeps = node.op in _KEEP_DTYPE or node.op.startswith(("Reduce", "Gather", "Scatter", "Bitwise"))
+    return known.get(node.inputs[0]) if keeps and node.inputs else None
 
 
 class NodeLike(Protocol):

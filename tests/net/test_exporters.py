@@ -55,6 +55,14 @@ def test_integers_and_booleans_keep_their_dtypes(agrees, any_device):
     )
 
 
+def test_a_tensor_that_becomes_an_input_keeps_its_dtype():
+    body = "i = Cast <to = 6> (x) n = Neg (i) m = Less (n, i) w = Where (m, n, i) y = Div (w, i)"
+    graph = net.load(parsed(19, "(float[1] x) => (int32 y)", body), inputs=["n", "m", "i"])
+    assert [graph.inputs[name].dtype for name in "nmi"] == ["int32", "bool", "int32"]
+    given = {"n": np.int32([-7]), "m": np.array([True]), "i": np.int32([2])}
+    assert net.compile(graph)(given).tolist() == [-3]
+
+
 def test_integer_arrays_may_be_on_the_device_or_be_tensors(device):
     torch = pytest.importorskip("torch")
     body = "n = Not (b) m = Neg (i) y = Where (n, m, i)"

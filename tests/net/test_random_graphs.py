@@ -30,6 +30,7 @@ ACTIVATIONS = {
     "prelu": lambda g, x: g.node("PRelu", x, g.normal(*g.per_channel(x))),
     "sigmoid": lambda g, x: g.node("Sigmoid", x),
     "tanh": lambda g, x: g.node("Tanh", x),
+    "small": lambda g, x: g.node(g.pick(["Softsign", "Selu", "Celu", "Sin", "Cos", "Atan"]), x),
     "hard_swish": lambda g, x: g.node("HardSwish", x),
     "hard_sigmoid": lambda g, x: g.node("HardSigmoid", x, alpha=g.pick([0.2, 1 / 6])),
     "silu": lambda g, x: g.node("Mul", *g.shuffled(x, g.node("Sigmoid", x))),
@@ -391,10 +392,53 @@ def classifier(g, x):
     return g.node("Softmax", y) if g.chance(0.5) else g.node("Unsqueeze", y, [2, 3])
 
 
+def exactly_known(g):
+    """Return a tensor to round or compare: an input, since other tensors have rounding errors."""
+    return g.node("Transpose", g.pick(g.inputs), perm=g.pick([[0, 1, 2, 3], [0, 1, 3, 2]]))
+
+
+def integers(g, x):
+    """Compute on integers, and go back to floats."""
+    to = g.pick([TensorProto.INT32, TensorProto.INT64])
+    dtype, y = helper.tensor_dtype_to_np_dtype(to), g.node("Mul", exactly_known(g), np.float32(16))
+    y = g.node("Cast", g.node(g.pick(["Floor", "Ceil", "Round", "Identity"]), y), to=to)
+    for _ in range(g.pick([1, 2, 3])):
+        other = (4 * g.away_from_zero(*g.pick([(), g.per_channel(y)]))).astype(dtype)
+        y = g.node(g.pick(["Add", "Sub", "Div", "Div", "Mod", "Min", "Max"]), y, other)
+        y = g.pick([tile, slice_, lambda g, y: g.node(g.pick(["Neg", "Abs", "Sign"]), y)])(g, y)
+    y = g.node("Cast", g.node("Concat", y, y, axis=1), to=TensorProto.FLOAT)
+    return g.node("Div", y, np.float32(16))
+
+
+def masked(g, x):
+    """Choose between two tensors by a mask, or multiply by it."""
+    source, comparisons = exactly_known(g), ["Less", "Greater", "LessOrEqual", "GreaterOrEqual"]
+    a, b = (g.node(g.pick(comparisons), source, g.normal(*g.per_channel(source))) for _ in "ab")
+    mask = g.node(g.pick(["And", "Or", "Xor"]), a, g.node("Not", b))
+    y = conv(g, source, g.channels(source), [1])
+    if g.chance(0.3):
+        return g.node("Mul", *g.shuffled(y, g.node("Cast", mask, to=TensorProto.FLOAT)))
+    other = g.pick([source, g.normal(), activation(g, y)])
+    return epilogue(g, g.node("Where", mask, *g.shuffled(y, other)))
+
+
+def tile(g, x):
+    return g.node("Tile", x, g.shuffled(1, 1, g.pick([1, 2]), 2))
+
+
+def along_a_line(g, x):
+    """Run 1-D layers on the flattened pixels."""
+    c, out = g.channels(x), g.pick(CHANNELS)
+    y = g.node("Reshape", x, [0, 0, -1])
+    y = g.node("Conv", y, g.normal(out, c, 3, scale=(3 * c) ** -0.5), pads=g.pick([[1, 1], [2, 0]]))
+    y = g.node(g.pick(["MaxPool", "AveragePool"]), epilogue(g, y), kernel_shape=[2], pads=[0, 1])
+    return g.node("Unsqueeze", activation(g, y), [g.pick([2, 3])])
+
+
 BLOCKS = [
     *[conv_block] * 5, *[concat] * 3, two_branches, conv_transpose, gate, concat_other_axis,
     activation, batch_norm, residual, broadcast, pool, resize, pad, slice_, split, softmax,
-    transpose, reshape, detection_head, classifier,
+    transpose, reshape, detection_head, classifier, integers, masked, tile, along_a_line,
 ]  # fmt: skip
 
 

@@ -6,6 +6,7 @@ from opkernels import transpose
 from opkernels._core import dtypes
 from opkernels._core.dtypes import UINT8, DType
 from opkernels._core.errors import ModelError
+from opkernels.net.graph import EXACT_DTYPES
 from opkernels.net.lowering.context import LoweringContext, rule
 from opkernels.net.program import Tensor
 
@@ -20,10 +21,6 @@ _UFUNCS = {op: op.lower() for op in _NAMED_ALIKE} | {
     "BitwiseXor": "xor",
 }
 _FLOAT_CODES = 1, 10, 11, 16  # These are ONNX's codes for float32, float16, float64 and bfloat16.
-_EXACT_CODES = {
-    2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool", 12: "uint32",
-    13: "uint64",
-}  # fmt: skip
 
 
 @rule(*_UFUNCS, data=None)
@@ -75,9 +72,9 @@ def _shrink(context: LoweringContext) -> Tensor:
 def _cast(context: LoweringContext) -> Tensor:
     if (to := context.attribute("to")) in _FLOAT_CODES:
         return cast(context, context.x, context.dtype)
-    if to not in _EXACT_CODES:
+    if to not in EXACT_DTYPES:
         raise ModelError(f"no device has the type with ONNX's code {to}")
-    return cast(context, context.x, dtypes.of(_EXACT_CODES[to]))
+    return cast(context, context.x, dtypes.of(EXACT_DTYPES[to]))
 
 
 @rule("CastLike", data=2)
