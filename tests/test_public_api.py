@@ -39,6 +39,7 @@ OPERATORS = {
     "elementwise": (["relu"], MAPS),
     "interpolate": ([(4, 4)], MAPS),
     "lrn": ([], MAPS),
+    "matmul": ([], (MAPS, MAPS)),
     "pad": ([[(1, 1)] * 4], MAPS),
     "pool": (["max"], MAPS),
     "preprocess": ([(4, 4)], PICTURE),

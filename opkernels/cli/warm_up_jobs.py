@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels import conv2d, cvt_color, net, preprocess, resize
+from opkernels import conv2d, cvt_color, matmul, net, preprocess, resize
 from opkernels._backends.cpu import threads
 from opkernels._core import dtypes
 from opkernels._core.errors import UnsupportedError
@@ -102,6 +102,9 @@ def _operate(device: str, dtype: str) -> None:
     model = net.compile(builder.graph(*ends), device, dtype=dtype)
     for given in {dtype, "float32"}:
         model(*(np.zeros((1, channels, 12, 12), given) for channels in (3, 8)))
+    for result, columns in itertools.product({dtype, "float32"}, (8, 64)):
+        src = np.zeros((8, 8), dtype), np.zeros((8, columns), dtype)
+        matmul.op(src, matmul.Param(dtype=result), device)
 
 
 def images(device: str, sources: Sequence[str]) -> Iterator[WarmUpJob]:

@@ -1,5 +1,6 @@
 """Kernels under Oclgrind, which finds races, and stray or misaligned accesses."""
 
+import itertools
 import os
 import re
 import shutil
@@ -18,6 +19,7 @@ from opkernels import (
     group_norm,
     layer_norm,
     lrn,
+    matmul,
     pad,
     pool,
     preprocess,
@@ -69,6 +71,12 @@ def test_the_other_operators():
         "strided_runs", "window_runs", "normalise_lines", "normalise_shared_lines",
         "layer_norm_teams", "group_norm_teams", "reduce_teams",
     }  # fmt: skip
+
+
+def test_matrix_products():
+    ran, report = under_oclgrind("products")
+    assert not report.strip(), report[:3000]
+    assert set(ran) == {"matmul_cpu_24x64", "matmul_gpu_64x64", "matmul_gpu_32x32"}
 
 
 def test_resampling():
@@ -161,6 +169,16 @@ def check_the_other_operators(rng):
         print(plan.kernel)
 
 
+def check_products(rng):
+    a, b = (rng.integers(-9, 9, shape).astype("f") for shape in ((2, 7, 19), (19, 17)))
+    for kernel, flip in itertools.product(testing.kernels("opencl", "gemm"), (False, True)):
+        src = tuple(x.swapaxes(-1, -2).copy() if flip else x for x in (a, b))
+        param = matmul.Param(transpose_a=flip, transpose_b=flip)
+        plan = matmul.plan([x.shape for x in src], "f", param, "opencl", kernel=kernel.name)
+        assert np.array_equal(opkernels.to_host(plan(opkernels.to_device(src, "opencl"))), a @ b)
+        print(kernel)
+
+
 def check_resampling(rng):
     """Words are read at both ends of each plane."""
     device = discovery.find("opencl")
@@ -199,6 +217,8 @@ elif __name__ == "__main__" and sys.argv[1] == "deeper":
     check_deeper_paths(np.random.default_rng(0))
 elif __name__ == "__main__" and sys.argv[1] == "others":
     check_the_other_operators(np.random.default_rng(0))
+elif __name__ == "__main__" and sys.argv[1] == "products":
+    check_products(np.random.default_rng(0))
 elif __name__ == "__main__" and sys.argv[1] == "resampling":
     check_resampling(np.random.default_rng(0))
 elif __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""This is the micro-kernel of GEMM, Winograd and the planar direct kernel.
+"""This is the micro-kernel of GEMM, `matmul`, Winograd and the planar direct kernel.
 
 Tiling: the accumulators are a tuple of vectors in registers. Each step broadcasts one scalar for
 each accumulator, and multiplies it by one vector that all of them share. The weights are packed and
