@@ -158,7 +158,12 @@ def _ending_in_probabilities(graph: net.Graph) -> tuple[net.Graph, int]:
     node = producers.get(output)
     while node and node.op in _RESHAPES:
         node = producers.get(node.inputs[0])
-    last, shape = node and node.op, net.shapes(graph)[output]
+    last, shape = node and node.op, net.shapes(graph).get(output, (None,))
+    if None in shape:
+        raise ValueError(
+            f"{graph.name} is not a classifier: the size of its output {output} depends on the"
+            " data, as a detector's does"
+        )
     classes = math.prod(shape)
     if classes != max(shape, default=1) or (classes < 2 and last != "Sigmoid"):
         raise ValueError(

@@ -1,4 +1,4 @@
-"""This package offers single-call functions with the signatures of PyTorch, SciPy and OpenCV.
+"""This package offers single-call functions with the signatures of other libraries.
 
 >>> import numpy as np
 >>> conv2d(np.ones((1, 3, 8, 8), np.float32), np.ones((4, 3, 3, 3)), padding=1).shape
@@ -8,5 +8,6 @@
 from opkernels.functional._like_opencv import cvt_color
 from opkernels.functional._like_pytorch import conv2d, conv_transpose2d
 from opkernels.functional._like_scipy import convolve2d, correlate2d
+from opkernels.functional._like_torchvision import nms
 
-__all__ = ["conv2d", "conv_transpose2d", "convolve2d", "correlate2d", "cvt_color"]
+__all__ = ["conv2d", "conv_transpose2d", "convolve2d", "correlate2d", "cvt_color", "nms"]

@@ -192,6 +192,14 @@ def _result_dtype(node: Node, known: Mapping[str, str]) -> str | None:
     return known.get(node.inputs[0]) if keeps and node.inputs else None
 
 
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Segment(Graph):
+    """A segment is a part of a graph in which no size depends on the data."""
+
+    settings: frozenset[str] = frozenset()  # the inputs whose values lowering needs
+    hands_over: bool = False  # If so, its float results are not rounded to its input's dtype.
+
+
 class NodeLike(Protocol):
     @property
     def inputs(self) -> Sequence[Any]: ...

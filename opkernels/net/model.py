@@ -1,6 +1,5 @@
 """A model is a graph compiled for a device."""
 
-import dataclasses
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
@@ -21,7 +20,7 @@ from opkernels._core.tensor import Array, TensorSpec
 from opkernels._runtime import discovery, interop
 from opkernels._runtime.arrays import to_device, to_host
 from opkernels.conv2d.choice import Tuned
-from opkernels.net import passes
+from opkernels.net import passes, segmented
 from opkernels.net.execution import kernels, profile
 from opkernels.net.execution.executor import Executor
 from opkernels.net.execution.schedule import Schedule
@@ -29,7 +28,7 @@ from opkernels.net.execution.schedule_cache import ScheduleCache
 from opkernels.net.graph import Graph
 from opkernels.net.inputs import by_name, check, example_arrays, fed_defaults
 from opkernels.net.limits import Budget, OutOfMemoryError
-from opkernels.net.lowering import constants, default_inputs, lowered, support
+from opkernels.net.lowering import constants, default_inputs, support
 from opkernels.net.lowering.reuse import Lowerer
 from opkernels.net.outputs import check_outs, outs_by_name
 from opkernels.net.templates import Rewriter
@@ -85,7 +84,12 @@ class Model:
         self._specialised: BoundedCache[_SpecialisedGraph] = BoundedCache(MAX_SPECIALISATIONS)
         self._variants: BoundedCache[Model] = BoundedCache(MAX_SPECIALISATIONS)
         self._executor = Executor(self._device, self._limit)
-        if self._limit is not None and not self._settings and default_inputs(graph) is not None:
+        name, options = self.device, self._init_arguments[3:]
+        self._segmented = segmented.of(
+            graph, self._device, self.dtype, self._limit, lambda g, t: Model(g, name, t, *options)
+        )
+        is_fixed = not self._settings and not (self._segmented and self._segmented.waits)
+        if self._limit is not None and is_fixed and default_inputs(graph) is not None:
             self.memory()
 
     def __repr__(self) -> str:
@@ -113,10 +117,10 @@ class Model:
         except MemoryError as error:
             raise OutOfMemoryError(f"{self} needs more memory than there is: {error}") from error
 
-    def _variant(self, inputs: Sequence[Any]) -> "Model | None":
-        """Return the model that takes the defaults that `inputs` replace, if there are any."""
+    def _variant(self, inputs: Sequence[Any]) -> "Model | segmented.Segmented | None":
+        """Return what runs a call that replaces defaults, or a graph that is cut into segments."""
         if not (names := fed_defaults(self.graph, inputs)):
-            return None
+            return self._segmented
 
         def variant() -> Model:
             support.check(graph := self.graph.select(inputs=names))
@@ -288,8 +292,10 @@ def compile(
     return Model(part, "cpu" if device is None else device, dtype, methods, memory_limit, precision)
 
 
-def shapes(graph: Graph, *inputs: Any) -> dict[str, tuple[int, ...]]:
+def shapes(graph: Graph, *inputs: Any) -> dict[str, tuple[Any, ...]]:
     """Return the shape of every tensor. Inputs are given as for `Model.memory`.
+
+    A size that depends on the data is None. Tensors are left out from where a setting does.
 
     >>> from opkernels import net
     >>> shapes(net.zoo.squeezenet_v1_1(), (4, 3, 227, 227))["pool1"]
@@ -303,7 +309,4 @@ def shapes(graph: Graph, *inputs: Any) -> dict[str, tuple[int, ...]]:
         check(name, array, graph.inputs[name], allow_float64=True)
     operands = {name: TensorSpec.of(a) for name, a in arrays.items() if name not in settings}
     known = {name: np.array(to_host(arrays[name])) for name in settings}
-    found = lowered(
-        dataclasses.replace(graph, constants={**graph.constants, **known}), operands
-    ).tensors
-    return {name: tensor.shape for name, tensor in found.items() if name}
+    return segmented.shapes(graph, operands, known)

@@ -22,6 +22,7 @@ from opkernels.testing import (
     conv_sweep,
     gemm,
     image,
+    indexing,
     norm,
     normalise,
     reduce,
@@ -66,6 +67,7 @@ _FAMILIES = {
     "reduce": Family(reduce.cases, reduce.verify, reduce.sources),
     "layer_norm": Family(norm.cases, norm.verify, norm.sources),
     "group_norm": Family(norm.cases, norm.verify, norm.sources),
+    **dict.fromkeys(indexing.FAMILIES, Family(indexing.cases, indexing.verify, indexing.sources)),
 }
 
 

@@ -37,6 +37,7 @@ double fabs(double);
 
 #define __uint_as_float(x) __builtin_bit_cast(float, unsigned(x))
 #define __int_as_float(x) __builtin_bit_cast(float, int(x))
+#define __longlong_as_double(x) __builtin_bit_cast(double, (long long)(x))
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, float(x))
 #define __float_as_int(x) __builtin_bit_cast(int, float(x))
 
@@ -48,6 +49,7 @@ template <typename A, typename B>
 constexpr auto max(A a, B b) -> decltype(a + b) { return a < b ? b : a; }
 
 inline float __fmul_rn(float a, float b) { return a * b; }
+inline double __dmul_rn(double a, double b) { return a * b; }
 inline float __expf(float x) { return exp2f(x * 1.44269504f); }
 inline float __fdividef(float a, float b) { return a * (fabsf(b) > 0x1p126f ? 0 / b : 1 / b); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }

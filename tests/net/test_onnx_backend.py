@@ -11,19 +11,21 @@ import pytest
 from opkernels import net
 from opkernels._core.dtypes import BOOL, INTEGERS
 from opkernels.net.lowering.context import RULES
+from opkernels.net.lowering.segments import COUNTING_OPS
 
-OPERATORS = {*RULES, "Upsample", "Swish", "Gelu", "RMSNormalization"} - {
-    "Cast",
-    "CastLike",
-}  # Theirs change types.
+OPERATORS = {op for op in RULES if "." not in op} - {"Cast", "CastLike"}  # Theirs change types.
+OPERATORS |= {*COUNTING_OPS, "Scatter", "Upsample", "Swish", "Gelu", "RMSNormalization"}
 OF_EVERY_DTYPE = {
     op
     for op in RULES
-    if RULES[op].lower.__module__.endswith(("arithmetic", "logic", "shapes", "reductions"))
-}
+    if RULES[op].lower.__module__.endswith(
+        ("arithmetic", "logic", "shapes", "reductions", "indexing")
+    )
+} | {*COUNTING_OPS}
 # The limits that docs/models.md lists. Each of these must be refused, not answered wrongly.
 BEYOND_THE_LIMITS = re.compile(
-    r"test_((average|max|maxun)pool\w*_[34]d|convtranspose_3d|\w*training|dropout\w*mask)"
+    r"test_((average|max|maxun)pool\w*_[34]d|convtranspose_3d|\w*training|dropout\w*mask"
+    r"|gridsample_volumetric)"
 )
 # Before version 1.24, onnx itself has wrong results for these.
 CORRECTED = re.compile(
@@ -52,15 +54,20 @@ def cases():
     ]
 
 
+def narrowed(x):
+    """Einsum's cases are in float64, which only the reference device has."""
+    return np.asarray(x, np.float32 if np.asarray(x).dtype == np.float64 else None)
+
+
 def passes(case, device, path):
     onnx.save(case.model, path)
     model = net.compile(net.load(path), device)
     for inputs, outputs in case.data_sets:
         names = (value.name for value in case.model.graph.input)
-        results = model(dict(zip(names, map(np.asarray, inputs), strict=True)))
+        results = model(dict(zip(names, map(narrowed, inputs), strict=True)))
         results = results.values() if isinstance(results, dict) else [results]
         for result, wanted in zip(results, outputs, strict=True):
-            np.testing.assert_allclose(result, wanted, case.rtol, case.atol, strict=True)
+            np.testing.assert_allclose(result, narrowed(wanted), case.rtol, case.atol, strict=True)
 
 
 @pytest.mark.xdist_group("backend")

@@ -38,6 +38,8 @@ from opkernels._core.param import BorrowedWeights
 from opkernels._kernels.conv import layout
 from opkernels._kernels.conv.param import GuardedParam
 from opkernels._kernels.conv.prologue import Prologue
+from opkernels._kernels.indexing import compact, gather, nms, scatter, top_k
+from opkernels._kernels.indexing import sample as sampling
 from opkernels._kernels.pixels.formats import FORMATS
 from opkernels._kernels.pixels.frame import Frame
 from opkernels._runtime import registry
@@ -134,6 +136,20 @@ CASES = {
         Case(matmul.Param(transpose_a=a, transpose_b=b, **settings), ((4, 4), (4, 4)), dtype)
         for a, b in itertools.product((False, True), repeat=2)
         for settings in ({}, {"precision": "fast", "dtype": "float32"})
+        for dtype in FLOATS
+    ],
+    "gather": [Case(gather.Param("slices"), ((4,), (4,)), ("float32", "int64"))],
+    "scatter": [
+        Case(scatter.Param("add"), ((4,), (4,), (4,), (4, 1)), dtype)
+        for dtype in (*FLOATS, "int64")
+    ],
+    "top_k": [Case(top_k.Param(1), (4,), dtype) for dtype in ("float32", "float16", "int64")],
+    "compact": [Case(compact.Param(), (4,), dtype) for dtype in ("bool", "int64")],
+    "nms": [Case(nms.Param(0.5), ((1, 4, 4), (1, 1, 4)), t) for t in (*FLOATS, "float64")],
+    "sample": [
+        Case(sampling.Param(method, "zeros", False), ((1, 2, 2, channels), (1, 1, 1, 2)), dtype)
+        for method in sampling.TAPS
+        for channels in (3, 4)
         for dtype in FLOATS
     ],
     "cvt_color": [

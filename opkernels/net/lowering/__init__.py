@@ -20,6 +20,7 @@ from opkernels.net.limits import MAX_LAYERS, Budget, check_limit
 from opkernels.net.lowering import (
     arithmetic,  # noqa: F401  # Importing this module registers its rules.
     constants,
+    indexing,  # noqa: F401  # Importing this module registers its rules.
     layers,  # noqa: F401  # Importing this module registers its rules.
     norms,  # noqa: F401  # Importing this module registers its rules.
     products,  # noqa: F401  # Importing this module registers its rules.
@@ -106,9 +107,12 @@ class Lowering:
     def _producer(self, x: Tensor) -> Step | None:
         return self._producers.get(x)
 
-    def program(self, outputs: tuple[str, ...]) -> Program:
-        """Return the program for `outputs`. Float results take the first float input's dtype."""
-        floats = (t.dtype for t in self._inputs.values() if t.dtype.kind == "f")
+    def program(self, outputs: tuple[str, ...], hands_over: bool = False) -> Program:
+        """Return the program for `outputs`. Float results take the first float input's dtype.
+
+        With `hands_over` they go on to another segment, and so are never rounded to 16 bits.
+        """
+        floats = (t.dtype for t in self._inputs.values() if t.dtype.is_float and not hands_over)
         dtype = next(floats, FLOAT64 if self._dtype == FLOAT64 else FLOAT32)
         results = {name: self._copy(name, self.tensors[name], dtype) for name in outputs}
         return Program(self._inputs, results, ()).with_steps(self._builder.steps)

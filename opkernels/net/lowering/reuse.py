@@ -14,7 +14,7 @@ import numpy as np
 from opkernels import elementwise
 from opkernels._core.dtypes import DType
 from opkernels._core.tensor import Shape, TensorSpec, broadcast_shape
-from opkernels.net.graph import Graph, Node
+from opkernels.net.graph import Graph, Node, Segment
 from opkernels.net.limits import Budget
 from opkernels.net.lowering import Lowering
 from opkernels.net.program import Program, Step, StepBuilder, Tensor
@@ -50,7 +50,8 @@ class Lowerer:
             lowering.add_input(name, spec, name in channels_last)
         for node in self._graph.nodes:
             lowering.add_node(node)
-        return lowering.program(self._graph.outputs)
+        hands_over = isinstance(self._graph, Segment) and self._graph.hands_over
+        return lowering.program(self._graph.outputs, hands_over)
 
 
 class _Reusing(Lowering):

@@ -15,8 +15,6 @@ from opkernels.net.limits import MAX_WINDOW, check_limit
 from opkernels.net.lowering.context import LoweringContext, rule
 from opkernels.net.program import Tensor
 
-MAX_GATHER_INDICES = 256  # Each index costs a launch.
-
 
 @rule("Identity", "Dropout")
 def _identity(context: LoweringContext) -> Tensor:
@@ -100,18 +98,6 @@ def _split(context: LoweringContext) -> list[Tensor]:
         raise ValueError(f"it has {count} parts for {parts} outputs")
     ends = itertools.accumulate(given or [ceil_div(size, parts)] * parts, initial=0)
     return [_part(context, axis, *bounds) for bounds in itertools.pairwise(ends)]
-
-
-@rule("Gather")
-def _gather(context: LoweringContext) -> Tensor:
-    shape, indices = context.x.shape, context.value(1)
-    axis = axis_of(context.attribute("axis", 0), len(shape))
-    if not 0 < indices.size <= MAX_GATHER_INDICES:
-        raise ModelError(f"it may have from 1 to {MAX_GATHER_INDICES} indices, not {indices.size}")
-    places = [range(shape[axis])[i] for i in indices.ravel().tolist()]
-    parts = [_part(context, axis, i, i + 1) for i in places]
-    joined = context.apply(concat.Param(axis), *parts) if len(parts) > 1 else parts[0]
-    return context.reshape(joined, (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
 
 
 @rule("Expand")

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from opkernels._core.errors import ModelError
 from opkernels.net import branches
-from opkernels.net.graph import Graph, Input, Node
+from opkernels.net.graph import Graph, Input, Node, Segment
 from opkernels.net.limits import MAX_AXES, Budget
-from opkernels.net.lowering import constants, default_inputs, lowered
+from opkernels.net.lowering import constants, default_inputs, lowered, segments
 from opkernels.net.lowering.context import RULES, ShapeError
 
 
@@ -17,14 +17,18 @@ def settings_of(graph: Graph) -> set[str]:
 
     These serve as a layer's weights or determine a shape. A float input counts only if no node also
     reads it as data, so that data is never computed on the host. The exceptions are an input with a
-    default, and a few numbers that only go into settings, such as scales.
+    default, and a few numbers that only go into settings, such as scales. A matrix or a map of
+    integers that a node also reads as data is data too.
     """
+    if isinstance(graph, Segment):
+        return set(graph.settings)
     needed, data = set[str](), set(graph.outputs)
     direct, live = set[str](), set(graph.outputs)
     for node in reversed(list(branches.flattened(graph.nodes))):
         if node.op in constants.SHAPE_OPS:
             continue
-        count = RULES[node.op].data if node.op in RULES else 0 if node.op == "If" else None
+        sizes = segments.SIZE_INPUTS.get(node.op, (0 if node.op == "If" else None,))
+        count = RULES[node.op].data if node.op in RULES else sizes[0]
         direct.update(node.inputs[len(node.inputs[:count]) :])
         data.update(node.inputs[:count])
         if any(name in needed or name in direct for name in node.outputs if name):
@@ -36,7 +40,12 @@ def settings_of(graph: Graph) -> set[str]:
         name
         for name, given in graph.inputs.items()
         if (name in direct and name not in data)
-        or (name in needed and (given.dtype.startswith("int") or name in graph.defaults))
+        or (name in needed and name in graph.defaults)
+        or (
+            name in needed
+            and given.dtype.startswith("int")
+            and (name not in live or len(given.shape or ()) < 2)
+        )
         or (name in needed and name not in live and _is_short_vector(given))
     }
 
@@ -49,12 +58,13 @@ def _is_short_vector(given: Input) -> bool:
 def check(graph: Graph) -> None:
     """Raise a ModelError if the graph cannot run. One error lists every missing operator."""
     settings = settings_of(graph)
-    data, missing = set(graph.inputs) - settings, []
+    cut = segments.cut(graph, settings)
+    data, missing = {*graph.inputs, *(cut.items if cut else ())} - settings, []
     read = {*graph.outputs, *(name for node in graph.nodes for name in node.inputs if name)}
     for name, given in graph.inputs.items():
         if given.dtype == "object":
             raise ModelError(f"its input {name} is not a tensor of numbers")
-    for node in graph.nodes:
+    for node in cut.nodes if cut else graph.nodes:
         if feature := _missing_feature(node, data, read):  # A branch is checked if it is taken.
             missing.append((feature, node.name))
         for part in branches.flattened([node]):
@@ -64,10 +74,10 @@ def check(graph: Graph) -> None:
     if settings or (inputs := default_inputs(graph)) is None:
         constants.folded(graph)  # Whatever does not depend on a shape is checked now.
         return
+    first = cut.segments[0] if cut else graph
     try:
-        lowered(graph, inputs, budget=Budget(graph.constants.values(), declared=True)).program(
-            graph.outputs
-        )
+        budget = Budget(graph.constants.values(), declared=True)
+        lowered(first, inputs, budget=budget).program(first.outputs)
     except ShapeError:
         if not any(None in (given.shape or ()) for given in graph.inputs.values()):
             raise  # Otherwise another batch size may still work.

@@ -1,22 +1,26 @@
 """This pass keeps integers exact after they are cast to floats in a 16-bit network.
 
 A detector joins class ids and indices to its boxes, and bfloat16 counts only to 256. So whatever is
-made from such a cast is float32, until a layer with weights reads it.
+made from such a cast is float32, until a layer with weights reads it. So is whatever a grid of
+sampling coordinates is made from, back to the last such layer.
 """
 
 import dataclasses
 
 from opkernels import elementwise, transpose, ufunc
 from opkernels._core.dtypes import FLOAT32, DType
+from opkernels._kernels.indexing import sample
 from opkernels.net.program import Program, Step, StepBuilder, Tensor
 
 
 def keep_integers_exact(program: Program) -> Program:
     narrow = (y.dtype.is_float and y.dtype.itemsize == 2 for s in program.steps for y in s.outputs)
-    if not (any(map(_casts_integers, program.steps)) and any(narrow)):
+    coordinates = _coordinates(program)
+    if not ((coordinates or any(map(_casts_integers, program.steps))) and any(narrow)):
         return program
     builder, results = StepBuilder(), set(program.outputs.values())
     wanted = {x for step in program.steps if not _has_weights(step) for x in step.inputs}
+    wanted |= coordinates
     exact: dict[Tensor, Tensor] = {}
     copies: dict[tuple[Tensor, DType], Tensor] = {}
 
@@ -33,7 +37,13 @@ def keep_integers_exact(program: Program) -> Program:
 
     for step in program.steps:
         builder.layer, param, outputs = step.layer, step.param, step.outputs
-        if exact.keys().isdisjoint(step.inputs) and not _casts_integers(step):
+        if isinstance(param, sample.Param):
+            maps, grid = step.inputs
+            given = converted(maps, maps.dtype), converted(grid, FLOAT32)
+            builder.steps.append(step._replace(inputs=given))
+            continue
+        starts = _casts_integers(step) or not coordinates.isdisjoint(outputs)
+        if exact.keys().isdisjoint(step.inputs) and not starts:
             builder.steps.append(step)
             continue
         if _has_weights(step):
@@ -49,6 +59,17 @@ def keep_integers_exact(program: Program) -> Program:
         param = param._replace(dtype=outputs[0].dtype) if rounds else param
         builder.steps.append(Step(step.layer, param, inputs, outputs))
     return program.with_steps(builder.steps)
+
+
+def _coordinates(program: Program) -> set[Tensor]:
+    """Return the grids that are sampled at, and the floats that they are made from."""
+    found = set[Tensor]()
+    for step in reversed(program.steps):
+        if isinstance(step.param, sample.Param):
+            found.add(step.inputs[1])
+        elif not (_has_weights(step) or found.isdisjoint(step.outputs)):
+            found.update(x for x in step.inputs if x.dtype.is_float)
+    return found
 
 
 def _casts_integers(step: Step) -> bool:

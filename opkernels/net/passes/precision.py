@@ -26,6 +26,7 @@ from opkernels import (
 )
 from opkernels import slice as slicing
 from opkernels._core.dtypes import FLOAT32
+from opkernels._kernels.indexing import compact, gather, nms, top_k
 from opkernels.net.program import Program, Step, Tensor
 
 _ARITHMETIC = tuple(m.Param for m in (elementwise, ufunc, reduce, cumsum, layer_norm, group_norm))
@@ -44,9 +45,10 @@ def keep_float32(program: Program) -> Program:
         if not any(map(_is_narrow, (*step.inputs, *step.outputs))):
             steps.append(step)
             continue
+        looks_up = isinstance(step.param, gather.Param) and step.output not in rounded
         inputs = tuple(
             dataclasses.replace(x, dtype=FLOAT32)
-            if x.value is not None and x.dtype.is_float and _computes(step)
+            if x.value is not None and x.dtype.is_float and (_computes(step) or looks_up)
             else widened.get(x, x)
             for x in step.inputs
         )
@@ -71,7 +73,8 @@ def _read_by(program: Program, is_reader: Callable[[Step], bool]) -> set[Tensor]
 
 
 def _needs_model_dtype(step: Step) -> bool:
-    return not (_computes(step) or _rearranges(step) or isinstance(step.param, softmax.Param))
+    takes_any = isinstance(step.param, softmax.Param | top_k.Param | compact.Param | nms.Param)
+    return not (_computes(step) or _rearranges(step) or takes_any)
 
 
 def _is_narrow(x: Tensor) -> bool:
@@ -88,5 +91,5 @@ def _rearranges(step: Step) -> bool:
     if isinstance(step.param, pool.Param):
         return step.param.kind == "max"
     return step.param is None or isinstance(
-        step.param, transpose.Param | slicing.Param | pad.Param | tile.Param
+        step.param, transpose.Param | slicing.Param | pad.Param | tile.Param | gather.Param
     )
