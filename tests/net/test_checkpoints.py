@@ -152,6 +152,13 @@ def test_resnet50_is_what_pytorch_makes_of_its_tensors(rng, error):
     assert error(net.compile(net.load(folder))(x), wanted) < 1e-4
 
 
+def test_the_tensors_metadata_is_kept(tmp_path):
+    shutil.copy(folder_of(SMALL) / "config.json", tmp_path)
+    tensors = safetensors.numpy.load_file(folder_of(SMALL) / "model.safetensors")
+    safetensors.numpy.save_file(tensors, tmp_path / "model.safetensors", {"epoch": "90"})
+    assert net.load(tmp_path).metadata == {"epoch": "90"}
+
+
 def change_config(**changes):
     def spoil(folder):
         config = json.loads((folder / "config.json").read_text())

@@ -44,7 +44,9 @@ def read(path: Path, name: str) -> Graph:
         if weights["conv1_w"].shape[1] == 1 and np.size(settings.get("mean", 0)) == 1:
             settings["order"] = "GRAY"
         graph = _resnet(name, weights, config, settings)
-        return dataclasses.replace(graph, labels=labels_in(folder / CONFIG))
+        with safetensors.safe_open(file, "numpy") as opened:
+            metadata = opened.metadata() or {}
+        return dataclasses.replace(graph, labels=labels_in(folder / CONFIG), metadata=metadata)
     except ModelError as error:
         raise ModelError(f"cannot read {name}: {error}") from None
     except (ValueError, TypeError, LookupError, AttributeError) as error:
