@@ -6,7 +6,18 @@ import sys
 from collections.abc import Sequence
 
 import opkernels
-from opkernels.cli import classify, convert, demo, devices, export, messages, profile, tune, warm
+from opkernels.cli import (
+    classify,
+    convert,
+    demo,
+    detect,
+    devices,
+    export,
+    messages,
+    profile,
+    tune,
+    warm,
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,6 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     modules = {
         "classify": classify,
+        "detect": detect,
         "profile": profile,
         "export": export,
         "devices": devices,

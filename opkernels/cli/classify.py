@@ -41,9 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top", type=int, default=5, metavar="N", help="classes to print (default: 5)")
     add("--json", action="store_true", help="print a list, with an object for each picture")
     models.add_arguments(parser)
-    add("--order", type=str.upper, choices=("RGB", "BGR", "GRAY"), help="the input's channel order")
-    for name in IMAGENET:
-        add(f"--{name}", type=_numbers, metavar="X[,Y,Z]", help="accepts fractions such as 1/255")
+    models.add_level_arguments(parser)
     add = parser.add_argument_group(
         "raw YUV files, of which every frame is classified"
     ).add_argument
@@ -57,7 +55,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """Classify the pictures. An unreadable one is reported, and does not stop the others."""
     _check(options)
-    paths = [path for given in options.images for path in _files(given, options)]
+    wanted = raw.has_raw_name if options.format else lambda p: files.kind_of(p) == files.PICTURE
+    kinds = "raw files" if options.format else "pictures"
+    paths = [path for given in options.images for path in files.listed(given, wanted, kinds)]
     names = labels.read(options.labels) if options.labels else None
     graph, param, guesses = _prepared(models.graph_of(options), options)
     graph, classes = _ending_in_probabilities(graph)
@@ -119,8 +119,7 @@ def _prepared(
     settings = dict(graph.preprocessing) or models.usual_preprocessing(graph, options) or usual
     if options.order and {options.order, settings.get("order", "RGB")} == {"RGB", "BGR"}:
         settings |= {key: np.flip(settings[key]) for key in (*IMAGENET, "fill") if key in settings}
-    if given := {key: getattr(options, key) for key in IMAGENET if getattr(options, key)}:
-        settings |= {"scale": 1, "mean": 0, "std": 1} | given
+    settings |= (given := models.given_levels(options))
     guesses = []
     size_is_known = "size" in settings or (sizes["H"] and sizes["W"])
     height, width = settings.get("size", (224, 224))
@@ -181,18 +180,6 @@ def _ending_in_probabilities(graph: net.Graph) -> tuple[net.Graph, int]:
     return dataclasses.replace(graph, nodes=graph.nodes + added, outputs=(result,)), classes
 
 
-def _files(given: Path, options: argparse.Namespace) -> list[Path]:
-    """Return the file itself, or the pictures or raw files that lie directly in a folder."""
-    if not given.is_dir():
-        return [given]
-    wanted = raw.has_raw_name if options.format else lambda p: files.kind_of(p) == files.PICTURE
-    visible = (path for path in given.iterdir() if not (path.name.startswith(".") or path.is_dir()))
-    if found := sorted(filter(wanted, visible)):
-        return found
-    kind = "raw files" if options.format else "pictures"
-    raise ValueError(f"the folder {given} has no {kind}; its subfolders are not searched")
-
-
 def _frames(path: Path, options: argparse.Namespace) -> Iterator[tuple[dict[str, int], Any]]:
     if not options.format:
         yield {}, files.read_picture(path)
@@ -216,16 +203,3 @@ def _show(result: dict[str, Any]) -> None:
     print(result["image"] + (f", frame {result['frame']}" if "frame" in result else ""))
     for entry in result["top"]:
         print(f"  {entry['index']:5}  {entry['probability']:.4f}  {entry['label'] or ''}".rstrip())
-
-
-def _numbers(text: str) -> tuple[float, ...]:
-    import fractions
-
-    try:
-        return tuple(
-            float(fractions.Fraction(part)) for part in text.replace(",", " ").split() or [""]
-        )
-    except (ValueError, ZeroDivisionError, OverflowError):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not one number or three, joined by commas"
-        ) from None

@@ -59,8 +59,7 @@ def _decode(options: argparse.Namespace, fmt: formats.Format) -> None:
     clip = raw.Clip(path, fmt, raw.parse_size(options.size))
     numbers = clip.numbers(options.frame)
     names = [_numbered(options.output, number, len(numbers) > 1) for number in numbers]
-    for name in names:
-        files.check_distinct(name, [path])
+    files.check_distinct(names, [path])
     param = cvt_color.Param(f"YUV2RGB_{fmt.name}", matrix=options.matrix, range=options.range)
     for name, planes in zip(names, clip.frames(numbers), strict=True):
         rgb = cvt_color.op(planes, param, options.device)
@@ -80,7 +79,7 @@ def _encode(options: argparse.Namespace, fmt: formats.Format) -> None:
         raise ValueError(f"{fmt.name} can be read but not written")
     if options.frame is not None:
         raise ValueError("--frame picks a frame of a raw file; to write one, name only its picture")
-    files.check_distinct(options.output, options.inputs)
+    files.check_distinct([options.output], options.inputs)
     param = cvt_color.Param(f"RGB2YUV_{fmt.name}", matrix=options.matrix, range=options.range)
     size = options.size and raw.parse_size(options.size)
     with replacing(options.output) as file:

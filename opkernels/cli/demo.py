@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if not files.picture_format(options.output):
         raise ValueError(f"the output must be a picture, such as edges.png, not {options.output}")
-    files.check_distinct(options.output, [options.photo] if options.photo else [])
+    files.check_distinct([options.output], [options.photo] if options.photo else [])
     devices = [discovery.find(name) for name in options.device or opkernels.devices()[:-1]]
     photo = _resized_for_nv12(files.read_picture(options.photo) if options.photo else _test_card())
     frame = cvt_color.op(photo, cvt_color.Param("RGB2YUV_NV12"), "reference")

@@ -1,6 +1,8 @@
 """This module reads and writes picture files, and tells the kinds of file apart by their names."""
 
+import os
 import struct
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +33,20 @@ def kind_of(path: Path) -> str | None:
     suffix = path.suffix.lower()
     is_picture = Image.registered_extensions().get(suffix) in Image.OPEN
     return _KINDS.get(suffix, PICTURE if is_picture else None)
+
+
+def is_video(path: Path) -> bool:
+    return "video" in (kind_of(path) or "")
+
+
+def listed(given: Path, wanted: Callable[[Path], bool], kinds: str) -> list[Path]:
+    """Return the file itself, or the `wanted` files that lie directly in a folder."""
+    if not given.is_dir():
+        return [given]
+    visible = (path for path in given.iterdir() if not (path.name.startswith(".") or path.is_dir()))
+    if found := sorted(filter(wanted, visible)):
+        return found
+    raise ValueError(f"the folder {given} has no {kinds}; its subfolders are not searched")
 
 
 def read_picture(path: Path) -> np.ndarray:
@@ -107,6 +123,15 @@ def write_picture(path: Path, pixels: np.ndarray) -> None:
         Image.fromarray(pixels).save(file, picture_format(path))
 
 
-def check_distinct(output: Path, inputs: list[Path]) -> None:
-    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise ValueError(f"{output} is an input, and would be overwritten")
+def check_distinct(outputs: list[Path], inputs: list[Path]) -> None:
+    """Refuse to overwrite an input, by whatever name or link it is reached."""
+    taken = {_identity(path) for path in inputs if path.exists()}
+    for output in outputs:
+        # A path such as new/../a.png leads to a file only once its folder is made.
+        if (real := Path(os.path.realpath(output))).exists() and _identity(real) in taken:
+            raise ValueError(f"{output} is an input, and would be overwritten")
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino

@@ -13,12 +13,14 @@ from opkernels.cli import raw
 from opkernels.conv2d.choice import METHODS
 from opkernels.net.formats import formats_of
 from opkernels.net.formats.files import Format
+from opkernels.net.inputs import image_input as declared_image
 
 MODEL_HELP = (
     "an ONNX, Caffe, TensorFlow or Torch7 file, a ResNet's folder or Hugging Face name, or"
     f" {', '.join(net.zoo.__all__)}"
 )
 CROP = {"fit": "crop", "crop_fraction": 0.875, "antialias": True}
+_NEUTRAL: dict[str, Any] = {"scale": 1, "mean": 0, "std": 1}
 # Most classifiers of these frameworks were trained with this preprocessing, which their files omit.
 _CUSTOMS: dict[Format | None, dict[str, Any]] = {
     Format.PROTOTXT: {"order": "BGR", "mean": (104, 117, 123)},
@@ -43,6 +45,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", default="cpu", help="cpu, opencl or cuda (default: cpu)")
     add("--dtype", choices=FLOATS, default="float32", help="(default: float32)")
     add("--method", choices=METHODS, help="the convolution algorithm, where it applies")
+
+
+def add_level_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--order", type=str.upper, choices=("RGB", "BGR", "GRAY"), help="the input's channel order")
+    for name in _NEUTRAL:
+        add(f"--{name}", type=_numbers, metavar="X[,Y,Z]", help="accepts fractions such as 1/255")
+
+
+def given_levels(options: argparse.Namespace) -> dict[str, Any]:
+    """Return the scale, the mean and the std if any of them is given, and otherwise {}."""
+    given = {key: getattr(options, key) for key in _NEUTRAL if getattr(options, key)}
+    return given and _NEUTRAL | given
 
 
 def is_from_zoo(model: str) -> bool:
@@ -106,25 +121,15 @@ def compiled(graph: net.Graph, options: argparse.Namespace) -> net.Model:
     return net.compile(graph, options.device, dtype=options.dtype, method=options.method)
 
 
-def image_input(graph: net.Graph, size: str | None) -> tuple[str, str, dict[str, Any]]:
-    """Return the name, the layout and the sizes of the graph's single image input.
+def size_of(text: str | None) -> tuple[int, int] | None:
+    """Return the height and the width that --size gives, or None without it."""
+    return raw.parse_size(f"{text}x{text}" if text.isdecimal() else text) if text else None
 
-    The sizes are keyed by "N", "C", "H" and "W", and None is a free size.
-    """
-    shapes = {
-        name: given.shape or (None,) * 4 * (given.shape is None)
-        for name, given in graph.inputs.items()
-    }
-    if [len(shape) for shape in shapes.values()] != [4]:
-        given = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
-        raise ValueError(f"{graph.name} must take one batch of images, not {given}")
-    ((name, shape),) = shapes.items()
-    guess = "NHWC" if shape[3] in (1, 3, 4) and shape[1] not in (1, 3, 4) else "NCHW"
-    layout = graph.preprocessing.get("layout", guess)
-    sizes = dict(zip(layout, shape, strict=True))
-    if size:
-        sizes["H"], sizes["W"] = raw.parse_size(f"{size}x{size}" if size.isdecimal() else size)
-    return name, layout, sizes
+
+def image_input(graph: net.Graph, size: str | None) -> tuple[str, str, dict[str, Any]]:
+    """Return the graph's image input as `declared_image` does, but at --size."""
+    name, layout, sizes = declared_image(graph)
+    return name, layout, sizes | dict(zip("HW", size_of(size) or (), strict=False))
 
 
 def shapes(graph: net.Graph, size: str | None, batch: int | None) -> dict[str, tuple[int, ...]]:
@@ -140,3 +145,16 @@ def shapes(graph: net.Graph, size: str | None, batch: int | None) -> dict[str, t
             raise ValueError(f"{name} has the free sizes of {given.shape}: give --size")
         found[name] = shape if batch is None else (whole("--batch", batch, 1), *shape[1:])
     return found
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    import fractions
+
+    try:
+        return tuple(
+            float(fractions.Fraction(part)) for part in text.replace(",", " ").split() or [""]
+        )
+    except (ValueError, ZeroDivisionError, OverflowError):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not one number or three, joined by commas"
+        ) from None

@@ -36,7 +36,7 @@ class Clip(NamedTuple):
             raise ValueError(f"{path} must be a regular file, so that its length can be checked")
         if (kind := files.kind_of(path)) not in (None, files.RAW):
             remedy = f"; extract them, as in: ffmpeg -i {path} -pix_fmt nv12 clip.yuv"
-            raise ValueError(f"{path} is {kind}, not raw frames" + remedy * ("video" in str(kind)))
+            raise ValueError(f"{path} is {kind}, not raw frames" + remedy * files.is_video(path))
         count, rest = divmod(status.st_size, self.frame_bytes)
         if rest or not count:
             raise ValueError(

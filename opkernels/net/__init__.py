@@ -8,6 +8,8 @@
 
 from opkernels.net import zoo
 from opkernels.net.builder import Builder, Layer
+from opkernels.net.detection.detections import Detections
+from opkernels.net.detection.detector import Detector
 from opkernels.net.execution.profile import Memory, Profile
 from opkernels.net.formats import load, save
 from opkernels.net.graph import Graph
@@ -15,6 +17,8 @@ from opkernels.net.model import Model, compile, shapes
 
 __all__ = [
     "Builder",
+    "Detections",
+    "Detector",
     "Graph",
     "Layer",
     "Memory",

@@ -104,3 +104,21 @@ def check(name: str, array: Array, declared: Input, allow_float64: bool) -> None
         raise TypeError(f"{name} must have dtype {' or '.join(allowed)}, not {array.dtype}")
     if not declared.admits(array.shape):
         raise ValueError(f"{name} must have shape {declared.shape}, not {array.shape}")
+
+
+def image_input(graph: Graph) -> tuple[str, str, dict[str, Any]]:
+    """Return the name, the layout and the sizes of the graph's single image input.
+
+    The sizes are keyed by "N", "C", "H" and "W", and None is a free size.
+    """
+    shapes = {
+        name: given.shape or (None,) * 4 * (given.shape is None)
+        for name, given in graph.inputs.items()
+    }
+    if [len(shape) for shape in shapes.values()] != [4]:
+        given = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
+        raise ValueError(f"{graph.name} must take one batch of images, not {given}")
+    ((name, shape),) = shapes.items()
+    guess = "NHWC" if shape[3] in (1, 3, 4) and shape[1] not in (1, 3, 4) else "NCHW"
+    layout = graph.preprocessing.get("layout", guess)
+    return name, layout, dict(zip(layout, shape, strict=True))
