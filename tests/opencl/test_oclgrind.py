@@ -28,6 +28,7 @@ from opkernels import (
     softmax,
     testing,
     transpose,
+    ufunc,
     unpool,
 )
 from opkernels._core import sources
@@ -69,7 +70,7 @@ def test_the_other_operators():
     assert not report.strip(), report[:3000]
     assert set(ran) == {
         "strided_runs", "window_runs", "normalise_lines", "normalise_shared_lines",
-        "layer_norm_teams", "group_norm_teams", "reduce_teams",
+        "layer_norm_teams", "group_norm_teams", "reduce_teams", "strided_ufunc_runs",
     }  # fmt: skip
 
 
@@ -155,6 +156,8 @@ def check_the_other_operators(rng):
         (pool, pool.Param("average", 3, stride=1, padding=1, layout="NHWC"), x, None),
         (pool, pool.Param("argmax", 2, ceil_mode=True), x, None),
         (unpool, unpool.Param(2, layout="NHWC"), (x[:, :1, :2].copy(), indices), None),
+        (ufunc, ufunc.Param("less"), (x, x[0, 0, 0].copy()), None),
+        (ufunc, ufunc.Param("cast", dtype="int64"), x, None),
         (lrn, lrn.Param(axis=-1), x, None),
         (layer_norm, layer_norm.Param(axis=2), x, "layer_norm_teams"),
         (group_norm, group_norm.Param(1, activation="silu"), x, "group_norm_teams"),
