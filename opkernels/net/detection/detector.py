@@ -42,6 +42,10 @@ class Detector:
     >>> detector = Detector("yolo11n.onnx")  # doctest: +SKIP
     >>> detector(np.zeros((480, 640, 3), np.uint8)).boxes.shape  # doctest: +SKIP
     (0, 4)
+    >>> from opkernels import net
+    >>> Detector(net.zoo.squeezenet_v1_1(), "reference")
+    Traceback (most recent call last):
+    opkernels._core.errors.ModelError: cannot detect with squeezenet_v1_1: ...
     """
 
     head: str
