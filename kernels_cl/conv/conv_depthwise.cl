@@ -35,7 +35,7 @@ INLINE void convolve(const Layer* layer, long image, int y, int left, int channe
     const bool row = inside(conv.y, y0 + r);
     if (!GPU && !row) continue;
     Floats taps[TAPS];
-    EACH(s, TAPS) taps[s] = READ(float, weights + (r * TAPS + s) * source.column);
+    EACH(s, TAPS) taps[s] = READ(float, weights + (long)(r * TAPS + s) * conv.groups);
     EACH(x, (COLUMNS - 1) * STRIDE + TAPS) {
       const Floats values = load_padded(layer, row, corner + r * source.row, x0, x);
       EACH(i, COLUMNS)
@@ -47,7 +47,7 @@ INLINE void convolve(const Layer* layer, long image, int y, int left, int channe
   for (int r = 0; r < conv.y.taps; ++r) {
     if (!inside(conv.y, y0 + r * conv.y.dilation)) continue;
     for (int s = 0; s < conv.x.taps; ++s) {
-      const Floats tap = READ(float, weights + ((long)r * conv.x.taps + s) * source.column);
+      const Floats tap = READ(float, weights + ((long)r * conv.x.taps + s) * conv.groups);
       EACH(i, COLUMNS) {
         const long x = (long)i * conv.x.stride + s * conv.x.dilation;
         acc[i] += load_padded(layer, true, corner + r * conv.y.dilation * source.row, x0, x) * tap;
