@@ -29,6 +29,7 @@ MAX_SIZE = 2**31 - 1
 STAGES = ("heap", "bitonic", "tree", "merge")
 TILE, FAN_IN = 2048, 8  # elements that a block sorts, and runs that are merged at once
 STRIP = 256  # neighbouring lines whose best elements a CPU finds together
+DIGITS = 256  # of a CPU's radix sort
 
 
 class Keys(NamedTuple):
@@ -139,7 +140,8 @@ class CpuArguments(NamedTuple):
     k: int
     units: int  # lines, or strips of lines
     block: int  # units per task
-    capacity: int  # candidates that a thread's workspace holds, in each of four arrays of words
+    capacity: int  # the most candidates that are kept at once
+    share: int  # words of workspace for each thread
 
 
 class Arguments(NamedTuple):
@@ -167,18 +169,20 @@ class _Lines(Indexing):
         if k == 1:
             units, work, capacity = outer * ceil_div(inner, STRIP), size * min(inner, STRIP), STRIP
         else:
-            units, work, capacity = outer * inner, 8 * size, round_up(min(2 * k + 32, size), 16)
-        block = ceil_div(1 << 14, work)
-        arguments = CpuArguments(p.keys, *p.box, k, units, block, capacity)
+            units, work, capacity = (
+                outer * inner,
+                8 * size,
+                round_up(min(2 * k + 16, size) + 16, 16),
+            )
+        block, share = ceil_div(1 << 14, work), 4 * capacity + DIGITS + 16
+        arguments = CpuArguments(p.keys, *p.box, k, units, block, capacity, share)
         # Both are built at once, because `k` may follow a count that changes with each call.
-        best, select = (
-            self.function(name, p.dtype.itemsize, p.dtype.is_float) for name in ("best", "select")
-        )
+        best, select = (self.function(name, p.dtype.itemsize) for name in ("best", "select"))
         parallel = Parallel(
             best if k == 1 else select, arguments, ceil_div(units, block), device.traits.threads,
             loads=units * work,
         )  # fmt: skip
-        return family.on_cpu(parallel, 32 * capacity * parallel.threads)
+        return family.on_cpu(parallel, 8 * share * parallel.threads)
 
 
 class _Runs(Indexing):

@@ -48,6 +48,18 @@ def gather(itemsize: int, index_size: int) -> Callable[..., None]:
                 start, at = start + place * a.axes[3 * i + 1], at + place * a.axes[3 * i + 2]
             count, row_step, index_step = min(end - row, last[0] - row % last[0]), last[1], last[2]
             indices = pointer_to(index_type, io.indices) + at
+            if s.run == s.depth == 1:  # This is the commonest case, and gets a tight loop.
+                size, step = a.indexed[0], a.indexed[1]
+                for i in range(count):
+                    index = np.int64(indices[i * index_step])
+                    index += size if index < 0 else 0
+                    found = start + i * row_step + index * step
+                    if 0 <= index < size:
+                        dst[row + i] = found if s.locates else src[found]
+                    else:
+                        dst[row + i] = s.fill
+                row += count
+                continue
             for i in range(count):
                 found = _located(a, indices + i * index_step, start + i * row_step)
                 to = dst + ((row + i) * s.run + column)
