@@ -120,6 +120,41 @@ def test_the_best_300_of_many(agrees, rng):
     agrees("y, i = TopK (x, k)", {"x": x}, "float y, int64 i", k=[300])
 
 
+END_TO_END = """
+    best = ReduceMax <keepdims = 0> (s, last) top, anchors = TopK (best, k)
+    a3 = Unsqueeze (anchors, last) spread = Expand (a3, three)
+    chosen = GatherElements <axis = 1> (s, spread)
+    flat = Flatten (chosen) scores, index = TopK (flat, k)
+    classes = Mod (index, count) row = Div (index, count)
+    anchor = GatherElements <axis = 1> (anchors, row)
+    i3 = Unsqueeze (anchor, last) i4 = Tile (i3, four) boxes = GatherElements <axis = 1> (b, i4)
+    ids = Cast <to = 1> (classes) s3 = Unsqueeze (scores, last) c3 = Unsqueeze (ids, last)
+    y = Concat <axis = -1> (boxes, s3, c3)
+"""
+HEAD = {"last": [-1], "k": [30], "three": [1, 1, 3], "four": [1, 1, 4], "count": 3}
+
+
+def predictions(rng):
+    return {"b": rng.random((2, 2100, 4), np.float32), "s": rng.random((2, 2100, 3), np.float32)}
+
+
+def test_the_head_of_an_end_to_end_detector(agrees, rng):
+    agrees(END_TO_END, predictions(rng), **HEAD)
+
+
+def test_that_head_in_a_cuda_graph(load, cuda, rng):
+    torch, inputs = pytest.importorskip("torch"), predictions(rng)
+    model = net.compile(load(END_TO_END, inputs, **HEAD)[0], cuda)
+    tensors = {name: torch.zeros(x.shape, device="cuda") for name, x in inputs.items()}
+    model(tensors)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = model(tensors)
+    for name, x in inputs.items():
+        tensors[name].copy_(torch.from_numpy(x))
+    graph.replay()
+    np.testing.assert_array_equal(result.cpu(), model(inputs))
+
+
 def test_a_k_that_depends_on_the_shape_or_the_data(agrees, rng):
     x, outputs = rng.standard_normal(50, np.float32), "float y, int64 i"
     agrees("s = Shape (x) k = Min (s, most) y, i = TopK (x, k)", {"x": x}, outputs, most=[300])
