@@ -24,7 +24,7 @@ _GIVE_INT64 = "Shape", "Size", "ArgMax", "ArgMin", "NonZero", "NonMaxSuppression
 _KEEP_DTYPE = (
     "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Slice",
     "Split", "Expand", "Tile", "Pad", "Range", "Add", "Sub", "Mul", "Div", "Mod", "Pow", "Min",
-    "Max", "Neg", "Abs", "Sign", "Clip", "And", "Or", "Xor", "Not",
+    "Max", "Neg", "Abs", "Sign", "Clip", "And", "Or", "Xor", "Not", "Compress",
 )  # fmt: skip
 Inputs = str | Sequence[str] | Mapping[str, Sequence[int | None] | None]
 

@@ -214,3 +214,4 @@ def test_nms_in_a_branch_as_torchvision_exports_batched_nms(tmp_path, oracle, de
     for scale in 1, 0, 2:
         boxes, scores = rng.random((50, 4), np.float32), scale * rng.random(50, np.float32)
         assert_same(compiled(boxes, scores), oracle(path, boxes, scores))
+    assert_same(compiled(boxes, scores), oracle(compiled.graph, boxes, scores))

@@ -79,6 +79,8 @@ class Upgrade:
             return self._softmax_of_rows(node)
         elif op == "Scatter":
             node = node._replace(op="ScatterElements")
+        elif op == "GridSample" and attributes.get("mode") in ("linear", "cubic"):
+            attributes["mode"] = f"bi{attributes['mode']}"
         elif op == "Swish":
             return self._swish(node)
         elif op == "Gelu":

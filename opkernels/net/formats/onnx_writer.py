@@ -49,6 +49,8 @@ def write(graph: Graph, path: Path) -> None:
             model.graph.initializer.append(tensor)
         if not all(value.type.tensor_type.HasField("shape") for value in model.graph.output):
             model = onnx.shape_inference.infer_shapes(model)  # ONNX requires the outputs' ranks.
+        for output in (value.type.tensor_type for value in model.graph.output):
+            output.elem_type = output.elem_type or onnx.TensorProto.FLOAT
         file.write(model.SerializeToString())
 
 
@@ -101,8 +103,10 @@ def _outputs(graph: Graph) -> list[onnx.ValueInfoProto]:
         if node.op == "If" or not varying.isdisjoint(node.inputs):
             varying.update(filter(None, node.outputs))
     for name in graph.outputs:
-        found = [tensors[name] for tensors in probes]
-        dtype = found[0].dtype.name if found and found[0].dtype.kind != "f" else floats
+        if not (found := [tensors[name] for tensors in probes]):  # ONNX's inference fills it in.
+            values.append(helper.make_empty_tensor_value_info(name))
+            continue
+        dtype = floats if found[0].dtype.is_float else found[0].dtype.name
         sizes = zip(*(tensor.shape for tensor in found), strict=False)
         has_rank = len({len(tensor.shape) for tensor in found}) == 1
         shape = [n[0] if n == (n[0], n[0]) else None for n in sizes] if has_rank else None

@@ -29,7 +29,6 @@ FORMS = {
     "ScatterND": "tuples",
 }
 _WORK_PER_INDEX = 64
-_SAMPLING = {"bilinear": "linear", "bicubic": "cubic"}  # Opset 20 renamed these.
 
 
 def out_of_range(index: int, size: int) -> str:
@@ -148,14 +147,14 @@ def _argmax(context: LoweringContext) -> Tensor:
 
 @rule("GridSample", data=2)
 def _grid_sample(context: LoweringContext) -> Tensor:
-    (x, grid), mode = context.tensors, context.attribute("mode", "linear")
+    (x, grid), mode = context.tensors, context.choice("mode", "bilinear", "nearest", "bicubic")
     if len(x.shape) != 4:
         raise ModelError(f"it supports only 2-D maps, not {len(x.shape) - 2}-D")
     padding, aligned = (
         context.attribute("padding_mode", "zeros"),
         context.attribute("align_corners"),
     )
-    param = sample.Param(_SAMPLING.get(mode, mode), padding, bool(aligned))
+    param = sample.Param(mode.removeprefix("bi"), padding, bool(aligned))
     y = context.apply(param, context.apply(transpose.Param(TO_NHWC), x), grid)
     return context.apply(transpose.Param(TO_NCHW), y)
 
