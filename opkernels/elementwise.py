@@ -9,12 +9,13 @@ array([[ 11.,   0.],
 (2, 3)
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from opkernels._core import chains, layouts
 from opkernels._core.chains import Chain
 from opkernels._core.param import BaseParam
-from opkernels._core.tensor import TensorSpec
+from opkernels._core.tensor import Shape, TensorSpec, broadcast_shape
 from opkernels._kernels import strided
 from opkernels._kernels.strided.copies import MAX_CHAIN_LENGTH, MAX_SOURCES, Problem, broadcast
 from opkernels._runtime.operator import Operator
@@ -49,6 +50,9 @@ class Param(BaseParam):
                 f" {MAX_SOURCES} arrays, not {len(chain)} over {arrays}"
             )
         self._freeze(chain=chain, dtype=strided.checked_cast(dtype))
+
+    def _result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return broadcast_shape(shapes)
 
     def _problem(self, *sources: TensorSpec) -> Problem:
         shapes = [source.shape for source in sources]

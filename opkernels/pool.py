@@ -8,6 +8,7 @@
 (1, 8, 4, 4)
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from opkernels._core.geometry import Axis, Pair, checked_padding
 from opkernels._core.integers import ceil_div, pair
 from opkernels._core.maps import LAYOUTS, Maps
 from opkernels._core.param import MapsParam, flag, one_of
-from opkernels._core.tensor import TensorSpec
+from opkernels._core.tensor import Shape, TensorSpec
 from opkernels._kernels import reduce, window
 from opkernels._kernels.reduce.problem import Problem as Reduction
 from opkernels._kernels.strided import checked_cast
@@ -27,6 +28,8 @@ from opkernels._runtime.operator import Operator
 from opkernels._runtime.registry import register
 
 __all__ = ["Param", "op", "plan"]
+
+_MAX_CACHED_TAPS = 4096
 
 
 class Param(MapsParam):
@@ -102,6 +105,10 @@ class Param(MapsParam):
             result_dtype=None if self.dtype is None else dtypes.of(self.dtype),
         )  # fmt: skip
 
+    def _result_shape(self, shapes: Sequence[Shape]) -> Shape | None:
+        is_global = self.size is None and self.kind != "argmax" and self.layout == "NCHW"
+        return (*shapes[0][:2], 1, 1) if is_global and all(shapes[0]) else None
+
     def _table(self, i: int, size: int, index_step: int) -> Table:
         axis = Axis(size, self.size[i] if self.size else size, self.stride[i], self.dilation[i])
         axis = axis.with_padding(self.padding if self.padding == "same" else self.padding[i])
@@ -114,12 +121,20 @@ class Param(MapsParam):
                 f"src is {axis.padded} pixels {('high', 'wide')[i]} with its padding, and must be"
                 f" at least as large as the window with its dilation, {axis.reach}"
             )
-        at = axis.reads(outputs)
-        present = (at >= 0) & (at < size)
-        if self.kind != "average":
-            return Table.of(present, at, numbers=at * index_step if self.kind == "argmax" else 1)
-        counted = at < size + axis.after if self.count_padding else present
-        return Table.of(present, at, numbers=counted.sum(1, keepdims=True))
+        make = _small_table if outputs * axis.taps <= _MAX_CACHED_TAPS else _table
+        return make(axis, outputs, self.kind, self.count_padding, index_step)
+
+
+def _table(axis: Axis, outputs: int, kind: str, count_padding: bool, index_step: int) -> Table:
+    at = axis.reads(outputs)
+    present = (at >= 0) & (at < axis.size)
+    if kind != "average":
+        return Table.of(present, at, numbers=at * index_step if kind == "argmax" else 1)
+    counted = at < axis.size + axis.after if count_padding else present
+    return Table.of(present, at, numbers=counted.sum(1, keepdims=True))
+
+
+_small_table = functools.lru_cache(32)(_table)  # A network asks for each table in both layouts.
 
 
 _KERNELS = (*window.KERNELS, *reduce.KERNELS)

@@ -32,7 +32,7 @@ class BoundedCache(dict[Hashable, Value]):
         value = self.get(key)
         if value is None:
             value = self.setdefault(key, make())
-            for old in list(self)[: -self._limit]:
+            for old in list(self)[: -self._limit] if len(self) > self._limit else ():
                 self.pop(old, None)
         return value
 

@@ -13,6 +13,9 @@ MIN_BYTES = 256  # Each block counts as at least this, for the objects around it
 _CONTAINERS = tuple, list, dict, functools.partial, CellType, MethodType
 
 
+_SCALARS, _SHARED = {int, float, bool, str, type(None)}, (type, Device, Kernel)
+
+
 def blocks(root: object) -> dict[int, int]:
     """Return the size of each array and byte string that `root` holds, by the object's `id`.
 
@@ -21,7 +24,7 @@ def blocks(root: object) -> dict[int, int]:
     """
     sizes, seen, pending = {}, set(), [root]
     while pending:
-        if id(item := pending.pop()) in seen or isinstance(item, (type, Device, Kernel)):
+        if id(item := pending.pop()) in seen or type(item) in _SCALARS or isinstance(item, _SHARED):
             continue
         seen.add(id(item))
         package = type(item).__module__.partition(".")[0]

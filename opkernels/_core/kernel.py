@@ -34,7 +34,7 @@ class Problem(ABC):
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
         """Return every result. A problem that has several overrides this."""
-        return (self.dst,) if self.dst else ()
+        return (dst,) if (dst := self.dst) else ()
 
     @property
     def dst_planes(self) -> tuple[TensorSpec, ...]:
@@ -194,9 +194,13 @@ def supporting(kernels: Iterable[Kernel], problem: Problem, kind: str, traits: A
     return [kernel for kernel, refusal in refusals.items() if refusal is None]
 
 
-def choose(kernels: Iterable[Kernel], problem: Problem, kind: str, traits: Any) -> Kernel:
+def choose(kernels: Sequence[Kernel], problem: Problem, kind: str, traits: Any) -> Kernel:
     """Return the kernel with the lowest estimated cost among those that can run `problem`."""
-    return min(supporting(kernels, problem, kind, traits), key=lambda k: k.cost(problem, traits))
+    able = [k for k in kernels if k.device == kind and not k.why_unsupported(problem, traits)]
+    if len(able) == 1:
+        return able[0]
+    able = able or supporting(kernels, problem, kind, traits)  # That raises the reasons.
+    return min(able, key=lambda k: k.cost(problem, traits))
 
 
 def pin(name: str, kernels: Iterable[Kernel], problem: Problem, kind: str, traits: Any) -> Kernel:

@@ -1,8 +1,8 @@
 """Every operator's `Param` has frozen fields, and owns its cached plans and packed weights."""
 
 import numbers
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -43,7 +43,7 @@ class Usage:
         return not self.pinned and self.bytes > max(BYTES_KEPT, LARGE_PLANS_KEPT * self._largest)
 
 
-class BaseParam(ABC):
+class BaseParam:  # It is no ABC, because those make `isinstance` slow, and passes ask that often.
     _plans: BoundedCache[Any]
     # There are packed weights for each kernel, dtype and device, and for each FFT tile size.
     _packed: dict[Hashable, Any]
@@ -87,6 +87,14 @@ class BaseParam(ABC):
         other = object.__new__(type(self))
         other._freeze(**self.__getstate__() | fields)
         return other
+
+    def _result_shape(self, shapes: Sequence[Shape]) -> Shape | None:
+        """Return the shape of the problem's only result, or None to ask the problem itself.
+
+        This is a fast path for operators that networks have many of. The sources' ranks and dtypes
+        are known to be right, but not their sizes.
+        """
+        return None
 
     def _with_result_shape(self, shape: Shape | None) -> Self:
         """Return a Param whose result has this shape, if its fields state sizes, or else itself.

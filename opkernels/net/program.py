@@ -79,7 +79,9 @@ class Step(NamedTuple):
         """Return the step's problem. Many ask for it in turn, so the Param keeps the latest."""
         forms, fields = [(x.shape, x.dtype) for x in self.inputs], vars(self.param)
         if (latest := fields.get("_latest")) is None or latest[0] != forms:
-            problem = self.operator.problem(self.param, [source.spec for source in self.sources])
+            operator = operator_of(self.param)
+            sources = forms[: operator.source_count(len(forms))]
+            problem = operator.problem(self.param, [TensorSpec(*form) for form in sources])
             latest = fields["_latest"] = forms, problem
         return latest[1]
 

@@ -1,8 +1,8 @@
 """This module reuses a rewritten program for other sizes, so that the passes need not run again.
 
-A program's *outline* is all that the rewriting passes may look at (see `rewritten`). Two programs
-with one outline are rewritten alike, so the first result is a *template* for the second. Its steps
-infer their shapes again, and each reshape copies its sizes from the new program.
+The rewriting passes see only a program's *outline* and its constants (see `passes.rewritten`). Two
+programs that agree in those are rewritten alike, so the first result is a *template* for the
+second. Its steps infer their shapes again, and each reshape copies its sizes from the new program.
 """
 
 import dataclasses
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opkernels._core.kernel import Problem
 from opkernels._core.param import BaseParam
 from opkernels._core.tensor import Shape
 from opkernels.net import passes
@@ -29,6 +30,7 @@ Origins = Sequence[Sequence[tuple[int, int]]]
 
 class _Template(NamedTuple):
     program: Program
+    constants: Sequence[Any]  # those of the program that it was rewritten from
     origins: dict[Tensor, Origins]  # for the tensors whose shapes cannot be inferred
 
 
@@ -46,17 +48,19 @@ class Rewriter:
 
     def rewritten(self, program: Program) -> Program:
         """Return the rewritten program. Its templates last as long as it does."""
-        outline, shapes = self._outline(program)
+        outline, shapes, constants = self._outline(program)
         templates = self._templates.setdefault(outline, Templates())
         for template in templates.copy():
-            if (filled := _filled(template, program, shapes)) is not None:
+            new = self._changed_constants(template, constants)
+            if new is not None and (filled := _filled(template, program, shapes, new)):
                 return dataclasses.replace(filled, templates=templates)
         result = passes.rewritten(program, self._layers)
-        templates[:] = _template(result, shapes), *templates[: MAX_TEMPLATES - 1]
+        made = _Template(result, constants, _origins(result, shapes))
+        templates[:] = made, *templates[: MAX_TEMPLATES - 1]
         return dataclasses.replace(result, templates=templates)
 
-    def _outline(self, program: Program) -> tuple[Hashable, list[Shape]]:
-        """Return the outline, and the program's distinct shapes in the order of their first use."""
+    def _outline(self, program: Program) -> tuple[Hashable, list[Shape], list[Tensor]]:
+        """Return the outline, and the distinct shapes and the constants in their order of use."""
         items: list[Any] = [*program.inputs, None, *program.outputs]
         numbers: dict[Tensor, int] = {}
         shapes: dict[Shape, int] = {}
@@ -67,8 +71,7 @@ class Rewriter:
                     items.append(numbers[x])
                     continue
                 numbers[x] = len(numbers)
-                value = None if x.value is None else self._digest(x, x.value)
-                items.extend((x.dtype, shapes.setdefault(x.shape, len(shapes)), value))
+                items.extend((x.dtype, shapes.setdefault(x.shape, len(shapes)), x.value is None))
 
         add(program.inputs.values())
         for layer, param, inputs, outputs in program.steps:
@@ -80,7 +83,38 @@ class Rewriter:
             add(inputs + outputs)
         add(program.outputs.values())
         items += [tuple([size if size < 2 else 2 for size in shape]) for shape in shapes]
-        return tuple(items), list(shapes)
+        return tuple(items), list(shapes), [x for x in numbers if x.value is not None]
+
+    def _changed_constants(
+        self, template: _Template, constants: Sequence[Any]
+    ) -> dict[Tensor, Tensor] | None:
+        """Return new constants for some of the template's, or None if it does not suit these.
+
+        A constant may change only along with its size, as a detector's anchors do. No weights fix
+        its sizes then, so the passes have not read its values, and have at most made views of it.
+        """
+        pairs, changed = list(zip(template.constants, constants, strict=True)), set[Tensor]()
+        for old, new in pairs:
+            if old.value.size != new.value.size:
+                changed.add(old)
+            elif old is not new and self._digest(old, old.value) != self._digest(new, new.value):
+                return None
+        if not changed:
+            return {}
+        views: dict[Hashable, dict[Tensor, None]] = {}
+        for x in (x for s in template.program.steps for x in s.inputs if x.value is not None):
+            views.setdefault(_memory(x), {})[x] = None
+        found: dict[Tensor, Any] = {}
+        for old, new in pairs:
+            own = views.get(_memory(old), ())
+            if old in changed and not (own and len(set(_axes(old))) == len(_axes(old))):
+                return None
+            for x in own:  # Constants that shared their memory must still be equal.
+                y = _reordered(new, old, x) if old in changed else x
+                first = found.setdefault(x, y)
+                if self._digest(first, first.value) != self._digest(y, y.value):
+                    return None
+        return found
 
     def _digest(self, holder: object, value: Any) -> bytes:
         """Return a digest of `value`, which is cached in the immutable `holder`."""
@@ -115,7 +149,24 @@ def _owner(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def _template(program: Program, shapes: Sequence[Shape]) -> _Template:
+def _axes(x: Any) -> list[tuple[int, int]]:
+    """Return the size and the stride of each of a constant's axes, but for those of size 1."""
+    return [axis for axis in zip(x.shape, x.value.strides, strict=True) if axis[0] != 1]
+
+
+def _memory(x: Any) -> Hashable:
+    """Return what a constant has in common with its transpositions."""
+    return x.value.ctypes.data, x.value.dtype, *sorted(_axes(x))
+
+
+def _reordered(new: Any, old: Tensor, view: Tensor) -> Tensor:
+    """Return the view of `new` that `view` is of `old`."""
+    moved = np.squeeze(new.value).transpose(list(map(_axes(old).index, _axes(view))))
+    value = np.expand_dims(moved, [axis for axis, size in enumerate(view.shape) if size == 1])
+    return Tensor(value.shape, view.dtype, value)
+
+
+def _origins(program: Program, shapes: Sequence[Shape]) -> dict[Tensor, Origins]:
     """Trace each reshape's sizes to the `shapes` that have the same ones, in any order."""
     by_sizes: dict[Shape, list[int]] = {}
     for i, shape in enumerate(shapes):
@@ -127,20 +178,22 @@ def _template(program: Program, shapes: Sequence[Shape]) -> _Template:
         return [[(i, axis) for i, axis in places if shapes[i][axis] == size] for size in shape]
 
     given = (s for s in program.steps if not s.param or s.param._with_result_shape(None) != s.param)
-    return _Template(program, {step.output: origins(step.output.shape) for step in given})
+    return {step.output: origins(step.output.shape) for step in given}
 
 
 def _sizes(shape: Shape) -> Shape:
     return tuple(sorted(size for size in shape if size != 1))
 
 
-def _filled(template: _Template, lowered: Program, shapes: Sequence[Shape]) -> Program | None:
+def _filled(
+    template: _Template, lowered: Program, shapes: Sequence[Shape], constants: dict[Tensor, Tensor]
+) -> Program | None:
     """Return the template with the sizes of `lowered`, or None if it cannot tell them."""
     old = template.program
-    new = {x: lowered.inputs[name] for name, x in old.inputs.items()}
+    new = constants | {x: lowered.inputs[name] for name, x in old.inputs.items()}
     steps = []
     for layer, param, old_inputs, old_outputs in old.steps:
-        inputs = tuple([new[x] if x.value is None else x for x in old_inputs])
+        inputs = tuple([new[x] if x.value is None else new.get(x, x) for x in old_inputs])
         if (origins := template.origins.get(y := old_outputs[0])) is not None:
             if (shape := _traced(y.shape, origins, shapes)) is None:
                 return None
@@ -148,7 +201,10 @@ def _filled(template: _Template, lowered: Program, shapes: Sequence[Shape]) -> P
                 return None
             param, results = param and param._with_result_shape(shape), [shape]
         if param is not None:
-            results = [spec.shape for spec in Step(layer, param, inputs, ()).problem().outputs]
+            problem = Step(layer, param, inputs, ()).problem()
+            results = [spec.shape for spec in problem.outputs]
+            if constants and not _extras_fit(problem, inputs):
+                return None
         for y, shape in zip(old_outputs, results, strict=True):
             new[y] = Tensor(shape, y.dtype)
         steps.append(Step(layer, param, inputs, tuple([new[y] for y in old_outputs])))
@@ -156,6 +212,12 @@ def _filled(template: _Template, lowered: Program, shapes: Sequence[Shape]) -> P
     if any(y.shape != lowered.outputs[name].shape for name, y in outputs.items()):
         return None
     return Program(lowered.inputs, outputs, tuple(steps))
+
+
+def _extras_fit(problem: Problem, inputs: Sequence[Tensor]) -> bool:
+    """Return whether keyword inputs, which play no part in the problem, have the right shapes."""
+    pairs = zip(inputs[len(problem.sources) :], problem.extras.values(), strict=False)
+    return all(x.shape == spec.shape for x, spec in pairs)
 
 
 def _traced(old: Shape, origins: Origins, shapes: Sequence[Shape]) -> Shape | None:

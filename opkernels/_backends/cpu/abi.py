@@ -44,10 +44,22 @@ def address_of_bytes(content: bytes) -> int:
 
 def pack(block: Sequence[Any]) -> bytes:
     """Pack a block into 64-bit words. None is a null pointer. The caller keeps the arrays alive."""
-    words = [
-        v if type(v) is int else address(v) if isinstance(v, np.ndarray) else v or 0 for v in block
-    ]
+    words = _words(block, [])
     return struct.pack(f"{len(words)}q", *words)
+
+
+def _words(block: Sequence[Any], words: list[int]) -> list[int]:
+    """Append the block's words to `words`. A nested block gives its own."""
+    for field in block:
+        if type(field) is int:
+            words.append(field)
+        elif isinstance(field, np.ndarray):
+            words.append(address(field))
+        elif isinstance(field, tuple):
+            _words(field, words)
+        else:
+            words.append(field or 0)
+    return words
 
 
 def workspace_layout(**sizes: int) -> dict[str, int]:
@@ -62,14 +74,3 @@ def workspace_layout(**sizes: int) -> dict[str, int]:
             layout[f"{name}_start"] = end
         end += round_up(size, 32)
     return layout | {"share": end}
-
-
-def flattened(block: Sequence[Any]) -> list[Any]:
-    """Return a block's fields, with each nested block replaced by its own fields."""
-    fields: list[Any] = []
-    for field in block:
-        if type(field) is not int and isinstance(field, tuple):
-            fields += flattened(field)
-        else:
-            fields.append(field)
-    return fields

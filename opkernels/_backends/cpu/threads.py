@@ -214,7 +214,7 @@ class Parallel:
     ) -> None:
         self._keep = arguments
         self.threads = min(threads, tasks, get_num_threads())
-        block, share = abi.pack(abi.flattened(arguments)), max(self.threads, 1)
+        block, share = abi.pack(arguments), max(self.threads, 1)
         wanted = max(
             tasks // SLICE_TASKS,
             min(products // SLICE_PRODUCTS, tasks // MIN_SLICE_TASKS),

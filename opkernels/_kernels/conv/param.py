@@ -13,7 +13,7 @@ from opkernels._core.geometry import Axis, Pair, checked_padding
 from opkernels._core.integers import pair, whole
 from opkernels._core.maps import LAYOUTS, Maps
 from opkernels._core.param import BorrowedWeights, MapsParam, one_of
-from opkernels._core.tensor import Array, Quantisation, TensorSpec
+from opkernels._core.tensor import Array, Quantisation, Shape, TensorSpec
 from opkernels._kernels.conv.layout import Layout
 from opkernels._kernels.conv.problem import Expansion, Problem
 from opkernels._kernels.conv.quant import Quant, check
@@ -126,7 +126,7 @@ class Param(MapsParam):
                 f" in layout {self.layout} has {channels}"
             )
         y, x = self._axis(0, height), self._axis(1, width)
-        if y.padded < y.reach or x.padded < x.reach:
+        if y.out < 1 or x.out < 1:
             raise ValueError(
                 f"src is {y.padded}×{x.padded} with its padding, and must be at least as large as"
                 f" the kernel with its dilation, {y.reach}×{x.reach}"
@@ -150,9 +150,19 @@ class Param(MapsParam):
         """Pack a matrix of the "weight" or the "bias" for a device. Call this within `_pack`."""
         return device.constant(layout.pack(matrix))
 
+    def _result_shape(self, shapes: Sequence[Shape]) -> Shape | None:
+        if self.layout != "NCHW":
+            return None
+        (batch, channels, height, width), (outs, ins, _, _) = shapes[0], self.weight.shape
+        rows, columns = self._axis(0, height).out, self._axis(1, width).out
+        fits = min(height, width, rows, columns) > 0 and max(shapes[0]) < _LARGEST // 2
+        return (batch, outs, rows, columns) if fits and channels == ins * self.groups else None
+
     def _axis(self, index: int, size: int) -> Axis:
-        axis = Axis(size, self.weight.shape[2 + index], self.stride[index], self.dilation[index])
-        return axis.with_padding(self.padding if self.padding == "same" else self.padding[index])
+        window = self.weight.shape[2 + index], self.stride[index], self.dilation[index]
+        if isinstance(self.padding, str):
+            return Axis(size, *window).with_padding(self.padding)
+        return Axis(size, *window, *self.padding[index])
 
 
 class GuardedParam(Param):

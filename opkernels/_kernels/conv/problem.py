@@ -1,7 +1,7 @@
 """This module describes a convolution whose shapes and dtype are all known."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from opkernels._core import kernel
@@ -17,6 +17,9 @@ class Expansion(NamedTuple):
 
     channels: int
     activation: Activation
+
+
+_ONE_PIXEL = Axis(1)
 
 
 @dataclass(frozen=True)
@@ -135,11 +138,15 @@ class Problem(kernel.Problem):
         In NHWC the row spans the whole batch, unless a prologue tells the images apart. Any other
         problem is returned unchanged.
         """
-        if self.taps > 1 or any(a.stride > 1 or a.padded > a.size for a in (self.y, self.x)):
+        y, x = self.y, self.x
+        if y.taps * x.taps * y.stride * x.stride > 1 or y.padded > y.size or x.padded > x.size:
             return self
+        batch, length = self.batch, y.size * x.size
         if self.channels_last and not (self.prologue and self.prologue.per_image):
-            return replace(self, batch=1, y=Axis(1), x=Axis(self.pixels))
-        return replace(self, y=Axis(1), x=Axis(self.y.out * self.x.out))
+            batch, length = 1, batch * length
+        flat = object.__new__(Problem)  # `dataclasses.replace` takes five times as long.
+        vars(flat).update(vars(self), batch=batch, y=_ONE_PIXEL, x=Axis(length))
+        return flat
 
     def _shape(self, channels: int, height: int, width: int) -> Shape:
         if self.channels_last:

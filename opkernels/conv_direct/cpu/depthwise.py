@@ -84,7 +84,7 @@ class OverChannels(launcher.CpuKernel):
         in_place, block = _in_place(p), _block(p, isa, threads)
         # A run's inputs start at its first tap. They are a pixel apart, or a stride for one tap.
         inputs = np.arange((PIXELS[isa] - 1) * self.stride + self.run)
-        taps = np.tile(np.arange(p.x.taps), p.y.taps)[:: self.run]
+        taps = np.arange(0, p.taps, self.run) % p.x.taps
         columns = np.add.outer(taps * p.x.dilation, inputs * (p.x.stride // self.stride))
         if in_place:
             patch, acc_size = Patch.in_place(p, 1, *block[:2], 1), 2 * columns.size

@@ -1,6 +1,7 @@
 """This module launches planes_kernel.py, the CPU's direct kernel that vectorises over pixels."""
 
-import itertools
+import functools
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -118,28 +119,32 @@ class OverPixels(launcher.IsaKernel):
         rows, columns, groups, panels = map(ceil_div, totals, block)
         return p.batch * rows * columns * groups * panels
 
+    @functools.lru_cache(256)  # noqa: B019  # Kernels live for ever.
     def _block(self, p: Problem, threads: int) -> Block:
         """Return the block with the least estimated time."""
         lanes, slab, panels = LANES[self.isa], _slab(p), ceil_div(p.group_out, self.height)
-
-        def cycles(block: Block) -> float:
-            y, x = Window.of(p.y, block.rows, True), Window.of(p.x, block.columns, True)
-            pixels, outs = min(self._lanes(p, *block[:2])), block.panels * self.height
-            # NHWC is transposed, whole cache lines at a time.
-            unit = min(LINE, p.groups * p.group_in) if p.channels_last else 1
-            staged = round_up(block.groups * p.group_in, unit) * y.size * (x.size + 4 * lanes)
-            task = block.groups * pixels * outs * p.depth / lanes + 3 * staged / lanes + 500
-            floats = block.groups * (slab * y.size * x.size + outs * pixels)
-            excess = max(floats / BLOCK_FLOATS, 1)
-            return finishing_time(task, self._tasks(p, block), threads) * excess
-
         shares = [(1, n) for n in splits(panels)]
         if slab == p.group_in:
             shares += [(min(n, p.groups), panels) for n in (2, 4, 8, 16, 32) if n < 2 * p.groups]
+        # NHWC is transposed, whole cache lines at a time.
+        unit, depth = min(LINE, p.groups * p.group_in) if p.channels_last else 1, p.depth
+        counts = [p.batch * ceil_div(p.groups, a) * ceil_div(panels, b) for a, b in shares]
         widths = {n for n in splits(p.x.out, BLOCK_PIXELS) if n == p.x.out or n >= 4 * self.width}
-        widths = {min(round_up(n, self.width), p.x.out) for n in widths}
-        pixels = [(rows, n) for n in widths for rows in splits(p.y.out, max(BLOCK_PIXELS // n, 1))]
-        return min((Block(*a, *b) for a, b in itertools.product(pixels, shares)), key=cycles)
+        least, best = math.inf, (0, 0, 0, 0)
+        for columns in {min(round_up(n, self.width), p.x.out) for n in widths}:
+            width = Window.of(p.x, columns, True).size
+            for rows in splits(p.y.out, max(BLOCK_PIXELS // columns, 1)):
+                height, pixels = Window.of(p.y, rows, True).size, min(self._lanes(p, rows, columns))
+                blocks = ceil_div(p.y.out, rows) * ceil_div(p.x.out, columns)
+                for (groups, n), parts in zip(shares, counts, strict=True):
+                    outs = n * self.height
+                    staged = round_up(groups * p.group_in, unit) * height * (width + 4 * lanes)
+                    task = groups * pixels * outs * depth / lanes + 3 * staged / lanes + 500
+                    if (cycles := finishing_time(task, blocks * parts, threads)) < least:
+                        floats = groups * (slab * height * width + outs * pixels)
+                        if (cycles := cycles * max(floats / BLOCK_FLOATS, 1)) < least:
+                            least, best = cycles, (rows, columns, groups, n)
+        return Block(*best)
 
 
 def _slab(p: Problem) -> int:

@@ -37,7 +37,7 @@ class Block(NamedTuple):
 
 def in_place(p: Problem) -> bool:
     """Return whether the kernel reads the source in place, with no patch."""
-    unpadded = all(a.padded == a.size for a in (p.y, p.x))
+    unpadded = p.y.padded == p.y.size and p.x.padded == p.x.size
     return p.channels_last and p.dtype == "float32" and p.taps == 1 and unpadded and not p.prologue
 
 
@@ -55,8 +55,9 @@ def steps(p: Problem, channels: int) -> int:
 
 def pairs_cross_pixels(p: Problem) -> bool:
     """Return whether uint8 inputs pair up along a window's whole row, as odd channel counts may."""
-    one_run = p.x.dilation == 1 and p.x.stride <= p.x.taps and slab(p) == p.group_in
-    return p.quantised and p.group_in % 2 == 1 and one_run
+    if not (p.quantised and p.group_in % 2):
+        return False
+    return p.x.dilation == 1 and p.x.stride <= p.x.taps and slab(p) == p.group_in
 
 
 def slab(p: Problem) -> int:
@@ -88,8 +89,13 @@ def choose(p: Problem, height: int, width: int, lanes: int, threads: int) -> Blo
     panels, out_rows, out_columns = ceil_div(p.group_out, width), p.y.out, p.x.out
     shares = [(n, n * width, p.groups * ceil_div(panels, n)) for n in splits(panels)]
     least, best = math.inf, (0, 0, 0, 0)
+    # However the pixels are cut, their products take this long, and each block adds `overhead`.
+    work = p.groups * panels * width * depth / threads
+    products, overhead = work * p.pixels / lanes / 2, work / 4 + 300 / threads
     for images, rows, columns in _pixel_blocks(p, height):
         pixels = patch = images * rows * columns
+        if products + overhead * p.batch * out_rows * out_columns / pixels > least:
+            continue
         runs = 0
         if staged:
             y, x = Window.of(p.y, rows), Window.of(p.x, columns)

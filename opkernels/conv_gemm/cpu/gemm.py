@@ -129,6 +129,8 @@ class Gemm(launcher.IsaKernel):
 def _by_step(p: Problem, slab: np.ndarray) -> np.ndarray:
     """Reshape (..., channels, taps) to (..., steps, values in a step), tap row by tap row."""
     outer = slab.shape[:-2]
+    if p.taps == 1 and not p.quantised:
+        return slab
     rows = slab.reshape(*outer, -1, p.y.taps, p.x.taps).swapaxes(-3, -2)
     if not p.quantised:
         return rows.reshape(*outer, -1, 1)

@@ -19,6 +19,7 @@ from opkernels._core.kernel import candidates
 from opkernels._kernels.conv import prologue
 from opkernels._kernels.conv.problem import Expansion, Problem
 from opkernels.conv2d import choice
+from opkernels.net.execution import shortlist
 from opkernels.net.program import Program, Step, Tensor, operand_orders
 
 MIN_PROLOGUE_OUTPUTS = 8  # With fewer output channels, a GEMM's tile would be mostly empty.
@@ -38,10 +39,14 @@ class Call(NamedTuple):
 
 
 def calls_of(
-    program: Program, steps: Sequence[Step], device: Device, methods: Mapping[str, str]
+    program: Program,
+    steps: Sequence[Step],
+    device: Device,
+    methods: Mapping[str, str],
+    any_size: bool = False,
 ) -> list[Call]:
     """Return the calls that run `steps`, in order. A layer that has a method hint stays apart."""
-    merger = _Merger(program, device)
+    merger = _Merger(program, device, any_size)
     for step in steps:
         if step.outputs[0] not in merger.made:
             merger.add(step, is_free=step.layer not in methods)
@@ -49,9 +54,9 @@ def calls_of(
 
 
 class _Merger:
-    def __init__(self, program: Program, device: Device) -> None:
+    def __init__(self, program: Program, device: Device, any_size: bool) -> None:
         self._program, self._readers = program, program.readers()
-        self._device = device.kind, device.traits
+        self._device, self._any_size = (device.kind, device.traits), any_size
         self._views = {*program.places, *(place.whole for place in program.places.values())}
         self._free: set[Tensor] = set()  # outputs whose call may still join their only reader's
         self.calls: dict[Tensor, Call] = {}  # by first output, in order
@@ -71,7 +76,7 @@ class _Merger:
         self.calls[y] = call
 
     def _problem(self, step: Step) -> Any:
-        if not (step.param and any(tensor.spec.nbytes for tensor in step.outputs)):
+        if not (step.param and any(0 not in y.shape for y in step.outputs)):
             return None
         problem, stride = step.problem(), self._program.pixel_stride
         if self._views.isdisjoint((*step.inputs, *step.outputs)):
@@ -126,10 +131,14 @@ class _Merger:
             return None
         expansion = Expansion(e.group_in, e.activation)
         fused = dataclasses.replace(p, expansion=expansion, source_strides=e.source_strides)
-        if _cost(fused, *self._device) >= _cost(e, *self._device) + _cost(p, *self._device):
+        if self._cost(fused) >= self._cost(e) + self._cost(p):
             return None
         param = step.param._pack(first.param, lambda: step.param._replace(expansion=first.param))
         return Call(Step(first.layer, param, (*first.inputs, *step.extras), step.outputs), fused)
+
+    def _cost(self, p: Problem) -> float:
+        kernel = shortlist.cheapest(p, *self._device, self._any_size)
+        return kernel.cost(p, self._device[1]) if kernel else math.inf
 
 
 @functools.lru_cache(64)
@@ -139,12 +148,4 @@ def _takes_neighbours(kind: str, traits: Any) -> bool:
 
 
 def _is_supported(p: Problem, kind: str, traits: Any) -> bool:
-    kernels = (k for k in choice.OPERATOR.kernels() if k.device == kind)
-    return any(kernel.why_unsupported(p, traits) is None for kernel in kernels)
-
-
-@functools.lru_cache(1024)
-def _cost(p: Problem, kind: str, traits: Any) -> float:
-    kernels = candidates(choice.OPERATOR.kernels(), kind, traits)
-    able = (kernel for kernel in kernels if not kernel.why_unsupported(p, traits))
-    return min((kernel.cost(p, traits) for kernel in able), default=math.inf)
+    return any(not kernel.why_unsupported(p, traits) for kernel in shortlist.kernels(kind, traits))

@@ -3,7 +3,6 @@
 import random
 from collections.abc import Callable, Hashable
 
-from opkernels._core import footprint
 from opkernels._core.forks import ForkSafeLock
 from opkernels._core.param import LARGE_PLANS_KEPT
 from opkernels.net.execution.schedule import Schedule
@@ -20,20 +19,20 @@ class ScheduleCache:
     """`on_eviction` gets the schedules that are dropped, so that nothing else keeps them alive."""
 
     def __init__(self, on_eviction: Callable[[list[Schedule]], None]) -> None:
-        self._schedules: dict[Hashable, Schedule] = {}
+        self._entries: dict[Hashable, tuple[Schedule, dict[int, int]]] = {}
         self._usage, self._on_eviction = _Usage(), on_eviction
         self._mutex, self._random = ForkSafeLock(), random.Random(0)
 
     def fetch(self, key: Hashable, make: Callable[[], Schedule]) -> Schedule:
-        if (schedule := self._schedules.get(key)) is None:
-            schedule = make()
+        if (entry := self._entries.get(key)) is None:
+            made = (schedule := make()), _blocks(schedule)
             with self._mutex.lock:
-                if (first := self._schedules.setdefault(key, schedule)) is not schedule:
-                    return first
-                dropped = [] if self._usage.admits(schedule, 1) else self._trim()
+                entry = self._entries.setdefault(key, made)
+                fits = entry is not made or self._usage.admits(made[1], 1)
+                dropped = [] if fits else self._trim()
             if dropped:
                 self._on_eviction(dropped)
-        return schedule
+        return entry[0]
 
     def _trim(self) -> list[Schedule]:
         """Keep the newest schedules, and each other one that still fits. Return the rest.
@@ -41,11 +40,11 @@ class ScheduleCache:
         The others come in a random order. If the oldest went first, a cycle of too many shapes
         would miss every time.
         """
-        keys, self._usage, dropped = list(self._schedules)[::-1], _Usage(), []
+        keys, self._usage, dropped = list(self._entries)[::-1], _Usage(), []
         older = keys[MIN_SCHEDULES:]
         for key in keys[:MIN_SCHEDULES] + self._random.sample(older, len(older)):
-            if not self._usage.admits(self._schedules[key], KEPT_SHARE):
-                dropped.append(self._schedules.pop(key))
+            if not self._usage.admits(self._entries[key][1], KEPT_SHARE):
+                dropped.append(self._entries.pop(key)[0])
         return dropped
 
 
@@ -56,9 +55,8 @@ class _Usage:
         self._blocks: set[int] = set()
         self._count = self._bytes = self._largest = 0
 
-    def admits(self, schedule: Schedule, share: float) -> bool:
+    def admits(self, blocks: dict[int, int], share: float) -> bool:
         """Add a schedule if the total stays within this share of the limits, and say if it did."""
-        blocks = _blocks(schedule)
         new, largest = blocks.keys() - self._blocks, max(self._largest, sum(blocks.values()))
         size = self._bytes + sum(map(blocks.__getitem__, new))
         spare = min(max((LARGE_PLANS_KEPT - 1) * largest, LEAST_SPARE_BYTES), SPARE_BYTES)
@@ -79,6 +77,5 @@ def _blocks(schedule: Schedule) -> dict[int, int]:
             blocks |= packed.blocks
         for x in task.step.inputs:
             if x.value is not None:
-                blocks |= footprint.blocks(x.value)
-                blocks[id(x)] = x.spec.nbytes  # This is the device's copy.
+                blocks[id(x)] = x.value.nbytes + x.spec.nbytes  # on the host and on the device
     return blocks

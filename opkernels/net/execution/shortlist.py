@@ -31,6 +31,8 @@ def cheapest(p: Problem, kind: str, traits: Any, any_size: bool) -> Kernel | Non
 
     `any_size` says that the image's size is free, and not one that the graph declares.
     """
+    if kind == "reference":
+        return None
     y, x = [(a.taps, a.stride, a.dilation, a.before + a.after > 0) for a in (p.y, p.x)]
     layer = _settings_of(p), y, x
     small_tiles = any_size and p.groups * p.group_out * p.depth >= MANY_WEIGHTS
@@ -45,6 +47,8 @@ def cheapest(p: Problem, kind: str, traits: Any, any_size: bool) -> Kernel | Non
         ranked = _finalists(near, kind, traits, small_tiles)
     best, pixels = (math.inf, 0, None), p.pixels
     for rate, order, kernel in ranked:
+        if rate * pixels > best[0]:
+            break
         if rate * pixels + kernel.least_cost <= best[0] and not kernel.why_unsupported(p, traits):
             best = min(best, (kernel.cost(p, traits), order, kernel))
     return best[2]
@@ -58,7 +62,7 @@ def _by_bound(layer: _Layer, kind: str, traits: Any, small_tiles: bool) -> list[
     pixel there bounds its cost at any size, and most kernels need never be rated again.
     """
     large, tiny, ranked = _problem(layer, *LARGE), _problem(layer, 1, 1, 1), []
-    for order, kernel in enumerate(_kernels(kind, traits, small_tiles)):
+    for order, kernel in enumerate(kernels(kind, traits, small_tiles)):
         if not kernel.why_unsupported(large, traits):
             cost = kernel.cost(large, traits) - kernel.least_cost
             ranked.append((MARGIN * cost / large.pixels, order, kernel))
@@ -75,17 +79,17 @@ def _finalists(near: Problem, kind: str, traits: Any, small_tiles: bool) -> list
     """
     rated = sorted(
         (kernel.cost(near, traits), order, kernel)
-        for order, kernel in enumerate(_kernels(kind, traits, small_tiles))
+        for order, kernel in enumerate(kernels(kind, traits, small_tiles))
         if not kernel.why_unsupported(near, traits)
     )
     return [(0.0, order, kernel) for _, order, kernel in rated[:FINALISTS]]
 
 
 @functools.lru_cache(64)
-def _kernels(kind: str, traits: Any, small_tiles: bool) -> list[Kernel]:
+def kernels(kind: str, traits: Any, small_tiles: bool = False) -> list[Kernel]:
     tiled: Any = choice.kernels("winograd") if small_tiles else ()
     large = {k for k in tiled if max(k.y.outputs, k.x.outputs) > SMALL_TILE}
-    return [k for k in candidates(choice.kernels(), kind, traits) if k not in large]
+    return [k for k in candidates(choice.OPERATOR.kernels(), kind, traits) if k not in large]
 
 
 def _problem(layer: _Layer, batch: int, height: int, width: int) -> Problem:

@@ -41,6 +41,7 @@ class Lowering:
         self._dtype, self._precision, self._builder = dtype, precision, StepBuilder()
         self._inputs: dict[str, Tensor] = {}
         self._allowed_shapes: set[Shape] = set()
+        self._indexed = 0  # So many steps are in `_producers`, which few rules need.
         self.tensors: dict[str, Tensor] = {}
 
     def add_input(self, name: str, spec: TensorSpec, channels_last: bool = False) -> None:
@@ -64,12 +65,9 @@ class Lowering:
         try:
             results = self._lower(node, inputs)
             check_limit("it brings the operator calls to", len(steps), 8 * MAX_LAYERS)
-            for step in steps[first:]:
-                for result in step.outputs:
-                    self._producers[result] = step
-                    if result.shape not in self._allowed_shapes:
-                        self.budget.check_tensor("its result", result.shape)
-                        self._allowed_shapes.add(result.shape)
+            for shape in [y.shape for step in steps[first:] for y in step.outputs]:
+                if shape not in self._allowed_shapes:
+                    self._check_result(shape)
         except Exception:
             with blamed(node, inputs):
                 raise
@@ -104,7 +102,14 @@ class Lowering:
         own = dtypes.of(value.dtype)
         return Tensor(value.shape, self._dtype if own.is_float else own, value)
 
+    def _check_result(self, shape: Shape) -> None:
+        self.budget.check_tensor("its result", shape)
+        self._allowed_shapes.add(shape)
+
     def _producer(self, x: Tensor) -> Step | None:
+        for step in self._builder.steps[self._indexed :]:
+            self._producers.update(dict.fromkeys(step.outputs, step))
+        self._indexed = len(self._builder.steps)
         return self._producers.get(x)
 
     def program(self, outputs: tuple[str, ...], hands_over: bool = False) -> Program:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from opkernels._core import dtypes, ufuncs
+from opkernels._core.cache import BoundedCache
 from opkernels._core.dtypes import INT64, UINT64
 from opkernels._core.errors import ModelError
 from opkernels.net import branches
@@ -32,6 +33,12 @@ _NOT_FOLDABLE = (
 # ONNX's evaluator is slow on these, and often wrong.
 _WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LRN", "Resize")
 _TEXT = 8  # ONNX's code for strings
+# These are folded again at each new shape, so their evaluators are kept, each with its node.
+_SHAPE_ARITHMETIC = (
+    "Add", "Sub", "Mul", "Div", "Mod", "Neg", "Floor", "Ceil", "Min", "Max", "Cast", "Gather",
+    "Concat", "Equal", "Where", "Range", "Transpose", "Split",
+)  # fmt: skip
+_kept: BoundedCache[tuple[Node, Any]] = BoundedCache(1024)  # by the node's `id`
 
 
 def can_evaluate(op: str) -> bool:
@@ -115,8 +122,11 @@ def _by_onnx(node: Node, values: Sequence[Any], _: Budget) -> list[np.ndarray]:
 
     from opkernels.net.node_proto import node_proto
 
+    def make() -> tuple[Node, Any]:
+        return node, ReferenceEvaluator(node_proto(node), opsets={"": OPSET})
+
     try:
-        evaluator = ReferenceEvaluator(node_proto(node), opsets={"": OPSET})
+        evaluator = (_kept.fetch(id(node), make) if node.op in _SHAPE_ARITHMETIC else make())[1]
         results = evaluator.run(None, dict(zip(node.inputs, values, strict=True)))
     except MemoryError:
         raise

@@ -9,11 +9,8 @@ import copy
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from opkernels import elementwise
 from opkernels._core.dtypes import DType
-from opkernels._core.tensor import Shape, TensorSpec, broadcast_shape
+from opkernels._core.tensor import Shape, TensorSpec
 from opkernels.net.graph import Graph, Node, Segment
 from opkernels.net.limits import Budget
 from opkernels.net.lowering import Lowering
@@ -26,10 +23,10 @@ _NO_AXES, _CHANNELS, _ALL_AXES = slice(0), slice(1, 2), slice(None)
 class _Record(NamedTuple):
     """A record is what one node was lowered to."""
 
-    inputs: Sequence[Tensor | None]
-    seen: Sequence[Any]  # for each input that is data, a slice of the axes whose sizes mattered
+    # These are the inputs that can change, each with a slice of the axes whose sizes mattered.
+    inputs: Sequence[tuple[str, Tensor, slice]]
     steps: Sequence[Step]
-    results: Sequence[Tensor | None]
+    results: Sequence[tuple[str, Tensor]]
     spent: tuple[int, int]  # from the budget
 
 
@@ -44,8 +41,8 @@ class Lowerer:
             self._constants.add_constant(name, value)
 
     def program(self, inputs: Mapping[str, TensorSpec], channels_last: Collection[str]) -> Program:
-        lowering = _Reusing(self._records, *self._settings, copy.copy(self._budget))
-        lowering.tensors.update(self._constants.tensors)
+        budget = copy.copy(self._budget)
+        lowering = _Reusing(self._records, self._constants.tensors, *self._settings, budget)
         for name, spec in inputs.items():
             lowering.add_input(name, spec, name in channels_last)
         for node in self._graph.nodes:
@@ -55,28 +52,48 @@ class Lowerer:
 
 
 class _Reusing(Lowering):
-    def __init__(self, records: dict[int, _Record], *settings: Any) -> None:
+    def __init__(
+        self, records: dict[int, _Record], constants: Mapping[str, Tensor], *settings: Any
+    ) -> None:
         super().__init__(*settings)
-        self._records, self._looked_back = records, False
+        self._records, self._constants, self._looked_back = records, constants, False
         self._builder = self._watcher = _WatchingBuilder()
+        self.tensors.update(constants)
 
-    def _producer(self, x: Tensor) -> Step | None:
-        self._looked_back = True  # The rule now depends on more than its inputs.
-        return super()._producer(x)
+    def add_node(self, node: Node) -> None:
+        try:
+            if (record := self._records.get(id(node))) and self._replay(record):
+                return
+        except (ValueError, TypeError, LookupError, ArithmeticError):
+            pass  # The rule may cope with these sizes, or else it gives the better error.
+        super().add_node(node)
+
+    def _replay(self, record: _Record) -> bool:
+        """Add the record's steps, and return True, unless its rule could tell the inputs apart."""
+        tensors, steps = self.tensors, []
+        new: dict[Tensor, Tensor] = {}
+        for name, old, axes in record.inputs:
+            x = tensors[name]
+            if new.setdefault(old, x) is not x or not _look_alike(old, x, axes):
+                return False
+        if len(new) > 1 and len(set(new.values())) < len(new):
+            return False
+        for layer, param, old_inputs, old_outputs in record.steps:
+            inputs = tuple(map(new.get, old_inputs, old_inputs))
+            for old, shape in zip(old_outputs, _shapes(param, inputs, old_outputs), strict=True):
+                if len(shape) != len(old.shape) or (0 in shape) != (0 in old.shape):
+                    return False
+                new[old] = Tensor(shape, old.dtype)
+                if shape not in self._allowed_shapes:
+                    self._check_result(shape)
+            steps.append(Step(layer, param, inputs, tuple(map(new.__getitem__, old_outputs))))
+        self.budget.spend(record.spent)
+        self._builder.steps += steps
+        for name, old in record.results:
+            tensors[name] = new.get(old, old)
+        return True
 
     def _lower(self, node: Node, inputs: list[Tensor | None]) -> Sequence[Tensor | None]:
-        if (record := self._records.get(id(node))) and (new := _paired(record, inputs)) is not None:
-            try:
-                steps = [_repeated(step, new) for step in record.steps]
-                self.budget.spend(record.spent)
-            except (ValueError, TypeError, LookupError, ArithmeticError):
-                pass  # The rule may cope with these sizes, or else it gives the better error.
-            else:
-                self._builder.steps += steps
-                return [new.get(y, y) for y in record.results]
-        return self._recorded(node, inputs)
-
-    def _recorded(self, node: Node, inputs: list[Tensor | None]) -> Sequence[Tensor | None]:
         first, (bytes_before, work_before) = len(self._builder.steps), self.budget.spent
         self._looked_back = False
         self._watcher.watch(x for x in dict.fromkeys(inputs) if x and x.value is None)
@@ -84,59 +101,46 @@ class _Reusing(Lowering):
             results = super()._lower(node, inputs)
         finally:
             seen = self._watcher.stop()
+        # The size of an inner result may depend on any size of any input.
+        if any(seen[y] is not _NO_AXES for y in seen.keys() - inputs):
+            seen = {}
         if not self._looked_back:
-            axes = [seen.get(x) for x in inputs]
-            # The size of an inner result may depend on any size of any input.
-            if any(seen[y] is not _NO_AXES for y in seen.keys() - inputs):
-                axes = [_ALL_AXES] * len(inputs)
-            spent = self.budget.spent[0] - bytes_before, self.budget.spent[1] - work_before
+            given = zip(node.inputs, inputs, strict=True)
             self._records[id(node)] = _Record(
-                inputs, axes, self._builder.steps[first:], results, spent
+                [
+                    (n, x, seen.get(x, _ALL_AXES))
+                    for n, x in given
+                    if x and n not in self._constants
+                ],
+                self._builder.steps[first:],
+                [(name, y) for name, y in zip(node.outputs, results, strict=False) if y],
+                (self.budget.spent[0] - bytes_before, self.budget.spent[1] - work_before),
             )
         return results
 
-
-def _paired(record: _Record, inputs: Sequence[Tensor | None]) -> dict[Any, Any] | None:
-    """Return the new input for each old one, or None if the rule could tell them apart."""
-    new: dict[Any, Any] = {}
-    for old, axes, x in zip(record.inputs, record.seen, inputs, strict=True):
-        if old is None or x is None or (x is old and x.value is not None):
-            alike = True
-        elif old.value is None:
-            alike = (
-                x.value is None
-                and x.dtype == old.dtype
-                and len(x.shape) == len(old.shape)
-                and (0 in x.shape) == (0 in old.shape)
-                and x.shape[axes] == old.shape[axes]
-            )
-        else:
-            alike = x.dtype == old.dtype and x.value is not None and _same_bits(x.value, old.value)
-        if not alike or new.setdefault(old, x) is not x:
-            return None
-    return new if len(new) == len(set(new.values())) else None
+    def _producer(self, x: Tensor) -> Step | None:
+        self._looked_back = True  # The rule now depends on more than its inputs.
+        return super()._producer(x)
 
 
-def _same_bits(a: np.ndarray, b: np.ndarray) -> bool:
-    same_kind = (a.shape, a.dtype) == (b.shape, b.dtype)
-    return a is b or (same_kind and a.nbytes <= MAX_COMPARED_BYTES and a.tobytes() == b.tobytes())
+def _look_alike(old: Tensor, new: Tensor, axes: slice) -> bool:
+    """Return whether a rule that reads only these axes' sizes sees no difference."""
+    a, b = old.shape, new.shape
+    if old.dtype != new.dtype or len(a) != len(b) or (0 in a) != (0 in b) or a[axes] != b[axes]:
+        return False
+    if old.value is None or new.value is None or old.value is new.value:
+        return old.value is new.value
+    is_comparable = old.value.dtype == new.value.dtype and new.value.nbytes <= MAX_COMPARED_BYTES
+    return is_comparable and old.value.tobytes() == new.value.tobytes()
 
 
-def _repeated(step: Step, new: dict[Any, Any]) -> Step:
-    """Return the step on the `new` tensors, to which its own outputs are added."""
-    layer, param, old_inputs, old_outputs = step
-    inputs = tuple([new.get(x, x) for x in old_inputs])
+def _shapes(param: Any, inputs: tuple[Tensor, ...], before: Sequence[Tensor]) -> Sequence[Shape]:
+    """Return the shapes of a step's outputs, which were `before`."""
     if param is None:  # A reshape has read its input's shape, so that has not changed.
-        shapes = [old_outputs[0].shape]
-    elif type(param) is elementwise.Param:  # These are many, and their problems are slow to make.
-        shapes = [broadcast_shape([x.shape for x in inputs])]
-    else:
-        shapes = [y.shape for y in Step(layer, param, inputs, ()).problem().outputs]
-    for old, shape in zip(old_outputs, shapes, strict=True):
-        if len(shape) != len(old.shape) or (0 in shape) != (0 in old.shape):
-            raise ValueError("the rule may have seen a rank or an emptiness that has changed")
-        new[old] = Tensor(shape, old.dtype)
-    return Step(layer, param, inputs, tuple([new[y] for y in old_outputs]))
+        return [before[0].shape]
+    if (shape := param._result_shape([x.shape for x in inputs])) is not None:
+        return [shape]
+    return [y.shape for y in Step("", param, inputs, ()).problem().outputs]
 
 
 class _Watched(Tensor):

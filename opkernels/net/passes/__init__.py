@@ -32,8 +32,9 @@ __all__ = [
 def rewritten(program: Program, layers: ParamCache) -> Program:
     """Run the passes whose result serves as a template for other sizes (see net/templates.py).
 
-    They may look at the steps, Params, constants, dtypes and ranks, at whether shapes are equal, at
-    whether a size is 0 or 1, and at the sizes that weights fix, such as a convolution's channels.
+    They may look at the steps, Params, dtypes and ranks, at whether shapes are equal, at whether a
+    size is 0 or 1, and at the sizes that weights fix, such as a convolution's channels. They may
+    read a constant that has only such sizes.
     A reshape that they add may only reorder a tensor's sizes, and add or drop 1s.
     """
     program = scores_as_products(recognise_activations(program))

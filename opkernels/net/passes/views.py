@@ -16,6 +16,8 @@ from opkernels.net.program import Place, Program, Step, Tensor
 
 def place_views(program: Program, alignment: int) -> Program:
     """Return the program with its views in `places`. `alignment` is the device's, in bytes."""
+    if {concat.Param, slicing.Param}.isdisjoint([type(step.param) for step in program.steps]):
+        return program
     steps = [_as_reshape(step) for step in program.steps]
     placer = _Placer(steps, alignment)
     steps = [new for step in steps for new in placer.rewritten(step)]

@@ -1,6 +1,7 @@
 """This module lays out the patch that holds a block's input, and helps to choose block sizes."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,13 +30,15 @@ class Window(NamedTuple):
 
     @classmethod
     def of(cls, axis: Axis, outputs: int, unit_stride: bool = False) -> "Window":
+        stride, reach = axis.stride, axis.reach
         if unit_stride:
-            reach = (axis.reach - 1) // axis.stride + 1
-            usual = cls(axis.stride, 1, axis.stride, 1, reach, outputs + reach - 1)
+            reach = (reach - 1) // stride + 1
+            usual = stride, 1, stride, 1, reach, outputs + reach - 1
         else:
-            usual = cls(1, 1, 1, axis.stride, axis.reach, (outputs - 1) * axis.stride + axis.reach)
-        by_tap = cls(axis.taps, axis.dilation, axis.stride, 1, 1, outputs)
-        return by_tap if by_tap.size < usual.size else usual
+            usual = 1, 1, 1, stride, reach, (outputs - 1) * stride + reach
+        if axis.taps * outputs < usual[0] * usual[-1]:
+            return cls(axis.taps, axis.dilation, stride, 1, 1, outputs)
+        return cls(*usual)
 
     @property
     def size(self) -> int:
@@ -44,12 +47,12 @@ class Window(NamedTuple):
     def as_bands(self, pitch: int) -> Bands:
         return Bands(self.bands, self.spacing, self.step, self.stride, self.reach, pitch)
 
-    def places(self, axis: Axis) -> tuple[np.ndarray, np.ndarray]:
-        """Return each tap's band, and the position in that band of the first output's input."""
-        taps = np.arange(axis.taps)
+    def offsets(self, axis: Axis, band_pitch: int, pitch: int) -> list[int]:
+        """Return the offset of each tap's input for the first output."""
         if self.reach == 1 and self.bands == axis.taps and self.spacing == axis.dilation:
-            return taps, 0 * taps
-        return taps * axis.dilation % self.step, taps * axis.dilation // self.step
+            return [tap * band_pitch for tap in range(axis.taps)]
+        places = range(0, axis.reach, axis.dilation)
+        return [at % self.step * band_pitch + at // self.step * pitch for at in places]
 
 
 class Patch(NamedTuple):
@@ -81,13 +84,9 @@ class Patch(NamedTuple):
         counts = ceil_div(p.y.out, rows), ceil_div(p.x.out, columns)
         blocks = Blocks(images, rows, columns, *counts, down, across, image, row, pitch)
 
-        (y_band, y_place), (x_band, x_place) = y.places(p.y), x.places(p.x)
         channel_pitch, column_pitch = (pitch, 1) if planar else (1, pitch)
-        taps = np.add.outer(
-            y_band * down.pitch + y_place * row, x_band * band + x_place * column_pitch
-        )
-        offsets = np.add.outer(np.arange(channels) * channel_pitch, taps.ravel())
-        return cls(blocks, images * image + 2 * LINE, offsets.astype(np.int64))
+        taps = y.offsets(p.y, down.pitch, row), x.offsets(p.x, band, column_pitch)
+        return cls(blocks, images * image + 2 * LINE, _offsets(channels, channel_pitch, *taps))
 
     @classmethod
     def in_place(cls, p: Problem, images: int, rows: int, columns: int, channels: int) -> "Patch":
@@ -97,8 +96,15 @@ class Patch(NamedTuple):
         row, counts = p.x.size * pitch, (ceil_div(p.y.out, rows), ceil_div(p.x.out, columns))
         blocks = Blocks(images, rows, columns, *counts, y, x, p.y.size * row, row, pitch)
         down, across = p.y.dilation * row, p.x.dilation * pitch
-        taps = [r * down + s * across for r in range(p.y.taps) for s in range(p.x.taps)]
-        return cls(blocks, 0, np.arange(channels, dtype=np.int64)[:, None] + taps)
+        taps = range(0, p.y.taps * down, down), range(0, p.x.taps * across, across)
+        return cls(blocks, 0, _offsets(channels, 1, *taps))
+
+
+def _offsets(channels: int, pitch: int, down: Sequence[int], across: Sequence[int]) -> np.ndarray:
+    starts = np.arange(0, channels * pitch, pitch, dtype=np.int64)[:, None]
+    if len(down) == len(across) == 1:  # The first tap's offset is 0.
+        return starts
+    return starts + np.add.outer(down, across).ravel()
 
 
 def odd_line_pitch(floats: int) -> int:
@@ -118,6 +124,8 @@ def even_part(total: int, most: int, unit: int = 1) -> int:
 
     The size is a multiple of `unit`, unless it is the whole of `total`.
     """
+    if total <= most // unit * unit:
+        return total
     parts = ceil_div(total, max(most // unit, 1) * unit)
     return min(total, ceil_div(ceil_div(total, parts), unit) * unit)
 
