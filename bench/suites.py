@@ -132,6 +132,14 @@ SUITES = {
         means=False,
         listed=True,
     ),
+    "shapes": Suite(
+        "New shapes",
+        "Medians over 100 input sizes. This suite needs the models in `rapidocr-onnxruntime`.",
+        "test_shapes.py",
+        {"cpu": [""], "opencl cpu": [""], "cuda": [""]},
+        means=False,
+        listed=True,
+    ),
     "host": Suite(
         "The host's share of a CUDA call",
         "A repeated call on CuPy arrays or on tensors, beside PyTorch's `conv2d`.",
