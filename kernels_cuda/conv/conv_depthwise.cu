@@ -143,7 +143,7 @@ inline void store_means(const Arguments& args, float (&sums)[2], unsigned scratc
   else static_cast<float*>(args.means)[at + threadIdx.x] = total;
 }
 
-extern "C" __global__ void __launch_bounds__(MAX_THREADS, 2)
+extern "C" __global__ void __launch_bounds__(MAX_THREADS, GROUP || TAPS > 5 ? 2 : 3)
 conv_depthwise(const __grid_constant__ Arguments args) {
   const Layer& layer = args.layer;
   Conv conv = layer.conv;

@@ -214,6 +214,9 @@ inline void consume(const Arguments& args, const BlockWork& work, Ring ring) {
 #pragma unroll
     for (int m = 0; m < M; ++m) pixels[m][0] = pixel(m, 0), pixels[m][1] = pixel(m, 1), pin(pixels[m]);
 
+    const auto known_pixel = [&](int m, int row) { return pixels[m][row]; };
+    prefetch_residual<M, BN>(layer, channels, known_pixel);
+
     WarpgroupMma mma(ring, first_row);
 #pragma unroll
     for (int m = 0; m < M; ++m)
@@ -262,7 +265,7 @@ inline void consume(const Arguments& args, const BlockWork& work, Ring ring) {
     wait_for_previous_kernel();
     if (CONSUMERS == 1 && plan.splits > 1)
       reduce_split_k(mma, args, work, ring.inputs, channels, pixel);
-    else write(mma.fragments, layer, channels, [&](int m, int row) { return pixels[m][row]; });
+    else write(mma.fragments, layer, channels, known_pixel);
   }
 }
 

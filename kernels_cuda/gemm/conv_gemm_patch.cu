@@ -35,7 +35,8 @@ struct Batch {
   unsigned values[BATCH][HELD];
 
   void load(const Arguments& args, Tile tile, int group, unsigned first) {
-    const Conv& conv = args.layer.conv;
+    Conv conv = args.layer.conv;
+    conv.channels_last = args.reads_channels_last;
     const Images images = source(conv);
     const int top = tile.top * conv.y.stride - conv.y.before,
               left = tile.left * conv.x.stride - conv.x.before;
@@ -123,6 +124,13 @@ conv_gemm_patch(const __grid_constant__ Arguments args) {
     __syncthreads();
     if (number + stride < tiles) batch.load(args, Tile(args, number + stride), group, threadIdx.x);
 
+    const int y = tile.top + first_line, x = tile.left + lane / 4;
+    const auto pixel = [&](int m, int row) {
+      return y + m < conv.y.out && x + 8 * row < conv.x.out
+                 ? (tile.image * conv.y.out + y + m) * conv.x.out + x + 8 * row
+                 : INVALID;
+    };
+    prefetch_residual<M, BN>(layer, channels, pixel);
     Fragment<BN> fragments[M];
     int slice = 0, next = shared<int>(offsets + lane % 4 * 4);
 #pragma unroll 1
@@ -139,16 +147,11 @@ conv_gemm_patch(const __grid_constant__ Arguments args) {
     } while (++slice < args.slices);
     __syncthreads();
 
-    const int y = tile.top + first_line, x = tile.left + lane / 4;
-#pragma unroll
+    #pragma unroll
     for (int m = 0; m < M; ++m) {
       fragments[m].add_bias(layer, channels, {border(layer, y + m, x), border(layer, y + m, x + 8)});
       fragments[m].add_offsets(layer, channels);
     }
-    write(fragments, layer, channels, [&](int m, int row) {
-      return y + m < conv.y.out && x + 8 * row < conv.x.out
-                 ? (tile.image * conv.y.out + y + m) * conv.x.out + x + 8 * row
-                 : INVALID;
-    });
+    write(fragments, layer, channels, pixel);
   }
 }

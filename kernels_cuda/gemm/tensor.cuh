@@ -104,12 +104,47 @@ struct Fragment {
   }
 };
 
+// Runs each step of the epilogue on all the fragments' rows before the next step. A load cannot pass
+// an earlier store, so row by row, each row would wait in turn for its residual.
+template <int M, int N, typename Locate>
+inline void write_together(Fragment<N> (&fragments)[M], const Layer& layer, const Channels& channels,
+                           Locate pixel) {
+  Accumulator values[2 * M][N / SPAN][RUN];
+  EACH(i, 2 * M) EACH(run, N / SPAN) EACH(c, RUN) values[i][run][c] = fragments[i / 2].at(i % 2, run, c);
+  const auto each_row = [&](auto step) {
+    EACH(i, 2 * M) {
+      const unsigned at = pixel(i / 2, i % 2);
+      step(values[i], Pixel(layer.conv, at, true), at == INVALID ? 0 : channels.count);
+    }
+  };
+  const auto activate_all = [&] { EACH(i, 2 * M) activate<SPAN>(values[i], layer, layer.factor + channels.constant); };
+  if (RESIDUAL_LAST) activate_all();
+  if (has_residual(layer))
+    each_row([&](auto& row, Pixel at, int count) { add_residual<true>(row, layer, at, channels.channel, count); });
+  if (!RESIDUAL_LAST) activate_all();
+  each_row([&](auto& row, Pixel at, int count) { write<true>(row, layer, at, channels.channel, count); });
+}
+
+// Starts to fetch a thread's residual into L2, so that the epilogue need not wait for memory.
+template <int M, int N, typename Locate>
+inline void prefetch_residual(const Layer& layer, const Channels& channels, Locate pixel) {
+  if (!has_residual(layer) || !layer.conv.channels_last) return;
+  EACH(i, 2 * M) {
+    const unsigned at = pixel(i / 2, i % 2);
+    const Element* row = layer.residual + Pixel(layer.conv, at, true).start + channels.channel;
+    EACH(run, N / SPAN) if (at != INVALID && run * SPAN < channels.count) prefetch_to_l2(row + run * SPAN);
+  }
+}
+
 // Runs the epilogue on the fragments. `pixel(m, row)` returns the index of one of fragment m's two
 // pixels, or INVALID.
 template <int M, int N, typename Locate>
 inline void write(Fragment<N> (&fragments)[M], const Layer& layer, const Channels& channels,
                   Locate pixel) {
-  if (in_packs<RUN>(layer.conv)) {
+  // Wider rows keep enough loads in flight by themselves, and would need too many registers.
+  if (N <= 64 && !QUANTISED && in_packs<RUN>(layer.conv)) {
+    write_together(fragments, layer, channels, pixel);
+  } else if (in_packs<RUN>(layer.conv)) {
 #pragma unroll
     for (int i = 0; i < 2 * M; ++i)
       fragments[i / 2].template write<true>(layer, channels, i % 2, pixel(i / 2, i % 2));

@@ -2,14 +2,15 @@
 //
 // Tiling: a block stages a tile of up to TILE_AREA elements in shared memory, so that both reads
 // and writes coalesce. The tile's pitch is odd to avoid bank conflicts. The host chooses the
-// tile's shape, which is long and thin when there are few channels.
+// tile's shape, which is long and thin when there are few channels. A thread loads and stores WIDTH
+// neighbours at a time.
 //
-// Contract: a tile has at least two rows. Element (matrix, row, column) is at
+// Contract: a tile has at least two rows. All sizes and strides are multiples of WIDTH. Element (matrix, row, column) is at
 //   src[matrix * src_matrix_stride + column * src_column_stride + row] and
 //   dst[matrix * dst_matrix_stride + row * dst_row_stride + column].
 #include "common/elements.cuh"
 
-constexpr int PER_THREAD = TILE_AREA / THREADS;
+constexpr int PER_THREAD = TILE_AREA / THREADS / WIDTH;
 
 #from opkernels._kernels.strided.cuda_transpose import Arguments
 
@@ -28,18 +29,21 @@ transpose(const __grid_constant__ Arguments args) {
   let_next_kernel_start();
   wait_for_previous_kernel();
 
-  Words<Src, 1> loaded[PER_THREAD];
+  Words<Src, WIDTH> loaded[PER_THREAD];
   EACH(i, PER_THREAD) {
-    const unsigned at = i * THREADS + threadIdx.x, x = at / args.height, y = at % args.height;
-    loaded[i] = load_if<1>(src + x * args.src_column_stride + y, x < columns && y < rows);
+    const unsigned at = (i * THREADS + threadIdx.x) * WIDTH, x = at / args.height, y = at % args.height;
+    loaded[i] = load_if<WIDTH>(src + x * args.src_column_stride + y, x < columns && y < rows);
   }
   EACH(i, PER_THREAD) {
-    const unsigned at = i * THREADS + threadIdx.x, x = at / args.height;
-    if (x < columns) tile[x * pitch + at % args.height] = float(loaded[i][0]);
+    const unsigned at = (i * THREADS + threadIdx.x) * WIDTH, x = at / args.height;
+    if (x < columns) EACH(j, WIDTH) tile[x * pitch + at % args.height + j] = float(loaded[i][j]);
   }
   __syncthreads();
   EACH(i, PER_THREAD) {
-    const unsigned at = i * THREADS + threadIdx.x, y = at / args.width, x = at % args.width;
-    if (x < columns && y < rows) dst[y * args.dst_row_stride + x] = Dst(tile[x * pitch + y]);
+    const unsigned at = (i * THREADS + threadIdx.x) * WIDTH, y = at / args.width, x = at % args.width;
+    if (x >= columns || y >= rows) continue;
+    float run[WIDTH];
+    EACH(j, WIDTH) run[j] = tile[(x + j) * pitch + y];
+    store_run(dst + y * args.dst_row_stride + x, run);
   }
 }

@@ -4,12 +4,12 @@
 // Tiling: a thread handles WIDTH channels of one output pixel, with IN_FLIGHT loads outstanding.
 // SPLIT threads of a warp divide a window's rows among them, and then reduce in a fixed order.
 //
-// Contract: the channels and the pixel stride are multiples of WIDTH. The kernel reads only the
+// Contract: ONE_TAP says that no window has more, as in upsampling. The channels and the pixel stride are multiples of WIDTH. The kernel reads only the
 // listed taps, and writes every pixel of `dst`.
 #include "common/elements.cuh"
 
 #from opkernels._kernels.window.problem import MODES, Tap as TapFields
-constexpr int IN_FLIGHT = MODE == MAX || MODE == SUM ? 4 : 1, LANE_STRIDE = 32 / SPLIT;
+constexpr int IN_FLIGHT = (MODE == MAX || MODE == SUM) && !ONE_TAP ? 4 : 1, LANE_STRIDE = 32 / SPLIT;
 
 struct alignas(16) Tap : TapFields {};
 #from opkernels._kernels.window.accelerators import Arguments
@@ -32,14 +32,15 @@ extern "C" __global__ void window(const __grid_constant__ Arguments args) {
     results[c] = MODE == SUM ? 0 : MODE == MATCH ? args.fill : -INFINITE;
     best_index[c] = top.number + left.number;
   }
-  for (int i = part; i < args.sizes.taps_y; i += SPLIT) {
-    const Tap row = y_taps[i];
+  const int taps_y = ONE_TAP ? 1 : args.sizes.taps_y, taps_x = ONE_TAP ? 1 : args.sizes.taps_x;
+  for (int i = part; i < taps_y; i += SPLIT) {
+    const Tap row = ONE_TAP ? top : y_taps[i];
     if (row.offset < 0) break;
     float row_sum[WIDTH] = {};
-    for (int first = 0; first < args.sizes.taps_x; first += IN_FLIGHT) {
+    for (int first = 0; first < taps_x; first += IN_FLIGHT) {
       Tap taps[IN_FLIGHT];
       Words<Src, WIDTH> loaded[IN_FLIGHT];
-      EACH(j, IN_FLIGHT) taps[j] = first + j < args.sizes.taps_x ? x_taps[first + j] : Tap{{-1}};
+      EACH(j, IN_FLIGHT) taps[j] = ONE_TAP ? left : first + j < taps_x ? x_taps[first + j] : Tap{{-1}};
       EACH(j, IN_FLIGHT)
         loaded[j] = load_if<WIDTH>(args.src + start + row.offset + taps[j].offset, taps[j].offset >= 0);
       EACH(j, IN_FLIGHT) if (taps[j].offset >= 0) EACH(c, WIDTH) {
@@ -67,10 +68,11 @@ extern "C" __global__ void window(const __grid_constant__ Arguments args) {
   }
   const float divisor = (float)top.number * left.number;
   const Index first = args.sizes.period > 1 ? unravel(image, args.sizes.period) : channel;
-  EACH(c, WIDTH) {
-    if (MODE == SUM && divisor > 1) results[c] /= divisor;
-    if (empty) results[c] = args.fill;
-    if (MODE == SUM) results[c] += args.bias[first + c];
+  if (MODE == SUM && divisor > 1) EACH(c, WIDTH) results[c] /= divisor;
+  if (empty) EACH(c, WIDTH) results[c] = args.fill;
+  if (MODE == SUM) {
+    const auto bias = *reinterpret_cast<const Pack<float, WIDTH>*>(args.bias + first);
+    EACH(c, WIDTH) results[c] += bias.at[c];
   }
   apply_activation(0, results, [&](int c) { return args.slopes[first + c]; });
   store_run((Dst*)args.dst + at, results);

@@ -50,6 +50,11 @@ inline void prefetch_line(const void* address) {
   asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
+// L2 is coherent, so this is safe even while an earlier kernel still writes there.
+inline void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // Stores a pack to global memory in one access. The compiler often splits a plain assignment.
 template <typename T, int N>
 inline void store(T* dst, const Pack<T, N>& pack) {

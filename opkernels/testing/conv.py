@@ -13,6 +13,7 @@ from opkernels._core.dtypes import of as as_dtype
 from opkernels._core.geometry import Axis
 from opkernels._core.integers import round_up
 from opkernels._core.kernel import Kernel
+from opkernels._core.maps import TO_NHWC
 from opkernels._core.param import BorrowedWeights
 from opkernels._core.tensor import TensorSpec
 from opkernels._kernels.conv import reference
@@ -116,6 +117,9 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
             first = Param(weight, bias[:, 0, 0, 0], activation="relu6", layout=layout)
             param = param._replace(expansion=first)
     sizes = {"N": batch, "C": ins or groups, "H": y.size, "W": x.size}
+    is_plain = layout == "NHWC" and not (prologue or param.quant)
+    if is_plain and getattr(kernel, "takes_planar_source", False) and seed % 7 < 2:
+        param, layout = param._replace(planar_source=True), "NCHW"
     return Case(
         param,
         tuple(sizes[axis] for axis in layout),
@@ -195,6 +199,8 @@ def verify(run: Run) -> None:
     (result, *means), src, param = run.results, run.sources[0], run.case.param
     if param.prologue:
         src = param.prologue.apply(run.sources)
+    if param.planar_source:
+        src, param = src.transpose(TO_NHWC), param._replace(planar_source=False)
     if first := param.expansion:
         with np.errstate(over="ignore"):
             p = first._problem(TensorSpec.of(src))

@@ -14,6 +14,7 @@ from opkernels._core.chains import Chain
 from opkernels._core.compare import assert_within, rounding
 from opkernels._core.dtypes import BOOL, FLOATS, UINT8, of
 from opkernels._core.functions import FUNCTIONS
+from opkernels._core.integers import round_up
 from opkernels._core.kernel import Kernel
 from opkernels._core.tensor import Shape
 from opkernels._kernels.strided import reference
@@ -48,7 +49,9 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
         )
     )
     if kernel.needs.get("transposition"):
-        makers, shape = [_last_axis_transposition], tuple(draw(_SIDES) for _ in range(3))
+        unit = draw(st.sampled_from([1, 8]))  # Aligned sides take wide accesses.
+        makers = [_last_axis_transposition]
+        shape = tuple(round_up(draw(_SIDES), unit) for _ in range(3))
     param, shapes = draw(st.sampled_from(makers))(draw, shape, cast)
     return Case(
         param, shapes, dtype, draw(st.integers(0, 2**16)),

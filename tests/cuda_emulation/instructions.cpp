@@ -138,6 +138,7 @@ PTX(st_global_b32, store(r, 1))
 PTX(st_global_v2_b32, store(r, 2))
 PTX(st_global_v4_b32, store(r, 4))
 PTX(prefetch_global_L1, void(r))
+PTX(prefetch_global_L2, void(r))
 
 PTX(cp_async_cg_shared_global, copy_async(r[0].u32, r[1].pointer, r[3].u32))
 PTX(cp_async_commit_group, ++copies[thread_number()].group)

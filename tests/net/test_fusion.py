@@ -6,7 +6,7 @@ import pytest
 from opkernels import net
 from opkernels._core import dtypes
 
-SHAPE = (3, 16, 6, 10)
+SHAPE = (3, 16, 6, 12)
 
 
 def cross_stage(x):
@@ -50,6 +50,13 @@ def pyramid(x):
     return joined.conv("last", 16)
 
 
+def heads(x):
+    """A detector joins its maps as planes, so each transposition writes into the concatenation."""
+    maps = [x.conv(f"head{size}", 8, size).flatten() for size in (1, 3)]
+    joined = maps[0].concat(maps[1])
+    return joined.tanh().concat(joined.sigmoid(), axis=0)
+
+
 def sigmoid_block(x):
     return excitation(net.Layer.sigmoid)(x)
 
@@ -63,6 +70,7 @@ BLOCKS = {
     dense_block: ["conv2d"] * 8,
     sigmoid_block: ["conv2d", "pool", "conv2d", "conv2d", "conv2d"],
     hard_sigmoid_block: ["conv2d", "pool", "conv2d", "conv2d", "conv2d"],
+    heads: ["conv2d", "transpose"] * 2 + ["elementwise"] * 2,
     pyramid: ["conv2d", "pool", "pool", "conv2d", "interpolate", "conv2d"],
 }
 
@@ -88,6 +96,16 @@ def assert_fused(device, block, dtype, operators=None):
 @pytest.mark.parametrize("block", BLOCKS, ids=lambda block: block.__name__)
 def test_a_block_needs_no_copies(device, block, dtype):
     assert_fused(device, block, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_first_layer_reads_the_planes_of_its_picture(device, rng, dtype):
+    builder = net.Builder()
+    graph = builder.graph(builder.input("x", (2, 3, 19, 21)).conv("stem", 16, 3, stride=2).relu())
+    model, x = net.compile(graph, device, dtype=dtype), rng.random((2, 3, 19, 21)).astype(dtype)
+    wanted = net.compile(graph, "reference")(x)
+    np.testing.assert_allclose(model(x), wanted, atol=30 * np.finfo(dtype).eps)
+    assert len(model._schedule({"x": x}).tasks) == 2 + device.startswith("opencl")
 
 
 def test_a_method_hint_keeps_its_layer_apart(rng):

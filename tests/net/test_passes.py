@@ -22,7 +22,7 @@ PASSES = [
     passes.channels_last,
     lambda program: passes.fuse_convolutions(program, passes.ParamCache()),
     passes.join_chains,
-    lambda program: passes.place_views(program, 1),
+    lambda program: passes.placed(program, 1),
 ]
 SHAPE = (2, 4, 6, 7)
 
@@ -88,6 +88,7 @@ def random_graph(seed):
         lambda x: x.pad([(0, 0), (1, 0), (0, 0), (0, 0)], mode=draw.choice(["constant", "edge"])),
         lambda x: x.transpose((0, 2, 3, 1)).tanh().transpose((0, 3, 1, 2)),
         lambda x: x.transpose((0, 1, 3, 2)),
+        lambda x: x.tanh().concat(x.relu(), x, axis=2).slice(2, 2 + x.shape[2], axis=2),
         lambda x: x.average_pool(3, 1, padding=1),
         lambda x: x.conv_transpose(next(names), 4, 2, stride=2).batch_norm().max_pool(2),
         lambda x: x.conv(next(names), 4).depth_to_space(2).resize(0.5, method="linear"),

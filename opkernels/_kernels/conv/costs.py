@@ -5,10 +5,13 @@ grouped by the resource that they use. The "serial" group adds directly to the t
 resources run concurrently, so the busiest of them determines the rest of the time.
 """
 
+import functools
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from opkernels._core import activations, chains
+from opkernels._core.activations import Activation
 from opkernels._kernels.conv.kernel import ConvKernel
 from opkernels._kernels.conv.problem import Problem
 
@@ -40,6 +43,15 @@ class ModelledKernel(ConvKernel):
 
 def soft_maximum(times: Iterable[float]) -> float:
     return sum(time**SHARPNESS for time in times) ** (1 / SHARPNESS)
+
+
+@functools.lru_cache(64)
+def activation_size(activation: Activation) -> int:
+    """Return the primitives in an activation's formula. The basic ones count as none."""
+    calls: list[str] = []
+    if activation not in activations.BASIC:
+        chains.emit(activations.chain_of(activation), lambda name, *_: calls.append(name), 0, 0)
+    return len(calls) - calls.count("constant")
 
 
 def memory(p: Problem, traits: Any, weight_bytes: float = 0) -> dict[str, float]:

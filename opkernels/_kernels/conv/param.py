@@ -56,7 +56,7 @@ class Param(MapsParam):
     precision: str
     quant: Quant | None = None
     # Only networks and the checker set these. See `Problem`.
-    residual_last, prologue, means = False, None, None
+    residual_last, planar_source, prologue, means = False, False, None, None
     expansion: "Param | None" = None
 
     def __init__(
@@ -117,7 +117,9 @@ class Param(MapsParam):
         if not quant and dtype not in ALL_FLOATS:
             hint = "; that needs a Param with quant" if dtype == UINT8 else ""
             raise TypeError(f"src must have dtype {dtypes.listed(ALL_FLOATS)}, not {dtype}{hint}")
-        batch, channels, height, width = Maps.of(shape, self.layout)
+        batch, channels, height, width = Maps.of(
+            shape, "NCHW" if self.planar_source else self.layout
+        )
         channels_out, group_in = self.weight.shape[:2]
         if channels != group_in * self.groups:
             raise ValueError(
@@ -141,7 +143,7 @@ class Param(MapsParam):
             src_quantisation=Quantisation(*quant.src) if quant else None,
             dst_quantisation=Quantisation(*quant.dst) if quant else None,
             residual_last=self.residual_last, prologue=self.prologue, expansion=expansion,
-            means=self.means,
+            means=self.means, planar_source=self.planar_source,
         )  # fmt: skip
 
     def _constant(

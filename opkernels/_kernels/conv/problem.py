@@ -42,6 +42,7 @@ class Problem(kernel.Problem):
     source_strides: tuple[int | None, ...] = (None,)
     residual_last: bool = False  # If so, the residual is added after the activation.
     prologue: Prologue | None = None
+    planar_source: bool = False  # If so, the source is NCHW although the result is NHWC.
     # A depthwise kernel may take on its neighbours: the layer before it, and a global average pool
     # after it, which gives a second result of this dtype.
     expansion: Expansion | None = None
@@ -53,7 +54,11 @@ class Problem(kernel.Problem):
         return self.channels_last
 
     def takes_source_stride(self, source: int) -> bool:
-        return self.channels_last and source == 0 and self.src_channels > 1
+        return self.reads_channels_last and source == 0 and self.src_channels > 1
+
+    @property
+    def reads_channels_last(self) -> bool:
+        return self.channels_last and not self.planar_source
 
     @property
     def src_channels(self) -> int:
@@ -113,7 +118,8 @@ class Problem(kernel.Problem):
 
     @property
     def sources(self) -> tuple[TensorSpec, ...]:
-        shape = self._shape(self.src_channels, self.y.size, self.x.size)
+        sizes = self.src_channels, self.y.size, self.x.size
+        shape = (self.batch, *sizes) if self.planar_source else self._shape(*sizes)
         operands = self.prologue.operands(self.batch, self.group_in) if self.prologue else ()
         return TensorSpec(shape, self.dtype, self.src_quantisation), *operands
 
@@ -142,7 +148,7 @@ class Problem(kernel.Problem):
         if y.taps * x.taps * y.stride * x.stride > 1 or y.padded > y.size or x.padded > x.size:
             return self
         batch, length = self.batch, y.size * x.size
-        if self.channels_last and not (self.prologue and self.prologue.per_image):
+        if self.reads_channels_last and not (self.prologue and self.prologue.per_image):
             batch, length = 1, batch * length
         flat = object.__new__(Problem)  # `dataclasses.replace` takes five times as long.
         vars(flat).update(vars(self), batch=batch, y=_ONE_PIXEL, x=Axis(length))

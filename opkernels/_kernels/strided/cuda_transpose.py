@@ -1,5 +1,6 @@
 """Launch kernels_cuda/ops/transpose.cu, a shared-memory transposition for layout changes."""
 
+import math
 from typing import Annotated, Any, NamedTuple
 
 from opkernels._backends.cuda.arguments import Divisor, divisor
@@ -56,16 +57,16 @@ class Tiles(Strided):
 
     def sources(self, problem: Problem) -> tuple[Source]:
         src, dst = problem.copied_dtypes
-        return (
-            Source.of("ops/transpose.cu", SRC=src, DST=dst, THREADS=THREADS, TILE_AREA=TILE_AREA),
-        )
+        sizes = {"THREADS": THREADS, "TILE_AREA": TILE_AREA, "WIDTH": _run_width(problem)}
+        return (Source.of("ops/transpose.cu", SRC=src, DST=dst, **sizes),)
 
     def prepare(self, problem: Problem, param: Any, device: Accelerator) -> Launch:
         batch = _as_batched_transpose(problem)
         assert batch
         (matrices, rows, columns), (dst, src), _ = batch
-        width = min(columns, max(TILE_SIDE, TILE_AREA // rows))
-        height = min(rows, TILE_AREA // width)
+        run = _run_width(problem)
+        width = min(columns, max(TILE_SIDE, TILE_AREA // rows)) // run * run
+        height = min(rows, TILE_AREA // width) // run * run
         tiles_down, tiles_across = ceil_div(rows, height), ceil_div(columns, width)
         arguments = Arguments(
             dst=PER_CALL, src=PER_CALL, rows=rows, columns=columns,
@@ -77,6 +78,15 @@ class Tiles(Strided):
         (source,), items = self.sources(problem), matrices * tiles_down * tiles_across * THREADS
         bind = device.binder(source, items, THREADS, arguments)
         return Launch(lambda src, dst, workspace: bind(dst, src))
+
+
+def _run_width(p: Problem) -> int:
+    """Return how many elements a thread moves in one access: 16 bytes' worth if all are aligned."""
+    batch, width = _as_batched_transpose(p), 16 // max(d.itemsize for d in p.copied_dtypes)
+    assert batch
+    (matrices, *sizes), (dst, src), _ = batch
+    between = (dst.steps[0], src.steps[0]) if matrices > 1 else ()
+    return width if math.gcd(width, *sizes, dst.steps[1], src.steps[2], *between) == width else 1
 
 
 def _as_batched_transpose(p: Problem) -> Copy | None:

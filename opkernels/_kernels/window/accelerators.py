@@ -63,7 +63,8 @@ class Runs(Window):
             Source.of(
                 f"ops/window{SUFFIXES[self.device]}", MODE=p.mode.upper(),
                 SRC=p.source.dtype, DST=p.floats, WIDTH=width if aligned else 1,
-                SPLIT=self.split, **scalar_code.activation_defines(self.device, (p.activation,)),
+                SPLIT=self.split, ONE_TAP=self.device == "cuda" and p.y.taps == p.x.taps == 1,
+                **scalar_code.activation_defines(self.device, (p.activation,)),
             ),
         )  # fmt: skip
 

@@ -190,7 +190,10 @@ class Depthwise(CudaKernel):
             self._patch(tile),
         )
         rounds, tiles = ceil_div(blocks, traits.processors), math.prod(self._grid(p, tile))
-        resident = min(traits.shared_bytes // self._shared_bytes(p, tile), 16 // warps)
+        resident = min(
+            traits.shared_bytes // self._shared_bytes(p, tile),
+            (16 if p.expansion or self.taps > 5 else 24) // warps,
+        )
         waves, chunks = ceil_div(rounds, resident), _chunks(p)
         # The following counts are for one warp.
         strips = ceil_div(tile.down * tile.across, 2 * warps)
@@ -198,22 +201,30 @@ class Depthwise(CudaKernel):
         reach = [(n - 1) * self.stride + self.taps for n in (self.rows, self.columns)]
         pixels = min(height, p.y.size) * min(width, p.x.size)
         fragments = ceil_div(pixels, 16 * warps)
+        expansion_activation = p.expansion.activation if p.expansion else None
         each = {
             "start": 1,
             "products": outputs * p.taps,
             "loads": strips * math.prod(reach),
             "outputs": outputs,
-            "activated": outputs * (p.activation not in activations.BASIC),
+            "activated": outputs * costs.activation_size(p.activation),
             "copied": fragments * (not chunks),
             "expanded": fragments * bool(chunks),
-            "expanded_activated": fragments
-            * bool(p.expansion and p.expansion.activation not in activations.BASIC),
+            "expanded_activated": fragments * costs.activation_size(expansion_activation),
             "chunks": fragments * chunks,
             "pooled": bool(p.means),
         }
         fetched = pixels * (2 * p.src_channels if chunks else PIXEL_BYTES) + self._constant_bytes(p)
         return {
-            "serial": {"launch": 1, "second_launch": bool(p.means) and tiles > 1},
+            # Blocks that run together overlap their loads with each other's arithmetic.
+            "serial": {
+                "launch": 1,
+                "second_launch": bool(p.means) and tiles > 1,
+                "expansion": bool(chunks),
+                "waves": rounds / resident,
+                "last_block": outputs * p.taps * warps,
+                "last_patch": pixels * max(chunks, 1),
+            },
             "issue": {name: rounds * warps * count for name, count in each.items()},
             "chain": {f"own_{name}": waves * count for name, count in each.items()},
             "cache": {"fetched": rounds * fetched},

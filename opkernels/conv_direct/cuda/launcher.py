@@ -133,6 +133,7 @@ class Direct(CudaKernel):
             "tested": loads * (not self.taps),
             "widened": loads * ins * (p.dtype.itemsize < 4),
             "stores": stores,
+            "activation": pixels * outs * costs.activation_size(p.activation),
         }
         lines = {
             "lines_in": loads * lines_in,

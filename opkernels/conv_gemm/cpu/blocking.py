@@ -38,12 +38,13 @@ class Block(NamedTuple):
 def in_place(p: Problem) -> bool:
     """Return whether the kernel reads the source in place, with no patch."""
     unpadded = p.y.padded == p.y.size and p.x.padded == p.x.size
-    return p.channels_last and p.dtype == "float32" and p.taps == 1 and unpadded and not p.prologue
+    is_plain = p.reads_channels_last and p.dtype == "float32" and not p.prologue
+    return is_plain and p.taps == 1 and unpadded
 
 
 def is_planar(p: Problem) -> bool:
     """Return whether the patch is planar: for NCHW, unless uint8 needs channel pairs adjacent."""
-    return not (p.channels_last or p.quantised)
+    return not (p.reads_channels_last or p.quantised)
 
 
 def steps(p: Problem, channels: int) -> int:

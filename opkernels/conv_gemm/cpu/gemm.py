@@ -39,7 +39,7 @@ class Gemm(launcher.IsaKernel):
     height: int
     width: int
     dtypes = (*FLOATS, UINT8)
-    handicap, takes_prologue = 0, True
+    handicap, takes_prologue, takes_planar_source = 0, True, True
 
     @property
     def name(self) -> str:

@@ -32,6 +32,7 @@ def count(t: Tiling, plan: Schedule, traits: Traits) -> costs.Features:
     rows, weights = steps * t.rows, slices * t.slice_bytes
     inputs, own = rows * t.row_bytes, area / warpgroups
     copied = weights / max(rounds / plan.occupancy, 1) if plan.resident else weights
+    transformed = slices * bool(p.prologue)
     written = own * min(p.group_out / width, 1)
     return {
         "serial": {
@@ -81,10 +82,16 @@ def count(t: Tiling, plan: Schedule, traits: Traits) -> costs.Features:
             "latency": turns * steps / plan.stages,
             "instruction": turns * products * height / warpgroups,
             "own": turns * products * own,
-            "splitting": turns * taps * tensor_cores.transforms_inputs(p),
+            "splitting": turns * taps * tf32x3,
+            "prologue": turns * transformed,
+            "first_prologue": turns * bool(p.prologue),
             "settling": turns * taps * tf32x3 * own,
         }
         | tensor_cores.epilogue(p, "chain", turns * own),
+        "issue": {
+            "prologues": rounds * transformed * warpgroups,
+            "activations": rounds * area * costs.activation_size(p.activation),
+        },
         "stores": tensor_cores.epilogue(p, "stores", rounds * written * warpgroups),
         "memory": costs.memory(p, traits, t.weight_bytes),
     }

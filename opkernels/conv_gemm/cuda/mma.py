@@ -79,13 +79,15 @@ class Gemm(CudaKernel):
         occupancy = min(traits.shared_bytes // self._shared_bytes(p, traits), 2 + 8192 // area)
         products = area * tensor_cores.products(p) * tensor_slowness(traits)
         turns = ceil_div(rounds, occupancy)
-        splitting = tensor_cores.transforms_inputs(p) * steps * self.height * self.across
+        transformed = bool(p.prologue) * steps * self.height * self.across
+        splitting = tensor_cores.is_tf32x3(p) * steps * self.height * self.across
         return {
             "serial": {"launch": 1} | repack.cost_features(p, traits, PIECE),
             "issue": {
                 "products": rounds * steps * products,
                 "gathers": rounds * steps * self.height,
                 "splitting": rounds * splitting,
+                "prologues": rounds * transformed,
                 "weights": rounds * steps * weights,
             }
             | tensor_cores.epilogue(p, "issue", rounds * area),
@@ -94,6 +96,7 @@ class Gemm(CudaKernel):
                 "step": turns * steps,
                 "own": turns * steps * products,
                 "own_splitting": turns * splitting,
+                "prologue": turns * transformed,
             }
             | tensor_cores.epilogue(p, "chain", turns * area),
             "memory": costs.memory(p, traits, self._columns(p) * steps * weights),

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
 
 # Each entry gives a tile's pixels and output channels, and the blocks per SM that registers allow.
-TILES = [(64, 32, 5), (128, 32, 4), (128, 64, 3), (256, 32, 3)]
+TILES = [(128, 16, 5), (256, 16, 4), (64, 32, 5), (128, 32, 4), (128, 64, 3), (256, 32, 3)]
 COLUMNS, THREADS = 16, 128
 # A pixel's channels are padded to whole units of this many bytes.
 UNIT = 8
@@ -36,6 +36,7 @@ BATCH = 5 * THREADS  # units that are loaded together
 class Arguments(NamedTuple):
     src: launcher.Src
     layer: tensor_cores.TensorLayer
+    reads_channels_last: bool
     slices: int  # slices in a window
     height: int  # The patch is `height` by `width` pixels.
     width: Divisor
@@ -50,6 +51,7 @@ class Gemm(CudaKernel):
     width: int
     blocks: int
     cost_key, dtypes = "patch", launcher.DTYPES
+    takes_planar_source = True
 
     @property
     def name(self) -> str:
@@ -78,7 +80,7 @@ class Gemm(CudaKernel):
         conflicts = max(math.gcd(p.x.stride * _units(p), 16) // 4, 1)
         loads = rounds * units * min(p.group_in, UNIT // p.dtype.itemsize)
         # In NCHW, this estimates the share of a warp's loads that fall in other planes.
-        apart = min(_units(p) - 1, 16) / 16 * (not p.channels_last)
+        apart = min(_units(p) - 1, 16) / 16 * (not p.reads_channels_last)
         return {
             "serial": {
                 "launch": 1,
@@ -116,7 +118,7 @@ class Gemm(CudaKernel):
         )
         across, down = map(divisor, self._grid(p))
         height, width = self._patch(p)
-        sizes = _slices(p), height, divisor(width), divisor(_units(p))
+        sizes = p.reads_channels_last, _slices(p), height, divisor(width), divisor(_units(p))
         return launcher.single(launch, Arguments(PER_CALL, layer, *sizes, across, down))
 
     def _grid(self, p: Problem) -> tuple[int, int]:

@@ -14,7 +14,7 @@ from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.sources import Source
 from opkernels._core.structs import CType
 from opkernels._core.tensor import Array
-from opkernels._kernels.conv import packing
+from opkernels._kernels.conv import costs, packing
 from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.formats import PIECE, SLICE, formats_of, why_not
 from opkernels._kernels.conv.layout import Layout, padded
@@ -71,11 +71,6 @@ def is_tf32x3(p: Problem) -> bool:
     return formats(p) == ("TF32X3",)
 
 
-def transforms_inputs(p: Problem) -> bool:
-    """Return whether the inputs pass through arithmetic in registers on their way to the MMA."""
-    return is_tf32x3(p) or p.prologue is not None
-
-
 def slices_per_tap(p: Problem) -> int:
     return ceil_div(p.group_in * p.dtype.itemsize, SLICE)
 
@@ -94,6 +89,8 @@ def epilogue(p: Problem, prefix: str, outputs: float) -> dict[str, float]:
     """Return the epilogue's cost features for `outputs` outputs. bfloat16 counts as float16."""
     return {
         f"{prefix}_{FLOAT16 if p.dtype == BFLOAT16 else p.dtype}": outputs,
+        f"{prefix}_activation": outputs * costs.activation_size(p.activation),
+        f"{prefix}_residual": outputs * p.residual_last,
         f"{prefix}_planar": outputs * (not p.channels_last),
         f"{prefix}_unaligned": outputs
         * (p.channels_last and p.group_out * p.dtype.itemsize % PIECE > 0),

@@ -10,9 +10,6 @@ from typing import NamedTuple
 from opkernels._core.device import Turn
 from opkernels.net.program import Step, Tensor
 
-# To wait for another stream takes about as long as a small layer, so shorter branches stay put.
-MIN_BRANCH = 2
-
 
 class Branches(NamedTuple):
     turns: list[Turn]  # one for each step
@@ -23,7 +20,6 @@ class Branches(NamedTuple):
 def plan_branches(steps: Sequence[Step], owners: Mapping[Tensor, Tensor], streams: int) -> Branches:
     """Give each step a stream. `owners` gives the tensor whose buffer holds each tensor."""
     needs = _dependencies(steps, owners)
-    lengths = _chain_lengths(needs)
     members: list[list[int]] = [[] for _ in range(streams)]
     # A step's clock holds, for each stream, the latest of its steps that has ended when it ends.
     clocks: list[list[int]] = []
@@ -34,7 +30,7 @@ def plan_branches(steps: Sequence[Step], owners: Mapping[Tensor, Tensor], stream
         continued = [s for s, tail in enumerate(tails) if tail in needed]
         idle = [s for s, tail in enumerate(tails) if tail <= known[s]]
         latest = turns[max(needed)].stream if needed else 0
-        stream = (continued or (idle if lengths[i] >= MIN_BRANCH else []) or [latest])[0]
+        stream = (continued or idle or [latest])[0]
         own = clocks[tails[stream]] if members[stream] else [-1] * streams
         waits = (j for j in needed if own[turns[j].stream] < j == known[turns[j].stream])
         turns.append(Turn(stream, tuple(sorted(waits))))
@@ -62,13 +58,3 @@ def _dependencies(steps: Sequence[Step], owners: Mapping[Tensor, Tensor]) -> lis
             # A step that read the buffer follows its earlier writers, and so stands for them.
             writers[owner] = [i] if owner in read else [*writers.get(owner, ()), i]
     return needs
-
-
-def _chain_lengths(needs: Sequence[set[int]]) -> list[int]:
-    """Return, for each step, the longest run from it of steps that need only the one before."""
-    lengths = [1] * len(needs)
-    for i in reversed(range(len(needs))):
-        if len(needs[i]) == 1:
-            (before,) = needs[i]
-            lengths[before] = max(lengths[before], lengths[i] + 1)
-    return lengths

@@ -7,15 +7,17 @@ steps stay apart unless a kernel accepts their joint problem.
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from opkernels import conv2d, elementwise, pool
+from opkernels import conv2d, elementwise, pool, transpose
 from opkernels._core import activations
 from opkernels._core.chains import ElementwiseOp
 from opkernels._core.device import Device
 from opkernels._core.dtypes import FLOAT32
 from opkernels._core.kernel import candidates
+from opkernels._core.maps import TO_NHWC
+from opkernels._kernels import strided
 from opkernels._kernels.conv import prologue
 from opkernels._kernels.conv.problem import Expansion, Problem
 from opkernels.conv2d import choice
@@ -23,6 +25,7 @@ from opkernels.net.execution import shortlist
 from opkernels.net.program import Program, Step, Tensor, operand_orders
 
 MIN_PROLOGUE_OUTPUTS = 8  # With fewer output channels, a GEMM's tile would be mostly empty.
+MAX_PLANES = 4
 _MULTIPLY, _ADD = ElementwiseOp("multiply"), ElementwiseOp("add")
 _RECTIFY = ElementwiseOp("maximum", 0)
 _PROLOGUE_ACTIVATIONS = {activations.chain_of(name): name for name in prologue.ACTIVATIONS} | {
@@ -39,15 +42,11 @@ class Call(NamedTuple):
 
 
 def calls_of(
-    program: Program,
-    steps: Sequence[Step],
-    device: Device,
-    methods: Mapping[str, str],
-    any_size: bool = False,
+    program: Program, device: Device, methods: Mapping[str, str], any_size: bool = False
 ) -> list[Call]:
-    """Return the calls that run `steps`, in order. A layer that has a method hint stays apart."""
+    """Return the calls that run a program, in order. A layer with a method hint stays apart."""
     merger = _Merger(program, device, any_size)
-    for step in steps:
+    for step in program.steps:
         if step.outputs[0] not in merger.made:
             merger.add(step, is_free=step.layer not in methods)
     return list(merger.calls.values())
@@ -66,9 +65,8 @@ class _Merger:
         call, x, y = Call(step, self._problem(step)), step.inputs[0], step.outputs[0]
         if is_free and call.problem and isinstance(step.param, conv2d.Param):
             call = self._with_means(call) or call
-            before = self.calls[x] if x in self._free else None
-            merged = before and (self._with_prologue(before, call) or self._expanded(before, call))
-            if merged:
+            rules = (self._with_prologue, self._expanded, self._from_planes) * (x in self._free)
+            if merged := next(filter(None, (rule(self.calls[x], call) for rule in rules)), None):
                 del self.calls[x]
                 call = merged
         if is_free and call.problem and len(self._readers[y]) == 1 and y not in self._views:
@@ -81,6 +79,8 @@ class _Merger:
         problem, stride = step.problem(), self._program.pixel_stride
         if self._views.isdisjoint((*step.inputs, *step.outputs)):
             return problem
+        if isinstance(problem, strided.Problem):  # It may write a matrix: see passes/concats.py.
+            problem = dataclasses.replace(problem, results=tuple(y.spec for y in step.outputs))
         problem = problem.with_pixel_stride(stride(step.outputs[0]))
         return problem.with_source_strides(tuple(map(stride, step.sources)))
 
@@ -104,6 +104,18 @@ class _Merger:
             is_plain = scale.dtype in (FLOAT32, x.dtype) and not any(map(stride, operands))
             if fits and is_plain and _is_supported(fused, *self._device):
                 return Call(step._replace(inputs=(*variant.inputs, *step.extras)), fused)
+        return None
+
+    def _from_planes(self, before: Call, call: Call) -> Call | None:
+        """Let a first layer read the few planes of an NCHW picture, without a transposition."""
+        (first, _), (step, p), x = before, call, before.step.inputs[0]
+        if not isinstance(first.param, transpose.Param) or tuple(first.param.axes) != TO_NHWC:
+            return None
+        if p.src_channels > MAX_PLANES or p.group_in == 1 or step.extras or x in self._views:
+            return None
+        fused = dataclasses.replace(p, planar_source=True)
+        if fused.sources == (x.spec,) and _is_supported(fused, *self._device):
+            return Call(step._replace(inputs=(x,)), fused)
         return None
 
     def _with_means(self, call: Call) -> Call | None:

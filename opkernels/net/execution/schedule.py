@@ -50,7 +50,8 @@ class Schedule:
         def phase(step: Step) -> int:
             return 0 if step.inputs[0] in inputs else 2 if step.outputs[0] in outputs else 1
 
-        calls = calls_of(program, sorted(program.steps, key=phase), device, methods, any_size)
+        calls = calls_of(program, device, methods, any_size)
+        calls.sort(key=lambda call: phase(call.step))
         steps = [call.step for call in calls]
         owners = arena.buffer_owners(program, steps)
         turns, overlaps = [Turn(0, ())] * len(steps), list(range(len(steps)))

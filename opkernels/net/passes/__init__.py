@@ -1,6 +1,7 @@
 """These passes optimise a program. Each returns an equivalent program that can run as it is."""
 
 from opkernels.net.passes.chains import join_chains
+from opkernels.net.passes.concats import flatten_concats
 from opkernels.net.passes.fusion import fuse_convolutions
 from opkernels.net.passes.integers import keep_integers_exact
 from opkernels.net.passes.layout import channels_last
@@ -44,4 +45,4 @@ def rewritten(program: Program, layers: ParamCache) -> Program:
 
 def placed(program: Program, alignment: int) -> Program:
     """Run the passes that may look at any size. They run again for each new shape."""
-    return place_views(program, alignment)
+    return place_views(flatten_concats(program), alignment)

@@ -137,7 +137,8 @@ def _first_channel(step: Step) -> int | None:
     shape = step.inputs[0].shape
     index = (*step.param.index, *[(None,)] * len(shape))
     *others, kept = (range(n)[slice(*part)] for n, part in zip(shape, index, strict=False))
-    return kept.start if others == list(map(range, shape[:-1])) and kept.step == 1 else None
+    is_run = others == list(map(range, shape[:-1])) and kept.step == 1
+    return kept.start if is_run and step.output.shape == (*shape[:-1], len(kept)) else None
 
 
 def _with_equal_strides(step: Step, program: Program) -> Iterator[Step]:

@@ -70,7 +70,7 @@ def make_layer(
         factory = "opkernels._kernels.conv.cpu.prologue:stager"
         stage = compiler.function(factory, isa, p.dtype, *p.prologue)
     elif planar_patch is not None:
-        layout = _is_channels_last(p, p.src_pixel_stride, planar_patch)
+        layout = _is_channels_last(p, p.src_pixel_stride, planar_patch) and not p.planar_source
         constants = (isa, p.dtype, layout, planar_patch, pairs)
         stage = compiler.function("opkernels._kernels.conv.cpu.stage:stager", *constants)
     if planar_acc is not None:

@@ -7,14 +7,16 @@ coefficients of "hopper" and the launch coefficient of "general". The "planes" c
 
 COEFFICIENTS = {
     "depthwise": {
+        "expansion": 0.5, "waves": 0.3, "last_block": 1e-4, "last_patch": 5e-4,
         "launch": 1.0, "second_launch": 1.6, "start": 0.02, "products": 0.00033, "loads": 0.0005,
-        "outputs": 0.001, "activated": 0.002, "copied": 0.006, "expanded": 0.012,
-        "expanded_activated": 0.016, "chunks": 0.008, "pooled": 0.004, "own_start": 0.7,
-        "own_products": 0.0014, "own_loads": 0.002, "own_outputs": 0.004, "own_activated": 0.009,
-        "own_copied": 0.03, "own_expanded": 0.1, "own_expanded_activated": 0.07, "own_chunks": 0.06,
+        "outputs": 0.001, "activated": 0.0005, "copied": 0.006, "expanded": 0.012,
+        "expanded_activated": 0.006, "chunks": 0.008, "pooled": 0.004, "own_start": 0.7,
+        "own_products": 0.0014, "own_loads": 0.002, "own_outputs": 0.004, "own_activated": 0.002,
+        "own_copied": 0.03, "own_expanded": 0.1, "own_expanded_activated": 0.02, "own_chunks": 0.06,
         "own_pooled": 0.1, "fetched": 2.5e-05, "read": 1.5e-07, "uncached": 2e-07, "written": 2e-07,
     },
     "direct": {
+        "activation": 1e-4,
         "lines_in": 0.00161, "lines_out": 0.00017, "weights": 0.00215, "own": 0.00197,
         "own_lines": 0.00113, "own_loads": 0.000648, "own_stores": 0.00123, "own_tested": 0.000121,
         "turn": 0.0174, "waits": 0.175, "loads": 0.00686, "products": 0.000252, "stores": 0.0204,
@@ -32,6 +34,10 @@ COEFFICIENTS = {
         "uncached": 1.65e-08, "written": 5.43e-07, "latency": 0.27, "launch": 1.11, "round": 0.403,
     },
     "hopper": {
+        "last_activation": 3e-6, "last_residual": 2e-5,
+        "chain_activation": 3e-6, "chain_residual": 2e-5,
+        "stores_activation": 3e-6, "stores_residual": 2e-5,
+        "prologue": 0.03, "first_prologue": 0.3, "prologues": 0.02, "activations": 5e-6,
         "chain_float16": 6.69e-06, "chain_float32": 8.27e-06, "chain_planar": 6.99e-05,
         "chain_uint8": 6.77e-05, "chain_unaligned": 0.000165, "instruction": 7.6e-06,
         "latency": 0.0217, "own": 1.02e-07, "settling": 5.08e-05, "splitting": 0.128,
@@ -51,6 +57,9 @@ COEFFICIENTS = {
         "lone_products": 1.24e-07, "new_inputs": 4.66e-06,
     },
     "mma": {
+        "issue_activation": 3e-6, "issue_residual": 2e-5,
+        "chain_activation": 3e-6, "chain_residual": 2e-5,
+        "prologue": 2e-4, "prologues": 9e-4,
         "chain_float16": 4.36e-06, "chain_float32": 2.74e-05, "chain_planar": 0.000377,
         "chain_uint8": 0.000193, "chain_unaligned": 0.000229, "own": 3.1e-05,
         "own_splitting": 0.000239, "step": 0.204, "turn": 0.026, "gathers": 0.00144,
@@ -60,6 +69,8 @@ COEFFICIENTS = {
         "written": 1.28e-07, "launch": 1.66, "repack": 4.58, "repacked": 0.00316,
     },
     "patch": {
+        "issue_activation": 3e-6, "issue_residual": 2e-5,
+        "chain_activation": 3e-6, "chain_residual": 2e-5,
         "batch": 0.501, "chain_float16": 1.23e-05, "chain_float32": 3.26e-05,
         "chain_planar": 0.00028, "chain_uint8": 0.000128, "chain_unaligned": 0.000244,
         "own": 2.32e-05, "slice": 0.00342, "turn": 0.00425, "batches": 0.251,
