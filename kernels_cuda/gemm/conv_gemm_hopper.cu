@@ -228,7 +228,7 @@ inline void consume(const Arguments& args, const BlockWork& work, Ring ring) {
 #if PROLOGUE
     wait_for_previous_kernel();
     mma.prologue = Prologue(layer, args.prologue, first_pixel);
-    mma.prologue.prefetch();
+    if (warp % 4 == 0 && (PER_IMAGE || tile == work.tile)) mma.prologue.prefetch();
 #endif
 
     // The two consumers take turns on the tensor cores.

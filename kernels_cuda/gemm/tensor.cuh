@@ -125,10 +125,11 @@ inline void write_together(Fragment<N> (&fragments)[M], const Layer& layer, cons
   each_row([&](auto& row, Pixel at, int count) { write<true>(row, layer, at, channels.channel, count); });
 }
 
-// Starts to fetch a thread's residual into L2, so that the epilogue need not wait for memory.
+// Starts to fetch a tile's residual into L2, so that the epilogue need not wait for memory. One of
+// the four threads that share a span fetches it all.
 template <int M, int N, typename Locate>
 inline void prefetch_residual(const Layer& layer, const Channels& channels, Locate pixel) {
-  if (!has_residual(layer) || !layer.conv.channels_last) return;
+  if (!has_residual(layer) || !layer.conv.channels_last || threadIdx.x % 4) return;
   EACH(i, 2 * M) {
     const unsigned at = pixel(i / 2, i % 2);
     const Element* row = layer.residual + Pixel(layer.conv, at, true).start + channels.channel;

@@ -11,6 +11,8 @@
 #from opkernels._kernels.norm.problem import KINDS
 #from opkernels._kernels.norm.accelerators import LayerArguments
 
+constexpr int EARLY_BLOCKS = 256;
+
 extern "C" __global__ void layer_norm(const __grid_constant__ LayerArguments args) {
   const Index row = team_index(args.team), start = row * args.columns;
   const Index end = row < args.rows ? args.columns : 0;
@@ -32,20 +34,23 @@ extern "C" __global__ void layer_norm(const __grid_constant__ LayerArguments arg
     } while (LONG && column < end);
   };
 
-  EACH(r, RUNS) if (first + r * step < end)
+  // A prefetch is slow, and only the first blocks find the cache cold.
+  EACH(r, RUNS) if (blockIdx.x < EARLY_BLOCKS && threadIdx.x < args.team && first + r * step < end)
     EACH(v, 2) prefetch_line(args.vectors + v * args.columns + first + r * step);
   let_next_kernel_start();
   wait_for_previous_kernel();
 
   float mean[1] = {}, sums[2] = {};
   if (MODE == LAYER) {
+    // A long sum of the values themselves would drift, even if they are all equal.
+    const float pivot = LONG && end ? float(args.src[start]) : 0;
     each_run(true, [&](Index, const float (&x)[WIDTH]) {
       float sum = 0;
-      EACH(i, WIDTH) sum += x[i];
+      EACH(i, WIDTH) sum += LONG ? x[i] - pivot : x[i];
       mean[0] += sum;
     });
     team_sum(mean, args.team);
-    mean[0] *= args.weight;
+    mean[0] = mean[0] * args.weight + pivot;
   }
   each_run(LONG || MODE != LAYER, [&](Index, const float (&x)[WIDTH]) {
     float sum = 0, size = 0;

@@ -63,7 +63,9 @@ def verify(run: Run) -> None:
     p: Any = run.case.problem
     exact, dtype = reduced(p, run.sources[0]), p.dst.dtype
     if not dtype.is_float or p.kind in ("max", "min"):
-        np.testing.assert_array_equal(run.results[0].astype(exact.dtype), exact.astype(dtype))
+        # NumPy's comparison knows NaN only in its own types.
+        result, wanted = (a.astype(dtype).astype(exact.dtype) for a in (run.results[0], exact))
+        np.testing.assert_array_equal(result, wanted)
         return
     if p.kind.startswith("log"):
         size = np.abs(exact) + 1
