@@ -5,6 +5,7 @@ into pieces. Each output is then a sum over terms, where a term is an input chan
 piece of the filter.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ class Side(NamedTuple):
     tiles: int
 
     @classmethod
+    @functools.lru_cache(1024)
     def of(cls, axis: Axis, length: int) -> "Side":
         """Cover `axis` with tiles of `length` pixels.
 

@@ -12,7 +12,7 @@ MIN_SCHEDULES = 2  # These stay whatever their size, so that two shapes can alte
 # Beyond the largest schedule, the others may hold a few times its bytes, within these bounds.
 LEAST_SPARE_BYTES, SPARE_BYTES = 40 << 20, 256 << 20
 KEPT_SHARE = 7 / 8  # A full cache is trimmed to this share of its limits, so that trimming is rare.
-LAUNCH_BYTES = 3000  # This is typical of the objects and small tables that a launch holds.
+LAUNCH_BYTES = 5000  # This is typical of the objects and small tables that a launch holds.
 
 
 class ScheduleCache:

@@ -36,7 +36,7 @@ def cheapest(p: Problem, kind: str, traits: Any, any_size: bool) -> Kernel | Non
     y, x = [(a.taps, a.stride, a.dilation, a.before + a.after > 0) for a in (p.y, p.x)]
     layer = _settings_of(p), y, x
     small_tiles = any_size and p.groups * p.group_out * p.depth >= MANY_WEIGHTS
-    if kind == "cpu":
+    if kind == "cpu" or (kind == "opencl" and traits.is_cpu):
         ranked = _by_bound(layer, kind, traits, small_tiles)
     else:
         batch = _power_of_two(p.batch)
