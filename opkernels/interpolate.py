@@ -102,10 +102,10 @@ class Param(MapsParam):
             layout=one_of("layout", layout, LAYOUTS),
         )
 
-    def _with_result_shape(self, shape: Shape | None) -> "Param":
+    def _resized(self, source: Shape = (), result: Shape = ()) -> "Param":
         if self.size is None:
             return self
-        return self._replace(size=Maps.of(shape, self.layout)[2:] if shape else ())
+        return self._replace(size=result and Maps.of(result, self.layout)[2:])
 
     def _problem(self, src: TensorSpec) -> Problem:
         maps = Maps.of(src.shape, self.layout)

@@ -52,6 +52,13 @@ class Param(BaseParam):
             value=int(value) if abs(number) >= 2**53 and isinstance(value, Integral) else number,
         )
 
+    def _resized(self, source: Shape = (), result: Shape = ()) -> "Param":
+        if not 0 < len(self.widths) < 4:  # A feature map's padding may be fused into a convolution.
+            return self
+        sizes = zip(self.widths, source, result, strict=True) if result else ()
+        widths = tuple((before, new - old - before) for (before, _), old, new in sizes)
+        return self._replace(widths=widths or [before for before, _ in self.widths])
+
     def _problem(self, src: TensorSpec) -> Problem:
         shape = src.shape
         if len(shape) != len(self.widths):

@@ -96,10 +96,11 @@ class BaseParam:  # It is no ABC, because those make `isinstance` slow, and pass
         """
         return None
 
-    def _with_result_shape(self, shape: Shape | None) -> Self:
-        """Return a Param whose result has this shape, if its fields state sizes, or else itself.
+    def _resized(self, source: Shape = (), result: Shape = ()) -> Self:
+        """Return a Param that maps these shapes, if its fields state sizes, or else itself.
 
-        A network then needs no new template when only those sizes change. None blanks them.
+        With no shapes, those sizes are blank. A network needs no new template when only they
+        change, so its rewriting passes must not read them.
         """
         return self
 

@@ -90,15 +90,17 @@ class Rewriter:
     ) -> dict[Tensor, Tensor] | None:
         """Return new constants for some of the template's, or None if it does not suit these.
 
-        A constant may change only along with its size, as a detector's anchors do. No weights fix
-        its sizes then, so the passes have not read its values, and have at most made views of it.
+        Integers may change, and floats only along with their number, as a detector's anchors do.
+        The passes have not read such values, and have at most made views of them.
         """
         pairs, changed = list(zip(template.constants, constants, strict=True)), set[Tensor]()
         for old, new in pairs:
             if old.value.size != new.value.size:
                 changed.add(old)
             elif old is not new and self._digest(old, old.value) != self._digest(new, new.value):
-                return None
+                if old.dtype.is_float:
+                    return None
+                changed.add(old)
         if not changed:
             return {}
         views: dict[Hashable, dict[Tensor, None]] = {}
@@ -130,7 +132,7 @@ class Rewriter:
         if isinstance(value, tuple | list):
             return [item if type(item) in _PLAIN else self._described(item) for item in value]
         if isinstance(value, BaseParam):
-            fields = value._with_result_shape(None).__getstate__()
+            fields = value._resized().__getstate__()
             return type(value), self._described(list(fields.items()))
         if not isinstance(value, np.ndarray | np.generic):
             return next(_UNIQUE)  # Anything else differs from all others.
@@ -177,7 +179,7 @@ def _origins(program: Program, shapes: Sequence[Shape]) -> dict[Tensor, Origins]
         places = [(i, axis) for i in alike for axis in range(len(shapes[i]))]
         return [[(i, axis) for i, axis in places if shapes[i][axis] == size] for size in shape]
 
-    given = (s for s in program.steps if not s.param or s.param._with_result_shape(None) != s.param)
+    given = (s for s in program.steps if not s.param or s.param._resized() != s.param)
     return {step.output: origins(step.output.shape) for step in given}
 
 
@@ -199,7 +201,7 @@ def _filled(
                 return None
             if param is None and math.prod(shape) != math.prod(inputs[0].shape):
                 return None
-            param, results = param and param._with_result_shape(shape), [shape]
+            param, results = param and param._resized(inputs[0].shape, shape), [shape]
         if param is not None:
             problem = Step(layer, param, inputs, ()).problem()
             results = [spec.shape for spec in problem.outputs]

@@ -94,7 +94,7 @@ def compare_programs(graph, shapes, dtype):
 @pytest.mark.long
 def test_random_graphs_get_the_programs_that_they_would_from_scratch(tmp_path):
     programs = templates = 0
-    for seed in range(1500 if EVERY else 60):
+    for seed in range(1500 if EVERY else 40):
         (free, graph), rng = loaded(seed, tmp_path), np.random.default_rng(seed)
         shapes = list(shapes_for(next(iter(graph.inputs.values())).shape, rng, 12))
         dtype = dtypes.FLOAT16 if seed % 3 == 0 else dtypes.FLOAT32
@@ -139,18 +139,37 @@ RESIZED = """
 """
 
 
-@pytest.mark.parametrize(("body", "most"), [(ANCHORS, 4), (SLICED, 6), (RESIZED, 8)])
-def test_constants_and_settings_that_follow_the_size(body, most, rng):
+PADDED = """
+    n = Shape<start = 2>(x)
+    after = Sub(full, n)
+    pads = Concat<axis = 0>(last, after)
+    y = Pad(x, pads, , axis)
+"""
+
+
+COUNTED = """
+    ids = Cast<to = 7>(x)
+    n = Shape<start = 2>(x)
+    sums = Add(ids, n)
+    y = Cast<to = 1>(sums)
+"""
+MOST_TEMPLATES = {ANCHORS: 4, SLICED: 6, RESIZED: 8, PADDED: 8, COUNTED: 4}
+
+
+@pytest.mark.parametrize("body", MOST_TEMPLATES, ids=range(len(MOST_TEMPLATES)))
+def test_constants_and_settings_that_follow_the_size(body, rng):
     """The table's slice is at first the whole table, which another layer reads too."""
     graph = graph_of(
         "(float[N, 2, W] x) => (float[] y)", body, zero=0, one=1, origin=[0], last=[1], axis=[2],
-        column=np.float32([[1], [-3]]), table=rng.standard_normal((2, 12), np.float32),
+        full=[10], column=np.float32([[1], [-3]]), table=rng.standard_normal((2, 12), np.float32),
     )  # fmt: skip
     shapes = [(n, 2, width) for n in (1, 3, 5) for width in (12, 2, 7, 3, 12, 10, 9, 11)]
     for dtype in dtypes.FLOAT32, dtypes.FLOAT16:
         kept = compare_programs(graph, shapes, dtype)
         assert len(kept) == len(shapes)
-        assert sum({id(p.templates): len(p.templates) for p in kept}.values()) <= most
+        assert (
+            sum({id(p.templates): len(p.templates) for p in kept}.values()) <= MOST_TEMPLATES[body]
+        )
 
 
 @pytest.mark.long

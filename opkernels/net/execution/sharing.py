@@ -8,6 +8,8 @@ import weakref
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from opkernels._core import footprint
 from opkernels._core.device import Device
 from opkernels._core.kernel import Kernel, Launch
@@ -73,5 +75,6 @@ def prepared(kernel: Kernel, problem: Any, param: BaseParam, device: Device) -> 
 
 
 def _new_layer(param: BaseParam) -> _Layer:
-    own = Packed(None, footprint.blocks(param))
+    fields = [value for value in vars(param).values() if isinstance(value, np.ndarray | BaseParam)]
+    own = Packed(None, footprint.blocks(fields) if fields else {})
     return _Layer(own, weakref.WeakValueDictionary(), weakref.WeakValueDictionary())

@@ -35,8 +35,8 @@ def rewritten(program: Program, layers: ParamCache) -> Program:
 
     They may look at the steps, Params, dtypes and ranks, at whether shapes are equal, at whether a
     size is 0 or 1, and at the sizes that weights fix, such as a convolution's channels. They may
-    read a constant that has only such sizes.
-    A reshape that they add may only reorder a tensor's sizes, and add or drop 1s.
+    read a constant of floats that has only such sizes. A reshape that they add may only reorder a
+    tensor's sizes, and add or drop 1s.
     """
     program = scores_as_products(recognise_activations(program))
     fused = fuse_convolutions(channels_last(program), layers)
