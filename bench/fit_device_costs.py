@@ -5,7 +5,8 @@
 
 The layers are random, and for CUDA also drawn from conv_layers.csv, in each dtype and precision and
 at several batch sizes. Run the fit twice: on a GPU, Winograd's cost features include the predicted
-cost of a GEMM, which the first fit changes.
+cost of a GEMM, which the first fit changes. `--only PATTERN` fits just the coefficients whose
+"kernel.feature" matches, so that a new feature leaves the choices for other layers alone.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import importlib
 import itertools
 import pickle
 import random
+import re
 import time
 from pathlib import Path
 
@@ -21,8 +23,12 @@ import numpy as np
 
 import opkernels
 from bench import fit_costs, layers, timing
+from opkernels import conv2d
+from opkernels._core.dtypes import FLOAT16, FLOAT32
+from opkernels._core.integers import round_up
 from opkernels._core.kernel import supporting
 from opkernels._kernels.conv import costs
+from opkernels._kernels.conv.prologue import Prologue
 from opkernels._runtime import discovery
 from opkernels._runtime.plan import Plan
 from opkernels._runtime.registry import problem_of
@@ -73,12 +79,30 @@ def random_case(rng, device):
     if device.kind == "cuda":
         table = [layer for layer in layers.load() if not layer.in_suite("held_out")]
         layer, layout = rng.choice([(rng.choice(table), "NHWC"), random_layer(rng)])
-        return layer.make(rng.choice([1, 8, 64]), dtype, layout, precision=precision)
+        x, param = layer.make(rng.choice([1, 8, 64]), dtype, layout, precision=precision)
+        return (
+            with_fusions(rng, x, param) if dtype == "float16" and layout == "NHWC" else (x, param)
+        )
     if device.traits.is_cpu:
         sizes, dtype, layout = fit_costs.random_layer(np.random.default_rng(rng.getrandbits(32)))
         return layers.Layer(**sizes).make(1, dtype, layout)
     layer, layout = random_layer(rng)
     return layer.make(rng.choice([1, 1, 4, 8, 16]), dtype, rng.choice([layout] * 4 + ["NCHW"]))
+
+
+def with_fusions(rng, x, param):
+    """Return the layer with some of what a network may fuse into it."""
+    activation, (outs, ins, *taps) = rng.choice(["relu", "silu", "gelu"]), param.weight.shape
+    fields = {"activation": activation, "residual_last": rng.random() < 0.2}
+    if ins == 1 and outs % 8 == 0 and taps[0] in (3, 5) and param.groups == outs:
+        fields["means"] = rng.choice([None, FLOAT16])
+        if channels := rng.choice([0, round_up(outs // 6, 8)]):
+            weight, x = np.ones((outs, channels, 1, 1)), x[..., :channels].copy()
+            fields["expansion"] = conv2d.Param(weight, activation=activation, layout="NHWC")
+    elif taps == [1, 1] and ins % 8 == 0 and param.groups == 1:
+        gate, norm = Prologue(FLOAT16, True, False, None), Prologue(FLOAT32, False, True, "relu")
+        fields["prologue"] = rng.choice([None, None, gate, norm])
+    return x, param._replace(**fields)
 
 
 def worth_timing(p, device):
@@ -96,14 +120,24 @@ def worth_timing(p, device):
     }
 
 
-def microseconds(plans, x, device, repeats):
+def microseconds(p, plans, x, device, repeats):
     """Time each plan, in microseconds. On a GPU the time excludes the host's overhead."""
     if device.kind == "opencl" and timing.is_gpu(device.name):
         src = timing.profiled(x, device)
     else:
         src = opkernels.to_device(x, device.name)
+    if p.prologue:
+        scales = (
+            opkernels.to_device(np.ones(s.shape, s.dtype), device.name) for s in p.sources[1:]
+        )
+        src = src, *scales
     out = next(iter(plans.values()))(src)
-    calls = {variant: functools.partial(plan, src, out=out) for variant, plan in plans.items()}
+    added = (
+        [opkernels.to_device(np.ones(p.dst.shape, p.dtype), device.name)] if p.residual_last else []
+    )
+    calls = {
+        variant: functools.partial(plan._run, src, out, *added) for variant, plan in plans.items()
+    }
     if device.kind == "cuda":
         times = {variant: device.seconds(call, repeats) for variant, call in calls.items()}
     elif device.traits.is_cpu:
@@ -125,7 +159,7 @@ def measure(name, file, seconds):
         p = problem_of(param, x.shape, x.dtype)
         variants = worth_timing(p, device)
         plans = {variant: Plan(p, variant, param, device) for variant in variants}
-        times = microseconds(plans, x, device, int(np.clip(150 / min(variants.values()), 2, 12)))
+        times = microseconds(p, plans, x, device, int(np.clip(150 / min(variants.values()), 2, 12)))
         with file.open("ab") as stream:
             stream.write(pickle.dumps((p, device.traits, times)))
 
@@ -136,7 +170,7 @@ def load(file):
             yield pickle.load(stream)
 
 
-def fit(cases, steps=1500):
+def fit(cases, only="", steps=1500):
     """Fit coefficients that predict the times and, above all, pick each case's fastest kernel."""
     import torch
 
@@ -155,7 +189,7 @@ def fit(cases, steps=1500):
 
     models = {}
     for key, members in itertools.groupby(rows, key=lambda row: row[1].cost_key):
-        all_features, times = zip(*((features, t) for _, _, features, t in members), strict=True)
+        _, kernels, all_features, times = zip(*members, strict=True)
         columns = sorted(
             {
                 (resource, name)
@@ -171,12 +205,12 @@ def fit(cases, steps=1500):
         owner = torch.tensor([[float(r == resource) for resource in resources] for r, _ in columns])
         shares = counts / torch.tensor(times)[:, None]
         usual = shares.sum(0) / (shares > 0).sum(0).clamp(min=1)
-        models[key] = (
-            columns,
-            counts,
-            owner,
-            (0.12 / usual.clamp(min=1e-9)).clamp(max=1).log().requires_grad_(),
-        )
+        logs = (0.12 / usual.clamp(min=1e-9)).clamp(max=1).log()
+        if only:
+            logs = torch.tensor([kernels[0].coefficients[key][name] for _, name in columns]).log()
+        free = torch.tensor([bool(re.search(only, f"{key}.{name}")) for _, name in columns])
+        logs.requires_grad_().register_hook(free.mul)
+        models[key] = columns, counts, owner, logs
 
     def predict():
         parts = [(counts * logs.exp()) @ owner for _, counts, owner, logs in models.values()]
@@ -234,6 +268,7 @@ if __name__ == "__main__":
     parser.add_argument("device")
     parser.add_argument("file", type=Path)
     parser.add_argument("--seconds", type=float, default=300)
+    parser.add_argument("--only", default="", metavar="PATTERN")
     options = parser.parse_args()
     if options.action == "measure":
         measure(options.device, options.file, options.seconds)
@@ -241,4 +276,4 @@ if __name__ == "__main__":
         module = importlib.import_module(
             f"opkernels._kernels.conv.{options.device.partition(':')[0]}.coefficients"
         )
-        save(module, fit(list(load(options.file))))
+        save(module, fit(list(load(options.file)), options.only))

@@ -49,20 +49,25 @@ struct WarpgroupMma {
   void begin() {}
   void end() {}
 
-  template <int SLICES>
-  void load(unsigned (&bits)[4], unsigned input_offset, int k, int slice) const {
+  void load(unsigned (&bits)[4], unsigned input_offset, int k) const {
     load_matrices(bits, swizzled(row + input_offset, row_bytes) ^ k * SLICE);
-    prologue.apply(bits, slice + k, k + 1 < SLICES ? 2 : 1);
   }
 
 #if FORMAT != TF32X3
   template <int SLICES>
   void add(unsigned input_offset, unsigned weight_offset, int slice) {
     unsigned held[SLICES][4];
-    EACH(k, SLICES) load<SLICES>(held[k], input_offset, k, slice);
-    pin(held), pin(fragments[0].acc);
-    wgmma_begin();
-    EACH(k, SLICES) wgmma(fragments[0].acc, held[k], weights + weight_offset + k * SLICE_BYTES);
+    Prologue::Factors factors[SLICES];
+    EACH(k, SLICES) factors[k] = prologue.fetch(slice + k, k + 1 < SLICES ? 2 : 1);
+    EACH(k, SLICES) load(held[k], input_offset, k);
+    pin(fragments[0].acc);
+    // Each slice is transformed while the one before is multiplied.
+    EACH(k, SLICES) {
+      Prologue::apply(held[k], factors[k]);
+      pin(held[k]);
+      wgmma_begin();
+      wgmma(fragments[0].acc, held[k], weights + weight_offset + k * SLICE_BYTES);
+    }
     wgmma_commit();
     wgmma_wait<0>();
     pin(fragments[0].acc);
@@ -76,7 +81,8 @@ struct WarpgroupMma {
 #pragma unroll
     for (int k = 0; k < SLICES; ++k) {
       unsigned bits[4];
-      load<SLICES>(bits, input_offset, k, slice);
+      load(bits, input_offset, k);
+      Prologue::apply(bits, prologue.fetch(slice + k, k + 1 < SLICES ? 2 : 1));
       parts[k] = Tf32Parts(bits);
     }
 #pragma unroll
@@ -228,7 +234,8 @@ inline void consume(const Arguments& args, const BlockWork& work, Ring ring) {
 #if PROLOGUE
     wait_for_previous_kernel();
     mma.prologue = Prologue(layer, args.prologue, first_pixel);
-    if (warp % 4 == 0 && (PER_IMAGE || tile == work.tile)) mma.prologue.prefetch();
+    if (PER_IMAGE || (warp == 0 && tile == work.tile))
+      Prologue::warm(layer, args.prologue, first_pixel - threadIdx.x % 32 / 4, ring.ones);
 #endif
 
     // The two consumers take turns on the tensor cores.

@@ -106,7 +106,6 @@ conv_gemm_mma(const __grid_constant__ Arguments args) {
   for (int step = 0; step < STAGES - 1; ++step) gather.seek(args), fetch(step, step);
   Prologue prologues[M];
   EACH(m, M) prologues[m] = Prologue(layer, args.prologue, number(m, 0));
-  prologues[0].prefetch();
   const unsigned row = swizzled((first_row + lane % 16) * ROW + (lane & 16), ROW);
   for (int step = 0, stage = 0; step < args.steps;
        ++step, stage = stage == STAGES - 1 ? 0 : stage + 1) {
@@ -120,7 +119,7 @@ conv_gemm_mma(const __grid_constant__ Arguments args) {
       unsigned inputs[M][4];
 #pragma unroll
       for (int m = 0; m < M; ++m) load_matrices(inputs[m], start + (row ^ k * SLICE) + m * 16 * ROW);
-      EACH(m, M) prologues[m].apply(inputs[m], 4 * step + k, 0);
+      EACH(m, M) Prologue::apply(inputs[m], prologues[m].fetch(4 * step + k, 0));
       multiply(fragments, inputs, start + INPUT_BYTES + k * SLICE_BYTES + first_channel * SLICE);
       // Fetch after the first slice is issued, so that the tensor cores have work meanwhile.
       if (STAGES > 1 && k == 0) fetch(step + STAGES - 1, stage ? stage - 1 : STAGES - 1);

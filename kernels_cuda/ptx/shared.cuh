@@ -40,6 +40,13 @@ inline void cp_async_16(unsigned dst, const void* src, bool present = true) {
 #endif
 }
 
+#if __CUDA_ARCH__ >= 900
+// Copies 4 bytes, and leaves their 32-byte sector in L1.
+inline void cp_async_through_l1(unsigned dst, const void* src) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(dst), "l"(src) : "memory");
+}
+#endif
+
 inline void cp_async_commit() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");
