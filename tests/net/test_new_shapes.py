@@ -41,8 +41,9 @@ def shapes_for(declared, rng, count):
     channels, sides = declared[1], [1, 2, 3, 4, 5, 6, 7, 8, 8, 9, 12, 16, 16, 17, 32]
     for _ in range(count):
         batch, height, width = rng.choice([0, 1, 1, 1, 2, 2, 3, 4, 8]), *rng.choice(sides, 2)
+        height, width = (1, 1) if rng.random() < 0.15 else (height, width)
         sizes = batch, channels, height, height if rng.random() < 0.3 else width
-        keep = rng.random() < 0.7
+        keep = rng.random() < 0.5
         yield tuple(a if a and keep else int(b) for a, b in zip(declared, sizes, strict=True))
 
 
@@ -94,7 +95,7 @@ def compare_programs(graph, shapes, dtype):
 @pytest.mark.long
 def test_random_graphs_get_the_programs_that_they_would_from_scratch(tmp_path):
     programs = templates = 0
-    for seed in range(1500 if EVERY else 40):
+    for seed in range(1500 if EVERY else 50):
         (free, graph), rng = loaded(seed, tmp_path), np.random.default_rng(seed)
         shapes = list(shapes_for(next(iter(graph.inputs.values())).shape, rng, 12))
         dtype = dtypes.FLOAT16 if seed % 3 == 0 else dtypes.FLOAT32

@@ -7,7 +7,6 @@ accumulation, and depend on the problem alone. Blocks do not affect that order, 
 the number of threads.
 """
 
-import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -82,7 +81,6 @@ def counts(p: Problem, block: Block, width: int) -> Block:
     return Block(*map(ceil_div, totals, block))
 
 
-@functools.lru_cache(256)
 def choose(p: Problem, height: int, width: int, lanes: int, threads: int) -> Block:
     """Return the block with the least estimated time, for tiles of `height` pixels by `width`."""
     channels, depth = slab(p) / (1 + p.quantised), steps(p, p.group_in)

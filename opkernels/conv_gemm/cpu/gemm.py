@@ -1,6 +1,8 @@
 """This module launches gemm_kernel.py, the CPU's implicit GEMM, and packs its weights."""
 
+import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -79,40 +81,51 @@ class Gemm(launcher.IsaKernel):
         return features
 
     def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
-        p, width, threads = problem.flattened(), self.width, device.traits.threads
+        p, (_, threads, vnni) = problem.flattened(), device.traits
+        layer = launcher.make_layer(
+            p, param, self.isa, pairs=p.quantised,
+            planar_patch=None if blocking.in_place(p) else blocking.is_planar(p),
+            planar_acc=None if p.channels_last else False,
+        )  # fmt: skip
+        weights = param._pack((self, p.dtype), lambda: self._pack(p, param))
+        sizes = self._blocking(p, threads)
+        # For NCHW, `write` applies the epilogue, so one build serves all floats and activations.
+        dtype = p.dtype if p.channels_last or p.quantised else FLOAT32
+        build = activations.build_of(p.activation if p.channels_last else None)
+        constants = self.height, self.width, self.isa, dtype, build, p.quantised and vnni
+        return launcher.launch(
+            compiler.function(FACTORY, *constants),
+            Arguments(layer=layer, weights=weights, panels=weights.shape[1], **sizes),
+            p.groups * sizes["pixel_blocks"] * sizes["panel_blocks"],
+            threads,
+        )
+
+    @functools.lru_cache(64)  # noqa: B019  # Kernels live for ever.
+    def _blocking(self, p: Problem, threads: int) -> dict[str, Any]:
+        """Return the arguments that do not depend on the weights, which equal layers share."""
+        width = self.width
         block = blocking.choose(p, self.height, width, LANES[self.isa], threads)
         counts, slab = blocking.counts(p, block, width), blocking.slab(p)
         in_place, planar = blocking.in_place(p), blocking.is_planar(p)
         sizes = (*block[:3], slab)
         patch = Patch.in_place(p, *sizes) if in_place else Patch.of(p, *sizes, planar=planar)
-        weights = param._pack((self, p.dtype), lambda: self._pack(p, param))
 
         slots = round_up(block.pixels + max(self.height, SQUARE), LINE)
         acc_pitch = width * blocking.spills_accumulators(p)
         acc_size = max(slots * block.panels * acc_pitch, self.height * width)
         last = (p.group_in - 1) % slab + 1
         patch_floats = ceil_div(patch.size, 1 + p.quantised)
-        layer = launcher.make_layer(
-            p, param, self.isa, pairs=p.quantised, planar_patch=None if in_place else planar,
-            planar_acc=None if p.channels_last else False,
-        )  # fmt: skip
-        arguments = Arguments(
-            layer=layer, blocks=patch.blocks, weights=weights,
+        return dict(
+            blocks=patch.blocks,
             offsets=np.concatenate([_by_step(p, patch.offsets[:n])[:, 0] for n in (slab, last)]),
             column_pitch=1 if planar else patch.blocks.pitch,
             slab=slab, slab_steps=blocking.steps(p, slab), steps=blocking.steps(p, p.group_in),
-            chunk=blocking.chunk(p), panels=weights.shape[1], block_panels=block.panels,
+            chunk=blocking.chunk(p), block_panels=block.panels,
             pixel_blocks=counts.pixels, panel_blocks=counts.panels,
             weights_dominate=p.group_out * p.taps > p.batch * p.y.size * p.x.size,
             slots=slots, acc_pitch=acc_pitch,
             **workspace_layout(tables=4 * slots, acc_buf=acc_size, patch=patch_floats),
         )  # fmt: skip
-        # For NCHW, `write` applies the epilogue, so one build serves all floats and activations.
-        dtype = p.dtype if p.channels_last or p.quantised else FLOAT32
-        build = activations.build_of(p.activation if p.channels_last else None)
-        vnni = p.quantised and device.traits.vnni
-        kernel = compiler.function(FACTORY, self.height, width, self.isa, dtype, build, vnni)
-        return launcher.launch(kernel, arguments, p.groups * counts.pixels * counts.panels, threads)
 
     def _pack(self, p: Problem, param: Param) -> np.ndarray:
         weight, slab = packing.rounded_weight(p, param), blocking.slab(p)

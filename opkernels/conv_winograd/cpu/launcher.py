@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,14 +81,27 @@ class Winograd(Filtering, launcher.CpuKernel):
         p, (isa, threads, _) = problem, device.traits
         height, width = _register_tile(p, isa)
         weights = param._pack((self, p.dtype), lambda: self._pack(p, param, width))
-        slab, panels = even_part(p.group_in, SLAB, LINE), weights.shape[1]
+        arguments = Arguments(
+            layer=launcher.make_layer(p, param, isa, planar_patch=False, planar_acc=False),
+            repair=launcher.repair(p, param, isa, planar=False),
+            y=_tile_axis(self.y, p.y.out, isa), x=_tile_axis(self.x, p.x.out, isa),
+            weights=weights, **self._blocking(p, isa, threads),
+        )  # fmt: skip
+        tasks = p.groups * arguments.tile_blocks * arguments.panel_blocks
+        return launcher.launch(compiler.function(FACTORY, height, width), arguments, tasks, threads)
+
+    @functools.lru_cache(64)  # noqa: B019  # Kernels live for ever.
+    def _blocking(self, p: Problem, isa: str, threads: int) -> dict[str, Any]:
+        """Return the arguments that do not depend on the weights, which equal layers share."""
+        height, width = _register_tile(p, isa)
+        slab, panels = even_part(p.group_in, SLAB, LINE), ceil_div(p.group_out, width)
         block = self._block(p, width, slab, LANES[isa], threads)
         tile_blocks = ceil_div(self._tiles(p), block.tiles)
         panel_blocks = ceil_div(panels, block.panels)
         sheet = even_part(block.panels, max(SHEET // width, 1))
-        y, x = (_tile_axis(f, axis.out, isa) for f, axis in ((self.y, p.y), (self.x, p.x)))
+        y, x = self.y, self.x
 
-        strip_tiles = even_part(x.tiles, STRIP_COLUMNS // x.outputs)
+        strip_tiles = even_part(ceil_div(p.x.out, x.outputs), STRIP_COLUMNS // x.outputs)
         lines = odd_line_pitch(((strip_tiles - 1) * x.outputs + x.inputs) * STRIP_CHANNELS + LINE)
         inputs = odd_line_pitch(round_up(slab, LINE) * block.tiles)
         acc_pitch = odd_line_pitch((block.tiles + height) * width)
@@ -100,10 +113,8 @@ class Winograd(Filtering, launcher.CpuKernel):
             masks=2 * block.tiles,
         )
         unit, lane = np.divmod(np.arange(slab, dtype=np.int64), LINE)
-        arguments = Arguments(
-            layer=launcher.make_layer(p, param, isa, planar_patch=False, planar_acc=False),
-            repair=launcher.repair(p, param, isa, planar=False),
-            y=y, x=x, weights=weights, offsets=unit * block.tiles * LINE + lane,
+        return dict(
+            offsets=unit * block.tiles * LINE + lane,
             in_place=_in_place(p), result_bytes=p.channels_last * p.dtype.itemsize,
             slab=slab, panels=panels, sheet=sheet,
             block_tiles=block.tiles, block_panels=block.panels,
@@ -112,10 +123,7 @@ class Winograd(Filtering, launcher.CpuKernel):
             strip_tiles=strip_tiles, strip_channels=STRIP_CHANNELS,
             lines_pitch=lines, inputs_pitch=inputs, acc_pitch=acc_pitch, **parts,
         )  # fmt: skip
-        kernel = compiler.function(FACTORY, height, width)
-        return launcher.launch(kernel, arguments, p.groups * tile_blocks * panel_blocks, threads)
 
-    @functools.lru_cache(256)  # noqa: B019  # Kernels live for ever.
     def _block(self, p: Problem, width: int, slab: int, lanes: int, threads: int) -> Block:
         """Return the block with the least estimated time."""
         tiles, panels, points = self._tiles(p), ceil_div(p.group_out, width), self.points
