@@ -122,3 +122,14 @@ def test_bad_dicts(pair, u):
         model(u, u, out={"sum": out, "product": out})
     with pytest.raises(ValueError, match=r"out\['sum'\] must not share memory with an input"):
         model(u, out, out={"sum": out})
+
+
+def test_repeated_calls_on_large_arrays_use_each_call_s_own(rng):
+    """From the third call on, the fast path binds to the addresses, and remembers them."""
+    builder = net.Builder()
+    x = builder.input("x", (1, 3, 160, 160))
+    graph = builder.graph(x.transpose((0, 2, 3, 1)), x.conv("stem", 8, 3).relu())
+    model, pictures = net.compile(graph), rng.random((3, 1, 3, 160, 160), np.float32)
+    inputs = [*pictures, *pictures, pictures[0][..., ::-1]]
+    for picture, results in zip(inputs, list(map(model, inputs)), strict=True):
+        np.testing.assert_equal(results, net.compile(graph)(picture))

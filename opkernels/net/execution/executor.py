@@ -4,8 +4,6 @@ import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from opkernels._backends.host import CPU, Host
 from opkernels._core.cache import BoundedCache
 from opkernels._core.device import Device
@@ -14,6 +12,7 @@ from opkernels._core.forks import ForkSafeLock
 from opkernels._core.tensor import Array, dense_strides
 from opkernels._runtime import discovery, interop
 from opkernels._runtime.arrays import move
+from opkernels.net.execution.fast_paths import decline, fast_path
 from opkernels.net.execution.schedule import BoundSchedule, Schedule
 from opkernels.net.execution.schedule_cache import MAX_SCHEDULES
 from opkernels.net.program import Tensor
@@ -25,8 +24,6 @@ MAX_SLACK_BYTES = 32 << 20
 # Above this arena size, a call that must wait anyway may wait after each step.
 # See `BoundSchedule.run`.
 STEPWISE_ARENA_BYTES = 1 << 26
-# Up to this size of input and results, copying them costs less than binding to their addresses.
-FAST_PATH_BYTES = 1 << 18
 
 
 class _Arena:
@@ -75,19 +72,13 @@ class Executor:
             self.fast_paths.clear()
 
     def cache_fast_path(self, key: Hashable, schedule: Schedule) -> None:
-        """Cache a fast path for later calls on the host with one NumPy array like this one.
-
-        This is done only if the arrays are so small that Python's overhead matters. The fast path
-        takes the array and `out`, and returns what the model's call would, or None to decline.
-        """
-        program = schedule.program
-        io_tensors = [*program.inputs.values(), *program.outputs.values()]
-        if self._memory is CPU and sum(t.spec.nbytes for t in io_tensors) <= FAST_PATH_BYTES:
+        """Cache a fast path for later calls on the host with one NumPy array like this one."""
+        if self._memory is CPU:
             with self.mutex.lock:
                 if key not in self.fast_paths:  # A shape may never come again, so wait and see.
-                    self.fast_paths.fetch(key, lambda: _decline)
-                elif self.fast_paths[key] is _decline:
-                    self.fast_paths[key] = _fast_path(self.bound(schedule), self.mutex)
+                    self.fast_paths.fetch(key, lambda: decline)
+                elif self.fast_paths[key] is decline:
+                    self.fast_paths[key] = fast_path(self.bound(schedule), self.mutex)
 
     def run(
         self,
@@ -145,42 +136,3 @@ class Executor:
             name: outs[name] if name in outs else interop.export_like(results[name], tensor)
             for name in program.outputs
         }
-
-
-def _decline(x: np.ndarray, out: Any) -> None:
-    """Stand in for the fast path of a shape that has come only once."""
-
-
-def _fast_path(bound: BoundSchedule, mutex: ForkSafeLock) -> Callable[..., Any]:
-    program = bound.schedule.program
-    run, (src, only, *others) = (
-        bound.in_place(),
-        (*program.inputs.values(), *program.outputs.values()),
-    )
-
-    def call(x: np.ndarray, out: Any) -> Any:
-        # `run` holds only raw addresses, so this closure must keep `bound` alive.
-        arrays = bound.arrays
-        if out is not None and (others or not _is_plain(out, arrays[only], x)):
-            return None
-        with mutex.lock:
-            arrays[src][...] = x
-            run()
-            if out is not None:
-                out[...] = arrays[only]
-                return out
-            if not others:
-                return arrays[only].copy()
-            return {name: arrays[y].copy() for name, y in program.outputs.items()}
-
-    return call
-
-
-def _is_plain(out: Any, result: np.ndarray, x: np.ndarray) -> bool:
-    """Return whether `out` is a contiguous NumPy array that can hold `result`, apart from `x`."""
-    return (
-        type(out) is np.ndarray
-        and (out.shape, out.dtype) == (result.shape, result.dtype)
-        and out.flags.carray
-        and not np.may_share_memory(out, x)
-    )

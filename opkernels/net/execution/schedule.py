@@ -118,7 +118,9 @@ class BoundSchedule:
             for offset in schedule.scratch_offsets
         ]
         launches, turns = list(map(self.call, schedule.body)), [t.turn for t in schedule.body]
-        self._body = memory.record(memory.side_by_side(launches, turns)) if launches else None
+        self.body = (
+            memory.record(memory.side_by_side(launches, turns)) if launches else in_sequence()
+        )
 
     def call(self, task: Task, given: Mapping[Tensor, Array] | None = None) -> Callable[[], object]:
         """Bind a task to the arena's arrays, or to those in `given` where it has them."""
@@ -148,7 +150,6 @@ class BoundSchedule:
             return
         for task in self.schedule.entries:
             self.call(task, given)()
-        if self._body:
-            self._body()
+        self.body()
         for task in self.schedule.exits:
             self.call(task, given)()
