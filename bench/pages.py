@@ -11,7 +11,8 @@ START, END = "<!-- drawn by `python -m bench` -->\n", "<!-- end of the drawn par
 # Each entry selects rows for the README: (suite, prefix of the group's name, title). A prefix that
 # ends with "$" must match the whole name.
 HEADLINES = [
-    ("networks", "float", "Whole networks"),
+    ("today", "float", "Today's networks"),
+    ("networks", "float", "Classic networks"),
     ("trained", "Caffe", "Trained models"),
     ("convolution", "float32, batch 1$", "Convolution"),
     ("convolution", "float16, batch 8$", "Convolution"),

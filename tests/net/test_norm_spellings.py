@@ -57,6 +57,7 @@ SPELLINGS = {
     "l1": "y = LpNormalization<p=1, axis=1>(x)",
     "group, from PyTorch": GROUPS + "w = Reshape(i, whole) a = Mul(w, gc) z = Add(a, bc)"
     " s = Sigmoid(z) y = Mul(z, s)",
+    "group, as an operator": "y = GroupNormalization<num_groups=3, epsilon=0.3>(x, g, b)",
     "group, an instance norm": "i = InstanceNormalization(x, g, b) y = LeakyRelu<alpha=0.2>(i)",
     "group, from moments": moments("hw") + "q = Div(d, r) a = Mul(q, gc) y = Relu(a)",
 }  # fmt: skip
@@ -106,6 +107,15 @@ def test_a_spelling_is_one_step(name, tmp_path, oracle, rng):
     kind = name.partition(",")[0]
     assert isinstance(norm, group_norm.Param if kind == "group" else layer_norm.Param)
     assert getattr(norm, "kind", "group") == kind
+
+
+def test_a_saved_group_norm_is_valid_and_reads_back(tmp_path, oracle, rng):
+    checked(SPELLINGS["group, as an operator"], tmp_path, oracle, rng)
+    net.save(net.load(path := tmp_path / "model.onnx"), copy := tmp_path / "copy.onnx")
+    onnx.checker.check_model(copy, full_check=True)
+    x = rng.standard_normal(SHAPE, np.float32)
+    result = net.compile(net.load(copy), "reference")(x)
+    np.testing.assert_allclose(result, oracle(path, x)["y"], 1e-4, 1e-5)
 
 
 def test_a_match_that_holds_at_only_some_sizes(tmp_path, oracle, rng):

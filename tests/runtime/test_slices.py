@@ -10,7 +10,7 @@ from opkernels._backends.cpu import threads as pool_of_threads
 def native_calls(operator, shape, param):
     """Counts them in a recording, as a model would run them. No memory is touched."""
     launch, blank = operator.plan(shape, "float32", param)._launch, np.zeros((1, 1), "f")
-    run = pool_of_threads.joined(launch.bind(blank, blank, blank))
+    run = pool_of_threads.joined(launch.bind(blank, blank, np.empty(launch.workspace + 1, "u1")))
     return len(list(pool_of_threads._leaf_steps(run)))
 
 

@@ -25,7 +25,7 @@ def write(graph: Graph, path: Path) -> None:
     """Write `graph` to `path`. Weights too large for one file go beside it, in NAME.data."""
     optional = {name: given for name, given in graph.defaults.items() if name in graph.constants}
     inputs = [_value(name, x.dtype, x.shape) for name, x in {**graph.inputs, **optional}.items()]
-    nodes = [node_proto(part) for node in graph.nodes for part in _without_ceil_mode(node)]
+    nodes = [node_proto(part) for node in graph.nodes for part in _portable(node)]
     body = helper.make_graph(nodes, graph.name, inputs, _outputs(graph))
     model = helper.make_model(
         body, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)],
@@ -54,14 +54,44 @@ def write(graph: Graph, path: Path) -> None:
         file.write(model.SerializeToString())
 
 
+def _portable(node: Node) -> list[Node]:
+    """Return nodes that compute the same, and that other runtimes read as we do."""
+    if node.op == "If":
+        return [branches.rewritten(node, _portable)]
+    if node.op == "GroupNormalization":
+        return _as_instance_norm(node)
+    return _without_ceil_mode(node)
+
+
+def _as_instance_norm(node: Node) -> list[Node]:
+    """Spell out a group norm, since this opset has no form with a scale for each channel."""
+    (x, scale, bias), groups, nodes = node.inputs, node.attributes["num_groups"], list[Node]()
+
+    def add(op: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{node.outputs[0]}/part{len(nodes)}"
+        nodes.append(Node(op, name, inputs, (name,), attributes))
+        return name
+
+    def constant(*values: int) -> str:
+        return add("Constant", value=np.array(values, np.int64))
+
+    ones, zeros = (add("CastLike", constant(*[value] * groups), scale) for value in (1, 0))
+    epsilon = node.attributes.get("epsilon", 1e-5)
+    grouped = add("Reshape", x, constant(0, groups, -1))
+    normal = add("InstanceNormalization", grouped, ones, zeros, epsilon=epsilon)
+    by_scale = add("Concat", constant(0), add("Shape", scale), constant(-1), axis=0)
+    rows = add("Reshape", normal, by_scale)
+    scale, bias = (add("Unsqueeze", values, constant(1)) for values in (scale, bias))
+    inputs = add("Add", add("Mul", rows, scale), bias), add("Shape", x)
+    return [*nodes, Node("Reshape", node.name, inputs, node.outputs, {})]
+
+
 def _without_ceil_mode(node: Node) -> list[Node]:
     """Replace a pooling's `ceil_mode` with extra padding where ONNX could infer the wrong shape.
 
     With `ceil_mode`, a last window that starts in the padding is dropped, but at this opset ONNX's
     shape inference counts that window.
     """
-    if node.op == "If":
-        return [branches.rewritten(node, _without_ceil_mode)]
     given = dict(node.attributes)
     if not given.pop("ceil_mode", 0) or given.get("auto_pad", "NOTSET") != "NOTSET":
         return [node]
