@@ -149,6 +149,12 @@ def real(name: str, value: Any) -> float:
     return float(value)
 
 
+def fraction(name: str, value: Any) -> float:
+    if not 0 <= (number := real(name, value)) <= 1:
+        raise ValueError(f"{name} must be from 0 to 1, not {value!r}")
+    return number
+
+
 def _hint(value: Any, choices: tuple[Any, ...]) -> str:
     import difflib
 

@@ -19,9 +19,9 @@ from typing import Any
 
 from opkernels import net
 from opkernels._core.integers import whole
+from opkernels._core.param import fraction
 from opkernels._runtime import discovery
 from opkernels.cli import files, labels, messages, models, video
-from opkernels.net.detection.detector import fraction
 from opkernels.net.detection.heads import HEADS
 
 Result = dict[str, Any]

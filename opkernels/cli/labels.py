@@ -33,6 +33,8 @@ def read(path: Path) -> list[str]:
             labels = _from_table(text, _DELIMITERS[suffix])
         else:
             labels = _from_lines(text.split("\n"))
+    except OSError as error:
+        raise OSError(f"cannot read labels from {path}: {error.strerror}") from error
     except UnicodeError as error:
         raise ValueError(f"{path} is not in UTF-8; convert it to UTF-8") from error
     except (json.JSONDecodeError, RecursionError) as error:

@@ -6,7 +6,7 @@ from opkernels._core import dtypes
 from opkernels._core.dtypes import ALL_FLOATS, INT64
 from opkernels._core.entries import entry
 from opkernels._core.errors import UnsupportedError
-from opkernels._core.param import BaseParam, real
+from opkernels._core.param import BaseParam, fraction
 from opkernels._core.tensor import Array
 from opkernels._kernels.indexing import compact, top_k
 from opkernels._kernels.indexing import nms as suppression
@@ -41,7 +41,7 @@ def nms(boxes: Array, scores: Array, iou_threshold: float, *, device: str | None
     array([1, 2])
     """
     threshold = iou_threshold.item() if hasattr(iou_threshold, "item") else iou_threshold
-    param = _suppression(real("iou_threshold", threshold))
+    param = _suppression(fraction("iou_threshold", threshold))
     with interop.current_stream(boxes, scores):
         corners, ranks = _checked("boxes", boxes), _checked("scores", scores)
         if corners.ndim != 2 or corners.shape[1] != 4 or ranks.shape != corners.shape[:1]:

@@ -103,7 +103,10 @@ def check(name: str, array: Array, declared: Input, allow_float64: bool) -> None
     if dtypes.of(array.dtype) not in allowed:
         raise TypeError(f"{name} must have dtype {' or '.join(allowed)}, not {array.dtype}")
     if not declared.admits(array.shape):
-        raise ValueError(f"{name} must have shape {declared.shape}, not {array.shape}")
+        raise ValueError(
+            f"{name} must have shape {declared.shape}, not {array.shape}; net.load's inputs= gives"
+            " an input another shape"
+        )
 
 
 def image_input(graph: Graph) -> tuple[str, str, dict[str, Any]]:

@@ -285,7 +285,7 @@ def compile(
     """
     if not isinstance(graph, Graph):
         raise TypeError(
-            f"graph must come from net.load, net.zoo or net.Builder, not be {graph!r:.60}"
+            f"graph must come from net.load, net.zoo or net.Builder, and is {graph!r:.60}"
         )
     methods = kernels.methods_by_layer(method, graph)
     part = graph.select(outputs)

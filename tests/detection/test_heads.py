@@ -243,6 +243,10 @@ def test_bad_arguments():
         detector(graph)(PICTURE / np.float32(255))
     with pytest.raises(ValueError, match="one picture"):
         detector(graph)(np.stack([PICTURE] * 2))
+    with pytest.raises(TypeError, match="picture must be an array, not str"):
+        detector(graph)("street.jpg")
+    with pytest.raises(ValueError, match=r"picture must have shape \(H, W, 3\)"):
+        detector(graph)(PICTURE[..., 0])
 
 
 def test_drawing():

@@ -69,5 +69,7 @@ def test_bad_arguments_raise_torchvisions_type():
             functional.nms(np.ones(boxes), np.ones(scores), 0.5)
     with pytest.raises(RuntimeError, match="boxes must have dtype"):
         functional.nms(np.ones((3, 4), int), np.ones(3), 0.5)
+    with pytest.raises(ValueError, match="iou_threshold must be from 0 to 1, not 50"):
+        functional.nms(np.ones((3, 4)), np.ones(3), 50)
     with pytest.raises(TypeError, match="iou_threshold must be a number"):
         functional.nms(np.ones((3, 4)), np.ones(3), "0.5")

@@ -9,7 +9,7 @@ from opkernels import functional
 from opkernels._core.entries import entry
 from opkernels._core.errors import ModelError
 from opkernels._core.integers import is_sequence, whole
-from opkernels._core.param import flag, one_of, real
+from opkernels._core.param import flag, fraction, one_of
 from opkernels._core.tensor import Array
 from opkernels._runtime.arrays import to_host
 from opkernels.net import formats
@@ -32,7 +32,7 @@ class Detector:
     head: "yolox", "yolox_decoded", "v5", "v8" or "end_to_end", to settle an ambiguous output.
     labels: the names of the classes. The default is those in the model's metadata.
     threshold: the score that a detection must exceed.
-    iou: the overlap above which the less likely of two boxes goes. The default is the head's own.
+    iou: if two boxes' IoU exceeds this, the less likely is dropped. The default is the head's.
     agnostic: whether boxes of different classes suppress each other too.
     top: the most detections in one picture.
     size: the (height, width) of the network's input, if the model leaves it free.
@@ -75,7 +75,10 @@ class Detector:
         self._iou = None if iou is None else fraction("iou", iou)
         self._agnostic = flag("agnostic", agnostic)
         if labels is not None and not is_sequence(labels):
-            raise TypeError(f"labels must be a list of names, not {labels!r:.60}")
+            raise TypeError(
+                f"labels must be a list of names, not {labels!r:.60}; for a file with one name on"
+                " each line, give Path(file).read_text().splitlines()"
+            )
         graph = model if isinstance(model, Graph) else formats.load(model)
         recognition.check_task(graph)
         own = description.class_names(graph, required=labels is None)
@@ -147,12 +150,6 @@ class Detector:
             raise ModelError(
                 f"there are {len(self.labels)} labels, and {name} found class {classes.max():.0f}"
             )
-
-
-def fraction(name: str, value: Any) -> float:
-    if not 0 <= (number := real(name, value)) <= 1:
-        raise ValueError(f"{name} must be from 0 to 1, not {value!r}")
-    return number
 
 
 def _layout(model: Model, image: ImageInput, head: heads.Head | None, names: int) -> heads.Layout:

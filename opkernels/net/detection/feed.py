@@ -89,6 +89,11 @@ class Feed:
         self._params = {image.size: preprocess.Param(**self.settings)}
 
     def __call__(self, picture: Array) -> Fed:
+        if not (isinstance(picture, tuple) or hasattr(picture, "shape")):
+            raise TypeError(
+                f"picture must be an array, not {type(picture).__name__}; for a file, give"
+                ' np.asarray(PIL.Image.open(file).convert("RGB"))'
+            )
         planes = to_device(picture, self._device)
         plan = self._plan(planes, size := self._image.size)
         frame = plan._problem.source
@@ -111,4 +116,6 @@ class Feed:
         dtype = planes[0].dtype if several else planes.dtype
         if dtype != np.uint8:  # Other samples have a range that the head's scale would not suit.
             raise TypeError(f"a picture must have dtype uint8, not {dtype}")
+        if len(shape) == 2 and not several and "source" not in self.settings:
+            raise ValueError(f"a picture must have shape (H, W, 3), not {shape}")
         return preprocess.plan(shape, dtype, self._params[size], self._device)

@@ -51,7 +51,7 @@ def recognised(
             layout = _dense(graph, name, output, masks, size, head, names)
         _check_values(layout, layout.table(output), size)
     except ModelError as error:
-        raise _refusal(graph, f"its output {name}, of shape {output.shape}, {error}") from None
+        raise _refusal(graph, f"its output {name!r}, of shape {output.shape}, {error}") from None
     return layout
 
 
