@@ -183,7 +183,7 @@ class Graph:
 
 def _result_dtype(node: Node, known: Mapping[str, str]) -> str | None:
     if node.op == "Cast":
-        return EXACT_DTYPES.get(node.attributes["to"])
+        return EXACT_DTYPES.get(node.attributes.get("to", 0))  # TensorFlow's Cast has no "to".
     if node.op in _GIVE_BOOL or node.op in _GIVE_INT64:
         return "bool" if node.op in _GIVE_BOOL else "int64"
     if node.op in ("Where", "CastLike"):

@@ -40,13 +40,21 @@ def onnx_runtime(x, param, residual, **padding):
         "leaky_relu": ["PRelu", "slope"],
     }
     activation, *more = last[param.activation]
+    ending = [
+        helper.make_node("Add", ["sums", "r"], ["total"]),
+        helper.make_node(activation, ["total", *more], ["y"]),
+    ]
+    if param.residual_last:
+        ending = [
+            helper.make_node(activation, ["sums", *more], ["active"]),
+            helper.make_node("Add", ["active", "r"], ["y"]),
+        ]
     nodes = [
         helper.make_node(
             "Conv", ["x", "w"] + ["b"] * ("b" in constants), ["sums"], strides=param.stride,
             dilations=param.dilation, group=param.groups, **padding,
         ),
-        helper.make_node("Add", ["sums", "r"], ["total"]),
-        helper.make_node(activation, ["total", *more], ["y"]),
+        *ending,
     ]  # fmt: skip
     ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in "xy"]
     graph = helper.make_graph(

@@ -9,6 +9,7 @@ import pytest
 
 from opkernels import conv2d, conv_gemm, net
 from opkernels._backends.cpu import threads as pool
+from opkernels.net.execution.schedule_cache import MAX_SCHEDULES
 
 CALLS = 100_000 if os.environ.get("OPKERNELS_TEST_ALL") else 2_000
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, and sends signals")
@@ -43,6 +44,8 @@ def held():
     on_card = cupy.get_default_memory_pool().total_bytes() if cupy else 0
     resident = int(open("/proc/self/statm").read().split()[1]) * 4096
     return np.array([resident, on_card, sys.getallocatedblocks()])
+for size in range(8, 8 + {MAX_SCHEDULES}):
+    model(maps[: 8 * 50 * size].reshape(1, 8, 50, size))
 work(max(calls // 5, 3000))
 before = held()
 work(calls)

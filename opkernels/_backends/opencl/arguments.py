@@ -1,5 +1,6 @@
 """These are the kernel arguments other than arrays and constants. They do not need PyOpenCL."""
 
+import dataclasses
 import struct
 from typing import Any, NamedTuple
 
@@ -17,7 +18,8 @@ class Local(NamedTuple):
     size: int  # bytes
 
 
-class Region(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Region:
     """A region is a float32 view into a workspace.
 
     It has only the attributes that a launch reads, and is far quicker to make than an array.
