@@ -69,12 +69,14 @@ def onnx_runtime(x, param, residual, **padding):
     return session.run(None, {"x": np.ascontiguousarray(x)})[0]
 
 
+def is_one_float_layer(case):
+    p = case.param
+    fused = p.prologue or p.expansion or p.means or p.planar_source
+    return not (fused or p.quant) and p.activation in activations.BASIC
+
+
 @hypothesis.settings(max_examples=150)
-@hypothesis.given(
-    testing.cases(REFERENCE, "reference").filter(
-        lambda case: not case.param.quant and case.param.activation in activations.BASIC
-    )
-)
+@hypothesis.given(testing.cases(REFERENCE, "reference").filter(is_one_float_layer))
 def test_every_setting_against_onnx_runtime(case):
     rng, param = np.random.default_rng(case.seed), case.param
     x, residual = (
