@@ -131,6 +131,7 @@ def hard_swish(x: Scalar) -> Scalar:
 
 @function("Softsign")
 def softsign(x: Scalar) -> Scalar:
+    x = if_less(abs(x), 2.0**100, x, x * 2.0**-8)  # A fast reciprocal of a huge number is zero.
     return x / (1 + abs(x))
 
 

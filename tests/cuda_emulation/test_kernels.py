@@ -157,3 +157,9 @@ def test_planted_faults_are_caught(card, monkeypatch, right, wrong):
     monkeypatch.setattr(card, "text", spoilt)
     with pytest.raises(AssertionError):
         testing.Checker().check(kernel, "cuda", case)
+
+
+def test_softsign_of_a_number_whose_fast_reciprocal_is_zero(card):
+    param = conv2d.Param(np.ones((1, 1, 1, 1)), activation="softsign")
+    result = conv2d.op(np.float32([[[[-3e38, 1, 9e37]]]]), param, "cuda")
+    np.testing.assert_allclose(result.ravel(), [-1, 0.5, 1], 1e-6)
