@@ -38,7 +38,11 @@ INLINE bool overlaps(Box a, Box b, Number limit) {
   const Number height = (a.w < b.w ? a.w : b.w) - (a.y > b.y ? a.y : b.y);
   const Number shared = (width > 0) & (height > 0) ? width * height : 0;
   if (shared == 0 && limit >= 0) return false;
-  return shared / ((a.z - a.x) * (a.w - a.y) + (b.z - b.x) * (b.w - b.y) - shared) > limit;
+  const Number whole = (a.z - a.x) * (a.w - a.y) + (b.z - b.x) * (b.w - b.y) - shared;
+  if (!(whole > 0 && isfinite(whole) && limit > 0)) return shared / whole > limit;
+  // OpenCL's division may be off by 2.5 ulp, which would decide ties otherwise than the other
+  // devices do. The rounded quotient exceeds the limit if the exact one does by over half an ulp.
+  return fma(-limit, whole, shared) > (nextafter(limit, (Number)INFINITY) - limit) / 2 * whole;
 }
 
 kernel void nms(ARRAY(long, dst), ARRAY(uchar, scratch), ARRAY(const Stored, boxes), ARRAY(const long, order),
