@@ -87,8 +87,8 @@ conv_direct(const __grid_constant__ Arguments args) {
 #if TAPS
     // Otherwise the compiler would hoist every bounds test, and hold the results in registers.
     if (!DEPTHWISE) pin(y0), pin(x0);
-    // Unrolling the loads of a whole large window would spill registers.
-#pragma unroll(ROWS == 1 && TAPS > 3 ? 1 : 32)
+    // Unrolling the loads of a whole window would spill registers, if it or its packs are large.
+#pragma unroll(ROWS == 1 && (TAPS > 3 || MIXED * sizeof(Element) >= 16) ? 1 : 32)
     for (int y = 0; y < (ROWS - 1) * STRIDE + TAPS; ++y)
 #pragma unroll
       for (int x = 0; x < (COLUMNS - 1) * STRIDE + TAPS; ++x) {
