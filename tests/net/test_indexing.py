@@ -104,12 +104,18 @@ def test_a_call_on_a_gpus_arrays_does_not_wait_and_gives_nan_out_of_range(load, 
 
 
 @pytest.mark.parametrize("largest", [0, 1])
-def test_ties_and_nan(agrees, largest):
+def test_ties_and_nan(load, agrees, any_device, largest):
     x = np.float32([[1, NAN, 3, NAN, 2, 3, -INF, -1], [NAN, 1, 3, 2, 3, 0, 0, INF], [0, -0.0] * 4])
     for axis, data in (1, x), (0, x.T.copy()):
         for k in 1, 3, 8:
             body = f"y, i = TopK <axis = {axis}, largest = {largest}> (x, k)"
-            agrees(body, {"x": data}, "float y, int64 i", k=[k])
+            graph, _ = load(body, {"x": data}, "float y, int64 i", k=[k])
+            y, i = net.compile(graph, any_device)(data).values()
+            # ONNX Runtime's releases rank NaN differently, so the order is spelled out here.
+            ranks = np.nan_to_num(data, nan=99, posinf=98, neginf=-98) * (-1) ** largest
+            wanted = np.argsort(ranks, axis, kind="stable").take(range(k), axis)
+            np.testing.assert_array_equal(i, wanted, strict=True)
+            np.testing.assert_array_equal(y, np.take_along_axis(data, wanted, axis), strict=True)
         for last in 0, 1:
             settings = f"axis = {axis}, select_last_index = {last}, keepdims = {last}"
             agrees(f"y = Arg{('Min', 'Max')[largest]} <{settings}> (x)", {"x": data}, "int64 y")
