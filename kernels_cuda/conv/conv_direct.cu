@@ -88,7 +88,7 @@ conv_direct(const __grid_constant__ Arguments args) {
     // Otherwise the compiler would hoist every bounds test, and hold the results in registers.
     if (!DEPTHWISE) pin(y0), pin(x0);
     // Unrolling the loads of a whole window would spill registers, if it or its packs are large.
-#pragma unroll(ROWS == 1 && (TAPS > 3 || MIXED * sizeof(Element) >= 16) ? 1 : 32)
+#pragma unroll(ROWS == 1 && (TAPS > 3 || REDUCED_INS * sizeof(Element) >= 16) ? 1 : 32)
     for (int y = 0; y < (ROWS - 1) * STRIDE + TAPS; ++y)
 #pragma unroll
       for (int x = 0; x < (COLUMNS - 1) * STRIDE + TAPS; ++x) {
