@@ -23,7 +23,7 @@ from opkernels.net.lowering import constants, lowered
 from opkernels.net.lowering.reuse import Lowerer
 from opkernels.net.templates import Rewriter
 from tests.net.onnx_text import parsed
-from tests.net.test_random_graphs import RandomGraph
+from tests.net.random_graphs import RandomGraph
 
 EVERY = bool(os.environ.get("OPKERNELS_TEST_ALL"))
 
