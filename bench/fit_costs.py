@@ -8,20 +8,20 @@ opkernels/_kernels/conv/cpu/costs.py.
 import functools
 import json
 import sys
+import timeit
 from pathlib import Path
 
 import numpy as np
 import scipy.optimize
 
 import opkernels
-from bench import timing
 from bench.layers import Layer
 from opkernels import conv2d, testing
 from opkernels._backends.host import CPU
 from opkernels._kernels.conv.cpu import costs
 from opkernels._runtime.registry import problem_of
 
-LAYERS = 300
+LAYERS, ROUNDS = 600, 24
 REGULARISATION = 1  # the strength of the pull towards the existing coefficients
 HERTZ = 2.5e9  # A nominal clock rate will do, since only the coefficients' ratios matter.
 
@@ -33,11 +33,11 @@ def random_layer(rng):
         return values[rng.integers(len(values))]
 
     def channels():
-        return pick(16, 24, 32, 48, 64, 96, 128, 160, 256, 384, 512)
+        return pick(16, 24, 32, 48, 64, 96, 128, 160, 256, 384, 512, 960)
 
     groups, stride, c_in, c_out = 1, pick(1, 1, 1, 1, 1, 2), channels(), channels()
-    taps = pick((1, 1), (3, 3), (3, 3), (3, 3), (3, 3), (5, 5), (7, 7), (1, 7), (5, 1), (3, 1))
-    match pick("wide", "wide", "wide", "wide", "first", "last", "depthwise", "groups", "filter"):
+    taps = pick(*[(1, 1), (3, 3)] * 4, (5, 5), (7, 7), (1, 7), (5, 1), (3, 1))
+    match pick(*["wide"] * 7, "first", "last", "depthwise", "groups", "filter"):
         case "first":
             c_in, taps = pick(1, 3, 4, 8), (pick(3, 5, 7, 11),) * 2
         case "last":
@@ -50,19 +50,26 @@ def random_layer(rng):
         case "filter":
             groups, stride, taps = pick(1, 1, 3), 1, (pick(3, 5, 7, 9, 15, 31),) * 2
             c_in = c_out = groups
-    largest = min(np.sqrt(1.5e9 * groups / (c_in * c_out * np.prod(taps))), np.sqrt(2e6 / c_out))
+    largest = min(np.sqrt(8e8 * groups / (c_in * c_out * np.prod(taps))), np.sqrt(2e6 / c_out))
     side = int(np.exp(rng.uniform(np.log(max(largest / 8, 6)), np.log(max(largest, 8)))))
+    dtype = pick(*["float32"] * 5, "float16", "bfloat16", "uint8")
     return {
         "c_in": c_in, "c_out": c_out, "h": side, "w": side, "kh": taps[0], "kw": taps[1],
         "stride_h": stride, "stride_w": stride, "dilation": 1, "groups": groups,
         "pad_top": taps[0] // 2, "pad_bottom": taps[0] // 2,
         "pad_left": taps[1] // 2, "pad_right": taps[1] // 2,
-    }, pick(*["float32"] * 6, "float16", "uint8"), pick("NHWC", "NHWC", "NCHW")  # fmt: skip
+    }, dtype, pick(*["NHWC"] * 3, "NCHW")  # fmt: skip
 
 
 def time_kernels(layer, dtype, layout, batch):
-    """Return the core cycles of each kernel whose predicted cost is within 3 times the lowest."""
+    """Return the core cycles of each kernel whose predicted cost is within 3 times the lowest.
+
+    The kernels take turns, which cools their weights as a network would. A busy sibling hyperthread
+    slows the matrix unit much more than the vector units, so the best time and the median both
+    count.
+    """
     x, param = Layer(**layer).make(batch, dtype, layout)
+    x = opkernels.to_device(x, "cpu")
     p, traits = problem_of(param, x.shape, x.dtype), CPU.traits
     able = {
         k: k.cost(p, traits)
@@ -70,9 +77,11 @@ def time_kernels(layer, dtype, layout, batch):
         if not k.why_unsupported(p, traits)
     }
     names = [k.name for k, cost in able.items() if cost < 3 * min(able.values())]
-    plans = {name: conv2d.plan(x.shape, dtype, param, kernel=name) for name in names}
-    times = timing.race({n: functools.partial(plan, x) for n, plan in plans.items()}, 3, 0.005, 0)
-    return {name: t * HERTZ * opkernels.get_num_threads() for name, t in times.items()}
+    plans = [conv2d.plan(x.shape, dtype, param, kernel=name) for name in names]
+    calls = [functools.partial(plan, x, out=plan(x)) for plan in plans]
+    rounds = [[timeit.timeit(call, number=1) for call in calls] for _ in range(ROUNDS)]
+    seconds = np.sqrt(np.min(rounds, axis=0) * np.median(rounds, axis=0))
+    return dict(zip(names, seconds * HERTZ * opkernels.get_num_threads(), strict=True))
 
 
 def fit(records):
@@ -85,17 +94,16 @@ def fit(records):
     for layer, dtype, layout, batch, cycles in records:
         x, param = Layer(**layer).make(0, dtype, layout)
         p = problem_of(param, (batch, *x.shape[1:]), x.dtype)
-        features = np.array([kernels[name].cost_features(p, CPU.traits.isa) for name in cycles])
+        features = np.array([kernels[name].cost_features(p, CPU.traits) for name in cycles])
         tables.append((features, np.array(list(cycles.values()))))
     left = np.concatenate(
         [(w - 0.8 * w.mean(0)) / t[:, None] * (t.min() / t[:, None]) for w, t in tables]
     )
     right = np.concatenate([(t - 0.8 * t.mean()) / t * (t.min() / t) for _, t in tables])
     # Weak regularisation keeps the existing coefficient of a feature that these layers barely use.
-    old = np.array(costs.COEFFICIENTS.get(CPU.traits.isa, costs.COEFFICIENTS["avx2"]))
-    coefficients = scipy.optimize.nnls(
-        np.r_[left, np.diag(REGULARISATION / old)], np.r_[right, REGULARISATION + 0 * old]
-    )[0]
+    old = np.array(costs.coefficients(CPU.traits))
+    pull = REGULARISATION / np.where(old, old, 1)
+    coefficients = scipy.optimize.nnls(np.r_[left, np.diag(pull)], np.r_[right, pull * old])[0]
     losses = [t[np.argmin(w @ coefficients)] / t.min() for w, t in tables]
     mean = np.exp(np.log(losses).mean())
     print(f"the choice takes {mean:.3f} times the best, and at most {max(losses):.2f}")

@@ -78,7 +78,8 @@ class Cpu(Host):
 
     @property
     def description(self) -> str:
-        return f"{self.model}, {self.traits.threads} threads"
+        unit = self.traits.matrix_unit
+        return f"{self.model}{f' and {unit}' if unit else ''}, {self.traits.threads} threads"
 
     @property
     def model(self) -> str:

@@ -28,6 +28,7 @@ USUAL_MODES = (
     *(f"YUV2{order}_{fmt}" for fmt in ("NV12", "I420", "YUY2") for order in ("RGB", "BGR")),
     *("RGB2BGR", "BGR2RGB", "RGB2GRAY", "BGR2GRAY"),
 )
+PRODUCTS = (8, 8), (8, 64), (256, 256)  # The CPU has a kernel for each.
 # Each entry is (input channels, output channels, groups). Kernels are compiled separately for
 # channel counts that are small, that leave a partial block, and that fill whole blocks.
 CHANNELS = (
@@ -102,8 +103,8 @@ def _operate(device: str, dtype: str) -> None:
     model = net.compile(builder.graph(*ends), device, dtype=dtype)
     for given in {dtype, "float32"}:
         model(*(np.zeros((1, channels, 12, 12), given) for channels in (3, 8)))
-    for result, columns in itertools.product({dtype, "float32"}, (8, 64)):
-        src = np.zeros((8, 8), dtype), np.zeros((8, columns), dtype)
+    for result, (rows, columns) in itertools.product({dtype, "float32"}, PRODUCTS):
+        src = np.zeros((rows, rows), dtype), np.zeros((rows, columns), dtype)
         matmul.op(src, matmul.Param(dtype=result), device)
 
 

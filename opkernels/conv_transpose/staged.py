@@ -48,7 +48,10 @@ class Staged(Kernel):
         layer = param._pack(
             (PRODUCTS, p.dtype, finishes), lambda: as_layer(param, p.dtype, finishes)
         )
-        stages.append((conv_gemm._KERNELS, gemm := layer._problem(source)))
+        gemm = layer._problem(source)
+        if device.kind == "cpu":  # Unlike TF32, the matrix unit's fast products are not exact.
+            gemm = replace(gemm, precision="exact")
+        stages.append((conv_gemm._KERNELS, gemm))
         if p.layout == "NHWC" and p.groups > 1:  # col2im needs each tap's channels contiguous.
             grouped = TensorSpec((gemm.pixels, p.groups, taps, p.group_out), source.dtype)
             stages.append((strided.KERNELS, transpose.Param((0, 2, 1, 3))._problem(grouped)))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.dtypes import FLOATS
+from opkernels._core.dtypes import FLOATS, DType
 from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Kernel
 from opkernels._kernels.conv import packing
@@ -31,7 +31,7 @@ class Filtering(Kernel):
 
     y: Filter
     x: Filter
-    dtypes = FLOATS
+    dtypes = tuple[DType, ...](FLOATS)
 
     @property
     def name(self) -> str:

@@ -62,6 +62,9 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     ):
         prologue, groups = draw(_prologues(as_dtype(dtype))), 1
         y, x = (Axis(axis.size, 1, axis.stride) for axis in (y, x))
+        if getattr(kernel, "takes_pooling", False) and prologue.shifted and draw(st.booleans()):
+            y, x = (Axis(axis.out * axis.stride, 1, axis.stride) for axis in (y, x))
+            prologue = prologue._replace(pooled=True)
         group_in = round_up(group_in, draw(st.sampled_from([8, 8, 1])))
     if needs.get("row"):
         batch, groups, y, x = 1, 1, Axis(1), Axis(1)
@@ -119,7 +122,8 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     sizes = {"N": batch, "C": ins or groups, "H": y.size, "W": x.size}
     is_plain = layout == "NHWC" and not (prologue or param.quant)
     if is_plain and getattr(kernel, "takes_planar_source", False) and seed % 7 < 2:
-        param, layout = param._replace(planar_source=True), "NCHW"
+        param, layout = param._replace(planar_source=as_dtype(dtype)), "NCHW"
+        dtype = FLOAT32 if getattr(kernel, "rounds_source", False) and seed % 7 else dtype
     return Case(
         param,
         tuple(sizes[axis] for axis in layout),
@@ -198,9 +202,10 @@ def _axis(
 def verify(run: Run) -> None:
     (result, *means), src, param = run.results, run.sources[0], run.case.param
     if param.prologue:
-        src = param.prologue.apply(run.sources)
+        src = param.prologue.apply(run.sources, param.stride)
     if param.planar_source:
-        src, param = src.transpose(TO_NHWC), param._replace(planar_source=False)
+        src = src.transpose(TO_NHWC).astype(param.planar_source)
+        param = param._replace(planar_source=None)
     if first := param.expansion:
         with np.errstate(over="ignore"):
             p = first._problem(TensorSpec.of(src))

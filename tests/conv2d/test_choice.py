@@ -76,7 +76,7 @@ def test_workspace_does_not_grow_with_the_image(plans, threads, layout, channels
         sizes = {"N": n, "C": channels, "H": h, "W": w}
         for plan in plans(np.broadcast_to(np.float32(0), [sizes[a] for a in layout]), param):
             mebibytes = {"fft": 3, "winograd": 1.25}.get(plan.kernel.split("_")[0], 0.5)
-            assert plan.workspace < mebibytes * 2**20, plan
+            assert plan.workspace < (2 if "amx" in plan.kernel else mebibytes) * 2**20, plan
 
 
 def test_an_empty_batch(plans):

@@ -108,6 +108,43 @@ def test_a_first_layer_reads_the_planes_of_its_picture(device, rng, dtype):
     assert len(model._schedule({"x": x}).tasks) == 2 + device.startswith("opencl")
 
 
+def test_a_first_layer_on_the_cpu_rounds_its_picture(rng):
+    builder = net.Builder()
+    graph = builder.graph(builder.input("x", (2, 3, 19, 37)).conv("stem", 16, 3, stride=2).relu())
+    model, x = net.compile(graph, dtype="bfloat16"), rng.random((2, 3, 19, 37), np.float32)
+    np.testing.assert_array_equal(model(x), model(x.astype(dtypes.BFLOAT16.numpy)))
+    assert [task.step.operator.name for task in model._schedule({"x": x}).entries] == ["conv2d"]
+
+
+def transition(x):
+    """DenseNet halves its maps between two blocks, straight into the next concatenation."""
+    y = x.conv("first", 24).relu().batch_norm().relu().conv("narrow", 16).average_pool((2, 3))
+    return y.concat(y.conv("grow", 8, 3, padding=1)).conv("last", 8)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_cpu_pools_before_a_linear_layer_multiplies(dtype):
+    assert_fused("cpu", transition, dtype, ["conv2d"] * 4)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        lambda y: y.relu().average_pool(2),
+        lambda y: y.max_pool(2),
+        lambda y: y.average_pool(4),
+        lambda y: y.average_pool(2, 1),
+        lambda y: y.average_pool(2, padding=1),
+    ],
+    ids=["activated", "maximum", "ragged", "overlapping", "padded"],
+)
+def test_other_pools_stay_apart(rest):
+    def block(x):
+        return rest(x.conv("first", 24).relu().batch_norm().relu().conv("narrow", 16))
+
+    assert_fused("cpu", block, "float32", ["conv2d", "conv2d", "pool"])
+
+
 def test_a_method_hint_keeps_its_layer_apart(rng):
     model = net.compile(graph_of(sigmoid_block), method={"project": "direct"})
     *_, gate, project, _ = model.profile().rows

@@ -7,7 +7,7 @@ import pytest
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.target import LANES, Target
 from opkernels._core import activations
-from opkernels._core.dtypes import FLOAT32
+from opkernels._core.dtypes import FLOAT32, INT16, UINT8
 from opkernels.conv_gemm.cpu import gemm
 
 X86 = "x86_64-unknown-linux-gnu"
@@ -29,7 +29,7 @@ X86 = "x86_64-unknown-linux-gnu"
 def test_the_tile_stays_in_registers(processor, instruction, register):
     (height, width), lanes = gemm.TILES[processor.isa][0], LANES[processor.isa]
     text = compiler.assembly(
-        gemm.FACTORY, (height, width, processor.isa, FLOAT32, activations.BASIC, False), processor
+        gemm.FACTORY, (height, width, processor.isa, FLOAT32, activations.BASIC, FLOAT32), processor
     )
     loop = max(text.split("\n.LBB"), key=lambda block: block.count(instruction))
     lines = loop[: loop.rindex(instruction)].splitlines()
@@ -42,41 +42,12 @@ def test_the_tile_stays_in_registers(processor, instruction, register):
     assert register in loop
 
 
-@pytest.mark.parametrize(
-    ("processor", "instruction"),
-    [
-        (
-            Target(X86, "cascadelake", "+avx512f,+avx512bw,+avx512dq,+avx512vl,+avx512vnni"),
-            "vpdpwssd",
-        ),
-        pytest.param(
-            Target(X86, "alderlake", "+avx2,+fma,+f16c,+avxvnni"),
-            "vpdpwssd",
-            marks=pytest.mark.exhaustive,
-        ),
-        pytest.param(
-            Target("aarch64-unknown-linux-gnu", "generic", "+neon"),
-            "smlal",
-            marks=pytest.mark.exhaustive,
-        ),
-    ],
-    ids=["avx512", "avx2", "neon"],
-)
-@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="describes an x86")
-def test_bytes_use_the_widening_multiply_add(python, processor, instruction):
-    """In a process of its own, since Numba must be able to compile the instruction too."""
-    program = f"""
-from opkernels.conv_gemm.cpu import gemm
-from opkernels._backends.cpu.compiler import assembly
-from opkernels._core.activations import BASIC
-from opkernels._core.dtypes import UINT8
-from opkernels._backends.cpu.target import Target
-to = {processor!r}
-print(assembly(gemm.FACTORY, (*gemm.TILES[to.isa][0], to.isa, UINT8, BASIC, to.traits().vnni), to))
-"""
-    x86 = {"NUMBA_CPU_NAME": processor.cpu, "NUMBA_CPU_FEATURES": processor.features}
-    text = python(program, **x86 if processor.triple == X86 else {})
-    assert instruction in text
+def test_pairs_of_int16_stay_one_instruction():
+    """Weights that do not fit int8 take this path. LLVM would split the instruction in two."""
+    xeon = Target(X86, "cascadelake", "+avx512f,+avx512bw,+avx512dq,+avx512vl,+avx512vnni")
+    constants = *gemm.TILES["avx512"][-1], "avx512", UINT8, activations.BASIC, INT16
+    text = compiler.assembly(gemm.FACTORY, constants, xeon)
+    assert "vpdpwssd" in text
     assert "vpmaddwd" not in text
 
 
@@ -137,4 +108,4 @@ for family, examples in [("cvt_color", 12), ("resample", 3)] if whole else [("cv
         checker.explore(kernel, "cpu", examples)
 """
     )
-    assert python(program, NUMBA_CPU_NAME="generic").startswith("gemm_generic")
+    assert python(program, NUMBA_CPU_NAME="generic", OPKERNELS_AMX="off").startswith("gemm_generic")

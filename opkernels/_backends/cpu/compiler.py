@@ -111,7 +111,7 @@ def _llvm_module(factory: str, constants: tuple[object, ...], processor: target.
     from opkernels._backends.cpu import jit, translation
 
     module_name, _, name = factory.partition(":")
-    with _collecting_afterwards(), translation.default_switches():
+    with _collecting_afterwards(), translation.translating(processor.enabled):
         texts = jit.to_llvm(getattr(importlib.import_module(module_name), name)(*constants), ENTRY)
     # Use LLVM's global context: the garbage collector could free a private one before its module.
     machine, (module, *parts) = _machine(processor), map(binding.parse_assembly, texts)

@@ -3,6 +3,7 @@
 The formulas in `PRECISE` are accurate to a few units in the last place (ulps).
 """
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -22,12 +23,14 @@ _LOG2_E, _LN2 = math.log2(math.e), math.log(2)
 _LN2_HIGH = 355 / 512  # This high part of ln 2 has few bits, so its multiples are exact.
 # This is a minimax fit to 2^x on [0, 1], with an error below 1e-7.
 _EXP2 = 1, 0.693151312, 0.24016445, 0.055799915, 0.00901702768, 0.00186713131
+_COARSE_EXP2 = 1, 0.693044845, 0.241280205, 0.0522424748, 0.0134266839  # Its error is below 3e-6.
 
 _power_of_two = primitive("power_of_two")  # It gives 2ⁿ from n + ROUNDER, for n in [−127, 128].
 _exponent, _mantissa = primitive("exponent"), primitive("mantissa")  # The mantissa is √½ to √2.
 _fraction = primitive("fraction")  # This is x − floor(x), or 0 for Inf. It needs AVX-512.
 _power_of_parts = primitive("power_of_parts")  # It is in float64_formulas.py.
 _scale = primitive("scale")  # This is x 2^floor(y). It needs AVX-512.
+_reciprocal = primitive("reciprocal")  # Its error is below 7e-5. It needs AVX-512.
 
 
 def _reduced(x: Scalar) -> tuple[Scalar, Scalar]:
@@ -101,9 +104,9 @@ def _fast_exp(x: Scalar) -> Scalar:
     return polynomial(t - (rounded - ROUNDER), _EXP2) * _power_of_two(rounded)
 
 
-def _fast_exp_avx512(x: Scalar) -> Scalar:
+def _fast_exp_avx512(x: Scalar, fit: tuple[float, ...] = _EXP2) -> Scalar:
     t = x * _LOG2_E
-    return _scale(polynomial(_fraction(t), _EXP2), t)
+    return _scale(polynomial(_fraction(t), fit), t)
 
 
 PRECISE: dict[str, Callable[..., Scalar]] = {
@@ -116,6 +119,12 @@ PRECISE: dict[str, Callable[..., Scalar]] = {
 }
 
 
-def fast(isa: str) -> dict[str, Callable[..., Scalar]]:
-    """Return the formulas for epilogues, whose input is already off by a few ulps."""
+def fast(isa: str, coarse: bool) -> dict[str, Callable[..., Scalar]]:
+    """Return the formulas for epilogues, whose input is already off by a few ulps.
+
+    The `coarse` ones are for results that are rounded to 16 bits.
+    """
+    if coarse and isa == "avx512":
+        exp = functools.partial(_fast_exp_avx512, fit=_COARSE_EXP2)
+        return PRECISE | {"exp": exp, "divide": lambda x, y: x * _reciprocal(y)}
     return PRECISE | {"exp": _fast_exp_avx512 if isa == "avx512" else _fast_exp}

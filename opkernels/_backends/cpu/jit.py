@@ -231,6 +231,20 @@ def pointer_to(_: Any, kind: Any, address: Any) -> Any:
     return result(kind, address), emit
 
 
+@intrinsic(prefer_literal=True)
+def on_stack(_: Any, kind: Any, count: Any) -> Any:
+    """Return a pointer to `count` uninitialised elements that start on a cache line."""
+    result = Pointer(kind.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element = context.get_value_type(result).pointee
+        space = cgutils.alloca_once(builder, element, count.literal_value)
+        space.align = 64
+        return space
+
+    return result(kind, count), emit
+
+
 @intrinsic
 def address_of(_: Any, pointer: Any) -> Any:
     return types.int64(pointer), lambda _, builder, __, args: builder.ptrtoint(args[0], I64)

@@ -88,13 +88,17 @@ class _Backend:
     def scale(self, x: Any, power: Any) -> Any:
         return self._avx512("scalef", lambda mask, x, power: (x, power, x, mask), x, power)
 
+    def reciprocal(self, x: Any) -> Any:
+        return self._avx512("rcp14", lambda mask, x: (x, x, mask), x)
+
     def _avx512(self, name: str, arguments: Callable[..., tuple[Any, ...]], *vectors: Any) -> Any:
         """Apply an AVX-512 intrinsic to the vectors, one register at a time."""
         builder, lanes, parts = self._builder, min(self._floats.count, 16), []
         mask, rounding = ir.IntType(max(lanes, 8))(-1), [I32(_CURRENT_ROUNDING)] * (lanes == 16)
+        name, rounding = (name, []) if name == "rcp14" else (f"mask.{name}", rounding)
         for start in range(0, self._floats.count, lanes):
             registers = [pick(builder, v, v, range(start, start + lanes)) for v in vectors]
-            full_name = f"llvm.x86.avx512.mask.{name}.ps.{32 * lanes}"
+            full_name = f"llvm.x86.avx512.{name}.ps.{32 * lanes}"
             operands = *arguments(mask, *registers), *rounding
             parts.append(call_llvm(builder, full_name, registers[0].type, *operands))
         return join(builder, parts)
@@ -172,12 +176,16 @@ def switch(builder: Any, selector: Any, choices: Mapping[int, Any], emit_case: A
     builder.position_at_end(end)
 
 
-def activator(isa: str, build: tuple[Activation, ...]) -> Any:
+def activator(isa: str, build: tuple[Activation, ...], coarse: bool = False) -> Any:
     """Return the kernel helper `activate(selector, accumulators, slope)`.
 
     The accumulators are a vector or a tuple of vectors, and the slope is a vector or a scalar.
+    `coarse` says that the result will be rounded to 16 bits.
     """
-    choices, formulas = list(map(activations.chain_of, build)), elementary.fast(isa)
+    choices = list(map(activations.chain_of, build))
+    # A constant operand may be a divisor of any size, whose reciprocal could overflow.
+    coarse = coarse and all(op.value is None for chain in choices for op in chain)
+    formulas = elementary.fast(isa, coarse)
 
     @intrinsic
     def activate(_: Any, selector: Any, accumulators: Any, slope: Any) -> Any:

@@ -59,6 +59,13 @@ def split(_: Any, vector: Any, lanes: Any) -> Any:
     return result(vector, lanes), emit
 
 
+@intrinsic
+def joined(_: Any, low: Any, high: Any) -> Any:
+    return VectorType(low.dtype, 2 * low.lanes)(low, low), lambda _, builder, __, args: join(
+        builder, list(args)
+    )
+
+
 def mover(order: Sequence[int | None], length: int, spare: float) -> Any:
     """Return a helper that loads `pointer[order]` as a tuple of 32-byte vectors.
 

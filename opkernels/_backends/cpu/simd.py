@@ -26,6 +26,7 @@ from numba.extending import (
 )
 
 from opkernels._backends.cpu.jit import I32, I64
+from opkernels._backends.cpu.translation import features
 
 Vector: TypeAlias = Any  # for annotations
 ZERO = np.float32(0)  # A bare 0.0 would be float64.
@@ -199,17 +200,14 @@ def load_part(_: Any, pointer: Any, lanes: Any, count: Any) -> Any:
         address = builder.bitcast(args[0], kind.as_pointer())
         spare = cgutils.alloca_once(builder, kind)
         partial = builder.icmp_signed("<", args[2], I64(kind.count))
-        if result.dtype != types.float32:  # Most processors cannot mask bytes, so use the stack.
+        if not _can_mask(result):
             with builder.if_then(partial, likely=False):
                 builder.store(kind(None), spare)
                 cgutils.raw_memcpy(builder, spare, address, args[2], result.dtype.bitwidth // 8)
             return builder.load(builder.select(partial, spare, address), align=1)
         with builder.if_else(partial, likely=False) as (some, whole):
             with some:
-                mask, name = (
-                    lane_mask(builder, args[2], kind),
-                    f"llvm.masked.load.v{kind.count}f32.p0",
-                )
+                mask, name = lane_mask(builder, args[2], kind), _masked("load", kind)
                 part = call_llvm(builder, name, kind, address, I32(1), mask, kind(None))
                 builder.store(part, spare)
             with whole:
@@ -227,7 +225,7 @@ def store_part(_: Any, pointer: Any, vector: Any, count: Any) -> Any:
         kind = args[1].type
         address = builder.bitcast(args[0], kind.as_pointer())
         partial = builder.icmp_signed("<", args[2], I64(kind.count))
-        if vector.dtype != types.float32:
+        if not _can_mask(vector):
             spare = cgutils.alloca_once(builder, kind)
             builder.store(args[1], builder.select(partial, spare, address), align=1)
             with builder.if_then(partial, likely=False):
@@ -235,10 +233,7 @@ def store_part(_: Any, pointer: Any, vector: Any, count: Any) -> Any:
             return
         with builder.if_else(partial, likely=False) as (some, whole):
             with some:
-                mask, name = (
-                    lane_mask(builder, args[2], kind),
-                    f"llvm.masked.store.v{kind.count}f32.p0",
-                )
+                mask, name = lane_mask(builder, args[2], kind), _masked("store", kind)
                 call_llvm(builder, name, ir.VoidType(), args[1], address, I32(1), mask)
             with whole:
                 builder.store(args[1], address, align=1)
@@ -248,7 +243,24 @@ def store_part(_: Any, pointer: Any, vector: Any, count: Any) -> Any:
     )
 
 
+def _can_mask(vector: VectorType) -> bool:
+    """Only AVX-512 can mask narrow elements. Elsewhere, part of a vector goes through the stack."""
+    return vector.dtype == types.float32 or "avx512bw" in features()
+
+
+def _masked(access: str, kind: Any) -> str:
+    return f"llvm.masked.{access}.v{kind.count}{kind.element.intrinsic_name}.p0"
+
+
 def lane_mask(builder: Any, count: Any, kind: Any) -> Any:
+    """Return a mask of the first `count` lanes."""
+    if kind.count > 16 and "avx512bw" in features():  # A comparison would take several registers.
+        bits = ir.IntType(kind.count)
+        count = call_llvm(builder, "llvm.smax.i64", I64, count, I64(0))
+        resize = builder.zext if bits.width > 64 else builder.trunc
+        ones = builder.shl(bits(-1), resize(count, bits))
+        ones = builder.select(builder.icmp_signed("<", count, I64(bits.width)), ones, bits(0))
+        return builder.bitcast(builder.not_(ones), ir.VectorType(ir.IntType(1), kind.count))
     index = ir.VectorType(I32, kind.count)(list(range(kind.count)))
     return builder.icmp_signed(
         "<", index, broadcast(builder, builder.trunc(count, I32), kind.count)

@@ -1,12 +1,19 @@
 """This module describes the processor that kernels are compiled for."""
 
+import ctypes
 import functools
 import math
 import os
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from opkernels._core.dtypes import INT8, UINT8, DType
+
 LANES = {"avx512": 16, "avx2": 8, "neon": 4, "generic": 4}  # float32 values in a register
+TILE_ROWS, TILE_ROW_BYTES, TILE_BYTES = 16, 64, 1024  # the size of a register of the matrix unit
+AMX = frozenset({"amx-tile", "amx-bf16", "amx-int8"})
+EMULATED_AMX = "emulated-amx"  # This is a feature of our own, which LLVM never sees.
 
 
 class Target(NamedTuple):
@@ -45,6 +52,37 @@ class Traits(NamedTuple):
         """Return whether one instruction multiplies pairs of integers and accumulates them."""
         return {"avx512": "avx512vnni", "avx2": "avxvnni"}.get(self.isa) in self.features
 
+    @property
+    def byte_dot(self) -> DType | None:
+        """Return the dtype of which one instruction multiplies four by four int8, or None."""
+        if self.vnni or "i8mm" in self.features:
+            return UINT8
+        return INT8 if "dotprod" in self.features else None
+
+    @property
+    def bfloat16_dot(self) -> bool:
+        """Return whether a dot product of bfloat16 pairs is faster than two multiply-adds.
+
+        It is on AMD's cores, which alone have SSE4a. Intel's issue it at half the rate or less.
+        """
+        return self.isa == "avx512" and self.features >= {"avx512bf16", "sse4a"}
+
+    @property
+    def matrix_unit(self) -> str | None:
+        """Return the name of the matrix unit that kernels may use, or None."""
+        if EMULATED_AMX in self.features:
+            return "emulated AMX"
+        return "AMX" if self.isa == "avx512" and self.features >= AMX else None
+
+    @property
+    def lacks_matrix_unit(self) -> str | None:
+        """Return why a kernel for the matrix unit is unavailable, or None."""
+        return None if self.matrix_unit else "it needs the matrix unit, AMX"
+
+    @property
+    def emulates_tiles(self) -> bool:
+        return EMULATED_AMX in self.features
+
 
 @functools.cache
 def host() -> Target:
@@ -67,7 +105,27 @@ def host() -> Target:
 
 @functools.cache
 def traits(threads: int) -> Traits:
-    return host().traits(threads)
+    return Traits(host().isa, threads, _usable_features())
+
+
+@functools.cache
+def _usable_features() -> frozenset[str]:
+    """Return the host's features, with AMX only if OPKERNELS_AMX and the system allow it."""
+    choice, features = os.environ.get("OPKERNELS_AMX", "").strip().lower(), host().enabled
+    if choice in ("", "on", "1"):
+        return features if features >= AMX and _request_tiles() else features - AMX
+    if choice in ("off", "0", "emulated"):
+        return features - AMX | ({EMULATED_AMX} if choice == "emulated" else set())
+    raise ValueError(f"OPKERNELS_AMX must be on, off or emulated, not {choice!r}")
+
+
+def _request_tiles() -> bool:
+    """Ask Linux for the tiles. It grants them to all the process's threads, and to its forks."""
+    arch_prctl, request_permission, tile_data = map(ctypes.c_long, (158, 0x1023, 18))
+    return (
+        sys.platform == "linux"
+        and ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data) == 0
+    )
 
 
 @functools.cache

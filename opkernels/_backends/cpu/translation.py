@@ -28,10 +28,20 @@ _SWITCHES = (
 )  # fmt: skip
 
 
+_features: frozenset[str] = frozenset()
+
+
+def features() -> frozenset[str]:
+    """Return the features of the processor that a kernel is being translated for."""
+    return _features
+
+
 @contextlib.contextmanager
-def default_switches() -> Iterator[None]:
-    """Turn Numba's debugging switches off, while no other thread can compile."""
+def translating(processor_features: frozenset[str]) -> Iterator[None]:
+    """Set `features` and turn Numba's debugging switches off, while no other thread compiles."""
+    global _features
     with global_compiler_lock:
+        _features = processor_features
         config.reload_config()
         settings = vars(config)
         changed = {name: settings[name] for name in _SWITCHES if settings.get(name)}
@@ -43,10 +53,11 @@ def default_switches() -> Iterator[None]:
 
 
 class Function:
-    """This wraps a kernel or a helper, and translates it once for each tuple of argument types."""
+    """This wraps a kernel or a helper, and translates it once for each processor and signature."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._translated = functools.cache(functools.partial(_translated, function))
+        translations = functools.cache(lambda args, _: _translated(function, args))
+        self._translated = lambda args: translations(args, features())
 
     def signature(self, args: Iterable[Any]) -> Any:
         """Return the signature for `args`. Literals decay, so all values share one translation."""

@@ -34,6 +34,11 @@ def rounded_weight(p: Problem, param: Param) -> np.ndarray:
     return weight.reshape(p.groups, p.group_out, p.group_in, p.taps)
 
 
+def shifts_into_int8(weight: np.ndarray) -> np.ndarray:
+    """Return for each filter of `rounded_weight` the least shift that brings it into int8."""
+    return np.clip(0, weight.max((2, 3)) - 127, weight.min((2, 3)) + 128)
+
+
 def panels(matrix: np.ndarray, width: int, dtype: type = np.float32) -> np.ndarray:
     """Pack (groups, out, depth) as (groups, panels, depth, width), padded with zeros."""
     return panels_of(matrix, lambda part: part, matrix.shape[2], width, dtype)

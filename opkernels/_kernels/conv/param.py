@@ -8,7 +8,7 @@ import numpy as np
 from opkernels._core import activations, dtypes
 from opkernels._core.activations import Activation
 from opkernels._core.device import Accelerator
-from opkernels._core.dtypes import ALL_FLOATS, UINT8
+from opkernels._core.dtypes import ALL_FLOATS, UINT8, DType
 from opkernels._core.geometry import Axis, Pair, checked_padding
 from opkernels._core.integers import pair, whole
 from opkernels._core.maps import LAYOUTS, Maps
@@ -56,7 +56,8 @@ class Param(MapsParam):
     precision: str
     quant: Quant | None = None
     # Only networks and the checker set these. See `Problem`.
-    residual_last, planar_source, prologue, means = False, False, None, None
+    residual_last, prologue, means = False, None, None
+    planar_source: DType | None = None  # the layer's own dtype, if its source is NCHW
     expansion: "Param | None" = None
 
     def __init__(
@@ -139,11 +140,11 @@ class Param(MapsParam):
             )
         return Problem(
             batch, y, x, self.groups, group_in, channels_out // self.groups,
-            dtype, self.layout, self.activation, self.precision,
+            self.planar_source or dtype, self.layout, self.activation, self.precision,
             src_quantisation=Quantisation(*quant.src) if quant else None,
             dst_quantisation=Quantisation(*quant.dst) if quant else None,
             residual_last=self.residual_last, prologue=self.prologue, expansion=expansion,
-            means=self.means, planar_source=self.planar_source,
+            means=self.means, planar_source=self.planar_source and dtype,
         )  # fmt: skip
 
     def _constant(

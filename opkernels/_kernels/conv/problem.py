@@ -42,7 +42,9 @@ class Problem(kernel.Problem):
     source_strides: tuple[int | None, ...] = (None,)
     residual_last: bool = False  # If so, the residual is added after the activation.
     prologue: Prologue | None = None
-    planar_source: bool = False  # If so, the source is NCHW although the result is NHWC.
+    # If so, the source is NCHW of this dtype, although the result is NHWC. A float32 source is
+    # rounded to the layer's dtype as it is loaded.
+    planar_source: DType | None = None
     # A depthwise kernel may take on its neighbours: the layer before it, and a global average pool
     # after it, which gives a second result of this dtype.
     expansion: Expansion | None = None
@@ -59,6 +61,10 @@ class Problem(kernel.Problem):
     @property
     def reads_channels_last(self) -> bool:
         return self.channels_last and not self.planar_source
+
+    @property
+    def src_dtype(self) -> DType:
+        return self.planar_source or self.dtype
 
     @property
     def src_channels(self) -> int:
@@ -121,7 +127,7 @@ class Problem(kernel.Problem):
         sizes = self.src_channels, self.y.size, self.x.size
         shape = (self.batch, *sizes) if self.planar_source else self._shape(*sizes)
         operands = self.prologue.operands(self.batch, self.group_in) if self.prologue else ()
-        return TensorSpec(shape, self.dtype, self.src_quantisation), *operands
+        return TensorSpec(shape, self.src_dtype, self.src_quantisation), *operands
 
     @property
     def dst(self) -> TensorSpec:

@@ -28,14 +28,20 @@ class Prologue(NamedTuple):
     per_image: bool  # whether each image has a scale of its own
     shifted: bool
     activation: Activation
+    # If so, each output reads the mean of its stride's whole cell, which must lie inside the image.
+    # That stands for an average pool after the layer, and leaves fewer pixels to multiply.
+    pooled: bool = False
 
     def operands(self, batch: int, channels: int) -> tuple[TensorSpec, ...]:
         scale = TensorSpec((batch if self.per_image else 1, 1, 1, channels), self.dtype)
         return scale, *[TensorSpec((1, 1, 1, channels), FLOAT32)] * self.shifted
 
     @np.errstate(all="ignore")
-    def apply(self, sources: Sequence[np.ndarray]) -> np.ndarray:
+    def apply(self, sources: Sequence[np.ndarray], stride: tuple[int, int]) -> np.ndarray:
         """Return the convolution's input. This is the reference."""
         x, scale, *shift = (array.astype(float) for array in sources)
         y = activations.evaluate(self.activation, x * scale + sum(shift))
+        if self.pooled:
+            cells = y.reshape(len(y), -1, stride[0], y.shape[2] // stride[1], stride[1], y.shape[3])
+            y = np.broadcast_to(cells.mean((2, 4), keepdims=True), cells.shape).reshape(y.shape)
         return y.astype(sources[0].dtype)

@@ -91,7 +91,7 @@ class Reference(ConvKernel):
 
         def run(src: Any, dst: np.ndarray, workspace: None, residual: Any = None) -> None:
             if problem.prologue:
-                src = problem.prologue.apply(src)
+                src = problem.prologue.apply(src, (problem.y.stride, problem.x.stride))
             if scales:
                 dst[...] = convolve_bytes(problem, src, weight, bias, scales)
                 return

@@ -34,11 +34,11 @@ class Planes(NamedTuple):
 class Depthwise(NamedTuple):
     layer: Layer
     blocks: Blocks
-    weights: Floats  # (taps, tap_pitch)
+    weights: Floats  # (taps, tap_pitch); bfloat16 for a tile of 32 channels
     tap_pitch: int
     offsets: Longs  # (tap runs, a tile's inputs for one run), from the first window's corner
     columns: Longs  # the column of each entry of `offsets`, in pixels
-    zeros: Floats  # one pixel of zeros, which stands in for the padding
+    zeros: Floats  # one pixel of the source's zeros, which stands in for the padding
     runs_in_row: int
     block_channels: int
     channel_blocks: int

@@ -13,15 +13,16 @@ from opkernels._backends.cpu.abi import workspace_layout
 from opkernels._backends.cpu.target import LANES, Traits
 from opkernels._backends.host import Cpu, aligned_empty
 from opkernels._core import activations
-from opkernels._core.dtypes import FLOAT32, FLOATS, UINT8
+from opkernels._core.dtypes import BFLOAT16, FLOAT32, FLOATS, UINT8
 from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher
 from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
-from opkernels._kernels.conv.cpu.blocks import Patch, Window, finishing_time, odd_line_pitch, splits
+from opkernels._kernels.conv.cpu.blocks import Patch, Window, finishing_time, splits
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
+from opkernels._kernels.conv.structs import zero_points_and_limits
 from opkernels.conv_direct.cpu.abi import CHUNK, Depthwise
 
 FACTORY = "opkernels.conv_direct.cpu.depthwise_kernel:depthwise"
@@ -63,7 +64,8 @@ class OverChannels(launcher.CpuKernel):
             return f"it is for kernels {self.run} wide, with stride {self.stride} and no dilation"
         return None
 
-    def cost_features(self, p: Problem, isa: str) -> costs.Features:
+    def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
+        isa = traits.isa
         pixels, channels = PIXELS[isa], round_up(p.groups, LINE)
         vectors = p.batch * p.y.out * round_up(p.x.out, pixels) * channels / LANES[isa]
         loads = ((pixels - 1) * self.stride + 2 * self.run) / (pixels * self.run)
@@ -94,33 +96,40 @@ class OverChannels(launcher.CpuKernel):
         step = patch.blocks.x.stride // self.stride * patch.blocks.pitch
         offsets = np.add.outer(patch.offsets[0, :: self.run], inputs * step)
 
-        weights = param._pack(("depthwise", p.dtype), lambda: _pack(p, param))
+        lanes = _lanes(p, isa)
+        weights, zeros = param._pack(("depthwise", p.dtype, lanes), lambda: _pack(p, param, lanes))
         planar, channel_blocks = None if in_place else False, ceil_div(p.groups, block.channels)
         arguments = Depthwise(
             layer=launcher.make_layer(p, param, isa, planar_patch=planar, planar_acc=planar),
-            blocks=patch.blocks, weights=weights, tap_pitch=weights.shape[1], zeros=weights[-1],
+            blocks=patch.blocks, weights=weights, tap_pitch=weights.shape[1], zeros=zeros,
             offsets=offsets, columns=columns.astype(np.int64), runs_in_row=p.x.taps // self.run,
             block_channels=block.channels, channel_blocks=channel_blocks,
             **workspace_layout(patch=patch.size, acc_buf=acc_size),
         )  # fmt: skip
         tasks = p.batch * patch.blocks.down * patch.blocks.across * channel_blocks
         build = activations.build_of(p.activation if in_place else None)
-        kernel = compiler.function(
-            FACTORY, isa, PIXELS[isa], self.run, self.stride, in_place, build
-        )
+        tile = PIXELS[isa], lanes, self.run, self.stride
+        kernel = compiler.function(FACTORY, isa, *tile, p.dtype if in_place else None, build)
         return launcher.launch(kernel, arguments, tasks, threads)
 
 
 def _in_place(p: Problem) -> bool:
-    return p.channels_last and p.dtype == FLOAT32 and p.groups >= LINE and p.taps <= CHUNK
+    return p.channels_last and p.groups >= LINE and p.taps <= CHUNK
 
 
-def _pack(p: Problem, param: Param) -> np.ndarray:
-    """Pack the weights as a row of channels for each tap, followed by a row of zeros."""
-    packed = aligned_empty((p.taps + 1, odd_line_pitch(p.groups)), np.float32)
-    packed[:] = 0
-    packed[:-1, : p.groups] = packing.rounded_weight(p, param).reshape(p.groups, p.taps).T
-    return packed
+def _lanes(p: Problem, isa: str) -> int:
+    """Return the channels in a register tile."""
+    is_wide = isa == "avx512" and p.dtype == BFLOAT16 and p.groups >= 2 * LINE and _in_place(p)
+    return LINE * (1 + is_wide)
+
+
+def _pack(p: Problem, param: Param, lanes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights as a row of channels for each tap, and a pixel of the source's zeros."""
+    pitch, dtype = (ceil_div(p.groups, lanes) | 1) * lanes, p.dtype if lanes > LINE else FLOAT32
+    packed, zeros = aligned_empty((p.taps, pitch), dtype), aligned_empty((pitch,), p.dtype)
+    packed[:], zeros[:] = 0, zero_points_and_limits(p)[0]
+    packed[:, : p.groups] = packing.rounded_weight(p, param).reshape(p.groups, p.taps).T
+    return packed, zeros
 
 
 @functools.lru_cache(256)
@@ -128,9 +137,10 @@ def _block(p: Problem, isa: str, threads: int) -> Block:
     """Return the block with the least estimated time."""
     staged, taps, lanes = not _in_place(p), p.taps, LANES[isa]
     widths = {round_up(n, PIXELS[isa]) for n in splits(p.x.out, 512)}
-    depths = {round_up(n, LINE) for n in splits(p.groups, 1024)}
+    unit = _lanes(p, isa)
+    depths = {round_up(n, unit) for n in splits(p.groups, 1024)}
     if not staged:  # In place, the last block must hold a whole vector.
-        depths = {n for n in depths if not 0 < p.groups % n < LINE} or {p.groups}
+        depths = {n for n in depths if not 0 < p.groups % n < unit} or {p.groups}
     # Each size of a block comes with its patch's size and the number of blocks along that axis.
     down = [(n, Window.of(p.y, n).size, ceil_div(p.y.out, n)) for n in splits(p.y.out, 64)]
     across = [(n, Window.of(p.x, n).size, ceil_div(p.x.out, n)) for n in sorted(widths)]

@@ -2,8 +2,9 @@
 
 Tiling: the register tile is a few outputs of a row by 16 channels. Taps are taken in runs of `run`
 neighbours, and each input that a run needs is loaded once for all the outputs that read it. Runs of
-one tap support any stride and dilation. float32 in NHWC is read and written in place, with a pixel
-of zeros standing in for the padding. Anything else is staged into a patch.
+one tap support any stride and dilation. NHWC is read and written in place, with a pixel of zeros
+standing in for the padding. Anything else is staged into a patch. Given the registers, a tile of
+bfloat16 has 32 channels, and sums the even and the odd ones apart, as that widens them fastest.
 
 Contract: the arguments are in abi.py. The kernel reads nothing outside `src` and `residual`, and
 writes all of `dst`. Products are accumulated in the order of the taps.
@@ -15,13 +16,17 @@ from typing import Any
 import numpy as np
 
 from opkernels._backends.cpu.abi import Floats, Longs
+from opkernels._backends.cpu.elements import unzipped_bfloat16
 from opkernels._backends.cpu.formula import Term, formula
 from opkernels._backends.cpu.jit import distance, inline, outline, pointer_to, rows, rowwise
-from opkernels._backends.cpu.simd import ZERO, Vector, load, load_rows, splat
+from opkernels._backends.cpu.numbers import convert
+from opkernels._backends.cpu.shuffles import interleave, split
+from opkernels._backends.cpu.simd import ZERO, Vector, load, splat
 from opkernels._core.activations import Activation
-from opkernels._core.dtypes import FLOAT32
-from opkernels._kernels.conv.cpu.abi import LINE, Buffers, View
-from opkernels._kernels.conv.cpu.epilogue import make_epilogue
+from opkernels._core.dtypes import FLOAT32, DType
+from opkernels._kernels.conv.cpu.abi import LINE, Buffers, Layer, View
+from opkernels._kernels.conv.cpu.elements import widener
+from opkernels._kernels.conv.cpu.epilogue import accumulator_type, make_epilogue
 from opkernels._kernels.conv.cpu.patch import Region, find_region, stage_patch, write_region
 from opkernels._kernels.conv.cpu.product import repeated
 from opkernels.conv_direct.cpu.abi import CHUNK, Depthwise
@@ -29,10 +34,26 @@ from opkernels.conv_direct.cpu.accumulators import store_or_add
 
 
 def depthwise(
-    isa: str, pixels: int, run: int, stride: int, in_place: bool, build: tuple[Activation, ...]
-) -> Callable[..., None]:
-    """Return the kernel. If `run` is 1, `stride` is 1 too, and the offsets hold the real stride."""
-    span = (pixels - 1) * stride + run
+    isa: str, pixels: int, lanes: int, run: int, stride: int,
+    in_place: DType | None, build: tuple[Activation, ...],
+) -> Callable[..., None]:  # fmt: skip
+    """Return the kernel. If `run` is 1, `stride` is 1 too, and the offsets hold the real stride.
+
+    `in_place` is the dtype of the arrays, or None for the kernel that stages any of them.
+    """
+    span, dtype = (pixels - 1) * stride + run, in_place or FLOAT32
+    unzips = lanes > LINE
+    widen = _unzip if unzips else widener(isa, dtype)
+    widen_weights, packed = (_unzip, np.uint16) if unzips else (widener(isa, FLOAT32), np.float32)
+
+    @rowwise
+    def read_input(j: int, layer: Layer, corner: Any, offsets: Longs) -> Vector:
+        return widen(load(corner + offsets[j], lanes), layer)
+
+    @rowwise
+    def read_weights(j: int, a: Depthwise, first: int) -> Vector:
+        raw = load(pointer_to(packed, a.weights) + (first + j * a.tap_pitch), lanes)
+        return widen_weights(raw, a.layer)
 
     @formula
     def add_run(acc: list[Term], inputs: list[Term], weights: list[Term]) -> list[Term]:
@@ -46,15 +67,17 @@ def depthwise(
     def accumulate(
         a: Depthwise, corner: Floats, offsets: Longs, c: int, begin: int, end: int
     ) -> Any:
-        """Accumulate the tap runs from `begin` to `end`, for the 16 channels that start at `c`."""
-        acc = repeated(rows(pixels), splat(ZERO, LINE))
+        """Accumulate the tap runs from `begin` to `end`, for the channels from `c` on."""
+        acc = repeated(rows(pixels), splat(ZERO, lanes))
         for k in range(begin, end):
-            weights = load_rows(a.weights + (k * run * a.tap_pitch + c), a.tap_pitch, run, LINE)
-            acc = add_run(acc, _input(rows(span), corner, offsets + k * span), weights)
+            weights = read_weights(rows(run), a, k * run * a.tap_pitch + c)
+            acc = add_run(acc, read_input(rows(span), a.layer, corner, offsets + k * span), weights)
         return acc
 
     if in_place:
-        convolve = _in_place(accumulate, make_epilogue(isa, FLOAT32, build), pixels, span)
+        convolve = _in_place(
+            accumulate, make_epilogue(isa, dtype, build), dtype, pixels, lanes, span
+        )
     else:
         convolve = _staged(accumulate, pixels, run)
 
@@ -68,9 +91,9 @@ def depthwise(
     return run_task
 
 
-@rowwise
-def _input(j: int, corner: Floats, offsets: Longs) -> Vector:
-    return load(corner + offsets[j], LINE)
+@inline
+def _unzip(raw: Vector, layer: Layer) -> Vector:
+    return unzipped_bfloat16(raw)
 
 
 def _staged(accumulate: Any, pixels: int, run: int) -> Any:
@@ -97,24 +120,29 @@ def _staged(accumulate: Any, pixels: int, run: int) -> Any:
     return convolve
 
 
-def _in_place(accumulate: Any, epilogue: Any, pixels: int, span: int) -> Any:
+def _in_place(
+    accumulate: Any, epilogue: Any, dtype: DType, pixels: int, lanes: int, span: int
+) -> Any:
+    storage, kind = dtype.storage, accumulator_type(dtype)
+
     @rowwise
     def write_pixel(
         total: Vector, i: int, io: Buffers, a: Depthwise, c: int, at: int, count: int, bias: Vector
     ) -> None:
         if i < count:
-            scale = load(a.layer.scale + c, LINE)
-            epilogue(total + bias, scale, io, a.layer, at + i * a.layer.out_pixel_stride, LINE)
+            sums = convert(interleave(split(total, LINE)), kind) + bias
+            scale = load(a.layer.scale + c, lanes)
+            epilogue(sums, scale, io, a.layer, at + i * a.layer.out_pixel_stride, lanes)
 
     @outline
     def tile(
         io: Buffers, a: Depthwise, corner: Floats, offsets: Longs, begin: int, end: int,
         first: int, channels: int, target: int, count: int,
     ) -> None:  # fmt: skip
-        for i in range(0, channels, LINE):
-            c = first + min(i, channels - LINE)  # The last vector overlaps the one before.
+        for i in range(0, channels, lanes):
+            c = first + min(i, channels - lanes)  # The last vector overlaps the one before.
             acc = accumulate(a, corner + c, offsets, c, begin, end)
-            bias = load(a.layer.bias + c, LINE)
+            bias = load(pointer_to(kind, a.layer.bias) + c, lanes)
             write_pixel(acc, rows(pixels), io, a, c, target + c, count, bias)
 
     @inline
@@ -131,9 +159,10 @@ def _in_place(accumulate: Any, epilogue: Any, pixels: int, span: int) -> Any:
             row = (at.image * layer.out_height + y) * layer.out_width
             for x in range(at.left, at.left + at.columns, pixels):
                 left, offsets = x * layer.stride_x - layer.pad_left, a.offsets
-                corner = io.src + (at.image * b.image_pitch + top * b.row_pitch + left * b.pitch)
+                first_input = at.image * b.image_pitch + top * b.row_pitch + left * b.pitch
+                corner = pointer_to(storage, io.src) + first_input
                 if left < 0 or left + a.columns[entries - 1] >= layer.width:
-                    offsets, zeros = edge, distance(corner, a.zeros)
+                    offsets, zeros = edge, distance(corner, pointer_to(storage, a.zeros))
                     for i in range(entries):
                         edge[i] = a.offsets[i] if 0 <= left + a.columns[i] < layer.width else zeros
                 target, count = (row + x) * layer.out_pixel_stride, layer.out_width - x

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import workspace_layout
-from opkernels._backends.cpu.target import LANES
+from opkernels._backends.cpu.target import LANES, Traits
 from opkernels._backends.host import Cpu
 from opkernels._core.dtypes import FLOATS, UINT8
 from opkernels._core.integers import ceil_div, round_up
@@ -61,7 +61,8 @@ class OverPixels(launcher.IsaKernel):
     def tile(self) -> tuple[int, int, int]:
         return self.width, self.height, 8
 
-    def cost_features(self, p: Problem, isa: str) -> costs.Features:
+    def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
+        isa = traits.isa
         p = p.flattened()
         y, x = Window.of(p.y, p.y.out, True), Window.of(p.x, p.x.out, True)
         covered = p.batch * min(self._lanes(p, p.y.out, p.x.out))

@@ -75,7 +75,8 @@ class OverlapSave(launcher.CpuKernel):
         penalty = limits.penalty(problem, self._weight_bytes(problem, traits.isa))
         return super().cost(problem, traits) * penalty
 
-    def cost_features(self, p: Problem, isa: str) -> costs.Features:
+    def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
+        isa = traits.isa
         tiling = self._tiling(p, isa)
         tiles, bins = p.batch * tiling.down * tiling.across, tiling.area / 2 / LANES[isa]
         # If a block cannot hold every output's accumulators, the inputs are transformed repeatedly.

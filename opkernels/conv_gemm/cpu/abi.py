@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from opkernels._backends.cpu.abi import Floats, Longs
+from opkernels._backends.cpu.abi import Bytes, Floats, Longs
 from opkernels._kernels.conv.cpu.abi import Blocks, Layer
 
 
@@ -11,7 +11,7 @@ class Arguments(NamedTuple):
     # tile applies the epilogue itself.
     layer: Layer
     blocks: Blocks
-    weights: Floats  # (groups, panels, depth, tile width); pairs of int16 for uint8
+    weights: Floats  # (groups, panels, steps, tile width) in 32-bit words
     offsets: Longs  # of each step's input in the patch: for a full slab, then for the last slab
     column_pitch: int
 
@@ -31,6 +31,37 @@ class Arguments(NamedTuple):
     slots: int  # a block's pixels, plus room for a tile or a square that runs past the last
     acc_pitch: int  # between pixels; 0 if tiles go straight to the epilogue and share one buffer
     acc_buf_start: int
+    patch_start: int
+    share: int
+
+
+class AmxArguments(NamedTuple):
+    """These are the arguments of amx_kernel.py. amx_blocking.py chooses the sizes."""
+
+    layer: Layer  # Its `stage` and its `write` may be null, as in `Arguments`.
+    blocks: Blocks  # Its pitches count pixels of the patch.
+    weights: Bytes  # (groups, panels, steps, a step as in tile_formats.py)
+    ones: Bytes  # the panel that sums a window; null unless there are shifts
+    shifts: Floats  # the int32 that was subtracted from each channel's weights, or null
+    offsets: Longs  # of each step's input from the window's start, in bytes
+    counting: Longs  # 0, 1, ... 15
+    pitch: int  # between the rows of a tile, in bytes
+    piece_pitch: int
+    last_start: int  # No tile starts after this pixel, so that none reads past the source.
+
+    steps: int
+    chunk: int
+    panels: int
+    block_panels: int
+    pixel_blocks: int
+    panel_blocks: int
+    weights_dominate: int
+
+    # These fields lay out one thread's workspace, in floats. It holds four tables with an int64 for
+    # each slot, one panel's accumulator buffer, another for the panel of ones, and the patch.
+    slots: int
+    acc_buf_start: int
+    window_sums_start: int
     patch_start: int
     share: int
 

@@ -11,6 +11,10 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
+from opkernels._backends.cpu.target import Traits
+from opkernels._core.dtypes import BFLOAT16, FLOAT32, INT16, DType
 from opkernels._core.integers import ceil_div
 from opkernels._kernels.conv.cpu.abi import LINE
 from opkernels._kernels.conv.cpu.blocks import Window, even_part, finishing_time, splits
@@ -34,45 +38,89 @@ class Block(NamedTuple):
         return self.images * self.rows * self.columns
 
 
-def in_place(p: Problem) -> bool:
-    """Return whether the kernel reads the source in place, with no patch."""
-    unpadded = p.y.padded == p.y.size and p.x.padded == p.x.size
-    is_plain = p.reads_channels_last and p.dtype == "float32" and not p.prologue
-    return is_plain and p.taps == 1 and unpadded
+class Steps(NamedTuple):
+    """This divides a problem's depth into steps, which each take 32 bits of the patch."""
 
+    p: Problem
+    staged: DType  # the patch's dtype
 
-def is_planar(p: Problem) -> bool:
-    """Return whether the patch is planar: for NCHW, unless uint8 needs channel pairs adjacent."""
-    return not (p.reads_channels_last or p.quantised)
+    @classmethod
+    def of(cls, problem: Problem, traits: Traits, fits_int8: bool = True) -> "Steps":
+        """Take the narrowest dtype that the processor has a dot product for."""
+        p = problem.flattened()
+        if p.quantised:
+            return cls(p, (fits_int8 and traits.byte_dot) or INT16)
+        # A float cannot share its word with a neighbour of no weight, since 0 × Inf is NaN.
+        in_pairs = p.dtype == BFLOAT16 and p.group_in % 2 == 0 and not p.guarded
+        return cls(p, BFLOAT16 if in_pairs and traits.bfloat16_dot else FLOAT32)
 
+    @property
+    def word(self) -> int:
+        """Return the number of inputs in a step."""
+        return 4 // self.staged.itemsize
 
-def steps(p: Problem, channels: int) -> int:
-    """Return the micro-kernel's steps for `channels` channels. A uint8 step takes two inputs."""
-    if pairs_cross_pixels(p):
-        return p.y.taps * ceil_div(p.x.taps * channels, 2)
-    return ceil_div(channels, 1 + p.quantised) * p.taps
+    @property
+    def in_place(self) -> bool:
+        """Return whether the kernel reads the source in place, with no patch."""
+        p = self.p
+        unpadded = p.y.padded == p.y.size and p.x.padded == p.x.size
+        is_plain = p.reads_channels_last and p.dtype == self.staged and not p.prologue
+        return is_plain and p.taps == 1 and unpadded and p.group_in % self.word == 0
 
+    @property
+    def is_planar(self) -> bool:
+        """Return whether the patch is planar: for NCHW, unless a word needs adjacent channels."""
+        return not self.p.reads_channels_last and self.word == 1
 
-def pairs_cross_pixels(p: Problem) -> bool:
-    """Return whether uint8 inputs pair up along a window's whole row, as odd channel counts may."""
-    if not (p.quantised and p.group_in % 2):
-        return False
-    return p.x.dilation == 1 and p.x.stride <= p.x.taps and slab(p) == p.group_in
+    def over(self, channels: int) -> int:
+        """Return the number of steps for so many channels."""
+        p = self.p
+        if self.crosses_pixels:
+            return p.y.taps * ceil_div(p.x.taps * channels, self.word)
+        return ceil_div(channels, self.word) * p.taps
 
+    @property
+    def total(self) -> int:
+        return self.over(self.p.group_in)
 
-def slab(p: Problem) -> int:
-    """Return the input channels in a patch: whole cache lines, unless the window is very large."""
-    per_step, unit = 1 + p.quantised, LINE if p.taps <= 64 else 4 if p.taps <= 256 else 1
-    return even_part(p.group_in, CHUNK // p.taps * per_step, unit * per_step)
+    @property
+    def crosses_pixels(self) -> bool:
+        """Return whether words run along a window's whole row, as the channels do not fill them."""
+        channels, x = self.p.group_in, self.p.x
+        is_ragged = channels % self.word > 0
+        return is_ragged and x.dilation == 1 and x.stride <= x.taps and self.slab == channels
 
+    @property
+    def slab(self) -> int:
+        """Return the channels in a patch: whole cache lines, unless the window is very large."""
+        taps, word = self.p.taps, self.word
+        unit = LINE if taps <= 64 else 4 if taps <= 256 else 1
+        return even_part(self.p.group_in, CHUNK // taps * word, unit * word)
 
-def chunk(p: Problem) -> int:
-    return even_part(steps(p, slab(p)), CHUNK)
+    @property
+    def chunk(self) -> int:
+        return even_part(self.over(self.slab), CHUNK)
 
+    @property
+    def spills_accumulators(self) -> bool:
+        """Return whether sums wait in the workspace, for another chunk or to be transposed."""
+        return self.chunk < self.total or not self.p.channels_last
 
-def spills_accumulators(p: Problem) -> bool:
-    """Return whether accumulators wait in the workspace, for another chunk or to be transposed."""
-    return chunk(p) < steps(p, p.group_in) or not p.channels_last
+    def in_order(self, slab: np.ndarray) -> np.ndarray:
+        """Reshape (..., channels, taps) to (..., steps, word), tap row by tap row."""
+        p, word, outer = self.p, self.word, slab.shape[:-2]
+        if p.taps == word == 1:
+            return slab
+        rows = slab.reshape(*outer, -1, p.y.taps, p.x.taps).swapaxes(-3, -2)
+        if word == 1:
+            return rows.reshape(*outer, -1, 1)
+        if self.crosses_pixels:
+            rows = rows.swapaxes(-2, -1).reshape(*outer, p.y.taps, -1, 1)
+        channels, across = rows.shape[-2:]
+        words = np.zeros((*outer, p.y.taps, ceil_div(channels, word), across, word), slab.dtype)
+        for i in range(word):  # Zeros fill the last word.
+            words[..., : ceil_div(channels - i, word), :, i] = rows[..., i::word, :]
+        return words.reshape(*outer, -1, word)
 
 
 def counts(p: Problem, block: Block, width: int) -> Block:
@@ -81,10 +129,10 @@ def counts(p: Problem, block: Block, width: int) -> Block:
     return Block(*map(ceil_div, totals, block))
 
 
-def choose(p: Problem, height: int, width: int, lanes: int, threads: int) -> Block:
+def choose(steps: Steps, height: int, width: int, lanes: int, threads: int) -> Block:
     """Return the block with the least estimated time, for tiles of `height` pixels by `width`."""
-    channels, depth = slab(p) / (1 + p.quantised), steps(p, p.group_in)
-    spills, staged = spills_accumulators(p), not in_place(p)
+    p, channels, depth = steps.p, steps.slab / steps.word, steps.total
+    spills, staged = steps.spills_accumulators, not steps.in_place
     panels, out_rows, out_columns = ceil_div(p.group_out, width), p.y.out, p.x.out
     shares = [(n, n * width, p.groups * ceil_div(panels, n)) for n in splits(panels)]
     least, best = math.inf, (0, 0, 0, 0)

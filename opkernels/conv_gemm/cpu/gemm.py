@@ -8,10 +8,10 @@ import numpy as np
 
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import workspace_layout
-from opkernels._backends.cpu.target import LANES
+from opkernels._backends.cpu.target import LANES, Traits
 from opkernels._backends.host import Cpu
 from opkernels._core import activations
-from opkernels._core.dtypes import FLOAT32, FLOATS, UINT8
+from opkernels._core.dtypes import FLOAT32, FLOATS, INT16, UINT8
 from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import packing
@@ -22,6 +22,7 @@ from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_gemm.cpu import blocking
 from opkernels.conv_gemm.cpu.abi import Arguments
+from opkernels.conv_gemm.cpu.blocking import Steps
 
 # A register tile is pixels by output channels. Its accumulators and one row of weights fill the
 # vector registers. The narrow tiles are for channel counts that would leave a wide tile partly
@@ -51,108 +52,90 @@ class Gemm(launcher.IsaKernel):
     def tile(self) -> tuple[int, int, int]:
         return self.height, self.width, blocking.CHUNK
 
-    def cost_features(self, p: Problem, isa: str) -> costs.Features:
+    def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
         """Return cost features that rank the tiles by the channel counts alone.
 
         A different image size then needs neither another compilation nor repacked weights.
         """
-        p, vectors = p.flattened(), self.width // LANES[isa]
+        isa, steps = traits.isa, Steps.of(p, traits)
+        p, vectors, depth, planar = steps.p, self.width // LANES[isa], steps.total, steps.is_planar
         rows = p.pixels * p.groups * ceil_div(p.group_out, self.width)
-        steps, planar = blocking.steps(p, p.group_in), blocking.is_planar(p)
-        products = rows * steps * vectors
+        products, in_pairs = rows * depth * vectors, steps.staged == INT16
         features = costs.Features(
-            products=products * (not p.quantised),
-            pairs=products * p.quantised,
-            loads=rows * steps * (self.height + vectors + 1) / self.height,
-            unaligned=rows * steps * planar / (3 * p.taps),  # Each channel is another cache line.
-            kept=rows * (vectors + 0.25) * ceil_div(steps, blocking.chunk(p)),
-        ).plus(costs.weight_features(p.groups * p.group_out * steps, p.pixels, 256))
-        if not blocking.in_place(p):
+            products=products * (not in_pairs),
+            pairs=products * in_pairs,
+            loads=rows * depth * (self.height + vectors + 1) / self.height,
+            unaligned=rows * depth * planar / (3 * p.taps),  # Each channel is another cache line.
+            kept=rows * (vectors + 0.25) * ceil_div(depth, steps.chunk),
+        ).plus(costs.weight_features(p.groups * p.group_out * depth, p.pixels, 256))
+        if not steps.in_place:
             y, x = Window.of(p.y, p.y.out), Window.of(p.x, p.x.out)
             lines = p.batch * p.groups * y.size * x.bands
             features = features.plus(
                 costs.copy_features(p, isa, lines, x.length, p.group_in, planar, x.step)
             )
-        if not p.channels_last:
-            images, outs = p.batch * p.groups, max(p.group_out, 2)
-            features = features.plus(
-                costs.copy_features(p, isa, images, p.y.out * p.x.out, outs, planar=False)
-            )
-        return features
+        return features.plus(costs.transposed_result_features(p, isa))
 
     def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
-        p, (_, threads, vnni) = problem.flattened(), device.traits
+        traits, fits = device.traits, functools.partial(_fits_int8, problem, param)
+        p, staged = steps = Steps.of(problem, traits, param._pack("fits int8", fits))
         layer = launcher.make_layer(
-            p, param, self.isa, pairs=p.quantised,
-            planar_patch=None if blocking.in_place(p) else blocking.is_planar(p),
+            p, param, self.isa, patch_dtype=staged,
+            planar_patch=None if steps.in_place else steps.is_planar,
             planar_acc=None if p.channels_last else False,
         )  # fmt: skip
-        weights = param._pack((self, p.dtype), lambda: self._pack(p, param))
-        sizes = self._blocking(p, threads)
+        weights = param._pack((self, p.dtype, staged), lambda: self._pack(steps, param))
+        sizes = self._blocking(steps, traits.threads)
         # For NCHW, `write` applies the epilogue, so one build serves all floats and activations.
         dtype = p.dtype if p.channels_last or p.quantised else FLOAT32
         build = activations.build_of(p.activation if p.channels_last else None)
-        constants = self.height, self.width, self.isa, dtype, build, p.quantised and vnni
         return launcher.launch(
-            compiler.function(FACTORY, *constants),
+            compiler.function(FACTORY, self.height, self.width, self.isa, dtype, build, staged),
             Arguments(layer=layer, weights=weights, panels=weights.shape[1], **sizes),
             p.groups * sizes["pixel_blocks"] * sizes["panel_blocks"],
-            threads,
+            traits.threads,
         )
 
     @functools.lru_cache(64)  # noqa: B019  # Kernels live for ever.
-    def _blocking(self, p: Problem, threads: int) -> dict[str, Any]:
+    def _blocking(self, steps: Steps, threads: int) -> dict[str, Any]:
         """Return the arguments that do not depend on the weights, which equal layers share."""
-        width = self.width
-        block = blocking.choose(p, self.height, width, LANES[self.isa], threads)
-        counts, slab = blocking.counts(p, block, width), blocking.slab(p)
-        in_place, planar = blocking.in_place(p), blocking.is_planar(p)
-        sizes = (*block[:3], slab)
-        patch = Patch.in_place(p, *sizes) if in_place else Patch.of(p, *sizes, planar=planar)
+        p, width, slab, planar = steps.p, self.width, steps.slab, steps.is_planar
+        block = blocking.choose(steps, self.height, width, LANES[self.isa], threads)
+        counts, sizes = blocking.counts(p, block, width), (*block[:3], slab)
+        patch = Patch.in_place(p, *sizes) if steps.in_place else Patch.of(p, *sizes, planar=planar)
 
         slots = round_up(block.pixels + max(self.height, SQUARE), LINE)
-        acc_pitch = width * blocking.spills_accumulators(p)
+        acc_pitch = width * steps.spills_accumulators
         acc_size = max(slots * block.panels * acc_pitch, self.height * width)
         last = (p.group_in - 1) % slab + 1
-        patch_floats = ceil_div(patch.size, 1 + p.quantised)
+        patch_floats = ceil_div(patch.size, steps.word) + LINE
         return dict(
             blocks=patch.blocks,
-            offsets=np.concatenate([_by_step(p, patch.offsets[:n])[:, 0] for n in (slab, last)]),
+            offsets=np.concatenate([steps.in_order(patch.offsets[:n])[:, 0] for n in (slab, last)]),
             column_pitch=1 if planar else patch.blocks.pitch,
-            slab=slab, slab_steps=blocking.steps(p, slab), steps=blocking.steps(p, p.group_in),
-            chunk=blocking.chunk(p), block_panels=block.panels,
+            slab=slab, slab_steps=steps.over(slab), steps=steps.total,
+            chunk=steps.chunk, block_panels=block.panels,
             pixel_blocks=counts.pixels, panel_blocks=counts.panels,
             weights_dominate=p.group_out * p.taps > p.batch * p.y.size * p.x.size,
             slots=slots, acc_pitch=acc_pitch,
             **workspace_layout(tables=4 * slots, acc_buf=acc_size, patch=patch_floats),
         )  # fmt: skip
 
-    def _pack(self, p: Problem, param: Param) -> np.ndarray:
-        weight, slab = packing.rounded_weight(p, param), blocking.slab(p)
+    def _pack(self, steps: Steps, param: Param) -> np.ndarray:
+        p, slab = steps.p, steps.slab
+        kind = np.int8 if steps.staged.itemsize == 1 else steps.staged.numpy
 
         def panel(filters: np.ndarray) -> np.ndarray:
-            slabs = [_by_step(p, filters[:, :, c : c + slab]) for c in range(0, p.group_in, slab)]
-            steps = np.concatenate(slabs, axis=2)
-            return (steps.view(np.int32) if p.quantised else steps)[..., 0]
+            slabs = (filters[:, :, c : c + slab] for c in range(0, p.group_in, slab))
+            words = np.concatenate(list(map(steps.in_order, slabs)), axis=2)
+            return np.ascontiguousarray(words, kind).view(np.int32)[..., 0]
 
-        depth, kind = blocking.steps(p, p.group_in), np.int32 if p.quantised else np.float32
-        return packing.panels_of(weight, panel, depth, self.width, kind)
+        weight = packing.rounded_weight(p, param)
+        return packing.panels_of(weight, panel, steps.total, self.width, np.int32)
 
 
-def _by_step(p: Problem, slab: np.ndarray) -> np.ndarray:
-    """Reshape (..., channels, taps) to (..., steps, values in a step), tap row by tap row."""
-    outer = slab.shape[:-2]
-    if p.taps == 1 and not p.quantised:
-        return slab
-    rows = slab.reshape(*outer, -1, p.y.taps, p.x.taps).swapaxes(-3, -2)
-    if not p.quantised:
-        return rows.reshape(*outer, -1, 1)
-    if blocking.pairs_cross_pixels(p):
-        rows = rows.swapaxes(-2, -1).reshape(*outer, p.y.taps, -1, 1)
-    channels, across = rows.shape[-2:]
-    pairs = np.zeros((*outer, p.y.taps, ceil_div(channels, 2), across, 2), slab.dtype)
-    pairs[..., 0], pairs[..., : channels // 2, :, 1] = rows[..., ::2, :], rows[..., 1::2, :]
-    return pairs.reshape(*outer, -1, 2)  # An unpaired channel is paired with zero.
+def _fits_int8(p: Problem, param: Param) -> bool:
+    return p.quantised and not packing.shifts_into_int8(packing.rounded_weight(p, param)).any()
 
 
 KERNELS = tuple(Gemm(isa, *tile) for isa, tiles in TILES.items() for tile in tiles)

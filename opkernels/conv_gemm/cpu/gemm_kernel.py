@@ -3,8 +3,8 @@
 Tiling: the register tile is `height` output pixels by `width` output channels. Each step broadcasts
 one input of each pixel against one row of packed weights. A task copies its block's input, a slab
 of channels at a time, into a zero-padded patch. Every window then has the same shape, so the inner
-loop has no border test. Rows of taps that lie in the padding for a whole block are skipped. For
-uint8, a step takes a pair of channels as int16, and accumulates in int32.
+loop has no border test. Rows of taps that lie in the padding for a whole block are skipped. A
+step takes a 32-bit word of the patch: one float32, two int16 or bfloat16, or four bytes.
 
 Contract: the arguments are in abi.py. The kernel reads nothing outside `src` and `residual`, writes
 all of `dst`, and does not depend on the workspace's earlier contents.
@@ -27,7 +27,9 @@ from opkernels._kernels.conv.cpu.product import (
     UNROLL,
     add_stored,
     microkernel_over_channels,
+    plus,
     repeated,
+    target,
 )
 from opkernels.conv_gemm.cpu.abi import Arguments
 
@@ -52,11 +54,13 @@ class Chunk(NamedTuple):
 
 
 def implicit_gemm(
-    height: int, width: int, isa: str, dtype: DType, build: tuple[Activation, ...], vnni: bool
+    height: int, width: int, isa: str, dtype: DType, build: tuple[Activation, ...], staged: DType
 ) -> Callable[..., None]:
-    """Return the kernel. When a tile applies the epilogue itself, it writes NHWC of `dtype`."""
-    itemsize = 2 if dtype == "uint8" else 4  # in the patch
-    sweep = _sweeper(height, width, isa, dtype, build, vnni)
+    """Return the kernel. When a tile applies the epilogue itself, it writes NHWC of `dtype`.
+
+    `staged` is the dtype of the patch.
+    """
+    itemsize, sweep = staged.itemsize, _sweeper(height, width, isa, dtype, build, staged)
 
     def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
         layer, b = a.layer, a.blocks
@@ -72,7 +76,8 @@ def implicit_gemm(
         workspace = io.workspace + thread * a.share
         starts, acc_buf = pointer_to(np.int64, workspace), workspace + a.acc_buf_start
         pixels = _list_pixels(a, region, starts, starts + a.slots)
-        first_row, end_row = _rows_of_taps(layer, region)
+        # Bytes are padded with their zero point, which the bias expects in every sum.
+        first_row, end_row = (0, layer.taps_y) if itemsize == 1 else _rows_of_taps(layer, region)
 
         channel = done = 0
         while channel < layer.group_in:
@@ -82,7 +87,8 @@ def implicit_gemm(
                 stage_patch(io, layer, b, region, patch, itemsize, first, slab)
             else:
                 corner = region.image * b.image_pitch + region.top * b.y.stride * b.row_pitch
-                patch = io.src + (corner + region.left * b.x.stride * b.pitch + first)
+                corner += region.left * b.x.stride * b.pitch + first
+                patch = pointer_to(np.float32, pointer_to(np.uint8, io.src) + corner * itemsize)
             channel, end = channel + slab, min(done + a.slab_steps, depth)
             offsets = a.offsets + ((a.slab_steps if end == depth else 0) - done)
             in_row = (end - done) // layer.taps_y
@@ -135,24 +141,16 @@ def _list_pixels(a: Arguments, at: Region, starts: Longs, targets: Longs) -> int
 
 
 def _sweeper(
-    height: int, width: int, isa: str, dtype: DType, build: tuple[Activation, ...], vnni: bool
+    height: int, width: int, isa: str, dtype: DType, build: tuple[Activation, ...], staged: DType
 ) -> Any:
     quantised = dtype == "uint8"
-    factor, kind = np.int16 if quantised else np.float32, accumulator_type(dtype)
-    accumulate = microkernel_over_channels(width, (isa, vnni) if quantised else None)
+    factor, kind = staged.storage, accumulator_type(dtype)
+    accumulate = microkernel_over_channels(width, isa=isa, dtype=staged)
     epilogue, itemsize = make_epilogue(isa, dtype, build), dtype.itemsize
 
     @rowwise
     def window(row: int, patch: Any, starts: Longs) -> Any:
         return patch + starts[row]
-
-    @rowwise
-    def target(row: int, targets: Longs, channel: int) -> int:
-        return targets[row] + channel
-
-    @rowwise
-    def plus(total: Any, bias: Any) -> Any:
-        return total + bias
 
     def of_height(height: int) -> Any:
         @inline

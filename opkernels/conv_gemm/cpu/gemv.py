@@ -6,7 +6,7 @@ import numpy as np
 
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import workspace_layout
-from opkernels._backends.cpu.target import LANES
+from opkernels._backends.cpu.target import LANES, Traits
 from opkernels._backends.host import Cpu
 from opkernels._core import activations
 from opkernels._core.integers import ceil_div, round_up
@@ -28,7 +28,8 @@ PANEL, MIN_WIDTH = 1024, 128
 class CpuGemv(Gemv, launcher.CpuKernel):
     name, tile, handicap = "gemm_row", (1, PANEL, CHUNK), 0
 
-    def cost_features(self, p: Problem, isa: str) -> costs.Features:
+    def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
+        isa = traits.isa
         weights = p.group_in * p.group_out / 2
         return costs.Features(products=weights / LANES[isa]).plus(
             costs.weight_features(weights, 1, 1)

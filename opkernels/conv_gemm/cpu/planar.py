@@ -50,7 +50,8 @@ class Planar(launcher.IsaKernel):
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         return "it takes 1×1 windows of NCHW" if problem.taps > 1 or problem.channels_last else None
 
-    def cost_features(self, p: Problem, isa: str) -> costs.Features:
+    def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
+        isa = traits.isa
         p, area = p.flattened(), p.y.out * p.x.out
         images, panels = p.batch * p.groups, ceil_div(p.group_out, self.height)
         wide = (area + (self.width - 1) // 2) // self.width

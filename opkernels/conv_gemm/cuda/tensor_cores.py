@@ -126,8 +126,8 @@ def tensor_layer(
 
     def upload() -> tuple[str, Array, Array]:
         weight, offsets = packing.matrix(p, param), None
-        if p.quantised:  # Find the least shift that brings each channel's weights into int8.
-            shift = np.clip(0, weight.max(1) - 127, weight.min(1) + 128)
+        if p.quantised:
+            shift = packing.shifts_into_int8(weight[None, ..., None])[0]
             weight = (weight - shift[:, None]).astype(np.int8)
             if shift.any():
                 offsets = device.constant(packing.per_channel(p, shift, width, np.int32))

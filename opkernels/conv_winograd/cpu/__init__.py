@@ -1,5 +1,5 @@
-"""This package holds the CPU's Winograd convolution."""
+"""This package holds the CPU's Winograd kernels."""
 
-from opkernels.conv_winograd.cpu import launcher
+from opkernels.conv_winograd.cpu import amx, launcher
 
-KERNELS = launcher.KERNELS
+KERNELS = (*launcher.KERNELS, *amx.KERNELS)

@@ -32,7 +32,8 @@ class Arguments(NamedTuple):
     layer: Layer
     y: TileAxis
     x: TileAxis
-    weights: Floats  # (groups, panels, points, group_in, tile width)
+    weights: Floats  # (groups, panels, points, channels, tile width), or as in tile_formats.py
+    point_pitch: int  # in the weights
     offsets: Longs  # of each channel of a slab, within a point's inputs
     repair: Repair
     in_place: int  # whether rows inside the image can be read from the source, with no staging
@@ -54,7 +55,7 @@ class Arguments(NamedTuple):
     # that are transformed along one axis only), the transformed inputs, the accumulator buffer,
     # and the masks of missing.py.
     lines_pitch: int  # between rows of `lines`
-    inputs_pitch: int  # between points of (points, channels / 16, block_tiles, 16)
+    inputs_pitch: int  # between points of (points, planes, block_tiles, a cache line)
     acc_pitch: int  # between points of (panels, points, tiles, tile width)
     lines_start: int
     inputs_start: int

@@ -2,8 +2,8 @@
 
 Tiling: a task is a block of tiles by some panels of output channels. For each slab of input
 channels, it transforms the tiles strip by strip, and multiplies each point's inputs by that point's
-weights. The register tile is `height` tiles by `width` channels. After the last slab, the task
-inverse-transforms the accumulators a few panels (a sheet) at a time, while they are still cached.
+weights. A panel is `width` channels. After the last slab, the task inverse-transforms the
+accumulators a few panels (a sheet) at a time, while they are still cached.
 At its first result that is not finite, it starts again, and then treats NaNs as missing.py says.
 
 Contract: the arguments are in abi.py. The kernel reads nothing outside `src` and `residual`, writes
@@ -17,16 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opkernels._backends.cpu.abi import Floats
-from opkernels._backends.cpu.jit import call, inline, pointer_to, rows
-from opkernels._backends.cpu.simd import ZERO, prefetch, splat, store, store_rows
+from opkernels._backends.cpu.jit import call, inline, pointer_to
+from opkernels._backends.cpu.simd import ZERO, prefetch, splat, store
 from opkernels._kernels.conv.cpu.abi import LINE, Box, Buffers, View
-from opkernels._kernels.conv.cpu.product import (
-    UNROLL,
-    add_stored,
-    microkernel_over_channels,
-    repeated,
-    row_pointers,
-)
 from opkernels._kernels.conv.cpu.repair import all_finite
 from opkernels.conv_winograd.cpu.abi import Arguments, StridedView
 from opkernels.conv_winograd.cpu.missing import clear_nans, masks_of, restore_nans
@@ -41,8 +34,13 @@ class Strip(NamedTuple):
     tiles: int
 
 
-def winograd(height: int, width: int) -> Callable[..., None]:
-    multiply, inverse_transform = _multiplier(height, width), _inverse_transformer(width)
+def winograd(width: int, channel_pitch: int, across: Any, multiply: Any) -> Callable[..., None]:
+    """Return the kernel, given the parts from on_vectors.py or on_tiles.py.
+
+    `across` is the horizontal pass of the forward transform, which writes the operands of
+    `multiply`. An input channel has `channel_pitch` floats of weights for one panel and one point.
+    """
+    transform, inverse_transform = _transformer(across), _inverse_transformer(width)
 
     @inline
     def attempt(io: Buffers, a: Arguments, task: int, thread: int, with_nans: bool) -> bool:
@@ -56,7 +54,7 @@ def winograd(height: int, width: int) -> Callable[..., None]:
         tiles = min(a.block_tiles, a.layer.batch * a.y.tiles * a.x.tiles - first_tile)
         panels = min(a.block_panels, a.panels - first_panel)
         depth, points = a.layer.group_in, a.y.inputs * a.x.inputs
-        workspace, panel_pitch = io.workspace + thread * a.share, points * depth * width
+        workspace, panel_pitch = io.workspace + thread * a.share, points * a.point_pitch
 
         for tile in range(tiles if with_nans else 0):
             masks_of(a, workspace)[tile] = 0
@@ -66,12 +64,13 @@ def winograd(height: int, width: int) -> Callable[..., None]:
             slab, tile = min(a.slab, depth - channel), 0
             while tile < tiles:
                 strip = _find_strip(a, first_tile + tile, tiles - tile)
-                _transform(io, a, workspace, strip, tile, group * depth + channel, slab, with_nans)
+                transform(io, a, workspace, strip, tile, group * depth + channel, slab, with_nans)
                 tile += strip.tiles
             panel = 0
             while panel < panels:
                 sheet, first = min(a.sheet, panels - panel), first_panel + panel
-                weights = a.weights + ((group * a.panels + first) * panel_pitch + channel * width)
+                weights = a.weights + (group * a.panels + first) * panel_pitch
+                weights = weights + channel * channel_pitch
                 # With several slabs, each panel keeps its own accumulators from one slab to the
                 # next.
                 slot = panel if slab < depth else 0
@@ -109,104 +108,46 @@ def _find_strip(a: Arguments, tile: int, most: int) -> Strip:
     return Strip(image, row * a.y.outputs, column * a.x.outputs, tiles)
 
 
-@inline
-def _transform(
-    io: Buffers, a: Arguments, workspace: Floats, strip: Strip,
-    tile: int, channel: int, slab: int, with_nans: bool,
-) -> None:  # fmt: skip
-    """Transform a strip's inputs, vertically first, since overlapping tiles share that pass."""
-    layer, lines, done = a.layer, workspace + a.lines_start, 0
-    top, left = strip.top - layer.pad_top, strip.left - layer.pad_left
-    columns = (strip.tiles - 1) * a.x.outputs + a.x.inputs
-    while done < slab:
-        channels = min(a.strip_channels, slab - done)
-        units, begin, end = (channels + LINE - 1) // LINE, 0, columns
-        inside = 0 <= top <= layer.height - a.y.inputs and -columns < left < layer.width
-        if a.in_place and inside and not with_nans:
-            begin, end = max(-left, 0), min(layer.width - left, columns)
-            pitch = layer.src_pixel_stride
-            pixel = (strip.image * layer.height + top) * layer.width + left + begin
-            src = StridedView(
-                io.src + (pixel * pitch + channel + done), layer.width * pitch, pitch, LINE
-            )
-            for spare in range(columns - (end - begin)):
-                at = (spare if spare < begin else spare + end - begin) * LINE
-                for row in range(a.y.inputs):
-                    for unit in range(units):
-                        line = lines + (row * a.lines_pitch + unit * columns * LINE)
-                        store(line + at, splat(ZERO, LINE))
-        else:
-            box = Box(strip.image, top, left, a.y.inputs, columns, channel + done, channels)
-            src = StridedView(workspace, a.lines_pitch, units * LINE, LINE)
-            call(layer.stage, io, layer, box, View(workspace, src.step, src.outer), 1, 1)
-            if with_nans:
-                clear_nans(a, workspace, tile, strip.tiles, channels)
-        dst = StridedView(lines + begin * LINE, a.lines_pitch, LINE, columns * LINE)
-        call(a.y.forward, src, dst, end - begin, units)
-        for unit in range(units):
-            src = StridedView(
-                lines + unit * columns * LINE, LINE, a.lines_pitch, a.x.outputs * LINE
-            )
-            at = a.inputs_start + (done + unit * LINE) * a.block_tiles + tile * LINE
-            dst = StridedView(workspace + at, a.inputs_pitch, a.x.inputs * a.inputs_pitch, LINE)
-            call(a.x.forward, src, dst, a.y.inputs, strip.tiles)
-        done += channels
-
-
-def _multiplier(height: int, width: int) -> Any:
-    accumulate = microkernel_over_channels(width, fetched=2)
-
-    def of_height(height: int) -> Any:
-        @inline
-        def tile(
-            a: Arguments, inputs: Floats, weights: Floats, acc_buf: Floats,
-            steps: int, done: int, ahead: Floats, pace: int,
-        ) -> None:  # fmt: skip
-            row = rows(height)
-            zeros, windows = repeated(row, splat(ZERO, width)), row_pointers(row, inputs, LINE)
-            acc = accumulate(zeros, windows, a.offsets, weights, steps, ahead, pace)
-            if done:
-                acc = add_stored(acc, row, acc_buf, width)
-            store_rows(acc_buf, width, acc)
-
-        return tile
-
-    # With three heights, nearly any number of tiles is covered without waste.
-    tall, middle, short = (of_height(height - less) for less in range(3))
-
+def _transformer(across: Any) -> Any:
     @inline
-    def multiply(
-        a: Arguments, inputs: Floats, weights: Floats, acc_buf: Floats,
-        tiles: int, sheet: int, steps: int, done: int,
+    def transform(
+        io: Buffers, a: Arguments, workspace: Floats, strip: Strip,
+        tile: int, channel: int, slab: int, with_nans: bool,
     ) -> None:  # fmt: skip
-        points, point_pitch = a.y.inputs * a.x.inputs, a.layer.group_in * width
-        runs = (tiles + height - 1) // height
-        least, longer = divmod(tiles, runs)
-        # The register tiles share the prefetching of the next weights, which often miss the cache.
-        pace = (UNROLL * width + runs - 1) // runs
-        for point in range(points):
-            for panel in range(sheet):
-                own = weights + (panel * points + point) * point_pitch
-                if panel + 1 < sheet:
-                    ahead = own + points * point_pitch
-                else:
-                    following = point + 1 if point + 1 < points else sheet * points
-                    ahead = weights + following * point_pitch
-                x = inputs + point * a.inputs_pitch
-                y = acc_buf + (panel * points + point) * a.acc_pitch
-                for run in range(runs):
-                    count = least + (run < longer)
-                    if count == height:
-                        tall(a, x, own, y, steps, done, ahead, pace)
-                    elif count == height - 1:
-                        middle(a, x, own, y, steps, done, ahead, pace)
-                    else:
-                        count = height - 2
-                        short(a, x, own, y, steps, done, ahead, pace)
-                    x, y = x + count * LINE, y + count * width
-                    ahead = ahead + steps // UNROLL * pace
+        """Transform a strip's inputs, vertically first, since overlapping tiles share that pass."""
+        layer, lines, done = a.layer, workspace + a.lines_start, 0
+        top, left = strip.top - layer.pad_top, strip.left - layer.pad_left
+        columns = (strip.tiles - 1) * a.x.outputs + a.x.inputs
+        while done < slab:
+            channels = min(a.strip_channels, slab - done)
+            units, begin, end = (channels + LINE - 1) // LINE, 0, columns
+            inside = 0 <= top <= layer.height - a.y.inputs and -columns < left < layer.width
+            if a.in_place and inside and not with_nans:
+                begin, end = max(-left, 0), min(layer.width - left, columns)
+                pitch = layer.src_pixel_stride
+                pixel = (strip.image * layer.height + top) * layer.width + left + begin
+                src = StridedView(
+                    io.src + (pixel * pitch + channel + done), layer.width * pitch, pitch, LINE
+                )
+                for spare in range(columns - (end - begin)):
+                    at = (spare if spare < begin else spare + end - begin) * LINE
+                    for row in range(a.y.inputs):
+                        for unit in range(units):
+                            line = lines + (row * a.lines_pitch + unit * columns * LINE)
+                            store(line + at, splat(ZERO, LINE))
+            else:
+                box = Box(strip.image, top, left, a.y.inputs, columns, channel + done, channels)
+                src = StridedView(workspace, a.lines_pitch, units * LINE, LINE)
+                call(layer.stage, io, layer, box, View(workspace, src.step, src.outer), 1, 1)
+                if with_nans:
+                    clear_nans(a, workspace, tile, strip.tiles, channels)
+            dst = StridedView(lines + begin * LINE, a.lines_pitch, LINE, columns * LINE)
+            call(a.y.forward, src, dst, end - begin, units)
+            inputs = workspace + (a.inputs_start + tile * LINE)
+            across(a, lines, columns, inputs, strip.tiles, done, channels)
+            done += channels
 
-    return multiply
+    return transform
 
 
 @inline

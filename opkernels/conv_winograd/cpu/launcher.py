@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import workspace_layout
-from opkernels._backends.cpu.target import LANES
+from opkernels._backends.cpu.target import LANES, Traits
 from opkernels._backends.host import Cpu, aligned_empty
 from opkernels._core.dtypes import FLOAT32
 from opkernels._core.integers import ceil_div, round_up
@@ -32,13 +33,26 @@ TILES = {"avx512": [(6, 64), (6, 32)], "avx2": [(6, 16)], "neon": [(6, 16)], "ge
 SLAB, SHEET = 128, 32  # in channels; a longer slab would also accumulate more rounding error
 STRIP_COLUMNS, STRIP_CHANNELS = 32, 32
 BLOCK_FLOATS = 176 << 10  # for a block's transformed inputs and its accumulator buffer
-FACTORY = "opkernels.conv_winograd.cpu.kernel:winograd"
+FACTORY = "opkernels.conv_winograd.cpu.on_vectors:winograd"
 TRANSFORMS = "opkernels.conv_winograd.cpu.transform"
 
 
 class Block(NamedTuple):
     tiles: int
     panels: int
+
+
+class Products(NamedTuple):
+    """This says how a kernel multiplies: in which tiles, at what cost, and with how much room."""
+
+    height: int  # The micro-kernel takes this many Winograd tiles by `width` channels.
+    width: int
+    slab: int
+    sheet: int  # in channels
+    floats: float  # in a transformed input or weight
+    block_floats: int  # for a block's transformed inputs and its accumulator buffer
+    cycles: float  # for one multiply-add
+    row_multiple: int  # The micro-kernel wastes what a block lacks of a multiple of this.
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,27 +63,22 @@ class Winograd(Filtering, launcher.CpuKernel):
     def tile(self) -> tuple[int, int, int]:
         return 6 * self.x.outputs, SHEET, SLAB
 
-    def cost_features(self, p: Problem, isa: str) -> costs.Features:
-        (height, width), lanes, tiles = _register_tile(p, isa), LANES[isa], self._tiles(p)
-        ins, outs = round_up(p.group_in, LINE), round_up(p.group_out, width)
-        block = min(tiles, BLOCK_FLOATS // (self.points * (min(ins, SLAB) + SHEET)))
-        runs = ceil_div(tiles, height)
-        acc_vectors = p.groups * self.points * max(tiles, height - 2) * outs / lanes
+    def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
+        isa, tiles, how = traits.isa, self._tiles(p), self._products(p, traits.isa)
+        ins, outs = round_up(p.group_in, LINE), round_up(p.group_out, how.width)
+        per_tile = self.points * (min(ins, how.slab) * how.floats + SHEET)
+        block = min(tiles, int(how.block_floats // per_tile))
         # If a block cannot hold every output's accumulators, the inputs are transformed repeatedly.
-        repeats = 1 if ins <= SLAB else ceil_div(self.points * block * outs, BLOCK_FLOATS)
+        repeats = ceil_div(self.points * block * outs, how.block_floats)
+        repeats = 1 if how.slab == p.group_in else repeats
         forward = ins * repeats * self.y.inputs * (self.x.outputs + self.x.inputs)
         inverse = round_up(p.group_out, LINE) * (self.points + self.y.inputs * self.x.outputs)
         strips = p.batch * p.groups * ceil_div(p.y.out, self.y.outputs)
         staged, written = strips * self.y.inputs * repeats, p.batch * p.groups * p.y.out
-        steps = p.groups * self.points * p.group_in * outs // width
-        return costs.Features(
-            products=acc_vectors * p.group_in,
-            loads=steps * (tiles + runs * (width // lanes + 1)),
-            kept=acc_vectors * ceil_div(p.group_in, SLAB),
-            runs=2 * runs * steps / p.group_in,
-            winograd=p.groups * tiles * (forward + inverse) / lanes,
-        ).plus(
-            costs.weight_features(steps * width, tiles, block),
+        weights = p.groups * self.points * p.group_in * outs * how.floats
+        return costs.Features(winograd=p.groups * tiles * (forward + inverse) / LANES[isa]).plus(
+            self._product_features(p, isa, how, repeats),
+            costs.weight_features(weights, tiles, block),
             costs.copy_features(
                 p, isa, 0 if _in_place(p) else staged, p.x.padded, ins, planar=False
             ),
@@ -79,31 +88,74 @@ class Winograd(Filtering, launcher.CpuKernel):
 
     def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         p, (isa, threads, _) = problem, device.traits
-        height, width = _register_tile(p, isa)
-        weights = param._pack((self, p.dtype), lambda: self._pack(p, param, width))
+        how = self._products(p, isa)
+        weights = param._pack((self, p.dtype), lambda: self._pack(p, param, how))
+        kernel, x = self._compiled(p, how, device.traits)
         arguments = Arguments(
             layer=launcher.make_layer(p, param, isa, planar_patch=False, planar_acc=False),
             repair=launcher.repair(p, param, isa, planar=False),
-            y=_tile_axis(self.y, p.y.out, isa), x=_tile_axis(self.x, p.x.out, isa),
-            weights=weights, **self._blocking(p, isa, threads),
+            y=tile_axis(self.y, p.y.out, isa), x=x,
+            weights=weights, point_pitch=weights[0, 0, 0].nbytes // 4,
+            **self._blocking(p, how, LANES[isa], threads),
         )  # fmt: skip
         tasks = p.groups * arguments.tile_blocks * arguments.panel_blocks
-        return launcher.launch(compiler.function(FACTORY, height, width), arguments, tasks, threads)
+        return launcher.launch(kernel, arguments, tasks, threads)
+
+    # amx.py overrides these four methods.
+
+    def _products(self, p: Problem, isa: str) -> Products:
+        """Take the widest of the register tiles that leave the fewest lanes empty."""
+        tile = min(TILES[isa], key=lambda tile: round_up(p.group_out, tile[1]))
+        slab = even_part(p.group_in, SLAB, LINE)
+        return Products(*tile, slab, SHEET, 1, BLOCK_FLOATS, 0.5 / LANES[isa], 1)  # two a cycle
+
+    def _product_features(
+        self, p: Problem, isa: str, how: Products, repeats: int
+    ) -> costs.Features:
+        tiles, vectors = self._tiles(p), how.width // LANES[isa]
+        panels = p.groups * self.points * ceil_div(p.group_out, how.width)
+        runs, sums = ceil_div(tiles, how.height), panels * max(tiles, how.height - 2) * vectors
+        return costs.Features(
+            products=sums * p.group_in,
+            loads=panels * p.group_in * (tiles + runs * (vectors + 1)),
+            kept=sums * ceil_div(p.group_in, SLAB),
+            runs=2 * runs * panels,
+        )
+
+    def _compiled(self, p: Problem, how: Products, traits: Traits) -> tuple[int, TileAxis]:
+        """Return the kernel's address, and the axis whose transform writes its operands."""
+        kernel = compiler.function(FACTORY, how.height, how.width)
+        return kernel, tile_axis(self.x, p.x.out, traits.isa)
+
+    def _pack(self, p: Problem, param: Param, how: Products) -> np.ndarray:
+        outer = p.groups, ceil_div(p.group_out, how.width), self.points
+        packed = aligned_empty((*outer, p.group_in, how.width), np.float32)
+        for index, panel in self._panels(p, param, how.width):
+            packed[index] = panel
+        return packed
+
+    def _panels(self, p: Problem, param: Param, width: int) -> Iterator[tuple[Any, np.ndarray]]:
+        """Yield each panel's index, and its transformed weights as (points, channels, width)."""
+        weight = packing.rounded_weight(p, param).transpose(0, 1, 3, 2)
+        plain = packing.panels(weight.reshape(p.groups, p.group_out, p.depth), width)
+        for index in np.ndindex(plain.shape[:2]):
+            exact = self._transformed(plain[index].reshape(p.y.taps, p.x.taps, -1))
+            with np.errstate(over="ignore"):
+                single = exact.astype(np.float32)
+            yield index, single.reshape(self.points, p.group_in, width)
 
     @functools.lru_cache(64)  # noqa: B019  # Kernels live for ever.
-    def _blocking(self, p: Problem, isa: str, threads: int) -> dict[str, Any]:
+    def _blocking(self, p: Problem, how: Products, lanes: int, threads: int) -> dict[str, Any]:
         """Return the arguments that do not depend on the weights, which equal layers share."""
-        height, width = _register_tile(p, isa)
-        slab, panels = even_part(p.group_in, SLAB, LINE), ceil_div(p.group_out, width)
-        block = self._block(p, width, slab, LANES[isa], threads)
+        (height, width, slab, *_), block = how, self._block(p, how, lanes, threads)
+        panels, sheet = ceil_div(p.group_out, width), max(how.sheet // width, 1)
         tile_blocks = ceil_div(self._tiles(p), block.tiles)
         panel_blocks = ceil_div(panels, block.panels)
-        sheet = even_part(block.panels, max(SHEET // width, 1))
-        y, x = self.y, self.x
+        y, x, sheet = self.y, self.x, even_part(block.panels, sheet)
 
         strip_tiles = even_part(ceil_div(p.x.out, x.outputs), STRIP_COLUMNS // x.outputs)
         lines = odd_line_pitch(((strip_tiles - 1) * x.outputs + x.inputs) * STRIP_CHANNELS + LINE)
-        inputs = odd_line_pitch(round_up(slab, LINE) * block.tiles)
+        inputs = odd_line_pitch(int(round_up(slab, STRIP_CHANNELS) * how.floats) * block.tiles)
         acc_pitch = odd_line_pitch((block.tiles + height) * width)
         parts = workspace_layout(
             patch=y.inputs * lines + SQUARE * STRIP_CHANNELS,
@@ -124,47 +176,34 @@ class Winograd(Filtering, launcher.CpuKernel):
             lines_pitch=lines, inputs_pitch=inputs, acc_pitch=acc_pitch, **parts,
         )  # fmt: skip
 
-    def _block(self, p: Problem, width: int, slab: int, lanes: int, threads: int) -> Block:
+    def _block(self, p: Problem, how: Products, lanes: int, threads: int) -> Block:
         """Return the block with the least estimated time."""
-        tiles, panels, points = self._tiles(p), ceil_div(p.group_out, width), self.points
-        shares = [(n, n * width, p.groups * ceil_div(panels, n)) for n in splits(panels)]
-        least, best = math.inf, (0, 0)
-        for size in {*splits(tiles, 96), *range(6, min(tiles, 97), 6)}:
-            blocks, per_output = ceil_div(tiles, size), max(size, 4) / lanes / 2  # two a cycle
+        tiles, panels, points = self._tiles(p), ceil_div(p.group_out, how.width), self.points
+        shares = [(n, n * how.width, p.groups * ceil_div(panels, n)) for n in splits(panels)]
+        least, best, step = math.inf, (0, 0), max(how.height, 6)
+        for size in {*splits(tiles, 96), *range(step, min(tiles, 97), step)}:
+            blocks = ceil_div(tiles, size)
+            per_output = max(round_up(size, how.row_multiple), 4) * how.cycles
             for n, outs, parts in shares:
                 per_input = (
                     outs * per_output
-                    + outs / 6  # fetching the weights
-                    + size * 4 / lanes  # the transform, which each block of panels repeats
+                    + outs * how.floats / 6  # fetching the weights
+                    + size * 4 * how.floats**2 / lanes  # the transform, repeated for each block
                 )
                 task = points * p.group_in * per_input + 1000
                 if (cycles := finishing_time(task, blocks * parts, threads)) < least:
-                    floats = points * size * (slab + (outs if slab < p.group_in else 64))
-                    if (cycles := cycles * max(floats / BLOCK_FLOATS, 1)) < least:
+                    sums = outs if how.slab < p.group_in else 64
+                    floats = points * size * (how.slab * how.floats + sums)
+                    if (cycles := cycles * max(floats / how.block_floats, 1)) < least:
                         least, best = cycles, (size, n)
         return Block(*best)
-
-    def _pack(self, p: Problem, param: Param, width: int) -> np.ndarray:
-        """Transform the weights in float64 and pack them, one panel at a time."""
-        weight = packing.rounded_weight(p, param).transpose(0, 1, 3, 2)
-        plain = packing.panels(weight.reshape(p.groups, p.group_out, p.depth), width)
-        packed = aligned_empty((*plain.shape[:2], self.points, p.group_in * width), np.float32)
-        with np.errstate(all="ignore"):
-            for panel in np.ndindex(plain.shape[:2]):
-                packed[panel] = self._transformed(plain[panel].reshape(p.y.taps, p.x.taps, -1))
-        return packed
 
 
 def _in_place(p: Problem) -> bool:
     return p.channels_last and p.dtype == FLOAT32 and p.group_in % LINE == 0
 
 
-def _register_tile(p: Problem, isa: str) -> tuple[int, int]:
-    """Return the widest of the register tiles that leave the fewest lanes empty."""
-    return min(TILES[isa], key=lambda tile: round_up(p.group_out, tile[1]))
-
-
-def _tile_axis(f: Filter, outputs: int, isa: str) -> TileAxis:
+def tile_axis(f: Filter, outputs: int, isa: str) -> TileAxis:
     forward = compiler.function(f"{TRANSFORMS}:forward", LANES[isa], f.inputs)
     inverse = compiler.function(f"{TRANSFORMS}:inverse", LANES[isa], f.inputs, f.outputs)
     return TileAxis(f.inputs, f.outputs, ceil_div(outputs, f.outputs), forward, inverse)

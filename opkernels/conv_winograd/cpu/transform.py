@@ -19,6 +19,10 @@ from opkernels.conv_winograd.cpu.abi import StridedView
 
 
 def forward(lanes: int, inputs: int) -> Callable[..., None]:
+    return _routine(forward_formula(inputs), lanes, inputs)
+
+
+def forward_formula(inputs: int) -> Any:
     matrix = matrices.input_matrix(inputs)
 
     def transform(d: list[Term]) -> list[Term]:
@@ -31,7 +35,7 @@ def forward(lanes: int, inputs: int) -> Callable[..., None]:
             results[i], results[i + 1] = shared + signed * factor, shared - signed * factor
         return [results[i] for i in range(inputs)]
 
-    return _routine(formula(transform), lanes, inputs)
+    return formula(transform)
 
 
 def inverse(lanes: int, inputs: int, outputs: int) -> Callable[..., None]:

@@ -26,6 +26,7 @@ from opkernels.net.program import Program, Step, Tensor, operand_orders
 
 MIN_PROLOGUE_OUTPUTS = 8  # With fewer output channels, a GEMM's tile would be mostly empty.
 MAX_PLANES = 4
+_WINDOW_FIELDS = "kind", "stride", "padding", "dilation", "layout"
 _MULTIPLY, _ADD = ElementwiseOp("multiply"), ElementwiseOp("add")
 _RECTIFY = ElementwiseOp("maximum", 0)
 _PROLOGUE_ACTIVATIONS = {activations.chain_of(name): name for name in prologue.ACTIVATIONS} | {
@@ -69,6 +70,9 @@ class _Merger:
             if merged := next(filter(None, (rule(self.calls[x], call) for rule in rules)), None):
                 del self.calls[x]
                 call = merged
+        elif call.problem and x in self._free and (merged := self._pooled(self.calls[x], call)):
+            del self.calls[x]
+            call = merged
         if is_free and call.problem and len(self._readers[y]) == 1 and y not in self._views:
             self._free.add(y)
         self.calls[y] = call
@@ -106,15 +110,35 @@ class _Merger:
                 return Call(step._replace(inputs=(*variant.inputs, *step.extras)), fused)
         return None
 
+    def _pooled(self, before: Call, call: Call) -> Call | None:
+        """Move an average pool from after a linear 1×1 layer into its prologue."""
+        (first, p), window, y = before, call.step.param, call.step.outputs[0]
+        if not (isinstance(window, pool.Param) and window.size and getattr(p, "prologue", None)):
+            return None
+        tiles = pool.Param("average", window.size, layout="NHWC")
+        if any(getattr(window, name) != getattr(tiles, name) for name in _WINDOW_FIELDS):
+            return None
+        is_linear = p.dense and not p.activation and len(first.inputs) == len(p.sources)
+        if not is_linear or p.y.size % window.size[0] or p.x.size % window.size[1]:
+            return None
+        fused = dataclasses.replace(
+            p, y=p.y._replace(stride=window.size[0]), x=p.x._replace(stride=window.size[1]),
+            prologue=p.prologue._replace(pooled=True), pixel_stride=self._program.pixel_stride(y),
+        )  # fmt: skip
+        if fused.dst == y.spec and _is_supported(fused, *self._device):
+            return Call(first._replace(outputs=(y,)), fused)
+        return None
+
     def _from_planes(self, before: Call, call: Call) -> Call | None:
-        """Let a first layer read the few planes of an NCHW picture, without a transposition."""
+        """Let a first layer read the few planes of an NCHW picture, without a pass before it."""
         (first, _), (step, p), x = before, call, before.step.inputs[0]
         if not isinstance(first.param, transpose.Param) or tuple(first.param.axes) != TO_NHWC:
             return None
         if p.src_channels > MAX_PLANES or p.group_in == 1 or step.extras or x in self._views:
             return None
-        fused = dataclasses.replace(p, planar_source=True)
-        if fused.sources == (x.spec,) and _is_supported(fused, *self._device):
+        fused = dataclasses.replace(p, planar_source=x.dtype)
+        is_exact = x.dtype in (p.dtype, FLOAT32)
+        if is_exact and fused.sources == (x.spec,) and _is_supported(fused, *self._device):
             return Call(step._replace(inputs=(x,)), fused)
         return None
 

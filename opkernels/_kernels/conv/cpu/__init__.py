@@ -15,5 +15,7 @@ The CPU's kernels use these terms:
 - A chunk is a run of steps that is accumulated in registers. Between chunks, the partial sums wait
   in the workspace, in the accumulator buffer (`acc_buf`).
 - Planar data is stored channel by channel, as in NCHW. A pitch is a stride in memory.
+- On the matrix unit, a tile is one of its registers, and a piece is one of the bfloat16 values that
+  a wider float is split into.
 - A square is the 8×8 elements that are transposed together in registers.
 """

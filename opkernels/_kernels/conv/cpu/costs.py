@@ -6,7 +6,7 @@
 import operator
 from typing import NamedTuple
 
-from opkernels._backends.cpu.target import LANES
+from opkernels._backends.cpu.target import LANES, Traits
 from opkernels._core.integers import ceil_div
 from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
 from opkernels._kernels.conv.problem import Problem
@@ -15,7 +15,7 @@ from opkernels._kernels.conv.problem import Problem
 class Features(NamedTuple):
     """Cost features count a kernel's operations, in vectors unless a field says otherwise."""
 
-    products: float = 0  # multiply-adds
+    products: float = 0  # multiply-adds, or dot products of bytes or of bfloat16
     pairs: float = 0  # multiply-adds of int16 pairs
     loads: float = 0  # loads that feed the multiply-adds
     unaligned: float = 0  # loads that cross cache lines
@@ -31,6 +31,12 @@ class Features(NamedTuple):
     butterflies: float = 0
     distant: float = 0  # butterflies whose data does not fit in L1
     spectra: float = 0  # complex products
+    tile_products: float = 0  # on the matrix unit
+    tile_loads: float = 0
+    tile_stores: float = 0  # tiles of sums that go to L2, or come back
+    drained: float = 0  # sums that leave the matrix unit
+    pieces: float = 0  # cache lines of bfloat16 pieces that are split from floats
+    copied_lines: float = 0  # cache lines that are staged for the matrix unit as they are
 
     def plus(self, *others: "Features") -> "Features":
         return Features(*map(sum, zip(self, *others, strict=True)))
@@ -39,7 +45,8 @@ class Features(NamedTuple):
 # The "avx2" row was fitted on two cores of Zen 1, and the "avx512" row on sixteen of Emerald
 # Rapids. NEON and plain SSE use the "avx2" row. Two values are reasoned, not fitted: `transposed`
 # on AVX2, which the fit cannot tell from `scattered`, and `pairs` on AVX-512, where VNNI makes a
-# pair one instruction.
+# pair one instruction. The "amx" row, for processors with the matrix unit, was fitted on one thread
+# of Emerald Rapids whose core was shared about half of the time.
 COEFFICIENTS = {
     "avx2": Features(
         products=0.91, pairs=1.9, loads=0.27, unaligned=0.84, kept=12, copied=4.1, transposed=4,
@@ -51,14 +58,24 @@ COEFFICIENTS = {
         gathered=2, scattered=1.2, runs=3.9, near=3.4, far=4.2, winograd=2.4, butterflies=13,
         distant=8.2, spectra=3.5,
     ),
+    "amx": Features(
+        products=0.28, pairs=0.49, loads=0.58, unaligned=1.3, kept=2.9, copied=6.7, transposed=4.5,
+        gathered=2, scattered=0.71, runs=4.5, near=4.2, far=5.8, winograd=3.9, butterflies=12,
+        distant=7.5, spectra=2, tile_products=29, tile_loads=7.3, tile_stores=55, drained=8.3,
+        pieces=8.7, copied_lines=6,
+    ),
 }  # fmt: skip
 # These cycles are added to the cost of every algorithm but GEMM. Below a few microseconds the call
 # overhead dominates, so small problems stay with GEMM.
 HANDICAP = 10_000
 
 
-def cycles(features: Features, isa: str) -> float:
-    return sum(map(operator.mul, features, COEFFICIENTS.get(isa, COEFFICIENTS["avx2"])))
+def coefficients(traits: Traits) -> Features:
+    return COEFFICIENTS.get("amx" if traits.matrix_unit else traits.isa, COEFFICIENTS["avx2"])
+
+
+def cycles(features: Features, traits: Traits) -> float:
+    return sum(map(operator.mul, features, coefficients(traits)))
 
 
 def copy_features(
@@ -74,6 +91,14 @@ def copy_features(
         return Features(transposed=squares * SQUARE, scattered=apart * squares * SQUARE, runs=runs)
     vectors = channels * ceil_div(columns, lanes) if planar else columns * channels / lanes
     return Features(copied=rows * vectors, runs=runs)
+
+
+def transposed_result_features(p: Problem, isa: str) -> Features:
+    """Return the cost features of writing an NCHW result from channels-last accumulators."""
+    if p.channels_last:
+        return Features()
+    area, outs = p.y.out * p.x.out, max(p.group_out, 2)
+    return copy_features(p, isa, p.batch * p.groups, area, outs, planar=False)
 
 
 def repair_features(p: Problem) -> Features:

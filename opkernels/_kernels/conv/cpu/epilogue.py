@@ -25,16 +25,18 @@ def accumulator_type(dtype: DType) -> type:
     return np.int32 if dtype == "uint8" else np.float32
 
 
-def make_epilogue(isa: str, dtype: DType, build: tuple[Activation, ...]) -> Any:
+def make_epilogue(
+    isa: str, dtype: DType, build: tuple[Activation, ...], may_flush: bool = False
+) -> Any:
     """Return a helper that applies the epilogue and stores `count` results at `dst + at`.
 
     The caller has already added the bias to the accumulators in `total`. For uint8, the helper
     requantizes them. `total` and `at` may be tuples, with an item for each row of a tile. `scale`
     is a vector or a scalar from `layer.scale`. `build` lists the activations to compile in, which
-    `layer.activation` indexes.
+    `layer.activation` indexes. `may_flush` is that of `narrowing`.
     """
     storage, widen = dtype.storage, widener(isa, dtype)
-    narrow, activate = narrowing(isa, dtype), activator(isa, build)
+    narrow, activate = narrowing(isa, dtype, may_flush), activator(isa, build, dtype.itemsize == 2)
 
     @rowwise
     def add_residual(total: Vector, io: Buffers, layer: Layer, at: int, count: int) -> Vector:

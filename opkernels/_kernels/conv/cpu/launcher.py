@@ -11,6 +11,7 @@ from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.target import Traits
 from opkernels._backends.cpu.threads import Parallel
 from opkernels._core import activations
+from opkernels._core.dtypes import FLOAT32, DType
 from opkernels._core.kernel import Launch, unpacked
 from opkernels._kernels.conv import packing, quant
 from opkernels._kernels.conv.cpu import costs
@@ -20,22 +21,20 @@ from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels._kernels.conv.structs import zero_points_and_limits
 
-CHANNEL_PADDING = (
-    8 * LINE
-)  # Per-channel arrays are padded by this much, which is the widest vector.
+CHANNEL_PADDING = 8 * LINE  # Per-channel arrays are padded by the widest vector.
 
 
 class CpuKernel(ConvKernel):
     device = "cpu"
-    handicap = costs.HANDICAP
+    handicap, takes_pooling, rounds_source = costs.HANDICAP, True, True
 
     @abstractmethod
-    def cost_features(self, p: Problem, isa: str) -> costs.Features: ...
+    def cost_features(self, p: Problem, traits: Traits) -> costs.Features: ...
 
     def cost(self, problem: Problem, traits: Traits) -> float:
         """Return the cycles on one core, so that the choice does not depend on the thread count."""
         some = problem if problem.batch else dataclasses.replace(problem, batch=1)
-        return costs.cycles(self.cost_features(some, traits.isa), traits.isa) + self.handicap
+        return costs.cycles(self.cost_features(some, traits), traits) + self.handicap
 
     @property
     def least_cost(self) -> float:
@@ -51,6 +50,11 @@ class IsaKernel(CpuKernel):
         return None if traits.isa == self.isa else f"it is for {self.isa}, not {traits.isa}"
 
 
+class MatrixUnitKernel(CpuKernel):
+    def unavailable(self, traits: Traits) -> str | None:
+        return traits.lacks_matrix_unit
+
+
 def make_layer(
     p: Problem,
     param: Param,
@@ -58,7 +62,7 @@ def make_layer(
     *,
     planar_patch: bool | None,
     planar_acc: bool | None,
-    pairs: bool = False,
+    patch_dtype: DType = FLOAT32,
 ) -> Layer:
     """Return the `Layer` struct, and compile its `stage` and `write` routines.
 
@@ -66,12 +70,18 @@ def make_layer(
     None means that the kernel does not need the corresponding routine.
     """
     stage = write = 0
-    if p.prologue:
+    if planar_patch is not None and p.prologue:
         factory = "opkernels._kernels.conv.cpu.prologue:stager"
-        stage = compiler.function(factory, isa, p.dtype, *p.prologue)
+        stage = compiler.function(factory, isa, p.dtype, p.prologue, patch_dtype)
     elif planar_patch is not None:
-        layout = _is_channels_last(p, p.src_pixel_stride, planar_patch) and not p.planar_source
-        constants = (isa, p.dtype, layout, planar_patch, pairs)
+        constants = (
+            isa,
+            p.src_dtype,
+            p.dtype,
+            stages_pixels(p, planar_patch),
+            planar_patch,
+            patch_dtype,
+        )
         stage = compiler.function("opkernels._kernels.conv.cpu.stage:stager", *constants)
     if planar_acc is not None:
         layout = _is_channels_last(p, p.out_pixel_stride, planar_acc)
@@ -83,15 +93,23 @@ def make_layer(
             layout,
             planar_acc,
         )
+    epilogue = param._pack("cpu epilogue", lambda: _epilogue(p, param))
+    if patch_dtype.itemsize == 1:
+        bias = param._pack(("bias", patch_dtype), lambda: _bias_for_bytes(p, param, patch_dtype))
+        epilogue = epilogue | {"bias": bias}
     return Layer(
         batch=p.batch, height=p.y.size, width=p.x.size, out_height=p.y.out, out_width=p.x.out,
         channels_in=p.groups * p.group_in, src_pixel_stride=p.src_pixel_stride,
         out_pixel_stride=p.out_pixel_stride, residual_last=p.residual_last,
         group_in=p.group_in, group_out=p.group_out, taps_y=p.y.taps, taps_x=p.x.taps,
         stride_y=p.y.stride, stride_x=p.x.stride, dilation_y=p.y.dilation, dilation_x=p.x.dilation,
-        pad_top=p.y.before, pad_left=p.x.before, stage=stage, write=write,
-        **param._pack("cpu epilogue", lambda: _epilogue(p, param)),
+        pad_top=p.y.before, pad_left=p.x.before, stage=stage, write=write, **epilogue,
     )  # fmt: skip
+
+
+def stages_pixels(p: Problem, planar: bool) -> bool:
+    """Return whether `stage` reads the source as NHWC, for a patch that is `planar` or not."""
+    return _is_channels_last(p, p.src_pixel_stride, planar) and not p.planar_source
 
 
 def reads_channels_last(p: Problem) -> bool:
@@ -108,19 +126,30 @@ def _is_channels_last(p: Problem, channels: int, planar: bool) -> bool:
     return not planar if channels == 1 else p.channels_last
 
 
+@np.errstate(over="ignore")
+def with_spare(values: np.ndarray, dtype: type) -> np.ndarray:
+    """Return a value for each output channel, with room for a vector that runs past the last."""
+    return np.concatenate([values.astype(dtype), np.zeros(CHANNEL_PADDING, dtype)])
+
+
+def _bias_for_bytes(p: Problem, param: Param, patch_dtype: DType) -> np.ndarray:
+    """Return the bias of a kernel that multiplies bytes without subtracting their zero point.
+
+    The zero point's share of each sum moves into the bias, modulo 2³². So the kernel must multiply
+    the padding too.
+    """
+    sums = packing.rounded_weight(p, param).sum((2, 3), np.int64).ravel()
+    zero = zero_points_and_limits(p)[0] + patch_dtype.limits.min
+    return with_spare((0 if param.bias is None else param.bias) - zero * sums, np.int32)
+
+
 def _epilogue(p: Problem, param: Param) -> dict[str, Any]:
     channels, scales = len(param.weight), param.quant
-
-    def with_spare(values: np.ndarray | None, dtype: type) -> np.ndarray:
-        result: np.ndarray = np.zeros(channels + CHANNEL_PADDING, dtype)
-        with np.errstate(over="ignore"):
-            result[:channels] = 0 if values is None else values
-        return result
-
     src_zero, dst_zero, *limits = zero_points_and_limits(p)
     scale = quant.multipliers(scales, channels) if scales else param.slope
+    bias, scale = (np.broadcast_to(0 if a is None else a, channels) for a in (param.bias, scale))
     return {
-        "bias": with_spare(param.bias, np.int32 if scales else np.float32),
+        "bias": with_spare(bias, np.int32 if scales else np.float32),
         "scale": with_spare(scale, np.float32),
         "activation": activations.selector(p.activation),
         "quantised": bool(scales),

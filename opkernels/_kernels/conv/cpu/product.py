@@ -12,25 +12,26 @@ be any address.
 from typing import Any
 
 from opkernels._backends.cpu.abi import Floats, Longs
+from opkernels._backends.cpu.dot_products import dot_product
 from opkernels._backends.cpu.jit import inline, rows, rowwise
-from opkernels._backends.cpu.numbers import pair_product
 from opkernels._backends.cpu.simd import Vector, fma, load, prefetch, splat
+from opkernels._core.dtypes import FLOAT32, DType
 from opkernels._kernels.conv.cpu.abi import LINE
 
 UNROLL = 4
 
 
 def microkernel_over_channels(
-    width: int, pairs: tuple[str, bool] | None = None, fetched: int = 1
+    width: int, fetched: int = 1, isa: str = "generic", dtype: DType = FLOAT32
 ) -> Any:
     """Return a micro-kernel that loads vectors of packed weights and broadcasts pixels' inputs.
 
-    With `pairs`, the arguments of `pair_product`, a step takes two int16 from each operand. Every
-    UNROLL steps, the micro-kernel prefetches `fetched` steps' worth of upcoming weights at `ahead`,
-    and advances `ahead` by `pace` floats.
+    A step takes 32 bits of `dtype` from each operand, as in `dot_product`. Every UNROLL steps, the
+    micro-kernel prefetches `fetched` steps' worth of upcoming weights at `ahead`, and advances
+    `ahead` by `pace` floats.
     """
-    multiply, words = (_pairs(*pairs), 2) if pairs else (_floats, 1)
-    lanes = width * words
+    multiply = _floats if dtype == FLOAT32 else _words(isa, dtype)
+    lanes = width * 4 // dtype.itemsize
 
     @inline
     def accumulate(
@@ -100,12 +101,12 @@ def _floats(total: Vector, scalars: Floats, offset: int, vector: Vector) -> Vect
     return fma(splat(scalars[offset], total.lanes), vector, total)
 
 
-def _pairs(isa: str, vnni: bool) -> Any:
-    add_pairs = pair_product(isa, vnni)
+def _words(isa: str, dtype: DType) -> Any:
+    add_dots, count = dot_product(isa, dtype), 4 // dtype.itemsize
 
     @rowwise
     def multiply(total: Vector, scalars: Any, offset: int, vector: Vector) -> Vector:
-        return add_pairs(load(scalars + offset, 2), vector, total)
+        return add_dots(load(scalars + offset, count), vector, total)
 
     return multiply
 
@@ -123,3 +124,13 @@ def repeated(row: int, value: Vector) -> Vector:
 @rowwise
 def add_stored(total: Vector, row: int, stored: Any, pitch: int) -> Vector:
     return total + load(stored + row * pitch, total.lanes)
+
+
+@rowwise
+def plus(total: Vector, bias: Vector) -> Vector:
+    return total + bias
+
+
+@rowwise
+def target(row: int, targets: Longs, channel: int) -> int:
+    return targets[row] + channel

@@ -9,10 +9,9 @@ and the next pixel is left undefined.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from opkernels._backends.cpu.elements import narrowing
 from opkernels._backends.cpu.jit import inline, outline, pointer_to, rows, rowwise
-from opkernels._backends.cpu.shuffles import deinterleave, load_transposed, transpose
+from opkernels._backends.cpu.shuffles import deinterleave, interleave, load_transposed, transpose
 from opkernels._backends.cpu.simd import Vector, gather, load, load_rows, prefetch, splat, store
 from opkernels._backends.cpu.target import LANES
 from opkernels._core.dtypes import DType
@@ -32,25 +31,26 @@ class Run(NamedTuple):
 
 
 def stager(
-    isa: str, dtype: DType, channels_last: bool, planar: bool, pairs: bool
+    isa: str, source: DType, dtype: DType, channels_last: bool, planar: bool, patch_dtype: DType
 ) -> Callable[..., None]:
-    """Return the `stage` routine. It writes float32 or, with `pairs`, int16 for integer GEMM."""
-    storage, kind = dtype.storage, np.int16 if pairs else np.float32
-    lanes, widen = LANES[isa] * (1 + pairs), widener(isa, dtype, kind)
+    """Return the routine, which rounds `source` to `dtype` and then converts as `widener` does."""
+    storage, kind = source.storage, patch_dtype.storage
+    lanes, widen = LANES[isa] * 4 // patch_dtype.itemsize, widener(isa, dtype, patch_dtype)
+    if source != dtype:
+        widen = _after_rounding(narrowing(isa, dtype), widen)
     if planar == channels_last:
-        copy = _transposer(widen, dtype, planar)
+        copy = _transposer(widen, source, planar)
+        copy = copy if planar else _interleaving_colours(widen, copy)
     else:
         copy = (_planes if planar else _pixels)(widen, lanes)
 
     @inline
-    def clear(dst: Any, count: int) -> None:
+    def clear(layer: Layer, dst: Any, count: int) -> None:
         for i in range(0, count, lanes):
-            store(dst + i, splat(kind(0), lanes))
+            store(dst + i, widen(splat(storage(layer.src_zero), lanes), layer))
 
     def stage(io: Buffers, layer: Layer, box: Box, view: View, step_y: int, step_x: int) -> None:
-        begin = min(max((step_x - 1 - box.left) // step_x, 0), box.columns)
-        end = min(max((layer.width - box.left + step_x - 1) // step_x, begin), box.columns)
-        area = layer.height * layer.width
+        (begin, end), area = columns_inside(layer, box, step_x), layer.height * layer.width
         column, channel = (layer.src_pixel_stride, 1) if channels_last else (1, area)
         corner = box.image * area * layer.src_pixel_stride + box.channel * channel
         corner += (box.left + begin * step_x) * column
@@ -61,15 +61,52 @@ def stager(
             y, dst = box.top + row * step_y, pointer_to(kind, view.data) + row * view.row_pitch
             first, last = (begin, end) if 0 <= y < layer.height else (0, 0)
             for plane in range(planes if first else 0):
-                clear(dst + plane * view.pitch, first * pitch)
+                clear(layer, dst + plane * view.pitch, first * pitch)
             if first < last:
                 at = corner + y * layer.width * column
                 run = Run(src + at, size - at, last - first, step_x * column)
                 copy(layer, run, box.channels, dst + first * pitch, view.pitch)
             for plane in range(planes if last < box.columns else 0):
-                clear(dst + (plane * view.pitch + last * pitch), (box.columns - last) * pitch)
+                rest = dst + (plane * view.pitch + last * pitch)
+                clear(layer, rest, (box.columns - last) * pitch)
 
     return stage
+
+
+@inline
+def columns_inside(layer: Layer, box: Box, step: int) -> tuple[int, int]:
+    """Return the range of the box's columns that lie inside the image."""
+    begin = min(max((step - 1 - box.left) // step, 0), box.columns)
+    return begin, min(max((layer.width - box.left + step - 1) // step, begin), box.columns)
+
+
+def _after_rounding(narrow: Any, widen: Any) -> Any:
+    @inline
+    def convert(raw: Vector, layer: Layer) -> Vector:
+        return widen(narrow(raw), layer)
+
+    return convert
+
+
+def _interleaving_colours(widen: Any, transposed: Any) -> Any:
+    """Give a copy helper a fast path for three planes, which leave a square mostly empty."""
+
+    @rowwise
+    def read_plane(plane: int, layer: Layer, src: Any) -> Vector:
+        first = src + plane * layer.height * layer.width
+        prefetch(first + 2 * layer.width)
+        return widen(load(first, LINE), layer)
+
+    @inline
+    def copy(layer: Layer, run: Run, channels: int, dst: Any, pitch: int) -> None:
+        if channels == pitch == 3 and run.step == 1 and run.pixels >= LINE:
+            for start in range(0, run.pixels, LINE):
+                x = min(start, run.pixels - LINE)
+                store(dst + 3 * x, interleave(read_plane(rows(3), layer, run.src + x)))
+        else:
+            transposed(layer, run, channels, dst, pitch)
+
+    return copy
 
 
 def _reader(lanes: int) -> Any:

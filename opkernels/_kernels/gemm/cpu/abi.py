@@ -1,4 +1,4 @@
-"""This module defines the arguments that launcher.py passes to kernel.py."""
+"""This module defines the arguments that launcher.py passes to both kernels."""
 
 from typing import NamedTuple
 
@@ -22,8 +22,8 @@ class Arguments(NamedTuple):
     block_columns: int  # a whole number of panels
     down: int  # blocks down a product
     across: int
-    staged_pitch: int  # between the staged lines of `a`, or 0 if `a` is read in place
-    offsets: Longs  # from the start of a row's chunk of `a` to each of its elements
+    staged_pitch: int  # between the staged lines or planes of `a`, or 0 if `a` is read in place
+    offsets: Longs  # from the start of a row's chunk of `a` to each of its elements; null for AMX
 
     # The workspace of one thread holds a panel of `b`, the staged `a` and the totals.
     staged_start: int

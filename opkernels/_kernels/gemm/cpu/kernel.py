@@ -15,24 +15,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opkernels._backends.cpu.abi import Floats
-from opkernels._backends.cpu.elements import narrowing, widening
+from opkernels._backends.cpu.elements import narrowing
 from opkernels._backends.cpu.jit import inline, outline, pointer_to, rows, rowwise
-from opkernels._backends.cpu.shuffles import load_transposed
 from opkernels._backends.cpu.simd import (
     ZERO,
     Vector,
-    gather,
-    load_part,
     splat,
-    store,
     store_part,
     store_rows,
 )
 from opkernels._core.dtypes import DType
-from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
+from opkernels._kernels.conv.cpu.abi import LINE
 from opkernels._kernels.conv.cpu.product import add_stored, microkernel_over_channels, repeated
 from opkernels._kernels.gemm.cpu.abi import Arguments, Buffers
-from opkernels._kernels.gemm.problem import CHUNK, Matrix
+from opkernels._kernels.gemm.cpu.operands import block_finder, offset, packers
+from opkernels._kernels.gemm.problem import CHUNK
 
 
 class Chunk(NamedTuple):
@@ -47,26 +44,16 @@ class Chunk(NamedTuple):
 
 
 def matmul(height: int, width: int, isa: str, src: DType, dst: DType) -> Callable[..., None]:
-    stored, result = src.storage, dst.storage
-    (copy, transpose), sweep = (
-        _packers(min(width, LINE), isa, src),
-        _sweeper(height, width, isa, dst),
-    )
+    copy, transpose = packers(min(width, LINE), isa, src)
+    find_block, sweep = block_finder(src, dst), _sweeper(height, width, isa, dst)
 
     def run_task(io: Buffers, args: Arguments, task: int, thread: int) -> None:
         p, workspace = args.product, io.workspace + thread * args.share
-        index, task = divmod(task, args.down * args.across)
-        top, left = task % args.down * args.block_rows, task // args.down * args.block_columns
-        count, right = min(args.block_rows, p.rows - top), min(left + args.block_columns, p.columns)
-        a, b = pointer_to(stored, io.a), pointer_to(stored, io.b)
-        out = pointer_to(result, io.dst) + (index * p.rows + top) * p.columns
-        for axis in range(args.batch_axes):
-            index, at = divmod(index, args.batch[3 * axis])
-            a, b = a + at * args.batch[3 * axis + 1], b + at * args.batch[3 * axis + 2]
+        a, b, out, top, count, left, right = find_block(io, args, task)
 
         for number in range(max((p.depth + CHUNK - 1) // CHUNK, 1)):
             k = number * CHUNK
-            steps, corner = min(CHUNK, p.depth - k), a + _offset(p.a, top, k)
+            steps, corner = min(CHUNK, p.depth - k), a + offset(p.a, top, k)
             inputs, row_pitch = pointer_to(np.float32, corner), p.a.pitch
             if args.staged_pitch:
                 lines, length = (count, steps) if p.a.along_depth else (steps, count)
@@ -76,7 +63,7 @@ def matmul(height: int, width: int, isa: str, src: DType, dst: DType) -> Callabl
             chunk = Chunk(inputs, row_pitch, workspace, steps, k == 0, k + CHUNK >= p.depth)
             column, totals = left, workspace + args.totals_start
             while column < right:
-                columns, panel = min(width, right - column), b + _offset(p.b, column, k)
+                columns, panel = min(width, right - column), b + offset(p.b, column, k)
                 if p.b.along_depth:
                     transpose(panel, p.b, columns, steps, workspace, width)
                 else:
@@ -87,58 +74,6 @@ def matmul(height: int, width: int, isa: str, src: DType, dst: DType) -> Callabl
                     totals = totals + args.block_rows * width
 
     return run_task
-
-
-@inline
-def _offset(matrix: Matrix, at: int, k: int) -> int:
-    """Locate the element at depth `k` in row `at` of `a`, or in column `at` of `b`."""
-    line, place = (at, k) if matrix.along_depth else (k, at)
-    return line * matrix.pitch + place * matrix.step
-
-
-def _packers(lanes: int, isa: str, dtype: DType) -> tuple[Any, Any]:
-    """Return the helpers that copy lines of a matrix as float32, as they lie and transposed."""
-    widen = widening(isa, dtype)
-
-    @rowwise
-    def widened(raw: Vector) -> Vector:
-        return widen(raw)
-
-    @outline
-    def copy(
-        src: Any, matrix: Matrix, lines: int, length: int, padded: int, dst: Floats, pitch: int
-    ) -> None:
-        """Copy `length` elements of each line, and fill the line up to `padded` with any values."""
-        step = matrix.step
-        for line in range(lines):
-            start, at = src + line * matrix.pitch, 0
-            while at < padded:
-                if step == 1:
-                    raw = load_part(start + at, lanes, max(length - at, 0))
-                else:
-                    first = min(at, length - 1)
-                    raw = gather(start + first * step, step, lanes, (length - 1 - first) * step)
-                store(dst + (line * pitch + at), widen(raw))
-                at += lanes
-
-    @outline
-    def transpose(
-        src: Any, matrix: Matrix, lines: int, length: int, dst: Floats, width: int
-    ) -> None:
-        """Copy the lines into the columns of a panel. Spare columns repeat the last line."""
-        pitch = matrix.pitch
-        for strip in range(width // lanes):
-            first, k = min(strip * lanes, lines - 1), 0
-            start, target = src + first * pitch, dst + strip * lanes
-            while k + SQUARE <= length and (strip + 1) * lanes <= lines and matrix.step == 1:
-                square = load_transposed(start + k, pitch, lanes, SQUARE)
-                store_rows(target + k * width, width, widened(square))
-                k += SQUARE
-            for rest in range(k, length):
-                raw = gather(start + rest * matrix.step, pitch, lanes, (lines - 1 - first) * pitch)
-                store(target + rest * width, widen(raw))
-
-    return copy, transpose
 
 
 def _sweeper(height: int, width: int, isa: str, dtype: DType) -> Any:
