@@ -7,6 +7,7 @@ the bias and the activation applied.
 
 import importlib.util
 
+import numpy as np
 import torch
 from torch.nn import functional
 
@@ -27,10 +28,23 @@ def exact(images, param):
     )
 
 
+def tensor(array, device):
+    """Return a NumPy or CuPy array as a tensor. PyTorch does not know NumPy's bfloat16."""
+    if str(array.dtype) == "bfloat16":
+        return tensor(array.view(np.int16), device).view(torch.bfloat16)
+    return torch.as_tensor(array.copy() if isinstance(array, np.ndarray) else array, device=device)
+
+
 def on_cpu(images, param):
-    """Return the installed CPU peers. For uint8 the only peer is ONNX Runtime's QLinearConv."""
+    """Return the installed CPU peers that take the dtype."""
+    torch.set_num_threads(opkernels.get_num_threads())
     if param.quant:
-        return {"ONNX Runtime": cpu_runtimes.onnx_runtime(images.numpy(), param)}
+        return {
+            "PyTorch": _pytorch_quantised(images, param),
+            "ONNX Runtime": cpu_runtimes.onnx_runtime(images.numpy(), param),
+        }
+    if images.dtype == torch.bfloat16:
+        return {"PyTorch": _pytorch(images, param)}
     runtimes = {"ONNX Runtime": "onnx_runtime", "OpenVINO": "openvino", "ncnn": "ncnn"}
     return {"PyTorch": _pytorch(images, param)} | {
         name: getattr(cpu_runtimes, function)(images.numpy(), param)
@@ -40,7 +54,6 @@ def on_cpu(images, param):
 
 
 def _pytorch(images, param):
-    torch.set_num_threads(opkernels.get_num_threads())
     x, weight, bias, (stride, padding, dilation, groups) = _operands(images, param)
     packed = torch.ops.mkldnn._reorder_convolution_weight(
         weight, padding, stride, dilation, groups, x.shape
@@ -57,6 +70,29 @@ def _pytorch(images, param):
         )
 
     return [(fused, fused), (plain, plain)]
+
+
+def _pytorch_quantised(images, param):
+    """Call oneDNN as torch.compile does. It takes int8 weights, and the bias in real units."""
+    (src_scale, src_zero), (scale, zero), dst = vars(param.quant).values()
+    x, weight, bias, settings = _operands(images, param, src_zero)
+    weight, scales = (weight.int() - zero).to(torch.int8), torch.full(bias.shape, scale)
+    packed = torch.ops.onednn.qconv_prepack(weight, scales, src_scale, src_zero, *settings, x.shape)
+    operands = (
+        x,
+        src_scale,
+        src_zero,
+        packed,
+        scales,
+        torch.zeros_like(bias),
+        bias * src_scale * scale,
+    )
+
+    def run():
+        epilogue = *dst, None, param.activation or "none", [], ""
+        return torch.ops.onednn.qconv2d_pointwise(*operands, *settings, *epilogue)
+
+    return [(run, run)]
 
 
 def on_cuda(images, param):
@@ -80,10 +116,10 @@ def _activate(y, param):
     return y.relu_() if param.activation else y
 
 
-def _operands(images, param):
+def _operands(images, param, zero=0):
     """Return channels-last operands. Asymmetric padding is applied here, so it is not timed."""
     (top, bottom), (left, right) = param.padding
-    x = functional.pad(images, (0, right - left, 0, bottom - top))
-    weight, bias = (torch.tensor(a, device=x.device) for a in (param.weight, param.bias))
+    x = functional.pad(images, (0, right - left, 0, bottom - top), value=zero)
+    weight, bias = (tensor(a, x.device) for a in (param.weight, param.bias))
     x, weight = (t.contiguous(memory_format=torch.channels_last) for t in (x, weight))
     return x, weight, bias, (param.stride, (top, left), param.dilation, param.groups)

@@ -24,18 +24,18 @@ def onnx_session(model):
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
-def openvino_call(model, x):
+def openvino_call(model, x, precision="f32"):
+    """With no precision, OpenVINO takes bfloat16 where the processor has instructions for it."""
     sys.modules.setdefault("openvino_telemetry", None)  # Otherwise the import sends telemetry.
     import openvino as ov
 
     core = ov.Core()
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
         "INFERENCE_NUM_THREADS": opkernels.get_num_threads(),
         "PERFORMANCE_HINT": "LATENCY",
         "ENABLE_HYPER_THREADING": True,
         "ENABLE_CPU_PINNING": False,  # This would pin the calling thread, which opkernels shares.
-    }
+    } | ({"INFERENCE_PRECISION_HINT": precision} if precision else {})
     network = core.read_model(model)
     network.reshape(x.shape)  # OpenVINO is faster with a static shape.
     request = core.compile_model(network, "CPU", settings).create_infer_request()

@@ -12,6 +12,7 @@ START, END = "<!-- drawn by `python -m bench` -->\n", "<!-- end of the drawn par
 # ends with "$" must match the whole name.
 HEADLINES = [
     ("today", "float", "Today's networks"),
+    ("today", "bfloat16", "Today's networks"),
     ("networks", "float", "Classic networks"),
     ("trained", "Caffe", "Trained models"),
     ("convolution", "float32, batch 1$", "Convolution"),

@@ -13,12 +13,12 @@ def peak(on_gpu, dtype, precision):
 
     A CPU's peak is measured anew each time, since a shared machine has slow spells.
     """
-    if dtype == "uint8" or (on_gpu and not torch.cuda.is_available()):
+    if dtype == "uint8" or not (torch.cuda.is_available() if on_gpu else dtype != "bfloat16"):
         return None
     if on_gpu:
         return _gpu_peak(dtype, precision)
     torch.set_num_threads(opkernels.get_num_threads())
-    return _rate(1536, torch.float32, "cpu")  # The CPU computes 16-bit floats in float32.
+    return _rate(1536, torch.float32, "cpu")  # The CPU has no arithmetic for float16.
 
 
 @functools.cache

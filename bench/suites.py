@@ -51,7 +51,8 @@ SUITES = {
         {
             "cpu": [
                 "--dtype float32",
-                "--dtype float16,uint8 --net resnet50",
+                "--dtype bfloat16,uint8",
+                "--dtype float16 --net resnet50",
                 "--dtype float32 --layout NCHW --net resnet50 --no-peers",
             ],
             "opencl cpu": ["--dtype float32 --no-peers"],

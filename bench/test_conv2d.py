@@ -85,7 +85,7 @@ def measure(operator, config, device, dtype, layout, batch, activation, layer):
     oracle = "cuda" if on_gpu and torch.cuda.is_available() else "cpu"
 
     def as_nchw(array):
-        tensor = torch.as_tensor(array if on_cuda else opkernels.to_host(array), device=oracle)
+        tensor = conv_peers.tensor(array if on_cuda else opkernels.to_host(array), oracle)
         return tensor.permute(0, 3, 1, 2) if layout == "NHWC" else tensor
 
     def error(result):
