@@ -123,7 +123,8 @@ import torch
 from bench import cpu_runtimes
 torch.set_num_threads(1)
 images = np.ones((1, 40, 7, 7), "f")
-model = cpu_runtimes._float_model(images.shape, conv2d.Param(np.ones((24, 40, 1, 1)), np.zeros(24)))
+layer = conv2d.Param(np.ones((24, 40, 1, 1), "f"), np.zeros(24, "f"))
+model = cpu_runtimes._float_model(images.shape, layer)
 peer = cpu_runtimes.openvino_call(model, images, precision=None)
 a, b = torch.ones(70, 40, dtype=torch.bfloat16), torch.ones(40, 24, dtype=torch.bfloat16)
 print(all(works() and (a @ b == 40).all() and works() and (peer() == 40).all() for _ in range(20)))

@@ -34,7 +34,6 @@ from opkernels._kernels.conv.cpu.tile_product import (
     Rows,
     clear_sums,
     microkernel_on_tiles,
-    prefetch_lines,
     store_sums,
 )
 from opkernels.conv_gemm.cpu.abi import AmxArguments
@@ -143,7 +142,7 @@ def _list_pixels(a: AmxArguments, at: Region, patch: Bytes, first: int, tables: 
 
 def _sweeper(isa: str, dtype: DType, form: Format, build: tuple[Activation, ...]) -> Any:
     kind, step = accumulator_type(dtype), microkernel_on_tiles(form)
-    step_bytes, step_lines = form.step_bytes, form.step_bytes // TILE_ROW_BYTES
+    step_bytes, term_lines = form.step_bytes, form.term_lines
     wide, narrow = (_drainer(isa, dtype, build, lanes) for lanes in (SIDE, TILE_ROWS))
 
     @outline
@@ -153,7 +152,7 @@ def _sweeper(isa: str, dtype: DType, form: Format, build: tuple[Activation, ...]
         """Add a chunk's products to one panel's sums, for all the pixels of a block."""
         sums, turns = on_stack(kind, _SUMS), (block.tiles + 1) // 2
         # The turns share the prefetching of the next chunk's weights.
-        ahead, lines = chunk.weights + chunk.steps * step_bytes, (step_lines - 1) // turns + 1
+        ahead, lines = chunk.weights + chunk.steps * step_bytes, (term_lines - 1) // turns + 1
         share, drained, stored = ((SIDE - 1) // (TOGETHER * chunk.steps) + 1) * TOGETHER, 0, 0
         for turn in range(turns + 1):  # The last turn only drains.
             upper, lower = min(2 * turn, block.tiles - 1), min(2 * turn + 1, block.tiles - 1)
@@ -165,8 +164,9 @@ def _sweeper(isa: str, dtype: DType, form: Format, build: tuple[Activation, ...]
             for k in range(chunk.steps if turn < turns else 1):
                 end = stored
                 if turn < turns:
-                    step(tiles, at, chunk.offsets[k], chunk.weights + k * step_bytes)
-                    ahead, end = prefetch_lines(ahead, lines), min(drained + share, stored)
+                    packed = chunk.weights + k * step_bytes
+                    ahead = step(tiles, at, chunk.offsets[k], packed, ahead, lines)
+                    end = min(drained + share, stored)
                 if at.has_right:
                     wide(io, a, block, chunk, sums, window_sums, drained, end)
                 else:

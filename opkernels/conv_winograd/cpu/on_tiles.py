@@ -23,7 +23,6 @@ from opkernels._kernels.conv.cpu.tile_product import (
     clear_sums,
     load_sums,
     microkernel_on_tiles,
-    prefetch_lines,
     splitter,
     store_sums,
 )
@@ -80,7 +79,8 @@ def forward(inputs: int, pieces: int) -> Callable[..., None]:
 
 
 def _multiplier(form: Format, emulated: bool) -> Any:
-    step, pieces, step_bytes = microkernel_on_tiles(form), form.pieces, form.step_bytes
+    step, pieces = microkernel_on_tiles(form), form.pieces
+    step_bytes, term_lines = form.step_bytes, form.term_lines
 
     @outline
     def multiply(
@@ -90,7 +90,7 @@ def _multiplier(form: Format, emulated: bool) -> Any:
         points, plane = a.y.inputs * a.x.inputs, a.block_tiles * TILE_ROW_BYTES
         steps, turns = (channels + SIDE - 1) // SIDE, (tiles + SIDE - 1) // SIDE
         # The turns share the prefetching of the next weights, which often miss the cache.
-        lines, unit = (step_bytes // TILE_ROW_BYTES - 1) // turns + 1, claim_tiles(emulated)
+        lines, unit = (term_lines - 1) // turns + 1, claim_tiles(emulated)
         for point in range(points):
             for panel in range(sheet):
                 own = (panel * points + point) * a.point_pitch
@@ -109,8 +109,8 @@ def _multiplier(form: Format, emulated: bool) -> Any:
                     else:
                         clear_sums(unit)
                     for k in range(steps):
-                        step(unit, at, k * pieces * plane, packed + k * step_bytes)
-                        ahead = prefetch_lines(ahead, lines)
+                        offset = k * pieces * plane
+                        ahead = step(unit, at, offset, packed + k * step_bytes, ahead, lines)
                     store_sums(unit, at, sums)
         release_tiles(unit)
 

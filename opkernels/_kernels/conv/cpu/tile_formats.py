@@ -46,6 +46,11 @@ class Format(NamedTuple):
         """Return the size of one step's weights for SIDE columns."""
         return 2 * self.pieces * TILE_BYTES
 
+    @property
+    def term_lines(self) -> int:
+        """Return the cache lines of those weights for each term."""
+        return ceil_div(self.step_bytes // TILE_ROW_BYTES, len(self.terms))
+
 
 BYTES, ONE_PRODUCT = Format(1, ((0, 0),)), Format(2, ((0, 0),))
 THREE_PRODUCTS = Format(2, ((1, 0), (0, 0), (0, 1)))  # These are accurate to 15 bits.

@@ -14,7 +14,7 @@ import numpy as np
 
 from opkernels._backends.cpu.abi import Bytes
 from opkernels._backends.cpu.elements import high_halves, truncated_to_bfloat16
-from opkernels._backends.cpu.jit import inline, rowwise
+from opkernels._backends.cpu.jit import inline, rows, rowwise
 from opkernels._backends.cpu.simd import Vector, at_least, at_most, prefetch
 from opkernels._backends.cpu.target import TILE_BYTES, TILE_ROW_BYTES, TILE_ROWS
 from opkernels._backends.cpu.tiles import (
@@ -68,9 +68,12 @@ load_sums, store_sums = _sums_mover(load_tile), _sums_mover(store_tile)
 
 
 def microkernel_on_tiles(form: Format) -> Any:
-    """Return the helper `step(tiles, rows, offset, weights)`, whose inputs are at `offset`."""
-    multiply = tile_product(form.of_bytes)
+    """Return the helper `step(tiles, rows, offset, weights, ahead, lines)`.
 
+    The step's inputs are at `offset`. It prefetches `lines` cache lines at `ahead` for each term,
+    and returns the address after them. A burst of prefetches would hold up the loads of tiles.
+    """
+    multiply, terms = tile_product(form.of_bytes), len(form.terms)
     inputs, weights = zip(*form.terms, strict=True)
     new_inputs, new_weights = (
         tuple(i == 0 or piece != pieces[i - 1] for i, piece in enumerate(pieces))
@@ -79,8 +82,9 @@ def microkernel_on_tiles(form: Format) -> Any:
 
     @rowwise
     def add_term(
-        a: int, b: int, new_a: bool, new_b: bool, tiles: Tile, at: Rows, offset: int, packed: Bytes
-    ) -> None:
+        term: int, a: int, b: int, new_a: bool, new_b: bool,
+        tiles: Tile, at: Rows, offset: int, packed: Bytes, ahead: Bytes, lines: int,
+    ) -> None:  # fmt: skip
         """Multiply piece `a` of the inputs by piece `b` of the weights, and load those if new."""
         offset, packed = offset + a * at.piece_pitch, packed + 2 * b * TILE_BYTES
         if new_a:
@@ -98,20 +102,18 @@ def microkernel_on_tiles(form: Format) -> Any:
             multiply(tiles[2], tiles[5], tiles[6])
             if at.has_right:
                 multiply(tiles[3], tiles[5], tiles[7])
+        for line in range(term * lines, (term + 1) * lines):
+            prefetch(ahead + line * TILE_ROW_BYTES)
 
     @inline
-    def step(tiles: Tile, at: Rows, offset: int, packed: Bytes) -> None:
-        add_term(inputs, weights, new_inputs, new_weights, tiles, at, offset, packed)
+    def step(tiles: Tile, at: Rows, offset: int, packed: Bytes, ahead: Bytes, lines: int) -> Bytes:
+        add_term(
+            rows(terms), inputs, weights, new_inputs, new_weights,
+            tiles, at, offset, packed, ahead, lines,
+        )  # fmt: skip
+        return ahead + terms * lines * TILE_ROW_BYTES
 
     return step
-
-
-@inline
-def prefetch_lines(start: Bytes, lines: int) -> Bytes:
-    """Prefetch so many cache lines, and return the address after them."""
-    for line in range(lines):
-        prefetch(start + line * TILE_ROW_BYTES)
-    return start + lines * TILE_ROW_BYTES
 
 
 def splitter(pieces: int) -> Any:

@@ -68,7 +68,7 @@ def matmul(isa: str, src: DType, dst: DType, form: Format, emulated: bool) -> Ca
                     )
                     clear_sums(tiles)
                     for i in range((depth + SIDE - 1) // SIDE):
-                        step(tiles, at, i * pieces * plane, panel + i * step_bytes)
+                        step(tiles, at, i * pieces * plane, panel + i * step_bytes, panel, 0)
                     store_sums(tiles, at, sums)
                     for i in range(row, min(row + SIDE, count)):
                         total = load(sums + (i - row) * SIDE, SIDE)
