@@ -86,6 +86,20 @@ def test_the_cost_model_chooses_between_the_units(shape, weight, dtype, wanted):
 
 
 @pytest.mark.parametrize(
+    ("dtype", "wanted"), [("float32", "gemm_avx512"), ("bfloat16", "gemm_amx")]
+)
+def test_hyperthreads_keep_float32_off_the_unit(monkeypatch, dtype, wanted):
+    monkeypatch.setattr(target, "host", lambda: XEON)
+    monkeypatch.setattr(target, "_request_tiles", lambda: True)
+    monkeypatch.setattr(target, "_has_hyperthreads", lambda: True)
+    monkeypatch.delenv("OPKERNELS_AMX", raising=False)
+    traits = target.Traits("avx512", 1, target._usable_features.__wrapped__())
+    param = conv2d.Param(np.zeros((512, 256, 1, 1)), layout="NHWC")
+    p = problem_of(param, (1, 28, 28, 256), dtype)
+    assert choose(conv_kernels(), p, "cpu", traits).name.startswith(wanted)
+
+
+@pytest.mark.parametrize(
     ("dtype", "instruction"),
     [
         (dtypes.BFLOAT16, "tdpbf16ps"),

@@ -13,7 +13,9 @@ from opkernels._core.dtypes import INT8, UINT8, DType
 LANES = {"avx512": 16, "avx2": 8, "neon": 4, "generic": 4}  # float32 values in a register
 TILE_ROWS, TILE_ROW_BYTES, TILE_BYTES = 16, 64, 1024  # the size of a register of the matrix unit
 AMX = frozenset({"amx-tile", "amx-bf16", "amx-int8"})
-EMULATED_AMX = "emulated-amx"  # This is a feature of our own, which LLVM never sees.
+# These are features of our own, which LLVM never sees. The second says that each core runs two
+# hyperthreads.
+EMULATED_AMX, SHARED_AMX = "emulated-amx", "shared-amx"
 
 
 class Target(NamedTuple):
@@ -113,7 +115,9 @@ def _usable_features() -> frozenset[str]:
     """Return the host's features, with AMX only if OPKERNELS_AMX and the system allow it."""
     choice, features = os.environ.get("OPKERNELS_AMX", "").strip().lower(), host().enabled
     if choice in ("", "on", "1"):
-        return features if features >= AMX and _request_tiles() else features - AMX
+        if not (features >= AMX and _request_tiles()):
+            return features - AMX
+        return features | {SHARED_AMX} if _has_hyperthreads() else features
     if choice in ("off", "0", "emulated"):
         return features - AMX | ({EMULATED_AMX} if choice == "emulated" else set())
     raise ValueError(f"OPKERNELS_AMX must be on, off or emulated, not {choice!r}")
@@ -126,6 +130,13 @@ def _request_tiles() -> bool:
         sys.platform == "linux"
         and ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data) == 0
     )
+
+
+def _has_hyperthreads() -> bool:
+    try:
+        return Path("/sys/devices/system/cpu/smt/active").read_text().strip() == "1"
+    except OSError:
+        return False
 
 
 @functools.cache

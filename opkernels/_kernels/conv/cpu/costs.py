@@ -6,7 +6,7 @@
 import operator
 from typing import NamedTuple
 
-from opkernels._backends.cpu.target import LANES, Traits
+from opkernels._backends.cpu.target import LANES, SHARED_AMX, Traits
 from opkernels._core.integers import ceil_div
 from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
 from opkernels._kernels.conv.problem import Problem
@@ -65,13 +65,24 @@ COEFFICIENTS = {
         pieces=8.7, copied_lines=6,
     ),
 }  # fmt: skip
+# With hyperthreads, a program that uses every processor always shares its cores. That slows the
+# matrix unit more than the vector units, by this much more than in the fit.
+_SHARING = 1.4
+COEFFICIENTS["shared amx"] = COEFFICIENTS["amx"]._replace(
+    **{
+        name: _SHARING * getattr(COEFFICIENTS["amx"], name)
+        for name in ("tile_products", "tile_loads", "tile_stores", "pieces")
+    }
+)
 # These cycles are added to the cost of every algorithm but GEMM. Below a few microseconds the call
 # overhead dominates, so small problems stay with GEMM.
 HANDICAP = 10_000
 
 
 def coefficients(traits: Traits) -> Features:
-    return COEFFICIENTS.get("amx" if traits.matrix_unit else traits.isa, COEFFICIENTS["avx2"])
+    if traits.matrix_unit:
+        return COEFFICIENTS["shared amx" if SHARED_AMX in traits.features else "amx"]
+    return COEFFICIENTS.get(traits.isa, COEFFICIENTS["avx2"])
 
 
 def cycles(features: Features, traits: Traits) -> float:
