@@ -35,7 +35,7 @@ class Param(BaseParam):
 
     transpose_a, transpose_b: True swaps the operand's last two axes, and a sequence of axes
         permutes it as `np.transpose` does. Neither makes a copy.
-    precision: "exact", or "fast" to allow TF32 for float32.
+    precision: "exact", or "fast" to let float32 use TF32, or about 15 bits on AMX.
     dtype: the result's dtype, by default that of the operands.
 
     >>> Param(transpose_b=True, scale=0.125, dtype="float32").dtype

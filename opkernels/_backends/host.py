@@ -78,12 +78,14 @@ class Cpu(Host):
 
     @property
     def description(self) -> str:
-        unit = self.traits.matrix_unit
-        return f"{self.model}{f' and {unit}' if unit else ''}, {self.traits.threads} threads"
+        unit = " and AMX" * (self.traits.matrix_unit == "AMX")
+        return f"{self.model}{unit}, {self.traits.threads} threads"
 
     @property
     def model(self) -> str:
-        return f"{target.host().cpu}, {self.traits.isa.upper()}"
+        """Return the name under which tunings are saved. An emulation's must stay apart."""
+        emulation = " and emulated AMX" * self.traits.emulates_tiles
+        return f"{target.host().cpu}, {self.traits.isa.upper()}{emulation}"
 
     def workspace(self, size: int, like: Array) -> np.ndarray:
         """Return the calling thread's workspace, which is reused so that it stays in the cache."""

@@ -75,6 +75,7 @@ class Model:
     ) -> None:
         self._init_arguments = graph, device, dtype, methods, memory_limit, precision
         self._device = discovery.find(device)
+        _ = self._device.traits  # A bad environment variable fails here, and not for each input.
         self.graph, self.device = graph, self._device.name
         allowed = ALL_FLOATS if self.device == "reference" else FLOATS
         self.dtype = one_of("dtype", interop.dtype_of(dtype).name, allowed)
@@ -277,7 +278,7 @@ def compile(
         layer that the algorithm cannot run gets the default choice.
     memory_limit: the maximum bytes of tensors and scratch. Kernels are chosen to fit. If none do,
         UnsupportedError says how much is needed.
-    precision: "fast" lets float32 use TF32.
+    precision: "fast" lets float32 use TF32, or about 15 bits on AMX.
 
     >>> from opkernels import net
     >>> compile(net.zoo.squeezenet_v1_1(), "cpu", dtype="float16")

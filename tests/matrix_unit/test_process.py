@@ -5,6 +5,7 @@ import pytest
 
 from opkernels import conv2d
 from opkernels._backends.cpu import compiler, target
+from opkernels._backends.host import CPU
 from opkernels._core import activations, dtypes
 from opkernels._core.kernel import choose
 from opkernels._kernels.conv.cpu.tile_formats import format_of
@@ -59,6 +60,14 @@ def test_a_pinned_kernel_says_what_it_needs(with_features):
     with_features(remove=[*target.AMX, target.EMULATED_AMX])
     with pytest.raises(ValueError, match="needs the matrix unit"):
         conv2d.plan((1, 1, 3, 3), "float32", conv2d.Param(np.ones((1, 1, 1, 1))), kernel="gemm_amx")
+
+
+def test_an_emulation_has_tunings_of_its_own(with_features):
+    with_features(remove=[target.EMULATED_AMX])
+    plain = CPU.model
+    with_features(add=[target.EMULATED_AMX])
+    assert "AMX" not in plain
+    assert CPU.model == f"{plain} and emulated AMX"
 
 
 def test_the_command_names_the_unit(emulated, capsys):

@@ -79,7 +79,8 @@ class Traits(NamedTuple):
     @property
     def lacks_matrix_unit(self) -> str | None:
         """Return why a kernel for the matrix unit is unavailable, or None."""
-        return None if self.matrix_unit else "it needs the matrix unit, AMX"
+        reason = "it needs the matrix unit, AMX, or OPKERNELS_AMX=emulated"
+        return None if self.matrix_unit else reason
 
     @property
     def emulates_tiles(self) -> bool:

@@ -37,7 +37,7 @@ class Param(MapsParam):
         "relu", "silu", "gelu" or ("clip", 0, 1). It follows the bias and the residual.
     slope: for "leaky_relu", one value or one for each output channel.
     layout: "NCHW" or "NHWC", of the source and the result. "NHWC" is the faster.
-    precision: "exact", or "fast" to allow TF32 for float32.
+    precision: "exact", or "fast" to let float32 use TF32, or about 15 bits on AMX.
     quant: a `Quant`, for a uint8 source. The weights are then uint8 or int8, and the bias int32.
 
     >>> Param(np.ones((8, 3, 3, 3)), stride=2, padding="same", activation="relu").stride

@@ -48,11 +48,8 @@ def matmul(isa: str, src: DType, dst: DType, form: Format, emulated: bool) -> Ca
         a, b, out, top, count, left, right = find_block(io, args, task)
         panel = pointer_to(np.uint8, workspace)
         staged = pointer_to(np.uint8, workspace + args.staged_start)
-        plane, sums, tiles = (
-            4 * args.staged_pitch,
-            on_stack(np.float32, _SQUARE),
-            claim_tiles(emulated),
-        )
+        plane, sums = 4 * args.staged_pitch, on_stack(np.float32, _SQUARE)
+        tiles = claim_tiles(emulated)
         for number in range(max((p.depth + CHUNK - 1) // CHUNK, 1)):
             k = number * CHUNK
             depth, totals = min(CHUNK, p.depth - k), workspace + args.totals_start
@@ -61,11 +58,9 @@ def matmul(isa: str, src: DType, dst: DType, form: Format, emulated: bool) -> Ca
                 columns = min(SIDE, right - column)
                 pack_columns(b + offset(p.b, column, k), p.b, columns, depth, panel)
                 for row in range(0, count, SIDE):
-                    upper = staged + row * TILE_ROW_BYTES
-                    wanted = row + TILE_ROWS < count, columns > TILE_ROWS
-                    at = Rows(
-                        upper, upper + TILE_BYTES, TILE_ROW_BYTES, plane, wanted[0], wanted[1]
-                    )
+                    upper, has_lower = staged + row * TILE_ROW_BYTES, row + TILE_ROWS < count
+                    lower, has_right = upper + TILE_BYTES, columns > TILE_ROWS
+                    at = Rows(upper, lower, TILE_ROW_BYTES, plane, has_lower, has_right)
                     clear_sums(tiles)
                     for i in range((depth + SIDE - 1) // SIDE):
                         step(tiles, at, i * pieces * plane, panel + i * step_bytes, panel, 0)
@@ -88,22 +83,16 @@ def matmul(isa: str, src: DType, dst: DType, form: Format, emulated: bool) -> Ca
 
 def _packers(isa: str, dtype: DType, form: Format) -> tuple[Any, Any]:
     """Return the helpers that lay out rows of `a` and columns of `b` for the micro-kernel."""
-    (copy, transpose), in_pieces, pieces = (
-        packers(LINE, isa, dtype),
-        splitter(form.pieces),
-        form.pieces,
-    )
+    copy, transpose = packers(LINE, isa, dtype)
+    pieces, in_pieces = form.pieces, splitter(form.pieces)
 
     @outline
     def pack_rows(src: Any, a: Matrix, count: int, depth: int, dst: Any, plane: int) -> None:
         square, dst = on_stack(np.float32, _SQUARE), pointer_to(np.uint16, dst)
         for top in range(0, count, SIDE):
             for k in range(0, depth, SIDE):
-                corner, height, length = (
-                    src + offset(a, top, k),
-                    min(SIDE, count - top),
-                    min(SIDE, depth - k),
-                )
+                corner = src + offset(a, top, k)
+                height, length = min(SIDE, count - top), min(SIDE, depth - k)
                 if a.along_depth:
                     copy(corner, a, height, length, SIDE, square, SIDE)
                 else:
