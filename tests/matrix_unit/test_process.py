@@ -109,6 +109,25 @@ def test_hyperthreads_keep_float32_off_the_unit(monkeypatch, dtype, wanted):
 
 
 @pytest.mark.parametrize(
+    ("active", "flags", "processors", "wanted"),
+    [
+        ("1", "amx_tile", 2, True),
+        ("0", "amx_tile", 64, False),
+        ("0", "hypervisor amx_tile", 2, False),
+        ("0", "hypervisor amx_tile", 16, True),
+        (None, "amx_tile", 16, False),
+    ],
+)
+def test_which_machines_count_as_having_hyperthreads(tmp_path, active, flags, processors, wanted):
+    for folder in "proc", "sys/devices/system/cpu/smt":
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "proc/cpuinfo").write_text(f"flags\t\t: fpu {flags}\n\n" * processors)
+    if active:
+        (tmp_path / "sys/devices/system/cpu/smt/active").write_text(f"{active}\n")
+    assert target._has_hyperthreads(tmp_path) == wanted
+
+
+@pytest.mark.parametrize(
     ("dtype", "instruction"),
     [
         (dtypes.BFLOAT16, "tdpbf16ps"),

@@ -16,6 +16,7 @@ AMX = frozenset({"amx-tile", "amx-bf16", "amx-int8"})
 # These are features of our own, which LLVM never sees. The second says that each core runs two
 # hyperthreads.
 EMULATED_AMX, SHARED_AMX = "emulated-amx", "shared-amx"
+_SMALL_MACHINE = 4  # processors
 
 
 class Target(NamedTuple):
@@ -133,11 +134,19 @@ def _request_tiles() -> bool:
     )
 
 
-def _has_hyperthreads() -> bool:
+def _has_hyperthreads(root: Path = Path("/")) -> bool:
+    """Return whether cores are shared. A large virtual machine's usually are, but may hide it."""
+    if _words_in(root / "sys/devices/system/cpu/smt/active") == ["1"]:
+        return True
+    virtual_processors = _words_in(root / "proc/cpuinfo").count("hypervisor")
+    return virtual_processors > _SMALL_MACHINE
+
+
+def _words_in(path: Path) -> list[str]:
     try:
-        return Path("/sys/devices/system/cpu/smt/active").read_text().strip() == "1"
+        return path.read_text().split()
     except OSError:
-        return False
+        return []
 
 
 @functools.cache
