@@ -8,7 +8,7 @@ import numpy as np
 
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import workspace_layout
-from opkernels._backends.cpu.target import LANES, Traits
+from opkernels._backends.cpu.target import LANES, SHARED_AMX, Traits
 from opkernels._backends.cpu.threads import Parallel
 from opkernels._backends.host import Cpu
 from opkernels._core.dtypes import FLOAT16, FLOAT32
@@ -16,6 +16,7 @@ from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch
 from opkernels._kernels.conv.cpu.abi import LINE
 from opkernels._kernels.conv.cpu.blocks import odd_line_pitch
+from opkernels._kernels.conv.cpu.costs import SHARING
 from opkernels._kernels.conv.cpu.tile_formats import CYCLES, SIDE, SIX_PRODUCTS, Format, format_of
 from opkernels._kernels.gemm.cpu.abi import Arguments
 from opkernels._kernels.gemm.problem import CHUNK, Batch, Gemm, Problem
@@ -145,7 +146,8 @@ class OnTiles(Blocked):
             (ceil_div(size, SIDE) for size in (rows, columns, depth)),
         )
         packed = k * (m * ceil_div(columns, MAX_COLUMNS) + n * ceil_div(rows, MAX_ROWS))
-        products = m * n * k * 4 * len(form.terms) * CYCLES
+        products: float = m * n * k * 4 * len(form.terms) * CYCLES
+        products *= SHARING if SHARED_AMX in traits.features else 1
         return 1000 + 1.2 * products + packed * (250 + 130 * form.pieces) + 350 * m * n
 
     def _staging(self, problem: Problem, rows: int) -> Staging:
