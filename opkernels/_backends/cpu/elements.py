@@ -21,6 +21,8 @@ from opkernels._backends.cpu.translation import features
 from opkernels._core import dtypes
 from opkernels._core.dtypes import DType
 
+_IS_SUBNORMAL = I32(0x20)  # This is an immediate of `vfpclassps`.
+
 
 def widening(isa: str, dtype: DType) -> Any:
     """Return a helper that converts a vector of the dtype's storage type to float32."""
@@ -92,7 +94,7 @@ def _to_bfloat(b: Any, x: Any, storage: Any, may_flush: bool = False) -> Any:
     if may_flush:
         return native
     mask, name = ir.VectorType(ir.IntType(1), 16), "llvm.x86.avx512.fpclass.ps.512"
-    subnormal = functools.reduce(b.or_, (call_llvm(b, name, mask, p, I32(0x20)) for p in parts))
+    subnormal = functools.reduce(b.or_, (call_llvm(b, name, mask, p, _IS_SUBNORMAL) for p in parts))
     result = cgutils.alloca_once_value(b, native)
     with b.if_then(cgutils.is_not_null(b, b.bitcast(subnormal, ir.IntType(16))), likely=False):
         b.store(_to_bfloat_bits(b, x, storage), result)

@@ -13,8 +13,8 @@ from opkernels._core.dtypes import INT8, UINT8, DType
 LANES = {"avx512": 16, "avx2": 8, "neon": 4, "generic": 4}  # float32 values in a register
 TILE_ROWS, TILE_ROW_BYTES, TILE_BYTES = 16, 64, 1024  # the size of a register of the matrix unit
 AMX = frozenset({"amx-tile", "amx-bf16", "amx-int8"})
-# These are features of our own, which LLVM never sees. The second says that each core runs two
-# hyperthreads.
+# These are features of our own, which LLVM never sees. The second says that two hyperthreads share
+# each core's matrix unit.
 EMULATED_AMX, SHARED_AMX = "emulated-amx", "shared-amx"
 _SMALL_MACHINE = 4  # processors
 
@@ -57,7 +57,10 @@ class Traits(NamedTuple):
 
     @property
     def byte_dot(self) -> DType | None:
-        """Return the dtype of which one instruction multiplies four by four int8, or None."""
+        """Return the inputs' dtype in the processor's four-byte dot product, or None.
+
+        The weights are int8 in each: x86's `vpdpbusd`, and Arm's `usdot` and `sdot`.
+        """
         if self.vnni or "i8mm" in self.features:
             return UINT8
         return INT8 if "dotprod" in self.features else None
@@ -66,7 +69,7 @@ class Traits(NamedTuple):
     def bfloat16_dot(self) -> bool:
         """Return whether a dot product of bfloat16 pairs is faster than two multiply-adds.
 
-        It is on AMD's cores, which alone have SSE4a. Intel's issue it at half the rate or less.
+        That holds on AMD's cores, which SSE4a identifies. On Intel's, `vdpbf16ps` is too slow.
         """
         return self.isa == "avx512" and self.features >= {"avx512bf16", "sse4a"}
 

@@ -109,7 +109,7 @@ def _blocking(tiling: Tiling, threads: int) -> dict[str, Any]:
         last_start=p.x.size - TILE_ROWS if tiling.in_place else blocks.pitch,
         panels=ceil_div(p.group_out, SIDE), block_panels=block.panels,
         pixel_blocks=counts.pixels, panel_blocks=counts.panels,
-        weights_dominate=tiling.weights_dominate, slots=slots,
+        weights_dominate=blocking.weights_dominate(p), slots=slots,
         **workspace_layout(
             tables=8 * slots, acc_buf=sums, window_sums=sums * p.quantised, patch=size // 4
         ),
@@ -117,7 +117,7 @@ def _blocking(tiling: Tiling, threads: int) -> dict[str, Any]:
 
 
 def _pack(tiling: Tiling, param: Param) -> tuple[np.ndarray, Any, Any]:
-    """Return the weights. If uint8 weights need shifts, also return a panel of ones and those."""
+    """Return the weights. For uint8 that does not fit int8, add a panel of ones and shifts."""
     p, form = tiling.p, tiling.form
 
     def packed(filters: np.ndarray) -> np.ndarray:

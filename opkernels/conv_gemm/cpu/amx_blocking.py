@@ -16,7 +16,7 @@ from opkernels._kernels.conv.cpu.abi import Blocks
 from opkernels._kernels.conv.cpu.blocks import Window, even_part, finishing_time, splits
 from opkernels._kernels.conv.cpu.tile_formats import CYCLES, SIDE, Format, format_of
 from opkernels._kernels.conv.problem import Problem
-from opkernels.conv_gemm.cpu.blocking import Block
+from opkernels.conv_gemm.cpu.blocking import Block, weights_dominate
 
 MAX_FOLDED = 512  # the most elements in a window's row that are folded into one pixel
 # This is the most steps that are accumulated in tiles. Their weights then stay in L1, unless they
@@ -100,7 +100,7 @@ class Tiling(NamedTuple):
         return whole.reshape(*outer, self.planes, depth, -1).swapaxes(-2, -1).reshape(*outer, -1)
 
     def choose(self, threads: int) -> Block:
-        """Return the block with the least estimated time."""
+        """Return the block with the least estimated time. The estimates are in cycles."""
         p, panels = self.p, ceil_div(self.p.group_out, SIDE)
         width = min(ceil_div(p.group_out, TILE_ROWS), 2)
         tile = width * self.steps * len(self.form.terms) * CYCLES + 4 * TILE_ROWS * width
@@ -117,18 +117,13 @@ class Tiling(NamedTuple):
             products = (tiles + 0.3 * (tiles % 2)) * tile + 200
             for n, parts in shares:
                 # Weights that stay in L2 are fetched once by each thread that needs them.
-                stay = (n if self.weights_dominate else panels) * panel_bytes <= WEIGHT_BYTES
+                stay = (n if weights_dominate(p) else panels) * panel_bytes <= WEIGHT_BYTES
                 waiting = fetch * (min(threads / blocks, 1) if stay else 1)
                 panel = max(products, waiting) + 0.3 * min(products, waiting)
                 cycles = finishing_time(staging + n * panel, blocks * parts, threads) * excess
                 if cycles < least:
                     least, best = cycles, (images, rows, columns, n)
         return Block(*best)
-
-    @property
-    def weights_dominate(self) -> bool:
-        p = self.p
-        return p.group_out * p.taps > p.batch * p.y.size * p.x.size
 
 
 def _pixel_blocks(p: Problem) -> Iterator[tuple[int, int, int]]:

@@ -27,7 +27,13 @@ from opkernels._core.activations import Activation
 from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import Buffers, View
 from opkernels._kernels.conv.cpu.epilogue import accumulator_type, make_epilogue
-from opkernels._kernels.conv.cpu.patch import Region, find_region, stage_patch, write_region
+from opkernels._kernels.conv.cpu.patch import (
+    Region,
+    find_region,
+    split_task,
+    stage_patch,
+    write_region,
+)
 from opkernels._kernels.conv.cpu.product import add_stored, plus, target
 from opkernels._kernels.conv.cpu.tile_formats import SIDE, Format
 from opkernels._kernels.conv.cpu.tile_product import (
@@ -73,11 +79,9 @@ def implicit_gemm(
 
     def run_task(io: Buffers, a: AmxArguments, task: int, thread: int) -> None:
         layer, b = a.layer, a.blocks
-        group, task = divmod(task, a.pixel_blocks * a.panel_blocks)
-        if a.weights_dominate:
-            panel_block, number = divmod(task, a.pixel_blocks)
-        else:
-            number, panel_block = divmod(task, a.panel_blocks)
+        group, number, panel_block = split_task(
+            task, a.pixel_blocks, a.panel_blocks, a.weights_dominate
+        )
         region, first_panel = find_region(layer, b, number), panel_block * a.block_panels
         workspace = io.workspace + thread * a.share
         if layer.stage:

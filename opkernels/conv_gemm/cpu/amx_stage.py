@@ -27,7 +27,6 @@ from opkernels.conv_gemm.cpu.amx_blocking import MAX_FOLDED
 
 ROW = 8 * MAX_FOLDED  # the elements of a row that wait on the stack
 _ROW_AND_SPARE = ROW + 64
-BYTES_AHEAD = 2048  # the prefetch distance
 
 
 def from_pixels(

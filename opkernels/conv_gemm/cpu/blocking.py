@@ -123,6 +123,11 @@ class Steps(NamedTuple):
         return words.reshape(*outer, -1, word)
 
 
+def weights_dominate(p: Problem) -> bool:
+    """Return whether there are more weights than inputs, so that tasks should share weights."""
+    return p.group_out * p.taps > p.batch * p.y.size * p.x.size
+
+
 def counts(p: Problem, block: Block, width: int) -> Block:
     """Return the number of blocks along each axis."""
     totals = (p.batch, p.y.out, p.x.out, ceil_div(p.group_out, width))

@@ -116,7 +116,7 @@ class Gemm(launcher.IsaKernel):
             slab=slab, slab_steps=steps.over(slab), steps=steps.total,
             chunk=steps.chunk, block_panels=block.panels,
             pixel_blocks=counts.pixels, panel_blocks=counts.panels,
-            weights_dominate=p.group_out * p.taps > p.batch * p.y.size * p.x.size,
+            weights_dominate=blocking.weights_dominate(p),
             slots=slots, acc_pitch=acc_pitch,
             **workspace_layout(tables=4 * slots, acc_buf=acc_size, patch=patch_floats),
         )  # fmt: skip

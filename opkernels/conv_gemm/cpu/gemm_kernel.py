@@ -22,7 +22,13 @@ from opkernels._core.activations import Activation
 from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import LINE, Buffers, Layer, View
 from opkernels._kernels.conv.cpu.epilogue import accumulator_type, make_epilogue
-from opkernels._kernels.conv.cpu.patch import Region, find_region, stage_patch, write_region
+from opkernels._kernels.conv.cpu.patch import (
+    Region,
+    find_region,
+    split_task,
+    stage_patch,
+    write_region,
+)
 from opkernels._kernels.conv.cpu.product import (
     UNROLL,
     add_stored,
@@ -64,11 +70,9 @@ def implicit_gemm(
 
     def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
         layer, b = a.layer, a.blocks
-        group, task = divmod(task, a.pixel_blocks * a.panel_blocks)
-        if a.weights_dominate:
-            panel_block, block = divmod(task, a.pixel_blocks)
-        else:
-            block, panel_block = divmod(task, a.panel_blocks)
+        group, block, panel_block = split_task(
+            task, a.pixel_blocks, a.panel_blocks, a.weights_dominate
+        )
         region, first_panel = find_region(layer, b, block), panel_block * a.block_panels
         panels, depth = min(a.block_panels, a.panels - first_panel), a.steps
         first_out, outs = first_panel * width, layer.group_out

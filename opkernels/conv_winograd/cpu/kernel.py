@@ -20,6 +20,7 @@ from opkernels._backends.cpu.abi import Floats
 from opkernels._backends.cpu.jit import call, inline, pointer_to
 from opkernels._backends.cpu.simd import ZERO, prefetch, splat, store
 from opkernels._kernels.conv.cpu.abi import LINE, Box, Buffers, View
+from opkernels._kernels.conv.cpu.patch import split_task
 from opkernels._kernels.conv.cpu.repair import all_finite
 from opkernels.conv_winograd.cpu.abi import Arguments, StridedView
 from opkernels.conv_winograd.cpu.missing import clear_nans, masks_of, restore_nans
@@ -45,11 +46,9 @@ def winograd(width: int, channel_pitch: int, across: Any, multiply: Any) -> Call
     @inline
     def attempt(io: Buffers, a: Arguments, task: int, thread: int, with_nans: bool) -> bool:
         """Run a task, and return False if that needs another attempt `with_nans`."""
-        group, task = divmod(task, a.tile_blocks * a.panel_blocks)
-        if a.weights_dominate:
-            panel_block, block = divmod(task, a.tile_blocks)
-        else:
-            block, panel_block = divmod(task, a.panel_blocks)
+        group, block, panel_block = split_task(
+            task, a.tile_blocks, a.panel_blocks, a.weights_dominate
+        )
         first_tile, first_panel = block * a.block_tiles, panel_block * a.block_panels
         tiles = min(a.block_tiles, a.layer.batch * a.y.tiles * a.x.tiles - first_tile)
         panels = min(a.block_panels, a.panels - first_panel)

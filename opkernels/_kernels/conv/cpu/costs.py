@@ -67,10 +67,10 @@ COEFFICIENTS = {
 }  # fmt: skip
 # With hyperthreads, a program that uses every processor always shares its cores. That slows the
 # matrix unit more than the vector units, by this much more than in the fit.
-SHARING = 1.4
+HYPERTHREAD_SLOWDOWN = 1.4
 COEFFICIENTS["shared amx"] = COEFFICIENTS["amx"]._replace(
     **{
-        name: SHARING * getattr(COEFFICIENTS["amx"], name)
+        name: HYPERTHREAD_SLOWDOWN * getattr(COEFFICIENTS["amx"], name)
         for name in ("tile_products", "tile_loads", "tile_stores", "pieces")
     }
 )

@@ -1,6 +1,6 @@
 """These helpers locate a task's block of output pixels, stage its input and write its result."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,17 @@ class Region(NamedTuple):
     images: int
     lines: int
     columns: int
+
+
+@inline
+def split_task(task: int, blocks: int, panel_blocks: int, weights_dominate: int) -> Any:
+    """Return a task's group, its block of pixels or of Winograd tiles, and its block of panels."""
+    group, task = divmod(task, blocks * panel_blocks)
+    if weights_dominate:
+        panel_block, block = divmod(task, blocks)
+    else:
+        block, panel_block = divmod(task, panel_blocks)
+    return group, block, panel_block
 
 
 @inline

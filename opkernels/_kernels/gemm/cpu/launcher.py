@@ -16,7 +16,7 @@ from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch
 from opkernels._kernels.conv.cpu.abi import LINE
 from opkernels._kernels.conv.cpu.blocks import odd_line_pitch
-from opkernels._kernels.conv.cpu.costs import SHARING
+from opkernels._kernels.conv.cpu.costs import HYPERTHREAD_SLOWDOWN
 from opkernels._kernels.conv.cpu.tile_formats import CYCLES, SIDE, SIX_PRODUCTS, Format, format_of
 from opkernels._kernels.gemm.cpu.abi import Arguments
 from opkernels._kernels.gemm.problem import CHUNK, Batch, Gemm, Problem
@@ -147,7 +147,7 @@ class OnTiles(Blocked):
         )
         packed = k * (m * ceil_div(columns, MAX_COLUMNS) + n * ceil_div(rows, MAX_ROWS))
         products: float = m * n * k * 4 * len(form.terms) * CYCLES
-        products *= SHARING if SHARED_AMX in traits.features else 1
+        products *= HYPERTHREAD_SLOWDOWN if SHARED_AMX in traits.features else 1
         return 1000 + 1.2 * products + packed * (250 + 130 * form.pieces) + 350 * m * n
 
     def _staging(self, problem: Problem, rows: int) -> Staging:
