@@ -114,10 +114,17 @@ SUITES = {
         "Colour conversion",
         "Rates count the bytes read and written. On a CPU the frames are small (500×512, or a"
         " 480×512 buffer of 4:2:0), 1080p and 4K, and on a GPU they are 4K. NPP, NVIDIA's"
-        " image library, is timed only where it is installed.",
+        " image library, and libyuv, which uses one thread, are timed where they are installed.",
         "test_cvt_color.py",
         everywhere("--batch 1", "--batch 4 -k 4K"),
         roof="copy",
+    ),
+    "warps": Suite(
+        "Warps",
+        "Frames are rotated by 15 degrees and enlarged by a tenth, or a map undoes a lens's"
+        " distortion. On a CPU they are 1080p and 4K, and on a GPU they are 4K.",
+        "test_warp.py",
+        {"cpu": [""], "opencl cpu": ["-k 1080p"], "cuda": ["--batch 4 -k 4K"]},
     ),
     "resampling": Suite(
         "Preprocessing and resizing",

@@ -6,17 +6,22 @@
 // source rows that it has filtered. A lane loads whole 32-bit words, and extracts its channels with
 // shifts.
 //
-// Contract: see resample.clh. The host also defines WIDTH and TILE_ROWS. Each plane's rows have 4 to
-// 2**31 bytes. The device is little-endian.
+// Contract: see resample.clh. The host also defines WIDTH, TILE_ROWS and the macros of
+// component_defines(). Each plane's rows have 4 to 2**31 bytes. The device is little-endian.
 #include "image/resample.clh"
 
 #define CACHED_ROWS 4
 #define CACHED_TAPS 64
-#define PLANES (SRC_LAYOUT == PLANAR ? 3 : SRC_LAYOUT == SEMIPLANAR ? 2 : 1)
 #define PER_WORD (4 / (int)sizeof(Sample))
 #define LINE (16 * PER_WORD)  // samples per cache line
-#define PLANE(c) (SRC_LAYOUT >= SEMIPLANAR ? c : 0)
-#define WORD(c) (FLOATS || SRC_LAYOUT == PLANAR ? c : SRC_LAYOUT == SEMIPLANAR && c)  // the word that holds channel c
+
+// This is a `formats.Component`. `word` is the first component that shares a loaded word with it.
+typedef struct { int plane, step, offset, x_shift, word; } Component;
+INLINE Component component(int c) {
+  const Component all[] = COMPONENTS;
+  return all[c];
+}
+#define WORD(c) component(c).word
 
 typedef union { Floats vector; float lane[WIDTH]; } FloatLanes;
 typedef union { VECTOR(int) vector; int lane[WIDTH]; } Lanes;
@@ -39,7 +44,7 @@ INLINE const Tap* find_tap(Tap* tap, const Columns* columns, int t) {
     const int x = taps.low + t, pixel = max(min(x, taps.high), 0);
     int places[SRC_CHANNELS], starts[SRC_CHANNELS] = {0};
     EACH(c, SRC_CHANNELS) {  // A word ends at its last channel, so that it stays inside the row.
-      places[c] = place(SRC_LAYOUT, columns->slices * SRC_CHANNELS, SRC_LUMA_AT, pixel, c) + columns->skip;
+      places[c] = (pixel >> component(c).x_shift) * component(c).step * columns->slices + component(c).offset + columns->skip;
       starts[WORD(c)] = max(starts[WORD(c)], places[c] + 1 - PER_WORD);
     }
     EACH(c, SRC_CHANNELS) {
@@ -51,10 +56,10 @@ INLINE const Tap* find_tap(Tap* tap, const Columns* columns, int t) {
   return tap;
 }
 
-INLINE void find_columns(Columns* columns, View view, int left, int slices, int skip) {
+INLINE void find_columns(Columns* columns, View view, int first, int direction, int slices, int skip) {
   columns->slices = slices, columns->skip = skip, columns->most = 0, columns->weight = 0;
   ROLLED for (int i = 0; i < WIDTH; ++i) {
-    const Taps taps = columns->found[i] = find_taps(view, left + i);
+    const Taps taps = columns->found[i] = find_taps(view, first + i * direction);
     columns->counts.lane[i] = taps.high - taps.low + 1;
     columns->most = max(columns->most, columns->counts.lane[i]);
   }
@@ -67,7 +72,7 @@ INLINE void filter_across(Floats* row_acc, const Columns* columns, global const 
   EACH(c, OUTPUTS) row_acc[c] = 0;
   if (!columns->most) return;
   // Prefetch part of the next work-item's columns, because the hardware prefetcher misses this pattern.
-  EACH(c, PLANES) {
+  EACH(c, SRC_CHANNELS) if (component(c).plane == c) {
     const int* starts = columns->cached[0].starts[c].lane;
     const int lines = min((starts[WIDTH - 1] - starts[0]) / LINE + 2, WIDTH);
     ROLLED for (int i = 1; i <= lines; ++i) PREFETCH(planes[c] + starts[WIDTH - 1] + i * LINE);
@@ -79,14 +84,17 @@ INLINE void filter_across(Floats* row_acc, const Columns* columns, global const 
     Numbers inputs[SRC_CHANNELS];
     EACH(c, SRC_CHANNELS) {
       if (WORD(c) == c)  // Without volatile, these loads become a gather instruction, which is slower.
-        EACH(i, WIDTH) words[c].lane[i] = ((volatile global const Unaligned*)(planes[PLANE(c)] + tap->starts[c].lane[i]))->word;
+        EACH(i, WIDTH) words[c].lane[i] = ((volatile global const Unaligned*)(planes[component(c).plane] + tap->starts[c].lane[i]))->word;
 #if FLOATS
       inputs[c] = t < columns->counts.vector ? VECTOR(as_float)(words[c].vector) : 0;  // 0 * Inf would be NaN.
 #else
-      inputs[c] = WITHOUT_UNUSED_BITS(words[WORD(c)].vector >> tap->shifts[c].vector & (Sample)-1);
+      inputs[c] = words[WORD(c)].vector >> tap->shifts[c].vector & (Sample)-1;
 #endif
     }
-    EACH(c, OUTPUTS) row_acc[c] += tap->weights.vector * VECTOR(convert_float)(apply(c, inputs, 0));
+    Numbers colour[OUTPUTS];
+#define COMPONENT(c) inputs[c]
+    TRANSFORM
+    EACH(c, OUTPUTS) row_acc[c] = fma(tap->weights.vector, VECTOR(convert_float)(colour[c]), row_acc[c]);
   }
 }
 
@@ -97,15 +105,17 @@ INLINE void put(global Result* dst, Floats values) {
 #if IS(RESULT, UInt8)  // Adding 1.5 * 2**23 leaves the nearest integer in the low bits.
   typedef struct __attribute__((packed)) { VECTOR(uchar) vector; } Bytes;  // vstore would store byte by byte.
   ((global Bytes*)dst)->vector = VECTOR(convert_uchar)(VECTOR(as_int)(saturated(values, 255) + 0x1.8p23f));
+#elif IS(RESULT, UInt16)
+  STORE(VECTOR(convert_ushort)(VECTOR(as_int)(saturated(values, 65535) + 0x1.8p23f)), dst);
 #else
   STORE(NARROW(RESULT, values), dst);
 #endif
 }
 
 // Write the first `count` lanes of `n` channels, with an output pixel stride of `step`.
-INLINE void write(global Result* dst, const FloatLanes* values, int n, int step, int count) {
+INLINE void write(global Result* dst, const FloatLanes* values, int n, long step, int count) {
   if (count < WIDTH || step != n) {
-    ROLLED for (int i = 0; i < min(count, WIDTH); ++i) EACH(c, n) put_one(dst + (long)i * step + c, values[c].lane[i]);
+    ROLLED for (int i = 0; i < min(count, WIDTH); ++i) EACH(c, n) put_one(dst + i * step + c, values[c].lane[i]);
     return;
   }
   EACH(k, n) {
@@ -117,7 +127,7 @@ INLINE void write(global Result* dst, const FloatLanes* values, int n, int step,
 }
 
 kernel void resample_cpu(global Result* dst, long dst_at, global const long* views, long views_at,
-                         FRAME(src), Pitches src_pitches, Settings s) {
+                         FRAME(Sample, src), Pitches src_pitches, Settings s) {
   const int slices = CEIL_DIV(s.depth, OUTPUTS);
   long image = get_global_id(0);
   int slice, left, top;
@@ -129,7 +139,7 @@ kernel void resample_cpu(global Result* dst, long dst_at, global const long* vie
   const View down = views ? own[0] : s.view[0];
   const long n = views ? 0 : image, plane = (long)s.height * s.width;
   Columns columns;
-  find_columns(&columns, views ? own[1] : s.view[1], left, slices, slice * OUTPUTS);
+  find_columns(&columns, views ? own[1] : s.view[1], s.flip_x ? s.width - 1 - left : left, s.flip_x ? -1 : 1, slices, slice * OUTPUTS);
   const Floats across_norm = 1 / columns.weight;
   Floats cached[CACHED_ROWS][OUTPUTS];
   int cached_rows[CACHED_ROWS];
@@ -142,13 +152,13 @@ kernel void resample_cpu(global Result* dst, long dst_at, global const long* vie
     for (int j = rows.low; j <= rows.high; ++j) {
       const uint k = (uint)j % CACHED_ROWS;
       if (cached_rows[k] != j) {
-        global const Sample* planes[3] = {ROW(src, 0, n, j), ROW(src, 1, n, j / 2), ROW(src, 2, n, j / 2)};
+        global const Sample* planes[3] = {ROW(src, 0, n, j), ROW(src, 1, n, j >> Y_SHIFT), ROW(src, 2, n, j >> Y_SHIFT)};
         filter_across(cached[k], &columns, planes);
         cached_rows[k] = j;
       }
       const float weight = weigh(rows, j);
       down_weight += weight;
-      EACH(c, OUTPUTS) acc[c] += weight * cached[k][c];
+      EACH(c, OUTPUTS) acc[c] = fma((Floats)weight, cached[k][c], acc[c]);
     }
 
     const Floats norm = 1 / down_weight * across_norm;
@@ -159,11 +169,12 @@ kernel void resample_cpu(global Result* dst, long dst_at, global const long* vie
       value = (rows.low > rows.high ? 0 : columns.counts.vector) == 0 ? s.fills[c] : value;
       values[c].vector = value * s.gains[c] + s.offsets[c];
     }
-    const long pixel = image * plane + (long)y * s.width + left;
+    const long row = s.flip_y ? s.height - 1 - y : y, step = TRANSPOSED ? s.height : 1;
+    const long pixel = image * plane + (TRANSPOSED ? left * step + row : row * s.width + left);
     if (CHANNELS_FIRST) {
-      EACH(c, OUTPUTS) write(dst + dst_at + (image * (OUTPUTS - 1) + c) * plane + pixel, values + c, 1, 1, s.width - left);
+      EACH(c, OUTPUTS) write(dst + dst_at + (image * (OUTPUTS - 1) + c) * plane + pixel, values + c, 1, step, s.width - left);
     } else {
-      write(dst + dst_at + (pixel * slices + slice) * OUTPUTS, values, OUTPUTS, slices * OUTPUTS, s.width - left);
+      write(dst + dst_at + (pixel * slices + slice) * OUTPUTS, values, OUTPUTS, step * slices * OUTPUTS, s.width - left);
     }
   }
 }

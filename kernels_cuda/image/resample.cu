@@ -50,6 +50,15 @@ struct Taps {
   }
 };
 
+#define VARIABLE(name) name
+#define FETCH(plane, offset, y, start) frame.row(plane, image, y)[(Index)(start) * slices + (skip + offset)]
+
+// A plain resize reads one of a pixel's `slices`, which starts at sample `skip`.
+inline void read_pixel(const DeviceFrame& frame, int image, int y, int x, int height, int width, int slices, int skip,
+                       Number (&colour)[OUTPUTS]) {
+  PIXEL
+}
+
 extern "C" __global__ void __launch_bounds__(ROWS * COLUMNS)
 resample(const __grid_constant__ Arguments args) {
   const Settings& s = args.settings;
@@ -68,9 +77,8 @@ resample(const __grid_constant__ Arguments args) {
     float row_acc[OUTPUTS] = {};
     across_weight = 0;
     for (int i = columns.low; i <= columns.high; ++i) {
-      Number in[4] = {}, out[OUTPUTS];
-      read_pixel(args.src, args.views ? 0 : image, j, i, slices * SRC_CHANNELS, skip, in);
-      transform(in, out);
+      Number out[OUTPUTS];
+      read_pixel(args.src, args.views ? 0 : image, j, i, s.source_height, s.source_width, slices, skip, out);
       const float weight = columns.weight(i);
       across_weight += weight;
 #pragma unroll
@@ -83,15 +91,15 @@ resample(const __grid_constant__ Arguments args) {
   }
 
   const float norm = 1 / (down_weight * across_weight);
-  const Index plane = (Index)s.height * s.width, position = (Index)y * s.width + x;
+  const Index plane = (Index)s.height * s.width, row = s.flip_y ? s.height - 1 - y : y, place = s.flip_x ? s.width - 1 - x : x;
+  const Index position = TRANSPOSED ? place * s.height + row : row * s.width + place;
 #pragma unroll
   for (int c = 0; c < OUTPUTS; ++c) {
     float value = acc[c] * norm;
     if (!FLOATS) value = fminf(fmaxf(value, 0), Sample(-1));
     value = (filled ? s.fills[c] : value) * s.gains[c] + s.offsets[c];
-    if (sizeof(RESULT) == 1) value = rintf(fminf(fmaxf(value, 0), 255));
     const Index at = CHANNELS_FIRST ? ((Index)image * OUTPUTS + c) * plane + position
                                     : (image * plane + position) * slices * OUTPUTS + skip + c;
-    args.dst[at] = RESULT(value);
+    args.dst[at] = rounded_to(value, RESULT());
   }
 }

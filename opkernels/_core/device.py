@@ -179,6 +179,11 @@ class Device(ABC):
         self.copy(array, result)
         return result
 
+    @property
+    def computes_float64(self) -> bool:
+        """Return whether this is an accelerator whose kernels can use float64."""
+        return False
+
     def can_use_directly(self, array: Array, operand: TensorSpec) -> bool:
         """Return whether the alignment and strides of `array` let a kernel use it directly."""
         size = operand.dtype.itemsize

@@ -34,6 +34,7 @@ class Plan:
     """This is the result's shape, a tuple of shapes for several, or None if it needs planes."""
     workspace: int
     """A call borrows this many bytes of scratch memory."""
+    _compiles = True  # A subclass that only hands its calls on to other plans needs no kernel.
 
     def __init__(
         self, problem: Problem, kernel: Kernel, param: BaseParam | None, device: Device
@@ -41,7 +42,7 @@ class Plan:
         self._signature = signature = Signature.of(problem)
         self._memory = CPU if isinstance(device, Host) else device  # Operands are staged here.
         self._launch: Launch | None = None
-        if any(spec.nbytes for spec in signature.outputs or signature.planes):
+        if self._compiles and any(spec.nbytes for spec in signature.outputs or signature.planes):
             with device.selected():
                 self._launch = kernel.prepare(problem, param, device)
         # Keep the packed weights alive, since a launch may hold only their addresses.

@@ -23,7 +23,7 @@ import numpy as np
 
 from opkernels import net, preprocess, to_device, to_host
 from opkernels._core.integers import whole
-from opkernels._kernels.pixels.matrix import RANGES, STANDARDS
+from opkernels._kernels.pixels.conversion import RANGES, STANDARDS
 from opkernels._runtime import discovery
 from opkernels.cli import files, labels, messages, models, raw
 from opkernels.net.graph import Node
@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "raw YUV files, of which every frame is classified"
     ).add_argument
-    add("-f", "--format", help=", ".join(raw.FORMATS))
+    add("-f", "--format", help=raw.FORMAT_HELP)
     add("--frame-size", metavar="WIDTHxHEIGHT")
     add("--frame", type=int, metavar="N", help="classify only this frame, counted from 0")
     add("--matrix", type=str.lower, choices=STANDARDS, help="(default: bt601)")
@@ -136,7 +136,7 @@ def _prepared(
     if options.format:
         fmt = raw.format_named(options.format)
         settings |= {"source": fmt.name, "matrix": options.matrix, "range": options.range}
-        if fmt.bits > 8:  # These formats decode to 0–65535, not 0–255.
+        if fmt.dtypes[0].itemsize > 1:  # These formats decode to 0–65535, not 0–255.
             settings["scale"] = np.divide(settings.get("scale", 1), 257)
             settings["fill"] = np.multiply(settings.get("fill", 0), 257)
     param = preprocess.Param(**settings)

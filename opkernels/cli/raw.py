@@ -1,4 +1,4 @@
-"""This module reads raw YUV files, which hold frames one after another with no header."""
+"""This module reads raw files, which hold frames one after another with no header."""
 
 import re
 import stat
@@ -14,11 +14,11 @@ from opkernels._kernels.pixels import formats
 from opkernels._kernels.pixels.frame import Frame
 from opkernels.cli import files, messages
 
-FORMATS = {f.name: f for f in formats.FORMATS.values() if f.subsampled}
+FORMAT_HELP = "the raw frames' format, such as nv12, i420, yuy2, yuv420p10le or bayer_rggb8"
 
 
 class Clip(NamedTuple):
-    """A clip is a raw YUV file. `option` names the flag that gave its size, for error messages."""
+    """A clip is a raw file. `option` names the flag that gave its size, for error messages."""
 
     path: Path
     fmt: formats.Format
@@ -68,9 +68,7 @@ def has_raw_name(path: Path) -> bool:
 
 
 def format_named(name: str) -> formats.Format:
-    if (fmt := formats.find(name)) is None or fmt.name not in FORMATS:
-        raise ValueError(f"--format must be one of {', '.join(FORMATS)}, not {name!r}")
-    return fmt
+    return formats.named("--format", name)
 
 
 def parse_size(text: str, option: str = "--size") -> tuple[int, int]:

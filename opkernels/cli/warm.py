@@ -70,8 +70,8 @@ def run(options: argparse.Namespace) -> int:
 def _jobs(options: argparse.Namespace) -> Iterator[WarmUpJob]:
     dtypes, sources = options.dtype or ["float32"], options.source or ["RGB", "NV12"]
     floats = [dtype for dtype in dtypes if dtype != "uint8"] or ["float32"]
-    if unknown := [source for source in sources if not formats.find(source.upper())]:
-        raise ValueError(f"--source must be one of {', '.join(formats.FORMATS)}, not {unknown[0]}")
+    for source in sources:
+        formats.named("--source", source)
     for device in (discovery.find(name).name for name in options.device or ["cpu"]):
         if device == "reference":
             raise ValueError("--device must be cpu, opencl or cuda: the reference compiles nothing")

@@ -123,7 +123,7 @@ def colour(device: str, mode: str, dtypes: Sequence[str] = ()) -> WarmUpJob:
 
 def _convert(device: str, mode: str, dtypes: Sequence[str]) -> None:
     (src, dst), frame = MODES[mode], _frame(MODES[mode][0])
-    for dtype in {frame.dtype.name, *dtypes} & {*(dst if dst.subsampled else src).dtypes}:
+    for dtype in {frame.dtype.name, *dtypes} & {*src.dtypes} & {*dst.dtypes} or {frame.dtype.name}:
         cvt_color.op(frame.astype(dtype), cvt_color.Param(mode), device)
 
 

@@ -13,12 +13,11 @@ from opkernels.cvt_color.param import DTYPES, Param, Problem
 
 
 def convert(p: Problem, src: Array, dst: Array) -> None:
-    channels = reference.convert(p.matrix, reference.read(p.source, src), p.target)
+    channels = reference.colours(p.conversion, p.source, src)
     dense = [np.empty(array.shape, array.dtype) for array in as_list(dst)]
     views = reference.samples(p.target, tuple(dense) if isinstance(dst, tuple) else dense[0])
-    with np.errstate(over="ignore"):
-        for view, channel in zip(views, channels, strict=True):
-            view[...] = channel
+    for part, view, channel in zip(p.target.format.components, views, channels, strict=True):
+        view[...] = channel[:, :: 1 + part.y_shift, :: 1 + part.x_shift]
     for array, result in zip(as_list(dst), dense, strict=True):
         array[...] = result
 

@@ -5,9 +5,12 @@
 (1, 4, 8, 8)
 """
 
-from opkernels.functional._like_opencv import cvt_color
+from opkernels.functional._like_opencv import cvt_color, remap, warp_affine, warp_perspective
 from opkernels.functional._like_pytorch import conv2d, conv_transpose2d
 from opkernels.functional._like_scipy import convolve2d, correlate2d
 from opkernels.functional._like_torchvision import nms
 
-__all__ = ["conv2d", "conv_transpose2d", "convolve2d", "correlate2d", "cvt_color", "nms"]
+__all__ = [
+    "conv2d", "conv_transpose2d", "convolve2d", "correlate2d", "cvt_color", "nms", "remap",
+    "warp_affine", "warp_perspective",
+]  # fmt: skip

@@ -12,11 +12,13 @@ from typing import Any
 from opkernels._core.entries import entry
 from opkernels._core.tensor import Array
 from opkernels._kernels import resample
+from opkernels._kernels.pixels import video
 from opkernels._kernels.resample.problem import DTYPES
 from opkernels._runtime.operator import Input, Operator
 from opkernels._runtime.registry import register
+from opkernels.preprocess._mapping import Mapping
+from opkernels.preprocess._plan import PreprocessPlan
 from opkernels.preprocess.param import Param
-from opkernels.preprocess.regions import Mapping, PreprocessPlan
 
 __all__ = ["Mapping", "Param", "op", "plan"]
 
@@ -33,20 +35,30 @@ _OPERATOR = register(
 
 @entry
 def op(
-    src: Array, param: Param, device: str | None = None, *, out: Array = None, boxes: Array = None
+    src: Array,
+    param: Param,
+    device: str | None = None,
+    *,
+    out: Array = None,
+    boxes: Array = None,
+    transforms: Array = None,
 ) -> Array:
     """Preprocess `src` on `device`, or on the device that holds `src` if `device` is None.
 
-    `src` is a frame or a batch, as in `cvt_color`. The result always has a batch axis. `boxes` has
-    shape (n, 4), with rows of x0, y0, x1, y1 in the pixels of a single frame. If it is given, the
-    result has one image per box. An empty box gives an image of `fill`.
+    `src` is a frame, a batch or a PyAV frame, as in `cvt_color`. The result always has a batch
+    axis. Either of these gives several images of one frame:
+
+    boxes: (n, 4) rows of x0, y0, x1, y1 in the frame's pixels. An empty box gives `fill`.
+    transforms: (n, 2, 3) or (n, 3, 3) matrices from the frame to each result, as in `warp`.
 
     >>> import numpy as np
     >>> boxes = [[0, 0, 100, 50], [300, 200, 364, 264]]
     >>> op(np.zeros((480, 640, 3), np.uint8), Param((32, 32)), boxes=boxes).shape
     (2, 3, 32, 32)
     """
-    return _OPERATOR.plan_for(src, param, device)(src, out=out, boxes=boxes)
+    if video.is_frame(src) and isinstance(param, Param):
+        src, param = param._for_frame(src)
+    return _OPERATOR.plan_for(src, param, device)(src, out=out, boxes=boxes, transforms=transforms)
 
 
 @entry

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from opkernels._core import dtypes
-from opkernels._core.dtypes import FLOATS, UINT8
-from opkernels._core.param import BaseParam, one_of
-from opkernels._core.tensor import TensorSpec
-from opkernels._kernels.pixels import formats, frame, matrix
+from opkernels._core.dtypes import FLOATS, UINT8, DType
+from opkernels._core.param import BaseParam, flag, one_of
+from opkernels._core.tensor import Array, TensorSpec
+from opkernels._kernels.pixels import conversion, formats, frame, video
+from opkernels._kernels.pixels.conversion import Conversion
 from opkernels._kernels.pixels.formats import FORMATS
-from opkernels._kernels.pixels.matrix import checked_standard
 from opkernels._kernels.resample import view
 from opkernels._kernels.resample.problem import Problem, checked_filter, checked_size
 from opkernels._runtime.interop import dtype_of
+from opkernels.preprocess._boxes import Fitting
 
 Levels = float | Sequence[float]
 ORDERS = ("RGB", "BGR", "RGBA", "BGRA", "GRAY")
@@ -24,11 +25,16 @@ ORDERS = ("RGB", "BGR", "RGBA", "BGRA", "GRAY")
 class Param(BaseParam):
     """A Param holds the immutable settings of preprocessing.
 
-    The frame is decoded, fitted and resized, and the result is `(pixel * scale - mean) / std`.
+    The frame is decoded, rotated, fitted and resized, and the result is
+    `(pixel * scale - mean) / std`.
 
     size: (height, width) of the result.
-    source: the frame's format, such as "BGR", "NV12" or "YUY2". `matrix` and `range` are as in
-        `cvt_color`. A pixel spans 0 to 255, or 0 to 65535 from P010; a float is taken as it is.
+    source: the frame's format, such as "BGR", "NV12" or "yuv420p10le". A pixel spans 0 to 255, or
+        0 to 65535 from uint16; a float is taken as it is. A PyAV frame needs no `source`, and then
+        spans 0 to 255 at any depth.
+    matrix, range, chroma, siting: as in `cvt_color`. OpenCV's formats, such as "NV12", default to
+        chroma="nearest". FFmpeg's other names, and PyAV frames, default to "linear".
+    rotate, mirror: a clockwise rotation by a multiple of 90 degrees, and then a flip sideways.
     order: the result's channels: "RGB", "BGR", "RGBA", "BGRA" or "GRAY".
     fit: "stretch"; "letterbox", which pads with `fill`; or "crop", a centre crop whose sides are
         scaled by `crop_fraction`. "resize_crop" is the evaluation pipeline of torchvision and timm:
@@ -63,6 +69,12 @@ class Param(BaseParam):
     dtype: str
     matrix: str | None
     range: str | None
+    # An earlier release's pickles lack these fields.
+    chroma: str | None = None
+    siting: str | None = None
+    rotate: int = 0
+    mirror: bool = False
+    _of_frame: bool = False  # This is set in the copy that reads a PyAV frame.
 
     def __init__(
         self,
@@ -84,9 +96,14 @@ class Param(BaseParam):
         dtype: Any = "float32",
         matrix: str | None = None,
         range: str | None = None,
+        chroma: str | None = None,
+        siting: str | None = None,
+        rotate: int = 0,
+        mirror: bool = False,
     ) -> None:
-        if not isinstance(source, str) or (src := formats.find(source)) is None:
-            raise ValueError(f"source must be one of {', '.join(FORMATS)}, not {source!r}")
+        src = formats.named("source", source)
+        if isinstance(rotate, bool) or not isinstance(rotate, numbers.Real) or float(rotate) % 90:
+            raise ValueError(f"rotate must be a multiple of 90 degrees, not {rotate!r}")
         dst = FORMATS[one_of("order", order.upper() if isinstance(order, str) else order, ORDERS)]
         _check_fit(fit, crop_fraction, crop_rounding, align)
         given = {"fill": fill, "scale": scale, "mean": mean, "std": std}
@@ -109,31 +126,62 @@ class Param(BaseParam):
             **levels,
             layout=one_of("layout", layout, ("NCHW", "NHWC")),
             dtype=one_of("dtype", dtype_of(dtype).name, (*FLOATS, UINT8)),
-            **checked_standard(src, dst, matrix, range),
+            **conversion.known_options(matrix, range, chroma, siting),
+            rotate=int(float(rotate)) % 360,
+            mirror=flag("mirror", mirror),
+        )
+        if src.name != "RGB":  # That is the default, so the options may be meant for a PyAV frame.
+            self._conversion(src.dtypes[0])
+
+    def _fitting(self) -> Fitting:
+        orientation = view.Orientation.of(self.rotate, self.mirror)
+        return Fitting(
+            (self.size[1], self.size[0]) if orientation.transposed else self.size,
+            view.Fit(self.fit, self.crop_fraction, self.crop_rounding, self.align),
+            view.Filter(self.method, self.antialias),
+            orientation,
         )
 
-    def _fit(self) -> view.Fit:
-        return view.Fit(self.fit, self.crop_fraction, self.crop_rounding, self.align)
-
-    def _problem(self, *sources: TensorSpec) -> Problem:
-        shapes, dtype = tuple(source.shape for source in sources), sources[0].dtype
+    def _conversion(self, dtype: DType) -> Conversion:
         src, dst = FORMATS[self.source], FORMATS[self.order]
         if dtype not in src.dtypes:
             raise TypeError(
-                f"src in {src.name} must have dtype {' or '.join(src.dtypes)}, not {dtype}"
+                f"src in {src.name} must have dtype {dtypes.listed(src.dtypes)}, not {dtype}"
             )
-        source, operands = frame.parse(src, shapes, dtype)
-        sides, kind = (source.height, source.width), view.Filter(self.method, self.antialias)
-        placement = view.place(np.zeros((1, 2)), np.array([sides], float), self.size, self._fit())
-        sizes = dict(zip("NCHW", (source.images, len(dst.channels), *self.size), strict=True))
+        options = conversion.checked_options(
+            src, dst, self.matrix, self.range, self.chroma, self.siting
+        )
+        like_opencv = src.name.isupper() and not self._of_frame
+        return conversion.between(src, dst, dtype, dtype, like_opencv=like_opencv, **options)
+
+    def _for_frame(self, av_frame: Any) -> tuple[Array, "Param"]:
+        """Return a PyAV frame's planes, and the Param that reads them."""
+        named = None if self.source == "RGB" else self.source
+        planes, tags = video.unwrap(av_frame, named, self.matrix, self.range)
+
+        def derived() -> Param:
+            # The caller does not know the frame's depth, so a pixel spans 0 to 255 at any depth.
+            unit = 257 if named is None and tags.format.dtypes[0].itemsize == 2 else 1
+            return self._replace(
+                source=tags.format.name, matrix=tags.matrix, range=tags.range, _of_frame=True,
+                scale=tuple(x / unit for x in self.scale), fill=tuple(x * unit for x in self.fill),
+            )  # fmt: skip
+
+        return planes, self._pack(tags, derived)
+
+    def _problem(self, *sources: TensorSpec) -> Problem:
+        c, fitting = self._conversion(sources[0].dtype), self._fitting()
+        source, operands = frame.parse(c.src, tuple(each.shape for each in sources), c.dtype)
+        sizes = dict(zip("NCHW", (source.images, len(c.dst.channels), *self.size), strict=True))
         return Problem(
             source=source,
             operands=operands,
             depth=1,
-            matrix=matrix.between(src, dst, dtype, self.matrix, self.range),
-            filter=kind,
-            view=view.views(placement, sides, kind).tobytes(),
-            size=self.size,
+            conversion=c,
+            filter=fitting.filter,
+            view=fitting.whole(source.height, source.width),
+            orientation=fitting.orientation,
+            size=fitting.size,
             result=TensorSpec(tuple(sizes[axis] for axis in self.layout), dtypes.of(self.dtype)),
             channels_first=self.layout == "NCHW",
             gains=tuple(scale / std for scale, std in zip(self.scale, self.std, strict=True)),

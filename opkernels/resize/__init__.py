@@ -28,8 +28,8 @@ _OPERATOR = register(
 def op(src: Array, param: Param, device: str | None = None, *, out: Array = None) -> Array:
     """Resize `src` on `device`, or on the device that holds `src` if `device` is None.
 
-    `src` is (H, W), (H, W, C) or (N, H, W, C), of uint8 or float32. The result has the same rank
-    and dtype as `src`, is the same kind of array, and lives on the same device.
+    `src` is (H, W), (H, W, C) or (N, H, W, C), of uint8, uint16 or float32. The result has the
+    same rank and dtype as `src`, is the same kind of array, and lives on the same device.
 
     >>> import numpy as np
     >>> op(np.zeros((480, 640, 3), np.uint8), Param((120, 160), method="area")).shape

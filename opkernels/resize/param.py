@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from opkernels._core.param import BaseParam, one_of
 from opkernels._core.tensor import TensorSpec
-from opkernels._kernels.pixels import matrix
+from opkernels._kernels.pixels.conversion import unchanged
 from opkernels._kernels.pixels.formats import FORMATS
-from opkernels._kernels.pixels.frame import Frame
+from opkernels._kernels.pixels.frame import Frame, image_sizes
 from opkernels._kernels.resample import view
-from opkernels._kernels.resample.problem import Problem, checked_filter, checked_size
+from opkernels._kernels.resample.problem import Problem, checked_filter, checked_size, slice_of
 
 
 class Param(BaseParam):
@@ -44,27 +42,18 @@ class Param(BaseParam):
         )
 
     def _problem(self, *sources: TensorSpec) -> Problem:
-        shapes, dtype = tuple(source.shape for source in sources), sources[0].dtype
-        shape, gray = shapes[0], FORMATS["GRAY"]
-        if dtype not in gray.dtypes:
-            raise TypeError(f"src must have dtype uint8 or float32, not {dtype}")
-        lead = int(len(shape) == 4)
-        if len(shapes) > 1 or not 2 <= len(shape) <= 4 or 0 in shape[lead:]:
-            raise ValueError(
-                "src must be one array of shape (H, W), (H, W, C) or (N, H, W, C), with pixels in"
-                f" it (H, W and C at least 1); not {', '.join(map(str, shapes))}"
-            )
-        height, width, *channels = shape[lead:]
-        kind = view.Filter(self.method, self.antialias)
-        placement = view.place(np.zeros((1, 2)), np.array([[height, width]], float), self.size)
+        batch, height, width, depth = image_sizes(tuple(source.shape for source in sources))
+        shape, dtype, lead = sources[0].shape, sources[0].dtype, int(batch is not None)
+        kind, sides = view.Filter(self.method, self.antialias), (float(height), float(width))
+        placements = zip(view.place((0.0, 0.0), sides, self.size), sides, strict=True)
         return Problem(
-            source=Frame(gray, dtype, shape[0] if lead else None, height, width),
+            source=Frame(FORMATS["GRAY"], dtype, batch, height, width),
             operands=(TensorSpec(shape, dtype, pitched=1 + lead),),
-            depth=channels[0] if channels else 1,
-            matrix=matrix.between(gray, gray, dtype, None, None),
+            depth=depth,
+            conversion=unchanged(slice_of(depth), dtype),
             filter=kind,
-            view=view.views(placement, (height, width), kind, self.coordinates).tobytes(),
+            view=view.packed([view.view_of(*each, kind, self.coordinates) for each in placements]),
             size=self.size,
-            result=TensorSpec((*shape[:lead], *self.size, *channels), dtype),
+            result=TensorSpec((*shape[:lead], *self.size, *shape[lead + 2 :]), dtype),
             plain=True,
         )

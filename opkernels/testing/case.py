@@ -41,6 +41,9 @@ class Case:
     def sources(self) -> list[np.ndarray]:
         return [self.random(operand, i) for i, operand in enumerate(self.problem.sources)]
 
+    def extra(self, name: str, stream: int) -> np.ndarray:
+        return self.random(self.problem.extras[name], stream)
+
     def random(self, operand: TensorSpec, stream: int) -> np.ndarray:
         rng = np.random.default_rng([self.seed, stream])
         if operand.dtype.kind == "b":

@@ -27,6 +27,7 @@ from opkernels.testing import (
     normalise,
     reduce,
     strided,
+    warp,
     window,
 )
 from opkernels.testing.case import Case, Run
@@ -59,6 +60,7 @@ _FAMILIES = {
     "conv": Family(conv.cases, conv.verify, sweep=conv_sweep.cases),
     "cvt_color": Family(image.color_cases, image.verify_color),
     "resample": Family(image.resample_cases, image.verify_resample),
+    "warp": Family(warp.cases, warp.verify),
     "strided": Family(strided.cases, strided.verify),
     "window": Family(window.cases, window.verify, window.sources),
     "conv_transpose": Family(window.transposed_cases, window.verify_transposed),
@@ -121,7 +123,7 @@ class Checker:
             raise UnsupportedError(f"{kernel} cannot do this: {reason}")
         family = _FAMILIES[kernel.family]
         sources = family.sources(case)
-        extras = {name: case.random(problem.extras[name], len(sources)) for name in case.extras}
+        extras = {name: case.extra(name, len(sources)) for name in case.extras}
         targets = problem.dst_planes if problem.dst_planes and case.seed % 2 else None
         targets = targets or problem.outputs or problem.dst_planes
 

@@ -8,34 +8,38 @@ from hypothesis import strategies as st
 
 from opkernels import cvt_color, preprocess, resize
 from opkernels._core.compare import assert_within, rounding
-from opkernels._core.dtypes import FLOAT32, UINT8, of
+from opkernels._core.dtypes import FLOAT32, of
 from opkernels._core.kernel import Kernel
-from opkernels._kernels.pixels.formats import FORMATS, PAIRS, Format
+from opkernels._kernels.pixels.formats import FORMATS, Format
 from opkernels._kernels.pixels.frame import Frame
 from opkernels._kernels.resample import reference
 from opkernels._kernels.resample.view import COORDINATES, CROPS, FITS
-from opkernels.cvt_color.modes import MODES
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
 # Each entry needs its own build, so the lists are short. Together they cover every reader, writer,
 # filter, sample type and kind of matrix row.
 COLOR_BUILDS = [
-    ("YUV2RGB_NV12", "uint8"), ("YUV2BGRA_YV12", "uint8"), ("YUV2BGR_UYVY", "uint8"),
-    ("YUV2RGBA_P010", "uint16"), ("RGB2YUV_NV21", "uint8"), ("BGRA2YUV_I420", "uint8"),
-    ("RGB2YUV_YUY2", "uint8"), ("RGB2YCRCB", "uint8"), ("GRAY2RGB", "uint8"),
-    ("RGB2GRAY", "uint8"), ("RGB2GRAY", "float32"), ("BGR2RGBA", "float32"),
+    *((cvt_color.Param(mode), dtype) for dtype, modes in {
+        "uint8": "YUV2RGB_NV12 YUV2BGRA_YV12 YUV2BGR_UYVY BGRA2YUV_I420 RGB2YUV_YUY2 GRAY2RGB"
+                 " RGB2GRAY BGR2HSV BayerGB2BGR_EA",
+        "uint16": "YUV2RGBA_P010",
+        "float32": "BGR2RGBA LAB2RGB",
+    }.items() for mode in modes.split()),
+    (cvt_color.Param(source="yuv420p10le", target="rgb24", matrix="bt709"), "uint16"),
+    (cvt_color.Param(source="bgra", target="nv21", siting="center"), "uint8"),
 ]  # fmt: skip
 RESIZE_BUILDS = [
     ("uint8", "linear", False, (1, 3, 6, 67)), ("float32", "cubic", False, (2,)),
-    ("uint8", "area", False, (3,)), ("float32", "nearest", False, (4, 20)),
+    ("uint16", "area", False, (3,)), ("float32", "nearest", False, (4, 20)),
 ]  # fmt: skip
 PREPROCESS_BUILDS: list[tuple[str, dict[str, Any]]] = [
     ("uint8", {"source": "NV12"}),
     ("uint8", {"source": "YV12", "method": "cubic", "antialias": True, "dtype": "float16"}),
-    ("uint8", {"source": "BGR", "dtype": "bfloat16"}),
+    ("uint8", {"source": "BGR", "dtype": "bfloat16", "rotate": 90}),
     ("uint8", {"source": "UYVY", "order": "BGR", "layout": "NHWC", "dtype": "uint8"}),
     ("uint16", {"source": "P010", "order": "GRAY", "method": "nearest"}),
+    ("uint16", {"source": "yuv420p10le", "layout": "NHWC", "rotate": 90}),
     ("float32", {"source": "BGRA", "antialias": True, "layout": "NHWC"}),
 ]
 PITCHES = st.sampled_from([0, 0, 1, 16])
@@ -44,23 +48,28 @@ PITCHES = st.sampled_from([0, 0, 1, 16])
 @st.composite
 def color_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     """Draw a colour conversion with sizes near `kernel.tile`, which is (rows, pixels)."""
-    mode, dtype = draw(st.sampled_from([pair for pair in COLOR_BUILDS if pair[1] in dtypes]))
-    src, dst = MODES[mode]
+    param, dtype = draw(st.sampled_from([pair for pair in COLOR_BUILDS if pair[1] in dtypes]))
+    src, dst = param._formats()
     height, width = (draw(near(edge)) for edge in kernel.tile or (2, 2))
-    width += width % 2 * (dst.layout == PAIRS)
+    width += width % 2 * _has_pairs(dst)
     shape = draw(source_shapes(src, dtype, height, width))
     seed, nonfinite = draw(st.integers(0, 2**16)), draw(st.booleans())
-    return Case(cvt_color.Param(mode), shape, dtype, seed, nonfinite=nonfinite, pitch=draw(PITCHES))
+    return Case(param, shape, dtype, seed, nonfinite=nonfinite, pitch=draw(PITCHES))
 
 
 @st.composite
 def source_shapes(draw: st.DrawFn, fmt: Format, dtype: str, height: int, width: int) -> tuple:
-    width += width % 2 * (fmt.layout == PAIRS)
+    width += width % 2 * _has_pairs(fmt)
+    height, width = (max(side, 3) if fmt.mosaic else side for side in (height, width))
     frame = Frame(fmt, of(dtype), draw(st.sampled_from([None, 1, 3])), height, width)
     whole, planes = frame.whole(), frame.planes()
     if whole and not (len(planes) > 0 and draw(st.booleans())):
         return whole.shape
     return tuple(plane.shape for plane in planes)
+
+
+def _has_pairs(fmt: Format) -> bool:
+    return fmt.x_shift == len(fmt.planes)
 
 
 def verify_color(run: Run) -> None:
@@ -94,6 +103,8 @@ def resample_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Ca
 
     dtype, settings = draw(st.sampled_from(PREPROCESS_BUILDS))
     fit = draw(st.sampled_from(FITS))
+    rotate = settings.get("rotate", 0) + draw(st.sampled_from([0, 180]))
+    settings = settings | {"rotate": rotate, "mirror": draw(st.booleans())}
     levels = np.random.default_rng(seed).uniform(
         0.5, 2, (3, 1 if settings.get("order") == "GRAY" else 3)
     )
@@ -111,8 +122,8 @@ def verify_resample(run: Run) -> None:
     first = run.sources[0]
     white = np.abs(first).max() if first.dtype == np.float32 else np.iinfo(first.dtype).max
     tolerance = 1e-5 * (max(white, 1) * np.abs(p.gains).max() + np.abs(p.offsets).max())
-    if p.dst.dtype == UINT8:
-        exact, tolerance = np.clip(exact, 0, 255), tolerance + 0.5
+    if p.dst.dtype.kind == "u":
+        exact, tolerance = np.clip(exact, 0, p.dst.dtype.limits.max), tolerance + 0.5
     elif p.dst.dtype != FLOAT32:
         tolerance = tolerance + rounding(exact, p.dst.dtype)
     assert_within(run.results[0], exact, p.dst.dtype, tolerance)

@@ -49,6 +49,24 @@ def test_an_odd_size_and_a_standard():
     assert (picture("back.png") == (255, 1, 0)).all()
 
 
+@pytest.mark.parametrize(
+    ("options", "size", "loss"),
+    [("yuv444p10le", 6, 0), ("p010 --chroma linear --siting center", 3, 3)],
+)
+def test_deep_formats_there_and_back(photo, options, size, loss):
+    Image.fromarray(part := photo[:48, 100:164]).save("a.png")
+    assert convert(f"a.png a.yuv -f {options}") == 0
+    assert Path("a.yuv").stat().st_size == 48 * 64 * size
+    assert convert(f"a.yuv b.png -s 64x48 -f {options}") == 0
+    assert np.abs(picture("b.png") - part.astype(int)).mean() <= loss
+
+
+def test_a_sensors_mosaic():
+    np.tile(np.uint16([[200 * 257, 0], [0, 0]]), (2, 3)).tofile("sensor.raw")
+    assert convert("sensor.raw a.png -s 6x4 -f bayer_rggb16le --device reference") == 0
+    assert (picture("a.png") == (200, 0, 0)).all()
+
+
 def test_a_replaced_file_keeps_its_permissions():
     Image.new("RGB", (4, 4)).save("a.png")
     Path("private.yuv").touch(0o600)
@@ -99,7 +117,7 @@ def test_p010():
         ),
         ("raw.yuv out.png -f nv12", "--size 1920x1080"),
         ("raw.yuv out.png -f nv12 -s 4", "--size must be WIDTHxHEIGHT"),
-        ("raw.yuv out.png -f rgb -s 4x4", "--format must be one of"),
+        ("raw.yuv out.png -f rgb7 -s 4x4", "--format must be one of"),
         ("raw.yuv out.png -f yuy2 -s 5x5", "even width"),
         ("raw.yuv out.png -f nv12 -s 5x6 --frame 1", "50 bytes"),
         ("absent.yuv out.png -f nv12 -s 4x4", "absent.yuv"),
@@ -108,7 +126,7 @@ def test_p010():
         ("floats.tif raw.yuv -f nv12", "32-bit samples"),
         ("a.png b.png -f nv12", "the input must be one raw file"),
         ("a.png b.png raw.yuv -f nv12", "b.png is 6x4, but the frames are 4x4"),
-        ("a.png raw.yuv -f p010", "read but not written"),
+        ("a.png raw.yuv -f bayer_rggb8", "read but not written"),
     ],
 )
 def test_bad_input_is_explained_and_loses_nothing(capsys, line, message):

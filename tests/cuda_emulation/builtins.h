@@ -32,7 +32,7 @@ float expf(float), exp2f(float), expm1f(float), logf(float), log2f(float), log1p
 float tanhf(float), erff(float), erfcf(float), fmaf(float, float, float);
 float fminf(float, float), fmaxf(float, float), copysignf(float, float), powf(float, float);
 float atanf(float), fmodf(float, float);
-double fabs(double);
+double fabs(double), floor(double), ceil(double), rint(double);
 }
 
 #define __uint_as_float(x) __builtin_bit_cast(float, unsigned(x))
@@ -53,6 +53,10 @@ inline double __dmul_rn(double a, double b) { return a * b; }
 inline float __expf(float x) { return exp2f(x * 1.44269504f); }
 inline float __fdividef(float a, float b) { return a * (fabsf(b) > 0x1p126f ? 0 / b : 1 / b); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+
+template <typename T>
+inline T __ldg(const T* address) { return *address; }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) { return ((unsigned long long)high << 32 | low) >> by % 32; }
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   const unsigned long long bytes = (unsigned long long)high << 32 | low;

@@ -10,7 +10,7 @@ import hypothesis
 import numpy as np
 import pytest
 
-from opkernels import conv2d, functional, testing
+from opkernels import conv2d, cvt_color, functional, preprocess, testing
 from opkernels._kernels.conv.param import GuardedParam
 from tests.conv.test_layout import assert_packs_as_the_host
 from tests.conv_fft.test_guard import assert_as_a_direct_sum, exact_and_magnitude
@@ -81,6 +81,18 @@ def filter_with_a_guard(taps):
     assert np.array_equal(result, exact)
 
 
+def crop_a_mosaic_with_resident_boxes(card):
+    mosaic = np.random.default_rng(0).integers(0, 256, (21, 35), np.uint8)
+    demosaic, crop = cvt_color.Param("BayerGB2RGB"), preprocess.Param((5, 7), fit="letterbox")
+    boxes = np.float32([[-3, 0, 20.5, 21], [4, 4, 4, 9]])
+    rgb = cvt_color.op(card.upload(mosaic), demosaic)
+    exact = preprocess.op(
+        cvt_color.op(mosaic, demosaic, "reference"), crop, "reference", boxes=boxes
+    )
+    result = preprocess.op(rgb, crop, boxes=card.upload(boxes))
+    np.testing.assert_allclose(card.download(result), exact, atol=0.01)
+
+
 KERNELS = [(capability, kernel) for capability in CARDS for kernel in kernels_of(capability)]
 TENSOR_KERNELS = [(c, kernel) for c, kernel in KERNELS if tensor_core_builds(kernel, c)]
 
@@ -132,6 +144,7 @@ def test_every_file_runs_but_hoppers(card):
         testing.Checker().explore(kernel, "cuda", examples=1)
     convolve_with_resident_weights(card, "float32")
     filter_with_a_guard((9, 9))
+    crop_a_mosaic_with_resident_boxes(card)
     emulable = {file.stem for file in FILES if "wgmma" not in file.read_text("utf-8")}
     assert {source.function for source in card.launched} == emulable
 

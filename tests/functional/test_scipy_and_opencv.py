@@ -93,8 +93,17 @@ def test_cvt_color(device, photo):
     wanted = cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY)
     for mode in "rgb2gray", cv2.COLOR_RGB2GRAY:
         assert np.array_equal(functional.cvt_color(photo, mode, device=device), wanted)
-    with pytest.raises(ValueError, match="mode 40 is none of"):
-        functional.cvt_color(photo, cv2.COLOR_BGR2HSV)
+    with pytest.raises(ValueError, match="mode 400 is none of"):
+        functional.cvt_color(photo, 400)
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize("mode", ["BGR2GRAY", "BGRA2GRAY", "RGB2HSV", "BGR2RGB", "RGB2YUV_I420"])
+def test_a_colour_source_may_have_alpha_or_not(rng, mode, channels):
+    src, code = rng.integers(0, 256, (4, 6, channels), np.uint8), getattr(cv2, f"COLOR_{mode}")
+    assert np.array_equal(
+        functional.cvt_color(src, code, device="reference"), cv2.cvtColor(src, code)
+    )
 
 
 def test_the_constants_are_opencvs():

@@ -45,7 +45,9 @@ def test_decode_resize_and_normalise(any_device, frame, rgb, size):
     close(result[0], (cv2.resize(rgb, size[::-1]) / 255 - MEAN) / STD, 3e-4)
 
 
-@pytest.mark.sample(cpu={"source": ["NV12", "RGB", "YUY2"]}, opencl={"source": ["I420", "BGR"]})
+@pytest.mark.sample(
+    cpu={"source": ["NV12", "RGB", "YUY2", "bayer_grbg8"]}, opencl={"source": ["I420", "BGR"]}
+)
 @pytest.mark.parametrize("source", list(FORMATS))
 def test_every_source(any_device, rng, source):
     fmt = FORMATS[source]
@@ -53,8 +55,13 @@ def test_every_source(any_device, rng, source):
     src = rng.integers(
         0, np.iinfo(dtype).max, Frame(fmt, dtypes.of(dtype), 2, 30, 98).whole().shape, dtype
     )
-    mode = f"YUV2BGR_{source}" if fmt.subsampled else f"{source}2BGR"
-    bgr = src if source == "BGR" else cvt_color.op(src, cvt_color.Param(mode), "reference")
+    if source.isupper():
+        param = source != "BGR" and cvt_color.Param(
+            f"YUV2BGR_{source}" if fmt.x_shift else f"{source}2BGR"
+        )
+    else:
+        param = cvt_color.Param(source=source, target="bgr24" if dtype == "uint8" else "bgr48le")
+    bgr = cvt_color.op(src, param, "reference") if param else src
     for size in [(7, 9), (31, 60)]:
         expected = [cv2.resize(image.astype(np.float32), size[::-1]) for image in bgr]
         result = pixels(src, size, any_device, source=source, order="BGR")

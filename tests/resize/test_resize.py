@@ -197,7 +197,7 @@ def test_nothing_past_an_array_is_touched(fenced, rng, size, method):
         ({"coordinates": "centre"}, None, ValueError, "coordinates must be one of"),
         ({}, np.zeros(4, np.uint8), ValueError, r"\(H, W\), \(H, W, C\)"),
         ({}, np.zeros((0, 4), np.uint8), ValueError, "with pixels"),
-        ({}, np.zeros((4, 4)), TypeError, "uint8 or float32, not float64"),
+        ({}, np.zeros((4, 4)), TypeError, "uint16 or float32, not float64"),
     ],
 )
 def test_bad_input(arguments, src, error, message):

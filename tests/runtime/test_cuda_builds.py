@@ -15,7 +15,6 @@ import pytest
 from opkernels import (
     conv2d,
     cumsum,
-    cvt_color,
     group_norm,
     layer_norm,
     lrn,
@@ -44,8 +43,7 @@ from opkernels._kernels.pixels.formats import FORMATS
 from opkernels._kernels.pixels.frame import Frame
 from opkernels._runtime import registry
 from opkernels.conv_winograd.filtering import SIZES
-from opkernels.cvt_color.modes import MODES
-from opkernels.testing import Case, image
+from opkernels.testing import Case, image, warp
 
 CARDS = [Traits(75, 40, 64 << 10), Traits(80, 108, 163 << 10), Traits(90, 132, 227 << 10)]
 
@@ -152,8 +150,10 @@ CASES = {
         for channels in (3, 4)
         for dtype in FLOATS
     ],
-    "cvt_color": [
-        Case(cvt_color.Param(m), shape(MODES[m][0], t), t) for m, t in image.COLOR_BUILDS
+    "cvt_color": [Case(param, shape(param._formats()[0], t), t) for param, t in image.COLOR_BUILDS],
+    "warp": [
+        warp.case_of(build, (2, 2), (6, 4) if build[2] == "NV12" else (4, 4, build[2]))
+        for build in warp.BUILDS
     ],
     "resample": [
         *(

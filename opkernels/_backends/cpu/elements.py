@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from numba.np.numpy_support import from_dtype
 
 from opkernels._backends.cpu.jit import I32
-from opkernels._backends.cpu.numbers import saturated_bytes
+from opkernels._backends.cpu.numbers import saturated_unsigned
 from opkernels._backends.cpu.simd import VectorType, call_llvm, constant, join, pick
 from opkernels._backends.cpu.translation import features
 from opkernels._core import dtypes
@@ -30,7 +30,7 @@ def widening(isa: str, dtype: DType) -> Any:
 
 
 def narrowing(isa: str, dtype: DType, may_flush: bool = False) -> Any:
-    """Return a helper that converts float32 to `dtype`, rounding to even and saturating bytes.
+    """Return a helper that converts float32 to `dtype`, rounding to even and saturating integers.
 
     With `may_flush`, a subnormal bfloat16 may become zero, which is faster.
     """
@@ -43,14 +43,13 @@ def narrowing(isa: str, dtype: DType, may_flush: bool = False) -> Any:
 def conversions(isa: str) -> dict[DType, tuple[Callable[..., Any], Callable[..., Any]]]:
     """Return each dtype's two `emit(builder, vector, result_type)`: to float32, and back."""
     native = isa != "generic"  # A generic processor may have no instructions for float16.
+    unsigned = (lambda b, x, floats: b.sitofp(b.zext(x, _words(x)), floats)), saturated_unsigned
     return {
         dtypes.FLOAT32: (_unchanged, _unchanged),
         dtypes.FLOAT16: (_from_half, _to_half) if native else (_from_half_bits, _to_half_bits),
         dtypes.BFLOAT16: (_from_bfloat, _to_bfloat),
-        dtypes.UINT8: (
-            lambda b, x, floats: b.sitofp(b.zext(x, _words(x)), floats),
-            saturated_bytes,
-        ),
+        dtypes.UINT8: unsigned,
+        dtypes.UINT16: unsigned,
     }
 
 

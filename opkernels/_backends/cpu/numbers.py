@@ -42,10 +42,11 @@ def nearest_byte(_: Any, vector: Any) -> Any:
     )
 
 
-def saturated_bytes(builder: Any, x: Any, kind: Any) -> Any:
-    """Emit the rounding of floats to bytes, with saturation. NaN gives 0."""
+def saturated_unsigned(builder: Any, x: Any, kind: Any) -> Any:
+    """Emit the rounding of floats to uint8 or uint16, with saturation. NaN gives 0."""
+    top = constant(x, 2.0**kind.element.width - 1)
     x = builder.select(builder.fcmp_ordered(">", x, x.type(None)), x, x.type(None))
-    x = builder.select(builder.fcmp_ordered(">", x, top := constant(x, 255.0)), top, x)
+    x = builder.select(builder.fcmp_ordered(">", x, top), top, x)
     return _low_bits(builder, x, kind)
 
 

@@ -154,7 +154,7 @@ def load_transposed(_: Any, pointer: Any, step: Any, rows: Any, columns: Any) ->
         vectors = []
         for left in range(0, len(result), width):
             pieces = ([read(row, left) for row in range(i, n, width)] for i in range(width))
-            vectors += _transpose_pieces(builder, [join(builder, line) for line in pieces])
+            vectors += transposed_pieces(builder, [join(builder, line) for line in pieces])
         return context.make_tuple(builder, result, vectors)
 
     return result(pointer, types.int64, rows, columns), emit
@@ -168,7 +168,7 @@ def store_transposed(_: Any, pointer: Any, step: Any, columns: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         vectors = cgutils.unpack_tuple(builder, args[2])
         for left in range(0, n, 4):
-            for i, line in enumerate(_transpose_pieces(builder, vectors[left : left + 4])):
+            for i, line in enumerate(transposed_pieces(builder, vectors[left : left + 4])):
                 for top in range(0, n, 4):
                     piece = pick(builder, line, line, range(top, top + 4))
                     address = row_address(builder, args[0], args[1], top + i, piece.type, left)
@@ -177,7 +177,7 @@ def store_transposed(_: Any, pointer: Any, step: Any, columns: Any) -> Any:
     return types.none(pointer, types.int64, columns), emit
 
 
-def _transpose_pieces(builder: Any, lines: list[Any]) -> list[Any]:
+def transposed_pieces(builder: Any, lines: list[Any]) -> list[Any]:
     """Transpose each of the squares that lie side by side in `lines`, by repeated zips."""
     n, side = lines[0].type.count, len(lines)
     zips = [

@@ -342,6 +342,10 @@ class CudaDevice(Accelerator):
             dependent and self.traits.capability >= 90, cluster, cupy.cuda.get_current_stream,
         )  # fmt: skip
 
+    @property
+    def computes_float64(self) -> bool:
+        return True
+
     def group_size(self, source: Source, wanted: int) -> int:
         return wanted
 

@@ -148,6 +148,10 @@ class OpenClDevice(Accelerator):
         launch = self.launcher(source, items, *constants, block, group=group)
         return lambda dst, *inputs: functools.partial(launch, self.queue(dst), (dst,), inputs)
 
+    @property
+    def computes_float64(self) -> bool:
+        return "cl_khr_fp64" in self.handle.extensions
+
     def group_size(self, source: Source, wanted: int) -> int:
         """Return `wanted` if the build allows it, or else the greatest power of two that fits."""
         most = min(self._program(source).max_group_size, self._traits.max_group_size)

@@ -1,1 +1,1 @@
-"""This package holds what the image operators share: pixel formats, frames and colour matrices."""
+"""This package holds what the image operators share: pixel formats, frames and colour formulas."""

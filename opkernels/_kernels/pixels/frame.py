@@ -1,6 +1,7 @@
 """This module describes frames: the arrays that hold a batch of images, and the planes in them."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, NamedTuple
 
@@ -8,7 +9,7 @@ from opkernels._core import structs
 from opkernels._core.dtypes import DType
 from opkernels._core.structs import Index, Repeated
 from opkernels._core.tensor import Array, Shape, TensorSpec
-from opkernels._kernels.pixels.formats import PACKED, PAIRS, PLANAR, SEMIPLANAR, Format
+from opkernels._kernels.pixels.formats import Format
 
 _LARGEST = 2**30  # pixels per side; offsets are 64-bit in every kernel
 
@@ -38,53 +39,58 @@ class Frame(NamedTuple):
 
     def whole(self) -> TensorSpec | None:
         """Return the frame's spec as a single array, or None if an odd size rules that form out."""
-        layout, height, width = self.format.layout, self.height, self.width
-        if layout == PACKED:
-            return self._operand(height, width, len(self.format.channels))
-        if width % 2 or height % self.format.rows:
+        fmt, planes = self.format, self.format.planes
+        if self.width & fmt.x_shift or self.height & fmt.y_shift:
             return None
-        if layout == PAIRS:
-            return self._operand(height, width, 2)
-        operand = self._operand(height * 3 // 2, width, 1)
-        # Two chroma rows share a row of the array, so PLANAR rows must be contiguous.
-        return operand._replace(pitched=operand.pitched - (layout == PLANAR))
+        if len(planes) == 1:
+            return self._operand(self.height, self.width, planes[0].step)
+        operand = self._operand(self.height * quarters(fmt) // 4, self.width, 1)
+        return operand._replace(pitched=operand.pitched - (not self._shares_pitch))
 
     def planes(self) -> tuple[TensorSpec, ...]:
-        if self.format.rows == 1:
-            return ()
-        chroma = (2,) if self.format.layout == SEMIPLANAR else (1, 1)
-        half = (self.height + 1) // 2, (self.width + 1) // 2
-        return self._operand(self.height, self.width, 1), *(self._operand(*half, n) for n in chroma)
+        """Return the spec of each plane as an array of its own, if there are several."""
+        planes = self.format.planes
+        sizes = ((p.rows(self.height), p.columns(self.width), p.step) for p in planes)
+        return tuple(itertools.starmap(self._operand, sizes)) if len(planes) > 1 else ()
+
+    @property
+    def _shares_pitch(self) -> bool:
+        """Return whether a chroma row is a row of the single array, which may then have a pitch."""
+        return len(self.format.planes) == 2 and self.format.x_shift == 1
 
     def _operand(self, height: int, width: int, channels: int) -> TensorSpec:
         if self.batch is not None:
             return TensorSpec((self.batch, height, width, channels), self.dtype, pitched=2)
         return TensorSpec((height, width, channels)[: 2 + (channels > 1)], self.dtype, pitched=1)
 
-    def pitches(self, strides: Sequence[Shape]) -> bytes:
-        """Return the packed `Pitches` of three planes.
-
-        `strides` holds the byte strides of the single array, or of each plane's array. If there are
-        fewer than three planes, the last is repeated.
-        """
+    def pitches(self, strides: Sequence[Shape]) -> list[Pitch]:
+        """Return each plane's pitch, from the byte strides of the single array or of each plane."""
         size, batched = self.dtype.itemsize, self.batch is not None
-        planes = [Pitch(0, s[batched] // size, batched * s[0] // size) for s in strides]
-        if len(planes) == 1 and self.format.rows == 2:
-            _, row, image = planes[0]
-            luma = self.height * self.width
-            if self.format.layout == SEMIPLANAR:
-                planes.append(Pitch(self.height * row, row, image))
-            else:
-                chroma = [Pitch(at, self.width // 2, image) for at in (luma, luma * 5 // 4)]
-                planes += chroma[::-1] if self.format.name == "YV12" else chroma
-        return structs.pack(Pitches((planes + planes[-1:] * 2)[:3]))
+        found = [Pitch(0, s[batched] // size, batched * s[0] // size) for s in strides]
+        if len(found) == len(self.format.planes):
+            return found
+        (_, row, image), start = found.pop(), 0
+        for plane in self.format.planes:
+            step = row if self._shares_pitch else plane.columns(self.width) * plane.step
+            found.append(Pitch(start, step, image))
+            start += step * plane.rows(self.height)
+        return [found[0], found[2], found[1]] if self.format.name == "YV12" else found
 
-    def locator(self) -> Callable[[Array], tuple[tuple[Array, ...], bytes]]:
-        """Return a function that gives the three planes' arrays and their packed pitches.
+    def locator(self, near: bool = False) -> Callable[[Array], tuple[tuple[Array, ...], bytes]]:
+        """Return a function that gives three planes' arrays and their packed `Pitches`.
 
-        The function takes one array or a tuple of planes. It caches the pitches by stride.
+        The function takes one array or a tuple of planes. If there are fewer than three planes, the
+        last is repeated. With `near`, offsets within an image must fit in 32 bits.
         """
-        pitches = functools.lru_cache(8)(lambda *strides: self.pitches(strides))
+
+        @functools.lru_cache(8)
+        def pitches(*strides: Shape) -> bytes:
+            found = self.pitches(strides)
+            if near and max(abs(pitch.row) for pitch in found) * (self.height + 2) >= 1 << 31:
+                raise ValueError(
+                    "an image's rows must span fewer than 2**31 samples, with their pitch"
+                )
+            return structs.pack(Pitches((found + found[-1:] * 2)[:3]))
 
         def locate(arrays: Array) -> tuple[tuple[Array, ...], bytes]:
             if type(arrays) is tuple:
@@ -94,25 +100,46 @@ class Frame(NamedTuple):
         return locate
 
 
+def quarters(fmt: Format) -> int:
+    """Return the samples of four pixels, over all planes."""
+    return sum(4 * plane.step >> plane.x_shift + plane.y_shift for plane in fmt.planes)
+
+
 def parse(
     fmt: Format, shapes: tuple[Shape, ...], dtype: DType
 ) -> tuple[Frame, tuple[TensorSpec, ...]]:
     """Return the frame and the operand specs for these source shapes, or raise a ValueError."""
-    first = shapes[0]
+    first, stacked = shapes[0], len(shapes) == 1 and len(fmt.planes) > 1
+    given = shapes
+    if stacked and len(first) == 3 and first[0] == 3 == len(fmt.planes) and not fmt.x_shift:
+        shapes = (first := (3 * first[1], first[2]),)  # This is how PyAV gives three full planes.
     if 2 <= len(first) <= 4:
         batch = first[0] if len(first) == 4 else None
         rows, width = first[1:3] if len(first) == 4 else first[:2]
-        height = rows * 2 // 3 if fmt.rows == 2 and len(shapes) == 1 else rows
+        height = rows * 4 // quarters(fmt) if stacked else rows
         frame = Frame(fmt, dtype, batch, height, width)
         expected = frame.planes() if len(shapes) > 1 else tuple(filter(None, [frame.whole()]))
         if len(expected) == len(shapes) and all(map(_fits, shapes, expected)):
-            if not (0 < height <= _LARGEST and 0 < width <= _LARGEST):
+            least = 3 if fmt.mosaic else 1
+            if not (least <= height <= _LARGEST and least <= width <= _LARGEST):
                 raise ValueError(
-                    f"src must be 1 to 2**30 pixels high and wide, not {height}×{width}"
+                    f"src must be {least} to 2**30 pixels high and wide, not {height}×{width}"
                 )
-            return frame, tuple(o._replace(shape=s) for o, s in zip(expected, shapes, strict=True))
-    given = ", ".join(map(str, shapes))
-    raise ValueError(f"src in {fmt.name} must be {_accepted_shapes(fmt)}; not {given}")
+            return frame, tuple(o._replace(shape=s) for o, s in zip(expected, given, strict=True))
+    listed = ", ".join(map(str, given))
+    raise ValueError(f"src in {fmt.name} must be {_accepted_shapes(fmt)}; not {listed}")
+
+
+def image_sizes(shapes: tuple[Shape, ...]) -> tuple[int | None, int, int, int]:
+    """Return the batch, height, width and channels of an image with any number of channels."""
+    shape, lead = shapes[0], int(len(shapes[0]) == 4)
+    if len(shapes) > 1 or not 2 <= len(shape) <= 4 or 0 in shape[lead:]:
+        raise ValueError(
+            "src must be one array of shape (H, W), (H, W, C) or (N, H, W, C), with pixels in"
+            f" it (H, W and C at least 1); not {', '.join(map(str, shapes))}"
+        )
+    height, width, channels = (*shape[lead:], 1)[:3]
+    return shape[0] if lead else None, height, width, channels
 
 
 def _fits(shape: Shape, operand: TensorSpec) -> bool:
@@ -121,12 +148,15 @@ def _fits(shape: Shape, operand: TensorSpec) -> bool:
 
 
 def _accepted_shapes(fmt: Format) -> str:
-    if fmt.layout == PAIRS:
-        return "of shape (H, W, 2) or (N, H, W, 2), with W even"
-    if fmt.layout == PACKED:
-        n = len(fmt.channels)
-        return f"of shape {'(H, W), ' * (n == 1)}(H, W, {n}) or (N, H, W, {n})"
-    planes = "(y, u, v) of shapes (H, W) and twice (ceil(H / 2), ceil(W / 2))"
-    if fmt.layout == SEMIPLANAR:
-        planes = "(y, uv) of shapes (H, W) and (ceil(H / 2), ceil(W / 2), 2)"
-    return f"of shape (H * 3 / 2, W) or (N, H * 3 / 2, W, 1) with H and W even, or planes {planes}"
+    even = ["", " with W even", " with H and W even"][fmt.x_shift + fmt.y_shift]
+    if len(fmt.planes) == 1:
+        n = fmt.planes[0].step
+        return f"of shape {'(H, W), ' * (n == 1)}(H, W, {n}) or (N, H, W, {n})" + f",{even}" * (
+            fmt.x_shift
+        )
+    height, width = ("ceil(H / 2)" if fmt.y_shift else "H"), ("ceil(W / 2)" if fmt.x_shift else "W")
+    planes = f"({', '.join(fmt.channels.lower())}) of shapes (H, W) and twice ({height}, {width})"
+    if len(fmt.planes) == 2:
+        planes = f"(y, uv) of shapes (H, W) and ({height}, {width}, 2)"
+    rows = {6: "H * 3 / 2", 8: "H * 2", 12: "H * 3"}[quarters(fmt)]
+    return f"of shape ({rows}, W) or (N, {rows}, W, 1){even}, or planes {planes}"

@@ -11,6 +11,7 @@ from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Kernel, Launch
 from opkernels._core.sources import Source
 from opkernels._core.tensor import Array
+from opkernels._kernels.pixels.accelerators import component_defines
 from opkernels._kernels.resample.accelerators import defines
 from opkernels._kernels.resample.problem import DTYPES, Problem
 
@@ -50,6 +51,8 @@ class Columns(Pixels):
         return None if traits.is_cpu else "its work-items need too much private memory for a GPU"
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        if problem.conversion.has_neighbours:
+            return "it reads one pixel at a time, and these pixels depend on their neighbours"
         samples = problem.source.width * problem.depth
         return None if 8 <= samples < 2**27 else "it takes rows of 8 to 2**27 samples"
 
@@ -57,7 +60,13 @@ class Columns(Pixels):
         return -1.0
 
     def _launcher(self, p: Problem, device: "OpenClDevice") -> Any:
-        source = Source.of("image/resample_cpu.cl", WIDTH=WIDTH, TILE_ROWS=TILE_ROWS, **defines(p))
+        source = Source.of(
+            "image/resample_cpu.cl",
+            WIDTH=WIDTH,
+            TILE_ROWS=TILE_ROWS,
+            **defines(p),
+            **component_defines(p.conversion),
+        )
         tiles = ceil_div(p.size[0], TILE_ROWS) * ceil_div(p.size[1], WIDTH)
         return device.launcher(source, p.images * tiles * p.slices)
 

@@ -11,9 +11,17 @@ from opkernels._core.integers import whole
 from opkernels._core.param import flag, one_of
 from opkernels._core.structs import Repeated
 from opkernels._core.tensor import TensorSpec
+from opkernels._kernels.pixels.conversion import Conversion
 from opkernels._kernels.pixels.frame import Frame
-from opkernels._kernels.pixels.matrix import Matrix
-from opkernels._kernels.resample.view import LARGEST, METHODS, VIEW_WORDS, Filter, View
+from opkernels._kernels.resample.view import (
+    LARGEST,
+    METHODS,
+    UPRIGHT,
+    VIEW_WORDS,
+    Filter,
+    Orientation,
+    View,
+)
 
 DTYPES = (UINT8, UINT16, FLOAT32)
 
@@ -22,28 +30,31 @@ DTYPES = (UINT8, UINT16, FLOAT32)
 class Problem(kernel.Problem):
     """A problem describes a colour conversion, a resize and a normalisation in one pass.
 
-    Each source pixel goes through `matrix`, exactly as in `cvt_color`. The converted pixels are
+    Each source pixel goes through `conversion`, exactly as in `cvt_color`. The converted pixels are
     filtered in float32 and saturated if the source holds integers. A gain and an offset follow.
 
     A plain resize treats the source as gray, with `depth` interleaved samples (its channels) per
-    pixel. A kernel that accepts a problem must also accept it with any number of `regions` of any
-    size.
+    pixel. Its conversion copies a slice of them. A kernel that accepts a problem must also accept
+    it with any number of `regions` of any size, and with its axes flipped.
+
+    The views and `size` follow the source's axes. `orientation` applies as the result is written.
     """
 
     source: Frame
     operands: tuple[TensorSpec, ...]
     depth: int
-    matrix: Matrix
+    conversion: Conversion
     filter: Filter
     view: bytes  # the packed y and x Views that all images share, unless there are `regions`
     size: tuple[int, int]
     result: TensorSpec
     channels_first: bool = False
-    gains: tuple[float, ...] = (1.0,)  # one for each row of the matrix
+    gains: tuple[float, ...] = (1.0,)  # one for each channel
     offsets: tuple[float, ...] = (0.0,)
     fills: tuple[float, ...] = (0.0,)
     plain: bool = False  # a plain resize: nothing is filled, and gains and offsets have no effect
     regions: int | None = None  # the number of results cropped from one frame, each with its views
+    orientation: Orientation = UPRIGHT
 
     def __post_init__(self) -> None:
         if max(sides := (self.source.height, self.source.width)) > LARGEST:
@@ -56,7 +67,7 @@ class Problem(kernel.Problem):
     @property
     def samples(self) -> int:
         """Return how many of a pixel's `depth` samples a kernel processes at a time, up to four."""
-        return next(n for n in (4, 3, 2, 1) if self.depth % n == 0)
+        return slice_of(self.depth)
 
     @property
     def slices(self) -> int:
@@ -76,10 +87,11 @@ class Problem(kernel.Problem):
     def extras(self) -> dict[str, TensorSpec]:
         if self.regions is None:
             return {}
-        return {"views": TensorSpec((self.regions, 2, VIEW_WORDS), INT64)}
+        return {"views": TensorSpec((self.regions, 2 * VIEW_WORDS), INT64)}
 
     def settings(self) -> "Settings":
-        return Settings(self.view, self.images, *self.size, self.depth, *self.levels().tolist())
+        sizes = self.images, *self.size, self.depth, self.source.height, self.source.width
+        return Settings(self.view, *sizes, *self.orientation[:2], *self.levels().tolist())
 
     def levels(self) -> np.ndarray:
         """Return the gains, the offsets and the fill values, as three rows of four."""
@@ -94,9 +106,17 @@ class Settings(NamedTuple):
     height: int
     width: int
     depth: int
+    source_height: int
+    source_width: int
+    flip_y: bool
+    flip_x: bool
     gains: Annotated[Any, Repeated(float, 4)]
     offsets: Annotated[Any, Repeated(float, 4)]
     fills: Annotated[Any, Repeated(float, 4)]
+
+
+def slice_of(depth: int) -> int:
+    return next(n for n in (4, 3, 2, 1) if depth % n == 0)
 
 
 def checked_size(size: Any) -> tuple[int, int]:

@@ -9,7 +9,6 @@ from opkernels._core.device import Device
 from opkernels._core.kernel import Kernel, Launch
 from opkernels._core.tensor import Array
 from opkernels._kernels.pixels import reference
-from opkernels._kernels.pixels.formats import FORMATS
 from opkernels._kernels.resample.problem import DTYPES, Problem
 from opkernels._kernels.resample.view import DROPPED_BITS, FRACTION, ONE, VIEW_WORDS, Filter
 
@@ -48,22 +47,25 @@ def _filtered(kind: Filter, view: list[int], pixels: np.ndarray) -> np.ndarray:
 
 def resample(p: Problem, src: Array, views: np.ndarray | None = None) -> np.ndarray:
     """Return the result in float64, before it is rounded."""
-    source = p.source._replace(width=p.source.width * p.depth)
-    rgb = source._replace(format=FORMATS["RGB"])
-    channels = np.stack(reference.convert(p.matrix, reference.read(source, src), rgb), -1)
-    channels = channels.reshape(source.images, source.height, p.source.width, -1)
+    source = p.source
+    if p.plain:
+        channels = src.reshape(source.images, source.height, source.width, -1)
+    else:
+        channels = np.stack(reference.colours(p.conversion, source, src), -1)
     common = np.frombuffer(p.view, np.int64).reshape(2, VIEW_WORDS)
     result = np.empty((p.images, *p.size, channels.shape[-1]))
     result[...] = p.fills
     with np.errstate(all="ignore"):
         for n, image in enumerate(result):
-            y, x = (common if views is None else views[n]).tolist()
+            y, x = (common if views is None else views[n].reshape(2, -1)).tolist()
             rows = _filtered(p.filter, y, channels[n if views is None else 0])
             inner = _filtered(p.filter, x, rows.swapaxes(0, 1)).swapaxes(0, 1)
             if source.dtype.kind == "u":
                 inner = np.clip(inner, 0, np.iinfo(source.dtype).max)
             image[y[-2] : y[-1], x[-2] : x[-1]] = inner
         result = result * p.gains + p.offsets
+    flip_y, flip_x, transposed = p.orientation
+    result = result[:, :: -1 if flip_y else 1, :: -1 if flip_x else 1].swapaxes(1, 1 + transposed)
     return (result.transpose(0, 3, 1, 2) if p.channels_first else result).reshape(p.dst.shape)
 
 
@@ -73,11 +75,7 @@ class Reference(Kernel):
 
     def prepare(self, problem: Problem, param: Any, device: Device) -> Launch:
         def run(src: Array, dst: np.ndarray, workspace: None, views: Array = None) -> None:
-            exact = resample(problem, src, views)
-            if dst.dtype == np.uint8:
-                exact = np.rint(np.clip(np.nan_to_num(exact), 0, 255))
-            with np.errstate(over="ignore"):
-                dst[...] = exact
+            reference.store(resample(problem, src, views), dst)
 
         return Launch(lambda *arrays: functools.partial(run, *arrays))
 

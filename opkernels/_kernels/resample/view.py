@@ -4,15 +4,20 @@ Positions are in fixed point, so that every device finds the same taps and large
 precision. Output `i` of an axis is centred on `origin + (i - begin) * step`, where source pixel `j`
 is centred on `j`. The output reads the pixels from `first` to `last` inclusive that are less than
 `radius` away. Outputs outside the range [`begin`, `end`) are padding, and get the fill value.
+
+The functions here can be traced (_core/expressions.py), so that a GPU can place its own boxes.
 """
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from opkernels._core.expressions import Number
 from opkernels._core.structs import Index
-from opkernels._core.tensor import Array
 
+Pair = Sequence[Number]  # y and x
 METHODS = ("nearest", "linear", "cubic", "area")
 COORDINATES = ("half_pixel", "align_corners", "asymmetric")
 CROPS = ("crop", "resize_crop", "stretch_crop", "letterbox_crop")  # the fits that take a fraction
@@ -64,7 +69,7 @@ class Filter(NamedTuple):
         """Return the coefficient `a` of the Keys cubic filter."""
         return -0.5 if self.antialias else -0.75
 
-    def radius(self, scale: Array) -> Array:
+    def radius(self, scale: Number) -> Number:
         if self.method == "area":
             return np.maximum(scale, 2**-9) / 2 + 0.5
         widening = np.maximum(scale, 1) if self.antialias and self.method != "nearest" else 1
@@ -72,19 +77,19 @@ class Filter(NamedTuple):
 
 
 class Placement(NamedTuple):
-    """A placement says which part of the source goes to which part of each output.
+    """A placement says which part of one axis of the source goes to which outputs.
 
-    Every field has shape (images, 2), for y and x. Integer source coordinates lie on pixel edges.
-    The outputs from `begin` to `end` cover the source from `start` on, at `scale` source pixels per
-    output pixel. Only the source from `low` to `high` is read.
+    Integer source coordinates lie on pixel edges. The outputs from `begin` to `end` cover the
+    source from `start` on, at `scale` source pixels per output pixel. Only the source from `low` to
+    `high` is read. Each field is a float64, or an array of them with one for each image.
     """
 
-    start: np.ndarray
-    scale: np.ndarray
-    begin: np.ndarray
-    end: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
+    start: Number
+    scale: Number
+    begin: Number
+    end: Number
+    low: Number
+    high: Number
 
 
 class Fit(NamedTuple):
@@ -99,64 +104,100 @@ class Fit(NamedTuple):
 STRETCH = Fit()
 
 
-def place(
-    low: np.ndarray, high: np.ndarray, size: tuple[int, int], fit: Fit = STRETCH
-) -> Placement:
-    """Fit regions of the source into outputs of `size`.
+class Orientation(NamedTuple):
+    """An orientation reverses some of the source's axes, and then may swap them."""
+
+    flip_y: bool = False
+    flip_x: bool = False
+    transposed: bool = False
+
+    @classmethod
+    def of(cls, rotate: int, mirror: bool) -> "Orientation":
+        """Return a clockwise rotation by `rotate` degrees, which `mirror` then flips sideways."""
+        transposed = rotate % 180 == 90
+        flip_y, flip_x = rotate in (90, 180), rotate in (180, 270)
+        return cls(
+            flip_y ^ (mirror and transposed), flip_x ^ (mirror and not transposed), transposed
+        )
+
+
+UPRIGHT = Orientation()
+
+
+def place(low: Pair, high: Pair, size: tuple[int, int], fit: Fit = STRETCH) -> list[Placement]:
+    """Fit regions of the source into outputs of `size`, and return the placements of y and x.
 
     Every fit but "crop" resizes a region to whole pixels, and then cuts or pads it to `size`.
     """
-    extent, outputs = high - low, np.broadcast_to(np.array(size, float), low.shape)
-    if fit.name == "crop":
-        scale = (extent / outputs).min(1, keepdims=True) * fit.crop_fraction
-        start, scale = low + (extent - scale * outputs) / 2, np.broadcast_to(scale, low.shape)
-        return Placement(start, scale, np.zeros_like(low), outputs, low, high)
-    resized = _resized(extent, np.floor(outputs / fit.crop_fraction), fit.name)
-    scale, kept = extent / resized, np.minimum(resized, outputs)
-    cut = (np.floor if fit.crop_rounding == "floor" else np.rint)((resized - kept) / 2)
-    begin = (outputs - kept) // 2 * (fit.align == "center")
-    return Placement(low + cut * scale, scale, begin, begin + kept, low, high)
+    extents, found = [b - a for a, b in zip(low, high, strict=True)], []
+    targets = [float(math.floor(side / fit.crop_fraction)) for side in size]
+    for axis, (extent, outputs) in enumerate(zip(extents, map(float, size), strict=True)):
+        if fit.name == "crop":
+            scale = np.minimum(extents[0] / size[0], extents[1] / size[1]) * fit.crop_fraction
+            start, begin, kept = low[axis] + (extent - scale * outputs) / 2, 0.0, outputs
+        else:
+            resized = _resized(extents, targets, axis, fit.name)
+            scale, kept = extent / resized, np.minimum(resized, outputs)
+            cut = (np.floor if fit.crop_rounding == "floor" else np.rint)((resized - kept) / 2)
+            start = low[axis] + cut * scale
+            begin = np.floor((outputs - kept) / 2) if fit.align == "center" else 0.0
+        found.append(Placement(start, scale, begin, begin + kept, low[axis], high[axis]))
+    return found
 
 
-def _resized(extent: np.ndarray, target: np.ndarray, fit: str) -> np.ndarray:
-    """Return each region's size after its resize. The arithmetic is torchvision's and timm's."""
+def _resized(extents: Pair, targets: Pair, axis: int, fit: str) -> Number:
+    """Return a region's side after its resize. The arithmetic is torchvision's and timm's."""
+    extent, target = extents[axis], targets[axis]
+    ratios = extents[0] / targets[0], extents[1] / targets[1]
     if fit in ("stretch", "stretch_crop"):
         return target
     if fit in ("letterbox", "letterbox_crop"):
-        return np.maximum(np.rint(extent / (extent / target).max(1, keepdims=True)), 1)
-    if (target[:, 0] == target[:, 1]).all():
-        return np.maximum(np.floor(target * extent / extent.min(1, keepdims=True)), target)
+        return np.maximum(np.rint(extent / np.maximum(*ratios)), 1)
+    if targets[0] == targets[1]:
+        return np.maximum(np.floor(target * extent / np.minimum(*extents)), target)
     # Only timm has a rule for a result that is not square, and it rounds to the nearest pixel.
-    return np.rint(extent / (extent / target).min(1, keepdims=True))
+    return np.rint(extent / np.minimum(*ratios))
 
 
-def views(
-    at: Placement, frame: tuple[int, int], kind: Filter, coordinates: str = "half_pixel"
-) -> np.ndarray:
-    """Return a placement's table of views, as int64 of shape (images, 2, VIEW_WORDS)."""
+def view_of(at: Placement, length: Number, kind: Filter, coordinates: str = "half_pixel") -> View:
+    """Return the view of a placement on an axis of `length` pixels."""
     # Outputs whose centres fall outside the frame are padding.
     begin, end = (
-        np.clip(at.begin + np.ceil((edge - at.start) / at.scale - 0.5), at.begin, at.end)
-        for edge in (0, np.array(frame))
+        np.minimum(
+            np.maximum(at.begin + np.ceil((edge - at.start) / at.scale - 0.5), at.begin), at.end
+        )
+        for edge in (0, length)
     )
     scale, nearest = at.scale, kind.method == "nearest"
     if coordinates == "align_corners" and kind.method != "area":
         outputs = at.end - at.begin
         scale = (at.high - at.low - 1) / np.maximum(outputs - 1, 1) * (outputs > 1)
     # The step is rounded up, so that a centre on the border of two pixels picks the later pixel.
-    step = np.ceil(scale * (ONE * (1 + 2.0**-50 * nearest))).astype(np.int64)
-    origin = np.ceil(at.start * ONE).astype(np.int64) + (begin - at.begin).astype(np.int64) * step
+    step = _whole(np.ceil(scale * (ONE * (1 + 2.0**-50 * nearest))))
+    origin = _whole(np.ceil(at.start * ONE)) + _whole(begin - at.begin) * step
     if coordinates == "half_pixel" or kind.method == "area":
-        origin += (step + 1) // 2 - ONE // 2
+        origin = origin + ((step + 1) >> 1) - ONE // 2
     elif coordinates == "asymmetric" and nearest:
-        origin -= ONE // 2
+        origin = origin - ONE // 2
+    radius = _whole(np.rint(kind.radius(at.scale) * (ONE >> DROPPED_BITS))) << DROPPED_BITS
+    first = np.minimum(np.maximum(np.floor(at.low), 0), length - 1)
+    last = np.minimum(np.maximum(np.ceil(at.high), 1), length) - 1
+    return View(origin, step, radius, *map(_whole, (first, last, begin, end)))
 
-    table = np.empty((*step.shape, VIEW_WORDS), np.int64)
-    table[..., ORIGIN], table[..., STEP] = origin, step
-    table[..., RADIUS] = np.rint(kind.radius(at.scale) * (ONE >> DROPPED_BITS)) * (
-        1 << DROPPED_BITS
-    )
-    table[..., FIRST] = np.clip(np.floor(at.low), 0, np.subtract(frame, 1))
-    table[..., LAST] = np.clip(np.ceil(at.high), 1, frame) - 1
-    table[..., BEGIN], table[..., END] = begin, end
-    return table
+
+def mirrored(view: View, length: Number, outputs: int, kind: Filter) -> View:
+    """Return the view that gives the same outputs in reverse, from a source that is reversed."""
+    edge = _whole(length) - 1
+    last_centre = view.origin + (view.end - 1 - view.begin) * view.step
+    # A centre on the border of two pixels must now pick the earlier one.
+    origin = edge * ONE - last_centre - int(kind.method == "nearest")
+    ends = edge - view.last, edge - view.first, outputs - view.end, outputs - view.begin
+    return View(origin, view.step, view.radius, *ends)
+
+
+def packed(views: Sequence[View]) -> bytes:
+    return np.array(views, np.int64).tobytes()
+
+
+def _whole(x: Number) -> Number:
+    return x.astype(np.int64) if hasattr(x, "astype") else int(x)

@@ -1,9 +1,8 @@
-"""Convert colours on the CPU, with a reader, a colour matrix and a writer fused into one loop.
+"""Convert colours on the CPU, with a reader, a transform and a writer fused into one loop.
 
-Tiling: a line is the one or two rows that share their chroma. A task converts several lines, and a
-step converts one register of pixels from each row of a line. A row's last step is shifted back to
-end at the row's end, so only narrow or odd-width rows need partial vectors. Memory-bound modes
-(channel shuffles and float32) use non-temporal stores when the frames would not fit in the cache.
+Tiling: a task converts several lines of cells (_kernels/pixels/cell.py), and a step converts one
+register of cells. Memory-bound modes (channel shuffles and float32 matrices) use non-temporal
+stores when the frames would not fit in the cache.
 
 Contract: `frames` holds the packed source frame, then the packed result frame. Nothing outside
 their rows is read or written. The two frames must not overlap.
@@ -12,91 +11,120 @@ their rows is read or written. The two frames must not overlap.
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from opkernels._backends.cpu.abi import Longs
-from opkernels._backends.cpu.jit import inline, pointer_to
-from opkernels._backends.cpu.shuffles import interleave, mover, split
+from opkernels._backends.cpu.jit import inline
+from opkernels._backends.cpu.shuffles import mover
 from opkernels._backends.cpu.simd import (
     PIECE,
     can_stream,
     end_streaming,
-    prefetch,
+    load_part,
     store_all,
+    store_part,
     stream_all,
 )
-from opkernels._backends.cpu.target import LANES
-from opkernels._kernels.pixels.cpu import pixel_io
+from opkernels._kernels.pixels import cell
+from opkernels._kernels.pixels.conversion import Conversion
+from opkernels._kernels.pixels.cpu.cell_code import Step, cell_width
 from opkernels._kernels.pixels.cpu.frame import FRAME_WORDS
-from opkernels._kernels.pixels.cpu.matrix import transformer
-from opkernels._kernels.pixels.formats import Format
-from opkernels._kernels.pixels.matrix import Matrix
+from opkernels._kernels.pixels.cpu.lines import range_converter
+from opkernels._kernels.pixels.cpu.rows import Rows, prefetch_ahead, row_finder
+from opkernels._kernels.pixels.spaces import SPACES
 from opkernels.cvt_color.cpu.launcher import Arguments
 
-PREFETCH_BYTES = 512  # the prefetch distance, in bytes
+STREAM_PREFETCH_BYTES = 512  # the prefetch distance of the memory-bound modes
 
 
-def converter(
-    src: Format, dst: Format, dtype: str, matrix: Matrix, isa: str
-) -> Callable[..., None]:
-    sample, size = np.dtype(dtype).type, np.dtype(dtype).itemsize
-    lanes, src_samples, dst_samples = 4 * LANES[isa] // size, src.row_samples, dst.row_samples
-    rows, whole_pairs = max(src.rows, dst.rows), int(src.subsampled or dst.subsampled)
-    find_src, find_dst = (pixel_io.row_finder(fmt, sample) for fmt in (src, dst))
-    read, write = pixel_io.reader(src, lanes), pixel_io.writer(dst)
-    transform, shares_chroma = transformer(matrix, src, dst, isa), src.rows == 2
-    shuffles = not whole_pairs and all(row.is_copy for row in matrix.rows)
-    memory_bound = shuffles or dtype == "float32"
-    fast_row = (
-        _shuffle_row(matrix, src, size)
-        if shuffles
-        else _float_row(read, transform, src, dst, lanes)
-    )
-
-    @inline
-    def step(upper: Any, lower: Any, upper_out: Any, lower_out: Any, x: int, count: int) -> None:
-        top = read(upper, x, count)
-        if rows == 2:
-            bottom = read((lower[0], upper[1], upper[2]) if shares_chroma else lower, x, count)
-            write(upper_out, x, count, transform(top), True)
-            write(lower_out, x, count, transform(bottom), False)
-        else:
-            write(upper_out, x, count, transform(top), True)
+def converter(c: Conversion, isa: str) -> Callable[..., None]:
+    convert_line = _line_converter(c, isa)
 
     def run_task(frames: Longs, a: Arguments, task: int, thread: int) -> None:
-        out_frame, width = frames + FRAME_WORDS, a.width
-        last = max(width - lanes + (width & whole_pairs), 0)
-        image, y = divmod(task * a.task_lines, a.lines)
-        y = (y - 1) * rows
+        image, line = divmod(task * a.task_lines, a.lines)
         for _ in range(min(a.task_lines, a.all_lines - task * a.task_lines)):
-            image, y = (image, y + rows) if y + rows < a.height else (image + 1, 0)
-            below = min(y + 1, a.height - 1)  # An unpaired last row is converted twice.
-            upper, lower = find_src(frames, image, y), find_src(frames, image, below)
-            upper_out, lower_out = find_dst(out_frame, image, y), find_dst(out_frame, image, below)
-            done = 0
-            if memory_bound:
-                done = fast_row(
-                    upper, upper_out[0], width, a.non_temporal and can_stream(upper_out[0])
-                )
-                if done == width:
-                    continue
-            for x in range(done, last, lanes):
-                for r in range(rows):
-                    row, out = (lower, lower_out) if r else (upper, upper_out)
-                    _prefetch_ahead(row[0] + x * src_samples, lanes * src_samples * size)
-                    _prefetch_ahead(out[0] + x * dst_samples, lanes * dst_samples * size)
-                step(upper, lower, upper_out, lower_out, x, lanes)
-            step(upper, lower, upper_out, lower_out, last, width - last)
+            convert_line(frames, a, image, line)
+            image, line = (image, line + 1) if line + 1 < a.lines else (image + 1, 0)
         if a.non_temporal:
             end_streaming()
 
     return run_task
 
 
-@inline
-def _prefetch_ahead(start: Any, size: int) -> None:
-    for at in range(0, size, 64):
-        prefetch(pointer_to(np.uint8, start) + (at + PREFETCH_BYTES))
+def _line_converter(c: Conversion, isa: str) -> Any:
+    step = Step(c, cell.traced(c, width=cell_width(c)), isa)
+    inputs = Rows(step.cell.inputs, c.dtype, step.cells, step.margin)
+    outputs = Rows(step.cell.outputs, c.result, step.cells)
+    locate_src, locate_dst = inputs.locator(), outputs.locator()
+    convert_cells, fast_row = range_converter(step, inputs, outputs), _memory_bound_row(step)
+    is_mosaic, repeat_border = bool(c.src.mosaic), _border_repeater(c)
+    memory_bound = fast_row is not None
+
+    @inline
+    def convert_line(frames: Longs, a: Arguments, image: int, line: int) -> None:
+        sources = locate_src(frames, image, line, a.height)
+        targets, done = locate_dst(frames + FRAME_WORDS, image, line, a.height), 0
+        if memory_bound:
+            done = fast_row(
+                sources[0], targets[0], a.width, a.non_temporal and can_stream(targets[0])
+            )
+        if done < a.width:
+            convert_cells(sources, targets, done, a.width, a.width)
+        if is_mosaic:
+            repeat_border(frames + FRAME_WORDS, a, image, line)
+
+    return convert_line
+
+
+def _border_repeater(c: Conversion) -> Any:
+    find_row, step, vector = (
+        row_finder(c.result.numpy.type),
+        c.dst.planes[0].step,
+        64 // c.result.itemsize,
+    )
+    planes = len(c.dst.planes)
+
+    @inline
+    def repeat_border(frame: Longs, a: Arguments, image: int, line: int) -> None:
+        """Give a demosaiced image's outermost pixels their neighbours' colours."""
+        length = a.width * step
+        for plane in range(planes):
+            for y in range(max(2 * line, 1), min(2 * line + 2, a.height - 1)):
+                row = find_row(frame, plane, image, y)
+                for i in range(step):
+                    row[i], row[length - step + i] = row[step + i], row[length - 2 * step + i]
+                for edge in (0, a.height - 1):
+                    if abs(y - edge) == 1:
+                        outer = find_row(frame, plane, image, edge)
+                        for i in range(0, length, vector):
+                            store_part(
+                                outer + i, load_part(row + i, vector, length - i), length - i
+                            )
+
+    return repeat_border
+
+
+def _memory_bound_row(step: Step) -> Any:
+    """Return a row converter for a mode that does little but move its samples, or else None."""
+    c, (src, *more_src), (dst, *more_dst) = step.conversion, step.cell.inputs, step.cell.outputs
+    if more_src or more_dst or c.dtype != c.result or c.src.x_shift or c.dst.x_shift:
+        return None
+    size, results = c.dtype.itemsize, step.cell.results[0][: dst.layout.step]
+    if all(not value.operands for value in results):
+        lanes, samples = 2 * PIECE // size, src.layout.step
+        picks = [value.setting[2] if value.op == "sample" else None for value in results]
+        order = [None if at is None else i * samples + at for i in range(lanes) for at in picks]
+        # One shuffle replaces the reader, the transform and the writer.
+        return _fast_row(
+            mover(order, lanes * samples, c.dst.white(c.result)), lanes, samples, len(picks), size
+        )
+    if size < 4 or c.src.model in SPACES or c.dst.model in SPACES:
+        return None
+    evaluate = step.evaluator(step.cells)
+
+    @inline
+    def convert(start: Any) -> Any:
+        return evaluate((start,))
+
+    return _fast_row(convert, step.cells, src.step, dst.step, size)
 
 
 def _fast_row(convert: Any, lanes: int, src_samples: int, dst_samples: int, size: int) -> Any:
@@ -105,49 +133,29 @@ def _fast_row(convert: Any, lanes: int, src_samples: int, dst_samples: int, size
         """Convert a row's whole vectors, and return the number of pixels converted."""
         whole = width - width % lanes
         if non_temporal and whole:
-            converted = convert(row, 0)
+            converted = convert(row)
             for x in range(0, whole, lanes):
-                _prefetch_ahead(row[0] + x * src_samples, lanes * src_samples * size)
+                prefetch_ahead(
+                    row + x * src_samples, lanes * src_samples * size, STREAM_PREFETCH_BYTES
+                )
                 # Load before storing, or 4K aliasing would make the load wait for the store.
-                following = convert(row, min(x + lanes, whole - lanes))
+                following = convert(row + min(x + lanes, whole - lanes) * src_samples)
                 stream_all(out + x * dst_samples, converted)
                 converted = following
         else:
             for x in range(0, whole - lanes, 2 * lanes):
                 if size > 1:  # Small uint8 frames are already in L2, and need no prefetch.
-                    _prefetch_ahead(row[0] + x * src_samples, 2 * lanes * src_samples * size)
-                    _prefetch_ahead(out + x * dst_samples, 2 * lanes * dst_samples * size)
-                store_all(out + x * dst_samples, convert(row, x) + convert(row, x + lanes))
+                    prefetch_ahead(
+                        row + x * src_samples, 2 * lanes * src_samples * size, STREAM_PREFETCH_BYTES
+                    )
+                    prefetch_ahead(
+                        out + x * dst_samples, 2 * lanes * dst_samples * size, STREAM_PREFETCH_BYTES
+                    )
+                first = convert(row + x * src_samples)
+                store_all(out + x * dst_samples, first + convert(row + (x + lanes) * src_samples))
             if whole % (2 * lanes):
-                store_all(out + (whole - lanes) * dst_samples, convert(row, whole - lanes))
+                x = whole - lanes
+                store_all(out + x * dst_samples, convert(row + x * src_samples))
         return whole
 
     return fast_row
-
-
-def _shuffle_row(matrix: Matrix, src: Format, size: int) -> Any:
-    """Return a row converter for modes that only reorder, add or drop channels.
-
-    A single shuffle replaces the reader, the matrix and the writer.
-    """
-    lanes, step = 2 * PIECE // size, src.row_samples
-    order = [
-        i * step + r.weights.index(1) if any(r.weights) else None
-        for i in range(lanes)
-        for r in matrix.rows
-    ]
-    move = mover(order, lanes * step, matrix.rows[-1].offset)
-
-    @inline
-    def convert(row: Any, x: int) -> Any:
-        return move(row[0] + x * step)
-
-    return _fast_row(convert, lanes, step, len(matrix.rows), size)
-
-
-def _float_row(read: Any, transform: Any, src: Format, dst: Format, lanes: int) -> Any:
-    @inline
-    def convert(row: Any, x: int) -> Any:
-        return split(interleave(transform(read(row, x, lanes))), lanes)
-
-    return _fast_row(convert, lanes, src.row_samples, dst.row_samples, 4)

@@ -12,6 +12,7 @@ from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Kernel, Launch
 from opkernels._core.tensor import Array
 from opkernels._kernels.pixels.cpu.frame import packer
+from opkernels._kernels.pixels.frame import quarters
 from opkernels.cvt_color.param import DTYPES, Param, Problem
 
 FACTORY = "opkernels.cvt_color.cpu.kernel:converter"
@@ -21,7 +22,7 @@ TASK_BYTES = 1 << 16
 class Arguments(NamedTuple):
     height: int
     width: int
-    lines: int  # per image; a line is the one or two rows that share their chroma
+    lines: int  # the rows of cells in an image
     all_lines: int
     task_lines: int
     non_temporal: int  # whether to use non-temporal stores, as the frames do not fit in the cache
@@ -34,15 +35,17 @@ class Convert(Kernel):
 
     def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         p, source, target = problem, problem.source, problem.target
-        kernel = compiler.function(
-            FACTORY, source.format, target.format, source.dtype.name, p.matrix, device.traits.isa
+        kernel = compiler.function(FACTORY, p.conversion, device.traits.isa)
+        # A mosaic's last row is a copy of the one above, so it needs no line of its own.
+        lines = source.height // 2 if source.format.mosaic else p.sizes().lines
+        pixel_bytes = sum(quarters(f.format) * f.dtype.itemsize for f in (source, target)) / 4
+        line_bytes = math.ceil(pixel_bytes * source.width * source.height / lines)
+        all_lines, task_lines = source.images * lines, ceil_div(TASK_BYTES, line_bytes)
+        non_temporal = all_lines * line_bytes > streaming_bytes()
+        arguments = Arguments(
+            source.height, source.width, lines, all_lines, task_lines, non_temporal
         )
-        samples = len(source.format.channels) + len(target.format.channels)
-        line_bytes = math.prod((p.rows, source.width, samples, source.dtype.itemsize))
-        lines, task_lines = source.images * p.lines, ceil_div(TASK_BYTES, line_bytes)
-        non_temporal = lines * line_bytes > streaming_bytes()
-        arguments = Arguments(source.height, source.width, p.lines, lines, task_lines, non_temporal)
-        tasks = Parallel(kernel, arguments, ceil_div(lines, task_lines), device.traits.threads)
+        tasks = Parallel(kernel, arguments, ceil_div(all_lines, task_lines), device.traits.threads)
         pack_src, pack_dst = packer(source), packer(target)
 
         def bind(src: Array, dst: Array, workspace: None) -> Callable[[], None]:

@@ -4,30 +4,35 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from opkernels._backends.cuda.arguments import address, packer
+from opkernels._backends.cuda.arguments import Divisor, address, divisor, packer
 from opkernels._backends.cuda.traits import Traits
 from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Kernel, Launch
 from opkernels._core.sources import Source
 from opkernels._core.tensor import Array
+from opkernels._kernels.pixels import cell
 from opkernels._kernels.pixels.accelerators import (
     PER_CALL_FRAME,
     DeviceFrame,
-    format_defines,
-    reader_defines,
+    border_defines,
+    cell_defines,
 )
+from opkernels._kernels.pixels.conversion import Conversion
 from opkernels.cvt_color.param import DTYPES, Param, Problem, Sizes
 
 if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
 
 WARPS = 4
+BORDER_THREADS = 128
 
 
 class Arguments(NamedTuple):
     src: DeviceFrame
     dst: DeviceFrame
     sizes: Sizes
+    segments: Divisor  # in a line
+    lines: Divisor
 
 
 class Convert(Kernel):
@@ -36,20 +41,26 @@ class Convert(Kernel):
     tile = (2, 512)
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
-        return None if _segments(problem) < 2**31 else "it takes fewer than 2**31 row segments"
+        fits = _blocks(problem) * WARPS < 2**31
+        return None if fits else "it takes fewer than 2**31 row segments"
 
-    def sources(self, problem: Problem) -> tuple[Source]:
-        fmt, dtype = problem.source.format, problem.source.dtype
-        defines = reader_defines(fmt, dtype, problem.matrix) | format_defines(
-            "DST", problem.target.format
-        )
-        return (Source.of("image/cvt_color.cu", WARPS=WARPS, **defines),)
+    def sources(self, problem: Problem) -> tuple[Source, ...]:
+        return _sources(problem.conversion)
 
     def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
-        p, source, target = problem, problem.source, problem.target
-        launch = device.launcher(*self.sources(p), ceil_div(_segments(p), WARPS), 32 * WARPS)
-        pack = packer(Arguments(PER_CALL_FRAME, PER_CALL_FRAME, p.sizes()))
-        locate_src, locate_dst = source.locator(), target.locator()
+        p, sizes, (convert, *border) = problem, problem.sizes(), self.sources(problem)
+        border_blocks = ceil_div(p.border_pixels, BORDER_THREADS)
+        launches = [device.launcher(convert, _blocks(p), 32 * WARPS)]
+        launches += [device.launcher(each, border_blocks, BORDER_THREADS) for each in border]
+        divisors = divisor(_segments(p)), divisor(sizes.lines)
+        pack = packer(Arguments(PER_CALL_FRAME, PER_CALL_FRAME, sizes, *divisors))
+        locate_src, locate_dst = p.source.locator(), p.target.locator()
+
+        def launch_all(arguments: bytes) -> None:
+            for each in launches:
+                each(arguments)
+
+        launch = launch_all if border else launches[0]
 
         def bind(src: Array, dst: Array, workspace: None) -> Callable[[], None]:
             (inputs, src_pitches), (outputs, dst_pitches) = locate_src(src), locate_dst(dst)
@@ -59,9 +70,26 @@ class Convert(Kernel):
         return Launch(bind)
 
 
+@functools.lru_cache(64)
+def _sources(c: Conversion) -> tuple[Source, ...]:
+    defines = cell_defines(c, cell.traced(c))
+    convert = Source.of("image/cvt_color.cu", WARPS=WARPS, CELLS=_thread_cells(c), **defines)
+    if not c.src.mosaic:
+        return (convert,)
+    return convert, Source.of("image/repeat_border.cu", **border_defines(c))
+
+
+def _thread_cells(c: Conversion) -> int:
+    """Return a thread's cells, which have 16 bytes of a channel in the wider of the two dtypes."""
+    return 16 // max(c.dtype.itemsize, c.result.itemsize) // cell.size_of(c)[1]
+
+
 def _segments(p: Problem) -> int:
-    """Count the line segments. A warp converts one, with 16 bytes of each channel per thread."""
-    return p.source.images * p.lines * ceil_div(p.source.width * p.source.dtype.itemsize, 32 * 16)
+    return ceil_div(p.sizes().cells, 32 * _thread_cells(p.conversion))
+
+
+def _blocks(p: Problem) -> int:
+    return ceil_div(p.source.images * p.sizes().lines, WARPS) * _segments(p)
 
 
 KERNELS = (Convert(),)

@@ -13,7 +13,14 @@ from opkernels.net.graph import Graph
 KEY, VERSION = "opkernels", 1
 # Release 0.1.0 refuses newer fits and settings in "preprocessing", but it ignores other fields. So
 # "preprocessing" holds the nearest fit that it knows, and the field "fit" overrides that.
-_NEWER_SETTINGS: tuple[str, ...] = ("crop_rounding", "align")
+_NEWER_SETTINGS: tuple[str, ...] = (
+    "crop_rounding",
+    "align",
+    "chroma",
+    "siting",
+    "rotate",
+    "mirror",
+)
 _NEAREST_FITS = {"resize_crop": "crop", "stretch_crop": "stretch", "letterbox_crop": "letterbox"}
 
 

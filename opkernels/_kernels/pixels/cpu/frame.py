@@ -11,8 +11,8 @@ FRAME_WORDS = 12
 _ADDRESSES = struct.Struct("3q").pack
 
 
-def packer(frame: Frame) -> Callable[[Array], bytes]:
-    locate = frame.locator()
+def packer(frame: Frame, near: bool = False) -> Callable[[Array], bytes]:
+    locate = frame.locator(near)
 
     def pack(arrays: Array) -> bytes:
         (y, u, v), pitches = locate(arrays)

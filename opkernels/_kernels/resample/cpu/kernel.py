@@ -4,8 +4,9 @@ Tiling: a task computes some rows of one result, one strip of columns at a time,
 rows. A block streams from left to right through the L1 cache. A chunk of source columns is filtered
 vertically, in vectors along the rows, and transposed into a sliding window. Each SIMD lane then
 holds one row, so the horizontal filter is vectorised too and needs no gathers. Groups of results
-are transposed back and written. If a strip needs few of the source's columns, it is sparse, and
-those columns are first compacted into the workspace.
+are transposed back and written, unless the result is rotated and needs them as they are. If
+a strip needs few of the source's columns, it is sparse, and those columns are first compacted into
+the workspace.
 
 Contract: `words` holds the packed source frame, then the addresses of the result, the workspace and
 the table of views. The last may be null. Nothing outside the source's rows is read.
@@ -20,7 +21,7 @@ from opkernels._backends.cpu.abi import Floats, Longs
 from opkernels._backends.cpu.elements import narrowing
 from opkernels._backends.cpu.jit import outline, pointer_to, rows, rowwise
 from opkernels._backends.cpu.numbers import nearest_byte
-from opkernels._backends.cpu.shuffles import load_transposed
+from opkernels._backends.cpu.shuffles import interleave, load_transposed
 from opkernels._backends.cpu.simd import (
     PIECE,
     ZERO,
@@ -45,7 +46,7 @@ from opkernels._kernels.resample.view import VIEW_WORDS
 
 
 def resampler(build: Build) -> Callable[..., None]:
-    planes, find_taps = len(build.matrix.rows), tap_finder(build.filter)
+    planes, find_taps = build.planes, tap_finder(build.filter)
     storage = build.result.storage
     plan_strip, list_rows = strip_planner(build, find_taps), row_lister(build, find_taps)
     filter_block = _block_filter(build, storage)
@@ -70,11 +71,14 @@ def resampler(build: Build) -> Callable[..., None]:
 
 
 def _block_filter(build: Build, storage: type) -> Any:
-    plain, planes, samples = build.plain, len(build.matrix.rows), build.samples
-    slide, write = _slider(build), _writer(build, storage)
+    plain, planes, samples = build.plain, build.planes, build.samples
+    slide, write = _slider(build), (_column_writer if build.transposed else _writer)(build, storage)
     together, most_taps = planes * samples, build.filter.most_taps or 1 << 30
-    overshoots = build.dtype != "float32" and build.filter.method == "cubic"
-    white, channels_first = np.iinfo(build.dtype).max if overshoots else 0, build.channels_first
+    overshoots = build.read.dtype != "float32" and build.filter.method == "cubic"
+    white, channels_first = (
+        np.iinfo(build.read.dtype).max if overshoots else 0,
+        build.channels_first,
+    )
 
     in_range = plain and build.result == "uint8" and not white  # A mean of bytes cannot overflow.
     narrow = nearest_byte if in_range else narrowing(build.isa, build.result)
@@ -113,7 +117,8 @@ def _block_filter(build: Build, storage: type) -> Any:
         gains, offsets = level(rows(together), a.levels), level(rows(together), a.levels + 4)
         fills = level(rows(together), a.levels + 8)
         for row in range(ROWS):  # The window is still unused, so it serves as scratch space.
-            window[row] = 1.0 if taps.bounds[row] == taps.bounds[row + 1] else 0.0
+            lane = (taps.first_lane + row * taps.lane_step) % ROWS
+            window[lane] = 1.0 if taps.bounds[row] == taps.bounds[row + 1] else 0.0
         filled_rows, start, end, left = load(window, ROWS), 0, 0, 0
         while left < strip.columns:
             columns = min(a.group, strip.columns - left)
@@ -122,7 +127,7 @@ def _block_filter(build: Build, storage: type) -> Any:
                 if first + count * depth > end:
                     start, end = slide(a, strip, taps, space, start, end, first, count * depth)
                 filled = filled_rows if count else splat(np.float32(1), ROWS)
-                d = 0
+                d, place = 0, columns - 1 - x if a.flip_x else x
                 while True:
                     column, acc = window + (first - start + d) * ROWS, zeros(rows(together))
                     for tap in range(min(count, most_taps)):
@@ -131,20 +136,24 @@ def _block_filter(build: Build, storage: type) -> Any:
                         )
                         acc = add_tap(values, weights[tap], acc)
                     finished = finish(acc, filled, gains, offsets, fills)
-                    store_rows(results + (x * pixel_step + d) * ROWS, channel_step * ROWS, finished)
+                    store_rows(
+                        results + (place * pixel_step + d) * ROWS, channel_step * ROWS, finished
+                    )
                     d += samples
                     if d >= depth:
                         break
                 weights = weights + count
-            write(a, results, dst, top, strip.left + left, columns)
+            lines, y, x = min(ROWS, a.out_height - top), top, strip.left + left
+            y = a.out_height - y - lines if a.flip_y else y
+            write(a, results, dst, y, a.out_width - x - columns if a.flip_x else x, lines, columns)
             left += columns
 
     return filter_block
 
 
 def _slider(build: Build) -> Any:
-    planes, chunk, filter_down = len(build.matrix.rows), build.chunk, down_filter(build)
-    shift = int(build.format.subsampled)
+    planes, chunk, filter_down = build.planes, build.chunk, down_filter(build)
+    shift = build.read.src.x_shift
 
     @outline
     def slide(
@@ -172,7 +181,7 @@ def _slider(build: Build) -> Any:
 
 
 def _writer(build: Build, storage: type) -> Any:
-    planes, channels_first = len(build.matrix.rows), build.channels_first
+    planes, channels_first = build.planes, build.channels_first
     size = np.dtype(storage).itemsize
     lanes, side = 4 * LANES[build.isa] // size, PIECE // size
 
@@ -182,10 +191,12 @@ def _writer(build: Build, storage: type) -> Any:
             store_part(dst + row * pitch, line, count)
 
     @outline
-    def write(a: Arguments, results: Any, dst: Any, top: int, left: int, columns: int) -> None:
+    def write(
+        a: Arguments, results: Any, dst: Any, top: int, left: int, lines: int, columns: int
+    ) -> None:
         """Transpose a group's results back into rows of `dst`."""
         step = 1 if channels_first else planes * a.depth
-        run, pitch, lines = columns * step, a.out_width * step, min(ROWS, a.out_height - top)
+        run, pitch = columns * step, a.out_width * step
         for plane in range(planes if channels_first else 1):
             for part in range(0, lines, side):
                 corner = dst + ((plane * a.out_height + top + part) * pitch + left * step)
@@ -198,5 +209,27 @@ def _writer(build: Build, storage: type) -> Any:
                         store_rows(corner + i, pitch, square)
                     else:
                         store_row(square, rows(side), corner + i, pitch, lines - part, run - i)
+
+    return write
+
+
+def _column_writer(build: Build, storage: type) -> Any:
+    planes, channels_first = build.planes, build.channels_first
+
+    @outline
+    def write(
+        a: Arguments, results: Any, dst: Any, top: int, left: int, lines: int, columns: int
+    ) -> None:
+        """Write a group's results to a transposed `dst`, where each vector is part of a row."""
+        for x in range(columns):
+            pixel = (left + x) * a.out_height + top
+            if channels_first:
+                for plane in range(planes):
+                    start = dst + (plane * a.out_height * a.out_width + pixel)
+                    prefetch(start + 2 * ROWS)
+                    store_part(start, load(results + (plane * a.group + x) * ROWS, ROWS), lines)
+            else:
+                channels = load_rows(results + x * planes * ROWS, ROWS, planes, ROWS)
+                store_part(dst + pixel * planes, interleave(channels), lines * planes)
 
     return write

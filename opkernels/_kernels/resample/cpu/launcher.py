@@ -14,9 +14,8 @@ from opkernels._core.dtypes import DType
 from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Kernel, Launch
 from opkernels._core.tensor import Array
+from opkernels._kernels.pixels.conversion import Conversion, unchanged
 from opkernels._kernels.pixels.cpu.frame import packer
-from opkernels._kernels.pixels.formats import Format
-from opkernels._kernels.pixels.matrix import Matrix
 from opkernels._kernels.resample.problem import DTYPES, Problem
 from opkernels._kernels.resample.view import FRACTION, RADIUS, VIEW_WORDS, Filter
 
@@ -32,26 +31,45 @@ PLANNING_COST = 0.5  # a task's cost of computing its columns' weights, relative
 class Build(NamedTuple):
     """A build holds the compile-time parameters of a kernel."""
 
-    format: Format
-    dtype: DType
-    matrix: Matrix
+    conversion: Conversion
     filter: Filter
     result: DType
     channels_first: bool
     plain: bool
-    samples: int  # as in Problem
+    transposed: bool
     isa: str
+
+    @property
+    def read(self) -> Conversion:
+        """Return the conversion that the vertical filter applies to the rows that it reads."""
+        c = self.conversion
+        if self.plain or c.has_neighbours:  # The second kind of row has been converted already.
+            return unchanged(1 if self.plain else len(c.dst.channels), c.dtype)
+        return c
+
+    @property
+    def planes(self) -> int:
+        return len(self.read.dst.channels)
+
+    @property
+    def samples(self) -> int:
+        """Return `Problem.samples`."""
+        return len(self.conversion.dst.channels) if self.plain else 1
 
     @property
     def chunk(self) -> int:
         """Return how many pixels (samples, in a plain resize) are filtered vertically at once."""
-        return 4 * LANES[self.isa] // (1 if self.plain else np.dtype(self.dtype).itemsize)
+        c = self.read
+        return LANES[self.isa] * (4 if self.plain or c.src.x_shift else 4 // c.dtype.itemsize)
 
 
 class Arguments(NamedTuple):
     common_view: Longs
     levels: Floats  # from Problem.levels()
-    width: int  # of the source
+    height: int  # of the source
+    width: int
+    flip_y: int
+    flip_x: int
     out_height: int
     out_width: int
     depth: int
@@ -74,6 +92,7 @@ class Arguments(NamedTuple):
     rows_start: int
     row_weights_start: int
     compact_start: int
+    slots_start: int
     filtered_start: int
     window_start: int
     results_start: int
@@ -86,8 +105,8 @@ class Resample(Kernel):
     def prepare(self, problem: Problem, param: Any, device: Cpu) -> Launch:
         p, source, threads = problem, problem.source, device.traits.threads
         build = Build(
-            source.format, source.dtype, p.matrix, p.filter, p.dst.dtype,
-            p.channels_first, p.plain, p.samples, device.traits.isa,
+            p.conversion, p.filter, p.dst.dtype, p.channels_first, p.plain,
+            p.orientation.transposed, device.traits.isa,
         )  # fmt: skip
         kernel = compiler.function(FACTORY, build)
         layout = _workspace(p, build)
@@ -98,8 +117,8 @@ class Resample(Kernel):
         )
         image_tasks = ceil_div(blocks, task_blocks)
         arguments = Arguments(
-            np.frombuffer(p.view, np.int64), p.levels(), source.width, *p.size, p.depth,
-            task_blocks * ROWS, image_tasks, **layout,
+            np.frombuffer(p.view, np.int64), p.levels(), source.height, source.width,
+            *p.orientation[:2], *p.size, p.depth, task_blocks * ROWS, image_tasks, **layout,
         )  # fmt: skip
         rows_read = min(source.height, p.size[0] * (p.filter.most_taps or source.height))
         loads = p.images * (rows_read * source.width + p.size[0] * p.size[1])
@@ -116,7 +135,7 @@ class Resample(Kernel):
 
 def _workspace(p: Problem, build: Build) -> dict[str, int]:
     """Lay out the workspace, and return the fields of Arguments from `most_columns` on."""
-    source, planes, chunk = p.source, len(p.matrix.rows), build.chunk
+    source, planes, chunk, layouts = p.source, build.planes, build.chunk, build.read.src.planes
     taps_y, taps_x = source.height, source.width  # A region may span the whole frame.
     if p.regions is None or p.filter.most_taps:
         radii = np.frombuffer(p.view, np.int64)[RADIUS::VIEW_WORDS]
@@ -124,8 +143,12 @@ def _workspace(p: Problem, build: Build) -> dict[str, int]:
     columns, weights = min(MAX_COLUMNS, p.size[1]), max(4 * MAX_COLUMNS, taps_x)
     block_taps, copied = min(ROWS, p.size[0]) * taps_y, MAX_COPIED // (planes * p.samples)
     # A compacted row has room for its last run, of at most 16 pixels, and for an overhanging chunk.
-    compact_pitch = round_up((copied + 16 + chunk) * p.samples * source.format.row_samples, 64)
-    copies = ROWS * (p.filter.most_taps or 0) * (3 if source.format.rows == 2 else 1)
+    compact_pitch = round_up(
+        (copied + 16 + chunk) * p.samples * max(plane.step for plane in layouts), 64
+    )
+    copies = ROWS * (p.filter.most_taps or 0) * len(layouts)
+    # Each of a block's rows may begin and end in the middle of a line.
+    slots = min(block_taps + 2 * ROWS, source.height + 1) * p.conversion.has_neighbours
     # The window may start one pixel early, to align with subsampled chroma.
     window = round_up(taps_x * p.depth + 1 + chunk, 16)
     group = max(GROUP // (planes * p.depth), 1)
@@ -136,6 +159,7 @@ def _workspace(p: Problem, build: Build) -> dict[str, int]:
         rows=2 * (ROWS + 1 + 3 * block_taps),
         row_weights=block_taps,
         compact=copies * compact_pitch * source.dtype.itemsize // 4,
+        slots=ceil_div(slots * source.width * planes * source.dtype.itemsize, 4),
         filtered=ROWS * planes * chunk,
         window=ROWS * planes * window,
         results=ROWS * (planes * group * p.depth + MAX_LANES),

@@ -16,8 +16,7 @@ from opkernels._backends.cpu.abi import Longs
 from opkernels._backends.cpu.jit import inline, pointer_to
 from opkernels._backends.cpu.simd import load, load_part, prefetch, store, store_part
 from opkernels._kernels.pixels.cpu.frame import FRAME_WORDS
-from opkernels._kernels.pixels.cpu.pixel_io import row_finder
-from opkernels._kernels.pixels.formats import FORMATS
+from opkernels._kernels.pixels.cpu.rows import row_finder
 from opkernels._kernels.resample.cpu.nearest import ROWS, Arguments
 
 UNROLL = 8
@@ -25,7 +24,7 @@ UNROLL = 8
 
 def nearest(dtype: str, lanes: int, one_vector: bool) -> Callable[..., None]:
     sample, line = np.dtype(dtype).type, 64 // np.dtype(dtype).itemsize
-    find_row = row_finder(FORMATS["GRAY"], sample)
+    find_row = row_finder(sample)
 
     @inline
     def pick(a: Arguments, dst: Any, src: Any, ahead: Any) -> None:
@@ -48,7 +47,7 @@ def nearest(dtype: str, lanes: int, one_vector: bool) -> Callable[..., None]:
                 for i in range(0, length, line):
                     store_part(dst + i, load_part(dst + (i - length), line, length - i), length - i)
             else:
-                ahead = find_row(words, image, a.rows[min(y + 1, a.out_height - 1)])
-                pick(a, dst, find_row(words, image, a.rows[y])[0], ahead[0])
+                ahead = find_row(words, 0, image, a.rows[min(y + 1, a.out_height - 1)])
+                pick(a, dst, find_row(words, 0, image, a.rows[y]), ahead)
 
     return run_task

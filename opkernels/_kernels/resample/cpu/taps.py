@@ -37,6 +37,8 @@ class Strip(NamedTuple):
     taps: Longs  # for each column, its first pixel in a row and its number of taps
     weights: Floats  # the taps' weights, column after column
     readable: int  # the samples that may be read from a row
+    low: int  # the source's columns that it needs
+    high: int
     runs: int  # the number of runs, which is 0 unless the strip is sparse
     places: Longs  # for each run, its first unit in the source and in the copy
 
@@ -92,7 +94,7 @@ def tap_finder(kind: Filter) -> Any:
 
 
 def strip_planner(build: Build, find_taps: Any) -> Any:
-    shift, samples = int(build.format.subsampled), build.samples
+    shift, samples = build.read.src.x_shift, build.samples
     narrow = build.filter.most_taps is not None
 
     @inline
@@ -102,10 +104,13 @@ def strip_planner(build: Build, find_taps: Any) -> Any:
         weights, columns, used, runs, units = space + a.weights_start, 0, 0, 0, 0
         # Compaction pays off once it skips more than half of the source's columns.
         sparse = narrow and a.depth == samples and view[STEP] > 2 * (2 * view[RADIUS] + shift * ONE)
+        leftmost, right = a.width, 0
         while columns < min(a.most_columns, a.out_width - left):
             first, count = find_taps(view, left + columns, weights + used, a.most_weights - used)
             if used + count > a.most_weights or units << shift > a.most_copied:
                 break
+            if count:
+                leftmost, right = min(leftmost, first), first + count
             if sparse and count:
                 low, end = first >> shift, ((first + count - 1) >> shift) + 1
                 places[2 * runs], places[2 * runs + 1] = low, units
@@ -113,6 +118,6 @@ def strip_planner(build: Build, find_taps: Any) -> Any:
             taps[2 * columns], taps[2 * columns + 1] = first, count
             columns, used = columns + 1, used + count
         readable = a.compact_pitch if runs else a.width * a.depth
-        return Strip(left, columns, taps, weights, readable, runs, places)
+        return Strip(left, columns, taps, weights, readable, leftmost, right, runs, places)
 
     return plan_strip

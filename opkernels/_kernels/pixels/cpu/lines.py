@@ -1,0 +1,53 @@
+"""This module converts a range of a line's cells on the CPU, in steps of one register.
+
+The last step is shifted back to end with the range. A step that would read or write outside a row
+is staged through the stack instead.
+"""
+
+from typing import Any
+
+from opkernels._backends.cpu.jit import inline, on_stack, outline
+from opkernels._kernels.pixels.cpu.cell_code import Step
+from opkernels._kernels.pixels.cpu.rows import Rows
+
+
+def range_converter(step: Step, inputs: Rows, outputs: Rows) -> Any:
+    store, cells, margin, pixels = step.storer(), step.cells, step.margin, step.cell.width
+    move_src, move_dst = inputs.mover(), outputs.mover()
+    prefetch_src, prefetch_dst = inputs.prefetcher(), outputs.prefetcher()
+    (sample, src_size, spare_src), (result, dst_size, spare_dst) = inputs.spares(), outputs.spares()
+    stage, unstage = inputs.stager(), outputs.unstager()
+
+    @outline
+    def run(sources: Any, targets: Any, first: int, end: int) -> None:
+        for x in range(first, end, cells):
+            at = min(x, end - cells)
+            src, dst = move_src(sources, at), move_dst(targets, at)
+            prefetch_src(src)
+            prefetch_dst(dst)
+            store(src, dst)
+
+    @outline
+    def run_staged(sources: Any, targets: Any, x: int, width: int) -> None:
+        src, dst = spare_src(on_stack(sample, src_size)), spare_dst(on_stack(result, dst_size))
+        stage(src, sources, x, width)
+        run(src, dst, 0, cells)
+        unstage(targets, dst, x, width)
+
+    @inline
+    def convert_range(sources: Any, targets: Any, left: int, right: int, width: int) -> None:
+        """Convert at least the pixels from `left` to `right`, of rows that have `width`."""
+        x, end = left // pixels, (right + pixels - 1) // pixels
+        if x < margin:
+            run_staged(sources, targets, 0, width)
+            x = cells
+        inner = min(width // pixels - margin, end)
+        inner -= (inner - x) % cells if inner < end else 0  # A staged step takes the rest.
+        if inner >= cells + margin and inner > x:
+            run(sources, targets, x, inner)
+            x = inner
+        while x < end:
+            run_staged(sources, targets, x, width)
+            x += cells
+
+    return convert_range
