@@ -5,7 +5,6 @@ stays there, and any other number takes two registers of 32-bit lanes. Those hol
 high half of each 16-byte piece, which is the order that x86 unpacks to and packs from.
 """
 
-import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -47,11 +46,9 @@ class Code:
         self.lanes = self.half * (1 + narrow)
         self._done: dict[tuple[int, bool], Any] = {}
 
-    def branched(self) -> "Code":
-        """Return a copy for a conditional block, whose values the code after it cannot use."""
-        other = copy.copy(self)
-        other._done = dict(self._done)
-        return other
+    def assume(self, value: Value, registers: list[Any]) -> None:
+        """Use these wide registers for a node, which then is not computed."""
+        self._done[id(value), True] = registers
 
     def wide(self, value: Value) -> list[Any]:
         if (id(value), True) not in self._done:

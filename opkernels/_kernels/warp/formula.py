@@ -19,6 +19,7 @@ _FAR = float(1 << 21)  # Coordinates are clipped to this many pixels from the or
 _SHARPNESS = -0.75  # the coefficient of OpenCV's cubic filter
 _TAPS = {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
 _BIAS, _BIAS_BITS = float(1 << 23), 0x4B000000  # A small integer in these bits adds itself to it.
+_ROUNDER, _ROUNDER_BITS = 1.5 * _BIAS, 0x4B400000  # A sum with this is a whole number.
 _OVERRUN = 7  # Inside, a kernel loads whole words, which may end this many bytes from its samples.
 
 
@@ -43,26 +44,30 @@ class Inputs(NamedTuple):
 def locate(build: Build, given: Inputs) -> list[Place]:
     """Return the places of y and x. For the nearest pixel, each is already rounded."""
     y, x = given.point
-
-    def row(start: int) -> Number:
-        a, b, c = given.matrix[start : start + 3]
-        return fma(a, x, fma(b, y, c))
-
-    places = []
+    places, nearest = [], build.method == "nearest"
     for point, start in ((y, 3), (x, 0)):
         if build.is_mapped:
-            near = np.floor(point)
-            place = Place(near, point - near)
-        elif build.coordinates == "affine":
-            near = np.floor(row(start))
-            place = _carried(near, (row(start) - near) + row(start + 9))
+            near = np.rint(point) if nearest else np.floor(point)
+            places.append(Place(near, point - near))
+            continue
+        high, low = _row(given, start), _row(given, start + 9)
+        if build.coordinates == "affine":
+            biased = high + _ROUNDER
+            near = biased - _ROUNDER if nearest else np.floor(high)
+            rest = (high - near) + low
         else:
-            high, low, w_high, w_low = row(start), row(start + 9), row(6), row(15)
+            w_high, w_low = _row(given, 6), _row(given, 15)
             inverse = _signed_reciprocal(w_high + w_low)
-            near = np.floor((high + low) * inverse)
-            place = _carried(near, (fma(-near, w_high, high) + fma(-near, w_low, low)) * inverse)
-        places.append(_nearest(place) if build.method == "nearest" else place)
+            near = (biased := fma(high + low, inverse, _ROUNDER)) - _ROUNDER
+            rest = (fma(-near, w_high, high) + fma(-near, w_low, low)) * inverse
+        # The sum with `biased` rounds only once, and a half to even.
+        places.append(Place((biased + rest) - _ROUNDER, rest) if nearest else _carried(near, rest))
     return places
+
+
+def _row(given: Inputs, start: int) -> Number:
+    (a, b, c), (y, x) = given.matrix[start : start + 3], given.point
+    return fma(a, x, fma(b, y, c))
 
 
 def _carried(near: Number, rest: Number) -> Place:
@@ -75,25 +80,30 @@ def _signed_reciprocal(w: Number) -> Number:
     return np.where((abs(w) > 1e-30) & (abs(w) < 1e30), np.where(w < 0, -size, size), np.nan)
 
 
-def _nearest(place: Place) -> Place:
-    """Round a half to even."""
-    even = np.floor(place.whole * 0.5) * 2
-    return Place(even + np.rint((place.whole - even) + place.fraction), place.fraction)
-
-
 def _everywhere(tests: Sequence[Number]) -> Number:
     return functools.reduce(operator.and_, tests)
 
 
-def is_inside(build: Build, given: Inputs, places: Sequence[Place]) -> Number:
+def is_inside(build: Build, given: Inputs, places: Sequence[Place], spare: int = 0) -> Number:
     """Return whether every tap is in the source, with room for whole words on either side."""
     c, taps = build.conversion, _TAPS[build.method]
     room = max(ceil_div(_OVERRUN, p.step * c.dtype.itemsize) << p.x_shift for p in c.src.planes)
-    margins, tests = (0, room + 2 * c.has_neighbours), []
+    margins, tests = (spare, spare + room + 2 * c.has_neighbours), []
     for place, length, margin in zip(places, given.size, margins, strict=True):
         end = (length - margin - taps[-1]).astype(FLOAT)
         tests += [place.whole >= margin - taps[0], place.whole < end]
     return _everywhere(tests)
+
+
+def is_deep_inside(build: Build, given: Inputs, places: Sequence[Place]) -> Number:
+    """Return whether a point is inside, and so is each line to another point that passes this.
+
+    A spare pixel allows for rounding, provided that the low parts are small. A line must keep away
+    from a perspective's horizon.
+    """
+    sizes, w = given._replace(matrix=list(map(abs, given.matrix))), _row(given, 6)
+    tests = _row(sizes, 9) + _row(sizes, 12) < w * 1024, _row(sizes, 6) < w * 1024
+    return _everywhere([is_inside(build, given, places, 1), *tests])
 
 
 def is_near(build: Build, given: Inputs, places: Sequence[Place]) -> Number:
@@ -113,7 +123,7 @@ def inside(
     build: Build, given: Inputs, places: Sequence[Place], fetch: pixel.Fetch
 ) -> list[Number]:
     """Return the result's channels, in float32, if `is_inside` holds."""
-    y, x = (place.whole.astype(INT) for place in places)
+    y, x = (_integer(place.whole) for place in places)
     floats = build.conversion.dtype.kind == "f"
 
     def tap(down: int, across: int) -> list[Number]:
@@ -144,6 +154,13 @@ def anywhere(
 
     pairs = zip(_interpolated(build, places, tap, 0.0), given.fills, strict=True)
     return _normalised(build, given, [np.where(near, *pair) for pair in pairs])
+
+
+def _integer(whole: Number) -> Number:
+    """Convert a whole number. If a sum with `_ROUNDER` made it, that sum's bits are quicker."""
+    if whole.op == "subtract" and whole.operands[1].setting == _ROUNDER:
+        return whole.operands[0].view(INT) - _ROUNDER_BITS
+    return whole.astype(INT)
 
 
 def _as_float(x: Number) -> Number:

@@ -19,9 +19,11 @@ from opkernels._kernels.warp.problem import MATRIX_WORDS, Build
 class Traced(NamedTuple):
     is_inside: Value
     is_near: Value
+    is_deep_inside: Value
     inside: list[Value]
     anywhere: list[Value]
     filled: list[Value]  # the result unless `is_near`
+    fractions: list[Value]  # those of the places that `inside` uses
 
 
 @functools.lru_cache(64)
@@ -61,8 +63,10 @@ def traced(build: Build) -> Traced:
         formula.anywhere(build, given, places, fetch),
         formula.filled(build, given),
     )
-    tests = formula.is_inside(build, given, places), formula.is_near(build, given, places)
-    return Traced(*tests, *([lifted(x, FLOAT) for x in case] for case in cases))
+    tests = (f(build, given, places) for f in (formula.is_inside, formula.is_near, formula.is_deep_inside))
+    inside, anywhere, filled = ([lifted(x, FLOAT) for x in case] for case in cases)
+    fractions = [place.fraction for place in places if build.method != "nearest"]
+    return Traced._make((*tests, inside, anywhere, filled, fractions))
 
 
 def _less_constant(x: Value) -> tuple[Value, int]:

@@ -17,7 +17,7 @@ from opkernels._kernels.pixels.cpu.frame import packer
 from opkernels._kernels.warp.problem import DTYPES, Problem
 
 FACTORY = "opkernels._kernels.warp.cpu.kernel:warper"
-ROWS, COLUMNS = 16, 256  # the shape of a tile
+ROWS, COLUMNS = 32, 256  # the shape of a tile
 
 
 class Arguments(NamedTuple):
