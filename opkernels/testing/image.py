@@ -86,7 +86,8 @@ def verify_color(run: Run) -> None:
 def resample_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     """Draw a resize or a preprocess whose result is sized near `kernel.tile`: (rows, columns).
 
-    If `kernel.needs` has the key `resize`, the case is a resize with that method.
+    If `kernel.needs` has the key `resize`, the case is a resize with one of those methods. With
+    `halves`, the source has twice the result's size.
     """
     size = tuple(draw(near(edge)) for edge in kernel.tile or (2, 2))
     height, width = draw(st.integers(1, 70)), draw(st.integers(1, 70) | st.integers(300, 3000))
@@ -95,8 +96,10 @@ def resample_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Ca
     seed, pitch = draw(st.integers(0, 2**16)), draw(PITCHES)
     if (only := kernel.needs.get("resize")) or draw(st.booleans()):
         dtype, method, antialias, depths = draw(st.sampled_from(RESIZE_BUILDS))
-        method = only or method
+        method = only[0] if only and method not in only else method
         coordinates = draw(st.sampled_from(COORDINATES))
+        if kernel.needs.get("halves"):
+            height, width, coordinates = 2 * size[0], 2 * size[1], "half_pixel"
         shape = (*draw(st.sampled_from([(), (2,)])), height, width, draw(st.sampled_from(depths)))
         param = resize.Param(size, method=method, antialias=antialias, coordinates=coordinates)
         return Case(param, shape, dtype, seed, pitch=pitch)

@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from numba.np.numpy_support import from_dtype
 
 from opkernels._backends.cpu.jit import I32
-from opkernels._backends.cpu.numbers import saturated_unsigned
+from opkernels._backends.cpu.numbers import rounded_unsigned, saturated_unsigned
 from opkernels._backends.cpu.simd import VectorType, call_llvm, constant, join, pick
 from opkernels._backends.cpu.translation import features
 from opkernels._core import dtypes
@@ -29,14 +29,17 @@ def widening(isa: str, dtype: DType) -> Any:
     return _conversion(conversions(isa)[dtype][0], types.float32)
 
 
-def narrowing(isa: str, dtype: DType, may_flush: bool = False) -> Any:
+def narrowing(isa: str, dtype: DType, may_flush: bool = False, in_range: bool = False) -> Any:
     """Return a helper that converts float32 to `dtype`, rounding to even and saturating integers.
 
-    With `may_flush`, a subnormal bfloat16 may become zero, which is faster.
+    With `may_flush`, a subnormal bfloat16 may become zero, which is faster. With `in_range`,
+    integers need no saturation.
     """
     emit = conversions(isa)[dtype][1]
     if may_flush and dtype == dtypes.BFLOAT16:
         emit = functools.partial(emit, may_flush=True)
+    if in_range and dtype.kind == "u":
+        emit = rounded_unsigned
     return _conversion(emit, from_dtype(np.dtype(dtype.storage)))
 
 

@@ -37,7 +37,7 @@ def convert(_: Any, vector: Any, kind: Any) -> Any:
 def nearest_byte(_: Any, vector: Any) -> Any:
     """Round floats of magnitude below 2**22 to integers, ties to even, modulo 256."""
     result = VectorType(types.uint8, vector.lanes)
-    return result(vector), lambda context, builder, _, args: _low_bits(
+    return result(vector), lambda context, builder, _, args: rounded_unsigned(
         builder, args[0], context.get_value_type(result)
     )
 
@@ -47,9 +47,10 @@ def saturated_unsigned(builder: Any, x: Any, kind: Any) -> Any:
     top = constant(x, 2.0**kind.element.width - 1)
     x = builder.select(builder.fcmp_ordered(">", x, x.type(None)), x, x.type(None))
     x = builder.select(builder.fcmp_ordered(">", x, top), top, x)
-    return _low_bits(builder, x, kind)
+    return rounded_unsigned(builder, x, kind)
 
 
-def _low_bits(builder: Any, x: Any, kind: Any) -> Any:
+def rounded_unsigned(builder: Any, x: Any, kind: Any) -> Any:
+    """Emit the rounding of floats that are within the integers' range. Ties go to even."""
     shifted = builder.fadd(x, constant(x, ROUNDER))
     return builder.trunc(builder.bitcast(shifted, ir.VectorType(I32, x.type.count)), kind)

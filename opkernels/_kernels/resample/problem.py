@@ -65,6 +65,10 @@ class Problem(kernel.Problem):
         return self.source.images if self.regions is None else self.regions
 
     @property
+    def views(self) -> list[View]:
+        return [View(*words) for words in np.frombuffer(self.view, np.int64).reshape(2, -1).tolist()]
+
+    @property
     def samples(self) -> int:
         """Return how many of a pixel's `depth` samples a kernel processes at a time, up to four."""
         return slice_of(self.depth)

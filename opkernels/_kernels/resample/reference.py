@@ -23,15 +23,7 @@ def taps(kind: Filter, view: list[int], i: int) -> tuple[np.ndarray, np.ndarray]
     pixels = np.arange(((centre - radius) >> FRACTION) + 1, ((centre + radius - 1) >> FRACTION) + 1)
     if not kind.replicates:
         pixels = pixels[(first <= pixels) & (pixels <= last)]
-    distance, reach = np.abs(pixels - centre / ONE), radius / ONE
-    if kind.method == "linear":
-        weights = 1 - distance / reach
-    elif kind.method == "area":
-        weights = np.minimum(reach - distance, min(2 * reach - 1, 1))
-    else:
-        a, x = kind.sharpness, 2 * distance / reach
-        near, far = (a + 2) * x**3 - (a + 3) * x**2 + 1, a * (x**3 - 5 * x**2 + 8 * x - 4)
-        weights = np.where(x < 1, near, far)
+    weights = kind.weight(np.abs(pixels - centre / ONE), radius / ONE)
     pixels, same = np.unique(np.clip(pixels, first, last), return_inverse=True)
     return pixels, np.bincount(same, weights) / weights.sum()
 

@@ -69,6 +69,16 @@ class Filter(NamedTuple):
         """Return the coefficient `a` of the Keys cubic filter."""
         return -0.5 if self.antialias else -0.75
 
+    def weight(self, distance: np.ndarray, radius: float) -> np.ndarray:
+        """Return the weights of taps within the radius, before they are scaled to a sum of 1."""
+        if self.method == "linear":
+            return 1 - distance / radius
+        if self.method == "area":
+            return np.minimum(radius - distance, min(2 * radius - 1, 1))
+        a, x = self.sharpness, 2 * distance / radius
+        near, far = (a + 2) * x**3 - (a + 3) * x**2 + 1, a * (x**3 - 5 * x**2 + 8 * x - 4)
+        return np.where(x < 1, near, far)
+
     def radius(self, scale: Number) -> Number:
         if self.method == "area":
             return np.maximum(scale, 2**-9) / 2 + 0.5

@@ -20,7 +20,6 @@ import numpy as np
 from opkernels._backends.cpu.abi import Floats, Longs
 from opkernels._backends.cpu.elements import narrowing
 from opkernels._backends.cpu.jit import outline, pointer_to, rows, rowwise
-from opkernels._backends.cpu.numbers import nearest_byte
 from opkernels._backends.cpu.shuffles import interleave, load_transposed
 from opkernels._backends.cpu.simd import (
     PIECE,
@@ -80,8 +79,7 @@ def _block_filter(build: Build, storage: type) -> Any:
         build.channels_first,
     )
 
-    in_range = plain and build.result == "uint8" and not white  # A mean of bytes cannot overflow.
-    narrow = nearest_byte if in_range else narrowing(build.isa, build.result)
+    narrow = narrowing(build.isa, build.result, in_range=plain and not overshoots)
 
     @rowwise
     def zeros(channel: int) -> Vector:

@@ -14,7 +14,7 @@ from opkernels._core.kernel import Kernel, Launch
 from opkernels._core.tensor import Array
 from opkernels._kernels.pixels.cpu.frame import packer
 from opkernels._kernels.resample.problem import DTYPES, Problem
-from opkernels._kernels.resample.view import FIRST, FRACTION, LAST, ONE, ORIGIN, STEP, VIEW_WORDS
+from opkernels._kernels.resample.view import FRACTION, ONE, View
 
 FACTORY = "opkernels._kernels.resample.cpu.nearest_kernel:nearest"
 ROWS = 16  # result rows per task
@@ -36,7 +36,7 @@ class Nearest(Kernel):
 
     @property
     def needs(self) -> dict[str, Any]:
-        return {"resize": "nearest"}
+        return {"resize": ("nearest",)}
 
     def refusal(self, problem: Problem, traits: Any) -> str | None:
         copies = problem.plain and problem.filter.method == "nearest"
@@ -46,8 +46,8 @@ class Nearest(Kernel):
         return -1.0
 
     def prepare(self, problem: Problem, param: Any, device: Cpu) -> Launch:
-        p, views = problem, np.frombuffer(problem.view, np.int64).reshape(2, VIEW_WORDS)
-        rows, columns = map(_neighbours, views, p.size)
+        p = problem
+        rows, columns = map(_neighbours, p.views, p.size)
         lanes = min(1 << (p.depth - 1).bit_length(), 4)
         overhangs = p.depth % lanes > 0
         safe_columns = min(int((columns < p.source.width - overhangs).sum()), p.size[1] - overhangs)
@@ -63,9 +63,9 @@ class Nearest(Kernel):
         return Launch(bind)
 
 
-def _neighbours(view: np.ndarray, outputs: int) -> np.ndarray:
-    centres = view[ORIGIN] + np.arange(outputs) * view[STEP]
-    return np.clip((centres + ONE // 2) >> FRACTION, view[FIRST], view[LAST])
+def _neighbours(view: View, outputs: int) -> np.ndarray:
+    centres = view.origin + np.arange(outputs) * view.step
+    return np.clip((centres + ONE // 2) >> FRACTION, view.first, view.last)
 
 
 KERNELS = (Nearest(),)

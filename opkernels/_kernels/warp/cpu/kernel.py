@@ -17,7 +17,7 @@ import numpy as np
 from opkernels._backends.cpu.abi import Floats, Longs
 from opkernels._backends.cpu.elements import narrowing
 from opkernels._backends.cpu.jit import inline, on_stack, outline, pointer_to, rows, rowwise
-from opkernels._backends.cpu.numbers import convert, nearest_byte
+from opkernels._backends.cpu.numbers import convert
 from opkernels._backends.cpu.shuffles import deinterleave, interleave
 from opkernels._backends.cpu.simd import (
     Vector,
@@ -218,9 +218,8 @@ def _point_finder(build: Build, lanes: int) -> Any:
 
 def _writer(build: Build, isa: str) -> Any:
     channels, depth, channels_first = build.channels, build.channels * build.slices, build.channels_first
-    # A mean of bytes cannot overflow.
-    in_range = build.result == "uint8" and not build.normalises and build.method != "cubic"
-    narrow = nearest_byte if in_range else narrowing(isa, build.result)
+    overshoots = build.normalises or build.method == "cubic"
+    narrow = narrowing(isa, build.result, in_range=not overshoots)
 
     @rowwise
     def narrowed(values: Vector) -> Vector:
