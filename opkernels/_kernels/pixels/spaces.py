@@ -25,6 +25,7 @@ from opkernels._kernels.pixels.matrix import RGB_TO_XYZ, XYZ_TO_RGB
 
 Channels = Sequence[Number]
 _EPSILON = float(np.finfo(np.float32).eps)
+_ONE_BITS = (127 - 0.045) * 2**23  # These are the bits of 1, less a guess's mean error.
 _TINY = 1e-30  # This divisor stands for 0.
 _WHITE = 0.950456, 1.0, 1.088754  # D65, as X, Y and Z
 _WHITE_U, _WHITE_V = (n / (_WHITE[0] + 15 + 3 * _WHITE[2]) for n in (4 * _WHITE[0], 9))
@@ -53,36 +54,29 @@ _FROM_CONES = (
 
 
 class _Arithmetic(NamedTuple):
-    """This holds minimax polynomials for log2(1 + t) / t and for (2^t - 1) / t."""
-
-    log2: tuple[float, ...]
-    exp2: tuple[float, ...]
+    tolerance: float  # of a power, relative to it
     inverse: Callable[[Number], Number]
 
-    def power(self, x: Number, exponent: float) -> Number:
-        """Return x ** exponent for a positive x, if the result is a normal float32."""
-        bits = x.view(INT)
-        whole = (bits - 0x3F3504F3) >> 23
-        t = ((bits - 0x3F3504F3 & 0x7FFFFF) + 0x3F3504F3).view(FLOAT) - 1  # from √½ - 1 to √2 - 1
-        log = fma(t, polynomial(t, self.log2), whole.astype(FLOAT))
-        twos = rounded(log, exponent)
-        fraction = fma(log, exponent, -twos.astype(FLOAT))
-        return (polynomial(fraction, (*self.exp2, 1.0)).view(INT) + twos * (1 << 23)).view(FLOAT)
+    def power(self, x: Number, p: int, q: int) -> Number:
+        """Return x ** (p / q) for a positive x.
+
+        A float's bits are nearly its logarithm, which gives a guess r at x ** (-1 / q). With the
+        error e = 1 - x r^q, the power is x^a r^b (1 - e) ** (-b / q), whose last factor is a series.
+        """
+        r = fma(x.view(INT).astype(FLOAT), -1 / q, (1 + 1 / q) * _ONE_BITS).astype(INT).view(FLOAT)
+        a, b = -(-p // q), -p % q
+        near = x * _whole_power(r, b)
+        error, series = fma(-near, _whole_power(r, q - b), 1.0), [1.0]
+        while (0.03 * (q + 1)) ** len(series) > self.tolerance:
+            series.insert(0, series[0] * (1 + (b / q - 1) / len(series)))
+        return polynomial(error, series) * (near * _whole_power(x, a - 1) if a > 1 else near)
 
 
-_FOR_BYTES = _Arithmetic(
-    (0.252663154, -0.394581443, 0.486687056, -0.720241429, 1.44257797),
-    (0.00958286979, 0.0559065032, 0.240240988, 0.693124185),
-    reciprocal,
-)
-_FOR_FLOATS = _Arithmetic(
-    (
-        0.12541344, -0.210305567, 0.217380041, -0.238519145, 0.287656572, -0.360721207,
-        0.480922533, -0.721347128, 1.44269487,
-    ),
-    (0.000153533814, 0.00133988815, 0.00961843735, 0.0555033245, 0.240226479, 0.693147203),
-    lambda x: 1 / x,
-)  # fmt: skip
+def _whole_power(x: Number, n: int) -> Number:
+    return x if n == 1 else _whole_power(x, n // 2) * _whole_power(x, n - n // 2)
+
+
+_FOR_BYTES, _FOR_FLOATS = _Arithmetic(1.1e-3, reciprocal), _Arithmetic(2e-7, lambda x: 1 / x)
 
 
 def _product(matrix: Sequence[Sequence[float]], channels: Channels) -> list[Number]:
@@ -161,16 +155,16 @@ def _from_hls(m: _Arithmetic, hls: Channels) -> Channels:
 
 
 def _linear(m: _Arithmetic, x: Number) -> Number:
-    curve = m.power(np.clip(fma(x, 1 / 1.055, 0.055 / 1.055), 0.05, 1e15), 2.4)
+    curve = m.power(fma(x, 1 / 1.055, 0.055 / 1.055), 12, 5)
     return np.where(x > 0.04045, curve, x * (1 / 12.92))
 
 
 def _with_gamma(m: _Arithmetic, x: Number) -> Number:
-    return np.where(x > 0.0031308, fma(m.power(x, 1 / 2.4), 1.055, -0.055), x * 12.92)
+    return np.where(x > 0.0031308, fma(m.power(m.power(x, 1, 3), 5, 4), 1.055, -0.055), x * 12.92)
 
 
 def _cie_root(m: _Arithmetic, x: Number) -> Number:
-    return np.where(x > _KNEE, m.power(x, 1 / 3), fma(x, _SLOPE, 16 / 116))
+    return np.where(x > _KNEE, m.power(x, 1, 3), fma(x, _SLOPE, 16 / 116))
 
 
 def _cie_cube(x: Number) -> Number:
@@ -213,7 +207,7 @@ def _from_luv(m: _Arithmetic, luv: Channels) -> Channels:
 
 def _to_oklab(m: _Arithmetic, rgb: Channels) -> Channels:
     def root(x: Number) -> Number:
-        size = m.power(abs(x), 1 / 3)
+        size = m.power(abs(x), 1, 3)
         return np.where(x > 0, size, np.where(x < 0, -size, 0.0))
 
     return _product(_TO_OKLAB, list(map(root, _product(_TO_CONES, rgb))))
