@@ -46,6 +46,8 @@ def test_warp(record, device, batch, name, case):
     maps = lens(height, width) if kind == "map" else ()
     there = tuple(opkernels.to_device(each, device) for each in maps)
     given = {"map": there} if maps else {"matrix": matrix}
+    if device.startswith("cuda") and not maps:  # A CUDA graph cannot upload a matrix.
+        given["matrix"] = opkernels.to_device(matrix, device)
     dst = warp.op(src, param, device, **given)
 
     def opencv(a, b):

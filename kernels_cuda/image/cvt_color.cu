@@ -65,7 +65,33 @@ struct Row {
     if (lane == 31) EACH(k, RIGHT) right[k] = word_at(32 * SIZE + k * PER_WORD, false);
   }
 
-  void exchange() {
+  // Return whether every row of the plane starts on a thread's words, and ends with them.
+  static bool is_regular(const DeviceFrame& frame, int width) {
+    const Pitch& pitch = frame.pitches.of[PLANE];
+    const unsigned bytes = unsigned(pitch.offset | pitch.row | pitch.image) * sizeof(T) | (size_t)frame.planes[PLANE];
+    return bytes % alignof(Words) == 0 && unsigned((width + X_SHIFT) >> X_SHIFT) * PIXEL % SIZE == 0;
+  }
+
+  // This has no branches, so the loads of all rows are in flight together.
+  void load_regular(Segment at) {
+    const int lane = threadIdx.x % 32, first = lane * SIZE;
+    const unsigned* words = reinterpret_cast<const unsigned*>(start + first);
+    if (first < count) own = *reinterpret_cast<const Words*>(words);
+    EACH(k, LEFT) if (lane == 0 && at.cell > 0) left[k] = words[k - LEFT];
+    EACH(k, RIGHT) if (lane == 31 && first + SIZE < count) right[k] = words[WORDS + k];
+  }
+
+  // Return a word that repeats a period of the thread's own samples, from `phase` in that period on.
+  unsigned repeated(int period, int phase) const {
+    unsigned word = 0;
+    EACH(k, PER_WORD) {
+      const int i = period + (phase + k) % PERIOD;
+      word |= (own.at[i / PER_WORD] >> i % PER_WORD * BITS & ~0u >> 32 - BITS) << k * BITS;
+    }
+    return word;
+  }
+
+  void exchange(Segment at, bool regular) {
     const int lane = threadIdx.x % 32;
     EACH(k, LEFT) {
       const unsigned word = __shfl_sync(~0u, own.at[WORDS - LEFT + k], (lane + 31) % 32);
@@ -75,6 +101,8 @@ struct Row {
       const unsigned word = __shfl_sync(~0u, own.at[k], (lane + 1) % 32);
       if (lane < 31) right[k] = word;
     }
+    if (regular && at.cell + lane == 0) EACH(k, LEFT) left[k] = repeated(0, (k - LEFT) * PER_WORD + 64 * PERIOD);
+    if (regular && (lane + 1) * SIZE == count) EACH(k, RIGHT) right[k] = repeated(SIZE - PERIOD, k * PER_WORD);
   }
 
   Number get(int cell, int index) const {
@@ -121,8 +149,11 @@ struct Row {
   static unsigned bits_of(int sample) { return sample; }
 };
 
-#define INPUT(name, ...) Row<const Sample, __VA_ARGS__> name(args.src, at); name.load(at);
-#define EXCHANGE(name, ...) name.exchange();
+#define INPUT(name, ...) Row<const Sample, __VA_ARGS__> name(args.src, at);
+#define IS_REGULAR(name, ...) && name.is_regular(args.src, at.width)
+#define LOAD_REGULAR(name, ...) name.load_regular(at);
+#define LOAD(name, ...) name.load(at);
+#define EXCHANGE(name, ...) name.exchange(at, regular);
 #define OUTPUT(name, ...) Row<Result, __VA_ARGS__> name(args.dst, at);
 #define STAGING(name, ...) Row<Result, __VA_ARGS__>::Words name[32];
 #define STORE(name, ...) name.store(&staging[threadIdx.x / 32]);
@@ -140,6 +171,8 @@ cvt_color(const __grid_constant__ Arguments args) {
                    sizes.height, sizes.width};
   if (at.image >= sizes.images) return;
   EACH_INPUT(INPUT)
+  const bool regular = true EACH_INPUT(IS_REGULAR);
+  if (regular) { EACH_INPUT(LOAD_REGULAR) } else { EACH_INPUT(LOAD) }
   EACH_INPUT(EXCHANGE)
   EACH_OUTPUT(OUTPUT)
   EACH(cell, CELLS) { CELL }

@@ -47,6 +47,8 @@ def _expression(value: Value, x: list[str]) -> str:
         return f"PRODUCT({x[0]}, {x[1]})"
     if op in _SIGNS:
         return f"{x[0]} {_SIGNS[op]} {x[1]}"
+    if op == "negative":
+        return f"-{x[0]}"
     if op == "where":
         return f"{x[0]} ? {x[1]} : {x[2]}"
     if op == "astype":

@@ -30,7 +30,7 @@ _MONOTONIC: dict[str, Callable[[int, int], int]] = {
 }  # fmt: skip
 UFUNCS = {
     *COMPARISONS, *_MONOTONIC, "bitwise_and", "bitwise_or", "divide", "absolute", "floor", "ceil",
-    "rint",
+    "rint", "negative",
 }  # fmt: skip
 OPERATIONS = {
     *UFUNCS,
@@ -63,8 +63,8 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
         name = ufunc.__name__
         if name == "left_shift":
             return inputs[0] * (1 << inputs[1])
-        if name == "negative":
-            return inputs[0] * -1
+        if name == "negative" and self.dtype == INT:
+            return self * -1
         if name not in UFUNCS or method != "__call__":
             raise TypeError(f"a traced formula cannot use {name}")
         return _applied(name, _alike(inputs))

@@ -102,7 +102,8 @@ def test_linear_rgb(triples, space):
 
 @pytest.mark.parametrize("space", BYTES)
 def test_the_scales_are_opencvs(photo, space):
-    code = getattr(cv2, f"COLOR_RGB2{space}")
+    if (code := getattr(cv2, f"COLOR_RGB2{space}", None)) is None:
+        pytest.skip("this OpenCV lacks it")
     difference = convert(photo, f"RGB2{space}", "reference") - cv2.cvtColor(photo, code).astype(int)
     assert np.abs(difference).max() <= 2
 

@@ -24,7 +24,13 @@ _X86 = {
 _WRAPPING = {
     "add": "add", "subtract": "sub", "multiply": "mul", "bitwise_and": "and_", "bitwise_or": "or_",
 }  # fmt: skip
-_FLOAT_OPERATORS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
+_FLOAT_OPERATORS = {
+    "add": "fadd",
+    "subtract": "fsub",
+    "multiply": "fmul",
+    "divide": "fdiv",
+    "negative": "fneg",
+}
 _FLOAT_CALLS = {"fma": "fma", "absolute": "fabs", "floor": "floor", "rint": "roundeven"}
 _ORDERED = {*COMPARISONS, "minimum", "maximum", "right_shift", "absolute"}  # These mind the sign.
 

@@ -2,7 +2,7 @@
 
 A record has `count` fields of 16 or 32 bits. LLVM finds good code for most counts. For three, x86
 needs only one permutation for each field and some blends, since 3 and a register's lanes are
-coprime. AVX2 cannot permute 16-bit lanes across pieces, so there each piece has records of its own.
+coprime. AVX2 is slow to permute across pieces, so there each piece has records of its own.
 """
 
 from collections.abc import Sequence
@@ -71,9 +71,9 @@ def interleaved(builder: Any, isa: str, fields: Sequence[Any]) -> list[Any]:
 
 def _block(isa: str, kind: Any) -> int:
     """Return how many lanes one instruction can permute, or 0 to leave it all to LLVM."""
-    if isa == "avx2" and kind.element == ir.IntType(16):
-        return PIECE // 2
-    return kind.count if isa in ("avx2", "avx512") else 0
+    if isa == "avx2":
+        return PIECE // (2 if kind.element == ir.IntType(16) else 4)
+    return kind.count if isa == "avx512" else 0
 
 
 def _within(builder: Any, x: Any, y: Any, order: Sequence[int]) -> Any:

@@ -111,16 +111,20 @@ def _to_hsv(m: _Arithmetic, rgb: Channels) -> Channels:
     return _degrees(m, rgb, top, spread), spread * m.inverse(np.maximum(abs(top), _TINY)), top
 
 
-def _bytes_to_hsv(turn: int, rgb: Channels) -> Channels:
-    """OpenCV multiplies by reciprocals from tables, which have 12 fractional bits."""
+def _bytes_with_hue(turn: int, rgb: Channels, lightness: bool) -> Channels:
+    """Return HSV or HLS. OpenCV's HSV multiplies by reciprocals that have 12 fractional bits."""
 
     def scaled(x: Number, scale: float, divisor: Number) -> Number:
-        factor = rounded(reciprocal(np.maximum(divisor, 1).astype(FLOAT)), scale * 4096)
-        return (x * factor + 2048) >> 12
+        # Where the divisor is 0 so is x, and then any factor will do.
+        return (x * rounded(reciprocal(divisor.astype(FLOAT)), scale * 4096) + 2048) >> 12
 
-    top = _largest(rgb)
-    spread = top - _least(rgb)
-    hue = scaled(_sextants(rgb, top, spread), turn / 6, spread)
+    top, bottom = _largest(rgb), _least(rgb)
+    spread, both = top - bottom, top + bottom
+    sextants = _sextants(rgb, top, spread)
+    hue = scaled(sextants, turn / 6, spread)
+    if lightness:
+        saturation = scaled(spread, 255, np.minimum(both, 510 - both))
+        return np.where(sextants < 0, hue + turn, hue), (both + 1) >> 1, saturation
     return np.where(hue < 0, hue + turn, hue), scaled(spread, 255, top), top
 
 
@@ -133,22 +137,23 @@ def _to_hls(m: _Arithmetic, rgb: Channels) -> Channels:
     return np.where(coloured, hue, 0.0), both * 0.5, np.where(coloured, saturation, 0.0)
 
 
-def _pure(degrees: Number) -> list[Number]:
-    """Return R, G and B of the most saturated colour of this hue, less ½."""
+def _coloured(degrees: Number, least: Number, spread: Number) -> list[Number]:
+    """Return R, G and B of this hue."""
     hue = fma(np.floor(degrees * (1 / 360)), -360.0, degrees)
-    ramps = (0.5 - 2, 180, 1), (2 - 0.5, 120, -1), (2 - 0.5, 240, -1)
-    return [np.clip(fma(abs(hue - at), sign / 60, start), -0.5, 0.5) for start, at, sign in ramps]
+    ramps = (-1.0, 180, 1), (2.0, 120, -1), (2.0, 240, -1)
+    shares = (np.clip(fma(abs(hue - at), sign / 60, start), 0, 1) for start, at, sign in ramps)
+    return [fma(share, spread, least) for share in shares]
 
 
 def _from_hsv(m: _Arithmetic, hsv: Channels) -> Channels:
     hue, saturation, value = hsv
-    return [fma(share - 0.5, value * saturation, value) for share in _pure(hue)]
+    return _coloured(hue, fma(-value, saturation, value), value * saturation)
 
 
 def _from_hls(m: _Arithmetic, hls: Channels) -> Channels:
     hue, lightness, saturation = hls
-    spread = np.minimum(lightness, 1 - lightness) * (saturation + saturation)
-    return [fma(share, spread, lightness) for share in _pure(hue)]
+    half = np.minimum(lightness, 1 - lightness) * saturation
+    return _coloured(hue, lightness - half, half + half)
 
 
 # Perceptual spaces, from and to linear RGB
@@ -249,8 +254,8 @@ SPACES = {
 
 def from_rgb(model: str, rgb: Channels) -> Channels:
     space, floats = SPACES[model], rgb[0].dtype == FLOAT
-    if not floats and space.encode is _to_hsv:
-        return _bytes_to_hsv(round(space.scales[0] * 360), rgb)
+    if not floats and space.encode in (_to_hsv, _to_hls):
+        return _bytes_with_hue(round(space.scales[0] * 360), rgb, space.encode is _to_hls)
     m = _FOR_FLOATS if floats else _FOR_BYTES
     values = rgb if floats else [_as_float(x, 255) for x in rgb]
     if floats and space.top:
@@ -285,8 +290,9 @@ def _as_byte(x: Number, scale: float, offset: float = 0) -> Number:
 
 def _nan_unless_finite(inputs: Channels, results: Channels) -> Channels:
     """Comparisons and clipping would otherwise turn a NaN into a plausible colour."""
-    a, b, c = (x - x for x in inputs)
-    return [x + (a + b + c) for x in results]
+    a, b, c = inputs
+    zero = fma(a, 0.0, fma(b, 0.0, c - c))
+    return [x + zero for x in results]
 
 
 # Bit fields, and premultiplied alpha

@@ -66,7 +66,9 @@ class Problem(kernel.Problem):
 
     @property
     def views(self) -> list[View]:
-        return [View(*words) for words in np.frombuffer(self.view, np.int64).reshape(2, -1).tolist()]
+        return [
+            View(*words) for words in np.frombuffer(self.view, np.int64).reshape(2, -1).tolist()
+        ]
 
     @property
     def samples(self) -> int:

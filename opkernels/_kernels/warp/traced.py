@@ -63,7 +63,10 @@ def traced(build: Build) -> Traced:
         formula.anywhere(build, given, places, fetch),
         formula.filled(build, given),
     )
-    tests = (f(build, given, places) for f in (formula.is_inside, formula.is_near, formula.is_deep_inside))
+    tests = (
+        f(build, given, places)
+        for f in (formula.is_inside, formula.is_near, formula.is_deep_inside)
+    )
     inside, anywhere, filled = ([lifted(x, FLOAT) for x in case] for case in cases)
     fractions = [place.fraction for place in places if build.method != "nearest"]
     return Traced._make((*tests, inside, anywhere, filled, fractions))

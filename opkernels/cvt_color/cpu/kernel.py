@@ -1,7 +1,7 @@
 """Convert colours on the CPU, with a reader, a transform and a writer fused into one loop.
 
 Tiling: a task converts several lines of cells (_kernels/pixels/cell.py), and a step converts one
-register of cells. Memory-bound modes (channel shuffles and light float32 formulas) use non-temporal
+register of cells. Memory-bound modes (channel shuffles and float32 matrices) use non-temporal
 stores when the frames would not fit in the cache.
 
 Contract: `frames` holds the packed source frame, then the packed result frame. Nothing outside
@@ -23,17 +23,16 @@ from opkernels._backends.cpu.simd import (
     store_part,
     stream_all,
 )
-from opkernels._core.expressions import in_order
 from opkernels._kernels.pixels import cell
 from opkernels._kernels.pixels.conversion import Conversion
 from opkernels._kernels.pixels.cpu.cell_code import Step, cell_width
 from opkernels._kernels.pixels.cpu.frame import FRAME_WORDS
 from opkernels._kernels.pixels.cpu.lines import range_converter
 from opkernels._kernels.pixels.cpu.rows import Rows, prefetch_ahead, row_finder
+from opkernels._kernels.pixels.spaces import SPACES
 from opkernels.cvt_color.cpu.launcher import Arguments
 
 STREAM_PREFETCH_BYTES = 512  # the prefetch distance of the memory-bound modes
-LIGHT_FORMULA = 80  # A float32 mode with at most this many operations is bound by memory.
 
 
 def converter(c: Conversion, isa: str) -> Callable[..., None]:
@@ -117,7 +116,7 @@ def _memory_bound_row(step: Step) -> Any:
         return _fast_row(
             mover(order, lanes * samples, c.dst.white(c.result)), lanes, samples, len(picks), size
         )
-    if size < 4 or len(in_order(results)) > LIGHT_FORMULA:
+    if size < 4 or c.src.model in SPACES or c.dst.model in SPACES:
         return None
     evaluate = step.evaluator(step.cells)
 

@@ -38,6 +38,7 @@ from opkernels._backends.cpu.simd import (
 )
 from opkernels._backends.cpu.target import LANES
 from opkernels._kernels.pixels.cpu.frame import FRAME_WORDS
+from opkernels._kernels.pixels.cpu.rows import prefetch_ahead
 from opkernels._kernels.resample.cpu.launcher import ROWS, Arguments, Build
 from opkernels._kernels.resample.cpu.rows import Taps, add_tap, down_filter, row_lister
 from opkernels._kernels.resample.cpu.taps import Strip, strip_planner, tap_finder
@@ -202,7 +203,7 @@ def _writer(build: Build, storage: type) -> Any:
                     corner_at = (plane * a.group + i) * ROWS + part
                     square = load_transposed(results + corner_at, ROWS, lanes, side)
                     for row in range(side):  # Prefetch the next group's destination.
-                        prefetch(corner + (row * pitch + i + run))
+                        prefetch(corner + (row * pitch + i + (-run if a.flip_x else run)))
                     if part + side <= lines and i + lanes <= run:
                         store_rows(corner + i, pitch, square)
                     else:
@@ -212,22 +213,24 @@ def _writer(build: Build, storage: type) -> Any:
 
 
 def _column_writer(build: Build, storage: type) -> Any:
-    planes, channels_first = build.planes, build.channels_first
+    planes, channels_first, size = build.planes, build.channels_first, build.result.itemsize
 
     @outline
     def write(
         a: Arguments, results: Any, dst: Any, top: int, left: int, lines: int, columns: int
     ) -> None:
         """Write a group's results to a transposed `dst`, where each vector is part of a row."""
+        ahead = -2 * ROWS if a.flip_y else 2 * ROWS  # A later block's destination is prefetched.
         for x in range(columns):
             pixel = (left + x) * a.out_height + top
             if channels_first:
                 for plane in range(planes):
                     start = dst + (plane * a.out_height * a.out_width + pixel)
-                    prefetch(start + 2 * ROWS)
+                    prefetch(start + ahead)
                     store_part(start, load(results + (plane * a.group + x) * ROWS, ROWS), lines)
             else:
                 channels = load_rows(results + x * planes * ROWS, ROWS, planes, ROWS)
+                prefetch_ahead(dst + (pixel + ahead) * planes, ROWS * planes * size, 0)
                 store_part(dst + pixel * planes, interleave(channels), lines * planes)
 
     return write

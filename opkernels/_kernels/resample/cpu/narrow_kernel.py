@@ -18,7 +18,16 @@ from numba.extending import intrinsic
 
 from opkernels._backends.cpu.abi import Floats, Longs
 from opkernels._backends.cpu.elements import narrowing
-from opkernels._backends.cpu.jit import I32, I64, inline, on_stack, outline, pointer_to, rows, rowwise
+from opkernels._backends.cpu.jit import (
+    I32,
+    I64,
+    inline,
+    on_stack,
+    outline,
+    pointer_to,
+    rows,
+    rowwise,
+)
 from opkernels._backends.cpu.shuffles import split
 from opkernels._backends.cpu.simd import (
     VectorType,
@@ -41,7 +50,11 @@ from opkernels._kernels.resample.cpu.narrow import GROUP_LANES, Arguments, pixel
 
 def resizer(dtype: DType, depth: int, taps: int, isa: str) -> Callable[..., None]:
     sample = dtype.numpy.type
-    find_row, filter_row, blend = row_finder(sample), _row_filter(depth, taps), _blender(dtype, taps, isa)
+    find_row, filter_row, blend = (
+        row_finder(sample),
+        _row_filter(depth, taps),
+        _blender(dtype, taps, isa),
+    )
 
     @rowwise
     def slot_of(tap: int, ring: Floats, pitch: int, needed: Longs) -> Floats:
@@ -87,7 +100,9 @@ def _row_filter(depth: int, taps: int) -> Any:
             for channel in range(depth):
                 sample = np.float32(0)
                 for tap in range(x * taps, (x + 1) * taps):
-                    sample += np.float32(src[a.columns[tap] * depth + channel]) * a.column_weights[tap]
+                    sample += (
+                        np.float32(src[a.columns[tap] * depth + channel]) * a.column_weights[tap]
+                    )
                 dst[x * depth + channel] = sample
 
     return filter_row
@@ -110,12 +125,19 @@ def _tap_loader(depth: int, taps: int) -> Any:
             kind, vectors = ir.VectorType(args[0].type.pointee, samples), []
             firsts = [b.gep(args[0], [b.load(b.gep(args[1], [I64(i)]))]) for i in range(pixels)]
             for tap in range(taps):
-                places = (row_address(b, first, I64(depth), tap - tap % ratio, kind) for first in firsts)
+                places = (
+                    row_address(b, first, I64(depth), tap - tap % ratio, kind) for first in firsts
+                )
                 x = join(b, [b.load(place, align=1) for place in places])
                 if ratio > 1:
                     skip = tap % ratio * depth
                     order = (i - i % samples + skip + i % samples // ratio for i in range(count))
-                    x = pick(b, x, x.type(None), (count if i % ratio else at for i, at in enumerate(order)))
+                    x = pick(
+                        b,
+                        x,
+                        x.type(None),
+                        (count if i % ratio else at for i, at in enumerate(order)),
+                    )
                     x = b.sitofp(b.bitcast(x, words), context.get_value_type(result.dtype))
                 vectors.append(x)
             return context.make_tuple(b, result, vectors)

@@ -59,8 +59,16 @@ def warper(build: Build, isa: str) -> Callable[..., None]:
     lanes, channels, storage = LANES[isa], build.channels, build.result.storage
     find_row, stages = row_finder(build.conversion.dtype.numpy.type), Stages(build, isa)
     (warp_row, warp_inner_row), is_deep = _row_warpers(build, stages, isa), stages.tester()
-    depth, steps, has_matrix = channels * build.slices, COLUMNS // lanes + STEPS_AHEAD, not build.is_mapped
-    slot_words, room, stride = steps * stages.slot_words, steps * lanes, 1 if build.channels_first else depth
+    depth, steps, has_matrix = (
+        channels * build.slices,
+        COLUMNS // lanes + STEPS_AHEAD,
+        not build.is_mapped,
+    )
+    slot_words, room, stride = (
+        steps * stages.slot_words,
+        steps * lanes,
+        1 if build.channels_first else depth,
+    )
 
     @rowwise
     def plane_start(frame: Longs, plane: int, image: int, skip: int) -> Any:
@@ -119,7 +127,11 @@ def _row_warpers(build: Build, stages: Stages, isa: str) -> tuple[Any, Any]:
     """Return a helper that warps any row, and one for whole steps that are inside the source."""
     lanes, channels, slot_words = LANES[isa], build.channels, stages.slot_words
     fill_only, anywhere, inside = map(stages.sampler, (FAR, NEAR, INSIDE))
-    find_point, write, copy = _point_finder(build, lanes), _writer(build, isa), _copier(build, lanes)
+    find_point, write, copy = (
+        _point_finder(build, lanes),
+        _writer(build, isa),
+        _copier(build, lanes),
+    )
     transparent, depth, copies = build.border == "transparent", channels * build.slices, bool(copy)
     locate, locate_inside = (_step_locator(build, stages, lanes, tests) for tests in (True, False))
     stride = 1 if build.channels_first else depth
@@ -217,7 +229,11 @@ def _point_finder(build: Build, lanes: int) -> Any:
 
 
 def _writer(build: Build, isa: str) -> Any:
-    channels, depth, channels_first = build.channels, build.channels * build.slices, build.channels_first
+    channels, depth, channels_first = (
+        build.channels,
+        build.channels * build.slices,
+        build.channels_first,
+    )
     overshoots = build.normalises or build.method == "cubic"
     narrow = narrowing(isa, build.result, in_range=not overshoots)
 

@@ -86,7 +86,9 @@ class Stages:
             def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
                 step = _Step(b, self._isa, args[0], args[2], args[3])
                 if case == INSIDE:
-                    parts = (b.gep(args[1], [I64(i)]) for i in range(0, self.slot_words, self._lanes))
+                    parts = (
+                        b.gep(args[1], [I64(i)]) for i in range(0, self.slot_words, self._lanes)
+                    )
                     step.spilled = dict(zip(self._loads, parts, strict=False))
                     floats = ir.VectorType(ir.FloatType(), self._lanes).as_pointer()
                     for fraction, part in zip(f.fractions, parts, strict=True):
@@ -169,7 +171,9 @@ class _Step:
         b, lanes, words = self.b, self.code.lanes, ceil_div(load.setting[3], 4) - first
         width = 4 if words > 2 else words
         kind, each = ir.VectorType(I32, width), 4 // width
-        starts = (b.gep(b.bitcast(x, I32.as_pointer()), [I32(first)]) for x in self._addresses(load))
+        starts = (
+            b.gep(b.bitcast(x, I32.as_pointer()), [I32(first)]) for x in self._addresses(load)
+        )
         parts = [b.load(b.bitcast(start, kind.as_pointer()), align=1) for start in starts]
         pieces = range(0, lanes, 4)
         registers = [
