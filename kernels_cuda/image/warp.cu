@@ -32,10 +32,11 @@ inline int word_at(const Sample* samples) {
 extern "C" __global__ void __launch_bounds__(ROWS * COLUMNS)
 warp(const __grid_constant__ Arguments args) {
   const Settings& s = args.settings;
-  const unsigned tile = blockIdx.x / SLICES, skip = blockIdx.x % SLICES * CHANNELS, band = tile / args.across;
-  const int image = band / args.down, own = s.own_coordinates ? image : 0;
+  // The images of a batch take turns, so that they find a shared map in L2.
+  const unsigned item = blockIdx.x / SLICES, skip = blockIdx.x % SLICES * CHANNELS, tile = item / args.images;
+  const int image = item % args.images, own = s.own_coordinates ? image : 0;
   const int column = tile % args.across * COLUMNS + threadIdx.x % COLUMNS;
-  const int top = band % args.down * (ROWS * PASSES) + threadIdx.x / COLUMNS;
+  const int top = tile / args.across * (ROWS * PASSES) + threadIdx.x / COLUMNS;
   if (column >= s.width) return;
 
   const int height = s.source_height, width = s.source_width;

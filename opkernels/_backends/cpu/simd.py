@@ -314,15 +314,20 @@ def end_streaming(_: Any) -> Any:
     return types.none(), emit
 
 
-@intrinsic
-def prefetch(_: Any, pointer: Any) -> Any:
-    """Start to fetch a cache line. Any address will do: this never faults."""
+def _prefetcher(locality: int) -> Any:
+    @intrinsic
+    def prefetch(_: Any, pointer: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            address, hints = builder.bitcast(args[0], _BYTE_POINTER), map(I32, (0, locality, 1))
+            call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(args[0], _BYTE_POINTER)
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
+        return types.none(pointer), emit
 
-    return types.none(pointer), emit
+    return prefetch
+
+
+# These start to fetch a cache line, into L2 or into L1. Any address will do: they never fault.
+prefetch, prefetch_to_l1 = _prefetcher(2), _prefetcher(3)
 
 
 # Arithmetic

@@ -61,7 +61,7 @@ class _Arithmetic(NamedTuple):
         """Return x ** (p / q) for a positive x.
 
         A float's bits are nearly its logarithm, which gives a guess r at x ** (-1 / q). With the
-        error e = 1 - x r^q, the power is x^a r^b (1 - e) ** (-b / q), whose last factor is a series.
+        error e = 1 - x r^q, the power is x^a r^b (1 - e)^(-b/q). A series gives the last factor.
         """
         r = fma(x.view(INT).astype(FLOAT), -1 / q, (1 + 1 / q) * _ONE_BITS).astype(INT).view(FLOAT)
         a, b = -(-p // q), -p % q

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
 
 COLUMNS, ROWS = 32, 4  # the shape of a thread block
-PASSES = 4  # A thread computes this many pixels, ROWS apart.
+MOST_PASSES = 8
 
 
 class Arguments(NamedTuple):
@@ -29,25 +29,25 @@ class Arguments(NamedTuple):
     background: Annotated[Array, CType.pointer("const RESULT")]
     src: DeviceFrame
     settings: Settings
+    images: Divisor
     across: Divisor  # tiles
-    down: Divisor
 
 
 class Warp(Kernel):
     family, device, name = "warp", "cuda", "warp_tiles"
-    dtypes, tile = DTYPES, (ROWS * PASSES, COLUMNS)
+    dtypes, tile = DTYPES, (ROWS * MOST_PASSES, COLUMNS)
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         return None if _blocks(problem) < 2**31 else "it takes fewer than 2**31 tiles"
 
     def sources(self, problem: Problem) -> tuple[Source]:
-        shape = {"COLUMNS": COLUMNS, "ROWS": ROWS, "PASSES": PASSES}
+        shape = {"COLUMNS": COLUMNS, "ROWS": ROWS, "PASSES": _passes(problem)}
         return (Source.of("image/warp.cu", **shape, **defines(problem.build)),)
 
     def prepare(self, problem: Problem, param: Any, device: "CudaDevice") -> Launch:
         launch = device.launcher(*self.sources(problem), _blocks(problem), COLUMNS * ROWS)
-        locate, (across, down) = problem.source.locator(near=True), map(divisor, _tiles(problem))
-        fields = *[PER_CALL] * 4, PER_CALL_FRAME, problem.settings(), across, down
+        locate, divisors = problem.source.locator(near=True), (problem.images, _tiles(problem)[0])
+        fields = *[PER_CALL] * 4, PER_CALL_FRAME, problem.settings(), *map(divisor, divisors)
         pack = packer(Arguments._make(fields))
 
         def bind(src: Array, dst: Array, workspace: None, *extras: Array) -> Callable[[], None]:
@@ -57,8 +57,13 @@ class Warp(Kernel):
         return Launch(bind)
 
 
+def _passes(p: Problem) -> int:
+    """Return a thread's pixels, which lie ROWS apart. Fewer suit a cubic's registers, and a map."""
+    return MOST_PASSES // (2 if p.build.method == "cubic" or p.build.is_mapped else 1)
+
+
 def _tiles(p: Problem) -> tuple[int, int]:
-    return ceil_div(p.size[1], COLUMNS), ceil_div(p.size[0], ROWS * PASSES)
+    return ceil_div(p.size[1], COLUMNS), ceil_div(p.size[0], ROWS * _passes(p))
 
 
 def _blocks(p: Problem) -> int:

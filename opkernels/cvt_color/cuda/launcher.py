@@ -80,8 +80,12 @@ def _sources(c: Conversion) -> tuple[Source, ...]:
 
 
 def _thread_cells(c: Conversion) -> int:
-    """Return a thread's cells, which have 16 bytes of a channel in the wider of the two dtypes."""
-    return 16 // max(c.dtype.itemsize, c.result.itemsize) // cell.size_of(c)[1]
+    """Return a thread's cells, which have 16 bytes of a channel in the wider of the two dtypes.
+
+    A mosaic's gray moves so few bytes that it takes twice as many, to pay for finding its rows.
+    """
+    size = 32 if c.src.mosaic and c.dst.model == "GRAY" else 16
+    return size // max(c.dtype.itemsize, c.result.itemsize) // cell.size_of(c)[1]
 
 
 def _segments(p: Problem) -> int:

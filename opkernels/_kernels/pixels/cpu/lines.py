@@ -16,12 +16,15 @@ def range_converter(step: Step, inputs: Rows, outputs: Rows) -> Any:
     move_src, move_dst = inputs.mover(), outputs.mover()
     prefetch_src, prefetch_dst = inputs.prefetcher(), outputs.prefetcher()
     (sample, src_size, spare_src), (result, dst_size, spare_dst) = inputs.spares(), outputs.spares()
+    # Every unaligned store of 64 bytes would straddle two cache lines.
+    past_a_line, aligns = outputs.aligner(), step.isa == "avx512"
     stage, unstage = inputs.stager(), outputs.unstager()
 
     @outline
     def run(sources: Any, targets: Any, first: int, end: int) -> None:
-        for x in range(first, end, cells):
-            at = min(x, end - cells)
+        skew = past_a_line(move_dst(targets, first)) if aligns and end - first > 8 * cells else 0
+        for x in range(first - skew, end, cells):
+            at = min(max(x, first), end - cells)
             src, dst = move_src(sources, at), move_dst(targets, at)
             prefetch_src(src)
             prefetch_dst(dst)

@@ -1,17 +1,25 @@
 """These kernel helpers find a line's rows, and stage the cells at its ends through the stack."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from opkernels._backends.cpu.abi import Longs
-from opkernels._backends.cpu.jit import inline, pointer_to, rows, rowwise
-from opkernels._backends.cpu.simd import load, load_part, prefetch, store, store_part
+from opkernels._backends.cpu.jit import address_of, inline, pointer_to, rows, rowwise
+from opkernels._backends.cpu.simd import (
+    load,
+    load_part,
+    prefetch,
+    prefetch_to_l1,
+    store,
+    store_part,
+)
 from opkernels._core.dtypes import DType
 from opkernels._kernels.pixels.cell import Row
 
-PREFETCH_BYTES = 1024  # the prefetch distance along a row
+PREFETCH_BYTES = 512  # the prefetch distance along a row
 
 
 def row_finder(sample: type) -> Any:
@@ -69,11 +77,32 @@ class Rows:
     def prefetcher(self, distance: int = PREFETCH_BYTES) -> Any:
         sizes = tuple(step * self._cells * 64 // self._vector for step in self._steps)
 
+        @rowwise
+        def prefetch_row(start: Any, size: int) -> None:
+            for at in range(0, size, 64):
+                prefetch_to_l1(pointer_to(np.uint8, start) + (at + distance))
+
         @inline
         def prefetch_all(starts: Any) -> None:
-            prefetch_ahead(starts, sizes, distance)
+            prefetch_row(starts, sizes)
 
         return prefetch_all
+
+    def aligner(self) -> Any:
+        """Return a helper that counts the cells since the first row was last on a cache line.
+
+        It gives 0 if a step's cells do not fill whole lines.
+        """
+        size = self._steps[0] * 64 // self._vector
+        unit = math.gcd(size, 64)
+        period = 64 // unit if unit * self._cells >= 64 else 1
+        inverse = pow(size // unit, -1, period)
+
+        @inline
+        def past_a_line(starts: Any) -> int:
+            return address_of(starts[0]) // unit * inverse % period
+
+        return past_a_line
 
     def spares(self) -> tuple[type, int, Any]:
         """Return the arguments of `on_stack`, and a helper that gives each row its part of that.

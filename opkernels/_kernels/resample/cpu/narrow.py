@@ -87,7 +87,8 @@ def pixels_of(depth: int) -> int:
 def _taps(p: Problem, axis: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the pixels and the weights of each output's `most_taps`.
 
-    For floats no weight is 0, which would let in a NaN. Such a tap shares the nearest one's instead.
+    For floats no weight is 0, which would let in a NaN. Such a tap shares the nearest one's
+    instead.
     """
     view = p.views[axis]
     centres, reach = view.origin + np.arange(p.size[axis])[:, None] * view.step, view.radius // ONE

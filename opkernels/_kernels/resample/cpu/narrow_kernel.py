@@ -1,8 +1,9 @@
 """Resize with two or four taps on the CPU: filter source rows horizontally, and then blend them.
 
-Tiling: a task writes some rows of one result. Each source row that it needs is filtered once, into a
-ring of `taps` float32 rows. A horizontal step filters a group of pixels, whose taps are consecutive
-source pixels. The few columns where they are not, such as those at the edges, are then corrected.
+Tiling: a task writes some rows of one result. Each source row that it needs is filtered once, into
+a ring of `taps` float32 rows. A horizontal step filters a group of pixels, whose taps are
+consecutive source pixels. The few columns where they are not, such as those at the edges, are then
+corrected.
 
 Contract: `words` holds the packed source frame, then the addresses of the result and the workspace.
 Nothing outside the rows of the source and the result is touched.

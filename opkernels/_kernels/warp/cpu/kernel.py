@@ -208,7 +208,7 @@ def _copier(build: Build, lanes: int) -> Any:
 
 
 def _point_finder(build: Build, lanes: int) -> Any:
-    """Return a helper that gives a step's y and x. It prefetches a map `ahead` by so many pixels."""
+    """Return a helper that gives a step's y and x. It prefetches a map `ahead` pixels further."""
     both = 2 * lanes
 
     def of_result(row: Row, x: int, ahead: int) -> Any:
