@@ -19,7 +19,9 @@ HEADLINES = [
     ("convolution", "float16, batch 8$", "Convolution"),
     ("convolution", "float16, batch 64$", "Convolution"),
     ("filters", "", "Large filters"),
-    ("colour", "", "Colour"),
+    ("colour", "YUV", "Colour"),
+    ("colour", "HSV", "Colour"),
+    ("warps", "", "Images"),
     ("resampling", "", "Images"),
 ]
 

@@ -146,6 +146,10 @@ def on_host(name: str, value: Any) -> np.ndarray:
             return array.astype(float)
     except (TypeError, ValueError):
         pass
+    if isinstance(value, list | tuple) and True in (absent := [item is None for item in value]):
+        raise TypeError(
+            f"{name} must be an array of numbers, but item {absent.index(True)} is None"
+        )
     raise TypeError(f"{name} must be an array of numbers, not {value!r:.60}")
 
 

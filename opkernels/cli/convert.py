@@ -34,12 +34,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-s", "--size", metavar="WIDTHxHEIGHT", help="the raw frames' size; needed to read them"
     )
     parser.add_argument("--matrix", type=str.lower, choices=STANDARDS, help="default: bt601")
-    parser.add_argument("--range", type=str.lower, choices=RANGES, help="default: limited")
+    parser.add_argument(
+        "--range", type=str.lower, choices=RANGES, help="default: limited, but full for yuvj"
+    )
     parser.add_argument(
         "--chroma", type=str.lower, choices=CHROMAS,
         help="default: nearest for nv12, nv21, i420, yv12, yuy2, yvyu, uyvy and p010; else linear",
     )  # fmt: skip
-    parser.add_argument("--siting", type=str.lower, choices=SITINGS, help="default: left")
+    parser.add_argument(
+        "--siting", type=str.lower, choices=SITINGS, help="default: left, but center for yuvj"
+    )
     parser.add_argument(
         "--frame", type=int, metavar="N", help="read only this frame, counted from 0"
     )

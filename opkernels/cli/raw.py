@@ -35,7 +35,8 @@ class Clip(NamedTuple):
         if not stat.S_ISREG((status := path.stat()).st_mode):
             raise ValueError(f"{path} must be a regular file, so that its length can be checked")
         if (kind := files.kind_of(path)) not in (None, files.RAW):
-            remedy = f"; extract them, as in: ffmpeg -i {path} -pix_fmt nv12 clip.yuv"
+            name = self.fmt.name if self.fmt.name.islower() else "nv12"
+            remedy = f"; extract them, as in: ffmpeg -i {path} -pix_fmt {name} clip.yuv"
             raise ValueError(f"{path} is {kind}, not raw frames" + remedy * files.is_video(path))
         count, rest = divmod(status.st_size, self.frame_bytes)
         if rest or not count:
@@ -56,11 +57,23 @@ class Clip(NamedTuple):
         operands = layout(self.fmt, *self.size)
         with self.path.open("rb") as file:
             file.seek(numbers[0] * self.frame_bytes)
-            for _ in numbers:
+            for number in numbers:
                 planes = [
                     np.frombuffer(file.read(o.nbytes), o.dtype).reshape(o.shape) for o in operands
                 ]
+                self._check_depth(planes, first=number == numbers[0])
                 yield in_call_order(self.fmt, planes)
+
+    def _check_depth(self, planes: list[np.ndarray], first: bool) -> None:
+        """Formats of several depths have the same length, so only the samples can show a mix-up."""
+        if (fmt := self.fmt).bits <= 8:
+            return
+        used = int(np.bitwise_or.reduce([np.bitwise_or.reduce(plane, None) for plane in planes]))
+        found = f"{self.path} has samples of {used.bit_length()} bits"
+        if used >> fmt.bits + fmt.shift:
+            raise ValueError(f"{found}, but {fmt.name} has {fmt.bits}. Check --format")
+        if first and used and used.bit_length() <= fmt.bits + fmt.shift - 4:
+            messages.note(f"{found}, which is nearly black in {fmt.name}. Check --format")
 
 
 def has_raw_name(path: Path) -> bool:

@@ -128,7 +128,8 @@ def _convert(device: str, mode: str, dtypes: Sequence[str]) -> None:
 
 
 def _resize(device: str) -> None:
-    resize.op(np.zeros((16, 16, 3), np.uint8), resize.Param((8, 8)), device)
+    for side in 8, 9:  # The CPU has a kernel for halving.
+        resize.op(np.zeros((16, 16, 3), np.uint8), resize.Param((side, side)), device)
 
 
 def _preprocess(device: str, settings: dict[str, Any]) -> None:

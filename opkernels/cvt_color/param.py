@@ -77,11 +77,11 @@ class Param(BaseParam):
     mode: str | None
     matrix: str | None
     range: str | None
-    # An earlier release's pickles lack these fields.
-    source: str | None = None
-    target: str | None = None
-    chroma: str | None = None
-    siting: str | None = None
+    source: str | None
+    target: str | None
+    chroma: str | None
+    siting: str | None
+    _source_range: str | None = None  # This is set in the copy that takes a PyAV frame to YUV.
 
     def __init__(
         self,
@@ -132,7 +132,8 @@ class Param(BaseParam):
             src, dst, self.matrix, self.range, self.chroma, self.siting
         )
         result = dtype if self.mode else dst.dtypes[0]
-        return conversion.between(src, dst, dtype, result, like_opencv=bool(self.mode), **options)
+        c = conversion.between(src, dst, dtype, result, like_opencv=bool(self.mode), **options)
+        return c._replace(source_range=self._source_range)
 
     def _for_frame(self, av_frame: Any) -> tuple[Array, "Param"]:
         """Return a PyAV frame's planes, and the Param that reads them."""
@@ -140,8 +141,15 @@ class Param(BaseParam):
             raise TypeError(
                 'a PyAV frame names its own format: use a Param such as Param(target="rgb24")'
             )
-        planes, tags = video.unwrap(av_frame, self.source, self.matrix, self.range)
-        fields = {"source": tags.format.name, "matrix": tags.matrix, "range": tags.range}
+        to_yuv = FORMATS[str(self.target)].model == "YUV"  # The options then describe the target.
+        overrides = ("bt601", None) if to_yuv else (self.matrix, self.range)
+        planes, tags = video.unwrap(av_frame, self.source, overrides[0], overrides[1])
+        own = (
+            {"_source_range": tags.range}
+            if to_yuv
+            else {"matrix": tags.matrix, "range": tags.range}
+        )
+        fields = {"source": tags.format.name, **own}
         return planes, self._pack(tags, lambda: self._replace(**fields))
 
     def _problem(self, *sources: TensorSpec) -> Problem:

@@ -9,6 +9,7 @@ import numpy as np
 from opkernels import cvt_color as operator
 from opkernels import warp
 from opkernels._core.entries import entry
+from opkernels._core.integers import whole
 from opkernels._core.tensor import Array
 from opkernels._kernels.pixels.formats import Format
 from opkernels._kernels.tables import on_host
@@ -101,7 +102,9 @@ def warp_affine(
     array([[25, 75]], dtype=uint8)
     """
     (a, b, _), (c, d, _) = matrix = _matrix(M, 2)
-    if not flags & _INVERSE_MAP and a * d == b * c:  # OpenCV takes the inverse to be 0.
+    if (
+        not whole("flags", flags, 0) & _INVERSE_MAP and a * d == b * c
+    ):  # OpenCV takes the inverse to be 0.
         matrix, flags = np.zeros((2, 3)), flags | _INVERSE_MAP
     return _warped(src, _size(dsize), dst, flags, borderMode, borderValue, device, matrix=matrix)
 
@@ -144,7 +147,7 @@ def remap(
             down, across = np.divmod(on_host("map2", maps[1]) % _FRACTIONS**2, _FRACTIONS)
             points += np.stack([across, down], -1) / _FRACTIONS
         maps = [points.astype(np.float32)]
-    if interpolation & _RELATIVE_MAP:
+    if whole("interpolation", interpolation, 0) & _RELATIVE_MAP:
         points = np.dstack([on_host("map1", each) for each in maps])
         maps = [(points + np.dstack(np.meshgrid(*map(np.arange, shape[1::-1])))).astype(np.float32)]
     flags = interpolation & _METHOD_BITS
@@ -168,12 +171,14 @@ def _warped(
     src: Array, size: tuple[int, ...] | None, dst: Array, flags: int, border: int, value: Any,
     device: str | None, **coordinates: Array,
 ) -> Array:  # fmt: skip
-    if not (method := _METHODS.get(flags & _METHOD_BITS)):
+    if dst is not None and not hasattr(dst, "shape"):
+        raise TypeError(f"dst must be an array or None, not {dst!r:.60}")
+    if not (method := _METHODS.get(whole("flags", flags, 0) & _METHOD_BITS)):
         raise ValueError(
             "the interpolation must be INTER_NEAREST, INTER_LINEAR, INTER_CUBIC or INTER_AREA,"
             f" not {flags & _METHOD_BITS}"
         )
-    if (border := border & ~_ISOLATED) not in _BORDERS:
+    if (border := whole("borderMode", border, 0) & ~_ISOLATED) not in _BORDERS:
         raise ValueError(f"borderMode must be one of OpenCV's BORDER_* constants, not {border}")
     view = interop.view(src, "src")
     if len(getattr(view, "shape", ())) not in (2, 3):

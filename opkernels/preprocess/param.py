@@ -1,6 +1,7 @@
 """This module defines the settings that turn a frame into a network's input."""
 
 import numbers
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -69,11 +70,10 @@ class Param(BaseParam):
     dtype: str
     matrix: str | None
     range: str | None
-    # An earlier release's pickles lack these fields.
-    chroma: str | None = None
-    siting: str | None = None
-    rotate: int = 0
-    mirror: bool = False
+    chroma: str | None
+    siting: str | None
+    rotate: int
+    mirror: bool
     _of_frame: bool = False  # This is set in the copy that reads a PyAV frame.
 
     def __init__(
@@ -132,6 +132,11 @@ class Param(BaseParam):
         )
         if src.name != "RGB":  # That is the default, so the options may be meant for a PyAV frame.
             self._conversion(src.dtypes[0])
+        if src.bits > 8 and self.dtype == UINT8 and set(self.scale + self.std) == {1}:
+            warnings.warn(
+                f"{src.name} spans 0 to 65535, which saturates uint8: give scale=1 / 257",
+                stacklevel=3,
+            )
 
     def _fitting(self) -> Fitting:
         orientation = view.Orientation.of(self.rotate, self.mirror)

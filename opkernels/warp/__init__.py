@@ -50,6 +50,8 @@ def op(
     >>> op(np.zeros((480, 640, 3), np.uint8), Param((64, 64)), matrix=shifts).shape
     (3, 64, 64, 3)
     """
+    if hasattr(device, "shape"):
+        raise TypeError("the third argument is the device: give the array as matrix= or map=")
     return _OPERATOR.plan_for(src, param, device)(src, out=out, matrix=matrix, map=map)
 
 

@@ -43,7 +43,7 @@ class WarpPlan(Plan):
             kind, count, table = Matrices.of("matrix", matrix, self._problem.size, self._inverts)
             spec, arrays = table_spec(len(table)), [table, None]
         else:
-            kind, count, spec = self._describe(maps := as_list(map))
+            kind, count, spec = self._describe(maps := [x for x in as_list(map) if x is not None])
             arrays = [*maps, None][:2]
         key = kind, count, spec
         plan = self._by_kind.fetch(
@@ -54,8 +54,15 @@ class WarpPlan(Plan):
     def _describe(self, maps: list[Any]) -> tuple[str, int | None, TensorSpec]:
         views = [interop.view(each, "map") for each in maps]
         one = (*self._problem.size, 2)[: 4 - len(maps)]
+        if not self._inverts:
+            raise ValueError(
+                "inverse is for matrices: a map always leads from the result to the source"
+            )
         for view in views:
             discovery.home(view, "map")
+            if view.dtype != FLOAT32.numpy:
+                hint = "; functional.remap takes fixed-point maps" * (view.dtype == "int16")
+                raise TypeError(f"map must have dtype float32, not {view.dtype}{hint}")
             if (
                 len(maps) > 2
                 or view.shape != views[0].shape
@@ -66,8 +73,6 @@ class WarpPlan(Plan):
                     f" {self._problem.size}, with or without a batch axis; not"
                     f" {', '.join(str(each.shape) for each in maps)}"
                 )
-            if view.dtype != FLOAT32.numpy:
-                raise TypeError(f"map must have dtype float32, not {view.dtype}")
         shape = views[0].shape
         count = shape[0] if len(shape) > len(one) else None
         return "map" if len(maps) == 1 else "two_maps", count, TensorSpec(shape, FLOAT32)

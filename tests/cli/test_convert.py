@@ -61,10 +61,15 @@ def test_deep_formats_there_and_back(photo, options, size, loss):
     assert np.abs(picture("b.png") - part.astype(int)).mean() <= loss
 
 
-def test_a_sensors_mosaic():
-    np.tile(np.uint16([[200 * 257, 0], [0, 0]]), (2, 3)).tofile("sensor.raw")
-    assert convert("sensor.raw a.png -s 6x4 -f bayer_rggb16le --device reference") == 0
+def test_a_sensors_mosaic_and_a_wrong_depth(capsys):
+    np.tile(np.uint16([[3212, 0], [0, 0]]), (2, 3)).tofile("sensor.raw")
+    command = "sensor.raw a.png -s 6x4 --device reference -f bayer_rggb"
+    assert convert(command + "12le") == 0
     assert (picture("a.png") == (200, 0, 0)).all()
+    assert convert(command + "10le") == 1
+    assert "samples of 12 bits, but bayer_rggb10le has 10" in capsys.readouterr().err
+    assert convert(command + "16le") == 0
+    assert "nearly black" in capsys.readouterr().err
 
 
 def test_a_replaced_file_keeps_its_permissions():

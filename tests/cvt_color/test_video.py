@@ -161,6 +161,22 @@ def test_a_thin_red_line_stays_red_on_any_row():
     assert red > 3 * max(green, blue)
 
 
+def test_from_yuv_to_yuv_the_options_describe_the_target():
+    frame = av.VideoFrame.from_ndarray(np.full((6, 4), 255, np.uint8), "yuv420p")
+    frame.color_range, frame.colorspace = 2, 1
+    for range_, white in (None, 235), ("limited", 235), ("full", 255):
+        param = cvt_color.Param(target="nv12", range=range_)
+        assert cvt_color.op(frame, param, "reference")[0, 0] == white
+    with pytest.raises(ValueError, match="keeps the source's matrix"):
+        cvt_color.op(frame, cvt_color.Param(target="nv12", matrix="bt601"))
+
+
+def test_deep_samples_that_would_saturate_bytes_get_a_warning():
+    with pytest.warns(UserWarning, match="scale=1 / 257") as caught:
+        preprocess.Param((8, 8), source="yuv420p10le", dtype="uint8")
+    assert caught[0].filename == __file__
+
+
 def test_a_frame_is_read_in_place():
     frame, out = av.VideoFrame(1918, 1080, "yuv420p"), np.empty((1080, 1918, 3), np.uint8)
     cvt_color.op(frame, TO_RGB, out=out)

@@ -4,6 +4,7 @@ import platform
 
 import pytest
 
+from opkernels import cvt_color
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.target import LANES, Target
 from opkernels._core import activations
@@ -40,6 +41,21 @@ def test_the_tile_stays_in_registers(processor, instruction, register):
         if ("(%rsp)" in line and register in line) or ("q" in line and "[sp" in line)
     ]
     assert register in loop
+
+
+@pytest.mark.parametrize(
+    ("processor", "instruction"),
+    [
+        (Target(X86, "haswell", "+avx2,+fma,+f16c"), "vpmaddwd"),
+        (Target(X86, "skylake-avx512", "+avx512f,+avx512bw,+avx512dq,+avx512vl"), "zmm"),
+        (Target("aarch64-unknown-linux-gnu", "generic", "+neon"), "mla"),
+    ],
+    ids=["avx2", "avx512", "neon"],
+)
+def test_one_colour_formula_gives_each_processors_vectors(processor, instruction):
+    conversion = cvt_color.Param("YUV2RGB_NV12")._conversion(UINT8)
+    text = compiler.assembly(cvt_color.cpu.launcher.FACTORY, (conversion, processor.isa), processor)
+    assert text.count(instruction) >= 6
 
 
 def test_pairs_of_int16_stay_one_instruction():

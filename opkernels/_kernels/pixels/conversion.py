@@ -28,6 +28,7 @@ class Conversion(NamedTuple):
     chroma: str = "nearest"
     siting: str = "left"
     like_opencv: bool = True  # whether OpenCV's arithmetic and conventions apply, where it has any
+    source_range: str | None = None  # from YUV to YUV, if it differs from `range`
 
     @property
     def has_neighbours(self) -> bool:
@@ -59,6 +60,11 @@ def checked_options(
         raise ValueError(
             f"matrix and range must be None from {src.name} to {dst.name},"
             + (" which only moves channels" if src.model in (dst.model, "GRAY") else " with no YUV")
+        )
+    if matrix and models == ("YUV", "YUV"):
+        raise ValueError(
+            f"matrix must be None from {src.name} to {dst.name}, which keeps the source's matrix."
+            " To change it, convert to rgb48le and back"
         )
     if (
         range == "limited"

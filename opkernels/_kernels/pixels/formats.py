@@ -151,7 +151,7 @@ FORMATS = {
         *(
             _deep(packed(f"bayer_{m}{_suffix(n) or n}".lower(), "BAYER", "M"), n)._replace(mosaic=m)
             for m in MOSAICS
-            for n in (8, 16)
+            for n in (8, 10, 12, 14, 16)
         ),
     )
 }

@@ -121,10 +121,11 @@ def gray_of_mosaic(n: Neighbours, dtype: DType) -> Number:
 def by_standard(c: Conversion, channel: Channel, name: str) -> Number:
     """Return a channel of a conversion among RGB, a standard's YCbCr and gray, at any depths."""
     weights, sums, zeros = [], [], []
+    source = c._replace(range=c.source_range or c.range)
     span, after = _levels(c, c.dst, c.result, name)
     for each, weight in _standard_weights(c, name).items():
         total, gain = channel(each)
-        source_span, zero = _levels(c, c.src, c.dtype, each)
+        source_span, zero = _levels(source, c.src, c.dtype, each)
         if c.like_opencv and each == "Y" and zero and c.dtype.kind == "u":
             total, zero = np.maximum(total, int(zero)) - int(zero), 0
         weights.append(weight * span / source_span / gain)
