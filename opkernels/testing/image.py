@@ -30,7 +30,7 @@ COLOR_BUILDS = [
     (cvt_color.Param(source="bgra", target="nv21", siting="center"), "uint8"),
 ]  # fmt: skip
 RESIZE_BUILDS = [
-    ("uint8", "linear", False, (1, 3, 6, 67)), ("float32", "cubic", False, (2,)),
+    ("uint8", "linear", False, (1, 3, 6, 67)), ("float32", "cubic", False, (3,)),
     ("uint16", "area", False, (3,)), ("float32", "nearest", False, (4, 20)),
 ]  # fmt: skip
 PREPROCESS_BUILDS: list[tuple[str, dict[str, Any]]] = [

@@ -40,7 +40,8 @@ class Halving(Kernel):
         return None if able else "it only takes the mean of each 2×2, in up to four channels"
 
     def cost(self, problem: Problem, traits: Any) -> float:
-        return -2.0
+        # The kernel for few taps is quicker on pixels of floats, which it loads whole.
+        return -0.5 if problem.source.dtype.kind == "f" and problem.depth > 2 else -2.0
 
     def prepare(self, problem: Problem, param: Any, device: Cpu) -> Launch:
         p, kernel = problem, compiler.function(FACTORY, problem.conversion, device.traits.isa)

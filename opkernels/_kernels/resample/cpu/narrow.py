@@ -17,6 +17,8 @@ from opkernels._kernels.resample.problem import DTYPES, Problem
 from opkernels._kernels.resample.view import ONE
 
 FACTORY = "opkernels._kernels.resample.cpu.narrow_kernel:resizer"
+DIRECT_FACTORY = "opkernels._kernels.resample.cpu.narrow_kernel:direct_resizer"
+DIRECT_STEP = 0.62  # Beyond this step, in taps, too few source rows are shared to pay for a ring.
 GROUP_LANES = 8  # the samples that are filtered horizontally at once
 TASKS_PER_THREAD, LEAST_ROWS, MOST_ROWS = 4, 8, 256
 
@@ -53,12 +55,12 @@ class Narrow(Kernel):
     def cost(self, problem: Problem, traits: Any) -> float:
         """The general kernel, whose cost is 0, filters vertically first.
 
-        That is quicker for wide samples if the image shrinks a little, and for floats that lie on
+        That is quicker for uint16 if the image shrinks a little, and for floats that lie on
         pixel centres, whose columns would all be irregular here.
         """
         (down, across), dtype = problem.views, problem.source.dtype
         on_centres = dtype.kind == "f" and across.origin % ONE == across.step % ONE == 0
-        return 1.0 if on_centres or (dtype.itemsize > 1 and ONE < down.step <= 2 * ONE) else -1.0
+        return 1.0 if on_centres or (dtype.itemsize == 2 and ONE < down.step <= 2 * ONE) else -1.0
 
     def prepare(self, problem: Problem, param: Any, device: Cpu) -> Launch:
         p, threads, taps = problem, device.traits.threads, problem.filter.most_taps or 0
@@ -69,7 +71,10 @@ class Narrow(Kernel):
         arguments = Arguments._make(
             (*down, *across, *_groups(p, *across), *p.size, pitch, task_rows, tasks_down)
         )
-        kernel = compiler.function(FACTORY, p.source.dtype, p.depth, taps, device.traits.isa)
+        direct = p.source.dtype.kind == "f" and p.views[0].step > DIRECT_STEP * taps * ONE
+        kernel = compiler.function(
+            DIRECT_FACTORY if direct else FACTORY, p.source.dtype, p.depth, taps, device.traits.isa
+        )
         tasks = Parallel(kernel, arguments, p.images * arguments.image_tasks, threads)
         pack = packer(p.source)
 
@@ -106,7 +111,7 @@ def _groups(p: Problem, columns: np.ndarray, weights: np.ndarray) -> tuple[Any, 
     pixels, taps, ratio = pixels_of(p.depth), columns.shape[1], 4 // p.source.dtype.itemsize
     reach = (taps - 1) // ratio * ratio * p.depth + GROUP_LANES // pixels * ratio
     starts = columns[:, 0] * p.depth
-    groups = int((starts + reach <= p.source.width * p.depth).sum()) // pixels
+    groups = int((starts[:-1] + reach <= p.source.width * p.depth).sum()) // pixels
     regular = (np.diff(columns) == 1).all(1) & (np.arange(len(starts)) < groups * pixels)
     by_lane = aligned_empty((groups, taps, GROUP_LANES), np.float32)
     by_pixel = weights[: groups * pixels].reshape(groups, pixels, taps).swapaxes(1, 2)

@@ -3,7 +3,8 @@
 Tiling: a task writes some rows of one result. Each source row that it needs is filtered once, into
 a ring of `taps` float32 rows. A horizontal step filters a group of pixels, whose taps are
 consecutive source pixels. The few columns where they are not, such as those at the edges, are then
-corrected.
+corrected. `direct_resizer` has no ring: it filters and blends all of a float32 result row's sources
+in one pass.
 
 Contract: `words` holds the packed source frame, then the addresses of the result and the workspace.
 Nothing outside the rows of the source and the result is touched.
@@ -31,6 +32,7 @@ from opkernels._backends.cpu.jit import (
 )
 from opkernels._backends.cpu.shuffles import split
 from opkernels._backends.cpu.simd import (
+    Vector,
     VectorType,
     fma,
     join,
@@ -53,7 +55,7 @@ def resizer(dtype: DType, depth: int, taps: int, isa: str) -> Callable[..., None
     sample = dtype.numpy.type
     find_row, filter_row, blend = (
         row_finder(sample),
-        _row_filter(depth, taps),
+        _row_filter(depth, taps, 1),
         _blender(dtype, taps, isa),
     )
 
@@ -73,25 +75,70 @@ def resizer(dtype: DType, depth: int, taps: int, isa: str) -> Callable[..., None
                 row = needed[tap]
                 if held[row % taps] != row:
                     held[row % taps] = row
-                    filter_row(a, ring + row % taps * a.pitch, find_row(words, 0, image, row))
+                    filter_row(
+                        a, ring + row % taps * a.pitch, (find_row(words, 0, image, row),), ring
+                    )
             dst = pointer_to(sample, words[FRAME_WORDS]) + (image * a.out_height + y) * length
             blend(dst, slot_of(rows(taps), ring, a.pitch, needed), a.row_weights + y * taps, length)
 
     return run_task
 
 
-def _row_filter(depth: int, taps: int) -> Any:
+def direct_resizer(dtype: DType, depth: int, taps: int, isa: str) -> Callable[..., None]:
+    find_row, filter_rows = row_finder(np.float32), _row_filter(depth, taps, taps)
+
+    @rowwise
+    def source(tap: int, words: Longs, image: int, needed: Longs) -> Floats:
+        return find_row(words, 0, image, needed[tap])
+
+    def run_task(words: Longs, a: Arguments, task: int, thread: int) -> None:
+        image, top = task // a.image_tasks, task % a.image_tasks * a.task_rows
+        dst = pointer_to(np.float32, words[FRAME_WORDS])
+        for y in range(top, min(top + a.task_rows, a.out_height)):
+            target = dst + (image * a.out_height + y) * a.out_width * depth
+            sources = source(rows(taps), words, image, a.rows + y * taps)
+            filter_rows(a, target, sources, a.row_weights + y * taps)
+
+    return run_task
+
+
+def _row_filter(depth: int, taps: int, count: int) -> Any:
+    """Return a helper that filters `count` rows, and blends them if they are several."""
     pixels, read = pixels_of(depth), _tap_loader(depth, taps)
     lanes = GROUP_LANES // pixels
 
+    @rowwise
+    def weight_of(row: int, row_weights: Floats) -> Vector:
+        return splat(row_weights[row], GROUP_LANES)
+
+    @rowwise
+    def filtered(src: Any, starts: Longs, weights: Any) -> Vector:
+        values = read(src, starts)
+        total = values[0] * load(weights, GROUP_LANES)
+        for tap in range(1, taps):
+            total = fma(values[tap], load(weights + tap * GROUP_LANES, GROUP_LANES), total)
+        return total
+
+    @rowwise
+    def filtered_sample(src: Any, a: Arguments, x: int, channel: int) -> Any:
+        total = np.float32(0)
+        for tap in range(x * taps, (x + 1) * taps):
+            total += np.float32(src[a.columns[tap] * depth + channel]) * a.column_weights[tap]
+        return total
+
+    @inline
+    def blended(values: Any, weights: Any) -> Any:
+        total = values[0] * weights[0] if count > 1 else values[0]
+        for row in range(1, count):
+            total = total + values[row] * weights[row]
+        return total
+
     @outline
-    def filter_row(a: Arguments, dst: Floats, src: Any) -> None:
+    def filter_rows(a: Arguments, dst: Floats, sources: Any, row_weights: Floats) -> None:
+        shares = weight_of(rows(count), row_weights)
         for group in range(a.groups):
             weights, out = a.weights + group * taps * GROUP_LANES, dst + group * pixels * depth
-            values = read(src, a.starts + group * pixels)
-            total = values[0] * load(weights, GROUP_LANES)
-            for tap in range(1, taps):
-                total = fma(values[tap], load(weights + tap * GROUP_LANES, GROUP_LANES), total)
+            total = blended(filtered(sources, a.starts + group * pixels, weights), shares)
             if depth == 3:  # The next pixel overwrites the spare lane.
                 store_rows(out, depth, split(total, lanes))
             else:
@@ -99,14 +146,10 @@ def _row_filter(depth: int, taps: int) -> Any:
         for i in range(a.irregular_count):
             x = a.irregular[i]
             for channel in range(depth):
-                sample = np.float32(0)
-                for tap in range(x * taps, (x + 1) * taps):
-                    sample += (
-                        np.float32(src[a.columns[tap] * depth + channel]) * a.column_weights[tap]
-                    )
-                dst[x * depth + channel] = sample
+                samples = filtered_sample(sources, a, x, channel)
+                dst[x * depth + channel] = blended(samples, row_weights)
 
-    return filter_row
+    return filter_rows
 
 
 def _tap_loader(depth: int, taps: int) -> Any:
