@@ -6,7 +6,7 @@
 //
 // Contract: the host defines ROWS, OUTS, TAPS and STRIDE, with TAPS 0 to take any window. With any
 // other TAPS, the layer must be depthwise and NCHW. `weights` is (groups, panels, group_in,
-// columns, rows, OUTS), and `bias` and `factor` have each group padded to whole panels.
+// planes, columns, rows, OUTS), and `bias` and `factor` have each group padded to whole panels.
 #include "conv/conv.clh"
 
 #if TAPS
@@ -30,7 +30,7 @@ INLINE Floats read(const Layer* layer, int mode, long at, Ints present) {
   return gather(layer, at, layer->conv.x.stride * layer->source.column, present);
 }
 
-INLINE void add_products(const Layer* layer, int mode, long corner, int y0, int x0,
+INLINE void add_products(const Layer* layer, int mode, long corner, int front, int y0, int x0,
                          global const float* weights, Totals totals[OUTS][ROWS]) {
   const Conv conv = layer->conv;
   const Strides source = layer->source;
@@ -43,12 +43,13 @@ INLINE void add_products(const Layer* layer, int mode, long corner, int y0, int 
 #define FLUSH_ACC()                                                                                \
   EACH(o, OUTS)                                                                                    \
     EACH(i, ROWS) totals[o][i] += AS_TOTALS(acc[o][i]), acc[o][i] = 0.0f
-  for (int c = 0; c < conv.group_in; ++c)
+  for (int plane = 0; plane < conv.group_in * planes_of_taps(conv); ++plane)
     EACH_TAP(s, conv.x.taps) {
+      const int c = plane / planes_of_taps(conv), dz = plane % planes_of_taps(conv) * conv.z.dilation;
       const int dx = s * conv.x.dilation;
       const Ints present =
           VECTOR(as_uint)(lane_numbers()) * conv.x.stride + (x0 + dx) < (uint)conv.x.size;
-      long at = corner + offset_of(source, 0, c, 0, dx);
+      long at = corner + distance_of(source, c, dz, 0, dx);
 #if TAPS
       EACH(y, (ROWS - 1) * STRIDE + TAPS) {
         Floats values = 0.0f;
@@ -64,7 +65,10 @@ INLINE void add_products(const Layer* layer, int mode, long corner, int y0, int 
       for (int r = 0; r < conv.y.taps; ++r, weights += OUTS, at += conv.y.dilation * source.row) {
         EACH(i, ROWS) {
           Floats values = 0.0f;
-          if (mode == NO_PADDING ||
+          if (mode == GATHER && (VOLUME || BORDERED))
+            values = gather_row(layer, at + i * (conv.y.stride * source.row), front + dz,
+                                y0 + i * conv.y.stride + r * conv.y.dilation, x0 + dx, conv.x.stride);
+          else if (mode == NO_PADDING ||
               (ulong)((long)i * conv.y.stride + (y0 + r * conv.y.dilation)) < conv.y.size)
             values = read(layer, mode, at + i * (conv.y.stride * source.row), present);
           EACH(o, OUTS) acc[o][i] += values * weights[o];
@@ -87,7 +91,7 @@ INLINE void convolve(const Layer* layer, long image, int group, int panel, int t
   const long corner = offset_of(layer->source, image, group * conv.group_in, y0, x0);
   const long bias_at = ((long)group * ((conv.group_out + OUTS - 1) / OUTS) + panel) * OUTS;
   global const float* weights =
-      layer->weights + bias_at * conv.group_in * conv.y.taps * conv.x.taps;
+      layer->weights + bias_at * conv.group_in * planes_of_taps(conv) * conv.y.taps * conv.x.taps;
   Totals totals[OUTS][ROWS];
   EACH(o, OUTS)
     EACH(i, ROWS) totals[o][i] = layer->bias[bias_at + o];
@@ -95,10 +99,10 @@ INLINE void convolve(const Layer* layer, long image, int group, int panel, int t
   const long step = conv.x.stride * layer->source.column, bottom = y0 + span(conv.y, ROWS);
   const long lowest = corner + max(-y0, 0) * layer->source.row,
              highest =
-                 corner + offset_of(layer->source, 0, conv.group_in - 1,
+                 corner + distance_of(layer->source, conv.group_in - 1, 0,
                                     min(bottom, conv.y.size - 1L) - y0, span(conv.x, WIDTH + 1));
-#define ADD_PRODUCTS(mode) add_products(layer, mode, corner, y0, x0, weights, totals)
-  if (GPU || step > 2 || lowest < 0 || highest >= layer->source.size) ADD_PRODUCTS(GATHER);
+#define ADD_PRODUCTS(mode) add_products(layer, mode, corner, front_of(conv.z, image), y0, x0, weights, totals)
+  if (GPU || VOLUME || BORDERED || step > 2 || lowest < 0 || highest >= layer->source.size) ADD_PRODUCTS(GATHER);
   else if (STRIDE == 2 || step == 2) ADD_PRODUCTS(EVERY_OTHER);
   else if (y0 < 0 || x0 < 0 || bottom >= conv.y.size || x0 + span(conv.x, WIDTH) >= conv.x.size)
     ADD_PRODUCTS(ADJACENT);
@@ -110,7 +114,7 @@ INLINE void convolve(const Layer* layer, long image, int group, int panel, int t
     GPU_UNROLL(i, ROWS)
       if (panel * OUTS + o < conv.group_out && i < conv.y.out - top)
         epilogue(layer, totals[o][i], layer->factor[bias_at + o],
-                 first + offset_of(layer->result, 0, o, i, 0), layer->result.column,
+                 first + distance_of(layer->result, o, 0, i, 0), layer->result.column,
                  conv.x.out - left);
 }
 

@@ -104,8 +104,8 @@ kernel void conv_fft(WORKSPACE SURVEYS OPERANDS, uint first, CONSTANTS,
 #if FORWARD
   const int y0 = top - conv.y.before + channel % pieces / tiling.x.pieces * tiling.y.piece,
             x0 = left - conv.x.before + channel % tiling.x.pieces * tiling.x.piece;
-  const long plane =
-      offset_of(layer.source, image, INVERSE ? channel / conv.group_out : channel / pieces, 0, 0);
+  const int input_channel = INVERSE ? channel / conv.group_out : channel / pieces;
+  const long plane = offset_of(layer.source, image, input_channel, 0, 0);
   Floats squares = 0.0f;
   GROUP_FOR(start, cells / 4) {
     Floats values[8];  // The array lets a GPU keep 8 loads in flight.
@@ -115,8 +115,9 @@ kernel void conv_fft(WORKSPACE SURVEYS OPERANDS, uint first, CONSTANTS,
       const Ints present =
           VECTOR(as_uint)(lane_numbers() + x) < (inside(conv.y, y) ? (uint)conv.x.size : 0u);
       values[j] = 0.0f;
-      if (GPU || (inside(conv.y, y) && x > -WIDTH && x < conv.x.size))
-        values[j] = gather(&layer, plane + offset_of(layer.source, 0, 0, y, x),
+      if (VOLUME || BORDERED) values[j] = folded_inputs(&layer, image, input_channel, y, x, false, WIDTH);
+      else if (GPU || (inside(conv.y, y) && x > -WIDTH && x < conv.x.size))
+        values[j] = gather(&layer, plane + distance_of(layer.source, 0, 0, y, x),
                            layer.source.column, present);
     }
     EACH(j, 8) PIXELS(SPREAD(start, j, cells / 4)) = values[j], squares += values[j] * values[j];
@@ -188,7 +189,7 @@ kernel void conv_fft(WORKSPACE SURVEYS OPERANDS, uint first, CONSTANTS,
       }
       outputs = LOAD(each);
     }
-    epilogue(&layer, outputs + offset, slope, corner + offset_of(layer.result, 0, 0, y, x),
+    epilogue(&layer, outputs + offset, slope, corner + distance_of(layer.result, 0, 0, y, x),
              layer.result.column, columns - x);
   }
 #endif

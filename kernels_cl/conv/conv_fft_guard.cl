@@ -28,7 +28,7 @@ INLINE void sum_segment_of(Floats acc[STRIP_ROWS], const Layer* layer, Strip str
   const int row = strip.starts[2 * number], column = strip.starts[2 * number + 1];
   const int y = strip.top + row, x = strip.left + column;
   const Ints present = VECTOR(as_uint)(lane_numbers() + x) < (uint)conv.x.size;
-  const long first = strip.plane + offset_of(layer->source, 0, 0, y, x);
+  const long first = strip.plane + distance_of(layer->source, 0, 0, y, x);
   global const float* weights = strip.weights + ((long)row * conv.x.taps + column);
 #define TERM(value) (magnitudes ? fabs(value) : (value))
 #define INPUT(r)                                                                                   \
@@ -56,7 +56,7 @@ INLINE void sum_segment(Floats acc[STRIP_ROWS], const Layer* layer, Strip strip,
 // Returns whether an interior strip's windows hold only zeros, as in a black part of an image.
 INLINE bool is_black(const Layer* layer, Strip strip) {
   for (int y = 0; y < layer->conv.y.taps + STRIP_ROWS - 1; ++y) {
-    const long first = strip.plane + offset_of(layer->source, 0, 0, strip.top + y, strip.left);
+    const long first = strip.plane + distance_of(layer->source, 0, 0, strip.top + y, strip.left);
     Floats sum = fabs(inputs(layer, first + (layer->conv.x.taps - 1) * layer->source.column));
     for (int x = 0; x < layer->conv.x.taps; x += WIDTH)
       sum += fabs(inputs(layer, first + x * layer->source.column));

@@ -28,7 +28,7 @@ INLINE void transform(const Layer* layer, Tile tile, int channel, int count, loc
   long at = offset_of(source, tile.image, channel, top, left);
   Floats halfway[POINT_ROWS][POINT_COLUMNS], column[POINT_ROWS];
   GPU_UNROLL(x, POINT_COLUMNS) {
-    if (source.channel == 1 && count >= WIDTH) {
+    if (!VOLUME && !BORDERED && source.channel == 1 && count >= WIDTH) {
       const uint rows = inside(conv.x, left + x) ? conv.y.size : 0;
       EACH(y, POINT_ROWS)
         column[y] = (uint)(top + y) < rows ? inputs(layer, at + y * source.row) : (Floats)0.0f;
@@ -36,7 +36,9 @@ INLINE void transform(const Layer* layer, Tile tile, int channel, int count, loc
       Floats gathered[POINT_ROWS];
       GPU_UNROLL(y, POINT_ROWS) {
         gathered[y] = 0.0f;
-        if (inside(conv.x, left + x) && inside(conv.y, top + y))
+        if (VOLUME || BORDERED)
+          gathered[y] = folded_inputs(layer, tile.image, channel, top + y, left + x, true, count);
+        else if (inside(conv.x, left + x) && inside(conv.y, top + y))
           gathered[y] = gather(layer, at + y * source.row, source.channel, lane_numbers() < count);
       }
       EACH(y, POINT_ROWS) column[y] = gathered[y];

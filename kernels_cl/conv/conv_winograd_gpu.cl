@@ -46,7 +46,7 @@ kernel void conv_winograd_gpu(global float* points, long points_at, global uint*
       nonfinite += row[x] * 0.0f;
       if (y < conv.y.out - tile.top && x < conv.x.out - tile.left)
         epilogue(&layer, mask >> (y * TILE_COLUMNS + x) & 1 ? NAN : row[x] + offset, slope,
-                 corner + offset_of(layer.result, 0, 0, y, x), 1, 1);
+                 corner + distance_of(layer.result, 0, 0, y, x), 1, 1);
     }
   }
   if (batch.direct || nonfinite != 0) repair(&layer, tile, channel, channel, 1);
@@ -59,9 +59,13 @@ kernel void conv_winograd_gpu(global float* points, long points_at, global uint*
     global const Element* line =
         plane + (ulong)(uint)clamp(left + x, 0, conv.x.size - 1) * (uint)layer.source.column;
     EACH(y, POINT_ROWS) {
+#if VOLUME || BORDERED
+      column[y] = valid ? folded_input(&layer, tile.image, channel, top + y, left + x) : 0.0f;
+#else
       const float value =
           widen_one(conv, line[clamp(top + y, 0, conv.y.size - 1) * layer.source.row]);
       column[y] = valid && inside(conv.x, left + x) && inside(conv.y, top + y) ? value : 0.0f;
+#endif
       if (column[y] != column[y]) column[y] = 0.0f, mask |= outputs_reading(y, x);
     }
     FORWARD_LINE(halfway[i][x], B_DOWN, column, POINT_ROWS)

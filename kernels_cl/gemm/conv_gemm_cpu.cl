@@ -22,14 +22,14 @@
 
 #from opkernels.conv_gemm.opencl.cpu_schedule import Block
 // A Window is one output pixel's receptive field. `corner` is the source offset of its top left
-// pixel (y, x), and `result` is the output's offset. An `interior` window needs no bounds checks.
+// pixel (z, y, x), and `result` is the output's offset. An `interior` window needs no bounds checks.
 typedef struct {
   long corner, result;
-  int y, x, interior;
+  int z, y, x, interior;
 } Window;
 // A Run is a range of K whose inputs are evenly spaced in the source.
 typedef struct {
-  int channel, dy, dx, length;
+  int channel, dz, dy, dx, length;
 } Run;
 
 INLINE void find_windows(const Layer* layer, int group, long first, int count,
@@ -37,16 +37,19 @@ INLINE void find_windows(const Layer* layer, int group, long first, int count,
   const Conv conv = layer->conv;
   const int down = (conv.y.taps - 1) * conv.y.dilation, last_top = conv.y.size - 1 - down,
             across = (conv.x.taps - 1) * conv.x.dilation, last_left = conv.x.size - 1 - across;
+  const int deep = (planes_of_taps(conv) - 1) * conv.z.dilation;
   const long last_corner =
-      layer->source.size - WIDTH - offset_of(layer->source, 0, conv.group_in, down, across);
+      layer->source.size - WIDTH - distance_of(layer->source, conv.group_in, deep, down, across);
   int x, y;
   UNRAVEL(x, first, conv.x.out), UNRAVEL(y, first, conv.y.out);
   for (int i = 0; i < count; ++i) {
     const int top = y * conv.y.stride - conv.y.before, left = x * conv.x.stride - conv.x.before;
     const long corner = offset_of(layer->source, first, group * conv.group_in, top, left);
-    const bool interior = top >= 0 && top <= last_top && left >= 0 && left <= last_left;
+    const int front = front_of(conv.z, first);
+    const bool interior = top >= 0 && top <= last_top && left >= 0 && left <= last_left &&
+                          (!VOLUME || (front >= 0 && front + deep < conv.z.size));
     const Window window = {corner, offset_of(layer->result, first, group * conv.group_out, y, x),
-                           top, left, interior && corner <= last_corner};
+                           front, top, left, interior && corner <= last_corner};
     windows[i] = window;
     if (++x == conv.x.out && (x = 0, ++y == conv.y.out)) y = 0, ++first;
   }
@@ -56,15 +59,22 @@ INLINE void find_windows(const Layer* layer, int group, long first, int count,
 INLINE void stage_pixels(const Layer* layer, local const Window* windows, int count, Run run,
                          local float* to) {
   const Strides source = layer->source;
-  const long offset = offset_of(source, 0, run.channel, run.dy, run.dx);
+  const long offset = distance_of(source, run.channel, run.dz, run.dy, run.dx);
   for (int pixel = 0; pixel < count; ++pixel, to += PITCH) {
     const long at = windows[pixel].corner + offset;
     if (windows[pixel].interior) {
       ROLLED for (int i = 0; i < run.length; i += WIDTH) STORE_LOCAL(inputs(layer, at + i), to + i);
       continue;
     }
-    const long start = (windows[pixel].x + run.dx) * source.column + run.channel;
-    const bool row = inside(layer->conv.y, windows[pixel].y + run.dy);
+    const int z = windows[pixel].z + run.dz, y = windows[pixel].y + run.dy, x = windows[pixel].x + run.dx;
+    if (BORDERED) {  // The run then lies in one pixel.
+      const long from = at + moved(layer->conv, source, z, y, x);
+      ROLLED for (int i = 0; i < run.length; i += WIDTH)
+        STORE_LOCAL(gather(layer, from + i, 1, lane_numbers() + i < run.length), to + i);
+      continue;
+    }
+    const long start = x * source.column + run.channel;
+    const bool row = has_input(layer->conv, z, y, 0);
     const int begin = clamp(-start, 0L, (long)CHUNK),
               end = row ? clamp(source.row - start, 0L, (long)run.length) : 0;
     ROLLED for (int i = 0; i < run.length; i += WIDTH) {
@@ -81,17 +91,15 @@ INLINE void stage_pixels(const Layer* layer, local const Window* windows, int co
 INLINE void stage_planes(const Layer* layer, local const Window* windows, int count, Run run,
                          local float* lines, local float* to) {
   const Axis x = layer->conv.x;
-  const long offset = offset_of(layer->source, 0, run.channel, run.dy, run.dx),
+  const long offset = distance_of(layer->source, run.channel, run.dz, run.dy, run.dx),
              pitch = count + WIDTH;
   for (int pixel = 0, adjacent; pixel < count; pixel += adjacent) {
     const Window window = windows[pixel];
     const int last = (x.out - 1) * x.stride - x.before, left = last - window.x;
     adjacent = min(min(count - pixel, WIDTH), (x.stride == 1 ? left : left / x.stride) + 1);
-    const uint size = inside(layer->conv.y, window.y + run.dy) ? x.size : 0;
-    const Ints present = VECTOR(as_uint)(lane_numbers()) * x.stride + (window.x + run.dx) < size;
     ROLLED for (int c = 0; c < run.length; ++c) STORE(
-        size ? gather(layer, window.corner + offset + c * layer->source.channel, x.stride, present)
-             : (Floats)0.0f,
+        gather_row(layer, window.corner + offset + c * layer->source.channel, window.z + run.dz,
+                   window.y + run.dy, window.x + run.dx, x.stride),
         lines + c * pitch + pixel);
   }
   for (int c = 0; c < run.length; ++c) STORE((Floats)0.0f, lines + c * pitch + count);
@@ -107,14 +115,15 @@ INLINE void stage(const Layer* layer, local const Window* windows, int count, in
                   local float* lines, local float* staged) {
   const Conv conv = layer->conv;
   // Where a whole row of the window is contiguous in the source, one run covers it.
-  const bool whole_rows = CHANNELS_LAST && conv.group_in == conv.src_pixel_stride && conv.x.dilation == 1;
+  const bool whole_rows = CHANNELS_LAST && !BORDERED && conv.group_in == conv.src_pixel_stride && conv.x.dilation == 1;
   const int longest = conv.group_in * (whole_rows ? conv.x.taps : 1),
             across = whole_rows ? 1 : conv.x.taps;
   int along, s, r = first;
   UNRAVEL(along, r, longest), UNRAVEL(s, r, across);
   for (int k = 0; k < depth;) {
     const int length = min(min(longest - along, depth - k), CHANNELS_LAST ? CHUNK : LINES_HELD);
-    const Run run = {along, r * conv.y.dilation, s * conv.x.dilation, length};
+    const int q = VOLUME ? r / conv.y.taps : 0;
+    const Run run = {along, q * conv.z.dilation, (r - q * conv.y.taps) * conv.y.dilation, s * conv.x.dilation, length};
     if (CHANNELS_LAST) stage_pixels(layer, windows, count, run, staged + k * K_STRIDE);
     else stage_planes(layer, windows, count, run, lines, staged + k * K_STRIDE);
     k += length, along += length;
@@ -177,7 +186,7 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void conv_gemm_cpu(
   const Layer layer = LAYER;
   const long pixels = (long)conv.batch * conv.y.out * conv.x.out;
   const int panels = (conv.group_out + PANEL - 1) / PANEL,
-            depth = conv.y.taps * conv.x.taps * conv.group_in;
+            depth = planes_of_taps(conv) * conv.y.taps * conv.x.taps * conv.group_in;
   long group = get_global_id(0), first_panel, first_pixel;
   UNRAVEL(first_pixel, group, (pixels + block.pixels - 1) / block.pixels);
   UNRAVEL(first_panel, group, (panels + block.panels - 1) / block.panels);

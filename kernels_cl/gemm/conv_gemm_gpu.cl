@@ -54,8 +54,10 @@ INLINE Pack read_pack(global const Element* from, long step) {
 
 // An entry of `im2col` locates the input for one k, relative to the window's top left corner: .xy
 // is a 64-bit offset, .z counts rows and .w columns. Past the end of K, .z falls outside the image.
+// `depths` has the planes that each entry counts, or -1 past the end. Only a volume or a border needs it.
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void conv_gemm_gpu(
-    OPERANDS, PROLOGUE_OPERANDS CONSTANTS, global const int4* restrict im2col) {
+    OPERANDS, PROLOGUE_OPERANDS CONSTANTS, global const int4* restrict im2col,
+    global const int* restrict depths) {
   local float4 shared[2 * STAGE > RESULTS ? 2 * STAGE : RESULTS];
   local Totals biases[BN / 4];
   local Floats factors[BN / 4];
@@ -63,7 +65,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void conv_gemm_gpu(
   if (ADJACENT) conv.channels_last = true;
   const Layer layer = LAYER;
   const int item = get_local_id(0) % ITEMS,
-            steps = (conv.y.taps * conv.x.taps * conv.group_in + BK - 1) / BK;
+            steps = (planes_of_taps(conv) * conv.y.taps * conv.x.taps * conv.group_in + BK - 1) / BK;
   const uint plane = conv.y.out * conv.x.out, pixels = conv.batch * plane;
   const uint panels = (conv.group_out + BN - 1) / BN;
   uint group = get_group_id(0), panel, tile;
@@ -72,14 +74,14 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void conv_gemm_gpu(
 
   const int first_window = ADJACENT ? item / (BK / 4) : item % BM;
   const int first_pack = ADJACENT ? item % (BK / 4) : item / BM * PACKS;
-  im2col += first_pack;
+  im2col += first_pack, depths += first_pack;
   int4 next_entry = *im2col;  // This is loaded a step early, or the gathers would wait for it.
   global const Element* corners[WINDOWS];
-  uint tops[WINDOWS], lefts[WINDOWS], images[WINDOWS];
+  uint fronts[WINDOWS], tops[WINDOWS], lefts[WINDOWS], images[WINDOWS];
   EACH(i, WINDOWS) {
     uint n = min(tile * BM + first_window + i * (BM / WINDOWS), pixels - 1), x, y;
     UNRAVEL(x, n, conv.x.out), UNRAVEL(y, n, conv.y.out);
-    images[i] = n;
+    images[i] = n, fronts[i] = front_of(conv.z, n);
     tops[i] = y * conv.y.stride - conv.y.before, lefts[i] = x * conv.x.stride - conv.x.before;
     corners[i] =
         layer.src + offset_of(layer.source, n, group * conv.group_in, (int)tops[i], (int)lefts[i]);
@@ -96,13 +98,16 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void conv_gemm_gpu(
   EACH(t, PACKS) {                                                                                 \
     const int4 entry = t ? im2col[t] : next_entry;                                                 \
     EACH(i, WINDOWS) {                                                                             \
-      global const Element* from = corners[i] + as_long(entry.xy);                                 \
+      const int dz = VOLUME || BORDERED ? depths[t] : 0;                                           \
+      const int z = fronts[i] + dz, y = tops[i] + entry.z, x = lefts[i] + entry.w;                 \
+      global const Element* from =                                                                 \
+          corners[i] + as_long(entry.xy) + moved(conv, layer.source, z, y, x);                     \
       next_inputs[i][t] = (Element)(QUANTISED ? conv.src_zero : 0);                                \
-      if (inside(conv.y, tops[i] + entry.z) && inside(conv.x, lefts[i] + entry.w))                 \
+      if (dz >= 0 && has_input(conv, z, y, x))                                                     \
         next_inputs[i][t] = read_pack(from, layer.source.channel);                                 \
     }                                                                                              \
   }                                                                                                \
-  next_row += BK * BN / 4, im2col += BK / PACK, next_entry = *im2col;
+  next_row += BK * BN / 4, im2col += BK / PACK, depths += BK / PACK, next_entry = *im2col;
 
   FETCH();
   if (item < BN / 4) {
@@ -176,7 +181,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void conv_gemm_gpu(
       local const Totals* partials = results + row * RESULT_PITCH + vec;
       Totals total = biases[tile_vec];
       EACH(s, SLICES) total += partials[s * DOWN * 4 * RESULT_PITCH];
-      const uint n = conv.channels_last ? 0 : pixel / plane;
+      const uint n = conv.channels_last && !VOLUME ? 0 : pixel / plane;
       epilogue(&layer, total, factors[tile_vec],
                offset_of(layer.result, n, group * conv.group_out + channel, 0, pixel - n * plane),
              layer.result.channel, conv.group_out - channel);

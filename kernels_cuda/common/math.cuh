@@ -2,7 +2,11 @@
 // opkernels/_backends/scalar_code.py generates the scalar functions in terms of these primitives.
 #include "common/numbers.cuh"
 
+#if DOUBLES
+using Real = double;
+#else
 using Real = float;
+#endif
 #define INFINITE __uint_as_float(0x7F800000)
 
 // Unlike fmaxf and fminf, `maximum` and `minimum` propagate a NaN from either operand.
@@ -33,7 +37,7 @@ inline float fast_reciprocal(float x) {
 // Applies an activation to the values. `selector` picks one of those compiled into this build, and
 // `slope(i)` returns the activation's slope for value i.
 template <int N, typename Slope>
-inline void apply_activation(int selector, float (&values)[N], Slope slope) {
+inline void apply_activation(int selector, Real (&values)[N], Slope slope) {
 #define CASE(NUMBER, STATEMENTS)                                                   \
   if (NUMBER + 1 == ACTIVATIONS || __builtin_expect(selector == NUMBER, true)) {   \
     EACH(i, N) {                                                                   \

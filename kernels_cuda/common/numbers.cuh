@@ -27,10 +27,19 @@ struct BFloat16 {
 };
 
 using Float32 = float;
+using Float64 = double;
 using UInt8 = unsigned char;
 using UInt16 = unsigned short;
+using UInt32 = unsigned;
+using UInt64 = unsigned long long;
+using Int8 = signed char;
+using Int16 = short;
 using Int32 = int;
 using Int64 = long long;
+struct Bool {
+  UInt8 bits;
+  explicit Bool(bool value) : bits(value) {}
+};
 // An index is 64-bit because an array may have more than 2^31 elements.
 using Index = long long;
 
@@ -60,6 +69,13 @@ inline Pack<T, N> narrow(const float (&values)[N], T type) {
   } else {
     EACH(i, N) pack.at[i] = T(values[i]);
   }
+  return pack;
+}
+
+template <int N>
+inline Pack<double, N> narrow(const double (&values)[N], double) {
+  Pack<double, N> pack;
+  EACH(i, N) pack.at[i] = values[i];
   return pack;
 }
 

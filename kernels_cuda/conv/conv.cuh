@@ -1,5 +1,6 @@
 // This header has what all CUDA convolutions share: the layer, image addressing and the epilogue.
 // The host defines the macros that `source` in opkernels/_kernels/conv/cuda/launcher.py lists.
+#include "common/border.cuh"
 #include "common/math.cuh"
 #include "ptx/dependent.cuh"
 #include "ptx/global.cuh"
@@ -8,7 +9,7 @@ using Element = ELEMENT;
 #if QUANTISED
 using Accumulator = int;
 #else
-using Accumulator = float;
+using Accumulator = Real;
 #endif
 
 #from opkernels._kernels.conv.cuda.launcher import Layer
@@ -21,31 +22,76 @@ struct Pixel {
   // the test of the layout.
   template <typename Count>
   Pixel(const Conv& conv, Count pixel, bool packed = false) {
-    const Count plane = (Count)conv.y.out * conv.x.out;
+    const Count plane = (Count)conv.y.out * conv.x.out, image = VOLUME ? plane * conv.z.out : plane;
     const Index channels = conv.out_pixel_stride;
-    if (packed || conv.channels_last) start = pixel * channels, step = 1;
-    else start = pixel / plane * channels * plane + pixel % plane, step = plane;
+    step = packed || conv.channels_last ? 1 : VOLUME ? (Index)plane * conv.result_planes : plane;
+    if (packed || conv.channels_last) start = pixel * channels;
+    else start = pixel / image * channels * step + pixel % image;
   }
 };
 
-// Images holds the strides, in elements, of an NCHW or NHWC array.
+// In three dimensions, a kernel's images are the planes of the result, and its windows have
+// `planes_of_taps` planes. These two functions are constants in two dimensions.
+inline int planes_of_taps(const Conv& conv) { return VOLUME ? conv.z.taps : 1; }
+// Returns the source plane under the first taps of an image.
+inline int front(const Conv& conv, unsigned image) {
+  return VOLUME ? image % conv.z.out * conv.z.stride - conv.z.before : 0;
+}
+
+// Images holds the strides, in elements, of a channels-first or a channels-last array.
 struct Images {
-  Index image, channel, row;
+  Index image, channel, plane, row;
   int column;
-  Images(const Conv& conv, int channels, int height, int width)
-      : image((Index)channels * height * width),
-        channel(conv.channels_last ? 1 : (Index)height * width),
+  Axis z;  // says where each of a kernel's images starts
+  Images(const Conv& conv, int channels, int depth, int height, int width, Axis z)
+      : image((Index)channels * height * width * (VOLUME ? depth : 1)),
+        channel(conv.channels_last ? 1 : (Index)height * width * (VOLUME ? depth : 1)),
+        plane((Index)height * width * (conv.channels_last ? channels : 1)),
         row(conv.channels_last ? (Index)width * channels : width),
-        column(conv.channels_last ? channels : 1) {}
+        column(conv.channels_last ? channels : 1),
+        z(z) {}
+  Index offset(int c, int z, int y, int x) const {
+    return c * channel + (VOLUME ? z * plane : 0) + y * row + (Index)x * column;
+  }
   Index at(int n, int c, int y, int x) const {
-    return n * image + c * channel + y * row + (Index)x * column;
+    if (!VOLUME) return n * image + offset(c, 0, y, x);
+    return (unsigned)n / z.out * image + offset(c, (unsigned)n % z.out * z.stride - z.before, y, x);
   }
   Pixel pixel(int n, int y, int x) const { return {at(n, 0, y, x), channel}; }
 };
-inline Images source(const Conv& c) { return {c, c.src_pixel_stride, c.y.size, c.x.size}; }
-inline Images result(const Conv& c) { return {c, c.out_pixel_stride, c.y.out, c.x.out}; }
+inline Images source(const Conv& c) { return {c, c.src_pixel_stride, c.z.size, c.y.size, c.x.size, c.z}; }
+inline Images result(const Conv& c) {
+  return {c, c.out_pixel_stride, c.result_planes, c.y.out, c.x.out, {0, 1, 1, 1, 0, c.z.out}};
+}
 
 inline bool inside(const Axis& axis, int at) { return (unsigned)at < (unsigned)axis.size; }
+
+// Returns whether a position has an input, which it does everywhere unless the padding is zeros.
+inline bool has_input(const Conv& conv, int z, int y, int x) {
+  return BORDERED || ((!VOLUME || inside(conv.z, z)) && inside(conv.y, y) && inside(conv.x, x));
+}
+
+// Returns how far the input of a position lies from the position itself.
+inline int moved(const Conv& conv, const Axis& axis, int at) {
+  return BORDERED ? bordered(at, axis.size, conv.border) - at : 0;
+}
+inline Index moved(const Conv& conv, const Images& images, int z, int y, int x) {
+  return images.offset(0, VOLUME ? moved(conv, conv.z, z) : 0, moved(conv, conv.y, y), moved(conv, conv.x, x));
+}
+
+// Loads any input of a problem as `Problem.as_planes` gives it, or zero unless it is `wanted`.
+inline float folded_input(const Element* src, const Conv& conv, int image, int channel, int y, int x,
+                          bool wanted = true) {
+  const Images images = source(conv);
+  int dz = 0;
+  if (VOLUME) {
+    const int channels = conv.group_in / conv.z.taps, k = channel % conv.group_in;
+    dz = k / channels * conv.z.dilation, channel = channel / conv.group_in * channels + k % channels;
+  }
+  const int z = front(conv, image) + dz;
+  const Index at = images.at(image, channel, y, x) + images.offset(0, dz, 0, 0) + moved(conv, images, z, y, x);
+  return wanted && has_input(conv, z, y, x) ? float(src[at]) : 0.0f;
+}
 
 // Returns whether runs of N output channels are aligned, and lie wholly inside or outside their
 // group.
@@ -79,8 +125,8 @@ inline void add_residual(Accumulator (&acc)[RUNS][N], const Layer& layer, Pixel 
 // Applies the activation to runs that start APART channels apart. If APART is 0, the runs are the
 // same channels of different pixels.
 template <int APART, int RUNS, int N>
-inline void activate(float (&acc)[RUNS][N], const Layer& layer, const float* slope) {
-  apply_activation(layer.conv.activation, reinterpret_cast<float(&)[RUNS * N]>(acc),
+inline void activate(Real (&acc)[RUNS][N], const Layer& layer, const Real* slope) {
+  apply_activation(layer.conv.activation, reinterpret_cast<Real(&)[RUNS * N]>(acc),
                    [&](int i) { return slope[i / N * APART + i % N]; });
 }
 
@@ -129,7 +175,7 @@ inline bool has_residual(const Layer& layer) {
 }
 
 template <bool PACKED, int RUNS, int N>
-inline void finish(Accumulator (&acc)[RUNS][N], const Layer& layer, const float* factor, Pixel pixel,
+inline void finish(Accumulator (&acc)[RUNS][N], const Layer& layer, const Real* factor, Pixel pixel,
                    int channel, int count) {
   if (PACKED) pixel.step = 1;
   if (RESIDUAL_LAST) activate<4 * N>(acc, layer, factor);
@@ -140,7 +186,7 @@ inline void finish(Accumulator (&acc)[RUNS][N], const Layer& layer, const float*
 
 // Runs the epilogue on a single run.
 template <bool PACKED, int N>
-inline void finish(Accumulator (&acc)[N], const Layer& layer, const float* factor, Pixel pixel,
+inline void finish(Accumulator (&acc)[N], const Layer& layer, const Real* factor, Pixel pixel,
                    int channel, int count) {
   finish<PACKED>(reinterpret_cast<Accumulator(&)[1][N]>(acc), layer, factor, pixel, channel, count);
 }
@@ -161,7 +207,7 @@ inline void finish_tile(Accumulator (&acc)[HEIGHT * WIDTH][N], const Layer& laye
 #pragma unroll
     for (int i = 0; i < HEIGHT * WIDTH; ++i) {
       const int y = i / WIDTH, x = i % WIDTH;
-      step(reinterpret_cast<Accumulator(&)[1][N]>(acc[i]), Pixel(corner + images.at(0, 0, y, x), images.channel),
+      step(reinterpret_cast<Accumulator(&)[1][N]>(acc[i]), Pixel(corner + images.offset(0, 0, y, x), images.channel),
            top + y < conv.y.out && left + x < conv.x.out ? count : 0);
     }
   };

@@ -65,7 +65,7 @@ conv_direct(const __grid_constant__ Arguments args) {
   int y0 = top * conv.y.stride - conv.y.before, x0 = left * conv.x.stride - conv.x.before;
   const Images images = source(conv);
   const Element* corner = args.src + images.at(image, group * conv.group_in, y0, x0);
-  const int depth = conv.group_in * conv.y.taps * conv.x.taps;
+  const int depth = conv.group_in * planes_of_taps(conv) * conv.y.taps * conv.x.taps;
   const Weights* weights = static_cast<const Weights*>(layer.weights) +
                            (Index)(panel / LANES) * depth * LANES + panel % LANES;
 
@@ -83,17 +83,20 @@ conv_direct(const __grid_constant__ Arguments args) {
 
   pin(corner);
   wait_for_previous_kernel();
-  for (int c = 0; c < (DEPTHWISE ? 1 : conv.group_in); c += INS, corner += INS * images.channel) {
+  const auto add_plane = [&](const Element* corner, int z) {
+    const auto input = [&](int y, int x) {
+      const Index at = images.offset(0, 0, y, x) + moved(conv, images, z, y0 + y, x0 + x);
+      return load(corner + at, has_input(conv, z, y0 + y, x0 + x), layer);
+    };
 #if TAPS
     // Otherwise the compiler would hoist every bounds test, and hold the results in registers.
-    if (!DEPTHWISE) pin(y0), pin(x0);
+    if (!DEPTHWISE || VOLUME) pin(y0), pin(x0);
     // Unrolling the loads of a whole window would spill registers, if it or its packs are large.
 #pragma unroll(ROWS == 1 && (TAPS > 3 || REDUCED_INS * sizeof(Element) >= 16) ? 1 : 32)
     for (int y = 0; y < (ROWS - 1) * STRIDE + TAPS; ++y)
 #pragma unroll
       for (int x = 0; x < (COLUMNS - 1) * STRIDE + TAPS; ++x) {
-        const Inputs inputs = load(corner + images.at(0, 0, y, x),
-                                   inside(conv.y, y0 + y) && inside(conv.x, x0 + x), layer);
+        const Inputs inputs = input(y, x);
 #pragma unroll
         for (int i = 0; i < PIXELS; ++i) {
           const int r = y - i / COLUMNS * STRIDE, s = x - i % COLUMNS * STRIDE;
@@ -110,13 +113,16 @@ conv_direct(const __grid_constant__ Arguments args) {
         for (int i = 0; i < PIXELS; ++i) {
           const int y = r * conv.y.dilation + i / COLUMNS * conv.y.stride,
                     x = s * conv.x.dilation + i % COLUMNS * conv.x.stride;
-          const bool present = inside(conv.y, y0 + y) && inside(conv.x, x0 + x);
-          add_tap(acc[i], load(corner + images.at(0, 0, y, x), present, layer), weights);
+          add_tap(acc[i], input(y, x), weights);
         }
         if ((pending += REDUCED_INS) >= CHUNK) flush();
       }
 #endif
-  }
+  };
+  for (int c = 0; c < (DEPTHWISE ? 1 : conv.group_in); c += INS, corner += INS * images.channel)
+#pragma unroll 1
+    for (int q = 0, dz = 0; q < planes_of_taps(conv); ++q, dz += conv.z.dilation)
+      add_plane(corner + images.offset(0, dz, 0, 0), front(conv, image) + dz);
   if (!(TAPS && DEPTHWISE)) flush();
 
   const int channel = group * conv.group_out + first, count = DEPTHWISE ? OUTS : conv.group_out - first;

@@ -65,9 +65,13 @@ conv_fft(const __grid_constant__ Arguments args) {
 #pragma unroll
     for (int i = 0; i < 2 * HELD; ++i) {
       const int y = row(i * THREADS), x = column(i * THREADS);
+      if (VOLUME || BORDERED) {
+        number(i) = folded_input(args.src, conv, image, channel, y0 + y, x0 + x);
+        continue;
+      }
       // Deriving each address from an earlier one saves registers.
       const int bit = i & -i;
-      from[i] = from[i - bit] + images.at(0, 0, row(bit * THREADS), column(bit * THREADS));
+      from[i] = from[i - bit] + images.offset(0, 0, row(bit * THREADS), column(bit * THREADS));
       pin(from[i]);
       number(i) = load_if<1>(from[i], inside(conv.y, y0 + y) && inside(conv.x, x0 + x))[0];
     }
@@ -108,7 +112,7 @@ conv_fft(const __grid_constant__ Arguments args) {
         values[i].x = values[i].y;
         const bool wanted = y < rows && x < columns, finite = GUARDED || is_finite(sum[0]);
         to_repair |= unsigned(wanted && !finite) << (half + i);
-        const Pixel target(first + images.at(0, 0, y, x), 1);
+        const Pixel target(first + images.offset(0, 0, y, x), 1);
         finish<true>(sum, layer, layer.factor + transform, target, 0, wanted && finite);
       }
     for (int i = 0; to_repair; ++i, to_repair >>= 1)

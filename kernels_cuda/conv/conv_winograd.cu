@@ -85,8 +85,9 @@ conv_winograd(const __grid_constant__ Arguments args) {
   for (int i = 0; i < POINT_ROWS * POINT_COLUMNS; ++i) {
     const int y = i / POINT_COLUMNS, x = i % POINT_COLUMNS;
     if (INVERSE) values[y][x] = points[(Index)i * args.all_channels];
+    else if (VOLUME || BORDERED) values[y][x] = folded_input(args.src, conv, image, channel, y0 + y, x0 + x, present);
     else
-      values[y][x] = float(load_if<1>(corner + images.at(0, 0, y, x),
+      values[y][x] = float(load_if<1>(corner + images.offset(0, 0, y, x),
                                       present && inside(conv.y, y0 + y) && inside(conv.x, x0 + x))[0]);
   }
   if (!INVERSE) {

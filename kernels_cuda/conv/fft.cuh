@@ -1,4 +1,4 @@
-// One block computes the complex FFT of opkernels/conv_fft/roots.py, on 2^LEVELS points.
+// One block computes the complex FFT of opkernels/_kernels/fft/roots.py, on 2^LEVELS points.
 //
 // A thread holds 16 points whose indices differ in four adjacent bits, and does the butterflies of
 // those bits in its registers. Then the threads exchange points through shared memory. A thread

@@ -12,19 +12,19 @@ inline void finish_directly(const Element* src, const Layer& layer, int image, i
   // `sum` is added to the total every CHUNK products, to limit rounding error.
   constexpr int CHUNK = 256;
   const Conv& conv = layer.conv;
-  const Images images = source(conv);
   const int top = y - conv.y.before, left = x - conv.x.before;
-  const Element* corner = src + images.at(image, channel / conv.group_out * conv.group_in, top, left);
+  const int first = channel / conv.group_out * conv.group_in;
   const float* filter = static_cast<const float*>(layer.weights) +
                         (Index)channel * conv.y.taps * conv.x.taps * conv.group_in;
   float total[1] = {layer.bias[channel]}, sum = 0;
   unsigned count = 0;
-  for (int r = max(-top, 0); r < min(conv.y.taps, conv.y.size - top) && total[0] == total[0]; ++r)
-    for (int s = max(-left, 0); s < min(conv.x.taps, conv.x.size - left); ++s) {
+  for (int r = 0; r < conv.y.taps && total[0] == total[0]; ++r)
+    for (int s = 0; s < conv.x.taps; ++s) {
+      if (!BORDERED && !(inside(conv.y, top + r) && inside(conv.x, left + s))) continue;
       const float* weights = filter + ((Index)r * conv.x.taps + s) * conv.group_in;
 #pragma unroll 1
       for (int c = 0; c < conv.group_in; ++c) {
-        sum += float(corner[images.at(0, c, r, s)]) * weights[c];
+        sum += folded_input(src, conv, image, first + c, top + r, left + s) * weights[c];
         if (++count % CHUNK == 0) total[0] += sum, sum = 0;
       }
     }

@@ -31,19 +31,22 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 conv_gemm(const __grid_constant__ Arguments args) {
   __shared__ __align__(16) Accumulator inputs[2][BK][BM + 4], weights[2][BK][BN];
   __shared__ Window windows[BM];
+  __shared__ int fronts[VOLUME ? BM : 1];
 
   const Conv& conv = args.layer.conv;
   const int thread = threadIdx.x, channels = conv.src_pixel_stride;
   const int panels = (conv.group_out + BN - 1) / BN;
-  const int steps = (conv.y.taps * conv.x.taps * conv.group_in + BK - 1) / BK;
+  const int steps = (planes_of_taps(conv) * conv.y.taps * conv.x.taps * conv.group_in + BK - 1) / BK;
   const int column = blockIdx.x % (conv.groups * panels), group = column / panels;
-  const Index plane = (Index)conv.y.size * conv.x.size, out_plane = (Index)conv.y.out * conv.x.out;
+  const Index volume = (Index)conv.y.size * conv.x.size * (VOLUME ? conv.z.size : 1),
+              out_plane = (Index)conv.y.out * conv.x.out;
   const Index first_pixel = (Index)(blockIdx.x / (conv.groups * panels)) * BM;
   const Index pixels = conv.batch * out_plane;
 
   if (thread < BM) {
     const Index pixel = min(first_pixel + thread, pixels - 1), position = pixel % out_plane;
-    windows[thread] = {pixel / out_plane * plane * channels,
+    if (VOLUME) fronts[thread] = front(conv, pixel / out_plane);
+    windows[thread] = {pixel / out_plane / (VOLUME ? conv.z.out : 1) * volume * channels,
                        int(position / conv.x.out) * conv.y.stride - conv.y.before,
                        int(position % conv.x.out) * conv.x.stride - conv.x.before};
   }
@@ -67,13 +70,14 @@ conv_gemm(const __grid_constant__ Arguments args) {
     for (int i = 0; i < GATHERS; ++i) {
       const Product product = args.products[step * BK + gathered_product(i)];
       const Window window = windows[gathered_pixel(i)];
-      const unsigned y = window.y + product.dy, x = window.x + product.dx;
-      const Index position = (Index)y * conv.x.size + x,
+      int z = VOLUME ? fronts[gathered_pixel(i)] + product.dz : 0, y = window.y + product.dy,
+          x = window.x + product.dx;
+      z += VOLUME ? moved(conv, conv.z, z) : 0, y += moved(conv, conv.y, y), x += moved(conv, conv.x, x);
+      const Index position = ((Index)z * conv.y.size + (unsigned)y) * conv.x.size + (unsigned)x,
                   channel = group * conv.group_in + product.channel;
       const Index at = window.image +
-                       (CHANNELS_LAST ? position * channels + channel : channel * plane + position);
-      next_inputs[i] =
-          product.channel >= 0 && y < conv.y.size && x < conv.x.size ? args.src[at] : padding;
+                       (CHANNELS_LAST ? position * channels + channel : channel * volume + position);
+      next_inputs[i] = product.channel >= 0 && has_input(conv, z, y, x) ? args.src[at] : padding;
     }
     const Accumulator* rows = (const Accumulator*)args.layer.weights + ((Index)column * steps + step) * BK * BN;
     next_weights = reinterpret_cast<const Pack<Accumulator, WEIGHTS>*>(rows)[thread];
@@ -116,7 +120,7 @@ conv_gemm(const __grid_constant__ Arguments args) {
 
   const int first = column % panels * BN + channel_lane * TN;
   const int channel = group * conv.group_out + first, count = conv.group_out - first;
-  const float* factor = args.layer.factor + constants;
+  const Real* factor = args.layer.factor + constants;
 #pragma unroll
   for (int i = 0; i < TM; ++i) {
     const Index pixel = first_pixel + i * SIDE + pixel_lane;

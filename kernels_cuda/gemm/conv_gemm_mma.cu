@@ -26,8 +26,8 @@ constexpr int STAGES = __CUDA_ARCH__ >= 800 ? 3 : 1;
 // Gather is a thread's im2col iterator: it tracks a position in the windows of the thread's pixels.
 struct Gather {
   unsigned corner[GATHERS];  // each window's first source pixel, as an index modulo 2^32
-  int y[GATHERS], x[GATHERS];
-  int r = 0, s = 0, byte = threadIdx.x % PIECES * 16;
+  int z[GATHERS], y[GATHERS], x[GATHERS];
+  int q = 0, r = 0, s = 0, byte = threadIdx.x % PIECES * 16;
 
   Gather(const TensorLayer& layer, unsigned first_pixel) {
     const Conv& conv = layer.conv;
@@ -38,7 +38,10 @@ struct Gather {
                      line = pixel / layer.line;
       y[i] = line % layer.lines * conv.y.stride - conv.y.before;
       x[i] = pixel % layer.line * conv.x.stride - conv.x.before;
-      corner[i] = (line / layer.lines * conv.y.size + y[i]) * conv.x.size + x[i];
+      const unsigned image = line / layer.lines;
+      z[i] = front(conv, image);
+      const unsigned plane = VOLUME ? image / conv.z.out * conv.z.size + z[i] : image;
+      corner[i] = (plane * conv.y.size + y[i]) * conv.x.size + x[i];
     }
   }
 
@@ -48,22 +51,31 @@ struct Gather {
     while (byte >= tap_bytes) {
       byte -= tap_bytes;
       if (++s == args.layer.conv.x.taps) s = 0, ++r;
+      if (VOLUME && r == args.layer.conv.y.taps) r = 0, ++q;
     }
   }
 
-  // Copies this thread's pieces into a stage, or zeros past the last tap. It has no branch, so the
-  // compiler can interleave it with the MMA instructions.
+  // Copies this thread's pieces into a stage, or zeros past the last tap. Only a border adds a
+  // branch, so the compiler can interleave it with the MMA instructions.
   void copy(const Arguments& args, const char* group, unsigned stage) {
     const Conv& conv = args.layer.conv;
-    const unsigned dy = r * conv.y.dilation, dx = s * conv.x.dilation, pitch = args.pixel_bytes;
-    const unsigned height = r < conv.y.taps && byte < args.group_bytes ? conv.y.size : 0;
-    const unsigned dst = stage + swizzled(threadIdx.x * 16, ROW), shift = dy * conv.x.size + dx;
+    const unsigned dz = q * conv.z.dilation, dy = r * conv.y.dilation, dx = s * conv.x.dilation;
+    const bool is_tap = (VOLUME ? q < conv.z.taps : r < conv.y.taps) && byte < args.group_bytes;
+    const unsigned height = is_tap ? conv.y.size : 0, pitch = args.pixel_bytes;
+    const auto pixels = [&](unsigned planes, unsigned rows, unsigned columns) {
+      return ((VOLUME ? planes * conv.y.size : 0) + rows) * conv.x.size + columns;
+    };
+    const unsigned dst = stage + swizzled(threadIdx.x * 16, ROW), shift = pixels(dz, dy, dx);
     const char* start = group + byte;
     pin(start);
 #pragma unroll
-    for (int i = 0; i < GATHERS; ++i)
-      cp_async_16(dst + i * THREADS * 16, start + (unsigned long long)(corner[i] + shift) * pitch,
-                 y[i] + dy < height && x[i] + dx < (unsigned)conv.x.size);
+    for (int i = 0; i < GATHERS; ++i) {
+      const unsigned pixel = corner[i] + shift + pixels(moved(conv, conv.z, z[i] + dz), moved(conv, conv.y, y[i] + dy),
+                                                        moved(conv, conv.x, x[i] + dx));
+      cp_async_16(dst + i * THREADS * 16, start + (unsigned long long)pixel * pitch,
+                  BORDERED ? is_tap
+                           : y[i] + dy < height && inside(conv.x, x[i] + dx) && (!VOLUME || inside(conv.z, z[i] + dz)));
+    }
     byte += ROW;
   }
 };

@@ -5,7 +5,8 @@
 // tiles of 16 pixels by BM / 16 lines. It stages a tile's inputs once, as a patch whose pixels are
 // padded to whole units of 8 bytes. A slice is any four units of the window, so it may span taps,
 // and three channels cost no more than four. Each of four warps multiplies M lines straight from
-// the patch, while the first loads of the next patch are in flight.
+// the patch, while the first loads of the next patch are in flight. A volume's patch has a plane for
+// each plane of taps.
 //
 // Contract: the host defines BM, BN and BLOCKS (per SM), and provides shared memory for the
 // weights, a 32-bit offset for each unit of the window, and the patch. The number of blocks is a
@@ -17,6 +18,11 @@
 constexpr int WIDTH = 16, LINES = BM / WIDTH, M = LINES / 4;
 constexpr int UNIT_CHANNELS = UNIT / sizeof(Element), BATCH = 5;
 using Unit = Pack<unsigned, 2>;
+#if BORDERED
+using Offset = int;  // A border may lead to an input before a patch's corner.
+#else
+using Offset = unsigned;
+#endif
 
 #from opkernels.conv_gemm.cuda.patch import Arguments
 
@@ -40,6 +46,7 @@ struct Batch {
     const Images images = source(conv);
     const int top = tile.top * conv.y.stride - conv.y.before,
               left = tile.left * conv.x.stride - conv.x.before;
+    const int near = front(conv, tile.image);
     const Element* corner = args.src + images.at(tile.image, group * conv.group_in, top, left);
     pin(corner);
     unsigned at[BATCH];
@@ -47,12 +54,14 @@ struct Batch {
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
       const unsigned index = first + i * THREADS, pixel = index / args.units,
-                     y = pixel / args.width, x = pixel % args.width;
+                     line = pixel / args.width, x = pixel % args.width;
+      const unsigned tap = VOLUME ? line / args.height : 0, y = line - tap * args.height, z = tap * conv.z.dilation;
       const int channel = index % args.units * UNIT_CHANNELS;
-      present[i] = y < args.height && inside(conv.y, top + y) && inside(conv.x, left + x)
+      present[i] = line < planes_of_taps(conv) * args.height && has_input(conv, near + z, top + y, left + x)
                        ? conv.group_in - channel
                        : 0;
-      at[i] = y * unsigned(images.row) + x * images.column + channel * unsigned(images.channel);
+      at[i] = y * unsigned(images.row) + x * images.column + channel * unsigned(images.channel) +
+              (VOLUME ? z * unsigned(images.plane) : 0) + unsigned(moved(conv, images, near + z, top + y, left + x));
     }
     pin(at), pin(present);
     wait_for_previous_kernel();
@@ -62,7 +71,7 @@ struct Batch {
 #pragma unroll
       for (int i = 0; i < BATCH; ++i) {
         const unsigned value =
-            load_if<1>(corner + (at[i] + c * unsigned(images.channel)), c < present[i]).words[0];
+            load_if<1>(corner + Offset(at[i] + c * unsigned(images.channel)), c < present[i]).words[0];
         values[i][c % HELD] = c < HELD ? value : values[i][c % HELD] | value << 8;
       }
     }
@@ -96,9 +105,10 @@ conv_gemm_patch(const __grid_constant__ Arguments args) {
   // Tabulate each unit's byte offset from its window's corner. Units past the end of the window are
   // masked: their weights are zero, but 0 * Inf is NaN.
   for (unsigned i = threadIdx.x; i < 4 * args.slices; i += THREADS) {
-    const int tap = i / args.units, r = tap / conv.x.taps, s = tap % conv.x.taps;
-    const int pixel = r * conv.y.dilation * args.width + s * conv.x.dilation;
-    shared<int>(offsets + 4 * i) = r < conv.y.taps ? (pixel * args.units + i % args.units) * UNIT : -1;
+    const int tap = i / args.units, line = tap / conv.x.taps, s = tap % conv.x.taps;
+    const int q = VOLUME ? line / conv.y.taps : 0, r = line - q * conv.y.taps;
+    const int pixel = (q * args.height + r * conv.y.dilation) * args.width + s * conv.x.dilation;
+    shared<int>(offsets + 4 * i) = line < planes_of_taps(conv) * conv.y.taps ? (pixel * args.units + i % args.units) * UNIT : -1;
   }
 
   const Channels channels(layer, column, 0);
@@ -111,7 +121,7 @@ conv_gemm_patch(const __grid_constant__ Arguments args) {
     corners[i] = patch + (first_line + i / 2) * down + (i % 2 * 8 + lane / 4) * across;
   pin(corners);
   const unsigned tiles = conv.batch * args.down * args.across, stride = gridDim.x / columns;
-  const unsigned count = args.height * args.width * args.units, group = column / layer.panels;
+  const unsigned count = planes_of_taps(conv) * args.height * args.width * args.units, group = column / layer.panels;
   Batch batch;
   batch.load(args, Tile(args, blockIdx.x / columns), group, threadIdx.x);
   for (unsigned number = blockIdx.x / columns; number < tiles; number += stride) {

@@ -69,7 +69,8 @@ inline void produce_inputs(const Arguments& args, const BlockWork& work, Ring ri
     const int y = line % args.layer.lines * conv.y.stride - conv.y.before,
               image = line / args.layer.lines;
     const int channel = column / args.layer.panels * plan.slices * (SLICE / sizeof(Element));
-    int chunk = work.chunk, r = first_r, s = first_s;
+    int chunk = work.chunk, q = VOLUME ? first_r / conv.y.taps : 0, r = first_r - q * conv.y.taps, s = first_s;
+    const int z = front(conv, image), volume = VOLUME ? image / conv.z.out : 0;
     // Wait as late as possible, so that the set-up above overlaps the previous kernel.
     if (tile == work.tile) {
       pin(chunk), pin(r), pin(s);
@@ -80,11 +81,13 @@ inline void produce_inputs(const Arguments& args, const BlockWork& work, Ring ri
       const Barrier full = ring.full(ring.stage);
       ring.empty(ring.stage).wait(ring.phase ^ 1);
       full.arrive_expecting(plan.input_bytes);
-      copy_im2col(ring.inputs + ring.input_offset(), args.src, image, y, x,
-                  channel + chunk * (4 * SLICE / sizeof(Element)), r * conv.y.dilation,
-                  s * conv.x.dilation, full);
+      const unsigned dst = ring.inputs + ring.input_offset();
+      const int c = channel + chunk * (4 * SLICE / sizeof(Element)), dy = r * conv.y.dilation, dx = s * conv.x.dilation;
+      if (VOLUME) copy_im2col(dst, args.src, volume, z, y, x, c, q * conv.z.dilation, dy, dx, full);
+      else copy_im2col(dst, args.src, image, y, x, c, dy, dx, full);
       if (++chunk == plan.chunks) chunk = 0, s += plan.stage_taps;
       if (s == conv.x.taps) s = 0, ++r;
+      if (VOLUME && r == conv.y.taps) r = 0, ++q;
     }
   }
 }
@@ -92,7 +95,7 @@ inline void produce_inputs(const Arguments& args, const BlockWork& work, Ring ri
 inline void produce_weights(const Arguments& args, const BlockWork& work, Ring ring) {
   const Pipeline& plan = args.plan;
   const Index tap_bytes = (Index)plan.slices * SLICE_BYTES,
-              taps = args.layer.conv.y.taps * args.layer.conv.x.taps;
+              taps = planes_of_taps(args.layer.conv) * args.layer.conv.y.taps * args.layer.conv.x.taps;
   for (unsigned tile = work.tile; tile < plan.tiles; tile += gridDim.x) {
     const char* tap =
         (const char*)args.layer.weights + (Tile(plan, tile).column * taps + work.tap) * tap_bytes;

@@ -44,3 +44,12 @@ inline void copy_im2col(unsigned dst, const TensorMap& src, int image, int y, in
                ::"r"(dst), "l"(&src), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(image),
                  "h"(dx), "h"(dy) : "memory");
 }
+
+// Does the same in three dimensions.
+inline void copy_im2col(unsigned dst, const TensorMap& src, int image, int z, int y, int x, int channel,
+                        unsigned short dz, unsigned short dy, unsigned short dx, Barrier done) {
+  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};"
+               ::"r"(dst), "l"(&src), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image),
+                 "h"(dx), "h"(dy), "h"(dz) : "memory");
+}

@@ -53,6 +53,12 @@ _SPELLINGS = {
 }
 # A primitive that a language lacks is computed in float64. CUDA's own sine would use local memory.
 _DOUBLES = _SHARED | {"convert": "{}", "abs": "fabs({})", "fma": "{} * {} + {}"}
+_ALL_DOUBLES = (
+    _DOUBLES
+    | {name: name + "({})" for name in (*_LIBRARY, "erf", "erfc")}
+    | {"maximum": "{1} > {0} || {1} != {1} ? {1} : {0}"}
+    | {"minimum": "{1} < {0} || {1} != {1} ? {1} : {0}"}
+)
 DOMAIN_TYPES = {
     "cuda": {FLOAT32: "float", INT64: "long long", UINT64: "unsigned long long"},
     "opencl": {FLOAT32: "float", INT64: "long", UINT64: "ulong"},
@@ -80,9 +86,14 @@ def cases(kind: str, choices: tuple[Chain, ...], fast: bool = False) -> str:
     return " ".join(f"CASE({i}, {_statements(c, spellings)})" for i, c in enumerate(choices))
 
 
-def activation_defines(kind: str, build: tuple[Activation, ...]) -> dict[str, object]:
+def activation_defines(
+    kind: str, build: tuple[Activation, ...], in_float64: bool = False
+) -> dict[str, object]:
     """Return the macros that let an epilogue apply any of the activations in `build`."""
     choices = tuple(map(activations.chain_of, build))
+    if in_float64:
+        each = (f"CASE({i}, {_statements(c, _ALL_DOUBLES, True)})" for i, c in enumerate(choices))
+        return {"ACTIVATIONS": len(build), "ACTIVATION_CASES": " ".join(each)}
     # A constant operand rules out the fast approximations, since it may be a divisor of any size.
     fast = all(op.value is None for chain in choices for op in chain)
     return {"ACTIVATIONS": len(build), "ACTIVATION_CASES": cases(kind, choices, fast)}
@@ -128,9 +139,9 @@ def prologue_defines(kind: str, prologue: Any) -> dict[str, object]:
     }
 
 
-def _statements(chain: Chain, spellings: dict[str, str]) -> str:
+def _statements(chain: Chain, spellings: dict[str, str], in_float64: bool = False) -> str:
     backend = _Backend([], "Real", spellings)
-    return backend.code(chains.emit(chain, backend, "x", "y"))
+    return backend.code(chains.emit(chain, backend, "x", "y", in_float64))
 
 
 @dataclass
@@ -159,7 +170,7 @@ class _Backend:
             return self("integer", int(value))
         if "bits" in self.spellings:
             return self("bits", f"{np.float32(value).view(np.uint32):#x}u")
-        return self._define(repr(value))
+        return self._define(repr(value).replace("inf", "1.0 / 0.0").replace("nan", "0.0 / 0.0"))
 
     def _define(self, expression: str) -> str:
         name = f"t{len(self.statements)}"

@@ -40,12 +40,13 @@ def parse(function: Any, argument: str = "a function") -> Chain:
     return (ElementwiseOp(name, *values),)
 
 
-def emit(chain: Chain, backend: Backend, x: Any, y: Any) -> Any:
+def emit(chain: Chain, backend: Backend, x: Any, y: Any, in_float64: bool = False) -> Any:
     """Run a chain on a backend's values. `y` goes to each op that takes a second tensor."""
     result = Scalar(backend, x)
     for op in chain:
         second = [Scalar(backend, y)] if op.takes_source else [op.value] * (op.value is not None)
-        result = FUNCTIONS[op.function].formula(result, *second)
+        definition = FUNCTIONS[op.function]
+        result = ((in_float64 and definition.exact) or definition.formula)(result, *second)
     return result.value
 
 

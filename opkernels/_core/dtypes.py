@@ -23,6 +23,7 @@ class DType(str):
         self.name, self.numpy, self.itemsize = str(described), described, described.itemsize
         self.kind, self.device_name = described.kind, device_name
         self.storage = np.uint16 if self.is_float and self.itemsize == 2 else described.type
+        self.storage = np.uint8 if self.kind == "b" else self.storage
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -65,13 +66,14 @@ class _BFloat16(DType):
 FLOAT32 = DType(np.float32, "Float32")
 FLOAT16 = DType(np.float16, "Float16")
 BFLOAT16 = _BFloat16()
-FLOAT64 = DType(np.float64)
+FLOAT64 = DType(np.float64, "Float64")
 UINT8 = DType(np.uint8, "UInt8")
 UINT16 = DType(np.uint16, "UInt16")
 INT32 = DType(np.int32, "Int32")
 INT64 = DType(np.int64, "Int64")
-INT8, INT16, UINT32, UINT64 = map(DType, (np.int8, np.int16, np.uint32, np.uint64))
-BOOL = DType(np.bool_)
+INT8, INT16 = DType(np.int8, "Int8"), DType(np.int16, "Int16")
+UINT32, UINT64 = DType(np.uint32, "UInt32"), DType(np.uint64, "UInt64")
+BOOL = DType(np.bool_, "Bool")
 
 FLOATS = (FLOAT32, FLOAT16, BFLOAT16)  # Every device computes with these.
 ALL_FLOATS = (*FLOATS, FLOAT64)  # The reference device adds float64.

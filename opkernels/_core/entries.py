@@ -2,12 +2,14 @@
 
 import functools
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from opkernels._core import exits
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_OWN_FRAMES = "opkernels.", "torch._dynamo."
 
 
 def entry(function: Function) -> Function:
@@ -36,3 +38,12 @@ def entry(function: Function) -> Function:
 
 def _skip_frames(function: Callable[..., Any]) -> None:
     sys.modules["torch._dynamo.eval_frame"].skip_code(function.__code__)
+
+
+def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the program's own line. How many frames lie between depends on `entry`."""
+    frame: Any = sys._getframe(1)
+    level = 2
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OWN_FRAMES):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

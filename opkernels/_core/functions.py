@@ -20,7 +20,7 @@ class ScalarFunction(NamedTuple):
     formula: Callable[..., Scalar]
     arity: int
     onnx: Sequence[str]
-    exact: Callable[..., np.ndarray] | None
+    exact: Callable[..., Scalar] | None
     input_error: float
 
 
@@ -30,13 +30,13 @@ FUNCTIONS: dict[str, ScalarFunction] = {}
 def function(
     *onnx: str,
     name: str | None = None,
-    exact: Callable[..., np.ndarray] | None = None,
+    exact: Callable[..., Scalar] | None = None,
     input_error: float = 0,
 ) -> Callable[[Callable[..., Scalar]], Callable[..., Scalar]]:
     """Register a formula, under its own name unless another is given.
 
     onnx: the ONNX operators that are this function.
-    exact: the true function of float64 arrays, where the formula only approximates it.
+    exact: the formula for float64, where the usual one is an approximation for float32.
     input_error: the result may be that of an input which is off by this relative error. Only a
         function with a very steep tail needs it.
     """
@@ -148,7 +148,7 @@ def mish(x: Scalar) -> Scalar:
     return x * (numerator / (numerator + 2))
 
 
-_ERF, _ERFC = (np.vectorize(each, otypes=[float]) for each in (math.erf, math.erfc))
+_ERF, _ERFC = map(scalars.primitive, ("erf", "erfc"))  # Only float64 has these primitives.
 
 # These are minimax fits: to erf(x) / x in x² up to 1, to log(erfc(x)) from 1 to 4, and to
 # Φ(−x) exp(x² / 2) / t in t = 1 / (1 + 5 x / 16) up to x = 14.5.
@@ -217,6 +217,8 @@ def names(arity: int) -> tuple[str, ...]:
 _NUMPY: dict[str, Callable[..., Any]] = {
     "constant": np.float64,
     "negate": np.negative,
+    "erf": np.vectorize(math.erf, otypes=[float]),
+    "erfc": np.vectorize(math.erfc, otypes=[float]),
     "fma": lambda a, b, c: a * b + c,
     "if_less": lambda a, b, yes, no: np.where(a < b, yes, no),
     "if_equal": lambda a, b, yes, no: np.where(a == b, yes, no),
@@ -231,7 +233,7 @@ def _in_numpy(primitive: str, *operands: Any) -> Any:
 def evaluate(name: str, *operands: Any) -> np.ndarray:
     """Evaluate a function in float64, to give reference values."""
     definition, arrays = FUNCTIONS[name], [np.asarray(x, np.float64) for x in operands]
-    if definition.exact:
-        return definition.exact(*arrays)
-    result = definition.formula(*(Scalar(_in_numpy, array) for array in arrays))
+    result = (definition.exact or definition.formula)(
+        *(Scalar(_in_numpy, array) for array in arrays)
+    )
     return np.broadcast_to(result.value, np.broadcast(*arrays).shape)

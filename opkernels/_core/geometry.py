@@ -7,10 +7,12 @@ import numpy as np
 from opkernels._core.integers import ceil_div, is_sequence, pair
 
 Pair = tuple[int, int]
+# A border says what lies outside an array. Device code knows it by its position here.
+BORDERS = ("zeros", "reflect", "replicate", "circular", "symmetric")
 
 
 class Axis(NamedTuple):
-    """An axis describes a sliding window along the height or the width of its input."""
+    """An axis describes a sliding window along one axis of its input."""
 
     size: int  # the input's size, without padding
     taps: int = 1  # the filter's size
@@ -64,19 +66,38 @@ class Axis(NamedTuple):
         return (rest == 0) & (output >= 0) & (output < outputs), output, taps
 
 
-def checked_padding(value: Any) -> tuple[Pair, Pair] | str:
+def bordered(at: np.ndarray, size: int, border: str) -> np.ndarray:
+    """Return the index that each position on an endless axis reads, or -1 for a zero."""
+    if border == "zeros":
+        return np.where((at >= 0) & (at < size), at, -1)
+    if border == "replicate":
+        return np.clip(at, 0, size - 1)
+    period = max({"circular": size, "reflect": 2 * size - 2, "symmetric": 2 * size}[border], 1)
+    phase = at % period
+    return np.where(phase < size, phase, period - phase - (border == "symmetric"))
+
+
+_PADDINGS = {
+    1: "(before, after)",
+    2: "(h, w), ((top, bottom), (left, right))",
+    3: "(d, h, w), a (before, after) for each of those",
+}
+
+
+def checked_padding(value: Any, rank: int = 2) -> tuple[Pair, ...] | str:
     if isinstance(value, str) and value in ("same", "valid"):
-        return value if value == "same" else ((0, 0), (0, 0))
-    axes = value if is_sequence(value) else (value, value)
-    if isinstance(value, str) or len(axes) != 2:
+        return value if value == "same" else ((0, 0),) * rank
+    axes = value if is_sequence(value) else (value,) * rank
+    if rank == 1 and len(axes) == 2 and not is_sequence(axes[0]):
+        axes = (axes,)
+    if isinstance(value, str) or len(axes) != rank:
         raise ValueError(
-            'padding must be an integer, (h, w), ((top, bottom), (left, right)), "valid" or'
-            f' "same", not {value!r}'
+            f'padding must be an integer, {_PADDINGS[rank]}, "valid" or "same", not {value!r}'
         )
-    return pair("padding", axes[0], 0), pair("padding", axes[1], 0)
+    return tuple(pair("padding", sides, 0) for sides in axes)
 
 
-def explicit_padding(value: Any) -> tuple[Pair, Pair]:
-    if isinstance(padding := checked_padding(value), str):
+def explicit_padding(value: Any, rank: int = 2) -> tuple[Pair, ...]:
+    if isinstance(padding := checked_padding(value, rank), str):
         raise ValueError(f"padding must be given in pixels here, not as {value!r}")
     return padding

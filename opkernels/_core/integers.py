@@ -39,6 +39,16 @@ def pair(name: str, value: Any, least: float) -> tuple[int, int]:
     return whole(name, items[0], least), whole(name, items[1], least)
 
 
+def per_axis(name: str, value: Any, least: float, rank: int) -> tuple[int, ...]:
+    """Return `value` as a validated integer for each axis. A single integer is used for all."""
+    if rank == 2:
+        return pair(name, value, least)
+    items = value if is_sequence(value) else (value,) * rank
+    if len(items) != rank:
+        raise ValueError(f"{name} must be an integer or {rank} of them in a tuple, not {value!r}")
+    return tuple(whole(name, item, least) for item in items)
+
+
 def is_sequence(value: Any) -> bool:
     return isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0
 

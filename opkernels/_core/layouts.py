@@ -8,7 +8,7 @@ axis order of that Param's inputs and outputs. An order of None means no transpo
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from opkernels._core.maps import TO_NHWC
+from opkernels._core import maps
 from opkernels._core.tensor import Shape
 
 Rule: TypeAlias = Callable[[Any, Shape], tuple[Any, Shape | None]]
@@ -30,5 +30,8 @@ def along_axis(param: Any, order: Shape) -> tuple[Any, Shape]:
 
 
 def channels_last(param: Any, order: Shape) -> tuple[Any, Shape | None]:
-    """Run in NHWC. This is for a Param that has a `layout`."""
-    return (param._replace(layout="NHWC"), TO_NHWC) if param.layout == "NCHW" else (param, None)
+    """Run channels-last. This is for a Param that has a `layout`."""
+    if maps.is_channels_last(param.layout):
+        return param, None
+    ndim = len(param.layout)
+    return param._replace(layout=maps.LAYOUTS_BY_RANK[ndim - 2][1]), maps.to_channels_last(ndim)

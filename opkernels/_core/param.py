@@ -11,6 +11,7 @@ from opkernels._core import footprint
 from opkernels._core.cache import BoundedCache
 from opkernels._core.entries import entry
 from opkernels._core.kernel import Problem
+from opkernels._core.maps import LAYOUTS_BY_RANK
 from opkernels._core.tensor import Shape
 
 Packed = TypeVar("Packed")
@@ -133,8 +134,9 @@ class MapsParam(BaseParam):
 
     layout: str
 
-    def _in_nhwc(self) -> Self:
-        return self._pack("NHWC", lambda: self._replace(layout="NHWC"))
+    def _channels_last(self) -> Self:
+        layout = LAYOUTS_BY_RANK[len(self.layout) - 2][1]
+        return self._pack(layout, lambda: self._replace(layout=layout))
 
 
 def flag(name: str, value: Any) -> bool:

@@ -17,7 +17,7 @@ import numpy as np
 from opkernels._backends.host import aligned_empty
 from opkernels._core import dtypes, limits
 from opkernels._core.dtypes import BFLOAT16, DType
-from opkernels._core.maps import TO_NHWC
+from opkernels._core.maps import to_channels_last
 from opkernels._core.tensor import Array, Shape
 from opkernels._runtime import discovery, dlpack, tracers
 
@@ -54,10 +54,10 @@ def any_foreign(*arrays: object) -> bool:
 
 
 def is_channels_last(array: Array) -> bool:
-    """Return whether an array with axes NCHW is contiguous in NHWC order, but not in NCHW order."""
-    if array.ndim != 4 or array.flags.c_contiguous:
+    """Return whether an array with axes such as NCHW is contiguous only as channels-last."""
+    if not 3 <= array.ndim <= 5 or array.flags.c_contiguous:
         return False
-    return bool(array.transpose(TO_NHWC).flags.c_contiguous)
+    return bool(array.transpose(to_channels_last(array.ndim)).flags.c_contiguous)
 
 
 def permuted(array: Array, axes: Shape) -> Array:

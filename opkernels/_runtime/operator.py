@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opkernels._backends.host import CPU
-from opkernels._core import dtypes, layouts
+from opkernels._core import dtypes, layouts, maps
 from opkernels._core.device import Device
 from opkernels._core.dtypes import DType
 from opkernels._core.entries import entry
 from opkernels._core.errors import UnsupportedError
 from opkernels._core.integers import whole
 from opkernels._core.kernel import Kernel, Problem, choose, pin
-from opkernels._core.maps import TO_NHWC
 from opkernels._core.param import BaseParam, MapsParam
 from opkernels._core.tensor import Array, Shape, TensorSpec
 from opkernels._runtime import discovery, interop
@@ -174,11 +173,11 @@ class Operator:
         self.problem(param, [TensorSpec(shape, dtypes.of(dtype))])
         if (
             isinstance(param, MapsParam)
-            and param.layout == "NCHW"
+            and not maps.is_channels_last(param.layout)
             and interop.is_channels_last(interop.view(src, "src"))
         ):
-            forms = ((tuple(shape[axis] for axis in TO_NHWC), dtype),)
-            plan = self.cached(forms, param._in_nhwc(), target)._for_channels_last()
+            forms = ((tuple(shape[axis] for axis in maps.to_channels_last(len(shape))), dtype),)
+            plan = self.cached(forms, param._channels_last(), target)._for_channels_last()
         else:
             plan = self.cached(((shape, dtype),), param, target)
         if device == "cuda" and not src.is_cuda:  # The current GPU may change, so do not cache.

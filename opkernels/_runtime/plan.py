@@ -12,7 +12,7 @@ from opkernels._backends.host import CPU, Host
 from opkernels._core.device import Device, FastPath, no_fast_path
 from opkernels._core.entries import entry
 from opkernels._core.kernel import Kernel, Launch, Problem, packed
-from opkernels._core.maps import TO_NCHW, TO_NHWC
+from opkernels._core.maps import to_channels_first, to_channels_last
 from opkernels._core.param import BaseParam
 from opkernels._core.tensor import Array, Shape, dense_strides
 from opkernels._runtime import interop, staging
@@ -115,13 +115,13 @@ class Plan:
             return view
         if name != "src" and view.shape != (shape := self._tensor_layouts[0][0]):
             raise ValueError(f"{name} must have shape {shape}, not {view.shape}")
-        return view.transpose(TO_NHWC)
+        return view.transpose(to_channels_last(view.ndim))
 
     def _for_channels_last(self) -> Self:
         """Return a copy of this NHWC plan for tensors with NCHW axes and NHWC memory."""
 
         def as_nchw(sizes: Shape) -> Shape:
-            return tuple(sizes[axis] for axis in TO_NCHW)
+            return tuple(sizes[axis] for axis in to_channels_first(len(sizes)))
 
         twin = object.__new__(type(self))
         layouts = [(as_nchw(shape), as_nchw(strides)) for shape, strides in self._tensor_layouts]

@@ -1,4 +1,4 @@
-"""Choose the kernel for `conv2d`: the tuner's winner if there is one, or else the cheapest."""
+"""Choose a convolution's kernel: the tuner's winner if there is one, or else the cheapest."""
 
 import functools
 import importlib
@@ -118,5 +118,5 @@ OPERATOR = register(
         fuses=Fusion.PADDING | Fusion.AFFINE | Fusion.RESIDUAL | Fusion.ACTIVATION,
     )
 )  # fmt: skip
-op, plan = entry_points(OPERATOR)
+op, plan = entry_points(OPERATOR, 2)
 BY_METHOD = {None: OPERATOR} | {method: Hinted(method) for method in METHODS}

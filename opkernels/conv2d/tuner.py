@@ -4,13 +4,13 @@ import copy
 import functools
 import math
 import os
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from opkernels._core.device import Device
+from opkernels._core.entries import warn_caller
 from opkernels._core.errors import UnsupportedError
 from opkernels._core.kernel import Kernel, supporting
 from opkernels._core.tensor import Array
@@ -80,7 +80,7 @@ def measure(
         try:
             _check(rivals[name], p, x, src, param)
         except AssertionError as error:
-            warnings.warn(f"{name} is left out, since its result is wrong: {error}", stacklevel=3)
+            warn_caller(f"{name} is left out, since its result is wrong: {error}")
             del rivals[name]
             continue
         _time_alternately(rivals, src, found, times)

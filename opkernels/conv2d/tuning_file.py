@@ -8,13 +8,13 @@ The wording of the keys is part of the format. Saving preserves any other conten
 
 import dataclasses
 import json
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from opkernels._core import activations
 from opkernels._core.device import Device
+from opkernels._core.entries import warn_caller
 from opkernels._core.files import replacing
 
 FORMAT, VERSION = "opkernels tuning", 1
@@ -28,14 +28,14 @@ def key(p: Any, device: Device) -> Key:
 
     Neither includes the number of threads, since results must not depend on it.
     """
-    y, x = p.y, p.x
+    sizes, taps, strides, dilations, *_ = ("x".join(map(str, n)) for n in zip(*p.axes, strict=True))
+    padding = ",".join(f"{axis.before},{axis.after}" for axis in p.axes)
     problem = (
-        f"{p.dtype} {p.layout} batch={p.batch} size={y.size}x{x.size}"
+        f"{p.dtype} {p.layout} batch={p.batch} size={sizes}"
         f" in={p.groups * p.group_in} out={p.groups * p.group_out} groups={p.groups}"
-        f" kernel={y.taps}x{x.taps} stride={y.stride}x{x.stride} dilation={y.dilation}x{x.dilation}"
-        f" padding={y.before},{y.after},{x.before},{x.after}"
+        f" kernel={taps} stride={strides} dilation={dilations} padding={padding}"
         f" activation={p.activation or 'none'} precision={p.precision}"
-    )
+    ) + f" padding_mode={p.border}" * (p.border != "zeros")
     return f"{device.kind}: {device.model}", problem
 
 
@@ -98,7 +98,7 @@ def _read(path: Path) -> dict[str, Any] | None:
         reason = f"it is damaged, or not JSON ({error})"
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or str(error)
-    warnings.warn(f"{path} is not used for tuning, and is left alone: {reason}", stacklevel=3)
+    warn_caller(f"{path} is not used for tuning, and is left alone: {reason}")
     return None
 
 

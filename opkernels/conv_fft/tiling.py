@@ -16,7 +16,7 @@ from opkernels._core.integers import ceil_div
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
-from opkernels.conv_fft import roots
+from opkernels._kernels.fft import roots
 
 
 class Side(NamedTuple):

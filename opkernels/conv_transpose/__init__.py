@@ -1,4 +1,4 @@
-"""Run a 2-D transposed convolution, which upsamples feature maps.
+"""Run a 1-D, 2-D or 3-D transposed convolution, which upsamples feature maps.
 
 >>> import numpy as np
 >>> op(np.float32([1, 10]).reshape(1, 1, 1, 2), Param(np.ones((1, 1, 1, 3)), stride=2)).ravel()
@@ -10,14 +10,14 @@ array([ 1.,  1., 11., 10., 10.], dtype=float32)
 from opkernels._core import layouts
 from opkernels._runtime.operator import Fusion, Operator
 from opkernels._runtime.registry import register
-from opkernels.conv_transpose import reference, staged
+from opkernels.conv_transpose import phases, reference, staged
 from opkernels.conv_transpose.param import Param
 
 __all__ = ["Param", "op", "plan"]
 
 _OPERATOR = register(
     Operator(
-        __name__, Param, (*staged.KERNELS, *reference.KERNELS),
+        __name__, Param, (*staged.KERNELS, *phases.KERNELS, *reference.KERNELS),
         layout=layouts.channels_last, fuses=Fusion.ACTIVATION,
     )
 )  # fmt: skip

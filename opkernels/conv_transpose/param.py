@@ -1,7 +1,7 @@
 """This module defines the Param and the Problem of a transposed convolution."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,20 +10,21 @@ from opkernels._core import activations, kernel
 from opkernels._core.activations import Activation
 from opkernels._core.dtypes import DType
 from opkernels._core.geometry import Axis, Pair, explicit_padding
-from opkernels._core.integers import pair, whole
-from opkernels._core.maps import LAYOUTS, Maps
-from opkernels._core.param import MapsParam, one_of
-from opkernels._core.tensor import Array, TensorSpec
-from opkernels._kernels.conv.param import floats, slopes
+from opkernels._core.integers import per_axis, whole
+from opkernels._core.maps import LAYOUTS, is_channels_last, joined_shape, split_shape
+from opkernels._core.param import MapsParam
+from opkernels._core.tensor import Array, Shape, TensorSpec
+from opkernels._kernels.conv.param import checked_layout, floats, rank_of, slopes
 
 
 @dataclass(frozen=True)
 class Problem(kernel.Problem):
-    """`y` and `x` describe the forward convolution, from the result back to the source `maps`."""
+    """`axes` describe the forward convolution, from the result back to the source's `sizes`."""
 
-    maps: Maps
-    y: Axis
-    x: Axis
+    batch: int
+    channels: int
+    sizes: Shape
+    axes: tuple[Axis, ...]
     groups: int
     group_out: int
     dtype: DType
@@ -32,25 +33,38 @@ class Problem(kernel.Problem):
     pixel_stride: int | None = None
 
     @property
+    def channels_last(self) -> bool:
+        return is_channels_last(self.layout)
+
+    @property
     def takes_pixel_stride(self) -> bool:
-        return self.layout == "NHWC"
+        return self.channels_last
 
     @property
     def sources(self) -> tuple[TensorSpec]:
-        return (TensorSpec(self.maps.shape(self.layout), self.dtype),)
+        shape = joined_shape(self.batch, self.channels, self.sizes, self.layout)
+        return (TensorSpec(shape, self.dtype),)
 
     @property
     def dst(self) -> TensorSpec:
-        maps = Maps(self.maps.batch, self.groups * self.group_out, self.y.size, self.x.size)
-        return TensorSpec(maps.shape(self.layout), self.dtype)
+        channels, sizes = self.groups * self.group_out, [axis.size for axis in self.axes]
+        return TensorSpec(joined_shape(self.batch, channels, sizes, self.layout), self.dtype)
+
+    def as_image(self) -> "Problem":
+        """Return a signal as an image of one row."""
+        if len(self.axes) > 1:
+            return self
+        layout = LAYOUTS[self.channels_last]
+        return replace(self, sizes=(1, *self.sizes), axes=(Axis(1), *self.axes), layout=layout)
 
 
 class Param(MapsParam):
-    """This immutable Param follows PyTorch's `conv_transpose2d` and ONNX's ConvTranspose.
+    """This immutable Param follows PyTorch's transposed convolutions and ONNX's ConvTranspose.
 
-    weight: (in, out / groups, kh, kw). It is copied.
-    padding: the pixels cropped from the result: an int, (h, w) or ((top, bottom), (left, right)).
-    output_padding: the pixels added at the bottom and the right of the result.
+    weight: (in, out / groups, kh, kw), or with one size or three in place of (kh, kw). It is
+        copied.
+    padding: the pixels cropped from the result: an int, or an int or (before, after) for each axis.
+    output_padding: the pixels added at the end of each axis of the result.
     bias, stride, dilation, groups, activation, slope, layout: as in `conv2d`.
 
     >>> Param(np.ones((4, 8, 2, 2)), stride=2).stride
@@ -59,10 +73,10 @@ class Param(MapsParam):
 
     weight: np.ndarray
     bias: np.ndarray | None
-    stride: Pair
-    padding: tuple[Pair, Pair]
-    output_padding: Pair
-    dilation: Pair
+    stride: Shape
+    padding: tuple[Pair, ...]
+    output_padding: Shape
+    dilation: Shape
     groups: int
     activation: Activation
     slope: np.ndarray | None
@@ -80,13 +94,10 @@ class Param(MapsParam):
         groups: int = 1,
         activation: Activation = None,
         slope: Array = None,
-        layout: str = "NCHW",
+        layout: str | None = None,
     ) -> None:
         weight, groups = floats("weight", weight), whole("groups", groups, 1)
-        if weight.ndim != 4 or weight.size == 0:
-            raise ValueError(
-                f"weight must have shape (in, out / groups, kh, kw) with no 0, not {weight.shape}"
-            )
+        rank = rank_of(weight, "in, out / groups")
         if len(weight) % groups:
             raise ValueError(
                 f"groups must divide the {len(weight)} input channels, not be {groups}"
@@ -97,32 +108,33 @@ class Param(MapsParam):
         self._freeze(
             weight=weight,
             bias=bias,
-            stride=pair("stride", stride, 1),
-            padding=explicit_padding(padding),
-            output_padding=pair("output_padding", output_padding, 0),
-            dilation=pair("dilation", dilation, 1),
+            stride=per_axis("stride", stride, 1, rank),
+            padding=explicit_padding(padding, rank),
+            output_padding=per_axis("output_padding", output_padding, 0, rank),
+            dilation=per_axis("dilation", dilation, 1, rank),
             groups=groups,
             activation=activations.checked(activation),
             slope=slopes(slope, activation, channels),
-            layout=one_of("layout", layout, LAYOUTS),
+            layout=checked_layout(layout, rank),
         )
 
     def _problem(self, src: TensorSpec) -> Problem:
-        maps = Maps.of(src.shape, self.layout)
-        if maps.channels != len(self.weight):
+        batch, channels, sizes = split_shape(src.shape, self.layout)
+        if channels != len(self.weight):
             raise ValueError(
                 f"src must have {len(self.weight)} channels to suit weight {self.weight.shape}, but"
-                f" shape {src.shape} in layout {self.layout} has {maps.channels}"
+                f" shape {src.shape} in layout {self.layout} has {channels}"
             )
         settings = self.weight.shape[2:], self.stride, self.dilation, self.padding
-        y, x = (
+        axes = tuple(
             axis._replace(size=axis.size + extra)
             for axis, extra in zip(
-                map(Axis.transposed, maps[2:], *settings), self.output_padding, strict=True
+                map(Axis.transposed, sizes, *settings), self.output_padding, strict=True
             )
         )
-        if min(y.size, x.size) < 1:
+        if min(axis.size for axis in axes) < 1:
             raise ValueError(f"padding {self.padding} leaves nothing of the result")
         return Problem(
-            maps, y, x, self.groups, self.weight.shape[1], src.dtype, self.layout, self.activation
-        )
+            batch, channels, sizes, axes, self.groups, self.weight.shape[1], src.dtype,
+            self.layout, self.activation,
+        )  # fmt: skip

@@ -15,21 +15,24 @@ from opkernels.conv_transpose.param import Param, Problem
 def scattered(
     p: Problem, src: np.ndarray, weight: np.ndarray, bias: np.ndarray | None
 ) -> np.ndarray:
-    batch, _, height, width = p.maps
-    images = src.transpose([p.layout.index(axis) for axis in "NCHW"]).astype(np.float64)
-    images = images.reshape(batch, p.groups, -1, height, width)
+    images = (np.moveaxis(src, -1, 1) if p.channels_last else src).astype(np.float64)
+    images = images.reshape(p.batch, p.groups, p.channels // p.groups, *p.sizes)
     filters = weight.astype(p.dtype).astype(np.float64).reshape(p.groups, -1, *weight.shape[1:])
-    acc = np.zeros((batch, p.groups, p.group_out, p.y.padded, p.x.padded))
-    for r, s in np.ndindex(p.y.taps, p.x.taps):
-        lattice = acc[..., r * p.y.dilation :: p.y.stride, s * p.x.dilation :: p.x.stride]
-        lattice[..., :height, :width] += np.einsum("ngchw,gck->ngkhw", images, filters[..., r, s])
-    y = acc[..., p.y.before :, p.x.before :][..., : p.y.size, : p.x.size]
-    y = y.reshape(batch, -1, p.y.size, p.x.size) + (0 if bias is None else bias[:, None, None])
-    return y.transpose(["NCHW".index(axis) for axis in p.layout])
+    acc = np.zeros((p.batch, p.groups, p.group_out, *(axis.padded for axis in p.axes)))
+    for tap in np.ndindex(weight.shape[2:]):
+        lattice = (
+            slice(i * a.dilation, i * a.dilation + size * a.stride, a.stride)
+            for i, a, size in zip(tap, p.axes, p.sizes, strict=True)
+        )
+        acc[..., *lattice] += np.einsum("ngc...,gck->ngk...", images, filters[..., *tap])
+    y = acc[..., *(slice(a.before, a.before + a.size) for a in p.axes)]
+    y = y.reshape(p.batch, p.groups * p.group_out, *y.shape[3:])
+    y = np.moveaxis(y, 1, -1) if p.channels_last else y
+    return y if bias is None else y + along_channels(p, bias)
 
 
 def along_channels(p: Problem, values: np.ndarray | None) -> np.ndarray | None:
-    return values if values is None or p.layout == "NHWC" else values[:, None, None]
+    return values if values is None or p.channels_last else values.reshape(-1, *[1] * len(p.axes))
 
 
 class Reference(Kernel):

@@ -9,8 +9,7 @@ first, unless each output has exactly one product. Then the GEMM's epilogue fini
 and the col2im only moves them.
 """
 
-import itertools
-from collections.abc import Callable
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,16 +18,16 @@ import numpy as np
 from opkernels import conv_gemm, transpose
 from opkernels._core.device import Device
 from opkernels._core.dtypes import FLOAT32, FLOATS, DType
-from opkernels._core.integers import round_up
-from opkernels._core.kernel import Kernel, Launch, choose, in_sequence
+from opkernels._core.kernel import Kernel, Launch, choose
+from opkernels._core.maps import LAYOUTS, is_channels_last
 from opkernels._core.param import BorrowedWeights
-from opkernels._core.tensor import Array, TensorSpec, dense_strides
+from opkernels._core.pipeline import chain
+from opkernels._core.tensor import TensorSpec, dense_strides
 from opkernels._kernels import strided, window
 from opkernels._kernels.window.problem import Problem as Windows
 from opkernels._kernels.window.problem import Table
 from opkernels.conv_transpose.param import Param, Problem
 
-ALIGNMENT = 256
 PRODUCTS = "products"  # the start of the `_pack` key of the GEMM's own Param
 _WIDEN = transpose.Param((0, 1, 2, 3), dtype=FLOAT32)
 
@@ -38,8 +37,11 @@ class Staged(Kernel):
     device: str
     family, name, dtypes = "conv_transpose", "conv_transpose_gemm", FLOATS
 
+    def refusal(self, problem: Problem, traits: Any) -> str | None:
+        return "it takes one or two dimensions" if len(problem.axes) > 2 else None
+
     def prepare(self, problem: Problem, param: Param, device: Device) -> Launch:
-        p, taps = problem, problem.y.taps * problem.x.taps
+        p, taps = problem.as_image(), math.prod(axis.taps for axis in problem.axes)
         (source,), finishes = p.sources, p.dtype != FLOAT32 and _has_one_product(p)
         stages: list[Any] = []
         if p.dtype != FLOAT32 and not finishes:
@@ -61,27 +63,11 @@ class Staged(Kernel):
             choose(kernels, stage, device.kind, device.traits).prepare(stage, layer, device)
             for kernels, stage in stages
         ]
-        between = [stage.dst for _, stage in stages[:-1]]
-        sizes = (round_up(operand.nbytes, ALIGNMENT) for operand in between)
-        *starts, end = itertools.accumulate(sizes, initial=0)
-        scratch = TensorSpec.bytes(max(launch.workspace for launch in launches))
-
-        def bind(src: Array, dst: Array, workspace: Array) -> Callable[[], None]:
-            inner = (device.part(workspace, *part) for part in zip(starts, between, strict=True))
-            shared_scratch = device.part(workspace, end, scratch) if scratch.nbytes else None
-            pairs = itertools.pairwise([src, *inner, dst])
-            return in_sequence(
-                *(
-                    step.bind(*pair, shared_scratch)
-                    for step, pair in zip(launches, pairs, strict=True)
-                )
-            )
-
-        return Launch(bind, workspace=end + scratch.nbytes)
+        return chain(launches, [stage.dst for _, stage in stages[:-1]], device)
 
 
 def _has_one_product(p: Problem) -> bool:
-    readers = (axis.readers(size)[0] for axis, size in zip((p.y, p.x), p.maps[2:], strict=True))
+    readers = (axis.readers(size)[0] for axis, size in zip(p.axes, p.sizes, strict=True))
     return all((present.sum(1) == 1).all() for present in readers)
 
 
@@ -96,7 +82,8 @@ def as_layer(param: Param, dtype: DType = FLOAT32, finishes: bool = False) -> co
     weight = param.weight.reshape(
         param.groups, len(param.weight) // param.groups, param.weight.shape[1], -1
     )
-    order = (0, 3, 2, 1) if param.layout == "NHWC" else (0, 2, 3, 1)
+    layout = LAYOUTS[is_channels_last(param.layout)]
+    order = (0, 3, 2, 1) if layout == "NHWC" else (0, 2, 3, 1)
     filters = weight.transpose(order).reshape(-1, weight.shape[1], 1, 1)
 
     def for_each_tap(values: np.ndarray | None) -> np.ndarray | None:
@@ -105,7 +92,7 @@ def as_layer(param: Param, dtype: DType = FLOAT32, finishes: bool = False) -> co
         spread = values.reshape(param.groups, 1, -1, 1).repeat(weight.shape[3], 3)
         return spread.transpose(order).ravel()
 
-    settings: dict[str, Any] = {"groups": param.groups, "layout": param.layout}
+    settings: dict[str, Any] = {"groups": param.groups, "layout": layout}
     if finishes:
         settings |= {"bias": for_each_tap(param.bias), "slope": for_each_tap(param.slope)}
         settings["activation"] = param.activation
@@ -115,20 +102,18 @@ def as_layer(param: Param, dtype: DType = FLOAT32, finishes: bool = False) -> co
 
 
 def _col2im(p: Problem, products: TensorSpec) -> Windows:
-    planes, pixels, taps = p.groups * p.group_out, p.maps[2:], (p.y.taps, p.x.taps)
+    planes, pixels, taps = p.groups * p.group_out, p.sizes, [axis.taps for axis in p.axes]
     if p.layout == "NHWC":
         *pixel_steps, tap_y, tap_x, _ = dense_strides((*pixels, *taps, planes))
     else:
         tap_y, tap_x, *pixel_steps = dense_strides((*taps, *pixels))
     tables = []
-    for axis, size, step, tap_step in zip(
-        (p.y, p.x), pixels, pixel_steps, (tap_y, tap_x), strict=True
-    ):
+    for axis, size, step, tap_step in zip(p.axes, pixels, pixel_steps, (tap_y, tap_x), strict=True):
         present, pixel, tap = axis.readers(size)
         tables.append(Table.of(present, pixel * step + tap * tap_step))
     y, x = tables
     return Windows(
-        "sum", products, p.maps.batch, planes, p.layout, y, x,
+        "sum", products, p.batch, planes, p.layout, y, x,
         pixel_stride=p.pixel_stride, result_dtype=p.dtype,
     )  # fmt: skip
 

@@ -32,6 +32,7 @@ class Filtering(Kernel):
     y: Filter
     x: Filter
     dtypes = tuple[DType, ...](FLOATS)
+    takes_volumes = takes_borders = folds_volumes = True
 
     @property
     def name(self) -> str:

@@ -6,11 +6,20 @@
 """
 
 from opkernels.functional._like_opencv import cvt_color, remap, warp_affine, warp_perspective
-from opkernels.functional._like_pytorch import conv2d, conv_transpose2d
+from opkernels.functional._like_opencv_filters import blur, filter2d, gaussian_blur, sep_filter2d
+from opkernels.functional._like_pytorch import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from opkernels.functional._like_scipy import convolve2d, correlate2d
 from opkernels.functional._like_torchvision import nms
 
 __all__ = [
-    "conv2d", "conv_transpose2d", "convolve2d", "correlate2d", "cvt_color", "nms", "remap",
-    "warp_affine", "warp_perspective",
+    "blur", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
+    "conv_transpose3d", "convolve2d", "correlate2d", "cvt_color", "filter2d", "gaussian_blur",
+    "nms", "remap", "sep_filter2d", "warp_affine", "warp_perspective",
 ]  # fmt: skip

@@ -16,6 +16,7 @@ from opkernels._core.cache import BoundedCache
 from opkernels._core.device import Accelerator, Device
 from opkernels._core.dtypes import ALL_FLOATS, BFLOAT16, FLOAT16, FLOATS, UINT8
 from opkernels._core.errors import UnsupportedError
+from opkernels._core.maps import is_channels_last
 from opkernels._core.param import BorrowedWeights, one_of
 from opkernels._core.tensor import Array
 from opkernels._kernels.conv.param import GuardedParam, Param, floats
@@ -78,7 +79,14 @@ def run(
     if _is_on_device(weight) and kind.method in _resident.OPERATORS:
         home, seen = discovery.home(weight, "weight"), interop.view(x, "input")
         together = discovery.home(seen, "input") is home and home.same_context(weight, seen)
-        if together and isinstance(home, Accelerator) and device in (None, home.kind, home.name):
+        # Only these layers have kernels that pack on a device. The others wait for their weights.
+        packs = seen.dtype != np.float64 and not (kind.transposed and seen.ndim > 4)
+        if (
+            packs
+            and together
+            and isinstance(home, Accelerator)
+            and device in (None, home.kind, home.name)
+        ):
             with home.selected():
                 if kind.transposed and seen.dtype.itemsize == 2:
                     return _transposed_in_float32(x, seen, weight, bias, settings, home)
@@ -167,7 +175,8 @@ def _on_device(
         _captured.add(layer)
     if not kind.transposed or bias is None:
         return y
-    return elementwise.op((y, bias[:, None, None] if settings["layout"] == "NCHW" else bias), _ADD)
+    spatial = () if is_channels_last(settings["layout"]) else (None,) * (seen.ndim - 2)
+    return elementwise.op((y, bias[:, *spatial]), _ADD)
 
 
 def _transposed_in_float32(

@@ -1,74 +1,81 @@
-"""This module mirrors `conv2d` and `conv_transpose2d` of `torch.nn.functional`."""
+"""This module mirrors the six convolutions of `torch.nn.functional`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from opkernels._core import dtypes
-from opkernels._core.dtypes import FLOATS
+from opkernels._core.dtypes import ALL_FLOATS
 from opkernels._core.entries import entry
 from opkernels._core.integers import is_sequence
-from opkernels._core.maps import TO_NCHW, TO_NHWC
+from opkernels._core.maps import LAYOUTS_BY_RANK, to_channels_first, to_channels_last
 from opkernels._core.tensor import Array
 from opkernels._runtime import discovery, interop
 from opkernels.functional import _layers
 
 Sizes = int | Sequence[int]
+_AXES = {1: "W", 2: "H, W", 3: "D, H, W"}
 
 
-@entry
-def conv2d(
-    input: Array,
-    weight: Array,
-    bias: Array = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-    *,
-    device: str | None = None,
-    method: str | None = None,
-) -> Array:
-    """Cross-correlate (N, C, H, W) or (C, H, W) with `weight`, (out, C / groups, kh, kw).
+def _published(function: Callable[..., Array], name: str, doc: str) -> Callable[..., Array]:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return entry(function)
+
+
+def _convolution(rank: int) -> Callable[..., Array]:
+    def convolve(
+        input: Array, weight: Array, bias: Array = None, stride: Sizes = 1,
+        padding: Sizes | str = 0, dilation: Sizes = 1, groups: int = 1, *,
+        padding_mode: str = "zeros", device: str | None = None, method: str | None = None,
+    ) -> Array:  # fmt: skip
+        settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        settings["padding_mode"], kind = padding_mode, _layers.CONVOLUTION.preferring(method)
+        return _on_maps(kind, rank, input, weight, bias, settings, device)
+
+    axes, ones = _AXES[rank], "1, " * rank
+    doc = f"""Cross-correlate (N, C, {axes}) or (C, {axes}) with `weight`, (out, C / groups, ...).
 
     It runs on `device`, or by default on the device that holds `input`. The result is the same kind
     of array as `input`, and is channels-last if `input` is. `method` is "gemm", "winograd", "fft"
-    or "direct", and applies where that algorithm can run the problem.
+    or "direct", and applies where that algorithm can run the problem. `padding_mode` is that of
+    `conv2d.Param`.
 
     >>> import numpy as np
-    >>> conv2d(np.float32([[[1, 2, 3]]]), np.float32([[[[1, 10]]]]))
-    array([[[21., 32.]]], dtype=float32)
+    >>> x, weight = np.float32([1, 2, 3]).reshape({ones}3), np.reshape([1, 10], (1, {ones}2))
+    >>> conv{rank}d(x, weight).ravel()
+    array([21., 32.], dtype=float32)
     """
-    settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    return _on_maps(_layers.CONVOLUTION.preferring(method), input, weight, bias, settings, device)
+    return _published(convolve, f"conv{rank}d", doc)
 
 
-@entry
-def conv_transpose2d(
-    input: Array,
-    weight: Array,
-    bias: Array = None,
-    stride: Sizes = 1,
-    padding: Sizes = 0,
-    output_padding: Sizes = 0,
-    groups: int = 1,
-    dilation: Sizes = 1,
-    *,
-    device: str | None = None,
-    method: str | None = None,
-) -> Array:
-    """Apply the transpose of `conv2d`, which upsamples. `weight` is (C, out / groups, kh, kw).
+def _transposed_convolution(rank: int) -> Callable[..., Array]:
+    def convolve(
+        input: Array, weight: Array, bias: Array = None, stride: Sizes = 1, padding: Sizes = 0,
+        output_padding: Sizes = 0, groups: int = 1, dilation: Sizes = 1, *,
+        device: str | None = None, method: str | None = None,
+    ) -> Array:  # fmt: skip
+        settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        settings["output_padding"], kind = output_padding, _layers.TRANSPOSED.preferring(method)
+        return _on_maps(kind, rank, input, weight, bias, settings, device)
+
+    ones = "1, " * rank
+    doc = f"""Apply the transpose of `conv{rank}d`. `weight` is (C, out / groups, ...).
 
     >>> import numpy as np
-    >>> conv_transpose2d(np.float32([[[1, 10]]]), np.ones((1, 1, 1, 3)), stride=2)
-    array([[[ 1.,  1., 11., 10., 10.]]], dtype=float32)
+    >>> x, weight = np.float32([1, 10]).reshape({ones}2), np.ones((1, {ones}3))
+    >>> conv_transpose{rank}d(x, weight, stride=2).ravel()
+    array([ 1.,  1., 11., 10., 10.], dtype=float32)
     """
-    settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    settings["output_padding"] = output_padding
-    return _on_maps(_layers.TRANSPOSED.preferring(method), input, weight, bias, settings, device)
+    return _published(convolve, f"conv_transpose{rank}d", doc)
+
+
+conv1d, conv2d, conv3d = map(_convolution, _AXES)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed_convolution, _AXES)
 
 
 def _on_maps(
     kind: _layers.Kind,
+    rank: int,
     given: Array,
     weight: Array,
     bias: Array,
@@ -78,20 +85,27 @@ def _on_maps(
     with interop.current_stream(given, weight, bias):
         seen = interop.view(given, "input")
         discovery.home(seen, "input")
-        if seen.ndim not in (3, 4):
-            raise ValueError(f"input must be (N, C, H, W) or (C, H, W), not of shape {seen.shape}")
-        if dtypes.of(seen.dtype) not in FLOATS and device != "reference":
-            raise TypeError(
-                f"input must have dtype {dtypes.listed(FLOATS)}, not {seen.dtype}: cast it"
+        if seen.ndim not in (rank + 1, rank + 2):
+            axes = _AXES[rank]
+            raise ValueError(
+                f"input must be (N, C, {axes}) or (C, {axes}), not of shape {seen.shape}"
             )
-        x, single = given if interop.is_tensor(given) else seen, seen.ndim == 3
+        if dtypes.of(seen.dtype) not in ALL_FLOATS:
+            raise TypeError(
+                f"input must have dtype {' or '.join(ALL_FLOATS)}, not {seen.dtype}: cast it"
+            )
+        if getattr(weight, "ndim", None) not in (None, rank + 2):
+            raise ValueError(
+                f"weight must have shape (_, _, {_AXES[rank]}), not {tuple(weight.shape)}"
+            )
+        x, single = given if interop.is_tensor(given) else seen, seen.ndim == rank + 1
         channels_last = interop.is_channels_last(seen[None] if single else seen)
         x = x[None] if single else x
         settings = {name: v if type(v) is int else _sizes(v) for name, v in settings.items()}
-        settings["layout"] = "NHWC" if channels_last else "NCHW"
-        x = interop.permuted(x, TO_NHWC) if channels_last else x
+        settings["layout"] = LAYOUTS_BY_RANK[rank][channels_last]
+        x = interop.permuted(x, to_channels_last(rank + 2)) if channels_last else x
         y = _layers.run(kind, x, weight, bias, settings, device)
-        y = interop.permuted(y, TO_NCHW) if channels_last else y
+        y = interop.permuted(y, to_channels_first(rank + 2)) if channels_last else y
         return interop.export_like(y[0] if single else y, given)
 
 

@@ -198,7 +198,8 @@ class Model:
     ) -> tuple[str, ...]:
         """Return the names of the channels-last tensors, which are read without reordering."""
         tensors = (n for n in given if n not in self._settings and interop.is_tensor(given[n]))
-        return tuple(name for name in tensors if interop.is_channels_last(arrays[name]))
+        images = (name for name in tensors if arrays[name].ndim == 4)
+        return tuple(name for name in images if interop.is_channels_last(arrays[name]))
 
     def _schedule(
         self, arrays: Mapping[str, Array], channels_last: tuple[str, ...] = ()

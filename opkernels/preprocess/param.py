@@ -1,7 +1,6 @@
 """This module defines the settings that turn a frame into a network's input."""
 
 import numbers
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from opkernels._core import dtypes
 from opkernels._core.dtypes import FLOATS, UINT8, DType
+from opkernels._core.entries import warn_caller
 from opkernels._core.param import BaseParam, flag, one_of
 from opkernels._core.tensor import Array, TensorSpec
 from opkernels._kernels.pixels import conversion, formats, frame, video
@@ -133,10 +133,7 @@ class Param(BaseParam):
         if src.name != "RGB":  # That is the default, so the options may be meant for a PyAV frame.
             self._conversion(src.dtypes[0])
         if src.bits > 8 and self.dtype == UINT8 and set(self.scale + self.std) == {1}:
-            warnings.warn(
-                f"{src.name} spans 0 to 65535, which saturates uint8: give scale=1 / 257",
-                stacklevel=3,
-            )
+            warn_caller(f"{src.name} spans 0 to 65535, which saturates uint8: give scale=1 / 257")
 
     def _fitting(self) -> Fitting:
         orientation = view.Orientation.of(self.rotate, self.mirror)

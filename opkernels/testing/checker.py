@@ -20,6 +20,7 @@ from opkernels._runtime import discovery, registry
 from opkernels.testing import (
     conv,
     conv_sweep,
+    filter,
     gemm,
     image,
     indexing,
@@ -58,6 +59,7 @@ class Strides(NamedTuple):
 
 _FAMILIES = {
     "conv": Family(conv.cases, conv.verify, sweep=conv_sweep.cases),
+    "filter": Family(filter.cases, filter.verify, filter.sources),
     "cvt_color": Family(image.color_cases, image.verify_color),
     "resample": Family(image.resample_cases, image.verify_resample),
     "warp": Family(warp.cases, warp.verify),

@@ -1,5 +1,6 @@
 """This module draws test cases for convolution, and verifies their results."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,10 +11,10 @@ from opkernels._core.activations import Activation
 from opkernels._core.compare import assert_within
 from opkernels._core.dtypes import FLOAT32, DType
 from opkernels._core.dtypes import of as as_dtype
-from opkernels._core.geometry import Axis
+from opkernels._core.geometry import BORDERS, Axis
 from opkernels._core.integers import round_up
 from opkernels._core.kernel import Kernel
-from opkernels._core.maps import TO_NHWC
+from opkernels._core.maps import LAYOUTS_BY_RANK, TO_NHWC, joined_shape
 from opkernels._core.param import BorrowedWeights
 from opkernels._core.tensor import TensorSpec
 from opkernels._kernels.conv import reference
@@ -69,7 +70,15 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     if needs.get("row"):
         batch, groups, y, x = 1, 1, Axis(1), Axis(1)
         group_in *= draw(st.sampled_from([1, 5]))
-    per_input = batch * y.out * x.out * y.taps * x.taps * groups * group_out
+    axes, border = [y, x], "zeros"
+    if not (prologue or needs.get("row")):
+        if getattr(kernel, "takes_volumes", False) and draw(st.integers(0, 3)) == 3:
+            axes = [draw(_axis(st.integers(1, 4), draw(st.sampled_from([3, 1, 2])))), y, x]
+        elif "y" not in needs and draw(st.integers(0, 7)) == 7:
+            axes = [x]
+        if getattr(kernel, "takes_borders", False) and draw(st.integers(0, 3)) == 3:
+            border = draw(st.sampled_from(BORDERS[1:]))
+    per_input = batch * math.prod(a.out * a.taps for a in axes) * groups * group_out
     group_in = min(
         group_in, max(int(MAX_PRODUCTS / per_input), depth if depth <= 64 and groups < 19 else 1)
     )
@@ -82,7 +91,7 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
 
     seed = draw(st.integers(0, 2**16))
     rng, channels = np.random.default_rng(seed), groups * group_out
-    shape = (channels, group_in, y.taps, x.taps)
+    shape = (channels, group_in, *(a.taps for a in axes))
     if dtype == "uint8":
         operands = _quantised_operands(draw, rng, shape)
     else:
@@ -96,14 +105,16 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
         if pack or prologue
         else needs.get("layout") or draw(st.sampled_from(["NHWC", "NCHW"]))
     )
+    layout = LAYOUTS_BY_RANK[len(axes)][layout == "NHWC"]
     guarded = group_in == 1 and kernel.name.startswith("fft") and seed % 3
     if guarded:
         operands |= {"activation": None, "slope": None}
     param = (GuardedParam if guarded else Param)(
         **operands,
-        stride=(y.stride, x.stride),
-        padding=((y.before, y.after), (x.before, x.after)),
-        dilation=(y.dilation, x.dilation),
+        stride=[a.stride for a in axes],
+        padding=[(a.before, a.after) for a in axes],
+        padding_mode=border,
+        dilation=[a.dilation for a in axes],
         groups=groups,
         layout=layout,
     )
@@ -112,21 +123,20 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     ins = groups * group_in
     if prologue:
         param = param._replace(prologue=prologue)
-    if getattr(kernel, "takes_neighbours", False):
+    if getattr(kernel, "takes_neighbours", False) and len(axes) == 2:
         param = param._replace(means=draw(st.sampled_from([None, as_dtype(dtype)])))
         if ins := draw(st.sampled_from([0, 0, 8, 40, 104])):
             # With so few digits the sums are exact, and so the reference rounds them alike.
             weight, bias = np.rint(rng.standard_normal((2, groups, ins, 1, 1))) / 4
             first = Param(weight, bias[:, 0, 0, 0], activation="relu6", layout=layout)
             param = param._replace(expansion=first)
-    sizes = {"N": batch, "C": ins or groups, "H": y.size, "W": x.size}
-    is_plain = layout == "NHWC" and not (prologue or param.quant)
+    is_plain = (layout, border) == ("NHWC", "zeros") and not (prologue or param.quant)
     if is_plain and getattr(kernel, "takes_planar_source", False) and seed % 7 < 2:
         param, layout = param._replace(planar_source=as_dtype(dtype)), "NCHW"
         dtype = FLOAT32 if getattr(kernel, "rounds_source", False) and seed % 7 else dtype
     return Case(
         param,
-        tuple(sizes[axis] for axis in layout),
+        joined_shape(batch, ins or groups, [a.size for a in axes], layout),
         dtype,
         seed,
         extras=("residual",) * (dtype != "uint8" and draw(st.booleans())),

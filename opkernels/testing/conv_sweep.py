@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opkernels._core.geometry import BORDERS, Axis
 from opkernels._core.integers import round_up
 from opkernels._core.kernel import Kernel
+from opkernels._core.maps import LAYOUTS_BY_RANK, joined_shape
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.quant import Quant
 from opkernels.testing.case import Case
@@ -33,29 +35,37 @@ class Settings(NamedTuple):
     residual: bool = False
     activation: str | None = None
     pitch: int = 0
+    z: tuple[Axis, ...] = ()  # a third axis
+    border: str = "zeros"
 
     def case(self) -> Case:
         rng, channels = np.random.default_rng(0), self.groups * self.group_out
-        shape = channels, self.group_in, self.taps_y, self.taps_x
+        shape = channels, self.group_in, *(a.taps for a in self.z), self.taps_y, self.taps_x
         spread, quantised = np.sqrt(np.prod(shape[1:])), self.dtype == "uint8"
         weight, bias = rng.standard_normal(shape) / spread, rng.standard_normal(channels)
         quant = None
         if quantised:
             weight, bias = rng.integers(-128, 128, shape, np.int8), (999 * bias).astype(np.int32)
             quant = Quant(src=(1 / 16, 120), weight=(0.01 / spread, 0), dst=(1 / 16, 100))
-        param = Param(
-            weight, bias if self.bias else None, stride=(self.stride_y, self.stride_x),
-            padding=(self.padding_y, self.padding_x), dilation=(self.dilation_y, self.dilation_x),
-            groups=self.groups, layout=self.layout, activation=self.activation, quant=quant,
-        )  # fmt: skip
-        paddings = self.padding_y, self.padding_x
-        axes = zip(self.outputs, param.stride, shape[2:], param.dilation, paddings, strict=True)
-        y, x = (max((n - 1) * s + (taps - 1) * d + 1 - sum(pad), 1) for n, s, taps, d, pad in axes)
-        sizes = {"N": self.batch, "C": self.groups * self.group_in, "H": y, "W": x}
-        extras = ("residual",) * (self.residual and not quantised)
-        return Case(
-            param, tuple(map(sizes.get, self.layout)), self.dtype, extras=extras, pitch=self.pitch
+        y, x = (
+            Axis.transposed(
+                self.outputs[0], self.taps_y, self.stride_y, self.dilation_y, self.padding_y
+            ),
+            Axis.transposed(
+                self.outputs[1], self.taps_x, self.stride_x, self.dilation_x, self.padding_x
+            ),
         )
+        sizes, _, stride, dilation, *padding = zip(*self.z, y, x, strict=True)
+        layout = LAYOUTS_BY_RANK[len(sizes)][self.layout == "NHWC"]
+        param = Param(
+            weight, bias if self.bias else None, stride=stride, padding=np.transpose(padding),
+            padding_mode=self.border, dilation=dilation, groups=self.groups, layout=layout,
+            activation=self.activation, quant=quant,
+        )  # fmt: skip
+        sides = [max(n, 1) for n in sizes]
+        shape = joined_shape(self.batch, self.groups * self.group_in, sides, layout)
+        extras = ("residual",) * (self.residual and not quantised)
+        return Case(param, shape, self.dtype, extras=extras, pitch=self.pitch)
 
 
 def cases(kernel: Kernel, accepts: Callable[[Case], bool]) -> Iterator[Case]:
@@ -76,9 +86,12 @@ def cases(kernel: Kernel, accepts: Callable[[Case], bool]) -> Iterator[Case]:
             combined = changed
     variants = (
         combined,
+        combined._replace(z=(Axis(5, 3, 2, 2, 2, 1),)),
+        combined._replace(z=(Axis(3, 2, 1, 1, 1, 4),), layout="NCHW", border="reflect"),
         *(plain._replace(**change) for change in changes),
         combined._replace(layout="NCHW"),
         *(combined._replace(dtype=dtype) for dtype in kernel.dtypes),
+        *(combined._replace(border=border) for border in BORDERS),
     )
     yield from filter(accepts, (settings.case() for settings in dict.fromkeys(variants)))
 

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from opkernels import conv_transpose, interpolate, pool, unpool
 from opkernels._core.compare import assert_within, rounding
+from opkernels._core.dtypes import FLOAT64
 from opkernels._core.geometry import Axis
 from opkernels._core.kernel import Kernel
-from opkernels._core.maps import LAYOUTS, Maps
-from opkernels._kernels.conv.accuracy import assert_activated
+from opkernels._core.maps import LAYOUTS, LAYOUTS_BY_RANK, Maps, joined_shape
+from opkernels._kernels.conv.accuracy import BOUNDS, assert_activated
 from opkernels._kernels.window.reference import combine
 from opkernels.conv_transpose.reference import along_channels, scattered
 from opkernels.testing.activation import activations_for
@@ -78,29 +79,31 @@ def verify(run: Run) -> None:
 
 @st.composite
 def transposed_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
-    groups, layout = draw(st.sampled_from([1, 1, 3])), draw(st.sampled_from(LAYOUTS))
-    y, x, ins, outs = draw(near(6).flatmap(_axis)), draw(near(8).flatmap(_axis)), 5, draw(near(8))
+    groups, rank = draw(st.sampled_from([1, 1, 3])), draw(st.sampled_from([2, 3, 2, 1]))
+    layout, ins, outs = draw(st.sampled_from(LAYOUTS_BY_RANK[rank])), 5, draw(near(8))
+    axes = [draw(near(size).flatmap(_axis)) for size in (2, 6, 8)[-rank:]]
     rng = np.random.default_rng(draw(st.integers(0, 2**16)))
     dtype = draw(st.sampled_from(dtypes))
     activation = draw(activations_for(kernel, dtype))
     param = conv_transpose.Param(
-        rng.standard_normal((groups * ins, outs, y.taps, x.taps)),
+        rng.standard_normal((groups * ins, outs, *(a.taps for a in axes))),
         rng.standard_normal(groups * outs) if draw(st.booleans()) else None,
-        output_padding=[(a.padded - a.reach) % a.stride for a in (y, x)],
+        output_padding=[(a.padded - a.reach) % a.stride for a in axes],
         activation=activation,
         slope=rng.uniform(-1, 1, groups * outs) if activation == "leaky_relu" else None,
-        groups=groups, layout=layout, **_settings(y, x),
+        groups=groups, layout=layout, **_settings(*axes),
     )  # fmt: skip
-    return _case(draw, param, Maps(2, groups * ins, y.out, x.out).shape(layout), [dtype])
+    return _case(draw, param, joined_shape(2, groups * ins, [a.out for a in axes], layout), [dtype])
 
 
 def verify_transposed(run: Run) -> None:
     p: Any = run.case.problem
     operands = run.sources[0], run.case.param.weight, run.case.param.bias
     sizes: list[Any] = [None if array is None else np.abs(array) for array in operands]
-    before, tolerance = scattered(p, *operands), TRANSPOSED_ERROR * scattered(p, *sizes)
+    error = 2 * BOUNDS[FLOAT64][0] if p.dtype == FLOAT64 else TRANSPOSED_ERROR
+    before, tolerance = scattered(p, *operands), error * scattered(p, *sizes)
     slope = along_channels(p, run.case.param.slope)
-    bound = TRANSPOSED_ERROR + float(p.dtype.limits.eps) * (p.dtype.itemsize == 2)
+    bound = error + float(p.dtype.limits.eps) * (p.dtype.itemsize == 2)
     assert_activated(run.results[0], p.dtype, p.activation, slope, before, tolerance, bound)
 
 
@@ -111,11 +114,11 @@ def _case(draw: st.DrawFn, param: Any, shape: Any, dtypes: Sequence[str]) -> Cas
     )  # fmt: skip
 
 
-def _settings(y: Axis, x: Axis) -> dict[str, Any]:
+def _settings(*axes: Axis) -> dict[str, Any]:
     return {
-        "stride": (y.stride, x.stride),
-        "dilation": (y.dilation, x.dilation),
-        "padding": ((y.before, y.after), (x.before, x.after)),
+        "stride": [a.stride for a in axes],
+        "dilation": [a.dilation for a in axes],
+        "padding": [(a.before, a.after) for a in axes],
     }
 
 

@@ -32,12 +32,14 @@ float expf(float), exp2f(float), expm1f(float), logf(float), log2f(float), log1p
 float tanhf(float), erff(float), erfcf(float), fmaf(float, float, float);
 float fminf(float, float), fmaxf(float, float), copysignf(float, float), powf(float, float);
 float atanf(float), fmodf(float, float);
-double fabs(double), floor(double), ceil(double), rint(double);
+double fabs(double), floor(double), ceil(double), rint(double), exp(double), log(double);
+double log1p(double), sqrt(double), tanh(double), erf(double), erfc(double);
 }
 
 #define __uint_as_float(x) __builtin_bit_cast(float, unsigned(x))
 #define __int_as_float(x) __builtin_bit_cast(float, int(x))
 #define __longlong_as_double(x) __builtin_bit_cast(double, (long long)(x))
+#define __double_as_longlong(x) __builtin_bit_cast(long long, double(x))
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, float(x))
 #define __float_as_int(x) __builtin_bit_cast(int, float(x))
 
@@ -52,6 +54,7 @@ inline float __fmul_rn(float a, float b) { return a * b; }
 inline double __dmul_rn(double a, double b) { return a * b; }
 inline float __expf(float x) { return exp2f(x * 1.44269504f); }
 inline float __fdividef(float a, float b) { return a * (fabsf(b) > 0x1p126f ? 0 / b : 1 / b); }
+inline void atomicMax(int* address, int value) { *address = max(*address, value); }  // Threads take turns.
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 
 template <typename T>

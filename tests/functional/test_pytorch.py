@@ -119,7 +119,11 @@ def test_each_kernel_gets_the_bits_that_the_host_would_pack(device, plans, rng, 
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"input": np.ones((1, 2, 5, 5))}, TypeError, "input must have dtype float32 or float16"),
+        (
+            {"input": np.ones((1, 2, 5, 5), int)},
+            TypeError,
+            "input must have dtype float32 or float16",
+        ),
         ({"input": np.ones((5, 5), "f")}, ValueError, r"input must be \(N, C, H, W\)"),
         ({"input": [[[1.0]]]}, TypeError, "input must be a NumPy"),
         ({"weight": np.ones((3, 3))}, ValueError, "weight must have shape"),

@@ -76,7 +76,7 @@ def test_products_of_float16_are_exact(unit, rng):
 
 
 def test_a_transposed_convolution_of_float16_keeps_exact_products(unit, rng):
-    (kernel,) = testing.kernels("cpu", "conv_transpose")
+    kernel = testing.kernels("cpu", "conv_transpose")[0]
     param = conv_transpose.Param(rng.standard_normal((64, 32, 3, 3)), layout="NHWC")
     testing.Checker().check(kernel, "cpu", testing.Case(param, (1, 12, 12, 64), "float16"))
 

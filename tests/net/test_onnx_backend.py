@@ -24,7 +24,7 @@ OF_EVERY_DTYPE = {
 } | {*COUNTING_OPS}
 # The limits that docs/models.md lists. Each of these must be refused, not answered wrongly.
 BEYOND_THE_LIMITS = re.compile(
-    r"test_((average|max|maxun)pool\w*_[34]d|convtranspose_3d|\w*training|dropout\w*mask"
+    r"test_(\w*training|dropout\w*mask"
     r"|gridsample_volumetric)"
 )
 # Before version 1.24, onnx itself has wrong results for these.

@@ -18,6 +18,8 @@ from opkernels._core.integers import round_up
 Floats: TypeAlias = Annotated[Any, "float32"]
 Bytes: TypeAlias = Annotated[Any, "uint8"]
 Longs: TypeAlias = Annotated[Any, "int64"]
+Doubles: TypeAlias = Annotated[Any, "float64"]
+C_FUNCTIONS = ("exp", "log", "log1p", "tanh", "erf", "erfc")  # A kernel may call only these.
 _WORD_IN = ctypes.c_size_t.from_buffer
 _WORD_AT, _HEADER = ctypes.c_size_t.from_address, object.__basicsize__
 

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from opkernels._backends.cpu import target
+from opkernels._backends.cpu.abi import C_FUNCTIONS
 from opkernels._core import cache, exits, interrupts
 from opkernels._core.sources import PACKAGE, read
 
@@ -124,7 +125,9 @@ def _llvm_module(factory: str, constants: tuple[object, ...], processor: target.
             other.linkage = "internal"
     _optimise(module, machine)
     for other in module.functions:
-        if other.is_declaration and not other.name.startswith("llvm."):
+        if other.is_declaration and not (
+            other.name.startswith("llvm.") or other.name in C_FUNCTIONS
+        ):
             raise RuntimeError(f"{factory} calls {other.name}: kernels may not raise or allocate")
     return module
 

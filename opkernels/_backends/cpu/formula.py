@@ -41,7 +41,7 @@ class Term:
         a, b = (self, other) if other._factor is None else (other, self)
         if a._factor is None:
             return Term(builder, builder.fadd(a._vector, b._vector))
-        name = f"llvm.fmuladd.v{kind.count}f32"
+        name = f"llvm.fmuladd.v{kind.count}{kind.element.intrinsic_name}"
         return Term(builder, call_llvm(builder, name, kind, a._vector, a._factor, b.value()))
 
     def __sub__(self, other: "Term") -> "Term":

@@ -11,6 +11,7 @@ from numba.extending import intrinsic
 
 from opkernels._backends import float64_formulas
 from opkernels._backends.cpu import elementary
+from opkernels._backends.cpu.abi import C_FUNCTIONS
 from opkernels._backends.cpu.jit import I32
 from opkernels._backends.cpu.simd import VectorType, broadcast, call_llvm, constant, join, pick
 from opkernels._core import activations, chains, ufuncs
@@ -148,6 +149,32 @@ class _Float64Backend(_Backend):
         return self._builder.fptrunc(formula(*widened).value, operands[0].type)
 
 
+class _LibraryBackend(_Float64Backend):
+    """This backend also has the transcendental primitives, which call the C library."""
+
+    def __call__(self, primitive: str, *operands: Any) -> Any:
+        if primitive not in C_FUNCTIONS:
+            return super().__call__(primitive, *operands)
+        builder, (result,) = self._builder, operands
+        for lane in map(I32, range(self._floats.count)):
+            x = builder.extract_element(result, lane)
+            result = builder.insert_element(result, call_llvm(builder, primitive, x.type, x), lane)
+        return result
+
+
+def float64_activator(activation: Activation) -> Any:
+    """Return the kernel helper `activate(values, slopes)` for vectors of float64."""
+    chain = activations.chain_of(activation)
+
+    @intrinsic
+    def activate(_: Any, values: Any, slopes: Any) -> Any:
+        return values(values, values), lambda _, builder, __, args: chains.emit(
+            chain, _LibraryBackend(builder, values.lanes), args[0], args[1], in_float64=True
+        )
+
+    return activate
+
+
 def lanewise(formula: Callable[..., Scalar]) -> Any:
     """Return a kernel helper that applies a formula to vectors of one type."""
 
@@ -155,6 +182,8 @@ def lanewise(formula: Callable[..., Scalar]) -> Any:
     def helper(_: Any, *vectors: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
             backend = _Backend(builder, vectors[0].lanes, elementary.PRECISE)
+            if vectors[0].dtype == types.float64:
+                backend = _Float64Backend(builder, vectors[0].lanes)
             operands = cgutils.unpack_tuple(builder, packed[0])
             return formula(*(Scalar(backend, x) for x in operands)).value
 

@@ -245,7 +245,7 @@ def store_part(_: Any, pointer: Any, vector: Any, count: Any) -> Any:
 
 def _can_mask(vector: VectorType) -> bool:
     """Only AVX-512 can mask narrow elements. Elsewhere, part of a vector goes through the stack."""
-    return vector.dtype == types.float32 or "avx512bw" in features()
+    return isinstance(vector.dtype, types.Float) or "avx512bw" in features()
 
 
 def _masked(access: str, kind: Any) -> str:
@@ -344,7 +344,7 @@ def splat(_: Any, scalar: Any, lanes: Any) -> Any:
 @intrinsic
 def fma(_: Any, a: Any, b: Any, total: Any) -> Any:
     """Return a * b + total, in one instruction where the processor has it."""
-    name = f"llvm.fmuladd.v{total.lanes}f32"
+    name = f"llvm.fmuladd.v{total.lanes}f{total.dtype.bitwidth}"
     return total(total, total, total), lambda _, builder, __, args: call_llvm(
         builder, name, args[0].type, *args
     )

@@ -3,6 +3,9 @@
 import contextlib
 import ctypes
 import functools
+import itertools
+import math
+import operator
 import struct
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -106,23 +109,24 @@ def im2col_map(
     address: int, dtype: DType, to_tf32: bool, shape: Sequence[int], pitch: int,
     lower: Sequence[int], upper: Sequence[int], strides: Sequence[int], row_bytes: int, pixels: int,
 ) -> bytes:  # fmt: skip
-    """Return the TMA descriptor for swizzled im2col copies from a (C, W, H, N) tensor.
+    """Return the TMA descriptor for swizzled im2col copies from (C, W, H, N) or (C, W, H, D, N).
 
     The tensor's pixels are `pitch` bytes apart. A copy takes `row_bytes` of channels at each of
     `pixels` window origins. The origins lie `strides` apart, between the corners `lower` and
-    `upper`. All pairs are (W, H). With `to_tf32`, the copy rounds floats to TF32.
+    `upper`. Those three start with W. With `to_tf32`, the copy rounds floats to TF32.
     """
-    (c, w, h, n), size = shape, dtype.itemsize
+    rank, size = len(shape), dtype.itemsize
+    pitches = itertools.accumulate(shape[1:-1], operator.mul, initial=pitch)
     raw = ctypes.create_string_buffer(128 + 64)
     aligned = -(-ctypes.addressof(raw) // 64) * 64
     _call(
         "cuTensorMapEncodeIm2col", c_void_p(aligned),
-        _TFLOAT32 if to_tf32 else _ELEMENTS[dtype], 4, c_void_p(address),
-        (c_uint64 * 4)(*shape), (c_uint64 * 3)(pitch, pitch * w, pitch * w * h),
-        (c_int * 2)(*lower), (c_int * 2)(*upper), row_bytes // size, pixels,
-        (c_int * 4)(1, *strides, 1), 0, _SWIZZLES[row_bytes], _L2_128B, 0,
+        _TFLOAT32 if to_tf32 else _ELEMENTS[dtype], rank, c_void_p(address),
+        (c_uint64 * 5)(*shape), (c_uint64 * 4)(*pitches),
+        (c_int * 3)(*lower), (c_int * 3)(*upper), row_bytes // size, pixels,
+        (c_int * 5)(1, *strides, 1), 0, _SWIZZLES[row_bytes], _L2_128B, 0,
     )  # fmt: skip
-    if size * c * w * h * n < 128 << 10 and _version() <= 13010:
+    if size * math.prod(shape) < 128 << 10 and _version() <= 13010:
         # These drivers set a bit that makes im2col copies from a small tensor fault.
         c_uint64.from_address(aligned + 8).value &= ~(1 << 21)
     return ctypes.string_at(aligned, 128)

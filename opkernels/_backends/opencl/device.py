@@ -53,6 +53,7 @@ class OpenClDevice(Accelerator):
             max_group_size=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
             local_bytes=handle.local_mem_size,
             buffer_bytes=handle.max_mem_alloc_size,
+            has_float64=self.computes_float64,
         )
         self.refusal = requirements.refusal(handle)
         self.is_cpu = self._traits.is_cpu

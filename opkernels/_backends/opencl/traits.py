@@ -14,3 +14,4 @@ class Traits(NamedTuple):
     buffer_bytes: int  # the largest single allocation
     # These builds turned out to use too many registers for the work-group size that they need.
     unfit: frozenset[Source] = frozenset()
+    has_float64: bool = True

@@ -1,6 +1,7 @@
 """This module asserts that a convolution's result meets the documented accuracy."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
@@ -8,7 +9,9 @@ from opkernels._core import activations
 from opkernels._core.activations import Activation
 from opkernels._core.compare import assert_within
 from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
+from opkernels._core.geometry import bordered
 from opkernels._core.integers import ceil_div
+from opkernels._core.maps import LAYOUTS_BY_RANK
 from opkernels._core.tensor import Array, TensorSpec
 from opkernels._kernels.conv import reference
 from opkernels._kernels.conv.param import Param
@@ -17,7 +20,7 @@ from opkernels._runtime.arrays import to_host
 
 # Each pair bounds the relative L2 error: first of direct summation, then of Winograd and FFT.
 BOUNDS = {
-    FLOAT64: (3e-6, 1e-5),
+    FLOAT64: (1e-14, 1e-13),
     FLOAT32: (3e-6, 1e-5),
     FLOAT16: (1e-3, 4e-3),
     BFLOAT16: (4e-3, 4e-3),
@@ -33,10 +36,13 @@ def bound_for(p: Problem, kernel: str | None) -> tuple[float, bool]:
 
     If `kernel` is None, return the loosest bound of any kernel that could run the problem.
     """
-    tiled = p.dense and p.taps > 1 if kernel is None else kernel.startswith(("winograd", "fft"))
+    in_plane = p.as_planes()
+    tiled = (
+        in_plane.dense and p.taps > 1 if kernel is None else kernel.startswith(("winograd", "fft"))
+    )
     if p.quantised:
         return 0, False
-    return BOUNDS[FLOAT16 if p.precision == "fast" and p.dtype != BFLOAT16 else p.dtype][
+    return BOUNDS[FLOAT16 if p.precision == "fast" and p.dtype == FLOAT32 else p.dtype][
         tiled
     ], tiled
 
@@ -55,7 +61,7 @@ def assert_conv_close(
     `kernel` is the `plan.kernel` that made the result. The error must be at most 3e-6 of the norm
     before the activation, or 1e-3 for float16 and for precision="fast". Winograd and FFT may have
     1e-5 and 4e-3, and so may an unnamed kernel on a problem that they could take. bfloat16 may have
-    4e-3, and uint8 is exact.
+    4e-3, float64 1e-14 (or 1e-13), and uint8 is exact.
 
     With `cancelling`, as for an edge filter on a photograph, or with only a few results, the norm
     is that of conv(|src|, |weight|) + |bias|. No single element may be off by more than twice the
@@ -84,7 +90,7 @@ def assert_conv_close(
     ]
     worst = magnitude = reference.convolve(bare, *sizes)  # type: ignore[arg-type]
     if tiled:  # A transform shares its rounding errors among the pixels of a tile.
-        pixels = (p.layout.index("H"), p.layout.index("W"))
+        pixels = tuple(i for i, axis in enumerate(p.layout) if axis in "DHW")
         worst = magnitude.max(pixels, keepdims=True, initial=0, where=np.isfinite(magnitude))
         # Where NaN or Inf reaches every window but those wholly in the padding, the maximum is 0.
         # The scale then comes from the finite inputs alone.
@@ -157,30 +163,25 @@ def assert_samples_close(result: np.ndarray, src: np.ndarray, param: Param, kern
     """
     p = param._problem(TensorSpec.of(src))
     count = SAMPLED_INPUTS // (p.groups * p.depth * ceil_div(p.group_out, 32))
-    sizes, rng = (p.batch, p.y.out, p.x.out), np.random.default_rng(0)
+    sizes, rng = (p.batch, *(a.out for a in p.axes)), np.random.default_rng(0)
     # The window at the image's centre is sampled too, since all the others may lie in the padding.
-    middles = (0, *((a.before + (a.size - a.reach) // 2) // a.stride for a in (p.y, p.x)))
+    middles = (0, *((a.before + (a.size - a.reach) // 2) // a.stride for a in p.axes))
     ends = ([0, middle, size - 1] for middle, size in zip(middles, sizes, strict=True))
     corners = np.ravel_multi_index(np.ix_(*ends), sizes, mode="clip")
     pixels = np.union1d(corners, rng.choice(p.pixels, min(count, p.pixels), replace=False))
-    n, y, x = np.unravel_index(pixels, sizes)
+    n, *places = np.unravel_index(pixels, sizes)
 
-    # The sampled windows are laid side by side in one image, with a stride of one window.
-    rows, columns = (
-        np.add.outer(at * a.stride - a.before, np.arange(a.taps) * a.dilation)
-        for at, a in ((y, p.y), (x, p.x))
-    )
-    rows, columns = rows.T[:, :, None], columns[None]
+    # The sampled windows are stacked in one image, with a stride of one window.
+    rank, reads = len(p.axes), []
+    for i, (at, a) in enumerate(zip(places, p.axes, strict=True)):
+        taps = bordered(a.reads(a.out)[at], a.size, p.border)
+        reads.append(np.expand_dims(taps, [1 + j for j in range(rank) if j != i]))
     if not p.channels_last:
-        result, src = result.transpose(0, 2, 3, 1), src.transpose(0, 2, 3, 1)
-    windows = src[n[:, None], rows.clip(0, p.y.size - 1), columns.clip(0, p.x.size - 1)]
-    outside = (rows < 0) | (rows >= p.y.size) | (columns < 0) | (columns >= p.x.size)
-    windows[outside] = param.quant.src[1] if param.quant else 0
-    settings = param.__getstate__() | {
-        "stride": (1, p.x.taps),
-        "padding": 0,
-        "dilation": 1,
-        "layout": "NHWC",
-    }
-    image = windows.reshape(1, p.y.taps, -1, src.shape[-1])
-    assert_conv_close(result[n, y, x][None, None], image, Param(**settings), kernel=kernel)  # type: ignore[arg-type]
+        result, src = np.moveaxis(result, 1, -1), np.moveaxis(src, 1, -1)
+    windows = src[n.reshape(-1, *[1] * rank), *reads]
+    windows[functools.reduce(np.minimum, reads) < 0] = param.quant.src[1] if param.quant else 0
+    settings = param.__getstate__() | {"padding": 0, "dilation": 1}
+    settings |= {"stride": param.weight.shape[2:], "layout": LAYOUTS_BY_RANK[rank][1]}
+    image = windows.reshape(1, -1, *windows.shape[2:])
+    samples = result[n, *places].reshape(1, len(n), *[1] * (rank - 1), -1)
+    assert_conv_close(samples, image, Param(**settings), kernel=kernel)  # type: ignore[arg-type]

@@ -11,8 +11,18 @@ class ConvKernel(Kernel):
     # See the fields of `Problem` and of `Prologue`.
     takes_prologue = takes_pooling = takes_neighbours = False
     takes_planar_source = rounds_source = False
+    takes_volumes = takes_borders = False
+    folds_volumes = False  # If so, all but its loads and stores see a volume as `as_planes` does.
+
+    def as_run(self, problem: Problem) -> Problem:
+        return problem.as_planes() if self.folds_volumes else problem
 
     def why_unsupported(self, problem: Any, traits: Any) -> str | None:
+        problem = self.as_run(problem)
+        if (problem.is_volume or problem.folded) and not self.takes_volumes:
+            return "it takes one or two dimensions"
+        if problem.border != "zeros" and not self.takes_borders:
+            return "it pads only with zeros"
         if problem.prologue and not (self.takes_prologue and _is_pointwise(problem)):
             return "it cannot apply a prologue to this layer"
         if problem.prologue and problem.prologue.pooled and not self.takes_pooling:
@@ -28,5 +38,5 @@ class ConvKernel(Kernel):
 
 def _is_pointwise(p: Problem) -> bool:
     """Return whether the layer is a float 1×1 convolution in NHWC, with no padding or groups."""
-    unpadded = all(axis.padded == axis.size for axis in (p.y, p.x))
+    unpadded = all(axis.padded == axis.size for axis in p.axes) and p.is_plain
     return p.reads_channels_last and not p.quantised and p.taps == p.groups == 1 and unpadded

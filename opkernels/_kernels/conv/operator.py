@@ -1,5 +1,7 @@
 """This module makes `op` and `plan` for the convolution packages, which differ only in kernels."""
 
+import inspect
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -20,7 +22,18 @@ def algorithm(module: str, kernels: Iterable[Kernel]) -> Operator:
     return Operator(module, Param, (*kernels, *reference.KERNELS), inputs=INPUTS)
 
 
-def entry_points(operator: Operator) -> tuple[Callable[..., Array], Callable[..., Plan]]:
+def entry_points(
+    operator: Operator, rank: int | None = None
+) -> tuple[Callable[..., Array], Callable[..., Plan]]:
+    """Return `op` and `plan`. With a `rank`, they are those of conv1d, conv2d or conv3d."""
+
+    def check_rank(param: Param) -> None:
+        if rank and isinstance(param, Param) and (own := len(param.stride)) != rank:
+            raise ValueError(
+                f"conv{rank}d takes weights with {rank + 2} axes, and those of shape"
+                f" {param.weight.shape} are for conv{own}d"
+            )
+
     @entry
     def op(
         src: Array,
@@ -41,6 +54,7 @@ def entry_points(operator: Operator) -> tuple[Callable[..., Array], Callable[...
         array([[4., 4.],
                [4., 4.]], dtype=float32)
         """
+        check_rank(param)
         found = operator.plan_for(src, param, device)
         if residual is not None and param.quant:
             raise TypeError("residual must be None, since param has quant")
@@ -63,7 +77,12 @@ def entry_points(operator: Operator) -> tuple[Callable[..., Array], Callable[...
         >>> plan((1, 3, 8, 8), "float32", Param(np.ones((4, 3, 3, 3)))).out_shape
         (1, 4, 6, 6)
         """
+        check_rank(param)
         return operator.plan(shape, dtype, param, device, kernel)
 
     operator.publish(op, plan)
+    for function in (op, plan) if rank in (1, 3) else ():  # They take their module's example.
+        function.__module__ = module = f"opkernels.conv{rank}d"
+        example = (sys.modules[module].__doc__ or "").rpartition("\n\n")[2]
+        function.__doc__ = (inspect.getdoc(function) or "").partition(">>>")[0] + example
     return op, plan

@@ -12,7 +12,7 @@ import numpy as np
 
 from opkernels._backends.host import aligned_empty
 from opkernels._core.device import Accelerator
-from opkernels._core.dtypes import FLOAT32
+from opkernels._core.dtypes import FLOAT32, FLOAT64
 from opkernels._core.integers import ceil_div
 from opkernels._core.tensor import Array
 from opkernels._kernels.conv import quant
@@ -31,6 +31,8 @@ def rounded_weight(p: Problem, param: Param) -> np.ndarray:
     else:
         with np.errstate(over="ignore"):
             weight = param.weight.astype(p.dtype, copy=False)
+    if p.folded:
+        weight = weight.swapaxes(1, 2)
     return weight.reshape(p.groups, p.group_out, p.group_in, p.taps)
 
 
@@ -75,6 +77,11 @@ def tap_major(p: Problem) -> np.ndarray:
     return np.arange(p.depth).reshape(p.group_in, p.taps).T
 
 
+def tap_major_indices(p: Problem) -> np.ndarray:
+    """Return the tap along `z`, `y` and `x`, and the channel, of each item of `tap_major`."""
+    return np.indices((p.z.taps, p.y.taps, p.x.taps, p.group_in)).reshape(4, -1)
+
+
 def gemm_layout(p: Problem, width: int, depth_multiple: int = 1, dtype: Any = FLOAT32) -> Layout:
     """Return the layout (groups, panels, depth, width), with each tap's channels together."""
     depth = padded(tap_major(p).ravel(), depth_multiple)
@@ -112,10 +119,9 @@ def bias_and_scale(p: Problem, param: Param, width: int) -> tuple[np.ndarray, np
     return per_channel(p, param.bias, width, np.int32), per_channel(p, multipliers, width)
 
 
-def per_channel(
-    p: Problem, values: np.ndarray | None, width: int, dtype: type = np.float32
-) -> np.ndarray:
+def per_channel(p: Problem, values: np.ndarray | None, width: int, dtype: Any = None) -> np.ndarray:
     """Return per-channel values with each group padded to whole panels. None gives zeros."""
+    dtype = dtype or (np.float64 if p.dtype == FLOAT64 else np.float32)
     if values is None:
         values = np.zeros(p.groups * p.group_out)
     with np.errstate(over="ignore"):

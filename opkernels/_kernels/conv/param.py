@@ -9,13 +9,13 @@ from opkernels._core import activations, dtypes
 from opkernels._core.activations import Activation
 from opkernels._core.device import Accelerator
 from opkernels._core.dtypes import ALL_FLOATS, UINT8, DType
-from opkernels._core.geometry import Axis, Pair, checked_padding
-from opkernels._core.integers import pair, whole
-from opkernels._core.maps import LAYOUTS, Maps
+from opkernels._core.geometry import BORDERS, Axis, Pair, checked_padding
+from opkernels._core.integers import per_axis, whole
+from opkernels._core.maps import LAYOUTS_BY_RANK, split_shape
 from opkernels._core.param import BorrowedWeights, MapsParam, one_of
 from opkernels._core.tensor import Array, Quantisation, Shape, TensorSpec
 from opkernels._kernels.conv.layout import Layout
-from opkernels._kernels.conv.problem import Expansion, Problem
+from opkernels._kernels.conv.problem import ONE_PIXEL, Expansion, Problem
 from opkernels._kernels.conv.quant import Quant, check
 from opkernels._runtime import discovery, interop
 from opkernels._runtime.arrays import to_host
@@ -24,19 +24,23 @@ _LARGEST = 2**31 - 1  # This limits each size. Products of sizes are 64-bit in e
 
 
 class Param(MapsParam):
-    """A Param holds the weights and settings of a 2-D convolution, and is immutable.
+    """A Param holds the weights and settings of a 1-D, 2-D or 3-D convolution. It is immutable.
 
     The operation is a cross-correlation, as in PyTorch and ONNX.
 
-    weight: (out, in / groups, kh, kw), whatever the layout. It is copied.
+    weight: (out, in / groups, kh, kw), whatever the layout, or with one size or three in place of
+        (kh, kw). It is copied.
     bias: one value for each output channel.
-    stride, dilation: an int or (h, w).
-    padding: an int, (h, w), ((top, bottom), (left, right)), "valid" or "same". With "same" the
+    stride, dilation: an int, or one for each axis.
+    padding: an int; an int or (before, after) for each axis; "valid"; or "same". With "same" the
         result has ceil(size / stride) pixels, and an odd pixel of padding goes last.
+    padding_mode: what pads a b c. "zeros" gives 0 0 a b c, "reflect" c b a b c, "symmetric"
+        b a a b c, "replicate" a a a b c, and "circular" b c a b c.
     activation: None, "leaky_relu", or any function of one value that `elementwise` takes, such as
         "relu", "silu", "gelu" or ("clip", 0, 1). It follows the bias and the residual.
     slope: for "leaky_relu", one value or one for each output channel.
-    layout: "NCHW" or "NHWC", of the source and the result. "NHWC" is the faster.
+    layout: of the source and the result. The default is "NCW", "NCHW" or "NCDHW". Channels-last
+        is faster: "NWC", "NHWC" or "NDHWC".
     precision: "exact", or "fast" to let float32 use TF32, or about 15 bits on AMX.
     quant: a `Quant`, for a uint8 source. The weights are then uint8 or int8, and the bias int32.
 
@@ -46,9 +50,10 @@ class Param(MapsParam):
 
     weight: np.ndarray
     bias: np.ndarray | None
-    stride: Pair
-    padding: tuple[Pair, Pair] | str
-    dilation: Pair
+    stride: tuple[int, ...]
+    padding: tuple[Pair, ...] | str
+    padding_mode: str = "zeros"
+    dilation: tuple[int, ...]
     groups: int
     activation: Activation
     slope: np.ndarray | None
@@ -71,18 +76,15 @@ class Param(MapsParam):
         groups: int = 1,
         activation: Activation = None,
         slope: Array = None,
-        layout: str = "NCHW",
+        layout: str | None = None,
         precision: str = "exact",
         quant: Quant | None = None,
+        padding_mode: str = "zeros",
     ) -> None:
         if quant is not None and not isinstance(quant, Quant):
             raise TypeError(f"quant must be made by conv2d.Quant, not be {quant!r:.60}")
         weight = _bytes(weight) if quant else floats("weight", weight)
-        if weight.ndim != 4 or weight.size == 0:
-            raise ValueError(
-                f"weight must have shape (out, in / groups, kh, kw) with no 0, not {weight.shape}"
-            )
-        channels = len(weight)
+        rank, channels = rank_of(weight, "out, in / groups"), len(weight)
         groups = whole("groups", groups, 1)
         if channels % groups:
             raise ValueError(f"groups must divide the {channels} output channels, not be {groups}")
@@ -96,13 +98,14 @@ class Param(MapsParam):
         self._freeze(
             weight=weight,
             bias=bias,
-            stride=pair("stride", stride, 1),
-            padding=checked_padding(padding),
-            dilation=pair("dilation", dilation, 1),
+            stride=per_axis("stride", stride, 1, rank),
+            padding=checked_padding(padding, rank),
+            padding_mode=one_of("padding_mode", padding_mode, BORDERS),
+            dilation=per_axis("dilation", dilation, 1, rank),
             groups=groups,
             activation=activations.checked(activation),
             slope=slopes(slope, activation, channels),
-            layout=one_of("layout", layout, LAYOUTS),
+            layout=checked_layout(layout, rank),
             precision=one_of("precision", precision, ("exact", "fast")),
             quant=quant,
         )
@@ -117,10 +120,8 @@ class Param(MapsParam):
             raise TypeError(f"src must have dtype uint8, since param has quant, not {dtype}")
         if not quant and dtype not in ALL_FLOATS:
             hint = "; that needs a Param with quant" if dtype == UINT8 else ""
-            raise TypeError(f"src must have dtype {dtypes.listed(ALL_FLOATS)}, not {dtype}{hint}")
-        batch, channels, height, width = Maps.of(
-            shape, "NCHW" if self.planar_source else self.layout
-        )
+            raise TypeError(f"src must have dtype {' or '.join(ALL_FLOATS)}, not {dtype}{hint}")
+        batch, channels, sizes = split_shape(shape, "NCHW" if self.planar_source else self.layout)
         channels_out, group_in = self.weight.shape[:2]
         if channels != group_in * self.groups:
             raise ValueError(
@@ -128,13 +129,15 @@ class Param(MapsParam):
                 f" {self.weight.shape} with groups={self.groups}, but shape {shape}"
                 f" in layout {self.layout} has {channels}"
             )
-        y, x = self._axis(0, height), self._axis(1, width)
-        if y.out < 1 or x.out < 1:
+        axes = list(map(self._axis, range(len(sizes)), sizes))
+        padded = [axis.padded for axis in axes]
+        if min([axis.out for axis in axes]) < 1:
             raise ValueError(
-                f"src is {y.padded}×{x.padded} with its padding, and must be at least as large as"
-                f" the kernel with its dilation, {y.reach}×{x.reach}"
+                f"src is {'×'.join(map(str, padded))} with its padding, and must be at least as"
+                f" large as the kernel with its dilation, {'×'.join(str(a.reach) for a in axes)}"
             )
-        if (size := max(batch, y.padded, x.padded, *self.stride, *self.dilation)) > _LARGEST:
+        z, y, x = (ONE_PIXEL, ONE_PIXEL, *axes)[-3:]
+        if (size := max(batch * z.out, *padded, *self.stride, *self.dilation)) > _LARGEST:
             raise ValueError(
                 f"batch, padded size, stride and dilation must be at most {_LARGEST}, not {size}"
             )
@@ -145,6 +148,7 @@ class Param(MapsParam):
             dst_quantisation=Quantisation(*quant.dst) if quant else None,
             residual_last=self.residual_last, prologue=self.prologue, expansion=expansion,
             means=self.means, planar_source=self.planar_source and dtype,
+            z=z, border="zeros" if padded == list(sizes) else self.padding_mode,
         )  # fmt: skip
 
     def _constant(
@@ -177,6 +181,22 @@ class GuardedParam(Param):
     def _problem(self, src: TensorSpec) -> Problem:
         problem = super()._problem(src)
         return dataclasses.replace(problem, guarded=problem.group_in == 1)
+
+
+def rank_of(weight: np.ndarray, channels: str) -> int:
+    """Return the number of spatial axes. `channels` names the weights' first two axes."""
+    if weight.ndim - 2 not in LAYOUTS_BY_RANK or weight.size == 0:
+        raise ValueError(
+            f"weight must have shape ({channels}, kh, kw), or one size or three in place of kh and"
+            f" kw, with no 0, not {weight.shape}"
+        )
+    return weight.ndim - 2
+
+
+def checked_layout(layout: str | None, rank: int) -> str:
+    choices = LAYOUTS_BY_RANK[rank]
+    name = "layout" if rank == 2 else f"for {rank}-D weights, layout"
+    return choices[0] if layout is None else one_of(name, layout, choices)
 
 
 def _on_host(name: str, value: Array, kind: str) -> np.ndarray:

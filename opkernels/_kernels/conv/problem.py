@@ -1,13 +1,14 @@
 """This module describes a convolution whose shapes and dtype are all known."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from opkernels._core import kernel
 from opkernels._core.activations import Activation
 from opkernels._core.dtypes import DType
 from opkernels._core.geometry import Axis
+from opkernels._core.maps import joined_shape
 from opkernels._core.tensor import Quantisation, Shape, TensorSpec
 from opkernels._kernels.conv.prologue import Prologue
 
@@ -19,11 +20,16 @@ class Expansion(NamedTuple):
     activation: Activation
 
 
-_ONE_PIXEL = Axis(1)
+ONE_PIXEL = Axis(1)
 
 
 @dataclass(frozen=True)
 class Problem(kernel.Problem):
+    """Every problem has the axes `z`, `y` and `x`. Those that its layout lacks are one pixel long.
+
+    So a signal is an image of one row, which every kernel can run.
+    """
+
     batch: int
     y: Axis
     x: Axis
@@ -49,6 +55,24 @@ class Problem(kernel.Problem):
     # after it, which gives a second result of this dtype.
     expansion: Expansion | None = None
     means: DType | None = None
+    z: Axis = ONE_PIXEL
+    border: str = "zeros"  # what the padding holds
+    folded: Axis | None = None  # the `z` that `as_planes` has folded away
+    result_planes: int | None = None  # in the array that holds the result, if that has more
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """Return the axes that the layout has."""
+        return (self.z, self.y, self.x)[5 - len(self.layout) :]
+
+    @property
+    def is_volume(self) -> bool:
+        return self.z != ONE_PIXEL or self.result_planes is not None
+
+    @property
+    def is_plain(self) -> bool:
+        """Return whether the source is a batch of images that are padded with zeros."""
+        return self.border == "zeros" and self.z == ONE_PIXEL and self.folded is None
 
     @property
     def takes_pixel_stride(self) -> bool:
@@ -83,11 +107,11 @@ class Problem(kernel.Problem):
     @property
     def is_gemv(self) -> bool:
         """Return whether the problem is a GEMV, as a dense layer is at batch 1."""
-        return self.batch * self.groups * self.y.padded * self.x.padded == 1
+        return self.batch * self.groups * self.y.padded * self.x.padded == 1 and self.is_plain
 
     @property
     def channels_last(self) -> bool:
-        return self.layout == "NHWC"
+        return self.layout[-1] == "C"
 
     @property
     def quantised(self) -> bool:
@@ -96,11 +120,11 @@ class Problem(kernel.Problem):
     @property
     def dense(self) -> bool:
         """Return whether the convolution has neither stride nor dilation."""
-        return all(a.stride == 1 and a.reach == a.taps for a in (self.y, self.x))
+        return all(a.stride == 1 and a.reach == a.taps for a in self.axes)
 
     @property
     def taps(self) -> int:
-        return self.y.taps * self.x.taps
+        return self.z.taps * self.y.taps * self.x.taps
 
     @property
     def depth(self) -> int:
@@ -114,31 +138,37 @@ class Problem(kernel.Problem):
         The error of Winograd or FFT scales with every weight and input of a tile, so it would then
         exceed the accuracy bound.
         """
-        products = self.group_in * math.prod(min(a.size, a.taps) for a in (self.y, self.x))
+        ins = self.group_in // self.folded.taps if self.folded else self.group_in
+        products = ins * math.prod(min(a.size, a.taps) for a in (self.y, self.x))
         return products < 16 and self.y.size * self.x.size < 64
 
     @property
     def pixels(self) -> int:
         """Return the number of output pixels in the whole batch."""
-        return self.batch * self.y.out * self.x.out
+        return self.planes * self.y.out * self.x.out
+
+    @property
+    def planes(self) -> int:
+        """Return the number of 2-D images in the result. Kernels take these as their batch."""
+        return self.batch * self.z.out
 
     @property
     def sources(self) -> tuple[TensorSpec, ...]:
-        sizes = self.src_channels, self.y.size, self.x.size
-        shape = (self.batch, *sizes) if self.planar_source else self._shape(*sizes)
+        sizes, layout = [a.size for a in self.axes], "NCHW" if self.planar_source else self.layout
+        shape = joined_shape(self.batch, self.src_channels, sizes, layout)
         operands = self.prologue.operands(self.batch, self.group_in) if self.prologue else ()
         return TensorSpec(shape, self.src_dtype, self.src_quantisation), *operands
 
     @property
     def dst(self) -> TensorSpec:
-        shape = self._shape(self.groups * self.group_out, self.y.out, self.x.out)
+        shape = self._result_shape([a.out for a in self.axes])
         return TensorSpec(shape, self.dtype, self.dst_quantisation)
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
         if not self.means:
             return (self.dst,)
-        return self.dst, TensorSpec(self._shape(self.groups * self.group_out, 1, 1), self.means)
+        return self.dst, TensorSpec(self._result_shape([1, 1]), self.means)
 
     @property
     def extras(self) -> dict[str, TensorSpec]:
@@ -153,14 +183,33 @@ class Problem(kernel.Problem):
         y, x = self.y, self.x
         if y.taps * x.taps * y.stride * x.stride > 1 or y.padded > y.size or x.padded > x.size:
             return self
+        if not self.is_plain:
+            return self
         batch, length = self.batch, y.size * x.size
         if self.reads_channels_last and not (self.prologue and self.prologue.per_image):
             batch, length = 1, batch * length
         flat = object.__new__(Problem)  # `dataclasses.replace` takes five times as long.
-        vars(flat).update(vars(self), batch=batch, y=_ONE_PIXEL, x=Axis(length))
+        vars(flat).update(vars(self), batch=batch, y=ONE_PIXEL, x=Axis(length))
         return flat
 
-    def _shape(self, channels: int, height: int, width: int) -> Shape:
-        if self.channels_last:
-            return self.batch, height, width, channels
-        return self.batch, channels, height, width
+    def as_planes(self) -> "Problem":
+        """Return a 3-D problem as the 2-D one that a kernel multiplies.
+
+        Each plane of the result is an image, and a group's input channels are repeated for each tap
+        along `z`. Only what loads the inputs and stores the results needs to know better.
+        """
+        z, y = self.z, self.y
+        if z == ONE_PIXEL:
+            return self
+        plain = replace(self, z=ONE_PIXEL, layout="NHWC" if self.channels_last else "NCHW")
+        if z == Axis(z.size) and y == Axis(y.size) and z.size * y.size < 2**31:
+            return replace(plain, y=Axis(z.size * y.size))
+        if z == Axis(z.size) and self.channels_last:
+            return replace(plain, batch=self.planes)
+        return replace(
+            plain, batch=self.planes, group_in=z.taps * self.group_in, folded=z,
+            source_strides=(self.src_pixel_stride,),
+        )  # fmt: skip
+
+    def _result_shape(self, sizes: list[int]) -> Shape:
+        return joined_shape(self.batch, self.groups * self.group_out, sizes, self.layout)

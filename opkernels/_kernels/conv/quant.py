@@ -90,7 +90,7 @@ def check(quant: Quant, weight: np.ndarray, bias: np.ndarray | None) -> None:
 
 def centred(quant: Quant, weight: np.ndarray) -> np.ndarray:
     """Return the weights minus their zero point, as int16."""
-    return weight - np.array(quant.weight[1], np.int16).reshape(-1, 1, 1, 1)
+    return weight - np.array(quant.weight[1], np.int16).reshape(-1, *[1] * (weight.ndim - 1))
 
 
 def multipliers(quant: Quant, channels: int) -> np.ndarray:

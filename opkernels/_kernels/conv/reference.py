@@ -1,6 +1,7 @@
 """This module is the reference for every convolution algorithm: the definition, in float64."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -15,21 +16,26 @@ from opkernels._kernels.conv.kernel import ConvKernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 
+_NUMPY_MODES: dict[str, Any] = {"zeros": "constant", "replicate": "edge", "circular": "wrap"}
+
 
 def correlate(p: Problem, src: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Return the cross-correlation with no epilogue, as float64 in NCHW."""
-    images = src.transpose(0, 3, 1, 2) if p.channels_last else src
-    padding = ((0, 0), (0, 0), (p.y.before, p.y.after), (p.x.before, p.x.after))
-    images = np.pad(images.astype(np.float64), padding)
+    """Return the cross-correlation with no epilogue, as float64 in the problem's layout."""
+    images = np.moveaxis(src, -1, 1) if p.channels_last else src
+    padding = ((0, 0), (0, 0), *((a.before, a.after) for a in p.axes))
+    images = np.pad(images.astype(np.float64), padding, _NUMPY_MODES.get(p.border, p.border))
     filters = weight.astype(np.float64).reshape(p.groups, p.group_out, *weight.shape[1:])
-    acc = np.zeros((p.batch, p.groups, p.group_out, p.y.out * p.x.out))
-    for r, s in np.ndindex(p.y.taps, p.x.taps):
-        seen = images[:, :, r * p.y.dilation :: p.y.stride, s * p.x.dilation :: p.x.stride]
-        seen = seen[:, :, : p.y.out, : p.x.out].reshape(
-            p.batch, p.groups, p.group_in, acc.shape[-1]
+    sizes = [a.out for a in p.axes]
+    acc = np.zeros((p.batch, p.groups, p.group_out, math.prod(sizes)))
+    for tap in np.ndindex(weight.shape[2:]):
+        lattice = (
+            slice(i * a.dilation, i * a.dilation + a.out * a.stride, a.stride)
+            for i, a in zip(tap, p.axes, strict=True)
         )
-        acc += np.einsum("ngcp,gkc->ngkp", seen, filters[..., r, s])
-    return acc.reshape(p.batch, p.groups * p.group_out, p.y.out, p.x.out)
+        seen = images[:, :, *lattice].reshape(p.batch, p.groups, p.group_in, acc.shape[-1])
+        acc += np.einsum("ngcp,gkc->ngkp", seen, filters[..., *tap])
+    acc = acc.reshape(p.batch, p.groups * p.group_out, *sizes)
+    return np.moveaxis(acc, 1, -1) if p.channels_last else acc
 
 
 def convolve(
@@ -43,8 +49,6 @@ def convolve(
     """Convolve in float64, in the problem's layout, with the weights rounded to its dtype first."""
     with np.errstate(all="ignore"):  # NaN and Inf are valid results.
         y = correlate(p, src, weight.astype(p.dtype))
-        if p.channels_last:
-            y = y.transpose(0, 2, 3, 1)
         if bias is not None:
             y += along_channels(p, bias)
         if residual is None:
@@ -61,8 +65,6 @@ def convolve_bytes(
 ) -> np.ndarray:
     """Return the requantized uint8 result. Float64 is exact here, since the sums fit int32."""
     acc = correlate(p, src.astype(np.int16) - scales.src[1], quant.centred(scales, weight))
-    if p.channels_last:
-        acc = acc.transpose(0, 2, 3, 1)
     if bias is not None:
         acc += along_channels(p, bias)
     with np.errstate(over="ignore"):
@@ -79,12 +81,12 @@ def activate(p: Problem, y: np.ndarray, slope: np.ndarray | None) -> np.ndarray:
 
 
 def along_channels(p: Problem, values: np.ndarray) -> np.ndarray:
-    return values if p.channels_last else values[:, None, None]
+    return values if p.channels_last else values.reshape(-1, *[1] * len(p.axes))
 
 
 class Reference(ConvKernel):
     device, name, takes_prologue = "reference", "conv_reference", True
-    dtypes = (*ALL_FLOATS, UINT8)
+    dtypes, takes_volumes, takes_borders = (*ALL_FLOATS, UINT8), True, True
 
     def prepare(self, problem: Problem, param: Param, device: Device) -> Launch:
         weight, bias, slope, scales = param.weight, param.bias, param.slope, param.quant

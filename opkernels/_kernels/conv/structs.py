@@ -26,7 +26,7 @@ class Axis(NamedTuple):
 class Conv(NamedTuple):
     y: Axis
     x: Axis
-    batch: int
+    batch: int  # In three dimensions, this counts the planes of the result.
     groups: int
     group_in: int
     group_out: int
@@ -39,14 +39,29 @@ class Conv(NamedTuple):
     dst_zero: int
     clamp_min: int
     clamp_max: int
+    # Only a build with VOLUME reads the first two, and only one with BORDERED the last.
+    z: Axis
+    result_planes: int
+    border: int
 
     @classmethod
     def of(cls, p: Problem) -> "Conv":
+        z = p.folded or p.z
         return cls(
-            Axis.of(p.y), Axis.of(p.x), p.batch, p.groups, p.group_in, p.group_out,
+            Axis.of(p.y), Axis.of(p.x), p.planes, p.groups, p.group_in, p.group_out,
             p.src_pixel_stride, p.out_pixel_stride, p.channels_last,
             activations.selector(p.activation), *zero_points_and_limits(p),
+            Axis.of(z), p.result_planes or z.out, geometry.BORDERS.index(p.border),
         )  # fmt: skip
+
+
+def common_defines(p: Problem) -> dict[str, object]:
+    """Return the macros that every convolution kernel is built with, apart from its activations."""
+    return {
+        "ELEMENT": p.dtype, "QUANTISED": p.quantised, "RESIDUAL_LAST": p.residual_last,
+        "VOLUME": p.is_volume or p.folded is not None, "BORDERED": p.border != "zeros",
+        "DOUBLES": p.dtype == "float64",
+    }  # fmt: skip
 
 
 def zero_points_and_limits(p: Problem) -> tuple[int, int, int, int]:

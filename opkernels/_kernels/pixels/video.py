@@ -1,11 +1,11 @@
 """This module reads PyAV's video frames in place. It never imports PyAV itself."""
 
 import sys
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from opkernels._core.entries import warn_caller
 from opkernels._core.tensor import Array
 from opkernels._kernels.pixels import formats
 from opkernels._kernels.pixels.formats import Format
@@ -45,10 +45,9 @@ def unwrap(
     if source and _layout(formats.FORMATS[source]) != _layout(fmt):
         raise ValueError(f"source is {source}, but the frame is in {frame.format.name}")
     if curve := _HDR_CURVES.get(frame.color_trc):
-        warnings.warn(
+        warn_caller(
             f"the frame is tagged {curve}, but no transfer curve is applied, so the result is"
-            f" still in {curve} and will look flat on an ordinary display",
-            stacklevel=5,
+            f" still in {curve} and will look flat on an ordinary display"
         )
     if fmt.model == "YUV":
         if not (matrix := matrix or _MATRICES.get(frame.colorspace)):

@@ -30,6 +30,7 @@ FACTORY = "opkernels.conv_direct.cpu.depthwise_kernel:depthwise"
 RUNS = [(1, 1), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1)]
 PIXELS = {"avx512": 7, "avx2": 4, "neon": 4, "generic": 2}  # output pixels in a register tile
 BLOCK_FLOATS = 16 << 10
+MAX_FLOAT_TAPS = 1024  # One running sum of so many products is still well within the error bound.
 
 
 class Block(NamedTuple):
@@ -42,7 +43,7 @@ class Block(NamedTuple):
 class OverChannels(launcher.CpuKernel):
     run: int
     stride: int
-    dtypes = (*FLOATS, UINT8)
+    dtypes, folds_volumes = (*FLOATS, UINT8), False
 
     @property
     def name(self) -> str:
@@ -59,6 +60,8 @@ class OverChannels(launcher.CpuKernel):
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         if problem.group_in > 1 or problem.group_out > 1:
             return "it takes groups of one input and one output channel"
+        if problem.is_volume and not _in_place(problem):
+            return "in three dimensions, it takes zeros as padding and 16 channels or more, last"
         x = problem.x
         if self.run > 1 and (x.taps, x.stride, x.dilation) != self.needs["x"]:
             return f"it is for kernels {self.run} wide, with stride {self.stride} and no dilation"
@@ -67,7 +70,7 @@ class OverChannels(launcher.CpuKernel):
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
         isa = traits.isa
         pixels, channels = PIXELS[isa], round_up(p.groups, LINE)
-        vectors = p.batch * p.y.out * round_up(p.x.out, pixels) * channels / LANES[isa]
+        vectors = p.planes * p.y.out * round_up(p.x.out, pixels) * channels / LANES[isa]
         loads = ((pixels - 1) * self.stride + 2 * self.run) / (pixels * self.run)
         products = vectors * p.taps
         features = costs.Features(products=products, loads=2 * products * loads, kept=vectors)
@@ -81,7 +84,7 @@ class OverChannels(launcher.CpuKernel):
             costs.copy_features(p, isa, p.batch * p.y.out, p.x.out, channels, False),
         )
 
-    def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
+    def _prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         p, (isa, threads, _) = problem, device.traits
         in_place, block = _in_place(p), _block(p, isa, threads)
         # A run's inputs start at its first tap. They are a pixel apart, or a stride for one tap.
@@ -106,15 +109,17 @@ class OverChannels(launcher.CpuKernel):
             block_channels=block.channels, channel_blocks=channel_blocks,
             **workspace_layout(patch=patch.size, acc_buf=acc_size),
         )  # fmt: skip
-        tasks = p.batch * patch.blocks.down * patch.blocks.across * channel_blocks
+        tasks = p.planes * patch.blocks.down * patch.blocks.across * channel_blocks
         build = activations.build_of(p.activation if in_place else None)
         tile = PIXELS[isa], lanes, self.run, self.stride
-        kernel = compiler.function(FACTORY, isa, *tile, p.dtype if in_place else None, build)
+        dtype = p.dtype if in_place else None
+        kernel = compiler.function(FACTORY, isa, *tile, dtype, build, p.is_volume)
         return launcher.launch(kernel, arguments, tasks, threads)
 
 
 def _in_place(p: Problem) -> bool:
-    return p.channels_last and p.groups >= LINE and p.taps <= CHUNK
+    most = MAX_FLOAT_TAPS if p.is_volume and not p.quantised else CHUNK
+    return p.channels_last and p.groups >= LINE and p.taps <= most and p.border == "zeros"
 
 
 def _lanes(p: Problem, isa: str) -> int:
@@ -144,11 +149,11 @@ def _block(p: Problem, isa: str, threads: int) -> Block:
     # Each size of a block comes with its patch's size and the number of blocks along that axis.
     down = [(n, Window.of(p.y, n).size, ceil_div(p.y.out, n)) for n in splits(p.y.out, 64)]
     across = [(n, Window.of(p.x, n).size, ceil_div(p.x.out, n)) for n in sorted(widths)]
-    shares = [(n, p.batch * ceil_div(p.groups, n)) for n in sorted(depths)]
+    shares = [(n, p.planes * ceil_div(p.groups, n)) for n in sorted(depths)]
     room, channels_last = BLOCK_FLOATS * (1 if staged else 4), p.channels_last
     least, best = math.inf, (0, 0, 0)
     for (rows, height, high), (columns, width, wide) in itertools.product(down, across):
-        pixels, patch = rows * columns, height * width
+        pixels, patch = rows * columns, height * width * p.z.taps
         for channels, parts in shares:
             # Short runs of channels, and in NCHW short rows, are slow to fetch.
             run = channels if channels_last else columns

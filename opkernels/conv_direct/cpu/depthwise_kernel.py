@@ -35,7 +35,7 @@ from opkernels.conv_direct.cpu.accumulators import store_or_add
 
 def depthwise(
     isa: str, pixels: int, lanes: int, run: int, stride: int,
-    in_place: DType | None, build: tuple[Activation, ...],
+    in_place: DType | None, build: tuple[Activation, ...], volume: bool,
 ) -> Callable[..., None]:  # fmt: skip
     """Return the kernel. If `run` is 1, `stride` is 1 too, and the offsets hold the real stride.
 
@@ -65,13 +65,18 @@ def depthwise(
 
     @inline
     def accumulate(
-        a: Depthwise, corner: Floats, offsets: Longs, c: int, begin: int, end: int
+        a: Depthwise, corner: Floats, offsets: Longs, c: int, begin: int, end: int, planes: int
     ) -> Any:
-        """Accumulate the tap runs from `begin` to `end`, for the channels from `c` on."""
-        acc = repeated(rows(pixels), splat(ZERO, lanes))
-        for k in range(begin, end):
-            weights = read_weights(rows(run), a, k * run * a.tap_pitch + c)
-            acc = add_run(acc, read_input(rows(span), a.layer, corner, offsets + k * span), weights)
+        """Accumulate the tap runs from `begin` to `end`, for the channels from `c` on.
+
+        The same runs of the following planes of taps are added too, for `planes` in all.
+        """
+        acc, in_plane = repeated(rows(pixels), splat(ZERO, lanes)), a.layer.taps_y * a.runs_in_row
+        for plane in range(planes if volume else 1):
+            for k in range(begin + plane * in_plane, end + plane * in_plane):
+                weights = read_weights(rows(run), a, k * run * a.tap_pitch + c)
+                inputs = read_input(rows(span), a.layer, corner, offsets + k * span)
+                acc = add_run(acc, inputs, weights)
         return acc
 
     if in_place:
@@ -96,6 +101,14 @@ def _unzip(raw: Vector, layer: Layer) -> Vector:
     return unzipped_bfloat16(raw)
 
 
+@inline
+def _taps_inside(start: int, size: int, taps: int, dilation: int) -> tuple[int, int]:
+    """Return the range of a window's taps that lie inside an axis."""
+    return max(dilation - 1 - start, 0) // dilation, min(
+        (size - start + dilation - 1) // dilation, taps
+    )
+
+
 def _staged(accumulate: Any, pixels: int, run: int) -> Any:
     chunk = CHUNK // run
 
@@ -113,7 +126,7 @@ def _staged(accumulate: Any, pixels: int, run: int) -> Any:
                     stored = acc_buf.data + (y * acc_buf.row_pitch + x * b.pitch)
                     for c in range(0, channels, LINE):
                         end = min(k + chunk, runs)
-                        acc = accumulate(a, corner + c, a.offsets, first + c, k, end)
+                        acc = accumulate(a, corner + c, a.offsets, first + c, k, end, 1)
                         store_or_add(a.layer, acc, rows(pixels), stored + c, b.pitch, k == 0)
         write_region(io, a.layer, at, acc_buf, 0, first, channels)
 
@@ -137,11 +150,11 @@ def _in_place(
     @outline
     def tile(
         io: Buffers, a: Depthwise, corner: Floats, offsets: Longs, begin: int, end: int,
-        first: int, channels: int, target: int, count: int,
+        planes: int, first: int, channels: int, target: int, count: int,
     ) -> None:  # fmt: skip
         for i in range(0, channels, lanes):
             c = first + min(i, channels - lanes)  # The last vector overlaps the one before.
-            acc = accumulate(a, corner + c, offsets, c, begin, end)
+            acc = accumulate(a, corner + c, offsets, c, begin, end, planes)
             bias = load(pointer_to(kind, a.layer.bias) + c, lanes)
             write_pixel(acc, rows(pixels), io, a, c, target + c, count, bias)
 
@@ -150,22 +163,28 @@ def _in_place(
         io: Buffers, a: Depthwise, workspace: Floats, at: Region, first: int, channels: int
     ) -> None:
         layer, b, edge = a.layer, a.blocks, pointer_to(np.int64, workspace)
-        entries, dilation = layer.taps_y * a.runs_in_row * span, layer.dilation_y
+        z, in_plane = layer.z, layer.taps_y * a.runs_in_row
+        entries, (n, plane) = z.taps * in_plane * span, divmod(at.image, z.out)
+        front = plane * z.stride - z.before
+        near, far = _taps_inside(front, z.size, z.taps, z.dilation)
         for y in range(at.top, at.top + at.lines):
             # Rows of taps that lie in the padding are skipped.
             top = y * layer.stride_y - layer.pad_top
-            begin = max(dilation - 1 - top, 0) // dilation * a.runs_in_row
-            end = min((layer.height - top + dilation - 1) // dilation, layer.taps_y) * a.runs_in_row
+            high, low = _taps_inside(top, layer.height, layer.taps_y, layer.dilation_y)
+            begin, end = (
+                near * in_plane + high * a.runs_in_row,
+                near * in_plane + low * a.runs_in_row,
+            )
             row = (at.image * layer.out_height + y) * layer.out_width
             for x in range(at.left, at.left + at.columns, pixels):
                 left, offsets = x * layer.stride_x - layer.pad_left, a.offsets
-                first_input = at.image * b.image_pitch + top * b.row_pitch + left * b.pitch
-                corner = pointer_to(storage, io.src) + first_input
+                first_input = (n * z.size + front) * b.image_pitch + top * b.row_pitch
+                corner = pointer_to(storage, io.src) + (first_input + left * b.pitch)
                 if left < 0 or left + a.columns[entries - 1] >= layer.width:
                     offsets, zeros = edge, distance(corner, pointer_to(storage, a.zeros))
                     for i in range(entries):
                         edge[i] = a.offsets[i] if 0 <= left + a.columns[i] < layer.width else zeros
                 target, count = (row + x) * layer.out_pixel_stride, layer.out_width - x
-                tile(io, a, corner, offsets, begin, end, first, channels, target, count)
+                tile(io, a, corner, offsets, begin, end, far - near, first, channels, target, count)
 
     return convolve

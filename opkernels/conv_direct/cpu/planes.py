@@ -79,7 +79,7 @@ class OverPixels(launcher.IsaKernel):
             costs.copy_features(p, isa, p.batch * p.y.out, p.x.out, p.groups * p.group_out, True),
         )
 
-    def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
+    def _prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         p, threads = problem.flattened(), device.traits.threads
         block, slab = self._block(p, threads), _slab(p)
         patch = Patch.of(p, 1, *block[:2], block.groups * slab, planar=True, unit_stride=True)

@@ -19,6 +19,7 @@ from opkernels._kernels.conv.cuda.kernel import CudaKernel
 from opkernels._kernels.conv.layout import Layout, padded
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
+from opkernels._kernels.conv.structs import CHUNK
 from opkernels.conv_direct.window import Window
 
 if TYPE_CHECKING:
@@ -77,6 +78,11 @@ class Direct(CudaKernel):
     rows: int
     columns: int
     cost_key, dtypes = "direct", launcher.DTYPES
+    takes_volumes = True
+
+    @property
+    def takes_borders(self) -> bool:  # type: ignore[override]
+        return not self.taps  # An unrolled window would need too many registers.
 
     @property
     def window(self) -> Window:
@@ -104,6 +110,8 @@ class Direct(CudaKernel):
         counts += [p.group_out] * (self.channels == GROUPS)
         if pack > 1 and (not p.channels_last or any(count % pack for count in counts)):
             return f"it takes NHWC, with channels in multiples of {pack}"
+        if self.channels == DEPTHWISE and self.taps and p.taps > 4 * CHUNK:
+            return "its one running sum would be too long to be accurate"
         if self._threads(p) > 2**31 - THREADS:
             return "the result has too many tiles for a 32-bit thread index"
         return self.window.refusal(p)
@@ -113,8 +121,8 @@ class Direct(CudaKernel):
         rounds = ceil_div(self._threads(p), THREADS * traits.processors)
         steps = 1 if self.channels == DEPTHWISE else p.group_in // ins
         reach = [(n - 1) * self.stride + self.taps for n in (self.rows, self.columns)]
-        loads = steps * (math.prod(reach) if self.taps else pixels * p.taps)
-        waits = steps * (1 if self.taps else p.taps)
+        loads = steps * (p.z.taps * math.prod(reach) if self.taps else pixels * p.taps)
+        waits = steps * (p.z.taps if self.taps else p.taps)
         # The distance in elements between neighbouring threads' accesses determines how many cache
         # lines a warp touches.
         if p.channels_last:
@@ -206,7 +214,7 @@ class Direct(CudaKernel):
 
     def _threads(self, p: Problem) -> int:
         across, down = self._grid(p)
-        return p.batch * across * down * self._panels(p)
+        return p.planes * across * down * self._panels(p)
 
 
 KERNELS = tuple(Direct(kind, *w) for kind, windows in WINDOWS.items() for w in windows)

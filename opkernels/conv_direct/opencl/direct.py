@@ -44,6 +44,12 @@ class Direct(kernel.OpenClKernel):
     algorithm, dtypes = "direct", kernel.DTYPES
 
     @property
+    def takes_volumes(self) -> bool:  # type: ignore[override]
+        return not self.taps
+
+    takes_borders = takes_volumes  # type: ignore[assignment]
+
+    @property
     def window(self) -> Window:
         return Window(self.taps, self.stride)
 
@@ -80,7 +86,7 @@ class Direct(kernel.OpenClKernel):
         )
         load_stride, stores = load_stride * p.x.stride, self.rows * self.outs
         down = (self.rows - 1) * self.stride + self.taps if self.taps else self.rows * p.y.taps
-        loads, products = down * p.x.taps * p.group_in, stores * p.depth
+        loads, products = down * p.x.taps * p.z.taps * p.group_in, stores * p.depth
         if not self.on_gpu:
             tiles = self._items(p) * ceil_div(p.x.out, self.lanes)
             inner = [
@@ -135,7 +141,7 @@ class Direct(kernel.OpenClKernel):
         return kernel.single(launch, device)
 
     def _items(self, p: Problem) -> int:
-        rows = p.batch * p.groups * ceil_div(p.group_out, self.outs) * ceil_div(p.y.out, self.rows)
+        rows = p.planes * p.groups * ceil_div(p.group_out, self.outs) * ceil_div(p.y.out, self.rows)
         return rows * p.x.out if self.on_gpu else rows
 
 

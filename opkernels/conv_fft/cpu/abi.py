@@ -1,7 +1,7 @@
 """launcher.py passes these arguments to kernel.py. Sizes and pitches count floats.
 
 A bin is one SIMD vector of frequencies: their real parts, and then their imaginary parts. A node is
-a node of the FFT's tree, which ../roots.py explains.
+a node of the FFT's tree, which _kernels/fft/roots.py explains.
 """
 
 from typing import NamedTuple

@@ -22,7 +22,8 @@ from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
 from opkernels._kernels.conv.cpu.blocks import even_part, finishing_time, odd_line_pitch, splits
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
-from opkernels.conv_fft import guard, limits, roots
+from opkernels._kernels.fft import roots
+from opkernels.conv_fft import guard, limits
 from opkernels.conv_fft.cpu.abi import Arguments, Fft, Filters, Guard
 
 KERNEL, TRANSFORMS = "opkernels.conv_fft.cpu.kernel", "opkernels.conv_fft.cpu.transform"
@@ -72,7 +73,7 @@ class OverlapSave(launcher.CpuKernel):
         return limits.refusal(problem, self._weight_bytes(problem, traits.isa))
 
     def cost(self, problem: Problem, traits: Traits) -> float:
-        penalty = limits.penalty(problem, self._weight_bytes(problem, traits.isa))
+        penalty = limits.penalty(problem, self._weight_bytes(problem.as_planes(), traits.isa))
         return super().cost(problem, traits) * penalty
 
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
@@ -99,7 +100,7 @@ class OverlapSave(launcher.CpuKernel):
             costs.repair_features(p),
         )
 
-    def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
+    def _prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         p, (isa, threads, _) = problem, device.traits
         lanes, tiling = LANES[isa], self._tiling(p, isa)
         fft, slab = _fft(tiling.rows, tiling.columns, lanes), _slab(p, tiling)
@@ -209,16 +210,9 @@ def _bins_pitch(bins: int, lanes: int) -> int:
 @functools.lru_cache(8)
 def _fft(rows: int, columns: int, lanes: int) -> Fft:
     points = rows * columns // 2
-    bins, twiddles = points // lanes, roots.factors(points).astype(np.complex64)
-    # Node `u` of a vector's own tree, at depth `d`, is in the whole tree at `(v << d) + u - 2**d`.
-    own = np.arange(lanes).clip(1)
-    level = 1 << np.log2(own).astype(int)
-    vectors = np.arange(bins, 2 * bins).reshape(-1, 1, lanes)
-    last = twiddles[vectors * level[:, None] + (own - level)[:, None]]
-    last_twiddles = aligned_empty((bins // lanes, lanes, 2, lanes), np.float32)
-    last_twiddles[:, :, 0], last_twiddles[:, :, 1] = last.real, last.imag
+    twiddles = roots.for_vectors(points, lanes, np.float32)
     routines = (compiler.function(f"{TRANSFORMS}:{name}", lanes) for name in ("forward", "inverse"))
-    return Fft(rows, columns, points, bins, twiddles[:bins].copy(), last_twiddles, *routines)
+    return Fft(rows, columns, points, points // lanes, *twiddles, *routines)
 
 
 def _pack(p: Problem, param: Param, fft: Fft, slab: int, lanes: int, threads: int) -> np.ndarray:

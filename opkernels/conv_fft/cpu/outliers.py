@@ -9,9 +9,11 @@ from collections.abc import Callable
 import numpy as np
 
 from opkernels._backends.cpu.abi import Floats
+from opkernels._backends.cpu.borders import bordered
 from opkernels._backends.cpu.jit import inline, outline
 from opkernels._backends.cpu.simd import ZERO, fma, lane_sum, load, splat
 from opkernels._kernels.conv.cpu.abi import LINE, Box, Buffers, Layer, View
+from opkernels._kernels.conv.cpu.sources import plane_finder
 
 WIDE = 2 * LINE
 
@@ -46,6 +48,7 @@ def adder(channels_last: bool) -> Callable[..., None]:
 
     The routine's `weights` are `Repair.weights`.
     """
+    find_plane = plane_finder(channels_last)
 
     @inline
     def spread(
@@ -59,35 +62,23 @@ def adder(channels_last: bool) -> Callable[..., None]:
                 total[0] = total[0] + value * weights[(r * layer.taps_x + s) * pitch]
 
     def add(io: Buffers, layer: Layer, weights: Floats, box: Box, view: View) -> None:
-        area, taps = layer.height * layer.width, layer.taps_y * layer.taps_x
-        column, channel = (layer.src_pixel_stride, 1) if channels_last else (1, area)
+        taps, column = layer.taps_y * layer.taps_x, layer.src_pixel_stride if channels_last else 1
         tap_pitch, depth_pitch = (layer.group_in, 1) if channels_last else (1, taps)
         top, left, row = box.top - layer.pad_top, box.left - layer.pad_left, layer.width * column
-        bottom = min(top + box.rows + layer.taps_y - 1, layer.height)
-        right = min(left + box.columns + layer.taps_x - 1, layer.width)
         first = box.channel // layer.group_out * layer.group_in
         for c in range(layer.group_in):
-            plane = io.src + (box.image * area * layer.src_pixel_stride + (first + c) * channel)
+            plane = find_plane(layer, box.image, first + c)[0]
             own = weights + (box.channel * layer.group_in * taps + c * depth_pitch)
-            for y in range(max(top, 0), bottom):
-                for x in range(max(left, 0), right):
-                    at = plane + (y * row + x * column)
-                    if _is_outlier(at[0]):
+            for i in range(box.rows + layer.taps_y - 1 if plane >= 0 else 0):
+                y = bordered(top + i, layer.height, layer.border)
+                for j in range(box.columns + layer.taps_x - 1 if y >= 0 else 0):
+                    x = bordered(left + j, layer.width, layer.border)
+                    at = io.src + (plane + y * row + x * column)
+                    if x >= 0 and _is_outlier(at[0]):
                         # A NaN skips the outputs that a NaN above it or to its left has reached.
-                        nan = np.isnan(at[0])
+                        nan = np.isnan(at[0]) and y == top + i and x == left + j
                         height = 1 if nan and y and np.isnan(at[-row]) else layer.taps_y
                         width = 1 if nan and x and np.isnan(at[-column]) else layer.taps_x
-                        spread(
-                            at[0],
-                            own,
-                            tap_pitch,
-                            layer,
-                            box,
-                            view,
-                            y - top,
-                            x - left,
-                            height,
-                            width,
-                        )
+                        spread(at[0], own, tap_pitch, layer, box, view, i, j, height, width)
 
     return add

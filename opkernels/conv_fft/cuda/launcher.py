@@ -20,7 +20,8 @@ from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.kernel import CudaKernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
-from opkernels.conv_fft import guard, limits, roots
+from opkernels._kernels.fft import roots
+from opkernels.conv_fft import guard, limits
 from opkernels.conv_fft.tiling import Side, Tiling
 
 if TYPE_CHECKING:
@@ -98,6 +99,7 @@ class ProductArguments(NamedTuple):
 class OverlapSave(CudaKernel):
     levels: int
     cost_key, dtypes = "fft", (FLOAT32,)
+    takes_volumes = takes_borders = folds_volumes = True
 
     @property
     def name(self) -> str:
@@ -132,6 +134,8 @@ class OverlapSave(CudaKernel):
             >= 2**31
         ):
             return "the result has more tiles than a grid has blocks"
+        if problem.guarded and not problem.is_plain:
+            return "the guard of FFT's accuracy takes only zeros as padding"
         if problem.guarded and self._tiling(problem).surveys(problem)[0] * self.points >= 2**34:
             return "the result has more strips than the guard can number"
         return limits.refusal(problem, self._weight_bytes(problem))
@@ -164,9 +168,11 @@ class OverlapSave(CudaKernel):
         }
 
     def cost(self, problem: Problem, traits: Traits) -> float:
-        return super().cost(problem, traits) * limits.penalty(problem, self._weight_bytes(problem))
+        penalty = limits.penalty(problem, self._weight_bytes(problem.as_planes()))
+        return super().cost(problem, traits) * penalty
 
     def sources(self, problem: Problem) -> Iterator[Source]:
+        problem = problem.as_planes()
         if problem.group_in * self._tiling(problem).pieces == 1:
             yield self._source(problem, forward=True, inverse=True)
         else:
@@ -177,7 +183,7 @@ class OverlapSave(CudaKernel):
             yield launcher.source("conv/conv_fft_guard.cu", problem)
 
     def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
-        p, tiling = problem, self._tiling(problem)
+        p, tiling = problem.as_planes(), self._tiling(problem.as_planes())
         transforms = self._transforms(p, param, device)
         if not p.guarded:
             return transforms

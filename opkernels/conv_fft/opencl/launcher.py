@@ -20,7 +20,8 @@ from opkernels._kernels.conv import costs, stages
 from opkernels._kernels.conv.opencl import kernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
-from opkernels.conv_fft import guard, limits, roots
+from opkernels._kernels.fft import roots
+from opkernels.conv_fft import guard, limits
 from opkernels.conv_fft.tiling import Side, Tiling
 
 if TYPE_CHECKING:
@@ -77,6 +78,7 @@ class OverlapSave(kernel.OpenClKernel):
     schedule: str
     levels: int
     algorithm, dtypes = "fft", (FLOAT32,)
+    takes_volumes = takes_borders = folds_volumes = True
 
     @property
     def name(self) -> str:
@@ -115,6 +117,8 @@ class OverlapSave(kernel.OpenClKernel):
         p, tiling = problem, self._tiling(problem)
         if p.batch * tiling.tiles * p.groups * p.group_out >= 2**31:
             return "the result has too many tiles for 32-bit indices"
+        if problem.guarded and not problem.is_plain:
+            return "the guard of FFT's accuracy takes only zeros as padding"
         return limits.refusal(p, tiling.weight_bytes(p))
 
     def launches(self, p: Problem, traits: Traits) -> int:
@@ -153,11 +157,11 @@ class OverlapSave(kernel.OpenClKernel):
         }
 
     def cost(self, problem: Problem, traits: Traits) -> float:
-        weight_bytes = self._tiling(problem).weight_bytes(problem)
+        weight_bytes = self._tiling(p := problem.as_planes()).weight_bytes(p)
         return super().cost(problem, traits) * limits.penalty(problem, weight_bytes)
 
     def prepare(self, problem: Problem, param: Param, device: "OpenClDevice") -> Launch:
-        p, tiling = problem, self._tiling(problem)
+        p, tiling = problem.as_planes(), self._tiling(problem.as_planes())
         transforms = self._transforms(p, param, device)
         if not p.guarded:
             return transforms

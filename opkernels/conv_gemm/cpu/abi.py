@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
-from opkernels._backends.cpu.abi import Bytes, Floats, Longs
+from opkernels._backends.cpu.abi import Bytes, Doubles, Floats, Longs
 from opkernels._kernels.conv.cpu.abi import Blocks, Layer
+from opkernels._kernels.conv.structs import Axis
+
+FLOAT64_PIXELS, FLOAT64_OUTS, FLOAT64_CHUNK = 64, 4, 64  # These are float64_kernel.py's tiles.
 
 
 class Arguments(NamedTuple):
@@ -80,6 +83,39 @@ class PlanarArguments(NamedTuple):
     # One thread's workspace holds the patch, then the accumulator buffer. These fields count
     # floats.
     acc_buf_start: int
+    share: int
+
+
+class Float64Arguments(NamedTuple):
+    """These are the arguments of float64_kernel.py."""
+
+    z: Axis
+    y: Axis
+    x: Axis
+    border: int
+    groups: int
+    group_in: int
+    group_out: int
+    depth: int
+    pixels: int  # in an image or a volume of the result
+    # These are the arrays' strides.
+    src_image: int
+    src_channel: int
+    src_pixel: int
+    out_image: int
+    out_channel: int
+    out_pixel: int
+    weights: Doubles  # (groups, panels, taps, group_in, FLOAT64_OUTS)
+    bias: Doubles
+    slopes: Doubles
+    residual_last: int
+    offsets: Longs  # of each step's inputs in the patch
+    panels: int
+    block_panels: int
+    panel_blocks: int
+    pixel_blocks: int
+    # One thread's workspace has a row of FLOAT64_PIXELS words for the pixels' places, for each step
+    # of a chunk, and for each output channel of a block. This counts it in floats.
     share: int
 
 

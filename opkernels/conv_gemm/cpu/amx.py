@@ -61,7 +61,7 @@ class AmxGemm(launcher.MatrixUnitKernel):
             )
         return features.plus(costs.transposed_result_features(p, isa))
 
-    def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
+    def _prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         tiling, traits = Tiling.of(problem), device.traits
         p, form, isa = tiling.p, tiling.form, traits.isa
         layer = launcher.make_layer(
@@ -82,16 +82,19 @@ class AmxGemm(launcher.MatrixUnitKernel):
 
 
 def _reads_pixels(tiling: Tiling) -> bool:
-    return tiling.p.reads_channels_last and not tiling.folded
+    p = tiling.p
+    in_planes = not p.folded or p.group_in // p.folded.taps % tiling.form.depth == 0
+    return p.reads_channels_last and not tiling.folded and in_planes
 
 
 def _stager(tiling: Tiling, isa: str) -> int:
     p, form = tiling.p, tiling.form
     if _reads_pixels(tiling):
         # It is compiled even if it is not needed, since a smaller image would need it.
-        routine = compiler.function(f"{STAGERS}:from_pixels", isa, p.dtype, form, p.prologue)
+        constants = isa, p.dtype, form, p.prologue, p.is_plain
+        routine = compiler.function(f"{STAGERS}:from_pixels", *constants)
         return 0 if tiling.in_place else routine
-    layout = launcher.stages_pixels(p, planar=False), tiling.folded
+    layout = launcher.stages_pixels(p, planar=False), tiling.folded, p.is_plain
     return compiler.function(f"{STAGERS}:through_rows", isa, p.src_dtype, p.dtype, form, *layout)
 
 

@@ -46,7 +46,7 @@ class Tiling(NamedTuple):
         # Folding copies each input several times, so it must save many steps.
         folded = p.x.dilation == 1 and row <= MAX_FOLDED and together <= 0.7 * apart * p.x.taps
         is_matrix = p.batch * p.y.padded * p.x.stride * p.taps == 1 and p.x.padded == p.x.size
-        is_plain = p.reads_channels_last and form.pieces == 1 and not p.prologue
+        is_plain = p.reads_channels_last and form.pieces == 1 and not p.prologue and p.is_plain
         in_lines = p.group_in % form.depth == p.src_pixel_stride % form.depth == 0
         in_place = is_matrix and is_plain and in_lines and p.x.size >= TILE_ROWS
         if folded:

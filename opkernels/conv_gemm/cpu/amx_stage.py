@@ -13,13 +13,16 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._backends.cpu.borders import bordered
 from opkernels._backends.cpu.elements import narrowing, widening
 from opkernels._backends.cpu.jit import inline, on_stack, outline, pointer_to
 from opkernels._backends.cpu.simd import load_part, splat, store, store_rows
 from opkernels._core.dtypes import FLOAT32, DType
+from opkernels._kernels.conv.cpu import general_stage
 from opkernels._kernels.conv.cpu import prologue as prologues
 from opkernels._kernels.conv.cpu import stage as plain
 from opkernels._kernels.conv.cpu.abi import Box, Layer, PrologueBuffers, View
+from opkernels._kernels.conv.cpu.sources import plane_finder
 from opkernels._kernels.conv.cpu.tile_formats import Format
 from opkernels._kernels.conv.cpu.tile_product import splitter
 from opkernels._kernels.conv.prologue import Prologue
@@ -30,12 +33,15 @@ _ROW_AND_SPARE = ROW + 64
 
 
 def from_pixels(
-    isa: str, dtype: DType, form: Format, prologue: Prologue | None
+    isa: str, dtype: DType, form: Format, prologue: Prologue | None, is_plain: bool
 ) -> Callable[..., None]:
-    """Return the routine that reads NHWC directly. It does not fold."""
+    """Return the routine that reads NHWC directly. It does not fold.
+
+    Unless the problem `is_plain`, each plane of the source must fill whole planes of the patch.
+    """
     storage, kind, lanes = dtype.storage, _kind(form), form.depth
     read = _prologue_reader(isa, dtype, form, prologue) if prologue else _reader(isa, dtype, form)
-    copy, pieces = _copier(read, form), form.pieces
+    copy, pieces, find_plane = _copier(read, form), form.pieces, plane_finder(True)
 
     @inline
     def pad(layer: Layer, box: Box, dst: Any, pitch: int, begin: int, end: int) -> None:
@@ -58,15 +64,50 @@ def from_pixels(
             copy(io, layer, box, src, step, last - first, box.channels, inside, view.pitch)
             pad(layer, box, dst, view.pitch, last, box.columns)
 
-    return stage
+    def general(
+        io: PrologueBuffers, layer: Layer, box: Box, view: View, step_y: int, step_x: int
+    ) -> None:
+        (begin, end), stride, done = (
+            plain.columns_inside(layer, box, step_x),
+            layer.src_pixel_stride,
+            0,
+        )
+        while done < box.channels:
+            plane, count = find_plane(layer, box.image, box.channel + done)
+            count = min(count, box.channels - done)
+            part = Box(box.image, box.top, box.left, box.rows, box.columns, box.channel, count)
+            first = pointer_to(kind, view.data) + done * pieces * view.pitch
+            for row in range(box.rows):
+                dst, x = first + row * view.row_pitch * lanes, 0
+                y = bordered(box.top + row * step_y, layer.height, layer.border)
+                while x < box.columns:
+                    at, last = bordered(box.left + x * step_x, layer.width, layer.border), x + 1
+                    if min(plane, y) < 0:
+                        at, last = -1, box.columns
+                    elif begin <= x < end:
+                        last = end
+                    if at < 0:
+                        pad(layer, part, dst, view.pitch, x, last)
+                    else:
+                        src = pointer_to(storage, io.src) + (
+                            plane + (y * layer.width + at) * stride
+                        )
+                        step, own = step_x * stride, dst + x * lanes
+                        copy(io, layer, part, src, step, last - x, count, own, view.pitch)
+                    x = last
+            done += count
+
+    return stage if is_plain else general
 
 
 def through_rows(
-    isa: str, source: DType, dtype: DType, form: Format, channels_last: bool, folded: bool
-) -> Callable[..., None]:
+    isa: str, source: DType, dtype: DType, form: Format, channels_last: bool, folded: bool,
+    is_plain: bool,
+) -> Callable[..., None]:  # fmt: skip
     """Return the routine that first copies part of a row to the stack, as padded NHWC."""
     staged = dtype if form.pieces == 1 else FLOAT32
-    stage_row = outline(plain.stager(isa, source, dtype, channels_last, False, staged))
+    stager = plain.stager if is_plain else general_stage.stager
+    stage_row = outline(stager(isa, source, dtype, channels_last, False, staged))
     copy, storage = _copier(_reader(isa, staged, form), form), staged.storage
     kind, lanes, pieces = _kind(form), form.depth, form.pieces
 

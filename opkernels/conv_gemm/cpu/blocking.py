@@ -65,7 +65,7 @@ class Steps(NamedTuple):
         p = self.p
         unpadded = p.y.padded == p.y.size and p.x.padded == p.x.size
         is_plain = p.reads_channels_last and p.dtype == self.staged and not p.prologue
-        return is_plain and p.taps == 1 and unpadded and p.group_in % self.word == 0
+        return is_plain and p.is_plain and p.taps == 1 and unpadded and p.group_in % self.word == 0
 
     @property
     def is_planar(self) -> bool:

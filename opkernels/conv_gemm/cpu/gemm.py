@@ -76,7 +76,7 @@ class Gemm(launcher.IsaKernel):
             )
         return features.plus(costs.transposed_result_features(p, isa))
 
-    def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
+    def _prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         traits, fits = device.traits, functools.partial(_fits_int8, problem, param)
         p, staged = steps = Steps.of(problem, traits, param._pack("fits int8", fits))
         layer = launcher.make_layer(

@@ -81,7 +81,8 @@ def implicit_gemm(
         starts, acc_buf = pointer_to(np.int64, workspace), workspace + a.acc_buf_start
         pixels = _list_pixels(a, region, starts, starts + a.slots)
         # Bytes are padded with their zero point, which the bias expects in every sum.
-        first_row, end_row = (0, layer.taps_y) if itemsize == 1 else _rows_of_taps(layer, region)
+        every_row = itemsize == 1 or layer.border
+        first_row, end_row = (0, layer.taps_y) if every_row else _rows_of_taps(layer, region)
 
         channel = done = 0
         while channel < layer.group_in:

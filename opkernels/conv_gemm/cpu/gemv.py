@@ -35,7 +35,7 @@ class CpuGemv(Gemv, launcher.CpuKernel):
             costs.weight_features(weights, 1, 1)
         )
 
-    def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
+    def _prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         p, (isa, threads, _) = problem, device.traits
         panels = ceil_div(p.group_out, PANEL)
         panel = round_up(ceil_div(p.group_out, panels), LINE)

@@ -48,7 +48,9 @@ class Planar(launcher.IsaKernel):
         return {"y": (1, None, None), "x": (1, None, None), "layout": "NCHW"}
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
-        return "it takes 1×1 windows of NCHW" if problem.taps > 1 or problem.channels_last else None
+        if problem.taps > 1 or problem.channels_last or problem.folded:
+            return "it takes 1×1 windows of NCHW"
+        return None
 
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
         isa = traits.isa
@@ -66,7 +68,7 @@ class Planar(launcher.IsaKernel):
             costs.copy_features(p, isa, images * p.y.out, p.x.out, p.group_in, True, p.x.stride),
         )
 
-    def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
+    def _prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         p, threads = problem.flattened(), device.traits.threads
         area, panels = p.y.out * p.x.out, ceil_div(p.group_out, self.height)
         chunk, (pixels, block_panels) = even_part(p.group_in, CHUNK), self._block(p, threads)

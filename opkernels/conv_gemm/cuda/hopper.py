@@ -72,6 +72,7 @@ class Gemm(CudaKernel):
     halo: bool
     fixed: Schedule | None = None  # If set, this overrides the cheapest schedule.
     cost_key, dtypes = "hopper", launcher.DTYPES
+    takes_volumes = True
 
     @property
     def name(self) -> str:
@@ -101,12 +102,15 @@ class Gemm(CudaKernel):
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         p, t = problem, self._tiling(problem)
-        if max(p.y.stride, p.x.stride) > 8:
+        if max(axis.stride for axis in p.axes) > 8:
             return "TMA takes strides up to 8"
         if self.halo and (p.x.stride > 1 or p.x.taps == 1):
             return "a halo needs a filter wider than 1 and a horizontal stride of 1"
-        if not all(-128 <= c <= 127 for c in t.lower + t.upper) or max(p.y.reach, p.x.reach) > 256:
-            return "TMA takes windows and padding that reach about 128 pixels at most"
+        most = 16 if p.is_volume else 128
+        # A slab of a volume may lack the padding along `z`.
+        corners = *t.lower, *t.upper, 1 - p.z.reach
+        if not all(-most <= c < most for c in corners) or max(a.reach for a in p.axes) > 2 * most:
+            return f"TMA takes windows and padding that reach about {most} pixels at most"
         if max(t.pixels, t.tiles) > tensor_cores.MAX_PIXELS:
             return "it takes fewer than 2**31 pixels"
         if tensor_cores.is_tf32x3(p) and not self._holds_inputs:
@@ -115,7 +119,8 @@ class Gemm(CudaKernel):
             return "TMA rounds to TF32, which would have to follow the prologue"
         if not any(t.schedules(traits)):
             return "two of its stages do not fit in shared memory"
-        return tensor_cores.refusal(p, traits, p.taps * t.slices, t.slices // t.chunks)
+        reason = tensor_cores.refusal(p, traits, p.taps * t.slices, t.slices // t.chunks)
+        return reason or repack.refusal(p, SLICE)
 
     def variants(self, p: Problem, traits: Traits) -> Iterator["Gemm"]:
         return (replace(self, fixed=schedule) for schedule in self._tiling(p).schedules(traits))
@@ -138,7 +143,10 @@ class Gemm(CudaKernel):
         yield repack.source(problem)
 
     def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
-        p, t, plan = problem, self._tiling(problem), self.schedule(problem, device.traits)
+        return repack.before(lambda p: self._prepare(p, param, device), problem, SLICE, device)
+
+    def _prepare(self, p: Problem, param: Param, device: "CudaDevice") -> Launch:
+        t, plan = self._tiling(p), self.schedule(p, device.traits)
         form, layer = tensor_cores.tensor_layer(
             p, param, device, self._panel, tensor_cores.by_tap, t.line
         )
@@ -164,8 +172,8 @@ class Gemm(CudaKernel):
         @functools.lru_cache(64)
         def tensor_map(start: int) -> bytes:
             return driver.im2col_map(
-                start, p.dtype, form == "TF32", (channels, p.x.size, p.y.size, p.batch),
-                repack.pixel_bytes(p, SLICE), t.lower, t.upper, (p.x.stride, p.y.stride),
+                start, p.dtype, form == "TF32", (channels, *(a.size for a in t.axes), p.batch),
+                repack.pixel_bytes(p, SLICE), t.lower, t.upper, [a.stride for a in t.axes],
                 t.row_bytes, t.rows,
             )  # fmt: skip
 
@@ -174,7 +182,7 @@ class Gemm(CudaKernel):
             fields = tensor_map(start), scale, shift, dst.data.ptr, address(residual)
             return functools.partial(launch, pack(*fields))
 
-        return repack.before(Launch(bind), p, SLICE, device)
+        return Launch(bind)
 
     def _tiling(self, p: Problem) -> Tiling:
         return Tiling(p, self.shape, self.halo)

@@ -39,14 +39,16 @@ class Tiling:
         self.problem, self.tile = p, tile
 
         self.line = p.x.padded if halo else p.x.out
-        self.pixels = p.batch * p.y.out * self.line
+        self.pixels = p.planes * p.y.out * self.line
         self.columns = p.groups * ceil_div(p.group_out, tile.width)
         self.tiles = ceil_div(self.pixels, tile.height) * self.columns
         # TMA's im2col bounding box is given by the offsets of the first and last windows' corners
         # from the image's corners.
         surplus = p.x.reach - 1 if halo else 0
-        self.lower = -p.x.before, -p.y.before
-        self.upper = p.x.after - p.x.reach + 1 + surplus, p.y.after - p.y.reach + 1
+        self.axes = (p.x, p.y, p.z) if p.is_volume else (p.x, p.y)
+        self.lower = tuple(-axis.before for axis in self.axes)
+        across, *others = (axis.after - axis.reach + 1 for axis in self.axes)
+        self.upper = across + surplus, *others
 
         self.slices = tensor_cores.slices_per_tap(p)
         self.slice_bytes = tensor_cores.slice_bytes(p, tile.width)

@@ -48,6 +48,7 @@ class Gemm(CudaKernel):
     down: int
     across: int
     cost_key, dtypes = "mma", launcher.DTYPES
+    takes_volumes = takes_borders = True
 
     @property
     def name(self) -> str:
@@ -68,7 +69,8 @@ class Gemm(CudaKernel):
             return "its stages do not fit in shared memory"
         if self._blocks(problem) >= 2**31:
             return "the result has more tiles than a grid has blocks"
-        return tensor_cores.refusal(problem, traits, STEP * _steps(problem))
+        reason = tensor_cores.refusal(problem, traits, STEP * _steps(problem))
+        return reason or repack.refusal(problem, PIECE)
 
     def launches(self, p: Problem) -> int:
         return repack.launches(p, PIECE)
@@ -107,7 +109,9 @@ class Gemm(CudaKernel):
         yield repack.source(problem)
 
     def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
-        p = problem
+        return repack.before(lambda p: self._prepare(p, param, device), problem, PIECE, device)
+
+    def _prepare(self, p: Problem, param: Param, device: "CudaDevice") -> Launch:
         form, layer = tensor_cores.tensor_layer(p, param, device, self._panel, _by_step, p.x.out)
         launch = device.launcher(
             self._source(p, form), self._blocks(p), 32 * self.down * self.across,
@@ -121,7 +125,7 @@ class Gemm(CudaKernel):
             fields = *tensor_cores.sources_of(src), dst.data.ptr, address(residual)
             return functools.partial(launch, pack(*fields))
 
-        return repack.before(Launch(bind), p, PIECE, device)
+        return Launch(bind)
 
     def _blocks(self, p: Problem) -> int:
         return ceil_div(p.pixels, self.height) * self._columns(p)

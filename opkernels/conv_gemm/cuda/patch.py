@@ -38,7 +38,7 @@ class Arguments(NamedTuple):
     layer: tensor_cores.TensorLayer
     reads_channels_last: bool
     slices: int  # slices in a window
-    height: int  # The patch is `height` by `width` pixels.
+    height: Divisor  # Each plane of the patch is `height` by `width` pixels.
     width: Divisor
     units: Divisor  # units in a pixel
     across: Divisor  # tiles across an image
@@ -51,7 +51,7 @@ class Gemm(CudaKernel):
     width: int
     blocks: int
     cost_key, dtypes = "patch", launcher.DTYPES
-    takes_planar_source = True
+    takes_planar_source = takes_volumes = takes_borders = True
 
     @property
     def name(self) -> str:
@@ -65,14 +65,15 @@ class Gemm(CudaKernel):
         p = problem
         if self._shared_bytes(p) > traits.shared_bytes:
             return "its weights and its patch of inputs do not fit in shared memory"
-        if (p.y.size + self._patch(p)[0]) * p.x.padded * p.src_pixel_stride >= 2**31:
+        rows = p.z.padded * (p.y.padded + self._patch(p)[0])
+        if rows * p.x.padded * p.src_pixel_stride >= 2**31:
             return "it takes images of fewer than 2**31 elements"
         return tensor_cores.refusal(p, traits, _slices(p))
 
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
         rounds = ceil_div(self._tiles(p) * self._columns(p), traits.processors)
         turns, slices = ceil_div(rounds, self._occupancy(p, traits)), _slices(p)
-        area, units = self.height * self.width, math.prod(self._patch(p)) * _units(p)
+        area, units = self.height * self.width, p.z.taps * math.prod(self._patch(p)) * _units(p)
         products = slices * area * tensor_cores.products(p) * tensor_slowness(traits)
         batches, weights = ceil_div(units, BATCH), slices * tensor_cores.slice_bytes(p, self.width)
         # The pixels that a warp reads lie `stride * units` units apart, which can cause bank
@@ -118,7 +119,7 @@ class Gemm(CudaKernel):
         )
         across, down = map(divisor, self._grid(p))
         height, width = self._patch(p)
-        sizes = p.reads_channels_last, _slices(p), height, divisor(width), divisor(_units(p))
+        sizes = p.reads_channels_last, _slices(p), *map(divisor, (height, width, _units(p)))
         return launcher.single(launch, Arguments(PER_CALL, layer, *sizes, across, down))
 
     def _grid(self, p: Problem) -> tuple[int, int]:
@@ -127,7 +128,7 @@ class Gemm(CudaKernel):
 
     def _tiles(self, p: Problem) -> int:
         across, down = self._grid(p)
-        return p.batch * across * down
+        return p.planes * across * down
 
     def _columns(self, p: Problem) -> int:
         return p.groups * ceil_div(p.group_out, self.width)
@@ -139,7 +140,7 @@ class Gemm(CudaKernel):
     def _shared_bytes(self, p: Problem) -> int:
         height, width = self._patch(p)
         weights = _slices(p) * (tensor_cores.slice_bytes(p, self.width) + 4 * SLICE // UNIT)
-        return weights + height * width * _units(p) * UNIT
+        return weights + p.z.taps * height * width * _units(p) * UNIT
 
     def _blocks(self, p: Problem) -> int:
         """Return the blocks per SM that registers allow. 3xTF32 needs more registers."""

@@ -1,7 +1,9 @@
 """Launch kernels_cuda/gemm/channels_last.cu on sources that the GEMMs cannot read in place."""
 
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from opkernels._backends.cuda.arguments import packer
@@ -10,9 +12,10 @@ from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch, in_sequence
 from opkernels._core.sources import Source
 from opkernels._core.structs import PER_CALL, CType, Index, Unsigned
-from opkernels._core.tensor import Array
+from opkernels._core.tensor import Array, TensorSpec
 from opkernels._kernels.conv import costs
 from opkernels._kernels.conv.problem import Problem
+from opkernels._kernels.conv.stages import MAX_WORKSPACE
 from opkernels.conv_gemm.cuda.tensor_cores import PIECE
 
 if TYPE_CHECKING:
@@ -60,27 +63,78 @@ def cost_features(p: Problem, traits: Traits, multiple: int) -> dict[str, float]
     return {"repack": needed, "repacked": needed * _blocks(p, size) * costs.relative_time(traits)}
 
 
-def before(launch: Launch, p: Problem, multiple: int, device: "CudaDevice") -> Launch:
-    """Return `launch`, preceded if necessary by a repack to NHWC with groups of `group_bytes`."""
+def refusal(p: Problem, multiple: int) -> str | None:
+    """Return why a volume cannot be repacked in slabs that fit the workspace, or None."""
+    size = group_bytes(p, multiple)
+    if not (p.is_volume and _is_needed(p, size)) or p.z.size <= (room := _planes_held(p, size)):
+        return None
+    if p.border != "zeros" or room < p.z.reach or max(p.z.before, p.z.after) >= p.z.reach:
+        return "a copy of its source as channels-last would take too much memory"
+    return None
+
+
+def before(
+    prepare: Callable[[Problem], Launch], p: Problem, multiple: int, device: "CudaDevice"
+) -> Launch:
+    """Return the launch, preceded if necessary by a repack to NHWC with groups of `group_bytes`.
+
+    Volumes are repacked and multiplied in slabs, which bounds the workspace.
+    """
     size = group_bytes(p, multiple)
     if not _is_needed(p, size):
-        return launch
-    pixels = p.y.size * p.x.size
-    steps = (
-        pixels * p.src_pixel_stride,
-        *((1, p.src_pixel_stride) if p.channels_last else (pixels, 1)),
+        return prepare(p)
+    area, out_area, stride = p.y.size * p.x.size, p.y.out * p.x.out, p.src_pixel_stride
+    volume = p.z.size * area
+    steps = volume * stride, *((1, stride) if p.channels_last else (volume, 1))
+    out_steps = (
+        p.z.out * out_area * p.out_pixel_stride,
+        p.out_pixel_stride if p.channels_last else 1,
     )
-    padded = size // p.dtype.itemsize
-    pack = packer(Arguments(PER_CALL, PER_CALL, pixels, *steps, p.groups, p.group_in, padded))
-    repack = device.launcher(source(p), _blocks(p, size), THREADS, dependent=True)
+    slabs, launch_for = [], functools.cache(prepare)
+    for part, image, plane, out_plane in _slabs(p, size):
+        sizes = part.z.size * area, *steps, p.groups, p.group_in, size // p.dtype.itemsize
+        repack = device.launcher(source(p), _blocks(part, size), THREADS, dependent=True)
+        start = image * steps[0] + plane * area * steps[2]
+        out_start = image * out_steps[0] + out_plane * out_area * out_steps[1]
+        pack = packer(Arguments(PER_CALL, PER_CALL, *sizes))
+        slabs.append((repack, pack, launch_for(part), start, out_start, part))
 
     def bind(
         src: Array, dst: Array, workspace: Array, residual: Array = None
     ) -> Callable[[], None]:
-        first = functools.partial(repack, pack(src.data.ptr, workspace.data.ptr))
-        return in_sequence(first, launch.bind(workspace, dst, None, residual))
+        calls = []
+        for repack, pack, launch, start, out_start, _ in slabs:
+            at, spec = out_start * p.dtype.itemsize, TensorSpec((1,), p.dtype)
+            own, added = (
+                a if a is None or not at else device.part(a, at, spec) for a in (dst, residual)
+            )
+            arguments = pack(src.data.ptr + start * p.dtype.itemsize, workspace.data.ptr)
+            calls += functools.partial(repack, arguments), launch.bind(workspace, own, None, added)
+        return in_sequence(*calls)
 
-    return Launch(bind, workspace=p.batch * pixels * p.groups * size)
+    planes = max(part.batch * part.z.size for *_, part in slabs)
+    return Launch(bind, workspace=planes * area * p.groups * size)
+
+
+def _slabs(p: Problem, size: int) -> Iterator[tuple[Problem, int, int, int]]:
+    """Yield each slab's problem, its first image, and its first plane of the source and result."""
+    z, room = p.z, _planes_held(p, size)
+    if not p.is_volume or z.size <= room:
+        images = room // z.size if p.is_volume else p.batch
+        for image in range(0, p.batch, images):
+            yield replace(p, batch=min(images, p.batch - image)), image, 0, 0
+        return
+    count = ceil_div(z.out, ceil_div(z.out, (room - z.reach) // z.stride + 1))
+    for image, first in itertools.product(range(p.batch), range(0, z.out, count)):
+        start = first * z.stride - z.before
+        end = start + (min(count, z.out - first) - 1) * z.stride + z.reach
+        inside = range(max(start, 0), min(end, z.size))
+        own = z._replace(size=len(inside), before=inside.start - start, after=end - inside.stop)
+        yield replace(p, batch=1, z=own, result_planes=z.out), image, inside.start, first
+
+
+def _planes_held(p: Problem, size: int) -> int:
+    return MAX_WORKSPACE // 2 // (p.y.size * p.x.size * p.groups * size)
 
 
 def _is_needed(p: Problem, size: int) -> bool:
@@ -89,4 +143,4 @@ def _is_needed(p: Problem, size: int) -> bool:
 
 def _blocks(p: Problem, size: int) -> int:
     channels = p.groups * size // p.dtype.itemsize
-    return p.batch * ceil_div(p.y.size * p.x.size, SIDE) * ceil_div(channels, SIDE)
+    return p.batch * ceil_div(p.z.size * p.y.size * p.x.size, SIDE) * ceil_div(channels, SIDE)

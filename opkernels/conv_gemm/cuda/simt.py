@@ -7,6 +7,7 @@ import numpy as np
 
 from opkernels._backends.cuda.traits import Traits
 from opkernels._core import structs
+from opkernels._core.dtypes import FLOAT64
 from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch
 from opkernels._core.sources import Source
@@ -33,7 +34,7 @@ class Product(NamedTuple):
     channel: int  # -1 past the last product
     dy: int
     dx: int
-    unused: int  # This pads the struct to one vector load.
+    dz: int
 
 
 class Arguments(NamedTuple):
@@ -46,7 +47,8 @@ class Arguments(NamedTuple):
 class Gemm(CudaKernel):
     height: int
     width: int
-    cost_key, dtypes = "general", launcher.DTYPES
+    cost_key, dtypes = "general", (*launcher.DTYPES, FLOAT64)
+    takes_volumes = takes_borders = True
 
     @property
     def name(self) -> str:
@@ -83,7 +85,8 @@ class Gemm(CudaKernel):
         launch = device.launcher(*self.sources(p), self._blocks(p), THREADS, dependent=True)
 
         def pack() -> list[Array]:
-            layout = packing.gemm_layout(p, self.width, STEP, np.int32 if p.quantised else "f")
+            kind = np.int32 if p.quantised else np.float64 if p.dtype == FLOAT64 else np.float32
+            layout = packing.gemm_layout(p, self.width, STEP, kind)
             constants = packing.constants(p, param, device, layout, self.width)
             return [*constants, device.constant(_products(p))]
 
@@ -96,10 +99,11 @@ class Gemm(CudaKernel):
 
 def _products(p: Problem) -> np.ndarray:
     """Return the im2col table, which has a `Product` for each row of the weights."""
-    row, column, channel = np.indices((p.y.taps, p.x.taps, p.group_in)).reshape(3, -1)
+    plane, row, column, channel = packing.tap_major_indices(p)
     table = np.full(round_up(p.depth, STEP), -1, structs.numpy_fields(Product))
     used = table[: p.depth]
     used["channel"], used["dy"], used["dx"] = channel, row * p.y.dilation, column * p.x.dilation
+    used["dz"] = plane * p.z.dilation
     return table.view(np.int32)
 
 

@@ -55,10 +55,12 @@ def refusal(p: Problem, traits: Traits, slices: int, together: int = 1) -> str |
         return reason
     if p.prologue and p.group_in * p.dtype.itemsize % PIECE:
         return f"a prologue needs pixels that are a multiple of {PIECE} bytes"
+    if p.quantised and not p.is_plain:
+        return "it takes uint8 in one or two dimensions, with zeros as padding"
     crossings = (2 * p.y.taps + 1) * (2 * p.x.taps + 1) * (p.quantised and _is_padded(p))
     if 4 * crossings * p.groups * round_up(p.group_out, 128) > MAX_BIAS_BYTES:
         return "its table of biases for the border would be too large"
-    if max(p.pixels, p.batch * p.y.size * p.x.size) > MAX_PIXELS:
+    if max(p.pixels, p.batch * p.z.size * p.y.size * p.x.size) > MAX_PIXELS:
         return "it takes fewer than 2**31 pixels"
     return None
 

@@ -35,7 +35,7 @@ class Gemm(kernel.OpenClKernel):
     lanes: int
     vectors: int
     algorithm, schedule, dtypes = "gemm", kernel.CPU, kernel.DTYPES
-    takes_prologue = True
+    takes_prologue = takes_volumes = takes_borders = True
 
     @property
     def name(self) -> str:
@@ -76,7 +76,7 @@ class Gemm(kernel.OpenClKernel):
                 "kept": rows * registers * ceil_div(p.depth, CHUNK),
                 "weights": weights * min(self.largest_buffer(p, traits) / (16 << 20), 1),
                 "staged": stagings * p.depth,
-                "runs": stagings * (p.y.taps if merged else p.taps) * p.channels_last,
+                "runs": stagings * (p.z.taps * p.y.taps if merged else p.taps) * p.channels_last,
                 "planar": stagings * p.depth * (not p.channels_last) * min(p.x.stride, 2),
                 "written": outputs,
                 "scattered": p.groups * p.pixels * (p.group_out % self.lanes)

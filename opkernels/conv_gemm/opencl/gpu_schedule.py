@@ -41,7 +41,7 @@ class Gemm(kernel.OpenClKernel):
     columns: int  # TN: a work-item's output channels
     slices: int  # This many work-items split each step of K.
     algorithm, schedule, dtypes = "gemm", kernel.GPU, kernel.DTYPES
-    takes_prologue = True
+    takes_prologue = takes_volumes = takes_borders = True
 
     @property
     def name(self) -> str:
@@ -119,7 +119,7 @@ class Gemm(kernel.OpenClKernel):
         )  # fmt: skip
         launch = device.launcher(
             self._build(p, device.traits), self._work_groups(p) * items,
-            *layer, device.constant(self._im2col_table(p)), group=items, exact=True,
+            *layer, *map(device.constant, self._im2col_tables(p)), group=items, exact=True,
         )  # fmt: skip
         return kernel.single(launch, device)
 
@@ -133,22 +133,21 @@ class Gemm(kernel.OpenClKernel):
     def _work_groups(self, p: Problem) -> int:
         return p.groups * ceil_div(p.pixels, self.height) * ceil_div(p.group_out, self.width)
 
-    def _im2col_table(self, p: Problem) -> np.ndarray:
-        """Build the table that locates each pack of K relative to a window's top left corner."""
-        pack, channels = _pack(p), p.src_pixel_stride
-        row, column, channel = np.indices((p.y.taps, p.x.taps, p.group_in)).reshape(3, -1)[
-            :, ::pack
-        ]
+    def _im2col_tables(self, p: Problem) -> tuple[np.ndarray, np.ndarray]:
+        """Build the tables that locate each pack of K relative to a window's first corner."""
+        pack, volume = _pack(p), p.z.size * p.y.size * p.x.size
+        plane, row, column, channel = packing.tap_major_indices(p)[:, ::pack]
         table = np.zeros((round_up(p.depth, self.step) + self.step) // pack, IM2COL_ENTRY)
-        real, dy, dx = table[: len(row)], row * p.y.dilation, column * p.x.dilation
-        pixel = dy * p.x.size + dx
+        real, depths = table[: len(row)], np.full(len(table), -1, np.int32)
+        dz, dy, dx = plane * p.z.dilation, row * p.y.dilation, column * p.x.dilation
+        pixel = (dz * p.y.size + dy) * p.x.size + dx
         offset = (
-            pixel * channels + channel if p.channels_last else channel * p.y.size * p.x.size + pixel
+            pixel * p.src_pixel_stride + channel if p.channels_last else channel * volume + pixel
         )
         # Entries past the end of K point above the image from every window, so they load zeros.
         table["dy"] = p.y.before - p.y.padded
-        real["offset"], real["dy"], real["dx"] = offset, dy, dx
-        return table
+        real["offset"], real["dy"], real["dx"], depths[: len(row)] = offset, dy, dx, dz
+        return table, depths
 
 
 def _pack(p: Problem) -> int:

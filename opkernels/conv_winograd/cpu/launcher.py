@@ -86,7 +86,7 @@ class Winograd(Filtering, launcher.CpuKernel):
             costs.repair_features(p),
         )
 
-    def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
+    def _prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         p, (isa, threads, _) = problem, device.traits
         how = self._products(p, isa)
         weights = param._pack((self, p.dtype), lambda: self._pack(p, param, how))
@@ -200,7 +200,7 @@ class Winograd(Filtering, launcher.CpuKernel):
 
 
 def _in_place(p: Problem) -> bool:
-    return p.channels_last and p.dtype == FLOAT32 and p.group_in % LINE == 0
+    return p.channels_last and p.dtype == FLOAT32 and p.group_in % LINE == 0 and p.is_plain
 
 
 def tile_axis(f: Filter, outputs: int, isa: str) -> TileAxis:

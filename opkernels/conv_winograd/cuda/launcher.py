@@ -74,6 +74,7 @@ class Winograd(Staged, CudaKernel):
         return {"serial": {name: batches * n for name, n in each.items()} | {"planar": planar}}
 
     def sources(self, problem: Problem) -> Iterator[Source]:
+        problem = problem.as_planes()
         for inverse in (False, True):
             down, across = self._matrices(inverse)
             yield launcher.source(
@@ -83,7 +84,7 @@ class Winograd(Staged, CudaKernel):
             )  # fmt: skip
 
     def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
-        p, inner = problem, self._inner(problem)
+        p, inner = problem.as_planes(), self._inner(problem.as_planes())
         weights = self._inner_param(p, param, inner)
         gemm = _gemm(inner, device.traits).prepare(inner, weights, device)
         layer, count = launcher.repairable_layer(p, param, device), inner.pixels

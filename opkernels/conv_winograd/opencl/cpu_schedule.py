@@ -86,7 +86,7 @@ class Winograd(OpenClWinograd):
         }
 
     def prepare(self, problem: Problem, param: Param, device: "OpenClDevice") -> Launch:
-        p, traits = problem, device.traits
+        p, traits = problem.as_planes(), device.traits
         panel, block = self._panel(traits), _best_block(self, p, traits)
         source = self._build(
             "conv/conv_winograd_cpu.cl",

@@ -78,7 +78,7 @@ class Winograd(Staged, OpenClWinograd):
         return {"serial": {name: batches * n for name, n in each.items()} | {"planar": planar}}
 
     def prepare(self, problem: Problem, param: Param, device: "OpenClDevice") -> Launch:
-        p, traits = problem, device.traits
+        p, traits = problem.as_planes(), device.traits
         inner = self._inner(p, traits)
         gemm = self._gemm(inner, traits).prepare(inner, self._inner_param(p, param, inner), device)
         layer = kernel.repairable_layer(p, param, device, 1)

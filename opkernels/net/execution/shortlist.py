@@ -31,7 +31,7 @@ def cheapest(p: Problem, kind: str, traits: Any, any_size: bool) -> Kernel | Non
 
     `any_size` says that the image's size is free, and not one that the graph declares.
     """
-    if kind == "reference":
+    if kind == "reference" or len(p.axes) != 2:
         return None
     y, x = [(a.taps, a.stride, a.dilation, a.before + a.after > 0) for a in (p.y, p.x)]
     layer = _settings_of(p), y, x

@@ -15,12 +15,14 @@ from opkernels import (
     lrn,
     pool,
     softmax,
+    transpose,
     unpool,
 )
 from opkernels._core import dtypes
 from opkernels._core.errors import ModelError
 from opkernels._core.geometry import Axis
 from opkernels._core.integers import axis_of
+from opkernels._core.maps import to_channels_first, to_channels_last
 from opkernels._core.param import BorrowedWeights
 from opkernels.net.lowering.context import LoweringContext, rule
 from opkernels.net.program import Tensor
@@ -84,7 +86,7 @@ def _conv_transpose(context: LoweringContext) -> Tensor:
     context.budget.check_sides("it asks for a side of", context.attribute("output_shape", ()))
     _pay_for_tables(context, weight.shape[2:], settings["stride"])
     extra, sizes = (
-        np.array(context.attribute("output_padding", (0, 0))),
+        np.array(context.attribute("output_padding", (0,) * (weight.ndim - 2))),
         np.array(context.x.shape[2:]),
     )
     wanted = context.attribute(
@@ -92,7 +94,7 @@ def _conv_transpose(context: LoweringContext) -> Tensor:
     )
     if wanted is not None:
         reach = (np.array(weight.shape[2:]) - 1) * settings["dilation"] + 1
-        excess = (sizes - 1) * settings["stride"] + reach + extra - wanted[-2:]
+        excess = (sizes - 1) * settings["stride"] + reach + extra - wanted[-len(sizes) :]
         cut, extra = np.maximum(excess, 0), extra + np.maximum(-excess, 0)
         before = cut // 2 if mode == "SAME_UPPER" else cut - cut // 2
         settings["padding"] = np.stack([before, cut - before], 1)
@@ -134,10 +136,48 @@ def _pool(context: LoweringContext) -> list[Tensor]:
     }
     _pay_for_tables(context, size)
     kinds = ("max", "argmax") if context.node.op == "MaxPool" else ("average",)
+    if len(size) == 3:
+        if any(context.node.outputs[1:]):
+            raise ModelError("it is 3-D, and only 1-D and 2-D pooling gives indices")
+        settings["size"], settings["layout"] = size, "NHWC"
+        identity = {"size": 1, "stride": 1, "dilation": 1, "padding": (0, 0)}
+        return [_separably(context, pool.Param, settings, identity, kinds[0])]
     return [
         context.apply(pool.Param(kind, size, **settings), context.x)
         for kind in kinds[: len(context.node.outputs)]
     ]
+
+
+def _separably(
+    context: LoweringContext,
+    make: Any,
+    settings: dict[str, Any],
+    identity: dict[str, Any],
+    *args: Any,
+) -> Tensor:
+    """Apply a 3-D operator as two 2-D ones: within each plane, and then across the planes.
+
+    `identity` has the settings that have a value for each axis, with the value that leaves an axis
+    alone. It may be a function of the axis's size.
+    """
+
+    def part(pick: Callable[[Any, Any], Any], size: int = 0) -> Any:
+        own = {
+            name: pick(settings[name], neutral(size) if callable(neutral) else neutral)
+            for name, neutral in identity.items()
+            if isinstance(settings[name], tuple | list)
+        }
+        return make(*args, **settings | own)
+
+    x = context.apply(transpose.Param(to_channels_last(5)), context.x)
+    batch, depth, *_, channels = x.shape
+    planes = context.reshape(x, (batch * depth, *x.shape[2:]))
+    planes = context.apply(part(lambda values, _: values[1:]), planes)
+    area = math.prod(sides := planes.shape[1:3])
+    across = part(lambda values, neutral: (values[0], neutral), area)
+    y = context.apply(across, context.reshape(planes, (batch, depth, area, channels)))
+    y = context.reshape(y, (*y.shape[:2], *sides, channels))
+    return context.apply(transpose.Param(to_channels_first(5)), y)
 
 
 @rule("MaxUnpool", data=2)
@@ -145,6 +185,8 @@ def _pool(context: LoweringContext) -> list[Tensor]:
 def _unpool(context: LoweringContext) -> Tensor:
     (x, indices, *_), size = context.tensors, context.attribute("kernel_shape")
     settings, wanted = _window(context, size), context.numbers(2)
+    if len(size) == 3:
+        raise ModelError("it is 3-D, and only 1-D and 2-D are supported")
     del settings["dilation"]
     context.budget.check_sides("it asks for a side of", (wanted or ())[-2:])
     _pay_for_tables(context, size, settings["stride"], sum((wanted or ())[-2:]))
@@ -162,13 +204,13 @@ def _unpool(context: LoweringContext) -> Tensor:
 
 
 def _pay_for_tables(
-    context: LoweringContext, taps: Any, growth: Any = (1, 1), added: int = 0
+    context: LoweringContext, taps: Any, growth: Any = (1, 1, 1), added: int = 0
 ) -> None:
     """Check the limits on the tables that list the taps of each row and each column of a result."""
     sides = context.x.shape[2:]
     context.budget.check_sides("its input has a side of", sides)
     margin = added + sum(map(abs, context.attribute("pads", ())))
-    strides = context.attribute("strides", (1, 1)) if growth == (1, 1) else (1, 1)
+    strides = context.attribute("strides", (1, 1, 1)) if max(growth) == 1 else (1, 1, 1)
     context.budget.spend_taps(
         sum(
             (n * factor + margin) // max(stride, 1) * -(-count // max(factor, 1))
@@ -224,25 +266,36 @@ def _resize(context: LoweringContext) -> Tensor:
         return x
     changed = set(np.flatnonzero((sizes != shape) | (scales != 1) | cropped))
     channels_last = rank == 4 and 1 in changed
-    plane = slice(1, 3) if channels_last else slice(rank - 2, rank)
+    is_volume = rank == 5
+    plane = slice(1, 3) if channels_last else slice(rank - 2 - is_volume, rank)
     if rank < 2 or not changed <= set(range(rank)[plane]):
         raise ModelError(
-            f"only a height and a width can be resized, not {x.shape} to {tuple(sizes.tolist())}"
+            f"only a depth, a height and a width can be resized, not {x.shape} to"
+            f" {tuple(sizes.tolist())}"
         )
     context.budget.check_sides("its input has a side of", x.shape[plane])
     context.budget.spend_taps(4 * int(np.maximum(sizes, shape)[plane].sum()))
-    param = interpolate.Param(
-        sizes[plane].tolist(), scale=None if exact else scales[plane].tolist(),
-        method=context.attribute("mode", "nearest"), coordinates=coordinates,
-        rounding=context.attribute("nearest_mode", "round_prefer_floor"),
-        sharpness=context.attribute("cubic_coeff_a", -0.75),
-        antialias=bool(context.attribute("antialias")),
-        exclude_outside=bool(context.attribute("exclude_outside")),
-        region=region[:, plane].ravel().tolist(), fill=context.attribute("extrapolation_value", 0),
-        layout="NHWC" if channels_last else "NCHW",
-    )  # fmt: skip
+    settings = {
+        "size": sizes[plane].tolist(), "scale": None if exact else scales[plane].tolist(),
+        "method": context.attribute("mode", "nearest"), "coordinates": coordinates,
+        "rounding": context.attribute("nearest_mode", "round_prefer_floor"),
+        "sharpness": context.attribute("cubic_coeff_a", -0.75),
+        "antialias": bool(context.attribute("antialias")),
+        "exclude_outside": bool(context.attribute("exclude_outside")),
+        "spans": region[:, plane].T.tolist(), "fill": context.attribute("extrapolation_value", 0),
+        "layout": "NHWC" if channels_last or is_volume else "NCHW",
+    }  # fmt: skip
+    if is_volume:
+        context.budget.spend_taps(4 * int(sizes[3:].prod()))
+        identity = {"size": lambda size: size, "scale": 1, "spans": (0, 1)}
+        return _separably(context, _interpolation, settings, identity)
+    param = _interpolation(**settings)
     maps = x if rank == 4 else context.reshape(x, (math.prod(x.shape[:-2]), 1, *x.shape[-2:]))
     return context.reshape(context.apply(param, maps), sizes)
+
+
+def _interpolation(size: Any, spans: Any, **settings: Any) -> interpolate.Param:
+    return interpolate.Param(size, region=np.transpose(spans).ravel().tolist(), **settings)
 
 
 @rule("LRN")
@@ -265,14 +318,16 @@ def _weight(context: LoweringContext) -> np.ndarray:
 
 def _window(context: LoweringContext, taps: Any) -> dict[str, Any]:
     """Return the node's stride, dilation and padding as Param arguments."""
-    if len(taps) != 2:
-        raise ModelError(f"it is {len(taps)}-D, and only 1-D and 2-D are supported")
+    if (rank := len(taps)) not in (2, 3):
+        raise ModelError(f"it is {rank}-D, and only 1-D, 2-D and 3-D are supported")
     if tuple(declared := context.attribute("kernel_shape", taps)) != tuple(taps):
         raise ValueError(f"its kernel_shape is {declared}, but its weights have {tuple(taps)}")
-    stride, dilation = (context.attribute(name) or (1, 1) for name in ("strides", "dilations"))
+    stride, dilation = (context.attribute(name) or (1,) * rank for name in ("strides", "dilations"))
     mode = context.choice("auto_pad", "NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", "")
-    top, left, bottom, right = context.attribute("pads") or (0,) * 4
-    padding: Any = {"SAME_UPPER": "same", "VALID": 0}.get(mode, ((top, bottom), (left, right)))
+    if len(pads := context.attribute("pads") or (0,) * 2 * rank) != 2 * rank:
+        raise ValueError(f"it is {rank}-D, and its pads is {pads}")
+    sides = tuple(zip(pads[:rank], pads[rank:], strict=True))
+    padding: Any = {"SAME_UPPER": "same", "VALID": 0}.get(mode, sides)
     if mode == "SAME_LOWER":
         axes = (
             axis.with_padding("same")

@@ -15,6 +15,7 @@ from opkernels import elementwise, pad
 from opkernels._core.chains import ElementwiseOp
 from opkernels._core.dtypes import FLOAT16
 from opkernels._core.functions import FUNCTIONS
+from opkernels._core.maps import is_channels_last
 from opkernels._runtime.operator import Fusion
 from opkernels.net.passes.param_cache import ParamCache
 from opkernels.net.passes.precision import formula_inputs
@@ -123,7 +124,7 @@ def fuse_convolutions(program: Program, layers: ParamCache) -> Program:
 
     for step in program.steps:
         x, rest = step.inputs[0], list[Step | _Fused]([step])
-        if step.param and step.operator.fuses and step.param.layout == "NHWC":
+        if step.param and step.operator.fuses and is_channels_last(step.param.layout):
             rest = [fused := _Fused(_with_fused_padding(step, producers.get(x)), step.output)]
             extend(fused, step.output)
         elif step.param is None and x in fusable and x.shape[-1:] == step.output.shape[-1:]:
@@ -151,7 +152,8 @@ def _fits_float16(weight: np.ndarray, gain: np.ndarray) -> bool:
 
     Trained layers have nearly dead filters, so only the median one must stay clear of underflow.
     """
-    sizes = np.maximum(weight.max((1, 2, 3)), -weight.min((1, 2, 3))).astype(float)
+    taps = tuple(range(1, weight.ndim))
+    sizes = np.maximum(weight.max(taps), -weight.min(taps)).astype(float)
     scaled, limits, median = np.sort(sizes * np.abs(gain)), FLOAT16.limits, (len(sizes) - 1) // 2
     lowest = min(4 * float(limits.smallest_normal), np.sort(sizes)[median])
     return bool(scaled[-1] <= float(limits.max) and scaled[median] >= lowest)
@@ -194,7 +196,7 @@ def _with_fused_padding(step: Step, before: Step | None) -> Step:
     if step.param.padding == "same":
         return step
     border, widths = before.param, np.array(before.param.widths)
-    if (border.mode, border.value) != ("constant", 0) or widths[[0, 3]].any() or widths.min() < 0:
+    if (border.mode, border.value) != ("constant", 0) or widths[[0, -1]].any() or widths.min() < 0:
         return step
-    padding = tuple(map(tuple, (widths[1:3] + step.param.padding).tolist()))
+    padding = tuple(map(tuple, (widths[1:-1] + step.param.padding).tolist()))
     return step._replace(param=step.param._replace(padding=padding), inputs=before.inputs)

@@ -26,7 +26,9 @@ class ParamCache:
         if (found := self._params.get(key)) is None:
             if gain is not None:
                 factors = gain.astype(np.promote_types(dtype, np.float32))
-                param = param._replace(weight=weight * factors[:, None, None, None])
+                param = param._replace(
+                    weight=weight * factors.reshape(-1, *[1] * (weight.ndim - 1))
+                )
             found = self._params[key] = param._replace()
             vars(found)["_original"] = weight  # While this lives, no array can take its address.
         return found

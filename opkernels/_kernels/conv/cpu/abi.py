@@ -26,6 +26,20 @@ class PrologueBuffers(NamedTuple):
     shift: Floats  # null if there is none
 
 
+class Depth(NamedTuple):
+    """This is the axis that `Problem.as_planes` folded away. In two dimensions it has one pixel."""
+
+    size: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    out: int
+    channels: int  # of a group in the source
+    src_plane: int  # In NCHW, this and the next are the arrays' pitches between channels.
+    out_plane: int
+
+
 class Layer(NamedTuple):
     """A Layer holds the problem's sizes, its epilogue, and the routines that access its arrays."""
 
@@ -47,6 +61,8 @@ class Layer(NamedTuple):
     dilation_x: int
     pad_top: int
     pad_left: int
+    border: int  # an index into `geometry.BORDERS`
+    z: Depth
 
     # `bias` and `scale` have a value for each output channel, and padding for a vector's over-read.
     bias: Floats  # int32 for uint8

@@ -96,8 +96,9 @@ class Patch(NamedTuple):
         row, counts = p.x.size * pitch, (ceil_div(p.y.out, rows), ceil_div(p.x.out, columns))
         blocks = Blocks(images, rows, columns, *counts, y, x, p.y.size * row, row, pitch)
         down, across = p.y.dilation * row, p.x.dilation * pitch
-        taps = range(0, p.y.taps * down, down), range(0, p.x.taps * across, across)
-        return cls(blocks, 0, _offsets(channels, 1, *taps))
+        planes = range(0, p.z.reach * blocks.image_pitch, p.z.dilation * blocks.image_pitch)
+        lines = [plane + tap * down for plane in planes for tap in range(p.y.taps)]
+        return cls(blocks, 0, _offsets(channels, 1, lines, range(0, p.x.taps * across, across)))
 
 
 def _offsets(channels: int, pitch: int, down: Sequence[int], across: Sequence[int]) -> np.ndarray:

@@ -10,12 +10,14 @@ import numpy as np
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.target import Traits
 from opkernels._backends.cpu.threads import Parallel
+from opkernels._backends.host import Cpu
 from opkernels._core import activations
 from opkernels._core.dtypes import FLOAT32, DType
+from opkernels._core.geometry import BORDERS
 from opkernels._core.kernel import Launch, unpacked
 from opkernels._kernels.conv import packing, quant
 from opkernels._kernels.conv.cpu import costs
-from opkernels._kernels.conv.cpu.abi import LINE, Layer, Repair
+from opkernels._kernels.conv.cpu.abi import LINE, Depth, Layer, Repair
 from opkernels._kernels.conv.kernel import ConvKernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
@@ -27,6 +29,13 @@ CHANNEL_PADDING = 8 * LINE  # Per-channel arrays are padded by the widest vector
 class CpuKernel(ConvKernel):
     device = "cpu"
     handicap, takes_pooling, rounds_source = costs.HANDICAP, True, True
+    takes_volumes = takes_borders = folds_volumes = True
+
+    def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
+        return self._prepare(self.as_run(problem), param, device)
+
+    @abstractmethod
+    def _prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch: ...
 
     @abstractmethod
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features: ...
@@ -34,7 +43,7 @@ class CpuKernel(ConvKernel):
     def cost(self, problem: Problem, traits: Traits) -> float:
         """Return the cycles on one core, so that the choice does not depend on the thread count."""
         some = problem if problem.batch else dataclasses.replace(problem, batch=1)
-        return costs.cycles(self.cost_features(some, traits), traits) + self.handicap
+        return costs.cycles(self.cost_features(self.as_run(some), traits), traits) + self.handicap
 
     @property
     def least_cost(self) -> float:
@@ -82,7 +91,8 @@ def make_layer(
             planar_patch,
             patch_dtype,
         )
-        stage = compiler.function("opkernels._kernels.conv.cpu.stage:stager", *constants)
+        module = "stage" if p.is_plain else "general_stage"
+        stage = compiler.function(f"opkernels._kernels.conv.cpu.{module}:stager", *constants)
     if planar_acc is not None:
         layout = _is_channels_last(p, p.out_pixel_stride, planar_acc)
         write = compiler.function(
@@ -97,8 +107,12 @@ def make_layer(
     if patch_dtype.itemsize == 1:
         bias = param._pack(("bias", patch_dtype), lambda: _bias_for_bytes(p, param, patch_dtype))
         epilogue = epilogue | {"bias": bias}
+    z = p.folded or p.z
+    planes = z.size * p.y.size * p.x.size, z.out * p.y.out * p.x.out
+    depth = Depth(*z[:5], z.out, p.group_in // z.taps if p.folded else p.group_in, *planes)
     return Layer(
-        batch=p.batch, height=p.y.size, width=p.x.size, out_height=p.y.out, out_width=p.x.out,
+        border=BORDERS.index(p.border), z=depth, batch=p.planes,
+        height=p.y.size, width=p.x.size, out_height=p.y.out, out_width=p.x.out,
         channels_in=p.groups * p.group_in, src_pixel_stride=p.src_pixel_stride,
         out_pixel_stride=p.out_pixel_stride, residual_last=p.residual_last,
         group_in=p.group_in, group_out=p.group_out, taps_y=p.y.taps, taps_x=p.x.taps,

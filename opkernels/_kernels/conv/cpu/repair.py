@@ -8,11 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 from opkernels._backends.cpu.abi import Floats
+from opkernels._backends.cpu.borders import bordered
 from opkernels._backends.cpu.jit import inline, pointer_to
 from opkernels._backends.cpu.simd import ZERO, fma, lane_sum, load, load_part, splat
 from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import LINE, Box, Buffers, Layer, Repair, View
 from opkernels._kernels.conv.cpu.elements import widener
+from opkernels._kernels.conv.cpu.sources import plane_finder
 
 LANES = 8
 
@@ -32,7 +34,7 @@ def all_finite(values: Floats, count: int) -> bool:
 
 def repairer(isa: str, dtype: DType, channels_last: bool) -> Callable[..., None]:
     """Return the repair routine. It supports neither stride nor dilation."""
-    storage, widen = dtype.storage, widener(isa, dtype)
+    storage, widen, find_plane = dtype.storage, widener(isa, dtype), plane_finder(channels_last)
 
     @inline
     def dot(layer: Layer, src: Any, weights: Floats, count: int) -> float:
@@ -43,29 +45,45 @@ def repairer(isa: str, dtype: DType, channels_last: bool) -> Callable[..., None]
         return lane_sum(total)
 
     @inline
-    def window(layer: Layer, image: Any, weights: Floats, top: int, left: int) -> float:
-        begin, end = max(-left, 0), min(layer.taps_x, layer.width - left)
-        total, depth = 0.0, layer.group_in
-        for r in range(max(-top, 0), min(layer.taps_y, layer.height - top)):
-            pixel, tap = (top + r) * layer.width + left + begin, r * layer.taps_x + begin
-            if channels_last:
-                for s in range(end - begin):
-                    src = image + (pixel + s) * layer.src_pixel_stride
-                    total += dot(layer, src, weights + (tap + s) * depth, depth)
-            else:
-                for c in range(depth):
-                    src = image + (c * layer.height * layer.width + pixel)
-                    plane = c * layer.taps_y * layer.taps_x
-                    total += dot(layer, src, weights + (plane + tap), end - begin)
+    def add_planes(
+        layer: Layer, planes: Any, weights: Floats, channels: int, top: int, left: int
+    ) -> float:
+        total, taps = 0.0, layer.taps_y * layer.taps_x
+        for r in range(layer.taps_y):
+            y, s = bordered(top + r, layer.height, layer.border), 0
+            while y >= 0 and s < layer.taps_x:
+                x, tap = bordered(left + s, layer.width, layer.border), r * layer.taps_x + s
+                pixel, run = y * layer.width + x, 1
+                if x >= 0 and channels_last:
+                    src = planes + pixel * layer.src_pixel_stride
+                    total += dot(layer, src, weights + tap * layer.group_in, channels)
+                elif x >= 0:
+                    run = min(layer.taps_x - s, layer.width - x) if x == left + s else 1
+                    for c in range(channels):
+                        src = planes + (c * layer.z.src_plane + pixel)
+                        total += dot(layer, src, weights + (c * taps + tap), run)
+                s += run
             if total != total:  # No further product can change a NaN.
                 break
         return total
 
+    @inline
+    def window(io: Buffers, layer: Layer, box: Box, weights: Floats, top: int, left: int) -> float:
+        total, c, first = 0.0, 0, box.channel // layer.group_out * layer.group_in
+        while c < layer.group_in and total == total:
+            plane, count = find_plane(layer, box.image, first + c)
+            count = min(count, layer.group_in - c)
+            own = weights + (c if channels_last else c * layer.taps_y * layer.taps_x)
+            if plane >= 0:
+                total += add_planes(
+                    layer, pointer_to(storage, io.src) + plane, own, count, top, left
+                )
+            c += count
+        return total
+
     def repair(io: Buffers, layer: Layer, args: Repair, box: Box, view: View) -> None:
-        area, depth = layer.height * layer.width, layer.group_in * layer.taps_y * layer.taps_x
+        depth = layer.group_in * layer.taps_y * layer.taps_x
         column_pitch, channel_pitch = (1, view.pitch) if args.planar else (view.pitch, 1)
-        first = box.channel // layer.group_out * layer.group_in * (1 if channels_last else area)
-        image = pointer_to(storage, io.src) + (box.image * area * layer.src_pixel_stride + first)
         for c in range(box.channels):
             for y in range(box.rows):
                 for x in range(box.columns):
@@ -73,6 +91,6 @@ def repairer(isa: str, dtype: DType, channels_last: bool) -> Callable[..., None]
                     if args.recompute_all or view.data[at] * ZERO != ZERO:
                         top, left = box.top + y - layer.pad_top, box.left + x - layer.pad_left
                         weights = args.weights + (box.channel + c) * depth
-                        view.data[at] = window(layer, image, weights, top, left)
+                        view.data[at] = window(io, layer, box, weights, top, left)
 
     return repair

@@ -35,14 +35,7 @@ def stager(
 ) -> Callable[..., None]:
     """Return the routine, which rounds `source` to `dtype` and then converts as `widener` does."""
     storage, kind = source.storage, patch_dtype.storage
-    lanes, widen = LANES[isa] * 4 // patch_dtype.itemsize, widener(isa, dtype, patch_dtype)
-    if source != dtype:
-        widen = _after_rounding(narrowing(isa, dtype), widen)
-    if planar == channels_last:
-        copy = _transposer(widen, source, planar)
-        copy = copy if planar else _interleaving_colours(widen, copy)
-    else:
-        copy = (_planes if planar else _pixels)(widen, lanes)
+    copy, widen, lanes = copier(isa, source, dtype, channels_last, planar, patch_dtype, _whole)
 
     @inline
     def clear(layer: Layer, dst: Any, count: int) -> None:
@@ -73,6 +66,28 @@ def stager(
     return stage
 
 
+def copier(
+    isa: str, source: DType, dtype: DType, channels_last: bool, planar: bool, patch_dtype: DType,
+    put: Any,
+) -> tuple[Any, Any, int]:  # fmt: skip
+    """Return the helper that copies a `Run`, the one that converts a vector, and a vector's lanes.
+
+    `put` is like `store_part`, and stores a vector of a pixel's channels.
+    """
+    lanes, widen = LANES[isa] * 4 // patch_dtype.itemsize, widener(isa, dtype, patch_dtype)
+    if source != dtype:
+        widen = _after_rounding(narrowing(isa, dtype), widen)
+    if planar != channels_last:
+        return _planes(widen, lanes) if planar else _pixels(widen, lanes, put), widen, lanes
+    copy = _transposer(widen, source, planar, _whole if planar else put)
+    return copy if planar else _interleaving_colours(widen, copy), widen, lanes
+
+
+@inline
+def _whole(dst: Any, vector: Vector, count: int) -> None:
+    store(dst, vector)
+
+
 @inline
 def columns_inside(layer: Layer, box: Box, step: int) -> tuple[int, int]:
     """Return the range of the box's columns that lie inside the image."""
@@ -93,7 +108,7 @@ def _interleaving_colours(widen: Any, transposed: Any) -> Any:
 
     @rowwise
     def read_plane(plane: int, layer: Layer, src: Any) -> Vector:
-        first = src + plane * layer.height * layer.width
+        first = src + plane * layer.z.src_plane
         prefetch(first + 2 * layer.width)
         return widen(load(first, LINE), layer)
 
@@ -128,17 +143,18 @@ def _reader(lanes: int) -> Any:
     return read
 
 
-def _pixels(widen: Any, lanes: int) -> Any:
-    read = _reader(lanes)
+def _pixels(widen: Any, lanes: int, put: Any) -> Any:
+    read, spills = _reader(lanes), put is _whole
 
     @inline
     def copy(layer: Layer, run: Run, channels: int, dst: Any, pitch: int) -> None:
         pixels, length = run.pixels, channels
-        if run.step == pitch:
+        if run.step == pitch and (spills or pitch == channels):
             pixels, length = 1, (pixels - 1) * pitch + channels
         for x in range(pixels):
             for i in range(0, length, lanes):
-                store(dst + (x * pitch + i), widen(read(run, x * run.step + i, 1), layer))
+                values = widen(read(run, x * run.step + i, 1), layer)
+                put(dst + (x * pitch + i), values, length - i)
                 prefetch(run.src + (x * run.step + i + 2 * layer.width * layer.src_pixel_stride))
 
     return copy
@@ -151,7 +167,7 @@ def _planes(widen: Any, lanes: int) -> Any:
     def copy(layer: Layer, run: Run, channels: int, dst: Any, pitch: int) -> None:
         for c in range(channels):
             for x in range(0, run.pixels, lanes):
-                at = c * layer.height * layer.width + x * run.step
+                at = c * layer.z.src_plane + x * run.step
                 raw = read(run, at, run.step)
                 store(dst + (c * pitch + x), widen(raw, layer))
                 # Short rows end before the hardware prefetcher detects the pattern.
@@ -160,7 +176,7 @@ def _planes(widen: Any, lanes: int) -> Any:
     return copy
 
 
-def _transposer(widen: Any, dtype: DType, planar: bool) -> Any:
+def _transposer(widen: Any, dtype: DType, planar: bool, put: Any) -> Any:
     """Return a copy helper that transposes the source's `lines` (pixels or channels) into lanes."""
     read = _reader(SQUARE)
 
@@ -181,21 +197,18 @@ def _transposer(widen: Any, dtype: DType, planar: bool) -> Any:
     read_square = inline(read_floats if dtype == "float32" else read_narrow)
 
     @rowwise
-    def store_line(raw: Vector, i: int, layer: Layer, dst: Any, pitch: int, count: int) -> None:
+    def store_line(
+        raw: Vector, i: int, layer: Layer, dst: Any, pitch: int, count: int, lanes: int
+    ) -> None:
         if i < count:
-            store(dst + i * pitch, widen(raw, layer))
+            put(dst + i * pitch, widen(raw, layer), lanes)
 
     @inline
     def copy(layer: Layer, run: Run, channels: int, dst: Any, pitch: int) -> None:
         if planar:
             lines, spacing, length, step = run.pixels, run.step, channels, 1
         else:
-            lines, spacing, length, step = (
-                channels,
-                layer.height * layer.width,
-                run.pixels,
-                run.step,
-            )
+            lines, spacing, length, step = channels, layer.z.src_plane, run.pixels, run.step
         for done in range(0, lines, SQUARE):
             # Channels are copied last to first, since a partial vector spills into the next pixel.
             line = done if planar else (lines - 1 - done) // SQUARE * SQUARE
@@ -208,6 +221,7 @@ def _transposer(widen: Any, dtype: DType, planar: bool) -> Any:
                     square = read_square(run.src + at, spacing)
                 else:
                     square = read_lines(run, at, spacing, lines - line, step)
-                store_line(square, rows(SQUARE), layer, dst + (i * pitch + line), pitch, length - i)
+                first = dst + (i * pitch + line)
+                store_line(square, rows(SQUARE), layer, first, pitch, length - i, lines - line)
 
     return copy

@@ -84,6 +84,8 @@ def writer(
         if whole_rows and view.row_pitch == width * (1 if planar else view.pitch):
             height, width = 1, height * width
         image = box.image * area * layer.out_pixel_stride
+        if not channels_last and layer.z.out > 1:
+            image -= box.image % layer.z.out * area * (layer.out_pixel_stride - 1)
         for y in range(height):
             pixel = (box.top + y) * layer.out_width + box.left
             if channels_last:
@@ -91,8 +93,8 @@ def writer(
                 lines, spacing, length = width, layer.out_pixel_stride, box.channels
                 room = width * length if length == spacing and length <= lanes else 0
             else:
-                at = image + box.channel * area + pixel
-                lines, spacing, length = box.channels, area, width
+                at = image + box.channel * layer.z.out_plane + pixel
+                lines, spacing, length = box.channels, layer.z.out_plane, width
                 room = (height - y) * width if whole_rows else 0
             acc_buf = pointer_to(kind, view.data) + y * view.row_pitch
             write_row(io, layer, acc_buf, view.pitch, box.channel, at, lines, spacing, length, room)

@@ -21,7 +21,7 @@ class CudaKernel(costs.ModelledKernel):
         NHWC kernels are chosen for graphs. NCHW kernels are chosen for plain calls, where the GPU
         may have to wait for the host between launches.
         """
-        time = self.microseconds(self.cost_features(problem, traits))
+        time = self.microseconds(self.cost_features(problem := self.as_run(problem), traits))
         if problem.channels_last or (further := self.launches(problem) - 1) == 0:
             return time
         return costs.soft_maximum([time, HOST_CALL + further * HOST_LAUNCH])

@@ -8,7 +8,7 @@ from opkernels._backends import scalar_code
 from opkernels._backends.cuda.arguments import address, packer
 from opkernels._core import activations
 from opkernels._core.device import Accelerator
-from opkernels._core.dtypes import FLOATS, UINT8
+from opkernels._core.dtypes import FLOAT64, FLOATS, UINT8
 from opkernels._core.kernel import Launch
 from opkernels._core.sources import Source
 from opkernels._core.structs import PER_CALL, CType
@@ -16,7 +16,7 @@ from opkernels._core.tensor import Array
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
-from opkernels._kernels.conv.structs import Conv
+from opkernels._kernels.conv.structs import Conv, common_defines
 
 DTYPES = (*FLOATS, UINT8)
 Src = Annotated[Array, CType.pointer("const Element")]
@@ -32,15 +32,15 @@ class Layer(NamedTuple):
     residual: Src  # null if there is no residual
     weights: Annotated[Array, CType.pointer("const void")]
     bias: Annotated[Array, CType.pointer("const Accumulator")]
-    factor: Annotated[Array, CType.pointer("const float")]  # See `packing.bias_and_scale`.
+    factor: Annotated[Array, CType.pointer("const Real")]  # See `packing.bias_and_scale`.
     conv: Conv
 
 
 def source(file: str, p: Problem, **defines: object) -> Source:
     """Return a build of a kernel that includes conv.cuh."""
-    epilogue = scalar_code.activation_defines("cuda", activations.build_of(p.activation))
-    element = {"ELEMENT": p.dtype, "QUANTISED": p.quantised, "RESIDUAL_LAST": p.residual_last}
-    return Source.of(file, **element, **defines, **epilogue)
+    build = activations.build_of(p.activation)
+    epilogue = scalar_code.activation_defines("cuda", build, p.dtype == FLOAT64)
+    return Source.of(file, **common_defines(p), **defines, **epilogue)
 
 
 def layer(p: Problem, weights: Array, bias: Array, factor: Array) -> Layer:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from opkernels._backends import scalar_code
 from opkernels._backends.opencl.traits import Traits
 from opkernels._core import activations, structs
-from opkernels._core.dtypes import FLOATS, UINT8
+from opkernels._core.dtypes import FLOAT64, FLOATS, UINT8
 from opkernels._core.kernel import Launch, unpacked
 from opkernels._core.sources import Source
 from opkernels._core.tensor import Array
@@ -20,7 +20,7 @@ from opkernels._kernels.conv.layout import Layout
 from opkernels._kernels.conv.opencl.coefficients import COEFFICIENTS
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
-from opkernels._kernels.conv.structs import Conv
+from opkernels._kernels.conv.structs import Conv, common_defines
 
 if TYPE_CHECKING:
     from opkernels._backends.opencl.device import OpenClDevice
@@ -81,7 +81,7 @@ class OpenClKernel(costs.ModelledKernel):
     def why_unsupported(self, problem: Any, traits: Traits) -> str | None:
         if reason := super().why_unsupported(problem, traits):
             return reason
-        if (size := self.largest_buffer(problem, traits)) > traits.buffer_bytes:
+        if (size := self.largest_buffer(self.as_run(problem), traits)) > traits.buffer_bytes:
             return f"it needs a buffer of {size} bytes, and the limit is {traits.buffer_bytes}"
         return None
 
@@ -94,7 +94,7 @@ class OpenClKernel(costs.ModelledKernel):
 
     def cost(self, problem: Problem, traits: Traits) -> float:
         """Estimate the time in microseconds. On a GPU, the host's overhead may be the limit."""
-        time = self.device_time(problem, traits)
+        time = self.device_time(problem := self.as_run(problem), traits)
         if self.on_gpu:
             time = costs.soft_maximum(
                 [time, HOST_CALL + self.launches(problem, traits) * HOST_LAUNCH]
@@ -103,10 +103,10 @@ class OpenClKernel(costs.ModelledKernel):
 
     def _source(self, file: str, p: Problem, traits: Traits, **defines: object) -> Source:
         aligned = self.on_gpu and not traits.is_cpu
-        epilogue = scalar_code.activation_defines("opencl", activations.build_of(p.activation))
-        element = {"ELEMENT": p.dtype, "QUANTISED": p.quantised, "RESIDUAL_LAST": p.residual_last}
-        defines |= scalar_code.prologue_defines("opencl", p.prologue)
-        return Source.of(file, GPU=self.on_gpu, ALIGNED=aligned, **element, **defines, **epilogue)
+        build = activations.build_of(p.activation)
+        epilogue = scalar_code.activation_defines("opencl", build, p.dtype == FLOAT64)
+        defines |= scalar_code.prologue_defines("opencl", p.prologue) | common_defines(p)
+        return Source.of(file, GPU=self.on_gpu, ALIGNED=aligned, **defines, **epilogue)
 
 
 def layer(

@@ -11,7 +11,11 @@ modulo tᵐᐟ² - w and tᵐᐟ² + w by butterflies that all share the twiddle
 the spectrum. Their order does not matter, since spectra are only multiplied pointwise.
 """
 
+from typing import Any
+
 import numpy as np
+
+from opkernels._backends.host import aligned_empty
 
 
 def factors(points: int) -> np.ndarray:
@@ -20,6 +24,23 @@ def factors(points: int) -> np.ndarray:
     while 2 * len(levels[-1]) < points:
         levels.append(np.add.outer(levels[-1] / 2, [0, 1 / 2]).ravel())
     return np.exp(1j * np.pi * np.concatenate(levels))
+
+
+def for_vectors(points: int, lanes: int, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the factors of the nodes that are longer than one vector, and then of the others.
+
+    The levels within a vector run transposed, with one vector in each lane. So their factors have
+    the shape (squares, nodes of a vector, real and imaginary, lanes).
+    """
+    bins, twiddles = points // lanes, factors(points).astype(np.result_type(dtype, 1j))
+    # Node `u` of a vector's own tree, at depth `d`, is in the whole tree at `(v << d) + u - 2**d`.
+    own = np.arange(lanes).clip(1)
+    level = 1 << np.log2(own).astype(int)
+    vectors = np.arange(bins, 2 * bins).reshape(-1, 1, lanes)
+    last = twiddles[vectors * level[:, None] + (own - level)[:, None]]
+    transposed = aligned_empty((bins // lanes, lanes, 2, lanes), dtype)
+    transposed[:, :, 0], transposed[:, :, 1] = last.real, last.imag
+    return twiddles[:bins].copy(), transposed
 
 
 def spectra(tiles: np.ndarray) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""This package holds what the FFTs of convolution and of filters share."""
