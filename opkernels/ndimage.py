@@ -230,14 +230,13 @@ def _along(
     input: Array, weights: np.ndarray, axis: int, output: Any, mode: str, cval: complex, origin: int,
     device: str | None,
 ) -> Array:  # fmt: skip
-    if weights.ndim != 1 or not weights.size:
-        raise RuntimeError(
-            f"no filter weights given: they need one axis, not shape {weights.shape}"
-        )
-    return _filtered(
-        input, lambda ndim, part: [_line(_axis(axis, ndim), part, mode, origin)], weights, output,
-        cval, device,
-    )  # fmt: skip
+
+    def passes(ndim: int, part: np.ndarray) -> list[Pass]:
+        if part.ndim != 1 or not part.size:
+            raise RuntimeError(f"no filter weights given: they need one axis, not {part.shape}")
+        return [_line(_axis(axis, ndim), part, mode, origin)]
+
+    return _filtered(input, passes, weights, output, cval, device)
 
 
 def _filtered(
@@ -249,7 +248,9 @@ def _filtered(
     def real(x: Array, part: Any, fill: float, dtype: Any, out: Array) -> Array:
         own = passes(x.ndim, part)
         fill = float(fill) if any(each.border == "zeros" for each in own) else 0.0
-        return calls.run(x, own, Settings(dtype, fill, 0.0, True, skips_zeros), device, out)
+        on_cpu = device in ("cpu", "reference") or (device is None and isinstance(x, np.ndarray))
+        settings = Settings(dtype, fill, truncates=True, skips_zeros=skips_zeros, is_wide=on_cpu)
+        return calls.run(x, own, settings, device, out)
 
     with interop.current_stream(input, output):
         x = calls.as_array("input", input)

@@ -7,6 +7,7 @@ the device that holds `in1`. The result is the same kind of array as `in1`.
 array([ 1, 12, 23, 30])
 """
 
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -244,17 +245,27 @@ def _convolved(
     paired = [i for i in range(a.ndim) if i not in axes and a.shape[i] != 1 != b.shape[i]]
     if any(a.shape[i] != b.shape[i] for i in paired):
         raise ValueError(f"incompatible shapes for in1 and in2: {a.shape} and {b.shape}")
-    shapes = ([1 if i in paired else n for i, n in enumerate(x.shape)] for x in (a, b))
-    windows = _windows(*map(tuple, shapes), mode, axes)  # type: ignore[call-arg]
-    if not paired:
+    windows = _windows(a.shape, b.shape, mode, axes)
+    windows = [range(a.shape[i]) if i in paired else each for i, each in enumerate(windows)]
+    # A broadcast axis is a convolution with a size of 1, but a filter has only room for three.
+    looped = [i for i, k in enumerate(b.shape) if i not in axes and k > 1] if a.ndim > 3 else paired
+    if not looped:
         return _part(a, b, windows, dtype, method, device)
-    shape = tuple(a.shape[i] if i in paired else len(w) for i, w in enumerate(windows))
-    result = calls.empty(shape, dtype, a)
-    for place in np.ndindex(*(a.shape[i] for i in paired)):  # Each has a filter of its own.
-        at = dict(zip(paired, place, strict=True))
-        own = tuple(slice(at[i], at[i] + 1) if i in at else slice(None) for i in range(a.ndim))
-        calls.assign(result[own], _part(a[own], b[own], windows, dtype, method, device))
+    result = calls.empty(tuple(map(len, windows)), dtype, a)
+    each = [range(1) if i in looped else window for i, window in enumerate(windows)]
+    for place in itertools.product(*(windows[i] for i in looped)):  # Each has a filter of its own.
+        at = dict(zip(looped, place, strict=True))
+        part = _part(_sliced(a, at), _sliced(b, at), each, dtype, method, device)
+        calls.assign(_sliced(result, at), part)
     return result
+
+
+def _sliced(x: Array, at: dict[int, int]) -> Array:
+    """Keep one index along some axes. An axis of size 1 is broadcast."""
+    own = (
+        slice(at[i], at[i] + 1) if i in at and n > 1 else slice(None) for i, n in enumerate(x.shape)
+    )
+    return x[tuple(own)]
 
 
 def _part(

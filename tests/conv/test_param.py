@@ -15,7 +15,7 @@ X = np.ones((1, 2, 5, 5), np.float32)
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"weight": W[0]}, ValueError, r"weight must have shape .* not \(2, 3, 3\)"),
+        ({"weight": W[0, 0]}, ValueError, r"weight must have shape .* not \(3, 3\)"),
         ({"weight": W[:0]}, ValueError, "weight must have shape"),
         (
             {"weight": W.astype(np.int8)},
@@ -59,11 +59,6 @@ def test_bad_arguments(arguments, error, message):
         (X[..., :0], ValueError, "at least one pixel"),
         (X.astype(np.int32), TypeError, "int32"),
         (X.astype(">f4"), TypeError, ">f4"),
-        (
-            X.astype(np.float64),
-            opkernels.UnsupportedError,
-            "takes src of float32 or .*, not float64",
-        ),
         (X.tolist(), TypeError, "src must be a NumPy, .* not list"),
         ([X, X], TypeError, "one array"),
     ],

@@ -7,7 +7,7 @@ import onnxruntime
 import scipy.signal
 from onnx import TensorProto, helper, numpy_helper
 
-from opkernels import conv2d, testing
+from opkernels import conv2d, conv_gemm, testing
 from opkernels._core import activations
 
 (REFERENCE,) = testing.kernels("reference", "conv")
@@ -31,7 +31,7 @@ def test_against_opencv(rng):
 
 def onnx_runtime(x, param, residual, **padding):
     constants = {"w": param.weight, "low": 0, "high": 6, "r": residual, "b": param.bias}
-    constants["slope"] = None if param.slope is None else param.slope[:, None, None]
+    constants["slope"] = None if param.slope is None else param.slope[:, *[None] * len(param.stride)]
     constants = {name: np.asarray(v, np.float32) for name, v in constants.items() if v is not None}
     last = {
         None: ["Identity"],
@@ -82,13 +82,14 @@ def test_every_setting_against_onnx_runtime(case):
     x, residual = (
         rng.standard_normal(shape, np.float32) for shape in (case.shape, case.problem.dst.shape)
     )
-    nchw = [param.layout.index(axis) for axis in "NCHW"]
-    (top, bottom), (left, right) = param.padding
-    expected = onnx_runtime(
-        x.transpose(nchw), param, residual.transpose(nchw), pads=(top, left, bottom, right)
-    )
-    y = conv2d.op(x, param, "reference", residual=residual)
-    np.testing.assert_allclose(y.transpose(nchw), expected, atol=1e-4)
+    x_first, added = (np.moveaxis(a, param.layout.index("C"), 1) for a in (x, residual))
+    padding = np.array(param.padding)
+    if param.padding_mode != "zeros":
+        mode = {"replicate": "edge", "circular": "wrap"}.get(param.padding_mode, param.padding_mode)
+        x_first, padding = np.pad(x_first, [(0, 0), (0, 0), *padding], mode), 0 * padding
+    expected = onnx_runtime(x_first, param, added, pads=padding.T.ravel().tolist())
+    y = conv_gemm.op(x, param, "reference", residual=residual)
+    np.testing.assert_allclose(np.moveaxis(y, param.layout.index("C"), 1), expected, atol=1e-4)
 
 
 def test_same_padding_against_onnx_runtime(rng):

@@ -69,6 +69,22 @@ def divide(_: Any, a: Any, b: Any) -> Any:
     return a(a, a), lambda _, builder, __, args: builder.fdiv(*args)
 
 
+@intrinsic
+def shifted_high_half(_: Any, vector: Any, factor: Any, shift: Any) -> Any:
+    """Return vector × factor >> 16 + shift, for unsigned 16-bit numbers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        x, lanes = args[0], vector.lanes
+        words = ir.VectorType(I32, lanes)
+        product = builder.mul(
+            builder.zext(x, words), builder.zext(broadcast(builder, args[1], lanes), words)
+        )
+        high = builder.trunc(builder.lshr(product, constant(product, 16)), x.type)
+        return builder.lshr(high, broadcast(builder, args[2], lanes))
+
+    return vector(vector, factor, shift), emit
+
+
 def _vectors_of(dtype: DType, like: VectorType) -> VectorType:
     return VectorType(from_dtype(np.dtype(dtype.storage)), like.lanes)
 

@@ -23,6 +23,7 @@ from opkernels._runtime.arrays import move, to_host
 
 EXACT_BELOW = 2.0**53
 MEASURED_ABOVE = 2.0**40  # If the dtype allows larger sums than this, the data is asked.
+MAX_FUSED_PLANES = 5
 SMALL_WEIGHTS = 1 << 16  # Fewer of the larger filters are kept, since each holds a spectrum.
 _params = functools.lru_cache(64)(Param), functools.lru_cache(4)(Param)
 
@@ -102,7 +103,7 @@ def _can_write(out: Array, x: Array) -> bool:
 
 
 def _between(x: Array, settings: Settings) -> DType:
-    if settings.truncates and not settings.dtype.is_float:
+    if settings.is_wide or (settings.truncates and not settings.dtype.is_float):
         return settings.dtype
     sizes = (d.itemsize * (1 if d.is_float else 2) for d in (dtypes.of(x.dtype), settings.dtype))
     return FLOAT64 if max(sizes) > 4 else FLOAT32
@@ -118,8 +119,8 @@ def _launches(x: Array, passes: Sequence[Pass], settings: Settings) -> list[tupl
     launches = [[passes[0]]]
     for each in passes[1:]:
         axes = [earlier.axes[0] for earlier in launches[-1]] + [each.axes[0]]
-        # A pass along z reads its planes again for each output, so a long box goes on its own.
-        is_slow = len(axes) == 3 and launches[-1][0].is_box and launches[-1][0].taps[0] > 7
+        # A pass along z reads its planes again for each output, so a long one goes on its own.
+        is_slow = len(axes) == 3 and launches[-1][0].taps[0] > MAX_FUSED_PLANES
         if is_slow:
             launches[-1:] = launches[-1][:1], launches[-1][1:]
         if axes[-1] <= axes[-2] or len(grouped(x.shape, axes[is_slow:])) > 5:

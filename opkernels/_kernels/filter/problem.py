@@ -60,6 +60,8 @@ class Settings(NamedTuple):
     # truncated and wrapped round after each pass instead, as in SciPy.
     truncates: bool = False
     skips_zeros: bool = False  # If so, a weight of 0 ignores NaN and Inf.
+    # If so, sums are float64 and each pass is rounded to the result's dtype, as in SciPy.
+    is_wide: bool = False
     method: str = "auto"  # "direct" forbids FFT, and "fft" lets it spread its errors.
     peak: float = math.inf  # No input is larger than this, whatever its dtype allows.
 
@@ -126,8 +128,10 @@ class Problem(kernel.Problem):
 
     @property
     def rounds_between(self) -> bool:
-        """Return whether each pass truncates. Whole numbers wrap alike if only the last does."""
+        """Return whether each pass rounds. Whole numbers wrap alike if only the last does."""
         divides = any(each.divisor > 1 for each in self.passes)
+        if self.result.dtype.is_float:
+            return self.settings.is_wide and self.result.dtype != FLOAT64
         return self.truncates and (self.is_strict or divides or self.result.dtype == BOOL)
 
     @functools.cached_property

@@ -70,6 +70,7 @@ class Lines(NamedTuple):
     source: Source
     planes: int
     pitch: int
+    itemsize: int  # in the ring
     deep: Call  # the pass along z, which fills the ring from `z.taps` rows at `planes_start`
     planes_start: int
     box: Box
@@ -77,7 +78,7 @@ class Lines(NamedTuple):
     count: int
     refills: int  # the number of the call whose input has its border filled again, or -1
     line_start: int  # that input
-    has_nan: int  # the address of has_nan(line, length, flag), if only lines with a NaN are wanted
+    has_nan: int  # the address of has_nan(line, length, flag), if only the NaNs are wanted
     share: int
 
 

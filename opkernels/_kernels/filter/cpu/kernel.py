@@ -18,11 +18,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opkernels._backends.cpu.abi import Bytes
+from opkernels._backends.cpu.abi import Bytes, Longs
 from opkernels._backends.cpu.borders import bordered
 from opkernels._backends.cpu.jit import address_of, call, inline, on_stack, pointer_to
 from opkernels._kernels.filter.cpu.abi import Buffers, Call, Lines, Source
 
+REPAIRED = 128  # outputs that are recomputed together
 _CALL_WORDS = len(Call._fields)
 
 
@@ -62,7 +63,10 @@ def lines() -> Callable[..., None]:
                     call(source.load, source, line, strip.left, strip.pixels, 0, line)
                 shift = row % y.taps * a.planes * a.pitch if i == 0 and not a.box.add else 0
                 line = dst if i == a.count - 1 else workspace + start
-                call(routine, step, workspace, shift, columns * inner + halo, line)
+                if a.has_nan:
+                    _repair(a, workspace, shift, columns * inner, dst, flag)
+                else:
+                    call(routine, step, workspace, shift, columns * inner + halo, line)
 
     return run_task
 
@@ -71,6 +75,17 @@ def lines() -> Callable[..., None]:
 def _call_at(a: Lines, i: int) -> tuple[int, int, int, int]:
     words = a.calls + i * _CALL_WORDS
     return words[0], words[1], words[2], words[3]
+
+
+@inline
+def _repair(a: Lines, workspace: Bytes, shift: int, length: int, dst: Bytes, flag: Longs) -> None:
+    """Run the only call on those short runs of a row that have a NaN."""
+    routine, step, _, _ = _call_at(a, 0)
+    for i in range(0, length, REPAIRED):
+        run, count = dst + i * a.source.out_itemsize, min(length - i, REPAIRED)
+        call(a.has_nan, run, count, flag)
+        if flag[0]:
+            call(routine, step, workspace, shift + i * a.itemsize, count, run)
 
 
 @inline

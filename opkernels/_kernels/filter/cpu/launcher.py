@@ -72,6 +72,7 @@ class _Stage(NamedTuple):
     of: Pass
     dtype: DType
     factor: float = 1
+    range: tuple[int, int] = (0, 0)  # of its sums, if they are integers
 
 
 def _stages(p: Problem) -> Iterator[_Stage]:
@@ -85,7 +86,11 @@ def _stages(p: Problem) -> Iterator[_Stage]:
         low, high = low * gains + high * losses, high * gains + low * losses
         fits = [d for d in (UINT16, INT16) if d.limits.min <= low and high <= d.limits.max]
         is_narrow = is_narrow and bool(factor and fits)
-        yield _Stage(each, fits[0], factor) if is_narrow else _Stage(each, p.accumulator)
+        yield (
+            _Stage(each, fits[0], factor, (int(low), int(high)))
+            if is_narrow
+            else _Stage(each, p.accumulator)
+        )
 
 
 class _Program:
@@ -102,7 +107,7 @@ class _Program:
             max(stages[: 1 + is_deep], key=lambda s: s.dtype.itemsize).dtype
         )
         self._allocate(y.taps * self._planes * self._pitch)
-        self._divisor = 1.0  # that the sums still need
+        self._range, self._divisor = stages[-1].range, 1.0  # that the sums still need
         self._deep, self._planes_start = abi.Call(0, 0, 0, 0), self._size
         self._box, self._line_start, self._refills = abi.Box(0, 0, 0, 0), 0, -1
         self._calls: list[abi.Call] = []
@@ -130,7 +135,7 @@ class _Program:
         p = self._p
         return abi.Lines(
             source(p, self._isa, self._first, (1, self._rows, self._columns), p.headroom),
-            self._planes, self._pitch, self._deep, self._planes_start, self._box,
+            self._planes, self._pitch, self._first.itemsize, self._deep, self._planes_start, self._box,
             np.array(self._calls, np.int64), len(self._calls), self._refills, self._line_start,
             has_nan, round_up(self._size, 128),
         )  # fmt: skip
@@ -221,6 +226,29 @@ class _Program:
         is_hidden = not (p.result.dtype.is_float or p.truncates)
         return "multiply" if is_hidden or math.frexp(self._divisor)[0] == 0.5 else "divide"
 
+    def _in_integers(self, dtype: DType, divisor: float) -> list[float] | None:
+        """Return the numbers that let 16-bit sums become the result without passing through floats.
+
+        A sum plus the second, times the first, is shifted right by 16 plus the third.
+        """
+        p, (low, high), whole = self._p, self._range, int(divisor)
+        if (
+            dtype.is_float
+            or p.result.dtype.is_float
+            or p.settings.delta
+            or p.result.dtype.itemsize > 2
+        ):
+            return None
+        limits = p.result.dtype.limits
+        if not p.truncates and not limits.min <= low / whole <= high / whole <= limits.max:
+            return None
+        if whole == 1 or low < 0 or high + whole // 2 > 0xFFFF:
+            return [1, 0] if whole == 1 else None
+        sums, shift = np.arange(high + 1) + whole // 2, (whole - 1).bit_length() - 1
+        multiplier = ceil_div(1 << 16 + shift, whole)
+        is_exact = np.array_equal(sums * multiplier >> 16 + shift, sums // whole)
+        return [multiplier, whole // 2, shift] if is_exact else None
+
     def _step(
         self, dtype: DType, offsets: np.ndarray, mirrors: np.ndarray, weights: np.ndarray,
         signs: np.ndarray, out: DType | None, wrap: int = _NO_WRAP, halo: int | None = None,
@@ -234,12 +262,14 @@ class _Program:
             1 / divisor if scaling == "multiply" else divisor,
             0 if out else p.settings.delta,
         ]
-        rounds = not out or (p.rounds_between and not is_partial)
+        if whole := not out and self._in_integers(dtype, divisor):
+            scaling, numbers = "whole" * (divisor > 1), whole
+        rounds = (not out and not whole) or (p.rounds_between and not is_partial)
         is_long = dtype == FLOAT32 and len(offsets) > CHUNK
         summation = "strict" if p.is_strict else "chunked" if is_long else "plain"
         routine = compiler.function(
             f"{ROUTINES}:combiner", self._isa, dtype, summation, scaling,
-            (p.result.dtype, p.truncates) if rounds else None, out,
+            (p.result.dtype, p.truncates) if rounds else None, out or p.result.dtype, not out,
         )  # fmt: skip
         with np.errstate(over="ignore"):
             factors = [

@@ -7,13 +7,13 @@ source and the result are touched only within their rows.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opkernels._backends.cpu.abi import Bytes, Longs
 from opkernels._backends.cpu.borders import bordered
-from opkernels._backends.cpu.casts import caster, divide, rounder
+from opkernels._backends.cpu.casts import caster, divide, rounder, shifted_high_half
 from opkernels._backends.cpu.jit import inline, pointer_to, rows, rowwise
 from opkernels._backends.cpu.simd import (
     Vector,
@@ -32,6 +32,20 @@ from opkernels._kernels.filter.cpu.abi import VECTORS, Source, Step
 from opkernels._kernels.filter.problem import CHUNK
 
 
+PARTS = 2  # A block is this many wide vectors, whose narrowed results fill whole registers.
+AHEAD = 1024  # The result is prefetched this many bytes ahead.
+
+
+class Numbers(NamedTuple):
+    """These are a step's `numbers`."""
+
+    factor: float
+    addend: float
+    least: float
+    most: float
+    unused: int  # This keeps `rowwise` from taking them for a row each.
+
+
 def lanes_of(isa: str, dtype: DType) -> int:
     return LANES[isa] * 4 // dtype.itemsize
 
@@ -46,15 +60,15 @@ def loader(isa: str, src: DType, dtype: DType) -> Callable[..., None]:
     cast, scales = caster(isa, src, dtype), src.is_float
 
     @inline
-    def converted(source: Source, raw: Vector) -> Vector:
-        return cast(raw) * source.numbers[1] if scales else cast(raw)
+    def converted(factor: Any, raw: Vector) -> Vector:
+        return cast(raw) * factor if scales else cast(raw)
 
     def load_row(
         source: Source, row: Bytes, left: int, pixels: int, channels: int, line: Bytes
     ) -> None:
         x, inner, fill = source.x, source.inner, kind(source.numbers[0] * source.numbers[1])
         first, dst, count = pointer_to(stored, row), pointer_to(kind, line), channels or inner
-        begin = min(max(-left, 0), pixels)
+        factor, begin = kind(source.numbers[1]), min(max(-left, 0), pixels)
         end = max(min(x.size - left, pixels), begin)
         if channels and not row:
             for i in range(0, pixels * count, lanes):
@@ -69,13 +83,13 @@ def loader(isa: str, src: DType, dtype: DType) -> Callable[..., None]:
             whole, below = length // lanes * lanes, run + x.size * inner
             for i in range(0, whole, lanes):
                 prefetch(below + i)
-                store(own + i, converted(source, load(run + i, lanes)))
+                store(own + i, converted(factor, load(run + i, lanes)))
             if whole < length:
-                rest = converted(source, load_part(run + whole, lanes, length - whole))
+                rest = converted(factor, load_part(run + whole, lanes, length - whole))
                 store_part(own + whole, rest, length - whole)
         elif channels:
             for i in range(begin, end):
-                store(dst + i, converted(source, load(first + (left + i) * inner, 1)))
+                store(dst + i, converted(factor, load(first + (left + i) * inner, 1)))
         for i in range(pixels - (end - begin)):
             pixel = i if i < begin else i + end - begin
             at = bordered(left + pixel, x.size, x.border)
@@ -85,7 +99,7 @@ def loader(isa: str, src: DType, dtype: DType) -> Callable[..., None]:
                 elif channels:
                     store(
                         dst + (pixel * count + c),
-                        converted(source, load(first + (at * inner + c), 1)),
+                        converted(factor, load(first + (at * inner + c), 1)),
                     )
 
     return load_row
@@ -93,22 +107,23 @@ def loader(isa: str, src: DType, dtype: DType) -> Callable[..., None]:
 
 def combiner(
     isa: str, dtype: DType, summation: str, scaling: str, rounding: tuple[DType, bool] | None,
-    out: DType | None,
+    out: DType, is_last: bool,
 ) -> Callable[..., None]:  # fmt: skip
     """Return the routine of a `Step` that accumulates in `dtype`.
 
     summation: "plain"; "chunked", for a long sum; or "strict", which uses the mirrors.
-    scaling: "multiply" or "divide" by the step's number, and then add; or "".
+    scaling: "multiply" or "divide" by the step's number, and then add; "whole", which rounds
+        a quotient of 16-bit integers; or "".
     rounding: the dtype that the result is rounded to, and whether by truncation.
-    out: the dtype in which a line of the workspace gets it. With None, it is the filter's result.
+    out: the dtype that it is stored in, in the workspace unless the step `is_last`.
     """
-    kind, lanes, is_last = dtype.storage, lanes_of(isa, dtype), out is None
-    block, add_terms = VECTORS * lanes, _summer(dtype, lanes, summation == "strict")
+    kind, lanes = dtype.storage, lanes_of(isa, dtype) * VECTORS // PARTS
+    block, add_terms = PARTS * lanes, _summer(dtype, lanes, summation == "strict")
     finish, chunk = (
         _finisher(isa, dtype, scaling, rounding, out),
         CHUNK if summation == "chunked" else 0,
     )
-    written = (out or (rounding or (dtype,))[0]).storage
+    written, itemsize, block_bytes = out.storage, out.itemsize, block * out.itemsize
 
     @rowwise
     def zero(row: int) -> Vector:
@@ -119,17 +134,20 @@ def combiner(
         return total + more
 
     @rowwise
-    def put(total: Vector, row: int, step: Step, dst: Any) -> None:
-        store(dst + row * lanes, finish(total, step.numbers))
+    def put(total: Vector, row: int, numbers: Numbers, dst: Any) -> None:
+        store(dst + row * lanes, finish(total, numbers))
 
     @rowwise
-    def put_part(total: Vector, row: int, step: Step, dst: Any, count: int) -> None:
+    def put_part(total: Vector, row: int, numbers: Numbers, dst: Any, count: int) -> None:
         if row * lanes < count:
-            store_part(dst + row * lanes, finish(total, step.numbers), count - row * lanes)
+            store_part(dst + row * lanes, finish(total, numbers), count - row * lanes)
 
     def combine(step: Step, workspace: Bytes, shift: int, length: int, line: Bytes) -> None:
-        row, dst = rows(VECTORS), pointer_to(written, line)
+        row, dst, given = rows(PARTS), pointer_to(written, line), step.numbers
+        numbers = Numbers(given[0], given[1], given[2], given[3], 0)  # A store might alias them.
         for i in range(0, length, block):
+            for ahead in range(0, block_bytes if is_last else 0, 64):
+                prefetch(line + (i * itemsize + ahead + AHEAD))
             first = min(step.terms, chunk) if chunk else step.terms
             total = add_terms(zero(row), step, workspace, shift, i, 0, first)
             while chunk and first < step.terms:
@@ -137,9 +155,9 @@ def combiner(
                 total = plus(total, add_terms(zero(row), step, workspace, shift, i, first, end))
                 first = end
             if is_last and i + block > length:
-                put_part(total, row, step, dst + i, length - i)
+                put_part(total, row, numbers, dst + i, length - i)
             else:
-                put(total, row, step, dst + i)
+                put(total, row, numbers, dst + i)
 
     return combine
 
@@ -177,27 +195,28 @@ def _summer(dtype: DType, lanes: int, strict: bool) -> Any:
             sign = pointer_to(kind, step.signs)[t] if strict else kind(0)
             if strict:
                 mirror = find(step, workspace, step.mirrors[t] + shift) + i
-                total = add_pair(total, rows(VECTORS), line, mirror, sign, weight)
+                total = add_pair(total, rows(PARTS), line, mirror, sign, weight)
             else:
-                total = add(total, rows(VECTORS), line, weight)
+                total = add(total, rows(PARTS), line, weight)
         return total
 
     return add_terms
 
 
 def _finisher(
-    isa: str, dtype: DType, scaling: str, rounding: tuple[DType, bool] | None, out: DType | None
+    isa: str, dtype: DType, scaling: str, rounding: tuple[DType, bool] | None, out: DType
 ) -> Any:
-    real = FLOAT32 if not dtype.is_float and (scaling or rounding) else dtype
+    real = FLOAT32 if not dtype.is_float and rounding else dtype
     widen, kind = caster(isa, dtype, real), real.storage
     scale = {
         "": lambda x, n: x,
+        "whole": lambda x, n: shifted_high_half(x + kind(n[1]), kind(n[0]), kind(n[2])),
         "multiply": lambda x, n: fma(x, splat(kind(n[0]), x.lanes), splat(kind(n[1]), x.lanes)),
         "divide": lambda x, n: divide(x, splat(kind(n[0]), x.lanes)) + n[1],
     }[scaling]
     scaled, now = inline(scale), rounding[0] if rounding else real
     round_off = rounder(isa, real, *rounding) if rounding else inline(lambda x, least, most: x)
-    convert = caster(isa, now, out or now)
+    convert = caster(isa, now, out)
 
     @inline
     def finish(total: Vector, numbers: Any) -> Vector:
