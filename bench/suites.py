@@ -96,6 +96,19 @@ SUITES = {
             }.items()
         },
     ),
+    "ranks": Suite(
+        "1-D, 3-D and large depthwise layers",
+        "With no bias or activation. The peer runs in its faster layout, and float32 without TF32.",
+        "test_ranks.py",
+        {"cpu": [""], "cuda": [""]},
+    ),
+    "image_filters": Suite(
+        "The filters of OpenCV and SciPy",
+        "Each function meets its namesake, or on CUDA that of `cupyx.scipy`. `scipy.ndimage` uses"
+        " one thread.",
+        "test_image_filters.py",
+        {"cpu": [""], "cuda": [""]},
+    ),
     "filters": Suite(
         "Large filters",
         "One image and one kernel. The peers are `scipy.signal.fftconvolve`, `cv2.filter2D` and"

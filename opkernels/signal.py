@@ -159,6 +159,8 @@ def _in_2d(
         windows = _windows(a.shape, b.shape, mode, (0, 1))
         if correlates and mode == "same":  # SciPy centres an even window differently here.
             windows = [range(k // 2, k // 2 + n) for n, k in zip(a.shape, b.shape, strict=True)]
+        if correlates and mode == "valid" and math.prod(b.shape) > math.prod(a.shape):
+            a, b = (x.conj() if x.dtype.kind == "c" else x for x in (a, b))  # SciPy swaps them.
         b = _reversed_conjugate(b) if correlates else b
         return calls.exported(_part(a, b, windows, dtype, "auto", device, border, fill), in1)
 

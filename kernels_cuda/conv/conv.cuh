@@ -79,19 +79,26 @@ inline Index moved(const Conv& conv, const Images& images, int z, int y, int x) 
   return images.offset(0, VOLUME ? moved(conv, conv.z, z) : 0, moved(conv, conv.y, y), moved(conv, conv.x, x));
 }
 
-// Loads any input of a problem as `Problem.as_planes` gives it, or zero unless it is `wanted`.
-inline float folded_input(const Element* src, const Conv& conv, int image, int channel, int y, int x,
-                          bool wanted = true) {
-  const Images images = source(conv);
-  int dz = 0;
-  if (VOLUME) {
-    const int channels = conv.group_in / conv.z.taps, k = channel % conv.group_in;
-    dz = k / channels * conv.z.dilation, channel = channel / conv.group_in * channels + k % channels;
+// A FoldedPlane is one channel of one image, as `Problem.as_planes` numbers them.
+struct FoldedPlane {
+  const Element* start;
+  bool present;
+  FoldedPlane(const Element* src, const Conv& conv, int image, int channel, bool wanted = true) {
+    const Images images = source(conv);
+    int dz = 0;
+    if (VOLUME) {
+      const int channels = conv.group_in / conv.z.taps, k = channel % conv.group_in;
+      dz = k / channels * conv.z.dilation, channel = channel / conv.group_in * channels + k % channels;
+    }
+    const int z = front(conv, image) + dz;
+    start = src + images.at(image, channel, 0, 0) + images.offset(0, dz, 0, 0) + moved(conv, images, z, 0, 0);
+    present = wanted && (BORDERED || !VOLUME || inside(conv.z, z));
   }
-  const int z = front(conv, image) + dz;
-  const Index at = images.at(image, channel, y, x) + images.offset(0, dz, 0, 0) + moved(conv, images, z, y, x);
-  return wanted && has_input(conv, z, y, x) ? float(src[at]) : 0.0f;
-}
+  float at(const Conv& conv, int y, int x) const {
+    const Index offset = source(conv).offset(0, 0, y + moved(conv, conv.y, y), x + moved(conv, conv.x, x));
+    return float(load_if<1>(start + offset, present && has_input(conv, 0, y, x))[0]);
+  }
+};
 
 // Returns whether runs of N output channels are aligned, and lie wholly inside or outside their
 // group.

@@ -4,7 +4,8 @@
 // Tiling: a thread computes ROWS x COLUMNS pixels of one panel of OUTS output channels, from INS
 // input channels per step. It reads through the L1 cache, and neighbouring threads read adjacent
 // addresses. Where TAPS and STRIDE are known, each input is loaded once for all the thread's
-// windows that contain it.
+// windows that contain it. With SLIDING_TAPS, that holds along the thread's one row or column of
+// pixels, where the window has so many taps and no stride or dilation.
 //
 // Contract: the host defines those sizes, with TAPS = 0 for any window; CHANNELS_LAST; LANES, the
 // number of panels whose weights are interleaved; and DEPTHWISE, where the INS and the OUTS are the
@@ -106,6 +107,21 @@ conv_direct(const __grid_constant__ Arguments args) {
       }
     weights += TAPS * TAPS * REDUCED_INS * LANES;
     if (!DEPTHWISE && (pending += TAPS * TAPS * REDUCED_INS) >= CHUNK) flush();
+#elif SLIDING_TAPS
+    constexpr bool DOWN = ROWS > 1;
+    const Axis& other = DOWN ? conv.x : conv.y;
+    const int along = (DOWN ? conv.x.taps : 1) * REDUCED_INS * LANES;
+#pragma unroll 1
+    for (int t = 0; t < other.taps; ++t) {
+      pin(y0), pin(x0);
+      const Weights* line = weights + t * (DOWN ? 1 : SLIDING_TAPS) * REDUCED_INS * LANES;
+      EACH(k, PIXELS + SLIDING_TAPS - 1) {
+        const Inputs inputs = DOWN ? input(k, t * other.dilation) : input(t * other.dilation, k);
+        EACH(i, PIXELS) if (k >= i && k - i < SLIDING_TAPS) add_tap(acc[i], inputs, line + (k - i) * along);
+      }
+      if (!DEPTHWISE && (pending += SLIDING_TAPS * REDUCED_INS) >= CHUNK) flush();
+    }
+    weights += other.taps * SLIDING_TAPS * REDUCED_INS * LANES;
 #else
     for (int r = 0; r < conv.y.taps; ++r)
       for (int s = 0; s < conv.x.taps; ++s, weights += REDUCED_INS * LANES) {

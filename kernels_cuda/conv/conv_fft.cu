@@ -61,19 +61,20 @@ conv_fft(const __grid_constant__ Arguments args) {
     const int y0 =
         top - conv.y.before + transform % pieces / args.x.pieces * args.y.piece + row(threadIdx.x);
     const int x0 = left - conv.x.before + transform % args.x.pieces * args.x.piece + column(threadIdx.x);
-    const float* from[2 * HELD] = {args.src + images.at(image, channel, y0, x0)};
+    const FoldedPlane plane(args.src, conv, image, channel);
+    const float* from[2 * HELD] = {plane.start + images.offset(0, 0, y0, x0)};
 #pragma unroll
     for (int i = 0; i < 2 * HELD; ++i) {
       const int y = row(i * THREADS), x = column(i * THREADS);
-      if (VOLUME || BORDERED) {
-        number(i) = folded_input(args.src, conv, image, channel, y0 + y, x0 + x);
+      if (BORDERED) {
+        number(i) = plane.at(conv, y0 + y, x0 + x);
         continue;
       }
       // Deriving each address from an earlier one saves registers.
       const int bit = i & -i;
       from[i] = from[i - bit] + images.offset(0, 0, row(bit * THREADS), column(bit * THREADS));
       pin(from[i]);
-      number(i) = load_if<1>(from[i], inside(conv.y, y0 + y) && inside(conv.x, x0 + x))[0];
+      number(i) = load_if<1>(from[i], (!VOLUME || plane.present) && inside(conv.y, y0 + y) && inside(conv.x, x0 + x))[0];
     }
     // The rounding errors of a huge input, such as a marker for missing data, would silently
     // corrupt the whole tile. An input whose square is not finite becomes NaN here, so the tile is

@@ -80,12 +80,13 @@ conv_winograd(const __grid_constant__ Arguments args) {
   const int y0 = top - conv.y.before, x0 = left - conv.x.before;
   const Element* corner = args.src + images.at(image, channel, y0, x0);
   pin(corner);
+  const FoldedPlane plane(args.src, conv, image, channel, present);
   float values[POINT_ROWS][POINT_COLUMNS], half[POINT_COLUMNS][HEIGHT], whole[HEIGHT][WIDTH];
 #pragma unroll
   for (int i = 0; i < POINT_ROWS * POINT_COLUMNS; ++i) {
     const int y = i / POINT_COLUMNS, x = i % POINT_COLUMNS;
     if (INVERSE) values[y][x] = points[(Index)i * args.all_channels];
-    else if (VOLUME || BORDERED) values[y][x] = folded_input(args.src, conv, image, channel, y0 + y, x0 + x, present);
+    else if (VOLUME || BORDERED) values[y][x] = plane.at(conv, y0 + y, x0 + x);
     else
       values[y][x] = float(load_if<1>(corner + images.offset(0, 0, y, x),
                                       present && inside(conv.y, y0 + y) && inside(conv.x, x0 + x))[0]);

@@ -24,7 +24,7 @@ inline void finish_directly(const Element* src, const Layer& layer, int image, i
       const float* weights = filter + ((Index)r * conv.x.taps + s) * conv.group_in;
 #pragma unroll 1
       for (int c = 0; c < conv.group_in; ++c) {
-        sum += folded_input(src, conv, image, first + c, top + r, left + s) * weights[c];
+        sum += FoldedPlane(src, conv, image, first + c).at(conv, top + r, left + s) * weights[c];
         if (++count % CHUNK == 0) total[0] += sum, sum = 0;
       }
     }

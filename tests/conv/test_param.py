@@ -5,7 +5,6 @@ import weakref
 import numpy as np
 import pytest
 
-import opkernels
 from opkernels import conv2d, conv_gemm
 
 W = np.ones((4, 2, 3, 3), np.float32)

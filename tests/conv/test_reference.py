@@ -31,7 +31,9 @@ def test_against_opencv(rng):
 
 def onnx_runtime(x, param, residual, **padding):
     constants = {"w": param.weight, "low": 0, "high": 6, "r": residual, "b": param.bias}
-    constants["slope"] = None if param.slope is None else param.slope[:, *[None] * len(param.stride)]
+    constants["slope"] = (
+        None if param.slope is None else param.slope[:, *[None] * len(param.stride)]
+    )
     constants = {name: np.asarray(v, np.float32) for name, v in constants.items() if v is not None}
     last = {
         None: ["Identity"],

@@ -10,9 +10,10 @@ import hypothesis
 import numpy as np
 import pytest
 
-from opkernels import conv2d, cvt_color, functional, preprocess, testing
+from opkernels import conv2d, cvt_color, functional, ndimage, preprocess, testing
 from opkernels._kernels.conv.param import GuardedParam
 from tests.conv.test_layout import assert_packs_as_the_host
+from tests.conv.test_ranks import check_repacking_in_slabs
 from tests.conv_fft.test_guard import assert_as_a_direct_sum, exact_and_magnitude
 from tests.cuda_emulation.device import CARDS, emulated
 
@@ -93,6 +94,14 @@ def crop_a_mosaic_with_resident_boxes(card):
     np.testing.assert_allclose(card.download(result), exact, atol=0.01)
 
 
+def filter_with_long_windows():
+    x = np.random.default_rng(0).integers(0, 99, (40, 9), np.uint8)
+    for call, argument in (ndimage.uniform_filter, 17), (ndimage.gaussian_filter, (900, 0)):
+        assert np.array_equal(
+            call(x, argument, device="cuda"), call(x, argument, device="reference")
+        )
+
+
 KERNELS = [(capability, kernel) for capability in CARDS for kernel in kernels_of(capability)]
 TENSOR_KERNELS = [(c, kernel) for c, kernel in KERNELS if tensor_core_builds(kernel, c)]
 
@@ -145,6 +154,7 @@ def test_every_file_runs_but_hoppers(card):
     convolve_with_resident_weights(card, "float32")
     filter_with_a_guard((9, 9))
     crop_a_mosaic_with_resident_boxes(card)
+    filter_with_long_windows()
     emulable = {file.stem for file in FILES if "wgmma" not in file.read_text("utf-8")}
     assert {source.function for source in card.launched} == emulable
 
@@ -176,3 +186,7 @@ def test_softsign_of_a_number_whose_fast_reciprocal_is_zero(card):
     param = conv2d.Param(np.ones((1, 1, 1, 1)), activation="softsign")
     result = conv2d.op(np.float32([[[[-3e38, 1, 9e37]]]]), param, "cuda")
     np.testing.assert_allclose(result.ravel(), [-1, 0.5, 1], 1e-6)
+
+
+def test_a_channels_first_volume_is_repacked_in_slabs(card, monkeypatch):
+    check_repacking_in_slabs("cuda", monkeypatch)

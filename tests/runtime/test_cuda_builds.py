@@ -34,6 +34,7 @@ from opkernels._core import dtypes
 from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS
 from opkernels._core.kernel import candidates
 from opkernels._core.param import BorrowedWeights
+from opkernels._kernels import filter
 from opkernels._kernels.conv import layout
 from opkernels._kernels.conv.param import GuardedParam
 from opkernels._kernels.conv.prologue import Prologue
@@ -188,7 +189,30 @@ FUSED = [
         for param in [conv2d.Param(weight, groups=8, stride=stride, layout="NHWC")]
     ),
 ]
-CASES["conv"] += GUARDED + FUSED
+SLIDING = [
+    Case(conv2d.Param(np.ones((8, 1, taps, taps)), groups=8, layout=layout), shape, dtype)
+    for taps in (9, 31)
+    for layout, shape in [("NHWC", (1, 40, 40, 8)), ("NCHW", (1, 8, 40, 40))]
+    for dtype in ("float32", "bfloat16")
+]
+GENERAL = [
+    Case(conv2d.Param(weight, groups=groups, padding=1, padding_mode=mode, layout=layout), shape, dtype)
+    for taps, layout, shape in [((3, 3, 3), "NDHWC", (1, 8, 8, 8, 8)), ((5, 5, 5), "NCDHW", (1, 8, 8, 8, 8)), ((3, 3), "NHWC", (1, 8, 8, 8))]
+    for groups in (1, 8)
+    for weight in [np.ones((8, 8 // groups, *taps))]
+    for mode in ("zeros", "reflect")
+    for dtype in ("float32", "bfloat16")
+] + [Case(conv2d.Param(np.ones((8, 8, 3)), activation=f), (1, 8, 8), "float64") for f in (None, "gelu")]  # fmt: skip
+CASES["conv"] += GUARDED + FUSED + SLIDING + GENERAL
+CASES["filter"] = [
+    Case(filter.Param(passes, filter.Settings(dtypes.of(dtype), truncates=truncates, method=method)), (400, 400), dtype)
+    for passes in [
+        [filter.Pass((0,), (31,), ((0, 0),), "zeros", divisor=31)],
+        [filter.Pass((axis,), (3,), ((0, 0),), "zeros", np.full(3, 0.1).tobytes()) for axis in (0, 1)],
+        [filter.Pass((0, 1), (199, 199), ((0, 0), (0, 0)), "zeros", np.ones(199**2).tobytes())],
+    ]
+    for dtype, truncates, method in [("float32", False, "auto"), ("bfloat16", False, "fft"), ("uint8", False, "auto"), ("int64", True, "auto")]
+]  # fmt: skip
 
 
 @functools.cache
@@ -225,6 +249,8 @@ def sample(card):
                     "PER_IMAGE",
                     "GROUP",
                     "DOMAIN",
+                    "VOLUME",
+                    "BORDERED",
                 )
             }
             traits.setdefault(source, settings | {source.file}).update(

@@ -90,6 +90,10 @@ def depthwise(
         block, channel_block = divmod(task, a.channel_blocks)
         first = channel_block * a.block_channels
         channels = min(a.block_channels, a.layer.channels_in - first)
+        if volume:  # Neighbouring planes share most of their inputs, so they are taken in turn.
+            in_plane, depth = a.blocks.down * a.blocks.across, a.layer.z.out
+            (n, part), plane = divmod(block // depth, in_plane), block % depth
+            block = (n * depth + plane) * in_plane + part
         region = find_region(a.layer, a.blocks, block)
         convolve(io, a, io.workspace + thread * a.share, region, first, channels)
 

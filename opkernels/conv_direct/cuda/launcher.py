@@ -40,6 +40,10 @@ class Channels(NamedTuple):
         """Return whether a thread writes a pixel's output channels with one vector store."""
         return self.ins == self.outs > 1
 
+    @property
+    def is_depthwise(self) -> bool:
+        return self.name == "depthwise"
+
     def loaded(self, p: Problem) -> int:
         """Return the number of input channels in one load, which has at most 16 bytes."""
         return min(self.ins, 16 // p.dtype.itemsize)
@@ -60,6 +64,10 @@ WINDOWS = {
     HEAD: [(0, 0, 2, 1)],
 }  # fmt: skip
 
+# Each of these slides along a row or a column of a window, and is built for that side's length.
+SLIDING = [(Channels("depthwise", 2, 2), 1, 16), (DEPTHWISE, 1, 8), (ONE, 14, 1), (ONE, 1, 8)]
+MAX_SLIDING_TAPS = 64
+
 
 class Arguments(NamedTuple):
     src: launcher.Src
@@ -77,12 +85,13 @@ class Direct(CudaKernel):
     stride: int
     rows: int
     columns: int
+    slides: bool = False
     cost_key, dtypes = "direct", launcher.DTYPES
     takes_volumes = True
 
     @property
     def takes_borders(self) -> bool:  # type: ignore[override]
-        return not self.taps  # An unrolled window would need too many registers.
+        return not (self.taps or self.slides)  # An unrolled window would need too many registers.
 
     @property
     def window(self) -> Window:
@@ -90,7 +99,8 @@ class Direct(CudaKernel):
 
     @property
     def name(self) -> str:
-        return f"direct_{self.channels.name}{self.window.suffix}_{self.rows}x{self.columns}"
+        window = "_sliding" if self.slides else self.window.suffix
+        return f"direct_{self.channels.name}{window}_{self.rows}x{self.columns}"
 
     @property
     def tile(self) -> tuple[int, int, int]:
@@ -100,18 +110,27 @@ class Direct(CudaKernel):
     def needs(self) -> dict[str, Any]:
         ins, loose = self.channels.ins, not self.channels.packed
         packs = {"packs": ins, "loose_outputs": loose} if ins > 1 else {}
-        return {"depthwise": self.channels == DEPTHWISE} | self.window.needs | packs
+        window = {"xy"[self.rows > 1]: (9, 1, 1)} if self.slides else self.window.needs
+        return {"depthwise": self.channels.is_depthwise} | window | packs
+
+    def _sliding_taps(self, p: Problem) -> int:
+        return (p.y if self.rows > 1 else p.x).taps * self.slides
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         p, pack = problem, self.channels.loaded(problem)
-        if self.channels == DEPTHWISE and (p.group_in > 1 or p.group_out > 1):
+        if self.channels.is_depthwise and (p.group_in > 1 or p.group_out > 1):
             return "it takes groups of one input and one output channel"
-        counts = [p.groups] if self.channels == DEPTHWISE else [p.group_in]
+        counts = [p.groups] if self.channels.is_depthwise else [p.group_in]
         counts += [p.group_out] * (self.channels == GROUPS)
         if pack > 1 and (not p.channels_last or any(count % pack for count in counts)):
             return f"it takes NHWC, with channels in multiples of {pack}"
-        if self.channels == DEPTHWISE and self.taps and p.taps > 4 * CHUNK:
+        if self.channels.is_depthwise and (self.taps or self.slides) and p.taps > 4 * CHUNK:
             return "its one running sum would be too long to be accurate"
+        axis = p.y if self.rows > 1 else p.x
+        if self.slides and (axis.stride > 1 or axis.dilation > 1 or axis.taps > MAX_SLIDING_TAPS):
+            return f"it slides along up to {MAX_SLIDING_TAPS} taps with no stride or dilation"
+        if self.slides and (axis.taps < 3 or (axis.taps <= 7 and p.y.taps > 1 and not p.is_volume)):
+            return "windows this small have kernels of their own"
         if self._threads(p) > 2**31 - THREADS:
             return "the result has too many tiles for a 32-bit thread index"
         return self.window.refusal(p)
@@ -119,10 +138,13 @@ class Direct(CudaKernel):
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
         ins, outs, pixels = self.channels.loaded(p), self.channels.outs, self.rows * self.columns
         rounds = ceil_div(self._threads(p), THREADS * traits.processors)
-        steps = 1 if self.channels == DEPTHWISE else p.group_in // ins
+        steps = 1 if self.channels.is_depthwise else p.group_in // ins
         reach = [(n - 1) * self.stride + self.taps for n in (self.rows, self.columns)]
         loads = steps * (p.z.taps * math.prod(reach) if self.taps else pixels * p.taps)
         waits = steps * (p.z.taps if self.taps else p.taps)
+        if taps := self._sliding_taps(p):
+            waits = steps * p.taps // taps
+            loads = waits * (pixels + taps - 1)
         # The distance in elements between neighbouring threads' accesses determines how many cache
         # lines a warp touches.
         if p.channels_last:
@@ -138,7 +160,7 @@ class Direct(CudaKernel):
             "thread": 1,
             "products": pixels * outs * p.depth * (1 + p.quantised),
             "loads": loads,
-            "tested": loads * (not self.taps),
+            "tested": loads * (not (self.taps or self.slides)),
             "widened": loads * ins * (p.dtype.itemsize < 4),
             "stores": stores,
             "activation": pixels * outs * costs.activation_size(p.activation),
@@ -170,9 +192,10 @@ class Direct(CudaKernel):
         return (
             launcher.source(
                 "conv/conv_direct.cu", problem, INS=ins, OUTS=outs,
-                DEPTHWISE=self.channels == DEPTHWISE, TAPS=self.taps, STRIDE=self.stride,
+                DEPTHWISE=self.channels.is_depthwise, TAPS=self.taps, STRIDE=self.stride,
                 ROWS=self.rows, COLUMNS=self.columns, CHANNELS_LAST=problem.channels_last,
                 LANES=self._lanes(problem), PACKED_OUTS=self.channels.packed,
+                SLIDING_TAPS=self._sliding_taps(problem),
             ),
         )  # fmt: skip
 
@@ -190,7 +213,7 @@ class Direct(CudaKernel):
 
     def _layout(self, p: Problem) -> Layout:
         """Return the layout of the weights that the kernel's contract gives."""
-        ins, outs = 1 if self.channels == DEPTHWISE else self.channels.loaded(p), self.channels.outs
+        ins, outs = 1 if self.channels.is_depthwise else self.channels.loaded(p), self.channels.outs
         rows = padded(packing.panel_rows(self._as_panelled(p), outs), self._lanes(p), 0)
         depth = np.arange(p.depth).reshape(-1, ins, p.taps).swapaxes(1, 2)
         dtype = np.int32 if p.quantised else np.float32
@@ -202,7 +225,7 @@ class Direct(CudaKernel):
 
     def _as_panelled(self, p: Problem) -> Problem:
         """Return the problem as it is cut into panels: a depthwise layer counts as one group."""
-        return replace(p, groups=1, group_out=p.groups) if self.channels == DEPTHWISE else p
+        return replace(p, groups=1, group_out=p.groups) if self.channels.is_depthwise else p
 
     def _panels(self, p: Problem) -> int:
         whole = self._as_panelled(p)
@@ -218,3 +241,4 @@ class Direct(CudaKernel):
 
 
 KERNELS = tuple(Direct(kind, *w) for kind, windows in WINDOWS.items() for w in windows)
+KERNELS += tuple(Direct(kind, 0, 0, *tile, slides=True) for kind, *tile in SLIDING)

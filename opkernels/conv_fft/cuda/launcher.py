@@ -134,6 +134,8 @@ class OverlapSave(CudaKernel):
             >= 2**31
         ):
             return "the result has more tiles than a grid has blocks"
+        if self.levels > 12 and not problem.is_plain:
+            return "its largest tiles have no registers to spare for a border or a third axis"
         if problem.guarded and not problem.is_plain:
             return "the guard of FFT's accuracy takes only zeros as padding"
         if problem.guarded and self._tiling(problem).surveys(problem)[0] * self.points >= 2**34:

@@ -107,7 +107,7 @@ def _missing_feature(node: Node, data: set[str], read: set[str]) -> str | None:
         return None if data.isdisjoint(node.inputs) else node.op
     if data.intersection(node.inputs[len(node.inputs[: RULES[node.op].data]) :]):
         return f"{node.op} with weights or settings that depend on the data"
-    if (axes := len(node.attributes.get("kernel_shape", (0, 0)))) not in (1, 2):
+    if (axes := len(node.attributes.get("kernel_shape", (0, 0)))) not in (1, 2, 3):
         return f"{axes}-D {node.op}"
     if node.op in ("Dropout", "BatchNormalization") and read.intersection(node.outputs[1:]):
         return f"{node.op} for training"

@@ -31,7 +31,6 @@ from opkernels._core.dtypes import FLOAT32, DType
 from opkernels._kernels.filter.cpu.abi import VECTORS, Source, Step
 from opkernels._kernels.filter.problem import CHUNK
 
-
 PARTS = 2  # A block is this many wide vectors, whose narrowed results fill whole registers.
 AHEAD = 1024  # The result is prefetched this many bytes ahead.
 

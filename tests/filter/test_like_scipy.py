@@ -1,0 +1,144 @@
+"""`opkernels.signal` and `opkernels.ndimage` give SciPy's results, on every device."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.ndimage
+import scipy.signal
+import torch
+
+import opkernels
+from opkernels import ndimage, signal
+
+WEIGHTS = np.random.default_rng(0).standard_normal((3, 4, 5))
+CALLS = [
+    ("gaussian_filter", (1.3,), {"mode": ["mirror", "constant", "wrap"], "cval": 7}),
+    ("gaussian_filter", ((0, 2, 1),), {"order": (0, 1, 2), "output": float}),
+    ("uniform_filter", ((3, 18, 9),), {"origin": (0, -2, 1), "mode": "nearest"}),
+    ("sobel", (1,), {}),
+    ("correlate", (WEIGHTS,), {"origin": (1, 0, -2)}),
+    ("convolve", (WEIGHTS[0],), {"axes": (0, 2), "mode": "constant", "cval": -1.5}),
+    ("convolve1d", (WEIGHTS[0, :, 0], 1), {}),
+]
+# These tests of SciPy's fail, each for a cause that docs/filters.md gives.
+EXPECTED_FAILURES = {
+    "long doubles": r"longdtype|longdouble|float128|complex256",
+    "integers beyond 2**53": r"test_convolve_method_large_input|test_sobel0\d\[.*uint64",
+    "float16 is taken, which SciPy refuses": r"test_gaussian_filter_float16",
+}
+
+
+@pytest.mark.sample(opencl={"dtype": ["uint8"]})
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])
+@pytest.mark.parametrize(("name", "args", "settings"), CALLS)
+def test_ndimage(any_device, photo, dtype, name, args, settings):
+    """Integers are SciPy's own, even where the image is flat and a truncation hangs on a last bit."""
+    x = photo[:60, :70, 0].reshape(6, 20, 35).astype(dtype)
+    x[:, :9] = 200
+    there = opkernels.to_device(x, any_device)
+    result = getattr(ndimage, name)(there, *args, **settings, device=any_device)
+    exact = getattr(scipy.ndimage, name)(x, *args, **settings)
+    assert type(result) is type(there)
+    assert result.dtype == exact.dtype
+    tolerance = {"float32": 3e-4, "float64": 1e-11}.get(exact.dtype.name, 0)
+    np.testing.assert_allclose(opkernels.to_host(result), exact, rtol=0, atol=tolerance)
+
+
+@pytest.mark.sample(opencl={"mode": ["same"]})
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("name", signal.__all__)
+def test_signal_on_complex_arrays_of_each_device(any_device, rng, name, mode):
+    a, b = (rng.standard_normal((*shape, 2)) @ [1, 1j] for shape in [(9, 12), (4, 3)])
+    for pair in (a, b), (b, a), (a.real, b), (a, b.real):
+        there = [opkernels.to_device(np.ascontiguousarray(x), any_device) for x in pair]
+        result = getattr(signal, name)(*there, mode, device=any_device)
+        exact = getattr(scipy.signal, name)(*pair, mode)
+        assert type(result) is type(there[0])
+        assert result.dtype == exact.dtype
+        np.testing.assert_allclose(opkernels.to_host(result), exact, atol=1e-12)
+
+
+def test_a_mirror_on_a_length_of_one(any_device):
+    result = ndimage.correlate1d([[2, 5]], [1, 1, 1], 0, mode="mirror", device=any_device)
+    assert result.tolist() == [[6, 15]]
+
+
+def test_the_output_may_be_the_input_or_a_view(any_device, rng):
+    x = rng.standard_normal((20, 30))
+    exact, there = scipy.ndimage.gaussian_filter(x, 2), opkernels.to_device(x.copy(), any_device)
+    assert ndimage.gaussian_filter(there, 2, output=there) is there
+    np.testing.assert_allclose(opkernels.to_host(there), exact, atol=1e-14)
+    wide = np.zeros((30, 40))
+    ndimage.gaussian_filter(x, 2, output=wide[:, ::2].T, device=any_device)
+    np.testing.assert_allclose(wide[:, ::2].T, exact, atol=1e-14)
+    assert not wide[:, 1::2].any()
+
+
+def test_any_rank_is_separable_and_a_dense_filter_spans_three_axes(rng):
+    x = rng.standard_normal((4, 5, 3, 6, 7))
+    np.testing.assert_allclose(ndimage.sobel(x, 2), scipy.ndimage.sobel(x, 2), atol=1e-12)
+    with pytest.raises(opkernels.UnsupportedError, match="three axes at most"):
+        ndimage.correlate(x, np.ones((2, 2, 2, 2, 1)))
+
+
+def test_tensors_come_back_as_tensors():
+    for dtype in torch.float32, torch.bfloat16, torch.int64:
+        result = ndimage.correlate1d(torch.tensor([1, 2, 3], dtype=dtype), [1, 1, 1])
+        assert (result.dtype, result.tolist()) == (dtype, [4, 6, 8])
+
+
+def test_integers_are_exact_or_refused(any_device):
+    x = np.array([2**50 + 1, 3, 2**50])
+    assert signal.convolve(x, [1, 2], device=any_device).tolist() == np.convolve(x, [1, 2]).tolist()
+    for call in signal.convolve, ndimage.convolve:
+        with pytest.raises(opkernels.UnsupportedError, match=r"only up to 2\*\*53"):
+            call(x, [9, 9, 9], device=any_device)
+
+
+@pytest.mark.parametrize(
+    ("x", "error", "message"),
+    [
+        (np.ma.ones(3), TypeError, "masked array"),
+        (np.ones(3, object), TypeError, "must hold booleans, integers.* not object"),
+        (np.array(["1"]), TypeError, "must hold booleans, integers"),
+    ],
+)
+def test_bad_arrays(x, error, message):
+    for call in ndimage.convolve, signal.convolve:
+        with pytest.raises(error, match=message):
+            call(x, [1])
+
+
+@pytest.mark.long
+def test_scipys_own_tests_pass():
+    folder = Path(scipy.__file__).parent
+    files = folder / "ndimage/tests/test_filters.py", folder / "signal/tests/test_signaltools.py"
+    paths = os.pathsep.join(
+        [str(Path(__file__).parent), str(Path(opkernels.__file__).parents[1]), *sys.path]
+    )
+    command = [sys.executable, "-m", "pytest", "-q", "-rf", "--tb=no", "-p", "in_scipys_place"]
+    command += [
+        "-p",
+        "no:cacheprovider",
+        "-c",
+        os.devnull,
+        "--rootdir",
+        folder,
+        "-m",
+        "not slow",
+        *files,
+    ]
+    command += ["-k", "convolve or correlate or gauss or uniform or sobel"]
+    report = subprocess.run(
+        command, env=os.environ | {"PYTHONPATH": paths}, capture_output=True, text=True, check=False
+    ).stdout
+    failures = re.findall(r"^FAILED (\S+)", report, re.MULTILINE)
+    assert not [
+        name for name in failures if not re.search("|".join(EXPECTED_FAILURES.values()), name)
+    ]
+    assert int(re.search(r"(\d+) passed", report)[1]) > 2000, report[-3000:]
