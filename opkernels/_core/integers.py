@@ -12,6 +12,11 @@ def round_up(a: int, multiple: int) -> int:
     return -(-a // multiple) * multiple
 
 
+def even_part(total: int, most: int) -> int:
+    """Return the least size that cuts `total` into as few parts as a size of `most` would."""
+    return ceil_div(total, ceil_div(total, most))
+
+
 def whole(name: str, value: Any, least: float) -> int:
     """Return `value` as an int of at least `least`, or raise an error that names the argument."""
     try:

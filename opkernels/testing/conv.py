@@ -37,7 +37,9 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
 
     - `row`: a GEMV, which is a 1×1 convolution of a single pixel.
     - `depthwise`: one input channel and one output channel in each group.
+    - `group_sizes`: groups with one of these counts of both inputs and outputs, in packs of 16.
     - `y` and `x`: that axis's (taps, stride, dilation), where None allows any value.
+    - `z`: the (stride, dilation) of a third axis.
     - `layout`: "NHWC" or "NCHW".
     - `packs`: NHWC, with channel counts that are multiples of this number.
     - `loose_outputs`: `packs` does not apply to the output channels.
@@ -46,6 +48,9 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     needs, dtype = kernel.needs, draw(st.sampled_from(dtypes))
     if needs.get("depthwise"):
         groups, group_out, group_in = draw(near(width) | near(64)), 1, 1
+    elif sizes := needs.get("group_sizes"):
+        group_out = group_in = draw(st.sampled_from(sizes))
+        groups = 16 * draw(st.integers(2, 9)) // group_in
     else:
         groups = draw(st.sampled_from([1, 1, 1, 2, 3, 19]))
         group_out, group_in = draw(near(width)), draw(near(depth) | near(16))
@@ -73,15 +78,16 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     axes, border = [y, x], "zeros"
     if not (prologue or needs.get("row")):
         if getattr(kernel, "takes_volumes", False) and draw(st.integers(0, 3)) == 3:
-            axes = [draw(_axis(st.integers(1, 4), draw(st.sampled_from([3, 1, 2])))), y, x]
+            taps = draw(st.sampled_from([3, 1, 2]))
+            axes = [draw(_axis(st.integers(1, 4), taps, *needs.get("z", ()))), y, x]
         elif "y" not in needs and draw(st.integers(0, 7)) == 7:
             axes = [x]
         if getattr(kernel, "takes_borders", False) and draw(st.integers(0, 3)) == 3:
             border = draw(st.sampled_from(BORDERS[1:]))
     per_input = batch * math.prod(a.out * a.taps for a in axes) * groups * group_out
-    group_in = min(
-        group_in, max(int(MAX_PRODUCTS / per_input), depth if depth <= 64 and groups < 19 else 1)
-    )
+    if "group_sizes" not in needs:
+        least = depth if depth <= 64 and groups < 19 else 1
+        group_in = min(group_in, max(int(MAX_PRODUCTS / per_input), least))
     if pack := needs.get("packs"):
         if needs.get("depthwise"):
             groups = round_up(groups, pack)

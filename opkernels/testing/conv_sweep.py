@@ -103,7 +103,7 @@ def _plainest(kernel: Kernel) -> Iterator[Settings]:
         (*needs.get(axis, ()), None, None) for axis in "yx"
     )
     dense, depthwise = (1, round_up(3, pack), round_up(5, pack)), (round_up(5, pack), 1, 1)
-    choices = dense, depthwise, (32, 1, 1), (1, 64, 64)
+    choices = dense, depthwise, (32, 1, 1), (1, 64, 64), (2, 16, 16)
     for outputs, taps, dtype, channels, layout in itertools.product(
         [(6, 7), (1, 1)], [3, 5, 2, 7, 1], kernel.dtypes, choices, ["NHWC", "NCHW"]
     ):

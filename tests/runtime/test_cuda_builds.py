@@ -195,6 +195,11 @@ SLIDING = [
     for layout, shape in [("NHWC", (1, 40, 40, 8)), ("NCHW", (1, 8, 40, 40))]
     for dtype in ("float32", "bfloat16")
 ]
+SLIDING += [
+    Case(conv2d.Param(np.ones((32, size, taps)), groups=32 // size, layout="NWC"), (1, 99, 32), dtype)
+    for size, taps in [(1, 31), (8, 9)]
+    for dtype in (FLOAT16, BFLOAT16)
+]
 GENERAL = [
     Case(conv2d.Param(weight, groups=groups, padding=1, padding_mode=mode, layout=layout), shape, dtype)
     for taps, layout, shape in [((3, 3, 3), "NDHWC", (1, 8, 8, 8, 8)), ((5, 5, 5), "NCDHW", (1, 8, 8, 8, 8)), ((3, 3), "NHWC", (1, 8, 8, 8))]

@@ -1,5 +1,5 @@
 """This package implements direct convolution on CUDA."""
 
-from opkernels.conv_direct.cuda import depthwise, launcher
+from opkernels.conv_direct.cuda import banded, depthwise, diagonal, launcher
 
-KERNELS = (*launcher.KERNELS, *depthwise.KERNELS)
+KERNELS = (*launcher.KERNELS, *depthwise.KERNELS, *banded.KERNELS, *diagonal.KERNELS)

@@ -13,7 +13,7 @@ from opkernels._backends.cuda.arguments import Divisor, address, divisor, packer
 from opkernels._backends.cuda.traits import Traits
 from opkernels._core import activations
 from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32
-from opkernels._core.integers import ceil_div, round_up
+from opkernels._core.integers import ceil_div, even_part, round_up
 from opkernels._core.kernel import Launch, choose, in_sequence, unpacked
 from opkernels._core.sources import Source
 from opkernels._core.structs import PER_CALL, CType
@@ -174,9 +174,9 @@ class Depthwise(CudaKernel):
         """Return tiles that cut an image evenly, and are about as wide as they are high."""
         down, across = self._grid(p, Tile(1, 1))
         tiles = {
-            Tile(_even_part(down, strips // width), width)
+            Tile(even_part(down, strips // width), width)
             for most in (1, 2, 4)
-            for width in [_even_part(across, most)]
+            for width in [even_part(across, most)]
             for strips in (8, 16, 32, 64)
             if strips * self.rows <= 8 * most * most * self.columns
         }
@@ -263,11 +263,7 @@ def _chunks(p: Problem) -> int:
 
 def _threads(tile: Tile) -> int:
     """Return the fewest threads that take a tile's strips in the fewest passes."""
-    return round_up(16 * _even_part(tile.down * tile.across, MAX_THREADS // 16), 32)
-
-
-def _even_part(total: int, most: int) -> int:
-    return ceil_div(total, ceil_div(total, most))
+    return round_up(16 * even_part(tile.down * tile.across, MAX_THREADS // 16), 32)
 
 
 def _expansion_layout(whole: Problem) -> Layout:

@@ -6,6 +6,11 @@ coefficients of "hopper" and the launch coefficient of "general". The "planes" c
 """
 
 COEFFICIENTS = {
+    "banded": {
+        "launch": 3.0, "packed_inputs": 2.5e-05, "packed_outputs": 2.5e-05, "planar_inputs": 4e-05,
+        "planar_outputs": 4e-05, "scattered_inputs": 0.0002, "scattered_outputs": 0.0002,
+        "activated": 3e-06, "products": 4e-06, "read": 2e-07, "uncached": 8e-08, "written": 2e-07,
+    },
     "depthwise": {
         "expansion": 0.0652, "waves": 0.0426, "last_block": 0.000153, "last_patch": 0.000537,
         "launch": 0.937, "second_launch": 1.25, "start": 0.0022, "products": 0.000404,
@@ -15,6 +20,10 @@ COEFFICIENTS = {
         "own_activated": 0.000377, "own_copied": 0.00712, "own_expanded": 0.303,
         "own_expanded_activated": 0.0033, "own_chunks": 0.095, "own_pooled": 0.171,
         "fetched": 2.02e-05, "read": 2.46e-07, "uncached": 5.78e-09, "written": 5.38e-07,
+    },
+    "diagonal": {
+        "launch": 2.5, "last_block": 0.1, "weights": 0.02, "inputs": 0.0015, "products": 0.01,
+        "outputs": 0.05, "activated": 0.004, "read": 2e-07, "uncached": 8e-08, "written": 2e-07,
     },
     "direct": {
         "activation": 3.57e-06, "lines_in": 0.00161, "lines_out": 0.00017, "weights": 0.00215,
