@@ -308,7 +308,10 @@ def _gaussian(sigma: float, order: int, truncate: float, radius: int | None) -> 
     if order < 0:
         raise ValueError(f"order must be non-negative, not {order}")
     variance, at = float(sigma) * float(sigma), np.arange(-radius, radius + 1)
-    bell, factor = np.exp(-0.5 / variance * at**2), np.poly1d([1.0])
+    bell = np.exp(-0.5 / variance * at**2)
+    if not order:
+        return bell / bell.sum()
+    factor = np.poly1d([1.0])
     for _ in range(order):
         factor = factor.deriv() + factor * np.poly1d([-1 / variance, 0])
     return (factor(at) * (bell / bell.sum()))[::-1]

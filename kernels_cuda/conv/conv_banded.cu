@@ -14,7 +14,7 @@
 #include "ptx/shared.cuh"
 
 #from opkernels.conv_direct.cuda.banded import Arguments, CELLS, PAIRS, THREADS
-constexpr int OCTETS = CHANNELS / 8, WIDTH = 8 * SPANS, WARPS = THREADS / 32;
+constexpr int OCTETS = CHANNELS / 8, WIDTH = 8 * SPANS, WARPS = THREADS / 32, IN_FLIGHT = IN_OCTETS ? 4 : 2;
 
 struct Place {
   int z, y, x;
@@ -80,8 +80,7 @@ inline void multiply(unsigned slot, int channel, const Arguments& args) {
     shared<Pack<float, 2>>(slot + 256 * i + 8 * lane) = {sums[2 * i] + bias, sums[2 * i + 1] + bias};
 }
 
-// With a minimum of three blocks, the compiler would use up the registers, and then spill.
-extern "C" __global__ void __launch_bounds__(THREADS, TAPS_Y > 9 ? 2 : 0)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
 conv_banded(const __grid_constant__ Arguments args) {
   const Layer& layer = args.layer;
   Conv conv = layer.conv;
@@ -106,29 +105,31 @@ conv_banded(const __grid_constant__ Arguments args) {
   const Element* src = args.src + images.at(image, channel, 0, 0);
   wait_for_previous_kernel();
 
-  // A thread stages eight channels of two pixels at a time.
-#pragma unroll 2
-  for (unsigned item = threadIdx.x / OCTETS; item < args.patch_pairs; item += THREADS / OCTETS) {
-    const unsigned line = item / args.row_pairs;
-    const Place at = {int(line / args.patch_height), int(line % args.patch_height), int(item % args.row_pairs * 2)};
-    const int z = front(conv, image) + at.z, y = top + at.y - conv.y.before;
-    unsigned bits[2][IN_OCTETS ? 4 : 8];
-    EACH(i, 2) {
-      const int x = left + at.x + i - conv.x.before;
-      const Element* pixel = src + (VOLUME ? 0 : at.z * images.image) + images.offset(0, at.z, y, x) +
-                             moved(conv, images, z, y, x);
-      const bool present = has_input(conv, z, y, x) && (VOLUME || at.z < planes);
-      if constexpr (IN_OCTETS) {
-        const auto loaded = load_if<8>(pixel, present && count > 0);
-        EACH(c, 4) bits[i][c] = loaded.words[c];
-      } else {
-        EACH(c, 8) bits[i][c] = load_if<1>(pixel + c * images.channel, present && c < count).words[0];
+  // An item is eight channels of two pixels. A thread keeps the loads of several in flight.
+  for (unsigned first = threadIdx.x / OCTETS; first < args.patch_pairs; first += IN_FLIGHT * THREADS / OCTETS) {
+    unsigned bits[IN_FLIGHT][2][IN_OCTETS ? 4 : 8], offsets[IN_FLIGHT];
+    EACH(k, IN_FLIGHT) {
+      const unsigned item = first + k * THREADS / OCTETS, line = item / args.row_pairs;
+      const Place at = {int(line / args.patch_height), int(line % args.patch_height), int(item % args.row_pairs * 2)};
+      const int z = front(conv, image) + at.z, y = top + at.y - conv.y.before;
+      offsets[k] = bytes_to(at, args);
+      EACH(i, 2) {
+        const int x = left + at.x + i - conv.x.before;
+        const Element* pixel = src + (VOLUME ? 0 : at.z * images.image) + images.offset(0, at.z, y, x) +
+                               moved(conv, images, z, y, x);
+        const bool present = has_input(conv, z, y, x) && at.z < planes + planes_of_taps(conv) - 1;
+        if constexpr (IN_OCTETS) {
+          const auto loaded = load_if<8>(pixel, present && count > 0);
+          EACH(c, 4) bits[k][i][c] = loaded.words[c];
+        } else {
+          EACH(c, 8) bits[k][i][c] = load_if<1>(pixel + c * images.channel, present && c < count).words[0];
+        }
       }
     }
-    EACH(c, 8) {
+    EACH(k, IN_FLIGHT) if (first + k * THREADS / OCTETS < args.patch_pairs) EACH(c, 8) {
       const int word = IN_OCTETS ? c / 2 : c;
-      shared<unsigned>(slot(octet) + c * args.slot_bytes + bytes_to(at, args)) =
-          __byte_perm(bits[0][word], bits[1][word], IN_OCTETS && c % 2 ? 0x7632 : 0x5410);
+      shared<unsigned>(slot(octet) + c * args.slot_bytes + offsets[k]) =
+          __byte_perm(bits[k][0][word], bits[k][1][word], IN_OCTETS && c % 2 ? 0x7632 : 0x5410);
     }
   }
   __syncthreads();

@@ -54,12 +54,16 @@ def cases(draw: st.DrawFn, kernel: Any, dtypes: Sequence[str]) -> Case:
     usual = st.sampled_from([UINT8, FLOAT32, FLOAT64])
     dtype = draw(usual | st.sampled_from(dtypes))
     result = as_dtype(draw(st.just(dtype) | usual | st.sampled_from(dtypes)))
+    truncates = draw(st.booleans()) or result == "bool"
     settings = Settings(
-        result, draw(st.sampled_from([0.0, 0.0, 3.0, -2.5])), truncates=draw(st.booleans()) or result == "bool",
-        skips_zeros=draw(st.booleans()), method=draw(st.sampled_from(["auto", "auto", "fft"])), peak=PEAK,
-    )  # fmt: skip
-    settings = settings._replace(
-        delta=0.0 if settings.truncates else draw(st.sampled_from([0.0, 7.5]))
+        result,
+        fill=draw(st.sampled_from([0.0, 0.0, 3.0, -2.5])),
+        delta=0.0 if truncates else draw(st.sampled_from([0.0, 7.5])),
+        truncates=truncates,
+        skips_zeros=draw(st.booleans()),
+        is_wide=truncates and kernel.device == "cpu" and draw(st.booleans()),
+        method=draw(st.sampled_from(["auto", "auto", "fft"])),
+        peak=PEAK,
     )
     nonfinite = draw(st.booleans()) and result.is_float and settings.method != "fft"
     return Case(Param(passes, settings), tuple(shape), dtype, seed, nonfinite=nonfinite)

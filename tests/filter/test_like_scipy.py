@@ -45,7 +45,9 @@ def test_ndimage(any_device, photo, dtype, name, args, settings):
     exact = getattr(scipy.ndimage, name)(x, *args, **settings)
     assert type(result) is type(there)
     assert result.dtype == exact.dtype
-    tolerance = {"float32": 3e-4, "float64": 1e-11}.get(exact.dtype.name, 0)
+    # Only the CPU sums float32 images in float64, as SciPy does.
+    single = np.abs(exact).max() * (1.2e-7 if any_device in ("cpu", "reference") else 1e-6)
+    tolerance = {"float32": single, "float64": 1e-11}.get(exact.dtype.name, 0)
     np.testing.assert_allclose(opkernels.to_host(result), exact, rtol=0, atol=tolerance)
 
 
@@ -61,6 +63,14 @@ def test_signal_on_complex_arrays_of_each_device(any_device, rng, name, mode):
         assert type(result) is type(there[0])
         assert result.dtype == exact.dtype
         np.testing.assert_allclose(opkernels.to_host(result), exact, atol=1e-12)
+
+
+def test_many_channels_after_the_filtered_axes(any_device, rng):
+    x = rng.standard_normal((3, 16, 5, 20))
+    result = ndimage.gaussian_filter(x, 0.5, axes=(0, 1, 2), device=any_device)
+    np.testing.assert_allclose(result, scipy.ndimage.gaussian_filter(x, 0.5, axes=(0, 1, 2)), 1e-9)
+    result = ndimage.gaussian_filter(x, 0.5, axes=(1, 2), device=any_device)
+    np.testing.assert_allclose(result, scipy.ndimage.gaussian_filter(x, 0.5, axes=(1, 2)), 1e-9)
 
 
 def test_a_mirror_on_a_length_of_one(any_device):

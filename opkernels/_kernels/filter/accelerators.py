@@ -77,16 +77,11 @@ def _parts(p: Problem, traits: Any) -> list[Problem]:
     """Split a problem into those that take one launch each."""
     if len(p.passes) == 1:
         return [p]
-    in_plane = p.passes[-2].axes == (1,) and not any(map(_needs_box_kernel, p.passes[-2:]))
     parts, spec = [], TensorSpec((p.outer, *p.sizes, p.inner), p.source.dtype)
     between = p.result.dtype if p.rounds_between else p.accumulator
     remaining = [each._replace(axes=(each.axes[0] + 1,)) for each in p.passes]
     while remaining:
-        together = (
-            in_plane
-            and len(remaining) == 2
-            and _tile(Param(remaining, p.settings)._problem(spec), traits)
-        )
+        together = _fits_one_tile(Param(remaining, p.settings)._problem(spec), traits)
         own, remaining = (remaining, []) if together else (remaining[:1], remaining[1:])
         settings = p.settings._replace(dtype=between, delta=0.0) if remaining else p.settings
         parts.append(
@@ -94,6 +89,11 @@ def _parts(p: Problem, traits: Any) -> list[Problem]:
         )
         spec = parts[-1].result
     return parts
+
+
+def _fits_one_tile(p: Problem, traits: Any) -> bool:
+    in_plane = [each.axes for each in p.passes] == [(1,), (2,)]
+    return in_plane and not any(map(_needs_box_kernel, p.passes)) and bool(_tile(p, traits))
 
 
 def _needs_box_kernel(each: Pass) -> bool:

@@ -155,7 +155,8 @@ def _bound(param: Param, x: Array, peak: float) -> float:
 
 def _peak(x: Array) -> float:
     values = x if hasattr(x, "max") else to_host(x)
-    exact = max(-int(values.min()), int(values.max()))
+    with discovery.home(values, "input").selected():
+        exact = max(-int(values.min()), int(values.max()))
     return float(exact) if float(exact) >= exact else math.nextafter(exact, math.inf)
 
 
@@ -174,14 +175,15 @@ def with_complex(
     )
     ws = [weights.real, weights.imag] if np.iscomplexobj(weights) else [weights]
     sums: list[Any] = [None, None]
+    home = discovery.home(x, "input")
     for i, (values, outside) in enumerate(xs):
         for j, factors in enumerate(ws):
             term, before = real(values, factors, outside, part, None), sums[(i + j) % 2]
-            sums[(i + j) % 2] = (
-                term if before is None else before - term if i and j else before + term
-            )
+            if before is not None:
+                with home.selected():
+                    term = before - term if i and j else before + term
+            sums[(i + j) % 2] = term
     result = empty(sums[0].shape, np.dtype(dtype.name), x)
-    home = discovery.home(result, "output")
     for i, values in enumerate(sums):
         view = home.view(result, i * part.itemsize, result.shape, part.numpy, result.strides)
         assign(view, np.zeros(result.shape, part.numpy) if values is None else values)

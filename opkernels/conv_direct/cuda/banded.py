@@ -103,8 +103,10 @@ class Banded(CudaKernel):
 
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
         rounds, tile = ceil_div(self._blocks(p), traits.processors), self._tile(p)
-        resident = min(traits.shared_bytes // self._shared_bytes(p), 2 + (p.y.taps <= 9))
-        access = "packed" if _is_packed(p) else "scattered" if p.channels_last else "planar"
+        resident = min(traits.shared_bytes // self._shared_bytes(p), 2)
+        access = "scattered" if p.channels_last else "planar"
+        if _is_packed(p):
+            access = "sectors" if self.channels > 8 else "half_sectors"
         outputs = CELLS * self.rows * self.spans * 8
         each = {
             f"{access}_inputs": math.prod(tile.patch),

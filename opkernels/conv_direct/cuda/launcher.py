@@ -148,8 +148,9 @@ class Direct(CudaKernel):
         # The distance in elements between neighbouring threads' accesses determines how many cache
         # lines a warp touches.
         if p.channels_last:
-            apart_in = p.groups * p.group_in * self.columns * p.x.stride / self._panels(p)
-            apart_out = p.groups * p.group_out * self.columns / self._panels(p)
+            columns = 1 if self.slides and self.channels.is_depthwise else self.columns
+            apart_in = p.groups * p.group_in * columns * p.x.stride / self._panels(p)
+            apart_out = p.groups * p.group_out * columns / self._panels(p)
         else:
             apart_in, apart_out = self.columns * p.x.stride, self.columns
         lines_in, lines_out = (

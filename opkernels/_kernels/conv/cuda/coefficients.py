@@ -7,9 +7,11 @@ coefficients of "hopper" and the launch coefficient of "general". The "planes" c
 
 COEFFICIENTS = {
     "banded": {
-        "launch": 3.0, "packed_inputs": 2.5e-05, "packed_outputs": 2.5e-05, "planar_inputs": 4e-05,
-        "planar_outputs": 4e-05, "scattered_inputs": 0.0002, "scattered_outputs": 0.0002,
-        "activated": 3e-06, "products": 4e-06, "read": 2e-07, "uncached": 8e-08, "written": 2e-07,
+        "launch": 4.04, "sectors_inputs": 5.38e-05, "sectors_outputs": 2.5e-05,
+        "half_sectors_inputs": 6.8e-05, "half_sectors_outputs": 4.5e-05, "planar_inputs": 5.43e-05,
+        "planar_outputs": 2.65e-05, "scattered_inputs": 0.0003, "scattered_outputs": 0.0003,
+        "activated": 3e-06, "products": 5.53e-06, "read": 4e-07, "uncached": 2e-07,
+        "written": 4e-07,
     },
     "depthwise": {
         "expansion": 0.0652, "waves": 0.0426, "last_block": 0.000153, "last_patch": 0.000537,
@@ -22,8 +24,9 @@ COEFFICIENTS = {
         "fetched": 2.02e-05, "read": 2.46e-07, "uncached": 5.78e-09, "written": 5.38e-07,
     },
     "diagonal": {
-        "launch": 2.5, "last_block": 0.1, "weights": 0.02, "inputs": 0.0015, "products": 0.01,
-        "outputs": 0.05, "activated": 0.004, "read": 2e-07, "uncached": 8e-08, "written": 2e-07,
+        "launch": 2.3, "last_block": 0.0989, "weights": 0.0263, "inputs": 0.00186,
+        "products": 0.018, "outputs": 0.0628, "activated": 0.004, "read": 2.9e-07,
+        "uncached": 9.67e-08, "written": 2.31e-07,
     },
     "direct": {
         "activation": 3.57e-06, "lines_in": 0.00161, "lines_out": 0.00017, "weights": 0.00215,
