@@ -7,7 +7,7 @@
 // Contract: z is one plane, and x one pixel. `suffixes` has a number for each output.
 #include "filter/filter.clh"
 
-#from opkernels._kernels.filter.structs import Box as Arguments
+#from opkernels._kernels.filter.gpu.structs import Box as Arguments
 
 kernel void filter_box(ARRAYS, global Real* suffixes, long suffixes_at, constant Arguments* args) {
   constant Arrays* a = &args->arrays;

@@ -6,7 +6,7 @@
 // REPAIRS, only the outputs that are not finite are computed.
 #include "filter/filter.clh"
 
-#from opkernels._kernels.filter.structs import CHUNK, Direct as Arguments
+#from opkernels._kernels.filter.gpu.structs import CHUNK, Direct as Arguments
 
 kernel void filter_direct(ARRAYS, global const int* places, global const Real* weights, constant Arguments* args) {
   constant Arrays* a = &args->arrays;

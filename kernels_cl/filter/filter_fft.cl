@@ -7,7 +7,7 @@
 // They survey its inputs: the high word of the greatest size, and whether any has a fraction.
 #include "filter/filter.clh"
 
-#from opkernels._kernels.filter.structs import STAGES, Spectra as Arguments
+#from opkernels._kernels.filter.gpu.structs import STAGES, Spectra as Arguments
 
 #define LEVELS 4
 #define HELD (1 << LEVELS)

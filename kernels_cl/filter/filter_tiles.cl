@@ -9,7 +9,7 @@
 // result, each followed by HELD times APART outputs to spare.
 #include "filter/filter.clh"
 
-#from opkernels._kernels.filter.structs import CHUNK, HELD, Tiles as Arguments
+#from opkernels._kernels.filter.gpu.structs import CHUNK, HELD, Tiles as Arguments
 
 INLINE void add_up(Real totals[HELD], local const Real* first, constant Pass* pass,
                    global const int* offsets, global const Real* weights) {

@@ -4,7 +4,7 @@
 #include "common/border.cuh"
 #include "common/elements.cuh"
 
-#from opkernels._kernels.filter.structs import ROUNDINGS, Arrays
+#from opkernels._kernels.filter.gpu.structs import ROUNDINGS, Arrays
 
 // Returns the number whose bits the host has given.
 inline Real number(Index bits) { return DOUBLES ? Real(__longlong_as_double(bits)) : Real(__int_as_float(bits)); }

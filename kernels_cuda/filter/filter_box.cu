@@ -7,7 +7,7 @@
 // Contract: z is one plane, and x one pixel. `suffixes` has a number for each output.
 #include "filter/filter.cuh"
 
-#from opkernels._kernels.filter.structs import Box as Arguments
+#from opkernels._kernels.filter.gpu.structs import Box as Arguments
 
 extern "C" __global__ void filter_box(const __grid_constant__ Arguments args) {
   const Arrays& a = args.arrays;

@@ -6,7 +6,7 @@
 // REPAIRS, only the outputs that are not finite are computed.
 #include "filter/filter.cuh"
 
-#from opkernels._kernels.filter.structs import CHUNK, Direct as Arguments
+#from opkernels._kernels.filter.gpu.structs import CHUNK, Direct as Arguments
 
 extern "C" __global__ void filter_direct(const __grid_constant__ Arguments args) {
   const Arrays& a = args.arrays;

@@ -7,7 +7,7 @@
 // They survey its inputs: the high word of the greatest size, and whether any has a fraction.
 #include "filter/filter.cuh"
 
-#from opkernels._kernels.filter.structs import STAGES, Spectra as Arguments
+#from opkernels._kernels.filter.gpu.structs import STAGES, Spectra as Arguments
 
 constexpr int LEVELS = 4, HELD = 1 << LEVELS;
 

@@ -8,7 +8,7 @@
 // `line_start` on the first pass's result, each followed by a warp's outputs to spare.
 #include "filter/filter.cuh"
 
-#from opkernels._kernels.filter.structs import CHUNK, HELD, THREADS, Tiles as Arguments
+#from opkernels._kernels.filter.gpu.structs import CHUNK, HELD, THREADS, Tiles as Arguments
 
 inline void add_up(Real (&totals)[HELD], const Real* first, const Pass& pass, const int* offsets, const Real* weights) {
   EACH(i, HELD) totals[i] = 0;

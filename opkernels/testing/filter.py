@@ -1,5 +1,6 @@
 """This module draws test cases for filters, and verifies their results."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ def cases(draw: st.DrawFn, kernel: Any, dtypes: Sequence[str]) -> Case:
     seed, rank = draw(st.integers(0, 2**16)), draw(st.sampled_from([2, 1, 3]))
     rng, (rows, columns) = np.random.default_rng(seed), kernel.tile
     shape = [draw(near(size)) for size in (3, rows, columns)[-rank:]]
+    shape[-1] *= draw(st.sampled_from([1, 1, 1, 40])) if math.prod(shape) < 2000 else 1
     axes = tuple(sorted(draw(st.sets(st.integers(0, rank - 1), min_size=1))))
     if draw(st.booleans()):
         shape, axes = [2, *shape], tuple(axis + 1 for axis in axes)

@@ -196,7 +196,9 @@ SLIDING = [
     for dtype in ("float32", "bfloat16")
 ]
 SLIDING += [
-    Case(conv2d.Param(np.ones((32, size, taps)), groups=32 // size, layout="NWC"), (1, 99, 32), dtype)
+    Case(
+        conv2d.Param(np.ones((32, size, taps)), groups=32 // size, layout="NWC"), (1, 99, 32), dtype
+    )
     for size, taps in [(1, 31), (8, 9)]
     for dtype in (FLOAT16, BFLOAT16)
 ]
@@ -212,7 +214,9 @@ CASES["conv"] += GUARDED + FUSED + SLIDING + GENERAL
 CASES["filter"] = [
     Case(filter.Param(passes, filter.Settings(dtypes.of(dtype), truncates=truncates, method=method)), (400, 400), dtype)
     for passes in [
-        [filter.Pass((0,), (31,), ((0, 0),), "zeros", divisor=31)],
+        [filter.Pass((axis,), (31,), ((0, 0),), "zeros", divisor=31) for axis in (0, 1)],
+        [filter.Pass((0, 1), (7, 7), ((0, 0), (0, 0)), "zeros", np.ones(49).tobytes())],
+        [filter.Pass((1,), (31,), ((0, 0),), "zeros", np.ones(31).tobytes())],
         [filter.Pass((axis,), (3,), ((0, 0),), "zeros", np.full(3, 0.1).tobytes()) for axis in (0, 1)],
         [filter.Pass((0, 1), (199, 199), ((0, 0), (0, 0)), "zeros", np.ones(199**2).tobytes())],
     ]

@@ -208,8 +208,12 @@ def _pitches(cells: Triple, patch: Triple, rows: int, spans: int) -> tuple[int, 
 
     def conflicts(pitches: tuple[int, int]) -> int:
         plane, row = pitches
-        starts = [(z * plane + y * rows * row + 16 * spans * x) % 128 for z, y, x in np.ndindex(cells)]
-        return sum(max(collections.Counter(s).values(), default=0) for s in (starts[:8], starts[8:]))
+        starts = [
+            (z * plane + y * rows * row + 16 * spans * x) % 128 for z, y, x in np.ndindex(cells)
+        ]
+        return sum(
+            max(collections.Counter(s).values(), default=0) for s in (starts[:8], starts[8:])
+        )
 
     _, height, width = patch
     choices = [

@@ -21,12 +21,13 @@ from opkernels.conv_gemm.cuda.tensor_cores import PIECE
 if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
 
-SIDE, THREADS = 32, 256
+PIXELS, THREADS = 64, 128
 
 
 class Arguments(NamedTuple):
     src: Annotated[Array, CType.pointer("const ELEMENT")]
     dst: Annotated[Array, CType.pointer("ELEMENT")]
+    images: Index
     pixels: Index
     image_step: Index
     channel_step: Index
@@ -92,11 +93,11 @@ def before(
     )
     slabs, launch_for = [], functools.cache(prepare)
     for part, image, plane, out_plane in _slabs(p, size):
-        sizes = part.z.size * area, *steps, p.groups, p.group_in, size // p.dtype.itemsize
+        sizes = *steps, p.groups, p.group_in, size // p.dtype.itemsize
         repack = device.launcher(source(p), _blocks(part, size), THREADS, dependent=True)
         start = image * steps[0] + plane * area * steps[2]
         out_start = image * out_steps[0] + out_plane * out_area * out_steps[1]
-        pack = packer(Arguments(PER_CALL, PER_CALL, *sizes))
+        pack = packer(Arguments(PER_CALL, PER_CALL, part.batch, part.z.size * area, *sizes))
         slabs.append((repack, pack, launch_for(part), start, out_start, part))
 
     def bind(
@@ -142,5 +143,5 @@ def _is_needed(p: Problem, size: int) -> bool:
 
 
 def _blocks(p: Problem, size: int) -> int:
-    channels = p.groups * size // p.dtype.itemsize
-    return p.batch * ceil_div(p.z.size * p.y.size * p.x.size, SIDE) * ceil_div(channels, SIDE)
+    warps = ceil_div(p.z.size * p.y.size * p.x.size, PIXELS) * ceil_div(p.groups * size, 2 * PIECE)
+    return ceil_div(32 * p.batch * warps, THREADS)

@@ -1,6 +1,7 @@
 """These cost coefficients give the microseconds on an H100 for one unit of each cost feature.
 
-`bench.fit_device_costs` fits them, with two exceptions. The "row" kernel borrows the memory
+`bench.fit_device_costs` fits them, with three exceptions. "repacked" is a block's time at the
+memory's speed. The "row" kernel borrows the memory
 coefficients of "hopper" and the launch coefficient of "general". The "planes" coefficient of
 "patch" is set separately, because the fit sees too few NCHW layers with hundreds of channels.
 """
@@ -58,7 +59,7 @@ COEFFICIENTS = {
         "written": 3.5e-08, "cluster": 0.347, "crowded": 0.468, "crowded_cluster": 0.417,
         "exposed": 0.0216, "first_stage": 5.53e-06, "last_float16": 1.58e-06,
         "last_float32": 6.86e-06, "last_planar": 3.56e-05, "last_uint8": 7.08e-06,
-        "last_unaligned": 6.18e-06, "launch": 0.306, "repack": 1.61, "repacked": 0.00379,
+        "last_unaligned": 6.18e-06, "launch": 0.306, "repack": 1.61, "repacked": 0.0062,
         "shared_cluster": 0.00882, "shared_sums": 0.000126, "split_weights": 1.85e-08,
         "splits": 0.0168, "filled": 6.61e-08, "inputs_read": 0.00023, "paired_reads": 0.000225,
         "weights_read": 2.91e-07, "stores_float16": 5.67e-05, "stores_float32": 0.000156,
@@ -76,7 +77,7 @@ COEFFICIENTS = {
         "issue_float16": 0.0001, "issue_float32": 0.000164, "issue_planar": 8.37e-05,
         "issue_uint8": 0.00012, "issue_unaligned": 4.35e-07, "products": 1.27e-05,
         "splitting": 0.000921, "weights": 1e-05, "read": 4.43e-08, "uncached": 2.44e-07,
-        "written": 1.28e-07, "launch": 1.66, "repack": 4.58, "repacked": 0.00316,
+        "written": 1.28e-07, "launch": 1.66, "repack": 4.58, "repacked": 0.0062,
     },
     "patch": {
         "issue_activation": 7.72e-06, "issue_residual": 9.93e-06, "chain_activation": 1.78e-05,

@@ -85,6 +85,15 @@ class Tiles(NamedTuple):
     refills: bool  # whether the second pass needs its border to be filled again
 
 
+class Strips(NamedTuple):
+    dst: Dst
+    src: Src
+    rows: Ints
+    weights: Reals
+    arrays: Arrays
+    divisor: Index
+
+
 class Direct(NamedTuple):
     dst: Dst
     src: Src
