@@ -28,7 +28,8 @@ __all__ = [
 
 _BORDERS = {
     "reflect": "symmetric", "mirror": "reflect", "nearest": "replicate", "wrap": "circular",
-    "constant": "zeros", "grid-mirror": "symmetric", "grid-wrap": "circular", "grid-constant": "zeros",
+    "constant": "zeros", "grid-mirror": "symmetric", "grid-wrap": "circular",
+    "grid-constant": "zeros",
 }  # fmt: skip
 _MAX_TAPS = 1 << 26
 _Each = Any  # One value, or one for each axis.
@@ -41,7 +42,7 @@ def correlate(
 ) -> Array:  # fmt: skip
     """Correlate with `weights`, which has an axis for each of `axes`, by default all.
 
-    output: an array to fill, or the result's dtype. An integer result is truncated, and wraps round.
+    output: an array to fill, or the result's dtype. Integers are truncated, and wrap round.
     mode: what lies before a b c. "reflect" gives b a, "mirror" c b, "nearest" a a, "wrap" b c, and
         "constant" gives `cval`.
     origin: how far the window is moved towards lower indices.
@@ -227,10 +228,9 @@ def _dense(
 
 
 def _along(
-    input: Array, weights: np.ndarray, axis: int, output: Any, mode: str, cval: complex, origin: int,
-    device: str | None,
+    input: Array, weights: np.ndarray, axis: int, output: Any, mode: str, cval: complex,
+    origin: int, device: str | None,
 ) -> Array:  # fmt: skip
-
     def passes(ndim: int, part: np.ndarray) -> list[Pass]:
         if part.ndim != 1 or not part.size:
             raise RuntimeError(f"no filter weights given: they need one axis, not {part.shape}")
@@ -240,7 +240,7 @@ def _along(
 
 
 def _filtered(
-    input: Array, passes: Callable[[int, Any], list[Pass]], weights: np.ndarray | None, output: Any,
+    input: Array, passes: Callable[[int, Any], list[Pass]], weights: Any, output: Any,
     cval: complex, device: str | None, skips_zeros: bool = False,
 ) -> Array:  # fmt: skip
     """Run `passes(ndim, part)`, for the real and then any imaginary part of the weights."""

@@ -49,7 +49,7 @@ kernel void filter_fft(ARRAYS, global Real* tiles, long tiles_at, global const R
                        global const Real* twiddles, constant Arguments* args) {
   constant Arrays* a = &args->arrays;
   const uint items = (1u << args->levels) / (2 * HELD), item = get_global_id(0) % items, number = get_global_id(0) / items;
-  if (number >= args->count) return;
+  if (number >= args->tile_count) return;
   tiles += tiles_at;
   global Real* tile = tiles + ((long)(args->slot + number) << args->levels);
   global int* survey = (global int*)(tiles + ((long)(1 + args->batch) << args->levels)) + 2 * number;

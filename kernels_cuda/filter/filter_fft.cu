@@ -51,7 +51,7 @@ extern "C" __global__ void __launch_bounds__(128) filter_fft(const __grid_consta
                  own = global_index() / threads;
   let_next_kernel_start();
   wait_for_previous_kernel();
-  if (own >= args.count) return;
+  if (own >= args.tile_count) return;
   Real* tile = args.tiles + ((Index)(args.slot + own) << args.levels);
   int* survey = reinterpret_cast<int*>(args.tiles + ((Index)(1 + args.batch) << args.levels)) + 2 * own;
   if (args.stage >= FORWARD) return sweep(args, tile, thread);

@@ -12,9 +12,15 @@ def round_up(a: int, multiple: int) -> int:
     return -(-a // multiple) * multiple
 
 
-def even_part(total: int, most: int) -> int:
-    """Return the least size that cuts `total` into as few parts as a size of `most` would."""
-    return ceil_div(total, ceil_div(total, most))
+def even_part(total: int, most: int, unit: int = 1) -> int:
+    """Return the size that cuts `total` evenly into the fewest parts of at most about `most`.
+
+    The size is a multiple of `unit`, unless it is the whole of `total`.
+    """
+    if total <= most // unit * unit:
+        return total
+    parts = ceil_div(total, max(most // unit, 1) * unit)
+    return min(total, ceil_div(ceil_div(total, parts), unit) * unit)
 
 
 def whole(name: str, value: Any, least: float) -> int:

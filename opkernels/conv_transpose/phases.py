@@ -122,7 +122,8 @@ def _layer(param: Param, phases: list[Phase], windows: Windows) -> conv_gemm.Par
     """Return the forward layer, whose output channels are ordered (group, phase, output)."""
     weight = param.weight.reshape(param.groups, -1, *param.weight.shape[1:]).swapaxes(1, 2)
     if windows:
-        parts = [weight[..., *np.ix_(*phase.taps)] for phase in phases]
+        picks: list[Any] = [(..., *np.ix_(*phase.taps)) for phase in phases]
+        parts = [weight[each] for each in picks]
     else:
         parts = [np.zeros((*weight.shape[:3], *[1] * len(param.stride)))] * len(phases)
     filters = np.stack(parts, 1).reshape(-1, *parts[0].shape[2:])

@@ -19,16 +19,17 @@ def scattered(
     images = images.reshape(p.batch, p.groups, p.channels // p.groups, *p.sizes)
     filters = weight.astype(p.dtype).astype(np.float64).reshape(p.groups, -1, *weight.shape[1:])
     acc = np.zeros((p.batch, p.groups, p.group_out, *(axis.padded for axis in p.axes)))
+    whole = (slice(None),) * 3
     for tap in np.ndindex(weight.shape[2:]):
         lattice = (
             slice(i * a.dilation, i * a.dilation + size * a.stride, a.stride)
             for i, a, size in zip(tap, p.axes, p.sizes, strict=True)
         )
-        acc[..., *lattice] += np.einsum("ngc...,gck->ngk...", images, filters[..., *tap])
-    y = acc[..., *(slice(a.before, a.before + a.size) for a in p.axes)]
+        acc[(*whole, *lattice)] += np.einsum("ngc...,gck->ngk...", images, filters[..., *tap])
+    y = acc[(*whole, *(slice(a.before, a.before + a.size) for a in p.axes))]
     y = y.reshape(p.batch, p.groups * p.group_out, *y.shape[3:])
     y = np.moveaxis(y, 1, -1) if p.channels_last else y
-    return y if bias is None else y + along_channels(p, bias)
+    return y if bias is None else y + np.asarray(along_channels(p, bias))
 
 
 def along_channels(p: Problem, values: np.ndarray | None) -> np.ndarray | None:

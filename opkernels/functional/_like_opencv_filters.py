@@ -168,7 +168,7 @@ def _gaussians(
 
 
 def _gaussian(taps: int, sigma: float, bits: int) -> np.ndarray:
-    """Return OpenCV's weights. For unsigned integers it rounds their running sum to `bits` places."""
+    """Return OpenCV's weights. For unsigned integers, their running sum has `bits` places."""
     if sigma <= 0 and taps in _SMALL_GAUSSIANS:
         half = np.array(_SMALL_GAUSSIANS[taps]) / 256
         return np.concatenate([half, half[-2::-1]])
@@ -198,7 +198,7 @@ def _padding(taps: Sequence[int], anchor: Any) -> tuple[tuple[int, int], ...]:
 def _code(border: Any) -> int:
     if (code := whole("borderType", border, 0) & ~_ISOLATED) >= len(_BORDERS):
         raise ValueError(
-            f"borderType must be one of OpenCV's BORDER_* constants but BORDER_TRANSPARENT, not {border}"
+            f"borderType must be any BORDER_* of OpenCV's but BORDER_TRANSPARENT, not {border}"
         )
     return code
 

@@ -55,10 +55,11 @@ class Settings(NamedTuple):
                 self.outputs[1], self.taps_x, self.stride_x, self.dilation_x, self.padding_x
             ),
         )
-        sizes, _, stride, dilation, *padding = zip(*self.z, y, x, strict=True)
+        sizes, _, stride, dilation, before, after = zip(*self.z, y, x, strict=True)
         layout = LAYOUTS_BY_RANK[len(sizes)][self.layout == "NHWC"]
+        padding = list(zip(before, after, strict=True))
         param = Param(
-            weight, bias if self.bias else None, stride=stride, padding=np.transpose(padding),
+            weight, bias if self.bias else None, stride=stride, padding=padding,
             padding_mode=self.border, dilation=dilation, groups=self.groups, layout=layout,
             activation=self.activation, quant=quant,
         )  # fmt: skip

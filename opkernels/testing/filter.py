@@ -11,7 +11,6 @@ from opkernels._core.compare import assert_within, rounding
 from opkernels._core.dtypes import FLOAT32, FLOAT64, UINT8
 from opkernels._core.dtypes import of as as_dtype
 from opkernels._core.geometry import BORDERS
-from opkernels._core.kernel import Kernel
 from opkernels._kernels.filter import Param, Pass, Settings, reference, spectra
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
@@ -80,7 +79,7 @@ def sources(case: Case) -> list[np.ndarray]:
 
 def verify(run: Run) -> None:
     p: Any = run.case.problem
-    kernel: Kernel | Any = run.kernel
+    kernel: Any = run.kernel
     (src,), (result,), dtype = run.sources, run.results, p.result.dtype
     exact, magnitudes = reference.sums(p, src), reference.sums(p, src, magnitudes=True)
     error = ERRORS[p.accumulator] * magnitudes

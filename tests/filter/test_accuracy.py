@@ -1,4 +1,4 @@
-"""Each output of a filter is as accurate as a direct sum of its own window, whatever computes it."""
+"""Each output of a filter is as accurate as a direct sum of its window, whatever computes it."""
 
 import numpy as np
 import pytest

@@ -37,7 +37,7 @@ EXPECTED_FAILURES = {
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])
 @pytest.mark.parametrize(("name", "args", "settings"), CALLS)
 def test_ndimage(any_device, photo, dtype, name, args, settings):
-    """Integers are SciPy's own, even where the image is flat and a truncation hangs on a last bit."""
+    """Integers are SciPy's own, even in a flat area, where truncation hangs on a last bit."""
     x = photo[:60, :70, 0].reshape(6, 20, 35).astype(dtype)
     x[:, :9] = 200
     there = opkernels.to_device(x, any_device)

@@ -203,25 +203,42 @@ SLIDING += [
     for dtype in (FLOAT16, BFLOAT16)
 ]
 GENERAL = [
-    Case(conv2d.Param(weight, groups=groups, padding=1, padding_mode=mode, layout=layout), shape, dtype)
-    for taps, layout, shape in [((3, 3, 3), "NDHWC", (1, 8, 8, 8, 8)), ((5, 5, 5), "NCDHW", (1, 8, 8, 8, 8)), ((3, 3), "NHWC", (1, 8, 8, 8))]
+    Case(conv2d.Param(weight, groups=groups, padding=1, **settings), shape, dtype)
+    for taps, layout in [((3, 3, 3), "NDHWC"), ((5, 5, 5), "NCDHW"), ((3, 3), "NHWC")]
     for groups in (1, 8)
-    for weight in [np.ones((8, 8 // groups, *taps))]
-    for mode in ("zeros", "reflect")
+    for weight, shape in [(np.ones((8, 8 // groups, *taps)), (1, *[8] * (len(taps) + 1)))]
+    for settings in ({"layout": layout}, {"layout": layout, "padding_mode": "reflect"})
     for dtype in ("float32", "bfloat16")
-] + [Case(conv2d.Param(np.ones((8, 8, 3)), activation=f), (1, 8, 8), "float64") for f in (None, "gelu")]  # fmt: skip
-CASES["conv"] += GUARDED + FUSED + SLIDING + GENERAL
+]
+DOUBLES = [
+    Case(conv2d.Param(np.ones((8, 8, 3)), activation=activation), (1, 8, 8), "float64")
+    for activation in (None, "gelu")
+]
+CASES["conv"] += GUARDED + FUSED + SLIDING + GENERAL + DOUBLES
+
+
+def filter_pass(axes, taps, is_box=False):
+    shape = (taps,) * len(axes)
+    weights = b"" if is_box else np.full(shape, 0.1).tobytes()
+    return filter.Pass(axes, shape, ((0, 0),) * len(axes), "zeros", weights, taps if is_box else 1)
+
+
 CASES["filter"] = [
-    Case(filter.Param(passes, filter.Settings(dtypes.of(dtype), truncates=truncates, method=method)), (400, 400), dtype)
+    Case(filter.Param(passes, filter.Settings(dtypes.of(dtype), **settings)), (400, 400), dtype)
     for passes in [
-        [filter.Pass((axis,), (31,), ((0, 0),), "zeros", divisor=31) for axis in (0, 1)],
-        [filter.Pass((0, 1), (7, 7), ((0, 0), (0, 0)), "zeros", np.ones(49).tobytes())],
-        [filter.Pass((1,), (31,), ((0, 0),), "zeros", np.ones(31).tobytes())],
-        [filter.Pass((axis,), (3,), ((0, 0),), "zeros", np.full(3, 0.1).tobytes()) for axis in (0, 1)],
-        [filter.Pass((0, 1), (199, 199), ((0, 0), (0, 0)), "zeros", np.ones(199**2).tobytes())],
+        [filter_pass((axis,), 31, is_box=True) for axis in (0, 1)],
+        [filter_pass((axis,), 3) for axis in (0, 1)],
+        [filter_pass((0, 1), 7)],
+        [filter_pass((1,), 31)],
+        [filter_pass((0, 1), 199)],
     ]
-    for dtype, truncates, method in [("float32", False, "auto"), ("bfloat16", False, "fft"), ("uint8", False, "auto"), ("int64", True, "auto")]
-]  # fmt: skip
+    for dtype, settings in [
+        ("float32", {}),
+        ("bfloat16", {"method": "fft"}),
+        ("uint8", {}),
+        ("int64", {"truncates": True}),
+    ]
+]
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from opkernels._backends.cpu.abi import workspace_layout
 from opkernels._backends.cpu.target import LANES, Traits
 from opkernels._backends.host import Cpu
 from opkernels._core.dtypes import FLOATS, UINT8
-from opkernels._core.integers import ceil_div, round_up
+from opkernels._core.integers import ceil_div, even_part, round_up
 from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher
@@ -18,7 +18,6 @@ from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
 from opkernels._kernels.conv.cpu.blocks import (
     Patch,
     Window,
-    even_part,
     finishing_time,
     odd_line_pitch,
     splits,

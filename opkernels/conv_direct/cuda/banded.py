@@ -140,12 +140,14 @@ class Banded(CudaKernel):
             return packing.constants(whole, param, device, _layout(p), 8)
 
         (deep, down, across), (_, height, width) = tile.cells, tile.patch
+        panels, *grid = map(divisor, (ceil_div(p.groups, self.channels), *tile.grid))
+        plane_pitch, row_pitch = _pitches(tile.cells, tile.patch, self.rows, self.spans)
         arguments = Arguments(
             PER_CALL, launcher.layer(p, *param._pack((Banded, p.dtype, device), upload)), _steps(p),
-            *map(divisor, (ceil_div(p.groups, self.channels), *tile.grid)),
+            panels, grid[0], grid[1], grid[2],
             deep, divisor(down), divisor(across), math.prod(tile.cells),
             divisor(height), divisor(width // 2), math.prod(tile.patch) // 2,
-            *_pitches(tile.cells, tile.patch, self.rows, self.spans), self._slot_bytes(p),
+            plane_pitch, row_pitch, self._slot_bytes(p),
         )  # fmt: skip
         launch = device.launcher(
             *self.sources(p), self._blocks(p), THREADS, self._shared_bytes(p), dependent=True
@@ -204,7 +206,7 @@ def _best_tile(extent: Triple, cell: Triple, halo: Triple) -> Tile:
 
 @functools.lru_cache(256)
 def _pitches(cells: Triple, patch: Triple, rows: int, spans: int) -> tuple[int, int]:
-    """Return the bytes between a patch's planes and rows, padded a little against bank conflicts."""
+    """Return the bytes between a patch's planes and rows, padded against bank conflicts."""
 
     def conflicts(pitches: tuple[int, int]) -> int:
         plane, row = pitches

@@ -109,10 +109,10 @@ class Diagonal(CudaKernel):
             weights = param._constant(device, "weight", _layout(p), packing.matrix(p, param))
             return [weights, *packing.channel_constants(whole, param, device, 16)]
 
-        patch = _patch(p, height, width)
+        patch, (panels, down, across) = _patch(p, height, width), map(divisor, self._grid(p))
         arguments = Arguments(
             PER_CALL, launcher.layer(p, *param._pack((Diagonal, p.dtype, device), upload)),
-            *map(divisor, self._grid(p)), height, divisor(width), divisor(patch[1]),
+            panels, down, across, height, divisor(width), divisor(patch[1]),
             math.prod(patch),
         )  # fmt: skip
         shared_bytes = math.prod(patch) * PIXEL_BYTES

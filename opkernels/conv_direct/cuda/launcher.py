@@ -242,4 +242,4 @@ class Direct(CudaKernel):
 
 
 KERNELS = tuple(Direct(kind, *w) for kind, windows in WINDOWS.items() for w in windows)
-KERNELS += tuple(Direct(kind, 0, 0, *tile, slides=True) for kind, *tile in SLIDING)
+KERNELS += tuple(Direct(kind, 0, 0, rows, columns, True) for kind, rows, columns in SLIDING)

@@ -47,7 +47,7 @@ class Direct(kernel.OpenClKernel):
     def takes_volumes(self) -> bool:  # type: ignore[override]
         return not self.taps
 
-    takes_borders = takes_volumes  # type: ignore[assignment]
+    takes_borders = takes_volumes
 
     @property
     def window(self) -> Window:

@@ -14,12 +14,12 @@ from opkernels._backends.cpu.target import LANES, Traits
 from opkernels._backends.host import Cpu, aligned_empty
 from opkernels._core.dtypes import FLOAT32
 from opkernels._core.geometry import Axis
-from opkernels._core.integers import ceil_div
+from opkernels._core.integers import ceil_div, even_part
 from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher
 from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
-from opkernels._kernels.conv.cpu.blocks import even_part, finishing_time, odd_line_pitch, splits
+from opkernels._kernels.conv.cpu.blocks import finishing_time, odd_line_pitch, splits
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels._kernels.fft import roots

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from opkernels._backends.cpu.target import TILE_BYTES, TILE_ROW_BYTES, TILE_ROWS
-from opkernels._core.integers import ceil_div, round_up
+from opkernels._core.integers import ceil_div, even_part, round_up
 from opkernels._kernels.conv.cpu.abi import Blocks
-from opkernels._kernels.conv.cpu.blocks import Window, even_part, finishing_time, splits
+from opkernels._kernels.conv.cpu.blocks import Window, finishing_time, splits
 from opkernels._kernels.conv.cpu.tile_formats import CYCLES, SIDE, Format, format_of
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_gemm.cpu.blocking import Block, weights_dominate

@@ -15,9 +15,9 @@ import numpy as np
 
 from opkernels._backends.cpu.target import Traits
 from opkernels._core.dtypes import BFLOAT16, FLOAT32, INT16, DType
-from opkernels._core.integers import ceil_div
+from opkernels._core.integers import ceil_div, even_part
 from opkernels._kernels.conv.cpu.abi import LINE
-from opkernels._kernels.conv.cpu.blocks import Window, even_part, finishing_time, splits
+from opkernels._kernels.conv.cpu.blocks import Window, finishing_time, splits
 from opkernels._kernels.conv.problem import Problem
 
 # This is the most steps that are accumulated in registers. It also keeps the rounding error small.

@@ -1,6 +1,7 @@
 """This module launches float64_kernel.py."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -42,13 +43,14 @@ class Float64Gemm(ConvKernel):
         panels = ceil_div(p.group_out, OUTS)
         block = min(panels, BLOCK_PANELS)
         counts = ceil_div(panels, block), ceil_div(pixels, PIXELS)
-        arguments = abi.Float64Arguments(
+        fields: list[Any] = [
             *map(Axis.of, (p.z, p.y, p.x)), BORDERS.index(p.border),
             p.groups, p.group_in, p.group_out, p.depth, pixels,
             *strides(p.src_pixel_stride, area), *strides(p.out_pixel_stride, pixels),
             *param._pack(self, pack), p.residual_last, np.arange(CHUNK, dtype=np.int64) * PIXELS,
             panels, block, *counts, 2 * PIXELS * (1 + CHUNK + block * OUTS),
-        )  # fmt: skip
+        ]  # fmt: skip
+        arguments = abi.Float64Arguments(*fields)
         kernel = compiler.function(
             FACTORY, max(LANES[isa], 8) * (1 + (isa == "avx512")), p.activation
         )

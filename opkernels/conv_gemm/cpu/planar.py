@@ -10,12 +10,12 @@ from opkernels._backends.cpu.target import LANES, Traits
 from opkernels._backends.host import Cpu
 from opkernels._core import activations
 from opkernels._core.dtypes import FLOATS
-from opkernels._core.integers import ceil_div
+from opkernels._core.integers import ceil_div, even_part
 from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher
 from opkernels._kernels.conv.cpu.abi import LINE
-from opkernels._kernels.conv.cpu.blocks import even_part, finishing_time, splits
+from opkernels._kernels.conv.cpu.blocks import finishing_time, splits
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_gemm.cpu.abi import PlanarArguments

@@ -118,8 +118,8 @@ class Gemm(CudaKernel):
             self._source(p, form), blocks, THREADS, self._shared_bytes(p), dependent=True
         )
         across, down = map(divisor, self._grid(p))
-        height, width = self._patch(p)
-        sizes = p.reads_channels_last, _slices(p), *map(divisor, (height, width, _units(p)))
+        height, width, units = map(divisor, (*self._patch(p), _units(p)))
+        sizes = p.reads_channels_last, _slices(p), height, width, units
         return launcher.single(launch, Arguments(PER_CALL, layer, *sizes, across, down))
 
     def _grid(self, p: Problem) -> tuple[int, int]:

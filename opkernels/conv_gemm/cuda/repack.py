@@ -103,7 +103,7 @@ def before(
     def bind(
         src: Array, dst: Array, workspace: Array, residual: Array = None
     ) -> Callable[[], None]:
-        calls = []
+        calls: list[Callable[[], object]] = []
         for repack, pack, launch, start, out_start, _ in slabs:
             at, spec = out_start * p.dtype.itemsize, TensorSpec((1,), p.dtype)
             own, added = (

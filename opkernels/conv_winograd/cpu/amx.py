@@ -8,9 +8,8 @@ import numpy as np
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.target import TILE_ROWS, Traits
 from opkernels._core.dtypes import FLOAT16, FLOAT32
-from opkernels._core.integers import ceil_div
+from opkernels._core.integers import ceil_div, even_part
 from opkernels._kernels.conv.cpu import costs, launcher, tile_formats
-from opkernels._kernels.conv.cpu.blocks import even_part
 from opkernels._kernels.conv.cpu.tile_formats import CYCLES, SIDE, THREE_PRODUCTS, Format, format_of
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem

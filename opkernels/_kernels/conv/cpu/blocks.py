@@ -120,17 +120,6 @@ def splits(total: int, most: int | None = None) -> tuple[int, ...]:
     return tuple(sorted([size for size in sizes if most is None or size <= most], reverse=True))
 
 
-def even_part(total: int, most: int, unit: int = 1) -> int:
-    """Return the size that cuts `total` evenly into the fewest parts of at most about `most`.
-
-    The size is a multiple of `unit`, unless it is the whole of `total`.
-    """
-    if total <= most // unit * unit:
-        return total
-    parts = ceil_div(total, max(most // unit, 1) * unit)
-    return min(total, ceil_div(ceil_div(total, parts), unit) * unit)
-
-
 def finishing_time(task: float, tasks: int, threads: int) -> float:
     """Estimate the time that `threads` threads need for `tasks` tasks that each take `task`.
 

@@ -75,7 +75,7 @@ class Lines(NamedTuple):
     planes_start: int
     box: Box
     calls: Longs  # the `Call`s that follow the ring, of which the last writes the result
-    count: int
+    call_count: int
     refills: int  # the number of the call whose input has its border filled again, or -1
     line_start: int  # that input
     has_nan: int  # the address of has_nan(line, length, flag), if only the NaNs are wanted

@@ -32,11 +32,13 @@ class Fft(spectra.Spectral):
         p, (isa, threads, _) = problem, device.traits
         tiling, dtype, guarded = spectra.Tiling.of(p), spectra.precision(p), spectra.is_guarded(p)
         steps = tuple(side - axis.taps + 1 for side, axis in zip(tiling.sides, p.axes, strict=True))
+        source, sides = launcher.source(p, isa, dtype, steps), np.array(tiling.sides, np.int64)
+        convolver = compiler.function(f"{KERNELS}:convolver", isa, dtype)
         arguments = abi.Spectra(
-            launcher.source(p, isa, dtype, steps), np.array(tiling.sides, np.int64), tiling.size // 2,
+            source, sides, tiling.size // 2,
             *_twiddles(tiling.size // 2, 4 * LANES[isa] // dtype.itemsize, dtype.numpy), None,
             np.array([spectra.noise(p), p.settings.delta, *saturation(p)]), p.has_whole_weights,
-            compiler.function(f"{KERNELS}:convolver", isa, dtype), tiling.size * dtype.itemsize + 256,
+            convolver, tiling.size * dtype.itemsize + 256,
         )  # fmt: skip
         weights = aligned_empty((tiling.size,), dtype.numpy)
         weights[:], box = 0, weights[: math.prod(tiling.sides)].reshape(tiling.sides)

@@ -56,13 +56,13 @@ def lines() -> Callable[..., None]:
                 if a.box.add:
                     _sum_box(a, workspace, i, strip.pixels * inner)
             loaded = row + y.taps
-            for i in range(a.count):
+            for i in range(a.call_count):
                 routine, step, start, halo = _call_at(a, i)
                 if i == a.refills:
                     line = workspace + a.line_start
                     call(source.load, source, line, strip.left, strip.pixels, 0, line)
                 shift = row % y.taps * a.planes * a.pitch if i == 0 and not a.box.add else 0
-                line = dst if i == a.count - 1 else workspace + start
+                line = dst if i == a.call_count - 1 else workspace + start
                 if a.has_nan:
                     _repair(a, workspace, shift, columns * inner, dst, flag)
                 else:

@@ -135,9 +135,9 @@ class _Program:
         p = self._p
         return abi.Lines(
             source(p, self._isa, self._first, (1, self._rows, self._columns), p.headroom),
-            self._planes, self._pitch, self._first.itemsize, self._deep, self._planes_start, self._box,
-            np.array(self._calls, np.int64), len(self._calls), self._refills, self._line_start,
-            has_nan, round_up(self._size, 128),
+            self._planes, self._pitch, self._first.itemsize, self._deep, self._planes_start,
+            self._box, np.array(self._calls, np.int64), len(self._calls), self._refills,
+            self._line_start, has_nan, round_up(self._size, 128),
         )  # fmt: skip
 
     def _task(self, is_deep: bool) -> tuple[int, int]:
@@ -212,8 +212,8 @@ class _Program:
         """Return the call of a pass whose inputs are `steps` apart along z and y."""
         places, weights, mirrors, signs = self._p.terms(stage.of)
         strides = [*steps, self._p.inner * stage.dtype.itemsize]
-        offsets = (start + (each * strides).sum(1) for each in (places, mirrors))
-        return self._step(stage.dtype, *offsets, weights * stage.factor, signs, out, wrap)  # type: ignore[call-arg, arg-type]
+        first, second = (start + (each * strides).sum(1) for each in (places, mirrors))
+        return self._step(stage.dtype, first, second, weights * stage.factor, signs, out, wrap)
 
     def _scaling(self, dtype: DType, out: DType | None) -> str:
         """Say how a pass ends. Its divisor waits for the last pass, where nothing depends on it."""
@@ -272,11 +272,10 @@ class _Program:
             (p.result.dtype, p.truncates) if rounds else None, out or p.result.dtype, not out,
         )  # fmt: skip
         with np.errstate(over="ignore"):
-            factors = [
-                a.astype(dtype if dtype.is_float else int).astype(dtype) for a in (weights, signs)
-            ]
+            wide = dtype if dtype.is_float else int
+            weights, signs = (a.astype(wide).astype(dtype) for a in (weights, signs))
         step = abi.Step(
-            len(offsets), offsets.astype(np.int64), mirrors.astype(np.int64), *factors, wrap,
+            len(offsets), offsets.astype(np.int64), mirrors.astype(np.int64), weights, signs, wrap,
             np.array([*numbers, *saturation(p)], float),
         )  # fmt: skip
         self._kept += step, (packed := native.pack(step))

@@ -41,13 +41,14 @@ class Fft(spectra.Spectral):
             tiles, ceil_div(tiles, max(BATCH_BYTES // (tiling.size * dtype.itemsize), 1))
         )
         twiddles = roots.factors(tiling.size // 2).view(float)
-        constants = (
+        weights, twiddles = (
             device.constant(a.astype(dtype)) for a in (spectra.flipped_weights(p), twiddles)
         )
+        noise, margin = (structs.number(n, dtype) for n in (spectra.noise(p), spectra.MARGIN))
+        depth, height, width = tiling.sides
         shared = structs.Spectra(
-            PER_CALL, PER_CALL, PER_CALL, *constants, Arrays.of(p, dtype),
-            *(structs.number(n, dtype) for n in (spectra.noise(p), spectra.MARGIN)),
-            p.has_whole_weights, tiling.levels, *tiling.sides, batch,
+            PER_CALL, PER_CALL, PER_CALL, weights, twiddles, Arrays.of(p, dtype), noise, margin,
+            p.has_whole_weights, tiling.levels, depth, height, width, batch,
         )  # fmt: skip
         last = tiling.levels - 1 - SWEEP_LEVELS
         *upper, lowest = (
@@ -59,16 +60,18 @@ class Fft(spectra.Spectral):
                 stage=STAGES.index(stage), level=levels[0], skipped=levels[1], **fields
             )
             return device.binder(
-                source, arguments.count * tiling.size >> SWEEP_LEVELS + 1, GROUP, arguments
+                source, arguments.tile_count * tiling.size >> SWEEP_LEVELS + 1, GROUP, arguments
             )
 
         binders = [binder("weights"), *(binder("forward", levels) for levels in (*upper, lowest))]
-        stages = [("clear",)] * spectra.is_guarded(p) + [
+        stages: list[Any] = [("clear",)] * spectra.is_guarded(p) + [
             ("gather",), *(("forward", levels) for levels in upper), ("multiply", lowest),
             *(("inverse", levels) for levels in reversed(upper)), ("scatter",),
         ]  # fmt: skip
         for first, stage in itertools.product(range(0, tiles, batch), stages):
-            binders.append(binder(*stage, first=first, count=min(batch, tiles - first), slot=1))
+            binders.append(
+                binder(*stage, first=first, tile_count=min(batch, tiles - first), slot=1)
+            )
         scratch = TensorSpec(((1 + batch) * tiling.size + 2 * batch,), dtype)
 
         def bind(src: Array, dst: Array, workspace: Array) -> Callable[[], None]:

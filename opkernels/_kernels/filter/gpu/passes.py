@@ -48,7 +48,8 @@ def _parts(p: Problem, traits: Any) -> list[Problem]:
     """Split a problem into those that take one launch each."""
     if len(p.passes) == 1:
         return [p]
-    parts, spec = [], TensorSpec((p.outer, *p.sizes, p.inner), p.source.dtype)
+    parts: list[Problem] = []
+    spec = TensorSpec((p.outer, *p.sizes, p.inner), p.source.dtype)
     between = p.result.dtype if p.rounds_between else p.accumulator
     remaining = [each._replace(axes=(each.axes[0] + 1,)) for each in p.passes]
     while remaining:

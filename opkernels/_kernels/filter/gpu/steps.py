@@ -99,9 +99,10 @@ def tiles(kind: str, p: Problem, traits: Any) -> Step | None:
     if not (tile := best_tile(p, traits)):
         return None
     size = next(n for n in SHARED_BYTES if n >= tile.size * p.accumulator.itemsize)
+    numbers = min(size // p.accumulator.itemsize, _room(p, traits))
     code = source(
-        kind, "tiles", p, p.accumulator, NUMBERS=min(size // p.accumulator.itemsize, _room(p, traits)),
-        ROUNDS_BETWEEN=p.rounds_between, APART=1 if getattr(traits, "is_cpu", False) else 32,
+        kind, "tiles", p, p.accumulator, NUMBERS=numbers, ROUNDS_BETWEEN=p.rounds_between,
+        APART=1 if getattr(traits, "is_cpu", False) else 32,
     )  # fmt: skip
 
     def prepare(device: Accelerator) -> Launch:
@@ -132,8 +133,8 @@ def _room(p: Problem, traits: Any) -> int:
 
 def best_tile(p: Problem, traits: Any) -> Tile | None:
     """Return the tile that does the least work for each output, or None if none is worth it."""
-    (z, y, x), best = p.axes, (math.inf, None)
-    room = _room(p, traits)
+    (z, y, x), room = p.axes, _room(p, traits)
+    best: tuple[float, Tile | None] = math.inf, None
     for rows, length in itertools.product(
         (1, 4, 8, 16, 32, 64, 128), (32, 64, 128, 256, 1024, 2048)
     ):
@@ -143,7 +144,7 @@ def best_tile(p: Problem, traits: Any) -> Tile | None:
         line_start = (inputs + SPARE + pitch) * (len(p.passes) > 1)
         size = line_start + (rows * pitch if line_start else inputs) + SPARE + pitch
         summed = ceil_div(rows * pitch, THREADS * HELD) * THREADS * HELD
-        work = 4 * inputs + summed * (8 + sum(math.prod(each.taps) for each in p.passes))
+        work: float = 4 * inputs + summed * (8 + sum(math.prod(each.taps) for each in p.passes))
         work *= ceil_div(y.out, rows) * ceil_div(x.out, columns) * (1 + size / room / 4)
         if size <= room and work < best[0]:
             best = work, Tile(rows, columns, pitch, line_start, size)

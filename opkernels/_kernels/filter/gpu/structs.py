@@ -128,7 +128,7 @@ class Spectra(NamedTuple):
     batch: int  # the tiles that the workspace has room for
     stage: int = 0
     first: Index = 0  # the number of the launch's first tile
-    count: int = 1
+    tile_count: int = 1
     slot: int = 0  # where that tile lies in the workspace
     level: int = 0  # the first of a sweep's four, of which some may be done already
     skipped: int = 0
