@@ -119,7 +119,7 @@ SUITES = {
     "photographs": Suite(
         "Guarded filters",
         "Filters of 15×15 to 63×63 on enlarged photographs from scikit-image, [as accurate as a"
-        ' direct sum](switching.md#filters), beside the same with `method="fft"`.',
+        ' direct sum](filters.md#accuracy), beside the same with `method="fft"`.',
         "test_filter.py::test_photograph",
         everywhere("-k 2048", "-k 4096"),
     ),

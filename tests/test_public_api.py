@@ -27,7 +27,9 @@ MAPS, PICTURE, WEIGHT = (1, 4, 8, 8), (8, 8, 3), np.ones((4, 4, 3, 3))
 # Each operator has the arguments of a Param, and the shape of a source that suits it.
 OPERATORS = {
     "concat": ([1], (MAPS, MAPS)),
+    "conv1d": ([WEIGHT[..., 0]], MAPS[:3]),
     "conv2d": ([WEIGHT], MAPS),
+    "conv3d": ([WEIGHT[..., None]], (*MAPS, 8)),
     "conv_direct": ([WEIGHT], MAPS),
     "conv_fft": ([WEIGHT], MAPS),
     "conv_gemm": ([WEIGHT], MAPS),
@@ -50,7 +52,8 @@ OPERATORS = {
     "unpool": ([2], (MAPS, MAPS)),
 }
 MODULES = ["opkernels"] + [
-    f"opkernels.{name}" for name in (*OPERATORS, "functional", "net", "net.zoo", "testing")
+    f"opkernels.{name}"
+    for name in (*OPERATORS, "functional", "signal", "ndimage", "net", "net.zoo", "testing")
 ]
 KERNEL_ATTRIBUTES = ["device", "dtypes", "family", "name", "tile"]
 SPECIAL_METHODS = ["__add__", "__call__", "__mul__"]

@@ -104,4 +104,4 @@ def listed(dtypes: Iterable[str]) -> str:
     """Name the dtypes that something takes, for an error message."""
     names = list(dtypes)
     text = " or ".join(name for name in names if name != FLOAT64)
-    return text + " (or float64, on the reference device)" * (FLOAT64 in names)
+    return text + " (or float64, where the device has a kernel for it)" * (FLOAT64 in names)

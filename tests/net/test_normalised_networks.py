@@ -34,6 +34,23 @@ class UNet(nn.Module):
         return self.head(self.up(torch.cat([skip, self.grow(low)], 1)))
 
 
+class UNet3d(nn.Module):
+    shape, norms = (1, 1, 8, 12, 10), 1
+
+    def __init__(self):
+        super().__init__()
+        self.down = nn.Sequential(nn.Conv3d(1, 8, 3, padding=1), nn.InstanceNorm3d(8), nn.ReLU())
+        self.middle = nn.Sequential(nn.Conv3d(8, 16, 3, padding=1), nn.BatchNorm3d(16), nn.ReLU())
+        self.grow, self.head = nn.ConvTranspose3d(16, 8, 2, 2), nn.Conv3d(24, 2, 1)
+
+    def forward(self, x):
+        skip = self.down(x)
+        smooth = F.interpolate(F.avg_pool3d(skip, 2), scale_factor=2, mode="trilinear")
+        return self.head(
+            torch.cat([skip, smooth, self.grow(self.middle(F.max_pool3d(skip, 2)))], 1)
+        )
+
+
 class VaeDecoder(nn.Module):
     shape, norms = (1, 4, 6, 5), 4
 
@@ -109,7 +126,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore"),
     pytest.mark.xdist_group("normalised networks"),
     pytest.mark.parametrize("exporter", EXPORTERS),
-    pytest.mark.parametrize("kind", [UNet, VaeDecoder, ViT]),
+    pytest.mark.parametrize("kind", [UNet, UNet3d, VaeDecoder, ViT]),
 ]
 
 
@@ -133,7 +150,7 @@ def test_each_norm_is_one_step(exported, kind, exporter):
     assert len(norms) == kind.norms
     assert (
         sum(bool(getattr(p, "activation", None)) for p in norms)
-        == {UNet: 6, VaeDecoder: 3, ViT: 0}[kind]
+        == {UNet: 6, UNet3d: 1, VaeDecoder: 3, ViT: 0}[kind]
     )
     assert not any(
         isinstance(p, reduce.Param) or (isinstance(p, pool.Param) and not p.size) for p in params
