@@ -58,7 +58,10 @@ def main() -> None:
         sys.exit(f"the volume and the PSF need three axes, not shapes {shape} and {psf.shape}")
     if options.result.exists():
         sys.exit(f"{options.result} exists already")
-    np.lib.format.open_memmap(options.result, "w+", np.float32, shape)
+    draft = options.result.with_name(f"{options.result.name}.unfinished")
+    np.lib.format.open_memmap(draft, "w+", np.float32, shape)
+    # Correlation is the adjoint of convolution only if the PSF has a middle.
+    psf = np.pad(psf, [(1 - taps % 2, 0) for taps in psf.shape])
 
     # Each iteration filters twice, and so reaches twice the PSF's radius further.
     reach = [2 * options.iterations * (taps // 2) for taps in psf.shape]
@@ -70,7 +73,8 @@ def main() -> None:
     # One worker is enough on one machine, since each filter uses all the cores.
     local = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": None}
     with Client(options.scheduler) if options.scheduler else Client(**local):
-        sharp.map_blocks(write, options.result, chunks=(1, 1, 1), meta=meta.astype(bool)).compute()
+        sharp.map_blocks(write, draft, chunks=(1, 1, 1), meta=meta.astype(bool)).compute()
+    draft.replace(options.result)
 
 
 if __name__ == "__main__":

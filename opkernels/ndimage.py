@@ -200,6 +200,10 @@ def sobel(
     return _filtered(input, passes, None, output, cval, device)
 
 
+def __getattr__(name: str) -> Any:
+    raise AttributeError(f"{__name__} has no {name!r}: take what it lacks from scipy.ndimage")
+
+
 def _dense(
     input: Array, given: Array, output: Any, mode: str, cval: complex, origin: _Each, axes: _Each,
     device: str | None, flips: bool,
@@ -233,7 +237,7 @@ def _along(
 ) -> Array:  # fmt: skip
     def passes(ndim: int, part: np.ndarray) -> list[Pass]:
         if part.ndim != 1 or not part.size:
-            raise RuntimeError(f"no filter weights given: they need one axis, not {part.shape}")
+            raise RuntimeError(f"no filter weights given in one axis: their shape is {part.shape}")
         return [_line(_axis(axis, ndim), part, mode, origin)]
 
     return _filtered(input, passes, weights, output, cval, device)
@@ -323,10 +327,7 @@ def _flipped(origin: int, taps: int) -> int:
 
 def _padding(taps: int, origin: int) -> tuple[int, int]:
     if not 0 <= (before := taps // 2 + operator.index(origin)) < taps:
-        raise ValueError(
-            f"Invalid origin; for {taps} weights it must be from {-(taps // 2)} to"
-            f" {(taps - 1) // 2}, or the negatives of those in a convolution"
-        )
+        raise ValueError(f"Invalid origin; it moves the centre outside the window of {taps} pixels")
     return before, taps - 1 - before
 
 

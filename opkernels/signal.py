@@ -119,6 +119,10 @@ def correlate2d(
     return _in_2d("correlate2d", in1, in2, mode, boundary, fillvalue, device)
 
 
+def __getattr__(name: str) -> Any:
+    raise AttributeError(f"{__name__} has no {name!r}: take what it lacks from scipy.signal")
+
+
 def _by_method(
     in1: Array, in2: Array, mode: str, method: str, device: str | None, correlates: bool
 ) -> Array:

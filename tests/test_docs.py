@@ -15,7 +15,7 @@ import pytest
 from bench import pages, results
 
 ROOT = Path(__file__).parents[1]
-OTHER_PUBLIC = "opkernels", "functional", "signal", "ndimage", "net", "zoo", "testing"
+OTHER_PUBLIC = "opkernels", "functional", "signal", "ndimage", "torch", "net", "zoo", "testing"
 MODULES = [
     path for path in sorted((ROOT / "opkernels").rglob("*.py")) if ">>> " in path.read_text("utf-8")
 ]

@@ -33,6 +33,9 @@ OPERATORS = {
     "conv_direct": ([WEIGHT], MAPS),
     "conv_fft": ([WEIGHT], MAPS),
     "conv_gemm": ([WEIGHT], MAPS),
+    "conv_grad_bias": ([], MAPS),
+    "conv_grad_input": ([WEIGHT, 10], MAPS),
+    "conv_grad_weight": ([1], (MAPS, MAPS)),
     "conv_transpose": ([WEIGHT], MAPS),
     "conv_winograd": ([WEIGHT], MAPS),
     "cvt_color": (["RGB2GRAY"], PICTURE),
@@ -53,7 +56,16 @@ OPERATORS = {
 }
 MODULES = ["opkernels"] + [
     f"opkernels.{name}"
-    for name in (*OPERATORS, "functional", "signal", "ndimage", "net", "net.zoo", "testing")
+    for name in (
+        *OPERATORS,
+        "functional",
+        "signal",
+        "ndimage",
+        "torch",
+        "net",
+        "net.zoo",
+        "testing",
+    )
 ]
 KERNEL_ATTRIBUTES = ["device", "dtypes", "family", "name", "tile"]
 SPECIAL_METHODS = ["__add__", "__call__", "__mul__"]

@@ -52,6 +52,13 @@ struct alignas((sizeof(T) * N & -(sizeof(T) * N)) > 16 ? 16 : sizeof(T) * N & -(
 
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 
+// Converts between any two floats. The 16-bit ones go through float32.
+template <typename To, typename From>
+inline To converted(From value) {
+  if constexpr (sizeof(To) == 2 || sizeof(From) == 2) return To(float(value));
+  else return value;
+}
+
 // From Ampere on, one instruction rounds two floats.
 inline void narrow_pair(unsigned& word, float low, float high, Float16) {
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));

@@ -8,7 +8,7 @@
 // Contract: the host provides shared memory for STAGES steps, and the depth is below 2^31. The
 // kernel reads nothing outside `a` and `b`, and writes all of `dst`.
 #include "gemm/matmul.cuh"
-#include "ptx/mma.cuh"
+#include "gemm/multiply.cuh"
 #include "ptx/shared.cuh"
 
 #from opkernels._kernels.gemm.cuda import STAGES, ROW
@@ -79,23 +79,6 @@ struct Operand {
     if constexpr (FORMAT == TF32) EACH(i, 4) to[i] = rounded_for_tf32(to[i]);
   }
 };
-
-// Accumulates one slice's products for 16 rows by two sets of 8 columns.
-inline void multiply(float (&acc)[2][4], const unsigned (&a)[4], const unsigned (&b)[4]) {
-  EACH(i, 2) {
-    if constexpr (FORMAT == TF32X3) {
-      // Tensor cores truncate as they accumulate, so they accumulate only one slice.
-      const Tf32Parts x(a), y(b);
-      float slice[4] = {};
-      mma(slice, x.finite_high, y.low[i], y.low[i + 2]);
-      mma(slice, x.low, y.finite_high[i], y.finite_high[i + 2]);
-      mma(slice, x.high, y.high[i], y.high[i + 2]);
-      EACH(j, 4) acc[i][j] += slice[j];
-    } else {
-      mma(acc[i], a, b[i], b[i + 2]);
-    }
-  }
-}
 
 extern "C" __global__ void __launch_bounds__(THREADS, THREADS > 128 && (__CUDA_ARCH__ < 800 || BYTES > 2) ? 1 : 2)
 matmul_mma(const __grid_constant__ Arguments args) {

@@ -7,7 +7,7 @@
 // writes all of `dst`. It rounds as `Layout.pack` does.
 #include "common/elements.cuh"
 
-#from opkernels._kernels.conv.layout import Arguments
+#from opkernels._kernels.conv.live import Arguments
 
 // Rounds to TF32, or truncates where rounding would overflow.
 inline float to_tf32(float value) {
@@ -25,14 +25,15 @@ extern "C" __global__ void pack(const __grid_constant__ Arguments args) {
   if (item >= args.items) return;
 
   const int row = args.rows[(panel * args.blocks + block) * args.width + lane];
-  float highs[RUN], lows[RUN];
+  Pack<Dst, RUN> highs, lows;
   EACH(i, RUN) {
     const int column = args.depth[(step * HALVES + half) * RUN + i];
-    const float value = (row | column) < 0 ? 0.0f : float(ELEMENT(float(args.src[row + column])));
-    highs[i] = TF32_PARTS ? to_tf32(value) : value;
-    lows[i] = is_finite(highs[i]) ? to_tf32(value - highs[i]) : 0.0f;
+    const Real value = (row | column) < 0 ? 0 : converted<Real>(converted<ELEMENT>(args.src[row + column]));
+    const float high = to_tf32(value);
+    highs.at[i] = converted<Dst>(TF32_PARTS ? high : value);
+    lows.at[i] = converted<Dst>(is_finite(high) ? to_tf32(value - high) : 0.0f);
   }
   Dst* dst = args.dst + (item + earlier_parts * part) * RUN;
-  store_run(dst, highs);
-  if (TF32_PARTS == 2) store_run(dst + part * RUN, lows);
+  store(dst, highs);
+  if (TF32_PARTS == 2) store(dst + part * RUN, lows);
 }

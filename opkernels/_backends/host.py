@@ -36,6 +36,9 @@ class Host(Device):
     def upload(self, host: np.ndarray, like: Array = None) -> np.ndarray:
         return host
 
+    def constant(self, host: np.ndarray) -> np.ndarray:
+        return host
+
     def write(self, host: np.ndarray, array: np.ndarray) -> None:
         np.copyto(array, host)
 

@@ -127,6 +127,14 @@ class Device(ABC):
         """
         return False
 
+    @abstractmethod
+    def constant(self, host: np.ndarray) -> Any:
+        """Upload read-only data, such as packed weights, for use on any stream."""
+
+    def rewriting_constants(self, run: Callable[[], object], like: Array) -> Callable[[], object]:
+        """Guard launches that write what the following kernels take as constants."""
+        return run
+
     def upload_constant(self, host: np.ndarray, like: Array) -> Array:
         """Upload an array that the caller keeps and never changes. This works during a capture."""
         return self.upload(host, like)
@@ -212,10 +220,6 @@ class Accelerator(Device):
     """An accelerator compiles kernels from a `Source`, and keeps its own copies of constants."""
 
     @abstractmethod
-    def constant(self, host: np.ndarray) -> Any:
-        """Upload read-only data, such as packed weights, for use on any stream."""
-
-    @abstractmethod
     def group_size(self, source: Source, wanted: int) -> int:
         """Return `wanted`, or the largest block or work-group below it that a build allows."""
 
@@ -228,10 +232,6 @@ class Accelerator(Device):
         `arguments` is the kernel's struct. The returned function takes an array or None for each
         PER_CALL pointer, the result first, and returns a function that launches the kernel.
         """
-
-    @abstractmethod
-    def rewriting_constants(self, like: Array) -> contextlib.AbstractContextManager[object]:
-        """Return the context for launches that write what other kernels take as constants."""
 
 
 def _address_only_view(array: Array, address: int) -> np.ndarray:

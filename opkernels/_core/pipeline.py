@@ -17,9 +17,10 @@ class Buffer(NamedTuple):
 
     name: str
     spec: TensorSpec
+    offset: int = 0  # in bytes
 
 
-# These two stand for the caller's arrays.
+# These two stand for the caller's arrays. With a spec, the first is a part of the source.
 SRC, DST = (Buffer(name, TensorSpec.bytes(0)) for name in ("src", "dst"))
 
 
@@ -31,7 +32,7 @@ class Stage(NamedTuple):
 
 def pipeline(stages: Sequence[Stage], device: Device) -> Launch:
     sizes: dict[str, int] = {}
-    for _, _, (name, spec) in stages:
+    for _, _, (name, spec, _) in stages:
         sizes[name] = max(sizes.get(name, 0), round_up(spec.nbytes, ALIGNMENT))
     *offsets, end = itertools.accumulate(sizes.values(), initial=0)
     starts = dict(zip(sizes, offsets, strict=True))
@@ -41,7 +42,9 @@ def pipeline(stages: Sequence[Stage], device: Device) -> Launch:
         def array(buffer: Buffer) -> Array:
             if buffer in (SRC, DST):
                 return src if buffer == SRC else dst
-            return device.part(workspace, starts[buffer.name], buffer.spec)
+            if buffer.name == SRC.name:
+                return device.part(src, buffer.offset, buffer.spec)
+            return device.part(workspace, starts[buffer.name] + buffer.offset, buffer.spec)
 
         shared = device.part(workspace, end, scratch) if scratch.nbytes else None
         return in_sequence(*(launch.bind(array(x), array(y), shared) for launch, x, y in stages))

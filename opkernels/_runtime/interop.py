@@ -9,11 +9,12 @@ import contextlib
 import functools
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from opkernels._backends.cpu import abi
 from opkernels._backends.host import aligned_empty
 from opkernels._core import dtypes, limits
 from opkernels._core.dtypes import BFLOAT16, DType
@@ -58,6 +59,19 @@ def is_channels_last(array: Array) -> bool:
     if not 3 <= array.ndim <= 5 or array.flags.c_contiguous:
         return False
     return bool(array.transpose(to_channels_last(array.ndim)).flags.c_contiguous)
+
+
+def forms(tensors: Sequence[Any]) -> tuple[Any, ...] | None:
+    """Return what a plan depends on, or None if a tensor has no strides or its sizes no hash."""
+    try:
+        hash(found := tuple([(t.shape, t.stride(), t.dtype, t.device) for t in tensors]))
+    except (RuntimeError, TypeError):
+        return None
+    return found
+
+
+def address(array: Array) -> int:
+    return array.data_ptr() if is_tensor(array) else abi.address(array)
 
 
 def permuted(array: Array, axes: Shape) -> Array:
@@ -114,7 +128,7 @@ def _view_tensor(tensor: Any, argument: str) -> Array:
     tracers.check(tensor, argument)
     if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
         raise ValueError(
-            f"{argument} requires gradients, which opkernels does not compute:"
+            f"{argument} requires gradients, which only functional's convolutions compute:"
             f" pass {argument}.detach(), or call under torch.no_grad()"
         )
     if (dtype := _numpy_dtype(tensor.dtype)) is None:
@@ -206,11 +220,15 @@ def current_stream(*arrays: Array) -> contextlib.AbstractContextManager[object]:
 
 
 def _pytorchs_stream(gpu: Any, tensor: Any) -> contextlib.AbstractContextManager[object]:
-    torch, handle = sys.modules["torch"], _stream_finder()(gpu.index)
+    torch, handle = sys.modules["torch"], stream_handle(gpu.index)
     if handle and torch.cuda.is_current_stream_capturing():  # Stream 0 cannot be captured.
         allocate = functools.partial(torch.empty, dtype=torch.uint8, device=tensor.device)
         return gpu.capturing(handle, allocate)
     return gpu.on_stream(handle)
+
+
+def stream_handle(index: int) -> int:
+    return _stream_finder()(index)
 
 
 @functools.cache

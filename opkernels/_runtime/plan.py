@@ -6,6 +6,8 @@ A call takes the device's fast path if it can, and the general path otherwise:
                   ->  or else Signature.check, and staging.run
 """
 
+import functools
+from collections.abc import Sequence
 from typing import Any, Self
 
 from opkernels._backends.host import CPU, Host
@@ -17,6 +19,7 @@ from opkernels._core.param import BaseParam
 from opkernels._core.tensor import Array, Shape, dense_strides
 from opkernels._runtime import interop, staging
 from opkernels._runtime.signature import Signature, shapes_of
+from opkernels._runtime.tensor_call import TensorCall
 
 
 class Plan:
@@ -80,11 +83,14 @@ class Plan:
 
     def _run(self, src: Array, out: Array, *extras: Array) -> Array:
         """Run a call. `extras` has an array for each keyword input, or None if it is absent."""
-        fast_path = self._fast_path
+        fast_path, is_bare = self._fast_path, out is None
         for extra in extras:
             if extra is not None:
-                fast_path = no_fast_path
+                fast_path, is_bare = no_fast_path, False
         if (result := fast_path(src, out, extras)) is not None:
+            return result
+        on_tensor = is_bare and interop.is_tensor(src) and self._on_tensor
+        if on_tensor and (result := on_tensor(src)) is not None:
             return result
 
         sources, outs = as_list(src), [] if out is None else as_list(out)
@@ -108,6 +114,19 @@ class Plan:
                 return out
             return packed([interop.export_like(array, like) for array in made] or results)
 
+    @functools.cached_property
+    def _on_tensor(self) -> TensorCall | None:
+        if len(sources := self._signature.sources) > 1:
+            return None
+        order = to_channels_last(len(sources[0].shape)) if self._channels_last else None
+        return self._tensor_call([order, order])
+
+    def _tensor_call(self, orders: Sequence[Shape | None]) -> TensorCall | None:
+        launch, device, signature = self._launch, self._memory, self._signature
+        if launch and device.name == self.device and TensorCall.suits(launch, device, signature):
+            return TensorCall(launch, device, signature, orders)
+        return None
+
     def _view(self, array: Array, name: str) -> Array:
         """Return a NumPy, CuPy or PyOpenCL view of an array, in the problem's axis order."""
         view = interop.view(array, name)
@@ -126,6 +145,7 @@ class Plan:
         twin = object.__new__(type(self))
         layouts = [(as_nchw(shape), as_nchw(strides)) for shape, strides in self._tensor_layouts]
         vars(twin).update(vars(self), _channels_last=True, _tensor_layouts=layouts)
+        vars(twin).pop("_on_tensor", None)
         return twin
 
 

@@ -11,9 +11,10 @@ from opkernels._core.activations import Activation
 from opkernels._core.dtypes import DType
 from opkernels._core.geometry import Axis, Pair, explicit_padding
 from opkernels._core.integers import per_axis, whole
-from opkernels._core.maps import LAYOUTS, is_channels_last, joined_shape, split_shape
+from opkernels._core.maps import is_channels_last, joined_shape, split_shape
 from opkernels._core.param import MapsParam
 from opkernels._core.tensor import Array, Shape, TensorSpec
+from opkernels._kernels.conv import live
 from opkernels._kernels.conv.param import checked_layout, floats, rank_of, slopes
 
 
@@ -31,6 +32,10 @@ class Problem(kernel.Problem):
     layout: str
     activation: Activation
     pixel_stride: int | None = None
+    # Only a gradient has these.
+    border: str = "zeros"
+    precision: str = "exact"
+    may_transform: bool = False  # If so, Winograd may run it.
 
     @property
     def channels_last(self) -> bool:
@@ -38,7 +43,7 @@ class Problem(kernel.Problem):
 
     @property
     def takes_pixel_stride(self) -> bool:
-        return self.channels_last
+        return self.channels_last and self.border == "zeros"
 
     @property
     def sources(self) -> tuple[TensorSpec]:
@@ -50,12 +55,10 @@ class Problem(kernel.Problem):
         channels, sizes = self.groups * self.group_out, [axis.size for axis in self.axes]
         return TensorSpec(joined_shape(self.batch, channels, sizes, self.layout), self.dtype)
 
-    def as_image(self) -> "Problem":
-        """Return a signal as an image of one row."""
-        if len(self.axes) > 1:
-            return self
-        layout = LAYOUTS[self.channels_last]
-        return replace(self, sizes=(1, *self.sizes), axes=(Axis(1), *self.axes), layout=layout)
+    def padded(self) -> "Problem":
+        """Return the problem whose result includes the padding."""
+        axes = tuple(a._replace(size=a.padded, before=0, after=0) for a in self.axes)
+        return replace(self, axes=axes, border="zeros")
 
 
 class Param(MapsParam):
@@ -81,6 +84,7 @@ class Param(MapsParam):
     activation: Activation
     slope: np.ndarray | None
     layout: str
+    _live: live.Weights | None = None  # If this is set, `weight` and `bias` hold places.
 
     def __init__(
         self,

@@ -7,6 +7,7 @@ import numpy as np
 from opkernels._core import activations
 from opkernels._core.device import Device
 from opkernels._core.dtypes import ALL_FLOATS
+from opkernels._core.geometry import bordered
 from opkernels._core.kernel import Kernel, Launch
 from opkernels.conv_transpose.param import Param, Problem
 
@@ -26,8 +27,12 @@ def scattered(
             for i, a, size in zip(tap, p.axes, p.sizes, strict=True)
         )
         acc[(*whole, *lattice)] += np.einsum("ngc...,gck->ngk...", images, filters[..., *tap])
-    y = acc[(*whole, *(slice(a.before, a.before + a.size) for a in p.axes))]
-    y = y.reshape(p.batch, p.groups * p.group_out, *y.shape[3:])
+    for i, a in enumerate(p.axes, 3):  # Each padded place adds to the pixel that it repeats.
+        repeated = bordered(np.arange(a.padded) - a.before, a.size, p.border)
+        sums = np.zeros((a.size + 1, *np.delete(acc.shape, i)))
+        np.add.at(sums, repeated, np.moveaxis(acc, i, 0))
+        acc = np.moveaxis(sums[:-1], 0, i)
+    y = acc.reshape(p.batch, p.groups * p.group_out, *acc.shape[3:])
     y = np.moveaxis(y, 1, -1) if p.channels_last else y
     return y if bias is None else y + np.asarray(along_channels(p, bias))
 

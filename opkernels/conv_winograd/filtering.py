@@ -10,6 +10,7 @@ from opkernels._core.dtypes import FLOATS, DType
 from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Kernel
 from opkernels._kernels.conv import packing
+from opkernels._kernels.conv.layout import transformed
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_winograd.matrices import Filter, input_matrix, output_matrix
@@ -45,6 +46,9 @@ class Filtering(Kernel):
     @property
     def points(self) -> int:
         return self.y.inputs * self.x.inputs
+
+    def packing_cost(self, problem: Problem) -> float | None:
+        return None
 
     def refusal(self, problem: Problem, traits: Any) -> str | None:
         taps = problem.y.taps, problem.x.taps
@@ -87,11 +91,7 @@ class Filtering(Kernel):
         """Return the transformed weights as a float32 array of (points, groups, out, in)."""
         taps = packing.rounded_weight(p, param).reshape(-1, p.y.taps, p.x.taps).transpose(1, 2, 0)
         with np.errstate(over="ignore"):
-            single = self._transformed(taps).astype(np.float32)
+            single = transformed(taps, self.y.weight_matrix, self.x.weight_matrix).astype(
+                np.float32
+            )
         return single.reshape(self.points, p.groups, p.group_out, p.group_in)
-
-    def _transformed(self, taps: np.ndarray) -> np.ndarray:
-        """Transform weights of shape (rows, columns, filters) to (points, filters), in float64."""
-        with np.errstate(all="ignore"):
-            down = np.einsum("ir,rsc->isc", self.y.weight_matrix, taps.astype(np.float64))
-            return np.einsum("js,isc->ijc", self.x.weight_matrix, down).reshape(self.points, -1)

@@ -9,8 +9,14 @@ from opkernels.functional._like_opencv import cvt_color, remap, warp_affine, war
 from opkernels.functional._like_opencv_filters import blur, filter2d, gaussian_blur, sep_filter2d
 from opkernels.functional._like_pytorch import (
     conv1d,
+    conv1d_input,
+    conv1d_weight,
     conv2d,
+    conv2d_input,
+    conv2d_weight,
     conv3d,
+    conv3d_input,
+    conv3d_weight,
     conv_transpose1d,
     conv_transpose2d,
     conv_transpose3d,
@@ -19,7 +25,8 @@ from opkernels.functional._like_scipy import convolve2d, correlate2d
 from opkernels.functional._like_torchvision import nms
 
 __all__ = [
-    "blur", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
+    "blur", "conv1d", "conv1d_input", "conv1d_weight", "conv2d", "conv2d_input", "conv2d_weight",
+    "conv3d", "conv3d_input", "conv3d_weight", "conv_transpose1d", "conv_transpose2d",
     "conv_transpose3d", "convolve2d", "correlate2d", "cvt_color", "filter2d", "gaussian_blur",
     "nms", "remap", "sep_filter2d", "warp_affine", "warp_perspective",
 ]  # fmt: skip

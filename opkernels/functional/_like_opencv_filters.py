@@ -38,6 +38,7 @@ def filter2d(
 
     ddepth: the result's dtype, as a constant such as `cv2.CV_32F`, or -1 for that of `src`. An
         integer is rounded to the nearest, and saturates.
+    dst: an array to fill. As in OpenCV, one of another shape or dtype is left as it is.
     anchor: the (x, y) in `kernel` that lies over each pixel. -1 is the centre.
 
     >>> filter2d(np.array([[10, 20, 200]], np.uint8), -1, np.array([[1, 0, 1]]))
@@ -113,8 +114,10 @@ def _filtered(
 ) -> Array:  # fmt: skip
     if dst is not None and not hasattr(dst, "shape"):
         raise TypeError(f"dst must be an array or None, not {dst!r:.60}")
-    if whole("ddepth", ddepth, -1) >= len(_DEPTHS):
-        raise ValueError(f"ddepth must be -1 or one of OpenCV's CV_8U to CV_16F, not {ddepth}")
+    is_number = isinstance(ddepth, int | np.integer)
+    if not is_number or whole("ddepth", ddepth, -1) >= len(_DEPTHS):
+        kind = ValueError if is_number else TypeError
+        raise kind(f"ddepth must be -1 or one of OpenCV's CV_8U to CV_16F, not {ddepth!r}")
     with interop.current_stream(src, dst):
         x = calls.as_array("src", src)
         if x.ndim not in (2, 3) or not x.size:

@@ -1,25 +1,21 @@
-"""This module mirrors the six convolutions of `torch.nn.functional`."""
+"""This module mirrors the convolutions of `torch.nn.functional` and `torch.nn.grad`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opkernels._core import dtypes
-from opkernels._core.dtypes import ALL_FLOATS
 from opkernels._core.entries import entry
-from opkernels._core.integers import is_sequence
-from opkernels._core.maps import LAYOUTS_BY_RANK, to_channels_first, to_channels_last
 from opkernels._core.tensor import Array
-from opkernels._runtime import discovery, interop
-from opkernels.functional import _layers
+from opkernels._runtime import discovery, interop, tracers
+from opkernels.functional import _layers, _maps
+from opkernels.functional._maps import AXES
 
 Sizes = int | Sequence[int]
-_AXES = {1: "W", 2: "H, W", 3: "D, H, W"}
 
 
 def _published(function: Callable[..., Array], name: str, doc: str) -> Callable[..., Array]:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
-    return entry(function)
+    return function
 
 
 def _convolution(rank: int) -> Callable[..., Array]:
@@ -29,16 +25,16 @@ def _convolution(rank: int) -> Callable[..., Array]:
         padding_mode: str = "zeros", device: str | None = None, method: str | None = None,
     ) -> Array:  # fmt: skip
         settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-        settings["padding_mode"], kind = padding_mode, _layers.CONVOLUTION.preferring(method)
-        return _on_maps(kind, rank, input, weight, bias, settings, device)
+        settings["padding_mode"] = padding_mode
+        return _convolve(input, weight, bias, rank, settings, method, device)
 
-    axes, ones = _AXES[rank], "1, " * rank
+    axes, ones = AXES[rank], "1, " * rank
     doc = f"""Cross-correlate (N, C, {axes}) or (C, {axes}) with `weight`, (out, C / groups, ...).
 
     It runs on `device`, or by default on the device that holds `input`. The result is the same kind
     of array as `input`, and is channels-last if `input` is. `method` is "gemm", "winograd", "fft"
     or "direct", and applies where that algorithm can run the problem. `padding_mode` is that of
-    `conv2d.Param`.
+    `conv2d.Param`. On tensors it is differentiable.
 
     >>> import numpy as np
     >>> x, weight = np.float32([1, 2, 3]).reshape({ones}3), np.reshape([1, 10], (1, {ones}2))
@@ -55,8 +51,8 @@ def _transposed_convolution(rank: int) -> Callable[..., Array]:
         device: str | None = None, method: str | None = None,
     ) -> Array:  # fmt: skip
         settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-        settings["output_padding"], kind = output_padding, _layers.TRANSPOSED.preferring(method)
-        return _on_maps(kind, rank, input, weight, bias, settings, device)
+        settings["output_padding"] = output_padding
+        return _convolve(input, weight, bias, rank, settings, method, device)
 
     ones = "1, " * rank
     doc = f"""Apply the transpose of `conv{rank}d`. `weight` is (C, out / groups, ...).
@@ -69,48 +65,87 @@ def _transposed_convolution(rank: int) -> Callable[..., Array]:
     return _published(convolve, f"conv_transpose{rank}d", doc)
 
 
-conv1d, conv2d, conv3d = map(_convolution, _AXES)
-conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed_convolution, _AXES)
+def _input_gradient(rank: int) -> Callable[..., Array]:
+    def gradient(
+        input_size: Sequence[int], weight: Array, grad_output: Array, stride: Sizes = 1,
+        padding: Sizes | str = 0, dilation: Sizes = 1, groups: int = 1, *,
+        padding_mode: str = "zeros", device: str | None = None,
+    ) -> Array:  # fmt: skip
+        settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        settings |= {"padding_mode": padding_mode, "size": tuple(input_size[-rank:])}
+        kind = _layers.INPUT_GRADIENT._replace(changes=True)
+        result = _maps.convolve(kind, grad_output, weight, None, settings, None, device, rank)
+        return _with_shape(result, "input_size", input_size)
+
+    ones = "1, " * rank
+    doc = f"""Return the gradient of `conv{rank}d`'s input, as `torch.nn.grad.conv{rank}d_input` does.
+
+    >>> import numpy as np
+    >>> weight, gradient = np.reshape([1.0, 10], (1, {ones}2)), np.ones((1, {ones}2))
+    >>> conv{rank}d_input((1, {ones}3), weight, gradient).ravel()
+    array([ 1., 11., 10.])
+    """
+    return entry(_published(gradient, f"conv{rank}d_input", doc))
 
 
-def _on_maps(
-    kind: _layers.Kind,
-    rank: int,
-    given: Array,
-    weight: Array,
-    bias: Array,
-    settings: dict[str, Any],
+def _weight_gradient(rank: int) -> Callable[..., Array]:
+    def gradient(
+        input: Array, weight_size: Sequence[int], grad_output: Array, stride: Sizes = 1,
+        padding: Sizes | str = 0, dilation: Sizes = 1, groups: int = 1, *,
+        padding_mode: str = "zeros", device: str | None = None,
+    ) -> Array:  # fmt: skip
+        settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        settings = {name: _maps.sizes(value) for name, value in settings.items()}
+        settings |= {"padding_mode": padding_mode, "taps": tuple(weight_size[2:])}
+        for name, array in ("grad_output", grad_output), ("input", input):
+            discovery.home(seen := interop.view(array, name), name)
+            if seen.ndim != rank + 2:
+                raise ValueError(f"{name} must be (N, C, {AXES[rank]}), not of shape {seen.shape}")
+        result = _maps.summed(
+            (input, grad_output), settings, interop.is_channels_last(seen), False, device
+        )
+        return _with_shape(result, "weight_size", weight_size)
+
+    ones = "1, " * rank
+    doc = f"""Return the gradient of `conv{rank}d`'s weight, as `torch.nn.grad.conv{rank}d_weight` does.
+
+    >>> import numpy as np
+    >>> x, gradient = np.reshape([1.0, 2, 3], (1, {ones}3)), np.ones((1, {ones}2))
+    >>> conv{rank}d_weight(x, (1, {ones}2), gradient).ravel()
+    array([3., 5.])
+    """
+    return entry(_published(gradient, f"conv{rank}d_weight", doc))
+
+
+def _with_shape(result: Array, name: str, shape: Sequence[int]) -> Array:
+    if tuple(result.shape) != tuple(shape):
+        raise ValueError(
+            f"{name} must be {tuple(result.shape)} to suit the arrays, not {tuple(shape)}"
+        )
+    return result
+
+
+conv1d, conv2d, conv3d = map(_convolution, AXES)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed_convolution, AXES)
+conv1d_input, conv2d_input, conv3d_input = map(_input_gradient, AXES)
+conv1d_weight, conv2d_weight, conv3d_weight = map(_weight_gradient, AXES)
+
+
+def _convolve(
+    x: Array, weight: Array, bias: Array, rank: int, settings: dict[str, Any], method: str | None,
     device: str | None,
-) -> Array:
-    with interop.current_stream(given, weight, bias):
-        seen = interop.view(given, "input")
-        discovery.home(seen, "input")
-        if seen.ndim not in (rank + 1, rank + 2):
-            axes = _AXES[rank]
-            raise ValueError(
-                f"input must be (N, C, {axes}) or (C, {axes}), not of shape {seen.shape}"
-            )
-        if dtypes.of(seen.dtype) not in ALL_FLOATS:
-            raise TypeError(
-                f"input must have dtype {' or '.join(ALL_FLOATS)}, not {seen.dtype}: cast it"
-            )
-        if getattr(weight, "ndim", None) not in (None, rank + 2):
-            raise ValueError(
-                f"weight must have shape (_, _, {_AXES[rank]}), not {tuple(weight.shape)}"
-            )
-        x, single = given if interop.is_tensor(given) else seen, seen.ndim == rank + 1
-        channels_last = interop.is_channels_last(seen[None] if single else seen)
-        x = x[None] if single else x
-        settings = {name: v if type(v) is int else _sizes(v) for name, v in settings.items()}
-        settings["layout"] = LAYOUTS_BY_RANK[rank][channels_last]
-        x = interop.permuted(x, to_channels_last(rank + 2)) if channels_last else x
-        y = _layers.run(kind, x, weight, bias, settings, device)
-        y = interop.permuted(y, to_channels_first(rank + 2)) if channels_last else y
-        return interop.export_like(y[0] if single else y, given)
+) -> Array:  # fmt: skip
+    if not tracers.follow(x, weight, bias):
+        return _directly(x, weight, bias, rank, settings, method, device)
+    from opkernels.functional import _autograd
+
+    return _autograd.convolve(x, weight, bias, rank, settings, method, device)
 
 
-def _sizes(value: Any) -> Any:
-    """Convert sequences to hashable tuples, and a sequence of one item to that item."""
-    if not is_sequence(value):
-        return value
-    return _sizes(value[0]) if len(value) == 1 else tuple(map(_sizes, value))
+@entry
+def _directly(
+    x: Array, weight: Array, bias: Array, rank: int, settings: dict[str, Any], method: str | None,
+    device: str | None,
+) -> Array:  # fmt: skip
+    kind = _layers.TRANSPOSED if "output_padding" in settings else _layers.CONVOLUTION
+    return _maps.convolve(kind.preferring(method), x, weight, bias, settings, None, device, rank)

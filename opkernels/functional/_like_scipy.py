@@ -100,7 +100,7 @@ def _filtered(
             image = pad.op(image, _border(widths, mode=border, value=value), device)
             widths = (0, 0), (0, 0)
         settings = {"padding": widths, "layout": "NCHW"}
-        y = _layers.run(kind, image[None, None], taps[None, None], None, settings, device)[0, 0]
+        y = _layers.run(kind, image[None, None], taps[None, None], None, settings, device)[0][0, 0]
         y = slice.op(y, _REVERSE, device) if swapped and not kind.flipped else y
         return interop.export_like(y, in1)
 

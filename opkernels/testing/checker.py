@@ -22,6 +22,7 @@ from opkernels.testing import (
     conv_sweep,
     filter,
     gemm,
+    gradients,
     image,
     indexing,
     norm,
@@ -36,7 +37,7 @@ from opkernels.testing.guards import POISONS, Guarded
 
 # An operator registers itself when its public module is imported.
 for _module in pkgutil.iter_modules(opkernels.__path__):
-    if not _module.name.startswith(("_", "cli", "kernels_", "net", "testing")):
+    if not _module.name.startswith(("_", "cli", "kernels_", "net", "testing", "torch")):
         importlib.import_module(f"opkernels.{_module.name}")
 
 
@@ -65,7 +66,8 @@ _FAMILIES = {
     "warp": Family(warp.cases, warp.verify),
     "strided": Family(strided.cases, strided.verify),
     "window": Family(window.cases, window.verify, window.sources),
-    "conv_transpose": Family(window.transposed_cases, window.verify_transposed),
+    "conv_transpose": Family(gradients.transposed_cases, gradients.verify_transposed),
+    "conv_grad_weight": Family(gradients.weight_cases, gradients.verify_weight),
     "normalise": Family(normalise.cases, normalise.verify),
     "gemm": Family(gemm.cases, gemm.verify),
     "reduce": Family(reduce.cases, reduce.verify, reduce.sources),

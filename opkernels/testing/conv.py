@@ -57,7 +57,10 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     in_a_row = draw(st.booleans())  # One row lets the pixel count land on a tile's edge.
     down = st.just(1) if in_a_row else st.integers(1, 12) | st.integers(1, 40)
     across = near(pixels) if in_a_row else st.integers(1, 20) | st.integers(1, 40)
-    y, x = draw(_axis(down, *needs.get("y", ()))), draw(_axis(across, *needs.get("x", ())))
+    y, x = (
+        draw(drawn_axis(down, *needs.get("y", ()))),
+        draw(drawn_axis(across, *needs.get("x", ()))),
+    )
     if draw(st.integers(0, 4)) == 4 and "x" not in needs:
         y, x = Axis(y.out), Axis(x.out)
     batch, prologue = draw(st.sampled_from([1, 1, 2, 5])), None
@@ -79,7 +82,7 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     if not (prologue or needs.get("row")):
         if getattr(kernel, "takes_volumes", False) and draw(st.integers(0, 3)) == 3:
             taps = draw(st.sampled_from([3, 1, 2]))
-            axes = [draw(_axis(st.integers(1, 4), taps, *needs.get("z", ()))), y, x]
+            axes = [draw(drawn_axis(st.integers(1, 4), taps, *needs.get("z", ()))), y, x]
         elif "y" not in needs and draw(st.integers(0, 7)) == 7:
             axes = [x]
         if getattr(kernel, "takes_borders", False) and draw(st.integers(0, 3)) == 3:
@@ -199,7 +202,7 @@ def _quantised_operands(
 
 
 @st.composite
-def _axis(
+def drawn_axis(
     draw: st.DrawFn,
     outputs: st.SearchStrategy[int],
     taps: int | None = None,

@@ -1,4 +1,4 @@
-"""This module draws and verifies test cases for window operators and transposed convolution."""
+"""This module draws and verifies test cases for window operators."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,21 +6,16 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from opkernels import conv_transpose, interpolate, pool, unpool
+from opkernels import interpolate, pool, unpool
 from opkernels._core.compare import assert_within, rounding
-from opkernels._core.dtypes import FLOAT64
 from opkernels._core.geometry import Axis
 from opkernels._core.kernel import Kernel
-from opkernels._core.maps import LAYOUTS, LAYOUTS_BY_RANK, Maps, joined_shape
-from opkernels._kernels.conv.accuracy import BOUNDS, assert_activated
+from opkernels._core.maps import LAYOUTS, Maps
 from opkernels._kernels.window.reference import combine
-from opkernels.conv_transpose.reference import along_channels, scattered
-from opkernels.testing.activation import activations_for
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
 SUM_ERROR = 1e-6  # relative to the sum of magnitudes
-TRANSPOSED_ERROR = 3e-6  # likewise, before the result is rounded to its dtype
 _MAPS = st.builds(Maps, st.integers(1, 3), near(16) | near(4) | st.just(136), near(6), near(8))
 
 
@@ -75,36 +70,6 @@ def verify(run: Run) -> None:
             exact, p.dst.dtype
         )
     assert_within(run.results[0], exact, p.dst.dtype, tolerance)
-
-
-@st.composite
-def transposed_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
-    groups, rank = draw(st.sampled_from([1, 1, 3])), draw(st.sampled_from([2, 3, 2, 1]))
-    layout, ins, outs = draw(st.sampled_from(LAYOUTS_BY_RANK[rank])), 5, draw(near(8))
-    axes = [draw(near(size).flatmap(_axis)) for size in (2, 6, 8)[-rank:]]
-    rng = np.random.default_rng(draw(st.integers(0, 2**16)))
-    dtype = draw(st.sampled_from(dtypes))
-    activation = draw(activations_for(kernel, dtype))
-    param = conv_transpose.Param(
-        rng.standard_normal((groups * ins, outs, *(a.taps for a in axes))),
-        rng.standard_normal(groups * outs) if draw(st.booleans()) else None,
-        output_padding=[(a.padded - a.reach) % a.stride for a in axes],
-        activation=activation,
-        slope=rng.uniform(-1, 1, groups * outs) if activation == "leaky_relu" else None,
-        groups=groups, layout=layout, **_settings(*axes),
-    )  # fmt: skip
-    return _case(draw, param, joined_shape(2, groups * ins, [a.out for a in axes], layout), [dtype])
-
-
-def verify_transposed(run: Run) -> None:
-    p: Any = run.case.problem
-    operands = run.sources[0], run.case.param.weight, run.case.param.bias
-    sizes: list[Any] = [None if array is None else np.abs(array) for array in operands]
-    error = 2 * BOUNDS[FLOAT64][0] if p.dtype == FLOAT64 else TRANSPOSED_ERROR
-    before, tolerance = scattered(p, *operands), error * scattered(p, *sizes)
-    slope = along_channels(p, run.case.param.slope)
-    bound = error + float(p.dtype.limits.eps) * (p.dtype.itemsize == 2)
-    assert_activated(run.results[0], p.dtype, p.activation, slope, before, tolerance, bound)
 
 
 def _case(draw: st.DrawFn, param: Any, shape: Any, dtypes: Sequence[str]) -> Case:

@@ -1,11 +1,11 @@
 """A layout means the same to the host's packer and to a device's."""
 
 import numpy as np
-import pytest
 
 from opkernels._core import dtypes
-from opkernels._kernels.conv import layout
-from opkernels._kernels.conv.layout import Layout, Offsets, Packer
+from opkernels._core.tensor import TensorSpec
+from opkernels._kernels.conv import layout, live
+from opkernels._kernels.conv.layout import Layout
 from opkernels._runtime import discovery
 
 
@@ -30,15 +30,21 @@ def assert_packs_as_the_host(device, rng, rows, depth, dtype, parts, rounding):
     packing = Layout(shuffled(rng, 27, rows), shuffled(rng, 19, depth), dtype, parts)
     stored = rng.standard_normal((19, 27), "f")
     stored[0, :5] = np.inf, np.nan, 3.4028e38, 1e-40, -0.0
-    there, offsets = device.upload(stored), Offsets(np.arange(27), 27 * np.arange(19))
-    packer = Packer(packing, offsets, dtypes.of(rounding), device, there)
-    packer(there)
+    there, at = device.upload(stored), packing._replace(depth=27 * packing.depth)
+    launch = live.packer(at, TensorSpec.of(stored), dtypes.of(rounding), device)
+    packed = device.empty(packing.shape, np.dtype(dtype), there)
+    launch.bind(there, packed, device.workspace(launch.workspace + 1, there))()
     with np.errstate(over="ignore"):
         wanted = packing.pack(stored.T.astype(rounding))
-    assert np.array_equal(device.download(packer.array), wanted.ravel(), equal_nan=True)
+    assert np.array_equal(device.download(packed), wanted, equal_nan=True)
 
 
-@pytest.mark.parametrize("device", ["opencl", "cuda"], indirect=True)
 def test_a_device_packs_panels(device, rng):
     with (found := discovery.find(device)).selected():
         assert_packs_as_the_host(found, rng, (3, 1, 10), (20, 1, 1), "float32", 0, "float16")
+
+
+def test_the_cpu_packs_pairs_in_chunks(rng, monkeypatch):
+    monkeypatch.setattr(live.pack, "MAX_COLUMNS", 8)
+    cpu = discovery.find("cpu")
+    assert_packs_as_the_host(cpu, rng, (1, 2, 20), (5, 2, 2), "bfloat16", 0, "bfloat16")

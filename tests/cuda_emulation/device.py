@@ -43,6 +43,7 @@ class EmulatedDevice(_real_class()):
     # There are no contexts, streams or graphs.
     selected, stream, record = Device.selected, Device.stream, Device.record
     seconds, fast_path, side_by_side = Device.seconds, Device.fast_path, Device.side_by_side
+    rewriting_constants = Device.rewriting_constants
 
     def __init__(self, traits: Traits) -> None:
         self.traits, self.launched = traits, set()
@@ -70,9 +71,6 @@ class EmulatedDevice(_real_class()):
 
     def synchronize(self):
         """A launch has ended when it returns."""
-
-    def rewriting_constants(self, like):
-        return contextlib.nullcontext()
 
     def text(self, source) -> str:
         """A test can replace this to plant a fault."""

@@ -10,12 +10,13 @@ import hypothesis
 import numpy as np
 import pytest
 
-from opkernels import conv2d, cvt_color, functional, ndimage, preprocess, testing
+from opkernels import conv2d, conv_grad_input, cvt_color, functional, ndimage, preprocess, testing
 from opkernels._kernels.conv.param import GuardedParam
 from tests.conv.test_layout import assert_packs_as_the_host
 from tests.conv.test_ranks import check_repacking_in_slabs
 from tests.conv_fft.test_guard import assert_as_a_direct_sum, exact_and_magnitude
 from tests.cuda_emulation.device import CARDS, emulated
+from tests.gradients.test_operators import check_channels_first_in_slabs
 
 ALL = bool(os.environ.get("OPKERNELS_TEST_ALL"))
 FILES = sorted((Path(__file__).parents[2] / "kernels_cuda").rglob("*.cu"))
@@ -95,11 +96,18 @@ def crop_a_mosaic_with_resident_boxes(card):
 
 
 def filter_with_long_windows():
-    x = np.random.default_rng(0).integers(0, 99, (40, 9), np.uint8)
+    x = np.random.default_rng(0).integers(0, 99, (40, 300), np.uint8)
     for call, argument in (ndimage.uniform_filter, 17), (ndimage.gaussian_filter, (900, 0)):
         assert np.array_equal(
             call(x, argument, device="cuda"), call(x, argument, device="reference")
         )
+
+
+def fold_a_border():
+    param = conv_grad_input.Param(np.ones((1, 1, 3)), 3, padding=1, padding_mode="replicate")
+    assert conv_grad_input.op(np.float32([[[1, 10, 100]]]), param, "cuda").tolist() == [
+        [[12, 111, 210]]
+    ]
 
 
 KERNELS = [(capability, kernel) for capability in CARDS for kernel in kernels_of(capability)]
@@ -135,6 +143,10 @@ def test_weights_that_are_packed_on_the_card(card, dtype):
     convolve_with_resident_weights(card, dtype)
 
 
+def test_a_weight_gradient_in_slabs(card, monkeypatch):
+    check_channels_first_in_slabs("cuda", monkeypatch)
+
+
 @pytest.mark.parametrize(("dtype", "parts"), [("float32", 1), ("float32", 2), ("float16", 0)])
 def test_the_card_packs_for_tensor_cores_as_the_host_does(card, rng, dtype, parts):
     depth = 3, 2, 16 // np.dtype(dtype).itemsize
@@ -155,6 +167,7 @@ def test_every_file_runs_but_hoppers(card):
     filter_with_a_guard((9, 9))
     crop_a_mosaic_with_resident_boxes(card)
     filter_with_long_windows()
+    fold_a_border()
     emulable = {file.stem for file in FILES if "wgmma" not in file.read_text("utf-8")}
     assert {source.function for source in card.launched} == emulable
 

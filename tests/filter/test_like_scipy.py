@@ -73,6 +73,11 @@ def test_many_channels_after_the_filtered_axes(any_device, rng):
     np.testing.assert_allclose(result, scipy.ndimage.gaussian_filter(x, 0.5, axes=(1, 2)), 1e-9)
 
 
+def test_float32_passes_keep_scipys_order(rng):
+    x = np.float32(30000 + 10 * rng.standard_normal((8, 32, 32)))
+    assert np.array_equal(ndimage.sobel(x, 2), scipy.ndimage.sobel(x, 2))
+
+
 def test_a_mirror_on_a_length_of_one(any_device):
     result = ndimage.correlate1d([[2, 5]], [1, 1, 1], 0, mode="mirror", device=any_device)
     assert result.tolist() == [[6, 15]]

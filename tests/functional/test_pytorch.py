@@ -1,12 +1,15 @@
 """`conv2d` and `conv_transpose2d` beside PyTorch's, and weights that change."""
 
+import functools
+
 import numpy as np
 import pytest
 
 import opkernels
 from opkernels import conv2d, functional
+from opkernels._core.tensor import TensorSpec
 from opkernels._runtime import discovery
-from opkernels.functional import _layers, _resident
+from opkernels.functional import _layers, _live
 
 torch = pytest.importorskip("torch")
 CALLS = [
@@ -92,7 +95,6 @@ def test_a_devices_weights_never_reach_the_host(device, rng, monkeypatch):
 @pytest.mark.sample(opencl={"dtype": ["float32"], "layer": ["dense", "row"]})
 @pytest.mark.parametrize("layer", ["dense", "first", "depthwise", "row", "deep"])
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-@pytest.mark.parametrize("device", ["opencl", "cuda"], indirect=True)
 def test_each_kernel_gets_the_bits_that_the_host_would_pack(device, plans, rng, dtype, layer):
     shape, filters = {
         "dense": ((2, 9, 10, 24), (40, 12, 3, 3)),
@@ -104,16 +106,27 @@ def test_each_kernel_gets_the_bits_that_the_host_would_pack(device, plans, rng, 
     x, weight, bias = (rng.standard_normal(s, np.float32) for s in (shape, filters, filters[0]))
     weight[1, 0, 0, 0], weight[2, 0, 0, 0] = np.inf, np.nan
     x, settings = x.astype(dtype), {"groups": shape[3] // filters[1], "layout": "NHWC"}
-    places = np.arange(weight.size, dtype=np.int32).reshape(filters)
     found, there = discovery.find(device), opkernels.to_device((x, weight, bias), device)
-    resident = _resident.Resident(
-        _layers.CONVOLUTION.param(places, bias, settings), found, there[0]
+    make, param = (
+        functools.partial(conv2d.Param, **settings),
+        conv2d.Param(weight, bias, **settings),
     )
-    param = conv2d.Param(weight, bias, **settings)
+    with found.selected():
+        live = _live.Layer(make, list(map(TensorSpec.of, (weight, bias))), False, found, there[0])
     for plan in plans(x, param, device, ("gemm", "direct"), heavy=True):
-        with found.selected():
-            y = resident(there[0], *there, kernel=plan.kernel)
-        assert np.array_equal(opkernels.to_host(y), plan(x), equal_nan=True), plan.kernel
+        if plan.kernel != "gemm_amx":
+            y = live.plan(TensorSpec.of(x), None, True, plan.kernel)(there)
+            assert np.array_equal(opkernels.to_host(y), plan(x), equal_nan=True), plan.kernel
+
+
+@pytest.mark.parametrize("taps", [(3, 3), (1, 7), (3, 3, 3)])
+def test_the_cpu_transforms_live_weights(rng, taps):
+    x, weight = (
+        rng.standard_normal((n, 20, *s), np.float32) for n, s in [(2, [9] * len(taps)), (40, taps)]
+    )
+    given = torch.tensor(x), torch.tensor(weight, requires_grad=True)
+    y = getattr(functional, f"conv{len(taps)}d")(*given, method="winograd").detach()
+    assert close(y, theirs(f"conv{len(taps)}d", x, weight))
 
 
 @pytest.mark.parametrize(

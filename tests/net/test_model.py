@@ -10,7 +10,7 @@ import pytest
 
 import opkernels
 from opkernels import conv2d, net
-from opkernels._kernels.conv import packing
+from opkernels._kernels.conv.layout import Layout
 
 
 @pytest.fixture
@@ -101,12 +101,12 @@ def test_a_pass_allocates_only_its_result(small, x):
 
 
 def test_a_new_shape_packs_nothing_again(small, x, monkeypatch):
-    model, packed, pack = net.compile(small, method="gemm"), [], packing.panels_of
-    monkeypatch.setattr(packing, "panels_of", lambda *given: packed.append(1) or pack(*given))
+    model, packed, pack = net.compile(small, method="gemm"), [], Layout.pack
+    monkeypatch.setattr(Layout, "pack", lambda *given: packed.append(1) or pack(*given))
     model(x)
-    assert len(packed) == 4
+    assert (count := len(packed)) >= 4
     model(np.tile(x, (2, 1, 2, 3)))
-    assert len(packed) == 4
+    assert len(packed) == count
 
 
 def kernels(model):

@@ -14,6 +14,9 @@ import pytest
 
 from opkernels import (
     conv2d,
+    conv_grad_bias,
+    conv_grad_input,
+    conv_grad_weight,
     cumsum,
     group_norm,
     layer_norm,
@@ -35,7 +38,7 @@ from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS
 from opkernels._core.kernel import candidates
 from opkernels._core.param import BorrowedWeights
 from opkernels._kernels import filter
-from opkernels._kernels.conv import layout
+from opkernels._kernels.conv import layout, live
 from opkernels._kernels.conv.param import GuardedParam
 from opkernels._kernels.conv.prologue import Prologue
 from opkernels._kernels.indexing import compact, gather, nms, scatter, top_k
@@ -241,6 +244,27 @@ CASES["filter"] = [
 ]
 
 
+CASES["conv_transpose"] = [
+    Case(
+        conv_grad_input.Param(np.ones((1, 1, 3)), 4, padding=1, padding_mode="reflect"),
+        (1, 1, 4),
+        dtype,
+    )
+    for dtype in ("float16", "float64")
+]
+CASES["conv_grad_weight"] = [
+    Case(
+        conv_grad_weight.Param(taps, padding="same", groups=groups, layout=layout, **more),
+        (shape, shape),
+        dtype,
+    )
+    for taps, groups in [(3, 1), (3, 8), (7, 8), (31, 8)]
+    for layout, shape in [("NHWC", (1, 8, 8, 8)), ("NCDHW", (1, 8, 8, 8, 8))]
+    for more in ({}, {"padding_mode": "reflect", "precision": "fast"})
+    for dtype in ("float64", "float32", "bfloat16")
+] + [Case(conv_grad_bias.Param(layout="NWC"), (1, 8, 8), "float16")]
+
+
 @functools.cache
 def builds(card):
     """By kernel."""
@@ -253,7 +277,6 @@ def builds(card):
             for source in kernel.sources(problem)
         )
         for kernel in candidates(registry.kernels(), "cuda", card)
-        if kernel.family != "conv_transpose"  # it has no code of its own
     }
 
 
@@ -320,5 +343,5 @@ def test_compiles_without_spills(nvrtc, card, half):
 def test_the_packer_of_weights_compiles(nvrtc, card):
     for depth, dtype, parts in ((1, 1, 1), FLOAT32, 0), ((1, 2, 4), FLOAT32, 2):
         packing = layout.Layout(np.zeros((1, 1, 8)), np.zeros(depth), dtype, parts)
-        source = layout.source("cuda", packing, BFLOAT16, FLOAT16)
+        source = live.source("cuda", packing, BFLOAT16, FLOAT16)
         assert " 0 bytes spill stores" in compiler.report(source, card.architecture)

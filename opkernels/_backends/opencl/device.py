@@ -9,7 +9,7 @@ import math
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from opkernels._core.device import WORKSPACE_BYTES_KEPT, Accelerator, FastPath
 from opkernels._core.dtypes import as_storage
 from opkernels._core.errors import DeviceError, UnsupportedError
 from opkernels._core.integers import ceil_div
-from opkernels._core.kernel import Launch
+from opkernels._core.kernel import Launch, in_sequence
 from opkernels._core.sources import Source
 from opkernels._core.tensor import Array, Shape, TensorSpec
 
@@ -228,12 +228,10 @@ class OpenClDevice(Accelerator):
     def stream(self, like: Array) -> Any:
         return self.queue(like)
 
-    @contextlib.contextmanager
-    def rewriting_constants(self, like: Array) -> Iterator[None]:
+    def rewriting_constants(self, run: Callable[[], object], like: Array) -> Callable[[], object]:
         """Put barriers around the launches: constants have no events, and queues may reorder."""
-        cl.enqueue_barrier(self.queue(like))
-        yield
-        cl.enqueue_barrier(self.queue(like))
+        barrier = functools.partial(cl.enqueue_barrier, self.queue(like))
+        return in_sequence(barrier, run, barrier)
 
     def submit(self, like: Array) -> None:
         self.queue(like).flush()

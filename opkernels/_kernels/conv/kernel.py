@@ -17,6 +17,10 @@ class ConvKernel(Kernel):
     def as_run(self, problem: Problem) -> Problem:
         return problem.as_planes() if self.folds_volumes else problem
 
+    def packing_cost(self, problem: Problem) -> float | None:
+        """Return what live weights add to `cost`, beyond a copy, or None if it cannot take them."""
+        return 0.0
+
     def why_unsupported(self, problem: Any, traits: Any) -> str | None:
         problem = self.as_run(problem)
         if (problem.is_volume or problem.folded) and not self.takes_volumes:

@@ -1,38 +1,37 @@
 """A layout declares, as data, how a kernel wants a matrix of weights packed.
 
-The host packs it with NumPy. Weights that live on a device are packed there from the same tables,
-by kernels_cuda/gemm/pack.cu or kernels_cl/gemm/pack.cl, and get the same bits.
+NumPy packs a Param's weights from it. Live weights are packed from the same tables by a kernel (see
+live.py), and get the same bits.
 """
 
-from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels._core import dtypes
-from opkernels._core.device import Accelerator
-from opkernels._core.dtypes import FLOAT32, DType
-from opkernels._core.sources import SUFFIXES, Source
-from opkernels._core.structs import PER_CALL, CType, Index
-from opkernels._core.tensor import Array, Shape
+from opkernels._backends.host import aligned_empty
+from opkernels._core.dtypes import FLOAT32
+from opkernels._core.tensor import Shape
 
 PADDING = -1  # In a table, this stands for a row or a column of zeros.
 CACHED = 1 << 17  # The host packs about this many weights at a time, which stay in its cache.
-GROUP = 256
 
 
 class Layout(NamedTuple):
     """A layout's tables list a matrix's rows (output channels) and columns (the depth) in order.
 
     `rows` is (panels, A, B) and `depth` is (steps, C, D). The packed array is (panels, steps,
-    parts, A, C, B, D), so a step of a panel is made of blocks of B rows by D columns. Only the
-    tensor cores have an A, a C or a D above 1.
+    parts, A, C, B, D), so a step of a panel is made of blocks of B rows by D columns. Only matrix
+    units and dot products have an A, a C or a D above 1.
+
+    With Winograd's `transforms`, for y and x, C counts the taps, and the packed array is (panels,
+    points, steps, B).
     """
 
     rows: np.ndarray
     depth: np.ndarray
     dtype: Any = FLOAT32
     tf32_parts: int = 0  # 1 rounds the weights to TF32, and 2 adds the low parts for 3xTF32
+    transforms: tuple[np.ndarray, ...] = ()
 
     @classmethod
     def of_panels(cls, rows: np.ndarray, depth: np.ndarray, dtype: Any = FLOAT32) -> "Layout":
@@ -42,10 +41,20 @@ class Layout(NamedTuple):
     @property
     def shape(self) -> Shape:
         (panels, a, b), (steps, c, d) = self.rows.shape, self.depth.shape
+        if self.transforms:
+            return panels, len(self.transforms[0]) * len(self.transforms[1]), steps, b
         return panels, steps, max(self.tf32_parts, 1), a, c, b, d
 
     def pack(self, matrix: np.ndarray) -> np.ndarray:
-        packed = np.empty(self.shape, self.dtype)
+        packed = aligned_empty(self.shape, self.dtype)
+        if self.transforms:
+            plain, (y, x) = self._replace(transforms=()).pack(matrix), self.transforms
+            with np.errstate(all="ignore"):
+                for panel, taps in zip(packed, plain, strict=True):
+                    taps = taps.reshape(len(taps), y.shape[1], x.shape[1], -1).transpose(1, 2, 0, 3)
+                    points = transformed(taps.reshape(*taps.shape[:2], -1), y, x)
+                    panel[...] = points.reshape(panel.shape)
+            return packed
         _, steps, _, a, c, b, d = packed.shape
         run, count = f"V{d * packed.itemsize}", max(CACHED // packed[0].size, 1)
         for first in range(0, len(packed), count):
@@ -59,6 +68,13 @@ class Layout(NamedTuple):
                     target, part = target.view(run), np.ascontiguousarray(part).view(run)
                 target[...] = part.reshape(-1, a, b, steps, c, 1).transpose(0, 3, 1, 4, 2, 5)
         return packed
+
+
+@np.errstate(all="ignore")
+def transformed(taps: np.ndarray, y: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Transform weights of shape (rows, columns, filters) to (points, filters), in float64."""
+    down = np.einsum("ir,rsc->isc", y, taps.astype(np.float64))
+    return np.einsum("js,isc->ijc", x, down).reshape(len(y) * len(x), -1)
 
 
 def padded(table: np.ndarray, multiple: int, axis: int = -1) -> np.ndarray:
@@ -90,55 +106,3 @@ def _to_tf32(values: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         rounded = np.where(np.abs(values) < 3.4e38, bits + np.uint32(0x1000), bits) & kept
     return np.where(np.isnan(values), np.float32("nan"), rounded.view(np.float32))
-
-
-class Offsets(NamedTuple):
-    """Element (i, k) of a matrix on a device is element `rows[i] + depth[k]` of its array."""
-
-    rows: np.ndarray
-    depth: np.ndarray
-
-
-class Arguments(NamedTuple):
-    dst: Annotated[Array, CType.pointer("Dst")]
-    src: Annotated[Array, CType.pointer("const Src")]
-    rows: Annotated[Array, CType.pointer("const int")]
-    depth: Annotated[Array, CType.pointer("const int")]
-    items: Index
-    steps: Index
-    blocks: Index  # A
-    width: Index  # B
-    lanes: Index  # the work-items that share a block's rows
-
-
-def source(kind: str, layout: Layout, src: DType, rounding: DType) -> Source:
-    _, halves, run = layout.depth.shape
-    return Source.of(
-        f"gemm/pack{SUFFIXES[kind]}", SRC=src, DST=dtypes.of(layout.dtype), ELEMENT=rounding,
-        HALVES=halves, RUN=run, TF32_PARTS=layout.tf32_parts,
-    )  # fmt: skip
-
-
-class Packer:
-    """A packer fills its `array` from a matrix on the device, which it first rounds to a dtype."""
-
-    def __init__(
-        self, layout: Layout, offsets: Offsets, rounding: DType, device: Accelerator, like: Array
-    ) -> None:
-        self.array = device.empty((int(np.prod(layout.shape)),), np.dtype(layout.dtype), like)
-        self._layout, self._rounding, self._device = layout, rounding, device
-        self._tables = [
-            device.upload_constant(np.where(table == PADDING, table, at[table]).astype("i4"), like)
-            for table, at in zip((layout.rows.ravel(), layout.depth.ravel()), offsets, strict=True)
-        ]
-        self._binders: dict[np.dtype, Callable[..., Callable[[], None]]] = {}
-
-    def __call__(self, src: Array) -> None:
-        if src.dtype not in self._binders:
-            device, (panels, steps, _, a, c, b, _) = self._device, self._layout.shape
-            lanes = 1 if device.kind == "opencl" and device.is_cpu else b
-            items = panels * steps * a * c * lanes
-            code = source(device.kind, self._layout, dtypes.of(src.dtype), self._rounding)
-            arguments = Arguments(PER_CALL, PER_CALL, PER_CALL, PER_CALL, items, steps, a, b, lanes)
-            self._binders[src.dtype] = device.binder(code, items, GROUP, arguments)
-        self._binders[src.dtype](self.array, src, *self._tables)()

@@ -1,19 +1,15 @@
 """This module packs weights, biases and slopes into panels of output channels.
 
 A panel is the run of output channels that one tile of a kernel computes. `depth` is the GEMM's K,
-the reduction dimension. A CUDA or OpenCL kernel declares a `Layout`, so that its weights can also
-be packed on the device. The CPU's kernels, whose weights are always on the host, call `panels`.
+the reduction dimension. A kernel declares a `Layout`, so that it can also take live weights.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from opkernels._backends.host import aligned_empty
-from opkernels._core.device import Accelerator
+from opkernels._core.device import Device
 from opkernels._core.dtypes import FLOAT32, FLOAT64
-from opkernels._core.integers import ceil_div
 from opkernels._core.tensor import Array
 from opkernels._kernels.conv import quant
 from opkernels._kernels.conv.layout import Layout, padded
@@ -26,40 +22,12 @@ def rounded_weight(p: Problem, param: Param) -> np.ndarray:
 
     Quantised weights are returned as int16, with their zero point subtracted.
     """
-    if param.quant:
-        weight = quant.centred(param.quant, param.weight)
-    else:
-        with np.errstate(over="ignore"):
-            weight = param.weight.astype(p.dtype, copy=False)
-    if p.folded:
-        weight = weight.swapaxes(1, 2)
-    return weight.reshape(p.groups, p.group_out, p.group_in, p.taps)
+    return param._rounded_weight(p).reshape(p.groups, p.group_out, p.group_in, p.taps)
 
 
 def shifts_into_int8(weight: np.ndarray) -> np.ndarray:
     """Return for each filter of `rounded_weight` the least shift that brings it into int8."""
     return np.clip(0, weight.max((2, 3)) - 127, weight.min((2, 3)) + 128)
-
-
-def panels(matrix: np.ndarray, width: int, dtype: type = np.float32) -> np.ndarray:
-    """Pack (groups, out, depth) as (groups, panels, depth, width), padded with zeros."""
-    return panels_of(matrix, lambda part: part, matrix.shape[2], width, dtype)
-
-
-def panels_of(
-    filters: np.ndarray,
-    flattened: Callable[[np.ndarray], np.ndarray],
-    depth: int,
-    width: int,
-    dtype: type,
-) -> np.ndarray:
-    """Pack like `panels`, but apply `flattened` to one panel at a time, to avoid a full copy."""
-    packed = aligned_empty((len(filters), ceil_div(filters.shape[1], width), depth, width), dtype)
-    packed[:, -1] = 0
-    for panel in range(packed.shape[1]):
-        part = flattened(filters[:, panel * width : (panel + 1) * width])
-        packed[:, panel, :, : part.shape[1]] = part.transpose(0, 2, 1)
-    return packed
 
 
 def matrix(p: Problem, param: Param) -> np.ndarray:
@@ -88,24 +56,25 @@ def gemm_layout(p: Problem, width: int, depth_multiple: int = 1, dtype: Any = FL
     return Layout.of_panels(panel_rows(p, width), depth, dtype)
 
 
-def constants(
-    p: Problem, param: Param, device: Accelerator, layout: Layout, width: int
-) -> list[Array]:
+def constants(p: Problem, param: Param, device: Device, layout: Layout, width: int) -> list[Array]:
     """Return the weights on a device, and then the `channel_constants`."""
-    weights = param._constant(device, "weight", layout, matrix(p, param))
+    weights = param._constant(device, "weight", layout, p)
     return [weights, *channel_constants(p, param, device, width)]
 
 
-def channel_constants(p: Problem, param: Param, device: Accelerator, width: int) -> list[Array]:
+def channel_constants(p: Problem, param: Param, device: Device, width: int) -> list[Array]:
     """Return `bias_and_scale` on a device."""
-    bias, factor = bias_and_scale(p, param, 1)
+    bias, factor = bias_and_scale(p, param, width)
     layout = Layout.of_panels(panel_rows(p, width), np.arange(1), bias.dtype)
     return [
-        device.constant(layout.pack(bias[:, None]))
-        if param.bias is None
-        else param._constant(device, "bias", layout, bias[:, None]),
-        device.constant(per_channel(p, factor, width)),
+        device.constant(bias) if param.bias is None else param._constant(device, "bias", layout, p),
+        device.constant(factor),
     ]
+
+
+def plain_layout(p: Problem, width: int, dtype: Any = FLOAT32) -> Layout:
+    """Return the layout (groups, panels, depth, width), with each channel's taps together."""
+    return Layout.of_panels(panel_rows(p, width), np.arange(p.depth), dtype)
 
 
 def bias_and_scale(p: Problem, param: Param, width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -125,4 +94,6 @@ def per_channel(p: Problem, values: np.ndarray | None, width: int, dtype: Any = 
     if values is None:
         values = np.zeros(p.groups * p.group_out)
     with np.errstate(over="ignore"):
-        return panels(values.reshape(p.groups, p.group_out, 1), width, dtype=dtype).ravel()
+        return np.pad(
+            values.reshape(p.groups, -1).astype(dtype), ((0, 0), (0, -p.group_out % width))
+        ).ravel()

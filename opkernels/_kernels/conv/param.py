@@ -7,7 +7,7 @@ import numpy as np
 
 from opkernels._core import activations, dtypes
 from opkernels._core.activations import Activation
-from opkernels._core.device import Accelerator
+from opkernels._core.device import Device
 from opkernels._core.dtypes import ALL_FLOATS, UINT8, DType
 from opkernels._core.geometry import BORDERS, Axis, Pair, checked_padding
 from opkernels._core.integers import per_axis, whole
@@ -16,7 +16,7 @@ from opkernels._core.param import BorrowedWeights, MapsParam, one_of
 from opkernels._core.tensor import Array, Quantisation, Shape, TensorSpec
 from opkernels._kernels.conv.layout import Layout
 from opkernels._kernels.conv.problem import ONE_PIXEL, Expansion, Problem
-from opkernels._kernels.conv.quant import Quant, check
+from opkernels._kernels.conv.quant import Quant, centred, check
 from opkernels._runtime import discovery, interop
 from opkernels._runtime.arrays import to_host
 
@@ -151,11 +151,22 @@ class Param(MapsParam):
             z=z, border="zeros" if padded == list(sizes) else self.padding_mode,
         )  # fmt: skip
 
-    def _constant(
-        self, device: Accelerator, name: str, layout: Layout, matrix: np.ndarray
-    ) -> Array:
-        """Pack a matrix of the "weight" or the "bias" for a device. Call this within `_pack`."""
-        return device.constant(layout.pack(matrix))
+    def _constant(self, device: Device, name: str, layout: Layout, p: Problem) -> Array:
+        """Pack the "weight" or the "bias" for a device. Call this within `_pack`."""
+        if name == "weight":
+            return device.constant(
+                layout.pack(self._rounded_weight(p).reshape(len(self.weight), -1))
+            )
+        with np.errstate(over="ignore"):
+            return device.constant(layout.pack(np.reshape(getattr(self, name), (-1, 1))))
+
+    def _rounded_weight(self, p: Problem) -> np.ndarray:
+        if self.quant:
+            weight = centred(self.quant, self.weight)
+        else:
+            with np.errstate(over="ignore"):
+                weight = self.weight.astype(p.dtype, copy=False)
+        return weight.swapaxes(1, 2) if p.folded else weight
 
     def _result_shape(self, shapes: Sequence[Shape]) -> Shape | None:
         if self.layout != "NCHW":

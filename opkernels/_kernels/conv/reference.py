@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from opkernels._core import activations
 from opkernels._core.device import Device
 from opkernels._core.dtypes import ALL_FLOATS, UINT8
 from opkernels._core.kernel import Launch
-from opkernels._core.tensor import Quantisation
+from opkernels._core.tensor import Quantisation, Shape
 from opkernels._kernels.conv import quant
 from opkernels._kernels.conv.kernel import ConvKernel
 from opkernels._kernels.conv.param import Param
@@ -19,20 +20,26 @@ from opkernels._kernels.conv.problem import Problem
 _NUMPY_MODES: dict[str, Any] = {"zeros": "constant", "replicate": "edge", "circular": "wrap"}
 
 
-def correlate(p: Problem, src: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Return the cross-correlation with no epilogue, as float64 in the problem's layout."""
+def inputs_by_tap(p: Problem, src: np.ndarray) -> Iterator[tuple[Shape, np.ndarray]]:
+    """Yield each tap, and what it reads as float64 (batch, groups, channels, outputs)."""
     images = np.moveaxis(src, -1, 1) if p.channels_last else src
     padding = ((0, 0), (0, 0), *((a.before, a.after) for a in p.axes))
     images = np.pad(images.astype(np.float64), padding, _NUMPY_MODES.get(p.border, p.border))
-    filters = weight.astype(np.float64).reshape(p.groups, p.group_out, *weight.shape[1:])
-    sizes = [a.out for a in p.axes]
-    acc = np.zeros((p.batch, p.groups, p.group_out, math.prod(sizes)))
-    for tap in np.ndindex(weight.shape[2:]):
+    outputs = math.prod(a.out for a in p.axes)
+    for tap in np.ndindex(*(a.taps for a in p.axes)):
         lattice = (
             slice(i * a.dilation, i * a.dilation + a.out * a.stride, a.stride)
             for i, a in zip(tap, p.axes, strict=True)
         )
-        seen = images[:, :, *lattice].reshape(p.batch, p.groups, p.group_in, acc.shape[-1])
+        yield tap, images[:, :, *lattice].reshape(p.batch, p.groups, p.group_in, outputs)
+
+
+def correlate(p: Problem, src: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Return the cross-correlation with no epilogue, as float64 in the problem's layout."""
+    filters = weight.astype(np.float64).reshape(p.groups, p.group_out, *weight.shape[1:])
+    sizes = [a.out for a in p.axes]
+    acc = np.zeros((p.batch, p.groups, p.group_out, math.prod(sizes)))
+    for tap, seen in inputs_by_tap(p, src):
         acc += np.einsum("ngcp,gkc->ngkp", seen, filters[..., *tap])
     acc = acc.reshape(p.batch, p.groups * p.group_out, *sizes)
     return np.moveaxis(acc, 1, -1) if p.channels_last else acc

@@ -30,7 +30,8 @@ _params = functools.lru_cache(64)(Param), functools.lru_cache(4)(Param)
 
 def as_array(name: str, given: Any) -> Array:
     """Return a NumPy, CuPy or PyOpenCL view of an argument, if a filter takes its dtype."""
-    array = interop.view(given, name)
+    if (array := interop.view(given, name)) is None:
+        raise TypeError(f"{name} must be an array, not None")
     if isinstance(array, np.ndarray | np.generic) or not hasattr(array, "strides"):
         if isinstance(array, np.ndarray):
             discovery.home(array, name)  # This refuses a masked array by name.
@@ -115,7 +116,8 @@ def _launches(x: Array, passes: Sequence[Pass], settings: Settings) -> list[tupl
     if axes != sorted(axes) and not settings.fill:
         is_modular = x.dtype.kind in "iu" and settings.dtype.kind in "iu"
         is_modular = is_modular and all(e.divisor == 1 and is_whole(e.weights) for e in passes)
-        passes = sorted(passes) if is_modular or settings.dtype.is_float else passes
+        rounds = not settings.dtype.is_float or (settings.is_wide and settings.dtype != FLOAT64)
+        passes = sorted(passes) if is_modular or not rounds else passes
     launches = [[passes[0]]]
     for each in passes[1:]:
         axes = [earlier.axes[0] for earlier in launches[-1]] + [each.axes[0]]

@@ -31,7 +31,8 @@ class Param(BaseParam):
         if len(groups) > 3:
             raise UnsupportedError(
                 "a filter may span three axes at most, counting any that lie between them, and this"
-                f" one has {passes[0].taps} taps along axes {passes[0].axes} of shape {src.shape}"
+                f" one has {passes[0].taps} taps along axes {passes[0].axes} of shape {src.shape}:"
+                " move the axes that it leaves alone to the front or the back"
             )
 
         def size(axes: Shape) -> int:

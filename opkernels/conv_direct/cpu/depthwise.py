@@ -11,15 +11,15 @@ import numpy as np
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import workspace_layout
 from opkernels._backends.cpu.target import LANES, Traits
-from opkernels._backends.host import Cpu, aligned_empty
+from opkernels._backends.host import CPU, Cpu, aligned_empty
 from opkernels._core import activations
 from opkernels._core.dtypes import BFLOAT16, FLOAT32, FLOATS, UINT8
 from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch
-from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher
 from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
 from opkernels._kernels.conv.cpu.blocks import Patch, Window, finishing_time, splits
+from opkernels._kernels.conv.layout import Layout, padded
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels._kernels.conv.structs import zero_points_and_limits
@@ -131,10 +131,10 @@ def _lanes(p: Problem, isa: str) -> int:
 def _pack(p: Problem, param: Param, lanes: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the weights as a row of channels for each tap, and a pixel of the source's zeros."""
     pitch, dtype = (ceil_div(p.groups, lanes) | 1) * lanes, p.dtype if lanes > LINE else FLOAT32
-    packed, zeros = aligned_empty((p.taps, pitch), dtype), aligned_empty((pitch,), p.dtype)
-    packed[:], zeros[:] = 0, zero_points_and_limits(p)[0]
-    packed[:, : p.groups] = packing.rounded_weight(p, param).reshape(p.groups, p.taps).T
-    return packed, zeros
+    layout = Layout.of_panels(padded(np.arange(p.groups), pitch)[None], np.arange(p.taps), dtype)
+    zeros = aligned_empty((pitch,), p.dtype)
+    zeros[:] = zero_points_and_limits(p)[0]
+    return param._constant(CPU, "weight", layout, p).reshape(p.taps, pitch), zeros
 
 
 @functools.lru_cache(256)

@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import workspace_layout
@@ -82,8 +82,8 @@ class OverPixels(launcher.IsaKernel):
         p, threads = problem.flattened(), device.traits.threads
         block, slab = self._block(p, threads), _slab(p)
         patch = Patch.of(p, 1, *block[:2], block.groups * slab, planar=True, unit_stride=True)
-        weights = param._pack((self, p.dtype), lambda: self._pack(p, param))
-        panels, flat = weights.shape[1], self._is_flat(p, block)
+        weights = launcher.weights(p, param, self, lambda: packing.plain_layout(p, self.height))
+        panels, flat = len(weights) // p.groups, self._is_flat(p, block)
         row_pitch = patch.blocks.row_pitch if flat else round_up(block.columns, self.width)
         pitch = odd_line_pitch(block.rows * row_pitch + self.width)
         planes = block.groups * block.panels * self.height
@@ -99,10 +99,6 @@ class OverPixels(launcher.IsaKernel):
         )  # fmt: skip
         kernel = compiler.function(FACTORY, self.height, self.width)
         return launcher.launch(kernel, arguments, self._tasks(p, block), threads)
-
-    def _pack(self, p: Problem, param: Param) -> Any:
-        weight = packing.rounded_weight(p, param)
-        return packing.panels(weight.reshape(p.groups, p.group_out, -1), self.height)
 
     def _lanes(self, p: Problem, rows: int, columns: int) -> tuple[int, int]:
         """Return the lanes that a block's tiles cover: if tiled row by row, and if tiled flat."""

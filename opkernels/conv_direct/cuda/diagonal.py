@@ -106,7 +106,7 @@ class Diagonal(CudaKernel):
 
         def upload() -> list[Array]:
             whole = replace(p, groups=1, group_out=p.src_channels)
-            weights = param._constant(device, "weight", _layout(p), packing.matrix(p, param))
+            weights = param._constant(device, "weight", _layout(p), p)
             return [weights, *packing.channel_constants(whole, param, device, 16)]
 
         patch, (panels, down, across) = _patch(p, height, width), map(divisor, self._grid(p))

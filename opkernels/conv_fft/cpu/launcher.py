@@ -69,6 +69,9 @@ class OverlapSave(launcher.CpuKernel):
     def needs(self) -> dict[str, Any]:
         return {"y": (None, 1, 1), "x": (None, 1, 1)}
 
+    def packing_cost(self, problem: Problem) -> None:
+        return None
+
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         return limits.refusal(problem, self._weight_bytes(problem, traits.isa))
 

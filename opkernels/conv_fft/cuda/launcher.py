@@ -128,6 +128,9 @@ class OverlapSave(CudaKernel):
             else None
         )
 
+    def packing_cost(self, problem: Problem) -> None:
+        return None
+
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         if (
             problem.batch * self._tiling(problem).tiles * problem.groups * problem.group_out

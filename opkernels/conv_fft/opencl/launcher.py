@@ -113,6 +113,9 @@ class OverlapSave(kernel.OpenClKernel):
         tiling = self._tiling(p)
         return max(tiling.weight_bytes(p), self._tile_bytes(p, tiling))
 
+    def packing_cost(self, problem: Problem) -> None:
+        return None
+
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         p, tiling = problem, self._tiling(problem)
         if p.batch * tiling.tiles * p.groups * p.group_out >= 2**31:

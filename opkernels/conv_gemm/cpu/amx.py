@@ -8,15 +8,16 @@ import numpy as np
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import workspace_layout
 from opkernels._backends.cpu.target import TILE_ROW_BYTES, TILE_ROWS, Traits
-from opkernels._backends.host import Cpu
+from opkernels._backends.host import CPU, Cpu
 from opkernels._core import activations
-from opkernels._core.dtypes import FLOATS, UINT8
+from opkernels._core.dtypes import BFLOAT16, FLOATS, UINT8
 from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher, tile_formats
 from opkernels._kernels.conv.cpu.abi import SQUARE
 from opkernels._kernels.conv.cpu.tile_formats import SIDE
+from opkernels._kernels.conv.layout import Layout
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_gemm.cpu import blocking
@@ -38,6 +39,9 @@ class AmxGemm(launcher.MatrixUnitKernel):
         if tiling.measure(1, 1, TILE_ROWS)[0] * tiling.pixel_bytes > MAX_PATCH_BYTES:
             return "the inputs of one tile would not fit in the cache"
         return None
+
+    def packing_cost(self, problem: Problem) -> float | None:
+        return 0.0 if problem.dtype == BFLOAT16 else None  # Only NumPy splits weights into pieces.
 
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
         tiling = Tiling.of(p)
@@ -122,6 +126,11 @@ def _blocking(tiling: Tiling, threads: int) -> dict[str, Any]:
 def _pack(tiling: Tiling, param: Param) -> tuple[np.ndarray, Any, Any]:
     """Return the weights. For uint8 that does not fit int8, add a panel of ones and shifts."""
     p, form = tiling.p, tiling.form
+    if p.dtype == BFLOAT16:
+        depth = tiling.by_step(1 + np.arange(p.depth).reshape(p.group_in, p.taps)) - 1
+        rows = packing.panel_rows(p, SIDE).reshape(-1, 2, TILE_ROWS)
+        layout = Layout(rows, depth.reshape(-1, TILE_ROWS, 2), BFLOAT16)
+        return param._constant(CPU, "weight", layout, p), None, None
 
     def packed(filters: np.ndarray) -> np.ndarray:
         outer = len(filters), ceil_div(filters.shape[1], SIDE)

@@ -32,9 +32,9 @@ class Float64Gemm(ConvKernel):
     def prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         p, (isa, threads, _) = problem, device.traits
 
-        def pack() -> tuple[np.ndarray, ...]:
-            by_tap = packing.rounded_weight(p, param).swapaxes(2, 3).reshape(p.groups, -1, p.depth)
-            return packing.panels(by_tap, OUTS, np.float64), *packing.bias_and_scale(p, param, 1)
+        def pack() -> list[np.ndarray]:
+            weights = param._constant(device, "weight", packing.gemm_layout(p, OUTS, 1, FLOAT64), p)
+            return [weights, *packing.channel_constants(p, param, device, 1)]
 
         def strides(channels: int, pixels: int) -> tuple[int, int, int]:
             return channels * pixels, *((1, channels) if p.channels_last else (pixels, 1))

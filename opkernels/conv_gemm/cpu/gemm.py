@@ -18,6 +18,7 @@ from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher
 from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
 from opkernels._kernels.conv.cpu.blocks import Patch, Window
+from opkernels._kernels.conv.layout import Layout
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_gemm.cpu import blocking
@@ -84,14 +85,14 @@ class Gemm(launcher.IsaKernel):
             planar_patch=None if steps.in_place else steps.is_planar,
             planar_acc=None if p.channels_last else False,
         )  # fmt: skip
-        weights = param._pack((self, p.dtype, staged), lambda: self._pack(steps, param))
+        weights = launcher.weights(p, param, (self, staged), lambda: self._layout(steps))
         sizes = self._blocking(steps, traits.threads)
         # For NCHW, `write` applies the epilogue, so one build serves all floats and activations.
         dtype = p.dtype if p.channels_last or p.quantised else FLOAT32
         build = activations.build_of(p.activation if p.channels_last else None)
         return launcher.launch(
             compiler.function(FACTORY, self.height, self.width, self.isa, dtype, build, staged),
-            Arguments(layer=layer, weights=weights, panels=weights.shape[1], **sizes),
+            Arguments(layer=layer, weights=weights, panels=len(weights) // p.groups, **sizes),
             p.groups * sizes["pixel_blocks"] * sizes["panel_blocks"],
             traits.threads,
         )
@@ -121,17 +122,13 @@ class Gemm(launcher.IsaKernel):
             **workspace_layout(tables=4 * slots, acc_buf=acc_size, patch=patch_floats),
         )  # fmt: skip
 
-    def _pack(self, steps: Steps, param: Param) -> np.ndarray:
+    def _layout(self, steps: Steps) -> Layout:
         p, slab = steps.p, steps.slab
+        numbers = 1 + np.arange(p.depth).reshape(p.group_in, p.taps)  # `in_order` pads with 0.
+        slabs = [steps.in_order(numbers[c : c + slab]) for c in range(0, p.group_in, slab)]
         kind = np.int8 if steps.staged.itemsize == 1 else steps.staged.numpy
-
-        def panel(filters: np.ndarray) -> np.ndarray:
-            slabs = (filters[:, :, c : c + slab] for c in range(0, p.group_in, slab))
-            words = np.concatenate(list(map(steps.in_order, slabs)), axis=2)
-            return np.ascontiguousarray(words, kind).view(np.int32)[..., 0]
-
-        weight = packing.rounded_weight(p, param)
-        return packing.panels_of(weight, panel, steps.total, self.width, np.int32)
+        rows = packing.panel_rows(p, self.width)[:, None]
+        return Layout(rows, np.concatenate(slabs)[:, None] - 1, kind)
 
 
 def _fits_int8(p: Problem, param: Param) -> bool:

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import workspace_layout
 from opkernels._backends.cpu.target import LANES, Traits
@@ -44,7 +42,7 @@ class CpuGemv(Gemv, launcher.CpuKernel):
         listed = p.group_in + 2 * LINE
         arguments = GemvArguments(
             layer=launcher.make_layer(p, param, isa, planar_patch=None, planar_acc=None),
-            weights=param._pack((self, p.dtype), lambda: _pack(p, param, panel)),
+            weights=launcher.weights(p, param, self, lambda: packing.plain_layout(p, panel, p.dtype)),
             panel=panel, width=width, chunk=CHUNK,
             **workspace_layout(offsets=2 * listed, values=listed, acc_buf=2 * width),
         )  # fmt: skip
@@ -55,10 +53,6 @@ class CpuGemv(Gemv, launcher.CpuKernel):
             activations.build_of(p.activation),
         )
         return launcher.launch(kernel, arguments, panels * ceil_div(panel, width), threads)
-
-
-def _pack(p: Problem, param: Param, width: int) -> np.ndarray:
-    return packing.panels(packing.matrix(p, param)[None], width, p.dtype.numpy.type)
 
 
 KERNELS = (CpuGemv(),)

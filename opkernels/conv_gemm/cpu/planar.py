@@ -75,7 +75,7 @@ class Planar(launcher.IsaKernel):
         pixel_blocks, panel_blocks = ceil_div(area, pixels), ceil_div(panels, block_panels)
         arguments = PlanarArguments(
             layer=launcher.make_layer(p, param, self.isa, planar_patch=True, planar_acc=None),
-            weights=param._pack((self, p.dtype), lambda: self._pack(p, param)),
+            weights=launcher.weights(p, param, self, lambda: packing.plain_layout(p, self.height)),
             chunk=chunk, panels=panels, block_panels=block_panels, block_pixels=pixels,
             panel_blocks=panel_blocks, pixel_blocks=pixel_blocks,
             **workspace_layout(
@@ -86,10 +86,6 @@ class Planar(launcher.IsaKernel):
         kernel = compiler.function(FACTORY, self.height, self.width, self.isa, p.dtype, build)
         tasks = p.batch * p.groups * pixel_blocks * panel_blocks
         return launcher.launch(kernel, arguments, tasks, threads)
-
-    def _pack(self, p: Problem, param: Param) -> Any:
-        weight = packing.rounded_weight(p, param)
-        return packing.panels(weight.reshape(p.groups, p.group_out, -1), self.height)
 
     def _block(self, p: Problem, threads: int) -> tuple[int, int]:
         """Return the pixels and the panels of the block with the least estimated time."""

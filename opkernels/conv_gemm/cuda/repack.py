@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
-from opkernels._backends.cuda.arguments import packer
 from opkernels._backends.cuda.traits import Traits
 from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch, in_sequence
@@ -84,37 +83,54 @@ def before(
     size = group_bytes(p, multiple)
     if not _is_needed(p, size):
         return prepare(p)
-    area, out_area, stride = p.y.size * p.x.size, p.y.out * p.x.out, p.src_pixel_stride
-    volume = p.z.size * area
-    steps = volume * stride, *((1, stride) if p.channels_last else (volume, 1))
+    area, out_area, steps = p.y.size * p.x.size, p.y.out * p.x.out, _steps(p)
     out_steps = (
         p.z.out * out_area * p.out_pixel_stride,
         p.out_pixel_stride if p.channels_last else 1,
     )
     slabs, launch_for = [], functools.cache(prepare)
     for part, image, plane, out_plane in _slabs(p, size):
-        sizes = *steps, p.groups, p.group_in, size // p.dtype.itemsize
-        repack = device.launcher(source(p), _blocks(part, size), THREADS, dependent=True)
         start = image * steps[0] + plane * area * steps[2]
         out_start = image * out_steps[0] + out_plane * out_area * out_steps[1]
-        pack = packer(Arguments(PER_CALL, PER_CALL, part.batch, part.z.size * area, *sizes))
-        slabs.append((repack, pack, launch_for(part), start, out_start, part))
+        repack = _repacker(p, part, size, device)
+        slabs.append((repack, launch_for(part), start, out_start, part))
 
     def bind(
         src: Array, dst: Array, workspace: Array, residual: Array = None
     ) -> Callable[[], None]:
         calls: list[Callable[[], object]] = []
-        for repack, pack, launch, start, out_start, _ in slabs:
+        for repack, launch, start, out_start, _ in slabs:
             at, spec = out_start * p.dtype.itemsize, TensorSpec((1,), p.dtype)
             own, added = (
                 a if a is None or not at else device.part(a, at, spec) for a in (dst, residual)
             )
-            arguments = pack(src.data.ptr + start * p.dtype.itemsize, workspace.data.ptr)
-            calls += functools.partial(repack, arguments), launch.bind(workspace, own, None, added)
+            first = device.part(src, start * p.dtype.itemsize, spec) if start else src
+            calls += repack.bind(first, workspace, None), launch.bind(workspace, own, None, added)
         return in_sequence(*calls)
 
     planes = max(part.batch * part.z.size for *_, part in slabs)
     return Launch(bind, workspace=planes * area * p.groups * size)
+
+
+def launch(p: Problem, multiple: int, device: "CudaDevice") -> Launch:
+    """Return the launch that repacks a problem's whole source."""
+    return _repacker(p, p, group_bytes(p, multiple), device)
+
+
+def _steps(p: Problem) -> tuple[int, int, int]:
+    """Return the source's strides between images, channels and pixels."""
+    volume, stride = p.z.size * p.y.size * p.x.size, p.src_pixel_stride
+    return (volume * stride, 1, stride) if p.channels_last else (volume * stride, volume, 1)
+
+
+def _repacker(p: Problem, part: Problem, size: int, device: "CudaDevice") -> Launch:
+    pixels, (image, channel, pixel) = part.z.size * p.y.size * p.x.size, _steps(p)
+    arguments = Arguments(
+        PER_CALL, PER_CALL, part.batch, pixels, image, channel, pixel, p.groups, p.group_in,
+        size // p.dtype.itemsize,
+    )  # fmt: skip
+    bind = device.binder(source(p), _blocks(part, size) * THREADS, THREADS, arguments)
+    return Launch(lambda src, dst, workspace: bind(src, dst))
 
 
 def _slabs(p: Problem, size: int) -> Iterator[tuple[Problem, int, int, int]]:

@@ -127,14 +127,13 @@ def tensor_layer(
     width, run = panel.width, panel.run(p)
 
     def upload() -> tuple[str, Array, Array]:
-        weight, offsets = packing.matrix(p, param), None
-        if p.quantised:
-            shift = packing.shifts_into_int8(weight[None, ..., None])[0]
-            weight = (weight - shift[:, None]).astype(np.int8)
-            if shift.any():
-                offsets = device.constant(packing.per_channel(p, shift, width, np.int32))
         layout = _layout(p, order(packing.tap_major(p), p.dtype.itemsize), width, run)
-        weights = param._constant(device, "weight", layout, weight)
+        if not p.quantised:
+            return formats(p)[0], param._constant(device, "weight", layout, p), None
+        weight, offsets = packing.matrix(p, param), None
+        if (shift := packing.shifts_into_int8(weight[None, ..., None])[0]).any():
+            offsets = device.constant(packing.per_channel(p, shift, width, np.int32))
+        weights = device.constant(layout.pack((weight - shift[:, None]).astype(np.int8)))
         return formats(p)[offsets is not None], weights, offsets
 
     crossings = _crossings(p, param)

@@ -9,6 +9,7 @@ from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.target import TILE_ROWS, Traits
 from opkernels._core.dtypes import FLOAT16, FLOAT32
 from opkernels._core.integers import ceil_div, even_part
+from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher, tile_formats
 from opkernels._kernels.conv.cpu.tile_formats import CYCLES, SIDE, THREE_PRODUCTS, Format, format_of
 from opkernels._kernels.conv.param import Param
@@ -38,6 +39,9 @@ class AmxWinograd(Winograd, launcher.MatrixUnitKernel):
     @property
     def tile(self) -> tuple[int, int, int]:
         return TILE_ROWS * self.x.outputs, SIDE, SLAB_VALUES // self.points
+
+    def packing_cost(self, problem: Problem) -> None:
+        return None
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         if problem.group_in > MAX_CHANNELS:
@@ -74,8 +78,10 @@ class AmxWinograd(Winograd, launcher.MatrixUnitKernel):
     def _pack(self, p: Problem, param: Param, how: Products) -> np.ndarray:
         form, panels = _format(p), ceil_div(p.group_out, SIDE)
         packed = tile_formats.empty_weights((p.groups, panels, self.points), p.group_in, form)
-        for index, panel in self._panels(p, param, SIDE):
-            tile_formats.pack_panel(panel.swapaxes(1, 2), form, packed[index])
+        layout, matrix = self._layout(p, SIDE), packing.matrix(p, param)
+        for rows, own in zip(layout.rows, packed.reshape(-1, *packed.shape[2:]), strict=True):
+            (panel,) = layout._replace(rows=rows[None]).pack(matrix)
+            tile_formats.pack_panel(panel.swapaxes(1, 2), form, own)
         return packed
 
 

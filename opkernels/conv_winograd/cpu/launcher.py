@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ import numpy as np
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import workspace_layout
 from opkernels._backends.cpu.target import LANES, Traits
-from opkernels._backends.host import Cpu, aligned_empty
+from opkernels._backends.host import CPU, Cpu
 from opkernels._core.dtypes import FLOAT32
 from opkernels._core.integers import ceil_div, even_part, round_up
 from opkernels._core.kernel import Launch
@@ -20,6 +19,7 @@ from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher
 from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
 from opkernels._kernels.conv.cpu.blocks import finishing_time, odd_line_pitch, splits
+from opkernels._kernels.conv.layout import Layout
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_winograd.cpu.abi import Arguments, TileAxis
@@ -33,6 +33,7 @@ TILES = {"avx512": [(6, 64), (6, 32)], "avx2": [(6, 16)], "neon": [(6, 16)], "ge
 SLAB, SHEET = 128, 32  # in channels; a longer slab would also accumulate more rounding error
 STRIP_COLUMNS, STRIP_CHANNELS = 32, 32
 BLOCK_FLOATS = 176 << 10  # for a block's transformed inputs and its accumulator buffer
+TRANSFORM_CYCLES = 1.5  # for each point of a live weight
 FACTORY = "opkernels.conv_winograd.cpu.on_vectors:winograd"
 TRANSFORMS = "opkernels.conv_winograd.cpu.transform"
 
@@ -62,6 +63,10 @@ class Winograd(Filtering, launcher.CpuKernel):
     @property
     def tile(self) -> tuple[int, int, int]:
         return 6 * self.x.outputs, SHEET, SLAB
+
+    def packing_cost(self, problem: Problem) -> float | None:
+        filters = problem.groups * problem.group_out * problem.group_in * problem.z.taps
+        return TRANSFORM_CYCLES * filters * self.points
 
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
         isa, tiles, how = traits.isa, self._tiles(p), self._products(p, traits.isa)
@@ -128,21 +133,13 @@ class Winograd(Filtering, launcher.CpuKernel):
         return kernel, tile_axis(self.x, p.x.out, traits.isa)
 
     def _pack(self, p: Problem, param: Param, how: Products) -> np.ndarray:
-        outer = p.groups, ceil_div(p.group_out, how.width), self.points
-        packed = aligned_empty((*outer, p.group_in, how.width), np.float32)
-        for index, panel in self._panels(p, param, how.width):
-            packed[index] = panel
-        return packed
+        layout = self._layout(p, how.width)
+        return param._constant(CPU, "weight", layout, p).reshape(p.groups, -1, *layout.shape[1:])
 
-    def _panels(self, p: Problem, param: Param, width: int) -> Iterator[tuple[Any, np.ndarray]]:
-        """Yield each panel's index, and its transformed weights as (points, channels, width)."""
-        weight = packing.rounded_weight(p, param).transpose(0, 1, 3, 2)
-        plain = packing.panels(weight.reshape(p.groups, p.group_out, p.depth), width)
-        for index in np.ndindex(plain.shape[:2]):
-            exact = self._transformed(plain[index].reshape(p.y.taps, p.x.taps, -1))
-            with np.errstate(over="ignore"):
-                single = exact.astype(np.float32)
-            yield index, single.reshape(self.points, p.group_in, width)
+    def _layout(self, p: Problem, width: int) -> Layout:
+        rows, taps = packing.panel_rows(p, width), np.arange(p.depth).reshape(p.group_in, -1, 1)
+        matrices = tuple(np.array(f.weight_matrix, float, order="C") for f in (self.y, self.x))
+        return Layout(rows[:, None], taps, transforms=matrices)
 
     @functools.lru_cache(64)  # noqa: B019  # Kernels live for ever.
     def _blocking(self, p: Problem, how: Products, lanes: int, threads: int) -> dict[str, Any]:

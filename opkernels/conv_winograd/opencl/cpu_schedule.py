@@ -13,6 +13,7 @@ from opkernels._core import structs
 from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import costs, packing
+from opkernels._kernels.conv.layout import Layout
 from opkernels._kernels.conv.opencl import kernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
@@ -143,7 +144,9 @@ class Winograd(OpenClWinograd):
 
     def _weights(self, p: Problem, param: Param, panel: int) -> np.ndarray:
         """Pack the transformed weights as (groups, panels, slabs, points, channels, panel)."""
-        filters = packing.panels(self._filters(p, param), panel)
+        matrix = self._filters(p, param)
+        rows, depth = packing.panel_rows(p, panel), np.arange(matrix.shape[2])
+        filters = Layout.of_panels(rows, depth).pack(matrix.reshape(-1, len(depth)))
         slabs = np.split(
             filters.reshape(-1, self.points, p.group_in, panel), range(SLAB, p.group_in, SLAB), 2
         )

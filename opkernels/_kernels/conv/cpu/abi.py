@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from opkernels._backends.cpu.abi import Floats
+from opkernels._backends.cpu.abi import Doubles, Floats, Longs
 
 LINE = 16  # floats in a cache line
 SQUARE = 8  # the side of a square that is transposed in registers
@@ -131,3 +131,30 @@ class Blocks(NamedTuple):
     image_pitch: int
     row_pitch: int
     pitch: int
+
+
+class Transform(NamedTuple):
+    points: int
+    taps: int
+    matrix: Doubles
+
+
+class Packing(NamedTuple):
+    """These are the arguments of pack_kernel.py. A negative offset stands for zeros."""
+
+    size: int  # of the source
+    rows: Longs  # the offsets of each task's rows
+    columns: Longs  # the offsets within a row, in whole chunks
+    bundle_starts: Longs  # the first bundle of each chunk, and then their count
+    bases: Longs  # each bundle's offset within a row
+    targets: Longs  # the place in its chunk of each of a bundle's lanes
+    blocks: int  # This and the next two are the layout's A, B and C.
+    width: int
+    halves: int
+    steps: int
+    chunk_steps: int
+    chunk_columns: int
+    chunks: int
+    y: Transform
+    x: Transform
+    share: int

@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -10,20 +10,25 @@ import numpy as np
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.target import Traits
 from opkernels._backends.cpu.threads import Parallel
-from opkernels._backends.host import Cpu
+from opkernels._backends.host import CPU, Cpu
 from opkernels._core import activations
-from opkernels._core.dtypes import FLOAT32, DType
+from opkernels._core.dtypes import FLOAT32, FLOAT64, DType
 from opkernels._core.geometry import BORDERS
 from opkernels._core.kernel import Launch, unpacked
 from opkernels._kernels.conv import packing, quant
 from opkernels._kernels.conv.cpu import costs
 from opkernels._kernels.conv.cpu.abi import LINE, Depth, Layer, Repair
 from opkernels._kernels.conv.kernel import ConvKernel
+from opkernels._kernels.conv.layout import PADDING, Layout
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels._kernels.conv.structs import zero_points_and_limits
 
 CHANNEL_PADDING = 8 * LINE  # Per-channel arrays are padded by the widest vector.
+
+_NO_EPILOGUE = dict.fromkeys(
+    ["bias", "scale", "activation", "quantised", "src_zero", "dst_zero", "limits"], 0
+)
 
 
 class CpuKernel(ConvKernel):
@@ -64,9 +69,13 @@ class MatrixUnitKernel(CpuKernel):
         return traits.lacks_matrix_unit
 
 
+def weights(p: Problem, param: Param, key: Hashable, layout: Callable[[], Layout]) -> np.ndarray:
+    return param._pack((key, p.dtype), lambda: param._constant(CPU, "weight", layout(), p))
+
+
 def make_layer(
     p: Problem,
-    param: Param,
+    param: Param | None,
     isa: str,
     *,
     planar_patch: bool | None,
@@ -76,12 +85,16 @@ def make_layer(
     """Return the `Layer` struct, and compile its `stage` and `write` routines.
 
     `planar_patch` and `planar_acc` say whether the patch and the accumulator buffer are planar.
-    None means that the kernel does not need the corresponding routine.
+    None means that the kernel does not need the corresponding routine. With no `param`, there is no
+    epilogue.
     """
     stage = write = 0
     if planar_patch is not None and p.prologue:
         factory = "opkernels._kernels.conv.cpu.prologue:stager"
         stage = compiler.function(factory, isa, p.dtype, p.prologue, patch_dtype)
+    elif planar_patch is not None and p.dtype == FLOAT64:
+        factory = "opkernels._kernels.conv.cpu.float64_stage:stager"
+        stage = compiler.function(factory, p.channels_last, planar_patch)
     elif planar_patch is not None:
         constants = (
             isa,
@@ -103,8 +116,8 @@ def make_layer(
             layout,
             planar_acc,
         )
-    epilogue = param._pack("cpu epilogue", lambda: _epilogue(p, param))
-    if patch_dtype.itemsize == 1:
+    epilogue = param._pack("cpu epilogue", lambda: _epilogue(p, param)) if param else _NO_EPILOGUE
+    if param and patch_dtype.itemsize == 1:
         bias = param._pack(("bias", patch_dtype), lambda: _bias_for_bytes(p, param, patch_dtype))
         epilogue = epilogue | {"bias": bias}
     z = p.folded or p.z
@@ -161,10 +174,13 @@ def _epilogue(p: Problem, param: Param) -> dict[str, Any]:
     channels, scales = len(param.weight), param.quant
     src_zero, dst_zero, *limits = zero_points_and_limits(p)
     scale = quant.multipliers(scales, channels) if scales else param.slope
-    bias, scale = (np.broadcast_to(0 if a is None else a, channels) for a in (param.bias, scale))
+    rows = np.pad(np.arange(channels), (0, CHANNEL_PADDING), constant_values=PADDING)
+    layout = Layout.of_panels(rows[None], np.arange(1), np.int32 if scales else np.float32)
     return {
-        "bias": with_spare(bias, np.int32 if scales else np.float32),
-        "scale": with_spare(scale, np.float32),
+        "bias": np.zeros(len(rows), layout.dtype)
+        if param.bias is None
+        else param._constant(CPU, "bias", layout, p),
+        "scale": with_spare(np.broadcast_to(0 if scale is None else scale, channels), np.float32),
         "activation": activations.selector(p.activation),
         "quantised": bool(scales),
         "src_zero": src_zero,
@@ -176,14 +192,12 @@ def _epilogue(p: Problem, param: Param) -> dict[str, Any]:
 def repair(p: Problem, param: Param, isa: str, planar: bool) -> Repair:
     channels_last = reads_channels_last(p)
 
-    def pack() -> np.ndarray:
-        weight = packing.rounded_weight(p, param)
-        return np.ascontiguousarray(weight.swapaxes(2, 3) if channels_last else weight, np.float32)
-
+    layout = packing.gemm_layout if channels_last else packing.plain_layout
     routine = compiler.function(
         "opkernels._kernels.conv.cpu.repair:repairer", isa, p.dtype, channels_last
     )
-    return Repair(routine, param._pack(("plain", p.dtype), pack), planar, p.few_products)
+    plain = weights(p, param, layout, lambda: layout(p, 1))
+    return Repair(routine, plain, planar, p.few_products)
 
 
 def launch(kernel: int, arguments: Any, tasks: int, threads: int) -> Launch:
