@@ -84,7 +84,7 @@ def sampled():
     """Says whether the tests build a kernel for a dtype."""
     return lambda kernel, dtype: bool(
         kernel.device != "opencl"
-        or dtype == "float32"
+        or dtype in ("float32", "float64")
         or kernel.name in IN_EVERY_DTYPE
         or os.environ.get("OPKERNELS_TEST_ALL")
     )

@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import inspect
 import os
 import pkgutil
 import re
@@ -33,7 +34,16 @@ def test_docstrings(path):
         importlib.import_module(name),
         doctest.DocTestRunner(optionflags=doctest.ELLIPSIS),
     )
-    for text in re.findall(r'"""(.*?)"""', path.read_text("utf-8"), re.DOTALL):
+    texts = re.findall(r'"""(.*?)"""', path.read_text("utf-8"), re.DOTALL)
+    if any(
+        "{rank}" in text for text in texts
+    ):  # These are templates, which each function fills in.
+        texts = [
+            each.__doc__ or ""
+            for each in vars(module).values()
+            if inspect.isfunction(each) and each.__module__ == name
+        ]
+    for text in texts:
         names = {**vars(importlib.import_module("opkernels.conv2d")), **vars(module)}
         runner.run(doctest.DocTestParser().get_doctest(text, names, name, str(path), 0))
     assert runner.tries > runner.failures == 0

@@ -10,8 +10,7 @@
 #from opkernels._kernels.window.accelerators import Arguments
 
 kernel void window(RESULT(dst), INPUT(src), global const long* indices, long indices_at,
-                   global const Tap* y_taps, global const Tap* x_taps, global const float* bias,
-                   global const float* slopes, constant Arguments* args) {
+                   global const Tap* y_taps, global const Tap* x_taps, constant Arguments* args) {
   constant Sizes* s = &args->sizes;
   long image = get_global_id(0);
   if (image >= args->items) return;
@@ -55,8 +54,6 @@ kernel void window(RESULT(dst), INPUT(src), global const long* indices, long ind
   if (MODE == SUM) {
     const float divisor = (float)y_taps->number * x_taps->number;
     if (divisor > 1 && !empty) results /= divisor;
-    const long first = s->period > 1 ? image % s->period : channel;
-    results = apply_activation(0, results + LOAD(bias + first), LOAD(slopes + first));
   }
   store_run(results, dst, at, count);
 }

@@ -67,13 +67,7 @@ extern "C" __global__ void window(const __grid_constant__ Arguments args) {
     return;
   }
   const float divisor = (float)top.number * left.number;
-  const Index first = args.sizes.period > 1 ? unravel(image, args.sizes.period) : channel;
   if (MODE == SUM && divisor > 1) EACH(c, WIDTH) results[c] /= divisor;
   if (empty) EACH(c, WIDTH) results[c] = args.fill;
-  if (MODE == SUM) {
-    const auto bias = *reinterpret_cast<const Pack<float, WIDTH>*>(args.bias + first);
-    EACH(c, WIDTH) results[c] += bias.at[c];
-  }
-  apply_activation(0, results, [&](int c) { return args.slopes[first + c]; });
   store_run((Dst*)args.dst + at, results);
 }

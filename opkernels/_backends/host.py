@@ -1,6 +1,8 @@
 """This module defines the two devices that work on NumPy arrays: "cpu" and "reference"."""
 
+import ctypes
 import math
+import mmap
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +19,7 @@ from opkernels._core.tensor import Array, Shape, TensorSpec
 
 _CACHE_LINE, _BYTE = 64, np.dtype(np.uint8)
 _CONTIGUOUS_ALIGNED = 0x101  # NumPy's flags for C-contiguous and aligned
+_HUGE_BYTES = 4 << 20
 _SMALL_BYTES = 1 << 15  # Aligning a smaller result takes longer than it saves.
 
 
@@ -26,6 +29,14 @@ def aligned_empty(shape: Shape, dtype: DTypeLike) -> np.ndarray:
         limits.check_room(size, f"a {np.dtype(dtype)} array of shape {shape}")
     raw = np.empty(size + _CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, raw, -abi.address(raw) % _CACHE_LINE)
+
+
+def prefer_huge_pages(address: int, size: int) -> None:
+    """Ask Linux for huge pages, as NumPy does. Faults on small ones can outlast a convolution."""
+    if size >= _HUGE_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
+        skipped = -address % mmap.PAGESIZE
+        start, length = ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped)
+        ctypes.CDLL(None).madvise(start, length, mmap.MADV_HUGEPAGE)
 
 
 class Host(Device):

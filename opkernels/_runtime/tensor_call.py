@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opkernels._backends.host import CPU
+from opkernels._backends.host import CPU, prefer_huge_pages
 from opkernels._core import limits
 from opkernels._core.cache import BoundedCache
 from opkernels._core.device import WORKSPACE_BYTES_KEPT, Device
@@ -72,6 +72,8 @@ class TensorCall:
         out = sys.modules["torch"].empty_strided(
             *self._layout, dtype=self._dtype, device=self._place
         )
+        if self._device is CPU:
+            prefer_huge_pages(out.data_ptr(), out.nbytes)
         scratch = workspace is not None and interop.address(workspace)
         key = (
             out.data_ptr(),

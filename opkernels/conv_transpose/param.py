@@ -98,7 +98,7 @@ class Param(MapsParam):
         groups: int = 1,
         activation: Activation = None,
         slope: Array = None,
-        layout: str | None = None,
+        layout: str | None = "NCHW",
     ) -> None:
         weight, groups = floats("weight", weight), whole("groups", groups, 1)
         rank = rank_of(weight, "in, out / groups")

@@ -146,17 +146,18 @@ def _is_on_device(array: Array) -> bool:
 
 def _host_param(kind: Kind, weight: Array, bias: Array, settings: Settings) -> Any:
     plain = type(weight) is np.ndarray and dtypes.of(weight.dtype) in ALL_FLOATS
-    weight = np.asarray(weight, order="C") if plain else floats("weight", weight)
+    if not (plain and interop.is_channels_last(weight)):
+        weight = np.asarray(weight, order="C") if plain else floats("weight", weight)
     bias = None if bias is None else floats("bias", bias)
-    flat = dtypes.as_storage(weight.reshape(-1))
+    flat = dtypes.as_storage(weight.ravel("K"))
     sample = flat[:: flat.size // SAMPLES + 1].tobytes()
     biases = bias is None or (bias.shape, bias.dtype, bias.tobytes())
     # The key holds the settings' repr, so that an invalid 1.0 does not hit the entry for 1.
-    key = kind, repr(settings), weight.shape, weight.dtype, sample, biases
+    key = kind, repr(settings), weight.shape, weight.strides, weight.dtype, sample, biases
     if (kept := _kept.get(key)) and kept.content == flat.data:  # This comparison is a memcmp.
         return kept.layer
     content = bytearray(flat.data)
-    param = kind.param(np.ndarray(weight.shape, weight.dtype, content), bias, settings)
+    param = kind.param(np.ndarray(weight.shape, weight.dtype, content, 0, weight.strides), bias, settings)
     _kept.pop(key, None)
     _keep(key, lambda: _CacheEntry(param, len(content), content))
     return param

@@ -70,8 +70,8 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
 
 template <typename T>
 inline T __shfl_sync(unsigned mask, T value, int lane) {
-  static_assert(sizeof(T) == 4);
-  emulator_shuffle(mask, &value, lane);
+  static_assert(sizeof(T) % 4 == 0);
+  for (unsigned i = 0; i < sizeof(T); i += 4) emulator_shuffle(mask, reinterpret_cast<char*>(&value) + i, lane);
   return value;
 }
 

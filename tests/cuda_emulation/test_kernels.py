@@ -27,7 +27,7 @@ MAX_COST = 1000 if ALL else 100  # These are microseconds on a card. The host ta
 def kernels_of(capability):
     with emulated(capability):
         kernels = testing.kernels("cuda")
-    firsts = {type(k) if k.family == "conv" else k: k for k in reversed(kernels)}
+    firsts = {type(k) if k.family.startswith("conv") else k: k for k in reversed(kernels)}
     return [k for k in kernels if ALL or k in firsts.values()]
 
 
@@ -97,7 +97,8 @@ def crop_a_mosaic_with_resident_boxes(card):
 
 def filter_with_long_windows():
     x = np.random.default_rng(0).integers(0, 99, (40, 300), np.uint8)
-    for call, argument in (ndimage.uniform_filter, 17), (ndimage.gaussian_filter, (900, 0)):
+    calls = (ndimage.uniform_filter, 17), (ndimage.gaussian_filter, (900, 0)), (ndimage.sobel, 0)
+    for call, argument in calls:
         assert np.array_equal(
             call(x, argument, device="cuda"), call(x, argument, device="reference")
         )
@@ -117,6 +118,8 @@ TENSOR_KERNELS = [(c, kernel) for c, kernel in KERNELS if tensor_core_builds(ker
 @parametrize(KERNELS)
 def test_random_cases(card, kernel):
     def is_small(case):
+        if kernel.family == "filter":  # Its costs are not times.
+            return case.problem.outputs_count < 100 * MAX_COST
         return kernel.cost(case.problem, card.traits) < MAX_COST
 
     @hypothesis.settings(

@@ -25,12 +25,14 @@ OF_EVERY_DTYPE = {
 # The limits that docs/models.md lists. Each of these must be refused, not answered wrongly.
 BEYOND_THE_LIMITS = re.compile(
     r"test_(\w*training|dropout\w*mask"
-    r"|gridsample_volumetric)"
+    r"|gridsample_volumetric|maxunpool_export_4d)"
 )
 # Before version 1.24, onnx itself has wrong results for these.
 CORRECTED = re.compile(
     r"test_(maxunpool_export_with_output_shape|resize_downsample_scales_\w+_align_corners)$"
 )
+# Here ONNX's stored result differs from ONNX Runtime's and PyTorch's, which we follow.
+DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 UNCORRECTED = tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24)
 
 
@@ -71,13 +73,16 @@ def passes(case, device, path):
 
 
 @pytest.mark.xdist_group("backend")
-def test_every_case(any_device, tmp_path):
+def test_every_case(any_device, tmp_path, oracle):
     wrong, passed = {}, set()
     for case in cases():
         if BEYOND_THE_LIMITS.match(case.name):
             with pytest.raises(ValueError, match=case.model.graph.node[0].op_type):
                 passes(case, any_device, tmp_path / "model.onnx")
             continue
+        if case.name == DISPUTED:
+            (inputs, _), *_ = case.data_sets
+            case.data_sets = [(inputs, list(oracle(net.load(case.model), *inputs).values()))]
         try:
             passes(case, any_device, tmp_path / "model.onnx")
             passed.add(case.model.graph.node[0].op_type)

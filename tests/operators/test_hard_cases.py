@@ -101,6 +101,12 @@ def test_what_every_operator_promises(device, operator, param, rng):
     assert operator.op(x[:0, ..., :4], param, device).size == 0
     with pytest.raises(TypeError, match="float32 or float16"):
         operator.op(x[..., :4].astype(np.complex64), param, device)
+    if operator.__name__.endswith(("conv_transpose", "dense")):
+        wide = (
+            operator.op(x[..., :4].astype(float), param, each) for each in (device, "reference")
+        )
+        np.testing.assert_allclose(*wide, atol=1e-13)
+        return
     with pytest.raises(opkernels.UnsupportedError, match="float64"):
         operator.op(x[..., :4].astype(float), param, device)
 

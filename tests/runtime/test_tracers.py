@@ -15,7 +15,6 @@ def calls(device):
     builder = net.Builder("pooling")
     return [
         lambda v: conv2d.op(v, param),
-        lambda v: functional.conv2d(v, ones),
         lambda v: functional.conv2d(ones, v),
         lambda v: functional.convolve2d(v[0, 0], [[1]]),
         lambda v: conv2d.op(ones, conv2d.Param(v)),
@@ -54,7 +53,7 @@ TRACERS = {
     "fake": (lambda f, x: f(torch._subclasses.FakeTensorMode().from_tensor(x)), "FakeTensor"),
     "export": (lambda f, x: torch.export.export(Module(f), (x,)), "cannot record"),
     "jit": (lambda f, x: torch.jit.trace(Module(f), x), "cannot record"),
-    "fx": (lambda f, x: torch.fx.symbolic_trace(Module(f)), "Proxy"),
+    "fx": (lambda f, x: torch.fx.symbolic_trace(Module(f)), "Proxy|symbolically traced"),
     "jvp": (lambda f, x: torch.func.jvp(f, (x,), (x,)), "torch.func"),
     "grad": (lambda f, x: torch.func.grad(Module(f))(x), "torch.func"),
     "functionalize": (lambda f, x: torch.func.functionalize(Module(f))(x), "torch.func"),
@@ -72,8 +71,19 @@ def test_a_tracer_is_refused(device, name):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize("name", ["make_fx", "pre-dispatch", "symbolic", "export", "jit"])
+def test_a_trace_of_a_convolution_replays(device, name):
+    def call(v):
+        return functional.conv2d(v, v)
+
+    call(x := torch.ones(SHAPE, device=device))
+    traced = TRACERS[name][0](call, x)
+    assert (traced.module() if name == "export" else traced)(3 * x).item() == 36
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
 def test_a_compiled_function_calls_us_between_its_graphs(device):
-    for call, expected in zip(calls(device), [24, 24, 24, 24, 24, 28, 6, 24, 6], strict=True):
+    for call, expected in zip(calls(device), [24, 24, 24, 24, 28, 6, 24, 6], strict=True):
         torch.compiler.reset()
         compiled = torch.compile(lambda v, call=call: call(v * 2).sum(), backend="aot_eager")
         compiled(torch.ones(SHAPE, device=device))

@@ -76,7 +76,7 @@ class Param(MapsParam):
         groups: int = 1,
         activation: Activation = None,
         slope: Array = None,
-        layout: str | None = None,
+        layout: str | None = "NCHW",
         precision: str = "exact",
         quant: Quant | None = None,
         padding_mode: str = "zeros",
@@ -205,9 +205,10 @@ def rank_of(weight: np.ndarray, channels: str) -> int:
 
 
 def checked_layout(layout: str | None, rank: int) -> str:
+    """Return the layout. The default, "NCHW", stands for channels-first in every rank."""
     choices = LAYOUTS_BY_RANK[rank]
     name = "layout" if rank == 2 else f"for {rank}-D weights, layout"
-    return choices[0] if layout is None else one_of(name, layout, choices)
+    return choices[0] if layout in (None, "NCHW") else one_of(name, layout, choices)
 
 
 def _on_host(name: str, value: Array, kind: str) -> np.ndarray:

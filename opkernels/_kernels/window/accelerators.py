@@ -5,7 +5,6 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from opkernels._backends import scalar_code
 from opkernels._core.device import Accelerator
 from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Launch, unpacked
@@ -25,8 +24,6 @@ class Arguments(NamedTuple):
     indices: Annotated[Array, CType.pointer("const Index")]
     y: Annotated[Array, CType.pointer("const Tap")]
     x: Annotated[Array, CType.pointer("const Tap")]
-    bias: Annotated[Array, CType.pointer("const float")]
-    slopes: Annotated[Array, CType.pointer("const float")]
     items: Index
     sizes: Sizes
     fill: float
@@ -64,7 +61,6 @@ class Runs(Window):
                 f"ops/window{SUFFIXES[self.device]}", MODE=p.mode.upper(),
                 SRC=p.source.dtype, DST=p.floats, WIDTH=width if aligned else 1,
                 SPLIT=self.split, ONE_TAP=self.device == "cuda" and p.y.taps == p.x.taps == 1,
-                **scalar_code.activation_defines(self.device, (p.activation,)),
             ),
         )  # fmt: skip
 
@@ -73,12 +69,10 @@ class Runs(Window):
         width = source.constant("WIDTH")
         items = _items(p, width)
         arrays = np.frombuffer(p.y.entries, np.uint8), np.frombuffer(p.x.entries, np.uint8)
-        y, x, bias, slopes = map(device.constant, (*arrays, *p.bias_and_slopes(width)))
+        y, x = map(device.constant, arrays)
         with np.errstate(over="ignore"):
             fill = float(np.float32(p.fill))
-        arguments = Arguments(
-            PER_CALL, PER_CALL, PER_CALL, y, x, bias, slopes, items, p.sizes(), fill
-        )
+        arguments = Arguments(PER_CALL, PER_CALL, PER_CALL, y, x, items, p.sizes(), fill)
         bind = device.binder(source, ceil_div(items, 32) * 32 * self.split, GROUP_SIZE, arguments)
         return Launch(lambda src, dst, workspace: bind(dst, *(*unpacked(src), None)[:2]))
 

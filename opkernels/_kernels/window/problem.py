@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opkernels._core import kernel, structs
-from opkernels._core.activations import Activation
 from opkernels._core.dtypes import FLOATS, INT64, DType
 from opkernels._core.maps import Maps
 from opkernels._core.structs import Index
@@ -21,7 +20,7 @@ from opkernels._kernels.window.sizes import Sizes
 #   max: the greatest value, or `fill` if the window has no taps.
 #   argmax: the index of the first greatest tap, or -1 if the window has no taps.
 #   sum: the sum of weight × value, divided by the product of the two axes' `number`s, or `fill` if
-#       the window has no taps. The bias and the activation are applied afterwards.
+#       the window has no taps.
 #   match (unpooling): the value of the last tap whose index equals the index that the second source
 #       holds at that tap, or `fill` if none does.
 # A tap's index is the sum of its two `number`s, plus `area` for each plane before its own.
@@ -76,9 +75,6 @@ class Problem(kernel.Problem):
     x: Table
     area: int = 0
     fill: float = 0.0
-    bias: bytes = b""  # one float32 per plane
-    activation: Activation = None
-    slopes: bytes = b""  # the activation's slopes, one float32 per plane
     pixel_stride: int | None = None
     result_dtype: DType | None = None  # None is the source's
     source_stride: int | None = None
@@ -139,16 +135,8 @@ class Problem(kernel.Problem):
             image = image // self.planes * self.source_stride
         return Sizes(
             self.images, self.channels, self.pixel_stride or self.channels, image, self.area,
-            self.planes // self.channels, *self.y[:2], *self.x[:2],
+            *self.y[:2], *self.x[:2],
         )  # fmt: skip
-
-    def bias_and_slopes(self, spare: int = 0) -> tuple[np.ndarray, np.ndarray]:
-        """Return the bias and the slopes as arrays, each padded with `spare` zeros."""
-        size = 4 * (self.planes + spare)
-        bias, slopes = (
-            np.frombuffer(v.ljust(size, b"\0"), np.float32) for v in (self.bias, self.slopes)
-        )
-        return bias, slopes
 
 
 class Window(kernel.Kernel):

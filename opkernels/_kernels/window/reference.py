@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core import activations
 from opkernels._core.device import Device
 from opkernels._core.dtypes import ALL_FLOATS
 from opkernels._core.kernel import Launch, unpacked
@@ -15,7 +14,7 @@ from opkernels._kernels.window.problem import Problem, Window
 
 @np.errstate(all="ignore")
 def combine(p: Problem, sources: Sequence[np.ndarray], magnitudes: bool = False) -> np.ndarray:
-    """Return the result. With `magnitudes`, sum absolute values and skip the activation."""
+    """Return the result. With `magnitudes`, sum absolute values."""
     x, *indices = (array.reshape(p.images, -1) for array in sources)
     ys, xs, size = p.y.array(), p.x.array(), np.abs if magnitudes else np.asarray
     shape = (p.images, p.y.outputs, p.x.outputs, p.channels)
@@ -40,11 +39,6 @@ def combine(p: Problem, sources: Sequence[np.ndarray], magnitudes: bool = False)
             result, best_index = np.where(wins, value, result), np.where(wins, index, best_index)
     empty = (ys["offset"][:, :1, None] < 0) | (xs["offset"][:, :1] < 0)
     result = np.where(empty, p.fill, result)
-    bias, slopes = (values[planes % p.planes] for values in p.bias_and_slopes())
-    if p.bias:
-        result += size(bias)
-    if not magnitudes:
-        result = activations.evaluate(p.activation, result, slopes)
     return (best_index if p.mode == "argmax" else result).reshape(p.dst.shape)
 
 

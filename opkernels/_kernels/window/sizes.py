@@ -11,7 +11,6 @@ class Sizes(NamedTuple):
     pixel_stride: Index  # of the output, in elements
     image: Index  # elements per source image
     area: Index  # pixels per plane, for computing indices
-    period: Index  # images after which the bias repeats: the planes in NCHW, and 1 in NHWC
     rows: Index  # of the output
     taps_y: Index
     columns: Index  # of the output

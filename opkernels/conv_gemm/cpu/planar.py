@@ -24,6 +24,7 @@ from opkernels.conv_gemm.cpu.blocking import ACC_FLOATS, CHUNK
 # A register tile is output channels by pixels.
 TILES = {"avx512": (6, 64), "avx2": (6, 16), "neon": (6, 16), "generic": (6, 8)}
 FACTORY = "opkernels.conv_gemm.cpu.planar_kernel:pointwise"
+PACKING_CYCLES = 1.0  # for a live weight, since a panel fills few lanes of the packer
 WEIGHT_FLOATS = 128 << 10  # A task's weights should stay in L2.
 
 
@@ -51,6 +52,9 @@ class Planar(launcher.IsaKernel):
         if problem.taps > 1 or problem.channels_last or problem.folded:
             return "it takes 1×1 windows of NCHW"
         return None
+
+    def packing_cost(self, problem: Problem) -> float:
+        return PACKING_CYCLES * problem.groups * problem.group_out * problem.group_in
 
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
         isa = traits.isa

@@ -21,7 +21,7 @@ from opkernels._backends.cpu.simd import Vector, fma, load, load_part, splat, st
 from opkernels._core.dtypes import FLOAT32, FLOAT64, DType
 from opkernels._kernels.conv.cpu.abi import LINE, Buffers, Packing
 
-MAX_TAPS = 8  # along a row of a Winograd filter
+ROW_VALUES = 8 * LINE  # A row of a Winograd filter has at most 8 taps.
 
 
 def packer(
@@ -102,7 +102,7 @@ def _transformer(isa: str) -> Any:
 
     @inline
     def transform(a: Packing, taps: Any, dst: Any, count: int) -> None:
-        y, x, down = a.y, a.x, on_stack(np.float64, MAX_TAPS * LINE)
+        y, x, down = a.y, a.x, on_stack(np.float64, ROW_VALUES)
         for i in range(y.points):
             for s in range(x.taps):
                 total = splat(0.0, LINE)

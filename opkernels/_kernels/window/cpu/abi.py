@@ -27,8 +27,6 @@ class Arguments(NamedTuple):
     sizes: Sizes
     y: Taps
     x: Taps
-    bias: Floats
-    slopes: Floats
     fill: Floats
     lane_offsets: Longs  # each SIMD lane's number times `area`
     block_rows: int  # output rows per task, which may span images

@@ -7,7 +7,6 @@ Contract: abi.py defines the arguments, and ../problem.py the modes. The kernel 
 listed taps, and writes every pixel of `dst`.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,9 +15,7 @@ import numpy as np
 from opkernels._backends.cpu import lanes as f
 from opkernels._backends.cpu.elements import narrowing, widening
 from opkernels._backends.cpu.jit import inline, pointer_to
-from opkernels._backends.cpu.scalar_code import activator
 from opkernels._backends.cpu.simd import ZERO, Vector, fma, load, load_part, splat, store_part
-from opkernels._core.activations import Activation
 from opkernels._core.dtypes import DType
 from opkernels._kernels.window.cpu.abi import LANES, Arguments, Buffers
 
@@ -35,9 +32,7 @@ class OutputVector(NamedTuple):
     taps_x: int
 
 
-def windows(
-    isa: str, dtype: DType, dst_dtype: DType, mode: str, activation: Activation
-) -> Callable[..., None]:
+def windows(isa: str, dtype: DType, dst_dtype: DType, mode: str) -> Callable[..., None]:
     storage, widen = dtype.storage, widening(isa, dtype)
     result = np.int64 if mode == "argmax" else dst_dtype.storage
     narrow = inline(lambda indices: indices) if mode == "argmax" else narrowing(isa, dst_dtype)
@@ -46,8 +41,7 @@ def windows(
     def read(io: Buffers, offset: int, at: OutputVector) -> Vector:
         return widen(load_part(pointer_to(storage, io.src) + offset, LANES, at.lanes))
 
-    summed = functools.partial(_sum, activator(isa, (activation,)))
-    modes: dict[str, Any] = {"max": _max, "argmax": _argmax, "sum": summed, "match": _match}
+    modes: dict[str, Any] = {"max": _max, "argmax": _argmax, "sum": _sum, "match": _match}
     combine = modes[mode](read)
 
     def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
@@ -106,7 +100,7 @@ def _argmax(read: Any) -> Any:
     return combine
 
 
-def _sum(activate: Any, read: Any) -> Any:
+def _sum(read: Any) -> Any:
     @inline
     def combine(io: Buffers, a: Arguments, at: OutputVector, start: int) -> Vector:
         total = splat(ZERO if at.taps_y * at.taps_x else a.fill[0], LANES)
@@ -120,9 +114,7 @@ def _sum(activate: Any, read: Any) -> Any:
         divisor = a.y.numbers[at.y] * a.x.numbers[at.x]
         if divisor > 1 and at.taps_y * at.taps_x:
             total = f.divide(total, splat(np.float32(divisor), LANES))
-        period = a.sizes.period
-        plane = at.image % period if period > 1 else at.channel
-        return activate(0, total + load(a.bias + plane, LANES), load(a.slopes + plane, LANES))
+        return total
 
     return combine
 

@@ -31,12 +31,12 @@ class Vectors(Window):
         columns = ceil_div(vectors, ceil_div(min(channels, p.channels), LANES))
         with np.errstate(over="ignore"):
             arguments = Arguments(
-                p.sizes(), _taps(p.y), _taps(p.x), *p.bias_and_slopes(LANES),
+                p.sizes(), _taps(p.y), _taps(p.x),
                 np.array([p.fill], np.float32), np.arange(LANES) * p.area,
                 block_rows, columns, channels,
             )  # fmt: skip
         factory = "opkernels._kernels.window.cpu.kernel:windows"
-        kernel = compiler.function(factory, isa, p.source.dtype, p.floats, p.mode, p.activation)
+        kernel = compiler.function(factory, isa, p.source.dtype, p.floats, p.mode)
         box, block = (rows, p.x.outputs, p.channels), (block_rows, columns, channels)
         tasks = math.prod(map(ceil_div, box, block))
         total = rows * loads * ceil_div(p.channels, LANES)
