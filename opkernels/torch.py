@@ -84,7 +84,6 @@ def convert(module: _Module) -> _Module:
         elif isinstance(layer, tuple(_OURS)) and not isinstance(layer, _Convolution | _Transpose):
             left.add(kind.__name__)
     if left:
-        warn_caller(
-            f"these layers stay on PyTorch's convolution, since they are subclasses: {', '.join(sorted(left))}"
-        )
+        names = ", ".join(sorted(left))
+        warn_caller(f"these subclasses of layers stay on PyTorch's convolution: {names}")
     return module

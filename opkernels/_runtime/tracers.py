@@ -11,7 +11,7 @@ from typing import Any
 
 
 def follow(x: Any, weight: Any, bias: Any) -> bool:
-    """Return whether PyTorch must see a convolution of these arrays. `torch.compile` traces this."""
+    """Return whether PyTorch must see this convolution. `torch.compile` traces this."""
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(x, torch.Tensor):
         return False

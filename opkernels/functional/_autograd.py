@@ -5,37 +5,19 @@ are the other two. So those three operators give derivatives of every order, and
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from opkernels._core.geometry import Axis, checked_padding, explicit_padding
+from opkernels._core.geometry import checked_padding, explicit_padding
 from opkernels._core.integers import per_axis
-from opkernels._core.maps import to_channels_last
 from opkernels._runtime import tracers
-from opkernels.functional import _layers, _maps
+from opkernels.functional import _maps
+from opkernels.functional import _torch_calls as calls
+from opkernels.functional._torch_calls import SETTINGS, Settings
 
-
-class Settings(NamedTuple):
-    """These are the last arguments of the three operators."""
-
-    stride: Sequence[int]
-    padding: Sequence[int]  # before and after, for each axis
-    dilation: Sequence[int]
-    groups: int
-    padding_mode: str
-    channels_last: bool  # of the maps that it returns
-    follows_tf32: bool
-    method: str | None
-    device: str | None
-
-
-_SETTINGS = (
-    "int[] stride, SymInt[] padding, int[] dilation, int groups, str padding_mode,"
-    " bool channels_last, bool follows_tf32, str? method, str? device"
-)
 _COUNT = len(Settings._fields)
 _LIBRARY = torch.library.Library("opkernels", "DEF")
 
@@ -64,10 +46,10 @@ def convolve(
     if isinstance(pairs, str):
         pairs = tuple(_same(*window) for window in windows)
     channels_last = x.stride(1) == 1 and not x.is_contiguous()
+    channels_last = channels_last or (as_module and _has_inputs_last(weight))
     settings = Settings(
         stride, [side for pair in pairs for side in pair], dilation, given["groups"],
-        given.get("padding_mode", "zeros"), channels_last or (as_module and _has_inputs_last(weight)),
-        as_module, method, device,
+        given.get("padding_mode", "zeros"), channels_last, as_module, method, device,
     )  # fmt: skip
     if not is_transposed:
         return convolution(x, weight, bias, *settings)
@@ -91,95 +73,6 @@ def _same(size: int, taps: int, stride: int, dilation: int) -> tuple[int, int]:
 
 def _has_inputs_last(weight: Tensor) -> bool:
     return weight.stride(1) == 1 and math.prod(weight.shape[2:]) > 1
-
-
-# What the operators run
-
-
-def _for_kernels(x: Tensor, s: Settings) -> dict[str, Any]:
-    is_fast = s.follows_tf32 and x.is_cuda and torch.backends.cudnn.conv.fp32_precision == "tf32"
-    return {
-        "stride": tuple(s.stride), "padding": tuple(zip(s.padding[::2], s.padding[1::2], strict=True)),
-        "dilation": tuple(s.dilation), "groups": s.groups, "padding_mode": s.padding_mode,
-        "precision": "fast" if is_fast else "exact",
-    }  # fmt: skip
-
-
-def _strides(shape: Sequence[int], channels_last: bool) -> list[int]:
-    strides, step = [0] * len(shape), 1
-    for axis in reversed(to_channels_last(len(shape)) if channels_last else range(len(shape))):
-        strides[axis], step = step, step * torch.sym_max(shape[axis], 1)
-    return strides
-
-
-def _run_convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
-    s = Settings(*rest)
-    kind = _layers.CONVOLUTION._replace(changes=True).preferring(s.method)
-    return _maps.convolve(kind, x, weight, bias, _for_kernels(x, s), s.channels_last, s.device)
-
-
-def _run_input_gradient(
-    gradient: Tensor, weight: Tensor, bias: Tensor | None, size: Sequence[int], *rest: Any
-) -> Tensor:
-    s = Settings(*rest)
-    kind, settings = _layers.INPUT_GRADIENT._replace(changes=True), _for_kernels(gradient, s)
-    settings["size"] = tuple(size)
-    return _maps.convolve(kind, gradient, weight, bias, settings, s.channels_last, s.device)
-
-
-def _run_weight_gradient(
-    x: Tensor, gradient: Tensor, taps: Sequence[int], dtype: torch.dtype, inputs_last: bool,
-    *rest: Any,
-) -> Tensor:  # fmt: skip
-    s = Settings(*rest)
-    settings = _for_kernels(x, s) | {"taps": tuple(taps), "dtype": dtype}
-    return _maps.summed((x, gradient), settings, s.channels_last, inputs_last, s.device)
-
-
-def _run_bias_gradient(gradient: Tensor, dtype: torch.dtype, device: str | None) -> Tensor:
-    channels_last = gradient.stride(1) == 1 and not gradient.is_contiguous()
-    return _maps.summed((gradient,), {"dtype": dtype}, channels_last, False, device)
-
-
-# What they return, for tracers
-
-
-def _empty(like: Tensor, shape: Sequence[int], channels_last: bool, dtype: Any = None) -> Tensor:
-    return like.new_empty_strided(shape, _strides(shape, channels_last), dtype=dtype)
-
-
-def _fake_convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
-    s = Settings(*rest)
-    torch._check(
-        x.shape[1] == weight.shape[1] * s.groups,
-        lambda: f"input must have {weight.shape[1] * s.groups} channels, not {x.shape[1]}",
-    )
-    sides = x.shape[2:], weight.shape[2:], s.stride, s.dilation, s.padding[::2], s.padding[1::2]
-    return _empty(
-        x, (x.shape[0], weight.shape[0], *(a.out for a in map(Axis, *sides))), s.channels_last
-    )
-
-
-def _fake_input_gradient(
-    gradient: Tensor, weight: Tensor, bias: Tensor | None, size: Sequence[int], *rest: Any
-) -> Tensor:
-    s = Settings(*rest)
-    return _empty(gradient, (gradient.shape[0], weight.shape[1] * s.groups, *size), s.channels_last)
-
-
-def _fake_weight_gradient(
-    x: Tensor, gradient: Tensor, taps: Sequence[int], dtype: torch.dtype, inputs_last: bool,
-    *rest: Any,
-) -> Tensor:  # fmt: skip
-    shape = gradient.shape[1], x.shape[1] // Settings(*rest).groups, *taps
-    return _empty(x, shape, inputs_last, dtype)
-
-
-def _fake_bias_gradient(gradient: Tensor, dtype: torch.dtype, device: str | None) -> Tensor:
-    return gradient.new_empty(gradient.shape[1], dtype=dtype)
-
-
-# Their derivatives
 
 
 def _for_weight(x: Tensor, gradient: Tensor, weight: Tensor, s: Settings) -> Tensor:
@@ -269,7 +162,11 @@ def _defined(
         return call(*joined, *rest).unflatten(int(has_bias), (count, -1)), int(has_bias)
 
     # Forward mode and `torch.func` follow only a Function, which is slower to call.
-    methods = {"setup_context": setup_context, "backward": whole_backward, "jvp": jvp}
+    methods: dict[str, Any] = {
+        "setup_context": setup_context,
+        "backward": whole_backward,
+        "jvp": jvp,
+    }
     methods["forward"] = lambda *args: operator(*args)
     members = {key: staticmethod(method) for key, method in methods.items()}
     function: Any = type(
@@ -299,19 +196,20 @@ def _joined(x: Tensor | None, dim: int | None, axis: int, count: int) -> Tensor 
 
 
 convolution = _defined(
-    "convolution", f"Tensor input, Tensor weight, Tensor? bias, {_SETTINGS}",
-    _run_convolution, _fake_convolution, _convolution_backward,
+    "convolution", f"Tensor input, Tensor weight, Tensor? bias, {SETTINGS}",
+    calls.run_convolution, calls.fake_convolution, _convolution_backward,
 )  # fmt: skip
 input_gradient = _defined(
-    "input_gradient", f"Tensor gradient, Tensor weight, Tensor? bias, SymInt[] size, {_SETTINGS}",
-    _run_input_gradient, _fake_input_gradient, _input_gradient_backward,
+    "input_gradient", f"Tensor gradient, Tensor weight, Tensor? bias, SymInt[] size, {SETTINGS}",
+    calls.run_input_gradient, calls.fake_input_gradient, _input_gradient_backward,
 )  # fmt: skip
 weight_gradient = _defined(
     "weight_gradient",
-    f"Tensor input, Tensor gradient, SymInt[] taps, ScalarType dtype, bool inputs_last, {_SETTINGS}",
-    _run_weight_gradient, _fake_weight_gradient, _weight_gradient_backward,
+    "Tensor input, Tensor gradient, SymInt[] taps, ScalarType dtype, bool inputs_last,"
+    f" {SETTINGS}",
+    calls.run_weight_gradient, calls.fake_weight_gradient, _weight_gradient_backward,
 )  # fmt: skip
 bias_gradient = _defined(
     "bias_gradient", "Tensor gradient, ScalarType dtype, str? device",
-    _run_bias_gradient, _fake_bias_gradient, _bias_gradient_backward,
+    calls.run_bias_gradient, calls.fake_bias_gradient, _bias_gradient_backward,
 )  # fmt: skip

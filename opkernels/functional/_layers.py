@@ -1,8 +1,8 @@
 """This module caches layers for weights that are passed with each call and may change in between.
 
-Live weights are packed at every call, where they are. On a device they always are, because inspecting
-them would make the host wait. On the CPU, if it is quicker, they are instead compared with a copy
-that was packed earlier.
+Live weights are packed at every call, where they are. On a device they always are, because
+inspecting them would make the host wait. On the CPU, if it is quicker, they are instead compared
+with a copy that was packed earlier.
 """
 
 import functools
@@ -130,7 +130,8 @@ def _is_beside(weight: Array, x: Array, home: Device) -> bool:
 
 
 def _live_layer(
-    kind: Kind, operands: list[Array], inputs_last: bool, settings: Settings, device: Device, x: Array
+    kind: Kind, operands: list[Array], inputs_last: bool, settings: Settings, device: Device,
+    x: Array,
 ) -> _live.Layer:  # fmt: skip
     specs, make = (
         tuple(map(TensorSpec.of, operands)),
@@ -157,7 +158,9 @@ def _host_param(kind: Kind, weight: Array, bias: Array, settings: Settings) -> A
     if (kept := _kept.get(key)) and kept.content == flat.data:  # This comparison is a memcmp.
         return kept.layer
     content = bytearray(flat.data)
-    param = kind.param(np.ndarray(weight.shape, weight.dtype, content, 0, weight.strides), bias, settings)
+    param = kind.param(
+        np.ndarray(weight.shape, weight.dtype, content, 0, weight.strides), bias, settings
+    )
     _kept.pop(key, None)
     _keep(key, lambda: _CacheEntry(param, len(content), content))
     return param

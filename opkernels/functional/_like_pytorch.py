@@ -78,7 +78,7 @@ def _input_gradient(rank: int) -> Callable[..., Array]:
         return _with_shape(result, "input_size", input_size)
 
     ones = "1, " * rank
-    doc = f"""Return the gradient of `conv{rank}d`'s input, as `torch.nn.grad.conv{rank}d_input` does.
+    doc = f"""Return the input's gradient, as `torch.nn.grad.conv{rank}d_input` does.
 
     >>> import numpy as np
     >>> weight, gradient = np.reshape([1.0, 10], (1, {ones}2)), np.ones((1, {ones}2))
@@ -107,7 +107,7 @@ def _weight_gradient(rank: int) -> Callable[..., Array]:
         return _with_shape(result, "weight_size", weight_size)
 
     ones = "1, " * rank
-    doc = f"""Return the gradient of `conv{rank}d`'s weight, as `torch.nn.grad.conv{rank}d_weight` does.
+    doc = f"""Return the weight's gradient, as `torch.nn.grad.conv{rank}d_weight` does.
 
     >>> import numpy as np
     >>> x, gradient = np.reshape([1.0, 2, 3], (1, {ones}3)), np.ones((1, {ones}2))

@@ -22,8 +22,8 @@ from opkernels._runtime.operator import Operator
 from opkernels._runtime.plan import Plan
 from opkernels.conv2d import choice
 
-# Comparing a weight with its copy takes this many more cycles than packing it. Packing is also worth
-# a small loss, since it keeps no copy, and costs no more when the weights change.
+# Comparing a weight with its copy takes this many more cycles than packing it. Packing is also
+# worth a small loss, since it keeps no copy, and costs no more when the weights change.
 COMPARE_CYCLES, TOLERATED_LOSS = 0.5, 1.1
 
 
@@ -83,7 +83,8 @@ class Layer:
         self._weights = live.Weights(
             dict(zip(("weight", "bias"), operands, strict=False)), device, like
         )
-        self._blank, self._param = self._with(lambda spec: np.broadcast_to(0.0, spec.shape)), None
+        self._blank = self._with(lambda spec: np.broadcast_to(0.0, spec.shape))
+        self._param: Any = None  # Numbering the weights waits until a plan needs it.
         self._plans: BoundedCache[Any] = BoundedCache(PLANS_KEPT)
         self._usage = Usage()
 
@@ -97,8 +98,8 @@ class Layer:
         )
 
     def _with(self, values: Callable[[TensorSpec], np.ndarray]) -> Any:
-        weight, bias = (*map(values, self._operands), None)[:2]
-        return self._make(weight.transpose(self._order) if self._order else weight, bias)
+        weight, *bias = map(values, self._operands)
+        return self._make(weight.transpose(self._order) if self._order else weight, *bias or [None])
 
     def _planned(
         self, x: TensorSpec, method: str | None, must: bool, name: str | None

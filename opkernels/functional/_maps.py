@@ -37,9 +37,8 @@ def check_ranks(x: Array, weight: Array, rank: int) -> None:
             f"input must be (N, C, {axes}) or (C, {axes}), not of shape {tuple(x.shape)}"
         )
     if getattr(weight, "ndim", None) not in (None, rank + 2):
-        raise ValueError(
-            f"weight must have shape (channels, channels, {'taps, ' * (rank - 1)}taps), not {tuple(weight.shape)}"
-        )
+        wanted = f"(channels, channels{', taps' * rank})"
+        raise ValueError(f"weight must have shape {wanted}, not {tuple(weight.shape)}")
 
 
 def convolve(
@@ -87,6 +86,7 @@ def _convolve(
         raise TypeError(
             f"input must have dtype {' or '.join(ALL_FLOATS)}, not {seen.dtype}: cast it"
         )
+    x: Array
     x, single = given if interop.is_tensor(given) else seen, seen.ndim == rank + 1
     if channels_last is None:
         channels_last = interop.is_channels_last(seen[None] if single else seen)

@@ -35,7 +35,8 @@ def _geometry(draw: st.DrawFn, width: int) -> tuple[list[Axis], dict[str, Any]]:
     ]
     return drawn, {
         "stride": [a.stride for a in drawn], "padding": [(a.before, a.after) for a in drawn],
-        "dilation": [a.dilation for a in drawn], "layout": draw(st.sampled_from(LAYOUTS_BY_RANK[rank])),
+        "dilation": [a.dilation for a in drawn],
+        "layout": draw(st.sampled_from(LAYOUTS_BY_RANK[rank])),
     }  # fmt: skip
 
 

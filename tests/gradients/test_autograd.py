@@ -1,8 +1,10 @@
-"""`functional`'s convolutions are differentiable, and PyTorch's tracers and transforms follow them."""
+"""`functional`'s convolutions are differentiable, and PyTorch's transforms follow them."""
 
 import functools
 import os
+from unittest import mock
 
+import hypothesis
 import pytest
 import torch
 from torch.nn import functional as theirs
@@ -21,8 +23,10 @@ pytestmark = [
 
 @functools.cache
 def op_info(name):
-    from torch.testing._internal.common_methods_invocations import op_db
-
+    """Importing PyTorch's test suite would freeze its flags, and change Hypothesis's settings."""
+    with mock.patch("torch.backends.disable_global_flags"):
+        from torch.testing._internal.common_methods_invocations import op_db
+    hypothesis.settings.load_profile("seeded")
     return next(each for each in op_db if each.name == f"nn.functional.{name}")
 
 

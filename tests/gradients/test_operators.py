@@ -36,12 +36,25 @@ def test_against_autograd(any_device, rng, rank, mode):
     seen, dy, kernels = opkernels.to_device((x.detach().numpy(), dy.numpy(), weight), any_device)
 
     results = [
-        (conv_grad_input.op(dy, conv_grad_input.Param(weight, SIZES[rank], **settings), any_device), x),
-        (conv_grad_weight.op((seen, dy), conv_grad_weight.Param(weight.shape[2:], **settings), any_device), layer.weight),
+        (
+            conv_grad_input.op(
+                dy, conv_grad_input.Param(weight, SIZES[rank], **settings), any_device
+            ),
+            x,
+        ),
+        (
+            conv_grad_weight.op(
+                (seen, dy), conv_grad_weight.Param(weight.shape[2:], **settings), any_device
+            ),
+            layer.weight,
+        ),
         (conv_grad_bias.op(dy, conv_grad_bias.Param(), any_device), layer.bias),
         (getattr(functional, f"conv{rank}d_input")(x.shape, kernels, dy, **settings), x),
-        (getattr(functional, f"conv{rank}d_weight")(seen, weight.shape, dy, **settings), layer.weight),
-    ]  # fmt: skip
+        (
+            getattr(functional, f"conv{rank}d_weight")(seen, weight.shape, dy, **settings),
+            layer.weight,
+        ),
+    ]
     for result, leaf in results:
         assert type(result) is type(dy)
         assert error(result, leaf.grad) < 1e-14
@@ -87,16 +100,44 @@ def test_channels_first_in_slabs(cuda, monkeypatch):
 @pytest.mark.parametrize(
     ("call", "kind", "message"),
     [
-        (lambda x: conv_grad_input.op(x, conv_grad_input.Param(np.ones((4, 2, 3, 3)), 9)), ValueError, r"src must have shape \(1, 4, 7, 7\)"),
-        (lambda x: conv_grad_weight.op((x, x), conv_grad_weight.Param(3)), ValueError, r"gradient must have shape \(1, 4, 3, 3\)"),
-        (lambda x: conv_grad_weight.op((x, x.astype(float)), conv_grad_weight.Param(1)), TypeError, "one dtype"),
-        (lambda x: conv_grad_weight.op(x, conv_grad_weight.Param(1)), ValueError, "src must be x and gradient"),
-        (lambda x: conv_grad_weight.op((x, x), conv_grad_weight.Param(1, groups=3)), ValueError, "groups must divide"),
-        (lambda x: conv_grad_bias.op(x[0, 0], conv_grad_bias.Param()), ValueError, "three, four or five axes"),
+        (
+            lambda x: conv_grad_input.op(x, conv_grad_input.Param(np.ones((4, 2, 3, 3)), 9)),
+            ValueError,
+            r"src must have shape \(1, 4, 7, 7\)",
+        ),
+        (
+            lambda x: conv_grad_weight.op((x, x), conv_grad_weight.Param(3)),
+            ValueError,
+            r"gradient must have shape \(1, 4, 3, 3\)",
+        ),
+        (
+            lambda x: conv_grad_weight.op((x, x.astype(float)), conv_grad_weight.Param(1)),
+            TypeError,
+            "one dtype",
+        ),
+        (
+            lambda x: conv_grad_weight.op(x, conv_grad_weight.Param(1)),
+            ValueError,
+            "src must be x and gradient",
+        ),
+        (
+            lambda x: conv_grad_weight.op((x, x), conv_grad_weight.Param(1, groups=3)),
+            ValueError,
+            "groups must divide",
+        ),
+        (
+            lambda x: conv_grad_bias.op(x[0, 0], conv_grad_bias.Param()),
+            ValueError,
+            "three, four or five axes",
+        ),
         (lambda x: conv_grad_bias.Param(dtype="int32"), TypeError, "dtype must be None or"),
-        (lambda x: functional.conv2d_weight(x, (4, 3, 1, 1), x), ValueError, r"weight_size must be \(4, 4, 1, 1\)"),
+        (
+            lambda x: functional.conv2d_weight(x, (4, 3, 1, 1), x),
+            ValueError,
+            r"weight_size must be \(4, 4, 1, 1\)",
+        ),
     ],
-)  # fmt: skip
+)
 def test_bad_arguments(call, kind, message):
     with pytest.raises(kind, match=message):
         call(np.ones((1, 4, 5, 5), np.float32))

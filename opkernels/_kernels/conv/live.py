@@ -92,11 +92,9 @@ class LiveParam(Param):
 
 def choose(kernels: Iterable[Any], p: Problem, device: Device) -> Any:
     """Return the kernel that is cheapest with its packing."""
-    able = [k for k in kernels if k.packing_cost(p) is not None]
-    return min(
-        supporting(able, p, device.kind, device.traits),
-        key=lambda k: k.cost(p, device.traits) + k.packing_cost(p),
-    )
+    packing = [k for k in kernels if k.packing_cost(p) is not None]
+    able: list[Any] = supporting(packing, p, device.kind, device.traits)
+    return min(able, key=lambda k: k.cost(p, device.traits) + k.packing_cost(p))
 
 
 class Arguments(NamedTuple):

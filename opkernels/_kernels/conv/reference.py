@@ -11,7 +11,7 @@ from opkernels._core import activations
 from opkernels._core.device import Device
 from opkernels._core.dtypes import ALL_FLOATS, UINT8
 from opkernels._core.kernel import Launch
-from opkernels._core.tensor import Quantisation, Shape
+from opkernels._core.tensor import Quantisation
 from opkernels._kernels.conv import quant
 from opkernels._kernels.conv.kernel import ConvKernel
 from opkernels._kernels.conv.param import Param
@@ -20,7 +20,7 @@ from opkernels._kernels.conv.problem import Problem
 _NUMPY_MODES: dict[str, Any] = {"zeros": "constant", "replicate": "edge", "circular": "wrap"}
 
 
-def inputs_by_tap(p: Problem, src: np.ndarray) -> Iterator[tuple[Shape, np.ndarray]]:
+def inputs_by_tap(p: Problem, src: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
     """Yield each tap, and what it reads as float64 (batch, groups, channels, outputs)."""
     images = np.moveaxis(src, -1, 1) if p.channels_last else src
     padding = ((0, 0), (0, 0), *((a.before, a.after) for a in p.axes))

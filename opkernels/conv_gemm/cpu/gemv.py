@@ -40,9 +40,10 @@ class CpuGemv(Gemv, launcher.CpuKernel):
         parts = threads // math.gcd(panels, threads) if panels < 4 * threads else 1
         width = max(round_up(ceil_div(panel, parts), LINE), MIN_WIDTH)
         listed = p.group_in + 2 * LINE
+        weights = launcher.weights(p, param, self, lambda: packing.plain_layout(p, panel, p.dtype))
         arguments = GemvArguments(
             layer=launcher.make_layer(p, param, isa, planar_patch=None, planar_acc=None),
-            weights=launcher.weights(p, param, self, lambda: packing.plain_layout(p, panel, p.dtype)),
+            weights=weights,
             panel=panel, width=width, chunk=CHUNK,
             **workspace_layout(offsets=2 * listed, values=listed, acc_buf=2 * width),
         )  # fmt: skip

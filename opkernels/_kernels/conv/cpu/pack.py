@@ -24,7 +24,7 @@ def launch(layout: Layout, src: TensorSpec, rounding: DType) -> Launch:
     rows = padded(layout.rows, LINE).astype(np.int64, order="C")
     chunk = even_part(steps, max(MAX_COLUMNS // (halves * run), 1))
     columns = padded(layout.depth, chunk, 0).reshape(-1, chunk * halves * run).astype(np.int64)
-    y, x = (Transform(*m.shape, m) for m in layout.transforms or [np.ones((1, 1))] * 2)
+    y, x = (Transform(len(m), m.shape[1], m) for m in layout.transforms or [np.ones((1, 1))] * 2)
     starts, bases, targets = _bundles(columns)
     arguments = Packing(
         size, rows, np.ascontiguousarray(columns), starts, bases, targets, blocks, width, halves,
