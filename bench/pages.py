@@ -18,6 +18,8 @@ HEADLINES = [
     ("convolution", "float32, batch 1$", "Convolution"),
     ("convolution", "float16, batch 8$", "Convolution"),
     ("convolution", "float16, batch 64$", "Convolution"),
+    ("gradients", "ResNet", "Training"),
+    ("image_filters", "", "Filters"),
     ("filters", "", "Large filters"),
     ("colour", "YUV", "Colour"),
     ("colour", "HSV", "Colour"),

@@ -99,7 +99,8 @@ class Layer:
 
     def _with(self, values: Callable[[TensorSpec], np.ndarray]) -> Any:
         weight, *bias = map(values, self._operands)
-        return self._make(weight.transpose(self._order) if self._order else weight, *bias or [None])
+        weight = weight.transpose(self._order) if self._order else weight
+        return self._make(weight, bias[0] if bias else None)
 
     def _planned(
         self, x: TensorSpec, method: str | None, must: bool, name: str | None

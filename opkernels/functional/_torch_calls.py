@@ -36,7 +36,8 @@ def _for_kernels(x: Tensor, s: Settings) -> dict[str, Any]:
     padding = tuple(zip(s.padding[::2], s.padding[1::2], strict=True))
     return {
         "stride": tuple(s.stride), "padding": padding, "dilation": tuple(s.dilation),
-        "groups": s.groups, "padding_mode": s.padding_mode, "precision": "fast" if is_fast else "exact",
+        "groups": s.groups, "padding_mode": s.padding_mode,
+        "precision": "fast" if is_fast else "exact",
     }  # fmt: skip
 
 

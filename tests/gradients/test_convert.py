@@ -2,6 +2,10 @@
 
 import copy
 import io
+import re
+import runpy
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -129,3 +133,13 @@ def test_a_step_in_a_cuda_graph(cuda):
     for _ in range(3):
         graph.replay()
     assert torch.equal(result, trained(models[1], x, 4))
+
+
+def test_the_example_reaches_the_same_loss(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", "--steps", "3", "-o", str(tmp_path / "plot.png")])
+    runpy.run_path(
+        Path(__file__).parents[2] / "examples/train_with_pytorch.py", run_name="__main__"
+    )
+    first, second = map(float, re.findall(r"loss of ([\d.]+)", capsys.readouterr().out))
+    assert first == pytest.approx(second, abs=2e-4)
+    assert (tmp_path / "plot.png").stat().st_size
