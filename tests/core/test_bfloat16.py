@@ -106,6 +106,7 @@ def small_network():
     return builder.graph(y.resize(0.5).lrn().global_average_pool().dense("e", 10))
 
 
+@pytest.mark.sample(opencl={"any_device": []})
 def test_a_network(any_device, rng):
     graph, x = small_network(), rng.standard_normal((2, 3, 24, 24), np.float32)
     wanted = net.compile(graph, "reference")(x)

@@ -58,6 +58,7 @@ def test_a_function_is_within_its_error_over_all_of_float32(device, name):
     assert_follows(result, name, 1e-6, FUNCTIONS[name].input_error)
 
 
+@pytest.mark.sample(opencl={"name": ["silu", "gelu", "softplus", "tanh"]})
 @pytest.mark.parametrize("name", functions.names(1))
 def test_an_epilogue_keeps_the_tails(device, name):
     """A weight of one hands the activation its input exactly."""
@@ -99,10 +100,10 @@ def test_literal_values(any_device):
     assert result("erf", 0.5) == pytest.approx(0.5204999, rel=1e-6)
 
 
-SAMPLE = {"activation": ["silu", "gelu", ("clip", -0.5, 2)]}
-
-
-@pytest.mark.sample(cpu=SAMPLE, opencl=SAMPLE)
+@pytest.mark.sample(
+    cpu={"activation": ["silu", ("clip", -0.5, 2)]},
+    opencl={"activation": ["silu", "gelu"], "dtype": ["float16"]},
+)
 @pytest.mark.parametrize("activation", [*activations.names(), ("clip", -0.5, 2), ("divide", 3)])
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_the_checker_passes_for_an_activation(device, rng, activation, dtype):

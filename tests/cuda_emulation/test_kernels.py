@@ -20,7 +20,7 @@ from tests.gradients.test_operators import check_channels_first_in_slabs
 
 ALL = bool(os.environ.get("OPKERNELS_TEST_ALL"))
 FILES = sorted((Path(__file__).parents[2] / "kernels_cuda").rglob("*.cu"))
-EXAMPLES = {75: 25, 80: 25} if ALL else {75: 4, 80: 10}
+EXAMPLES = {75: 25, 80: 25} if ALL else {75: 4, 80: 6}
 MAX_COST = 1000 if ALL else 100  # These are microseconds on a card. The host takes far longer.
 
 
@@ -115,7 +115,8 @@ KERNELS = [(capability, kernel) for capability in CARDS for kernel in kernels_of
 TENSOR_KERNELS = [(c, kernel) for c, kernel in KERNELS if tensor_core_builds(kernel, c)]
 
 
-@parametrize(KERNELS)
+# Only the tensor cores' kernels differ much on the older card.
+@parametrize([(c, k) for c, k in KERNELS if ALL or c == 80 or "mma" in k.name])
 def test_random_cases(card, kernel):
     def is_small(case):
         if kernel.family == "filter":  # Its costs are not times.

@@ -148,7 +148,9 @@ def test_scipys_own_tests_pass():
         "not slow",
         *files,
     ]
-    command += ["-k", "convolve or correlate or gauss or uniform or sobel"]
+    # Two tests try every pair of dtypes, each of which is a build.
+    some = "" if os.environ.get("OPKERNELS_TEST_ALL") else " and not (correlate13 or uniform06)"
+    command += ["-k", f"(convolve or correlate or gauss or uniform or sobel){some}"]
     report = subprocess.run(
         command, env=os.environ | {"PYTHONPATH": paths}, capture_output=True, text=True, check=False
     ).stdout
@@ -156,4 +158,4 @@ def test_scipys_own_tests_pass():
     assert not [
         name for name in failures if not re.search("|".join(EXPECTED_FAILURES.values()), name)
     ]
-    assert int(re.search(r"(\d+) passed", report)[1]) > 2000, report[-3000:]
+    assert int(re.search(r"(\d+) passed", report)[1]) > (1800 if some else 2000), report[-3000:]

@@ -35,6 +35,11 @@ def samples(name, device, dtype):
         yield [sample.input, *sample.args], sample.kwargs
 
 
+def is_usual(name, dtype):
+    """Each 16-bit type needs builds of its own, so one function stands for the others."""
+    return dtype.itemsize > 2 or (name, dtype) == ("conv2d", torch.bfloat16)
+
+
 def leaves(device, *shapes, dtype=torch.float64):
     generator = torch.Generator().manual_seed(0)
     return [torch.randn(s, generator=generator).to(device, dtype).requires_grad_() for s in shapes]
@@ -48,8 +53,15 @@ def assert_close(result, exact, bound=None):
 
 @pytest.mark.long
 @pytest.mark.xdist_group("PyTorch's samples")
-@pytest.mark.parametrize("dtype", BOUNDS, ids=str)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        pytest.param(name, dtype, marks=[pytest.mark.exhaustive] * (not is_usual(name, dtype)))
+        for name in NAMES
+        for dtype in BOUNDS
+    ],
+    ids=str,
+)
 def test_pytorchs_own_samples(device, name, dtype):
     for args, settings in samples(name, device, dtype):
         wide = [

@@ -92,6 +92,7 @@ def assert_fused(device, block, dtype, operators=None):
     return body
 
 
+@pytest.mark.sample(opencl={"dtype": ["float32"]})
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("block", BLOCKS, ids=lambda block: block.__name__)
 def test_a_block_needs_no_copies(device, block, dtype):

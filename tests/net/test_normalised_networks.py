@@ -1,6 +1,7 @@
 """Networks that are built on norms agree with ONNX Runtime, from both of PyTorch's exporters."""
 
 import functools
+import os
 
 import pytest
 
@@ -130,11 +131,12 @@ pytestmark = [
 ]
 
 
+@pytest.mark.sample(opencl={"kind": [UNet3d, ViT], "exporter": ["dynamo"]})
 def test_against_onnx_runtime(device, exported, oracle, error, kind, exporter):
     path, x = exported(kind, exporter)
     (wanted,), graph = oracle(path, x).values(), net.load(path)
     assert error(net.compile(graph, device)(x), wanted) < 1e-5
-    if exporter == "legacy":
+    if exporter == "legacy" and (kind is ViT or os.environ.get("OPKERNELS_TEST_ALL")):
         assert error(net.compile(graph, device, dtype="float16")(x), wanted) < 5e-3
 
 

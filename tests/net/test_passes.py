@@ -123,6 +123,7 @@ def test_random_graphs_agree_with_onnx_runtime(device, rng, oracle):
             np.testing.assert_allclose(results[name], wanted[name], 1e-4, 1e-4, strict=True)
 
 
+@pytest.mark.sample(opencl={"dtype": []})
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_random_graphs_in_16_bits(device, rng, dtype):
     x = rng.standard_normal(SHAPE, np.float32)

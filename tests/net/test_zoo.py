@@ -25,9 +25,11 @@ BOUNDS = {"float32": 1e-4, "float16": 1e-2}
 INDICES = ["pool1/indices", "pool2/indices"]
 
 
-@pytest.fixture(
-    scope="module", params=[pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in PUBLISHED]
-)
+def marks(name):
+    return [pytest.mark.xdist_group(name), *[pytest.mark.exhaustive] * (name == "vgg16")]
+
+
+@pytest.fixture(scope="module", params=[pytest.param(n, marks=marks(n)) for n in PUBLISHED])
 def network(request, oracle):
     """A graph, an input, and ONNX Runtime's results up to the softmax."""
     graph = getattr(net.zoo, request.param)()
@@ -57,7 +59,7 @@ def test_the_published_counts(network):
     )
 
 
-@pytest.mark.sample(opencl={"network": ["squeezenet_v1_1"]})
+@pytest.mark.sample(opencl={"network": []})
 def test_agrees_with_onnx_runtime(network, device, error):
     assert_agrees(network, device, "float32", error)
 
@@ -142,6 +144,7 @@ def test_random_weights_follow_the_seed_and_the_result_follows_the_input(rng, er
     assert error(a, b) > 0.01
 
 
+@pytest.mark.exhaustive
 def test_vgg16_from_a_folder_agrees_with_pytorch(tmp_path, photo, error):
     """The oracle is written from the paper, and reads the files for itself."""
     torch = pytest.importorskip("torch")

@@ -131,7 +131,7 @@ def test_threads_on_one_queue_do_not_share_a_workspace(cl, queue, layer, kernel)
 @pytest.mark.parametrize("offset", [1, 4, 260])
 def test_offsets_of_every_operand(cl, queue, layer, plans, offset):
     x, param = layer
-    for plan in plans(x, param, "opencl"):
+    for plan in plans(x, param, "opencl")[:: 1 if os.environ.get("OPKERNELS_TEST_ALL") else 3]:
         whole = cl.array.to_device(
             queue, np.concatenate([[7] * offset, *[x.ravel()] * 3, [7]]).astype("f")
         )

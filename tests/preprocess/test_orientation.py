@@ -29,6 +29,7 @@ def close(a, b):
     np.testing.assert_allclose(opkernels.to_host(a), b, atol=0.02, rtol=0)
 
 
+@pytest.mark.sample(opencl={"rotate": [90], "mirror": [True]})
 @pytest.mark.parametrize("fit", FITS)
 @pytest.mark.parametrize(("rotate", "mirror"), TURNS)
 def test_it_is_as_if_the_frame_had_been_turned(any_device, rgb, rotate, mirror, fit):

@@ -1,7 +1,7 @@
 """Every CUDA kernel compiles, with no spills, for each architecture that it serves.
 
 All the builds take five minutes, so without OPKERNELS_TEST_ALL a sample stands for them: each
-kernel once, and each file in each number format for each architecture.
+kernel and each file's settings once for Hopper, and for older cards each file and tensor format.
 """
 
 import functools
@@ -280,31 +280,20 @@ def builds(card):
     }
 
 
+SETTINGS = (
+    "FORMAT", "ELEMENT", "MODE", "SRC", "ACTIVATIONS", "PER_IMAGE", "GROUP", "DOMAIN", "VOLUME",
+    "BORDERED",
+)  # fmt: skip
+
+
 def sample(card):
     """The builds that bring the most that is new, until nothing is."""
-    traits = {}
+    traits, is_newest = {}, card == CARDS[-1]
     for kernel, sources in builds(card).items():
         for source in sources:
-            settings = {
-                (source.file, *s)
-                for s in source.defines
-                if s[0]
-                in (
-                    "ELEMENT",
-                    "FORMAT",
-                    "MODE",
-                    "SRC",
-                    "ACTIVATIONS",
-                    "PER_IMAGE",
-                    "GROUP",
-                    "DOMAIN",
-                    "VOLUME",
-                    "BORDERED",
-                )
-            }
-            traits.setdefault(source, settings | {source.file}).update(
-                [kernel] * (card == CARDS[-1])
-            )
+            names = SETTINGS if is_newest else SETTINGS[:1]
+            settings = {(source.file, *s) for s in source.defines if s[0] in names}
+            traits.setdefault(source, settings | {source.file}).update([kernel] * is_newest)
     seen = set()
     while traits[source := max(traits, key=lambda s: len(traits[s] - seen))] - seen:
         seen |= traits[source]

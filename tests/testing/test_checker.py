@@ -15,13 +15,16 @@ from opkernels.testing import conv_sweep
 
 ALL = bool(os.environ.get("OPKERNELS_TEST_ALL"))
 LARGE_TILES = ("fft_cpu_16384", "fft_cpu_65536", "fft_gpu_8192")  # a case takes seconds
+OPENCL = [k for k in registry.kernels() if (k.device, k.family) == ("opencl", "conv")]
+FIRST_OF_ITS_KIND = {(type(k), k.schedule): k for k in reversed(OPENCL)}.values()
 
 
 def explore(name, kernels):
     checker = testing.Checker()
     for kernel in kernels:
         examples = 100 if kernel.family == "conv" else 200
-        checker.explore(kernel, name, examples if ALL or kernel.device == "cuda" else examples // 4)
+        share = 1 if ALL else {"cuda": 1, "cpu": 8, "opencl": 25}[kernel.device]
+        checker.explore(kernel, name, examples // share)
     return checker
 
 
@@ -52,7 +55,12 @@ def test_every_cuda_convolution(cuda, kernel):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    "kernel", [k for k in registry.kernels() if (k.device, k.family) == ("opencl", "conv")], ids=str
+    "kernel",
+    [
+        pytest.param(k, marks=[pytest.mark.exhaustive] * (k not in FIRST_OF_ITS_KIND))
+        for k in OPENCL
+    ],
+    ids=str,
 )
 def test_every_opencl_convolution(opencl, sampled, kernel):
     """Both schedules, on each device that has room for the kernel. CI's has room for all."""
