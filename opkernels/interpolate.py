@@ -18,6 +18,7 @@ from opkernels._core.geometry import Pair
 from opkernels._core.integers import is_sequence, pair
 from opkernels._core.maps import LAYOUTS, Maps
 from opkernels._core.param import MapsParam, flag, one_of, real
+from opkernels._core.quantised import Arithmetic
 from opkernels._core.tensor import Shape, TensorSpec
 from opkernels._kernels import window
 from opkernels._kernels.window.problem import Problem, Table
@@ -66,6 +67,7 @@ class Param(MapsParam):
     region: tuple[float, ...]
     fill: float
     layout: str
+    arithmetic: Arithmetic | None = None  # Only networks set this, for uint8. See `Problem`.
 
     def __init__(
         self,
@@ -116,7 +118,9 @@ class Param(MapsParam):
         # ONNX Runtime and PyTorch both ignore a scale that is too near 1 to change the size.
         scales = self.scale if self.scale and tuple(sizes) != maps[2:] else (None, None)
         tables = map(self._table, (0, 1), maps[2:], sizes, scales)
-        return Problem.over(mode, maps, src.dtype, self.layout, *tables, fill=self.fill)
+        return Problem.over(
+            mode, maps, src.dtype, self.layout, *tables, fill=self.fill, arithmetic=self.arithmetic
+        )
 
     def _table(self, i: int, size: int, outputs: int, scale: float | None) -> Table:
         extent = scale * size if scale else outputs
@@ -197,5 +201,7 @@ def _reals(name: str, values: Any, count: int) -> tuple[float, ...]:
     return numbers
 
 
-_OPERATOR = register(Operator(__name__, Param, window.KERNELS, layout=layouts.channels_last))
+_OPERATOR = register(
+    Operator(__name__, Param, window.KERNELS, inputs=window.SOURCE, layout=layouts.channels_last)
+)
 op, plan = _OPERATOR.entry_points()

@@ -19,6 +19,7 @@ from opkernels._core.geometry import Axis, Pair, checked_padding
 from opkernels._core.integers import ceil_div, pair
 from opkernels._core.maps import LAYOUTS, Maps
 from opkernels._core.param import MapsParam, flag, one_of
+from opkernels._core.quantised import Arithmetic
 from opkernels._core.tensor import Shape, TensorSpec
 from opkernels._kernels import reduce, window
 from opkernels._kernels.reduce.problem import Problem as Reduction
@@ -58,6 +59,7 @@ class Param(MapsParam):
     column_major: bool
     layout: str
     dtype: str | None
+    arithmetic: Arithmetic | None = None  # Only networks set this, for uint8. See `Problem`.
 
     def __init__(
         self,
@@ -93,7 +95,7 @@ class Param(MapsParam):
 
     def _problem(self, src: TensorSpec) -> Problem | Reduction:
         maps = Maps.of(src.shape, self.layout)
-        if self.size is None and self.kind != "argmax" and all(maps[2:]):
+        if self.size is None and self.kind != "argmax" and all(maps[2:]) and not self.arithmetic:
             axes = self.layout.index("H"), self.layout.index("W")
             return Reduction.of("max" if self.kind == "max" else "mean", src, axes, self.dtype)
         steps = (1, maps.height) if self.column_major else (maps.width, 1)
@@ -103,6 +105,7 @@ class Param(MapsParam):
             area=checked_area(*maps[2:]) if self.kind == "argmax" else 0,
             fill=-np.inf if self.kind == "max" else 0,
             result_dtype=None if self.dtype is None else dtypes.of(self.dtype),
+            arithmetic=self.arithmetic,
         )  # fmt: skip
 
     def _result_shape(self, shapes: Sequence[Shape]) -> Shape | None:
@@ -138,5 +141,7 @@ _small_table = functools.lru_cache(32)(_table)  # A network asks for each table 
 
 
 _KERNELS = (*window.KERNELS, *reduce.KERNELS)
-_OPERATOR = register(Operator(__name__, Param, _KERNELS, layout=layouts.channels_last))
+_OPERATOR = register(
+    Operator(__name__, Param, _KERNELS, inputs=window.SOURCE, layout=layouts.channels_last)
+)
 op, plan = _OPERATOR.entry_points()

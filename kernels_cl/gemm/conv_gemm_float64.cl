@@ -13,7 +13,7 @@
 
 kernel void conv_gemm_float64(global double* dst, long dst_at, global const double* src, long src_at,
                               global const double* residual, long residual_at, global const Real* weights,
-                              global const Real* bias, global const Real* factor, Conv conv) {
+                              global const Real* bias, global const Real* factor, global const uchar* table, Conv conv) {
   const Strides source = source_of(conv), result = result_of(conv);
   const long panels = CEIL_DIV(conv.group_out, WIDTH);
   long group = get_global_id(0), x, y, image, panel;

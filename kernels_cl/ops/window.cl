@@ -8,6 +8,7 @@
 
 #from opkernels._kernels.window.problem import MODES, Tap
 #from opkernels._kernels.window.accelerators import Arguments
+#include "common/quantised.clh"
 
 kernel void window(RESULT(dst), INPUT(src), global const long* indices, long indices_at,
                    global const Tap* y_taps, global const Tap* x_taps, constant Arguments* args) {
@@ -28,7 +29,7 @@ kernel void window(RESULT(dst), INPUT(src), global const long* indices, long ind
     for (int j = 0; j < s->taps_x && x_taps[j].offset >= 0; ++j) {
       const long offset = start + y_taps[i].offset + x_taps[j].offset;
       const int number = y_taps[i].number + x_taps[j].number;
-      const Floats values = load_run(src, src_at + offset, 1, count);
+      const Floats values = load_run(src, src_at + offset, 1, count) - (QUANTISED ? args->arithmetic.x_zero : 0.0f);
       if (MODE == SUM) row_sum += x_taps[j].weight * values;
       if (MODE == ARGMAX)
         best_index = !(values <= results) && results == results ? (VECTOR(int))number : best_index;
@@ -53,7 +54,8 @@ kernel void window(RESULT(dst), INPUT(src), global const long* indices, long ind
   }
   if (MODE == SUM) {
     const float divisor = (float)y_taps->number * x_taps->number;
-    if (divisor > 1 && !empty) results /= divisor;
+    if (divisor > 1 && !empty) results = QUANTISED ? divided(results, divisor, 1 / divisor) : results / divisor;
   }
+  if (QUANTISED) results = rounded(results * args->arithmetic.x_factor, args->arithmetic.rounding);
   store_run(results, dst, at, count);
 }

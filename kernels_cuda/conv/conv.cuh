@@ -13,6 +13,7 @@ using Accumulator = Real;
 #endif
 
 #from opkernels._kernels.conv.cuda.launcher import Layer
+#include "common/quantised.cuh"
 
 // A Pixel locates one pixel's channels: the first is at `start`, and the rest are `step` apart.
 struct Pixel {
@@ -113,6 +114,24 @@ inline bool in_packs(const Conv& conv) {
 // PACKED, the runs are NHWC, aligned, and either whole or absent, as when `in_packs<N>` holds. NaN
 // propagates.
 
+// A uint8 layer's accumulators hold the bits of a float from `multiply_each` until `activate`, and then a byte.
+inline void add_one(Real& total, Element residual, const Layer&) { total += converted<Real>(residual); }
+inline void add_one(int& total, UInt8 residual, const Layer& layer) {
+  const Arithmetic& constants = layer.conv.residual;
+  total = RESIDUAL_LAST ? added(min(max(total, 0), 255), residual, constants)
+                        : __float_as_int(__int_as_float(total) + y_term(residual, constants));
+}
+
+template <int APART, int RUNS, int N>
+inline void multiply_each(Real (&)[RUNS][N], const Real*) {}
+template <int APART, int RUNS, int N>
+inline void multiply_each(int (&acc)[RUNS][N], const float* multipliers) {
+  EACH(run, RUNS) {
+    const auto factor = reinterpret_cast<const Pack<float, N>*>(multipliers)[APART / N * run];
+    EACH(i, N) acc[run][i] = __float_as_int(__fmul_rn(acc[run][i], factor.at[i]));
+  }
+}
+
 // Adds the residual without branching, so that all the loads are in flight together.
 template <bool PACKED, int RUNS, int N>
 inline void add_residual(Accumulator (&acc)[RUNS][N], const Layer& layer, Pixel pixel, int channel,
@@ -125,7 +144,7 @@ inline void add_residual(Accumulator (&acc)[RUNS][N], const Layer& layer, Pixel 
     Pack<Element, N> pack;
     if constexpr (PACKED) pack = *reinterpret_cast<const Pack<Element, N>*>(address(4 * N * run));
 #pragma unroll
-    for (int i = 0; i < N; ++i) acc[run][i] += Accumulator(PACKED ? pack.at[i] : *address(4 * N * run + i));
+    for (int i = 0; i < N; ++i) add_one(acc[run][i], PACKED ? pack.at[i] : *address(4 * N * run + i), layer);
   }
 }
 
@@ -137,27 +156,20 @@ inline void activate(Real (&acc)[RUNS][N], const Layer& layer, const Real* slope
                    [&](int i) { return slope[i / N * APART + i % N]; });
 }
 
-// Requantizes the accumulators. The results are still int32, and `narrow` saturates them to bytes.
+// Rounds the scaled accumulators, and looks them up. The results are still int32, and `narrow`
+// saturates them to bytes.
 template <int APART, int RUNS, int N>
-inline void activate(int (&acc)[RUNS][N], const Layer& layer, const float* multipliers) {
-  // Converting a float to an integer is slow, so this avoids it. Adding ROUNDER rounds half to
-  // even. The bits of n * MIN_FLOAT, read as an integer, are n itself for small n >= 0. They are
-  // negative if n is, and huge if n is, so they saturate to the same byte as n.
-  constexpr float ROUNDER = 0x1.8p23f, MIN_FLOAT = 0x1p-149f;
-  const float offset = (layer.conv.dst_zero - ROUNDER) * MIN_FLOAT;
-#pragma unroll
-  for (int run = 0; run < RUNS; ++run) {
-    const auto factor = reinterpret_cast<const Pack<float, N>*>(multipliers)[APART / N * run];
-#pragma unroll
-    for (int i = 0; i < N; ++i)
-      acc[run][i] = __float_as_int(
-          fmaf(__fmul_rn(acc[run][i], factor.at[i]) + ROUNDER, MIN_FLOAT, offset));
-  }
-  if (layer.conv.clamp_min > 0 || layer.conv.clamp_max < 255) {
-#pragma unroll
-    for (int i = 0; i < RUNS * N; ++i)
-      acc[i / N][i % N] = min(max(acc[i / N][i % N], layer.conv.clamp_min), layer.conv.clamp_max);
-  }
+inline void activate(int (&acc)[RUNS][N], const Layer& layer, const float*) {
+  // The bits of n * MIN_FLOAT, read as an integer, are n itself for small n >= 0. They are negative
+  // if n is, and huge if n is, so they saturate to the same byte as n.
+  constexpr float MIN_FLOAT = 0x1p-149f;
+  const Rounding& rounding = layer.conv.rounding;
+  const float offset = (rounding.zero_point - ROUNDER) * MIN_FLOAT;
+  auto& values = reinterpret_cast<int(&)[RUNS * N]>(acc);
+  EACH(i, RUNS * N) values[i] = __float_as_int(fmaf(__int_as_float(values[i]) + ROUNDER, MIN_FLOAT, offset));
+  if (LOOKS_UP || rounding.least > 0 || rounding.most < 255)
+    EACH(i, RUNS * N) values[i] = min(max(values[i], rounding.least), rounding.most);
+  if (LOOKS_UP) EACH(i, RUNS * N) values[i] = __ldg(layer.table + values[i]);
 }
 
 template <bool PACKED, int RUNS, int N>
@@ -178,13 +190,14 @@ inline void write(Accumulator (&acc)[RUNS][N], const Layer& layer, Pixel pixel, 
 }
 
 inline bool has_residual(const Layer& layer) {
-  return !QUANTISED && __builtin_expect(layer.residual != nullptr, 0);
+  return TAKES_RESIDUAL && __builtin_expect(layer.residual != nullptr, 0);
 }
 
 template <bool PACKED, int RUNS, int N>
 inline void finish(Accumulator (&acc)[RUNS][N], const Layer& layer, const Real* factor, Pixel pixel,
                    int channel, int count) {
   if (PACKED) pixel.step = 1;
+  multiply_each<4 * N>(acc, factor);
   if (RESIDUAL_LAST) activate<4 * N>(acc, layer, factor);
   if (has_residual(layer)) add_residual<PACKED>(acc, layer, pixel, channel, count);
   if (!RESIDUAL_LAST) activate<4 * N>(acc, layer, factor);
@@ -218,6 +231,7 @@ inline void finish_tile(Accumulator (&acc)[HEIGHT * WIDTH][N], const Layer& laye
            top + y < conv.y.out && left + x < conv.x.out ? count : 0);
     }
   };
+  multiply_each<0>(acc, factor);
   if (RESIDUAL_LAST) activate<0>(acc, layer, factor);
   if (has_residual(layer))
     each_pixel([&](auto& run, Pixel at, int count) { add_residual<PACKED>(run, layer, at, 0, count); });

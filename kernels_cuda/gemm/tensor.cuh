@@ -118,6 +118,7 @@ inline void write_together(Fragment<N> (&fragments)[M], const Layer& layer, cons
     }
   };
   const auto activate_all = [&] { EACH(i, 2 * M) activate<SPAN>(values[i], layer, layer.factor + channels.constant); };
+  EACH(i, 2 * M) multiply_each<SPAN>(values[i], layer.factor + channels.constant);
   if (RESIDUAL_LAST) activate_all();
   if (has_residual(layer))
     each_row([&](auto& row, Pixel at, int count) { add_residual<true>(row, layer, at, channels.channel, count); });
@@ -143,7 +144,7 @@ template <int M, int N, typename Locate>
 inline void write(Fragment<N> (&fragments)[M], const Layer& layer, const Channels& channels,
                   Locate pixel) {
   // Wider rows keep enough loads in flight by themselves, and would need too many registers.
-  if (N <= 64 && !QUANTISED && in_packs<RUN>(layer.conv)) {
+  if (N <= 64 && TAKES_RESIDUAL && in_packs<RUN>(layer.conv)) {
     write_together(fragments, layer, channels, pixel);
   } else if (in_packs<RUN>(layer.conv)) {
 #pragma unroll

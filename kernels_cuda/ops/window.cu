@@ -13,6 +13,11 @@ constexpr int IN_FLIGHT = (MODE == MAX || MODE == SUM) && !ONE_TAP ? 4 : 1, LANE
 
 struct alignas(16) Tap : TapFields {};
 #from opkernels._kernels.window.accelerators import Arguments
+#include "common/quantised.cuh"
+
+template <typename T>
+inline float value_of(T element, const Arguments&) { return float(element); }
+inline float value_of(UInt8 byte, const Arguments& args) { return centred(byte, args.arithmetic.x_zero); }
 
 extern "C" __global__ void window(const __grid_constant__ Arguments args) {
   const Index thread = global_index(), item = thread / 32 * LANE_STRIDE + thread % LANE_STRIDE;
@@ -44,7 +49,7 @@ extern "C" __global__ void window(const __grid_constant__ Arguments args) {
       EACH(j, IN_FLIGHT)
         loaded[j] = load_if<WIDTH>(args.src + start + row.offset + taps[j].offset, taps[j].offset >= 0);
       EACH(j, IN_FLIGHT) if (taps[j].offset >= 0) EACH(c, WIDTH) {
-        const float value = float(loaded[j][c]), best = results[c];
+        const float value = value_of(loaded[j][c], args), best = results[c];
         const int number = row.number + taps[j].number;
         if (MODE == SUM) row_sum[c] += taps[j].weight * value;
         if (MODE == ARGMAX && !(value <= best) && best == best) best_index[c] = number;
@@ -69,5 +74,11 @@ extern "C" __global__ void window(const __grid_constant__ Arguments args) {
   const float divisor = (float)top.number * left.number;
   if (MODE == SUM && divisor > 1) EACH(c, WIDTH) results[c] /= divisor;
   if (empty) EACH(c, WIDTH) results[c] = args.fill;
+#if QUANTISED
+  int bytes[WIDTH];
+  EACH(c, WIDTH) bytes[c] = rounded(results[c] * args.arithmetic.x_factor, args.arithmetic.rounding);
+  store((Dst*)args.dst + at, narrow(bytes, Dst()));
+#else
   store_run((Dst*)args.dst + at, results);
+#endif
 }

@@ -1,4 +1,4 @@
-"""This module describes a tensor without its data: its shape, dtype and quantisation."""
+"""This module describes a tensor without its data: its shape and dtype, and what a byte means."""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +23,6 @@ class TensorSpec(NamedTuple):
 
     shape: Shape
     dtype: DType
-    quantisation: Quantisation | None = None
     pitched: int = 0  # This many leading axes may have any stride, and the rest are contiguous.
 
     @classmethod

@@ -13,7 +13,8 @@ from opkernels._core.kernel import Kernel, Problem, candidates, choose
 from opkernels._kernels.conv import reference
 from opkernels._kernels.conv.operator import INPUTS, entry_points
 from opkernels._kernels.conv.param import Param
-from opkernels._runtime.operator import Fusion, Operator
+from opkernels._kernels.conv.signed import ConvOperator
+from opkernels._runtime.operator import Fusion
 from opkernels._runtime.registry import OPERATORS, register
 from opkernels.conv2d import tuning_file
 
@@ -90,7 +91,7 @@ def tuned(problem: Problem, device: Device) -> Kernel | None:
     return None
 
 
-class Tuned(Operator):
+class Tuned(ConvOperator):
     def kernels(self) -> tuple[Kernel, ...]:
         return *kernels(), *reference.KERNELS
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from opkernels._core.device import Device
+from opkernels._core.dtypes import INT8, UINT8
 from opkernels._core.entries import warn_caller
 from opkernels._core.errors import UnsupportedError
 from opkernels._core.kernel import Kernel, supporting
@@ -66,6 +67,8 @@ def measure(
     found = discovery.find("cpu" if device is None else device)
     if found.kind == "reference" or not source.nbytes:
         raise ValueError(f"there is nothing to tune on {found.name} for shape {source.shape}")
+    if source.dtype == INT8:  # It runs on the kernels for uint8.
+        return measure(shape, UINT8, param._unsigned(), device)
     p = param._problem(source)
 
     x, times = _random_source(p), dict[str, float]()

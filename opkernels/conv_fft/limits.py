@@ -11,8 +11,8 @@ def refusal(p: Problem, weight_bytes: int) -> str | None:
         return "FFT takes no stride or dilation"
     if p.guarded and p.activation:
         return "the guard of FFT's accuracy takes no activation"
-    if p.guarded and p.folded:
-        return "the guard of FFT's accuracy takes one or two dimensions"
+    if p.guarded and (p.folded or p.group_in > 1):
+        return "the guard of FFT's accuracy takes filters of one channel, in one or two dimensions"
     if weight_bytes > MAX_WEIGHT_BYTES:
         size = weight_bytes / 2**30
         return f"the transformed weights would take {size:.1f} GiB, and the limit is 4 GiB"

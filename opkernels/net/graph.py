@@ -186,6 +186,11 @@ def _result_dtype(node: Node, known: Mapping[str, str]) -> str | None:
         return EXACT_DTYPES.get(node.attributes.get("to", 0))  # TensorFlow's Cast has no "to".
     if node.op in _GIVE_BOOL or node.op in _GIVE_INT64:
         return "bool" if node.op in _GIVE_BOOL else "int64"
+    if node.op == "QuantizeLinear":
+        stated = EXACT_DTYPES.get(node.attributes.get("output_dtype") or 2)
+        return known.get(node.inputs[2]) if any(node.inputs[2:]) else stated
+    if node.op in ("ConvInteger", "MatMulInteger"):
+        return "int32"
     if node.op in ("Where", "CastLike"):
         return known.get(node.inputs[1])
     keeps = node.op in _KEEP_DTYPE or node.op.startswith(("Reduce", "Gather", "Scatter", "Bitwise"))

@@ -187,9 +187,7 @@ class Model:
         ]
         for step in convolutions:
             if step.problem() not in winners:
-                times = conv2d.tune(
-                    step.inputs[0].shape, self.dtype, step.param, self.device, file=file
-                )
+                times = conv2d.tune(*step.inputs[0].spec[:2], step.param, self.device, file=file)
                 winners[step.problem()] = next(iter(times))
         return {step.layer: winners[step.problem()] for step in convolutions}
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from opkernels._core.activations import Activation
 from opkernels._core.compare import assert_within
-from opkernels._core.dtypes import FLOAT32, DType
+from opkernels._core.dtypes import FLOAT32, UINT8, DType
 from opkernels._core.dtypes import of as as_dtype
 from opkernels._core.geometry import BORDERS, Axis
 from opkernels._core.integers import round_up
@@ -22,6 +22,7 @@ from opkernels._kernels.conv.accuracy import assert_conv_close
 from opkernels._kernels.conv.param import GuardedParam, Param
 from opkernels._kernels.conv.prologue import Prologue
 from opkernels._kernels.conv.quant import Quant
+from opkernels.testing import quantised
 from opkernels.testing.activation import activations_for
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
@@ -129,6 +130,9 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     )
     if seed % 5 == 4 and param.activation and not param.quant:
         param = param._replace(residual_last=True)
+    if seed % 2 and param.quant and param.quant.residual:
+        epilogue = param._epilogue(UINT8)._replace(residual=draw(quantised.arithmetic("add")))
+        param = param._replace(requantisation=epilogue, residual_last=True)
     ins = groups * group_in
     if prologue:
         param = param._replace(prologue=prologue)
@@ -148,7 +152,7 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
         joined_shape(batch, ins or groups, [a.size for a in axes], layout),
         dtype,
         seed,
-        extras=("residual",) * (dtype != "uint8" and draw(st.booleans())),
+        extras=("residual",) * (bool(param.quant.residual) if param.quant else draw(st.booleans())),
         nonfinite=draw(st.integers(0, 3)) == 3,
         pitch=draw(st.sampled_from([0, 1, 20])),
     )
@@ -185,18 +189,23 @@ def _quantised_operands(
     kind, channels = draw(st.sampled_from([np.uint8, np.int8])), shape[0]
     least, most = np.iinfo(kind).min, np.iinfo(kind).max
     weight = rng.integers(least, most, shape, kind, endpoint=True)
-    zeros = st.sampled_from([128, 0, 255]) | st.integers(0, 255)
+    zeros, others = quantised.ZEROS, quantised.QUANTISATIONS
     src_zero, weight_zero = draw(zeros), draw(zeros) + least
     centred = weight.reshape(channels, -1).astype(np.int64) - weight_zero
     spread = 74 * np.sqrt(np.square(centred).sum(1) + 1)
     scales = 64 / spread if draw(st.booleans()) else 2.0 ** np.round(np.log2(64 / spread.mean()))
     middle = centred.sum(1) * (127.5 - src_zero)
+    activation = draw(st.sampled_from([None, "relu", "relu6", "silu"]))
     return {
         "weight": weight,
         "bias": (rng.normal(0, spread) - middle).astype(np.int32),
-        "activation": draw(st.sampled_from([None, "relu", "relu6"])),
+        "activation": activation,
         "quant": Quant(
-            src=(1 / 16, src_zero), weight=(scales, weight_zero), dst=(1 / 16, draw(zeros))
+            src=(1 / 16, src_zero),
+            weight=(scales, weight_zero),
+            dst=(1 / 16, draw(zeros)),
+            residual=draw(st.none() | others),
+            before_activation=draw(others) if activation == "silu" else None,
         ),
     }
 

@@ -12,13 +12,14 @@ from opkernels import slice as slicing
 from opkernels._core import chains, functions, ufuncs
 from opkernels._core.chains import Chain
 from opkernels._core.compare import assert_within, rounding
-from opkernels._core.dtypes import BOOL, FLOATS, UINT8, of
+from opkernels._core.dtypes import BOOL, FLOAT32, FLOATS, INT8, UINT8, of
 from opkernels._core.functions import FUNCTIONS
 from opkernels._core.integers import round_up
 from opkernels._core.kernel import Kernel
 from opkernels._core.tensor import Shape
-from opkernels._kernels.strided import reference
-from opkernels._kernels.strided.copies import DTYPES
+from opkernels._kernels.strided import bytewise, reference
+from opkernels._kernels.strided.copies import DTYPES, ByteOp
+from opkernels.testing import quantised
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
@@ -35,8 +36,13 @@ _SIDES = st.integers(2, 5) | near(32).filter(lambda n: n > 1)
 @st.composite
 def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     dtype, shape = draw(st.sampled_from([*dtypes, *FLOATS])), draw(_SHAPES)
-    typed = kernel.needs.get("ufunc") or dtype not in (*FLOATS, UINT8)
-    if typed and (dtype in FLOATS or draw(st.booleans())):
+    is_copy = dtype in (UINT8, INT8) and draw(st.integers(0, 2)) == 2
+    if kernel.needs.get("byte_op") and not is_copy:
+        return _byte_op(draw, shape, dtype)
+    typed = (
+        kernel.needs.get("ufunc") or kernel.needs.get("byte_op") or dtype not in (*FLOATS, UINT8)
+    )
+    if kernel.needs.get("byte_op") is None and typed and (dtype in FLOATS or draw(st.booleans())):
         return _ufunc(draw, shape, dtype)
     makers: list[Any] = [_transposition] if typed else [_chain, _transposition, _chain]
     if shape and (typed or dtype != UINT8):
@@ -76,6 +82,32 @@ def _ufunc(draw: st.DrawFn, shape: Shape, dtype: str) -> Case:
         ufunc.Param(name, dtype=draw(st.sampled_from(DTYPES)) if name == "cast" else None),
         _broadcastable(draw, shape, arity := ufuncs.UFUNCS[name].arity),
         (BOOL, *given)[-arity:], draw(st.integers(0, 2**16)),
+        nonfinite=draw(st.booleans()), pitch=draw(st.sampled_from([0, 1, 16])),
+    )  # fmt: skip
+
+
+def _byte_op(draw: st.DrawFn, shape: Shape, dtype: str) -> Case:
+    function = draw(st.sampled_from(["lookup", "add", "multiply", "dequantise"]))
+    shape = draw(st.sampled_from([shape, (3, 5, 21), (*shape[:-1], 150)]))
+    shapes: Any = shape
+    given: Any = dtype
+    if dtype in FLOATS and draw(st.booleans()):
+        param = bytewise.quantise(draw(quantised.QUANTISATIONS))
+    elif function == "lookup":
+        param = bytewise.lookup(draw(quantised.TABLES), draw(st.sampled_from([UINT8, INT8])))
+        given = INT8 if dtype == INT8 else UINT8
+    elif function == "dequantise":
+        result = of(dtype) if dtype in FLOATS else FLOAT32
+        param, given = bytewise.dequantise(draw(quantised.QUANTISATIONS), result), UINT8
+    else:
+        constants, given = draw(quantised.arithmetic(function)), (UINT8, UINT8)
+        if dtype in FLOATS:
+            constants, given = constants._replace(y_zero=0), (UINT8, FLOAT32)
+        param, shapes = bytewise.Param(ByteOp(function, constants)), _broadcastable(draw, shape, 2)
+    if shapes is shape and draw(st.booleans()):
+        param = param._replace(axes=tuple(draw(st.permutations(range(len(shape))))))
+    return Case(
+        param, shapes, given, draw(st.integers(0, 2**16)),
         nonfinite=draw(st.booleans()), pitch=draw(st.sampled_from([0, 1, 16])),
     )  # fmt: skip
 
@@ -138,8 +170,12 @@ def verify(run: Run) -> None:
     for i, (result, spec) in enumerate(zip(run.results, p.outputs, strict=True)):
         exact = np.empty(spec.shape, float if spec.dtype.is_float else spec.dtype)
         tolerance, in_range = np.zeros(spec.shape), np.ones(spec.shape, bool)
+        parts: tuple[Any, ...]
         for copy in (copy for copy in p.spread() if copy.views[0].array == i):
-            if p.ufunc:
+            if p.byte_op:
+                values = reference.byte_values(p.byte_op, *reference.operands(copy, run.sources))
+                parts = values, 0, True
+            elif p.ufunc:
                 parts = _of_ufunc(p, reference.ufunc_values(p, copy, run.sources))
             else:
                 parts = _expected(copy.chain, *reference.operands(copy, run.sources))

@@ -8,10 +8,13 @@ from hypothesis import strategies as st
 
 from opkernels import interpolate, pool, unpool
 from opkernels._core.compare import assert_within, rounding
+from opkernels._core.dtypes import FLOAT32, UINT8
 from opkernels._core.geometry import Axis
 from opkernels._core.kernel import Kernel
 from opkernels._core.maps import LAYOUTS, Maps
+from opkernels._core.quantised import Arithmetic, Rounding
 from opkernels._kernels.window.reference import combine
+from opkernels.testing import quantised
 from opkernels.testing.case import Case, Run
 from opkernels.testing.sizes import near
 
@@ -47,7 +50,23 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
             name: draw(st.booleans()) for name in ("ceil_mode", "count_padding", "column_major")
         }
         param = pool.Param(kind, (y.taps, x.taps), **settings, **flags)
-    return _case(draw, param, shape, dtypes)
+    dtype = draw(st.sampled_from(dtypes))
+    if dtype == UINT8 and _takes_bytes(param):
+        constants = draw(quantised.arithmetic("multiply"))._replace(x_factor=0.9375)
+        unchanged = Arithmetic(constants.x_zero, rounding=Rounding(constants.x_zero))
+        param = param._replace(arithmetic=draw(st.sampled_from([constants, unchanged])))
+    elif dtype == UINT8:
+        dtype = FLOAT32
+    return Case(
+        param, shape, dtype, draw(st.integers(0, 2**16)),
+        nonfinite=draw(st.booleans()), pitch=draw(st.sampled_from([0, 1, 16])),
+    )  # fmt: skip
+
+
+def _takes_bytes(param: Any) -> bool:
+    if isinstance(param, interpolate.Param):
+        return param.method != "cubic" and not param.antialias
+    return isinstance(param, pool.Param) and param.kind != "argmax" and not param.dtype
 
 
 def sources(case: Case) -> list[np.ndarray]:
@@ -62,21 +81,14 @@ def sources(case: Case) -> list[np.ndarray]:
 
 
 def verify(run: Run) -> None:
-    """Compare the result with the reference. Every mode but "sum" must match exactly."""
+    """Compare the result with the reference. All but sums of floats must match exactly."""
     p: Any = run.case.problem
     exact, tolerance = combine(p, run.sources), 0.0
-    if p.mode == "sum":
+    if p.mode == "sum" and not p.arithmetic:
         tolerance = SUM_ERROR * combine(p, run.sources, magnitudes=True) + rounding(
             exact, p.dst.dtype
         )
     assert_within(run.results[0], exact, p.dst.dtype, tolerance)
-
-
-def _case(draw: st.DrawFn, param: Any, shape: Any, dtypes: Sequence[str]) -> Case:
-    return Case(
-        param, shape, draw(st.sampled_from(dtypes)), draw(st.integers(0, 2**16)),
-        nonfinite=draw(st.booleans()), pitch=draw(st.sampled_from([0, 1, 16])),
-    )  # fmt: skip
 
 
 def _settings(*axes: Axis) -> dict[str, Any]:

@@ -8,11 +8,12 @@ its annotation.
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from opkernels._core.integers import round_up
+from opkernels._core.quantised import Arithmetic
 
 # These are arrays in Python. A kernel sees pointers, which it can index, offset and test for null.
 Floats: TypeAlias = Annotated[Any, "float32"]
@@ -22,6 +23,27 @@ Doubles: TypeAlias = Annotated[Any, "float64"]
 C_FUNCTIONS = ("exp", "log", "log1p", "tanh", "erf", "erfc")  # A kernel may call only these.
 _WORD_IN = ctypes.c_size_t.from_buffer
 _WORD_AT, _HEADER = ctypes.c_size_t.from_address, object.__basicsize__
+
+
+class ByteConstants(NamedTuple):
+    """This is an `Arithmetic` as the helpers in bytes.py read it."""
+
+    floats: Floats  # its first four fields, and then its rounding's range minus the zero point
+    zero_point: int
+
+    @classmethod
+    def of(cls, arithmetic: Arithmetic) -> "ByteConstants":
+        *operands, (zero, least, most) = arithmetic
+        return cls(np.array([*operands, least - zero, most - zero], np.float32), zero)
+
+
+def byte_table(table: bytes) -> np.ndarray | None:
+    """Return a table's 256 entries, and then each half with its pieces of 16 as differences."""
+    if not table:
+        return None
+    halves = np.frombuffer(table, np.uint8).reshape(2, 8, 16)
+    differences = halves ^ np.pad(halves[:, :-1], ((0, 0), (1, 0), (0, 0)))
+    return np.concatenate([halves.ravel(), differences.ravel()])
 
 
 def _address_in_struct(array: np.ndarray) -> int:

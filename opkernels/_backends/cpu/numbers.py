@@ -33,15 +33,6 @@ def convert(_: Any, vector: Any, kind: Any) -> Any:
     return result(vector, kind), emit
 
 
-@intrinsic
-def nearest_byte(_: Any, vector: Any) -> Any:
-    """Round floats of magnitude below 2**22 to integers, ties to even, modulo 256."""
-    result = VectorType(types.uint8, vector.lanes)
-    return result(vector), lambda context, builder, _, args: rounded_unsigned(
-        builder, args[0], context.get_value_type(result)
-    )
-
-
 def saturated_unsigned(builder: Any, x: Any, kind: Any) -> Any:
     """Emit the rounding of floats to uint8 or uint16, with saturation. NaN gives 0."""
     top = constant(x, 2.0**kind.element.width - 1)

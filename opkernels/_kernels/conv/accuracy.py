@@ -77,7 +77,7 @@ def assert_conv_close(
     residual = None if residual is None else to_host(residual)
     p = param._problem(TensorSpec.of(src))
     if param.quant:
-        exact = reference.convolve_bytes(p, src, param.weight, param.bias, param.quant)
+        exact = reference.convolve_bytes(p, src, param, residual)
         assert_within(result, exact, p.dtype, 0)
         return 0.0
     bound, tiled = bound_for(p, kernel)

@@ -5,21 +5,22 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from opkernels._core.dtypes import ALL_FLOATS, UINT8
+from opkernels._core.dtypes import ALL_FLOATS, INT8, UINT8
 from opkernels._core.entries import entry
 from opkernels._core.kernel import Kernel
 from opkernels._core.tensor import Array
 from opkernels._kernels.conv import reference
 from opkernels._kernels.conv.param import Param
+from opkernels._kernels.conv.signed import ConvOperator
 from opkernels._runtime.operator import Input, Operator
 from opkernels._runtime.plan import Plan
 
-INPUTS = [Input(dtypes=(*ALL_FLOATS, UINT8)), Input("residual", keyword=True)]
+INPUTS = [Input(dtypes=(*ALL_FLOATS, UINT8, INT8)), Input("residual", keyword=True)]
 
 
 def algorithm(module: str, kernels: Iterable[Kernel]) -> Operator:
     """Return a convolution operator that is restricted to these kernels and the reference."""
-    return Operator(module, Param, (*kernels, *reference.KERNELS), inputs=INPUTS)
+    return ConvOperator(module, Param, (*kernels, *reference.KERNELS), inputs=INPUTS)
 
 
 def entry_points(
@@ -56,9 +57,11 @@ def entry_points(
         """
         check_rank(param)
         found = operator.plan_for(src, param, device)
-        if residual is not None and param.quant:
-            raise TypeError("residual must be None, since param has quant")
-        return found._run(src, out, residual)
+        if not param.quant or param.quant.residual:
+            return found._run(src, out, residual)
+        if residual is not None:
+            raise TypeError("residual must be None, unless quant has its (scale, zero) as residual")
+        return found._run(src, out)
 
     @entry
     def plan(

@@ -63,13 +63,20 @@ def constants(p: Problem, param: Param, device: Device, layout: Layout, width: i
 
 
 def channel_constants(p: Problem, param: Param, device: Device, width: int) -> list[Array]:
-    """Return `bias_and_scale` on a device."""
+    """Return `bias_and_scale`, and then `table`, on a device."""
     bias, factor = bias_and_scale(p, param, width)
     layout = Layout.of_panels(panel_rows(p, width), np.arange(1), bias.dtype)
     return [
         device.constant(bias) if param.bias is None else param._constant(device, "bias", layout, p),
         device.constant(factor),
+        table(p, device),
     ]
+
+
+def table(p: Problem, device: Device) -> Array:
+    """Return the table of a quantised layer's epilogue on a device, or None if it has none."""
+    entries = p.requantisation and p.requantisation.table
+    return device.constant(np.frombuffer(entries, np.uint8)) if entries else None
 
 
 def plain_layout(p: Problem, width: int, dtype: Any = FLOAT32) -> Layout:

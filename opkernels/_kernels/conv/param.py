@@ -8,15 +8,17 @@ import numpy as np
 from opkernels._core import activations, dtypes
 from opkernels._core.activations import Activation
 from opkernels._core.device import Device
-from opkernels._core.dtypes import ALL_FLOATS, UINT8, DType
+from opkernels._core.dtypes import ALL_FLOATS, INT8, UINT8, DType
 from opkernels._core.geometry import BORDERS, Axis, Pair, checked_padding
 from opkernels._core.integers import per_axis, whole
 from opkernels._core.maps import LAYOUTS_BY_RANK, split_shape
 from opkernels._core.param import BorrowedWeights, MapsParam, one_of
-from opkernels._core.tensor import Array, Quantisation, Shape, TensorSpec
+from opkernels._core.quantised import FLIP_SIGN
+from opkernels._core.tensor import Array, Shape, TensorSpec
+from opkernels._kernels.conv import quant as quants
 from opkernels._kernels.conv.layout import Layout
 from opkernels._kernels.conv.problem import ONE_PIXEL, Expansion, Problem
-from opkernels._kernels.conv.quant import Quant, centred, check
+from opkernels._kernels.conv.quant import Quant, Requantisation
 from opkernels._runtime import discovery, interop
 from opkernels._runtime.arrays import to_host
 
@@ -42,7 +44,8 @@ class Param(MapsParam):
     layout: of the source and the result. The default is "NCW", "NCHW" or "NCDHW". Channels-last
         is faster: "NWC", "NHWC" or "NDHWC".
     precision: "exact", or "fast" to let float32 use TF32, or about 15 bits on AMX.
-    quant: a `Quant`, for a uint8 source. The weights are then uint8 or int8, and the bias int32.
+    quant: a `Quant`, for a source of uint8 or int8. The weights are then uint8 or int8, and the
+        bias int32.
 
     >>> Param(np.ones((8, 3, 3, 3)), stride=2, padding="same", activation="relu").stride
     (2, 2)
@@ -64,6 +67,7 @@ class Param(MapsParam):
     residual_last, prologue, means = False, None, None
     planar_source: DType | None = None  # the layer's own dtype, if its source is NCHW
     expansion: "Param | None" = None
+    requantisation: Requantisation | None = None  # in place of what `quant` implies
 
     def __init__(
         self,
@@ -92,9 +96,6 @@ class Param(MapsParam):
             bias = _integer_bias(bias) if quant else floats("bias", bias)
             if bias.shape != (channels,):
                 raise ValueError(f"bias must have shape ({channels},), not {bias.shape}")
-        if quant:
-            check(quant, weight, bias)
-            one_of("with quant, activation", activation, (None, "relu", "relu6"))
         self._freeze(
             weight=weight,
             bias=bias,
@@ -109,6 +110,28 @@ class Param(MapsParam):
             precision=one_of("precision", precision, ("exact", "fast")),
             quant=quant,
         )
+        if quant:
+            self._epilogue(INT8 if quants.is_signed(quant) else UINT8)
+
+    def _epilogue(self, dtype: DType) -> Requantisation:
+        """Check `quant` for tensors of this dtype, and return the uint8 layer's epilogue."""
+        if dtype == INT8:
+            return self._unsigned()._epilogue(UINT8)
+        if (found := self.requantisation or vars(self).get("_requantisation")) is None:
+            assert self.quant
+            quants.check(quants.as_unsigned(self.quant, UINT8), self.weight, self.bias)
+            found = quants.requantisation(self.quant, self.activation, self.slope)
+        return vars(self).setdefault("_requantisation", found)
+
+    def _unsigned(self) -> "Param":
+        """Return the layer that `signed.py` runs in place of this one for int8."""
+
+        def make() -> Param:
+            assert self.quant
+            twin = self._replace(quant=quants.as_unsigned(self.quant, INT8))
+            return twin._replace(requantisation=twin._epilogue(UINT8).then(FLIP_SIGN))
+
+        return self._pack("unsigned", make)
 
     def _problem(self, src: TensorSpec) -> Problem:
         expansion = None
@@ -116,10 +139,12 @@ class Param(MapsParam):
             expansion = Expansion(self.expansion.weight.shape[1], self.expansion.activation)
             src = self.expansion._problem(src).dst
         shape, dtype, quant = src.shape, src.dtype, self.quant
-        if quant and dtype != UINT8:
-            raise TypeError(f"src must have dtype uint8, since param has quant, not {dtype}")
+        if quant and dtype not in (UINT8, INT8):
+            raise TypeError(
+                f"src must have dtype uint8 or int8, since param has quant, not {dtype}"
+            )
         if not quant and dtype not in ALL_FLOATS:
-            hint = "; that needs a Param with quant" if dtype == UINT8 else ""
+            hint = "; that needs a Param with quant" if dtype in (UINT8, INT8) else ""
             raise TypeError(f"src must have dtype {' or '.join(ALL_FLOATS)}, not {dtype}{hint}")
         batch, channels, sizes = split_shape(shape, "NCHW" if self.planar_source else self.layout)
         channels_out, group_in = self.weight.shape[:2]
@@ -143,9 +168,10 @@ class Param(MapsParam):
             )
         return Problem(
             batch, y, x, self.groups, group_in, channels_out // self.groups,
-            self.planar_source or dtype, self.layout, self.activation, self.precision,
-            src_quantisation=Quantisation(*quant.src) if quant else None,
-            dst_quantisation=Quantisation(*quant.dst) if quant else None,
+            self.planar_source or dtype, self.layout,
+            None if quant and self.activation not in ("relu", "relu6") else self.activation,
+            self.precision, src_zero=quant.src[1] + 128 * (dtype == INT8) if quant else 0,
+            requantisation=self._epilogue(dtype) if quant else None,
             residual_last=self.residual_last, prologue=self.prologue, expansion=expansion,
             means=self.means, planar_source=self.planar_source and dtype,
             z=z, border="zeros" if padded == list(sizes) else self.padding_mode,
@@ -162,7 +188,7 @@ class Param(MapsParam):
 
     def _rounded_weight(self, p: Problem) -> np.ndarray:
         if self.quant:
-            weight = centred(self.quant, self.weight)
+            weight = quants.centred(self.quant, self.weight)
         else:
             with np.errstate(over="ignore"):
                 weight = self.weight.astype(p.dtype, copy=False)
@@ -192,6 +218,13 @@ class GuardedParam(Param):
     def _problem(self, src: TensorSpec) -> Problem:
         problem = super()._problem(src)
         return dataclasses.replace(problem, guarded=problem.group_in == 1)
+
+
+class WholeParam(Param):
+    """With this Param, whole numbers give exact sums, while those of their magnitudes fit."""
+
+    def _problem(self, src: TensorSpec) -> Problem:
+        return dataclasses.replace(super()._problem(src), guarded=True)
 
 
 def rank_of(weight: np.ndarray, channels: str) -> int:

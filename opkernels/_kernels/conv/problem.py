@@ -9,8 +9,9 @@ from opkernels._core.activations import Activation
 from opkernels._core.dtypes import DType
 from opkernels._core.geometry import Axis
 from opkernels._core.maps import joined_shape
-from opkernels._core.tensor import Quantisation, Shape, TensorSpec
+from opkernels._core.tensor import Shape, TensorSpec
 from opkernels._kernels.conv.prologue import Prologue
+from opkernels._kernels.conv.quant import Requantisation
 
 
 class Expansion(NamedTuple):
@@ -40,8 +41,8 @@ class Problem(kernel.Problem):
     layout: str
     activation: Activation
     precision: str
-    src_quantisation: Quantisation | None = None
-    dst_quantisation: Quantisation | None = None
+    src_zero: int = 0  # the zero point of a quantised source, as uint8
+    requantisation: Requantisation | None = None  # This includes a quantised layer's activation.
     pixel_stride: int | None = None
     # Each output must be as accurate as a direct sum of its own window. See conv_fft/guard.py.
     guarded: bool = False
@@ -115,7 +116,7 @@ class Problem(kernel.Problem):
 
     @property
     def quantised(self) -> bool:
-        return self.src_quantisation is not None
+        return self.requantisation is not None
 
     @property
     def dense(self) -> bool:
@@ -157,12 +158,11 @@ class Problem(kernel.Problem):
         sizes, layout = [a.size for a in self.axes], "NCHW" if self.planar_source else self.layout
         shape = joined_shape(self.batch, self.src_channels, sizes, layout)
         operands = self.prologue.operands(self.batch, self.group_in) if self.prologue else ()
-        return TensorSpec(shape, self.src_dtype, self.src_quantisation), *operands
+        return TensorSpec(shape, self.src_dtype), *operands
 
     @property
     def dst(self) -> TensorSpec:
-        shape = self._result_shape([a.out for a in self.axes])
-        return TensorSpec(shape, self.dtype, self.dst_quantisation)
+        return TensorSpec(self._result_shape([a.out for a in self.axes]), self.dtype)
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
@@ -172,7 +172,8 @@ class Problem(kernel.Problem):
 
     @property
     def extras(self) -> dict[str, TensorSpec]:
-        return {} if self.quantised else {"residual": self.dst}
+        is_refused = self.requantisation and not self.requantisation.residual
+        return {} if is_refused else {"residual": self.dst}
 
     def flattened(self) -> "Problem":
         """Return an unpadded, unstrided 1×1 convolution as one long row of pixels.

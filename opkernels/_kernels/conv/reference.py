@@ -9,9 +9,8 @@ import numpy as np
 
 from opkernels._core import activations
 from opkernels._core.device import Device
-from opkernels._core.dtypes import ALL_FLOATS, UINT8
+from opkernels._core.dtypes import ALL_FLOATS, INT8, UINT8
 from opkernels._core.kernel import Launch
-from opkernels._core.tensor import Quantisation
 from opkernels._kernels.conv import quant
 from opkernels._kernels.conv.kernel import ConvKernel
 from opkernels._kernels.conv.param import Param
@@ -68,17 +67,20 @@ def convolve(
 
 
 def convolve_bytes(
-    p: Problem, src: np.ndarray, weight: np.ndarray, bias: np.ndarray | None, scales: quant.Quant
+    p: Problem, src: np.ndarray, param: Param, residual: np.ndarray | None = None
 ) -> np.ndarray:
-    """Return the requantized uint8 result. Float64 is exact here, since the sums fit int32."""
-    acc = correlate(p, src.astype(np.int16) - scales.src[1], quant.centred(scales, weight))
-    if bias is not None:
-        acc += along_channels(p, bias)
+    """Return the requantized result. Float64 is exact here, since the sums fit int32."""
+    assert param.quant
+    if p.dtype == INT8:
+        src = src.view(UINT8) ^ 128
+        residual = None if residual is None else residual.view(UINT8) ^ 128
+    acc = correlate(p, src.astype(np.int16) - p.src_zero, quant.centred(param.quant, param.weight))
+    if param.bias is not None:
+        acc += along_channels(p, param.bias)
+    multipliers = along_channels(p, quant.multipliers(param.quant, len(param.weight)))
     with np.errstate(over="ignore"):
-        y = acc.astype(np.float32) * along_channels(p, quant.multipliers(scales, len(weight)))
-    return np.clip(
-        np.rint(y) + scales.dst[1], *quant.limits(Quantisation(*scales.dst), p.activation)
-    ).astype(np.uint8)
+        y = acc.astype(np.float32) * multipliers
+    return param._epilogue(p.dtype)(y, residual, p.residual_last).view(p.dtype)
 
 
 def activate(p: Problem, y: np.ndarray, slope: np.ndarray | None) -> np.ndarray:
@@ -96,13 +98,14 @@ class Reference(ConvKernel):
     dtypes, takes_volumes, takes_borders = (*ALL_FLOATS, UINT8), True, True
 
     def prepare(self, problem: Problem, param: Param, device: Device) -> Launch:
-        weight, bias, slope, scales = param.weight, param.bias, param.slope, param.quant
+        weight, bias, slope = param.weight, param.bias, param.slope
+        layer = param._replace() if param.quant else None  # A launch must not refer to `param`.
 
         def run(src: Any, dst: np.ndarray, workspace: None, residual: Any = None) -> None:
             if problem.prologue:
                 src = problem.prologue.apply(src, (problem.y.stride, problem.x.stride))
-            if scales:
-                dst[...] = convolve_bytes(problem, src, weight, bias, scales)
+            if layer:
+                dst[...] = convolve_bytes(problem, src, layer, residual)
                 return
             with np.errstate(over="ignore"):
                 dst[...] = convolve(problem, src, weight, bias, slope, residual)

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from opkernels._core import activations, geometry
-from opkernels._kernels.conv import quant
+from opkernels._core.quantised import Arithmetic, Rounding
 from opkernels._kernels.conv.problem import Problem
+from opkernels._kernels.conv.quant import Requantisation
 
 # The accumulators are added to the totals every CHUNK products, to limit rounding error.
 CHUNK = 256
@@ -34,11 +35,9 @@ class Conv(NamedTuple):
     out_pixel_stride: int
     channels_last: bool
     activation: int  # an index into the activations that the kernel was compiled with
-    # A uint8 kernel requantizes with these zero points and clamps to these limits.
-    src_zero: int
-    dst_zero: int
-    clamp_min: int
-    clamp_max: int
+    src_zero: int  # This and the next two are for uint8: see `Requantisation`.
+    rounding: Rounding
+    residual: Arithmetic
     # Only a build with VOLUME reads the first two, and only one with BORDERED the last.
     z: Axis
     result_planes: int
@@ -46,27 +45,21 @@ class Conv(NamedTuple):
 
     @classmethod
     def of(cls, p: Problem) -> "Conv":
-        z = p.folded or p.z
+        z, (rounding, _, residual) = p.folded or p.z, p.requantisation or Requantisation()
         return cls(
             Axis.of(p.y), Axis.of(p.x), p.planes, p.groups, p.group_in, p.group_out,
             p.src_pixel_stride, p.out_pixel_stride, p.channels_last,
-            activations.selector(p.activation), *zero_points_and_limits(p),
+            activations.selector(p.activation), p.src_zero, rounding, residual or Arithmetic(),
             Axis.of(z), p.result_planes or z.out, geometry.BORDERS.index(p.border),
         )  # fmt: skip
 
 
 def common_defines(p: Problem) -> dict[str, object]:
     """Return the macros that every convolution kernel is built with, apart from its activations."""
+    _, table, residual = p.requantisation or Requantisation()
     return {
         "ELEMENT": p.dtype, "QUANTISED": p.quantised, "RESIDUAL_LAST": p.residual_last,
         "VOLUME": p.is_volume or p.folded is not None, "BORDERED": p.border != "zeros",
-        "DOUBLES": p.dtype == "float64",
+        "DOUBLES": p.dtype == "float64", "LOOKS_UP": bool(table),
+        "TAKES_RESIDUAL": bool(residual) or not p.quantised,
     }  # fmt: skip
-
-
-def zero_points_and_limits(p: Problem) -> tuple[int, int, int, int]:
-    """Return the zero points of the source and the result, and the result's clamping range."""
-    src, dst = p.src_quantisation, p.dst_quantisation
-    if src is None or dst is None:
-        return 0, 0, 0, 0
-    return src.zero_point, dst.zero_point, *quant.limits(dst, p.activation)

@@ -1,15 +1,19 @@
-"""Launch ops/strided and ops/ufunc, in kernels_cuda and kernels_cl."""
+"""Launch ops/strided, ops/ufunc and ops/bytewise, in kernels_cuda and kernels_cl."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
+
 from opkernels._backends import scalar_code
 from opkernels._core.chains import EVERY_FUNCTION
 from opkernels._core.device import Accelerator
+from opkernels._core.dtypes import UINT8
 from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Launch, in_sequence, unpacked
+from opkernels._core.quantised import Arithmetic
 from opkernels._core.sources import SUFFIXES, Source
 from opkernels._core.structs import PER_CALL, CType, Index, Repeated
 from opkernels._core.tensor import Array
@@ -19,6 +23,7 @@ from opkernels._kernels.strided.copies import (
     MAX_AXES,
     MAX_CHAIN_LENGTH,
     MAX_SOURCES,
+    Bytewise,
     Copy,
     Problem,
     Strided,
@@ -69,6 +74,15 @@ class UfuncArguments(NamedTuple):
     fill: Index
 
 
+class ByteArguments(NamedTuple):
+    dst: Annotated[Array, CType.pointer("Dst")]
+    sources: Annotated[Any, Repeated(CType.pointer("const void"), 2)]
+    table: Annotated[Array, CType.pointer("const UInt8")]
+    runs: Runs
+    arithmetic: Arithmetic
+    reciprocal: float  # of the scale that "quantise" divides by
+
+
 @dataclass(frozen=True, repr=False)
 class Chains(Strided):
     """Each thread handles a run of WIDTH consecutive columns."""
@@ -86,14 +100,14 @@ class Chains(Strided):
             ),
         )  # fmt: skip
 
-    def arguments(self, problem: Problem, copy: Copy, runs: Runs) -> Any:
+    def arguments(self, problem: Problem, copy: Copy, runs: Runs, device: Accelerator) -> Any:
         codes, chain = problem.dtype_codes(copy), copy.encoded_chain()
         return Arguments(PER_CALL, [PER_CALL] * MAX_SOURCES, runs, codes, len(copy.chain), *chain)
 
     def prepare(self, problem: Problem, param: Any, device: Accelerator) -> Launch:
         (source,), binders = self.sources(problem, device.is_cpu), []
         for copy in problem.launches():
-            arguments = self.arguments(problem, copy, _runs(copy, source.constant("WIDTH")))
+            arguments = self.arguments(problem, copy, _runs(copy, source.constant("WIDTH")), device)
             binder = device.binder(source, arguments.runs.items, GROUP_SIZE, arguments)
             binders.append((copy.views, binder, len(arguments.sources)))
 
@@ -120,9 +134,31 @@ class Ufuncs(Typed, Chains):
             ),
         )  # fmt: skip
 
-    def arguments(self, problem: Problem, copy: Copy, runs: Runs) -> Any:
+    def arguments(self, problem: Problem, copy: Copy, runs: Runs, device: Accelerator) -> Any:
         codes, ufunc = problem.dtype_codes(copy), problem.encoded_ufunc(copy)
         return UfuncArguments(PER_CALL, [PER_CALL] * MAX_ARITY, runs, codes, *ufunc)
+
+
+class ByteOps(Bytewise, Chains):
+    name, tile = "strided_byte_runs", (8, 16)
+
+    def sources(self, problem: Problem, on_cpu: bool = False) -> tuple[Source]:
+        assert problem.byte_op
+        ends = problem.sources[0], problem.sources[-1], problem.dst
+        src, second, dst = (UINT8 if x.dtype.itemsize == 1 else x.dtype for x in ends)
+        return (
+            Source.of(
+                f"ops/bytewise{SUFFIXES[self.device]}", FUNCTION=problem.byte_op.function.upper(),
+                SRC=src, SECOND=second, DST=dst, WIDTH=16 if on_cpu else 16 // dst.itemsize,
+            ),
+        )  # fmt: skip
+
+    def arguments(self, problem: Problem, copy: Copy, runs: Runs, device: Accelerator) -> Any:
+        assert problem.byte_op
+        _, constants, table = problem.byte_op
+        entries = device.constant(np.frombuffer(table, np.uint8)) if table else None
+        reciprocal = 1 / constants.x_factor
+        return ByteArguments(PER_CALL, [PER_CALL] * 2, entries, runs, constants, reciprocal)
 
 
 def _runs(copy: Copy, width: int) -> Runs:
@@ -144,4 +180,4 @@ def _runs(copy: Copy, width: int) -> Runs:
     )  # fmt: skip
 
 
-KERNELS = (*map(Chains, SUFFIXES), *map(Ufuncs, SUFFIXES))
+KERNELS = tuple(kind(device) for kind in (Chains, Ufuncs, ByteOps) for device in SUFFIXES)

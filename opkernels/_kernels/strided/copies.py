@@ -18,18 +18,21 @@ from opkernels._core.dtypes import (
     FLOAT32,
     FLOAT64,
     FLOATS,
+    INT8,
     INT64,
     INTEGERS,
     UINT8,
     UINT64,
     DType,
 )
+from opkernels._core.quantised import Arithmetic
 from opkernels._core.tensor import Shape, TensorSpec, broadcast_shape, dense_strides
 from opkernels._core.ufuncs import UFUNCS
 
 MAX_AXES, MAX_SOURCES, MAX_CHAIN_LENGTH = 8, 4, 8  # limits for one copy
 DTYPES = (*FLOATS, *INTEGERS, BOOL)  # A kernel knows a dtype by its position here, its code.
 FLOAT32_CODE = DTYPES.index(FLOAT32)
+BYTE_FUNCTIONS = ("copy", "lookup", "add", "multiply", "quantise", "dequantise")
 SOURCE_DTYPES = (*DTYPES, FLOAT64)  # Only the reference device takes float64.
 
 
@@ -128,11 +131,23 @@ def broadcast(shapes: Sequence[Shape], chain: Chain = ()) -> Copy:
     return Copy(shape, tuple(views), chain)
 
 
+class ByteOp(NamedTuple):
+    """A byte op is a function of quantised tensors. See `_core/quantised.py`.
+
+    "lookup" treats int8 as its bits. "quantise" and "dequantise" have their scale in `x_factor`.
+    """
+
+    function: str
+    arithmetic: Arithmetic = Arithmetic()
+    table: bytes = b""
+
+
 @dataclass(frozen=True)
 class Problem(kernel.Problem):
     """With a `ufunc`, each copy applies that to its sources' views, in place of a chain.
 
-    The only chain that such a problem may have is a `_fill`, in a copy that has no source.
+    The only chain that such a problem may have is a `_fill`, in a copy that has no source. A
+    `byte_op` takes the place of a chain likewise.
     """
 
     operands: tuple[TensorSpec, ...]
@@ -141,6 +156,11 @@ class Problem(kernel.Problem):
     pixel_stride: int | None = None
     ufunc: str | None = None
     source_strides: tuple[int | None, ...] = ()
+    byte_op: ByteOp | None = None
+
+    @property
+    def kind(self) -> str:
+        return "byte ops" if self.byte_op else "ufuncs" if self.ufunc else "chains"
 
     @property
     def sources(self) -> tuple[TensorSpec, ...]:
@@ -208,14 +228,14 @@ class Problem(kernel.Problem):
 class Strided(kernel.Kernel):
     """This is the base class of the strided kernels, which by default give only floats."""
 
-    family = "strided"
+    family, kind = "strided", "chains"
     dtypes: tuple[DType, ...] = (*FLOATS, UINT8)
 
     def refusal(self, problem: Problem, traits: Any) -> str | None:
         if FLOAT64 in (spec.dtype for spec in (*problem.sources, problem.dst)):
             return "float64 is for the reference device"
-        if bool(problem.ufunc) != isinstance(self, Typed):
-            return "chains and ufuncs have kernels of their own"
+        if problem.kind != self.kind:
+            return "chains, ufuncs and byte ops have kernels of their own"
         may_have_many = any(len(copy.sizes) >= MAX_AXES for copy in problem.copies)
         if may_have_many and any(len(copy.sizes) > MAX_AXES for copy in problem.launches()):
             return f"it supports at most {MAX_AXES} axes after contiguous axes are merged"
@@ -225,11 +245,21 @@ class Strided(kernel.Kernel):
 class Typed(Strided):
     """This is the base class of the kernels that run ufuncs, and so copy integers and booleans."""
 
-    dtypes = DTYPES
+    kind, dtypes = "ufuncs", DTYPES
 
     @property
     def needs(self) -> dict[str, Any]:
         return {"ufunc": True}
+
+
+class Bytewise(Strided):
+    """This is the base class of the kernels that run byte ops."""
+
+    kind, dtypes = "byte ops", (*FLOATS, UINT8, INT8)
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        return {"byte_op": True}
 
 
 def problem(
@@ -250,5 +280,7 @@ def problem(
     results = tuple(TensorSpec(shape, result) for shape in shapes)
     if result.is_float:
         return Problem(operands, results, tuple(copies))
+    if result in (UINT8, INT8) and not any(copy.chain for copy in copies):
+        return Problem(operands, results, tuple(copies), byte_op=ByteOp("copy"))
     parts = (copy._replace(views=copy.views[:1]) if copy.chain else copy for copy in copies)
     return Problem(operands, results, tuple(parts), ufunc="cast")

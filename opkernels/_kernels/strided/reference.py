@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from opkernels._core import chains, ufuncs
+from opkernels._core import chains, quantised, ufuncs
 from opkernels._core.device import Device
 from opkernels._core.dtypes import as_storage
 from opkernels._core.kernel import Kernel, Launch, unpacked
-from opkernels._core.tensor import Shape
+from opkernels._core.tensor import Quantisation, Shape
 from opkernels._kernels.strided.copies import (
     SOURCE_DTYPES,
+    ByteOp,
     Copy,
     Problem,
     StridedView,
@@ -37,6 +38,18 @@ def ufunc_values(problem: Problem, copy: Copy, sources: Sequence[np.ndarray]) ->
     return ufuncs.evaluate(str(problem.ufunc), problem.domain, problem.dst.dtype, *given)
 
 
+def byte_values(op: ByteOp, x: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    """Return what a byte op writes. An int8 result is given as its bits."""
+    function, constants, table = op
+    if function == "quantise":
+        return quantised.quantise(x, Quantisation(constants.x_factor, constants.rounding[0]))
+    if function == "dequantise":
+        return quantised.dequantise(x, Quantisation(constants.x_factor, constants.x_zero))
+    if function == "lookup":
+        return quantised.looked_up(table, x)
+    return x if function == "copy" else getattr(constants, function)(x, *others)
+
+
 class Reference(Kernel):
     family, device, name = "strided", "reference", "strided_reference"
     dtypes = SOURCE_DTYPES
@@ -45,7 +58,9 @@ class Reference(Kernel):
         @np.errstate(all="ignore")
         def run(src: Any, dst: Any, workspace: None) -> None:
             for copy in problem.spread():
-                if problem.ufunc:
+                if problem.byte_op:
+                    values = byte_values(problem.byte_op, *operands(copy, unpacked(src)))
+                elif problem.ufunc:
                     values = ufunc_values(problem, copy, unpacked(src))
                 else:
                     x, *others = operands(copy, unpacked(src))

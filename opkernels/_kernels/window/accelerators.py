@@ -8,10 +8,11 @@ import numpy as np
 from opkernels._core.device import Accelerator
 from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Launch, unpacked
+from opkernels._core.quantised import Arithmetic
 from opkernels._core.sources import SUFFIXES, Source
 from opkernels._core.structs import PER_CALL, CType, Index
 from opkernels._core.tensor import Array
-from opkernels._kernels.window.problem import Problem, Window
+from opkernels._kernels.window.problem import MAX_EXACT_TAPS, Problem, Window
 from opkernels._kernels.window.sizes import Sizes
 
 GROUP_SIZE, SPLIT = 128, 8
@@ -27,6 +28,7 @@ class Arguments(NamedTuple):
     items: Index
     sizes: Sizes
     fill: float
+    arithmetic: Arithmetic
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,6 +46,12 @@ class Runs(Window):
     def refusal(self, problem: Problem, traits: Any) -> str | None:
         if self.split > 1 and problem.mode not in ("max", "sum"):
             return "it supports only the modes max and sum"
+        if (
+            self.split > 1
+            and problem.arithmetic
+            and problem.y.taps * problem.x.taps > MAX_EXACT_TAPS
+        ):
+            return "it would add these bytes in another order than other devices do"
         return None
 
     def cost(self, problem: Problem, traits: Any) -> float:
@@ -52,13 +60,14 @@ class Runs(Window):
 
     def sources(self, problem: Problem, on_cpu: bool = False) -> tuple[Source]:
         p, size = problem, problem.source.dtype.itemsize
-        width = 16 if on_cpu else 16 // size
+        width = 16 if on_cpu else min(16 // size, 8)
         aligned = (
             self.device == "opencl" or p.channels % width == (p.pixel_stride or 0) % width == 0
         )
         return (
             Source.of(
                 f"ops/window{SUFFIXES[self.device]}", MODE=p.mode.upper(),
+                QUANTISED=bool(p.arithmetic),
                 SRC=p.source.dtype, DST=p.floats, WIDTH=width if aligned else 1,
                 SPLIT=self.split, ONE_TAP=self.device == "cuda" and p.y.taps == p.x.taps == 1,
             ),
@@ -72,7 +81,9 @@ class Runs(Window):
         y, x = map(device.constant, arrays)
         with np.errstate(over="ignore"):
             fill = float(np.float32(p.fill))
-        arguments = Arguments(PER_CALL, PER_CALL, PER_CALL, y, x, items, p.sizes(), fill)
+        arguments = Arguments(
+            PER_CALL, PER_CALL, PER_CALL, y, x, items, p.sizes(), fill, p.arithmetic or Arithmetic()
+        )
         bind = device.binder(source, ceil_div(items, 32) * 32 * self.split, GROUP_SIZE, arguments)
         return Launch(lambda src, dst, workspace: bind(dst, *(*unpacked(src), None)[:2]))
 

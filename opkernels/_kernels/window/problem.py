@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opkernels._core import kernel, structs
-from opkernels._core.dtypes import FLOATS, INT64, DType
+from opkernels._core.dtypes import ALL_FLOATS, FLOATS, INT64, UINT8, DType, listed
 from opkernels._core.maps import Maps
+from opkernels._core.quantised import Arithmetic
 from opkernels._core.structs import Index
 from opkernels._core.tensor import TensorSpec
 from opkernels._kernels.window.sizes import Sizes
@@ -25,6 +26,10 @@ from opkernels._kernels.window.sizes import Sizes
 #       holds at that tap, or `fill` if none does.
 # A tap's index is the sum of its two `number`s, plus `area` for each plane before its own.
 MODES = ("max", "argmax", "sum", "match")
+# With `arithmetic`, the arrays are uint8. Its x_zero is subtracted from each value, and the result
+# is multiplied by its x_factor and rounded. Weights are then multiples of 1/256, so a sum of up to
+# MAX_EXACT_TAPS is exact, in any order.
+MAX_EXACT_TAPS = 2**24 // 255
 MAX_TAP_NUMBER = 2**31 - 1  # A tap's `number` is an int32.
 
 
@@ -56,6 +61,11 @@ class Table(NamedTuple):
     def array(self) -> np.ndarray:
         return np.frombuffer(self.entries, TAP).reshape(self.outputs, self.taps)
 
+    def for_bytes(self) -> "Table":
+        table = self.array().copy()
+        table["weight"] = np.rint(table["weight"] * 256) / 256
+        return self._replace(entries=table.tobytes())
+
     def scaled(self, step: int, old_step: int = 1) -> "Table":
         table = self.array().copy()
         table["offset"] = np.where(table["offset"] < 0, -1, table["offset"] // old_step * step)
@@ -78,6 +88,7 @@ class Problem(kernel.Problem):
     pixel_stride: int | None = None
     result_dtype: DType | None = None  # None is the source's
     source_stride: int | None = None
+    arithmetic: Arithmetic | None = None
 
     @classmethod
     def over(
@@ -85,6 +96,10 @@ class Problem(kernel.Problem):
     ) -> "Problem":
         """Build a problem from tables whose offsets are row and column indices into `maps`."""
         pixel = maps.channels if layout == "NHWC" else 1
+        if rest.get("arithmetic"):
+            y, x = y.for_bytes(), x.for_bytes()
+        elif not dtype.is_float:
+            raise TypeError(f"src must have dtype {listed(ALL_FLOATS)}, not {dtype}")
         tables = y.scaled(maps.width * pixel), x.scaled(pixel)
         return cls(mode, TensorSpec(maps.shape(layout), dtype), *maps[:2], layout, *tables, **rest)
 
@@ -143,7 +158,7 @@ class Window(kernel.Kernel):
     """This is the base class of the window kernels. `tile` is the channels handled at once."""
 
     family = "window"
-    dtypes: tuple[DType, ...] = FLOATS
+    dtypes: tuple[DType, ...] = (*FLOATS, UINT8)
 
     def why_unsupported(self, problem: Any, traits: Any) -> str | None:
         if not isinstance(problem, Problem):

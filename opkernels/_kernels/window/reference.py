@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opkernels._core.device import Device
-from opkernels._core.dtypes import ALL_FLOATS
+from opkernels._core.dtypes import ALL_FLOATS, UINT8
 from opkernels._core.kernel import Launch, unpacked
 from opkernels._kernels.window.problem import Problem, Window
 
@@ -25,11 +25,10 @@ def combine(p: Problem, sources: Sequence[np.ndarray], magnitudes: bool = False)
         y_tap, x_tap = ys[:, i, None, None], xs[None, :, j, None]
         present = (y_tap["offset"] >= 0) & (x_tap["offset"] >= 0)
         at = present * (y_tap["offset"] + x_tap["offset"] + np.arange(p.channels))
-        value = x[:, at].astype(np.float64)
+        value = x[:, at].astype(np.float64) - (p.arithmetic.x_zero if p.arithmetic else 0)
         index = planes * p.area + y_tap["number"] + x_tap["number"]
         if p.mode == "sum":
-            term = value * y_tap["weight"] * x_tap["weight"] / y_tap["number"] / x_tap["number"]
-            result += np.where(present, size(term), 0)
+            result += np.where(present, size(value * y_tap["weight"] * x_tap["weight"]), 0)
         elif p.mode == "match":
             result = np.where(present & (indices[0][:, at] == index), value, result)
         else:
@@ -38,13 +37,19 @@ def combine(p: Problem, sources: Sequence[np.ndarray], magnitudes: bool = False)
             )
             result, best_index = np.where(wins, value, result), np.where(wins, index, best_index)
     empty = (ys["offset"][:, :1, None] < 0) | (xs["offset"][:, :1] < 0)
+    if p.mode == "sum":
+        result = result / (ys["number"][:, :1, None].astype(float) * xs["number"][:, :1])
     result = np.where(empty, p.fill, result)
+    if p.arithmetic:
+        result = p.arithmetic.rounding(
+            result.astype(np.float32) * np.float32(p.arithmetic.x_factor)
+        )
     return (best_index if p.mode == "argmax" else result).reshape(p.dst.shape)
 
 
 class Reference(Window):
     device, name = "reference", "window_reference"
-    dtypes = ALL_FLOATS
+    dtypes = (*ALL_FLOATS, UINT8)
 
     def prepare(self, problem: Problem, param: Any, device: Device) -> Launch:
         @np.errstate(over="ignore")

@@ -22,7 +22,6 @@ from opkernels._kernels.conv.cpu.blocks import Patch, Window, finishing_time, sp
 from opkernels._kernels.conv.layout import Layout, padded
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
-from opkernels._kernels.conv.structs import zero_points_and_limits
 from opkernels.conv_direct.cpu.abi import CHUNK, Depthwise
 
 FACTORY = "opkernels.conv_direct.cpu.depthwise_kernel:depthwise"
@@ -133,7 +132,7 @@ def _pack(p: Problem, param: Param, lanes: int) -> tuple[np.ndarray, np.ndarray]
     pitch, dtype = (ceil_div(p.groups, lanes) | 1) * lanes, p.dtype if lanes > LINE else FLOAT32
     layout = Layout.of_panels(padded(np.arange(p.groups), pitch)[None], np.arange(p.taps), dtype)
     zeros = aligned_empty((pitch,), p.dtype)
-    zeros[:] = zero_points_and_limits(p)[0]
+    zeros[:] = p.src_zero
     return param._constant(CPU, "weight", layout, p).reshape(p.taps, pitch), zeros
 
 

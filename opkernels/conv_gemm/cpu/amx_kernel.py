@@ -227,7 +227,7 @@ def _drainer(isa: str, dtype: DType, build: tuple[Activation, ...], lanes: int) 
                 keep(total, pixels, acc_buf)
                 continue
             fetch_ahead(pixels, block, pointer_to(storage, io.dst) + c)
-            if not quantised and io.residual:
+            if io.residual:
                 fetch_ahead(pixels, block, pointer_to(storage, io.residual) + c)
             total = plus(total, load(pointer_to(kind, layer.bias) + c, lanes))
             scale, at = load(layer.scale + c, lanes), target(pixels, block.targets, c)

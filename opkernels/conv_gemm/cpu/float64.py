@@ -34,7 +34,7 @@ class Float64Gemm(ConvKernel):
 
         def pack() -> list[np.ndarray]:
             weights = param._constant(device, "weight", packing.gemm_layout(p, OUTS, 1, FLOAT64), p)
-            return [weights, *packing.channel_constants(p, param, device, 1)]
+            return [weights, *packing.channel_constants(p, param, device, 1)[:2]]
 
         def strides(channels: int, pixels: int) -> tuple[int, int, int]:
             return channels * pixels, *((1, channels) if p.channels_last else (pixels, 1))

@@ -148,7 +148,6 @@ def _list_pixels(a: Arguments, at: Region, starts: Longs, targets: Longs) -> int
 def _sweeper(
     height: int, width: int, isa: str, dtype: DType, build: tuple[Activation, ...], staged: DType
 ) -> Any:
-    quantised = dtype == "uint8"
     factor, kind = staged.storage, accumulator_type(dtype)
     accumulate = microkernel_over_channels(width, isa=isa, dtype=staged)
     epilogue, itemsize = make_epilogue(isa, dtype, build), dtype.itemsize
@@ -200,7 +199,7 @@ def _sweeper(
                 at = (targets[i] + panel.channel) * itemsize
                 for line in range(0, width * itemsize, 4 * LINE):
                     prefetch(pointer_to(np.uint8, io.dst) + (at + line))
-                    if not quantised and io.residual:
+                    if io.residual:
                         prefetch(pointer_to(np.uint8, io.residual) + (at + line))
             # The first tiles each prefetch a share of the next weights.
             share = tile * chunk.steps * width // UNROLL

@@ -136,14 +136,14 @@ def tensor_layer(
         weights = device.constant(layout.pack((weight - shift[:, None]).astype(np.int8)))
         return formats(p)[offsets is not None], weights, offsets
 
-    crossings = _crossings(p, param)
+    crossings = _crossings(p)
 
     def upload_constants() -> list[Array]:
         if not param.quant:
             return packing.channel_constants(p, param, device, width)
         bias, factor = packing.bias_and_scale(p, param, width)
         bias = bias - _zero_point_sums(p, param, crossings, width)
-        return [device.constant(a) for a in (bias, factor)]
+        return [device.constant(bias), device.constant(factor), packing.table(p, device)]
 
     form, weights, offsets = param._pack((order, width, run, p.dtype, device), upload)
     constants = param._pack((tensor_layer, width, crossings, device), upload_constants)
@@ -177,12 +177,12 @@ def _layout(p: Problem, depth: np.ndarray, width: int, run: int) -> Layout:
 Ranges = tuple[tuple[int, int], ...]
 
 
-def _crossings(p: Problem, param: Param) -> tuple[Ranges, Ranges]:
+def _crossings(p: Problem) -> tuple[Ranges, Ranges]:
     """Return the range of taps inside the image, for each axis and each value of `crossing`.
 
     `crossing` is the function in kernels_cuda/gemm/tensor.cuh.
     """
-    if not (param.quant and param.quant.src[1]) or not _is_padded(p):
+    if not p.src_zero or not _is_padded(p):
         return ((0, p.y.taps),), ((0, p.x.taps),)
     return _ranges(p.y), _ranges(p.x)
 
@@ -207,13 +207,12 @@ def _zero_point_sums(
 
     The result's shape is (crossings, channels).
     """
-    assert param.quant
     taps = (
         packing.rounded_weight(p, param).sum(2, np.int64).reshape(p.groups, -1, p.y.taps, p.x.taps)
     )
     below = np.pad(taps.cumsum(2).cumsum(3), ((0, 0), (0, 0), (1, 0), (1, 0)))
     (top, bottom), (left, right) = (np.transpose(ranges) for ranges in crossings)
     rows = below[:, :, bottom] - below[:, :, top]
-    sums = (rows[..., right] - rows[..., left]) * param.quant.src[1]
+    sums = (rows[..., right] - rows[..., left]) * p.src_zero
     sums = np.pad(sums, ((0, 0), (0, -p.group_out % width), (0, 0), (0, 0)))
     return sums.reshape(p.groups * round_up(p.group_out, width), -1).T.astype(np.int32)

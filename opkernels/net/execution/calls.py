@@ -64,7 +64,7 @@ class _Merger:
 
     def add(self, step: Step, is_free: bool) -> None:
         call, x, y = Call(step, self._problem(step)), step.inputs[0], step.outputs[0]
-        if is_free and call.problem and isinstance(step.param, conv2d.Param):
+        if is_free and call.problem and isinstance(step.param, conv2d.Param) and x.dtype.is_float:
             call = self._with_means(call) or call
             rules = (self._with_prologue, self._expanded, self._from_planes) * (x in self._free)
             if merged := next(filter(None, (rule(self.calls[x], call) for rule in rules)), None):

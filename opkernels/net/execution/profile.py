@@ -10,8 +10,9 @@ import numpy as np
 from opkernels import conv2d, matmul
 from opkernels._core.device import Device
 from opkernels._core.tensor import Array, Shape
+from opkernels._kernels.strided import bytewise
 from opkernels.net.execution.schedule import BoundSchedule, Task
-from opkernels.net.program import Tensor
+from opkernels.net.program import Step, Tensor
 
 MIN_SECONDS, MIN_ROUNDS = 0.5, 3
 
@@ -121,6 +122,17 @@ def _one_by_one(calls: Sequence[Callable[[], object]], device: Device) -> list[f
     return [device.seconds(call, 20) for call in calls]
 
 
+def _operator(step: Step) -> str:
+    """Name the operator so that a quantised network's float steps stand out."""
+    name = bytewise.function_of(step.param) or step.operator.name
+    is_quantised = getattr(step.param, "quant", None) or getattr(step.param, "arithmetic", None)
+    return (
+        f"quantised {name}"
+        if is_quantised or (name != step.operator.name and step.inputs[1:])
+        else name
+    )
+
+
 def _row(task: Task, seconds: float) -> Row:
     step, operations = task.step, 0
     if (weight := getattr(step.param, "weight", None)) is not None:
@@ -133,7 +145,7 @@ def _row(task: Task, seconds: float) -> Row:
     size = sum(tensor.spec.nbytes for tensor in (*step.inputs, *step.outputs))
     return Row(
         step.layer,
-        step.operator.name,
+        _operator(step),
         task.kernel.name,
         step.outputs[0].shape,
         seconds,

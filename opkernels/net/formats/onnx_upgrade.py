@@ -9,6 +9,7 @@ import numpy as np
 
 from opkernels._core.errors import ModelError
 from opkernels.net import branches
+from opkernels.net.formats import onnx_quantised
 from opkernels.net.graph import Node
 
 _INTS, _FLOAT = np.int64, np.float32
@@ -65,6 +66,10 @@ class Upgrade:
         if op == "Constant" and len(attributes) == 1 and (key := min(attributes)) in _CONSTANTS:
             self._constants[node.outputs[0]] = np.array(attributes[key], _CONSTANTS[key])
             return []
+        if op in onnx_quantised.FORMS:
+            return onnx_quantised.as_qdq(node, self._unique_name)
+        if op in onnx_quantised.RENAMED:
+            return [node._replace(op=onnx_quantised.RENAMED[op])]
         if op == "Upsample" or (op == "Resize" and opset < 11):
             return self._old_resize(node)
         if op == "Split" and not any(node.inputs[1:]):

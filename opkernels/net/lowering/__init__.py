@@ -21,9 +21,11 @@ from opkernels.net.lowering import (
     arithmetic,  # noqa: F401  # Importing this module registers its rules.
     constants,
     indexing,  # noqa: F401  # Importing this module registers its rules.
+    integer_weights,
     layers,  # noqa: F401  # Importing this module registers its rules.
     norms,  # noqa: F401  # Importing this module registers its rules.
     products,  # noqa: F401  # Importing this module registers its rules.
+    quantised,  # noqa: F401  # Importing this module registers its rules.
     reductions,  # noqa: F401  # Importing this module registers its rules.
     shapes,  # noqa: F401  # Importing this module registers its rules.
 )
@@ -137,6 +139,7 @@ def lowered(
     channels_last: Collection[str] = (),
     budget: Budget | None = None,
 ) -> Lowering:
+    graph = integer_weights.kept(graph)
     lowering = Lowering(dtype, precision, budget or Budget(graph.constants.values()))
     for name, value in graph.constants.items():
         lowering.add_constant(name, value)

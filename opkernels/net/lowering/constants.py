@@ -17,7 +17,7 @@ from opkernels._core.errors import ModelError
 from opkernels.net import branches
 from opkernels.net.graph import OPSET, Graph, Node
 from opkernels.net.limits import Budget
-from opkernels.net.lowering import costs
+from opkernels.net.lowering import costs, integer_weights
 from opkernels.net.lowering.context import RULES, LoweringContext, blamed
 from opkernels.net.lowering.shapes import slice_index
 from opkernels.net.program import Step, StepBuilder, Tensor
@@ -51,6 +51,7 @@ def folded(
     graph: Graph, given: Mapping[str, np.ndarray] | None = None, budget: Budget | None = None
 ) -> Graph:
     """Return the graph with the `given` inputs as constants, and with constant nodes folded."""
+    graph = integer_weights.kept(graph, given or ())
     known, nodes = {**graph.constants, **(given or {})}, []
     budget = budget or Budget(known.values())
     pending = list(reversed(graph.nodes))
@@ -216,11 +217,27 @@ def _divided(node: Node, values: Sequence[Any], budget: Budget) -> list[np.ndarr
     return [ufuncs.evaluate(names[node.op], domain, dtypes.of(x.dtype), x, y)]
 
 
+def _dequantised(node: Node, values: Sequence[Any], _: Budget) -> list[np.ndarray]:
+    x, scale, zero, *_rest = *values, None
+    return [integer_weights.dequantised(x, scale, zero, node.attributes)]
+
+
+def _quantised(node: Node, values: Sequence[Any], budget: Budget) -> list[np.ndarray]:
+    x, scale, zero, *_ = *values, None
+    if zero is None or zero.dtype.kind not in "iu":
+        return _by_onnx(node, values, budget)
+    scale, offset = (integer_weights.spread(a, x.shape, node.attributes) for a in (scale, zero))
+    y, limits = np.rint(x.astype(np.float32) / scale.astype(np.float32)), np.iinfo(zero.dtype)
+    return [np.asarray(np.clip(y + offset, limits.min, limits.max)).astype(zero.dtype)]
+
+
 # On these, ONNX's evaluator is wasteful, or differs from ONNX Runtime and from the rules for data.
 _EVALUATORS = {
     "ConstantOfShape": _filled,
     "Expand": _expanded,
     "Pad": _padded,
+    "DequantizeLinear": _dequantised,
+    "QuantizeLinear": _quantised,
     "Slice": _sliced,
     **dict.fromkeys(("Div", "Mod", "Pow"), _divided),
     **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshaped),

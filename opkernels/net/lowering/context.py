@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels import elementwise, ufunc
+from opkernels import conv2d, elementwise, ufunc
 from opkernels._core.dtypes import FLOAT32, DType
 from opkernels._core.errors import ModelError
 from opkernels.net.graph import Node
@@ -36,6 +36,8 @@ def blamed(node: Node, inputs: Sequence[Tensor | None]) -> Iterator[None]:
 
 
 class LoweringContext:
+    layer: Callable[..., conv2d.Param] = conv2d.Param  # This makes the Param of constant weights.
+
     def __init__(
         self,
         node: Node,

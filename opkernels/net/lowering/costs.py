@@ -21,7 +21,7 @@ _MOVING = ("Constant", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "C
 _SIMPLE = (
     "Add", "Sub", "Mul", "Div", "Neg", "Abs", "Sqrt", "Reciprocal", "Min", "Max", "Sum", "Cast",
     "CastLike", "Equal", "Less", "Greater", "Not", "And", "Or", "Where", "Relu", "Clip",
-    "Transpose", "DequantizeLinear",
+    "Transpose", "DequantizeLinear", "QuantizeLinear",
 )  # fmt: skip
 # ONNX's evaluator loops over the values of these operators in Python.
 _LOOPING = ("Scatter", "GatherND", "GatherElements", "Erf", "Negative", "SoftmaxCross", "Unique")

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from opkernels import (
-    conv2d,
     conv_transpose,
     elementwise,
     interpolate,
@@ -18,7 +17,6 @@ from opkernels import (
     transpose,
     unpool,
 )
-from opkernels._core import dtypes
 from opkernels._core.errors import ModelError
 from opkernels._core.geometry import Axis
 from opkernels._core.integers import axis_of
@@ -71,7 +69,7 @@ def _as_row(context: LoweringContext, x: Tensor) -> Tensor:
 @_also_1d
 def _conv(context: LoweringContext) -> Tensor:
     weight = _weight(context)
-    param = conv2d.Param(
+    param = context.layer(
         BorrowedWeights(weight), context.value(2), groups=context.attribute("group", 1),
         precision=context.precision, **_window(context, weight.shape[2:]),
     )  # fmt: skip
@@ -311,7 +309,8 @@ def _softmax(context: LoweringContext) -> Tensor:
 
 
 def _weight(context: LoweringContext) -> np.ndarray:
-    if not dtypes.of((weight := context.value(1)).dtype).is_float:
+    weight = context.value(1)
+    if not context.tensors[1].dtype.is_float:
         raise ModelError(f"its weights must be floats, not {weight.dtype}")
     return weight
 

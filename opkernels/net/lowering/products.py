@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opkernels import conv2d, matmul, transpose
+from opkernels import matmul, transpose
 from opkernels import slice as slicing
 from opkernels._core.errors import ModelError
 from opkernels._core.param import BorrowedWeights
@@ -65,7 +65,7 @@ def _product(
     *rows, depth = a.shape
     if depth != weight.shape[1]:
         raise ValueError(f"its weights are for {weight.shape[1]} inputs, not {depth}")
-    layer = conv2d.Param(
+    layer = context.layer(
         BorrowedWeights(weight[..., None, None]), layout="NHWC", precision=context.precision
     )
     y = context.apply(layer, context.reshape(a, (math.prod(rows), 1, 1, depth)))

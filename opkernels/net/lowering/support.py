@@ -29,12 +29,15 @@ def settings_of(graph: Graph) -> set[str]:
             continue
         sizes = segments.SIZE_INPUTS.get(node.op, (0 if node.op == "If" else None,))
         count = RULES[node.op].data if node.op in RULES else sizes[0]
-        direct.update(node.inputs[len(node.inputs[:count]) :])
-        data.update(node.inputs[:count])
+        operands = node.inputs[:3:2] if node.op == "ConvInteger" else node.inputs[:count]
+        direct.update(
+            set(node.inputs).difference(operands), node.inputs[len(node.inputs[:count]) :]
+        )
+        data.update(operands)
         if any(name in needed or name in direct for name in node.outputs if name):
             needed.update(node.inputs)
         if not live.isdisjoint(filter(None, node.outputs)):
-            live.update(node.inputs[:count])
+            live.update(operands)
     needed |= direct
     return {
         name
@@ -43,7 +46,7 @@ def settings_of(graph: Graph) -> set[str]:
         or (name in needed and name in graph.defaults)
         or (
             name in needed
-            and given.dtype.startswith("int")
+            and given.dtype.startswith(("int", "uint8"))
             and (name not in live or len(given.shape or ()) < 2)
         )
         or (name in needed and name not in live and _is_short_vector(given))

@@ -1,5 +1,6 @@
 """These passes optimise a program. Each returns an equivalent program that can run as it is."""
 
+from opkernels.net.passes.byte_fusion import fuse_bytes
 from opkernels.net.passes.chains import join_chains
 from opkernels.net.passes.concats import flatten_concats
 from opkernels.net.passes.fusion import fuse_convolutions
@@ -9,6 +10,7 @@ from opkernels.net.passes.norms import fuse_norms
 from opkernels.net.passes.param_cache import ParamCache
 from opkernels.net.passes.precision import keep_float32
 from opkernels.net.passes.products import fold_into_products, scores_as_products
+from opkernels.net.passes.quantised import compute_in_integers
 from opkernels.net.passes.spellings import recognise_activations
 from opkernels.net.passes.views import place_views
 from opkernels.net.program import Program
@@ -16,7 +18,9 @@ from opkernels.net.program import Program
 __all__ = [
     "ParamCache",
     "channels_last",
+    "compute_in_integers",
     "fold_into_products",
+    "fuse_bytes",
     "fuse_convolutions",
     "fuse_norms",
     "join_chains",
@@ -40,6 +44,7 @@ def rewritten(program: Program, layers: ParamCache) -> Program:
     """
     program = scores_as_products(recognise_activations(program))
     fused = fuse_convolutions(channels_last(program), layers)
+    fused = fuse_bytes(compute_in_integers(fused), layers)
     return keep_integers_exact(keep_float32(join_chains(fold_into_products(fused))))
 
 

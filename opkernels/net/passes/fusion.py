@@ -17,6 +17,7 @@ from opkernels._core.dtypes import FLOAT16
 from opkernels._core.functions import FUNCTIONS
 from opkernels._core.maps import is_channels_last
 from opkernels._runtime.operator import Fusion
+from opkernels.net.lowering import integer_weights
 from opkernels.net.passes.param_cache import ParamCache
 from opkernels.net.passes.precision import formula_inputs
 from opkernels.net.passes.spellings import SPELLINGS
@@ -75,6 +76,8 @@ class _Fused:
                 return self._set(bias=bias + values if op.function == "add" else bias - values)
             if op.function in ("multiply", "divide") and not self.residual and values.all():
                 factors = values if op.function == "multiply" else 1 / values
+                if isinstance(param, integer_weights.Param):
+                    return self._set(bias=bias * factors, scales=param.scales * factors)
                 gain = factors if self.gain is None else self.gain * factors
                 if self.output.dtype != FLOAT16 or _fits_float16(param.weight, gain):
                     self.gain = gain
@@ -125,7 +128,7 @@ def fuse_convolutions(program: Program, layers: ParamCache) -> Program:
     for step in program.steps:
         x, rest = step.inputs[0], list[Step | _Fused]([step])
         if step.param and step.operator.fuses and is_channels_last(step.param.layout):
-            rest = [fused := _Fused(_with_fused_padding(step, producers.get(x)), step.output)]
+            rest = [fused := _Fused(with_fused_padding(step, producers.get(x)), step.output)]
             extend(fused, step.output)
         elif step.param is None and x in fusable and x.shape[-1:] == step.output.shape[-1:]:
             extend(fusable[x], step.output)
@@ -188,7 +191,7 @@ def _absorb(fused: _Fused, step: Step, is_stored: bool) -> Step | None:
     return step._replace(param=step.param._replace(chain=tuple(chain)), inputs=inputs)
 
 
-def _with_fused_padding(step: Step, before: Step | None) -> Step:
+def with_fused_padding(step: Step, before: Step | None) -> Step:
     if not (
         before and isinstance(before.param, pad.Param) and Fusion.PADDING in step.operator.fuses
     ):
@@ -196,7 +199,13 @@ def _with_fused_padding(step: Step, before: Step | None) -> Step:
     if step.param.padding == "same":
         return step
     border, widths = before.param, np.array(before.param.widths)
-    if (border.mode, border.value) != ("constant", 0) or widths[[0, -1]].any() or widths.min() < 0:
+    zero = scales.src[1] if (scales := getattr(step.param, "quant", None)) else 0
+    if (
+        (border.mode, border.value) != ("constant", zero)
+        or widths[[0, -1]].any()
+        or widths.min() < 0
+    ):
         return step
     padding = tuple(map(tuple, (widths[1:-1] + step.param.padding).tolist()))
-    return step._replace(param=step.param._replace(padding=padding), inputs=before.inputs)
+    inputs = *before.inputs, *step.inputs[1:]
+    return step._replace(param=step.param._replace(padding=padding), inputs=inputs)

@@ -1,7 +1,7 @@
 """This module gives a layer the same Param at every input shape, so that it is packed only once."""
 
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -20,15 +20,22 @@ class ParamCache:
 
         `dtype` is the dtype of the convolution's source.
         """
-        weight, small = param.weight, (param.bias, getattr(param, "slope", None), gain)
-        place = weight.ctypes.data, weight.strides
-        key = place, repr(param), *(None if array is None else array.tobytes() for array in small)
+
+        def make() -> Any:
+            if gain is None:
+                return param._replace()
+            factors = gain.astype(np.promote_types(dtype, np.float32))
+            shape = (-1, *[1] * (param.weight.ndim - 1))
+            return param._replace(weight=param.weight * factors.reshape(shape))
+
+        return self.converted(param, make, b"" if gain is None else gain.tobytes())
+
+    def converted(self, param: Any, make: Callable[[], Any], way: Hashable = None) -> Any:
+        """Return what `make` makes of `param`, which must depend only on that and on `way`."""
+        weight, fields = param.weight, param.__getstate__().values()
+        small = (a.tobytes() for a in fields if isinstance(a, np.ndarray) and a is not weight)
+        key = weight.ctypes.data, weight.strides, repr(param), way, *small
         if (found := self._params.get(key)) is None:
-            if gain is not None:
-                factors = gain.astype(np.promote_types(dtype, np.float32))
-                param = param._replace(
-                    weight=weight * factors.reshape(-1, *[1] * (weight.ndim - 1))
-                )
-            found = self._params[key] = param._replace()
+            found = self._params[key] = make()
             vars(found)["_original"] = weight  # While this lives, no array can take its address.
         return found

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from opkernels._backends.cpu.abi import Doubles, Floats, Longs
+from opkernels._backends.cpu.abi import ByteConstants, Bytes, Doubles, Floats, Longs
 
 LINE = 16  # floats in a cache line
 SQUARE = 8  # the side of a square that is transposed in registers
@@ -12,7 +12,7 @@ class Buffers(NamedTuple):
     src: Floats  # Routines that are compiled for another dtype cast these pointers.
     dst: Floats
     workspace: Floats
-    residual: Floats  # null if there is none, and always for uint8
+    residual: Floats  # null if there is none
 
 
 class PrologueBuffers(NamedTuple):
@@ -71,8 +71,9 @@ class Layer(NamedTuple):
     residual_last: int
     quantised: int
     src_zero: int
-    dst_zero: int
-    limits: Floats  # the clamping range of a uint8 result, minus its zero point
+    rounding: ByteConstants  # This and the next two are a uint8 layer's `Requantisation`.
+    table: Bytes
+    addition: ByteConstants
 
     stage: int  # the address of stage(io, layer, box, view, step_y, step_x)
     write: int  # the address of write(io, layer, box, view)

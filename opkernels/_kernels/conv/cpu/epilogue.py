@@ -4,17 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._backends.cpu import bytes as b
 from opkernels._backends.cpu.elements import narrowing
 from opkernels._backends.cpu.jit import inline, pointer_to, rowwise
-from opkernels._backends.cpu.numbers import convert, nearest_byte
+from opkernels._backends.cpu.numbers import convert
 from opkernels._backends.cpu.scalar_code import activator
-from opkernels._backends.cpu.simd import (
-    Vector,
-    at_least,
-    at_most,
-    load_part,
-    store_part,
-)
+from opkernels._backends.cpu.simd import Vector, load_part, store_part
 from opkernels._core.activations import Activation
 from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import Buffers, Layer
@@ -56,12 +51,61 @@ def make_epilogue(
             total = add_residual(total, io, layer, at, count)
         write(total, io, at, count)
 
-    @rowwise
-    def requantize(
-        total: Vector, scale: Any, io: Buffers, layer: Layer, at: int, count: int
-    ) -> None:
-        scaled = convert(total, np.float32) * scale
-        clamped = at_most(at_least(scaled, layer.limits[0]), layer.limits[1])
-        store_part(pointer_to(storage, io.dst) + at, nearest_byte(clamped) + layer.dst_zero, count)
+    return _requantize if dtype == "uint8" else floats
 
-    return requantize if dtype == "uint8" else floats
+
+@rowwise
+def _scaled(total: Vector, scale: Any) -> Vector:
+    return convert(total, np.float32) * scale
+
+
+@rowwise
+def _residual(at: int, like: Vector, io: Buffers, count: int) -> Vector:
+    return load_part(pointer_to(np.uint8, io.residual) + at, like.lanes, count)
+
+
+@rowwise
+def _plus(values: Vector, residual: Vector, layer: Layer) -> Vector:
+    return values + b.y_term(residual, layer.addition)
+
+
+@rowwise
+def _rounded(values: Vector, layer: Layer) -> Vector:
+    return b.rounded(values, layer.rounding)
+
+
+@rowwise
+def _looked_up(indices: Vector, layer: Layer) -> Vector:
+    return b.looked_up(layer.table, indices)
+
+
+@rowwise
+def _round_and_add(values: Vector, residual: Vector, layer: Layer) -> Vector:
+    x = b.rounded_and_centred(values, layer.rounding, layer.addition.floats[0])
+    return b.added(x, residual, layer.addition)
+
+
+@rowwise
+def _add(results: Vector, residual: Vector, layer: Layer) -> Vector:
+    return b.added(b.centred(results, layer.addition.floats[0]), residual, layer.addition)
+
+
+@rowwise
+def _store(results: Vector, at: int, io: Buffers, count: int) -> None:
+    store_part(pointer_to(np.uint8, io.dst) + at, results, count)
+
+
+@inline
+def _requantize(total: Any, scale: Any, io: Buffers, layer: Layer, at: Any, count: int) -> None:
+    values = _scaled(total, scale)
+    if io.residual and layer.residual_last and not layer.table:
+        results = _round_and_add(values, _residual(at, values, io, count), layer)
+    else:
+        if io.residual and not layer.residual_last:
+            values = _plus(values, _residual(at, values, io, count), layer)
+        results = _rounded(values, layer)
+        if layer.table:
+            results = _looked_up(results, layer)
+            if io.residual and layer.residual_last:
+                results = _add(results, _residual(at, results, io, count), layer)
+    _store(results, at, io, count)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opkernels._backends.cpu import compiler
+from opkernels._backends.cpu.abi import ByteConstants, byte_table
 from opkernels._backends.cpu.target import Traits
 from opkernels._backends.cpu.threads import Parallel
 from opkernels._backends.host import CPU, Cpu
@@ -15,6 +16,7 @@ from opkernels._core import activations
 from opkernels._core.dtypes import FLOAT32, FLOAT64, DType
 from opkernels._core.geometry import BORDERS
 from opkernels._core.kernel import Launch, unpacked
+from opkernels._core.quantised import Arithmetic
 from opkernels._kernels.conv import packing, quant
 from opkernels._kernels.conv.cpu import costs
 from opkernels._kernels.conv.cpu.abi import LINE, Depth, Layer, Repair
@@ -22,13 +24,13 @@ from opkernels._kernels.conv.kernel import ConvKernel
 from opkernels._kernels.conv.layout import PADDING, Layout
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
-from opkernels._kernels.conv.structs import zero_points_and_limits
 
 CHANNEL_PADDING = 8 * LINE  # Per-channel arrays are padded by the widest vector.
 
-_NO_EPILOGUE = dict.fromkeys(
-    ["bias", "scale", "activation", "quantised", "src_zero", "dst_zero", "limits"], 0
-)
+_NO_EPILOGUE: dict[str, Any] = {
+    **dict.fromkeys(["bias", "scale", "activation", "quantised", "src_zero", "table"], 0),
+    **dict.fromkeys(["rounding", "addition"], ByteConstants(None, 0)),
+}
 
 
 class CpuKernel(ConvKernel):
@@ -166,13 +168,13 @@ def _bias_for_bytes(p: Problem, param: Param, patch_dtype: DType) -> np.ndarray:
     the padding too.
     """
     sums = packing.rounded_weight(p, param).sum((2, 3), np.int64).ravel()
-    zero = zero_points_and_limits(p)[0] + patch_dtype.limits.min
+    zero = p.src_zero + patch_dtype.limits.min
     return with_spare((0 if param.bias is None else param.bias) - zero * sums, np.int32)
 
 
 def _epilogue(p: Problem, param: Param) -> dict[str, Any]:
     channels, scales = len(param.weight), param.quant
-    src_zero, dst_zero, *limits = zero_points_and_limits(p)
+    rounding, table, residual = p.requantisation or quant.Requantisation()
     scale = quant.multipliers(scales, channels) if scales else param.slope
     rows = np.pad(np.arange(channels), (0, CHANNEL_PADDING), constant_values=PADDING)
     layout = Layout.of_panels(rows[None], np.arange(1), np.int32 if scales else np.float32)
@@ -183,9 +185,10 @@ def _epilogue(p: Problem, param: Param) -> dict[str, Any]:
         "scale": with_spare(np.broadcast_to(0 if scale is None else scale, channels), np.float32),
         "activation": activations.selector(p.activation),
         "quantised": bool(scales),
-        "src_zero": src_zero,
-        "dst_zero": dst_zero,
-        "limits": np.array(limits, np.float32) - dst_zero,
+        "src_zero": p.src_zero,
+        "rounding": ByteConstants.of(Arithmetic(rounding=rounding)),
+        "table": byte_table(table),
+        "addition": ByteConstants.of(residual or Arithmetic()),
     }
 
 

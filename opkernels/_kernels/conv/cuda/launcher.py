@@ -33,6 +33,7 @@ class Layer(NamedTuple):
     weights: Annotated[Array, CType.pointer("const void")]
     bias: Annotated[Array, CType.pointer("const Accumulator")]
     factor: Annotated[Array, CType.pointer("const Real")]  # See `packing.bias_and_scale`.
+    table: Annotated[Array, CType.pointer("const UInt8")]
     conv: Conv
 
 
@@ -43,8 +44,8 @@ def source(file: str, p: Problem, **defines: object) -> Source:
     return Source.of(file, **common_defines(p), **defines, **epilogue)
 
 
-def layer(p: Problem, weights: Array, bias: Array, factor: Array) -> Layer:
-    return Layer(PER_CALL, PER_CALL, weights, bias, factor, Conv.of(p))
+def layer(p: Problem, weights: Array, bias: Array, factor: Array, table: Array) -> Layer:
+    return Layer(PER_CALL, PER_CALL, weights, bias, factor, table, Conv.of(p))
 
 
 def repairable_layer(p: Problem, param: Param, device: Accelerator) -> Layer:

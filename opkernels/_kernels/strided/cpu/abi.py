@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from opkernels._backends.cpu.abi import Floats, Longs
+from opkernels._backends.cpu.abi import ByteConstants, Bytes, Floats, Longs
 from opkernels._kernels.strided.copies import MAX_SOURCES
 
 LANES, SQUARE = 16, 8
@@ -39,3 +39,6 @@ class Arguments(NamedTuple):
 
     ufunc: int  # See `Problem.encoded_ufunc`.
     fill: int
+
+    constants: ByteConstants  # of a byte op
+    table: Bytes

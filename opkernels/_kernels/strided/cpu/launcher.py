@@ -1,4 +1,4 @@
-"""Launch the strided CPU kernels in kernel.py and ufunc_kernel.py."""
+"""Launch the strided CPU kernels in kernel.py, ufunc_kernel.py and byte_kernel.py."""
 
 import math
 from collections.abc import Callable
@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from opkernels._backends.cpu import compiler
+from opkernels._backends.cpu.abi import ByteConstants, byte_table
+from opkernels._backends.cpu.target import LANES as REGISTER_FLOATS
 from opkernels._backends.cpu.target import Traits
 from opkernels._backends.cpu.threads import Parallel
 from opkernels._backends.host import Cpu
+from opkernels._core.dtypes import UINT8
 from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch, in_sequence, unpacked
 from opkernels._core.tensor import Array
-from opkernels._kernels.strided.copies import Copy, Problem, Strided, Typed
+from opkernels._kernels.strided.copies import ByteOp, Bytewise, Copy, Problem, Strided, Typed
 from opkernels._kernels.strided.cpu.abi import LANES, SQUARE, TILE, WORDS_PER_THREAD, Arguments
 
 ELEMENTS_PER_TASK = 8192
@@ -46,14 +49,16 @@ def _parallel(p: Problem, copy: Copy, traits: Traits) -> Parallel:
     row_axis = _row_axis(copy) if transposed_axis is None else transposed_axis
     copy = copy.along([*(axis for axis in range(last) if axis != row_axis), row_axis, last])
     *sizes, rows, columns = copy.sizes
-    block_columns = min(columns, TILE if transposed_axis is None else TRANSPOSE_BLOCK_COLUMNS)
+    op, task = p.byte_op or ByteOp(""), ELEMENTS_PER_TASK * (4 if p.byte_op else 1)
+    widest = TRANSPOSE_BLOCK_COLUMNS if transposed_axis is not None else task if p.byte_op else TILE
+    block_columns = min(columns, widest)
     block_rows = min(
         rows,
-        round_up(ELEMENTS_PER_TASK // block_columns, 1 if transposed_axis is None else 2 * SQUARE),
+        round_up(task // block_columns, 1 if transposed_axis is None else 2 * SQUARE),
     )
     box, block = (
         (math.prod(sizes), rows, columns),
-        (ceil_div(ELEMENTS_PER_TASK, block_rows * block_columns), block_rows, block_columns),
+        (ceil_div(task, block_rows * block_columns), block_rows, block_columns),
     )
     steps = np.array([view.steps for view in copy.views], np.int64).T.copy()
     functions, operand_views, values = copy.encoded_chain()
@@ -65,8 +70,16 @@ def _parallel(p: Problem, copy: Copy, traits: Traits) -> Parallel:
             len(functions), np.array(functions, np.int64), np.array(operand_views, np.int64),
             np.array(values, np.float32).repeat(LANES),
             *(p.encoded_ufunc(copy) if p.ufunc else (0, 0)),
+            ByteConstants.of(op.arithmetic), byte_table(op.table),
         )  # fmt: skip
-    if p.ufunc:
+    build: list[Any]
+    if p.byte_op:
+        given = [UINT8 if x.dtype.itemsize == 1 else x.dtype for x in (p.dst, *p.sources)]
+        factory, build = "byte_kernel:transposed", [op.function, given[0], given[-1]]
+        if transposed_axis is None:
+            whole = 4 * REGISTER_FLOATS[traits.isa]
+            factory, build = "byte_kernel:along_rows", [*build, whole if columns >= whole else 16]
+    elif p.ufunc:
         factory, build = "ufunc_kernel:applied", [p.domain]
     else:
         factory = "kernel:chained" if transposed_axis is None else "kernel:transposed"
@@ -89,4 +102,8 @@ class Ufuncs(Typed, Vectors):
     name = "strided_ufunc_vectors"
 
 
-KERNELS = (Vectors(), Ufuncs())
+class ByteOps(Bytewise, Vectors):
+    name, tile = "strided_byte_vectors", (16, 64)
+
+
+KERNELS = (Vectors(), Ufuncs(), ByteOps())

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from opkernels._backends.cpu.abi import Floats, Longs
+from opkernels._backends.cpu.abi import ByteConstants, Floats, Longs
 from opkernels._kernels.window.sizes import Sizes
 
 LANES = 16
@@ -32,3 +32,4 @@ class Arguments(NamedTuple):
     block_rows: int  # output rows per task, which may span images
     block_columns: int
     block_channels: int
+    constants: ByteConstants

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opkernels._backends.cpu import bytes as b
 from opkernels._backends.cpu import lanes as f
 from opkernels._backends.cpu.elements import narrowing, widening
 from opkernels._backends.cpu.jit import inline, pointer_to
@@ -32,17 +33,30 @@ class OutputVector(NamedTuple):
     taps_x: int
 
 
-def windows(isa: str, dtype: DType, dst_dtype: DType, mode: str) -> Callable[..., None]:
-    storage, widen = dtype.storage, widening(isa, dtype)
-    result = np.int64 if mode == "argmax" else dst_dtype.storage
-    narrow = inline(lambda indices: indices) if mode == "argmax" else narrowing(isa, dst_dtype)
+def windows(isa: str, dtype: DType, dst_dtype: DType, mode: str, lanes: int) -> Callable[..., None]:
+    """Return the kernel. The mode "select" is "max" on bytes that need no arithmetic."""
+    storage, widen, narrow = dtype.storage, widening(isa, dtype), narrowing(isa, dst_dtype)
+    result, is_quantised = np.int64 if mode == "argmax" else dst_dtype.storage, not dtype.is_float
 
     @inline
-    def read(io: Buffers, offset: int, at: OutputVector) -> Vector:
-        return widen(load_part(pointer_to(storage, io.src) + offset, LANES, at.lanes))
+    def read(io: Buffers, a: Arguments, offset: int, at: OutputVector) -> Vector:
+        values = widen(load_part(pointer_to(storage, io.src) + offset, LANES, at.lanes))
+        return values - a.constants.floats[0] if is_quantised else values
+
+    def unchanged(values: Vector, a: Arguments) -> Vector:
+        return values
+
+    def narrowed(values: Vector, a: Arguments) -> Vector:
+        return narrow(values)
+
+    def rounded(values: Vector, a: Arguments) -> Vector:
+        return b.rounded(values * a.constants.floats[1], a.constants)
 
     modes: dict[str, Any] = {"max": _max, "argmax": _argmax, "sum": _sum, "match": _match}
-    combine = modes[mode](read)
+    combine = _select(lanes) if mode == "select" else modes[mode](read)
+    finish = inline(
+        unchanged if mode in ("argmax", "select") else rounded if is_quantised else narrowed
+    )
 
     def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
         s = a.sizes
@@ -55,10 +69,10 @@ def windows(isa: str, dtype: DType, dst_dtype: DType, mode: str) -> Callable[...
             for x in range(left, min(left + a.block_columns, s.columns)):
                 dst = pointer_to(result, io.dst) + (row * s.columns + x) * s.pixel_stride
                 taps_y, taps_x = a.y.counts[y], a.x.counts[x]
-                for c in range(first, end, LANES):
+                for c in range(first, end, lanes):
                     at = OutputVector(image, c, end - c, y * s.taps_y, x * s.taps_x, taps_y, taps_x)
                     values = combine(io, a, at, image * s.image + c)
-                    store_part(dst + c, narrow(values), at.lanes)
+                    store_part(dst + c, finish(values, a), at.lanes)
 
     return run_task
 
@@ -76,7 +90,20 @@ def _max(read: Any) -> Any:
         for i in range(at.y, at.y + at.taps_y):
             row = start + a.y.offsets[i]
             for j in range(at.x, at.x + at.taps_x):
-                best = f.maximum(best, read(io, row + a.x.offsets[j], at))
+                best = f.maximum(best, read(io, a, row + a.x.offsets[j], at))
+        return best
+
+    return combine
+
+
+def _select(lanes: int) -> Any:
+    @inline
+    def combine(io: Buffers, a: Arguments, at: OutputVector, start: int) -> Vector:
+        best = splat(np.uint8(0), lanes)
+        for i in range(at.y, at.y + at.taps_y):
+            row = pointer_to(np.uint8, io.src) + (start + a.y.offsets[i])
+            for j in range(at.x, at.x + at.taps_x):
+                best = b.greater(best, load_part(row + a.x.offsets[j], lanes, at.lanes))
         return best
 
     return combine
@@ -91,7 +118,7 @@ def _argmax(read: Any) -> Any:
         best_index = splat(np.int32(a.y.numbers[at.y] + a.x.numbers[at.x]), LANES)
         for i in range(at.y, at.y + at.taps_y):
             for j in range(at.x, at.x + at.taps_x):
-                values = read(io, start + a.y.offsets[i] + a.x.offsets[j], at)
+                values = read(io, a, start + a.y.offsets[i] + a.x.offsets[j], at)
                 number = splat(np.int32(a.y.numbers[i] + a.x.numbers[j]), LANES)
                 best_index = f.if_beats(values, best, number, best_index)
                 best = f.maximum(best, values)
@@ -108,7 +135,7 @@ def _sum(read: Any) -> Any:
             row, row_sum = start + a.y.offsets[i], splat(ZERO, LANES)
             for j in range(at.x, at.x + at.taps_x):
                 row_sum = fma(
-                    read(io, row + a.x.offsets[j], at), splat(a.x.weights[j], LANES), row_sum
+                    read(io, a, row + a.x.offsets[j], at), splat(a.x.weights[j], LANES), row_sum
                 )
             total = fma(row_sum, splat(a.y.weights[i], LANES), total)
         divisor = a.y.numbers[at.y] * a.x.numbers[at.x]
@@ -130,7 +157,7 @@ def _match(read: Any) -> Any:
                     a.y.numbers[i] + a.x.numbers[j],
                 )
                 indices = load_part(io.indices + offset, LANES, at.lanes)
-                values = f.if_same(indices, planes + index, read(io, offset, at), values)
+                values = f.if_same(indices, planes + index, read(io, a, offset, at), values)
         return values
 
     return combine

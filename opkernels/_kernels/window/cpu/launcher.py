@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 
 from opkernels._backends.cpu import compiler
+from opkernels._backends.cpu.abi import ByteConstants
+from opkernels._backends.cpu.target import LANES as REGISTER_FLOATS
 from opkernels._backends.cpu.threads import Parallel
 from opkernels._backends.host import Cpu
 from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch, unpacked
+from opkernels._core.quantised import Arithmetic, Rounding
 from opkernels._kernels.window.cpu.abi import LANES, Arguments, Taps
 from opkernels._kernels.window.problem import Problem, Table, Window
 
@@ -33,15 +36,26 @@ class Vectors(Window):
             arguments = Arguments(
                 p.sizes(), _taps(p.y), _taps(p.x),
                 np.array([p.fill], np.float32), np.arange(LANES) * p.area,
-                block_rows, columns, channels,
+                block_rows, columns, channels, ByteConstants.of(p.arithmetic or Arithmetic()),
             )  # fmt: skip
         factory = "opkernels._kernels.window.cpu.kernel:windows"
-        kernel = compiler.function(factory, isa, p.source.dtype, p.floats, p.mode)
+        mode, lanes = p.mode, LANES
+        if _selects_bytes(p):
+            mode, lanes = "select", 4 * REGISTER_FLOATS[isa]
+            lanes = lanes if p.channels >= lanes else LANES
+        kernel = compiler.function(factory, isa, p.source.dtype, p.floats, mode, lanes)
         box, block = (rows, p.x.outputs, p.channels), (block_rows, columns, channels)
         tasks = math.prod(map(ceil_div, box, block))
         total = rows * loads * ceil_div(p.channels, LANES)
         parallel = Parallel(kernel, arguments, tasks, threads, loads=total)
         return Launch(lambda src, dst, workspace: parallel.bind(dst, *unpacked(src)))
+
+
+def _selects_bytes(p: Problem) -> bool:
+    """Return whether every result is one of the source's bytes, unchanged."""
+    zero = p.arithmetic.x_zero if p.arithmetic else 0
+    is_full = all((table.array()["offset"][:, 0] >= 0).all() for table in (p.y, p.x))
+    return p.mode == "max" and p.arithmetic == Arithmetic(zero, rounding=Rounding(zero)) and is_full
 
 
 def _taps(table: Table) -> Taps:
