@@ -10,7 +10,8 @@ from opkernels._core import dtypes
 from opkernels._runtime import registry
 
 pytestmark = pytest.mark.xdist_group("matrix unit")  # These share most of their builds.
-KERNELS = [kernel for kernel in registry.kernels() if "amx" in kernel.name]
+# test_weight_gradient.py has cases of its own, which need fewer builds.
+KERNELS = [k for k in registry.kernels() if "amx" in k.name and k.family != "conv_grad_weight"]
 
 
 def convolved(x, param, kernel="gemm_amx"):

@@ -16,7 +16,7 @@ import numpy as np
 
 from opkernels._backends.cpu.abi import Longs
 from opkernels._backends.cpu.casts import caster
-from opkernels._backends.cpu.jit import call, inline, outline, pointer_to, rows, rowwise
+from opkernels._backends.cpu.jit import inline, outline, pointer_to, rows, rowwise
 from opkernels._backends.cpu.simd import (
     Vector,
     fma,
@@ -28,10 +28,11 @@ from opkernels._backends.cpu.simd import (
     store_rows,
 )
 from opkernels._core.dtypes import DType
-from opkernels._kernels.conv.cpu.abi import LINE, Box, Buffers, View
-from opkernels._kernels.conv.cpu.patch import Region, find_region, stage_patch
+from opkernels._kernels.conv.cpu.abi import LINE, Buffers
+from opkernels._kernels.conv.cpu.patch import find_region, stage_patch
 from opkernels._kernels.conv.cpu.product import add_stored, microkernel_over_channels, repeated
 from opkernels.conv_grad_weight.cpu.abi import Arguments, Finish
+from opkernels.conv_grad_weight.cpu.tasks import find_task, list_pixels, stage_gradients
 
 ADDED_TOGETHER = 32  # splits
 
@@ -57,28 +58,10 @@ def gradient(height: int, width: int, real: DType, mode: str) -> Callable[..., N
             acc = accumulate(acc, own, offsets, panel, pixels, stored, LINE)
             store_rows(stored, width, add_stored(acc, row, stored, width))
 
-    @inline
-    def stage_panel(
-        io: Buffers, a: Arguments, at: Region, channel: int, count: int, panel: Any
-    ) -> None:
-        pixels, left = at.lines * at.columns, at.top * a.src.out_width + at.left
-        for n in range(at.images):
-            view = View(pointer_to(np.float32, panel + n * pixels * width), 0, width)
-            own = Buffers(io.residual, io.dst, io.workspace, io.residual)
-            box = Box(at.image + n, 0, left, 1, pixels, channel, count)
-            call(a.gradient.stage, own, a.gradient, box, view, 1, 1)
-
     def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
-        task, out_block = divmod(task, a.out_blocks)
-        task, slab = divmod(task, a.slabs)
-        task, plane = divmod(task, a.planes)
-        split, group = divmod(task, a.groups)
-        first_in, first_out = slab * a.slab, out_block * a.block_outs
-        ins, outs = min(a.slab, a.ins - first_in), min(a.block_outs, a.outs - first_out)
-        count, first_out = ins * a.taps, group * a.outs + first_out
-        channel = plane * (a.src.channels_in // a.planes) + (
-            group * a.ins + first_in if is_dense else first_out
-        )
+        t, own = a.tasks, find_task(a.tasks, task)
+        count, outs = own.ins * t.taps, own.outs
+        channel = own.first_in + (0 if is_dense else own.first_out)
         workspace, pitch = io.workspace + thread * a.share, (count + height - 1) // height * height
         panel, sums = (
             pointer_to(kind, workspace + a.panels_start),
@@ -88,46 +71,26 @@ def gradient(height: int, width: int, real: DType, mode: str) -> Callable[..., N
         for i in range(0, (outs + width - 1) // width * width * pitch, width):
             store(sums + i, splat(zero, width))
 
-        for block in range(
-            split * a.split_blocks, min((split + 1) * a.split_blocks, a.pixel_blocks)
-        ):
-            at = find_region(a.src, a.blocks, block)
+        for block in range(own.first_block, own.end_block):
+            at = find_region(t.src, t.blocks, block)
             if has_inputs:
-                stage_patch(
-                    io, a.src, a.blocks, at, workspace, size, channel, ins if is_dense else outs
-                )
-            pixels = _list_pixels(a, at, offsets)
+                channels = own.ins if is_dense else outs
+                stage_patch(io, t.src, t.blocks, at, workspace, size, channel, channels)
+            pixels = list_pixels(t, at, offsets)
             for i in range(0, outs, width):
-                stage_panel(io, a, at, first_out + i, min(width, outs - i), panel)
+                first, lanes = own.first_out + i, min(width, outs - i)
+                stage_gradients(io, t, at, first, lanes, panel, width, width)
                 patch = pointer_to(kind, workspace) + (0 if is_dense else i)
                 add_panel(a.windows, count, patch, offsets, panel, pixels, sums + i * pitch)
 
-        dst = pointer_to(kind, io.dst) + (
-            split * a.weights + plane * a.plane_step + first_in * a.in_step
-        )
         for top in range(0, count, LINE):
             for out in range(outs):
-                own, column = (
-                    dst + (first_out + out) * a.out_step,
-                    sums + (out // width * width * pitch + out % width),
-                )
+                weights = pointer_to(kind, io.dst) + (own.start + out * t.out_step)
+                column = sums + (out // width * width * pitch + out % width)
                 for row in range(top, min(top + LINE, count)):
-                    own[a.places[row]] = column[row * width]
+                    weights[t.places[row]] = column[row * width]
 
     return run_task
-
-
-@inline
-def _list_pixels(a: Arguments, at: Region, offsets: Longs) -> int:
-    """List where the window of each of a block's pixels starts, and return their count."""
-    b, count = a.blocks, 0
-    for n in range(at.images):
-        for y in range(at.lines):
-            row = n * b.image_pitch + y * b.y.stride * b.row_pitch
-            for x in range(at.columns):
-                offsets[count + x] = row + x * b.x.stride * a.column_pitch
-            count += at.columns
-    return count
 
 
 def _by_lanes(width: int, has_inputs: bool) -> Any:

@@ -1,8 +1,6 @@
 """This module launches kernel.py, and chooses its blocks."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,29 +8,22 @@ import numpy as np
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import workspace_layout
 from opkernels._backends.cpu.target import LANES, Traits
-from opkernels._backends.cpu.threads import Parallel
 from opkernels._backends.host import Cpu
 from opkernels._core.dtypes import FLOAT64
-from opkernels._core.geometry import Axis
 from opkernels._core.integers import ceil_div, even_part, round_up
-from opkernels._core.kernel import Launch, unpacked
-from opkernels._core.pipeline import chain
-from opkernels._core.tensor import TensorSpec
-from opkernels._kernels.conv.cpu import launcher
+from opkernels._core.kernel import Launch
+from opkernels._kernels.conv.cpu import costs
 from opkernels._kernels.conv.cpu.abi import LINE
 from opkernels._kernels.conv.cpu.blocks import Patch, odd_line_pitch
-from opkernels._kernels.conv.problem import ONE_PIXEL
-from opkernels._kernels.conv.problem import Problem as Forward
 from opkernels.conv_gemm.cpu.gemm import TILES
-from opkernels.conv_grad_weight.cpu.abi import Arguments, Finish
-from opkernels.conv_grad_weight.param import Gradient, Problem, over_result
+from opkernels.conv_grad_weight.cpu.abi import Arguments
+from opkernels.conv_grad_weight.cpu.blocking import Blocking, as_one_group, block_of, slab_of, zeros
+from opkernels.conv_grad_weight.param import Gradient, Problem
 
-KERNEL = f"{__package__}.kernel"
+FACTORY = f"{__package__}.kernel:gradient"
 BLOCK_PIXELS, DEPTHWISE_PIXELS = 128, 256  # A panel of so many pixels should stay in L1.
 SLAB_WEIGHTS, BLOCK_OUTS = 384, 256  # A task's sums should stay in L2.
-WANTED_TASKS, MIN_SPLIT_BLOCKS = 32, 8
-MAX_SPLIT_BLOCKS = 512  # This limits the rounding error.
-FINISHED_WEIGHTS = 4096  # in a task
+MIN_SPLIT_BLOCKS = 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,90 +57,52 @@ class OverPixels(Gradient):
 
     def cost(self, problem: Problem, traits: Traits) -> float:
         p, (height, width) = problem.layer, self._tile(problem)
+        if self.is_depthwise or not p.batch:
+            return 0.0  # There is nothing to choose.
         vectors = width * problem.accumulator.itemsize / (4 * LANES[self.isa])
         tiles = ceil_div(p.group_in * p.y.taps * p.x.taps, height) * ceil_div(p.group_out, width)
-        return tiles * (height * vectors + (height + vectors + 1) / 2)
+        # Operations rank the tiles. To compare with the matrix unit, half of them count as loads.
+        each = height * vectors + (height + vectors + 1) / 2
+        operations = tiles * each * p.groups * p.z.taps * p.pixels
+        features = costs.Features(products=operations / 2, loads=operations / 2)
+        b, _, planar = self._blocking(problem)
+        staging = b.staging_features(self.isa, planar_patch=planar, planar_gradient=False)
+        return costs.cycles(features.plus(staging), traits)
 
     def prepare(self, problem: Problem, param: Any, device: Cpu) -> Launch:
-        p, real, threads = problem.layer, problem.accumulator, device.traits.threads
-        if not p.batch:
-            zeros = _finish(problem, 0, device)
-            return Launch(lambda src, dst, workspace: zeros.bind(None, dst, None))
-        a, (height, width) = self._arguments(problem), self._tile(problem)
+        if not problem.layer.batch:
+            return zeros(problem, device)
+        real, (height, width) = problem.accumulator, self._tile(problem)
+        (b, patch, planar), floats = self._blocking(problem), real.itemsize // 4
+        arguments = Arguments(
+            b.tasks(self.isa, real, patch, planar_patch=planar, planar_gradient=False),
+            np.pad(patch.offsets[: b.slab].ravel(), (0, height)),
+            **workspace_layout(
+                patch=floats * (patch.size + width), panels=floats * (b.pixels * width + 2 * LINE),
+                offsets=2 * b.pixels, sums=floats * b.block_outs * (b.slab * b.taps + height),
+            ),
+        )  # fmt: skip
         mode = "bias" if problem.of_bias else "depthwise" if self.is_depthwise else "dense"
-        splits = ceil_div(a.pixel_blocks, a.split_blocks)
-        tasks = splits * a.groups * a.planes * a.slabs * a.out_blocks
-        kernel = compiler.function(f"{KERNEL}:gradient", height, width, real, mode)
-        parallel = Parallel(kernel, a, tasks, threads, p.pixels * problem.weights)
-
-        def bind(src: Any, dst: np.ndarray, workspace: np.ndarray) -> Callable[[], None]:
-            return parallel.bind(unpacked(src)[0], dst, workspace, unpacked(src)[-1])
-
-        first = Launch(bind, 4 * a.share * parallel.threads)
-        if splits == 1 and problem.result_dtype == real:
-            return first
-        sums = TensorSpec((splits, problem.weights), real)
-        return chain([first, _finish(problem, splits, device)], [sums], device)
+        return b.launch(compiler.function(FACTORY, height, width, real, mode), arguments, device)
 
     def _tile(self, problem: Problem) -> tuple[int, int]:
         width = self.width // 2 if problem.accumulator == FLOAT64 else self.width
         return 1 if problem.of_bias else self.height, width
 
-    def _arguments(self, problem: Problem) -> Arguments:
-        p, real, (height, width) = problem.layer, problem.accumulator, self._tile(problem)
-        whole = replace(p, groups=1, group_in=p.src_channels, group_out=p.groups * p.group_out)
-        q, floats = whole.as_planes().flattened(), real.itemsize // 4
-        planes, taps = q.group_in // p.src_channels, q.y.taps * q.x.taps
+    def _blocking(self, problem: Problem) -> tuple[Blocking, Patch, bool]:
+        """Return the blocking, the patch, and whether that is planar."""
+        p, q, (_, width) = problem.layer, as_one_group(problem.layer), self._tile(problem)
         if self.is_depthwise:
-            groups, outs, slab, block_outs = 1, p.groups, 1, width * (4 if p.channels_last else 1)
-            channels = min(block_outs, round_up(outs, width))
+            slab, block_outs = 1, width * (4 if p.channels_last else 1)
+            channels = min(block_outs, round_up(p.groups, width))
         else:
-            groups, outs = p.groups, p.group_out
-            channels = slab = even_part(p.group_in, SLAB_WEIGHTS // taps, LINE if taps <= 64 else 1)
-            block_outs = round_up(even_part(outs, BLOCK_OUTS, width), width)
+            channels = slab = slab_of(p, SLAB_WEIGHTS)
+            block_outs = round_up(even_part(p.group_out, BLOCK_OUTS, width), width)
         planar = not (p.channels_last or self.is_depthwise)
-        block = _block(q, DEPTHWISE_PIXELS if self.is_depthwise else BLOCK_PIXELS)
+        block = block_of(q, DEPTHWISE_PIXELS if self.is_depthwise else BLOCK_PIXELS)
         pitch = channels if planar or channels <= LINE else odd_line_pitch(channels)
         patch = Patch.of(q, *block, pitch, planar=planar)
-
-        slabs, out_blocks = ceil_div(p.group_in, slab), ceil_div(outs, block_outs)
-        blocks = ceil_div(q.batch, block[0]) * patch.blocks.down * patch.blocks.across
-        splits = ceil_div(WANTED_TASKS, groups * planes * slabs * out_blocks)
-        each = min(max(ceil_div(blocks, splits), MIN_SPLIT_BLOCKS), MAX_SPLIT_BLOCKS)
-        in_step, tap_step = (1, p.group_in) if problem.inputs_last else (p.taps, 1)
-        places = np.add.outer(np.arange(slab) * in_step, np.arange(taps) * tap_step)
-        windows, pixels = np.pad(patch.offsets[:slab].ravel(), (0, height)), math.prod(block)
-        gradient = replace(over_result(q), y=ONE_PIXEL, x=Axis(q.y.out * q.x.out))
-        layers = (
-            launcher.make_layer(
-                x, None, self.isa, planar_patch=is_planar, planar_acc=None, patch_dtype=real
-            )
-            for x, is_planar in [(q, planar), (gradient, False)]
-        )
-        return Arguments(
-            next(layers), next(layers), patch.blocks, 1 if planar else patch.blocks.pitch, windows,
-            places.astype(np.int64), taps, planes, p.group_in, outs, in_step, taps * tap_step,
-            p.depth, slab, slabs, block_outs, out_blocks, groups, blocks,
-            even_part(blocks, each), problem.weights,
-            **workspace_layout(
-                patch=floats * (patch.size + width), panels=floats * (pixels * width + 2 * LINE),
-                offsets=2 * pixels, sums=floats * block_outs * (slab * taps + height),
-            ),
-        )  # fmt: skip
-
-
-def _finish(p: Problem, splits: int, device: Cpu) -> Launch:
-    (isa, threads, _), sizes = device.traits, Finish(p.weights, splits, FINISHED_WEIGHTS)
-    kernel = compiler.function(f"{KERNEL}:finish", isa, p.accumulator, p.result_dtype)
-    return Launch(Parallel(kernel, sizes, ceil_div(p.weights, FINISHED_WEIGHTS), threads).bind)
-
-
-def _block(p: Forward, pixels: int) -> tuple[int, int, int]:
-    """Return the images, rows and columns of a block, whose pixels are consecutive in an image."""
-    rows, columns = p.y.out, p.x.out
-    if rows * columns <= pixels:
-        return even_part(p.batch, pixels // (rows * columns)), rows, columns
-    return 1, even_part(rows, max(pixels // columns, 1)), even_part(columns, pixels)
+        return Blocking(problem, q, block, slab, block_outs, MIN_SPLIT_BLOCKS), patch, planar
 
 
 KERNELS = (
