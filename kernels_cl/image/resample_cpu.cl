@@ -105,6 +105,8 @@ INLINE void put(global Result* dst, Floats values) {
 #if IS(RESULT, UInt8)  // Adding 1.5 * 2**23 leaves the nearest integer in the low bits.
   typedef struct __attribute__((packed)) { VECTOR(uchar) vector; } Bytes;  // vstore would store byte by byte.
   ((global Bytes*)dst)->vector = VECTOR(convert_uchar)(VECTOR(as_int)(saturated(values, 255) + 0x1.8p23f));
+#elif IS(RESULT, Int8)
+  STORE(VECTOR(convert_char)(VECTOR(as_int)(clamp(values, -128.0f, 127.0f) + 0x1.8p23f) << 24 >> 24), dst);
 #elif IS(RESULT, UInt16)
   STORE(VECTOR(convert_ushort)(VECTOR(as_int)(saturated(values, 65535) + 0x1.8p23f)), dst);
 #else

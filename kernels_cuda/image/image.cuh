@@ -18,8 +18,9 @@ struct DeviceFrame : FrameFields {
   }
 };
 
-// Round a result to its type. Integers saturate, and NaN gives 0.
+// Round a result to its type. Integers saturate, and NaN gives the least.
 template <typename T>
 inline T rounded_to(float value, T) { return T(value); }
 inline UInt8 rounded_to(float value, UInt8) { return rintf(fminf(fmaxf(value, 0), 255)); }
+inline Int8 rounded_to(float value, Int8) { return rintf(fminf(fmaxf(value, -128), 127)); }
 inline UInt16 rounded_to(float value, UInt16) { return rintf(fminf(fmaxf(value, 0), 65535)); }

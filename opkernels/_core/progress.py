@@ -1,4 +1,4 @@
-"""This module shows a progress line during compilation, so a first call does not seem to hang."""
+"""This module shows progress on a terminal, so that long work does not seem to hang."""
 
 import contextlib
 import os
@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 
 PATIENCE, TICK = 0.5, 0.1  # the seconds before the line appears, and between its updates
+BAR_WIDTH = 24
 _began = _ended = 0.0  # the start and end times of the latest series of back-to-back builds
 
 
@@ -29,6 +30,30 @@ def compiling(name: str) -> Iterator[None]:
         done.set()
         ticker.join()
         _ended = time.monotonic()
+
+
+class Bar:
+    """A bar counts the steps of some work, and is erased at the end."""
+
+    def __init__(self, name: str, total: int | None) -> None:
+        self._name, self._total, self._done, self._line = name, total, 0, ""
+
+    def __enter__(self) -> "Bar":
+        self.advance(0)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._line:
+            print(f"\r{' ' * len(self._line)}\r", end="", file=sys.stderr, flush=True)
+
+    def advance(self, steps: int = 1) -> None:
+        self._done += steps
+        if _should_show():
+            self._line = f"opkernels: {self._name} {self._done}"
+            if self._total:
+                filled = "#" * (BAR_WIDTH * self._done // self._total)
+                self._line += f" of {self._total} [{filled:{BAR_WIDTH}}]"
+            print(f"\r{self._line}", end="", file=sys.stderr, flush=True)
 
 
 def _should_show() -> bool:

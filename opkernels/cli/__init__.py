@@ -15,6 +15,7 @@ from opkernels.cli import (
     export,
     messages,
     profile,
+    quantize,
     tune,
     warm,
 )
@@ -35,6 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "detect": detect,
         "profile": profile,
         "export": export,
+        "quantize": quantize,
         "devices": devices,
         "demo": demo,
         "convert": convert,

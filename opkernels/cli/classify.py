@@ -29,8 +29,8 @@ from opkernels.cli import files, labels, messages, models, raw
 from opkernels.net.graph import Node
 
 DEFAULT_MODEL = "microsoft/resnet-50"
-IMAGENET = {"scale": 1 / 255, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _RESHAPES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Dropout", "Cast")
+_ROUNDINGS = "QuantizeLinear", "DequantizeLinear"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -112,27 +112,9 @@ def _prepared(
     graph: net.Graph, options: argparse.Namespace
 ) -> tuple[net.Graph, preprocess.Param, list[str]]:
     """Return the graph sized for one picture, its preprocessing, and what had to be guessed."""
-    name, layout, sizes = models.image_input(graph, options.size)
-    gray, of_bytes = sizes["C"] == 1, graph.inputs[name].dtype == "uint8"
-    levels = {} if of_bytes else {"scale": 1 / 255} if gray else IMAGENET
-    usual: dict[str, Any] = {**models.CROP, **levels, "order": "GRAY" if gray else "RGB"}
-    settings = dict(graph.preprocessing) or models.usual_preprocessing(graph, options) or usual
-    if options.order and {options.order, settings.get("order", "RGB")} == {"RGB", "BGR"}:
-        settings |= {key: np.flip(settings[key]) for key in (*IMAGENET, "fill") if key in settings}
-    settings |= (given := models.given_levels(options))
-    guesses = []
-    size_is_known = "size" in settings or (sizes["H"] and sizes["W"])
-    height, width = settings.get("size", (224, 224))
-    settings |= {"size": (sizes["H"] or height, sizes["W"] or width), "layout": layout}
-    settings |= {"order": options.order} if options.order else {}
-    if not size_is_known:
-        guesses.append(
-            f"{graph.name} takes pictures of any size;"
-            f" assuming --size {settings['size'][1]}x{settings['size'][0]}"
-        )
-    if not (graph.preprocessing or given or of_bytes):
-        guesses.append(models.guess_of_levels(graph, settings))
-    settings["dtype"] = "uint8" if of_bytes else "float32"
+    settings, guesses = models.picture_settings(graph, options)
+    graph = graph.with_floats()
+    name, layout, _ = models.image_input(graph, options.size)
     if options.format:
         fmt = raw.format_named(options.format)
         settings |= {"source": fmt.name, "matrix": options.matrix, "range": options.range}
@@ -155,7 +137,7 @@ def _ending_in_probabilities(graph: net.Graph) -> tuple[net.Graph, int]:
         )
     producers, (output,) = {node.outputs[0]: node for node in graph.nodes}, graph.outputs
     node = producers.get(output)
-    while node and node.op in _RESHAPES:
+    while node and node.op in (*_RESHAPES, *_ROUNDINGS):
         node = producers.get(node.inputs[0])
     last, shape = node and node.op, net.shapes(graph).get(output, (None,))
     if None in shape:

@@ -20,6 +20,7 @@ MODEL_HELP = (
     f" {', '.join(net.zoo.__all__)}"
 )
 CROP = {"fit": "crop", "crop_fraction": 0.875, "antialias": True}
+IMAGENET = {"scale": 1 / 255, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _NEUTRAL: dict[str, Any] = {"scale": 1, "mean": 0, "std": 1}
 # Most classifiers of these frameworks were trained with this preprocessing, which their files omit.
 _CUSTOMS: dict[Format | None, dict[str, Any]] = {
@@ -86,6 +87,42 @@ def usual_preprocessing(graph: net.Graph, options: argparse.Namespace) -> dict[s
         return {}
     kinds = formats_of([options.model, *filter(None, [options.weights])])
     return next(({**CROP, **_CUSTOMS[kind]} for kind in kinds if kind in _CUSTOMS), {})
+
+
+def picture_settings(
+    graph: net.Graph, options: argparse.Namespace
+) -> tuple[dict[str, Any], list[str]]:
+    """Return how to prepare a picture for `graph.with_floats()`, and what had to be guessed."""
+    name, layout, sizes = image_input(graph, options.size)
+    gray, of_bytes = sizes["C"] == 1, graph.inputs[name].dtype == "uint8"
+    levels: dict[str, Any] = {} if of_bytes else {"scale": 1 / 255} if gray else IMAGENET
+    if quantised := graph.quantisation.get(name):  # By custom, its bytes are the picture's.
+        scale, zero = quantised
+        levels, of_bytes = {"scale": scale, "mean": scale * (zero + 128 * (not of_bytes))}, False
+        graph = graph.with_floats()
+    usual: dict[str, Any] = {**CROP, **levels, "order": "GRAY" if gray else "RGB"}
+    settings = (
+        dict(graph.preprocessing)
+        or (usual if quantised else usual_preprocessing(graph, options))
+        or usual
+    )
+    if options.order and {options.order, settings.get("order", "RGB")} == {"RGB", "BGR"}:
+        settings |= {key: np.flip(settings[key]) for key in (*IMAGENET, "fill") if key in settings}
+    settings |= (given := given_levels(options))
+    guesses = []
+    size_is_known = "size" in settings or (sizes["H"] and sizes["W"])
+    height, width = settings.get("size", (224, 224))
+    settings |= {"size": (sizes["H"] or height, sizes["W"] or width), "layout": layout}
+    settings |= {"order": options.order} if options.order else {}
+    if not size_is_known:
+        guesses.append(
+            f"{graph.name} takes pictures of any size;"
+            f" assuming --size {settings['size'][1]}x{settings['size'][0]}"
+        )
+    if not (graph.preprocessing or given or of_bytes or quantised):
+        guesses.append(guess_of_levels(graph, settings))
+    settings["dtype"] = "uint8" if of_bytes else "float32"
+    return settings, guesses
 
 
 def guess_of_levels(graph: net.Graph, settings: dict[str, Any]) -> str:

@@ -14,6 +14,7 @@ from opkernels.net.execution.profile import Memory, Profile
 from opkernels.net.formats import load, save
 from opkernels.net.graph import Graph
 from opkernels.net.model import Model, compile, shapes
+from opkernels.net.quantizer import QuantizationReport, quantize
 
 __all__ = [
     "Builder",
@@ -24,8 +25,10 @@ __all__ = [
     "Memory",
     "Model",
     "Profile",
+    "QuantizationReport",
     "compile",
     "load",
+    "quantize",
     "save",
     "shapes",
     "zoo",

@@ -38,6 +38,11 @@ class Node(NamedTuple):
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any]
 
+    def renamed(self, names: Mapping[str, str]) -> "Node":
+        """Return the node with these tensors' names replaced."""
+        inputs, outputs = (tuple(names.get(x, x) for x in xs) for xs in (self.inputs, self.outputs))
+        return self._replace(inputs=inputs, outputs=outputs)
+
 
 class Input(NamedTuple):
     """This declares a graph input. A size of None is free, and a shape of None has a free rank."""
@@ -107,10 +112,67 @@ class Graph:
 
     @property
     def parameters(self) -> int:
-        """Return the number of floats in the constants, including batch norm's statistics."""
+        """Return the number of weights, including batch norm's statistics."""
+        rounding = [node for node in self.nodes if node.op.endswith("uantizeLinear")]
+        levels = {node.inputs[0] for node in rounding}
+        scales = {name for node in rounding for name in node.inputs[1:]}
         return sum(
-            array.size for array in self.constants.values() if dtypes.of(array.dtype).is_float
+            array.size
+            for name, array in self.constants.items()
+            if name in levels or (dtypes.of(array.dtype).is_float and name not in scales)
         )
+
+    @property
+    def is_quantised(self) -> bool:
+        return any(node.op.endswith("uantizeLinear") for node in self.nodes)
+
+    @property
+    def quantisation(self) -> dict[str, tuple[float, int]]:
+        """Return the scale and the zero point of each quantised input and output, by name.
+
+        A value `q` stands for `scale * (q - zero_point)`.
+        """
+        found = {}
+        for name, node in self._quantised_ends().items():
+            scale, *zero = (self.constants[x].item() for x in node.inputs[1:] if x)
+            found[name] = scale, int(*zero)
+        return found
+
+    def with_floats(self) -> "Graph":
+        """Return the graph with float32 in place of its quantised inputs and outputs."""
+        ends, first, last, inputs = self._quantised_ends(), [], [], dict(self.inputs)
+        inner = {name: f"{name}/as bytes" for name in ends}
+        for name, node in ends.items():
+            if name in inputs:
+                code = {dtype: code for code, dtype in EXACT_DTYPES.items()}[inputs[name].dtype]
+                stated = {} if any(node.inputs[2:]) else {"output_dtype": code}
+                given, inputs[name] = (
+                    (name, *node.inputs[1:]),
+                    inputs[name]._replace(dtype="float32"),
+                )
+                first.append(Node("QuantizeLinear", inner[name], given, (inner[name],), stated))
+            else:
+                given = inner[name], *node.inputs[1:]
+                last.append(Node("DequantizeLinear", f"{name}/as floats", given, (name,), {}))
+        renamed = (node.renamed(inner) for node in self.nodes)
+        settings = {
+            k: v for k, v in self.preprocessing.items() if not first or k not in ("quant", "dtype")
+        }
+        return dataclasses.replace(
+            self, inputs=inputs, nodes=(*first, *renamed, *last), preprocessing=settings
+        )
+
+    def _quantised_ends(self) -> dict[str, Node]:
+        """Return the node that gives each quantised input or output its one scale."""
+        found: dict[str, Node] = {}
+        for node in self.nodes:
+            is_input = node.op == "DequantizeLinear" and node.inputs[0] in self.inputs
+            is_end = is_input or (node.op == "QuantizeLinear" and node.outputs[0] in self.outputs)
+            if is_end and all(
+                np.size(self.constants.get(x, ())) == 1 for x in node.inputs[1:] if x
+            ):
+                found.setdefault(node.inputs[0] if is_input else node.outputs[0], node)
+        return found
 
     def select(
         self,

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from opkernels._core import dtypes
-from opkernels._core.dtypes import FLOATS, UINT8, DType
+from opkernels._core.dtypes import FLOATS, INT8, UINT8, DType
 from opkernels._core.entries import warn_caller
 from opkernels._core.param import BaseParam, flag, one_of
 from opkernels._core.tensor import Array, TensorSpec
+from opkernels._kernels.conv.quant import checked as checked_quantisation
 from opkernels._kernels.pixels import conversion, formats, frame, video
 from opkernels._kernels.pixels.conversion import Conversion
 from opkernels._kernels.pixels.formats import FORMATS
@@ -47,7 +48,9 @@ class Param(BaseParam):
     fill, scale, mean, std: one value, or one for each channel in `order`. `fill` is a pixel
         value, and is normalised like any other.
     layout: "NCHW" or "NHWC".
-    dtype: "float32", "float16", "bfloat16" or "uint8".
+    dtype: "float32", "float16", "bfloat16", "uint8" or "int8". Integers are rounded, and saturate.
+    quant: a quantised model's (scale, zero point), as in `graph.quantisation`. The result is then
+        divided by that scale, and the zero point is added. `dtype` must be "uint8" or "int8".
 
     >>> Param((224, 224), source="nv12", scale=1 / 255, mean=(0.485, 0.456, 0.406)).source
     'NV12'
@@ -74,6 +77,7 @@ class Param(BaseParam):
     siting: str | None
     rotate: int
     mirror: bool
+    quant: tuple[float, int] | None = None
     _of_frame: bool = False  # This is set in the copy that reads a PyAV frame.
 
     def __init__(
@@ -100,6 +104,7 @@ class Param(BaseParam):
         siting: str | None = None,
         rotate: int = 0,
         mirror: bool = False,
+        quant: tuple[float, int] | None = None,
     ) -> None:
         src = formats.named("source", source)
         if isinstance(rotate, bool) or not isinstance(rotate, numbers.Real) or float(rotate) % 90:
@@ -125,14 +130,21 @@ class Param(BaseParam):
             **checked_filter(method, antialias)._asdict(),
             **levels,
             layout=one_of("layout", layout, ("NCHW", "NHWC")),
-            dtype=one_of("dtype", dtype_of(dtype).name, (*FLOATS, UINT8)),
+            dtype=one_of("dtype", dtype_of(dtype).name, (*FLOATS, UINT8, INT8)),
             **conversion.known_options(matrix, range, chroma, siting),
             rotate=int(float(rotate)) % 360,
             mirror=flag("mirror", mirror),
+            quant=None if quant is None else checked_quantisation("quant's", quant),
         )
+        limits = dtypes.of(self.dtype).limits
+        if self.quant and (self.dtype in FLOATS or not limits.min <= self.quant[1] <= limits.max):
+            raise ValueError(
+                f'quant needs dtype "uint8" or "int8", which must hold its zero point,'
+                f" {self.quant[1]}; dtype is {self.dtype!r}"
+            )
         if src.name != "RGB":  # That is the default, so the options may be meant for a PyAV frame.
             self._conversion(src.dtypes[0])
-        if src.bits > 8 and self.dtype == UINT8 and set(self.scale + self.std) == {1}:
+        if src.bits > 8 and self.dtype == UINT8 and set(self.scale + self.std) == {1} and not quant:
             warn_caller(f"{src.name} spans 0 to 65535, which saturates uint8: give scale=1 / 257")
 
     def _fitting(self) -> Fitting:
@@ -175,6 +187,7 @@ class Param(BaseParam):
         c, fitting = self._conversion(sources[0].dtype), self._fitting()
         source, operands = frame.parse(c.src, tuple(each.shape for each in sources), c.dtype)
         sizes = dict(zip("NCHW", (source.images, len(c.dst.channels), *self.size), strict=True))
+        step, zero = self.quant or (1, 0)
         return Problem(
             source=source,
             operands=operands,
@@ -186,8 +199,12 @@ class Param(BaseParam):
             size=fitting.size,
             result=TensorSpec(tuple(sizes[axis] for axis in self.layout), dtypes.of(self.dtype)),
             channels_first=self.layout == "NCHW",
-            gains=tuple(scale / std for scale, std in zip(self.scale, self.std, strict=True)),
-            offsets=tuple(-mean / std for mean, std in zip(self.mean, self.std, strict=True)),
+            gains=tuple(
+                scale / std / step for scale, std in zip(self.scale, self.std, strict=True)
+            ),
+            offsets=tuple(
+                zero - mean / std / step for mean, std in zip(self.mean, self.std, strict=True)
+            ),
             fills=self.fill,
         )
 

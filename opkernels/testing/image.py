@@ -125,8 +125,9 @@ def verify_resample(run: Run) -> None:
     first = run.sources[0]
     white = np.abs(first).max() if first.dtype == np.float32 else np.iinfo(first.dtype).max
     tolerance = 1e-5 * (max(white, 1) * np.abs(p.gains).max() + np.abs(p.offsets).max())
-    if p.dst.dtype.kind == "u":
-        exact, tolerance = np.clip(exact, 0, p.dst.dtype.limits.max), tolerance + 0.5
+    if not p.dst.dtype.is_float:
+        limits = p.dst.dtype.limits
+        exact, tolerance = np.clip(exact, limits.min, limits.max), tolerance + 0.5
     elif p.dst.dtype != FLOAT32:
         tolerance = tolerance + rounding(exact, p.dst.dtype)
     assert_within(run.results[0], exact, p.dst.dtype, tolerance)

@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from numba.np.numpy_support import from_dtype
 
 from opkernels._backends.cpu.jit import I32
-from opkernels._backends.cpu.numbers import rounded_unsigned, saturated_unsigned
+from opkernels._backends.cpu.numbers import rounded_unsigned, saturated_signed, saturated_unsigned
 from opkernels._backends.cpu.simd import VectorType, call_llvm, constant, join, pick
 from opkernels._backends.cpu.translation import features
 from opkernels._core import dtypes
@@ -53,6 +53,7 @@ def conversions(isa: str) -> dict[DType, tuple[Callable[..., Any], Callable[...,
         dtypes.BFLOAT16: (_from_bfloat, _to_bfloat),
         dtypes.UINT8: unsigned,
         dtypes.UINT16: unsigned,
+        dtypes.INT8: (lambda b, x, floats: b.sitofp(x, floats), saturated_signed),
     }
 
 

@@ -41,6 +41,13 @@ def saturated_unsigned(builder: Any, x: Any, kind: Any) -> Any:
     return rounded_unsigned(builder, x, kind)
 
 
+def saturated_signed(builder: Any, x: Any, kind: Any) -> Any:
+    """Emit the rounding of floats to int8, with saturation. NaN gives -128."""
+    x = builder.select(builder.fcmp_ordered(">", x, constant(x, -128)), x, constant(x, -128))
+    x = builder.select(builder.fcmp_ordered(">", x, constant(x, 127)), constant(x, 127), x)
+    return rounded_unsigned(builder, x, kind)
+
+
 def rounded_unsigned(builder: Any, x: Any, kind: Any) -> Any:
     """Emit the rounding of floats that are within the integers' range. Ties go to even."""
     shifted = builder.fadd(x, constant(x, ROUNDER))

@@ -80,6 +80,7 @@ class Detector:
                 " each line, give Path(file).read_text().splitlines()"
             )
         graph = model if isinstance(model, Graph) else formats.load(model)
+        graph = graph.with_floats()
         recognition.check_task(graph)
         own = description.class_names(graph, required=labels is None)
         self.labels = own if labels is None else tuple(map(str, labels))

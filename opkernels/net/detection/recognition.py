@@ -180,7 +180,7 @@ def _columns_past_sigmoid(graph: Graph, name: str, axis: int) -> int:
             break
         name, axis = pending.pop()
         node = producers.get(name)
-        if node and node.op in ("Identity", "Cast"):
+        if node and node.op in ("Identity", "Cast", "QuantizeLinear", "DequantizeLinear"):
             pending.append((node.inputs[0], axis))
         elif node and node.op == "Transpose":
             pending.append((node.inputs[0], node.attributes.get("perm", (2, 1, 0))[axis]))

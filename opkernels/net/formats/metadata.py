@@ -20,6 +20,7 @@ _NEWER_SETTINGS: tuple[str, ...] = (
     "siting",
     "rotate",
     "mirror",
+    "quant",
 )
 _NEAREST_FITS = {"resize_crop": "crop", "stretch_crop": "stretch", "letterbox_crop": "letterbox"}
 
