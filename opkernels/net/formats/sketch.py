@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from opkernels._core.dtypes import FLOAT32
+from opkernels._core.dtypes import FLOAT32, DType
 from opkernels._core.errors import ModelError
 from opkernels._core.tensor import Shape
 from opkernels.net import limits
@@ -35,7 +35,9 @@ _BROADCASTING = ("Add", "Sum", "Sub", "Mul", "Div", "Max", "Min", "Pow", "Mod", 
 # Constant folding refuses these operators, which could be slow or make a huge result from little.
 _NEVER_FOLDED = ("Conv", "ConvTranspose", "Gemm", "MaxPool", "AveragePool", "LRN", "Pad", "Resize")
 # These operators only prepare an input, so they are the last choice to carry a layer's name.
-_PREPARATORY = ("Transpose", "Flatten", "Reshape", "Shape", "Pad", "Concat")
+_PREPARATORY = (
+    "Transpose", "Flatten", "Reshape", "Shape", "Pad", "Concat", "Cast", "DequantizeLinear",
+)  # fmt: skip
 
 Rule = Callable[["Sketch", Any], str | Sequence[str]]  # Any is the layer's attributes.
 
@@ -115,6 +117,10 @@ class Sketch:
         """Return the shape of `x` with a free batch as 1, or None if other free sizes affect it."""
         return tensor.shape if (tensor := self._lowering.tensors.get(x)) else None
 
+    def dtype(self, x: str) -> DType | None:
+        """Return the dtype of `x`, or None whenever its shape is unknown."""
+        return tensor.dtype if (tensor := self._lowering.tensors.get(x)) else None
+
     def rank(self, x: str) -> int:
         if (rank := self._ranks[x]) is None:
             raise ModelError("it needs the shape of the model's input: give that in `inputs`")
@@ -142,10 +148,12 @@ class Sketch:
         check_limit("it brings the weights to", self._weights + math.prod(shape), MAX_WEIGHTS)
         return tuple(shape)
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: Any, exact: bool = False) -> str:
+        """Add a constant of float32 or int64. With `exact`, an integer keeps its own dtype."""
         array = np.asarray(value)
         self._weights += math.prod(self.reserve(array.shape))
-        array = np.require(array, np.float32 if array.dtype.kind == "f" else np.int64, ["C", "A"])
+        whole = array.dtype if exact else np.int64
+        array = np.require(array, np.float32 if array.dtype.kind == "f" else whole, ["C", "A"])
         name = self._unique_name("constant")
         self._lowering.budget.add_weights(array)
         self._constants[name], self._ranks[name] = array, array.ndim
@@ -165,6 +173,15 @@ class Sketch:
         if op == "MaxPool":
             self._poolings[name] = len(self._nodes) - 1
         return name
+
+    def add_unfolded(
+        self, op: str, inputs: Sequence[str], attributes: Mapping[str, Any], outputs: int = 1
+    ) -> tuple[str, ...]:
+        """Add a node that stays in the graph even if it reads constants, and return its outputs."""
+        names = tuple(self._unique_name(op.lower()) for _ in range(outputs))
+        self._nodes.append(Node(op, names[0], tuple(inputs), names, attributes))
+        self._infer_shape(self._nodes[-1])
+        return names
 
     def slice(self, x: str, axis: int, start: int, end: int) -> str:
         return self.add("Slice", x, [start], [end], [axis])
@@ -310,7 +327,8 @@ class Sketch:
     def _folded(self, node: Node) -> str:
         self._check_foldable(node)
         values = list(map(self._constants.get, node.inputs))
-        return self.constant(constants.evaluate(node, values, self._lowering.budget)[0])
+        (result, *_) = constants.evaluate(node, values, self._lowering.budget)
+        return self.constant(result, exact=result.dtype == bool)
 
     def _check_foldable(self, node: Node) -> None:
         if node.op in _NEVER_FOLDED:
