@@ -31,7 +31,7 @@ def load(
     outputs: str | Sequence[str] | None = None,
     seed: int | None = None,
 ) -> Graph:
-    """Read an ONNX, Caffe, frozen TensorFlow or Torch7 model, or a ResNet in safetensors.
+    """Read an ONNX, Caffe, frozen TensorFlow, TFLite or Torch7 model, or a ResNet in safetensors.
 
     `model` is a path, bytes, a binary file object or an `onnx.ModelProto`. Give such a ResNet as
     its folder, or as its name on Hugging Face. See docs/models.md.
@@ -142,6 +142,10 @@ def _read(
         from opkernels.net.formats import tensorflow
 
         return tensorflow.read(path, select)
+    if kinds[0] == Format.TFLITE:
+        from opkernels.net.formats import tflite
+
+        return tflite.read(path, select)
     if kinds[0] == Format.TORCH7:
         from opkernels.net.formats import torch7
 

@@ -15,6 +15,7 @@ class Format(enum.Enum):
     PROTOTXT = "a Caffe definition"
     CAFFEMODEL = "a Caffe weights file"
     GRAPH_DEF = "a frozen TensorFlow graph"
+    TFLITE = "a TFLite file"
     TORCH7 = "a Torch7 file"
 
 
@@ -43,6 +44,7 @@ SUFFIXES = {
     ".prototxt": Format.PROTOTXT,
     ".caffemodel": Format.CAFFEMODEL,
     ".pb": Format.GRAPH_DEF,
+    ".tflite": Format.TFLITE,
     ".t7": Format.TORCH7,
     ".net": Format.TORCH7,
 }
@@ -58,7 +60,8 @@ _SIGNATURES: dict[bytes, Format | str] = {
     rb"\s*<(?i:!doctype|html)": "it is a web page; download the file itself",
     rb"PK\x03\x04|\x80[\x02-\x05]": "it is a zip file or a pickle; export a PyTorch model as ONNX",
     rb"\x1f\x8b": "it is compressed with gzip; unpack it",
-    rb"\x89HDF|(?s:....)TFL3": "it is an HDF5 or TFLite file; export the model as ONNX",
+    rb"\x89HDF": "it is an HDF5 file; export the model as ONNX or TFLite",
+    rb"(?s:....)TFL3": Format.TFLITE,
     rb"[34]\r?\n1\r?\n": "it is a Torch7 file in ASCII; save it as binary",
     rb"\x08\x01\x12": "it is a SavedModel; freeze it with convert_variables_to_constants_v2",
     rb"[\x03\x04]\0\0\0\x01\0\0\0": Format.TORCH7,
@@ -87,7 +90,7 @@ def format_of(path: Source) -> Format:
         if found == Format.ONNX and path.suffix.lower() == ".pb":  # Both formats use this suffix.
             return found
         if not (found := SUFFIXES.get(path.suffix.lower(), found)):
-            raise ModelError("it is not an ONNX, Caffe, TensorFlow or Torch7 model")
+            raise ModelError("it is not an ONNX, Caffe, TensorFlow, TFLite or Torch7 model")
         return found
 
 

@@ -24,7 +24,7 @@ FOREIGN = {
     "web page": b"\n<!DOCTYPE html><html>Not found</html>",
     "zip file": b"PK\x03\x04" + bytes(40),
     "gzip": gzip.compress(b"model"),
-    "TFLite": b"\x1c\0\0\0TFL3" + bytes(40),
+    "HDF5": b"\x89HDF" + bytes(40),
     "in ASCII": b"4\n1\n3\nV 1\n13\nnn.Sequential\n",
     "SavedModel": message((1, 1), (2, bytes(40))),
     "as text": b'node {\n  name: "input"\n  op: "Placeholder"\n}\n',

@@ -1,0 +1,53 @@
+"""Other people's trained models agree with LiteRT on photographs."""
+
+import numpy as np
+import pytest
+import skimage.data
+from PIL import Image
+
+from opkernels import net
+from tests.net.tflite.writer import litert
+
+
+def photographs(graph):
+    (given,) = graph.inputs.values()
+    for name in "astronaut", "chelsea", "coffee", "rocket":
+        picture = Image.fromarray(getattr(skimage.data, name)())
+        yield np.asarray(picture.resize(given.shape[1:3]))[None]
+
+
+def test_blazeface(models, oracle, error):
+    content = (models / "blazeface/face_detection_short_range.tflite").read_bytes()
+    model = net.compile(graph := net.load(content), "cpu")
+    for pixels in photographs(graph):
+        wanted = litert(content, x := np.float32(pixels / 127.5 - 1), back_end="xnnpack")
+        for found in model(x), oracle(graph, x):
+            assert list(found) == list(wanted)
+            assert max(map(error, found.values(), wanted.values())) < 1e-4
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "mobilenet_v1_0.5_160_quant",
+        pytest.param("tf2_mobilenet_v2_1.0_224_ptq", marks=pytest.mark.exhaustive),
+        pytest.param("deeplabv3_mnv2_dm05_pascal_quant", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_quantised_models_agree_as_well_as_the_back_ends_do(name, models, oracle):
+    content = (models / f"coral/{name}.tflite").read_bytes()
+    model = net.compile(graph := net.load(content), "cpu")
+    (output,), pictures = graph.outputs, list(photographs(graph))
+    xnnpack, builtin = (
+        np.array([litert(content, x, back_end=back_end)[output] for x in pictures])
+        for back_end in ("xnnpack", "builtin")
+    )
+
+    def distance(a, b):
+        """The levels between two classifiers' scores, or the pixels between two segmentations."""
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        return abs(a.astype(int) - b).sum() if a.dtype == np.uint8 else (a != b).sum()
+
+    for run in model, lambda x: oracle(graph, x)[output]:
+        found = np.array([run(x) for x in pictures])
+        assert min(distance(found, xnnpack), distance(found, builtin)) <= distance(xnnpack, builtin)
