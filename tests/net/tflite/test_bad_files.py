@@ -175,10 +175,10 @@ def with_other_fields(g, rng):
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_mutations_load_or_raise_a_model_error(mutated, dtype, rng, tmp_path):
     builders, errors = [*(OPERATORS if dtype == "float32" else QUANTISABLE).values()], []
-    rounds, file = 5000 if ALL else 150, tmp_path / "net.tflite"
+    rounds, file = 5000 if ALL else 100, tmp_path / "net.tflite"
     with capped(1 << 30):
-        for i in range(rounds):
-            builders[i % len(builders)](g := Lite(*SHAPE, dtype=dtype))
+        for i in rng.integers(len(builders), size=rounds):
+            builders[i](g := Lite(*SHAPE, dtype=dtype))
             file.write_bytes(mutated(g, rng))
             try:
                 with deadline(5):

@@ -1,6 +1,7 @@
 """Other people's trained models agree with LiteRT on photographs."""
 
 import numpy as np
+import onnxruntime
 import pytest
 import skimage.data
 from PIL import Image
@@ -9,16 +10,19 @@ from opkernels import net
 from tests.net.tflite.writer import litert
 
 
-def photographs(graph):
+def photographs(graph, crops=1):
     (given,) = graph.inputs.values()
     for name in "astronaut", "chelsea", "coffee", "rocket":
         picture = Image.fromarray(getattr(skimage.data, name)())
-        yield np.asarray(picture.resize(given.shape[1:3]))[None]
+        for i in range(crops):
+            box = 12 * i, 8 * i, picture.width - 5 * i, picture.height
+            yield np.asarray(picture.resize(given.shape[1:3], box=box))[None]
 
 
-def test_blazeface(models, oracle, error):
+@pytest.mark.parametrize("where", ["reference", pytest.param("cpu", marks=pytest.mark.exhaustive)])
+def test_blazeface(where, models, oracle, error):
     content = (models / "blazeface/face_detection_short_range.tflite").read_bytes()
-    model = net.compile(graph := net.load(content), "cpu")
+    model = net.compile(graph := net.load(content), where)
     for pixels in photographs(graph):
         wanted = litert(content, x := np.float32(pixels / 127.5 - 1), back_end="xnnpack")
         for found in model(x), oracle(graph, x):
@@ -34,10 +38,14 @@ def test_blazeface(models, oracle, error):
         pytest.param("deeplabv3_mnv2_dm05_pascal_quant", marks=pytest.mark.exhaustive),
     ],
 )
-def test_quantised_models_agree_as_well_as_the_back_ends_do(name, models, oracle):
+def test_quantised_models_agree_as_well_as_the_back_ends_do(name, models, tmp_path):
+    """One tie that is rounded the other way spreads to every score, so this needs many pictures."""
     content = (models / f"coral/{name}.tflite").read_bytes()
     model = net.compile(graph := net.load(content), "cpu")
-    (output,), pictures = graph.outputs, list(photographs(graph))
+    (output,), pictures = graph.outputs, list(photographs(graph, crops=8))
+    pictures += [x[:, :, ::-1].copy() for x in pictures]
+    net.save(graph, file := tmp_path / "net.onnx")
+    exported = onnxruntime.InferenceSession(file)
     xnnpack, builtin = (
         np.array([litert(content, x, back_end=back_end)[output] for x in pictures])
         for back_end in ("xnnpack", "builtin")
@@ -48,6 +56,6 @@ def test_quantised_models_agree_as_well_as_the_back_ends_do(name, models, oracle
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
         return abs(a.astype(int) - b).sum() if a.dtype == np.uint8 else (a != b).sum()
 
-    for run in model, lambda x: oracle(graph, x)[output]:
+    for run in model, lambda x: exported.run(None, dict.fromkeys(graph.inputs, x))[0]:
         found = np.array([run(x) for x in pictures])
-        assert min(distance(found, xnnpack), distance(found, builtin)) <= distance(xnnpack, builtin)
+        assert distance(found, xnnpack) <= distance(xnnpack, builtin)
