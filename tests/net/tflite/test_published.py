@@ -9,6 +9,9 @@ from PIL import Image
 from opkernels import net
 from tests.net.tflite.writer import litert
 
+V1, V2 = "mobilenet_v1_0.5_160_quant", "tf2_mobilenet_v2_1.0_224_ptq"
+DEEPLAB = "deeplabv3_mnv2_dm05_pascal_quant"
+
 
 def photographs(graph, crops=1):
     (given,) = graph.inputs.values()
@@ -31,21 +34,20 @@ def test_blazeface(where, models, oracle, error):
 
 
 @pytest.mark.parametrize(
-    "name",
+    ("name", "where"),
     [
-        "mobilenet_v1_0.5_160_quant",
-        pytest.param("tf2_mobilenet_v2_1.0_224_ptq", marks=pytest.mark.exhaustive),
-        pytest.param("deeplabv3_mnv2_dm05_pascal_quant", marks=pytest.mark.exhaustive),
+        (V1, "export"),
+        (V2, "export"),
+        pytest.param(DEEPLAB, "export", marks=pytest.mark.exhaustive),
+        *(pytest.param(name, "cpu", marks=pytest.mark.exhaustive) for name in (V1, V2, DEEPLAB)),
     ],
 )
-def test_quantised_models_agree_as_well_as_the_back_ends_do(name, models, tmp_path):
+def test_quantised_models_agree_as_well_as_the_back_ends_do(name, where, models, tmp_path):
     """One tie that is rounded the other way spreads to every score, so this needs many pictures."""
     content = (models / f"coral/{name}.tflite").read_bytes()
-    model = net.compile(graph := net.load(content), "cpu")
+    graph = net.load(content)
     (output,), pictures = graph.outputs, list(photographs(graph, crops=8))
     pictures += [x[:, :, ::-1].copy() for x in pictures]
-    net.save(graph, file := tmp_path / "net.onnx")
-    exported = onnxruntime.InferenceSession(file)
     xnnpack, builtin = (
         np.array([litert(content, x, back_end=back_end)[output] for x in pictures])
         for back_end in ("xnnpack", "builtin")
@@ -56,6 +58,18 @@ def test_quantised_models_agree_as_well_as_the_back_ends_do(name, models, tmp_pa
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
         return abs(a.astype(int) - b).sum() if a.dtype == np.uint8 else (a != b).sum()
 
-    for run in model, lambda x: exported.run(None, dict.fromkeys(graph.inputs, x))[0]:
-        found = np.array([run(x) for x in pictures])
-        assert distance(found, xnnpack) <= distance(xnnpack, builtin)
+    if where == "cpu":
+        found = list(map(net.compile(graph, where), pictures))
+    else:
+        net.save(graph, file := tmp_path / "net.onnx")
+        session = onnxruntime.InferenceSession(file)
+        found = [session.run(None, dict.fromkeys(graph.inputs, x))[0] for x in pictures]
+    assert distance(np.array(found), xnnpack) <= distance(builtin, xnnpack)
+
+
+def test_a_quantised_classifier_sees_a_cat(models):
+    graph = net.load(file := models / f"coral/{V1}.tflite")
+    _, x, *_ = photographs(graph)
+    (wanted,) = litert(file.read_bytes(), x, back_end="xnnpack").values()
+    np.testing.assert_array_equal(scores := net.compile(graph, "reference")(x), wanted)
+    assert "cat" in graph.labels[scores.argmax()]
