@@ -16,7 +16,7 @@ from opkernels.net.formats.files import Format
 from opkernels.net.inputs import image_input as declared_image
 
 MODEL_HELP = (
-    "an ONNX, Caffe, TensorFlow or Torch7 file, a ResNet's folder or Hugging Face name, or"
+    "an ONNX, TFLite, Caffe, TensorFlow or Torch7 file, a ResNet's folder or Hugging Face name, or"
     f" {', '.join(net.zoo.__all__)}"
 )
 CROP = {"fit": "crop", "crop_fraction": 0.875, "antialias": True}
@@ -26,6 +26,7 @@ _NEUTRAL: dict[str, Any] = {"scale": 1, "mean": 0, "std": 1}
 _CUSTOMS: dict[Format | None, dict[str, Any]] = {
     Format.PROTOTXT: {"order": "BGR", "mean": (104, 117, 123)},
     Format.GRAPH_DEF: {"order": "RGB", "scale": 2 / 255, "mean": 1},
+    Format.TFLITE: {"order": "RGB", "scale": 2 / 255, "mean": 1},
 }
 
 

@@ -48,6 +48,29 @@ def test_activations_narrow_the_clamp(results):
     assert results([0, 95, 110, 255], one, **settings, activation="relu6") == [10, 10, 20, 34]
 
 
+def test_a_table_serves_any_activation(any_device):
+    quant = Quant((0.05, 128), (1, 0), (1 / 256, 0), before_activation=(0.05, 128))
+    param = Param(np.ones((1, 1, 1, 1), np.int8), activation="sigmoid", quant=quant)
+    x = np.uint8([[[[0, 108, 128, 148, 255]]]])
+    assert conv2d.op(x, param, any_device).ravel().tolist() == [0, 69, 128, 187, 255]
+
+
+@pytest.mark.parametrize(("dtype", "low"), [("uint8", 0), ("int8", -128)])
+def test_a_residual_is_added_before_the_clamp(any_device, dtype, low):
+    quant = Quant((1, low + 10), (1, 0), (2, low + 5), residual=(0.5, low + 100))
+    param = Param(np.full((1, 1, 1, 1), 4, np.int8), activation="relu", quant=quant)
+    x, residual = (np.add([[[v]]], low).astype(dtype) for v in ([0, 5, 20, 255], [0, 200, 60, 0]))
+    result = conv2d.op(x, param, any_device, residual=residual)
+    assert result.dtype == dtype
+    assert (result.ravel().astype(int) - low).tolist() == [5, 20, 15, 255]
+
+
+def test_four_127s_times_four_127s(any_device):
+    quant = Quant((1, 0), (1, 0), (1, 0))
+    param = Param(np.full((1, 4, 1, 1), 127, np.int8), [-64500], quant=quant)
+    assert conv2d.op(np.full((1, 4, 1, 1), 127, np.int8), param, any_device).item() == 16
+
+
 def test_each_channel_has_its_scale_and_zero_point(results):
     assert results(np.full((3, 3), 2), W, [4, -4], scale=[1, 0.5], zero=[0, -2]) == [22, 25]
 
@@ -104,7 +127,7 @@ def test_onnx_runtime_gives_the_same_bytes(device, rng, groups, stride):
         ({"dst": (np.nan, 0)}, ValueError, "dst scale"),
         ({"src": ([1, 2], 0)}, TypeError, "src scale must be a number"),
         ({"src": (1, 256)}, ValueError, "src zero point must be at most 255"),
-        ({"dst": (1, -1)}, ValueError, "dst zero point must be at least 0"),
+        ({"dst": (1, -129)}, ValueError, "dst zero point must be at least -128"),
         ({"src": (1, 0.5)}, TypeError, "src zero point must be an integer"),
         ({"weight": ([1, 2, 3], 0)}, ValueError, "weight scale must be one value or 2"),
         ({"weight": (1, 128)}, ValueError, "weight zero point must fit int8"),
@@ -133,8 +156,10 @@ def test_bad_params(settings, error, message):
 
 def test_bad_calls():
     x, param = np.ones((1, 1, 3, 3), np.uint8), Param(W, quant=Quant(**PLAIN))
-    with pytest.raises(TypeError, match="dtype uint8, since param has quant"):
+    with pytest.raises(TypeError, match="dtype uint8 or int8, since param has quant"):
         conv2d.op(x.astype("f"), param)
+    with pytest.raises(ValueError, match="dst zero point must fit uint8"):
+        conv2d.op(x, Param(W, quant=Quant(**PLAIN | {"dst": (1, -1)})))
     with pytest.raises(TypeError, match="needs a Param with quant"):
         conv2d.op(x, Param(W.astype("f")))
     with pytest.raises(TypeError, match="residual must be None"):

@@ -145,10 +145,17 @@ def test_the_feature_maps_of_old_exports_are_ignored():
     check(detector(export("v5", others=[(1, 3, 2, 3, 8)] * 3))(PICTURE))
 
 
-def changed(head, change):
+def changed(head, change, metadata=()):
     rows = table(head)
     rows[:, :4] = change(rows[:, :4])
-    return giving((rows.T if head == "v8" else rows)[None])
+    return giving((rows.T if head == "v8" else rows)[None], metadata)
+
+
+@pytest.mark.parametrize(
+    ("head", "metadata"), [("v8", {}), ("v8", ULTRALYTICS), ("end_to_end", ULTRALYTICS)]
+)
+def test_boxes_may_be_fractions_of_the_input(head, metadata):
+    check(detector(changed(head, lambda b: b / np.tile(SIZE[::-1], 2), metadata))(PICTURE))
 
 
 @pytest.mark.parametrize(
@@ -167,7 +174,7 @@ def changed(head, change):
         (giving(V8 - np.c_[[0, 0, 0, 0, 3, 3, 3]]), None, "logits"),
         (giving(np.pad(V8, [(0, 0), (0, 6), (0, 0)], constant_values=40)), None, "pose"),
         (giving(V8 * np.nan), None, "not finite"),
-        (changed("v8", lambda b: b / 96), None, "fractions"),
+        (changed("v8", lambda b: b[::-1] / 96), "v8", "in pixels"),
         (changed("v5", lambda b: b / 96), None, "in pixels"),
         (changed("end_to_end", lambda b: b / 96), None, "in pixels"),
         (changed("v8", lambda b: b @ np.kron([[1, 1], [-0.5, 0.5]], np.eye(2))), None, "corners"),

@@ -16,17 +16,18 @@ from opkernels.net.lowering.segments import COUNTING_OPS
 
 OPERATORS = {op for op in RULES if "." not in op} - {"Cast", "CastLike"}  # Theirs change types.
 OPERATORS |= {*COUNTING_OPS, "Scatter", "Upsample", "Swish", "Gelu", "RMSNormalization"}
+OPERATORS |= {"QLinearConv", "QLinearMatMul"}
 OF_EVERY_DTYPE = {
     op
     for op in RULES
     if RULES[op].lower.__module__.endswith(
-        ("arithmetic", "logic", "shapes", "reductions", "indexing")
+        ("arithmetic", "logic", "shapes", "reductions", "indexing", "quantised")
     )
-} | {*COUNTING_OPS}
+} | {*COUNTING_OPS, "QLinearConv", "QLinearMatMul"}
 # The limits that docs/models.md lists. Each of these must be refused, not answered wrongly.
 BEYOND_THE_LIMITS = re.compile(
     r"test_(\w*training|dropout\w*mask"
-    r"|gridsample_volumetric|maxunpool_export_4d)"
+    r"|gridsample_volumetric|maxunpool_export_4d|quantizelinear_(e\dm|u?int[24]$|float4))"
 )
 # Before version 1.24, onnx itself has wrong results for these.
 CORRECTED = re.compile(
@@ -59,6 +60,7 @@ def cases():
 
 def narrowed(x):
     """Einsum's cases are in float64, which only the reference device has."""
+    x = onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x
     return np.asarray(x, np.float32 if np.asarray(x).dtype == np.float64 else None)
 
 
@@ -82,7 +84,7 @@ def test_every_case(any_device, tmp_path, oracle):
         every = [case for case in firsts.values() if not BEYOND_THE_LIMITS.match(case.name)]
     for case in every:
         if BEYOND_THE_LIMITS.match(case.name):
-            with pytest.raises(ValueError, match=case.model.graph.node[0].op_type):
+            with pytest.raises(ValueError, match=f"{case.model.graph.node[0].op_type}|int[24],"):
                 passes(case, any_device, tmp_path / "model.onnx")
             continue
         if case.name == DISPUTED:

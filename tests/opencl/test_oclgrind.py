@@ -32,6 +32,8 @@ from opkernels import (
     unpool,
 )
 from opkernels._core import sources
+from opkernels._core.tensor import Quantisation
+from opkernels._kernels.strided import bytewise
 from opkernels._runtime import discovery
 
 
@@ -71,6 +73,7 @@ def test_the_other_operators():
     assert set(ran) == {
         "strided_runs", "window_runs", "normalise_lines", "normalise_shared_lines",
         "layer_norm_teams", "group_norm_teams", "reduce_teams", "strided_ufunc_runs",
+        "strided_byte_runs",
     }  # fmt: skip
 
 
@@ -170,6 +173,12 @@ def check_the_other_operators(rng):
         y = opkernels.to_host(plan(opkernels.to_device(src, "opencl")))
         np.testing.assert_allclose(y, operator.op(src, param, "reference"), 1e-5, 1e-6)
         print(plan.kernel)
+    plan = bytewise.OPERATOR.plan(
+        x.shape, x.dtype, bytewise.quantise(Quantisation(0.02, 9)), "opencl"
+    )
+    y = opkernels.to_host(plan(opkernels.to_device(x, "opencl")))
+    assert np.array_equal(y, np.clip(np.rint(x / np.float32(0.02)) + 9, 0, 255))
+    print(plan.kernel)
 
 
 def check_products(rng):

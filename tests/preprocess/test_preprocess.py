@@ -303,3 +303,15 @@ def test_boxes_need_one_frame():
         preprocess.op(
             np.zeros((2, 4, 4, 3), np.uint8), preprocess.Param((2, 2)), boxes=[[0, 0, 1, 1]]
         )
+
+
+@pytest.mark.sample(opencl={"dtype": ["int8"]})
+@pytest.mark.parametrize("crops", [{}, {"transforms": [[[0.1, 0.01, -3], [0, 0.1, 2]]]}])
+@pytest.mark.parametrize(("dtype", "zero"), [("uint8", 120), ("int8", -8)])
+def test_a_quantised_input_is_written_directly(any_device, frame, dtype, zero, crops):
+    settings = {"size": (40, 40), "source": "NV12", "scale": 1 / 255, "mean": MEAN, "std": STD}
+    levels = preprocess.op(frame, preprocess.Param(**settings), "reference", **crops) / 0.012 + zero
+    param = preprocess.Param(**settings, dtype=dtype, quant=(0.012, zero))
+    result, limits = preprocess.op(frame, param, any_device, **crops), np.iinfo(dtype)
+    assert (result.dtype, result.min(), result.max()) == (dtype, limits.min, limits.max)
+    close(result, levels.clip(limits.min, limits.max), 0.51)

@@ -37,6 +37,8 @@ from opkernels._core import dtypes
 from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS
 from opkernels._core.kernel import candidates
 from opkernels._core.param import BorrowedWeights
+from opkernels._core.quantised import FLIP_SIGN, Arithmetic
+from opkernels._core.tensor import Quantisation
 from opkernels._kernels import filter
 from opkernels._kernels.conv import layout, live
 from opkernels._kernels.conv.param import GuardedParam
@@ -45,6 +47,8 @@ from opkernels._kernels.indexing import compact, gather, nms, scatter, top_k
 from opkernels._kernels.indexing import sample as sampling
 from opkernels._kernels.pixels.formats import FORMATS
 from opkernels._kernels.pixels.frame import Frame
+from opkernels._kernels.strided import bytewise
+from opkernels._kernels.strided.copies import ByteOp
 from opkernels._runtime import registry
 from opkernels.conv_winograd.filtering import SIZES
 from opkernels.testing import Case, image, warp
@@ -217,7 +221,28 @@ DOUBLES = [
     Case(conv2d.Param(np.ones((8, 8, 3)), activation=activation), (1, 8, 8), "float64")
     for activation in (None, "gelu")
 ]
-CASES["conv"] += GUARDED + FUSED + SLIDING + GENERAL + DOUBLES
+UNIT = Quantisation(0.05, 128)
+QUANTISED = [
+    Case(param._replace(residual_last=last), (1, 8, 8, 16), "uint8")
+    for groups in (1, 16)
+    for quant in [conv2d.Quant(UNIT, (1, 0), UNIT, residual=UNIT, before_activation=UNIT)]
+    for settings in [{"groups": groups, "layout": "NHWC", "activation": "silu", "quant": quant}]
+    for param in [conv2d.Param(np.ones((16, 16 // groups, 3, 3), np.int8), **settings)]
+    for last in (False, True)
+]
+CASES["conv"] += GUARDED + FUSED + SLIDING + GENERAL + DOUBLES + QUANTISED
+CASES["strided"] += [
+    Case(bytewise.quantise(UNIT), (16,), "float32"),
+    Case(bytewise.dequantise(UNIT, FLOAT16), (16,), "uint8"),
+    Case(bytewise.lookup(FLIP_SIGN), (16,), "uint8"),
+    *(Case(bytewise.Param(ByteOp(f)), ((16,), (16,)), "uint8") for f in ("add", "multiply")),
+]
+CASES["window"] += [
+    Case(
+        pool.Param(kind, 2, layout="NHWC")._replace(arithmetic=Arithmetic()), (1, 2, 2, 16), "uint8"
+    )
+    for kind in ("max", "average")
+]
 
 
 def filter_pass(axes, taps, is_box=False):
@@ -282,7 +307,7 @@ def builds(card):
 
 SETTINGS = (
     "FORMAT", "ELEMENT", "MODE", "SRC", "ACTIVATIONS", "PER_IMAGE", "GROUP", "DOMAIN", "VOLUME",
-    "BORDERED",
+    "BORDERED", "LOOKS_UP", "QUANTISED",
 )  # fmt: skip
 
 

@@ -26,6 +26,7 @@ builder = net.Builder("pooling")
 model = net.compile(builder.graph(builder.input("x", (1, 8, 8, 8)).max_pool(2)), device)
 maps, frames = opkernels.to_device((np.ones(8 << 16, "f"), np.ones(3 << 16, "B")), device)
 gray = cvt_color.Param("RGB2GRAY")
+functional._layers._kept._limit = 64  # It would take 10,000 calls to fill.
 def work(calls):
     for i in range(calls // 20):
         h, w = rng.integers(8, 48, 2).tolist()

@@ -119,6 +119,11 @@ class Problem(kernel.Problem):
         return self.requantisation is not None
 
     @property
+    def adds_bytes(self) -> bool:
+        """Return whether the layer is quantised and has a residual."""
+        return bool(self.requantisation and self.requantisation.residual)
+
+    @property
     def dense(self) -> bool:
         """Return whether the convolution has neither stride nor dilation."""
         return all(a.stride == 1 and a.reach == a.taps for a in self.axes)
@@ -172,7 +177,7 @@ class Problem(kernel.Problem):
 
     @property
     def extras(self) -> dict[str, TensorSpec]:
-        is_refused = self.requantisation and not self.requantisation.residual
+        is_refused = self.quantised and not self.adds_bytes
         return {} if is_refused else {"residual": self.dst}
 
     def flattened(self) -> "Problem":

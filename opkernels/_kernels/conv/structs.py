@@ -56,10 +56,10 @@ class Conv(NamedTuple):
 
 def common_defines(p: Problem) -> dict[str, object]:
     """Return the macros that every convolution kernel is built with, apart from its activations."""
-    _, table, residual = p.requantisation or Requantisation()
+    table = p.requantisation and p.requantisation.table
     return {
         "ELEMENT": p.dtype, "QUANTISED": p.quantised, "RESIDUAL_LAST": p.residual_last,
         "VOLUME": p.is_volume or p.folded is not None, "BORDERED": p.border != "zeros",
         "DOUBLES": p.dtype == "float64", "LOOKS_UP": bool(table),
-        "TAKES_RESIDUAL": bool(residual) or not p.quantised,
+        "TAKES_RESIDUAL": p.adds_bytes or not p.quantised,
     }  # fmt: skip

@@ -41,7 +41,8 @@ def colours(c: Conversion, frame: Frame, arrays: Array) -> list[np.ndarray]:
 
 def store(values: np.ndarray, dst: np.ndarray) -> None:
     """Round floats to the dtype of `dst`. Integers saturate, and NaN gives 0."""
-    if dst.dtype.kind == "u":
-        values = np.rint(np.clip(np.nan_to_num(values), 0, np.iinfo(dst.dtype).max))
+    if dst.dtype.kind in "iu":
+        limits = np.iinfo(dst.dtype)
+        values = np.rint(np.clip(np.nan_to_num(values), limits.min, limits.max))
     with np.errstate(over="ignore"):
         dst[...] = values

@@ -106,8 +106,8 @@ class Gemm(CudaKernel):
             return "TMA takes strides up to 8"
         if self.halo and (p.x.stride > 1 or p.x.taps == 1):
             return "a halo needs a filter wider than 1 and a horizontal stride of 1"
-        if p.is_volume and self.shape.warpgroups > 2:
-            return "it has no registers to spare for a third axis"
+        if (p.is_volume or p.adds_bytes) and self.shape.warpgroups > 2:
+            return "it has no registers to spare for a third axis or a quantised residual"
         most = 16 if p.is_volume else 128
         # A slab of a volume may lack the padding along `z`.
         corners = *t.lower, *t.upper, 1 - p.z.reach

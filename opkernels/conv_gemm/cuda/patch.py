@@ -143,8 +143,9 @@ class Gemm(CudaKernel):
         return weights + p.z.taps * height * width * _units(p) * UNIT
 
     def _blocks(self, p: Problem) -> int:
-        """Return the blocks per SM that registers allow. 3xTF32 needs more registers."""
-        return self.blocks - (tensor_cores.is_tf32x3(p) and self.height * self.width > 4096)
+        """Return the blocks per SM that registers allow."""
+        needs_more = tensor_cores.is_tf32x3(p) or p.adds_bytes
+        return self.blocks - (needs_more and self.height * self.width > 4096)
 
     def _occupancy(self, p: Problem, traits: Traits) -> int:
         return min(self._blocks(p), (traits.shared_bytes + 1024) // (self._shared_bytes(p) + 1024))

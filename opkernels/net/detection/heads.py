@@ -53,6 +53,7 @@ class Layout(NamedTuple):
     classes: the number of classes. An end-to-end head does not show it.
     strides: those of the feature maps whose cells are the rows, if they are known.
     extras: what the columns past the classes hold, if there are any.
+    fractions: whether the boxes are shares of the input's sides, as in TFLite files, not pixels.
     """
 
     head: Head
@@ -61,11 +62,15 @@ class Layout(NamedTuple):
     classes: int | None = None
     strides: tuple[int, ...] | None = None
     extras: str | None = None
+    fractions: bool = False
 
     def table(self, output: np.ndarray) -> np.ndarray:
         """Return a view of the first picture's rows."""
         table = output[0] if output.ndim == 3 else output
         return table.T if self.transposed else table
+
+    def in_pixels(self, boxes: np.ndarray, size: Size) -> np.ndarray:
+        return boxes * np.tile(size[::-1], 2) if self.fractions else boxes
 
     @property
     def class_columns(self) -> slice:
@@ -92,7 +97,7 @@ def grid(strides: tuple[int, ...], size: Size) -> np.ndarray:
 
 def corners(layout: Layout, boxes: np.ndarray, rows: np.ndarray, size: Size) -> np.ndarray:
     """Decode the boxes of `rows` to x0, y0, x1, y1 in the pixels of an input of `size`."""
-    boxes = boxes.astype(np.float64)
+    boxes = layout.in_pixels(boxes.astype(np.float64), size)
     if layout.head.boxes == "corners":
         return boxes
     centres, sides = boxes[:, :2], boxes[:, 2:]

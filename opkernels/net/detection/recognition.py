@@ -49,7 +49,9 @@ def recognised(
             layout = _end_to_end(name, output, masks)
         else:
             layout = _dense(graph, name, output, masks, size, head, names)
-        _check_values(layout, layout.table(output), size)
+        table = layout.table(output)
+        layout = layout._replace(fractions=_gives_fractions(graph, layout, table[:, :4], size))
+        _check_values(layout, table, size)
     except ModelError as error:
         raise _refusal(graph, f"its output {name!r}, of shape {output.shape}, {error}") from None
     return layout
@@ -143,12 +145,8 @@ def _head(graph: Graph, table: np.ndarray, size: heads.Size, transposed: bool, l
         return V8
     if heads.strides_of(len(table) / 3, size) and not transposed:
         return V5
-    if one_anchor and abs(table[:, :4]).max() < MAX_OFFSET:
-        if _are_fractions(table[:, :4]) and np.ptp(table[:, 0]) > 0.5:
-            raise ModelError(
-                "has boxes that seem to be fractions of the picture, which are not supported."
-                f" If they are YOLOX's raw offsets, {_GIVE_HEAD} as yolox"
-            )
+    boxes = table[:, :4]
+    if one_anchor and abs(boxes).max() < MAX_OFFSET and not _sweep(boxes, one_anchor, size):
         return YOLOX
     if one_anchor and not transposed and (table[:, 4] == 1).all():  # This is YOLOv6.
         return V5
@@ -194,13 +192,23 @@ def _columns_past_sigmoid(graph: Graph, name: str, axis: int) -> int:
     return 0
 
 
-def _are_fractions(boxes: np.ndarray) -> bool:
-    return bool(boxes.min() > 0 and boxes.max() < MAX_FRACTION)
+def _gives_fractions(graph: Graph, layout: Layout, boxes: np.ndarray, size: heads.Size) -> bool:
+    """Small boxes are taken as fractions if the grid shows it, or if Ultralytics made the file."""
+    if layout.head is YOLOX or not 0 < abs(boxes).max(initial=0) < MAX_FRACTION:
+        return False
+    return _sweep(boxes, layout.strides, size) if layout.strides else "stride" in graph.metadata
+
+
+def _sweep(boxes: np.ndarray, strides: tuple[int, ...], size: heads.Size) -> bool:
+    """Return whether the boxes, as fractions of the picture, follow their cells across it."""
+    places = heads.grid(strides, size)[:, :2] / size[::-1]
+    distance = np.median(abs(boxes[:, :2] - places))
+    return bool(abs(boxes).max() < MAX_FRACTION and distance < np.median(places.std(0)) / 2)
 
 
 def _check_values(layout: Layout, table: np.ndarray, size: heads.Size) -> None:
     """Refuse values that the head cannot have given."""
-    head, boxes = layout.head, table[:, :4]
+    head, boxes = layout.head, layout.in_pixels(table[:, :4], size)
     scores = table[:, 4 : 5 if head is END_TO_END else layout.class_columns.stop]
     if scores.size and (scores.min() < 0 or scores.max() > MAX_SCORE):
         raise ModelError(

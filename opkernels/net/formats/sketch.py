@@ -297,7 +297,7 @@ class Sketch:
             for table in tables:
                 if tensor in table:
                     table[name] = table[tensor]
-        self._nodes[first:] = [_renamed(node, names) for node in self._nodes[first:]]
+        self._nodes[first:] = [node.renamed(names) for node in self._nodes[first:]]
 
     def _infer_shape(self, node: Node) -> None:
         """Infer the shape of a node's result, or just its rank if an input's shape is unknown."""
@@ -359,8 +359,3 @@ class Sketch:
             name = f"{stem}{self._repeats[stem] + 1}"
         self._taken.add(name)
         return name
-
-
-def _renamed(node: Node, names: Mapping[str, str]) -> Node:
-    inputs, outputs = (tuple(names.get(x, x) for x in xs) for xs in (node.inputs, node.outputs))
-    return node._replace(inputs=inputs, outputs=outputs)

@@ -13,7 +13,7 @@ import numpy as np
 
 from opkernels import elementwise, reduce
 from opkernels._core import dtypes
-from opkernels._core.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, UINT16, DType
+from opkernels._core.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, UINT16, DType
 from opkernels._core.errors import ModelError
 from opkernels._core.quantised import FLIP_SIGN
 from opkernels._core.tensor import Quantisation
@@ -78,15 +78,20 @@ def _per_tensor(context: LoweringContext, dtype: DType) -> Quantisation | None:
 def _broadcast(context: LoweringContext) -> tuple[Any, Any]:
     """Return the node's scale and zero point as floats that broadcast against its input."""
 
-    def spread(x: Tensor) -> Tensor:
+    def spread(x: Tensor) -> Any:
         shape, attributes = context.x.shape, context.node.attributes
         if x.value is not None:
             value = integer_weights.spread(x.value, shape, attributes).astype(np.float32)
             return Tensor(value.shape, FLOAT32, value)
-        if attributes.get("block_size"):
-            raise ModelError("with blocks, its scales must not depend on the data")
         wanted = integer_weights.spread(np.broadcast_to(False, x.shape), shape, attributes).shape
-        return _as_float32(context, context.reshape(x, wanted))
+        x = _as_float32(context, x)
+        if math.prod(wanted) == math.prod(x.shape):
+            return context.reshape(x, wanted)
+        axis = attributes.get("axis", 1)
+        blocks = np.arange(shape[axis]) // attributes["block_size"]
+        node = context.node._replace(op="Gather", inputs=("x", "blocks"), attributes={"axis": axis})
+        inputs = [x, Tensor(blocks.shape, INT64, blocks)]
+        return RULES["Gather"].lower(context.for_node(node, inputs))
 
     scale, zero = context.tensors[1], context.input(2)
     return spread(scale), zero and spread(zero)

@@ -20,8 +20,6 @@ _SHIFT = 18
 _CENTRES = (np.arange(1 << 32 - _SHIFT, dtype=np.uint32) << _SHIFT | 1 << _SHIFT - 1).view("f")
 # Each end of a range is tried at these shares of the extreme that was seen.
 _SHARES = 2.0 ** np.linspace(0, -6, 49)
-# Other inputs will go further than the samples did, so clipping counts this many times.
-CLIPPING_PENALTY = 4
 
 
 class Ranges(NamedTuple):
@@ -86,10 +84,8 @@ def _best(structure: Structure, group: Mapping[str, _Seen]) -> Quantisation:
     if group.keys().isdisjoint(structure.graph.inputs):
         lows, highs, clipping, rounding = low * _SHARES, high * _SHARES, np.zeros(()), 0.0
         for name, seen in group.items():
-            counts, x = (
-                seen.counts[1:][bins := seen.counts[1:] > 0],
-                _CENTRES[1:][bins].astype(float),
-            )
+            bins = np.flatnonzero(seen.counts[1:]) + 1  # Zero is exact in every range.
+            counts, x = seen.counts[bins], _CENTRES[bins].astype(float)
             shift = 1e-3 * (high - low)
             points = x, x + shift, lows, highs
             y, beside, *ends = np.split(
@@ -100,7 +96,7 @@ def _best(structure: Structure, group: Mapping[str, _Seen]) -> Quantisation:
             above = ((x > highs[:, None]) * (y - ends[1][:, None]) ** 2 * counts).sum(1)
             clipping = clipping + below[:, None] + above
             rounding += (counts * ((beside - y) / (shift or 1)) ** 2).sum() / 12
-        losses = CLIPPING_PENALTY * clipping + rounding * ((highs - lows[:, None]) / 255) ** 2
+        losses = clipping + rounding * ((highs - lows[:, None]) / 255) ** 2
         i, j = np.unravel_index(np.argmin(losses), losses.shape)
         low, high = lows[i], highs[j]
     scale = single(max((high - low) / 255, 2.0**-40) if high > low else 1)
