@@ -14,6 +14,7 @@ HEADLINES = [
     ("today", "float", "Today's networks"),
     ("today", "bfloat16", "Today's networks"),
     ("networks", "float", "Classic networks"),
+    ("quantised", "", "Quantised networks"),
     ("trained", "Caffe", "Trained models"),
     ("convolution", "float32, batch 1$", "Convolution"),
     ("convolution", "float16, batch 8$", "Convolution"),

@@ -27,6 +27,14 @@ SUITES = {
         {"cpu": [""], "cuda": [""]},
         listed=True,
     ),
+    "quantised": Suite(
+        "Quantised networks",
+        "ONNX Runtime's quantiser made the QDQ files, which take and give float32. They need `timm`"
+        " and `ultralytics`, and the TFLite files need the [models' folder](testing.md).",
+        "test_quantised.py",
+        {"cpu": [""], "cuda": [""]},
+        listed=True,
+    ),
     "networks": Suite(
         "Networks",
         "From the input in the file's layout to the result. No cost model was fitted to"

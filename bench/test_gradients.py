@@ -201,8 +201,9 @@ def test_step(record, device, dtype, name):
         key: functools.partial(step, each, torch.optim.SGD(each.parameters(), 1e-3, fused=True))
         for key, each in {"ours": convert(copy.deepcopy(model)), "PyTorch": model}.items()
     }
+    bursts = {key: timing.finished(call, device, 5) for key, call in calls.items()}
     for mode, times in {
-        "eager": timing.queued(calls, device),
+        "eager": {key: seconds / 5 for key, seconds in timing.race(bursts, 3, 0.2).items()},
         "in a CUDA graph": timing.replay(calls, 1),
     }.items():
         row = Row(
