@@ -94,19 +94,22 @@ def sampled():
 def plans(sampled):
     """Gives a plan for each convolution kernel of a device that takes a problem.
 
-    On a `heavy` one, an OpenCL device is spared the schedule that it is slow at.
+    On a `heavy` one, an OpenCL device is spared the schedule that it is slow at. There, one tile of
+    each class stands for the others, which all run under Oclgrind.
     """
 
     def each(x, param, device="cpu", prefix="", heavy=False):
-        found, traits = [], discovery.find(device).traits
+        found, traits = {}, discovery.find(device).traits
+        one_tile = device == "opencl" and not os.environ.get("OPKERNELS_TEST_ALL")
         for kernel in testing.kernels(device, "conv"):
+            key = (type(kernel), kernel.schedule) if one_tile else kernel
             if heavy and device == "opencl" and kernel.on_gpu == traits.is_cpu:
                 continue
             with contextlib.suppress(opkernels.UnsupportedError):
-                if kernel.name.startswith(prefix) and sampled(kernel, x.dtype):
-                    found.append(conv2d.plan(x.shape, x.dtype, param, device, kernel=kernel.name))
+                if kernel.name.startswith(prefix) and sampled(kernel, x.dtype) and key not in found:
+                    found[key] = conv2d.plan(x.shape, x.dtype, param, device, kernel=kernel.name)
         assert found
-        return found
+        return list(found.values())
 
     return each
 

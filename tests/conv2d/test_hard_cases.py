@@ -43,6 +43,7 @@ def test_every_small_size(plans, device, rng):
             testing.assert_conv_close(plan(x), x, param, kernel=plan.kernel)
 
 
+@pytest.mark.sample(opencl={"layout": []})  # Oclgrind and the checker cover it there.
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 def test_unset_scratch_is_not_read(device, layout):
     case = testing.Case(

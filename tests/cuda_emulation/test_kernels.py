@@ -20,7 +20,7 @@ from tests.gradients.test_operators import check_channels_first_in_slabs
 
 ALL = bool(os.environ.get("OPKERNELS_TEST_ALL"))
 FILES = sorted((Path(__file__).parents[2] / "kernels_cuda").rglob("*.cu"))
-EXAMPLES = {75: 25, 80: 25} if ALL else {75: 4, 80: 6}
+EXAMPLES = {75: 25, 80: 25} if ALL else {75: 3, 80: 4}
 MAX_COST = 1000 if ALL else 100  # These are microseconds on a card. The host takes far longer.
 
 

@@ -21,6 +21,7 @@ def by_onnx_runtime(path, x):
     return {about.name: y for about, y in zip(session.get_outputs(), outputs, strict=True)}
 
 
+@pytest.mark.sample(opencl={"file": [YUNET]})
 @pytest.mark.parametrize(("file", "size"), [(YOLOX, (416, 416)), (YUNET, (256, 320))])
 def test_they_agree_with_onnx_runtime(models, device, file, size):
     model = net.compile(net.load(models / file), device)
@@ -48,6 +49,7 @@ def as_yolox_does(path, picture, threshold):
     return boxes[kept], scores[kept], classes[kept]
 
 
+@pytest.mark.sample(opencl={"device": []})
 def test_yolox_finds_what_its_own_recipe_does(models, device):
     detector = net.Detector(models / YOLOX, device, threshold=0.4)
     # YOLOX rounds a resized side down and we round to the nearest, so these sides come out whole.

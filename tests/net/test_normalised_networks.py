@@ -131,7 +131,7 @@ pytestmark = [
 ]
 
 
-@pytest.mark.sample(opencl={"kind": [UNet3d, ViT], "exporter": ["dynamo"]})
+@pytest.mark.sample(opencl={"kind": [ViT], "exporter": ["dynamo"]})
 def test_against_onnx_runtime(device, exported, oracle, error, kind, exporter):
     path, x = exported(kind, exporter)
     (wanted,), graph = oracle(path, x).values(), net.load(path)

@@ -81,7 +81,10 @@ def test_every_case(any_device, tmp_path, oracle):
     every = cases()
     if any_device == "opencl" and not os.environ.get("OPKERNELS_TEST_ALL"):
         firsts = {case.model.graph.node[0].op_type: case for case in reversed(every)}
-        every = [case for case in firsts.values() if not BEYOND_THE_LIMITS.match(case.name)]
+        wanted = {"Conv", "Add", *sorted(firsts)[::3]}
+        every = [
+            firsts[op] for op in sorted(wanted) if not BEYOND_THE_LIMITS.match(firsts[op].name)
+        ]
     for case in every:
         if BEYOND_THE_LIMITS.match(case.name):
             with pytest.raises(ValueError, match=f"{case.model.graph.node[0].op_type}|int[24],"):

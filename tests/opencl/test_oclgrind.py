@@ -174,7 +174,7 @@ def check_the_other_operators(rng):
         np.testing.assert_allclose(y, operator.op(src, param, "reference"), 1e-5, 1e-6)
         print(plan.kernel)
     plan = bytewise.OPERATOR.plan(
-        x.shape, x.dtype, bytewise.quantise(Quantisation(0.02, 9)), "opencl"
+        x.shape, x.dtype, bytewise.quantise(Quantisation(0.02, 9)), "opencl", None
     )
     y = opkernels.to_host(plan(opkernels.to_device(x, "opencl")))
     assert np.array_equal(y, np.clip(np.rint(x / np.float32(0.02)) + 9, 0, 255))

@@ -305,7 +305,7 @@ def test_boxes_need_one_frame():
         )
 
 
-@pytest.mark.sample(opencl={"dtype": ["int8"]})
+@pytest.mark.sample(cpu={"dtype": ["int8"]}, opencl={"dtype": ["int8"], "crops": [{}]})
 @pytest.mark.parametrize("crops", [{}, {"transforms": [[[0.1, 0.01, -3], [0, 0.1, 2]]]}])
 @pytest.mark.parametrize(("dtype", "zero"), [("uint8", 120), ("int8", -8)])
 def test_a_quantised_input_is_written_directly(any_device, frame, dtype, zero, crops):

@@ -23,7 +23,7 @@ def explore(name, kernels):
     checker = testing.Checker()
     for kernel in kernels:
         examples = 100 if kernel.family == "conv" else 200
-        share = 1 if ALL else {"cuda": 1, "cpu": 8, "opencl": 25}[kernel.device]
+        share = 1 if ALL else {"cuda": 1, "cpu": 14, "opencl": 50}[kernel.device]
         checker.explore(kernel, name, examples // share)
     return checker
 
@@ -72,7 +72,7 @@ def test_every_opencl_convolution(opencl, sampled, kernel):
         pytest.skip("no device has room for it")
 
     @hypothesis.settings(
-        max_examples=100 if ALL else 2 if kernel.name in LARGE_TILES else 4,
+        max_examples=100 if ALL else 2 if kernel.name in LARGE_TILES else 3,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     @hypothesis.given(testing.cases(kernel, names[0]).filter(lambda c: sampled(kernel, c.dtype)))

@@ -5,18 +5,19 @@ code is cached here, under a hash of every module that the kernel imports. A war
 only LLVM's loader, and never imports Numba.
 """
 
-import ast
 import contextlib
 import functools
 import gc
+import hashlib
 import importlib
 import importlib.util
 import logging  # noqa: F401  # The comment on `lock` explains this import.
 import os
+import re
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from opkernels._backends.cpu import target
 from opkernels._backends.cpu.abi import C_FUNCTIONS
@@ -24,6 +25,8 @@ from opkernels._core import cache, exits, interrupts
 from opkernels._core.sources import PACKAGE, read
 
 ENTRY = "opkernels_entry"
+# Parsing every module would take a tenth of a warm start.
+_IMPORT = re.compile(r"^(?:from|import) (opkernels[\w.]*)(?: import (\((?s:.*?)\n\)|.*))?", re.M)
 
 # A fork waits for a compile to end, or the child would inherit Numba's and LLVM's locks held.
 # Fork hooks run in reverse order, so logging must register its hook first. Otherwise the fork would
@@ -54,8 +57,8 @@ def object_code(factory: str, constants: tuple[object, ...], processor: target.T
     module = factory.partition(":")[0]
     numba = importlib.util.find_spec("numba")
     numba_version = Path(str(numba and numba.origin)).with_name("_version.py").read_bytes()
-    texts = [read(path) for path in sorted(imported_files(module) | {Path(__file__)})]
-    inputs = (factory, constants, processor, llvmlite.__version__, numba_version, texts)
+    digests = sorted((imported_files(module) | imported_files(__name__)).values())
+    inputs = (factory, constants, processor, llvmlite.__version__, numba_version, digests)
     return cache.compiled(
         module.removeprefix("opkernels."),
         inputs,
@@ -68,29 +71,35 @@ def assembly(factory: str, constants: tuple[object, ...], processor: target.Targ
     return _machine(processor).emit_assembly(_llvm_module(factory, constants, processor))
 
 
-def imported_files(module: str) -> set[Path]:
-    """Return the files of `module` and of the opkernels modules that it imports, transitively."""
-    files: set[Path] = set()
-    pending = [module]
+def imported_files(module: str) -> dict[Path, str]:
+    """Return a digest of `module`'s file, and of each of ours that it imports, transitively."""
+    files, pending, seen = {}, {module}, set[str]()
     while pending:
-        package, *parts = pending.pop().split(".")
-        stem = PACKAGE.joinpath(*parts)
-        for path in (stem / "__init__.py", stem.with_suffix(".py")):
-            if package == PACKAGE.name and path not in files and (text := read(path)) is not None:
-                files.add(path)
-                pending += _imports(text)
+        seen.add(name := pending.pop())
+        if source := _source(name):
+            files[source.path] = source.digest
+            pending |= source.imports - seen
     return files
 
 
-@functools.lru_cache(256)
-def _imports(source: bytes) -> list[str]:
-    names = []
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            names += [str(node.module), *(f"{node.module}.{a.name}" for a in node.names)]
-    return names
+class _Source(NamedTuple):
+    path: Path
+    digest: str
+    imports: set[str]  # Some of these names are not modules.
+
+
+@functools.cache
+def _source(module: str) -> _Source | None:
+    stem = PACKAGE.joinpath(*module.split(".")[1:])
+    for path in (stem / "__init__.py", stem.with_suffix(".py")):
+        if (text := read(path)) is not None:
+            imports = {
+                name
+                for package, names in _IMPORT.findall(text.decode().replace("\r", ""))
+                for name in (package, *(f"{package}.{x}" for x in re.findall(r"\w+", names)))
+            }
+            return _Source(path, hashlib.sha256(text).hexdigest(), imports)
+    return None
 
 
 def _machine(processor: target.Target) -> Any:

@@ -36,7 +36,13 @@ class LayerError(NamedTuple):
 
 
 class QuantizationReport(NamedTuple):
-    """This says what quantising has cost. `print` it to see a table."""
+    """This says what quantising has cost. `print` it to see a table.
+
+    >>> print(QuantizationReport((LayerError("stem", True, 0.012, None),), 0.012))
+    layer  type    error  alone
+    stem   8-bit    1.2%
+    1 of 1 layers in 8 bits; error 1.2%
+    """
 
     layers: tuple[LayerError, ...]
     error: float  # at the network's last layers
