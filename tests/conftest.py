@@ -41,12 +41,14 @@ def pytest_collection_modifyitems(config, items):
 
 def is_quick(item):
     """A `sample` thins out the cases of the two devices that take seconds over each build."""
+    if item.get_closest_marker("exhaustive"):
+        return False
     if sample := item.get_closest_marker("sample"):
         given = item.callspec.params
         device = given.get("device") or given.get("any_device")
         wanted = sample.kwargs.get(device)
         return wanted is None or all(given[name] in values for name, values in wanted.items())
-    return not item.get_closest_marker("exhaustive")
+    return True
 
 
 def require(name):

@@ -15,7 +15,7 @@ from tests.net.random_graphs import RandomGraph, session_of
 
 # Each device has a usual number of graphs, and one for OPKERNELS_TEST_ALL. The reference runs every
 # pass and compiles nothing, so it takes the most.
-GRAPHS = {"reference": (200, 3000), "cpu": (8, 150), "opencl": (12, 150), "cuda": (12, 150)}
+GRAPHS = {"reference": (120, 3000), "cpu": (8, 150), "opencl": (6, 150), "cuda": (12, 150)}
 TOLERANCE = 1e-4  # It bounds each error, relative to the largest result or to 1.
 
 

@@ -59,7 +59,7 @@ def test_the_published_counts(network):
     )
 
 
-@pytest.mark.sample(cpu={"network": set(net.zoo.__all__) - {"vgg16"}}, opencl={"network": []})
+@pytest.mark.sample(opencl={"network": []})
 def test_agrees_with_onnx_runtime(network, device, error):
     assert_agrees(network, device, "float32", error)
 
