@@ -164,9 +164,26 @@ def test_bad_calls():
         conv2d.op(x, Param(W.astype("f")))
     with pytest.raises(TypeError, match="residual must be None"):
         conv2d.op(x, param, residual=conv2d.op(x, param))
-    for operator in (conv_winograd, conv_fft):
-        with pytest.raises(opkernels.UnsupportedError, match="not uint8"):
-            operator.op(x, param)
+    with pytest.raises(opkernels.UnsupportedError, match="not uint8"):
+        conv_fft.op(x, param)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_winograd_is_exact_up_to_its_limit(rng, sign):
+    """One more channel would take a sum past 2²⁵."""
+
+    def layer(channels):
+        weight = np.full((1, channels, 3, 3), sign * 127, np.int8)
+        bias = [100 - 255 * int(weight.sum())]
+        return Param(weight, bias, quant=Quant(**PLAIN))
+
+    x = np.full((1, 115, 6, 6), 255, np.uint8)
+    x[0, :, 3:] = rng.integers(0, 256, (115, 3, 6))
+    result = conv_winograd.op(x, layer(115), "cpu")
+    assert result[0, 0, 0].tolist() == [100] * 4
+    np.testing.assert_array_equal(result, conv2d.op(x, layer(115), "reference"))
+    with pytest.raises(opkernels.UnsupportedError, match=r"below 2\*\*25"):
+        conv_winograd.op(np.zeros((1, 116, 6, 6), np.uint8), layer(116), "cpu")
 
 
 def test_it_pickles():

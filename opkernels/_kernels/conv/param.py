@@ -1,6 +1,7 @@
 """This module defines the `Param` that all the convolution algorithms share."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -123,6 +124,11 @@ class Param(MapsParam):
             found = quants.requantisation(self.quant, self.activation, self.slope)
         return vars(self).setdefault("_requantisation", found)
 
+    def _has_short_sums(self) -> bool:
+        assert self.quant
+        find = functools.partial(quants.greatest_gain, self.quant, self.weight)
+        return 255 * self._pack("greatest gain", find) < 2**25
+
     def _unsigned(self) -> "Param":
         """Return the layer that `signed.py` runs in place of this one for int8."""
 
@@ -172,6 +178,7 @@ class Param(MapsParam):
             None if quant and self.activation not in ("relu", "relu6") else self.activation,
             self.precision, src_zero=quant.src[1] + 128 * (dtype == INT8) if quant else 0,
             requantisation=self._epilogue(dtype) if quant else None,
+            short_sums=bool(quant) and (y.taps, x.taps) == (3, 3) and self._has_short_sums(),
             residual_last=self.residual_last, prologue=self.prologue, expansion=expansion,
             means=self.means, planar_source=self.planar_source and dtype,
             z=z, border="zeros" if padded == list(sizes) else self.padding_mode,

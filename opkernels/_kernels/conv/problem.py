@@ -43,6 +43,7 @@ class Problem(kernel.Problem):
     precision: str
     src_zero: int = 0  # the zero point of a quantised source, as uint8
     requantisation: Requantisation | None = None  # This includes a quantised layer's activation.
+    short_sums: bool = False  # whether a quantised 3×3 layer's sums are all below 2²⁵
     pixel_stride: int | None = None
     # Each output must be as accurate as a direct sum of its own window. See conv_fft/guard.py.
     guarded: bool = False

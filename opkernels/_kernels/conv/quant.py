@@ -187,3 +187,8 @@ def requantisation(quant: Quant, activation: Activation, slope: Any) -> Requanti
         raise ValueError("quant's residual scale / dst scale must be between 2⁻⁶⁰ and 2⁶⁰")
     made = Requantisation(Rounding(first.zero_point), b"", residual)
     return made.then(quantised.quantise(outputs, dst).tobytes()) or made
+
+
+def greatest_gain(quant: Quant, weight: np.ndarray) -> int:
+    """Return the greatest sum of magnitudes of one filter's centred weights."""
+    return int(np.abs(centred(quant, weight)).reshape(len(weight), -1).sum(1, np.int64).max())

@@ -34,7 +34,7 @@ class Arguments(NamedTuple):
     x: TileAxis
     weights: Floats  # (groups, panels, points, channels, tile width), or as in tile_formats.py
     point_pitch: int  # in the weights
-    offsets: Longs  # of each channel of a slab, within a point's inputs
+    offsets: Longs  # of each step of a slab, within a point's inputs
     repair: Repair
     in_place: int  # whether rows inside the image can be read from the source, with no staging
     result_bytes: int  # of an element, to prefetch the NHWC result; 0 for NCHW

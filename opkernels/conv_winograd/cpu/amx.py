@@ -15,7 +15,7 @@ from opkernels._kernels.conv.cpu.tile_formats import CYCLES, SIDE, THREE_PRODUCT
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_winograd.cpu.abi import TileAxis
-from opkernels.conv_winograd.cpu.launcher import Products, Winograd, tile_axis
+from opkernels.conv_winograd.cpu.launcher import Products, Winograd
 from opkernels.conv_winograd.filtering import pairs
 from opkernels.conv_winograd.matrices import Filter
 
@@ -69,11 +69,14 @@ class AmxWinograd(Winograd, launcher.MatrixUnitKernel):
             pieces=points * tiles * steps * form.pieces * repeats,
         )
 
-    def _compiled(self, p: Problem, how: Products, traits: Traits) -> tuple[int, TileAxis]:
+    def _compiled(
+        self, p: Problem, how: Products, traits: Traits
+    ) -> tuple[int, TileAxis, TileAxis]:
         form = _format(p)
         forward = compiler.function(f"{MODULE}:forward", self.x.inputs, form.pieces)
         kernel = compiler.function(f"{MODULE}:winograd", form, traits.emulates_tiles)
-        return kernel, tile_axis(self.x, p.x.out, traits.isa)._replace(forward=forward)
+        y, x = self._axes(p, traits.isa)
+        return kernel, y, x._replace(forward=forward)
 
     def _pack(self, p: Problem, param: Param, how: Products) -> np.ndarray:
         form, panels = _format(p), ceil_div(p.group_out, SIDE)

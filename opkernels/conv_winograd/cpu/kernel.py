@@ -19,6 +19,7 @@ import numpy as np
 from opkernels._backends.cpu.abi import Floats
 from opkernels._backends.cpu.jit import call, inline, pointer_to
 from opkernels._backends.cpu.simd import ZERO, prefetch, splat, store
+from opkernels._core.dtypes import FLOAT32, DType
 from opkernels._kernels.conv.cpu.abi import LINE, Box, Buffers, View
 from opkernels._kernels.conv.cpu.patch import split_task
 from opkernels._kernels.conv.cpu.repair import all_finite
@@ -35,13 +36,16 @@ class Strip(NamedTuple):
     tiles: int
 
 
-def winograd(width: int, channel_pitch: int, across: Any, multiply: Any) -> Callable[..., None]:
-    """Return the kernel, given the parts from on_vectors.py or on_tiles.py.
+def winograd(
+    width: int, channel_pitch: int, across: Any, multiply: Any, staged: DType = FLOAT32
+) -> Callable[..., None]:
+    """Return the kernel, given the parts from on_vectors.py, on_tiles.py or on_integers.py.
 
     `across` is the horizontal pass of the forward transform, which writes the operands of
     `multiply`. An input channel has `channel_pitch` floats of weights for one panel and one point.
     """
-    transform, inverse_transform = _transformer(across), _inverse_transformer(width)
+    transform = _transformer(across, 4 // staged.itemsize)
+    inverse_transform = _inverse_transformer(width, staged.is_float)
 
     @inline
     def attempt(io: Buffers, a: Arguments, task: int, thread: int, with_nans: bool) -> bool:
@@ -107,7 +111,7 @@ def _find_strip(a: Arguments, tile: int, most: int) -> Strip:
     return Strip(image, row * a.y.outputs, column * a.x.outputs, tiles)
 
 
-def _transformer(across: Any) -> Any:
+def _transformer(across: Any, word: int) -> Any:
     @inline
     def transform(
         io: Buffers, a: Arguments, workspace: Floats, strip: Strip,
@@ -119,7 +123,7 @@ def _transformer(across: Any) -> Any:
         columns = (strip.tiles - 1) * a.x.outputs + a.x.inputs
         while done < slab:
             channels = min(a.strip_channels, slab - done)
-            units, begin, end = (channels + LINE - 1) // LINE, 0, columns
+            units, begin, end = (channels + word * LINE - 1) // (word * LINE), 0, columns
             inside = 0 <= top <= layer.height - a.y.inputs and -columns < left < layer.width
             if a.in_place and inside and not with_nans:
                 begin, end = max(-left, 0), min(layer.width - left, columns)
@@ -137,7 +141,8 @@ def _transformer(across: Any) -> Any:
             else:
                 box = Box(strip.image, top, left, a.y.inputs, columns, channel + done, channels)
                 src = StridedView(workspace, a.lines_pitch, units * LINE, LINE)
-                call(layer.stage, io, layer, box, View(workspace, src.step, src.outer), 1, 1)
+                patch = View(workspace, word * src.step, word * src.outer)
+                call(layer.stage, io, layer, box, patch, 1, 1)
                 if with_nans:
                     clear_nans(a, workspace, tile, strip.tiles, channels)
             dst = StridedView(lines + begin * LINE, a.lines_pitch, LINE, columns * LINE)
@@ -161,7 +166,7 @@ def _prefetch(io: Buffers, a: Arguments, box: Box) -> None:
                 prefetch(pointer_to(np.uint8, io.dst) + (first + line))
 
 
-def _inverse_transformer(width: int) -> Any:
+def _inverse_transformer(width: int, is_float: bool) -> Any:
     @inline
     def inverse_transform(
         io: Buffers, a: Arguments, workspace: Floats, strip: Strip, tile: int,
@@ -192,7 +197,9 @@ def _inverse_transformer(width: int) -> Any:
                     inside,
                 )
             view = View(workspace, inside * pitch, pitch)
-            if a.repair.recompute_all or not all_finite(workspace, height * inside * pitch):
+            if is_float and (
+                a.repair.recompute_all or not all_finite(workspace, height * inside * pitch)
+            ):
                 if not (with_nans or a.repair.recompute_all):
                     return False
                 call(a.repair.routine, io, layer, a.repair, box, view)

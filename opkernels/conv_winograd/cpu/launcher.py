@@ -17,7 +17,7 @@ from opkernels._core.integers import ceil_div, even_part, round_up
 from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs, launcher
-from opkernels._kernels.conv.cpu.abi import LINE, SQUARE
+from opkernels._kernels.conv.cpu.abi import LINE, SQUARE, Repair
 from opkernels._kernels.conv.cpu.blocks import finishing_time, odd_line_pitch, splits
 from opkernels._kernels.conv.layout import Layout
 from opkernels._kernels.conv.param import Param
@@ -34,6 +34,7 @@ SLAB, SHEET = 128, 32  # in channels; a longer slab would also accumulate more r
 STRIP_COLUMNS, STRIP_CHANNELS = 32, 32
 BLOCK_FLOATS = 176 << 10  # for a block's transformed inputs and its accumulator buffer
 TRANSFORM_CYCLES = 1.5  # for each point of a live weight
+NO_REPAIR = Repair(0, 0, False, False)
 FACTORY = "opkernels.conv_winograd.cpu.on_vectors:winograd"
 TRANSFORMS = "opkernels.conv_winograd.cpu.transform"
 
@@ -59,6 +60,7 @@ class Products(NamedTuple):
 @dataclass(frozen=True, repr=False)
 class Winograd(Filtering, launcher.CpuKernel):
     handicap = 4 * costs.HANDICAP  # With only a few tiles, threads help GEMM but not Winograd.
+    staged = FLOAT32  # the dtype of the inputs, before and after their transform
 
     @property
     def tile(self) -> tuple[int, int, int]:
@@ -76,7 +78,8 @@ class Winograd(Filtering, launcher.CpuKernel):
         # If a block cannot hold every output's accumulators, the inputs are transformed repeatedly.
         repeats = ceil_div(self.points * block * outs, how.block_floats)
         repeats = 1 if how.slab == p.group_in else repeats
-        forward = ins * repeats * self.y.inputs * (self.x.outputs + self.x.inputs)
+        words = round_up(ceil_div(ins * self.staged.itemsize, 4), LINE)
+        forward = words * repeats * self.y.inputs * (self.x.outputs + self.x.inputs)
         inverse = round_up(p.group_out, LINE) * (self.points + self.y.inputs * self.x.outputs)
         strips = p.batch * p.groups * ceil_div(p.y.out, self.y.outputs)
         staged, written = strips * self.y.inputs * repeats, p.batch * p.groups * p.y.out
@@ -85,28 +88,29 @@ class Winograd(Filtering, launcher.CpuKernel):
             self._product_features(p, isa, how, repeats),
             costs.weight_features(weights, tiles, block),
             costs.copy_features(
-                p, isa, 0 if _in_place(p) else staged, p.x.padded, ins, planar=False
+                p, isa, 0 if _in_place(p) else staged, p.x.padded, words, planar=False
             ),
             costs.copy_features(p, isa, written, p.x.out, max(p.group_out, LINE), planar=False),
-            costs.repair_features(p),
+            costs.Features() if p.quantised else costs.repair_features(p),
         )
 
     def _prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         p, (isa, threads, _) = problem, device.traits
         how = self._products(p, isa)
         weights = param._pack((self, p.dtype), lambda: self._pack(p, param, how))
-        kernel, x = self._compiled(p, how, device.traits)
+        kernel, y, x = self._compiled(p, how, device.traits)
         arguments = Arguments(
-            layer=launcher.make_layer(p, param, isa, planar_patch=False, planar_acc=False),
-            repair=launcher.repair(p, param, isa, planar=False),
-            y=tile_axis(self.y, p.y.out, isa), x=x,
-            weights=weights, point_pitch=weights[0, 0, 0].nbytes // 4,
+            layer=launcher.make_layer(
+                p, param, isa, planar_patch=False, planar_acc=False, patch_dtype=self.staged
+            ),
+            repair=NO_REPAIR if p.quantised else launcher.repair(p, param, isa, planar=False),
+            y=y, x=x, weights=weights, point_pitch=weights[0, 0, 0].nbytes // 4,
             **self._blocking(p, how, LANES[isa], threads),
         )  # fmt: skip
         tasks = p.groups * arguments.tile_blocks * arguments.panel_blocks
         return launcher.launch(kernel, arguments, tasks, threads)
 
-    # amx.py overrides these four methods.
+    # amx.py and integers.py override these four methods.
 
     def _products(self, p: Problem, isa: str) -> Products:
         """Take the widest of the register tiles that leave the fewest lanes empty."""
@@ -127,14 +131,18 @@ class Winograd(Filtering, launcher.CpuKernel):
             runs=2 * runs * panels,
         )
 
-    def _compiled(self, p: Problem, how: Products, traits: Traits) -> tuple[int, TileAxis]:
-        """Return the kernel's address, and the axis whose transform writes its operands."""
-        kernel = compiler.function(FACTORY, how.height, how.width)
-        return kernel, tile_axis(self.x, p.x.out, traits.isa)
+    def _compiled(
+        self, p: Problem, how: Products, traits: Traits
+    ) -> tuple[int, TileAxis, TileAxis]:
+        """Return the kernel's address, and the axes with their transforms."""
+        return compiler.function(FACTORY, how.height, how.width), *self._axes(p, traits.isa)
 
     def _pack(self, p: Problem, param: Param, how: Products) -> np.ndarray:
         layout = self._layout(p, how.width)
         return param._constant(CPU, "weight", layout, p).reshape(p.groups, -1, *layout.shape[1:])
+
+    def _axes(self, p: Problem, isa: str) -> tuple[TileAxis, TileAxis]:
+        return _tile_axis(self.y, p.y.out, isa), _tile_axis(self.x, p.x.out, isa)
 
     def _layout(self, p: Problem, width: int) -> Layout:
         rows, taps = packing.panel_rows(p, width), np.arange(p.depth).reshape(p.group_in, -1, 1)
@@ -161,9 +169,10 @@ class Winograd(Filtering, launcher.CpuKernel):
             acc_buf=self.points * acc_pitch * (sheet if slab == p.group_in else block.panels),
             masks=2 * block.tiles,
         )
-        unit, lane = np.divmod(np.arange(slab, dtype=np.int64), LINE)
+        word = 4 // self.staged.itemsize
+        unit, lane = np.divmod(np.arange(ceil_div(slab, word), dtype=np.int64), LINE)
         return dict(
-            offsets=unit * block.tiles * LINE + lane,
+            offsets=(unit * block.tiles * LINE + lane) * word,
             in_place=_in_place(p), result_bytes=p.channels_last * p.dtype.itemsize,
             slab=slab, panels=panels, sheet=sheet,
             block_tiles=block.tiles, block_panels=block.panels,
@@ -200,7 +209,7 @@ def _in_place(p: Problem) -> bool:
     return p.channels_last and p.dtype == FLOAT32 and p.group_in % LINE == 0 and p.is_plain
 
 
-def tile_axis(f: Filter, outputs: int, isa: str) -> TileAxis:
+def _tile_axis(f: Filter, outputs: int, isa: str) -> TileAxis:
     forward = compiler.function(f"{TRANSFORMS}:forward", LANES[isa], f.inputs)
     inverse = compiler.function(f"{TRANSFORMS}:inverse", LANES[isa], f.inputs, f.outputs)
     return TileAxis(f.inputs, f.outputs, ceil_div(outputs, f.outputs), forward, inverse)

@@ -7,9 +7,12 @@ inputs has 16 channels.
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from opkernels._backends.cpu.abi import Floats
-from opkernels._backends.cpu.jit import call, inline, rows
-from opkernels._backends.cpu.simd import ZERO, splat, store_rows
+from opkernels._backends.cpu.jit import call, inline, pointer_to, rows
+from opkernels._backends.cpu.simd import splat, store_rows
+from opkernels._core.dtypes import FLOAT32, DType
 from opkernels._kernels.conv.cpu.abi import LINE
 from opkernels._kernels.conv.cpu.product import (
     UNROLL,
@@ -23,22 +26,29 @@ from opkernels.conv_winograd.cpu.abi import Arguments, StridedView
 
 
 def winograd(height: int, width: int) -> Callable[..., None]:
-    return kernel.winograd(width, width, _across, _multiplier(height, width))
+    return kernel.winograd(width, width, transforming_across(1), multiplier(height, width))
 
 
-@inline
-def _across(
-    a: Arguments, lines: Floats, columns: int, inputs: Floats, tiles: int, done: int, channels: int
-) -> None:
-    for c in range(0, channels, LINE):
-        src = StridedView(lines + c * columns, LINE, a.lines_pitch, a.x.outputs * LINE)
-        plane = inputs + (done + c) * a.block_tiles
-        dst = StridedView(plane, a.inputs_pitch, a.x.inputs * a.inputs_pitch, LINE)
-        call(a.x.forward, src, dst, a.y.inputs, tiles)
+def transforming_across(word: int) -> Any:
+    """Return the horizontal pass of the forward transform, for `word` channels in 32 bits."""
+
+    @inline
+    def across(
+        a: Arguments, lines: Floats, columns: int, inputs: Floats,
+        tiles: int, done: int, channels: int,
+    ) -> None:  # fmt: skip
+        for c in range(0, (channels + word - 1) // word, LINE):
+            src = StridedView(lines + c * columns, LINE, a.lines_pitch, a.x.outputs * LINE)
+            plane = inputs + (done // word + c) * a.block_tiles
+            dst = StridedView(plane, a.inputs_pitch, a.x.inputs * a.inputs_pitch, LINE)
+            call(a.x.forward, src, dst, a.y.inputs, tiles)
+
+    return across
 
 
-def _multiplier(height: int, width: int) -> Any:
-    accumulate = microkernel_over_channels(width, fetched=2)
+def multiplier(height: int, width: int, isa: str = "generic", dtype: DType = FLOAT32) -> Any:
+    accumulate, word = microkernel_over_channels(width, 2, isa, dtype), 4 // dtype.itemsize
+    factor, kind = dtype.storage, np.float32 if dtype.is_float else np.int32
 
     def of_height(height: int) -> Any:
         @inline
@@ -46,12 +56,14 @@ def _multiplier(height: int, width: int) -> Any:
             a: Arguments, inputs: Floats, weights: Floats, acc_buf: Floats,
             steps: int, done: int, ahead: Floats, pace: int,
         ) -> None:  # fmt: skip
-            row = rows(height)
-            zeros, windows = repeated(row, splat(ZERO, width)), row_pointers(row, inputs, LINE)
-            acc = accumulate(zeros, windows, a.offsets, weights, steps, ahead, pace)
+            row, sums = rows(height), pointer_to(kind, acc_buf)
+            zeros = repeated(row, splat(kind(0), width))
+            windows = row_pointers(row, pointer_to(factor, inputs), LINE * word)
+            own = pointer_to(factor, weights)
+            acc = accumulate(zeros, windows, a.offsets, own, steps, ahead, pace)
             if done:
-                acc = add_stored(acc, row, acc_buf, width)
-            store_rows(acc_buf, width, acc)
+                acc = add_stored(acc, row, sums, width)
+            store_rows(sums, width, acc)
 
         return tile
 
@@ -61,8 +73,9 @@ def _multiplier(height: int, width: int) -> Any:
     @inline
     def multiply(
         a: Arguments, inputs: Floats, weights: Floats, acc_buf: Floats,
-        tiles: int, sheet: int, steps: int, done: int,
+        tiles: int, sheet: int, channels: int, done: int,
     ) -> None:  # fmt: skip
+        steps = (channels + word - 1) // word
         points, point_pitch = a.y.inputs * a.x.inputs, a.point_pitch
         runs = (tiles + height - 1) // height
         least, longer = divmod(tiles, runs)

@@ -19,6 +19,7 @@ from opkernels._core.dtypes import FLOAT32, INT8, UINT8, DType
 from opkernels._core.quantised import EVERY_BYTE, FLIP_SIGN, Arithmetic, Rounding
 from opkernels._core.tensor import Quantisation
 from opkernels._kernels.conv import quant
+from opkernels._kernels.indexing import top_k
 from opkernels._kernels.strided import bytewise
 from opkernels._kernels.strided.bytewise import function_of
 from opkernels._kernels.strided.copies import ByteOp
@@ -65,6 +66,8 @@ class _Rewriter:
             root, values = self._function(x)
             table = quantised.looked_up(step.param.op.table, values)
             self._replaced[y] = self._lookup(step.layer, root, table, y.dtype)
+        elif isinstance(step.param, top_k.Param) and step.param.scan and (of := self._levels(x)):
+            self._keep(step._replace(inputs=of[:1]))  # Bytes have the order of their values.
         elif not self._rearrange_bytes(step):
             self._keep(step)
 

@@ -137,6 +137,15 @@ def test_what_has_no_integer_kernel_shows_in_the_profile(rng):
     assert operators(model, inputs) == {"dequantise", "softmax", "quantise"}
 
 
+def test_an_argmax_reads_the_bytes(any_device, rng):
+    body = f"a = DequantizeLinear(qa, {_A}) y = ArgMax<axis=1>(a)"
+    file, inputs = on_bytes(body, "int8", rng)
+    file.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.INT64
+    model = net.compile(net.load(file), any_device)
+    np.testing.assert_array_equal(model(inputs), inputs["qa"].argmax(1, keepdims=True))
+    assert "dequantise" not in operators(model, inputs)
+
+
 def test_ties_go_to_even_and_the_ends_saturate(any_device):
     file = parsed(
         19, "(float[9] x) => (int8[9] y)", "y = QuantizeLinear(x, scale, zero)",

@@ -59,10 +59,7 @@ def windows(isa: str, dtype: DType, dst_dtype: DType, mode: str, lanes: int) -> 
     )
 
     def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
-        s = a.sizes
-        block, first = divmod(task, (s.channels + a.block_channels - 1) // a.block_channels)
-        block, left = divmod(block, (s.columns + a.block_columns - 1) // a.block_columns)
-        first, top, left = first * a.block_channels, block * a.block_rows, left * a.block_columns
+        s, (first, top, left) = a.sizes, _corner(a, task)
         end = min(first + a.block_channels, s.channels)
         for row in range(top, min(top + a.block_rows, s.images * s.rows)):
             image, y = divmod(row, s.rows)
@@ -75,6 +72,62 @@ def windows(isa: str, dtype: DType, dst_dtype: DType, mode: str, lanes: int) -> 
                     store_part(dst + c, finish(values, a), at.lanes)
 
     return run_task
+
+
+def blend_bytes() -> Callable[..., None]:
+    """Return the kernel for "sum" on bytes, with one or two taps along each axis and no divisor.
+
+    Such sums are exact in any order. So it blends two rows first, and keeps the blended columns for
+    all the outputs that lie between them.
+    """
+
+    @inline
+    def column(io: Buffers, a: Arguments, at: OutputVector, start: int) -> Vector:
+        total = splat(ZERO, LANES)
+        for i in range(at.y, at.y + at.taps_y):
+            raw = load_part(
+                pointer_to(np.uint8, io.src) + (start + a.y.offsets[i]), LANES, at.lanes
+            )
+            values = b.centred(raw, a.constants.floats[0])
+            total = fma(values, splat(a.y.weights[i], LANES), total)
+        return total
+
+    def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
+        s, (first, top, left) = a.sizes, _corner(a, task)
+        end = min(first + a.block_channels, s.channels)
+        for row in range(top, min(top + a.block_rows, s.images * s.rows)):
+            image, y = divmod(row, s.rows)
+            for vector in range(first, end, LANES):
+                c = max(min(vector, end - LANES), first)  # The last one overlaps the one before.
+                at = OutputVector(image, c, end - c, y * s.taps_y, 0, a.y.counts[y], 0)
+                start, near_at, far_at = image * s.image + c, -1, -1
+                near = far = splat(ZERO, LANES)
+                for x in range(left, min(left + a.block_columns, s.columns)):
+                    i, has_two = x * s.taps_x, a.x.counts[x] > 1
+                    if a.x.offsets[i] != near_at:
+                        near_at = a.x.offsets[i]
+                        near = far if near_at == far_at else column(io, a, at, start + near_at)
+                    total = near * a.x.weights[i]
+                    if has_two:
+                        if a.x.offsets[i + 1] != far_at:
+                            far_at = a.x.offsets[i + 1]
+                            far = column(io, a, at, start + far_at)
+                        total = fma(far, splat(a.x.weights[i + 1], LANES), total)
+                    dst = pointer_to(np.uint8, io.dst) + (
+                        (row * s.columns + x) * s.pixel_stride + c
+                    )
+                    store_part(dst, b.rounded(total * a.constants.floats[1], a.constants), at.lanes)
+
+    return run_task
+
+
+@inline
+def _corner(a: Arguments, task: int) -> tuple[int, int, int]:
+    """Return a task's first channel, row and column."""
+    s = a.sizes
+    block, first = divmod(task, (s.channels + a.block_channels - 1) // a.block_channels)
+    block, left = divmod(block, (s.columns + a.block_columns - 1) // a.block_columns)
+    return first * a.block_channels, block * a.block_rows, left * a.block_columns
 
 
 @inline

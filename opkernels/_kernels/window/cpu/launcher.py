@@ -18,6 +18,7 @@ from opkernels._kernels.window.problem import Problem, Table, Window
 
 # These count vector loads. The upper limit splits a long row, so that Ctrl-C need not wait for it.
 LOADS_PER_TASK, MAX_LOADS_PER_TASK = 2048, 1 << 18
+MODULE = "opkernels._kernels.window.cpu.kernel"
 
 
 class Vectors(Window):
@@ -38,12 +39,7 @@ class Vectors(Window):
                 np.array([p.fill], np.float32), np.arange(LANES) * p.area,
                 block_rows, columns, channels, ByteConstants.of(p.arithmetic or Arithmetic()),
             )  # fmt: skip
-        factory = "opkernels._kernels.window.cpu.kernel:windows"
-        mode, lanes = p.mode, LANES
-        if _selects_bytes(p):
-            mode, lanes = "select", 4 * REGISTER_FLOATS[isa]
-            lanes = lanes if p.channels >= lanes else LANES
-        kernel = compiler.function(factory, isa, p.source.dtype, p.floats, mode, lanes)
+        kernel = _kernel(p, isa)
         box, block = (rows, p.x.outputs, p.channels), (block_rows, columns, channels)
         tasks = math.prod(map(ceil_div, box, block))
         total = rows * loads * ceil_div(p.channels, LANES)
@@ -51,11 +47,20 @@ class Vectors(Window):
         return Launch(lambda src, dst, workspace: parallel.bind(dst, *unpacked(src)))
 
 
-def _selects_bytes(p: Problem) -> bool:
-    """Return whether every result is one of the source's bytes, unchanged."""
-    zero = p.arithmetic.x_zero if p.arithmetic else 0
-    is_full = all((table.array()["offset"][:, 0] >= 0).all() for table in (p.y, p.x))
-    return p.mode == "max" and p.arithmetic == Arithmetic(zero, rounding=Rounding(zero)) and is_full
+def _kernel(p: Problem, isa: str) -> int:
+    mode, lanes = p.mode, LANES
+    if p.arithmetic and all((t.array()["offset"][:, 0] >= 0).all() for t in (p.y, p.x)):
+        zero = p.arithmetic.x_zero
+        if mode == "max" and p.arithmetic == Arithmetic(zero, rounding=Rounding(zero)):
+            mode, lanes = "select", 4 * REGISTER_FLOATS[isa]
+            lanes = lanes if p.channels >= lanes else LANES
+        elif mode == "sum" and all(map(_blends, (p.y, p.x))):
+            return compiler.function(f"{MODULE}:blend_bytes")
+    return compiler.function(f"{MODULE}:windows", isa, p.source.dtype, p.floats, mode, lanes)
+
+
+def _blends(table: Table) -> bool:
+    return table.taps <= 2 and table.array()["number"][:, 0].max() <= 1
 
 
 def _taps(table: Table) -> Taps:
