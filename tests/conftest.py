@@ -13,11 +13,13 @@ import pytest
 
 import opkernels
 from opkernels import conv2d, testing
+from opkernels._backends.cpu import compiler
 from opkernels._runtime import discovery
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 os.environ["OPKERNELS_TUNING"] = ""  # not the tuning of whoever runs the tests
+compiler.MAX_HELPERS = 0  # The tests' own workers already fill the cores.
 DEVICES = ["cpu", "opencl", "cuda"]
 # PoCL takes seconds over a build, so one kernel of each file and schedule stands for the others in
 # float16 and uint8, unless OPKERNELS_TEST_ALL is set.

@@ -1,5 +1,6 @@
 """This module defines the two devices that work on NumPy arrays: "cpu" and "reference"."""
 
+import contextlib
 import ctypes
 import math
 import mmap
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from opkernels._backends.cpu import abi, target, threads
+from opkernels._backends.cpu import abi, compiler, target, threads
 from opkernels._core import limits
 from opkernels._core.cache import BoundedCache
 from opkernels._core.device import WORKSPACE_BYTES_KEPT, Device, FastPath
@@ -110,6 +111,9 @@ class Cpu(Host):
             array = aligned_empty((size,), np.uint8)
             local.array, local.size, local.address = array, size, abi.address(array)
         return local.array
+
+    def compiling_together(self) -> contextlib.AbstractContextManager[object]:
+        return compiler.together(self.traits.threads)
 
     def record(self, run: Callable[[], object]) -> Callable[[], object]:
         return threads.joined(run)

@@ -52,22 +52,33 @@ def compiled(name: str, inputs: object, build: Callable[[], bytes]) -> bytes:
     target. A cache file holds a checksum of its name and the code, followed by the code. Files are
     written atomically, and a damaged one is rebuilt. A read-only cache only costs compile time.
     """
-    file = f"{name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]}.bin"
+    if (code := stored(name, inputs)) is None:
+        with progress.compiling(name):
+            code = build()
+        file = _file(name, inputs)
+        for folder in _folders():
+            if _store(folder / file, _with_checksum(file, code)):
+                break
+    return code
 
-    def with_checksum(code: bytes) -> bytes:
-        return hashlib.sha256(file.encode() + code).digest() + code
 
+def stored(name: str, inputs: object) -> bytes | None:
+    """Return what `compiled` has kept for these inputs, if anything."""
+    file = _file(name, inputs)
     for folder in _folders():
         with contextlib.suppress(OSError):
-            stored = (folder / file).read_bytes()
-            if stored == with_checksum(stored[_DIGEST_BYTES:]):
-                return stored[_DIGEST_BYTES:]
-    with progress.compiling(name):
-        code = build()
-    for folder in _folders():
-        if _store(folder / file, with_checksum(code)):
-            break
-    return code
+            content = (folder / file).read_bytes()
+            if content == _with_checksum(file, content[_DIGEST_BYTES:]):
+                return content[_DIGEST_BYTES:]
+    return None
+
+
+def _file(name: str, inputs: object) -> str:
+    return f"{name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]}.bin"
+
+
+def _with_checksum(file: str, code: bytes) -> bytes:
+    return hashlib.sha256(file.encode() + code).digest() + code
 
 
 def _store(path: Path, content: bytes) -> bool:

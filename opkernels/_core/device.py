@@ -105,6 +105,10 @@ class Device(ABC):
         self.synchronize()
         return (time.perf_counter() - start) / times
 
+    def compiling_together(self) -> contextlib.AbstractContextManager[object]:
+        """Return a context in which to prepare many kernels, whose builds may wait for its end."""
+        return contextlib.nullcontext()
+
     def selected(self) -> contextlib.AbstractContextManager[object]:
         """Return a context manager that makes this device current for allocations and launches."""
         return _NOTHING_TO_SELECT

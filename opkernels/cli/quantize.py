@@ -19,6 +19,7 @@ import numpy as np
 
 from opkernels import net, preprocess
 from opkernels._core.errors import ModelError
+from opkernels._kernels.resample.view import FITS
 from opkernels._runtime import discovery
 from opkernels.cli import files, messages, models
 from opkernels.net.quantizer import MAX_ERROR
@@ -38,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--keep", action="append", default=[], metavar="LAYER", help="keep this layer in float")
     add("--byte-inputs", action="store_true", help="let the file take uint8 in place of float32")
     add("--size", metavar="N|WIDTHxHEIGHT", help="the input's size (default: the model's)")
+    add("--fit", choices=FITS, help="how a picture is fitted to that size (default: the model's)")
     add("--device", default="cpu", help="cpu, opencl or cuda (default: cpu)")
     models.add_graph_arguments(parser)
     models.add_level_arguments(parser)
@@ -65,8 +67,6 @@ def run(options: argparse.Namespace) -> int:
     settings, notes = _preprocessing(graph, options)
     if len(paths) < FEW_PICTURES:
         notes.append(f"{len(paths)} pictures may not show the tensors' whole ranges; give dozens")
-    for note in notes:
-        messages.note(note)
     name, _, sizes = models.image_input(graph, options.size)
     if options.size:
         graph = graph.select(inputs={name: (None,) * 4})
@@ -77,7 +77,9 @@ def run(options: argparse.Namespace) -> int:
         report=print,
     )  # fmt: skip
     net.save(small, options.out)
-    print(f"{options.out}: {options.out.stat().st_size / 1e6:.1f} MB")
+    print(f"{options.out}: {options.out.stat().st_size / 1e6:.3g} MB", flush=True)
+    for note in notes:  # Above the table, they would scroll out of sight.
+        messages.note(note)
     return 0
 
 
@@ -86,12 +88,16 @@ def _preprocessing(
 ) -> tuple[dict[str, Any], list[str]]:
     """Return the settings that `detect` would use, or else `classify`, and what was guessed."""
     given = models.given_levels(options) | ({"order": options.order} if options.order else {})
+    fit = {"fit": options.fit, "crop_fraction": 1} if options.fit else {}
     try:
         size = models.size_of(options.size)
         detector = net.Detector(graph, options.device, size=size, preprocessing=given)
     except ModelError:
-        return models.picture_settings(graph, options)
-    return detector.preprocessing, list(detector.notes)
+        settings, notes = models.picture_settings(graph, options)
+        if not (fit or graph.preprocessing):
+            notes.append("assuming --fit crop, as for a classifier; others may need --fit stretch")
+        return settings | fit, notes
+    return detector.preprocessing | fit, list(detector.notes)
 
 
 @dataclasses.dataclass

@@ -16,6 +16,7 @@ import time
 from collections.abc import Iterator
 
 import opkernels
+from opkernels._backends.cpu import compiler
 from opkernels._core import cache
 from opkernels._core.dtypes import FLOATS, UINT8
 from opkernels._kernels.pixels import formats
@@ -113,12 +114,13 @@ def _run_jobs(jobs: list[WarmUpJob]) -> Iterator[str]:
         yield from map(WarmUpJob.perform, jobs)
         return
     context = multiprocessing.get_context("spawn")
-    with concurrent.futures.ProcessPoolExecutor(count, context, _disable_progress) as pool:
+    with concurrent.futures.ProcessPoolExecutor(count, context, _work_alone) as pool:
         try:
             yield from pool.map(WarmUpJob.perform, jobs)
         except concurrent.futures.BrokenExecutor:
             raise OSError("a compiler's process was killed: try OPKERNELS_NUM_THREADS=1") from None
 
 
-def _disable_progress() -> None:
+def _work_alone() -> None:
     os.environ["OPKERNELS_PROGRESS"] = "0"
+    compiler.MAX_HELPERS = 0  # The other jobs have the other cores.

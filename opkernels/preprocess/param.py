@@ -134,14 +134,13 @@ class Param(BaseParam):
             **conversion.known_options(matrix, range, chroma, siting),
             rotate=int(float(rotate)) % 360,
             mirror=flag("mirror", mirror),
-            quant=None if quant is None else checked_quantisation("quant's", quant),
+            quant=None if quant is None else checked_quantisation("quant", quant),
         )
+        if self.quant and self.dtype in FLOATS:
+            raise ValueError(f'quant needs dtype="uint8" or "int8", not {self.dtype!r}')
         limits = dtypes.of(self.dtype).limits
-        if self.quant and (self.dtype in FLOATS or not limits.min <= self.quant[1] <= limits.max):
-            raise ValueError(
-                f'quant needs dtype "uint8" or "int8", which must hold its zero point,'
-                f" {self.quant[1]}; dtype is {self.dtype!r}"
-            )
+        if self.quant and not limits.min <= self.quant[1] <= limits.max:
+            raise ValueError(f"quant's zero point must fit {self.dtype}, not be {self.quant[1]}")
         if src.name != "RGB":  # That is the default, so the options may be meant for a PyAV frame.
             self._conversion(src.dtypes[0])
         if src.bits > 8 and self.dtype == UINT8 and set(self.scale + self.std) == {1} and not quant:

@@ -24,7 +24,8 @@ def test_the_file_classifies_as_the_float_one_does(run, folder, flags):
     quick = "--device", "reference"
     status, out, err = run("quantize", "tiny.onnx", "photos", "-o", "8.onnx", *quick, *flags)
     assert status == 0
-    assert "3 of 3 layers in 8 bits" in out
+    assert "2 8-bit, 1 mixed" in out
+    assert "assuming --fit crop" in err
     assert "2 pictures may not show" in err
     assert net.load(folder / "8.onnx").inputs["x"].dtype == ("uint8" if flags else "float32")
     before, after = (
@@ -33,6 +34,21 @@ def test_the_file_classifies_as_the_float_one_does(run, folder, flags):
     )
     assert before[:-1] == after[:-1]
     assert float(after[-1]) == pytest.approx(float(before[-1]), rel=0.02)
+
+
+def test_the_fit_is_stored(run, folder):
+    run(
+        "quantize",
+        "tiny.onnx",
+        "photos",
+        "-o",
+        "8.onnx",
+        "--fit",
+        "stretch",
+        "--device",
+        "reference",
+    )
+    assert net.load(folder / "8.onnx").preprocessing["fit"] == "stretch"
 
 
 @pytest.mark.parametrize(

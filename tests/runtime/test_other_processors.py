@@ -77,7 +77,7 @@ from opkernels._backends.cpu import compiler, target, threads
 arm = target.Target("aarch64-unknown-linux-gnu", "generic", "+neon")
 target.host, built, threads._Pool = lambda: arm, [], lambda: mock.Mock(size=1, _x86=0)
 threads._replay = lambda launches: lambda: None
-compiler._load = lambda code: (built.append(code) or 1, None)
+compiler._install = lambda key, code: (built.append(code), compiler._loaded.update({key: 1}))
 from opkernels.cli import main
 assert main(["warm", "--dtype", "float32", "--dtype", "float16", "--dtype", "uint8"]) == 0
 compiler.function(f"{threads._POOL}:launcher", 0)

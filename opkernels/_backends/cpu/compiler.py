@@ -6,6 +6,8 @@ only LLVM's loader, and never imports Numba.
 """
 
 import contextlib
+import contextvars
+import ctypes
 import functools
 import gc
 import hashlib
@@ -21,10 +23,20 @@ from typing import Any, NamedTuple
 
 from opkernels._backends.cpu import target
 from opkernels._backends.cpu.abi import C_FUNCTIONS
-from opkernels._core import cache, exits, interrupts
+from opkernels._core import cache, exits, helpers, interrupts
 from opkernels._core.sources import PACKAGE, read
 
 ENTRY = "opkernels_entry"
+# A helper takes as long to start as two builds do, and about 250 MB.
+BUILDS_PER_HELPER, MAX_HELPERS = 4, 7
+_STUB = """
+@target = global void (...)* null
+define void @stub(...) "thunk" {
+  %function = load void (...)*, void (...)** @target
+  musttail call void (...) %function(...)
+  ret void
+}
+"""
 # Parsing every module would take a tenth of a warm start.
 _IMPORT = re.compile(r"^(?:from|import) (opkernels[\w.]*)(?: import (\((?s:.*?)\n\)|.*))?", re.M)
 
@@ -36,34 +48,85 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
-_loaded: dict[tuple[str, tuple[object, ...]], int] = {}
+_Key = tuple[str, tuple[object, ...]]
+_loaded: dict[_Key, int] = {}
+_promised: dict[_Key, tuple[int, int]] = {}  # the addresses of a stub, and of its target's pointer
+deferring = contextvars.ContextVar("deferring", default=False)
 
 
 def function(factory: str, *constants: object) -> int:
-    """Return the address of the kernel that `factory` ("module:function") makes of `constants`."""
+    """Return the address of the kernel that `factory` ("module:function") makes of `constants`.
+
+    Within `together`, the address may be a stub, which can be called only after `finish`.
+    """
     key = (factory, constants)
     if key not in _loaded:
-        # An interrupt would leave Numba half imported or half initialised.
-        with lock, interrupts.deferred():
-            exits.checkpoint()
+        with lock:
+            if key not in _loaded and deferring.get() and not _is_cached(key):
+                if key not in _promised:
+                    _promised[key] = _stub()
+                return _promised[key][0]
             if key not in _loaded:
-                _loaded[key] = _load(object_code(factory, constants, target.host()))
+                _install(key, object_code(*key, target.host()))
     return _loaded[key]
 
 
+def function_now(factory: str, *constants: object) -> int:
+    """Return `function`'s address, and never a stub."""
+    return contextvars.Context().run(function, factory, *constants)
+
+
+@contextlib.contextmanager
+def together(cores: int) -> Iterator[None]:
+    """Put off the builds that the block asks for, and then share them among the cores."""
+    token = deferring.set(cores > 1)
+    try:
+        yield
+    finally:
+        deferring.reset(token)
+    finish(cores)
+
+
+def finish(cores: int = 1) -> None:
+    """Build what every stub stands for. Those that an interrupt leaves wait for the next call."""
+    if _promised:
+        with lock:
+            jobs = [(*key, target.host()) for key in _promised]
+            count = min(cores - 1, len(jobs) // BUILDS_PER_HELPER, MAX_HELPERS)
+            with contextlib.closing(helpers.shared_out(object_code, jobs, count)) as results:
+                for job, code in results:
+                    _install(job[:2], code)
+
+
 def object_code(factory: str, constants: tuple[object, ...], processor: target.Target) -> bytes:
+    # An interrupt would leave Numba half imported or half initialised.
+    with interrupts.deferred():
+        exits.checkpoint()
+        return cache.compiled(
+            *_cache_key(factory, constants, processor),
+            lambda: _machine(processor).emit_object(_llvm_module(factory, constants, processor)),
+        )
+
+
+def _is_cached(key: _Key) -> bool:
+    return cache.stored(*_cache_key(*key, target.host())) is not None
+
+
+def _cache_key(
+    factory: str, constants: tuple[object, ...], processor: target.Target
+) -> tuple[str, object]:
+    module = factory.partition(":")[0]
+    digests = sorted((imported_files(module) | imported_files(__name__)).values())
+    return module.removeprefix("opkernels."), (factory, constants, processor, _versions(), digests)
+
+
+@functools.cache
+def _versions() -> tuple[str, bytes]:
     import llvmlite
 
-    module = factory.partition(":")[0]
     numba = importlib.util.find_spec("numba")
     numba_version = Path(str(numba and numba.origin)).with_name("_version.py").read_bytes()
-    digests = sorted((imported_files(module) | imported_files(__name__)).values())
-    inputs = (factory, constants, processor, llvmlite.__version__, numba_version, digests)
-    return cache.compiled(
-        module.removeprefix("opkernels."),
-        inputs,
-        lambda: _machine(processor).emit_object(_llvm_module(factory, constants, processor)),
-    )
+    return llvmlite.__version__, numba_version
 
 
 def assembly(factory: str, constants: tuple[object, ...], processor: target.Target) -> str:
@@ -171,16 +234,31 @@ def _optimise(module: Any, machine: Any) -> None:
     (builder := passes()).getModulePassManager().run(module, builder)
 
 
-def _load(code: bytes) -> int:
-    """Load object code, and return its entry point's address.
-
-    The code is never unloaded, since the workers and daemon threads outlive the interpreter.
-    """
+def _install(key: _Key, code: bytes) -> None:
     from llvmlite import binding
 
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target.host()))
-    engine.add_object_file(binding.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    address = engine.get_function_address(ENTRY)
-    engine.detach()
-    return address
+    with _engine("") as engine:
+        engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        _loaded[key] = engine.get_function_address(ENTRY)
+        if key in _promised:
+            ctypes.c_void_p.from_address(_promised[key][1]).value = _loaded[key]
+            del _promised[key]
+
+
+def _stub() -> tuple[int, int]:
+    """Return the addresses of a function that jumps through a pointer, and of that pointer."""
+    with _engine(_STUB) as engine:
+        engine.finalize_object()
+        return engine.get_function_address("stub"), engine.get_global_value_address("target")
+
+
+@contextlib.contextmanager
+def _engine(text: str) -> Iterator[Any]:
+    """Its code is never unloaded, since the workers and daemon threads outlive the interpreter."""
+    with interrupts.deferred():
+        from llvmlite import binding
+
+        module, machine = binding.parse_assembly(text), _machine(target.host())
+        yield (engine := binding.create_mcjit_compiler(module, machine))
+        engine.detach()

@@ -64,14 +64,14 @@ class _Pool:
             yield_thread=_address(_yield_thread()),
         )
         self.system = _permanent_copy(abi.pack(self._system))
-        self.launcher = compiler.function(f"{_POOL}:launcher", self._x86)
+        self.launcher = compiler.function_now(f"{_POOL}:launcher", self._x86)
         self.launch = ctypes.CFUNCTYPE(None, *[_WORD] * 7)(self.launcher)
 
     def grow(self, threads: int) -> None:
         with compiler.lock:
             job, locks, _, yield_thread = self._system
             while self.size < threads:
-                serve = compiler.function(f"{_POOL}:server", self._x86)
+                serve = compiler.function_now(f"{_POOL}:server", self._x86)
                 lock = _python("PyThread_allocate_lock")
                 _python("PyThread_acquire_lock", lock, 1)
                 _WORD.from_address(locks + 8 * self.size).value = lock
@@ -169,7 +169,7 @@ def _batches(launches: Iterable[tuple[Any, ...]]) -> list[list[tuple[Any, ...]]]
 def _replay(launches: list[tuple[Any, ...]]) -> Callable[[], None]:
     words = [abi.address_of_bytes(v) if type(v) is bytes else v for row in launches for v in row]
     rows, most = abi.pack(words), max([row[4] for row in launches])
-    replay = _REPLAYER(compiler.function(f"{_POOL}:replayer"))
+    replay = _REPLAYER(compiler.function_now(f"{_POOL}:replayer"))
 
     def run(kept: object = launches) -> None:  # `kept` keeps alive what the rows point to.
         pool, threads = _pool or _start_pool(), min(most, _threads)
@@ -190,8 +190,8 @@ def _start_pool() -> _Pool:
 
 def compile_pool() -> None:
     """Compile all of the pool's native code, even if this process needs no workers."""
-    compiler.function(f"{_POOL}:server", _start_pool()._x86)
-    compiler.function(f"{_POOL}:replayer")
+    compiler.function_now(f"{_POOL}:server", _start_pool()._x86)
+    compiler.function_now(f"{_POOL}:replayer")
 
 
 class Parallel:
@@ -223,7 +223,7 @@ class Parallel:
         count = min(max(wanted // share, 1), MAX_SLICES)
         edges = itertools.pairwise([tasks * i // count for i in range(count + 1)])
         self._slices = [(kernel, block, first, end - first, self.threads) for first, end in edges]
-        if _pool is None or _pool.size < self.threads:
+        if (_pool is None or _pool.size < self.threads) and not compiler.deferring.get():
             _start_pool().grow(self.threads)  # Grow here, so that the first call does not compile.
 
     def bind(self, *buffers: np.ndarray | None) -> Callable[[], None]:
@@ -231,6 +231,7 @@ class Parallel:
         return self.bind_words(abi.pack((*buffers, None)))
 
     def bind_words(self, buffers: bytes) -> Callable[[], None]:
+        compiler.finish()
         runs = [functools.partial(_run, *fixed, buffers) for fixed in self._slices]
         return runs[0] if len(runs) == 1 else in_sequence(*runs)
 

@@ -17,6 +17,9 @@ class Arguments(NamedTuple):
     weights: Floats  # (groups, panels, steps, tile width) in 32-bit words
     offsets: Longs  # of each step's input in the patch: for a full slab, then for the last slab
     column_pitch: int
+    sweep: int  # the address of the routine that multiplies, in tiles of `width` channels
+    width: int
+    itemsize: int  # of the patch
 
     # blocking.py explains and chooses these sizes.
     slab: int

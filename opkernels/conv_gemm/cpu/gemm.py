@@ -34,7 +34,8 @@ TILES = {
     "neon": [(6, 16), (10, 8)],
     "generic": [(6, 8)],
 }
-FACTORY = "opkernels.conv_gemm.cpu.gemm_kernel:implicit_gemm"
+MODULE = "opkernels.conv_gemm.cpu.gemm_kernel"
+FACTORY = f"{MODULE}:sweeper"
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,12 +91,14 @@ class Gemm(launcher.IsaKernel):
         # For NCHW, `write` applies the epilogue, so one build serves all floats and activations.
         dtype = p.dtype if p.channels_last or p.quantised else FLOAT32
         build = activations.build_of(p.activation if p.channels_last else None)
-        return launcher.launch(
-            compiler.function(FACTORY, self.height, self.width, self.isa, dtype, build, staged),
-            Arguments(layer=layer, weights=weights, panels=len(weights) // p.groups, **sizes),
-            p.groups * sizes["pixel_blocks"] * sizes["panel_blocks"],
-            traits.threads,
-        )
+        sweep = compiler.function(FACTORY, self.height, self.width, self.isa, dtype, build, staged)
+        arguments = Arguments(
+            layer=layer, weights=weights, panels=len(weights) // p.groups,
+            sweep=sweep, width=self.width, itemsize=staged.itemsize, **sizes,
+        )  # fmt: skip
+        tasks = p.groups * sizes["pixel_blocks"] * sizes["panel_blocks"]
+        kernel = compiler.function(f"{MODULE}:implicit_gemm")
+        return launcher.launch(kernel, arguments, tasks, traits.threads)
 
     @functools.lru_cache(64)  # noqa: B019  # Kernels live for ever.
     def _blocking(self, steps: Steps, threads: int) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opkernels._backends.cpu.abi import Floats, Longs
-from opkernels._backends.cpu.jit import inline, outline, pointer_to, rows, rowwise
+from opkernels._backends.cpu.jit import call, inline, pointer_to, rows, rowwise
 from opkernels._backends.cpu.simd import load, prefetch, splat, store_rows
 from opkernels._core.activations import Activation
 from opkernels._core.dtypes import DType
@@ -55,21 +55,15 @@ class Chunk(NamedTuple):
     offsets: Longs
     weights: Floats
     steps: int
-    first: bool
-    finishes: bool  # whether the tile applies the epilogue after this chunk
+    first: int
+    finishes: int  # whether the tile applies the epilogue after this chunk
 
 
-def implicit_gemm(
-    height: int, width: int, isa: str, dtype: DType, build: tuple[Activation, ...], staged: DType
-) -> Callable[..., None]:
-    """Return the kernel. When a tile applies the epilogue itself, it writes NHWC of `dtype`.
-
-    `staged` is the dtype of the patch.
-    """
-    itemsize, sweep = staged.itemsize, _sweeper(height, width, isa, dtype, build, staged)
+def implicit_gemm() -> Callable[..., None]:
+    """Return the kernel. One build serves every tile and dtype, which only `sweeper` knows."""
 
     def run_task(io: Buffers, a: Arguments, task: int, thread: int) -> None:
-        layer, b = a.layer, a.blocks
+        layer, b, width, itemsize = a.layer, a.blocks, a.width, a.itemsize
         group, block, panel_block = split_task(
             task, a.pixel_blocks, a.panel_blocks, a.weights_dominate
         )
@@ -106,10 +100,12 @@ def implicit_gemm(
                     out, stored = first_out + i * width, acc_buf + i * a.slots * a.acc_pitch
                     panel = Panel(group * outs + out, outs - out, stored)
                     weights = a.weights + ((group * a.panels * width + out) * depth + begin * width)
-                    chunk = Chunk(patch, offsets + begin, weights, steps, not done, finishes)
+                    chunk = Chunk(
+                        patch, offsets + begin, weights, steps, int(not done), int(finishes)
+                    )
                     # Prefetch the next panel's chunk, or else the first panel's next chunk.
                     following = weights + (depth if i + 1 < panels else size - i * depth) * width
-                    sweep(io, a, panel, chunk, starts, pixels, following)
+                    call(a.sweep, io, a, panel, chunk, starts, pixels, following)
                     if last and layer.write:
                         view = View(stored, region.columns * width, width)
                         image, channels = region.lines * view.row_pitch, min(width, panel.channels)
@@ -145,9 +141,10 @@ def _list_pixels(a: Arguments, at: Region, starts: Longs, targets: Longs) -> int
     return pixels
 
 
-def _sweeper(
+def sweeper(
     height: int, width: int, isa: str, dtype: DType, build: tuple[Activation, ...], staged: DType
-) -> Any:
+) -> Callable[..., None]:
+    """Return the routine for a patch of `staged`. A tile that finishes writes NHWC of `dtype`."""
     factor, kind = staged.storage, accumulator_type(dtype)
     accumulate = microkernel_over_channels(width, isa=isa, dtype=staged)
     epilogue, itemsize = make_epilogue(isa, dtype, build), dtype.itemsize
@@ -182,14 +179,13 @@ def _sweeper(
     # With tiles of two heights, nearly any number of pixels is covered without waste.
     tall, short = of_height(height), of_height(height - 1)
 
-    @outline
     def sweep(
         io: Buffers, a: Arguments, panel: Panel, chunk: Chunk,
         starts: Longs, pixels: int, following: Floats,
     ) -> None:  # fmt: skip
         """Add a chunk's products to one panel's accumulators, for all the pixels of a block."""
         tiles, targets, pixel = (pixels + height - 1) // height, starts + a.slots, 0
-        in_registers = chunk.finishes and panel.channels >= width
+        in_registers = chunk.finishes != 0 and panel.channels >= width
         for tile in range(tiles):
             count = height if tile < pixels - tiles * (height - 1) else height - 1
             end = min(pixel + count, pixels) if chunk.finishes else pixel

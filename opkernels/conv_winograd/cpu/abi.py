@@ -33,7 +33,10 @@ class Arguments(NamedTuple):
     y: TileAxis
     x: TileAxis
     weights: Floats  # (groups, panels, points, channels, tile width), or as in tile_formats.py
-    point_pitch: int  # in the weights
+    point_pitch: int  # This and the next are in the weights.
+    channel_pitch: int
+    multiply: int  # the address of the routine that multiplies, in panels of `width` channels
+    width: int
     offsets: Longs  # of each step of a slab, within a point's inputs
     repair: Repair
     in_place: int  # whether rows inside the image can be read from the source, with no staging

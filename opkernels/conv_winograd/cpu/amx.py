@@ -69,14 +69,15 @@ class AmxWinograd(Winograd, launcher.MatrixUnitKernel):
             pieces=points * tiles * steps * form.pieces * repeats,
         )
 
-    def _compiled(
-        self, p: Problem, how: Products, traits: Traits
-    ) -> tuple[int, TileAxis, TileAxis]:
+    def _compiled(self, p: Problem, how: Products, traits: Traits) -> tuple[int, int]:
         form = _format(p)
-        forward = compiler.function(f"{MODULE}:forward", self.x.inputs, form.pieces)
-        kernel = compiler.function(f"{MODULE}:winograd", form, traits.emulates_tiles)
-        y, x = self._axes(p, traits.isa)
-        return kernel, y, x._replace(forward=forward)
+        kernel = compiler.function(f"{MODULE}:winograd", form.pieces)
+        return kernel, compiler.function(f"{MODULE}:multiplier", form, traits.emulates_tiles)
+
+    def _axes(self, p: Problem, isa: str) -> tuple[TileAxis, TileAxis]:
+        y, x = super()._axes(p, isa)
+        forward = compiler.function(f"{MODULE}:forward", self.x.inputs, _format(p).pieces)
+        return y, x._replace(forward=forward)
 
     def _pack(self, p: Problem, param: Param, how: Products) -> np.ndarray:
         form, panels = _format(p), ceil_div(p.group_out, SIDE)

@@ -1,6 +1,7 @@
-"""This module launches on_integers.py, which is Winograd for quantised layers."""
+"""This module launches Winograd for quantised layers, with the routines of integer_transform.py."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from opkernels.conv_winograd.matrices import Filter
 
 # This is 24 times G, with its rows divided by 2, 4, 4, 1, 1 and 8.
 WEIGHT_MATRIX = np.array([[3, 0, 0], [-1, -1, -1], [-1, 1, -1], [1, 2, 4], [1, -2, 4], [0, 0, 3]])
-MODULE = "opkernels.conv_winograd.cpu.on_integers"
+MODULE = "opkernels.conv_winograd.cpu.integer_transform"
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,18 +53,13 @@ class IntegerWinograd(Winograd):
         wide = super()._product_features(p, isa, how, repeats)
         return wide._replace(products=0, pairs=wide.products / 2, loads=wide.loads / 2)
 
-    def _compiled(
-        self, p: Problem, how: Products, traits: Traits
-    ) -> tuple[int, TileAxis, TileAxis]:
-        lanes = LANES[traits.isa]
-        y, x = (
-            TileAxis(
-                6, 4, ceil_div(axis.out, 4), compiler.function(f"{MODULE}:forward", lanes),
-                compiler.function(f"{MODULE}:inverse", lanes, is_last),
-            )
-            for axis, is_last in ((p.y, True), (p.x, False))
-        )  # fmt: skip
-        return compiler.function(f"{MODULE}:winograd", traits.isa, how.height, how.width), y, x
+    def _axes(self, p: Problem, isa: str) -> tuple[TileAxis, TileAxis]:
+        def along(outputs: int, is_last: bool) -> TileAxis:
+            forward = compiler.function(f"{MODULE}:forward", LANES[isa])
+            inverse = compiler.function(f"{MODULE}:inverse", LANES[isa], is_last)
+            return TileAxis(6, 4, ceil_div(outputs, 4), forward, inverse)
+
+        return along(p.y.out, True), along(p.x.out, False)
 
     def _pack(self, p: Problem, param: Param, how: Products) -> np.ndarray:
         """Return the weights as (groups, panels, points, pairs of channels, tile width, 2)."""
@@ -73,7 +69,7 @@ class IntegerWinograd(Winograd):
         taps = taps.reshape(3, 3, p.groups, -1, how.width, ins // 2, 2).swapaxes(4, 5).copy()
         packed = aligned_empty((*taps.shape[2:4], self.points, *taps.shape[4:]), np.int16)
         for i, down in enumerate(WEIGHT_MATRIX.tolist()):
-            row = sum(factor * each for factor, each in zip(down, taps, strict=True))
+            row: Any = sum(factor * each for factor, each in zip(down, taps, strict=True))
             for j, across in enumerate(WEIGHT_MATRIX.tolist()):
                 packed[:, :, 6 * i + j] = sum(f * each for f, each in zip(across, row, strict=True))
         return packed

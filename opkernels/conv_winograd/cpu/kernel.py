@@ -36,16 +36,14 @@ class Strip(NamedTuple):
     tiles: int
 
 
-def winograd(
-    width: int, channel_pitch: int, across: Any, multiply: Any, staged: DType = FLOAT32
-) -> Callable[..., None]:
-    """Return the kernel, given the parts from on_vectors.py, on_tiles.py or on_integers.py.
+def winograd(across: Any, staged: DType = FLOAT32) -> Callable[..., None]:
+    """Return the kernel, for on_vectors.py or on_tiles.py.
 
-    `across` is the horizontal pass of the forward transform, which writes the operands of
-    `multiply`. An input channel has `channel_pitch` floats of weights for one panel and one point.
+    `across` is the horizontal pass of the forward transform, which writes the operands of the
+    `multiply` routine.
     """
     transform = _transformer(across, 4 // staged.itemsize)
-    inverse_transform = _inverse_transformer(width, staged.is_float)
+    inverse_transform = _inverse_transformer(staged.is_float)
 
     @inline
     def attempt(io: Buffers, a: Arguments, task: int, thread: int, with_nans: bool) -> bool:
@@ -73,16 +71,15 @@ def winograd(
             while panel < panels:
                 sheet, first = min(a.sheet, panels - panel), first_panel + panel
                 weights = a.weights + (group * a.panels + first) * panel_pitch
-                weights = weights + channel * channel_pitch
+                weights = weights + channel * a.channel_pitch
                 # With several slabs, each panel keeps its own accumulators from one slab to the
                 # next.
                 slot = panel if slab < depth else 0
                 acc_buf = workspace + (a.acc_buf_start + slot * points * a.acc_pitch)
-                multiply(
-                    a, workspace + a.inputs_start, weights, acc_buf, tiles, sheet, slab, channel
-                )
-                out, tile = first * width, 0
-                outs = min(sheet * width, a.layer.group_out - out)
+                inputs = workspace + a.inputs_start
+                call(a.multiply, a, inputs, weights, acc_buf, tiles, sheet, slab, channel)
+                out, tile = first * a.width, 0
+                outs = min(sheet * a.width, a.layer.group_out - out)
                 while channel + slab == depth and tile < tiles:
                     strip = _find_strip(a, first_tile + tile, tiles - tile)
                     first_out = group * a.layer.group_out + out
@@ -166,7 +163,7 @@ def _prefetch(io: Buffers, a: Arguments, box: Box) -> None:
                 prefetch(pointer_to(np.uint8, io.dst) + (first + line))
 
 
-def _inverse_transformer(width: int, is_float: bool) -> Any:
+def _inverse_transformer(is_float: bool) -> Any:
     @inline
     def inverse_transform(
         io: Buffers, a: Arguments, workspace: Floats, strip: Strip, tile: int,
@@ -183,9 +180,9 @@ def _inverse_transformer(width: int, is_float: bool) -> Any:
             if a.result_bytes:
                 _prefetch(io, a, box)
             for c in range(0, channels, LINE):
-                panel, lane = divmod(done + c, width)
-                first = acc_buf + (panel * panel_pitch + tile * width + lane)
-                src = StridedView(first, a.acc_pitch, a.x.inputs * a.acc_pitch, width)
+                panel, lane = divmod(done + c, a.width)
+                first = acc_buf + (panel * panel_pitch + tile * a.width + lane)
+                src = StridedView(first, a.acc_pitch, a.x.inputs * a.acc_pitch, a.width)
                 dst = StridedView(lines, LINE, a.lines_pitch, a.x.outputs * LINE)
                 call(a.x.inverse, src, dst, a.y.inputs, strip.tiles)
                 src = StridedView(lines, a.lines_pitch, 0, LINE)

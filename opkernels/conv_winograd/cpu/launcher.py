@@ -35,7 +35,7 @@ STRIP_COLUMNS, STRIP_CHANNELS = 32, 32
 BLOCK_FLOATS = 176 << 10  # for a block's transformed inputs and its accumulator buffer
 TRANSFORM_CYCLES = 1.5  # for each point of a live weight
 NO_REPAIR = Repair(0, 0, False, False)
-FACTORY = "opkernels.conv_winograd.cpu.on_vectors:winograd"
+MODULE = "opkernels.conv_winograd.cpu.on_vectors"
 TRANSFORMS = "opkernels.conv_winograd.cpu.transform"
 
 
@@ -98,19 +98,20 @@ class Winograd(Filtering, launcher.CpuKernel):
         p, (isa, threads, _) = problem, device.traits
         how = self._products(p, isa)
         weights = param._pack((self, p.dtype), lambda: self._pack(p, param, how))
-        kernel, y, x = self._compiled(p, how, device.traits)
+        (kernel, multiply), (y, x) = self._compiled(p, how, device.traits), self._axes(p, isa)
         arguments = Arguments(
             layer=launcher.make_layer(
                 p, param, isa, planar_patch=False, planar_acc=False, patch_dtype=self.staged
             ),
             repair=NO_REPAIR if p.quantised else launcher.repair(p, param, isa, planar=False),
             y=y, x=x, weights=weights, point_pitch=weights[0, 0, 0].nbytes // 4,
+            channel_pitch=int(how.width * how.floats), multiply=multiply, width=how.width,
             **self._blocking(p, how, LANES[isa], threads),
         )  # fmt: skip
         tasks = p.groups * arguments.tile_blocks * arguments.panel_blocks
         return launcher.launch(kernel, arguments, tasks, threads)
 
-    # amx.py and integers.py override these four methods.
+    # amx.py and integers.py override these methods.
 
     def _products(self, p: Problem, isa: str) -> Products:
         """Take the widest of the register tiles that leave the fewest lanes empty."""
@@ -131,11 +132,11 @@ class Winograd(Filtering, launcher.CpuKernel):
             runs=2 * runs * panels,
         )
 
-    def _compiled(
-        self, p: Problem, how: Products, traits: Traits
-    ) -> tuple[int, TileAxis, TileAxis]:
-        """Return the kernel's address, and the axes with their transforms."""
-        return compiler.function(FACTORY, how.height, how.width), *self._axes(p, traits.isa)
+    def _compiled(self, p: Problem, how: Products, traits: Traits) -> tuple[int, int]:
+        """Return the addresses of the kernel and of its `multiply` routine."""
+        tile = how.height, how.width, traits.isa, self.staged
+        kernel = compiler.function(f"{MODULE}:winograd", self.staged)
+        return kernel, compiler.function(f"{MODULE}:multiplier", *tile)
 
     def _pack(self, p: Problem, param: Param, how: Products) -> np.ndarray:
         layout = self._layout(p, how.width)

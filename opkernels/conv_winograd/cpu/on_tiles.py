@@ -5,12 +5,11 @@ results as it writes them, so a plane of the transformed inputs has one piece of
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from opkernels._backends.cpu.abi import Floats
-from opkernels._backends.cpu.jit import call, inline, outline, pointer_to, rows, rowwise
+from opkernels._backends.cpu.jit import call, inline, pointer_to, rows, rowwise
 from opkernels._backends.cpu.lanes import first_lanes
 from opkernels._backends.cpu.shuffles import joined
 from opkernels._backends.cpu.simd import ZERO, Vector, load_rows, store_rows
@@ -30,9 +29,7 @@ from opkernels.conv_winograd.cpu import kernel, transform
 from opkernels.conv_winograd.cpu.abi import Arguments, StridedView
 
 
-def winograd(form: Format, emulated: bool) -> Callable[..., None]:
-    pieces = form.pieces
-
+def winograd(pieces: int) -> Callable[..., None]:
     @inline
     def across(
         a: Arguments, lines: Floats, columns: int,
@@ -44,7 +41,7 @@ def winograd(form: Format, emulated: bool) -> Callable[..., None]:
         second = columns * LINE if channels > LINE else 0
         call(a.x.forward, src, dst, a.y.inputs, tiles, second, channels, a.block_tiles * SIDE)
 
-    return kernel.winograd(SIDE, pieces * LINE, across, _multiplier(form, emulated))
+    return kernel.winograd(across)
 
 
 def forward(inputs: int, pieces: int) -> Callable[..., None]:
@@ -78,11 +75,10 @@ def forward(inputs: int, pieces: int) -> Callable[..., None]:
     return apply
 
 
-def _multiplier(form: Format, emulated: bool) -> Any:
+def multiplier(form: Format, emulated: bool) -> Callable[..., None]:
     step, pieces = microkernel_on_tiles(form), form.pieces
     step_bytes, term_lines = form.step_bytes, form.term_lines
 
-    @outline
     def multiply(
         a: Arguments, inputs: Floats, weights: Floats, acc_buf: Floats,
         tiles: int, sheet: int, channels: int, done: int,

@@ -1,7 +1,7 @@
 """This module builds kernel.py with the products in vector registers.
 
 Tiling: the register tile is `height` Winograd tiles by `width` channels. A plane of the transformed
-inputs has 16 channels.
+inputs has 16 channels of float32, or 32 of int16.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ import numpy as np
 from opkernels._backends.cpu.abi import Floats
 from opkernels._backends.cpu.jit import call, inline, pointer_to, rows
 from opkernels._backends.cpu.simd import splat, store_rows
-from opkernels._core.dtypes import FLOAT32, DType
+from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import LINE
 from opkernels._kernels.conv.cpu.product import (
     UNROLL,
@@ -25,12 +25,8 @@ from opkernels.conv_winograd.cpu import kernel
 from opkernels.conv_winograd.cpu.abi import Arguments, StridedView
 
 
-def winograd(height: int, width: int) -> Callable[..., None]:
-    return kernel.winograd(width, width, transforming_across(1), multiplier(height, width))
-
-
-def transforming_across(word: int) -> Any:
-    """Return the horizontal pass of the forward transform, for `word` channels in 32 bits."""
+def winograd(staged: DType) -> Callable[..., None]:
+    word = 4 // staged.itemsize  # channels in 32 bits
 
     @inline
     def across(
@@ -43,10 +39,10 @@ def transforming_across(word: int) -> Any:
             dst = StridedView(plane, a.inputs_pitch, a.x.inputs * a.inputs_pitch, LINE)
             call(a.x.forward, src, dst, a.y.inputs, tiles)
 
-    return across
+    return kernel.winograd(across, staged)
 
 
-def multiplier(height: int, width: int, isa: str = "generic", dtype: DType = FLOAT32) -> Any:
+def multiplier(height: int, width: int, isa: str, dtype: DType) -> Callable[..., None]:
     accumulate, word = microkernel_over_channels(width, 2, isa, dtype), 4 // dtype.itemsize
     factor, kind = dtype.storage, np.float32 if dtype.is_float else np.int32
 
@@ -70,7 +66,6 @@ def multiplier(height: int, width: int, isa: str = "generic", dtype: DType = FLO
     # With three heights, nearly any number of tiles is covered without waste.
     tall, middle, short = (of_height(height - less) for less in range(3))
 
-    @inline
     def multiply(
         a: Arguments, inputs: Floats, weights: Floats, acc_buf: Floats,
         tiles: int, sheet: int, channels: int, done: int,

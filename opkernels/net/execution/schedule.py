@@ -63,15 +63,16 @@ class Schedule:
         self.arena = arena.plan_arena(program, steps, owners, overlaps)
         budget = math.inf if limit is None else limit - self.arena.size
         self.tasks: list[Task] = []
-        self.prepared: list[Prepared] = []  # These keep the tasks' packed weights alive.
+        solved = [(*call, turn) for call, turn in zip(calls, turns, strict=True) if call.problem]
+        with device.compiling_together():
+            self.prepared: list[Prepared] = [  # These keep the tasks' packed weights alive.
+                kernels.prepare_kernel(
+                    step, problem, device, methods.get(step.layer), max(budget, 0), any_size
+                )
+                for step, problem, _ in solved
+            ]
         workspaces = [0] * device.streams
-        for (step, problem), turn in zip(calls, turns, strict=True):
-            if problem is None:
-                continue
-            ready = kernels.prepare_kernel(
-                step, problem, device, methods.get(step.layer), max(budget, 0), any_size
-            )
-            self.prepared.append(ready)
+        for (step, problem, turn), ready in zip(solved, self.prepared, strict=True):
             count = len(problem.sources)
             operands = step.inputs[:count], step.inputs[count:]
             self.tasks.append(Task(step, problem, ready.kernel, ready.launch, *operands, turn))

@@ -164,7 +164,8 @@ def _whole_layer(context: LoweringContext, op: str, weight: Tensor) -> Callable[
         node = context.node._replace(op=op, inputs=context.node.inputs[:2])
         inner = context.for_node(node, [x, weight])
         inner.layer, inner.precision = WholeParam, "exact"
-        return RULES[op].lower(inner)
+        made = RULES[op].lower(inner)
+        return made if isinstance(made, Tensor) else made[0]
 
     return layer
 

@@ -4,6 +4,7 @@ folding.py merges batch norms into their layers, structure.py finds the tensors 
 calibration.py gives each its range, and qdq.py writes the nodes.
 """
 
+import collections
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from opkernels.net.graph import Graph, nearest
 from opkernels.net.inputs import by_name
 from opkernels.net.model import compile
 from opkernels.net.quantizer import calibration, folding
-from opkernels.net.quantizer.qdq import Writer
+from opkernels.net.quantizer.qdq import Writer, float_inputs
 from opkernels.net.quantizer.structure import Structure
 
 MAX_ERROR = 0.08
@@ -30,7 +31,7 @@ class LayerError(NamedTuple):
     """Each error is the root mean square of the difference, over the float tensor's deviation."""
 
     layer: str
-    is_quantised: bool
+    type: str  # "8-bit", "float", or "mixed" for 8-bit weights and inputs with a float result
     error: float  # at the layer's own result, with all the layers before it as they are returned
     alone: float | None  # at the network's last layers, if only this layer is quantised
 
@@ -38,10 +39,10 @@ class LayerError(NamedTuple):
 class QuantizationReport(NamedTuple):
     """This says what quantising has cost. `print` it to see a table.
 
-    >>> print(QuantizationReport((LayerError("stem", True, 0.012, None),), 0.012))
+    >>> print(QuantizationReport((LayerError("stem", "8-bit", 0.012, None),), 0.012))
     layer  type    error  alone
     stem   8-bit    1.2%
-    1 of 1 layers in 8 bits; error 1.2%
+    layers: 1 8-bit; error in the last layers: 1.2%
     """
 
     layers: tuple[LayerError, ...]
@@ -50,12 +51,12 @@ class QuantizationReport(NamedTuple):
     def __str__(self) -> str:
         width = max(len(row.layer) for row in self.layers) + 2
         lines = [f"{'layer':{max(width, 7)}}type    error  alone"]
-        for layer, is_quantised, error, alone in self.layers:
+        for layer, kind, error, alone in self.layers:
             own = "" if alone is None else f"{alone:7.1%}"
-            kind = "8-bit" if is_quantised else "float"
             lines.append(f"{layer:{max(width, 7)}}{kind} {error:7.1%}{own}")
-        count = sum(row.is_quantised for row in self.layers)
-        total = f"{count} of {len(self.layers)} layers in 8 bits; error {self.error:.1%}"
+        counts = collections.Counter(row.type for row in self.layers)
+        kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))
+        total = f"layers: {kinds}; error in the last layers: {self.error:.1%}"
         return "\n".join([*lines, total])
 
 
@@ -83,7 +84,8 @@ def quantize(
 
     >>> from opkernels import net
     >>> graph = net.zoo.squeezenet_v1_1().select("pool1", {"data": (1, 3, 9, 9)})
-    >>> quantize(graph, np.ones((2, 3, 9, 9), np.float32), "reference").nodes[0].op
+    >>> samples = np.random.default_rng(0).random((2, 3, 9, 9), np.float32)
+    >>> quantize(graph, samples, "reference").nodes[0].op
     'QuantizeLinear'
     """
     if not isinstance(graph, Graph):
@@ -97,13 +99,14 @@ def quantize(
     structure = Structure(folding.prepared(graph))
     layers = _allowed(structure, [keep] if isinstance(keep, str) else keep)
     batches = _batches(graph, samples)
-    ranges = calibration.calibrate(structure, batches, device, KEPT_SAMPLES)
+    inputs = float_inputs(structure.graph) if flag("byte_inputs", byte_inputs) else ()
+    ranges = calibration.calibrate(structure, batches, device, KEPT_SAMPLES, inputs)
     trial = _Trials(Writer(structure, ranges), ranges.samples, device)
     alone = trial.culprits(layers, max_error)
     layers = [layer for layer in layers if alone.get(layer, 0) <= max_error]
     if report:
         report(trial.report(layers, alone))
-    return trial.writer.graph(layers, flag("byte_inputs", byte_inputs)).graph
+    return trial.writer.graph(layers, bool(inputs)).graph
 
 
 def _allowed(structure: Structure, keep: Sequence[str]) -> list[str]:
@@ -111,7 +114,9 @@ def _allowed(structure: Structure, keep: Sequence[str]) -> list[str]:
     names = {name: y for y, node in structure.layers.items() for name in (node.name, y)}
     for name in keep:
         if name not in names:
-            raise ValueError(f"keep names {name!r}, which has no weights{nearest(name, names)}")
+            raise ValueError(
+                f"keep names {name!r}, which is no convolution or dense layer{nearest(name, names)}"
+            )
     return [y for y in structure.layers if y not in {names[name] for name in keep}]
 
 
@@ -119,12 +124,20 @@ def _batches(graph: Graph, samples: Any) -> Iterable[Mapping[str, Array]]:
     if hasattr(samples, "shape"):
         ranks = [given.shape and len(given.shape) for given in graph.inputs.values()]
         samples = samples[:, None] if ranks != [len(samples.shape) - 1] else samples
+    elif hasattr(samples, "get_next"):  # This is a reader for ONNX Runtime's quantiser.
+        samples = iter(samples.get_next, None)
     elif isinstance(samples, str | bytes | Mapping) or not isinstance(samples, Iterable):
         raise TypeError(f"samples must be an iterable of the model's inputs, not {samples!r:.60}")
     total = len(samples) if hasattr(samples, "__len__") else None
     with Bar("calibrating", total) as bar:
         for sample in samples:
-            yield by_name(graph, sample if isinstance(sample, tuple | list) else [sample])
+            given = sample if isinstance(sample, tuple | list) else [sample]
+            if len(given) == len(graph.signature) + 1:
+                raise TypeError(
+                    f"a sample has {len(given)} items, which is one more than the model's inputs;"
+                    " leave out the labels, as in (x for x, _ in loader)"
+                )
+            yield by_name(graph, given)
             bar.advance()
 
 
@@ -155,13 +168,19 @@ class _Trials:
 
     def report(self, layers: Sequence[str], alone: Mapping[str, float]) -> QuantizationReport:
         structure, (graph, seen_as) = self.writer.structure, self.writer.graph(layers)
-        results = [structure.results[layer] for layer in structure.layers]
+        nodes = [
+            node
+            for node in structure.graph.nodes
+            if node.outputs[0] in structure.layers or node.op == "ConvTranspose"
+        ]
+        results = [structure.results.get(node.outputs[0], node.outputs[0]) for node in nodes]
         exact = self._results(structure.graph, results)
         errors = _errors(exact, self._results(graph, [seen_as.get(y, y) for y in results]))
-        rows = (
-            LayerError(node.name, layer in layers, error, alone.get(layer))
-            for (layer, node), error in zip(structure.layers.items(), errors, strict=True)
-        )
+        rows = []
+        for node, result, error in zip(nodes, results, errors, strict=True):
+            y = node.outputs[0]
+            kind = "float" if y not in layers else "8-bit" if result in seen_as else "mixed"
+            rows.append(LayerError(node.name, kind, error, alone.get(y)))
         return QuantizationReport(tuple(rows), self._error(layers))
 
     def _error(self, layers: Sequence[str]) -> float:

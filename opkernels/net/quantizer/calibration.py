@@ -38,19 +38,29 @@ class _Seen:
 
 
 def calibrate(
-    structure: Structure, batches: Iterable[Mapping[str, Array]], device: str | None, keep: int
+    structure: Structure,
+    batches: Iterable[Mapping[str, Array]],
+    device: str | None,
+    keep: int,
+    also: Iterable[str],
 ) -> Ranges:
-    names = sorted(structure.rounding(structure.layers)[1])
+    """Measure the tensors that may be rounded, and `also` these. Keep up to `keep` samples."""
+    names = sorted({*structure.rounding(structure.layers)[1], *also})
     model, seen = compile(structure.graph, device, outputs=names), {x: _Seen() for x in names}
     sources = {node.inputs[0] for node in structure.layers.values() if node.op == "Conv"}
     sums, kept, count, step = dict.fromkeys(sources, np.zeros(())), [], 0, 1
+    varies = False
     for count, batch in enumerate(batches, 1):
+        for name, x in ((name, to_host(array)) for name, array in batch.items()):
+            if (x != x).any():
+                raise ValueError(f"the sample at index {count - 1} has NaN in its input {name!r}")
+            varies = varies or bool(x.size and x.min() < x.max())
         made = model({name: batch[name] for name in model.graph.inputs})
         for name in names:
             x = np.asarray(to_host(made[name] if isinstance(made, dict) else made), np.float32)
             seen[name].add(x)
             if not np.isfinite(seen[name].high - seen[name].low):
-                raise ValueError(f"sample {count} gives NaN or Inf in {name}")
+                raise ValueError(f"the sample at index {count - 1} gives NaN or Inf in {name!r}")
             if name in sums and x.size:
                 sums[name] = sums[name] + x.mean((0, *range(2, x.ndim)), float)
         if (count - 1) % step == 0:  # The caller may reuse its arrays.
@@ -59,6 +69,8 @@ def calibrate(
             kept, step = kept[::2], 2 * step
     if not count:
         raise ValueError("samples is empty; give some dozens of real inputs")
+    if not varies:
+        raise ValueError("each sample has only one value throughout; give real inputs")
     found: dict[str, Quantisation] = {}
     for group in _groups(structure, names):
         found.update(dict.fromkeys(group, _best(structure, {x: seen[x] for x in group})))

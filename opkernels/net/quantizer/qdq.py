@@ -21,6 +21,10 @@ class Written(NamedTuple):
     dequantised: dict[str, str]  # the name of each rounded tensor's rounded values
 
 
+def float_inputs(graph: Graph) -> list[str]:
+    return [name for name, given in graph.inputs.items() if "float" in given.dtype]
+
+
 class Writer:
     def __init__(self, structure: Structure, ranges: Ranges) -> None:
         self.structure, self._ranges = structure, ranges
@@ -56,9 +60,7 @@ class Writer:
 
     def _taking_bytes(self, graph: Graph) -> Graph:
         """Return the graph with each float input as uint8, which all its readers dequantise."""
-        names = [x for x, given in graph.inputs.items() if "float" in given.dtype]
-        if unrounded := [x for x in names if x not in self._pairs]:
-            raise ValueError(f"byte_inputs needs a layer that reads {unrounded[0]}, and none does")
+        names = float_inputs(graph)
         first = [
             self._pairs[x][1]._replace(inputs=(x, *self._pairs[x][1].inputs[1:])) for x in names
         ]

@@ -46,7 +46,10 @@ class Structure:
                 self.readers[x].append(node)
         self.layers = {y: self.producers[y] for y, kind in self.kinds.items() if kind is Kind.LAYER}
         if not self.layers:
-            raise ValueError(f"{graph.name} has no convolution or dense layer to quantise")
+            raise ValueError(
+                f"{graph.name} has no convolution or dense layer to quantise;"
+                " transposed ones stay in float"
+            )
         self._before_layers = self._feeding_layers()
         self.tails: set[str] = set()  # the nodes between one that makes bytes and its `results`
         makers = (y for y, kind in self.kinds.items() if kind in (Kind.LAYER, Kind.MIX))

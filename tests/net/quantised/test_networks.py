@@ -114,8 +114,8 @@ def test_quantize_writes_standard_qdq(graph, tmp_path, error, monkeypatch):
         "left",
         "logits",
     ]
-    assert all(row.is_quantised and 0 < row.error < 0.1 for row in report.layers)
-    assert "6 of 6 layers in 8 bits" in str(report)
+    assert all(0 < row.error < 0.1 for row in report.layers)
+    assert "5 8-bit, 1 mixed" in str(report)
 
 
 def test_layers_that_lose_too_much_stay_in_float():
@@ -131,11 +131,27 @@ def test_layers_that_lose_too_much_stay_in_float():
     def floats(**options):
         reports = []
         net.quantize(graph, samples, "reference", report=reports.append, **options)
-        return [row.layer for row in reports[0].layers if not row.is_quantised], reports[0].error
+        return [row.layer for row in reports[0].layers if row.type == "float"], reports[0].error
 
     assert floats()[0] == ["first", "second"]
     assert floats()[1] < 0.02 < 0.5 < floats(max_error=math.inf)[1]
     assert floats(max_error=math.inf, keep="third")[0] == ["third"]
+
+
+def test_a_transposed_layer_and_an_input_that_no_layer_reads(error):
+    body = "t = Tanh(x) a = Conv(t, w) b = ConvTranspose(a, w) c = Conv(b, w)"
+    weight = SAMPLES.ravel()[:9].reshape(3, 3, 1, 1)
+    graph, reports = (
+        net.load(parsed(19, "(float[1,3,20,24] x) => (float[1,3,20,24] c)", body, w=weight)),
+        [],
+    )
+    small = net.quantize(
+        graph, Reader("x", SAMPLES), "reference", byte_inputs=True, report=reports.append
+    )
+    assert [row.type for row in reports[0].layers] == ["8-bit", "float", "mixed"]
+    assert small.inputs["x"].dtype == "uint8"
+    result, exact = (net.compile(g, "reference")(SAMPLES[0]) for g in (small.with_floats(), graph))
+    assert error(result, exact) < 0.03
 
 
 def test_preprocess_feeds_byte_inputs(graph, photo):
@@ -154,7 +170,9 @@ def test_preprocess_feeds_byte_inputs(graph, photo):
     [
         ([], {}, "samples is empty"),
         ("photos/", {}, "samples must be an iterable"),
-        (SAMPLES * np.nan, {}, "sample 1 gives NaN"),
+        (SAMPLES * np.nan, {}, "index 0 has NaN in its input 'x'"),
+        (SAMPLES * 0, {}, "only one value"),
+        (zip(SAMPLES, range(9), strict=False), {}, "leave out the labels"),
         (SAMPLES[:, :, :2], {}, "must have 3 channels"),
         (SAMPLES, {"keep": "stems"}, "keep names 'stems'.*stem"),
         (SAMPLES, {"max_error": -1}, "max_error"),

@@ -164,6 +164,16 @@ def test_integer_sums_neither_saturate_nor_round(any_device, count, exact):
     assert result.tolist() == [[exact]]
 
 
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_integer_convolution_of_each_rank(rank):
+    ones = "1," * rank
+    signature = f"(uint8[1,{ones}3] x) => (int32[1,{ones}2] y)"
+    weight = np.array([2, 255], np.uint8, ndmin=rank + 2)
+    file = parsed(19, signature, "y = ConvInteger(x, w, zero)", w=weight, zero=np.uint8(1))
+    result = net.compile(net.load(file), "reference")(np.array([0, 5, 255], "B", ndmin=rank + 2))
+    assert result.ravel().tolist() == [1018, 64778]
+
+
 def test_a_result_that_is_no_integer_is_refused():
     zero = onnx.helper.make_tensor("zero", onnx.TensorProto.FLOAT8E4M3FN, [], [0])
     file = parsed(

@@ -43,6 +43,7 @@ class Fft(spectra.Spectral):
         weights = aligned_empty((tiling.size,), dtype.numpy)
         weights[:], box = 0, weights[: math.prod(tiling.sides)].reshape(tiling.sides)
         box[tuple(slice(axis.taps) for axis in p.axes)] = spectra.flipped_weights(p)
+        compiler.finish()
         transform = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)(arguments.convolve)
         transform(native.pack(arguments), native.address(weights))
 

@@ -1,7 +1,6 @@
-"""This module builds kernel.py for quantised layers, as an exact F(4×4, 3×3).
+"""These routines are the transforms of an exact F(4×4, 3×3), for quantised layers.
 
-Tiling: as in on_vectors.py, but a plane of the transformed inputs has 32 channels of int16, and a
-step multiplies a pair of them.
+Tiling: they take a cache line of channels at a time, which is 32 int16 inputs or 16 int32 sums.
 
 Contract: the points are 0, ±1, ±2 and infinity. The input transform grows a centred byte at most
 100 times, and WEIGHT_MATRIX a weight 49 times, so both fit int16. All that follows is modulo 2³²,
@@ -16,18 +15,11 @@ import numpy as np
 from opkernels._backends.cpu.jit import inline, pointer_to, rowwise
 from opkernels._backends.cpu.lanes import instructions
 from opkernels._backends.cpu.simd import Vector, constant, load_rows, store_rows
-from opkernels._core.dtypes import INT16
 from opkernels._kernels.conv.cpu.abi import LINE
-from opkernels.conv_winograd.cpu import kernel, on_vectors
 from opkernels.conv_winograd.cpu.abi import StridedView
 
 _NINTH = pow(9, -1, 2**32)
 _sixty_fourth = instructions(lambda b, x: b.ashr(x, constant(x, 6)))
-
-
-def winograd(isa: str, height: int, width: int) -> Callable[..., None]:
-    parts = on_vectors.transforming_across(2), on_vectors.multiplier(height, width, isa, INT16)
-    return kernel.winograd(width, width // 2, *parts, INT16)
 
 
 def forward(lanes: int) -> Callable[..., None]:
