@@ -51,7 +51,11 @@ class IntegerWinograd(Winograd):
         self, p: Problem, isa: str, how: Products, repeats: int
     ) -> costs.Features:
         wide = super()._product_features(p, isa, how, repeats)
-        return wide._replace(products=0, pairs=wide.products / 2, loads=wide.loads / 2)
+        pairs = wide.products / (2 if isa.startswith("avx") else 1)  # Only x86 multiplies pairs.
+        # These products are so quick that they hide little of the wait for the weights.
+        weights = p.groups * self.points * p.group_in * p.group_out
+        far = 3 * costs.weight_features(weights * how.floats, 1, 1).far
+        return wide._replace(products=0, pairs=pairs, loads=wide.loads / 2, far=far)
 
     def _axes(self, p: Problem, isa: str) -> tuple[TileAxis, TileAxis]:
         def along(outputs: int, is_last: bool) -> TileAxis:
