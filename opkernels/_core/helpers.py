@@ -21,7 +21,7 @@ _SERVE = """
 import pickle, sys
 given, answers = sys.stdin.buffer, sys.stdout.buffer
 sys.stdout, sys.path[:] = sys.stderr, pickle.load(given)
-while True:
+while given.peek(1):
     function, job = pickle.load(given)
     answers.write(pickle.dumps(function(*job)))
     answers.flush()

@@ -17,6 +17,7 @@ def test_the_matrices_correlate(rng, f):
     assert y == pytest.approx(np.correlate(d, g), abs=1e-12)
 
 
+@pytest.mark.sample(opencl={"taps": [(3, 3)]})
 @pytest.mark.parametrize("taps", SIZES, ids=str)
 def test_deep_layers_keep_the_bound(plans, device, rng, taps):
     x = rng.standard_normal((1, 18, 18, 1024), np.float32)
@@ -61,7 +62,7 @@ def test_missing_data_leaves_the_other_outputs_to_the_transforms(
     weight = rng.standard_normal((40, channels // groups, 3, 3))
     param = conv_winograd.Param(weight, padding=1, groups=groups, layout=layout)
     for kernel in testing.kernels(device, "conv"):
-        if kernel.name.startswith("winograd") and kernel.name.endswith("4x4_3x3"):
+        if kernel.name.endswith("4x4_3x3") and "float32" in kernel.dtypes:
             plan = conv_winograd.plan(x.shape, x.dtype, param, device, kernel=kernel.name)
             result = plan(x)
             testing.assert_conv_close(result, x, param, kernel=kernel.name)

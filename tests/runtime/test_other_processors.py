@@ -118,6 +118,10 @@ for dtype in "uint8", "float32":  # channels move in steps that are wider than t
     for width in range(1, 70):
         bgr = rng.integers(1, 256, (2, width, 3)).astype(dtype)
         assert np.array_equal(cvt_color.op(bgr, cvt_color.Param("BGR2RGB")), bgr[..., ::-1])
+# Three 16-bit channels make vectors whose length is no power of two.
+deep = cvt_color.Param(source="p010le", target="rgb48le")
+frame = rng.integers(0, 1 << 16, (3, 32), "H")
+assert np.array_equal(cvt_color.op(frame, deep), cvt_color.op(frame, deep, "reference"))
 checker = testing.Checker()
 for family, examples in [("cvt_color", 12), ("resample", 3)] if whole else [("cvt_color", 2)]:
     for kernel in testing.kernels("cpu", family):

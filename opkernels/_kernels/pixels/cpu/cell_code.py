@@ -48,9 +48,12 @@ class Step(NamedTuple):
                     strict=True,
                 )
                 for target, vectors in reversed(list(rows)):
-                    start = builder.bitcast(target, vectors[0].type.as_pointer())
+                    # An array of vectors would be padded if their length is no power of two.
+                    kind = vectors[0].type
+                    start = builder.bitcast(target, kind.element.as_pointer())
                     for i, vector in enumerate(vectors):
-                        builder.store(vector, builder.gep(start, [I64(i)]), align=1)
+                        at = builder.gep(start, [I64(i * kind.count)])
+                        builder.store(vector, builder.bitcast(at, kind.as_pointer()), align=1)
 
             return types.none(sources, targets), emit
 
