@@ -11,8 +11,9 @@ import subprocess
 import sys
 
 import hypothesis
+import numpy as np
 
-from opkernels import testing
+from opkernels import conv_gemm, testing
 from opkernels._backends.cpu import compiler, target
 from opkernels._core import helpers
 
@@ -31,6 +32,7 @@ class ObjectCode:
         return pkgutil.resolve_name, (f"{compiler.__name__}:object_code",)
 
     def __call__(self, *job):
+        print("built", *job[:2], flush=True)
         builder.stdin.write(pickle.dumps((self, job)))
         builder.stdin.flush()
         return pickle.load(builder.stdout)
@@ -48,11 +50,19 @@ def explore(kernel, dtype):
     check()
 
 
-compiler.object_code = ObjectCode()
+compiler.object_code, compiler._is_cached = ObjectCode(), lambda key: False
 assert target.host().isa == "neon"
 for dtype, pattern in (each.split(":") for each in wanted):
     for kernel in testing.kernels("cpu"):
         if re.fullmatch(pattern, kernel.name) and dtype in ("any", *kernel.dtypes):
             explore(kernel, dtype)
-            print(kernel.name, flush=True)
+            print("passed", kernel.name, flush=True)
+
+# Its weights fit int8, so a dot product takes it. The build is put off, and called through a stub.
+compiler.MAX_HELPERS, rng = 0, np.random.default_rng(0)
+x, weight = rng.integers(0, 256, (1, 9, 9, 20), "B"), rng.integers(-128, 128, (19, 20, 3, 3), "b")
+layer = conv_gemm.Param(weight, layout="NHWC", quant=conv_gemm.Quant((1, 9), (5e-4, 0), (1, 128)))
+with compiler.together(2):
+    plan = conv_gemm.plan(x.shape, x.dtype, layer)
+testing.assert_conv_close(plan(x), x, layer)
 builder.communicate()

@@ -1,6 +1,7 @@
 """The checker passes on Arm, under QEMU. That shows results, and not speed."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,28 +12,38 @@ import pytest
 import opkernels
 
 ALL = bool(os.environ.get("OPKERNELS_TEST_ALL"))
-# Each has QEMU's name for it, LLVM's, and its features. QEMU refuses an instruction that it lacks.
-PROCESSORS = {
-    "plain": ("cortex-a72", "cortex-a72", "+neon"),
-    "dotprod": ("neoverse-n1", "neoverse-n1", "+neon,+dotprod"),
-    "i8mm": ("max,sve=off", "generic", "+neon,+dotprod,+i8mm"),
-}
+SAMPLE = [
+    "float32:gemm_neon_6x16|winograd_4x4_3x3|direct_depthwise_3s1",
+    "any:cvt_color_vector|resample_narrow|strided_byte_vectors",
+]
 
 
-def under_qemu(processor, examples, dtype, pattern):
-    """Returns the names of the kernels that passed."""
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("processor", "features", "inputs", "kernels"),
+    [
+        ("cortex-a72", "+neon", "int16", ["any:.*"] if ALL else SAMPLE),
+        ("neoverse-n1", "+neon,+dotprod", "int8", ["uint8:gemm.*"] * ALL),
+        ("max,sve=off", "+neon,+dotprod,+i8mm", "uint8", ["uint8:gemm.*"] * ALL),
+    ],
+    ids=["plain", "dotprod", "i8mm"],
+)
+def test_the_checker_passes(processor, features, inputs, kernels):
+    """`inputs` is the dtype that a quantised GEMM multiplies. QEMU refuses what a core lacks."""
     root = os.environ.get("OPKERNELS_TEST_ARM")
     if not (root and shutil.which("qemu-aarch64")):
         assert not os.environ.get("CI"), "CI must run the Arm tests"
         pytest.skip("needs qemu-aarch64 and OPKERNELS_TEST_ARM")
-    model, name, features = PROCESSORS[processor]
-    package = Path(opkernels.__file__).parents[1]
+    package = str(Path(opkernels.__file__).parents[1])
     variables = {
-        "NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features, "OPENBLAS_NUM_THREADS": "1",
-        "PYTHONPATH": f"{root}/wheels:{package}", "HOST_PATH": os.pathsep.join([str(package), *sys.path]),
+        "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features, "OPENBLAS_NUM_THREADS": "1",
+        "PYTHONPATH": f"{root}/wheels:{package}", "HOST_PATH": ":".join([package, *sys.path]),
     }  # fmt: skip
-    command = ["qemu-aarch64", "-cpu", model, "-L", root, f"{root}/usr/bin/python3"]
-    command += [Path(__file__).with_name("guest.py"), sys.executable, str(examples), dtype, pattern]
-    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    command = ["qemu-aarch64", "-cpu", processor, "-L", root, f"{root}/usr/bin/python3"]
+    command += [Path(__file__).with_name("guest.py"), sys.executable, "20" if ALL else "3"]
+    done = subprocess.run(
+        command + kernels, env=os.environ | variables, capture_output=True, text=True, check=False
+    )
     assert done.returncode == 0, done.stdout + done.stderr[-4000:]
-    return done.stdout.split()
+    assert re.search(rf"sweeper .*'neon', 'uint8', .*'{inputs}'\)", done.stdout)
+    assert done.stdout.count("passed") >= sum(each.count("|") + 1 for each in kernels)

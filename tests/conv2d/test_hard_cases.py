@@ -13,6 +13,7 @@ def ones(*shape):
     return np.ones(shape, np.float32)
 
 
+@pytest.mark.sample(opencl={"layout": ["NHWC"]})
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 def test_large_float16_values_do_not_overflow(plans, any_device, layout):
     weight = np.zeros((64, 64, 3, 3))

@@ -77,7 +77,7 @@ def test_adversarial_images_and_filters(device, rng, size):
         assert_as_a_direct_sum(unguarded, *wanted)
 
 
-@pytest.mark.sample(opencl={"layout": ["NHWC"]})
+@pytest.mark.sample(opencl={"layout": ["NCHW"]})
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 @pytest.mark.parametrize("taps", [(41, 35), (1, 50), (70, 1)])
 def test_groups_a_bias_and_filters_in_several_pieces(device, rng, layout, taps):

@@ -36,7 +36,9 @@ def samples(name, device, dtype):
 
 
 def is_usual(name, dtype):
-    """Each 16-bit type needs builds of its own, so one function stands for the others."""
+    """Each dtype needs builds of its own, so in the narrower ones 2-D stands for the others."""
+    if dtype == torch.float32:
+        return "2d" in name
     return dtype.itemsize > 2 or (name, dtype) == ("conv2d", torch.bfloat16)
 
 

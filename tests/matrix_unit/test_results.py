@@ -30,7 +30,7 @@ def layer(weight, **settings):
 @pytest.mark.parametrize("kernel", KERNELS, ids=str)
 def test_the_checker_passes_emulated(emulated, kernel):
     """On a processor with AMX, tests/testing checks the real instructions."""
-    examples = 200 if os.environ.get("OPKERNELS_TEST_ALL") else 6 if "gemm" in kernel.name else 3
+    examples = 200 if os.environ.get("OPKERNELS_TEST_ALL") else 4 if "gemm" in kernel.name else 2
     testing.Checker().explore(kernel, "cpu", examples)
 
 

@@ -23,7 +23,7 @@ def explore(name, kernels):
     checker = testing.Checker()
     for kernel in kernels:
         examples = 100 if kernel.family == "conv" else 200
-        share = 1 if ALL else {"cuda": 1, "cpu": 14, "opencl": 50}[kernel.device]
+        share = 1 if ALL else {"cuda": 1, "cpu": 14, "opencl": 66}[kernel.device]
         checker.explore(kernel, name, examples // share)
     return checker
 

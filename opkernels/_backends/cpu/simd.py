@@ -273,8 +273,8 @@ def store_all(_: Any, pointer: Any, vectors: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for i, part in enumerate(cgutils.unpack_tuple(builder, args[1])):
-            address = builder.bitcast(args[0], part.type.as_pointer())
-            builder.store(part, builder.gep(address, [I64(i)]), align=1)
+            address = row_address(builder, args[0], I64(part.type.count), i, part.type)
+            builder.store(part, address, align=1)
 
     return types.none(pointer, vectors), emit
 
