@@ -28,7 +28,7 @@ QUANT = conv2d.Quant((1, 131), (2e-3, 0), (1, 120))
                 ((X86, "alderlake", "+avx2,+fma,+f16c,+avxvnni"), UINT8, UINT8, "vpdpbusd"),
                 ((X86, "haswell", "+avx2,+fma,+f16c"), UINT8, INT16, "vpmaddwd"),
                 ((X86, "cooperlake", f"{AVX512},+avx512bf16"), BFLOAT16, FLOAT32, "vfmadd231ps"),
-                ((ARM, "neoverse-v1", "+neon,+dotprod,+i8mm"), UINT8, UINT8, "usdot"),
+                ((ARM, "neoverse-v1", "+neon,+dotprod,+i8mm"), UINT8, UINT8, "sudot"),
                 ((ARM, "generic", "+neon"), UINT8, INT16, "smlal"),
             ]
         ),

@@ -29,7 +29,10 @@ def dot_product(isa: str, dtype: DType) -> Any:
     def add_dots(_: Any, word: Any, weights: Any, total: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             word, weights, total = args
-            words = broadcast(builder, builder.bitcast(word, I32), lanes)
+            if not in_register:
+                return _lane_by_lane(dtype, builder, total, word, weights)
+            spread = _from_a_lane if isa == "neon" else broadcast
+            words = spread(builder, builder.bitcast(word, I32), lanes)
             a = builder.bitcast(words, ir.VectorType(word.type.element, count * lanes))
             parts = [
                 in_register(
@@ -48,7 +51,7 @@ def dot_product(isa: str, dtype: DType) -> Any:
 
 
 def _instruction(traits: Traits, dtype: DType) -> Any:
-    """Return `emit(builder, total, a, b)` for one register."""
+    """Return `emit(builder, total, a, b)` for one register, or None if there is no instruction."""
     if dtype == BFLOAT16:
         return functools.partial(_on_words, "llvm.x86.avx512bf16.dpbf16ps.512")
     if traits.vnni and dtype in (INT16, UINT8):
@@ -58,8 +61,20 @@ def _instruction(traits: Traits, dtype: DType) -> Any:
         return functools.partial(_multiply_pairs, _PAIR_PRODUCTS[traits.isa])
     if dtype == traits.byte_dot:
         name = f"llvm.aarch64.neon.{'usdot' if dtype == UINT8 else 'sdot'}.v4i32.v16i8"
-        return lambda builder, total, a, b: call_llvm(builder, name, total.type, total, a, b)
-    return functools.partial(_lane_by_lane, dtype)
+        # `sdot` can take one lane of its last operand, which saves the broadcast.
+        order = slice(None, None, 1 if dtype == UINT8 else -1)
+        return lambda builder, total, *x: call_llvm(builder, name, total.type, total, *x[order])
+    return None
+
+
+def _from_a_lane(builder: Any, word: Any, lanes: int) -> Any:
+    """Broadcast a word that is already in a register, so that an instruction can index its lane.
+
+    LLVM would broadcast it as it loads it, and that load needs an addition for its address.
+    """
+    vector = builder.insert_element(ir.VectorType(I32, lanes)(ir.Undefined), word, I32(0))
+    held = builder.asm(ir.FunctionType(vector.type, [vector.type]), "", "=w,0", [vector], False)
+    return pick(builder, held, held, [0] * lanes)
 
 
 def _on_words(name: str, builder: Any, total: Any, a: Any, b: Any) -> Any:
@@ -74,9 +89,10 @@ def _multiply_pairs(name: str, builder: Any, total: Any, a: Any, b: Any) -> Any:
     return builder.asm(kind, "", "=v,0", [total], side_effect=False)
 
 
-def _lane_by_lane(dtype: DType, builder: Any, total: Any, a: Any, b: Any) -> Any:
+def _lane_by_lane(dtype: DType, builder: Any, total: Any, word: Any, weights: Any) -> Any:
     count, widen = 4 // dtype.itemsize, builder.zext if dtype == UINT8 else builder.sext
     for first in range(count):
-        x, y = (pick(builder, v, v, range(first, a.type.count, count)) for v in (a, b))
+        x = pick(builder, word, word, [first] * total.type.count)
+        y = pick(builder, weights, weights, range(first, weights.type.count, count))
         total = builder.add(total, builder.mul(widen(x, total.type), builder.sext(y, total.type)))
     return total

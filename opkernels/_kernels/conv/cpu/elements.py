@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from opkernels._backends.cpu.elements import widening
 from opkernels._backends.cpu.jit import inline
 from opkernels._backends.cpu.numbers import convert
@@ -16,6 +18,7 @@ def widener(isa: str, dtype: DType, wanted: DType = FLOAT32) -> Any:
     It subtracts the zero point from bytes that it widens, and 128 from those that it makes signed.
     """
     widen, kind = widening(isa, dtype), wanted.storage
+    by_halves = isa == "neon"  # There, LLVM would widen by tables, which take four registers.
 
     def unchanged(raw: Vector, layer: Layer) -> Vector:
         return raw
@@ -27,6 +30,8 @@ def widener(isa: str, dtype: DType, wanted: DType = FLOAT32) -> Any:
         return convert(raw - 128, kind)
 
     def centred(raw: Vector, layer: Layer) -> Vector:
+        if by_halves:
+            return convert(convert(raw, np.int16) - layer.src_zero, kind)
         return convert(raw, kind) - layer.src_zero
 
     if wanted == dtype:
