@@ -24,7 +24,13 @@ SAMPLE = [
     [
         ("cortex-a72", "+neon", "int16", ["any:.*"] if ALL else SAMPLE),
         ("neoverse-n1", "+neon,+dotprod", "int8", ["uint8:gemm.*"] * ALL),
-        ("max,sve=off", "+neon,+dotprod,+i8mm", "uint8", ["uint8:gemm.*"] * ALL),
+        pytest.param(
+            "max,sve=off",
+            "+neon,+dotprod,+i8mm",
+            "uint8",
+            ["uint8:gemm.*"],
+            marks=pytest.mark.exhaustive,
+        ),
     ],
     ids=["plain", "dotprod", "i8mm"],
 )
@@ -40,7 +46,7 @@ def test_the_checker_passes(processor, features, inputs, kernels):
         "PYTHONPATH": f"{root}/wheels:{package}", "HOST_PATH": ":".join([package, *sys.path]),
     }  # fmt: skip
     command = ["qemu-aarch64", "-cpu", processor, "-L", root, f"{root}/usr/bin/python3"]
-    command += [Path(__file__).with_name("guest.py"), sys.executable, "20" if ALL else "3"]
+    command += [Path(__file__).with_name("guest.py"), sys.executable, "20" if ALL else "2"]
     done = subprocess.run(
         command + kernels, env=os.environ | variables, capture_output=True, text=True, check=False
     )

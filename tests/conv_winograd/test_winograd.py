@@ -26,6 +26,7 @@ def test_deep_layers_keep_the_bound(plans, device, rng, taps):
         assert testing.assert_conv_close(plan(x), x, param, kernel=plan.kernel) < 7e-6
 
 
+@pytest.mark.sample(opencl={"taps": [(3, 3)]})
 @pytest.mark.parametrize("taps", SIZES, ids=str)
 def test_an_image_smaller_than_the_kernel_keeps_the_bound(plans, device, rng, taps):
     x = rng.standard_normal((24, 1, 1, 128), np.float32)

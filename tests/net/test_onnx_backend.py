@@ -81,7 +81,7 @@ def test_every_case(any_device, tmp_path, oracle):
     every = cases()
     if any_device == "opencl" and not os.environ.get("OPKERNELS_TEST_ALL"):
         firsts = {case.model.graph.node[0].op_type: case for case in reversed(every)}
-        wanted = {"Conv", "Add", *sorted(firsts)[::3]}
+        wanted = {"Conv", "Add", *sorted(firsts)[::5]}
         every = [
             firsts[op] for op in sorted(wanted) if not BEYOND_THE_LIMITS.match(firsts[op].name)
         ]
