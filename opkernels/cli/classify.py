@@ -91,8 +91,7 @@ def _check(options: argparse.Namespace) -> None:
     """Check the options that do not depend on the model, before any download starts."""
     discovery.find(options.device)
     whole("--top", options.top, 1)
-    if models.is_from_zoo(options.model) and not options.weights:
-        raise ValueError(f"the zoo's {options.model} has no trained weights: give --weights FOLDER")
+    models.check_trained(options)
     if options.format:
         raw.format_named(options.format)
         if not options.frame_size:

@@ -62,6 +62,11 @@ def given_levels(options: argparse.Namespace) -> dict[str, Any]:
     return given and _NEUTRAL | given
 
 
+def check_trained(options: argparse.Namespace) -> None:
+    if is_from_zoo(options.model) and not options.weights:
+        raise ValueError(f"the zoo's {options.model} has no trained weights: give --weights FOLDER")
+
+
 def is_from_zoo(model: str) -> bool:
     """Return whether `model` names a network of the zoo.
 

@@ -51,8 +51,7 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError(f"-o names the file to write, FILE.onnx, not {options.out}")
     if not options.out.parent.is_dir():
         raise FileNotFoundError(f"there is no folder {options.out.parent}")
-    if models.is_from_zoo(options.model) and not options.weights:
-        raise ValueError(f"the zoo's {options.model} has no trained weights: give --weights FOLDER")
+    models.check_trained(options)
     paths = [
         path
         for given in options.pictures
