@@ -13,11 +13,3 @@ inline int rounded(float value, const Rounding& r) {
   value = fminf(fmaxf(value, r.least - r.zero_point), r.most - r.zero_point);
   return __float_as_int(value + ROUNDER) - __float_as_int(ROUNDER) + r.zero_point;
 }
-
-template <typename Second>
-inline float y_term(Second y, const Arithmetic& a) { return __fmul_rn(centred(y, a.y_zero), a.y_factor); }
-
-template <typename Second>
-inline int added(int x, Second y, const Arithmetic& a) {
-  return rounded(fmaf(centred(x, a.x_zero), a.x_factor, y_term(y, a)), a.rounding);
-}

@@ -15,6 +15,12 @@ using Accumulator = Real;
 #from opkernels._kernels.conv.cuda.launcher import Layer
 #include "common/quantised.cuh"
 
+// A kernel calls this before it reads a constant of its layer. Live weights are no constants: the
+// previous kernel packs them.
+inline void wait_for_weights(const Layer& layer) {
+  if (layer.is_live) wait_for_previous_kernel();
+}
+
 // A Pixel locates one pixel's channels: the first is at `start`, and the rest are `step` apart.
 struct Pixel {
   Index start, step;
@@ -114,12 +120,31 @@ inline bool in_packs(const Conv& conv) {
 // PACKED, the runs are NHWC, aligned, and either whole or absent, as when `in_packs<N>` holds. NaN
 // propagates.
 
-// A uint8 layer's accumulators hold the bits of a float from `multiply_each` until `activate`, and then a byte.
+// A uint8 layer's accumulators hold the bits of a float from `multiply_each` until `activate`, and then a
+// byte. The bits of n * MIN_FLOAT, read as an integer, are n itself for small n >= 0. So multiply-adds,
+// which are twice as fast as integer instructions, can convert both ways.
+constexpr float MIN_FLOAT = 0x1p-149f;
+
+// Rounds floats to integers that `narrow` saturates to their bytes. They are negative or huge where a
+// byte would overflow.
+template <int N>
+inline void round_each(int (&values)[N], const Rounding& rounding, bool must_clamp = false) {
+  const float offset = (rounding.zero_point - ROUNDER) * MIN_FLOAT;
+  EACH(i, N) values[i] = __float_as_int(fmaf(__int_as_float(values[i]) + ROUNDER, MIN_FLOAT, offset));
+  if (must_clamp || rounding.least > 0 || rounding.most < 255)
+    EACH(i, N) values[i] = min(max(values[i], rounding.least), rounding.most);
+}
+
+// Returns (byte - zero_point) * factor + addend. The product is exact.
+inline float scaled(int byte, int zero_point, float factor, float addend) {
+  return fmaf(fmaf(__int_as_float(byte), 0x1p127f, zero_point * -0x1p-22f), factor * 0x1p22f, addend);
+}
+
 inline void add_one(Real& total, Element residual, const Layer&) { total += converted<Real>(residual); }
 inline void add_one(int& total, UInt8 residual, const Layer& layer) {
-  const Arithmetic& constants = layer.conv.residual;
-  total = RESIDUAL_LAST ? added(min(max(total, 0), 255), residual, constants)
-                        : __float_as_int(__int_as_float(total) + y_term(residual, constants));
+  const Arithmetic& a = layer.conv.residual;
+  const float x = RESIDUAL_LAST ? scaled(max(min(total, 255), 0), a.x_zero, a.x_factor, 0) : __int_as_float(total);
+  total = __float_as_int(scaled(residual, a.y_zero, a.y_factor, x));
 }
 
 template <int APART, int RUNS, int N>
@@ -146,6 +171,7 @@ inline void add_residual(Accumulator (&acc)[RUNS][N], const Layer& layer, Pixel 
 #pragma unroll
     for (int i = 0; i < N; ++i) add_one(acc[run][i], PACKED ? pack.at[i] : *address(4 * N * run + i), layer);
   }
+  if (QUANTISED && RESIDUAL_LAST) round_each(reinterpret_cast<int(&)[RUNS * N]>(acc), layer.conv.residual.rounding);
 }
 
 // Applies the activation to runs that start APART channels apart. If APART is 0, the runs are the
@@ -156,19 +182,11 @@ inline void activate(Real (&acc)[RUNS][N], const Layer& layer, const Real* slope
                    [&](int i) { return slope[i / N * APART + i % N]; });
 }
 
-// Rounds the scaled accumulators, and looks them up. The results are still int32, and `narrow`
-// saturates them to bytes.
+// Rounds the scaled accumulators, and looks them up.
 template <int APART, int RUNS, int N>
 inline void activate(int (&acc)[RUNS][N], const Layer& layer, const float*) {
-  // The bits of n * MIN_FLOAT, read as an integer, are n itself for small n >= 0. They are negative
-  // if n is, and huge if n is, so they saturate to the same byte as n.
-  constexpr float MIN_FLOAT = 0x1p-149f;
-  const Rounding& rounding = layer.conv.rounding;
-  const float offset = (rounding.zero_point - ROUNDER) * MIN_FLOAT;
   auto& values = reinterpret_cast<int(&)[RUNS * N]>(acc);
-  EACH(i, RUNS * N) values[i] = __float_as_int(fmaf(__int_as_float(values[i]) + ROUNDER, MIN_FLOAT, offset));
-  if (LOOKS_UP || rounding.least > 0 || rounding.most < 255)
-    EACH(i, RUNS * N) values[i] = min(max(values[i], rounding.least), rounding.most);
+  round_each(values, layer.conv.rounding, LOOKS_UP);
   if (LOOKS_UP) EACH(i, RUNS * N) values[i] = __ldg(layer.table + values[i]);
 }
 

@@ -153,6 +153,7 @@ conv_depthwise(const __grid_constant__ Arguments args) {
   const int top = tile / args.across % args.down * args.strips_down * ROWS,
             left = tile % args.across * args.strips_across * COLUMNS;
   let_next_kernel_start();
+  wait_for_weights(layer);
 
   const auto fetch_panel = [&](int offset, const void* panels, int bytes) {
     for (int i = threadIdx.x * 16; i < bytes; i += blockDim.x * 16)

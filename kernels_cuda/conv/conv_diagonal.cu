@@ -20,6 +20,7 @@ conv_diagonal(const __grid_constant__ Arguments args) {
   Conv conv = layer.conv;
   conv.channels_last = true;
   let_next_kernel_start();
+  wait_for_weights(layer);
 
   unsigned rest = blockIdx.x;
   const auto unravel = [&](const Divisor& count) {

@@ -49,6 +49,7 @@ conv_direct(const __grid_constant__ Arguments args) {
   conv.channels_last = CHANNELS_LAST;
   if (TAPS) conv.y.stride = conv.x.stride = STRIDE;
   let_next_kernel_start();
+  wait_for_weights(layer);
 
   unsigned rest = blockIdx.x * THREADS + threadIdx.x, panel;
   const auto unravel = [&](const Divisor& count) {

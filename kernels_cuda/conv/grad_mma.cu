@@ -11,7 +11,8 @@
 #include "gemm/multiply.cuh"
 #include "ptx/shared.cuh"
 
-#from opkernels.conv_grad_weight.mma import Arguments, PIECE, STAGES, STEP_BYTES, THREADS
+#from opkernels._kernels.conv.cuda.formats import PIECE
+#from opkernels.conv_grad_weight.mma import Arguments, STAGES, STEP_BYTES, THREADS
 constexpr int BYTES = sizeof(ELEMENT), RUN = PIECE / BYTES, STEP = STEP_BYTES / BYTES, DEPTH = SLICE / BYTES;
 constexpr int WM = BM / WARPS_M, WN = BN / (THREADS / 32 / WARPS_M);
 // Eight spare elements put the rows that a warp reads together in different banks.

@@ -85,6 +85,7 @@ conv_gemm(const __grid_constant__ Arguments args) {
 
   Accumulator totals[TM][TN], acc[TM][TN] = {};
   const int constants = column * BN + channel_lane * TN;
+  wait_for_weights(args.layer);
 #pragma unroll
   for (int i = 0; i < TM * TN; ++i) totals[i / TN][i % TN] = args.layer.bias[constants + i % TN];
 

@@ -12,6 +12,8 @@
 //   - With split-K, the blocks of a cluster divide a tile's steps, and add their accumulators in
 //     order of rank.
 //   - Weights that fit beside the ring are copied once, and stay resident.
+//   - With PHASED, it runs a strided transposed convolution. A tile has the taps of one `Phase`,
+//     and spreads its pixels over the result.
 //
 // Contract: the host defines BM, BN, WARPGROUPS, CONSUMERS, PRODUCER_THREADS and BLOCKS (per SM).
 // `src` maps an NHWC tensor for im2col copies, which fill padding and missing channels with zeros.
@@ -21,7 +23,7 @@
 #include "gemm/hopper_ring.cuh"
 #include "gemm/prologue.cuh"
 #include "ptx/shared.cuh"
-#include "gemm/wgmma.cuh"
+#include "ptx/wgmma.cuh"
 
 constexpr int THREADS_PER_CONSUMER = WARPGROUPS * 128,
               CONSUMER_THREADS = CONSUMERS * THREADS_PER_CONSUMER, M = BM / 64 / WARPGROUPS;
@@ -203,14 +205,15 @@ inline void consume(const Arguments& args, const BlockWork& work, Ring ring) {
   const auto release = [&](unsigned stage) {
     ring.empty(stage).arrive_if(stage != INVALID && threadIdx.x % 32 == 0);
   };
-  if (CONSUMERS > 1 && consumer) ring.skip(work.steps);
+  if (CONSUMERS > 1 && consumer) ring.skip(steps_of(args, work, work.tile));
 
   for (unsigned tile = work.tile + consumer * gridDim.x; tile < plan.tiles; tile += CONSUMERS * gridDim.x) {
-    const Tile corner(plan, tile);
+    const Tile corner(args, tile);
     const Channels channels(layer, corner.column, 0);
     const unsigned first_pixel = corner.pixel + first_row + warp % 4 * 16 + threadIdx.x % 32 / 4;
     const auto pixel = [&](int m, int row) {
       const unsigned at = first_pixel + 64 * m + 8 * row;
+      if (PHASED) return Phase(args, tile).pixel(args, at);
       return at < plan.pixels && at % layer.line < layer.conv.x.out
                  ? at / layer.line * layer.conv.x.out + at % layer.line
                  : INVALID;
@@ -224,6 +227,7 @@ inline void consume(const Arguments& args, const BlockWork& work, Ring ring) {
     prefetch_residual<M, BN>(layer, channels, known_pixel);
 
     WarpgroupMma mma(ring, first_row);
+    wait_for_weights(layer);
 #pragma unroll
     for (int m = 0; m < M; ++m)
       mma.fragments[m].add_bias(
@@ -241,7 +245,8 @@ inline void consume(const Arguments& args, const BlockWork& work, Ring ring) {
     // The two consumers take turns on the tensor cores.
     if (CONSUMERS > 1 && tile != work.tile) named_barrier_sync(1 + consumer, CONSUMER_THREADS);
     unsigned previous = INVALID, step = 0, chunk = work.chunk;
-    do {
+    const unsigned steps = steps_of(args, work, tile);
+    if (!PHASED || steps) do {
       const unsigned slices = slices_in(plan, chunk), slice = 4 * chunk;
       unsigned inputs = ring.input_offset(), weights = ring.weight_offset(step), tap = 0;
       if (++chunk == plan.chunks) chunk = 0;
@@ -261,16 +266,16 @@ inline void consume(const Arguments& args, const BlockWork& work, Ring ring) {
       previous = ring.stage;
       if (HOLDS_INPUTS) release(previous);
       ring.advance();
-    } while (++step < work.steps);
+    } while (++step < steps);
     if (CONSUMERS > 1 && tile + gridDim.x < plan.tiles) named_barrier_arrive(2 - consumer, CONSUMER_THREADS);
     mma.end();
     if (!HOLDS_INPUTS) release(previous);
-    if (CONSUMERS > 1) ring.skip(work.steps);
+    if (CONSUMERS > 1) ring.skip(steps_of(args, work, tile + gridDim.x));
 
 #pragma unroll
     for (int m = 0; m < M; ++m) mma.fragments[m].add_offsets(layer, channels);
     wait_for_previous_kernel();
-    if (CONSUMERS == 1 && plan.splits > 1)
+    if (CONSUMERS == 1 && !PHASED && plan.splits > 1)
       reduce_split_k(mma, args, work, ring.inputs, channels, pixel);
     else write(mma.fragments, layer, channels, known_pixel);
   }

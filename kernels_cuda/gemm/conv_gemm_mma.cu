@@ -94,6 +94,7 @@ conv_gemm_mma(const __grid_constant__ Arguments args) {
     return first_pixel + first_row + 16 * m + 8 * row + lane / 4;
   };
   Fragment<N> fragments[M];
+  wait_for_weights(layer);
 #pragma unroll
   for (int m = 0; m < M; ++m)
     fragments[m].add_bias(layer, channels,

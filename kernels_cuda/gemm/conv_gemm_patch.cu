@@ -3,21 +3,23 @@
 //
 // Tiling: a persistent block keeps the weights of BN channels in shared memory, and loops over
 // tiles of 16 pixels by BM / 16 lines. It stages a tile's inputs once, as a patch whose pixels are
-// padded to whole units of 8 bytes. A slice is any four units of the window, so it may span taps,
+// padded to whole units of UNIT bytes. A slice is a run of the window's units, so it may span taps,
 // and three channels cost no more than four. Each of four warps multiplies M lines straight from
 // the patch, while the first loads of the next patch are in flight. A volume's patch has a plane for
 // each plane of taps.
 //
-// Contract: the host defines BM, BN and BLOCKS (per SM), and provides shared memory for the
+// Contract: the host defines BM, BN, UNIT and BLOCKS (per SM), and provides shared memory for the
 // weights, a 32-bit offset for each unit of the window, and the patch. The number of blocks is a
 // multiple of the number of columns. `src` is NCHW or NHWC, and a patch spans fewer than 2^32 of
 // its elements.
 #include "gemm/mma.cuh"
 
-#from opkernels.conv_gemm.cuda.patch import THREADS, UNIT
+#from opkernels.conv_gemm.cuda.patch import THREADS
 constexpr int WIDTH = 16, LINES = BM / WIDTH, M = LINES / 4;
 constexpr int UNIT_CHANNELS = UNIT / sizeof(Element), BATCH = 5;
-using Unit = Pack<unsigned, 2>;
+constexpr int SLICE_UNITS = SLICE / UNIT, OWN_UNITS = SLICE_UNITS / 4, UNIT_WORDS = UNIT / 4;
+using Unit = Pack<unsigned, UNIT_WORDS>;
+using Offsets = Pack<int, OWN_UNITS>;
 #if BORDERED
 using Offset = int;  // A border may lead to an input before a patch's corner.
 #else
@@ -36,9 +38,7 @@ struct Tile {
 
 // A Batch holds some of a thread's units of a patch in registers, on their way to shared memory.
 struct Batch {
-  static constexpr int HELD = UNIT_CHANNELS < 4 ? UNIT_CHANNELS : 4;
-  // For uint8, channel c + 4 goes beside channel c, and the weights are packed in the same order.
-  unsigned values[BATCH][HELD];
+  unsigned values[BATCH][UNIT_CHANNELS];
 
   void load(const Arguments& args, Tile tile, int group, unsigned first) {
     Conv conv = args.layer.conv;
@@ -65,24 +65,15 @@ struct Batch {
     }
     pin(at), pin(present);
     wait_for_previous_kernel();
-#pragma unroll
-    for (int c = 0; c < UNIT_CHANNELS; ++c) {
-      if (c == HELD && conv.group_in <= HELD) break;
-#pragma unroll
-      for (int i = 0; i < BATCH; ++i) {
-        const unsigned value =
-            load_if<1>(corner + Offset(at[i] + c * unsigned(images.channel)), c < present[i]).words[0];
-        values[i][c % HELD] = c < HELD ? value : values[i][c % HELD] | value << 8;
-      }
-    }
+    EACH(c, UNIT_CHANNELS) EACH(i, BATCH)
+      values[i][c] = load_if<1>(corner + Offset(at[i] + c * unsigned(images.channel)), c < present[i]).words[0];
   }
 
   void put(unsigned patch, unsigned first, unsigned count) const {
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
       Unit unit = {};
-#pragma unroll
-      for (int c = 0; c < HELD; ++c) unit.at[c * 2 / HELD] += values[i][c] << c % (HELD / 2) * 16;
+      EACH(c, UNIT_CHANNELS) unit.at[c * sizeof(Element) / 4] += values[i][c] << c * sizeof(Element) % 4 * 8;
       if (first + i * THREADS < count) shared<Unit>(patch + (first + i * THREADS) * UNIT) = unit;
     }
   }
@@ -94,9 +85,10 @@ conv_gemm_patch(const __grid_constant__ Arguments args) {
   const Conv& conv = layer.conv;
   const unsigned columns = conv.groups * layer.panels, column = blockIdx.x % columns;
   const unsigned weights = shared_start(), offsets = weights + args.slices * SLICE_BYTES,
-                 patch = offsets + args.slices * 16;
+                 patch = offsets + args.slices * SLICE_UNITS * 4;
   const int lane = threadIdx.x % 32, first_line = threadIdx.x / 32 * M;
   let_next_kernel_start();
+  wait_for_weights(layer);
 
   const char* packed = (const char*)layer.weights + (Index)column * args.slices * SLICE_BYTES;
   for (int i = threadIdx.x * 16; i < args.slices * SLICE_BYTES; i += THREADS * 16)
@@ -104,11 +96,11 @@ conv_gemm_patch(const __grid_constant__ Arguments args) {
   cp_async_commit();
   // Tabulate each unit's byte offset from its window's corner. Units past the end of the window are
   // masked: their weights are zero, but 0 * Inf is NaN.
-  for (unsigned i = threadIdx.x; i < 4 * args.slices; i += THREADS) {
+  for (unsigned i = threadIdx.x; i < SLICE_UNITS * args.slices; i += THREADS) {
     const int tap = i / args.units, line = tap / conv.x.taps, s = tap % conv.x.taps;
     const int q = VOLUME ? line / conv.y.taps : 0, r = line - q * conv.y.taps;
     const int pixel = (q * args.height + r * conv.y.dilation) * args.width + s * conv.x.dilation;
-    shared<int>(offsets + 4 * i) = line < planes_of_taps(conv) * conv.y.taps ? (pixel * args.units + i % args.units) * UNIT : -1;
+    shared<int>(offsets + 4 * i) = line < planes_of_taps(conv) * conv.y.taps ? int(pixel * args.units + i % args.units) * UNIT : -1;
   }
 
   const Channels channels(layer, column, 0);
@@ -142,22 +134,24 @@ conv_gemm_patch(const __grid_constant__ Arguments args) {
     };
     prefetch_residual<M, BN>(layer, channels, pixel);
     Fragment<BN> fragments[M];
-    int slice = 0, next = shared<int>(offsets + lane % 4 * 4);
+    const auto offsets_in = [&](int slice) { return shared<Offsets>(offsets + (4 * slice + lane % 4) * sizeof(Offsets)); };
+    int slice = 0;
+    Offsets next = offsets_in(0);
 #pragma unroll 1
     do {
-      const unsigned offset = max(next, 0), mask = ~(next >> 31);
-      next = shared<int>(offsets + 16 * min(slice + 1, args.slices - 1) + lane % 4 * 4);
+      const Offsets own = next;
+      next = offsets_in(min(slice + 1, args.slices - 1));
       unsigned inputs[M][4];
-#pragma unroll
-      for (int i = 0; i < 2 * M; ++i) {
-        const Unit unit = shared<Unit>(corners[i] + offset);
-        inputs[i / 2][i % 2] = unit.at[0] & mask, inputs[i / 2][i % 2 + 2] = unit.at[1] & mask;
+      EACH(u, OWN_UNITS) EACH(i, 2 * M) {
+        const Unit unit = shared<Unit>(corners[i] + max(own.at[u], 0));
+        const unsigned mask = FORMAT == INT8 ? ~0u : ~(own.at[u] >> 31);
+        EACH(w, UNIT_WORDS) inputs[i / 2][i % 2 + 2 * (u + w)] = unit.at[w] & mask;
       }
       multiply(fragments, inputs, weights + slice * SLICE_BYTES);
     } while (++slice < args.slices);
     __syncthreads();
 
-    #pragma unroll
+#pragma unroll
     for (int m = 0; m < M; ++m) {
       fragments[m].add_bias(layer, channels, {border(layer, y + m, x), border(layer, y + m, x + 8)});
       fragments[m].add_offsets(layer, channels);

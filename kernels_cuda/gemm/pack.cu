@@ -21,14 +21,21 @@ extern "C" __global__ void pack(const __grid_constant__ Arguments args) {
   const Index lane = unravel(panel, args.width), half = unravel(panel, HALVES);
   const Index block = unravel(panel, args.blocks), earlier_parts = TF32_PARTS == 2 ? panel : 0;
   const Index step = unravel(panel, args.steps);
-  wait_for_previous_kernel();
+  let_next_kernel_start();
   if (item >= args.items) return;
 
   const int row = args.rows[(panel * args.blocks + block) * args.width + lane];
+  const auto columns = reinterpret_cast<const Pack<int, RUN>*>(args.depth)[step * HALVES + half];
+  bool is_run = (row | columns.at[0]) >= 0 && (row + columns.at[0]) % RUN == 0;
+  EACH(i, RUN) is_run &= columns.at[i] == columns.at[0] + i;
+  wait_for_previous_kernel();
+
+  Pack<Src, RUN> given;
+  if (is_run) given = reinterpret_cast<const Pack<Src, RUN>&>(args.src[row + columns.at[0]]);
+  else EACH(i, RUN) given.at[i] = (row | columns.at[i]) < 0 ? Src() : args.src[row + columns.at[i]];
   Pack<Dst, RUN> highs, lows;
   EACH(i, RUN) {
-    const int column = args.depth[(step * HALVES + half) * RUN + i];
-    const Real value = (row | column) < 0 ? 0 : converted<Real>(converted<ELEMENT>(args.src[row + column]));
+    const Real value = converted<Real>(converted<ELEMENT>(given.at[i]));
     const float high = to_tf32(value);
     highs.at[i] = converted<Dst>(TF32_PARTS ? high : value);
     lows.at[i] = converted<Dst>(is_finite(high) ? to_tf32(value - high) : 0.0f);

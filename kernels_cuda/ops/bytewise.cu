@@ -25,7 +25,8 @@ inline auto apply(First x, Second y, const ByteArguments& args) {
   const Arithmetic& a = args.arithmetic;
   if constexpr (FUNCTION == QUANTISE) return rounded(float(x) / a.x_factor, a.rounding);
   else if constexpr (FUNCTION == DEQUANTISE) return centred(x, a.x_zero) * a.x_factor;
-  else if constexpr (FUNCTION == ADD) return added(x, y, a);
+  else if constexpr (FUNCTION == ADD)
+    return rounded(fmaf(centred(x, a.x_zero), a.x_factor, __fmul_rn(centred(y, a.y_zero), a.y_factor)), a.rounding);
   else if constexpr (FUNCTION == MULTIPLY)
     return rounded(centred(x, a.x_zero) * centred(y, a.y_zero) * a.x_factor, a.rounding);
   else return int(FUNCTION == LOOKUP ? args.table[int(x)] : x);

@@ -35,6 +35,12 @@ inline void copy_bytes(unsigned dst, const void* src, int bytes, Barrier done) {
                ::"r"(dst), "l"(src), "r"(bytes), "r"(done.address) : "memory");
 }
 
+// Copies a box of a matrix, whose top left corner is at (row, column).
+inline void copy_box(unsigned dst, const TensorMap& src, int row, int column, Barrier done) {
+  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];"
+               ::"r"(dst), "l"(&src), "r"(done.address), "r"(column), "r"(row) : "memory");
+}
+
 // Copies the inputs under one tap, at offset (dy, dx), for consecutive windows. The first window
 // has its top left corner at (image, y, x).
 inline void copy_im2col(unsigned dst, const TensorMap& src, int image, int y, int x, int channel,

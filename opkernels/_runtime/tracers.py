@@ -5,9 +5,15 @@ allocation of the result, and a derivative would leave the call out. So `functio
 go through operators that are registered with PyTorch, and any other call refuses such tensors.
 """
 
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
+
+_PLAIN_KEYS = re.compile(
+    r"DispatchKeySet\((((Autograd|Autocast)?(CPU|CUDA)|ADInplaceOrView)(, )?)+\)"
+)
+_plain_keys: set[int] = set()
 
 
 def follow(x: Any, weight: Any, bias: Any) -> bool:
@@ -27,6 +33,23 @@ def is_transforming() -> bool:
     return (
         torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
     )
+
+
+def bypass_dispatch(tensors: Sequence[Any]) -> bool:
+    """Return whether PyTorch's dispatcher would do nothing for these but record their gradients."""
+    torch = sys.modules["torch"]
+    core = torch._C
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+            return False
+        if (bits := (keys := core._dispatch_keys(tensor)).raw_repr()) not in _plain_keys:
+            if not _PLAIN_KEYS.fullmatch(str(keys)):
+                return False
+            _plain_keys.add(bits)
+    has_mode = core._len_torch_dispatch_stack() or core._is_torch_function_mode_enabled()
+    return not (has_mode or core._is_tracing() or is_transforming())
 
 
 def are_plain(tensors: Sequence[Any], device: Any) -> bool:

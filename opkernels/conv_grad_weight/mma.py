@@ -1,33 +1,35 @@
 """Launch kernels_cuda/conv/grad_mma.cu, which sums a weight gradient on tensor cores."""
 
 import functools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from opkernels._backends.cuda.arguments import Divisor, divisor, packer
 from opkernels._backends.cuda.traits import Traits
-from opkernels._core.dtypes import FLOAT32, FLOATS
+from opkernels._core.dtypes import FLOAT32, FLOATS, DType
 from opkernels._core.geometry import BORDERS
-from opkernels._core.integers import ceil_div, even_part, round_up
-from opkernels._core.kernel import Launch, in_sequence
+from opkernels._core.integers import ceil_div, even_part
 from opkernels._core.sources import Source
 from opkernels._core.structs import PER_CALL, CType
-from opkernels._core.tensor import Array, TensorSpec
-from opkernels._kernels.conv.cuda.formats import PIECE, formats_of
+from opkernels._core.tensor import Array
+from opkernels._kernels.conv.cuda.formats import SLICE, formats_of
 from opkernels._kernels.conv.cuda.kernel import tensor_slowness
 from opkernels._kernels.conv.problem import Problem as Forward
-from opkernels._kernels.conv.stages import MAX_WORKSPACE
 from opkernels._kernels.conv.structs import Axis
-from opkernels.conv_gemm.cuda import repack
-from opkernels.conv_grad_weight import splits
-from opkernels.conv_grad_weight.param import Gradient, Problem, over_result
+from opkernels.conv_grad_weight.param import Problem, over_result
+from opkernels.conv_grad_weight.tensor_cores import (
+    MAX_SLICES,
+    OnTensorCores,
+    Summer,
+    padded_channels,
+)
 
 if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
 
 THREADS, STAGES, STEP_BYTES = 256, 4, 64
-MAX_STEPS = 1024  # in a split, which limits the rounding error
+MAX_STEPS = MAX_SLICES * SLICE // STEP_BYTES
 
 
 class Arguments(NamedTuple):
@@ -53,11 +55,9 @@ class Arguments(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Mma(Gradient):
-    height: int  # output channels
-    width: int  # taps and input channels
+class Mma(OnTensorCores):
     warps_down: int
-    device, dtypes = "cuda", FLOATS
+    dtypes = FLOATS
 
     @property
     def name(self) -> str:
@@ -72,18 +72,12 @@ class Mma(Gradient):
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         p = problem.layer
-        if problem.of_bias or not p.batch:
-            return "it takes weights, and a batch that is not empty"
         if self._shared_bytes(p) > traits.shared_bytes or (self._is_large and p.dtype == FLOAT32):
             return "its tile is too large for this dtype or this card"
-        sizes = p.pixels, p.batch * p.z.size * p.y.size * p.x.size, self._tiles(p) * p.pixels // 32
-        if max(*sizes, p.taps * _padded(p)) >= 2**31 - 2**20:
-            return "it takes fewer than 2**31 pixels, columns and blocks"
-        return None
+        return super().refusal(problem, traits)
 
-    def cost(self, problem: Problem, traits: Traits) -> float:
-        repacked = sum(_repacked_bytes(each) for each in _operands(problem.layer))
-        return self._best_split(problem.layer, traits)[0] + repacked / 1.3e6
+    def microseconds(self, problem: Problem, traits: Traits) -> float:
+        return self._best_split(problem.layer, traits)[0]
 
     def sources(self, problem: Problem) -> Iterator[Source]:
         p = problem.layer
@@ -92,48 +86,21 @@ class Mma(Gradient):
             BM=self.height, BN=self.width, WARPS_M=self.warps_down, VOLUME=p.is_volume,
             BORDERED=p.border != "zeros", BLOCKS=self._resident(p),
         )  # fmt: skip
-        yield from (splits.source("cuda", problem), repack.source(p))
+        yield from super().sources(problem)
 
-    def prepare(self, problem: Problem, param: Any, device: "CudaDevice") -> Launch:
-        """Take the batch in slabs, so that channels-last copies of it have a bounded size."""
+    def summer(self, problem: Problem, device: "CudaDevice", dtype: DType) -> Summer:
         p, source = problem.layer, next(self.sources(problem))
-        each = [_repacked_bytes(x) for x in _operands(replace(p, batch=1))]
-        images = even_part(p.batch, max(MAX_WORKSPACE // 2 // max(sum(each), 1), 1))
-        places, slabs, count = (0, round_up(images * each[0], 256)), [], 0
-        for first in range(0, p.batch, images):
-            slab = replace(p, batch=min(images, p.batch - first))
-            pixels = self._best_split(slab, device.traits)[1]
-            blocks = self._tiles(slab) * (own := ceil_div(slab.pixels, pixels))
-            launch = device.launcher(source, blocks, THREADS, self._shared_bytes(p), dependent=True)
-            copies = [
-                _repacked_bytes(x) and repack.launch(x, PIECE, device) for x in _operands(slab)
-            ]
-            slabs.append((first, count, launch, packer(self._arguments(slab, pixels)), copies))
-            count += own
-
-        def bind(src: Any, sums: Array, workspace: Array) -> Callable[[], None]:
-            calls: list[Callable[[], object]] = []
-            for first, split, launch, pack, copies in slabs:
-                operands = []
-                for array, copy, place in zip(src, copies, places, strict=True):
-                    own = device.part(array, array.nbytes // p.batch * first, TensorSpec.bytes(1))
-                    operands.append(
-                        device.part(workspace, place, TensorSpec.bytes(1)) if copy else own
-                    )
-                    calls += [copy.bind(own, operands[-1], None)] if copy else []
-                start = sums.data.ptr + 4 * split * problem.weights
-                calls.append(
-                    functools.partial(launch, pack(start, *(a.data.ptr for a in operands)))
-                )
-            return in_sequence(*calls)
-
-        return splits.then_added(Launch(bind, places[1] + images * each[1]), count, problem, device)
+        pixels = self._best_split(p, device.traits)[1]
+        splits, pack = ceil_div(p.pixels, pixels), packer(self._arguments(p, pixels))
+        blocks = self._tiles(p) * splits
+        launch = device.launcher(source, blocks, THREADS, self._shared_bytes(p), dependent=True)
+        return Summer(lambda *starts: functools.partial(launch, pack(*starts)), splits)
 
     def _arguments(self, p: Forward, split_pixels: int) -> Arguments:
         (z, y, x), (down, across) = map(Axis.of, (p.z, p.y, p.x)), self._grid(p)
         return Arguments(
             PER_CALL, PER_CALL, PER_CALL, z, y, x, BORDERS.index(p.border), p.group_in, p.group_out,
-            divisor(_padded(p)), _padded(over_result(p)), p.pixels, split_pixels,
+            divisor(padded_channels(p)), padded_channels(over_result(p)), p.pixels, split_pixels,
             *map(divisor, (x.out, y.out, z.out, across, down, p.groups)),
         )  # fmt: skip
 
@@ -164,7 +131,7 @@ class Mma(Gradient):
         return 1 if self._is_large or p.dtype == FLOAT32 else 2
 
     def _grid(self, p: Forward) -> tuple[int, int]:
-        return ceil_div(p.group_out, self.height), ceil_div(p.taps * _padded(p), self.width)
+        return ceil_div(p.group_out, self.height), ceil_div(p.taps * padded_channels(p), self.width)
 
     def _tiles(self, p: Forward) -> int:
         down, across = self._grid(p)
@@ -172,19 +139,6 @@ class Mma(Gradient):
 
     def _shared_bytes(self, p: Forward) -> int:
         return STAGES * STEP_BYTES * (self.height + self.width + 16)
-
-
-def _operands(p: Forward) -> tuple[Forward, Forward]:
-    return p, over_result(p)
-
-
-def _padded(p: Forward) -> int:
-    return repack.group_bytes(p, PIECE) // p.dtype.itemsize
-
-
-def _repacked_bytes(p: Forward) -> int:
-    pixels = p.batch * p.z.size * p.y.size * p.x.size
-    return (repack.launches(p, PIECE) - 1) * pixels * repack.pixel_bytes(p, PIECE)
 
 
 TILES = [

@@ -48,6 +48,11 @@ class Problem(kernel.Problem):
         return math.prod(self.dst.shape)
 
     @property
+    def has_order_of_sums(self) -> bool:
+        """Return whether the result lies as (out, taps, in), as the GPUs' kernels sum it."""
+        return self.inputs_last or 1 in (self.layer.taps, self.layer.group_in)
+
+    @property
     def accumulator(self) -> DType:
         return FLOAT64 if self.layer.dtype == FLOAT64 else FLOAT32
 

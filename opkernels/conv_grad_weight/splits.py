@@ -27,22 +27,23 @@ class Arguments(NamedTuple):
 
 def source(kind: str, p: Problem) -> Source:
     doubles = FLOAT64 in (p.accumulator, p.result_dtype)
+    in_runs = kind == "cuda" and p.has_order_of_sums and p.weights % 4 == 0 and not doubles
     return Source.of(
-        f"conv/grad_finish{SUFFIXES[kind]}", DST=p.result_dtype, SUM=p.accumulator, DOUBLES=doubles
-    )
+        f"conv/grad_finish{SUFFIXES[kind]}", DST=p.result_dtype, SUM=p.accumulator, DOUBLES=doubles,
+        RUN=4 if in_runs else 1,
+    )  # fmt: skip
 
 
 def then_added(first: Launch, splits: int, p: Problem, device: Accelerator) -> Launch:
     """Follow a launch whose result is the sums of each split, as (splits, out, taps, in)."""
-    team = 1
-    while device.kind == "cuda" and team < 32 and 8 * team < splits and p.weights * team < 1 << 17:
+    build, team = source(device.kind, p), 1
+    runs = p.weights // build.constant("RUN")
+    while device.kind == "cuda" and team < 32 and 8 * team < splits and runs * team < 1 << 17:
         team *= 2
-    taps, sums = (
-        1 if p.inputs_last else p.layer.taps,
-        TensorSpec((max(splits, 1) * p.weights,), p.accumulator),
-    )
+    taps = 1 if p.has_order_of_sums else p.layer.taps
+    sums = TensorSpec((max(splits, 1) * p.weights,), p.accumulator)
     arguments = Arguments(PER_CALL, PER_CALL, p.weights, splits, taps, p.layer.group_in, team)
-    finish = device.binder(source(device.kind, p), p.weights * team, GROUP, arguments)
+    finish = device.binder(build, runs * team, GROUP, arguments)
     size = round_up(sums.nbytes, 256)
 
     def bind(src: Any, dst: Array, workspace: Array) -> Callable[[], object]:

@@ -76,6 +76,9 @@ class Phases(Kernel):
     device: str
     family, name, dtypes = "conv_transpose", "conv_transpose_gemm", ALL_FLOATS
 
+    def cost(self, problem: Problem, traits: Any) -> float:
+        return math.inf  # It takes every problem, and leaves to others those that they can run.
+
     def sources(self, problem: Problem) -> list[Source]:
         return [] if problem.border == "zeros" else [fold.source(self.device, problem)]
 

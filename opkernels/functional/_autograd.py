@@ -9,17 +9,19 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from opkernels._core.cache import BoundedCache
 from opkernels._core.geometry import checked_padding, explicit_padding
 from opkernels._core.integers import per_axis
-from opkernels._runtime import tracers
+from opkernels._runtime import interop, tracers
 from opkernels.functional import _maps
 from opkernels.functional import _torch_calls as calls
 from opkernels.functional._torch_calls import SETTINGS, Settings
 
 _COUNT = len(Settings._fields)
 _LIBRARY = torch.library.Library("opkernels", "DEF")
+_geometries: BoundedCache[Any] = BoundedCache(1024)
 
 
 def convolve(
@@ -27,19 +29,41 @@ def convolve(
     device: str | None, as_module: bool = False,
 ) -> Tensor:  # fmt: skip
     """Run a convolution, or with an `output_padding` its transpose. `torch.compile` traces this."""
-    weight, bias = (
-        a if a is None or isinstance(a, Tensor) else torch.tensor(a, device=x.device)
-        for a in (weight, bias)
-    )
+    weight, bias = _as_tensor(weight, x), _as_tensor(bias, x)
     _maps.check_ranks(x, weight, rank)
     if x.dim() == rank + 1:
         return convolve(x[None], weight, bias, rank, given, method, device, as_module)[0]
     kind = x.device.type
     if kind != "meta" and torch.is_autocast_enabled(kind) and x.dtype != torch.float64:
         x = x.to(torch.get_autocast_dtype(kind))  # The weights are rounded as they are packed.
+    is_traced = torch.compiler.is_compiling() or type(x) is not Tensor or torch._C._is_tracing()
+    if is_traced or not (forms := interop.forms((x, weight))):
+        s, size, missing = _geometry(x, weight, given, method, device, as_module)
+    else:
+        key = repr((given, method, device)), forms, as_module
+        s, size, missing = _geometries.get(key) or _geometries.fetch(
+            key, lambda: _geometry(x, weight, given, method, device, as_module)
+        )
+    if size is None:
+        return convolution(x, weight, bias, *s)
+    return input_gradient(
+        nn.functional.pad(x, missing) if any(missing) else x, weight, bias, size, *s
+    )
+
+
+def _as_tensor(values: Any, x: Tensor) -> Any:
+    is_ready = values is None or isinstance(values, Tensor)
+    return values if is_ready else torch.tensor(values, device=x.device)
+
+
+def _geometry(
+    x: Tensor, weight: Tensor, given: dict[str, Any], method: str | None, device: str | None,
+    as_module: bool,
+) -> tuple[Settings, list[int] | None, list[int]]:  # fmt: skip
+    """Return the settings, and for a transpose its result's size and the padding that `x` needs."""
+    rank, is_transposed = x.dim() - 2, "output_padding" in given
     stride, dilation = (per_axis(n, _maps.sizes(given[n]), 1, rank) for n in ("stride", "dilation"))
     windows = list(zip(x.shape[2:], weight.shape[2:], stride, dilation, strict=True))
-    is_transposed = "output_padding" in given
     pairs = (explicit_padding if is_transposed else checked_padding)(
         _maps.sizes(given["padding"]), rank
     )
@@ -52,7 +76,7 @@ def convolve(
         given.get("padding_mode", "zeros"), channels_last, as_module, method, device,
     )  # fmt: skip
     if not is_transposed:
-        return convolution(x, weight, bias, *settings)
+        return settings, None, []
     extras = per_axis("output_padding", _maps.sizes(given["output_padding"]), 0, rank)
     size = [
         (n - 1) * s + (taps - 1) * d + 1 - before - after + extra
@@ -60,9 +84,7 @@ def convolve(
     ]
     # A convolution of that size has more results, if the output's padding reaches a whole stride.
     missing = [extra // s for extra, s in zip(extras, stride, strict=True)]
-    if any(missing):
-        x = torch.nn.functional.pad(x, [side for n in missing[::-1] for side in (0, n)])
-    return input_gradient(x, weight, bias, size, *settings)
+    return settings, size, [side for n in missing[::-1] for side in (0, n)]
 
 
 def _same(size: int, taps: int, stride: int, dilation: int) -> tuple[int, int]:
@@ -119,6 +141,7 @@ def _defined(
     """Register an operator, and return the function that calls it."""
     maps = 2 if name == "weight_gradient" else 1  # The tensors after these are a weight and a bias.
     has_bias, is_bilinear = "Tensor?" in schema, name != "bias_gradient"
+    tensors = 1 + is_bilinear + has_bias
     _LIBRARY.define(f"{name}({schema}) -> Tensor", tags=[torch.Tag.pt2_compliant_tag])
     operator = getattr(torch.ops.opkernels, name).default
 
@@ -127,10 +150,7 @@ def _defined(
             return run(*args)
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.first, ctx.rest = (
-            (inputs[0].shape, inputs[0].dtype),
-            inputs[1 + is_bilinear + has_bias :],
-        )
+        ctx.first, ctx.rest = (inputs[0].shape, inputs[0].dtype), inputs[tensors:]
         if is_bilinear:
             ctx.settings = Settings(*inputs[-_COUNT:])
             ctx.bias_dtype = getattr(inputs[2], "dtype", None)
@@ -150,7 +170,7 @@ def _defined(
 
     def batched(info: Any, dims: tuple[Any, ...], *args: Any) -> tuple[Tensor, int]:
         """Join the mapped axis to the batch if that can be done, and otherwise to the groups."""
-        count, tensors = info.batch_size, 1 + is_bilinear + has_bias
+        count = info.batch_size
         if has_bias and dims[1] is None and dims[2] is None:
             x = args[0].movedim(dims[0], 0)
             return call(x.flatten(0, 1), *args[1:]).unflatten(0, x.shape[:2]), 0
@@ -173,10 +193,21 @@ def _defined(
         name, (torch.autograd.Function,), members | {"vmap": staticmethod(batched)}
     )
 
+    # The dispatcher and the operator's wrappers would cost the host more than the launches do.
+    def eager_forward(ctx: Any, *args: Any) -> Tensor:
+        setup_context(ctx, args, result := _no_view(run(*args)))
+        return result
+
+    methods = {"forward": eager_forward, "backward": whole_backward}
+    members = {key: staticmethod(method) for key, method in methods.items()}
+    eager: Any = type(name, (torch.autograd.Function,), members)
+
     def call(*args: Any) -> Tensor:
-        if not torch.compiler.is_compiling() and tracers.is_transforming():
-            return function.apply(*args)
-        return operator(*args)
+        if torch.compiler.is_compiling():
+            return operator(*args)
+        if not tracers.bypass_dispatch(args[:tensors]):
+            return (function.apply if tracers.is_transforming() else operator)(*args)
+        return eager.apply(*args) if torch.is_grad_enabled() else _no_view(run(*args))
 
     _LIBRARY.impl(name, without_gradients, "CompositeExplicitAutograd")
     torch.library.register_fake(operator, fake, lib=_LIBRARY)
@@ -185,6 +216,11 @@ def _defined(
     )
     torch.library.register_vmap(operator, batched, lib=_LIBRARY)
     return call
+
+
+def _no_view(result: Tensor) -> Tensor:
+    """Autograd would not let a view be changed in place."""
+    return result.detach() if result._is_view() else result
 
 
 def _joined(x: Tensor | None, dim: int | None, axis: int, count: int) -> Tensor | None:

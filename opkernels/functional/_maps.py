@@ -47,7 +47,7 @@ def convolve(
 ) -> Array:  # fmt: skip
     """Run a layer. By default, the result is channels-last if `x` is."""
     arrays = (x, weight) if bias is None else (x, weight, bias)
-    return _remembered(_convolve, arrays, kind, settings, channels_last, device, rank)
+    return remembered(solve_layer, arrays, kind, settings, channels_last, device, rank)
 
 
 def summed(
@@ -55,10 +55,10 @@ def summed(
     device: str | None,
 ) -> Array:  # fmt: skip
     """Return the gradient of a weight from a pair of maps, or that of a bias from one."""
-    return _remembered(_summed, maps, settings, channels_last, inputs_last, device)
+    return remembered(solve_sums, maps, settings, channels_last, inputs_last, device)
 
 
-def _remembered(solve: Callable[..., Solution], arrays: tuple[Array, ...], *settings: Any) -> Array:
+def remembered(solve: Callable[..., Solution], arrays: tuple[Array, ...], *settings: Any) -> Array:
     """Solve a call. On tensors, remember how, so that the next such call only launches."""
     key = None
     if all(map(interop.is_tensor, arrays)) and (forms := interop.forms(arrays)):
@@ -75,7 +75,7 @@ def _remembered(solve: Callable[..., Solution], arrays: tuple[Array, ...], *sett
     return result
 
 
-def _convolve(
+def solve_layer(
     arrays: tuple[Array, ...], kind: Kind, settings: Settings, channels_last: bool | None,
     device: str | None, rank: int | None,
 ) -> Solution:  # fmt: skip
@@ -105,7 +105,7 @@ def _convolve(
     )
 
 
-def _summed(
+def solve_sums(
     maps: tuple[Array, ...], settings: Settings, channels_last: bool, inputs_last: bool,
     device: str | None,
 ) -> Solution:  # fmt: skip

@@ -9,6 +9,7 @@ from torch import Tensor
 from opkernels._core.geometry import Axis
 from opkernels._core.maps import to_channels_last
 from opkernels.functional import _layers, _maps
+from opkernels.functional._maps import Solution
 
 
 class Settings(NamedTuple):
@@ -31,13 +32,17 @@ SETTINGS = (
 )
 
 
-def _for_kernels(x: Tensor, s: Settings) -> dict[str, Any]:
-    is_fast = s.follows_tf32 and x.is_cuda and torch.backends.cudnn.conv.fp32_precision == "tf32"
+def _takes_tf32(x: Tensor) -> bool:
+    is_able = x.dtype is torch.float32 and x.is_cuda
+    return is_able and torch.backends.cudnn.conv.fp32_precision == "tf32"
+
+
+def _for_kernels(s: Settings, takes_tf32: bool) -> dict[str, Any]:
     padding = tuple(zip(s.padding[::2], s.padding[1::2], strict=True))
     return {
         "stride": tuple(s.stride), "padding": padding, "dilation": tuple(s.dilation),
         "groups": s.groups, "padding_mode": s.padding_mode,
-        "precision": "fast" if is_fast else "exact",
+        "precision": "fast" if s.follows_tf32 and takes_tf32 else "exact",
     }  # fmt: skip
 
 
@@ -49,27 +54,41 @@ def _strides(shape: Sequence[int], channels_last: bool) -> list[int]:
 
 
 def run_convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
+    arrays = (x, weight) if bias is None else (x, weight, bias)
+    return _maps.remembered(_convolution, arrays, _takes_tf32(x), *rest)
+
+
+def run_input_gradient(gradient: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
+    arrays = (gradient, weight) if bias is None else (gradient, weight, bias)
+    return _maps.remembered(_input_gradient, arrays, _takes_tf32(gradient), *rest)
+
+
+def run_weight_gradient(x: Tensor, gradient: Tensor, *rest: Any) -> Tensor:
+    return _maps.remembered(_weight_gradient, (x, gradient), _takes_tf32(x), *rest)
+
+
+def _convolution(arrays: tuple[Tensor, ...], takes_tf32: bool, *rest: Any) -> Solution:
     s = Settings(*rest)
     kind = _layers.CONVOLUTION._replace(changes=True).preferring(s.method)
-    return _maps.convolve(kind, x, weight, bias, _for_kernels(x, s), s.channels_last, s.device)
+    settings = _for_kernels(s, takes_tf32)
+    return _maps.solve_layer(arrays, kind, settings, s.channels_last, s.device, None)
 
 
-def run_input_gradient(
-    gradient: Tensor, weight: Tensor, bias: Tensor | None, size: Sequence[int], *rest: Any
-) -> Tensor:
+def _input_gradient(
+    arrays: tuple[Tensor, ...], takes_tf32: bool, size: Sequence[int], *rest: Any
+) -> Solution:
+    s, kind = Settings(*rest), _layers.INPUT_GRADIENT._replace(changes=True)
+    settings = _for_kernels(s, takes_tf32) | {"size": tuple(size)}
+    return _maps.solve_layer(arrays, kind, settings, s.channels_last, s.device, None)
+
+
+def _weight_gradient(
+    maps: tuple[Tensor, ...], takes_tf32: bool, taps: Sequence[int], dtype: torch.dtype,
+    inputs_last: bool, *rest: Any,
+) -> Solution:  # fmt: skip
     s = Settings(*rest)
-    kind, settings = _layers.INPUT_GRADIENT._replace(changes=True), _for_kernels(gradient, s)
-    settings["size"] = tuple(size)
-    return _maps.convolve(kind, gradient, weight, bias, settings, s.channels_last, s.device)
-
-
-def run_weight_gradient(
-    x: Tensor, gradient: Tensor, taps: Sequence[int], dtype: torch.dtype, inputs_last: bool,
-    *rest: Any,
-) -> Tensor:  # fmt: skip
-    s = Settings(*rest)
-    settings = _for_kernels(x, s) | {"taps": tuple(taps), "dtype": dtype}
-    return _maps.summed((x, gradient), settings, s.channels_last, inputs_last, s.device)
+    settings = _for_kernels(s, takes_tf32) | {"taps": tuple(taps), "dtype": dtype}
+    return _maps.solve_sums(maps, settings, s.channels_last, inputs_last, s.device)
 
 
 def run_bias_gradient(gradient: Tensor, dtype: torch.dtype, device: str | None) -> Tensor:

@@ -26,17 +26,21 @@ TRANSPOSED_ERROR = 3e-6  # relative to the sum of magnitudes, before the result 
 
 
 @st.composite
-def _geometry(draw: st.DrawFn, width: int) -> tuple[list[Axis], dict[str, Any]]:
+def _geometry(
+    draw: st.DrawFn, width: int, in_place: bool = False
+) -> tuple[list[Axis], dict[str, Any]]:
     rank = draw(st.sampled_from([2, 3, 2, 1]))
     outputs = (st.integers(1, 3), st.integers(1, 12), st.integers(1, 20) | near(width))[-rank:]
     taps = st.sampled_from([3, 1, 2]) if rank == 3 else st.none()
-    drawn = [
-        draw(drawn_axis(count, draw(taps), None, 1 if rank == 3 else None)) for count in outputs
-    ]
+    dilation = 1 if rank == 3 or in_place else None
+    drawn = [draw(drawn_axis(count, draw(taps), None, dilation)) for count in outputs]
+    if in_place and all(a.stride == 1 for a in drawn):
+        i = draw(st.integers(0, rank - 1))
+        drawn[i] = draw(drawn_axis(outputs[i], draw(taps), 2, 1))
     return drawn, {
         "stride": [a.stride for a in drawn], "padding": [(a.before, a.after) for a in drawn],
         "dilation": [a.dilation for a in drawn],
-        "layout": draw(st.sampled_from(LAYOUTS_BY_RANK[rank])),
+        "layout": draw(st.sampled_from(LAYOUTS_BY_RANK[rank][in_place:])),
     }  # fmt: skip
 
 
@@ -54,17 +58,17 @@ def _case(draw: st.DrawFn, param: Any, shape: Any, dtype: str) -> Case:
 
 @st.composite
 def transposed_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
-    (drawn, settings), dtype = draw(_geometry(8)), draw(st.sampled_from(dtypes))
-    groups, ins, outs = (
-        draw(st.sampled_from([1, 1, 3])),
-        draw(st.sampled_from([5, 1, 16])),
-        draw(near(8)),
-    )
+    """A kernel that needs `in_place` gets a stride, and aligned channels-last maps."""
+    in_place, width = kernel.needs.get("in_place", False), (kernel.tile or (8, 8))[1]
+    (drawn, settings), dtype = draw(_geometry(8, in_place)), draw(st.sampled_from(dtypes))
+    groups, outs = draw(st.sampled_from([1, 1, 3])), draw(near(width))
+    ins = draw(st.sampled_from([16, 80, 32] if in_place else [5, 1, 16]))
     rng = np.random.default_rng(draw(st.integers(0, 2**16)))
     weight = rng.standard_normal((groups * ins, outs, *(a.taps for a in drawn)))
     param: Any
     if draw(st.booleans()):
         size, settings = [a.size for a in drawn], settings | _settings_of_gradients(draw)
+        settings |= {"padding_mode": "zeros"} if in_place else {}
         param = conv_grad_input.Param(weight, size, groups=groups, **settings)
     else:
         activation = draw(activations_for(kernel, dtype))

@@ -43,7 +43,6 @@ class EmulatedDevice(_real_class()):
     # There are no contexts, streams or graphs.
     selected, stream, record = Device.selected, Device.stream, Device.record
     seconds, fast_path, side_by_side = Device.seconds, Device.fast_path, Device.side_by_side
-    rewriting_constants = Device.rewriting_constants
 
     def __init__(self, traits: Traits) -> None:
         self.traits, self.launched = traits, set()

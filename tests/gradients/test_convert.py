@@ -54,6 +54,15 @@ def test_training_follows_pytorchs_and_repeats(device, memory):
     assert models[0](x).is_contiguous(memory_format=memory)
 
 
+@on_both
+@pytest.mark.parametrize("memory", [torch.contiguous_format, torch.channels_last])
+def test_a_result_may_be_changed_in_place(device, memory):
+    layers = nn.Conv2d(3, 6, 3), nn.ReLU(inplace=True), nn.Conv2d(6, 3, 3, padding=2)
+    model, x = nn.Sequential(*layers).to(device, memory_format=memory), picture(device)
+    ours = trained(convert(copy.deepcopy(model)), x)
+    torch.testing.assert_close(ours, trained(model, x), rtol=0, atol=1e-5)
+
+
 def test_nothing_reaches_pytorchs_convolution():
     class Recorder(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):

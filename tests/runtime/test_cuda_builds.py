@@ -17,6 +17,7 @@ from opkernels import (
     conv_grad_bias,
     conv_grad_input,
     conv_grad_weight,
+    conv_transpose,
     cumsum,
     group_norm,
     layer_norm,
@@ -276,6 +277,13 @@ CASES["conv_transpose"] = [
         dtype,
     )
     for dtype in ("float16", "float64")
+] + [
+    Case(conv_transpose.Param(np.ones((16, 8, *taps)), stride=2, layout=layout), shape, dtype)
+    for taps, layout, shape in [
+        ((3, 3), "NHWC", (1, 4, 4, 16)),
+        ((2, 2, 2), "NDHWC", (1, 4, 4, 4, 16)),
+    ]
+    for dtype in ("bfloat16", "float32")
 ]
 CASES["conv_grad_weight"] = [
     Case(
@@ -307,7 +315,7 @@ def builds(card):
 
 SETTINGS = (
     "FORMAT", "ELEMENT", "MODE", "SRC", "ACTIVATIONS", "PER_IMAGE", "GROUP", "DOMAIN", "VOLUME",
-    "BORDERED", "LOOKS_UP", "QUANTISED",
+    "BORDERED", "LOOKS_UP", "QUANTISED", "CLUSTER",
 )  # fmt: skip
 
 

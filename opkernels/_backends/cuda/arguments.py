@@ -1,11 +1,13 @@
 """This module packs CUDA kernel arguments. A kernel takes one struct, with arrays as addresses."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from opkernels._core import structs
-from opkernels._core.structs import Unsigned
+from opkernels._core.structs import CType, Unsigned
 from opkernels._core.tensor import Array
+
+TensorMap = Annotated[bytes, CType("TensorMap", "128s", 64)]
 
 
 def address(array: Array) -> int:

@@ -234,19 +234,6 @@ class CudaDevice(Accelerator):
         handle = cupy.cuda.get_current_stream().ptr
         return (handle, threading.get_ident()) if handle == cupy.cuda.Stream.ptds.ptr else handle
 
-    def rewriting_constants(self, run: Callable[[], object], like: Array) -> Callable[[], object]:
-        """Follow the launches with a one-byte memset, which acts as a barrier.
-
-        With dependent launch, a kernel reads its constants before the previous kernel has ended,
-        but never before a previous memset has.
-        """
-        memset, stream = self._spare_byte.data.memset_async, cupy.cuda.get_current_stream
-        return in_sequence(run, lambda: memset(0, 1, stream()))
-
-    @functools.cached_property
-    def _spare_byte(self) -> Array:
-        return self.constant(np.zeros(1, np.uint8))
-
     def record(self, run: Callable[[], object]) -> Callable[[], object]:
         """Return a function that replays the launches of `run` as one CUDA graph.
 

@@ -10,7 +10,7 @@ import struct
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import byref, c_int, c_uint64, c_void_p
-from typing import Any
+from typing import Any, NamedTuple
 
 from opkernels._core.cache import BoundedCache
 from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT8, DType
@@ -105,29 +105,49 @@ def launcher(
     return launch
 
 
+class Tensor(NamedTuple):
+    """TMA reads a tensor whose first axis, the channels, is contiguous."""
+
+    address: int
+    dtype: DType
+    shape: Sequence[int]
+    pitch: int  # the bytes between pixels
+    to_tf32: bool = False  # whether a copy rounds floats to TF32
+
+
+def matrix_map(tensor: Tensor, row_bytes: int, pixels: int) -> bytes:
+    """Return the TMA descriptor for swizzled copies of boxes from (C, pixels)."""
+    box = (c_int * 2)(row_bytes // tensor.dtype.itemsize, pixels)
+    return _tensor_map("cuTensorMapEncodeTiled", tensor, [box], (), row_bytes)
+
+
 def im2col_map(
-    address: int, dtype: DType, to_tf32: bool, shape: Sequence[int], pitch: int,
-    lower: Sequence[int], upper: Sequence[int], strides: Sequence[int], row_bytes: int, pixels: int,
+    tensor: Tensor, lower: Sequence[int], upper: Sequence[int], strides: Sequence[int],
+    row_bytes: int, pixels: int,
 ) -> bytes:  # fmt: skip
     """Return the TMA descriptor for swizzled im2col copies from (C, W, H, N) or (C, W, H, D, N).
 
-    The tensor's pixels are `pitch` bytes apart. A copy takes `row_bytes` of channels at each of
-    `pixels` window origins. The origins lie `strides` apart, between the corners `lower` and
-    `upper`. Those three start with W. With `to_tf32`, the copy rounds floats to TF32.
+    A copy takes `row_bytes` of channels at each of `pixels` window origins. The origins lie
+    `strides` apart, between the corners `lower` and `upper`. Those three start with W.
     """
-    rank, size = len(shape), dtype.itemsize
+    box = (c_int * 3)(*lower), (c_int * 3)(*upper), row_bytes // tensor.dtype.itemsize, pixels
+    return _tensor_map("cuTensorMapEncodeIm2col", tensor, box, strides, row_bytes)
+
+
+def _tensor_map(
+    encoder: str, tensor: Tensor, box: Sequence[Any], strides: Sequence[int], row_bytes: int
+) -> bytes:
+    address, dtype, shape, pitch, to_tf32 = tensor
     pitches = itertools.accumulate(shape[1:-1], operator.mul, initial=pitch)
     raw = ctypes.create_string_buffer(128 + 64)
     aligned = -(-ctypes.addressof(raw) // 64) * 64
     _call(
-        "cuTensorMapEncodeIm2col", c_void_p(aligned),
-        _TFLOAT32 if to_tf32 else _ELEMENTS[dtype], rank, c_void_p(address),
-        (c_uint64 * 5)(*shape), (c_uint64 * 4)(*pitches),
-        (c_int * 3)(*lower), (c_int * 3)(*upper), row_bytes // size, pixels,
+        encoder, c_void_p(aligned), _TFLOAT32 if to_tf32 else _ELEMENTS[dtype], len(shape),
+        c_void_p(address), (c_uint64 * 5)(*shape), (c_uint64 * 4)(*pitches), *box,
         (c_int * 5)(1, *strides, 1), 0, _SWIZZLES[row_bytes], _L2_128B, 0,
     )  # fmt: skip
-    if size * math.prod(shape) < 128 << 10 and _version() <= 13010:
-        # These drivers set a bit that makes im2col copies from a small tensor fault.
+    if dtype.itemsize * math.prod(shape) < 128 << 10 and _version() <= 13010:
+        # These drivers set a bit that makes copies from a small tensor fault.
         c_uint64.from_address(aligned + 8).value &= ~(1 << 21)
     return ctypes.string_at(aligned, 128)
 

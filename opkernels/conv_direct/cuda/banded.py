@@ -142,8 +142,9 @@ class Banded(CudaKernel):
         (deep, down, across), (_, height, width) = tile.cells, tile.patch
         panels, *grid = map(divisor, (ceil_div(p.groups, self.channels), *tile.grid))
         plane_pitch, row_pitch = _pitches(tile.cells, tile.patch, self.rows, self.spans)
+        layer = launcher.layer(p, param, param._pack((Banded, p.dtype, device), upload))
         arguments = Arguments(
-            PER_CALL, launcher.layer(p, *param._pack((Banded, p.dtype, device), upload)), _steps(p),
+            PER_CALL, layer, _steps(p),
             panels, grid[0], grid[1], grid[2],
             deep, divisor(down), divisor(across), math.prod(tile.cells),
             divisor(height), divisor(width // 2), math.prod(tile.patch) // 2,

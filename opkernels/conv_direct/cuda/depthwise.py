@@ -142,7 +142,7 @@ class Depthwise(CudaKernel):
             bias = packing.per_channel(whole, param.expansion.bias, PANEL)
             return list(map(device.constant, (_expansion_layout(whole).pack(matrix), bias)))
 
-        layer = launcher.layer(p, *param._pack((Depthwise, p.dtype, device), upload))
+        layer = launcher.layer(p, param, param._pack((Depthwise, p.dtype, device), upload))
         key = _expansion_layout, p.dtype, device
         weights, bias = param._pack(key, upload_expansion) if p.expansion else (None, None)
         panels, down, across = map(divisor, (ceil_div(p.groups, PANEL), *grid))

@@ -111,7 +111,7 @@ class Diagonal(CudaKernel):
 
         patch, (panels, down, across) = _patch(p, height, width), map(divisor, self._grid(p))
         arguments = Arguments(
-            PER_CALL, launcher.layer(p, *param._pack((Diagonal, p.dtype, device), upload)),
+            PER_CALL, launcher.layer(p, param, param._pack((Diagonal, p.dtype, device), upload)),
             panels, down, across, height, divisor(width), divisor(patch[1]),
             math.prod(patch),
         )  # fmt: skip

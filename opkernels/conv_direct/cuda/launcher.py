@@ -208,7 +208,7 @@ class Direct(CudaKernel):
         def upload() -> list[Array]:
             return packing.constants(self._as_panelled(p), param, device, self._layout(p), outs)
 
-        layer = launcher.layer(p, *param._pack((self.channels, p.dtype, device), upload))
+        layer = launcher.layer(p, param, param._pack((self.channels, p.dtype, device), upload))
         counts = self._panels(p), ceil_div(p.group_out, outs), *self._grid(p)
         return launcher.single(launch, Arguments(PER_CALL, layer, *map(divisor, counts)))
 

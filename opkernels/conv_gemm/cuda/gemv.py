@@ -48,7 +48,7 @@ class CudaGemv(Gemv, CudaKernel):
             return packing.constants(p, param, device, layout, width)
 
         constants = param._pack((self, p.dtype, device), pack)
-        return launcher.single(launch, Arguments(PER_CALL, launcher.layer(p, *constants)))
+        return launcher.single(launch, Arguments(PER_CALL, launcher.layer(p, param, constants)))
 
 
 KERNELS = (CudaGemv(),)

@@ -1,23 +1,24 @@
 """Launch kernels_cuda/gemm/conv_gemm_hopper.cu, the implicit GEMM on Hopper's tensor cores."""
 
 import functools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-from opkernels._backends.cuda import driver
-from opkernels._backends.cuda.arguments import Divisor, address, divisor, packer
+from opkernels._backends.cuda.arguments import Divisor, TensorMap, address, divisor, packer
 from opkernels._backends.cuda.traits import Traits
+from opkernels._core.geometry import Axis
 from opkernels._core.kernel import Launch
 from opkernels._core.sources import Source
-from opkernels._core.structs import PER_CALL, CType, Unsigned
+from opkernels._core.structs import PER_CALL, Repeated, Unsigned
 from opkernels._core.tensor import Array
 from opkernels._kernels.conv import costs
 from opkernels._kernels.conv.cuda import launcher
 from opkernels._kernels.conv.cuda.kernel import CudaKernel
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
-from opkernels.conv_gemm.cuda import hopper_costs, repack, tensor_cores
+from opkernels.conv_gemm.cuda import hopper_costs, repack, tensor_cores, tma
 from opkernels.conv_gemm.cuda.hopper_tiling import SPARE_BYTES, Schedule, Tile, Tiling
 from opkernels.conv_gemm.cuda.tensor_cores import SLICE, Panel
 
@@ -57,13 +58,23 @@ class Pipeline(NamedTuple):
     input_pitch: Unsigned
     weight_pitch: Unsigned
     barriers: Unsigned  # offset in shared memory of the matrix of ones, which the barriers follow
+    is_matrix: Unsigned  # whether `src` maps a matrix of pixels, and no windows
+
+
+class Spread(NamedTuple):
+    """This is an axis of the result of a transposed convolution."""
+
+    size: int
+    before: int
+    stride: Divisor
 
 
 class Arguments(NamedTuple):
-    src: Annotated[bytes, CType("TensorMap", "128s", 64)]
+    src: TensorMap
     prologue: tensor_cores.PrologueOperands
     layer: tensor_cores.TensorLayer
     plan: Pipeline
+    spread: Annotated[Sequence[Spread], Repeated(Spread, 3)]  # x, y and z, for a build with PHASED
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,6 +82,7 @@ class Gemm(CudaKernel):
     shape: Tile
     halo: bool
     fixed: Schedule | None = None  # If set, this overrides the cheapest schedule.
+    spread: tuple[Axis, ...] = ()  # See conv_transpose/hopper.py.
     cost_key, dtypes = "hopper", launcher.DTYPES
     takes_volumes = True
 
@@ -98,21 +110,16 @@ class Gemm(CudaKernel):
         return {"x": (None, 1, None)} if self.halo else {}
 
     def unavailable(self, traits: Traits) -> str | None:
-        return None if traits.capability == 90 else f"it needs Hopper, not {traits.architecture}"
+        return tma.unavailable(traits)
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         p, t = problem, self._tiling(problem)
-        if max(axis.stride for axis in p.axes) > 8:
-            return "TMA takes strides up to 8"
+        if reason := tma.refusal(p, t.surplus):
+            return reason
         if self.halo and (p.x.stride > 1 or p.x.taps == 1):
             return "a halo needs a filter wider than 1 and a horizontal stride of 1"
         if (p.is_volume or p.adds_bytes) and self.shape.warpgroups > 2:
             return "it has no registers to spare for a third axis or a quantised residual"
-        most = 16 if p.is_volume else 128
-        # A slab of a volume may lack the padding along `z`.
-        corners = *t.lower, *t.upper, 1 - p.z.reach
-        if not all(-most <= c < most for c in corners) or max(a.reach for a in p.axes) > 2 * most:
-            return f"TMA takes windows and padding that reach about {most} pixels at most"
         if max(t.pixels, t.tiles) > tensor_cores.MAX_PIXELS:
             return "it takes fewer than 2**31 pixels"
         if tensor_cores.is_tf32x3(p) and not self._holds_inputs:
@@ -156,28 +163,22 @@ class Gemm(CudaKernel):
             self._source(p, form), plan.blocks, t.consumer_threads + t.producer_threads,
             plan.ring_bytes + SPARE_BYTES, dependent=True, cluster=plan.splits,
         )  # fmt: skip
+        is_matrix = tma.is_matrix(p) and not any(a.before for a in self.spread)
         pipeline = Pipeline(
             pixels=t.pixels, tiles=t.tiles,
-            band=divisor(t.band), band_tiles=divisor(t.tiles // t.columns * t.band),
+            band=divisor(t.band), band_tiles=divisor(t.tiles // t.phases // t.columns * t.band),
             stages=divisor(plan.stages), stage_taps=t.stage_taps, row_bytes=t.row_bytes,
             slices=t.slices, chunks=t.chunks, steps=t.steps,
             splits=plan.splits, resident=plan.resident,
             input_bytes=t.rows * t.row_bytes, input_pitch=t.input_pitch,
-            weight_pitch=t.weight_pitch, barriers=plan.ring_bytes,
+            weight_pitch=t.weight_pitch, barriers=plan.ring_bytes, is_matrix=is_matrix,
         )  # fmt: skip
         operands = tensor_cores.PrologueOperands(PER_CALL, PER_CALL)
-        pack = packer(Arguments(PER_CALL, operands, layer, pipeline))
+        spread = [Spread(a.size, a.before, divisor(a.stride)) for a in reversed(self.spread)]
+        pack = packer(Arguments(PER_CALL, operands, layer, pipeline, spread))
         # Each group is padded to whole slices. Otherwise a slice would reach into the next group,
         # and a NaN there would survive multiplication by a zero weight.
-        channels = p.groups * repack.group_bytes(p, SLICE) // p.dtype.itemsize
-
-        @functools.lru_cache(64)
-        def tensor_map(start: int) -> bytes:
-            return driver.im2col_map(
-                start, p.dtype, form == "TF32", (channels, *(a.size for a in t.axes), p.batch),
-                repack.pixel_bytes(p, SLICE), t.lower, t.upper, [a.stride for a in t.axes],
-                t.row_bytes, t.rows,
-            )  # fmt: skip
+        tensor_map = tma.mapper(p, SLICE, t.row_bytes, t.rows, is_matrix, t.surplus, form == "TF32")
 
         def bind(src: Array, dst: Array, _: None, residual: Array = None) -> Callable[[], None]:
             start, scale, shift = tensor_cores.sources_of(src)
@@ -187,7 +188,7 @@ class Gemm(CudaKernel):
         return Launch(bind)
 
     def _tiling(self, p: Problem) -> Tiling:
-        return Tiling(p, self.shape, self.halo)
+        return Tiling(p, self.shape, self.halo, math.prod(a.stride for a in self.spread))
 
     @property
     def _panel(self) -> Panel:
@@ -198,7 +199,7 @@ class Gemm(CudaKernel):
         return self._panel.source(
             "gemm/conv_gemm_hopper.cu", p, form,
             BM=height, WARPGROUPS=warpgroups, CONSUMERS=consumers,
-            PRODUCER_THREADS=t.producer_threads, BLOCKS=t.occupancy,
+            PRODUCER_THREADS=t.producer_threads, BLOCKS=t.occupancy, PHASED=bool(self.spread),
         )  # fmt: skip
 
 

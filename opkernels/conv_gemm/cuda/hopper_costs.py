@@ -27,7 +27,7 @@ def count(t: Tiling, plan: Schedule, traits: Traits) -> costs.Features:
 
     # The following counts are for one tile in one block.
     steps = ceil_div(t.steps, plan.splits)
-    slices = p.taps * t.slices * steps / t.steps
+    slices = p.taps / t.phases * t.slices * steps / t.steps
     products, taps = slices * tensor_cores.products(p), steps * t.stage_taps
     rows, weights = steps * t.rows, slices * t.slice_bytes
     inputs, own = rows * t.row_bytes, area / warpgroups

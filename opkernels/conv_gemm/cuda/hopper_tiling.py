@@ -1,5 +1,6 @@
 """This module cuts a problem into the Hopper kernel's tiles and stages, and schedules them."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -35,27 +36,23 @@ class Schedule(NamedTuple):
 
 
 class Tiling:
-    def __init__(self, p: Problem, tile: Tile, halo: bool) -> None:
-        self.problem, self.tile = p, tile
+    """With several `phases`, each of them has its own tiles, and its share of the taps."""
+
+    def __init__(self, p: Problem, tile: Tile, halo: bool, phases: int = 1) -> None:
+        self.problem, self.tile, self.phases = p, tile, phases
 
         self.line = p.x.padded if halo else p.x.out
         self.pixels = p.planes * p.y.out * self.line
         self.columns = p.groups * ceil_div(p.group_out, tile.width)
-        self.tiles = ceil_div(self.pixels, tile.height) * self.columns
-        # TMA's im2col bounding box is given by the offsets of the first and last windows' corners
-        # from the image's corners.
-        surplus = p.x.reach - 1 if halo else 0
-        self.axes = (p.x, p.y, p.z) if p.is_volume else (p.x, p.y)
-        self.lower = tuple(-axis.before for axis in self.axes)
-        across, *others = (axis.after - axis.reach + 1 for axis in self.axes)
-        self.upper = across + surplus, *others
+        self.tiles = ceil_div(self.pixels, tile.height) * self.columns * phases
+        self.surplus = p.x.reach - 1 if halo else 0
 
         self.slices = tensor_cores.slices_per_tap(p)
         self.slice_bytes = tensor_cores.slice_bytes(p, tile.width)
         self.chunks = ceil_div(self.slices, STAGE_SLICES)
         self.stage_taps = p.x.taps if halo else 1  # taps in a stage
-        self.steps = p.taps // self.stage_taps * self.chunks
-        self.rows = tile.height + surplus  # pixels in a stage
+        self.steps = ceil_div(p.taps // self.stage_taps * self.chunks, phases)
+        self.rows = tile.height + self.surplus  # pixels in a stage
         self.row_bytes = {1: 32, 2: 64}.get(self.slices, 128)  # TMA swizzles only these sizes.
         self.input_pitch = round_up(self.rows * self.row_bytes, 1024)
         self.weight_pitch = self.stage_taps * min(self.slices, STAGE_SLICES) * self.slice_bytes
@@ -82,34 +79,45 @@ class Tiling:
         tiles, steps = max(self.tiles, 1), self.steps
         inputs, weights = self.input_pitch, self.weight_pitch
         for occupancy in range(1, self.occupancy + 1):
-            room = (traits.shared_bytes + SYSTEM_BYTES) // occupancy - SYSTEM_BYTES - SPARE_BYTES
-            if room < 2 * (inputs + weights):
+            if (space := room(traits, occupancy)) < 2 * (inputs + weights):
                 return
             most = occupancy * traits.processors
             blocks, rounds = min(tiles, most), ceil_div(tiles, most)
+            if self.phases > 1:
+                # Phases differ in their taps, so each block must meet them all in turn.
+                while blocks < tiles and math.gcd(blocks, self.phases) > 1:
+                    blocks -= 1
+                stages = min(space // (inputs + weights), MAX_STAGES)
+                yield Schedule(1, occupancy, blocks, stages, False, stages * (inputs + weights))
+                continue
             # Resident weights tie each block to one column, which leaves this many blocks unused.
             idle = blocks % self.columns
             resident = (
                 rounds > 1
                 and self.band == self.columns
                 and 30 * idle <= blocks
-                and room - steps * weights >= min(steps + 1, 4) * inputs
+                and space - steps * weights >= min(steps + 1, 4) * inputs
             )
             kept, stage = (steps * weights, inputs) if resident else (0, inputs + weights)
-            stages = min((room - kept) // stage, MAX_STAGES, steps * rounds + (rounds > 1))
+            stages = min((space - kept) // stage, MAX_STAGES, steps * rounds + (rounds > 1))
             yield Schedule(
                 1, occupancy, blocks - idle * resident, stages, resident, kept + stages * stage
             )
 
             for splits in SPLITS if self.tile.consumers == 1 else ():
-                stages = min(room // (inputs + weights), MAX_STAGES, ceil_div(steps, splits))
+                stages = min(space // (inputs + weights), MAX_STAGES, ceil_div(steps, splits))
                 size = max(stages * (inputs + weights), 4 * self.tile.height * self.tile.width)
                 if (
                     splits <= steps
-                    and tiles <= _clusters(traits, splits, occupancy)
-                    and size <= room
+                    and tiles <= clusters(traits, splits, occupancy)
+                    and size <= space
                 ):
                     yield Schedule(splits, occupancy, splits * tiles, stages, False, size)
+
+
+def room(traits: Traits, occupancy: int) -> int:
+    """Return the shared memory for a block's ring, when so many blocks share an SM."""
+    return (traits.shared_bytes + SYSTEM_BYTES) // occupancy - SYSTEM_BYTES - SPARE_BYTES
 
 
 def _registers(threads: int) -> int:
@@ -120,11 +128,11 @@ def _registers(threads: int) -> int:
     return 512 // ceil_div(threads, 128)
 
 
-def _clusters(traits: Traits, size: int, occupancy: int) -> int:
+def clusters(traits: Traits, size: int, occupancy: int) -> int:
     """Return how many clusters are certain to run at once.
 
     A cluster must lie within one GPC, which has 16 or 18 SMs.
     """
-    if size == 2:
-        return occupancy * traits.processors // 2
+    if size <= 2:
+        return occupancy * traits.processors // size
     return max(traits.processors // 18, 1) * (16 * occupancy // size)

@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 # Each entry gives a tile's pixels and output channels, and the blocks per SM that registers allow.
 TILES = [(128, 16, 5), (256, 16, 4), (64, 32, 5), (128, 32, 4), (128, 64, 3), (256, 32, 3)]
 COLUMNS, THREADS = 16, 128
-# A pixel's channels are padded to whole units of this many bytes.
-UNIT = 8
 BATCH = 5 * THREADS  # units that are loaded together
 
 
@@ -79,7 +77,7 @@ class Gemm(CudaKernel):
         # The pixels that a warp reads lie `stride * units` units apart, which can cause bank
         # conflicts.
         conflicts = max(math.gcd(p.x.stride * _units(p), 16) // 4, 1)
-        loads = rounds * units * min(p.group_in, UNIT // p.dtype.itemsize)
+        loads = rounds * units * min(p.group_in, _unit_channels(p.dtype.itemsize))
         # In NCHW, this estimates the share of a warp's loads that fall in other planes.
         apart = min(_units(p) - 1, 16) / 16 * (not p.reads_channels_last)
         return {
@@ -139,8 +137,8 @@ class Gemm(CudaKernel):
 
     def _shared_bytes(self, p: Problem) -> int:
         height, width = self._patch(p)
-        weights = _slices(p) * (tensor_cores.slice_bytes(p, self.width) + 4 * SLICE // UNIT)
-        return weights + p.z.taps * height * width * _units(p) * UNIT
+        weights = _slices(p) * (tensor_cores.slice_bytes(p, self.width) + 4 * SLICE // _unit(p))
+        return weights + p.z.taps * height * width * _units(p) * _unit(p)
 
     def _blocks(self, p: Problem) -> int:
         """Return the blocks per SM that registers allow."""
@@ -155,28 +153,35 @@ class Gemm(CudaKernel):
         return Panel(self.width, self.width)
 
     def _source(self, p: Problem, form: str) -> Source:
-        defines = {"BM": self.height, "BLOCKS": self._blocks(p)}
+        defines = {"BM": self.height, "BLOCKS": self._blocks(p), "UNIT": _unit(p)}
         return self._panel.source("gemm/conv_gemm_patch.cu", p, form, **defines)
 
 
 def _by_unit(taps: np.ndarray, itemsize: int) -> np.ndarray:
     """Order the depth as the kernel reads its inputs.
 
-    A thread reads one 8-byte unit, which `mma` treats as four bytes in each half of the slice.
+    A thread reads 8 bytes, which `mma` treats as four bytes in each half of the slice.
     """
-    units = padded(taps, UNIT // itemsize)
-    if itemsize == 1:  # The kernel puts channel c + 4 beside channel c.
-        units = units.reshape(-1, 2, 4).swapaxes(1, 2)
+    units = padded(taps, _unit_channels(itemsize))
     slices = padded(units.ravel(), SLICE // itemsize).reshape(-1, 4, 2, 4 // itemsize)
     return slices.swapaxes(1, 2).ravel()
 
 
+def _unit_channels(itemsize: int) -> int:
+    """A pixel's channels are padded to whole units, which have this many."""
+    return min(8 // itemsize, 4)
+
+
+def _unit(p: Problem) -> int:
+    return _unit_channels(p.dtype.itemsize) * p.dtype.itemsize
+
+
 def _units(p: Problem) -> int:
-    return ceil_div(p.group_in * p.dtype.itemsize, UNIT)
+    return ceil_div(p.group_in, _unit_channels(p.dtype.itemsize))
 
 
 def _slices(p: Problem) -> int:
-    return ceil_div(p.taps * _units(p) * UNIT, SLICE)
+    return ceil_div(p.taps * _units(p) * _unit(p), SLICE)
 
 
 KERNELS = tuple(Gemm(*tile) for tile in TILES)

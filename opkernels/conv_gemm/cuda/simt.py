@@ -91,7 +91,9 @@ class Gemm(CudaKernel):
             return [*constants, device.constant(_products(p))]
 
         *constants, products = param._pack((self, p.dtype, device), pack)
-        return launcher.single(launch, Arguments(PER_CALL, launcher.layer(p, *constants), products))
+        return launcher.single(
+            launch, Arguments(PER_CALL, launcher.layer(p, param, constants), products)
+        )
 
     def _blocks(self, p: Problem) -> int:
         return ceil_div(p.pixels, self.height) * p.groups * ceil_div(p.group_out, self.width)

@@ -149,8 +149,8 @@ def tensor_layer(
     constants = param._pack((tensor_layer, width, crossings, device), upload_constants)
     panels = ceil_div(p.group_out, width)
     border_pitch = p.groups * panels * width * (len(crossings[0]) > 1)
-    layer, sizes = launcher.layer(p, weights, *constants), map(divisor, (panels, line, p.y.out))
-    return form, TensorLayer(layer, offsets, border_pitch, *sizes)
+    layer = launcher.layer(p, param, (weights, *constants))
+    return form, TensorLayer(layer, offsets, border_pitch, *map(divisor, (panels, line, p.y.out)))
 
 
 def by_tap(taps: np.ndarray, itemsize: int) -> np.ndarray:

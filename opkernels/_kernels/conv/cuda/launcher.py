@@ -1,7 +1,7 @@
 """This module is the host's side of conv.cuh and repair.cuh in kernels_cuda/conv."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, NamedTuple
 
 from opkernels._backends import scalar_code
@@ -14,6 +14,7 @@ from opkernels._core.sources import Source
 from opkernels._core.structs import PER_CALL, CType
 from opkernels._core.tensor import Array
 from opkernels._kernels.conv import packing
+from opkernels._kernels.conv.live import LiveParam
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels._kernels.conv.structs import Conv, common_defines
@@ -35,6 +36,7 @@ class Layer(NamedTuple):
     factor: Annotated[Array, CType.pointer("const Real")]  # See `packing.bias_and_scale`.
     table: Annotated[Array, CType.pointer("const UInt8")]
     conv: Conv
+    is_live: bool
 
 
 def source(file: str, p: Problem, **defines: object) -> Source:
@@ -44,8 +46,10 @@ def source(file: str, p: Problem, **defines: object) -> Source:
     return Source.of(file, **common_defines(p), **defines, **epilogue)
 
 
-def layer(p: Problem, weights: Array, bias: Array, factor: Array, table: Array) -> Layer:
-    return Layer(PER_CALL, PER_CALL, weights, bias, factor, table, Conv.of(p))
+def layer(p: Problem, param: Param, constants: Sequence[Array]) -> Layer:
+    weights, bias, factor, table = constants
+    is_live = isinstance(param, LiveParam)
+    return Layer(PER_CALL, PER_CALL, weights, bias, factor, table, Conv.of(p), is_live)
 
 
 def repairable_layer(p: Problem, param: Param, device: Accelerator) -> Layer:
@@ -54,7 +58,7 @@ def repairable_layer(p: Problem, param: Param, device: Accelerator) -> Layer:
     def upload() -> list[Array]:
         return packing.constants(p, param, device, packing.gemm_layout(p, 1), 1)
 
-    return layer(p, *param._pack((repairable_layer, p.dtype, device), upload))
+    return layer(p, param, param._pack((repairable_layer, p.dtype, device), upload))
 
 
 def single(launch: Callable[[bytes], None], arguments: Any) -> Launch:

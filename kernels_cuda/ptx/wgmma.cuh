@@ -1,6 +1,8 @@
 // This header has the warpgroup-level MMA. Both operands come from shared memory, except that
-// TF32X3 and a prologue hold the inputs in registers.
-#include "gemm/tensor.cuh"
+// TF32X3 and a prologue hold the inputs in registers. The including file declares Accumulator. If it
+// defines TRANSPOSED, both operands have a row for each step along the depth.
+#include "common/numbers.cuh"
+#include "gemm/formats.cuh"
 
 #define HOLDS_INPUTS (FORMAT == TF32X3 || PROLOGUE)
 
@@ -15,6 +17,11 @@ struct Descriptor {
 // the address, so an operand may start on any row.
 inline Descriptor describe_inputs(unsigned address, unsigned row_bytes) {
   return {(address & 0x3FFFF) >> 4 | 1 << 16, 8 * row_bytes >> 4 | (3 - row_bytes / 64) << 30};
+}
+
+// Describes the same rows as a transposed operand. It continues in further boxes, `box_bytes` apart.
+inline Descriptor describe_boxes(unsigned address, unsigned row_bytes, unsigned box_bytes) {
+  return {(address & 0x3FFFF) >> 4 | box_bytes >> 4 << 16, describe_inputs(address, row_bytes).high};
 }
 
 // Describes one slice of weights, which is stored as pairs of core matrices of 8 rows by 16 bytes.
@@ -38,6 +45,8 @@ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;
 
 #if PROLOGUE
 #define HALF_OPERANDS "{%2, %3, %4, %5}, %1, p, 1, 1, 0;"
+#elif TRANSPOSED
+#define HALF_OPERANDS "%0, %1, 1, 1, 1, 1, 1;"
 #else
 #define HALF_OPERANDS "%0, %1, 1, 1, 1, 0, 0;"
 #endif

@@ -1,0 +1,214 @@
+"""Launch kernels_cuda/conv/grad_hopper.cu, which sums a weight gradient with TMA and `wgmma`."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+from opkernels._backends.cuda.arguments import Divisor, TensorMap, divisor, packer
+from opkernels._backends.cuda.traits import Traits
+from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from opkernels._core.integers import ceil_div
+from opkernels._core.sources import Source
+from opkernels._core.structs import PER_CALL, CType, Unsigned
+from opkernels._core.tensor import Array
+from opkernels._kernels.conv.cuda.formats import PIECE, formats_of
+from opkernels._kernels.conv.problem import Problem as Forward
+from opkernels._kernels.conv.structs import Axis
+from opkernels.conv_gemm.cuda import hopper_tiling, tma
+from opkernels.conv_gemm.cuda.hopper_tiling import MAX_STAGES, SPARE_BYTES
+from opkernels.conv_grad_weight import tensor_cores
+from opkernels.conv_grad_weight.param import Problem, over_result
+from opkernels.conv_grad_weight.tensor_cores import MAX_SLICES, Summer, padded_channels
+
+if TYPE_CHECKING:
+    from opkernels._backends.cuda.device import CudaDevice
+
+STEP = 64  # pixels in a stage
+SPARE_SUMS = 8  # in each row of shared memory, against bank conflicts
+CLUSTERS = (1, 2, 4, 8)
+
+
+class Arguments(NamedTuple):
+    src: TensorMap
+    gradient: TensorMap
+    dst: Annotated[Array, CType.pointer("DST")]
+    z: Axis
+    y: Axis
+    x: Axis
+    is_matrix: bool  # whether `src` maps a matrix of pixels, and no windows
+    taps: int
+    ins: int
+    outs: int
+    padded_ins: int  # In the arrays, this and the next are whole pieces.
+    padded_outs: int
+    steps: int  # in a split
+    longer: int  # The first splits have one more step.
+    stages: Unsigned
+    barriers: Unsigned  # their offset in shared memory
+    tap_boxes: Divisor
+    x_taps: Divisor
+    y_taps: Divisor
+    out_x: Divisor
+    out_y: Divisor
+    out_z: Divisor
+    across: Divisor  # tiles
+    down: Divisor
+    groups: Divisor
+
+
+class Schedule(NamedTuple):
+    clusters: int  # for each tile
+    cluster: int  # blocks
+    occupancy: int  # blocks that fit in an SM
+
+
+@dataclass(frozen=True, repr=False)
+class Hopper(tensor_cores.OnTensorCores):
+    fixed: Schedule | None = None  # If set, this overrides the cheapest schedule.
+    dtypes = FLOAT16, BFLOAT16
+
+    @property
+    def name(self) -> str:
+        return f"grad_weight_hopper_{self.height}x{self.width}"
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return STEP, self.height, 16
+
+    def unavailable(self, traits: Traits) -> str | None:
+        return tma.unavailable(traits)
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        if problem.layer.border != "zeros":
+            return "it pads only with zeros"
+        return super().refusal(problem, traits) or tma.refusal(problem.layer)
+
+    def variants(self, problem: Problem, traits: Traits) -> Iterator["Hopper"]:
+        return (replace(self, fixed=each) for each in self._schedules(problem.layer, traits))
+
+    def microseconds(self, problem: Problem, traits: Traits) -> float:
+        return self._time(problem, self.schedule(problem, traits), traits)
+
+    def schedule(self, problem: Problem, traits: Traits) -> Schedule:
+        return self.fixed or min(
+            self._schedules(problem.layer, traits), key=lambda s: self._time(problem, s, traits)
+        )
+
+    def is_one_launch(self, problem: Problem, traits: Traits) -> bool:
+        return tensor_cores.can_be_final(problem) and self.schedule(problem, traits).clusters == 1
+
+    def sources(self, problem: Problem) -> Iterator[Source]:
+        yield from (self._source(problem.layer, size, FLOAT32) for size in CLUSTERS)
+        yield from super().sources(problem)
+
+    def summer(self, problem: Problem, device: "CudaDevice", dtype: DType) -> Summer:
+        p, (clusters, cluster, occupancy) = problem.layer, self.schedule(problem, device.traits)
+        each, longer = divmod(ceil_div(p.pixels, STEP), clusters * cluster)
+        room = hopper_tiling.room(device.traits, occupancy)
+        stages = min(room // self._stage_bytes, MAX_STAGES, each + 1)
+        size, (down, across) = max(stages * self._stage_bytes, self._sums_bytes), self._grid(p)
+        launch = device.launcher(
+            self._source(p, cluster, dtype), p.groups * down * across * clusters * cluster,
+            32 + 2 * min(self.height, 128), size + SPARE_BYTES, dependent=True, cluster=cluster,
+        )  # fmt: skip
+        (z, y, x), result = map(Axis.of, (p.z, p.y, p.x)), over_result(p)
+        counts = _tap_boxes(p), x.taps, y.taps, x.out, y.out, z.out, across, down, p.groups
+        arguments = Arguments(
+            PER_CALL, PER_CALL, PER_CALL, z, y, x, tma.is_matrix(p), p.taps, p.group_in,
+            p.group_out, padded_channels(p), padded_channels(result), each, longer, stages, size,
+            *map(divisor, counts),
+        )  # fmt: skip
+        pack, inputs = (
+            packer(arguments),
+            tma.mapper(p, PIECE, 2 * _box(p), STEP, arguments.is_matrix),
+        )
+        gradients = tma.mapper(result, PIECE, 128, STEP, as_matrix=True)
+
+        def bind(sums: int, src: int, gradient: int) -> Callable[[], None]:
+            return functools.partial(launch, pack(inputs(src), gradients(gradient), sums))
+
+        return Summer(bind, clusters)
+
+    def _schedules(self, p: Forward, traits: Traits) -> Iterator[Schedule]:
+        down, across = self._grid(p)
+        tiles, steps = p.groups * down * across, ceil_div(p.pixels, STEP)
+        fewest = ceil_div(steps * STEP, 16 * MAX_SLICES)
+        for occupancy in range(1, self._blocks + 1):
+            for cluster in CLUSTERS:
+                least, counts = ceil_div(fewest, cluster), set()
+                for share in {1, occupancy}:
+                    fit = min(
+                        hopper_tiling.clusters(traits, cluster, occupancy),
+                        share * traits.processors // cluster,
+                    )
+                    waves = ceil_div(least * tiles, fit)
+                    counts |= {
+                        least,
+                        waves * fit // tiles,
+                        (waves + 1) * fit // tiles,
+                        fit // tiles // 2,
+                    }
+                for count in sorted({min(max(n, least), steps // cluster) for n in counts}):
+                    if count >= least:
+                        yield Schedule(count, cluster, occupancy)
+
+    def _time(self, problem: Problem, plan: Schedule, traits: Traits) -> float:
+        p, (down, across) = problem.layer, self._grid(problem.layer)
+        splits, area = plan.clusters * plan.cluster, self.height * self.width
+        blocks, steps = p.groups * down * across * splits, ceil_div(p.pixels, STEP * splits)
+        rounds = ceil_div(blocks, traits.processors)
+        step = max(area * 1.9e-5, (self.height + _rows(p, self.width)) * 1.9e-3)
+        is_final = tensor_cores.can_be_final(problem) and plan.clusters == 1
+        finish = 0 if is_final else 2 + plan.clusters * problem.weights * 2.5e-6
+        return 3 + rounds * (steps * step + area * (4e-5 + 6e-5 * (plan.cluster > 1))) + finish
+
+    def _source(self, p: Forward, cluster: int, dtype: DType) -> Source:
+        return Source.of(
+            "conv/grad_hopper.cu", FORMAT=formats_of(p.dtype, p.precision)[0], DST=dtype,
+            BM=self.height, BN=self.width, BOX=_box(p), VOLUME=p.is_volume, CLUSTER=cluster,
+            BLOCKS=self._blocks,
+        )  # fmt: skip
+
+    def _grid(self, p: Forward) -> tuple[int, int]:
+        columns = p.taps * _tap_boxes(p) * _box(p)
+        return ceil_div(p.group_out, self.height), ceil_div(columns, self.width)
+
+    @property
+    def _blocks(self) -> int:
+        return 2 if self.height * self.width <= 128 * 128 else 1
+
+    @property
+    def _stage_bytes(self) -> int:
+        return 2 * STEP * (self.height + self.width)
+
+    @property
+    def _sums_bytes(self) -> int:
+        return 4 * self.height * (self.width + SPARE_SUMS)
+
+
+def _box(p: Forward) -> int:
+    """Return the input channels that one copy takes."""
+    return min((16, 32, 64), key=lambda size: ceil_div(p.group_in, size) * (size + 24))
+
+
+def _tap_boxes(p: Forward) -> int:
+    return ceil_div(p.group_in, _box(p))
+
+
+def _rows(p: Forward, width: int) -> int:
+    return width * 64 // _box(p)
+
+
+TILES = [
+    (64, 64),
+    (64, 128),
+    (64, 192),
+    (64, 256),
+    (128, 64),
+    (128, 128),
+    (128, 192),
+    (128, 256),
+    (256, 64),
+]
+KERNELS = tuple(Hopper(*tile) for tile in TILES)
