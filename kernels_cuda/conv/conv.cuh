@@ -125,26 +125,31 @@ inline bool in_packs(const Conv& conv) {
 // which are twice as fast as integer instructions, can convert both ways.
 constexpr float MIN_FLOAT = 0x1p-149f;
 
-// Rounds floats to integers that `narrow` saturates to their bytes. They are negative or huge where a
-// byte would overflow.
+// Rounds floats, which count `unit`s, to integers that `narrow` saturates to their bytes. They are negative
+// or huge where a byte would overflow.
 template <int N>
-inline void round_each(int (&values)[N], const Rounding& rounding, bool must_clamp = false) {
-  const float offset = (rounding.zero_point - ROUNDER) * MIN_FLOAT;
-  EACH(i, N) values[i] = __float_as_int(fmaf(__int_as_float(values[i]) + ROUNDER, MIN_FLOAT, offset));
+inline void round_each(int (&values)[N], const Rounding& rounding, float unit = 1, bool must_clamp = false) {
+  const auto each = [&](auto function) { EACH(i, N) values[i] = __float_as_int(function(__int_as_float(values[i]))); };
+  const int zero = rounding.zero_point;
+  // Ties go to even before the zero point is added, so an odd one needs a step of its own.
+  if (zero % 2) each([&](float x) { return fmaf(fmaf(x, unit, ROUNDER), MIN_FLOAT, (zero - ROUNDER) * MIN_FLOAT); });
+  else each([&](float x) { return fmaf(x, unit * MIN_FLOAT, __int_as_float(zero)); });
   if (must_clamp || rounding.least > 0 || rounding.most < 255)
     EACH(i, N) values[i] = min(max(values[i], rounding.least), rounding.most);
 }
 
-// Returns (byte - zero_point) * factor + addend. The product is exact.
-inline float scaled(int byte, int zero_point, float factor, float addend) {
-  return fmaf(fmaf(__int_as_float(byte), 0x1p127f, zero_point * -0x1p-22f), factor * 0x1p22f, addend);
+// Returns (byte - zero_point) * factor in TERM_UNITs. That is exact, unless it is far too small to matter.
+constexpr float TERM_UNIT = 0x1p85f;
+inline float term(int byte, int zero_point, float factor) {
+  return fmaf(__int_as_float(byte), factor * 0x1p64f, -zero_point * factor / TERM_UNIT);
 }
 
 inline void add_one(Real& total, Element residual, const Layer&) { total += converted<Real>(residual); }
-inline void add_one(int& total, UInt8 residual, const Layer& layer) {
+inline void add_one(int& total, int residual, const Layer& layer) {
   const Arithmetic& a = layer.conv.residual;
-  const float x = RESIDUAL_LAST ? scaled(max(min(total, 255), 0), a.x_zero, a.x_factor, 0) : __int_as_float(total);
-  total = __float_as_int(scaled(residual, a.y_zero, a.y_factor, x));
+  const float y = term(residual, a.y_zero, a.y_factor);
+  total = __float_as_int(RESIDUAL_LAST ? term(max(min(total, 255), 0), a.x_zero, a.x_factor) + y
+                                       : fmaf(y, TERM_UNIT, __int_as_float(total)));
 }
 
 template <int APART, int RUNS, int N>
@@ -166,12 +171,15 @@ inline void add_residual(Accumulator (&acc)[RUNS][N], const Layer& layer, Pixel 
   };
 #pragma unroll
   for (int run = 0; run < RUNS; ++run) {
-    Pack<Element, N> pack;
-    if constexpr (PACKED) pack = *reinterpret_cast<const Pack<Element, N>*>(address(4 * N * run));
-#pragma unroll
-    for (int i = 0; i < N; ++i) add_one(acc[run][i], PACKED ? pack.at[i] : *address(4 * N * run + i), layer);
+    if constexpr (PACKED && QUANTISED && N % 4 == 0) {
+      const auto words = *reinterpret_cast<const Pack<unsigned, N / 4>*>(address(4 * N * run));
+      EACH(i, N) add_one(acc[run][i], __byte_perm(words.at[i / 4], 0, 0x4440 + i % 4), layer);
+    } else {
+      Pack<Element, N> pack;
+      if constexpr (PACKED) pack = *reinterpret_cast<const Pack<Element, N>*>(address(4 * N * run));
+      EACH(i, N) add_one(acc[run][i], PACKED ? pack.at[i] : *address(4 * N * run + i), layer);
+    }
   }
-  if (QUANTISED && RESIDUAL_LAST) round_each(reinterpret_cast<int(&)[RUNS * N]>(acc), layer.conv.residual.rounding);
 }
 
 // Applies the activation to runs that start APART channels apart. If APART is 0, the runs are the
@@ -186,8 +194,15 @@ inline void activate(Real (&acc)[RUNS][N], const Layer& layer, const Real* slope
 template <int APART, int RUNS, int N>
 inline void activate(int (&acc)[RUNS][N], const Layer& layer, const float*) {
   auto& values = reinterpret_cast<int(&)[RUNS * N]>(acc);
-  round_each(values, layer.conv.rounding, LOOKS_UP);
+  round_each(values, layer.conv.rounding, 1, LOOKS_UP);
   if (LOOKS_UP) EACH(i, RUNS * N) values[i] = __ldg(layer.table + values[i]);
+}
+
+// Rounds the sums of a uint8 layer's bytes and a residual that came last.
+template <typename Accumulators>
+inline void round_sums(Accumulators& acc, const Layer& layer) {
+  if (QUANTISED && RESIDUAL_LAST)
+    round_each(reinterpret_cast<int(&)[sizeof(acc) / 4]>(acc), layer.conv.residual.rounding, TERM_UNIT);
 }
 
 template <bool PACKED, int RUNS, int N>
@@ -219,7 +234,7 @@ inline void finish(Accumulator (&acc)[RUNS][N], const Layer& layer, const Real* 
   else if (QUANTISED) pin(pixel.step);
   multiply_each<4 * N>(acc, factor);
   if (RESIDUAL_LAST) activate<4 * N>(acc, layer, factor);
-  if (has_residual(layer)) add_residual<PACKED>(acc, layer, pixel, channel, count);
+  if (has_residual(layer)) add_residual<PACKED>(acc, layer, pixel, channel, count), round_sums(acc, layer);
   if (!RESIDUAL_LAST) activate<4 * N>(acc, layer, factor);
   write<PACKED>(acc, layer, pixel, channel, count);
 }
@@ -253,8 +268,10 @@ inline void finish_tile(Accumulator (&acc)[HEIGHT * WIDTH][N], const Layer& laye
   };
   multiply_each<0>(acc, factor);
   if (RESIDUAL_LAST) activate<0>(acc, layer, factor);
-  if (has_residual(layer))
+  if (has_residual(layer)) {
     each_pixel([&](auto& run, Pixel at, int count) { add_residual<PACKED>(run, layer, at, 0, count); });
+    round_sums(acc, layer);
+  }
   if (!RESIDUAL_LAST) activate<0>(acc, layer, factor);
   each_pixel([&](auto& run, Pixel at, int count) { write<PACKED>(run, layer, at, 0, count); });
 }

@@ -4,11 +4,13 @@
 // Tiling: a block computes BM output channels by BN columns of one group, over one split of the
 // pixels. The columns are boxes of BOX input channels, each under one tap. A producer thread copies
 // STEP pixels of every box by TMA, as they lie, and `wgmma` transposes both operands. The CLUSTER
-// blocks of a cluster take adjacent splits, and add their sums in order of rank.
+// blocks of a cluster take adjacent splits, and add their sums in order of rank. With a HALO of 3,
+// one copy serves a row of three taps, whose boxes start a few pixels apart in it. Its lines are then
+// as wide as the padded source, and the consumers step over their surplus pixels.
 //
 // Contract: both arrays are channels-last and have 16 bits, with each group padded to whole pieces.
 // Shared memory holds the ring or the sums, whichever is larger, and then the barriers. `dst` is
-// (clusters of a tile, out, taps, in), with no padding.
+// (clusters of a tile, out, taps, in), with no padding. With a halo, lines are multiples of 8 pixels.
 #include "common/elements.cuh"
 #include "ptx/cluster.cuh"
 #include "ptx/shared.cuh"
@@ -19,17 +21,18 @@ using Accumulator = float;
 #include "ptx/wgmma.cuh"
 
 #from opkernels.conv_grad_weight.hopper import Arguments, SPARE_SUMS, STEP
-constexpr int CONSUMER_THREADS = BM > 64 ? 256 : 128, M = BM * 2 / CONSUMER_THREADS, BOXES = BN / BOX;
-constexpr int GRADIENT_BOX = STEP * 128, INPUT_BOX = STEP * BOX * 2, STAGE_BYTES = STEP * 2 * (BM + BN);
+constexpr int CONSUMER_THREADS = BM > 64 ? 256 : 128, M = BM * 2 / CONSUMER_THREADS, COPIES = BN / BOX / HALO;
+constexpr int PARTS = HALO > 1 ? COPIES : 1, ROW = 2 * BOX;
+constexpr int GRADIENT_BOX = STEP * 128, INPUT_PITCH = HALO * STEP * ROW, STAGE_BYTES = STEP * 2 * (BM + BN);
 constexpr int SUMS_PITCH = (BN + SPARE_SUMS) * 4;
 
 struct Work {
-  unsigned rank, box, top, group, cluster;
+  unsigned rank, copy, top, group, cluster;
   int first, steps;
 
   explicit Work(const Arguments& args) {
     const unsigned number = blockIdx.x / CLUSTER, rest = number / args.across, both = rest / args.down;
-    rank = blockIdx.x % CLUSTER, box = number % args.across * BOXES, top = rest % args.down * BM;
+    rank = blockIdx.x % CLUSTER, copy = number % args.across * COPIES, top = rest % args.down * BM;
     group = both % args.groups, cluster = both / args.groups;
     const int split = cluster * CLUSTER + rank;
     first = split * args.steps + min(split, args.longer), steps = args.steps + (split < args.longer);
@@ -50,14 +53,14 @@ struct Ring {
 
 // Boxes past the last tap or channel are not copied, since their sums are dropped.
 inline void produce(const Arguments& args, const Work& work, Ring ring) {
-  const int boxes = min(BOXES, int(args.taps * args.tap_boxes - work.box));
+  const int copies = min(COPIES, int(args.taps / HALO * args.tap_boxes - work.copy));
   const int gradient_boxes = min(BM / 64, int(args.outs - work.top + 63) / 64);
   const int out = work.group * args.padded_outs + work.top;
-  int channel[BOXES];
-  unsigned offsets[BOXES];
-  EACH(i, BOXES) {
-    const unsigned tap = (work.box + i) / args.tap_boxes, line = tap / args.x_taps;
-    channel[i] = work.group * args.padded_ins + (work.box + i) % args.tap_boxes * BOX;
+  int channel[COPIES];
+  unsigned offsets[COPIES];
+  EACH(i, COPIES) {
+    const unsigned tap = (work.copy + i) / args.tap_boxes * HALO, line = tap / args.x_taps;
+    channel[i] = work.group * args.padded_ins + (work.copy + i) % args.tap_boxes * BOX;
     offsets[i] = tap % args.x_taps * args.x.dilation | line % args.y_taps * args.y.dilation << 8 |
                  line / args.y_taps * args.z.dilation << 16;
   }
@@ -70,10 +73,10 @@ inline void produce(const Arguments& args, const Work& work, Ring ring) {
     const int z = plane % args.out_z * args.z.stride - args.z.before;
     const Barrier full = ring.full(ring.stage);
     ring.empty(ring.stage).wait(ring.phase ^ 1);
-    full.arrive_expecting(gradient_boxes * GRADIENT_BOX + boxes * INPUT_BOX);
+    full.arrive_expecting(gradient_boxes * GRADIENT_BOX + copies * args.rows * ROW);
     EACH(i, BM / 64) if (i < gradient_boxes) copy_box(ring.gradients() + i * GRADIENT_BOX, args.gradient, pixel, out + 64 * i, full);
-    EACH(i, BOXES) if (i < boxes) {
-      const unsigned dst = ring.inputs() + i * INPUT_BOX, dx = offsets[i] & 255, dy = offsets[i] >> 8 & 255;
+    EACH(i, COPIES) if (i < copies) {
+      const unsigned dst = ring.inputs() + i * INPUT_PITCH, dx = offsets[i] & 255, dy = offsets[i] >> 8 & 255;
       if (args.is_matrix) copy_box(dst, args.src, pixel, channel[i], full);
       else if (VOLUME) copy_im2col(dst, args.src, image, z, y, x, channel[i], offsets[i] >> 16, dy, dx, full);
       else copy_im2col(dst, args.src, image, y, x, channel[i], dy, dx, full);
@@ -82,18 +85,30 @@ inline void produce(const Arguments& args, const Work& work, Ring ring) {
 }
 
 // Multiplies the block's split, and leaves its sums over the ring.
-inline void consume(const Work& work, Ring ring) {
+inline void consume(const Arguments& args, const Work& work, Ring ring) {
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
-  float acc[M][BN / 2] = {};
+  float acc[M][PARTS][BN / PARTS / 2] = {};
   pin(acc);
   unsigned previous = 0;
-  int step = 0;
+  int step = 0, x = unsigned(work.first * STEP) % args.out_x;
   do {
-    const Descriptor gradients = describe_boxes(ring.gradients() + warp / 4 * M * GRADIENT_BOX, 128, GRADIENT_BOX);
-    const Descriptor inputs = describe_boxes(ring.inputs(), 2 * BOX, INPUT_BOX);
+    const Descriptor gradients = describe_boxes(ring.gradients() + warp / 4 * M * GRADIENT_BOX, 128, GRADIENT_BOX, 8 * 128);
+    Descriptor inputs[STEP / 16];
+    unsigned row = 0;
+    const auto next_eight = [&] {
+      const unsigned first = row;
+      row += 8, x += 8;
+      if (HALO > 1 && x == args.x.out) row += (HALO - 1) * args.x.dilation, x = 0;
+      return first * ROW;
+    };
+    EACH(k, STEP / 16) {
+      const unsigned first = next_eight(), second = next_eight();
+      inputs[k] = describe_boxes(ring.inputs() + first, ROW, HALO > 1 ? args.x.dilation * ROW : INPUT_PITCH, second - first);
+    }
     ring.full(ring.stage).wait(ring.phase);
     wgmma_begin();
-    EACH(k, STEP / 16) EACH(m, M) wgmma(acc[m], gradients + m * GRADIENT_BOX + k * 16 * 128, inputs + k * 16 * 2 * BOX);
+    EACH(k, STEP / 16) EACH(m, M) EACH(part, PARTS)
+      wgmma(acc[m][part], gradients + m * GRADIENT_BOX + k * 16 * 128, inputs[k] + part * INPUT_PITCH);
     wgmma_commit();
     wgmma_wait<1>();
     ring.empty(previous).arrive_if(step && !lane);
@@ -104,16 +119,18 @@ inline void consume(const Work& work, Ring ring) {
 
   named_barrier_sync(1, CONSUMER_THREADS);
   const unsigned corner = ring.start + (warp / 4 * M * 64 + warp % 4 * 16 + lane / 4) * SUMS_PITCH + lane % 4 * 8;
+  const auto& pairs = reinterpret_cast<const float(&)[M][BN / 4][2]>(acc);
   EACH(m, M) EACH(i, BN / 4)
-    shared<Pack<float, 2>>(corner + (64 * m + i % 2 * 8) * SUMS_PITCH + i / 2 * 32) = {acc[m][2 * i], acc[m][2 * i + 1]};
+    shared<Pack<float, 2>>(corner + (64 * m + i % 2 * 8) * SUMS_PITCH + i / 2 * 32) = {pairs[m][i][0], pairs[m][i][1]};
 }
 
 // Each block adds up a share of the rows from the whole cluster. A thread takes four columns.
 inline void write(const Arguments& args, const Work& work, unsigned sums) {
   constexpr int ACROSS = BN / 4, SHARE = BM / CLUSTER, DOWN = CONSUMER_THREADS / (BN == 192 ? 64 : ACROSS);
   constexpr int ROWS = SHARE / DOWN, TOGETHER = ROWS * CLUSTER > 16 ? 16 / CLUSTER : ROWS;
-  const unsigned column = threadIdx.x % ACROSS * 4, box = work.box + column / BOX, tap = box / args.tap_boxes;
-  const int in = box % args.tap_boxes * BOX + column % BOX, top = work.rank * SHARE + threadIdx.x / ACROSS;
+  const unsigned column = threadIdx.x % ACROSS * 4, copy = work.copy + column / BOX / HALO;
+  const unsigned tap = copy / args.tap_boxes * HALO + column / BOX % HALO;
+  const int in = copy % args.tap_boxes * BOX + column % BOX, top = work.rank * SHARE + threadIdx.x / ACROSS;
   const Index depth = args.taps * args.ins;
   DST* dst = args.dst + (((Index)work.cluster * args.groups + work.group) * args.outs + work.top) * depth + tap * args.ins + in;
   if (CLUSTER > 1) cluster_publish(), cluster_wait();
@@ -123,13 +140,15 @@ inline void write(const Arguments& args, const Work& work, unsigned sums) {
   if (threadIdx.x < DOWN * ACROSS && tap < args.taps && in < args.ins)
 #pragma unroll 1
     for (int first = top; first < top + SHARE; first += TOGETHER * DOWN) {
+      // A load that nothing waits for might arrive after the other block has ended, which is a fault.
+      const auto is_kept = [&](int i) { return work.top + first + i * DOWN < args.outs; };
       Pack<float, 4> parts[TOGETHER][CLUSTER];
-      EACH(i, TOGETHER) EACH(rank, CLUSTER) {
+      EACH(i, TOGETHER) if (is_kept(i)) EACH(rank, CLUSTER) {
         const unsigned at = sums + (first + i * DOWN) * SUMS_PITCH + 4 * column;
         if (CLUSTER > 1) load_remote(&parts[i][rank], at, rank);
         else parts[i][rank] = shared<Pack<float, 4>>(at);
       }
-      EACH(i, TOGETHER) if (work.top + first + i * DOWN < args.outs) {
+      EACH(i, TOGETHER) if (is_kept(i)) {
         EACH(rank, CLUSTER - 1) EACH(j, 4) parts[i][0].at[j] += parts[i][rank + 1].at[j];
         const Pack<DST, 4> run = narrow(parts[i][0].at, DST());
         DST* at = dst + (first + i * DOWN) * depth;
@@ -155,5 +174,5 @@ grad_hopper(const __grid_constant__ Arguments args) {
   }
   __syncthreads();
   if (threadIdx.x == CONSUMER_THREADS) produce(args, work, ring);
-  if (threadIdx.x < CONSUMER_THREADS) consume(work, ring), write(args, work, start);
+  if (threadIdx.x < CONSUMER_THREADS) consume(args, work, ring), write(args, work, start);
 }

@@ -6,7 +6,7 @@
 // weights. A stage is up to four slices of one tap. A consumer, which is WARPGROUPS warpgroups,
 // multiplies a tile and writes it straight from its registers. Two CONSUMERS run ping-pong: one
 // does its epilogue while the other multiplies.
-//   - With a halo, a stage serves a whole row of taps, each of which starts a few pixels further
+//   - With a HALO, a stage serves a whole row of taps, each of which starts a few pixels further
 //     into the stage's inputs. Output lines then count as being as wide as the padded source, and
 //     the surplus pixels are dropped.
 //   - With split-K, the blocks of a cluster divide a tile's steps, and add their accumulators in
@@ -15,9 +15,9 @@
 //   - With PHASED, it runs a strided transposed convolution. A tile has the taps of one `Phase`,
 //     and spreads its pixels over the result.
 //
-// Contract: the host defines BM, BN, WARPGROUPS, CONSUMERS, PRODUCER_THREADS and BLOCKS (per SM).
+// Contract: the host defines BM, BN, HALO, SPLIT_K, WARPGROUPS, CONSUMERS, PRODUCER_THREADS and BLOCKS (per SM).
 // `src` maps an NHWC tensor for im2col copies, which fill padding and missing channels with zeros.
-// With split-K there is one consumer, one tile for each cluster, and enough shared memory for the
+// With SPLIT_K there is one consumer, one tile for each cluster, and enough shared memory for the
 // tile's accumulators.
 #include "ptx/cluster.cuh"
 #include "gemm/hopper_ring.cuh"
@@ -186,14 +186,22 @@ inline void reduce_split_k(WarpgroupMma& mma, const Arguments& args, const Block
     }
     const Layer& layer = args.layer;
     const float* factor = layer.factor + channels.constant + first;
-    const Pixel target(layer.conv, number);
+    const Pixel target(layer.conv, number, IN_PACKS);
     const int channel = channels.channel + first;
-    if (in_packs<RUN>(layer.conv)) finish<true>(acc, layer, factor, target, channel, count);
-    else finish<false>(acc, layer, factor, target, channel, count);
+    finish<IN_PACKS>(acc, layer, factor, target, channel, count);
   }
   __syncwarp();
   cluster_arrive();
   cluster_wait();  // Other blocks may still be reading this block's shared memory.
+}
+
+// Starts to fetch the residual for a tile's pixels into L2. Each column's tile fetches its share of the
+// pixels, with all their channels.
+inline void prefetch_rows(const Arguments& args, unsigned tile) {
+  const Tile corner(args, tile);
+  const int rows = args.plan.residual_rows, first = corner.pixel + corner.column * rows, stride = args.layer.conv.out_pixel_stride;
+  const int count = min(first + rows, min(corner.pixel + BM, args.plan.pixels)) - first;
+  if (tile < args.plan.tiles && count > 0) prefetch_bytes(args.layer.residual + (Index)first * stride, count * stride * sizeof(Element));
 }
 
 inline void consume(const Arguments& args, const BlockWork& work, Ring ring) {
@@ -206,6 +214,8 @@ inline void consume(const Arguments& args, const BlockWork& work, Ring ring) {
     ring.empty(stage).arrive_if(stage != INVALID && threadIdx.x % 32 == 0);
   };
   if (CONSUMERS > 1 && consumer) ring.skip(steps_of(args, work, work.tile));
+  const bool is_dense = !HALO && !PHASED && !SPLIT_K && sizeof(Element) < 4 && plan.residual_rows && has_residual(layer);
+  if (is_dense && threadIdx.x % THREADS_PER_CONSUMER == 0) prefetch_rows(args, work.tile + consumer * gridDim.x);
 
   for (unsigned tile = work.tile + consumer * gridDim.x; tile < plan.tiles; tile += CONSUMERS * gridDim.x) {
     const Tile corner(args, tile);
@@ -214,6 +224,7 @@ inline void consume(const Arguments& args, const BlockWork& work, Ring ring) {
     const auto pixel = [&](int m, int row) {
       const unsigned at = first_pixel + 64 * m + 8 * row;
       if (PHASED) return Phase(args, tile).pixel(args, at);
+      if (!HALO) return at < plan.pixels ? at : INVALID;
       return at < plan.pixels && at % layer.line < layer.conv.x.out
                  ? at / layer.line * layer.conv.x.out + at % layer.line
                  : INVALID;
@@ -224,16 +235,13 @@ inline void consume(const Arguments& args, const BlockWork& work, Ring ring) {
     for (int m = 0; m < M; ++m) pixels[m][0] = pixel(m, 0), pixels[m][1] = pixel(m, 1), pin(pixels[m]);
 
     const auto known_pixel = [&](int m, int row) { return pixels[m][row]; };
-    prefetch_residual<M, BN>(layer, channels, known_pixel);
+    if (!is_dense) prefetch_residual<M, BN>(layer, channels, known_pixel);
+    else if (threadIdx.x % THREADS_PER_CONSUMER == 0) prefetch_rows(args, tile + CONSUMERS * gridDim.x);
 
     WarpgroupMma mma(ring, first_row);
     wait_for_weights(layer);
-#pragma unroll
-    for (int m = 0; m < M; ++m)
-      mma.fragments[m].add_bias(
-          layer, channels,
-          {border(layer, first_pixel + 64 * m), border(layer, first_pixel + 64 * m + 8)},
-          work.rank == 0);
+    EACH(m, M) mma.fragments[m].add_bias(
+        layer, channels, {border(layer, first_pixel + 64 * m), border(layer, first_pixel + 64 * m + 8)}, work.rank == 0);
     mma.begin();
 #if PROLOGUE
     wait_for_previous_kernel();
@@ -262,7 +270,7 @@ inline void consume(const Arguments& args, const BlockWork& work, Ring ring) {
         }
         if (!HOLDS_INPUTS && tap == 0) wgmma_wait<1>(), release(previous);
         inputs += layer.conv.x.dilation * plan.row_bytes, weights += slices * SLICE_BYTES;
-      } while (++tap < plan.stage_taps);
+      } while (HALO && ++tap < plan.stage_taps);
       previous = ring.stage;
       if (HOLDS_INPUTS) release(previous);
       ring.advance();
@@ -275,9 +283,8 @@ inline void consume(const Arguments& args, const BlockWork& work, Ring ring) {
 #pragma unroll
     for (int m = 0; m < M; ++m) mma.fragments[m].add_offsets(layer, channels);
     wait_for_previous_kernel();
-    if (CONSUMERS == 1 && !PHASED && plan.splits > 1)
-      reduce_split_k(mma, args, work, ring.inputs, channels, pixel);
-    else write(mma.fragments, layer, channels, known_pixel);
+    if (SPLIT_K) return reduce_split_k(mma, args, work, ring.inputs, channels, pixel);
+    write(mma.fragments, layer, channels, known_pixel);
   }
 }
 

@@ -8,15 +8,16 @@
 // the patch, while the first loads of the next patch are in flight. A volume's patch has a plane for
 // each plane of taps.
 //
-// Contract: the host defines BM, BN, UNIT and BLOCKS (per SM), and provides shared memory for the
-// weights, a 32-bit offset for each unit of the window, and the patch. The number of blocks is a
-// multiple of the number of columns. `src` is NCHW or NHWC, and a patch spans fewer than 2^32 of
-// its elements.
+// Contract: the host defines BM, BN, UNIT, BLOCKS (per SM), the BATCH of units that a thread holds, and
+// the channels that are LOADED into a unit. ONE_BATCH means that a batch is a whole patch, of a plain
+// image with one unit in a pixel. The host provides shared memory for the weights, a 32-bit offset for
+// each unit of the window, and the patch. The number of blocks is a multiple of the number of columns.
+// `src` is NCHW or NHWC, and a patch spans fewer than 2^32 of its elements.
 #include "gemm/mma.cuh"
 
 #from opkernels.conv_gemm.cuda.patch import THREADS
 constexpr int WIDTH = 16, LINES = BM / WIDTH, M = LINES / 4;
-constexpr int UNIT_CHANNELS = UNIT / sizeof(Element), BATCH = 5;
+constexpr int UNIT_CHANNELS = UNIT / sizeof(Element);
 constexpr int SLICE_UNITS = SLICE / UNIT, OWN_UNITS = SLICE_UNITS / 4, UNIT_WORDS = UNIT / 4;
 using Unit = Pack<unsigned, UNIT_WORDS>;
 using Offsets = Pack<int, OWN_UNITS>;
@@ -38,17 +39,39 @@ struct Tile {
 
 // A Batch holds some of a thread's units of a patch in registers, on their way to shared memory.
 struct Batch {
-  unsigned values[BATCH][UNIT_CHANNELS];
+  unsigned values[BATCH][LOADED];
+  // With ONE_BATCH, a thread has the same pixels of every patch. These are their offsets, and their y and x.
+  unsigned offsets[BATCH], spots[BATCH];
+
+  static Conv as_read(const Arguments& args) {
+    Conv conv = args.layer.conv;
+    return conv.channels_last = args.reads_channels_last, conv;
+  }
+
+  explicit Batch(const Arguments& args) {
+    const Images images = source(as_read(args));
+    EACH(i, ONE_BATCH ? BATCH : 0) {
+      const unsigned pixel = threadIdx.x + i * THREADS, y = min(pixel / args.width, args.height - 1), x = pixel % args.width;
+      offsets[i] = y * unsigned(images.row) + x * images.column, spots[i] = y << 16 | x;
+      pin(offsets[i]), pin(spots[i]);
+    }
+  }
 
   void load(const Arguments& args, Tile tile, int group, unsigned first) {
-    Conv conv = args.layer.conv;
-    conv.channels_last = args.reads_channels_last;
+    const Conv conv = as_read(args);
     const Images images = source(conv);
     const int top = tile.top * conv.y.stride - conv.y.before,
               left = tile.left * conv.x.stride - conv.x.before;
     const int near = front(conv, tile.image);
     const Element* corner = args.src + images.at(tile.image, group * conv.group_in, top, left);
     pin(corner);
+#if ONE_BATCH
+    wait_for_previous_kernel();
+    EACH(i, BATCH) {
+      const bool present = has_input(conv, 0, top + (spots[i] >> 16), left + (spots[i] & 0xFFFF));
+      EACH(c, LOADED) values[i][c] = load_if<1>(corner + c * images.channel + offsets[i], present).words[0];
+    }
+#else
     unsigned at[BATCH];
     int present[BATCH];  // how many channels exist from this unit on
 #pragma unroll
@@ -65,15 +88,16 @@ struct Batch {
     }
     pin(at), pin(present);
     wait_for_previous_kernel();
-    EACH(c, UNIT_CHANNELS) EACH(i, BATCH)
+    EACH(c, LOADED) EACH(i, BATCH)
       values[i][c] = load_if<1>(corner + Offset(at[i] + c * unsigned(images.channel)), c < present[i]).words[0];
+#endif
   }
 
   void put(unsigned patch, unsigned first, unsigned count) const {
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
       Unit unit = {};
-      EACH(c, UNIT_CHANNELS) unit.at[c * sizeof(Element) / 4] += values[i][c] << c * sizeof(Element) % 4 * 8;
+      EACH(c, LOADED) unit.at[c * sizeof(Element) / 4] += values[i][c] << c * sizeof(Element) % 4 * 8;
       if (first + i * THREADS < count) shared<Unit>(patch + (first + i * THREADS) * UNIT) = unit;
     }
   }
@@ -114,13 +138,13 @@ conv_gemm_patch(const __grid_constant__ Arguments args) {
   pin(corners);
   const unsigned tiles = conv.batch * args.down * args.across, stride = gridDim.x / columns;
   const unsigned count = planes_of_taps(conv) * args.height * args.width * args.units, group = column / layer.panels;
-  Batch batch;
+  Batch batch(args);
   batch.load(args, Tile(args, blockIdx.x / columns), group, threadIdx.x);
   for (unsigned number = blockIdx.x / columns; number < tiles; number += stride) {
     const Tile tile(args, number);
     for (unsigned first = 0;; batch.load(args, tile, group, first + threadIdx.x)) {
       batch.put(patch, first + threadIdx.x, count);
-      if ((first += BATCH * THREADS) >= count) break;
+      if (ONE_BATCH || (first += BATCH * THREADS) >= count) break;
     }
     cp_async_wait<0>();
     __syncthreads();

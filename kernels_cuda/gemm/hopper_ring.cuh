@@ -38,7 +38,7 @@ struct BlockWork {
   unsigned rank = 0, tile = blockIdx.x, first = 0, steps, chunk = 0, tap = 0;
 
   explicit BlockWork(const Pipeline& plan) : steps(plan.steps) {
-    if (CONSUMERS > 1 || PHASED || plan.splits == 1) return;
+    if (!SPLIT_K) return;
     rank = blockIdx.x % plan.splits, tile = blockIdx.x / plan.splits;
     first = rank * plan.steps / plan.splits, steps = (rank + 1) * plan.steps / plan.splits - first;
     chunk = first % plan.chunks, tap = first / plan.chunks * plan.stage_taps;

@@ -1,7 +1,7 @@
 // This header has the fragment of accumulators that a thread of a tensor-core convolution holds.
 //
 // opkernels/conv_gemm/cuda/tensor_cores.py packs the weights in slices of 32 bytes of input channels
-// by BN output channels. The host defines FORMAT, BN and RUN.
+// by BN output channels. The host defines FORMAT, BN and RUN, and IN_PACKS as `in_packs<RUN>`.
 #include "conv/conv.cuh"
 #include "gemm/formats.cuh"
 
@@ -86,18 +86,17 @@ struct Fragment {
     }
   }
 
-  template <bool PACKED>
   void write(const Layer& layer, const Channels& channels, int row, unsigned pixel) {
     // The epilogue takes this many runs at a time. More would spill registers.
     constexpr int TOGETHER = N > 192 ? RUNS / 2 : RUNS;
-    const Pixel target(layer.conv, pixel, PACKED);
+    const Pixel target(layer.conv, pixel, IN_PACKS);
 #pragma unroll
     for (int run = 0; run < RUNS; run += TOGETHER) {
       Accumulator values[TOGETHER][RUN];
 #pragma unroll
       for (int i = 0; i < TOGETHER * RUN; ++i)
         values[i / RUN][i % RUN] = at(row, run + i / RUN, i % RUN);
-      finish<PACKED>(values, layer, layer.factor + channels.constant + run * SPAN, target,
+      finish<IN_PACKS>(values, layer, layer.factor + channels.constant + run * SPAN, target,
                      channels.channel + run * SPAN,
                      pixel == INVALID ? 0 : channels.count - run * SPAN);
     }
@@ -120,8 +119,10 @@ inline void write_together(Fragment<N> (&fragments)[M], const Layer& layer, cons
   const auto activate_all = [&] { EACH(i, 2 * M) activate<SPAN>(values[i], layer, layer.factor + channels.constant); };
   EACH(i, 2 * M) multiply_each<SPAN>(values[i], layer.factor + channels.constant);
   if (RESIDUAL_LAST) activate_all();
-  if (has_residual(layer))
+  if (has_residual(layer)) {
     each_row([&](auto& row, Pixel at, int count) { add_residual<true>(row, layer, at, channels.channel, count); });
+    round_sums(values, layer);
+  }
   if (!RESIDUAL_LAST) activate_all();
   each_row([&](auto& row, Pixel at, int count) { write<true>(row, layer, at, channels.channel, count); });
 }
@@ -144,15 +145,6 @@ template <int M, int N, typename Locate>
 inline void write(Fragment<N> (&fragments)[M], const Layer& layer, const Channels& channels,
                   Locate pixel) {
   // Wider rows keep enough loads in flight by themselves, and would need too many registers.
-  if (N <= 64 && TAKES_RESIDUAL && in_packs<RUN>(layer.conv)) {
-    write_together(fragments, layer, channels, pixel);
-  } else if (in_packs<RUN>(layer.conv)) {
-#pragma unroll
-    for (int i = 0; i < 2 * M; ++i)
-      fragments[i / 2].template write<true>(layer, channels, i % 2, pixel(i / 2, i % 2));
-  } else {
-#pragma unroll
-    for (int i = 0; i < 2 * M; ++i)
-      fragments[i / 2].template write<false>(layer, channels, i % 2, pixel(i / 2, i % 2));
-  }
+  if (N <= 64 && TAKES_RESIDUAL && IN_PACKS) write_together(fragments, layer, channels, pixel);
+  else EACH(i, 2 * M) fragments[i / 2].write(layer, channels, i % 2, pixel(i / 2, i % 2));
 }

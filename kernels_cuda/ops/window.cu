@@ -10,6 +10,8 @@
 
 #from opkernels._kernels.window.problem import MODES, Tap as TapFields
 constexpr int IN_FLIGHT = (MODE == MAX || MODE == SUM) && !ONE_TAP ? 4 : 1, LANE_STRIDE = 32 / SPLIT;
+// The greatest bytes are found two at a time, as the high bytes of 16-bit halves.
+constexpr bool IN_PAIRS = sizeof(Src) == 1 && MODE == MAX && WIDTH % 4 == 0;
 
 struct alignas(16) Tap : TapFields {};
 #from opkernels._kernels.window.accelerators import Arguments
@@ -33,6 +35,7 @@ extern "C" __global__ void window(const __grid_constant__ Arguments args) {
 
   float results[WIDTH];
   int best_index[WIDTH];
+  unsigned pairs[(WIDTH + 3) / 4][2] = {};
   EACH(c, WIDTH) {
     results[c] = MODE == SUM ? 0 : MODE == MATCH ? args.fill : -INFINITE;
     best_index[c] = top.number + left.number;
@@ -48,7 +51,9 @@ extern "C" __global__ void window(const __grid_constant__ Arguments args) {
       EACH(j, IN_FLIGHT) taps[j] = ONE_TAP ? left : first + j < taps_x ? x_taps[first + j] : Tap{{-1}};
       EACH(j, IN_FLIGHT)
         loaded[j] = load_if<WIDTH>(args.src + start + row.offset + taps[j].offset, taps[j].offset >= 0);
-      EACH(j, IN_FLIGHT) if (taps[j].offset >= 0) EACH(c, WIDTH) {
+      EACH(j, IN_FLIGHT) EACH(c, IN_PAIRS ? WIDTH / 2 : 0)
+        pairs[c / 2][c % 2] = __vmaxu2(pairs[c / 2][c % 2], loaded[j].words[c / 2] << (c % 2 ? 0 : 8));
+      EACH(j, IN_FLIGHT) if (!IN_PAIRS && taps[j].offset >= 0) EACH(c, WIDTH) {
         const float value = value_of(loaded[j][c], args), best = results[c];
         const int number = row.number + taps[j].number;
         if (MODE == SUM) row_sum[c] += taps[j].weight * value;
@@ -61,6 +66,7 @@ extern "C" __global__ void window(const __grid_constant__ Arguments args) {
     }
     if (MODE == SUM) EACH(c, WIDTH) results[c] += row.weight * row_sum[c];
   }
+  EACH(c, IN_PAIRS ? WIDTH : 0) results[c] = value_of(UInt8(pairs[c / 4][c % 2] >> (c & 2 ? 24 : 8)), args);
   EACH(c, WIDTH) results[c] = warp_reduce<SPLIT, LANE_STRIDE>(
       results[c], [](float a, float b) { return MODE == SUM ? a + b : maximum(a, b); });
   if (part || item >= args.items) return;

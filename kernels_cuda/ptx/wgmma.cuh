@@ -19,9 +19,10 @@ inline Descriptor describe_inputs(unsigned address, unsigned row_bytes) {
   return {(address & 0x3FFFF) >> 4 | 1 << 16, 8 * row_bytes >> 4 | (3 - row_bytes / 64) << 30};
 }
 
-// Describes the same rows as a transposed operand. It continues in further boxes, `box_bytes` apart.
-inline Descriptor describe_boxes(unsigned address, unsigned row_bytes, unsigned box_bytes) {
-  return {(address & 0x3FFFF) >> 4 | box_bytes >> 4 << 16, describe_inputs(address, row_bytes).high};
+// Describes such rows as a transposed operand. Its second eight rows start `eight_bytes` after the
+// first, and it continues in further boxes that are `box_bytes` apart.
+inline Descriptor describe_boxes(unsigned address, unsigned row_bytes, unsigned box_bytes, unsigned eight_bytes) {
+  return {(address & 0x3FFFF) >> 4 | box_bytes >> 4 << 16, eight_bytes >> 4 | (3 - row_bytes / 64) << 30};
 }
 
 // Describes one slice of weights, which is stored as pairs of core matrices of 8 rows by 16 bytes.

@@ -11,11 +11,18 @@ array([[[21., 32.]]], dtype=float32)
 
 from opkernels._runtime.operator import Input, Operator
 from opkernels._runtime.registry import register
-from opkernels.conv_grad_weight import cpu, direct, hopper, mma, reference
+from opkernels.conv_grad_weight import cpu, depthwise, direct, hopper, mma, reference
 from opkernels.conv_grad_weight.param import Param
 
 __all__ = ["Param", "op", "plan"]
 
-_KERNELS = (*cpu.KERNELS, *direct.KERNELS, *mma.KERNELS, *hopper.KERNELS, *reference.KERNELS)
+_KERNELS = (
+    *cpu.KERNELS,
+    *depthwise.KERNELS,
+    *direct.KERNELS,
+    *mma.KERNELS,
+    *hopper.KERNELS,
+    *reference.KERNELS,
+)
 _OPERATOR = register(Operator(__name__, Param, _KERNELS, inputs=[Input("x"), Input("gradient")]))
 op, plan = _OPERATOR.entry_points()

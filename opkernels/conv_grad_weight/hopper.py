@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from opkernels._backends.cuda.arguments import Divisor, TensorMap, divisor, packer
 from opkernels._backends.cuda.traits import Traits
@@ -44,6 +44,7 @@ class Arguments(NamedTuple):
     padded_outs: int
     steps: int  # in a split
     longer: int  # The first splits have one more step.
+    rows: int  # pixels in a copy of inputs
     stages: Unsigned
     barriers: Unsigned  # their offset in shared memory
     tap_boxes: Divisor
@@ -65,24 +66,34 @@ class Schedule(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Hopper(tensor_cores.OnTensorCores):
+    halo: int = 1  # the taps of a row that share a copy
     fixed: Schedule | None = None  # If set, this overrides the cheapest schedule.
     dtypes = FLOAT16, BFLOAT16
 
     @property
     def name(self) -> str:
-        return f"grad_weight_hopper_{self.height}x{self.width}"
+        return f"grad_weight_hopper_{self.height}x{self.width}{'_halo' * (self.halo > 1)}"
 
     @property
     def tile(self) -> tuple[int, int, int]:
         return STEP, self.height, 16
 
+    @property
+    def needs(self) -> dict[str, Any]:
+        return {"depthwise": False, "halo": self.halo > 1}
+
     def unavailable(self, traits: Traits) -> str | None:
         return tma.unavailable(traits)
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
-        if problem.layer.border != "zeros":
+        p, x = problem.layer, problem.layer.x
+        if p.border != "zeros":
             return "it pads only with zeros"
-        return super().refusal(problem, traits) or tma.refusal(problem.layer)
+        if self.halo > 1 and ((x.taps, x.stride) != (self.halo, 1) or x.out % 8):
+            return "a halo needs 3 taps and no stride along x, and a multiple of 8 outputs there"
+        if self._rows(p) > self.halo * STEP:
+            return "its halo is too wide"
+        return super().refusal(problem, traits) or tma.refusal(p, self._surplus(p))
 
     def variants(self, problem: Problem, traits: Traits) -> Iterator["Hopper"]:
         return (replace(self, fixed=each) for each in self._schedules(problem.layer, traits))
@@ -113,15 +124,17 @@ class Hopper(tensor_cores.OnTensorCores):
             32 + 2 * min(self.height, 128), size + SPARE_BYTES, dependent=True, cluster=cluster,
         )  # fmt: skip
         (z, y, x), result = map(Axis.of, (p.z, p.y, p.x)), over_result(p)
-        counts = _tap_boxes(p), x.taps, y.taps, x.out, y.out, z.out, across, down, p.groups
+        counts = self._tap_boxes(p), x.taps, y.taps, x.out, y.out, z.out, across, down, p.groups
         arguments = Arguments(
             PER_CALL, PER_CALL, PER_CALL, z, y, x, tma.is_matrix(p), p.taps, p.group_in,
-            p.group_out, padded_channels(p), padded_channels(result), each, longer, stages, size,
-            *map(divisor, counts),
+            p.group_out, padded_channels(p), padded_channels(result), each, longer, self._rows(p),
+            stages, size, *map(divisor, counts),
         )  # fmt: skip
         pack, inputs = (
             packer(arguments),
-            tma.mapper(p, PIECE, 2 * _box(p), STEP, arguments.is_matrix),
+            tma.mapper(
+                p, PIECE, 2 * self._box(p), self._rows(p), tma.is_matrix(p), self._surplus(p)
+            ),
         )
         gradients = tma.mapper(result, PIECE, 128, STEP, as_matrix=True)
 
@@ -158,7 +171,10 @@ class Hopper(tensor_cores.OnTensorCores):
         splits, area = plan.clusters * plan.cluster, self.height * self.width
         blocks, steps = p.groups * down * across * splits, ceil_div(p.pixels, STEP * splits)
         rounds = ceil_div(blocks, traits.processors)
-        step = max(area * 1.9e-5, (self.height + _rows(p, self.width)) * 1.9e-3)
+        step = max(
+            area * 1.9e-5,
+            (self.height + self.width // self.halo * self._rows(p) // self._box(p)) * 1.9e-3,
+        )
         is_final = tensor_cores.can_be_final(problem) and plan.clusters == 1
         finish = 0 if is_final else 2 + plan.clusters * problem.weights * 2.5e-6
         return 3 + rounds * (steps * step + area * (4e-5 + 6e-5 * (plan.cluster > 1))) + finish
@@ -166,13 +182,28 @@ class Hopper(tensor_cores.OnTensorCores):
     def _source(self, p: Forward, cluster: int, dtype: DType) -> Source:
         return Source.of(
             "conv/grad_hopper.cu", FORMAT=formats_of(p.dtype, p.precision)[0], DST=dtype,
-            BM=self.height, BN=self.width, BOX=_box(p), VOLUME=p.is_volume, CLUSTER=cluster,
-            BLOCKS=self._blocks,
+            BM=self.height, BN=self.width, BOX=self._box(p), VOLUME=p.is_volume, CLUSTER=cluster,
+            BLOCKS=self._blocks, HALO=self.halo,
         )  # fmt: skip
 
     def _grid(self, p: Forward) -> tuple[int, int]:
-        columns = p.taps * _tap_boxes(p) * _box(p)
+        columns = p.taps * self._tap_boxes(p) * self._box(p)
         return ceil_div(p.group_out, self.height), ceil_div(columns, self.width)
+
+    def _box(self, p: Forward) -> int:
+        """Return the input channels that one copy takes."""
+        sizes = (32, 64) if self.halo > 1 else (16, 32, 64)
+        return min(sizes, key=lambda size: ceil_div(p.group_in, size) * (size + 24))
+
+    def _tap_boxes(self, p: Forward) -> int:
+        return ceil_div(p.group_in, self._box(p))
+
+    def _surplus(self, p: Forward) -> int:
+        return (self.halo - 1) * p.x.dilation
+
+    def _rows(self, p: Forward) -> int:
+        """Return the pixels in a copy, with the surplus of every line that it may touch."""
+        return STEP + self._surplus(p) * (2 + (STEP - 16) // p.x.out)
 
     @property
     def _blocks(self) -> int:
@@ -187,28 +218,9 @@ class Hopper(tensor_cores.OnTensorCores):
         return 4 * self.height * (self.width + SPARE_SUMS)
 
 
-def _box(p: Forward) -> int:
-    """Return the input channels that one copy takes."""
-    return min((16, 32, 64), key=lambda size: ceil_div(p.group_in, size) * (size + 24))
-
-
-def _tap_boxes(p: Forward) -> int:
-    return ceil_div(p.group_in, _box(p))
-
-
-def _rows(p: Forward, width: int) -> int:
-    return width * 64 // _box(p)
-
-
+# Each entry gives a tile's output channels, its columns, and any halo.
 TILES = [
-    (64, 64),
-    (64, 128),
-    (64, 192),
-    (64, 256),
-    (128, 64),
-    (128, 128),
-    (128, 192),
-    (128, 256),
-    (256, 64),
-]
+    (64, 64), (64, 128), (64, 192), (64, 256), (128, 64), (128, 128), (128, 192), (128, 256),
+    (256, 64), (64, 192, 3), (128, 192, 3),
+]  # fmt: skip
 KERNELS = tuple(Hopper(*tile) for tile in TILES)

@@ -1,7 +1,7 @@
 """This module draws and verifies test cases for the gradients and the transposed convolution."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,20 +27,28 @@ TRANSPOSED_ERROR = 3e-6  # relative to the sum of magnitudes, before the result 
 
 @st.composite
 def _geometry(
-    draw: st.DrawFn, width: int, in_place: bool = False
+    draw: st.DrawFn, width: int, needs: Mapping[str, Any]
 ) -> tuple[list[Axis], dict[str, Any]]:
-    rank = draw(st.sampled_from([2, 3, 2, 1]))
+    """Draw the axes and the settings. These keys of a kernel's `needs` narrow them:
+
+    in_place: some stride, no dilation, and channels last.
+    sliding: no stride, no dilation, and channels last.
+    halo: 3 taps and no stride along x, with a multiple of 8 outputs.
+    """
+    rank, is_last = draw(st.sampled_from([2, 3, 2, 1])), "in_place" in needs or "sliding" in needs
     outputs = (st.integers(1, 3), st.integers(1, 12), st.integers(1, 20) | near(width))[-rank:]
     taps = st.sampled_from([3, 1, 2]) if rank == 3 else st.none()
-    dilation = 1 if rank == 3 or in_place else None
-    drawn = [draw(drawn_axis(count, draw(taps), None, dilation)) for count in outputs]
-    if in_place and all(a.stride == 1 for a in drawn):
+    stride, dilation = 1 if "sliding" in needs else None, 1 if rank == 3 or is_last else None
+    drawn = [draw(drawn_axis(count, draw(taps), stride, dilation)) for count in outputs]
+    if "in_place" in needs and all(a.stride == 1 for a in drawn):
         i = draw(st.integers(0, rank - 1))
         drawn[i] = draw(drawn_axis(outputs[i], draw(taps), 2, 1))
+    if needs.get("halo"):
+        drawn[-1] = draw(drawn_axis(st.sampled_from([24, 8, 56, 64, 72]), 3, 1, dilation))
     return drawn, {
         "stride": [a.stride for a in drawn], "padding": [(a.before, a.after) for a in drawn],
         "dilation": [a.dilation for a in drawn],
-        "layout": draw(st.sampled_from(LAYOUTS_BY_RANK[rank][in_place:])),
+        "layout": draw(st.sampled_from(LAYOUTS_BY_RANK[rank][is_last:])),
     }  # fmt: skip
 
 
@@ -58,9 +66,8 @@ def _case(draw: st.DrawFn, param: Any, shape: Any, dtype: str) -> Case:
 
 @st.composite
 def transposed_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
-    """A kernel that needs `in_place` gets a stride, and aligned channels-last maps."""
     in_place, width = kernel.needs.get("in_place", False), (kernel.tile or (8, 8))[1]
-    (drawn, settings), dtype = draw(_geometry(8, in_place)), draw(st.sampled_from(dtypes))
+    (drawn, settings), dtype = draw(_geometry(8, kernel.needs)), draw(st.sampled_from(dtypes))
     groups, outs = draw(st.sampled_from([1, 1, 3])), draw(near(width))
     ins = draw(st.sampled_from([16, 80, 32] if in_place else [5, 1, 16]))
     rng = np.random.default_rng(draw(st.integers(0, 2**16)))
@@ -111,7 +118,7 @@ def _counted_as(p: Any) -> Any:
 def weight_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     """Draw a case. If `kernel.needs` has the key `depthwise`, that says whether the layer is."""
     pixels, width, height = kernel.tile or (8, 4, 4)
-    (drawn, settings), dtype = draw(_geometry(pixels)), draw(st.sampled_from(dtypes))
+    (drawn, settings), dtype = draw(_geometry(pixels, kernel.needs)), draw(st.sampled_from(dtypes))
     batch, layout = draw(st.sampled_from([2, 1, 9, 0, 40])), settings["layout"]
     result = draw(st.sampled_from([None, None, "float32"]))
     groups, ins, outs = (
@@ -128,7 +135,7 @@ def weight_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case
         joined_shape(batch, groups * channels, sizes, layout)
         for channels, sizes in [(ins, [a.size for a in drawn]), (outs, [a.out for a in drawn])]
     )
-    if is_depthwise and draw(st.integers(0, 2)) == 2:
+    if is_depthwise and "sliding" not in kernel.needs and draw(st.integers(0, 2)) == 2:
         return _case(draw, conv_grad_bias.Param(layout=layout, dtype=result), gradient, dtype)
     settings |= _settings_of_gradients(draw)
     param = conv_grad_weight.Param([a.taps for a in drawn], groups=groups, dtype=result, **settings)

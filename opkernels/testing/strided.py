@@ -54,6 +54,8 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
             FLOATS if dtype == UINT8 and not typed else [None, None, *others * (dtype in FLOATS)]
         )
     )
+    if kernel.needs.get("picture"):
+        makers, shape = [_interleaving], (2, draw(st.integers(2, 4)), 4 * draw(near(256)))
     if kernel.needs.get("transposition"):
         unit = draw(st.sampled_from([1, 8]))  # Aligned sides take wide accesses.
         makers = [_last_axis_transposition]
@@ -128,6 +130,12 @@ def _last_axis_transposition(draw: st.DrawFn, shape: Shape, cast: str | None) ->
     """Draw a transposition that moves the last axis."""
     axes = draw(st.sampled_from([(0, 2, 1), (2, 1, 0), (2, 0, 1), (1, 2, 0)]))
     return transpose.Param(axes, dtype=cast), shape
+
+
+def _interleaving(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:
+    if draw(st.booleans()):
+        return bytewise.quantise(draw(quantised.QUANTISATIONS))._replace(axes=(0, 2, 1)), shape
+    return transpose.Param((0, 2, 1), dtype=cast), shape
 
 
 def _concatenation(draw: st.DrawFn, shape: Shape, cast: str | None) -> tuple[Any, Any]:

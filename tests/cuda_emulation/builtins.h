@@ -56,6 +56,7 @@ inline float __expf(float x) { return exp2f(x * 1.44269504f); }
 inline float __fdividef(float a, float b) { return a * (fabsf(b) > 0x1p126f ? 0 / b : 1 / b); }
 inline void atomicMax(int* address, int value) { *address = max(*address, value); }  // Threads take turns.
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline unsigned __vmaxu2(unsigned a, unsigned b) { return max(a >> 16, b >> 16) << 16 | max(a & 0xFFFF, b & 0xFFFF); }
 
 template <typename T>
 inline T __ldg(const T* address) { return *address; }

@@ -234,6 +234,7 @@ QUANTISED = [
 CASES["conv"] += GUARDED + FUSED + SLIDING + GENERAL + DOUBLES + QUANTISED
 CASES["strided"] += [
     Case(bytewise.quantise(UNIT), (16,), "float32"),
+    Case(bytewise.quantise(UNIT)._replace(axes=(1, 0)), (3, 16), "float32"),
     Case(bytewise.dequantise(UNIT, FLOAT16), (16,), "uint8"),
     Case(bytewise.lookup(FLIP_SIGN), (16,), "uint8"),
     *(Case(bytewise.Param(ByteOp(f)), ((16,), (16,)), "uint8") for f in ("add", "multiply")),
@@ -315,7 +316,7 @@ def builds(card):
 
 SETTINGS = (
     "FORMAT", "ELEMENT", "MODE", "SRC", "ACTIVATIONS", "PER_IMAGE", "GROUP", "DOMAIN", "VOLUME",
-    "BORDERED", "LOOKS_UP", "QUANTISED", "CLUSTER",
+    "BORDERED", "LOOKS_UP", "QUANTISED", "CLUSTER", "SPLIT_K", "PHASED",
 )  # fmt: skip
 
 

@@ -7,14 +7,20 @@ from typing import Any
 
 from opkernels._core.dtypes import ALL_FLOATS
 from opkernels._core.param import one_of
-from opkernels._kernels.strided import accelerators, cpu, cuda_transpose, reference
+from opkernels._kernels.strided import accelerators, cpu, cuda_interleave, cuda_transpose, reference
 from opkernels._kernels.strided.copies import SOURCE_DTYPES, Copy, Problem, StridedView, problem
 from opkernels._runtime.interop import dtype_of
 from opkernels._runtime.operator import Input
 
 __all__ = ["KERNELS", "ONE_SOURCE", "SOURCES", "Copy", "Problem", "StridedView", "problem"]
 
-KERNELS = (*cpu.KERNELS, *accelerators.KERNELS, *cuda_transpose.KERNELS, *reference.KERNELS)
+KERNELS = (
+    *cpu.KERNELS,
+    *accelerators.KERNELS,
+    *cuda_interleave.KERNELS,
+    *cuda_transpose.KERNELS,
+    *reference.KERNELS,
+)
 ONE_SOURCE, SOURCES = [Input(dtypes=SOURCE_DTYPES)], [Input(dtypes=SOURCE_DTYPES, variadic=True)]
 
 

@@ -46,13 +46,13 @@ class Tiles(Strided):
     def refusal(self, problem: Problem, traits: Any) -> str | None:
         return (
             super().refusal(problem, traits)
-            if _as_batched_transpose(problem)
+            if as_batched_transpose(problem)
             else "it only transposes"
         )
 
     def cost(self, problem: Problem, traits: Any) -> float:
         """Rank ahead of the general strided kernel, unless the tiles would be mostly empty."""
-        batch = _as_batched_transpose(problem)
+        batch = as_batched_transpose(problem)
         return -1 if batch and batch.sizes[1] * batch.sizes[2] >= TILE_AREA // 4 else 1
 
     def sources(self, problem: Problem) -> tuple[Source]:
@@ -61,7 +61,7 @@ class Tiles(Strided):
         return (Source.of("ops/transpose.cu", SRC=src, DST=dst, **sizes),)
 
     def prepare(self, problem: Problem, param: Any, device: Accelerator) -> Launch:
-        batch = _as_batched_transpose(problem)
+        batch = as_batched_transpose(problem)
         assert batch
         (matrices, rows, columns), (dst, src), _ = batch
         run = _run_width(problem)
@@ -82,14 +82,14 @@ class Tiles(Strided):
 
 def _run_width(p: Problem) -> int:
     """Return how many elements a thread moves in one access: 16 bytes' worth if all are aligned."""
-    batch, width = _as_batched_transpose(p), 16 // max(d.itemsize for d in p.copied_dtypes)
+    batch, width = as_batched_transpose(p), 16 // max(d.itemsize for d in p.copied_dtypes)
     assert batch
     (matrices, *sizes), (dst, src), _ = batch
     between = (dst.steps[0], src.steps[0]) if matrices > 1 else ()
     return width if math.gcd(width, *sizes, dst.steps[1], src.steps[2], *between) == width else 1
 
 
-def _as_batched_transpose(p: Problem) -> Copy | None:
+def as_batched_transpose(p: Problem) -> Copy | None:
     """Return the problem as a (matrices, rows, columns) copy if it is a batched transposition."""
     copies = list(p.launches())
     if (

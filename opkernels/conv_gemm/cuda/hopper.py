@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 from opkernels._backends.cuda.arguments import Divisor, TensorMap, address, divisor, packer
 from opkernels._backends.cuda.traits import Traits
 from opkernels._core.geometry import Axis
+from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Launch
 from opkernels._core.sources import Source
 from opkernels._core.structs import PER_CALL, Repeated, Unsigned
@@ -20,7 +21,7 @@ from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_gemm.cuda import hopper_costs, repack, tensor_cores, tma
 from opkernels.conv_gemm.cuda.hopper_tiling import SPARE_BYTES, Schedule, Tile, Tiling
-from opkernels.conv_gemm.cuda.tensor_cores import SLICE, Panel
+from opkernels.conv_gemm.cuda.tensor_cores import PIECE, SLICE, Panel
 
 if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
@@ -59,6 +60,7 @@ class Pipeline(NamedTuple):
     weight_pitch: Unsigned
     barriers: Unsigned  # offset in shared memory of the matrix of ones, which the barriers follow
     is_matrix: Unsigned  # whether `src` maps a matrix of pixels, and no windows
+    residual_rows: Unsigned  # whole pixels that a tile prefetches, or 0 for its own channels
 
 
 class Spread(NamedTuple):
@@ -118,8 +120,9 @@ class Gemm(CudaKernel):
             return reason
         if self.halo and (p.x.stride > 1 or p.x.taps == 1):
             return "a halo needs a filter wider than 1 and a horizontal stride of 1"
-        if (p.is_volume or p.adds_bytes) and self.shape.warpgroups > 2:
-            return "it has no registers to spare for a third axis or a quantised residual"
+        is_heavy = p.is_volume or (p.adds_bytes and not self._panel.in_packs(p))
+        if is_heavy and self.shape.warpgroups > 2:
+            return "it has no registers to spare for a third axis or an unaligned residual"
         if max(t.pixels, t.tiles) > tensor_cores.MAX_PIXELS:
             return "it takes fewer than 2**31 pixels"
         if tensor_cores.is_tf32x3(p) and not self._holds_inputs:
@@ -148,7 +151,9 @@ class Gemm(CudaKernel):
         )
 
     def sources(self, problem: Problem) -> Iterator[Source]:
-        yield from (self._source(problem, form) for form in tensor_cores.formats(problem))
+        may_split = self._tiling(problem).may_split
+        for form in tensor_cores.formats(problem):
+            yield from (self._source(problem, form, each) for each in {False, may_split})
         yield repack.source(problem)
 
     def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
@@ -160,10 +165,13 @@ class Gemm(CudaKernel):
             p, param, device, self._panel, tensor_cores.by_tap, t.line
         )
         launch = device.launcher(
-            self._source(p, form), plan.blocks, t.consumer_threads + t.producer_threads,
-            plan.ring_bytes + SPARE_BYTES, dependent=True, cluster=plan.splits,
+            self._source(p, form, plan.splits > 1), plan.blocks,
+            t.consumer_threads + t.producer_threads, plan.ring_bytes + SPARE_BYTES,
+            dependent=True, cluster=plan.splits,
         )  # fmt: skip
         is_matrix = tma.is_matrix(p) and not any(a.before for a in self.spread)
+        is_dense = p.channels_last and not p.pixel_stride and t.band == t.columns
+        is_dense &= p.out_pixel_stride * p.dtype.itemsize % PIECE == 0
         pipeline = Pipeline(
             pixels=t.pixels, tiles=t.tiles,
             band=divisor(t.band), band_tiles=divisor(t.tiles // t.phases // t.columns * t.band),
@@ -172,6 +180,7 @@ class Gemm(CudaKernel):
             splits=plan.splits, resident=plan.resident,
             input_bytes=t.rows * t.row_bytes, input_pitch=t.input_pitch,
             weight_pitch=t.weight_pitch, barriers=plan.ring_bytes, is_matrix=is_matrix,
+            residual_rows=ceil_div(self.shape.height, t.columns) * is_dense,
         )  # fmt: skip
         operands = tensor_cores.PrologueOperands(PER_CALL, PER_CALL)
         spread = [Spread(a.size, a.before, divisor(a.stride)) for a in reversed(self.spread)]
@@ -194,11 +203,11 @@ class Gemm(CudaKernel):
     def _panel(self) -> Panel:
         return Panel(self.shape.width, self.shape.width)
 
-    def _source(self, p: Problem, form: str) -> Source:
+    def _source(self, p: Problem, form: str, splits: bool) -> Source:
         t, (height, _, warpgroups, consumers, _) = self._tiling(p), self.shape
         return self._panel.source(
             "gemm/conv_gemm_hopper.cu", p, form,
-            BM=height, WARPGROUPS=warpgroups, CONSUMERS=consumers,
+            BM=height, HALO=self.halo, SPLIT_K=splits, WARPGROUPS=warpgroups, CONSUMERS=consumers,
             PRODUCER_THREADS=t.producer_threads, BLOCKS=t.occupancy, PHASED=bool(self.spread),
         )  # fmt: skip
 

@@ -73,6 +73,8 @@ class Tiling:
         self.producer_threads = 64 if registers <= _registers(self.consumer_threads + 64) else 128
         fits = registers <= _registers(tile.blocks * (self.consumer_threads + 64))
         self.occupancy = tile.blocks if fits else 1
+        is_tight = p.adds_bytes and tile.warpgroups * tile.blocks > 2  # Its registers would spill.
+        self.may_split = tile.consumers == phases == 1 and not is_tight
 
     def schedules(self, traits: Traits) -> Iterator[Schedule]:
         """Yield every feasible schedule. There is none if two stages do not fit."""
@@ -104,7 +106,7 @@ class Tiling:
                 1, occupancy, blocks - idle * resident, stages, resident, kept + stages * stage
             )
 
-            for splits in SPLITS if self.tile.consumers == 1 else ():
+            for splits in SPLITS if self.may_split else ():
                 stages = min(space // (inputs + weights), MAX_STAGES, ceil_div(steps, splits))
                 size = max(stages * (inputs + weights), 4 * self.tile.height * self.tile.width)
                 if (

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 # Each entry gives a tile's pixels and output channels, and the blocks per SM that registers allow.
 TILES = [(128, 16, 5), (256, 16, 4), (64, 32, 5), (128, 32, 4), (128, 64, 3), (256, 32, 3)]
 COLUMNS, THREADS = 16, 128
-BATCH = 5 * THREADS  # units that are loaded together
+BATCH, MAX_BATCH = 5, 7  # units that a thread loads together; more, if they are a whole patch
 
 
 class Arguments(NamedTuple):
@@ -71,9 +71,9 @@ class Gemm(CudaKernel):
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
         rounds = ceil_div(self._tiles(p) * self._columns(p), traits.processors)
         turns, slices = ceil_div(rounds, self._occupancy(p, traits)), _slices(p)
-        area, units = self.height * self.width, p.z.taps * math.prod(self._patch(p)) * _units(p)
+        area, units = self.height * self.width, self._patch_units(p)
         products = slices * area * tensor_cores.products(p) * tensor_slowness(traits)
-        batches, weights = ceil_div(units, BATCH), slices * tensor_cores.slice_bytes(p, self.width)
+        batches, weights = self._batches(p), slices * tensor_cores.slice_bytes(p, self.width)
         # The pixels that a warp reads lie `stride * units` units apart, which can cause bank
         # conflicts.
         conflicts = max(math.gcd(p.x.stride * _units(p), 16) // 4, 1)
@@ -135,10 +135,25 @@ class Gemm(CudaKernel):
         lines = self.height // COLUMNS
         return (lines - 1) * p.y.stride + p.y.reach, (COLUMNS - 1) * p.x.stride + p.x.reach
 
+    def _patch_units(self, p: Problem) -> int:
+        return p.z.taps * math.prod(self._patch(p)) * _units(p)
+
+    def _is_one_batch(self, p: Problem) -> bool:
+        """Return whether a thread has the registers to keep its places in the patch."""
+        is_picture = p.is_plain and not p.is_volume and p.dtype.itemsize < 4 and p.group_in < 4
+        most = MAX_BATCH if self.blocks <= 3 else BATCH if self.blocks == 4 else 0
+        return is_picture and not p.adds_bytes and self._patch_units(p) <= most * THREADS
+
+    def _batch(self, p: Problem) -> int:
+        """Return the units that a thread holds. An odd number lets more layers share a build."""
+        return ceil_div(self._patch_units(p), THREADS) | 1 if self._is_one_batch(p) else BATCH
+
+    def _batches(self, p: Problem) -> int:
+        return ceil_div(self._patch_units(p), self._batch(p) * THREADS)
+
     def _shared_bytes(self, p: Problem) -> int:
-        height, width = self._patch(p)
         weights = _slices(p) * (tensor_cores.slice_bytes(p, self.width) + 4 * SLICE // _unit(p))
-        return weights + p.z.taps * height * width * _units(p) * _unit(p)
+        return weights + self._patch_units(p) * _unit(p)
 
     def _blocks(self, p: Problem) -> int:
         """Return the blocks per SM that registers allow."""
@@ -153,8 +168,11 @@ class Gemm(CudaKernel):
         return Panel(self.width, self.width)
 
     def _source(self, p: Problem, form: str) -> Source:
-        defines = {"BM": self.height, "BLOCKS": self._blocks(p), "UNIT": _unit(p)}
-        return self._panel.source("gemm/conv_gemm_patch.cu", p, form, **defines)
+        return self._panel.source(
+            "gemm/conv_gemm_patch.cu", p, form, BM=self.height, BLOCKS=self._blocks(p),
+            UNIT=_unit(p), BATCH=self._batch(p), ONE_BATCH=self._is_one_batch(p),
+            LOADED=min(p.group_in, _unit_channels(p.dtype.itemsize)),
+        )  # fmt: skip
 
 
 def _by_unit(taps: np.ndarray, itemsize: int) -> np.ndarray:

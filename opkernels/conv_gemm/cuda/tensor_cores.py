@@ -109,8 +109,12 @@ class Panel(NamedTuple):
         """Return the number of channels that a thread stores at once."""
         return min(PIECE // p.dtype.itemsize, (self.warp_width & -self.warp_width) // 4)
 
+    def in_packs(self, p: Problem) -> bool:
+        return p.channels_last and p.group_out % self.run(p) == 0
+
     def source(self, file: str, p: Problem, form: str, **defines: object) -> Source:
         defines |= scalar_code.prologue_defines("cuda", p.prologue)
+        defines["IN_PACKS"] = self.in_packs(p)
         return launcher.source(file, p, FORMAT=form, BN=self.width, RUN=self.run(p), **defines)
 
 
