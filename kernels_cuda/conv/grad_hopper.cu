@@ -21,7 +21,7 @@ using Accumulator = float;
 #include "ptx/wgmma.cuh"
 
 #from opkernels.conv_grad_weight.hopper import Arguments, SPARE_SUMS, STEP
-constexpr int CONSUMER_THREADS = BM > 64 ? 256 : 128, M = BM * 2 / CONSUMER_THREADS, COPIES = BN / BOX / HALO;
+constexpr int CONSUMER_THREADS = 2 * BM, COPIES = BN / BOX / HALO;
 constexpr int PARTS = HALO > 1 ? COPIES : 1, ROW = 2 * BOX;
 constexpr int GRADIENT_BOX = STEP * 128, INPUT_PITCH = HALO * STEP * ROW, STAGE_BYTES = STEP * 2 * (BM + BN);
 constexpr int SUMS_PITCH = (BN + SPARE_SUMS) * 4;
@@ -87,12 +87,12 @@ inline void produce(const Arguments& args, const Work& work, Ring ring) {
 // Multiplies the block's split, and leaves its sums over the ring.
 inline void consume(const Arguments& args, const Work& work, Ring ring) {
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
-  float acc[M][PARTS][BN / PARTS / 2] = {};
+  float acc[PARTS][BN / PARTS / 2] = {};
   pin(acc);
   unsigned previous = 0;
   int step = 0, x = unsigned(work.first * STEP) % args.out_x;
   do {
-    const Descriptor gradients = describe_boxes(ring.gradients() + warp / 4 * M * GRADIENT_BOX, 128, GRADIENT_BOX, 8 * 128);
+    const Descriptor gradients = describe_boxes(ring.gradients() + warp / 4 * GRADIENT_BOX, 128, GRADIENT_BOX, 8 * 128);
     Descriptor inputs[STEP / 16];
     unsigned row = 0;
     const auto next_eight = [&] {
@@ -107,8 +107,7 @@ inline void consume(const Arguments& args, const Work& work, Ring ring) {
     }
     ring.full(ring.stage).wait(ring.phase);
     wgmma_begin();
-    EACH(k, STEP / 16) EACH(m, M) EACH(part, PARTS)
-      wgmma(acc[m][part], gradients + m * GRADIENT_BOX + k * 16 * 128, inputs[k] + part * INPUT_PITCH);
+    EACH(k, STEP / 16) EACH(part, PARTS) wgmma(acc[part], gradients + k * 16 * 128, inputs[k] + part * INPUT_PITCH);
     wgmma_commit();
     wgmma_wait<1>();
     ring.empty(previous).arrive_if(step && !lane);
@@ -118,10 +117,9 @@ inline void consume(const Arguments& args, const Work& work, Ring ring) {
   pin(acc);
 
   named_barrier_sync(1, CONSUMER_THREADS);
-  const unsigned corner = ring.start + (warp / 4 * M * 64 + warp % 4 * 16 + lane / 4) * SUMS_PITCH + lane % 4 * 8;
-  const auto& pairs = reinterpret_cast<const float(&)[M][BN / 4][2]>(acc);
-  EACH(m, M) EACH(i, BN / 4)
-    shared<Pack<float, 2>>(corner + (64 * m + i % 2 * 8) * SUMS_PITCH + i / 2 * 32) = {pairs[m][i][0], pairs[m][i][1]};
+  const unsigned corner = ring.start + (warp * 16 + lane / 4) * SUMS_PITCH + lane % 4 * 8;
+  const auto& pairs = reinterpret_cast<const float(&)[BN / 4][2]>(acc);
+  EACH(i, BN / 4) shared<Pack<float, 2>>(corner + i % 2 * 8 * SUMS_PITCH + i / 2 * 32) = {pairs[i][0], pairs[i][1]};
 }
 
 // Each block adds up a share of the rows from the whole cluster. A thread takes four columns.

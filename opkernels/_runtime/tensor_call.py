@@ -53,34 +53,38 @@ class TensorCall:
         return device.kind == "cuda" or (device is CPU and is_small)
 
     def __call__(self, *tensors: Any) -> Any:
-        torch, device, size = sys.modules["torch"], self._device, self._launch.workspace
         if not tracers.are_plain(tensors, self._place):
             return None
+        return self.repeat(tensors, *[(t.shape, t.stride(), t.dtype) for t in tensors])
+
+    def repeat(self, tensors: Sequence[Any], *forms: Any) -> Any:
+        """Call it on plain tensors. If it gets no `forms`, those must be the same at every call."""
+        torch, device, size = sys.modules["torch"], self._device, self._launch.workspace
         if device is CPU:
-            return self._run(tensors, CPU.workspace(size, None) if size else None)
+            return self._run(tensors, forms, CPU.workspace(size, None) if size else None)
         handle = interop.stream_handle(device.index)
         if handle and torch.cuda.is_current_stream_capturing():
             return None
         try:
             workspace = torch.empty(size, dtype=torch.uint8, device=self._place) if size else None
-            with device, device.on_stream(handle):
-                return self._run(tensors, workspace)
+            return device.run_on_stream(handle, self._run, tensors, forms, workspace)
         except torch.cuda.OutOfMemoryError:
             return None  # The general path names what does not fit.
 
-    def _run(self, tensors: tuple[Any, ...], workspace: Any) -> Any:
+    def _run(self, tensors: Sequence[Any], forms: tuple[Any, ...], workspace: Any) -> Any:
+        try:
+            starts = [tensor.data_ptr() for tensor in tensors]
+        except RuntimeError:  # Some kinds of tensor have no memory, and say so here or with a 0.
+            return None
         out = sys.modules["torch"].empty_strided(
             *self._layout, dtype=self._dtype, device=self._place
         )
         if self._device is CPU:
             prefer_huge_pages(out.data_ptr(), out.nbytes)
-        scratch = workspace is not None and interop.address(workspace)
-        key = (
-            out.data_ptr(),
-            scratch,
-            *[(t.data_ptr(), t.shape, t.stride(), t.dtype) for t in tensors],
-        )
+        key = out.data_ptr(), workspace is not None and interop.address(workspace), forms, *starts
         if (run := self._bound.get(key)) is None:
+            if not all(starts):
+                return None
             *sources, dst = arrays = list(map(self._array, (*tensors, out), self._orders))
             if not all(map(self._fits, arrays, self._specs)):
                 return None

@@ -5,15 +5,9 @@ allocation of the result, and a derivative would leave the call out. So `functio
 go through operators that are registered with PyTorch, and any other call refuses such tensors.
 """
 
-import re
 import sys
 from collections.abc import Sequence
 from typing import Any
-
-_PLAIN_KEYS = re.compile(
-    r"DispatchKeySet\((((Autograd|Autocast)?(CPU|CUDA)|ADInplaceOrView)(, )?)+\)"
-)
-_plain_keys: set[int] = set()
 
 
 def follow(x: Any, weight: Any, bias: Any) -> bool:
@@ -35,19 +29,13 @@ def is_transforming() -> bool:
     )
 
 
-def bypass_dispatch(tensors: Sequence[Any]) -> bool:
-    """Return whether PyTorch's dispatcher would do nothing for these but record their gradients."""
+def are_unwatched(tensors: Sequence[Any]) -> bool:
+    """Return whether these are ordinary tensors, whose calls nothing but autograd may record."""
     torch = sys.modules["torch"]
-    core = torch._C
+    core, kinds = torch._C, (torch.Tensor, torch.nn.Parameter)
     for tensor in tensors:
-        if tensor is None:
-            continue
-        if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+        if type(tensor) not in kinds or tensor.is_neg():
             return False
-        if (bits := (keys := core._dispatch_keys(tensor)).raw_repr()) not in _plain_keys:
-            if not _PLAIN_KEYS.fullmatch(str(keys)):
-                return False
-            _plain_keys.add(bits)
     has_mode = core._len_torch_dispatch_stack() or core._is_torch_function_mode_enabled()
     return not (has_mode or core._is_tracing() or is_transforming())
 

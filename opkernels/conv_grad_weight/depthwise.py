@@ -68,7 +68,7 @@ class Depthwise(Gradient):
         """Return rough microseconds on an H100."""
         p, tile = problem.layer, _tile(problem.layer)
         instructions = (tile.rows * tile.taps + 12) * tile.channels
-        return 5 + p.pixels * math.prod(_grid(p)) * instructions / 6e5
+        return 5 + p.pixels * math.prod(_grid(p)) * instructions / 4.3e5
 
     def sources(self, problem: Problem) -> tuple[Source, Source]:
         p, tile = problem.layer, _tile(problem.layer)

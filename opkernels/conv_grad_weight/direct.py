@@ -79,7 +79,7 @@ class Direct(Gradient):
         loads = (tile.outs + tile.ins) / (
             tile.outs * tile.taps * (1 if problem.is_depthwise else tile.ins)
         )
-        return 5 + p.pixels * problem.weights * (1 + 4 * loads) / 20e6
+        return 5 + p.pixels * problem.weights * (1 + 4 * loads) / 8e6
 
     def sources(self, problem: Problem) -> tuple[Source, Source]:
         p, tile = problem.layer, self._tile(problem)

@@ -1,6 +1,8 @@
 """Launch kernels_cuda/conv/grad_hopper.cu, which sums a weight gradient with TMA and `wgmma`."""
 
 import functools
+import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -12,6 +14,7 @@ from opkernels._core.integers import ceil_div
 from opkernels._core.sources import Source
 from opkernels._core.structs import PER_CALL, CType, Unsigned
 from opkernels._core.tensor import Array
+from opkernels._kernels.conv import costs
 from opkernels._kernels.conv.cuda.formats import PIECE, formats_of
 from opkernels._kernels.conv.problem import Problem as Forward
 from opkernels._kernels.conv.structs import Axis
@@ -26,7 +29,7 @@ if TYPE_CHECKING:
 
 STEP = 64  # pixels in a stage
 SPARE_SUMS = 8  # in each row of shared memory, against bank conflicts
-CLUSTERS = (1, 2, 4, 8)
+CLUSTERS = (1, 2, 4)
 
 
 class Arguments(NamedTuple):
@@ -114,14 +117,14 @@ class Hopper(tensor_cores.OnTensorCores):
         yield from super().sources(problem)
 
     def summer(self, problem: Problem, device: "CudaDevice", dtype: DType) -> Summer:
-        p, (clusters, cluster, occupancy) = problem.layer, self.schedule(problem, device.traits)
+        p, plan = problem.layer, self.schedule(problem, device.traits)
+        clusters, cluster, _ = plan
         each, longer = divmod(ceil_div(p.pixels, STEP), clusters * cluster)
-        room = hopper_tiling.room(device.traits, occupancy)
-        stages = min(room // self._stage_bytes, MAX_STAGES, each + 1)
+        stages = min(self._stages(device.traits, plan), each + 1)
         size, (down, across) = max(stages * self._stage_bytes, self._sums_bytes), self._grid(p)
         launch = device.launcher(
             self._source(p, cluster, dtype), p.groups * down * across * clusters * cluster,
-            32 + 2 * min(self.height, 128), size + SPARE_BYTES, dependent=True, cluster=cluster,
+            32 + 2 * self.height, size + SPARE_BYTES, dependent=True, cluster=cluster,
         )  # fmt: skip
         (z, y, x), result = map(Axis.of, (p.z, p.y, p.x)), over_result(p)
         counts = self._tap_boxes(p), x.taps, y.taps, x.out, y.out, z.out, across, down, p.groups
@@ -144,40 +147,46 @@ class Hopper(tensor_cores.OnTensorCores):
         return Summer(bind, clusters)
 
     def _schedules(self, p: Forward, traits: Traits) -> Iterator[Schedule]:
-        down, across = self._grid(p)
-        tiles, steps = p.groups * down * across, ceil_div(p.pixels, STEP)
-        fewest = ceil_div(steps * STEP, 16 * MAX_SLICES)
-        for occupancy in range(1, self._blocks + 1):
-            for cluster in CLUSTERS:
-                least, counts = ceil_div(fewest, cluster), set()
-                for share in {1, occupancy}:
-                    fit = min(
-                        hopper_tiling.clusters(traits, cluster, occupancy),
-                        share * traits.processors // cluster,
-                    )
-                    waves = ceil_div(least * tiles, fit)
-                    counts |= {
-                        least,
-                        waves * fit // tiles,
-                        (waves + 1) * fit // tiles,
-                        fit // tiles // 2,
-                    }
-                for count in sorted({min(max(n, least), steps // cluster) for n in counts}):
-                    if count >= least:
-                        yield Schedule(count, cluster, occupancy)
+        """Yield the splits that fill a whole number of rounds of the SMs, or half of one."""
+        tiles, steps = p.groups * math.prod(self._grid(p)), ceil_div(p.pixels, STEP)
+        for occupancy, cluster in itertools.product(range(1, self._blocks + 1), CLUSTERS):
+            least = ceil_div(steps * STEP, 16 * MAX_SLICES * cluster)
+            counts = {least}
+            for share in {1, occupancy}:
+                fit = hopper_tiling.clusters(traits, cluster, share)
+                rounds = ceil_div(least * tiles, fit)
+                counts |= {rounds * fit // tiles, (rounds + 1) * fit // tiles, fit // tiles // 2}
+            for count in sorted({min(max(n, least), steps // cluster) for n in counts}):
+                if count >= least:
+                    yield Schedule(count, cluster, occupancy)
 
     def _time(self, problem: Problem, plan: Schedule, traits: Traits) -> float:
-        p, (down, across) = problem.layer, self._grid(problem.layer)
-        splits, area = plan.clusters * plan.cluster, self.height * self.width
-        blocks, steps = p.groups * down * across * splits, ceil_div(p.pixels, STEP * splits)
-        rounds = ceil_div(blocks, traits.processors)
-        step = max(
-            area * 1.9e-5,
-            (self.height + self.width // self.halo * self._rows(p) // self._box(p)) * 1.9e-3,
+        """Estimate microseconds. The constants are fitted to the times of `variants` on an H200."""
+        p, (clusters, cluster, occupancy), box = problem.layer, plan, self._box(problem.layer)
+        count, area = p.groups * math.prod(self._grid(p)) * clusters, self.height * self.width
+        steps, stages = ceil_div(p.pixels, STEP * clusters * cluster), self._stages(traits, plan)
+        # The busiest SM runs so many blocks, in so many turns.
+        rounds, turns = (
+            ceil_div(count, hopper_tiling.clusters(traits, cluster, n)) for n in (1, occupancy)
         )
-        is_final = tensor_cores.can_be_final(problem) and plan.clusters == 1
-        finish = 0 if is_final else 2 + plan.clusters * problem.weights * 2.5e-6
-        return 3 + rounds * (steps * step + area * (4e-5 + 6e-5 * (plan.cluster > 1))) + finish
+        inputs = min(self.width // box, p.taps * self._tap_boxes(p)) // self.halo
+        gradients = ceil_div(min(self.height, p.group_out), 64)
+        copied = inputs * self._rows(p) * 2 * box + gradients * STEP * 128
+        size = sum(spec.nbytes for spec in problem.sources)
+        times = (
+            rounds * steps * (9.5e-6 * area + 5.3e-4 * (self.height + self.width)),
+            rounds * steps * 1.4e-3 * inputs * self._rows(p) * (not tma.is_matrix(p)),
+            turns * steps * (1 / stages + 0.021 * (inputs + gradients)),
+            count * cluster * steps * copied * 6.9e-8,
+            min(size, 2 * max(size - costs.CACHED_BYTES, 0)) * 2.4e-7,
+        )
+        is_final = tensor_cores.can_be_final(problem) and clusters == 1
+        finish = 0 if is_final else 1.7 + clusters * problem.weights * 1.2e-6
+        sums = turns * area * (1.1e-4 + 8.2e-5 * (cluster > 1))
+        return 1.1 + costs.soft_maximum(times) + sums + finish
+
+    def _stages(self, traits: Traits, plan: Schedule) -> int:
+        return min(hopper_tiling.room(traits, plan.occupancy) // self._stage_bytes, MAX_STAGES)
 
     def _source(self, p: Forward, cluster: int, dtype: DType) -> Source:
         return Source.of(
@@ -218,9 +227,5 @@ class Hopper(tensor_cores.OnTensorCores):
         return 4 * self.height * (self.width + SPARE_SUMS)
 
 
-# Each entry gives a tile's output channels, its columns, and any halo.
-TILES = [
-    (64, 64), (64, 128), (64, 192), (64, 256), (128, 64), (128, 128), (128, 192), (128, 256),
-    (256, 64), (64, 192, 3), (128, 192, 3),
-]  # fmt: skip
-KERNELS = tuple(Hopper(*tile) for tile in TILES)
+TILES = list(itertools.product((64, 128), (64, 128, 192, 256)))
+KERNELS = tuple(Hopper(*tile) for tile in TILES) + tuple(Hopper(n, 192, halo=3) for n in (64, 128))

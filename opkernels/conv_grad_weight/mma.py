@@ -108,9 +108,8 @@ class Mma(OnTensorCores):
         """Return the estimated microseconds on an H100, and the pixels in a split."""
         step, tiles, area = STEP_BYTES // p.dtype.itemsize, self._tiles(p), self.height * self.width
         products = 3 if formats_of(p.dtype, p.precision) == ("TF32X3",) else 1
-        step_time = 9e-6 * area * products * tensor_slowness(traits) + 3e-4 * (
-            self.height + self.width
-        )
+        step_time = 1.8e-5 * area * products * tensor_slowness(traits)
+        step_time += 0.04 + 6e-4 * (self.height + self.width)
         steps = ceil_div(p.pixels, step)
 
         def timed(blocks_each: int) -> tuple[float, int]:

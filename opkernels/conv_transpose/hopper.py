@@ -28,9 +28,12 @@ if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
 
 TILES = [
-    (64, 64, 1, 1, 2), (64, 128, 1, 1, 2), (128, 32, 2, 1, 2), (128, 64, 2, 1, 2),
-    (128, 128, 1, 2, 1), (256, 32, 1, 2, 1), (256, 64, 1, 2, 1),
-]  # fmt: skip
+    (64, 64, 1, 1, 2),
+    (64, 128, 1, 1, 2),
+    (128, 128, 1, 2, 1),
+    (256, 32, 1, 2, 1),
+    (256, 64, 1, 2, 1),
+]
 
 
 @dataclass(frozen=True, repr=False)

@@ -13,10 +13,12 @@ from torch import Tensor, nn
 
 from opkernels._core.cache import BoundedCache
 from opkernels._core.geometry import checked_padding, explicit_padding
-from opkernels._core.integers import per_axis
+from opkernels._core.integers import per_axis, whole
 from opkernels._runtime import interop, tracers
-from opkernels.functional import _maps
+from opkernels._runtime.tensor_call import TensorCall
+from opkernels.functional import _layers, _maps
 from opkernels.functional import _torch_calls as calls
+from opkernels.functional._maps import Solution
 from opkernels.functional._torch_calls import SETTINGS, Settings
 
 _COUNT = len(Settings._fields)
@@ -59,7 +61,7 @@ def _as_tensor(values: Any, x: Tensor) -> Any:
 def _geometry(
     x: Tensor, weight: Tensor, given: dict[str, Any], method: str | None, device: str | None,
     as_module: bool,
-) -> tuple[Settings, list[int] | None, list[int]]:  # fmt: skip
+) -> tuple[Settings, tuple[int, ...] | None, list[int]]:  # fmt: skip
     """Return the settings, and for a transpose its result's size and the padding that `x` needs."""
     rank, is_transposed = x.dim() - 2, "output_padding" in given
     stride, dilation = (per_axis(n, _maps.sizes(given[n]), 1, rank) for n in ("stride", "dilation"))
@@ -72,7 +74,7 @@ def _geometry(
     channels_last = x.stride(1) == 1 and not x.is_contiguous()
     channels_last = channels_last or (as_module and _has_inputs_last(weight))
     settings = Settings(
-        stride, [side for pair in pairs for side in pair], dilation, given["groups"],
+        stride, sum(pairs, ()), dilation, whole("groups", given["groups"], 1),
         given.get("padding_mode", "zeros"), channels_last, as_module, method, device,
     )  # fmt: skip
     if not is_transposed:
@@ -84,7 +86,7 @@ def _geometry(
     ]
     # A convolution of that size has more results, if the output's padding reaches a whole stride.
     missing = [extra // s for extra, s in zip(extras, stride, strict=True)]
-    return settings, size, [side for n in missing[::-1] for side in (0, n)]
+    return settings, tuple(size), [side for n in missing[::-1] for side in (0, n)]
 
 
 def _same(size: int, taps: int, stride: int, dilation: int) -> tuple[int, int]:
@@ -135,7 +137,7 @@ def _bias_gradient_backward(ctx: Any, outer: Tensor) -> tuple[Any, ...]:
 
 
 def _defined(
-    name: str, schema: str, run: Callable[..., Tensor], fake: Callable[..., Tensor],
+    name: str, schema: str, solve: Callable[..., Solution], fake: Callable[..., Tensor],
     backward: Callable[..., tuple[Any, ...]],
 ) -> Callable[..., Tensor]:  # fmt: skip
     """Register an operator, and return the function that calls it."""
@@ -145,19 +147,30 @@ def _defined(
     _LIBRARY.define(f"{name}({schema}) -> Tensor", tags=[torch.Tag.pt2_compliant_tag])
     operator = getattr(torch.ops.opkernels, name).default
 
+    def operands(args: tuple[Any, ...]) -> tuple[tuple[Tensor, ...], tuple[Any, ...]]:
+        """Return the tensors that are present, and the settings for `solve`."""
+        present = args[: tensors - (args[tensors - 1] is None)]
+        return present, (calls.may_take_tf32(args[0]), *args[tensors:])
+
     def without_gradients(*args: Any) -> Tensor:
+        present, settings = operands(_hashable(args))
         with torch.no_grad():
-            return run(*args)
+            key = _maps.call_key(solve, present, settings)
+            result = _maps.remembered(key, solve, present, *settings)
+        # Autograd would not let a view be changed in place.
+        return result.detach() if result._is_view() else result
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.first, ctx.rest = (inputs[0].shape, inputs[0].dtype), inputs[tensors:]
+        ctx.first, ctx.rest = (inputs[0].shape, inputs[0].dtype), _hashable(inputs[tensors:])
         if is_bilinear:
-            ctx.settings = Settings(*inputs[-_COUNT:])
+            ctx.settings = Settings(*ctx.rest[-_COUNT:])
             ctx.bias_dtype = getattr(inputs[2], "dtype", None)
             ctx.save_for_backward(*inputs[:2])
             ctx.save_for_forward(*inputs[:2])
 
     def whole_backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+        if has_bias and not torch.compiler.is_compiling() and tracers.are_unwatched([gradient]):
+            gradient = calls.laid_out(gradient, ctx.settings.channels_last)
         return *backward(ctx, gradient), *[None] * len(ctx.rest)
 
     def jvp(ctx: Any, *tangents: Any) -> Tensor:
@@ -170,7 +183,7 @@ def _defined(
 
     def batched(info: Any, dims: tuple[Any, ...], *args: Any) -> tuple[Tensor, int]:
         """Join the mapped axis to the batch if that can be done, and otherwise to the groups."""
-        count = info.batch_size
+        count, args = info.batch_size, _hashable(args)
         if has_bias and dims[1] is None and dims[2] is None:
             x = args[0].movedim(dims[0], 0)
             return call(x.flatten(0, 1), *args[1:]).unflatten(0, x.shape[:2]), 0
@@ -193,9 +206,14 @@ def _defined(
         name, (torch.autograd.Function,), members | {"vmap": staticmethod(batched)}
     )
 
-    # The dispatcher and the operator's wrappers would cost the host more than the launches do.
-    def eager_forward(ctx: Any, *args: Any) -> Tensor:
-        setup_context(ctx, args, result := _no_view(run(*args)))
+    # The dispatcher and the operator's wrappers cost the host more than the launches do. So an
+    # eager call that has run before goes around them.
+    def repeat(args: tuple[Any, ...], known: TensorCall, present: tuple[Tensor, ...]) -> Tensor:
+        return operator(*args) if (result := known.repeat(present)) is None else result
+
+    def eager_forward(ctx: Any, *given: Any) -> Tensor:
+        setup_context(ctx, given[-1][0], result := repeat(*given[-1]))
+        ctx.rest = (ctx.rest,)  # The settings came as one argument.
         return result
 
     methods = {"forward": eager_forward, "backward": whole_backward}
@@ -205,9 +223,14 @@ def _defined(
     def call(*args: Any) -> Tensor:
         if torch.compiler.is_compiling():
             return operator(*args)
-        if not tracers.bypass_dispatch(args[:tensors]):
+        present, settings = operands(args)
+        if not tracers.are_unwatched(present):
             return (function.apply if tracers.is_transforming() else operator)(*args)
-        return eager.apply(*args) if torch.is_grad_enabled() else _no_view(run(*args))
+        if not (known := _layers.tensor_calls.get(_maps.call_key(solve, present, settings))):
+            return operator(*args)
+        if torch.is_grad_enabled():
+            return eager.apply(*args[:tensors], (args, known, present))
+        return repeat(args, known, present)
 
     _LIBRARY.impl(name, without_gradients, "CompositeExplicitAutograd")
     torch.library.register_fake(operator, fake, lib=_LIBRARY)
@@ -218,9 +241,9 @@ def _defined(
     return call
 
 
-def _no_view(result: Tensor) -> Tensor:
-    """Autograd would not let a view be changed in place."""
-    return result.detach() if result._is_view() else result
+def _hashable(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The dispatcher hands on tuples as lists."""
+    return tuple([tuple(each) if type(each) is list else each for each in args])
 
 
 def _joined(x: Tensor | None, dim: int | None, axis: int, count: int) -> Tensor | None:
@@ -233,19 +256,19 @@ def _joined(x: Tensor | None, dim: int | None, axis: int, count: int) -> Tensor 
 
 convolution = _defined(
     "convolution", f"Tensor input, Tensor weight, Tensor? bias, {SETTINGS}",
-    calls.run_convolution, calls.fake_convolution, _convolution_backward,
+    calls.solve_convolution, calls.fake_convolution, _convolution_backward,
 )  # fmt: skip
 input_gradient = _defined(
     "input_gradient", f"Tensor gradient, Tensor weight, Tensor? bias, SymInt[] size, {SETTINGS}",
-    calls.run_input_gradient, calls.fake_input_gradient, _input_gradient_backward,
+    calls.solve_input_gradient, calls.fake_input_gradient, _input_gradient_backward,
 )  # fmt: skip
 weight_gradient = _defined(
     "weight_gradient",
     "Tensor input, Tensor gradient, SymInt[] taps, ScalarType dtype, bool inputs_last,"
     f" {SETTINGS}",
-    calls.run_weight_gradient, calls.fake_weight_gradient, _weight_gradient_backward,
+    calls.solve_weight_gradient, calls.fake_weight_gradient, _weight_gradient_backward,
 )  # fmt: skip
 bias_gradient = _defined(
     "bias_gradient", "Tensor gradient, ScalarType dtype, str? device",
-    calls.run_bias_gradient, calls.fake_bias_gradient, _bias_gradient_backward,
+    calls.solve_bias_gradient, calls.fake_bias_gradient, _bias_gradient_backward,
 )  # fmt: skip

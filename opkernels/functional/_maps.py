@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from opkernels import conv_grad_bias, conv_grad_weight
@@ -47,7 +47,7 @@ def convolve(
 ) -> Array:  # fmt: skip
     """Run a layer. By default, the result is channels-last if `x` is."""
     arrays = (x, weight) if bias is None else (x, weight, bias)
-    return remembered(solve_layer, arrays, kind, settings, channels_last, device, rank)
+    return _by_repr(solve_layer, arrays, kind, settings, channels_last, device, rank)
 
 
 def summed(
@@ -55,19 +55,30 @@ def summed(
     device: str | None,
 ) -> Array:  # fmt: skip
     """Return the gradient of a weight from a pair of maps, or that of a bias from one."""
-    return remembered(solve_sums, maps, settings, channels_last, inputs_last, device)
+    return _by_repr(solve_sums, maps, settings, channels_last, inputs_last, device)
 
 
-def remembered(solve: Callable[..., Solution], arrays: tuple[Array, ...], *settings: Any) -> Array:
-    """Solve a call. On tensors, remember how, so that the next such call only launches."""
-    key = None
-    if all(map(interop.is_tensor, arrays)) and (forms := interop.forms(arrays)):
-        x = arrays[0]
-        stream = interop.stream_handle(x.get_device()) if x.is_cuda else CPU.traits
-        # The key holds the settings' repr, so that an invalid 1.0 does not hit the entry for 1.
-        key = solve, repr(settings), forms, stream, threading.get_ident(), choice.Tuned.epoch
-        if (call := _layers.tensor_calls.get(key)) and (result := call(*arrays)) is not None:
-            return result
+def _by_repr(solve: Callable[..., Solution], arrays: tuple[Array, ...], *settings: Any) -> Array:
+    """The key holds the settings' repr, so that an invalid 1.0 does not hit the entry for 1."""
+    key = all(map(interop.is_tensor, arrays)) and call_key(solve, arrays, repr(settings))
+    return remembered(key, solve, arrays, *settings)
+
+
+def call_key(solve: Callable[..., Solution], tensors: Sequence[Any], settings: Hashable) -> Any:
+    """Return what a call's entry in `tensor_calls` depends on, or None if it can have none."""
+    if not (forms := interop.forms(tensors)):
+        return None
+    x = tensors[0]
+    stream = interop.stream_handle(x.get_device()) if x.is_cuda else CPU.traits
+    return solve, settings, forms, stream, threading.get_ident(), choice.Tuned.epoch
+
+
+def remembered(
+    key: Any, solve: Callable[..., Solution], arrays: tuple[Array, ...], *settings: Any
+) -> Array:
+    """Solve a call. With a key, remember how, so that the next such call only launches."""
+    if (call := _layers.tensor_calls.get(key)) and (result := call(*arrays)) is not None:
+        return result
     with interop.current_stream(*arrays):
         result, plan, orders = solve(arrays, *settings)
     if key and plan and key not in _layers.tensor_calls and (call := plan._tensor_call(orders)):

@@ -1,5 +1,6 @@
-"""Each of PyTorch's operators of ours has a function that runs it, and a fake one for tracers."""
+"""Each of PyTorch's operators of ours has a function that solves it, and a fake one for tracers."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -32,7 +33,7 @@ SETTINGS = (
 )
 
 
-def _takes_tf32(x: Tensor) -> bool:
+def may_take_tf32(x: Tensor) -> bool:
     is_able = x.dtype is torch.float32 and x.is_cuda
     return is_able and torch.backends.cudnn.conv.fp32_precision == "tf32"
 
@@ -53,28 +54,19 @@ def _strides(shape: Sequence[int], channels_last: bool) -> list[int]:
     return strides
 
 
-def run_convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
-    arrays = (x, weight) if bias is None else (x, weight, bias)
-    return _maps.remembered(_convolution, arrays, _takes_tf32(x), *rest)
+@functools.lru_cache(1024)
+def _dense_strides(shape: Sequence[int], channels_last: bool) -> tuple[int, ...]:
+    return tuple(_strides(shape, channels_last))
 
 
-def run_input_gradient(gradient: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
-    arrays = (gradient, weight) if bias is None else (gradient, weight, bias)
-    return _maps.remembered(_input_gradient, arrays, _takes_tf32(gradient), *rest)
-
-
-def run_weight_gradient(x: Tensor, gradient: Tensor, *rest: Any) -> Tensor:
-    return _maps.remembered(_weight_gradient, (x, gradient), _takes_tf32(x), *rest)
-
-
-def _convolution(arrays: tuple[Tensor, ...], takes_tf32: bool, *rest: Any) -> Solution:
+def solve_convolution(arrays: tuple[Tensor, ...], takes_tf32: bool, *rest: Any) -> Solution:
     s = Settings(*rest)
     kind = _layers.CONVOLUTION._replace(changes=True).preferring(s.method)
     settings = _for_kernels(s, takes_tf32)
     return _maps.solve_layer(arrays, kind, settings, s.channels_last, s.device, None)
 
 
-def _input_gradient(
+def solve_input_gradient(
     arrays: tuple[Tensor, ...], takes_tf32: bool, size: Sequence[int], *rest: Any
 ) -> Solution:
     s, kind = Settings(*rest), _layers.INPUT_GRADIENT._replace(changes=True)
@@ -82,7 +74,7 @@ def _input_gradient(
     return _maps.solve_layer(arrays, kind, settings, s.channels_last, s.device, None)
 
 
-def _weight_gradient(
+def solve_weight_gradient(
     maps: tuple[Tensor, ...], takes_tf32: bool, taps: Sequence[int], dtype: torch.dtype,
     inputs_last: bool, *rest: Any,
 ) -> Solution:  # fmt: skip
@@ -91,9 +83,18 @@ def _weight_gradient(
     return _maps.solve_sums(maps, settings, s.channels_last, inputs_last, s.device)
 
 
-def run_bias_gradient(gradient: Tensor, dtype: torch.dtype, device: str | None) -> Tensor:
-    channels_last = gradient.stride(1) == 1 and not gradient.is_contiguous()
-    return _maps.summed((gradient,), {"dtype": dtype}, channels_last, False, device)
+def solve_bias_gradient(
+    maps: tuple[Tensor], takes_tf32: bool, dtype: torch.dtype, device: str | None
+) -> Solution:
+    channels_last = maps[0].stride(1) == 1 and not maps[0].is_contiguous()
+    return _maps.solve_sums(maps, {"dtype": dtype}, channels_last, False, device)
+
+
+def laid_out(maps: Tensor, channels_last: bool) -> Tensor:
+    """Return the maps in the layout that the kernels read, so that no call has to copy them."""
+    if maps.stride() == _dense_strides(maps.shape, channels_last):
+        return maps
+    return _empty(maps, maps.shape, channels_last).copy_(maps)
 
 
 def _empty(like: Tensor, shape: Sequence[int], channels_last: bool, dtype: Any = None) -> Tensor:

@@ -88,6 +88,17 @@ class CudaDevice(Accelerator):
             return contextlib.nullcontext()
         return self._switched(handle)
 
+    def run_on_stream(self, handle: int, run: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `run` with this device and that stream current. Mostly they already are."""
+        if cupy.cuda.runtime.getDevice() == self.index:
+            try:
+                if cupy.cuda.get_current_stream(self.index).ptr == handle:
+                    return run(*arguments)
+            except DeviceError:  # A new thread has no context, and checking first is slow.
+                pass
+        with self, self.on_stream(handle):
+            return run(*arguments)
+
     @contextlib.contextmanager
     def _switched(self, handle: int) -> Iterator[None]:
         with self:
