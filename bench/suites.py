@@ -113,7 +113,7 @@ SUITES = {
     "gradients": Suite(
         "Training",
         "A layer's time is that of its forward pass and both gradients, through autograd, with"
-        " ResNet-50's at batch 32. Ours is channels-last, and the peer runs in its faster layout,"
+        " the table's at batch 32. Ours is channels-last, and the peer runs in its faster layout,"
         " with no TF32. A training step uses autocast to bfloat16, channels-last, and SGD.",
         "test_gradients.py",
         {"cpu": [""], "cuda": [""]},

@@ -27,7 +27,8 @@ def from_the_ranks(layer):
 RESNET = {
     f"ResNet-50's layers/{x.layer}": from_the_table(x) for x in layers.load() if x.net == "resnet50"
 }
-OTHERS = {
+SAMPLE = [x for x in layers.load() if x.net != "resnet50"][::5]
+OTHERS = {f"every fifth other layer of the table/{x.name}": from_the_table(x) for x in SAMPLE} | {
     f"{'depthwise' if x.groups == x.ins > 1 else 'other dense'} layers/{name}": from_the_ranks(x)
     for name, x in test_ranks.ON_GPU.items()
 }

@@ -178,3 +178,20 @@ def test_capture_in_a_graph(cupy, layer):
         src.set(x)
         graph.launch()
         check(out)
+
+
+def test_large_host_arrays_go_through_pinned_memory(cupy, rng):
+    def round_trip(size):
+        host = rng.integers(0, 2**16, size, np.uint16)
+        with cupy.cuda.Stream(non_blocking=True):
+            there = opkernels.to_device(host, "cuda")
+            assert np.array_equal(there.get(), host)
+            assert np.array_equal(opkernels.to_host(there + 1), host + 1)
+
+    list(ThreadPoolExecutor(3).map(round_trip, [2 << 20, 3 << 20, (3 << 20) + 1, 20_000_003]))
+
+
+def test_a_model_reads_a_large_host_array(cupy, rng):
+    model = net.compile(net.zoo.squeezenet_v1_1(), "cuda", outputs="conv1")
+    for x in rng.random((2, 40, 3, 227, 227), np.float32):
+        assert np.array_equal(model(x), model(cupy.asarray(x)).get())

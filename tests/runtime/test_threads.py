@@ -8,6 +8,7 @@ import pytest
 
 import opkernels
 from opkernels import conv2d, cvt_color
+from opkernels._backends.cpu import copies
 
 
 @pytest.fixture
@@ -177,3 +178,10 @@ def place(_):
 print(len(set().union(*ThreadPoolExecutor(8).map(place, range(8)))))
 """
     assert python(program) == "2"
+
+
+@pytest.mark.parametrize("size", [1, copies.PIECE, 3 * copies.PIECE + 5])
+def test_a_copy_on_every_thread(rng, size):
+    src, dst = rng.integers(1, 256, size, np.uint8), np.zeros(size + 9, np.uint8)
+    copies.copy_bytes(dst, src)
+    assert np.array_equal(dst, np.pad(src, (0, 9)))

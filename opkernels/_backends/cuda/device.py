@@ -11,7 +11,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from opkernels._backends.cuda import compiler, driver, requirements
+from opkernels._backends.cuda import compiler, driver, pinned, requirements
 from opkernels._backends.cuda.arguments import address, packer
 from opkernels._backends.cuda.traits import Traits
 from opkernels._core import exits
@@ -166,7 +166,11 @@ class CudaDevice(Accelerator):
                     busy.add(handle)
 
     def upload(self, host: np.ndarray, like: Array = None) -> Array:
-        return cupy.asarray(np.asarray(host, order="C"), blocking=True)
+        if not pinned.is_worthwhile(host := np.asarray(host, order="C")):
+            return cupy.asarray(host, blocking=True)
+        self._ring.write(host, array := cupy.ndarray(host.shape, host.dtype))
+        cupy.cuda.get_current_stream().synchronize()
+        return array
 
     def constant(self, host: np.ndarray) -> Array:
         """Upload read-only data, such as weights, that any stream may read once this returns.
@@ -181,12 +185,22 @@ class CudaDevice(Accelerator):
         return array
 
     def write(self, host: np.ndarray, array: Array) -> None:
-        stream = cupy.cuda.get_current_stream()
-        array.set(np.asarray(host, order="C"), stream)
+        host, stream = np.asarray(host, order="C"), cupy.cuda.get_current_stream()
+        is_like = (host.shape, host.dtype) == (array.shape, array.dtype) and array._c_contiguous
+        if is_like and pinned.is_worthwhile(host):
+            return self._ring.write(host, array)
+        array.set(host, stream)
         stream.synchronize()  # Otherwise the caller could change pinned memory before it is read.
 
     def download(self, array: Array) -> np.ndarray:
-        return array.get()
+        if array.nbytes < pinned.MIN_BYTES or not array._c_contiguous:
+            return array.get()
+        self._ring.read(array, host := np.empty(array.shape, array.dtype))
+        return host
+
+    @functools.cached_property
+    def _ring(self) -> pinned.Ring:
+        return pinned.Ring()
 
     def view(self, raw: Array, offset: int, shape: Shape, dtype: np.dtype, strides: Shape) -> Array:
         return cupy.ndarray(shape, dtype, raw.data + offset, strides)

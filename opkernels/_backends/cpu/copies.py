@@ -1,0 +1,22 @@
+"""This module launches copy_kernel.py, since one core cannot keep a GPU's bus busy."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from opkernels._backends.cpu import compiler
+from opkernels._backends.cpu.threads import Parallel, get_num_threads
+from opkernels._core.integers import ceil_div
+
+PIECE = 1 << 17
+
+
+class Sizes(NamedTuple):
+    total: int
+
+
+def copy_bytes(dst: np.ndarray, src: np.ndarray) -> None:
+    """Copy a contiguous array to the start of another, on every thread."""
+    kernel = compiler.function_now(f"{__package__}.copy_kernel:copier")
+    pieces = ceil_div(src.nbytes, PIECE)
+    Parallel(kernel, Sizes(src.nbytes), pieces, get_num_threads()).bind(dst, src)()
