@@ -86,7 +86,9 @@ def test_layer(record, device, dtype, name):
         "ours": (convert(copy.deepcopy(last)), *maps),
     }
     calls = {key: functools.partial(passes, *given) for key, given in calls.items()}
-    for result, exact in zip(calls["ours"](), calls["last"](), strict=True):
+    with torch.backends.cudnn.flags(benchmark=False, enabled=True, allow_tf32=False):
+        expected = passes(copy.deepcopy(layer).float(), x.float(), dy.float())
+    for result, exact in zip(calls["ours"](), expected, strict=True):
         assert (result - exact).float().norm() < (
             1e-4 if dtype == "float32" else 1e-2
         ) * exact.float().norm()

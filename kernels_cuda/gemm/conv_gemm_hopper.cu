@@ -11,7 +11,9 @@
 //     the surplus pixels are dropped.
 //   - With split-K, the blocks of a cluster divide a tile's steps, and add their accumulators in
 //     order of rank.
-//   - Weights that fit beside the ring are copied once, and stay resident.
+//   - Weights that fit beside the ring are copied once, and stay resident. A block then
+//     has one column. With KEEPS_CONSTANTS its bias and factors stay in registers too, since loading
+//     them for each tile takes longer than a shallow uint8 layer's products.
 //   - With PHASED, it runs a strided transposed convolution. A tile has the taps of one `Phase`,
 //     and spreads its pixels over the result.
 //
@@ -217,9 +219,15 @@ inline void consume(const Arguments& args, const BlockWork& work, Ring ring) {
   const bool is_dense = !HALO && !PHASED && !SPLIT_K && sizeof(Element) < 4 && plan.residual_rows && has_residual(layer);
   if (is_dense && threadIdx.x % THREADS_PER_CONSUMER == 0) prefetch_rows(args, work.tile + consumer * gridDim.x);
 
+  Tile corner(args, work.tile + consumer * gridDim.x);
+  Channels channels(layer, corner.column, 0);
+#if KEEPS_CONSTANTS
+  const auto bias = reinterpret_cast<const Pack<Accumulator, RUN>&>(layer.bias[channels.constant]);
+  const auto factor = reinterpret_cast<const Pack<float, RUN>&>(layer.factor[channels.constant]);
+#endif
+
   for (unsigned tile = work.tile + consumer * gridDim.x; tile < plan.tiles; tile += CONSUMERS * gridDim.x) {
-    const Tile corner(args, tile);
-    const Channels channels(layer, corner.column, 0);
+    if (!KEEPS_CONSTANTS) corner = Tile(args, tile), channels = Channels(layer, corner.column, 0);
     const unsigned first_pixel = corner.pixel + first_row + warp % 4 * 16 + threadIdx.x % 32 / 4;
     const auto pixel = [&](int m, int row) {
       const unsigned at = first_pixel + 64 * m + 8 * row;
@@ -239,9 +247,13 @@ inline void consume(const Arguments& args, const BlockWork& work, Ring ring) {
     else if (threadIdx.x % THREADS_PER_CONSUMER == 0) prefetch_rows(args, tile + CONSUMERS * gridDim.x);
 
     WarpgroupMma mma(ring, first_row);
+#if KEEPS_CONSTANTS
+    EACH(m, M) EACH(row, 2) EACH(i, RUN) mma.fragments[m].at(row, 0, i) = bias.at[i];
+#else
     wait_for_weights(layer);
     EACH(m, M) mma.fragments[m].add_bias(
         layer, channels, {border(layer, first_pixel + 64 * m), border(layer, first_pixel + 64 * m + 8)}, work.rank == 0);
+#endif
     mma.begin();
 #if PROLOGUE
     wait_for_previous_kernel();
@@ -284,7 +296,12 @@ inline void consume(const Arguments& args, const BlockWork& work, Ring ring) {
     for (int m = 0; m < M; ++m) mma.fragments[m].add_offsets(layer, channels);
     wait_for_previous_kernel();
     if (SPLIT_K) return reduce_split_k(mma, args, work, ring.inputs, channels, pixel);
+#if KEEPS_CONSTANTS
+    write_together(mma.fragments, layer, channels, factor.at, known_pixel);
+    corner.pixel += CONSUMERS * gridDim.x / plan.band * BM;
+#else
     write(mma.fragments, layer, channels, known_pixel);
+#endif
   }
 }
 

@@ -62,17 +62,14 @@ struct Fragment {
 
   void add_bias(const TensorLayer& layer, const Channels& channels, const int (&borders)[2],
                 bool wanted = true) {
-#pragma unroll
-    for (int row = 0; row < 2; ++row)
-#pragma unroll
-      for (int run = 0; run < RUNS; ++run) {
-        Pack<Accumulator, RUN> bias = {};
-        if (wanted)
-          bias = *reinterpret_cast<const Pack<Accumulator, RUN>*>(layer.bias + borders[row] +
-                                                          channels.constant + run * SPAN);
-#pragma unroll
-        for (int i = 0; i < RUN; ++i) at(row, run, i) += bias.at[i];
+    EACH(run, RUNS) {
+      Pack<Accumulator, RUN> bias = {};
+      EACH(row, 2) {
+        if (wanted && (!row || borders[1] != borders[0]))
+          bias = reinterpret_cast<const Pack<Accumulator, RUN>&>(layer.bias[borders[row] + channels.constant + run * SPAN]);
+        EACH(i, RUN) at(row, run, i) += bias.at[i];
       }
+    }
   }
 
   void add_offsets(const TensorLayer& layer, const Channels& channels) {
@@ -107,7 +104,7 @@ struct Fragment {
 // an earlier store, so row by row, each row would wait in turn for its residual.
 template <int M, int N, typename Locate>
 inline void write_together(Fragment<N> (&fragments)[M], const Layer& layer, const Channels& channels,
-                           Locate pixel) {
+                           const float* factor, Locate pixel) {
   Accumulator values[2 * M][N / SPAN][RUN];
   EACH(i, 2 * M) EACH(run, N / SPAN) EACH(c, RUN) values[i][run][c] = fragments[i / 2].at(i % 2, run, c);
   const auto each_row = [&](auto step) {
@@ -116,8 +113,8 @@ inline void write_together(Fragment<N> (&fragments)[M], const Layer& layer, cons
       step(values[i], Pixel(layer.conv, at, true), at == INVALID ? 0 : channels.count);
     }
   };
-  const auto activate_all = [&] { EACH(i, 2 * M) activate<SPAN>(values[i], layer, layer.factor + channels.constant); };
-  EACH(i, 2 * M) multiply_each<SPAN>(values[i], layer.factor + channels.constant);
+  const auto activate_all = [&] { EACH(i, 2 * M) activate<SPAN>(values[i], layer, factor); };
+  EACH(i, 2 * M) multiply_each<SPAN>(values[i], factor);
   if (RESIDUAL_LAST) activate_all();
   if (has_residual(layer)) {
     each_row([&](auto& row, Pixel at, int count) { add_residual<true>(row, layer, at, channels.channel, count); });
@@ -145,6 +142,6 @@ template <int M, int N, typename Locate>
 inline void write(Fragment<N> (&fragments)[M], const Layer& layer, const Channels& channels,
                   Locate pixel) {
   // Wider rows keep enough loads in flight by themselves, and would need too many registers.
-  if (N <= 64 && TAKES_RESIDUAL && IN_PACKS) write_together(fragments, layer, channels, pixel);
+  if (N <= 64 && IN_PACKS) write_together(fragments, layer, channels, layer.factor + channels.constant, pixel);
   else EACH(i, 2 * M) fragments[i / 2].write(layer, channels, i % 2, pixel(i / 2, i % 2));
 }

@@ -58,16 +58,16 @@ class Depthwise(Gradient):
         p = problem.layer
         if problem.of_bias or not (problem.is_depthwise and p.channels_last and p.batch):
             return "it takes the weights of depthwise layers, and channels-last maps"
-        if p.border != "zeros" or any(a.stride * a.dilation > 1 for a in (p.y, p.x)):
-            return "it takes no stride or dilation, and pads only with zeros"
-        if max(p.pixels * math.prod(_grid(p)), 64 * p.groups) >= 2**31:
+        if p.border != "zeros" or any(a.dilation > 1 or a.stride > 3 for a in (p.y, p.x)):
+            return "it takes strides up to 3 and no dilation, and pads only with zeros"
+        if max(p.pixels * math.prod(_grid(p)), 128 * p.groups) >= 2**31:
             return "it takes fewer than 2**31 bands"
         return None
 
     def cost(self, problem: Problem, traits: Any) -> float:
         """Return rough microseconds on an H100."""
         p, tile = problem.layer, _tile(problem.layer)
-        instructions = (tile.rows * tile.taps + 12) * tile.channels
+        instructions = tile.rows * tile.taps * tile.channels + 14
         return 5 + p.pixels * math.prod(_grid(p)) * instructions / 4.3e5
 
     def sources(self, problem: Problem) -> tuple[Source, Source]:
@@ -75,6 +75,7 @@ class Depthwise(Gradient):
         own = Source.of(
             "conv/grad_depthwise.cu", ELEMENT=p.dtype, CHANNELS=tile.channels, ROWS=tile.rows,
             TAPS=tile.taps, SEGMENT=tile.segment, RAGGED=p.x.out % tile.segment > 0,
+            X_STRIDE=p.x.stride,
         )  # fmt: skip
         return own, splits.source(self.device, problem)
 
@@ -98,16 +99,19 @@ class Depthwise(Gradient):
 
 
 def _tile(p: Forward) -> Tile:
-    rows = even_part(p.y.taps, 7)
-    taps = even_part(p.x.taps, 7 if rows > 1 else 32)
+    rows = even_part(ceil_div(p.y.taps, p.y.stride), 7)
+    taps = even_part(ceil_div(p.x.taps, p.x.stride), 7 if rows > 1 else 32)
     segment = 7 if p.x.out % 7 == 0 else 8 if rows > 1 else 16
-    return Tile(2 if rows * taps <= 9 and p.groups % 64 == 0 else 1, rows, taps, segment)
+    in_pairs = rows * taps <= 9 and p.groups % 2 == 0 and p.groups > 32
+    return Tile(1 + in_pairs, rows, taps, segment)
 
 
 def _grid(p: Forward) -> tuple[int, int, int, int]:
     """Return the panels of channels, and the tiles across, down and into the window."""
     tile = _tile(p)
-    across, down = ceil_div(p.x.taps, tile.taps), ceil_div(p.y.taps, tile.rows)
+    across, down = (
+        a.stride * ceil_div(a.taps, a.stride * n) for a, n in [(p.x, tile.taps), (p.y, tile.rows)]
+    )
     return ceil_div(p.groups, 32 * tile.channels), across, down, p.z.taps
 
 

@@ -10,14 +10,14 @@ array([ 1.,  1., 11., 10., 10.], dtype=float32)
 from opkernels._core import layouts
 from opkernels._runtime.operator import Fusion, Operator
 from opkernels._runtime.registry import register
-from opkernels.conv_transpose import hopper, phases, reference
+from opkernels.conv_transpose import depthwise, hopper, phases, reference
 from opkernels.conv_transpose.param import Param
 
 __all__ = ["Param", "op", "plan"]
 
 _OPERATOR = register(
     Operator(
-        __name__, Param, (*hopper.KERNELS, *phases.KERNELS, *reference.KERNELS),
+        __name__, Param, (*depthwise.KERNELS, *hopper.KERNELS, *phases.KERNELS, *reference.KERNELS),
         layout=layouts.channels_last, fuses=Fusion.ACTIVATION,
     )
 )  # fmt: skip

@@ -32,14 +32,14 @@ def _geometry(
     """Draw the axes and the settings. These keys of a kernel's `needs` narrow them:
 
     in_place: some stride, no dilation, and channels last.
-    sliding: no stride, no dilation, and channels last.
+    sliding: no dilation, and channels last.
     halo: 3 taps and no stride along x, with a multiple of 8 outputs.
     """
     rank, is_last = draw(st.sampled_from([2, 3, 2, 1])), "in_place" in needs or "sliding" in needs
     outputs = (st.integers(1, 3), st.integers(1, 12), st.integers(1, 20) | near(width))[-rank:]
     taps = st.sampled_from([3, 1, 2]) if rank == 3 else st.none()
-    stride, dilation = 1 if "sliding" in needs else None, 1 if rank == 3 or is_last else None
-    drawn = [draw(drawn_axis(count, draw(taps), stride, dilation)) for count in outputs]
+    dilation = 1 if rank == 3 or is_last else None
+    drawn = [draw(drawn_axis(count, draw(taps), None, dilation)) for count in outputs]
     if "in_place" in needs and all(a.stride == 1 for a in drawn):
         i = draw(st.integers(0, rank - 1))
         drawn[i] = draw(drawn_axis(outputs[i], draw(taps), 2, 1))
@@ -70,6 +70,8 @@ def transposed_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> 
     (drawn, settings), dtype = draw(_geometry(8, kernel.needs)), draw(st.sampled_from(dtypes))
     groups, outs = draw(st.sampled_from([1, 1, 3])), draw(near(width))
     ins = draw(st.sampled_from([16, 80, 32] if in_place else [5, 1, 16]))
+    if kernel.needs.get("depthwise"):
+        groups, ins, outs = 8 * draw(st.integers(1, 9)), 1, 1
     rng = np.random.default_rng(draw(st.integers(0, 2**16)))
     weight = rng.standard_normal((groups * ins, outs, *(a.taps for a in drawn)))
     param: Any

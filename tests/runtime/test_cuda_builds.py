@@ -271,21 +271,31 @@ CASES["filter"] = [
 ]
 
 
-CASES["conv_transpose"] = [
-    Case(
-        conv_grad_input.Param(np.ones((1, 1, 3)), 4, padding=1, padding_mode="reflect"),
-        (1, 1, 4),
-        dtype,
-    )
-    for dtype in ("float16", "float64")
-] + [
-    Case(conv_transpose.Param(np.ones((16, 8, *taps)), stride=2, layout=layout), shape, dtype)
-    for taps, layout, shape in [
-        ((3, 3), "NHWC", (1, 4, 4, 16)),
-        ((2, 2, 2), "NDHWC", (1, 4, 4, 4, 16)),
+CASES["conv_transpose"] = (
+    [
+        Case(
+            conv_grad_input.Param(np.ones((1, 1, 3)), 4, padding=1, padding_mode="reflect"),
+            (1, 1, 4),
+            dtype,
+        )
+        for dtype in ("float16", "float64")
     ]
-    for dtype in ("bfloat16", "float32")
-]
+    + [
+        Case(conv_transpose.Param(np.ones((16, 8, *taps)), stride=2, layout=layout), shape, dtype)
+        for taps, layout, shape in [
+            ((3, 3), "NHWC", (1, 4, 4, 16)),
+            ((2, 2, 2), "NDHWC", (1, 4, 4, 4, 16)),
+        ]
+        for dtype in ("bfloat16", "float32")
+    ]
+    + [
+        Case(
+            conv_transpose.Param(np.ones((8, 1, 3)), stride=2, groups=8, layout="NWC"),
+            (1, 4, 8),
+            "float16",
+        )
+    ]
+)
 CASES["conv_grad_weight"] = [
     Case(
         conv_grad_weight.Param(taps, padding="same", groups=groups, layout=layout, **more),
@@ -317,6 +327,7 @@ def builds(card):
 SETTINGS = (
     "FORMAT", "ELEMENT", "MODE", "SRC", "ACTIVATIONS", "PER_IMAGE", "GROUP", "DOMAIN", "VOLUME",
     "BORDERED", "LOOKS_UP", "QUANTISED", "CLUSTER", "SPLIT_K", "PHASED",
+    "KEEPS_CONSTANTS", "ONE_BATCH",
 )  # fmt: skip
 
 

@@ -70,6 +70,10 @@ class Spread(NamedTuple):
     before: int
     stride: Divisor
 
+    @classmethod
+    def of(cls, axes: Sequence[Axis]) -> list["Spread"]:
+        return [cls(a.size, a.before, divisor(a.stride)) for a in reversed(axes)]
+
 
 class Arguments(NamedTuple):
     src: TensorMap
@@ -84,7 +88,7 @@ class Gemm(CudaKernel):
     shape: Tile
     halo: bool
     fixed: Schedule | None = None  # If set, this overrides the cheapest schedule.
-    spread: tuple[Axis, ...] = ()  # See conv_transpose/hopper.py.
+    spread: tuple[Axis, ...] = ()  # See conv_transpose/in_place.py.
     cost_key, dtypes = "hopper", launcher.DTYPES
     takes_volumes = True
 
@@ -151,9 +155,11 @@ class Gemm(CudaKernel):
         )
 
     def sources(self, problem: Problem) -> Iterator[Source]:
-        may_split = self._tiling(problem).may_split
+        t = self._tiling(problem)
         for form in tensor_cores.formats(problem):
-            yield from (self._source(problem, form, each) for each in {False, may_split})
+            yield self._source(problem, form)
+            yield from [self._source(problem, form, splits=True)] * t.may_split
+            yield from [self._source(problem, form, resident=True)] * t.may_keep_constants
         yield repack.source(problem)
 
     def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
@@ -165,7 +171,7 @@ class Gemm(CudaKernel):
             p, param, device, self._panel, tensor_cores.by_tap, t.line
         )
         launch = device.launcher(
-            self._source(p, form, plan.splits > 1), plan.blocks,
+            self._source(p, form, plan.splits > 1, plan.resident), plan.blocks,
             t.consumer_threads + t.producer_threads, plan.ring_bytes + SPARE_BYTES,
             dependent=True, cluster=plan.splits,
         )  # fmt: skip
@@ -183,8 +189,7 @@ class Gemm(CudaKernel):
             residual_rows=ceil_div(self.shape.height, t.columns) * is_dense,
         )  # fmt: skip
         operands = tensor_cores.PrologueOperands(PER_CALL, PER_CALL)
-        spread = [Spread(a.size, a.before, divisor(a.stride)) for a in reversed(self.spread)]
-        pack = packer(Arguments(PER_CALL, operands, layer, pipeline, spread))
+        pack = packer(Arguments(PER_CALL, operands, layer, pipeline, Spread.of(self.spread)))
         # Each group is padded to whole slices. Otherwise a slice would reach into the next group,
         # and a NaN there would survive multiplication by a zero weight.
         tensor_map = tma.mapper(p, SLICE, t.row_bytes, t.rows, is_matrix, t.surplus, form == "TF32")
@@ -203,12 +208,15 @@ class Gemm(CudaKernel):
     def _panel(self) -> Panel:
         return Panel(self.shape.width, self.shape.width)
 
-    def _source(self, p: Problem, form: str, splits: bool) -> Source:
+    def _source(
+        self, p: Problem, form: str, splits: bool = False, resident: bool = False
+    ) -> Source:
         t, (height, _, warpgroups, consumers, _) = self._tiling(p), self.shape
         return self._panel.source(
             "gemm/conv_gemm_hopper.cu", p, form,
             BM=height, HALO=self.halo, SPLIT_K=splits, WARPGROUPS=warpgroups, CONSUMERS=consumers,
             PRODUCER_THREADS=t.producer_threads, BLOCKS=t.occupancy, PHASED=bool(self.spread),
+            KEEPS_CONSTANTS=resident and t.may_keep_constants and form == "INT8",
         )  # fmt: skip
 
 

@@ -34,6 +34,7 @@ def count(t: Tiling, plan: Schedule, traits: Traits) -> costs.Features:
     copied = weights / max(rounds / plan.occupancy, 1) if plan.resident else weights
     transformed = slices * bool(p.prologue)
     written = own * min(p.group_out / width, 1)
+    kept = plan.resident and t.may_keep_constants
     return {
         "serial": {
             "launch": 1,
@@ -48,7 +49,7 @@ def count(t: Tiling, plan: Schedule, traits: Traits) -> costs.Features:
             "exposed": exposed,
             "exposed_sums": exposed * area,
         }
-        | tensor_cores.epilogue(p, "last", exposed * own)
+        | tensor_cores.epilogue(p, "last", exposed * own, kept)
         | repack.cost_features(p, traits, SLICE),
         "tensor": {
             "products": rounds * products * area,
@@ -76,7 +77,7 @@ def count(t: Tiling, plan: Schedule, traits: Traits) -> costs.Features:
             "all_weights": busy * copied,
         },
         "chain": {
-            "turn": turns,
+            "kept_turn" if kept else "turn": turns,
             "step": turns * steps,
             "tap": turns * taps,
             "latency": turns * steps / plan.stages,
@@ -87,11 +88,11 @@ def count(t: Tiling, plan: Schedule, traits: Traits) -> costs.Features:
             "first_prologue": turns * bool(p.prologue),
             "settling": turns * taps * tf32x3 * own,
         }
-        | tensor_cores.epilogue(p, "chain", turns * own),
+        | tensor_cores.epilogue(p, "chain", turns * own, kept),
         "issue": {
             "prologues": rounds * transformed * warpgroups,
             "activations": rounds * area * costs.activation_size(p.activation),
         },
-        "stores": tensor_cores.epilogue(p, "stores", rounds * written * warpgroups),
+        "stores": tensor_cores.epilogue(p, "stores", rounds * written * warpgroups, kept),
         "memory": costs.memory(p, traits, t.weight_bytes),
     }

@@ -75,6 +75,9 @@ class Tiling:
         self.occupancy = tile.blocks if fits else 1
         is_tight = p.adds_bytes and tile.warpgroups * tile.blocks > 2  # Its registers would spill.
         self.may_split = tile.consumers == phases == 1 and not is_tight
+        # A thread's channels must be one aligned run of bytes, with one bias for every pixel.
+        is_run = p.quantised and tile.width == 64 and tensor_cores.Panel(64, 64).in_packs(p)
+        self.may_keep_constants = is_run and not tensor_cores.has_border_biases(p)
 
     def schedules(self, traits: Traits) -> Iterator[Schedule]:
         """Yield every feasible schedule. There is none if two stages do not fit."""

@@ -87,12 +87,16 @@ def products(p: Problem) -> int:
     return 3 if is_tf32x3(p) else 1
 
 
-def epilogue(p: Problem, prefix: str, outputs: float) -> dict[str, float]:
-    """Return the epilogue's cost features for `outputs` outputs. bfloat16 counts as float16."""
+def epilogue(p: Problem, prefix: str, outputs: float, kept: bool = False) -> dict[str, float]:
+    """Return the epilogue's cost features for `outputs` outputs. bfloat16 counts as float16.
+
+    `kept` says that the bias and the factors are in registers.
+    """
     return {
-        f"{prefix}_{FLOAT16 if p.dtype == BFLOAT16 else p.dtype}": outputs,
+        f"{prefix}_{'kept' if kept else FLOAT16 if p.dtype == BFLOAT16 else p.dtype}": outputs,
         f"{prefix}_activation": outputs * costs.activation_size(p.activation),
-        f"{prefix}_residual": outputs * p.residual_last,
+        f"{prefix}_residual": outputs * (p.residual_last and not p.quantised),
+        f"{prefix}_bytes": outputs * p.adds_bytes,
         f"{prefix}_planar": outputs * (not p.channels_last),
         f"{prefix}_unaligned": outputs
         * (p.channels_last and p.group_out * p.dtype.itemsize % PIECE > 0),
@@ -186,9 +190,13 @@ def _crossings(p: Problem) -> tuple[Ranges, Ranges]:
 
     `crossing` is the function in kernels_cuda/gemm/tensor.cuh.
     """
-    if not p.src_zero or not _is_padded(p):
+    if not has_border_biases(p):
         return ((0, p.y.taps),), ((0, p.x.taps),)
     return _ranges(p.y), _ranges(p.x)
+
+
+def has_border_biases(p: Problem) -> bool:
+    return bool(p.src_zero) and _is_padded(p)
 
 
 def _is_padded(p: Problem) -> bool:

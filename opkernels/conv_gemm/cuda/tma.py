@@ -17,10 +17,15 @@ def unavailable(traits: Traits) -> str | None:
     return None if traits.capability == 90 else f"it needs Hopper, not {traits.architecture}"
 
 
+def reach(p: Problem) -> int:
+    """Return how far the corner of a window may lie from the image's."""
+    return 16 if p.is_volume else 128
+
+
 def refusal(p: Problem, surplus: int = 0) -> str | None:
     if max(axis.stride for axis in p.axes) > 8:
         return "TMA takes strides up to 8"
-    most, (lower, upper) = 16 if p.is_volume else 128, _corners(p, surplus)
+    most, (lower, upper) = reach(p), _corners(p, surplus)
     corners = *lower, *upper, 1 - p.z.reach  # A slab of a volume may lack the padding along `z`.
     if not all(-most <= c < most for c in corners) or max(a.reach for a in p.axes) > 2 * most:
         return f"TMA takes windows and padding that reach about {most} pixels at most"

@@ -66,7 +66,9 @@ COEFFICIENTS = {
         "stores_planar": 0.000271, "stores_uint8": 9.85e-05, "stores_unaligned": 0.00033,
         "gaps": 0.0306, "handover": 0.432, "paired_products": 2.71e-06, "power": 2.73e-07,
         "products": 3.41e-06, "two_stages": 0.141, "exposed_sums": 3.55e-05,
-        "lone_products": 1.24e-07, "new_inputs": 4.66e-06,
+        "lone_products": 1.24e-07, "new_inputs": 4.66e-06, "last_bytes": 4.41e-06,
+        "chain_bytes": 9.1e-05, "stores_bytes": 0.000109, "chain_kept": 2.37e-05,
+        "last_kept": 2.48e-06, "stores_kept": 3.45e-05, "kept_turn": 0.45,
     },
     "mma": {
         "issue_activation": 1.81e-07, "issue_residual": 0.000107, "chain_activation": 2.57e-05,
@@ -78,6 +80,7 @@ COEFFICIENTS = {
         "issue_uint8": 0.00012, "issue_unaligned": 4.35e-07, "products": 1.27e-05,
         "splitting": 0.000921, "weights": 1e-05, "read": 4.43e-08, "uncached": 2.44e-07,
         "written": 1.28e-07, "launch": 1.66, "repack": 4.58, "repacked": 0.0062,
+        "issue_bytes": 0.000214, "chain_bytes": 0.0006,
     },
     "patch": {
         "issue_activation": 7.72e-06, "issue_residual": 9.93e-06, "chain_activation": 1.78e-05,
@@ -88,7 +91,7 @@ COEFFICIENTS = {
         "issue_planar": 0.000204, "issue_uint8": 4.19e-05, "issue_unaligned": 6.32e-05,
         "loads": 5.84e-05, "products": 6.02e-06, "reads": 0.000104, "tile": 0.179, "read": 3.02e-07,
         "uncached": 4.44e-08, "written": 2.34e-07, "launch": 1.08, "weights": 7.65e-07,
-        "planes": 0.00055,
+        "planes": 0.00055, "issue_bytes": 4.965e-06, "chain_bytes": 0.000144,
     },
     "row": {
         "read": 1.38e-07, "uncached": 2.08e-07, "written": 1.23e-07, "launch": 1.11,
