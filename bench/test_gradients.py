@@ -86,8 +86,9 @@ def test_layer(record, device, dtype, name):
         "ours": (convert(copy.deepcopy(last)), *maps),
     }
     calls = {key: functools.partial(passes, *given) for key, given in calls.items()}
-    with torch.backends.cudnn.flags(benchmark=False, enabled=True, allow_tf32=False):
-        expected = passes(copy.deepcopy(layer).float(), x.float(), dy.float())
+    # In narrower dtypes, some of cuDNN's algorithms are too inaccurate to check ours against.
+    with torch.backends.cudnn.flags(enabled=True, benchmark=False):
+        expected = passes(copy.deepcopy(layer).double(), x.double(), dy.double())
     for result, exact in zip(calls["ours"](), expected, strict=True):
         assert (result - exact).float().norm() < (
             1e-4 if dtype == "float32" else 1e-2

@@ -66,13 +66,23 @@ extern "C" __global__ void window(const __grid_constant__ Arguments args) {
     }
     if (MODE == SUM) EACH(c, WIDTH) results[c] += row.weight * row_sum[c];
   }
+  const bool empty = top.offset < 0 || left.offset < 0;
+  const Index at = pixel * args.sizes.pixel_stride + channel;
+  if constexpr (IN_PAIRS && SPLIT == 1) {
+    const Arithmetic& a = args.arithmetic;
+    const bool keeps_bytes = a.x_factor == 1 && a.x_zero == a.rounding.zero_point && !a.rounding.least && a.rounding.most == 255;
+    if (keeps_bytes && !empty) {
+      Pack<unsigned, (WIDTH + 3) / 4> words;
+      EACH(c, WIDTH / 4) words.at[c] = __byte_perm(pairs[c][0], pairs[c][1], 0x7351);
+      if (item < args.items) store(reinterpret_cast<unsigned*>((Dst*)args.dst + at), words);
+      return;
+    }
+  }
   EACH(c, IN_PAIRS ? WIDTH : 0) results[c] = value_of(UInt8(pairs[c / 4][c % 2] >> (c & 2 ? 24 : 8)), args);
   EACH(c, WIDTH) results[c] = warp_reduce<SPLIT, LANE_STRIDE>(
       results[c], [](float a, float b) { return MODE == SUM ? a + b : maximum(a, b); });
   if (part || item >= args.items) return;
 
-  const bool empty = top.offset < 0 || left.offset < 0;
-  const Index at = pixel * args.sizes.pixel_stride + channel;
   if (MODE == ARGMAX) {
     EACH(c, WIDTH) ((Index*)args.dst)[at + c] = empty ? -1 : (plane + c) * args.sizes.area + best_index[c];
     return;

@@ -61,6 +61,9 @@ class Runs(Window):
     def sources(self, problem: Problem, on_cpu: bool = False) -> tuple[Source]:
         p, size = problem, problem.source.dtype.itemsize
         width = 16 if on_cpu else min(16 // size, 8)
+        in_pieces = p.channels % 16 == (p.pixel_stride or 0) % 16 == 0
+        if self.device == "cuda" and size == 1 and p.mode == "max" and in_pieces:
+            width = 16  # Bytes are compared in pairs, so these fit in few registers.
         aligned = (
             self.device == "opencl" or p.channels % width == (p.pixel_stride or 0) % width == 0
         )
