@@ -14,6 +14,8 @@ import pytest
 import opkernels
 from opkernels import conv2d, testing
 from opkernels._backends.cpu import compiler
+from opkernels._backends.cuda.traits import Traits
+from opkernels._core.sources import Source
 from opkernels._runtime import discovery
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -81,6 +83,26 @@ def opencl():
 @pytest.fixture
 def cuda():
     return require("cuda")
+
+
+@pytest.fixture
+def pretend(cuda, monkeypatch):
+    """Makes the card take the choices, and run the code, of a smaller or older one."""
+    device, text = discovery.find(cuda), Source.text
+    real = device.traits
+
+    def change(**fields):
+        traits = real._replace(**fields)
+        if traits.capability > real.capability or traits.shared_bytes > real.shared_bytes:
+            pytest.skip("needs a newer card")
+        version = f"{traits.capability}0"
+        monkeypatch.setattr(Traits, "architecture", real.architecture)
+        monkeypatch.setattr(device, "_traits", traits)
+        if traits.capability < real.capability:
+            monkeypatch.setattr(device, "_functions", {})
+            monkeypatch.setattr(Source, "text", lambda s: text(s).replace("__CUDA_ARCH__", version))
+
+    return change
 
 
 @pytest.fixture

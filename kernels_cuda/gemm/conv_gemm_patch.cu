@@ -17,7 +17,6 @@
 
 #from opkernels.conv_gemm.cuda.patch import THREADS
 constexpr int WIDTH = 16, LINES = BM / WIDTH, M = LINES / 4;
-constexpr int UNIT_CHANNELS = UNIT / sizeof(Element);
 constexpr int SLICE_UNITS = SLICE / UNIT, OWN_UNITS = SLICE_UNITS / 4, UNIT_WORDS = UNIT / 4;
 using Unit = Pack<unsigned, UNIT_WORDS>;
 using Offsets = Pack<int, OWN_UNITS>;
@@ -79,7 +78,7 @@ struct Batch {
       const unsigned index = first + i * THREADS, pixel = index / args.units,
                      line = pixel / args.width, x = pixel % args.width;
       const unsigned tap = VOLUME ? line / args.height : 0, y = line - tap * args.height, z = tap * conv.z.dilation;
-      const int channel = index % args.units * UNIT_CHANNELS;
+      const int channel = index % args.units * (UNIT / sizeof(Element));
       present[i] = line < planes_of_taps(conv) * args.height && has_input(conv, near + z, top + y, left + x)
                        ? conv.group_in - channel
                        : 0;

@@ -8,34 +8,12 @@ import pytest
 import opkernels
 from bench.layers import Layer
 from opkernels import conv2d, conv_fft, conv_winograd, testing
-from opkernels._backends.cuda.traits import Traits
-from opkernels._core.sources import Source
 from opkernels._kernels.conv import stages
 from opkernels._runtime import discovery
 from opkernels._runtime.plan import Plan
 from opkernels._runtime.registry import problem_of
 
 TENSOR = ("gemm_hopper", "gemm_mma", "gemm_patch")
-
-
-@pytest.fixture
-def pretend(cuda, monkeypatch):
-    """Makes the card take the choices, and run the code, of a smaller or older one."""
-    device, text = discovery.find(cuda), Source.text
-    real = device.traits
-
-    def change(**fields):
-        traits = real._replace(**fields)
-        if traits.capability > real.capability or traits.shared_bytes > real.shared_bytes:
-            pytest.skip("needs a newer card")
-        version = f"{traits.capability}0"
-        monkeypatch.setattr(Traits, "architecture", real.architecture)
-        monkeypatch.setattr(device, "_traits", traits)
-        if traits.capability < real.capability:
-            monkeypatch.setattr(device, "_functions", {})
-            monkeypatch.setattr(Source, "text", lambda s: text(s).replace("__CUDA_ARCH__", version))
-
-    return change
 
 
 @pytest.mark.parametrize(
@@ -77,6 +55,35 @@ def test_every_schedule(pretend, processors, form, channels, out, groups):
                 out = opkernels.to_device(np.full(p.dst.shape, 99, dtype), "cuda")
                 error = opkernels.to_host(Plan(p, way, param, device)(src, out=out)) - expected
                 assert np.abs(error).max() <= bound * np.abs(expected).max(), (way, vars(way))
+
+
+@pytest.mark.parametrize("residual", [None, "first", "last"])
+@pytest.mark.parametrize(("taps", "zero"), [(1, 120), (3, 7)])
+def test_blocks_that_keep_their_constants(pretend, rng, taps, zero, residual):
+    """With four processors, a block has one column and many tiles. An odd zero rounds its own way."""
+    pretend(processors=4)
+    added = (0.7, zero + 1) if residual else None
+    quant = conv2d.Quant((1, 0), (rng.uniform(1e-4, 1e-3, 112), 0), (1, zero), residual=added)
+    weight, bias = (
+        rng.integers(-128, 128, (112, 48, taps, taps), np.int8),
+        rng.integers(-9999, 9999, 112),
+    )
+    param = conv2d.Param(weight, bias, padding="same", layout="NHWC", quant=quant)
+    param = param._replace(residual_last=residual == "last")
+    case = testing.Case(param, (3, 29, 31, 48), "uint8", extras=("residual",) * bool(residual))
+    traits = discovery.find("cuda").traits
+    ways = [
+        way
+        for kernel in testing.kernels("cuda", "conv")
+        if "hopper" in kernel.name
+        and kernel.tile[1] == 64
+        and not kernel.why_unsupported(case.problem, traits)
+        for way in kernel.variants(case.problem, traits)
+        if way.fixed.resident
+    ]
+    assert ways or traits.capability != 90
+    for way in ways:
+        testing.Checker().check(way, "cuda", case)
 
 
 @pytest.mark.parametrize("positive", [False, True])

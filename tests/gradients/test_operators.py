@@ -5,9 +5,17 @@ import pytest
 import torch
 
 import opkernels
-from opkernels import conv_grad_bias, conv_grad_input, conv_grad_weight, functional, testing
+from opkernels import (
+    conv_grad_bias,
+    conv_grad_input,
+    conv_grad_weight,
+    conv_transpose,
+    functional,
+    testing,
+)
 from opkernels._kernels.conv.accuracy import BOUNDS
-from opkernels.conv_grad_weight import mma
+from opkernels._runtime import discovery
+from opkernels.conv_grad_weight import tensor_cores
 
 SIZES = {1: (37,), 2: (9, 12), 3: (6, 7, 9)}
 
@@ -83,18 +91,53 @@ def test_the_threads_do_not_change_a_bit(rng, threads):
 
 
 def check_channels_first_in_slabs(device, monkeypatch):
-    monkeypatch.setattr(mma, "MAX_WORKSPACE", 1 << 15)
-    kernel = next(
-        k for k in testing.kernels(device, "conv_grad_weight") if k.name.endswith("64x64")
-    )
+    monkeypatch.setattr(tensor_cores, "MAX_WORKSPACE", 1 << 15)
     case = testing.Case(
         conv_grad_weight.Param(3, padding=1), ((5, 9, 9, 11), (5, 20, 9, 11)), "float16"
     )
-    testing.Checker().check(kernel, device, case)
+    for kernel in testing.kernels(device, "conv_grad_weight"):
+        if kernel.name.endswith("64x64"):
+            testing.Checker().check(kernel, device, case)
 
 
 def test_channels_first_in_slabs(cuda, monkeypatch):
     check_channels_first_in_slabs(cuda, monkeypatch)
+
+
+def on_hopper(family, case):
+    traits = discovery.find("cuda").traits
+    kernels = [k for k in testing.kernels("cuda", family) if "hopper" in k.name]
+    if not kernels:
+        pytest.skip("needs Hopper")
+    able = [k for k in kernels if not k.why_unsupported(case.problem, traits)]
+    assert able
+    return able, traits
+
+
+@pytest.mark.parametrize(("taps", "ins", "outs"), [(1, 200, 40), (3, 24, 136)])
+def test_every_schedule_of_hoppers_weight_gradient(pretend, taps, ins, outs):
+    """Splits are many steps long, and some of a cluster's blocks have no rows to write."""
+    pretend(processors=36)
+    param = conv_grad_weight.Param(taps, padding="same", layout="NHWC")._replace(inputs_last=True)
+    case = testing.Case(param, ((5, 19, 24, ins), (5, 19, 24, outs)), "bfloat16")
+    kernels, traits = on_hopper("conv_grad_weight", case)
+    for way in (way for kernel in kernels for way in kernel.variants(case.problem, traits)):
+        testing.Checker().check(way, "cuda", case)
+
+
+@pytest.mark.parametrize(
+    ("taps", "padding"), [((3, 3), 1), ((1, 1), 0), ((1, 1), 1), ((2, 3, 2), 0)]
+)
+def test_a_block_takes_many_phases(pretend, rng, taps, padding):
+    pretend(processors=4)
+    layout, shape = ("NHWC", (3, 17, 19, 80)) if len(taps) == 2 else ("NDHWC", (2, 5, 7, 9, 80))
+    weight, bias = rng.standard_normal((80, 72, *taps)), rng.standard_normal(72)
+    param = conv_transpose.Param(
+        weight, bias, stride=2, padding=padding, output_padding=1, layout=layout
+    )
+    case = testing.Case(param, shape, "float16")
+    for kernel in on_hopper("conv_transpose", case)[0]:
+        testing.Checker().check(kernel, "cuda", case)
 
 
 @pytest.mark.parametrize(

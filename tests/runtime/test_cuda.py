@@ -96,6 +96,19 @@ def test_a_chain_of_dependent_launches_equals_one_taken_in_steps(cupy, plans, rn
         assert np.array_equal(chain(plan, lambda: None), expected), plan
 
 
+@pytest.mark.parametrize(("ins", "groups"), [(256, 1), (3, 1), (1, 256)])
+def test_a_kernel_waits_for_the_weights_that_were_just_packed(cupy, rng, ins, groups):
+    """In a graph the launches follow at once, so an early read gets the wrong weights."""
+    x = cupy.asarray(rng.random((2, 9, 9, ins * groups)).astype(np.float16)).transpose(0, 3, 1, 2)
+    weights = list(cupy.asarray(rng.random((6, 256, ins, 3, 3)).astype(np.float16)))
+    with cupy.cuda.Stream() as stream:
+        expected = [functional.conv2d(x, w, groups=groups).get() for w in weights]
+        stream.begin_capture()
+        results = [functional.conv2d(x, w, groups=groups) for w in weights]
+        stream.end_capture().launch()
+        assert all(map(np.array_equal, (y.get() for y in results), expected))
+
+
 def test_a_new_thread_has_the_device_too(cupy, layer):
     op, x, param, check = layer
     src = cupy.asarray(x)

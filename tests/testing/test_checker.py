@@ -22,7 +22,7 @@ FIRST_OF_ITS_KIND = {(type(k), k.schedule): k for k in reversed(OPENCL)}.values(
 def explore(name, kernels):
     checker = testing.Checker()
     for kernel in kernels:
-        examples = 100 if kernel.family == "conv" else 200
+        examples = 100 if kernel.family == "conv" or "hopper" in kernel.name else 200
         share = 1 if ALL else {"cuda": 1, "cpu": 14, "opencl": 66}[kernel.device]
         checker.explore(kernel, name, examples // share)
     return checker
@@ -34,7 +34,7 @@ def explore(name, kernels):
     [
         (device, family)
         for device, family in sorted({(k.device, k.family) for k in registry.kernels()})
-        if device == "cpu" or (device != "reference" and family != "conv")
+        if device == "cpu" or (device == "opencl" and family != "conv")
     ],
     indirect=["device"],
 )
@@ -43,10 +43,8 @@ def test_every_kernel(device, family):
         explore(name, testing.kernels(name, family)).assert_complete([name], family)
 
 
-@pytest.mark.parametrize(
-    "kernel", [k for k in registry.kernels() if (k.device, k.family) == ("cuda", "conv")], ids=str
-)
-def test_every_cuda_convolution(cuda, kernel):
+@pytest.mark.parametrize("kernel", [k for k in registry.kernels() if k.device == "cuda"], ids=str)
+def test_every_cuda_kernel(cuda, kernel):
     """A test for each, since they are many."""
     if kernel not in testing.kernels(cuda):
         pytest.skip("it is for another card")
