@@ -60,7 +60,7 @@ def test_every_schedule(pretend, processors, form, channels, out, groups):
 @pytest.mark.parametrize("residual", [None, "first", "last"])
 @pytest.mark.parametrize(("taps", "zero"), [(1, 120), (3, 7)])
 def test_blocks_that_keep_their_constants(pretend, rng, taps, zero, residual):
-    """With four processors, a block has one column and many tiles. An odd zero rounds its own way."""
+    """With four processors, a block has many tiles. An odd zero point rounds its own way."""
     pretend(processors=4)
     added = (0.7, zero + 1) if residual else None
     quant = conv2d.Quant((1, 0), (rng.uniform(1e-4, 1e-3, 112), 0), (1, zero), residual=added)

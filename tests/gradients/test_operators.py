@@ -15,6 +15,7 @@ from opkernels import (
 )
 from opkernels._kernels.conv.accuracy import BOUNDS
 from opkernels._runtime import discovery
+from opkernels._runtime.plan import Plan
 from opkernels.conv_grad_weight import tensor_cores
 
 SIZES = {1: (37,), 2: (9, 12), 3: (6, 7, 9)}
@@ -115,14 +116,19 @@ def on_hopper(family, case):
 
 
 @pytest.mark.parametrize(("taps", "ins", "outs"), [(1, 200, 40), (3, 24, 136)])
-def test_every_schedule_of_hoppers_weight_gradient(pretend, taps, ins, outs):
+def test_every_schedule_of_hoppers_weight_gradient(pretend, rng, taps, ins, outs):
     """Splits are many steps long, and some of a cluster's blocks have no rows to write."""
     pretend(processors=36)
-    param = conv_grad_weight.Param(taps, padding="same", layout="NHWC")._replace(inputs_last=True)
-    case = testing.Case(param, ((5, 19, 24, ins), (5, 19, 24, outs)), "bfloat16")
+    param = conv_grad_weight.Param(taps, padding="same", layout="NHWC", dtype="float32")
+    param, shapes = param._replace(inputs_last=True), ((5, 19, 24, ins), (5, 19, 24, outs))
+    maps = tuple(rng.integers(-8, 9, shape).astype(np.float16) for shape in shapes)
+    case, src = testing.Case(param, shapes, "float16"), opkernels.to_device(maps, "cuda")
+    exact = conv_grad_weight.op(maps, param, "reference")
     kernels, traits = on_hopper("conv_grad_weight", case)
     for way in (way for kernel in kernels for way in kernel.variants(case.problem, traits)):
-        testing.Checker().check(way, "cuda", case)
+        out = opkernels.to_device(np.full_like(exact, np.nan), "cuda")
+        Plan(case.problem, way, param, discovery.find("cuda"))(src, out=out)
+        assert np.array_equal(opkernels.to_host(out), exact), vars(way)
 
 
 @pytest.mark.parametrize(
