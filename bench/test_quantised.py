@@ -54,7 +54,10 @@ def test_qdq(record, tmp_path, device, batch, name):
     calls = {"ours": lambda: model(src), f"our {wide.dtype}": lambda: wide(src)}
     if device == "cpu":
         calls["ONNX Runtime"] = lambda: session.run(None, {"x": x})
-        calls["OpenVINO"] = cpu_runtimes.openvino_call(path, x, precision=None)
+        try:
+            calls["OpenVINO"] = cpu_runtimes.openvino_call(path, x, precision=None)
+        except RuntimeError:  # On some processors, its default fails to compile YOLOv8n.
+            calls["OpenVINO"] = cpu_runtimes.openvino_call(path, x)
     times = timing.race(calls, 12, 0.2, 0.1) if device == "cpu" else timing.replay(calls, 3)
     ours = times.pop("ours")
     row = report.Row(device, f"QDQ, batch {batch}", name, "net", batch, "images/s", ours, times)

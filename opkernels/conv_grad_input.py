@@ -69,7 +69,7 @@ class Param(conv_transpose.Param):
         if p.dst.shape != src.shape:
             raise ValueError(
                 f"src must have shape {p.dst.shape}, which is the result of an input of shape"
-                f" {shape}, not {src.shape}"
+                f" {shape}, not {src.shape}: src is the gradient, and the settings are the layer's"
             )
         plain = Problem(
             batch, channels, sizes, p.axes, p.groups, p.group_in, p.dtype, p.layout, None

@@ -26,12 +26,17 @@ def _run(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None, **more: Any
     return _autograd.convolve(x, weight, bias, len(layer.kernel_size), settings, None, None, True)
 
 
-class _Convolution:
+class _Converted:
+    def _get_name(self) -> str:
+        return f"opkernels.{type(self).__name__}"
+
+
+class _Convolution(_Converted):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return _run(self, input, weight, bias)
 
 
-class _Transpose:
+class _Transpose(_Converted):
     def forward(self: Any, input: Tensor, output_size: list[int] | None = None) -> Tensor:
         sizes = self.stride, self.padding, self.kernel_size, len(self.kernel_size), self.dilation
         extra = self._output_padding(input, output_size, *sizes)
@@ -81,7 +86,7 @@ def convert(module: _Module) -> _Module:
             layer.__class__ = (
                 type(kind.__name__, (ours,), dict(vars(kind))) if is_parametrized else ours
             )
-        elif isinstance(layer, tuple(_OURS)) and not isinstance(layer, _Convolution | _Transpose):
+        elif isinstance(layer, tuple(_OURS)) and not isinstance(layer, _Converted):
             left.add(kind.__name__)
     if left:
         names = ", ".join(sorted(left))

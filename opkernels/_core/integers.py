@@ -30,7 +30,7 @@ def whole(name: str, value: Any, least: float) -> int:
     except TypeError:
         number = None
     if number is None:
-        raise TypeError(f"{name} must be an integer, not {value!r}")
+        raise TypeError(f"{name} must be an integer, not {value!r:.60}")
     if number < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")
     return number
@@ -46,7 +46,7 @@ def pair(name: str, value: Any, least: float) -> tuple[int, int]:
     """Return `value` as two validated integers. A single integer is used for both."""
     items = value if is_sequence(value) else (value, value)
     if len(items) != 2:
-        raise ValueError(f"{name} must be an integer or a pair of them, not {value!r}")
+        raise ValueError(f"{name} must be an integer or a pair of them, not {value!r:.60}")
     return whole(name, items[0], least), whole(name, items[1], least)
 
 
@@ -56,7 +56,9 @@ def per_axis(name: str, value: Any, least: float, rank: int) -> tuple[int, ...]:
         return pair(name, value, least)
     items = value if is_sequence(value) else (value,) * rank
     if len(items) != rank:
-        raise ValueError(f"{name} must be an integer or {rank} of them in a tuple, not {value!r}")
+        raise ValueError(
+            f"{name} must be an integer or {rank} of them in a tuple, not {value!r:.60}"
+        )
     return tuple(whole(name, item, least) for item in items)
 
 

@@ -43,7 +43,10 @@ def to_device(array: Array, device: str) -> Array:
         return tuple(to_device(plane, device) for plane in array)
     if interop.any_foreign(array):
         with interop.current_stream(array):
-            return to_device(interop.view(interop.detached(array, "array"), "array"), device)
+            view = interop.view(interop.detached(array, "array"), "array")
+            if (moved := to_device(view, device)) is view:
+                interop.fix_size(array)
+            return moved
     home = discovery.home(array, "array")
     target = home if device == home.kind else discovery.find(device)
     if not isinstance(target, Host) and not (

@@ -135,19 +135,40 @@ def _view_tensor(tensor: Any, argument: str) -> Array:
         raise TypeError(f"{argument} has {tensor.dtype}, which NumPy lacks: use {argument}.float()")
     if tensor.is_neg():
         raise TypeError(f"{argument} is negated lazily: use {argument}.resolve_neg()")
+    if tensor.is_conj():
+        raise TypeError(f"{argument} is conjugated lazily: use {argument}.resolve_conj()")
     if not (tensor.is_cpu or tensor.is_cuda):
         raise TypeError(f"{argument} must be on the CPU or a CUDA device, not on {tensor.device}")
     try:
-        if tensor.is_cpu:
-            plain = tensor.detach() if tensor.requires_grad else tensor
-            if dtypes.is_bfloat16(dtype):
-                return plain.view(sys.modules["torch"].int16).numpy().view(dtype)
-            return plain.numpy()
         strides = tuple([step * dtype.itemsize for step in tensor.stride()])
-        address = tensor.data_ptr()
+        shape, address = tuple(tensor.shape), tensor.data_ptr()
     except (RuntimeError, TypeError) as error:
         raise TypeError(f"{argument} must be a tensor with memory of its own: {error}") from None
-    return _gpu(tensor).borrow(tensor, address, tuple(tensor.shape), dtype, strides)
+    if not address and all(shape):
+        raise TypeError(f"{argument} must be a tensor with memory of its own")
+    if tensor.is_cuda:
+        return _gpu(tensor).borrow(tensor, address, shape, dtype, strides)
+    if not address:
+        return np.empty(shape, dtype)
+    return np.asarray(_Borrowed(tensor, address, shape, dtype.itemsize, strides)).view(dtype)
+
+
+class _Borrowed:
+    """This lends a tensor's memory to NumPy. `Tensor.numpy` would forbid ever resizing it."""
+
+    def __init__(self, tensor: Any, address: int, shape: Shape, size: int, strides: Shape) -> None:
+        self._tensor = tensor
+        self.__array_interface__ = {
+            "version": 3, "data": (address, False), "shape": shape, "typestr": f"V{size}",
+            "strides": strides,
+        }  # fmt: skip
+
+
+def fix_size(array: Any) -> None:
+    """Forbid resizing a CPU tensor, before the caller is given a lasting view of its memory."""
+    if is_tensor(array) and array.is_cpu:
+        torch = sys.modules["torch"]
+        torch.empty(0, dtype=torch.uint8).set_(array.untyped_storage()).numpy()
 
 
 def note_written(*arrays: Array) -> None:

@@ -14,11 +14,16 @@ def follow(x: Any, weight: Any, bias: Any) -> bool:
     """Return whether PyTorch must see this convolution. `torch.compile` traces this."""
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(x, torch.Tensor):
-        return False
+        return torch is not None and is_symbolic(x)
     if torch.compiler.is_compiling():
         return isinstance(weight, torch.Tensor)
     tensors = [each for each in (x, weight, bias) if isinstance(each, torch.Tensor)]
     return x.is_meta or torch._C._is_any_autocast_enabled() or _are_followed(torch, tensors)
+
+
+def is_symbolic(x: Any) -> bool:
+    """Return whether `x` stands for a tensor in a trace of `torch.fx`."""
+    return (fx := sys.modules.get("torch.fx")) is not None and isinstance(x, fx.Proxy)
 
 
 def is_transforming() -> bool:

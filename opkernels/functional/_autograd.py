@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils import flop_counter
 
 from opkernels._core.cache import BoundedCache
 from opkernels._core.geometry import checked_padding, explicit_padding
@@ -31,6 +32,11 @@ def convolve(
     device: str | None, as_module: bool = False,
 ) -> Tensor:  # fmt: skip
     """Run a convolution, or with an `output_padding` its transpose. `torch.compile` traces this."""
+    if not isinstance(x, Tensor):
+        if not tracers.is_symbolic(x):
+            raise TypeError(f"input must be a tensor, not {x!r:.60}")
+        arguments = x, weight, bias, rank, given, method, device, as_module
+        return x.tracer.create_proxy("call_function", convolve, arguments, {})
     weight, bias = _as_tensor(weight, x), _as_tensor(bias, x)
     _maps.check_ranks(x, weight, rank)
     if x.dim() == rank + 1:
@@ -218,7 +224,7 @@ def _defined(
 
     methods = {"forward": eager_forward, "backward": whole_backward}
     members = {key: staticmethod(method) for key, method in methods.items()}
-    eager: Any = type(name, (torch.autograd.Function,), members)
+    eager: Any = type(f"opkernels::{name}", (torch.autograd.Function,), members)
 
     def call(*args: Any) -> Tensor:
         if torch.compiler.is_compiling():
@@ -272,3 +278,19 @@ bias_gradient = _defined(
     "bias_gradient", "Tensor gradient, ScalarType dtype, str? device",
     calls.solve_bias_gradient, calls.fake_bias_gradient, _bias_gradient_backward,
 )  # fmt: skip
+
+
+# `FlopCounterMode` gives these the shapes of the tensors.
+@flop_counter.register_flop_formula(torch.ops.opkernels.convolution)
+def _convolution_flops(x: Any, weight: Any, *rest: Any, out_shape: Any) -> int:
+    return 2 * math.prod(out_shape) * math.prod(weight[1:])
+
+
+@flop_counter.register_flop_formula(torch.ops.opkernels.input_gradient)
+def _input_gradient_flops(gradient: Any, weight: Any, *rest: Any, out_shape: Any) -> int:
+    return 2 * math.prod(gradient) * math.prod(weight[1:])
+
+
+@flop_counter.register_flop_formula(torch.ops.opkernels.weight_gradient)
+def _weight_gradient_flops(x: Any, gradient: Any, *rest: Any, out_shape: Any) -> int:
+    return 2 * math.prod(gradient) * math.prod(out_shape[1:])

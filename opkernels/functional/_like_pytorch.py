@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opkernels._core.entries import entry
+from opkernels._core.integers import wholes
 from opkernels._core.tensor import Array
 from opkernels._runtime import discovery, interop, tracers
 from opkernels.functional import _layers, _maps
@@ -72,7 +73,8 @@ def _input_gradient(rank: int) -> Callable[..., Array]:
         padding_mode: str = "zeros", device: str | None = None,
     ) -> Array:  # fmt: skip
         settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-        settings |= {"padding_mode": padding_mode, "size": tuple(input_size[-rank:])}
+        size = _last_sizes("input_size", input_size, rank)
+        settings |= {"padding_mode": padding_mode, "size": size}
         kind = _layers.INPUT_GRADIENT._replace(changes=True)
         result = _maps.convolve(kind, grad_output, weight, None, settings, None, device, rank)
         return _with_shape(result, "input_size", input_size)
@@ -96,7 +98,10 @@ def _weight_gradient(rank: int) -> Callable[..., Array]:
     ) -> Array:  # fmt: skip
         settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
         settings = {name: _maps.sizes(value) for name, value in settings.items()}
-        settings |= {"padding_mode": padding_mode, "taps": tuple(weight_size[2:])}
+        settings |= {
+            "padding_mode": padding_mode,
+            "taps": _last_sizes("weight_size", weight_size, rank),
+        }
         for name, array in ("grad_output", grad_output), ("input", input):
             discovery.home(seen := interop.view(array, name), name)
             if seen.ndim != rank + 2:
@@ -115,6 +120,14 @@ def _weight_gradient(rank: int) -> Callable[..., Array]:
     array([3., 5.])
     """
     return entry(_published(gradient, f"conv{rank}d_weight", doc))
+
+
+def _last_sizes(name: str, shape: Any, rank: int) -> tuple[int, ...]:
+    """Return the spatial sizes of an array's whole shape."""
+    if getattr(shape, "ndim", 1) != 1 or len(sizes := wholes(name, shape, 0)) <= rank:
+        given = f"an array of shape {tuple(shape.shape)}" if hasattr(shape, "shape") else shape
+        raise ValueError(f"{name} must be the whole shape, with its channels, not {given}")
+    return sizes[-rank:]
 
 
 def _with_shape(result: Array, name: str, shape: Sequence[int]) -> Array:

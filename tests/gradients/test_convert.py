@@ -11,7 +11,9 @@ import pytest
 import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 
+import opkernels
 from opkernels.torch import convert
 
 on_both = pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
@@ -61,6 +63,37 @@ def test_a_result_may_be_changed_in_place(device, memory):
     model, x = nn.Sequential(*layers).to(device, memory_format=memory), picture(device)
     ours = trained(convert(copy.deepcopy(model)), x)
     torch.testing.assert_close(ours, trained(model, x), rtol=0, atol=1e-5)
+
+
+def test_tensors_stay_resizable():
+    """FSDP frees its parameters by resizing them."""
+    layer, x = convert(nn.Conv2d(3, 4, 3)), picture("cpu")
+    (y := layer(x)).sum().backward()
+    assert all(t.untyped_storage().resizable() for t in (x, y, layer.weight, layer.weight.grad))
+    view = opkernels.to_host(x)
+    assert view.ctypes.data == x.data_ptr()
+    assert not x.untyped_storage().resizable()
+
+
+def test_fx_and_the_flop_counter_see_the_layers():
+    plain, x = model_on("cpu").eval(), picture("cpu").requires_grad_()
+    model = convert(copy.deepcopy(plain))
+    assert "opkernels.ConvTranspose2d(32, 3" in repr(model)
+    assert torch.equal(torch.fx.symbolic_trace(model)(x), model(x))
+    counts = []
+    for each in plain, model:
+        del each[3]  # PyTorch counts a depthwise layer's gradient as a dense one's.
+        each[0].padding_mode = "zeros"
+        with FlopCounterMode(display=False) as counter:
+            each(x).sum().backward()
+        counts.append(counter.get_total_flops())
+    assert counts[0] == counts[1] > 0
+
+
+@pytest.mark.parametrize("x", [None, picture("cpu").numpy()])
+def test_an_input_must_be_a_tensor(x):
+    with pytest.raises(TypeError, match="input must be a tensor"):
+        convert(nn.Conv2d(3, 4, 3))(x)
 
 
 def test_nothing_reaches_pytorchs_convolution():

@@ -190,3 +190,13 @@ def test_a_block_takes_many_phases(pretend, rng, taps, padding):
 def test_bad_arguments(call, kind, message):
     with pytest.raises(kind, match=message):
         call(np.ones((1, 4, 5, 5), np.float32))
+
+
+def test_a_size_must_be_a_whole_shape():
+    x, weight, dy = (np.ones(shape, "f") for shape in [(1, 2, 5, 5), (4, 2, 3, 3), (1, 4, 3, 3)])
+    with pytest.raises(
+        ValueError, match=r"input_size must .* not an array of shape \(1, 2, 5, 5\)"
+    ):
+        functional.conv2d_input(x, weight, dy)
+    with pytest.raises(ValueError, match=r"weight_size must be the whole shape.* not \(3, 3\)"):
+        functional.conv2d_weight(x, (3, 3), dy)
