@@ -179,7 +179,8 @@ SUITES = {
     ),
     "host": Suite(
         "The host's share of a CUDA call",
-        "A repeated call on CuPy arrays or on tensors, beside PyTorch's `conv2d`.",
+        "A repeated call on CuPy arrays or on tensors, beside PyTorch's `conv2d`, and a network"
+        " that is given float32 host arrays.",
         "test_host.py",
         {"cuda": [""]},
         means=False,

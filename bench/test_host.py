@@ -9,7 +9,7 @@ import pytest
 import opkernels
 from bench import timing
 from bench.report import Row
-from opkernels import conv2d, functional
+from opkernels import conv2d, functional, net
 
 torch = pytest.importorskip("torch", reason='the peers need the "bench" extra')
 CALLS = 200  # This many launches fit in the driver's queue, so the host never blocks.
@@ -66,3 +66,22 @@ def test_tensors(record, request, name):
     times = np.min([[seconds(ours), seconds(theirs)] for _ in range(15)], 0)
     group = "Channels-last tensors"
     record(Row("cuda", group, name, "", 1e-3, "kcall/s", times[0], {"PyTorch": times[1]}), ours)
+
+
+def test_a_network_on_host_arrays(record, request):
+    """The yardstick is the longer of the pass and a pinned copy of its input."""
+    if "cuda" not in timing.devices(request.config):
+        pytest.skip("it is for CUDA")
+    model = net.compile(net.zoo.resnet50(), "cuda", dtype="float16")
+    x = np.random.default_rng(0).random((64, 3, 224, 224), np.float32)
+    there, pinned = torch.from_numpy(x).cuda(), torch.from_numpy(x).pin_memory()
+    assert np.array_equal(model(x), model(there).cpu())
+    calls = {
+        "ours": lambda: model(x),
+        "pass": timing.finished(lambda: model(there), "cuda"),
+        "copy": lambda: there.copy_(pinned),
+    }
+    times = timing.race(calls, block=0.05)
+    seconds, name = times.pop("ours"), "ResNet-50 in float16 at batch 64"
+    peers = {"our pass on the card": max(times.values())}
+    record(Row("cuda", "Host arrays", name, "", 64, "images/s", seconds, peers), calls["ours"])

@@ -1,6 +1,7 @@
 import contextlib
 import ctypes
 import gc
+import importlib
 import mmap
 import os
 import subprocess
@@ -63,6 +64,12 @@ def require(name):
             pytest.fail(f"CI must run the OpenCL tests: {error}")
         pytest.skip(f"no {name} device")
     return name
+
+
+@pytest.fixture(scope="session")
+def peer():
+    """Imports a library that a test compares with. Only CI must have them all."""
+    return importlib.import_module if os.environ.get("CI") else pytest.importorskip
 
 
 @pytest.fixture(params=DEVICES)

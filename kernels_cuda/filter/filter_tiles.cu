@@ -23,7 +23,14 @@ inline void add_up(Real (&totals)[HELD], const Real* first, const Pass& pass, co
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) filter_tiles(const __grid_constant__ Arguments args) {
+// Some compilers spill doubles to fit a fourth block, unless they are told that three will do.
+#if DOUBLES
+#define BOUNDS THREADS, 3
+#else
+#define BOUNDS THREADS
+#endif
+
+extern "C" __global__ void __launch_bounds__(BOUNDS) filter_tiles(const __grid_constant__ Arguments args) {
   __shared__ Real numbers[NUMBERS];
   const Arrays& a = args.arrays;
   Index outer = blockIdx.x;

@@ -13,5 +13,7 @@ def card(request):
     if sys.platform != "linux" or not shutil.which("g++"):
         assert not os.environ.get("CI"), "CI must run the CUDA emulation, which needs g++"
         pytest.skip("needs g++ on Linux")
+    if "cupyx" in sys.modules:
+        pytest.skip("the real CuPy imports lazily, and would find the emulation's stand-in")
     with emulated(getattr(request, "param", 80)) as device:
         yield device

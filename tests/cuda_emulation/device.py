@@ -30,9 +30,10 @@ _CUPY = SimpleNamespace(ndarray=Array)
 
 
 def _real_class() -> type:
-    """Its module is run and not imported, or it would keep the stand-in for CuPy."""
+    """Its module is run and not imported, without `pinned`, so that no module keeps a fake CuPy."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "cupy", _CUPY)
+        patch.setattr(sys.modules[driver.__package__], "pinned", SimpleNamespace(Ring=None), False)
         return runpy.run_path(Path(driver.__file__).with_name("device.py"))["CudaDevice"]
 
 

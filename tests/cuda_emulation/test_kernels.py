@@ -121,6 +121,8 @@ def test_random_cases(card, kernel):
     def is_small(case):
         if kernel.family == "filter":  # Its costs are not times.
             return case.problem.outputs_count < 100 * MAX_COST
+        if kernel.family == "conv_transpose":  # Its costs only rank its kernels.
+            return True
         return kernel.cost(case.problem, card.traits) < MAX_COST
 
     @hypothesis.settings(

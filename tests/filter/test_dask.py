@@ -11,7 +11,8 @@ from skimage.restoration import richardson_lucy
 EXAMPLE = Path(__file__).parents[2] / "examples/deconvolve_with_dask.py"
 
 
-def test_blocks_give_the_result_of_the_whole_volume(tmp_path, rng):
+def test_blocks_give_the_result_of_the_whole_volume(tmp_path, rng, peer):
+    peer("dask.distributed")
     psf = rng.random((3, 5, 4))
     volume = scipy.signal.convolve(rng.random((40, 50, 37)) ** 20, psf, "same") * 999 + 10
     files = [tmp_path / f"{name}.npy" for name in ("volume", "psf", "result")]

@@ -1,4 +1,5 @@
 import itertools
+import os
 
 import cv2
 import numpy as np
@@ -108,5 +109,8 @@ def test_a_colour_source_may_have_alpha_or_not(rng, mode, channels):
 
 def test_the_constants_are_opencvs():
     known = {name.upper().removeprefix("COLOR_"): getattr(cv2, name) for name in dir(cv2)}
+    if missing := set(modes.CODES.values()) - set(known):
+        assert not os.environ.get("CI"), missing
+        pytest.skip(f"OpenCV {cv2.__version__} lacks {len(missing)} of the constants")
     assert all(known[name] == code for code, name in modes.CODES.items())
     assert {known[name] for name in modes.MODES if name in known} == set(modes.CODES)

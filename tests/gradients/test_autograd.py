@@ -24,6 +24,8 @@ pytestmark = [
 @functools.cache
 def op_info(name):
     """Importing PyTorch's test suite would freeze its flags, and change Hypothesis's settings."""
+    if not os.environ.get("CI"):
+        pytest.importorskip("expecttest", reason="PyTorch's test suite needs it")
     with mock.patch("torch.backends.disable_global_flags"):
         from torch.testing._internal.common_methods_invocations import op_db
     hypothesis.settings.load_profile("seeded")

@@ -47,7 +47,9 @@ def opencv4():
 
 
 @pytest.fixture(scope="session")
-def openvino():
+def openvino(peer):
+    sys.modules.setdefault("openvino_telemetry", None)  # Otherwise the import sends telemetry.
+    peer("openvino")
     from bench.cpu_runtimes import openvino_call
 
     return lambda files, x: openvino_call(files[0], x)().copy()

@@ -59,6 +59,10 @@ def operators(model, monkeypatch):
     return [row.operator for row in model.profile(SHAPE).rows]
 
 
+@pytest.mark.skipif(
+    onnxruntime.__version__.startswith("1.30."),
+    reason="it cannot run what its own quantiser makes of this",
+)
 @pytest.mark.parametrize(
     ("form", "activations", "per_channel"),
     [
