@@ -231,7 +231,24 @@ def _quantised(node: Node, values: Sequence[Any], budget: Budget) -> list[np.nda
     return [np.asarray(np.clip(y + offset, limits.min, limits.max)).astype(zero.dtype)]
 
 
+def _combined(node: Node, values: Sequence[Any], budget: Budget) -> list[np.ndarray]:
+    x, y = values
+    if x.dtype != y.dtype or x.dtype.kind not in "iuf":
+        return _by_onnx(node, values, budget)
+    return [np.asarray(_ARITHMETIC[node.op](x, y))]
+
+
+def _gathered(node: Node, values: Sequence[Any], budget: Budget) -> list[np.ndarray]:
+    (x, indices), axis = values, node.attributes.get("axis", 0)
+    is_valid = -x.ndim <= axis < x.ndim and indices.dtype.kind == "i" and indices.size
+    if not (is_valid and -x.shape[axis] <= indices.min() <= indices.max() < x.shape[axis]):
+        return _by_onnx(node, values, budget)
+    return [np.asarray(x.take(indices, axis))]
+
+
+_ARITHMETIC: dict[str, Any] = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}
 # On these, ONNX's evaluator is wasteful, or differs from ONNX Runtime and from the rules for data.
+# It is also slow to import, and most exporters' arithmetic on shapes needs no more than these.
 _EVALUATORS = {
     "ConstantOfShape": _filled,
     "Expand": _expanded,
@@ -239,6 +256,8 @@ _EVALUATORS = {
     "DequantizeLinear": _dequantised,
     "QuantizeLinear": _quantised,
     "Slice": _sliced,
+    "Gather": _gathered,
+    **dict.fromkeys(_ARITHMETIC, _combined),
     **dict.fromkeys(("Div", "Mod", "Pow"), _divided),
     **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshaped),
 }
