@@ -8,8 +8,22 @@ from bench.suites import SUITES
 
 ROOT = Path(__file__).parents[1]
 START, END = "<!-- drawn by `python -m bench` -->\n", "<!-- end of the drawn part -->\n"
-# Each entry selects rows for the README: (suite, prefix of the group's name, title). A prefix that
-# ends with "$" must match the whole name.
+# Each entry is a row of the README: (suite, group, sort of device, title). Of the devices of that
+# sort, the row shows the one that ran the suite last.
+README_ROWS = [
+    ("today", "float32, batch 1", "cores", "Today's networks, float32"),
+    ("today", "float16, batch 1", "CUDA", "Today's networks, float16, batch 1"),
+    ("today", "float16, batch 32", "CUDA", "Today's networks, float16, batch 32"),
+    ("quantised", "QDQ, batch 1", "cores", "Quantised networks"),
+    ("gradients", "ResNet-50's layers, float32", "cores", "Training ResNet-50's layers, float32"),
+    ("gradients", "training steps, in a CUDA graph", "CUDA", "Training steps in a graph, bfloat16"),
+    ("ranks", "dense, bfloat16, channels last", "CUDA", "1-D and 3-D layers, bfloat16"),
+    ("image_filters", "OpenCV's, on 1080p", "cores", "Image filters"),
+    ("colour", "YUV to RGB, batch 1", "cores", "YUV to RGB"),
+    ("warps", "warp, batch 1", "cores", "Warps"),
+]
+# Each entry selects groups for the chart of rows: (suite, prefix of the group's name, title). A
+# prefix that ends with "$" must match the whole name.
 HEADLINES = [
     ("today", "float", "Today's networks"),
     ("today", "bfloat16", "Today's networks"),
@@ -61,13 +75,17 @@ def against_rivals(boards):
 
 def headlines(boards):
     cells = []
-    for work, label, rows in against_rivals(boards):
-        if "OpenCL" not in label:
+    for suite, group, sort, title in README_ROWS:
+        found = groups(boards, suite)
+        if able := [b for b in boards if b.label.endswith(sort) and (b.label, group) in found]:
+            label = max(reversed(able), key=lambda board: board.suites[suite]["date"]).label
+            rows = report.worst_first(found[label, group])
             (peer, (mean, _)), *others = report.means(rows).items()
             if peer == report.FASTEST:
                 names = [name for name, _ in others if not name.startswith("our")]
                 peer += f" of {', '.join(names)}"
-            cells.append([work, label, f"{mean:.2f}× {peer}", f"{rows[0].ratio:.2f}×"])
+            last = f"{ratio(rows[0].ratio)} {rows[0].name}"
+            cells.append([title, label, f"{mean:.2f}× {peer}", last])
     yield from table(["Work", "Device", "Mean speed", "Worst row"], cells)
     sizes = [f"{row.name}: {cell(row)}" for board in boards for row in board.rows("sizes")]
     yield from [f"Installed sizes. {'; '.join(sizes[:5])}.", ""] * bool(sizes)

@@ -62,3 +62,8 @@ def test_a_package_is_not_taken_for_its_add_on(monkeypatch):
     monkeypatch.setattr(results.importlib.metadata, "distributions", lambda: found)
     software = results.software("cpu")
     assert (software["numba"], software["cupy"]) == ("0.68", "14.2")
+
+
+def test_the_readme_has_each_of_its_rows_and_at_most_ten():
+    rows = [line for line in pages.headlines(results.saved()) if line.startswith("|")][2:]
+    assert len(rows) == len(pages.README_ROWS) <= 10
