@@ -5,7 +5,7 @@ are the other two. So those three operators give derivatives of every order, and
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -43,12 +43,14 @@ def convolve(
         return convolve(x[None], weight, bias, rank, given, method, device, as_module)[0]
     kind = x.device.type
     if kind != "meta" and torch.is_autocast_enabled(kind) and x.dtype != torch.float64:
-        x = x.to(torch.get_autocast_dtype(kind))  # The weights are rounded as they are packed.
+        dtype = torch.get_autocast_dtype(kind)
+        x = x if x.dtype == dtype else x.to(dtype)  # The weights are rounded as they are packed.
     is_traced = torch.compiler.is_compiling() or type(x) is not Tensor or torch._C._is_tracing()
     if is_traced or not (forms := interop.forms((x, weight))):
         s, size, missing = _geometry(x, weight, given, method, device, as_module)
     else:
-        key = repr((given, method, device)), forms, as_module
+        # With the repr, an invalid 1.0 does not hit the entry for 1. A layer can do without.
+        key = _hashable(given.values()) if as_module else repr((given, method, device)), forms
         s, size, missing = _geometries.get(key) or _geometries.fetch(
             key, lambda: _geometry(x, weight, given, method, device, as_module)
         )
@@ -225,6 +227,7 @@ def _defined(
     methods = {"forward": eager_forward, "backward": whole_backward}
     members = {key: staticmethod(method) for key, method in methods.items()}
     eager: Any = type(f"opkernels::{name}", (torch.autograd.Function,), members)
+    record = super(torch.autograd.Function, eager).apply  # The method in between serves transforms.
 
     def call(*args: Any) -> Tensor:
         if torch.compiler.is_compiling():
@@ -235,7 +238,7 @@ def _defined(
         if not (known := _layers.tensor_calls.get(_maps.call_key(solve, present, settings))):
             return operator(*args)
         if torch.is_grad_enabled():
-            return eager.apply(*args[:tensors], (args, known, present))
+            return record(*args[:tensors], (args, known, present))
         return repeat(args, known, present)
 
     _LIBRARY.impl(name, without_gradients, "CompositeExplicitAutograd")
@@ -247,7 +250,7 @@ def _defined(
     return call
 
 
-def _hashable(args: tuple[Any, ...]) -> tuple[Any, ...]:
+def _hashable(args: Iterable[Any]) -> tuple[Any, ...]:
     """The dispatcher hands on tuples as lists."""
     return tuple([tuple(each) if type(each) is list else each for each in args])
 
