@@ -1,6 +1,7 @@
 """Time quantised networks: QDQ files that ONNX Runtime's quantiser made, and TFLite files."""
 
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ def pytest_generate_tests(metafunc):
                 for device in devices
                 for batch in option("batch") or ([1] if device == "cpu" else [1, 256])
                 for name in option("net") or NAMES
+                if int(batch) == 1 or not name.startswith("yolo")  # Its export fixes the batch.
             ],
         )
 
@@ -56,8 +58,8 @@ def test_qdq(record, tmp_path, device, batch, name):
         calls["ONNX Runtime"] = lambda: session.run(None, {"x": x})
         try:
             calls["OpenVINO"] = cpu_runtimes.openvino_call(path, x, precision=None)
-        except RuntimeError:  # On some processors, its default fails to compile YOLOv8n.
-            calls["OpenVINO"] = cpu_runtimes.openvino_call(path, x)
+        except RuntimeError as error:  # With AMX, it has failed to compile YOLOv8n.
+            warnings.warn(f"OpenVINO is left out of {name}: {error}", stacklevel=1)
     times = timing.race(calls, 12, 0.2, 0.1) if device == "cpu" else timing.replay(calls, 3)
     ours = times.pop("ours")
     row = report.Row(device, f"QDQ, batch {batch}", name, "net", batch, "images/s", ours, times)

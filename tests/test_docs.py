@@ -108,7 +108,8 @@ def test_a_function_and_an_operator_are_added_as_the_manual_says(tmp_path):
 def test_links(path):
     for file, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", path.read_text("utf-8")):
         target = path.parent / file if file else path
-        titles = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
+        assert target.is_file(), target
+        titles = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8")) if anchor else []
         anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
         assert anchor in ["", *anchors], target
 
