@@ -96,7 +96,9 @@ def run(
             if inputs_last := interop.is_channels_last(operands[0]):
                 operands[0] = operands[0].transpose(to_channels_last(weight.ndim))
             layer = _live_layer(kind, operands, inputs_last, settings, home, seen)
-            before, must = layer._usage.bytes, kind.changes or home is not CPU
+            # A copy of large weights, with their transform, would push every other layer out.
+            is_large = 4 * weight.nbytes > BYTES_KEPT
+            before, must = layer._usage.bytes, kind.changes or home is not CPU or is_large
             if plan := layer.plan(TensorSpec.of(seen), kind.method, must):
                 if layer._usage.bytes != before:
                     _trim(layer)
@@ -169,7 +171,10 @@ def _host_param(kind: Kind, weight: Array, bias: Array, settings: Settings) -> A
 def _keep(key: Hashable, make: Callable[[], _CacheEntry]) -> Any:
     if (kept := _kept.get(key)) is None:
         kept = _kept.fetch(key, make)
-        _trim(kept.layer)
+        if len(_kept) == LAYERS_KEPT:
+            tensor_calls.clear()
+        if kept.size:
+            _trim(kept.layer)
     return kept.layer
 
 
@@ -181,8 +186,6 @@ def _trim(current: Any) -> None:
         if (weights > BYTES_KEPT or packed > PACKED_BYTES_KEPT) and layer is not current:
             _kept.pop(key, None)
             tensor_calls.clear()
-    if len(_kept) == LAYERS_KEPT:
-        tensor_calls.clear()
 
 
 def _packable(name: str, array: Array, device: Device, like: Array) -> Array:

@@ -9,6 +9,7 @@ import opkernels
 from opkernels import conv2d, functional
 from opkernels._core.tensor import TensorSpec
 from opkernels._runtime import discovery
+from opkernels._runtime.plan import Plan
 from opkernels.functional import _layers, _live
 
 torch = pytest.importorskip("torch")
@@ -155,3 +156,12 @@ def test_bad_arguments(change, error, message):
     assert functional.conv2d(**good, device="reference").shape == (1, 4, 3, 3)
     with pytest.raises(error, match=message):
         functional.conv2d(**good | change)
+
+
+@pytest.mark.parametrize("limit", ["BYTES_KEPT", "PACKED_BYTES_KEPT"])
+def test_a_layer_beyond_the_caches_limits_is_planned_once(monkeypatch, rng, limit):
+    monkeypatch.setattr(_layers, limit, 1 << 10)
+    x, weight = (rng.random(shape, np.float32) for shape in [(1, 64, 13, 13), (64, 64, 3, 3)])
+    first = functional.conv2d(x, weight, method="winograd")
+    monkeypatch.setattr(Plan, "__init__", lambda *_: pytest.fail("it was planned again"))
+    assert np.array_equal(functional.conv2d(x, weight, method="winograd"), first)
