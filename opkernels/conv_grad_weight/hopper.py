@@ -202,6 +202,7 @@ class Hopper(tensor_cores.OnTensorCores):
     def _box(self, p: Forward) -> int:
         """Return the input channels that one copy takes."""
         sizes = (32, 64) if self.halo > 1 else (16, 32, 64)
+        # Each copy is charged 24 channels more than it moves, which favours few large ones.
         return min(sizes, key=lambda size: ceil_div(p.group_in, size) * (size + 24))
 
     def _tap_boxes(self, p: Forward) -> int:

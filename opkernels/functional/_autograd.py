@@ -49,7 +49,8 @@ def convolve(
     if is_traced or not (forms := interop.forms((x, weight))):
         s, size, missing = _geometry(x, weight, given, method, device, as_module)
     else:
-        # With the repr, an invalid 1.0 does not hit the entry for 1. A layer can do without.
+        # A stride of 1.0 is invalid but equals 1, so the key holds the settings' repr. A module's
+        # settings rarely change, so it saves the time that the repr takes.
         key = _hashable(given.values()) if as_module else repr((given, method, device)), forms
         s, size, missing = _geometries.get(key) or _geometries.fetch(
             key, lambda: _geometry(x, weight, given, method, device, as_module)

@@ -59,7 +59,7 @@ def summed(
 
 
 def _by_repr(solve: Callable[..., Solution], arrays: tuple[Array, ...], *settings: Any) -> Array:
-    """The key holds the settings' repr, so that an invalid 1.0 does not hit the entry for 1."""
+    """Run a call, cached by the repr of its settings, since an invalid stride of 1.0 equals 1."""
     key = all(map(interop.is_tensor, arrays)) and call_key(solve, arrays, repr(settings))
     return remembered(key, solve, arrays, *settings)
 
