@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import opkernels
-from opkernels import cvt_color
+from opkernels import cvt_color, resize
+from opkernels._kernels.resample.cpu import halving
 
 DECODE, ENCODE = cvt_color.Param("YUV2RGB_NV12"), cvt_color.Param("RGB2YUV_NV21")
 
@@ -92,15 +93,26 @@ def test_pitched_arrays_are_not_copied(rng):
 
 
 @pytest.mark.parametrize(
-    ("mode", "dtype"), [("GRAY2RGB", "uint8"), ("BGR2RGBA", "float32"), ("RGB2GRAY", "float32")]
+    ("mode", "shape", "dtype"),
+    [
+        ("GRAY2RGB", (37, 131), "uint8"),
+        ("BGR2RGBA", (37, 131, 3), "float32"),
+        ("RGB2GRAY", (37, 131, 3), "float32"),
+        ("YUV2RGB_NV12", (36, 134), "uint8"),
+    ],
 )
-def test_frames_larger_than_the_cache(rng, monkeypatch, mode, dtype):
-    monkeypatch.setattr(cvt_color.cpu.launcher, "streaming_bytes", lambda: 0)
-    src = noise(rng, 37, 131, 1 if mode == "GRAY2RGB" else 3).astype(
-        dtype
-    )  # rows of every alignment
+def test_frames_larger_than_the_cache(rng, monkeypatch, mode, shape, dtype):
+    monkeypatch.setattr(cvt_color.cpu.launcher, "streams", lambda read, written: True)
+    src = noise(rng, *shape).astype(dtype)  # Its rows have every alignment.
     expected = cv2.cvtColor(src, getattr(cv2, f"COLOR_{mode}"))
     np.testing.assert_allclose(cvt_color.op(src, cvt_color.Param(mode)), expected, rtol=1e-6)
+
+
+def test_halving_a_frame_larger_than_the_cache(rng, monkeypatch):
+    monkeypatch.setattr(halving, "streams", lambda read, written: True)
+    src = noise(rng, 18, 134, 3).astype(np.float32)
+    expected = src.reshape(9, 2, 67, 2, 3).mean((1, 3))
+    assert np.array_equal(resize.op(src, resize.Param((9, 67))), expected)
 
 
 def test_moving_channels_keeps_every_float(any_device):

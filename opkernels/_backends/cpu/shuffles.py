@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from opkernels._backends.cpu.jit import I64
-from opkernels._backends.cpu.simd import PIECE, VectorType, join, pick, row_address
+from opkernels._backends.cpu.simd import PIECE, VectorType, bytes_in, join, pick, row_address
 
 
 @intrinsic(prefer_literal=True)
@@ -66,47 +66,35 @@ def joined(_: Any, low: Any, high: Any) -> Any:
     )
 
 
-def mover(order: Sequence[int | None], length: int, spare: float) -> Any:
-    """Return a helper that loads `pointer[order]` as a tuple of 32-byte vectors.
+def load_shuffled(
+    builder: Any, pointer: Any, order: Sequence[int | None], spare: float, piece: int, pieces: int
+) -> list[Any]:
+    """Emit the loads of `pointer[order]`, as vectors that have `pieces` of `piece` elements.
 
-    A None in `order` gives the value `spare`. Shuffles that cross 16-byte pieces are slow, and
-    loads are not. So each piece of the result loads its own part of the `length` source elements,
-    and that part may be up to two pieces long.
+    A None in `order` gives the value `spare`. Shuffles that cross pieces are slow, and loads are
+    not. So each piece of the result loads its own part of the source. Nothing is read past the
+    piece that holds the last element in `order`.
     """
+    b, part = builder, ir.VectorType(pointer.type.pointee, piece)
+    kind = ir.VectorType(part.element, piece * pieces)
+    bits = ir.VectorType(ir.IntType(8 * bytes_in(part) // piece), kind.count)
+    last = max(i for i in order if i is not None) // piece * piece
 
-    @intrinsic
-    def move(_: Any, pointer: Any) -> Any:
-        step = 8 * PIECE // pointer.dtype.bitwidth
-        result = types.UniTuple(VectorType(pointer.dtype, 2 * step), len(order) // (2 * step))
-        parts = [order[at : at + step] for at in range(0, len(order), step)]
-        starts = [min(*(i for i in part if i is not None), length - step) for part in parts]
+    def vector(wanted: list[int | None]) -> Any:
+        parts = (wanted[at : at + piece] for at in range(0, kind.count, piece))
+        lows = [min(i for i in each if i is not None) for each in parts]
+        result = b.bitcast(kind([spare * (i is None) for i in wanted]), bits)
+        while set(wanted) != {None}:
+            starts, lows = [min(low, last) for low in lows], [low + piece for low in lows]
+            lanes = [kind.count] * kind.count  # This index selects a zero.
+            for lane, i in enumerate(wanted):
+                if i is not None and 0 <= (at := i - starts[lane // piece]) < piece:
+                    lanes[lane], wanted[lane] = lane // piece * piece + at, None
+            loaded = [b.load(row_address(b, pointer, I64(at), 1, part), align=1) for at in starts]
+            result = b.or_(result, b.bitcast(pick(b, join(b, loaded), kind(None), lanes), bits))
+        return b.bitcast(result, kind)
 
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            piece = ir.VectorType(context.get_value_type(pointer.dtype), step)
-            kind, words = context.get_value_type(result.dtype), ir.VectorType(I64, 4)
-
-            def read(places: Sequence[int]) -> Any:
-                addresses = (row_address(builder, args[0], I64(at), 1, piece) for at in places)
-                return join(builder, [builder.load(address, align=1) for address in addresses])
-
-            def vector(first: int) -> Any:
-                lows, wanted = starts[first : first + 2], [*parts[first], *parts[first + 1]]
-                bits = builder.bitcast(kind([spare * (i is None) for i in wanted]), words)
-                for places in lows, [min(low + step, length - step) for low in lows]:
-                    lanes = [kind.count] * kind.count  # This index selects a zero.
-                    for lane, i in enumerate(wanted):
-                        if i is not None and 0 <= (at := i - places[lane // step]) < step:
-                            lanes[lane], wanted[lane] = lane // step * step + at, None
-                    picked = pick(builder, read(places), kind(None), lanes)
-                    bits = builder.or_(bits, builder.bitcast(picked, words))
-                assert set(wanted) == {None}
-                return builder.bitcast(bits, kind)
-
-            return context.make_tuple(builder, result, list(map(vector, range(0, len(parts), 2))))
-
-        return result(pointer), emit
-
-    return move
+    return [vector(list(order[at : at + kind.count])) for at in range(0, len(order), kind.count)]
 
 
 @intrinsic

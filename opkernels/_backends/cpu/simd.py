@@ -73,6 +73,11 @@ def join(builder: Any, parts: list[Any]) -> Any:
     return parts[0]
 
 
+def bytes_in(kind: Any) -> int:
+    """Return the size of an LLVM vector type of integers or of float32."""
+    return kind.count * getattr(kind.element, "width", 32) // 8
+
+
 def constant(like: Any, value: float) -> Any:
     return like.type([value] * like.type.count)
 
@@ -267,41 +272,21 @@ def lane_mask(builder: Any, count: Any, kind: Any) -> Any:
     )
 
 
-@intrinsic
-def store_all(_: Any, pointer: Any, vectors: Any) -> Any:
-    """Store a tuple of vectors contiguously."""
+def stream(builder: Any, pointer: Any, vectors: list[Any]) -> None:
+    """Emit non-temporal stores of one piece each, to which the pointer must be aligned.
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for i, part in enumerate(cgutils.unpack_tuple(builder, args[1])):
-            address = row_address(builder, args[0], I64(part.type.count), i, part.type)
-            builder.store(part, address, align=1)
-
-    return types.none(pointer, vectors), emit
-
-
-@intrinsic
-def stream_all(_: Any, pointer: Any, vectors: Any) -> Any:
-    """Store a tuple of vectors contiguously with non-temporal stores, which bypass the cache.
-
-    The pointer must pass `can_stream`, and `end_streaming` must follow the last store.
+    They bypass the cache, and `end_streaming` must follow the last.
     """
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        parts, step = cgutils.unpack_tuple(builder, args[1]), 8 * PIECE // pointer.dtype.bitwidth
-        spans = [range(i, i + step) for i in range(0, vectors.dtype.lanes, step)]
-        for i, piece in enumerate(pick(builder, p, p, span) for p in parts for span in spans):
-            address = builder.bitcast(args[0], piece.type.as_pointer())
-            done = builder.store(piece, builder.gep(address, [I64(i)]), align=PIECE)
-            done.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
-
-    return types.none(pointer, vectors), emit
-
-
-@intrinsic
-def can_stream(_: Any, pointer: Any) -> Any:
-    return types.boolean(pointer), lambda _, builder, __, args: cgutils.is_null(
-        builder, builder.and_(builder.ptrtoint(args[0], I64), I64(PIECE - 1))
-    )
+    kind, barrier = ir.VectorType(I32, PIECE // 4), ir.FunctionType(ir.VoidType(), [])
+    start, hint = builder.bitcast(pointer, kind.as_pointer()), builder.module.add_metadata([I32(1)])
+    words = [builder.bitcast(x, ir.VectorType(I32, bytes_in(x.type) // 4)) for x in vectors]
+    parts = ((x, at) for x in words for at in range(0, x.type.count, kind.count))
+    # Without the barriers, LLVM would merge these with the plain stores of another branch.
+    builder.asm(barrier, "", "~{memory}", [], side_effect=True)
+    for i, (x, at) in enumerate(parts):
+        part = pick(builder, x, x, range(at, at + kind.count))
+        builder.store(part, builder.gep(start, [I64(i)]), PIECE).set_metadata("nontemporal", hint)
+    builder.asm(barrier, "", "~{memory}", [], side_effect=True)
 
 
 @intrinsic

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import math
 import os
 import sys
 from pathlib import Path
@@ -152,15 +151,20 @@ def _words_in(path: Path) -> list[str]:
         return []
 
 
-@functools.cache
-def streaming_bytes() -> float:
-    """Return the size in bytes above which non-temporal stores pay off.
+def streams(read: float, written: float) -> bool:
+    """Return whether non-temporal stores pay off in a kernel that moves so many bytes.
 
-    That is the size of the largest cache, or a guess if the system does not report it.
+    They do once the arrays overflow the cache. A small result costs little to stream, so it is
+    streamed sooner, which leaves more of a shared cache to the source.
     """
-    # Non-temporal stores are slow on these cores.
-    if host().cpu in ("skylake-avx512", "cascadelake", "cooperlake"):
-        return math.inf
+    if host().cpu in ("skylake-avx512", "cascadelake", "cooperlake"):  # They are slow on these.
+        return False
+    return read + written > _cache_bytes() * (0.5 if 2 * written < read else 1)
+
+
+@functools.cache
+def _cache_bytes() -> float:
+    """Return the size of the largest cache, or a guess if the system does not report it."""
     try:
         files = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
         return max(int(file.read_text().strip().removesuffix("K")) for file in files) << 10

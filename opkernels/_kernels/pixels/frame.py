@@ -37,6 +37,12 @@ class Frame(NamedTuple):
     def images(self) -> int:
         return 1 if self.batch is None else self.batch
 
+    @property
+    def nbytes(self) -> int:
+        """Return the bytes of its samples. Chroma at an odd edge counts only in part."""
+        pixels = self.images * self.height * self.width
+        return pixels * quarters(self.format) * self.dtype.itemsize // 4
+
     def whole(self) -> TensorSpec | None:
         """Return the frame's spec as a single array, or None if an odd size rules that form out."""
         fmt, planes = self.format, self.format.planes

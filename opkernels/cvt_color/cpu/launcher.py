@@ -1,18 +1,16 @@
 """Launch the CPU colour conversion kernel, opkernels/cvt_color/cpu/kernel.py."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from opkernels._backends.cpu import compiler
-from opkernels._backends.cpu.target import streaming_bytes
+from opkernels._backends.cpu.target import streams
 from opkernels._backends.cpu.threads import Parallel
 from opkernels._backends.host import Cpu
 from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Kernel, Launch
 from opkernels._core.tensor import Array
 from opkernels._kernels.pixels.cpu.frame import packer
-from opkernels._kernels.pixels.frame import quarters
 from opkernels.cvt_color.param import DTYPES, Param, Problem
 
 FACTORY = "opkernels.cvt_color.cpu.kernel:converter"
@@ -38,12 +36,11 @@ class Convert(Kernel):
         kernel = compiler.function(FACTORY, p.conversion, device.traits.isa)
         # A mosaic's last row is a copy of the one above, so it needs no line of its own.
         lines = source.height // 2 if source.format.mosaic else p.sizes().lines
-        pixel_bytes = sum(quarters(f.format) * f.dtype.itemsize for f in (source, target)) / 4
-        line_bytes = math.ceil(pixel_bytes * source.width * source.height / lines)
-        all_lines, task_lines = source.images * lines, ceil_div(TASK_BYTES, line_bytes)
-        non_temporal = all_lines * line_bytes > streaming_bytes()
+        read, written = source.nbytes, target.nbytes
+        all_lines = source.images * lines
+        task_lines = ceil_div(TASK_BYTES * all_lines, read + written)
         arguments = Arguments(
-            source.height, source.width, lines, all_lines, task_lines, non_temporal
+            source.height, source.width, lines, all_lines, task_lines, streams(read, written)
         )
         tasks = Parallel(kernel, arguments, ceil_div(all_lines, task_lines), device.traits.threads)
         pack_src, pack_dst = packer(source), packer(target)

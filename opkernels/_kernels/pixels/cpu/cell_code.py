@@ -15,8 +15,19 @@ from numba.extending import intrinsic
 from opkernels._backends.cpu import fields
 from opkernels._backends.cpu.expression_code import I8, I16, Code
 from opkernels._backends.cpu.jit import I64
-from opkernels._backends.cpu.simd import VectorType, constant, join, pick
+from opkernels._backends.cpu.shuffles import load_shuffled
+from opkernels._backends.cpu.simd import (
+    PIECE,
+    VectorType,
+    bytes_in,
+    constant,
+    join,
+    pick,
+    row_address,
+    stream,
+)
 from opkernels._backends.cpu.target import LANES
+from opkernels._backends.cpu.translation import features
 from opkernels._core.expressions import Value
 from opkernels._core.integers import ceil_div
 from opkernels._kernels.pixels.cell import Cell
@@ -37,27 +48,39 @@ class Step(NamedTuple):
         return max(ceil_div(max(row.before, row.after), row.step) for row in self.cell.inputs)
 
     def storer(self) -> Any:
-        """Return `step(sources, targets)`. The first output row is stored last."""
+        """Return `step(sources, targets, streams)`. The first output row is stored last.
+
+        With `streams`, x86 gives non-temporal stores to the rows that start on a piece.
+        """
 
         @intrinsic
-        def step(_: Any, sources: Any, targets: Any) -> Any:
-            def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-                rows = zip(
-                    cgutils.unpack_tuple(builder, args[1]),
-                    self._rows(builder, args[0]),
-                    strict=True,
-                )
+        def step(_: Any, sources: Any, targets: Any, streams: Any) -> Any:
+            def emit(context: Any, b: Any, signature: Any, args: Any) -> None:
+                rows = zip(cgutils.unpack_tuple(b, args[1]), self._rows(b, args[0]), strict=True)
                 for target, vectors in reversed(list(rows)):
-                    # An array of vectors would be padded if their length is no power of two.
-                    kind = vectors[0].type
-                    start = builder.bitcast(target, kind.element.as_pointer())
-                    for i, vector in enumerate(vectors):
-                        at = builder.gep(start, [I64(i * kind.count)])
-                        builder.store(vector, builder.bitcast(at, kind.as_pointer()), align=1)
+                    self._store(b, target, vectors, args[2])
 
-            return types.none(sources, targets), emit
+            return types.none(sources, targets, types.boolean), emit
 
         return step
+
+    def _store(self, b: Any, target: Any, vectors: list[Any], streams: Any) -> None:
+        # An array of vectors would be padded if their length is no power of two.
+        kind = vectors[0].type
+        start = b.bitcast(target, kind.element.as_pointer())
+
+        def store() -> None:
+            for i, vector in enumerate(vectors):
+                b.store(vector, row_address(b, start, I64(kind.count), i, kind), align=1)
+
+        if self.isa not in ("avx2", "avx512") or bytes_in(kind) % PIECE:
+            return store()
+        is_aligned = cgutils.is_null(b, b.and_(b.ptrtoint(start, I64), I64(PIECE - 1)))
+        with b.if_else(b.and_(streams, is_aligned)) as (streamed, cached):
+            with streamed:
+                stream(b, start, vectors)
+            with cached:
+                store()
 
     def evaluator(self, lanes: int) -> Any:
         """Return `step(sources)`, which gives the output rows' samples as vectors of `lanes`."""
@@ -85,6 +108,8 @@ class Step(NamedTuple):
 
     def _rows(self, b: Any, sources: Any) -> list[list[Any]]:
         """Emit the formula, and return each output row as vectors in the order of memory."""
+        if self._only_moves:
+            return [self._moved(b, b.extract_value(sources, 0))]
         pointers = zip(self.cell.inputs, cgutils.unpack_tuple(b, sources), strict=False)
         rows = {(row.plane, row.offset): (row.step, pointer) for row, pointer in pointers}
 
@@ -100,6 +125,24 @@ class Step(NamedTuple):
 
         code = Code(b, self.isa, self.conversion.dtype.kind != "f", leaf)
         return [self._in_memory(code, results) for results in self.cell.results]
+
+    @property
+    def _only_moves(self) -> bool:
+        c, cell = self.conversion, self.cell
+        is_plain = c.dtype == c.result and not (c.src.x_shift or c.dst.x_shift)
+        has_one_row = len(cell.inputs) == len(cell.outputs) == 1
+        return is_plain and has_one_row and not any(x.operands for x in cell.results[0])
+
+    def _moved(self, b: Any, pointer: Any) -> list[Any]:
+        """One shuffle replaces the reader, the transform and the writer."""
+        c, step = self.conversion, self.cell.inputs[0].step
+        picks = [x.setting[2] if x.op == "sample" else None for x in self.cell.results[0]]
+        order = [None if at is None else i * step + at for i in range(self.cells) for at in picks]
+        size, register = c.dtype.itemsize, 4 * LANES[self.isa]
+        permutes_all = self.isa == "avx512" and (size > 1 or "avx512vbmi" in features())
+        piece = register if permutes_all else PIECE
+        white = c.dst.white(c.result)
+        return load_shuffled(b, pointer, order, white, piece // size, register // piece)
 
     def _samples(self, b: Any, pointer: Any, step: int) -> list[Any]:
         """Return a register for each sample of a cell. Bytes are loaded as pairs."""

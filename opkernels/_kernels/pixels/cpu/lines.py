@@ -21,25 +21,33 @@ def range_converter(step: Step, inputs: Rows, outputs: Rows) -> Any:
     stage, unstage = inputs.stager(), outputs.unstager()
 
     @outline
-    def run(sources: Any, targets: Any, first: int, end: int) -> None:
-        skew = past_a_line(move_dst(targets, first)) if aligns and end - first > 8 * cells else 0
+    def run(sources: Any, targets: Any, first: int, end: int, streams: bool) -> None:
+        # Shifted steps overlap, and it is slow to stream to the same line twice.
+        shifts = aligns and not streams and end - first > 8 * cells
+        skew = past_a_line(move_dst(targets, first)) if shifts else 0
         for x in range(first - skew, end, cells):
             at = min(max(x, first), end - cells)
             src, dst = move_src(sources, at), move_dst(targets, at)
             prefetch_src(src)
-            prefetch_dst(dst)
-            store(src, dst)
+            if not streams:
+                prefetch_dst(dst)
+            store(src, dst, streams)
 
     @outline
     def run_staged(sources: Any, targets: Any, x: int, width: int) -> None:
         src, dst = spare_src(on_stack(sample, src_size)), spare_dst(on_stack(result, dst_size))
         stage(src, sources, x, width)
-        run(src, dst, 0, cells)
+        run(src, dst, 0, cells, False)
         unstage(targets, dst, x, width)
 
     @inline
-    def convert_range(sources: Any, targets: Any, left: int, right: int, width: int) -> None:
-        """Convert at least the pixels from `left` to `right`, of rows that have `width`."""
+    def convert_range(
+        sources: Any, targets: Any, left: int, right: int, width: int, streams: bool
+    ) -> None:
+        """Convert at least the pixels from `left` to `right`, of rows that have `width`.
+
+        `streams` asks for non-temporal stores, and `end_streaming` must then follow.
+        """
         x, end = left // pixels, (right + pixels - 1) // pixels
         if x < margin:
             run_staged(sources, targets, 0, width)
@@ -47,7 +55,7 @@ def range_converter(step: Step, inputs: Rows, outputs: Rows) -> Any:
         inner = min(width // pixels - margin, end)
         inner -= (inner - x) % cells if inner < end else 0  # A staged step takes the rest.
         if inner >= cells + margin and inner > x:
-            run(sources, targets, x, inner)
+            run(sources, targets, x, inner, streams)
             x = inner
         while x < end:
             run_staged(sources, targets, x, width)

@@ -19,7 +19,7 @@ from opkernels._backends.cpu.simd import (
 from opkernels._core.dtypes import DType
 from opkernels._kernels.pixels.cell import Row
 
-PREFETCH_BYTES = 512  # the prefetch distance along a row
+PREFETCH_BYTES = 2048  # the prefetch distance along a row
 
 
 def row_finder(sample: type) -> Any:

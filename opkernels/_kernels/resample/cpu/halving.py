@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from opkernels._backends.cpu import abi, compiler
+from opkernels._backends.cpu.target import streams
 from opkernels._backends.cpu.threads import Parallel
 from opkernels._backends.host import Cpu
 from opkernels._core.integers import ceil_div
@@ -22,6 +23,7 @@ class Arguments(NamedTuple):
     out_width: int
     task_rows: int
     image_tasks: int
+    non_temporal: int
 
 
 class Halving(Kernel):
@@ -40,13 +42,15 @@ class Halving(Kernel):
         return None if able else "it only takes the mean of each 2×2, in up to four channels"
 
     def cost(self, problem: Problem, traits: Any) -> float:
-        # The kernel for few taps is quicker on pixels of floats, which it loads whole.
-        return -0.5 if problem.source.dtype.kind == "f" and problem.depth > 2 else -2.0
+        return -2.0
 
     def prepare(self, problem: Problem, param: Any, device: Cpu) -> Launch:
         p, kernel = problem, compiler.function(FACTORY, problem.conversion, device.traits.isa)
         task_rows = ceil_div(TASK_BYTES, p.size[1] * p.depth * p.source.dtype.itemsize)
-        arguments = Arguments(*p.size, task_rows, image_tasks := ceil_div(p.size[0], task_rows))
+        image_tasks = ceil_div(p.size[0], task_rows)
+        arguments = Arguments(
+            *p.size, task_rows, image_tasks, streams(p.source.nbytes, p.dst.nbytes)
+        )
         tasks = Parallel(kernel, arguments, p.images * image_tasks, device.traits.threads)
         pack = packer(p.source)
 

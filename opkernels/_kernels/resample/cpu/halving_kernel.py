@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from opkernels._backends.cpu.abi import Longs
 from opkernels._backends.cpu.jit import pointer_to
+from opkernels._backends.cpu.simd import end_streaming
 from opkernels._core.expressions import Value
 from opkernels._kernels.pixels.cell import Cell, Row
 from opkernels._kernels.pixels.conversion import Conversion
@@ -32,7 +33,10 @@ def halver(c: Conversion, isa: str) -> Callable[..., None]:
         dst, width = pointer_to(storage, words[FRAME_WORDS]), 2 * a.out_width
         for y in range(top, min(top + a.task_rows, a.out_height)):
             target = dst + (image * a.out_height + y) * a.out_width * depth
-            convert(locate(words, image, y, 2 * a.out_height), (target,), 0, width, width)
+            sources = locate(words, image, y, 2 * a.out_height)
+            convert(sources, (target,), 0, width, width, a.non_temporal > 0)
+        if a.non_temporal:
+            end_streaming()
 
     return run_task
 

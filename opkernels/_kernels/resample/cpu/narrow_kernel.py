@@ -38,6 +38,7 @@ from opkernels._backends.cpu.simd import (
     join,
     load,
     pick,
+    prefetch_to_l1,
     row_address,
     splat,
     store,
@@ -49,6 +50,8 @@ from opkernels._core.dtypes import DType
 from opkernels._kernels.pixels.cpu.frame import FRAME_WORDS
 from opkernels._kernels.pixels.cpu.rows import row_finder
 from opkernels._kernels.resample.cpu.narrow import GROUP_LANES, Arguments, pixels_of
+
+PREFETCH_FLOATS = 512
 
 
 def resizer(dtype: DType, depth: int, taps: int, isa: str) -> Callable[..., None]:
@@ -105,7 +108,7 @@ def direct_resizer(dtype: DType, depth: int, taps: int, isa: str) -> Callable[..
 def _row_filter(depth: int, taps: int, count: int) -> Any:
     """Return a helper that filters `count` rows, and blends them if they are several."""
     pixels, read = pixels_of(depth), _tap_loader(depth, taps)
-    lanes = GROUP_LANES // pixels
+    lanes, prefetches = GROUP_LANES // pixels, count > 1
 
     @rowwise
     def weight_of(row: int, row_weights: Floats) -> Vector:
@@ -114,6 +117,8 @@ def _row_filter(depth: int, taps: int, count: int) -> Any:
     @rowwise
     def filtered(src: Any, starts: Longs, weights: Any) -> Vector:
         values = read(src, starts)
+        if prefetches:
+            prefetch_to_l1(src + (starts[0] + PREFETCH_FLOATS))
         total = values[0] * load(weights, GROUP_LANES)
         for tap in range(1, taps):
             total = fma(values[tap], load(weights + tap * GROUP_LANES, GROUP_LANES), total)

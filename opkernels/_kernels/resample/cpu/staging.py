@@ -43,7 +43,7 @@ def row_stager(c: Conversion, isa: str) -> Any:
             state[0], state[1] = line, state[1] + 1
             targets = row_in(slots + state[1] * height * pitch, rows(height), pitch)
             first, end = max(left - border, 0), min(right + border, a.width)
-            convert(locate(frame, image, line, a.height), targets, first, end, a.width)
+            convert(locate(frame, image, line, a.height), targets, first, end, a.width, False)
             for target in targets:
                 for i in range(border * channels):
                     target[i] = target[channels + i]
