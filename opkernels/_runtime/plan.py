@@ -46,7 +46,7 @@ class Plan:
         self._memory = CPU if isinstance(device, Host) else device  # Operands are staged here.
         self._launch: Launch | None = None
         if self._compiles and any(spec.nbytes for spec in signature.outputs or signature.planes):
-            with device.selected():
+            with device.selected(), device.compiling_together():
                 self._launch = kernel.prepare(problem, param, device)
         # Keep the packed weights alive, since a launch may hold only their addresses.
         self._packed = param and param._packed

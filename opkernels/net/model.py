@@ -13,6 +13,7 @@ from opkernels._core import dtypes
 from opkernels._core.cache import BoundedCache
 from opkernels._core.dtypes import ALL_FLOATS, FLOATS
 from opkernels._core.entries import entry
+from opkernels._core.garbage import collection_paused
 from opkernels._core.integers import whole
 from opkernels._core.maps import TO_NHWC
 from opkernels._core.param import one_of
@@ -229,6 +230,7 @@ class Model:
         key = [(a.shape, a.dtype, hashlib.blake2b(a.tobytes()).digest()) for a in settings.values()]
         return self._specialised.fetch(tuple(key), specialise)
 
+    @collection_paused()
     def _plan(
         self,
         specialised: _SpecialisedGraph,

@@ -16,6 +16,7 @@ import importlib.util
 import logging  # noqa: F401  # The comment on `lock` explains this import.
 import os
 import re
+import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,6 +25,7 @@ from typing import Any, NamedTuple
 from opkernels._backends.cpu import target
 from opkernels._backends.cpu.abi import C_FUNCTIONS
 from opkernels._core import cache, exits, helpers, interrupts
+from opkernels._core.garbage import collection_paused
 from opkernels._core.sources import PACKAGE, read
 
 ENTRY = "opkernels_entry"
@@ -62,10 +64,11 @@ def function(factory: str, *constants: object) -> int:
     key = (factory, constants)
     if key not in _loaded:
         with lock:
-            if key not in _loaded and deferring.get() and not _is_cached(key):
-                if key not in _promised:
-                    _promised[key] = _stub()
-                return _promised[key][0]
+            if key not in _loaded and deferring.get():
+                if code := cache.stored(*_cache_key(*key, target.host())):
+                    _install(key, code)
+                else:
+                    return (_promised.get(key) or _promised.setdefault(key, _stub()))[0]
             if key not in _loaded:
                 _install(key, object_code(*key, target.host()))
     return _loaded[key]
@@ -92,7 +95,9 @@ def finish(cores: int = 1) -> None:
     if _promised:
         with lock:
             jobs = [(*key, target.host()) for key in _promised]
-            count = min(cores - 1, len(jobs) // BUILDS_PER_HELPER, MAX_HELPERS)
+            # If this process has yet to import Numba, a helper starts no later than it does.
+            each = BUILDS_PER_HELPER * (2 if "numba" in sys.modules else 1)
+            count = min(cores - 1, len(jobs) // each, MAX_HELPERS)
             with contextlib.closing(helpers.shared_out(object_code, jobs, count)) as results:
                 for job, code in results:
                     _install(job[:2], code)
@@ -106,10 +111,6 @@ def object_code(factory: str, constants: tuple[object, ...], processor: target.T
             *_cache_key(factory, constants, processor),
             lambda: _machine(processor).emit_object(_llvm_module(factory, constants, processor)),
         )
-
-
-def _is_cached(key: _Key) -> bool:
-    return cache.stored(*_cache_key(*key, target.host())) is not None
 
 
 def _cache_key(
@@ -134,6 +135,7 @@ def assembly(factory: str, constants: tuple[object, ...], processor: target.Targ
     return _machine(processor).emit_assembly(_llvm_module(factory, constants, processor))
 
 
+@functools.cache
 def imported_files(module: str) -> dict[Path, str]:
     """Return a digest of `module`'s file, and of each of ours that it imports, transitively."""
     files, pending, seen = {}, {module}, set[str]()
@@ -181,11 +183,13 @@ def _machine(processor: target.Target) -> Any:
 def _llvm_module(factory: str, constants: tuple[object, ...], processor: target.Target) -> Any:
     from llvmlite import binding
 
-    from opkernels._backends.cpu import jit, translation
-
     module_name, _, name = factory.partition(":")
-    with _collecting_afterwards(), translation.translating(processor.enabled):
-        texts = jit.to_llvm(getattr(importlib.import_module(module_name), name)(*constants), ENTRY)
+    with _collecting_afterwards():
+        from opkernels._backends.cpu import jit, translation
+
+        with translation.translating(processor.enabled):
+            kernel = getattr(importlib.import_module(module_name), name)(*constants)
+            texts = jit.to_llvm(kernel, ENTRY)
     # Use LLVM's global context: the garbage collector could free a private one before its module.
     machine, (module, *parts) = _machine(processor), map(binding.parse_assembly, texts)
     for part in (module, *parts):
@@ -208,17 +212,13 @@ def _llvm_module(factory: str, constants: tuple[object, ...], processor: target.
 def _collecting_afterwards() -> Iterator[None]:
     """Pause the garbage collector during a compile, and collect once at the end.
 
-    Numba's garbage would otherwise trigger many full collections. The final collection is needed
-    because some of Numba's cycles hold the callers' frames, and so keep a plan and a Param alive.
+    Some of Numba's cycles hold the callers' frames, and so would keep a plan and a Param alive.
     """
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.collect(0)
-        if enabled:
-            gc.enable()
+    with collection_paused():
+        try:
+            yield
+        finally:
+            gc.collect(0)
 
 
 def _optimise(module: Any, machine: Any) -> None:

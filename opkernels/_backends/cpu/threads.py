@@ -55,7 +55,6 @@ class WorkerSlot(NamedTuple):
 
 class _Pool:
     def __init__(self) -> None:
-        self._x86 = int(target.host().triple.startswith("x86"))
         self.size = 1  # The caller is thread 0.
         self._system = System(
             job=_permanent_copy(bytes(8 * LINE_WORDS * (MAX_THREADS + 1))),
@@ -64,14 +63,14 @@ class _Pool:
             yield_thread=_address(_yield_thread()),
         )
         self.system = _permanent_copy(abi.pack(self._system))
-        self.launcher = compiler.function_now(f"{_POOL}:launcher", self._x86)
+        self.launcher = compiler.function_now(f"{_POOL}:launcher", _is_x86())
         self.launch = ctypes.CFUNCTYPE(None, *[_WORD] * 7)(self.launcher)
 
     def grow(self, threads: int) -> None:
         with compiler.lock:
             job, locks, _, yield_thread = self._system
             while self.size < threads:
-                serve = compiler.function_now(f"{_POOL}:server", self._x86)
+                serve = compiler.function_now(f"{_POOL}:server", _is_x86())
                 lock = _python("PyThread_allocate_lock")
                 _python("PyThread_acquire_lock", lock, 1)
                 _WORD.from_address(locks + 8 * self.size).value = lock
@@ -190,8 +189,17 @@ def _start_pool() -> _Pool:
 
 def compile_pool() -> None:
     """Compile all of the pool's native code, even if this process needs no workers."""
-    compiler.function_now(f"{_POOL}:server", _start_pool()._x86)
-    compiler.function_now(f"{_POOL}:replayer")
+    _pool_code(compiler.function_now)
+
+
+def _pool_code(build: Callable[..., int]) -> None:
+    build(f"{_POOL}:launcher", _is_x86())
+    build(f"{_POOL}:server", _is_x86())
+    build(f"{_POOL}:replayer")
+
+
+def _is_x86() -> int:
+    return int(target.host().triple.startswith("x86"))
 
 
 class Parallel:
@@ -223,8 +231,11 @@ class Parallel:
         count = min(max(wanted // share, 1), MAX_SLICES)
         edges = itertools.pairwise([tasks * i // count for i in range(count + 1)])
         self._slices = [(kernel, block, first, end - first, self.threads) for first, end in edges]
-        if (_pool is None or _pool.size < self.threads) and not compiler.deferring.get():
-            _start_pool().grow(self.threads)  # Grow here, so that the first call does not compile.
+        if _pool is None or _pool.size < self.threads:  # The first call should not compile.
+            if compiler.deferring.get():
+                _pool_code(compiler.function)
+            else:
+                _start_pool().grow(self.threads)
 
     def bind(self, *buffers: np.ndarray | None) -> Callable[[], None]:
         """Return the launch on these arrays. One optional array may be omitted from the end."""

@@ -16,8 +16,11 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 
 _TARGET = registry.cpu_target
-# These passes handle arrays, closures and `with` statements, which kernels do not use.
-_SKIPPED_PASSES = {"nopython_rewrites", "inline_closure_likes", "with_lifting"}
+# These passes handle arrays, closures, overloads and `with` statements, which kernels do not use.
+_SKIPPED_PASSES = {
+    "nopython_rewrites", "inline_closure_likes", "inline_inlinables", "inline_overloads",
+    "with_lifting", "nopython_supported_feature_validation",
+}  # fmt: skip
 
 
 # These switches are for debugging a program's own functions. Kernels cannot run as Python, raise or
@@ -34,6 +37,12 @@ _features: frozenset[str] = frozenset()
 def features() -> frozenset[str]:
     """Return the features of the processor that a kernel is being translated for."""
     return _features
+
+
+def shared(factory: Callable[..., Any]) -> Callable[..., Any]:
+    """Cache a factory's helpers for each processor, so that builds share their translations."""
+    cached = functools.cache(lambda _, *args, **settings: factory(*args, **settings))
+    return functools.wraps(factory)(lambda *args, **settings: cached(_features, *args, **settings))
 
 
 @contextlib.contextmanager

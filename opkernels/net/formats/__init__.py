@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from opkernels._core.errors import ModelError
+from opkernels._core.garbage import collection_paused
 from opkernels._core.integers import whole
 from opkernels.net.formats import files
 from opkernels.net.formats.files import Buffer, Format, Source
@@ -126,6 +127,7 @@ def _located(model: File | Buffer) -> Source:
     return model if isinstance(model, Buffer) else _path("model", model)
 
 
+@collection_paused()
 def _read(
     given: Sequence[File | Buffer], seed: int | None, select: Callable[[Graph], Graph]
 ) -> Graph:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from opkernels import preprocess
 from opkernels._core.errors import ModelError
 from opkernels.net.graph import Graph
 
@@ -59,6 +58,8 @@ def apply_json(text: str, graph: Graph) -> Graph:
             for name, value in (fields["preprocessing"] | fields.get("fit", {})).items()
         }
         if settings:
+            from opkernels import preprocess  # It is slow to import, and few files need it.
+
             preprocess.Param(**{"size": (1, 1), **settings})
         inputs = {
             n: given._replace(flexible=n in fields["flexible"]) for n, given in graph.inputs.items()

@@ -10,6 +10,7 @@ from opkernels._backends.cpu.jit import inline, pointer_to, rowwise
 from opkernels._backends.cpu.numbers import convert
 from opkernels._backends.cpu.scalar_code import activator
 from opkernels._backends.cpu.simd import Vector, load_part, store_part
+from opkernels._backends.cpu.translation import shared
 from opkernels._core.activations import Activation
 from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import Buffers, Layer
@@ -20,6 +21,7 @@ def accumulator_type(dtype: DType) -> type:
     return np.int32 if dtype == "uint8" else np.float32
 
 
+@shared
 def make_epilogue(
     isa: str, dtype: DType, build: tuple[Activation, ...], may_flush: bool = False
 ) -> Any:

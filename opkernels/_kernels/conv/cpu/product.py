@@ -15,12 +15,14 @@ from opkernels._backends.cpu.abi import Floats, Longs
 from opkernels._backends.cpu.dot_products import dot_product
 from opkernels._backends.cpu.jit import inline, rows, rowwise
 from opkernels._backends.cpu.simd import Vector, fma, load, prefetch, splat
+from opkernels._backends.cpu.translation import shared
 from opkernels._core.dtypes import FLOAT32, DType
 from opkernels._kernels.conv.cpu.abi import LINE
 
 UNROLL = 4
 
 
+@shared
 def microkernel_over_channels(
     width: int, fetched: int = 1, isa: str = "generic", dtype: DType = FLOAT32
 ) -> Any:
