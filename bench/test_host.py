@@ -75,7 +75,8 @@ def test_a_network_on_host_arrays(record, request):
     model = net.compile(net.zoo.resnet50(), "cuda", dtype="float16")
     x = np.random.default_rng(0).random((64, 3, 224, 224), np.float32)
     there, pinned = torch.from_numpy(x).cuda(), torch.from_numpy(x).pin_memory()
-    assert np.array_equal(model(x), model(there).cpu())
+    whole = model(there).cpu().numpy()  # The pieces of a host array have other kernels.
+    assert np.linalg.norm(model(x) - whole) < 1e-2 * np.linalg.norm(whole)
     calls = {
         "ours": lambda: model(x),
         "pass": timing.finished(lambda: model(there), "cuda"),

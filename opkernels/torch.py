@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from opkernels._core.entries import warn_caller
-from opkernels.functional import _autograd
+from opkernels.functional import _torch_convolve
 
 __all__ = ["convert"]
 
@@ -23,7 +23,9 @@ _Module = TypeVar("_Module", bound=nn.Module)
 def _run(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None, **more: Any) -> Tensor:
     settings = {"stride": layer.stride, "padding": layer.padding, "dilation": layer.dilation}
     settings |= {"groups": layer.groups, "padding_mode": layer.padding_mode, **more}
-    return _autograd.convolve(x, weight, bias, len(layer.kernel_size), settings, None, None, True)
+    return _torch_convolve.convolve(
+        x, weight, bias, len(layer.kernel_size), settings, None, None, True
+    )
 
 
 class _Converted:

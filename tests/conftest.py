@@ -44,6 +44,24 @@ def pytest_collection_modifyitems(config, items):
     gc.set_threshold(50_000, 20, 100)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _skipped_without_pytorch((yield), collector.path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _skipped_without_pytorch((yield), item.path)
+
+
+def _skipped_without_pytorch(report, path):
+    """The `test` extra leaves out PyTorch, which is several gigabytes. Only CI must have it."""
+    text = f"{report.longrepr} {report.sections}" if report.failed else ""
+    if "No module named 'torch'" in text and not os.environ.get("CI"):
+        report.outcome, report.longrepr = "skipped", (str(path), 0, "needs PyTorch")
+    return report
+
+
 def is_quick(item):
     """A `sample` thins out the cases of the two devices that take seconds over each build."""
     if item.get_closest_marker("exhaustive"):

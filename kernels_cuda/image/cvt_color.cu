@@ -169,9 +169,11 @@ cvt_color(const __grid_constant__ Arguments args) {
   const unsigned line = blockIdx.x / args.segments * WARPS + threadIdx.x / 32;
   const Segment at{int(line / args.lines), int(line % args.lines), int(blockIdx.x % args.segments) * 32 * CELLS,
                    sizes.height, sizes.width};
-  if (at.image >= sizes.images) return;
   EACH_INPUT(INPUT)
   const bool regular = true EACH_INPUT(IS_REGULAR);
+  let_next_kernel_start();
+  wait_for_previous_kernel();
+  if (at.image >= sizes.images) return;
   if (regular) { EACH_INPUT(LOAD_REGULAR) } else { EACH_INPUT(LOAD) }
   EACH_INPUT(EXCHANGE)
   EACH_OUTPUT(OUTPUT)

@@ -1,6 +1,7 @@
 // This header holds what the CUDA image kernels share: the types of samples, and a frame's planes.
 // The host defines the macros of sample_defines() in opkernels/_kernels/pixels/accelerators.py.
 #include "common/expression.cuh"
+#include "ptx/dependent.cuh"
 
 using Sample = SRC;
 #if FLOATS

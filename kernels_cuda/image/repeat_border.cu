@@ -12,6 +12,8 @@ extern "C" __global__ void repeat_border(const __grid_constant__ Arguments args)
   const int height = args.sizes.height, width = args.sizes.width;
   const Index index = (Index)blockIdx.x * blockDim.x + threadIdx.x, pair = index / 2;
   const int image = pair / ((Index)height + width), i = pair - image * ((Index)height + width), far = index % 2;
+  let_next_kernel_start();
+  wait_for_previous_kernel();
   if (image >= args.sizes.images) return;
   const int y = i < height ? i : far * (height - 1), x = i < height ? far * (width - 1) : i - height;
   EACH(plane, PLANES) {

@@ -67,6 +67,8 @@ resample(const __grid_constant__ Arguments args) {
   const unsigned column = blockIdx.x % across * COLUMNS + threadIdx.x % COLUMNS, line = blockIdx.x / across;
   const int image = line / down, y = line % down * ROWS + threadIdx.x / COLUMNS;
   const int x = slices == 1 ? column : column / slices, skip = (column - x * slices) * OUTPUTS;
+  let_next_kernel_start();
+  wait_for_previous_kernel();
   if (y >= s.height || x >= s.width) return;
 
   const Taps rows(args.views ? args.views[2 * image] : s.view[0], y);

@@ -80,6 +80,10 @@ class Device(ABC):
     @abstractmethod
     def download(self, array: Array) -> np.ndarray: ...
 
+    def read(self, array: Array, host: np.ndarray) -> None:
+        """Download into an array of the same shape and dtype."""
+        np.copyto(host, self.download(array))
+
     @abstractmethod
     def copy(self, src: Array, dst: Array) -> None:
         """Copy between arrays of one shape and dtype, whatever their strides."""
@@ -123,6 +127,10 @@ class Device(ABC):
     def stream(self, like: Array) -> Hashable:
         """Identify the stream or queue that a call's launches go to. They run there in order."""
         return None
+
+    def new_stream(self) -> Callable[[], contextlib.AbstractContextManager[object]]:
+        """Return a function whose context makes a new stream current, if `streams` is above 1."""
+        raise NotImplementedError
 
     def is_capturing(self) -> bool:
         """Return whether this thread's launches go into PyTorch's CUDA graph.

@@ -45,7 +45,7 @@ def to_device(array: Array, device: str) -> Array:
         with interop.current_stream(array):
             view = interop.view(interop.detached(array, "array"), "array")
             if (moved := to_device(view, device)) is view:
-                interop.fix_size(array)
+                interop.forbid_resizing(array)
             return moved
     home = discovery.home(array, "array")
     target = home if device == home.kind else discovery.find(device)

@@ -164,7 +164,7 @@ class _Borrowed:
         }  # fmt: skip
 
 
-def fix_size(array: Any) -> None:
+def forbid_resizing(array: Any) -> None:
     """Forbid resizing a CPU tensor, before the caller is given a lasting view of its memory."""
     if is_tensor(array) and array.is_cpu:
         torch = sys.modules["torch"]

@@ -22,7 +22,7 @@ from opkernels.conv_gemm.cuda import hopper_tiling, tma
 from opkernels.conv_gemm.cuda.hopper_tiling import MAX_STAGES, SPARE_BYTES
 from opkernels.conv_grad_weight import tensor_cores
 from opkernels.conv_grad_weight.param import Problem, over_result
-from opkernels.conv_grad_weight.tensor_cores import MAX_SLICES, Summer, padded_channels
+from opkernels.conv_grad_weight.tensor_cores import MAX_SLICES, PartialSums, padded_channels
 
 if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
@@ -116,7 +116,7 @@ class Hopper(tensor_cores.OnTensorCores):
         yield from (self._source(problem.layer, size, FLOAT32) for size in CLUSTERS)
         yield from super().sources(problem)
 
-    def summer(self, problem: Problem, device: "CudaDevice", dtype: DType) -> Summer:
+    def partial_sums(self, problem: Problem, device: "CudaDevice", dtype: DType) -> PartialSums:
         p, plan = problem.layer, self.schedule(problem, device.traits)
         clusters, cluster, _ = plan
         each, longer = divmod(ceil_div(p.pixels, STEP), clusters * cluster)
@@ -144,7 +144,7 @@ class Hopper(tensor_cores.OnTensorCores):
         def bind(sums: int, src: int, gradient: int) -> Callable[[], None]:
             return functools.partial(launch, pack(inputs(src), gradients(gradient), sums))
 
-        return Summer(bind, clusters)
+        return PartialSums(bind, clusters)
 
     def _schedules(self, p: Forward, traits: Traits) -> Iterator[Schedule]:
         """Yield the splits that fill a whole number of rounds of the SMs, or half of one."""
@@ -178,7 +178,7 @@ class Hopper(tensor_cores.OnTensorCores):
             rounds * steps * 1.4e-3 * inputs * self._rows(p) * (not tma.is_matrix(p)),
             turns * steps * (1 / stages + 0.021 * (inputs + gradients)),
             count * cluster * steps * copied * 6.9e-8,
-            min(size, 2 * max(size - costs.CACHED_BYTES, 0)) * 2.4e-7,
+            costs.uncached(size) * 2.4e-7,
         )
         is_final = tensor_cores.can_be_final(problem) and clusters == 1
         finish = 0 if is_final else 1.7 + clusters * problem.weights * 1.2e-6

@@ -21,7 +21,7 @@ from opkernels.conv_grad_weight.param import Problem, over_result
 from opkernels.conv_grad_weight.tensor_cores import (
     MAX_SLICES,
     OnTensorCores,
-    Summer,
+    PartialSums,
     padded_channels,
 )
 
@@ -88,13 +88,13 @@ class Mma(OnTensorCores):
         )  # fmt: skip
         yield from super().sources(problem)
 
-    def summer(self, problem: Problem, device: "CudaDevice", dtype: DType) -> Summer:
+    def partial_sums(self, problem: Problem, device: "CudaDevice", dtype: DType) -> PartialSums:
         p, source = problem.layer, next(self.sources(problem))
         pixels = self._best_split(p, device.traits)[1]
         splits, pack = ceil_div(p.pixels, pixels), packer(self._arguments(p, pixels))
         blocks = self._tiles(p) * splits
         launch = device.launcher(source, blocks, THREADS, self._shared_bytes(p), dependent=True)
-        return Summer(lambda *starts: functools.partial(launch, pack(*starts)), splits)
+        return PartialSums(lambda *starts: functools.partial(launch, pack(*starts)), splits)
 
     def _arguments(self, p: Forward, split_pixels: int) -> Arguments:
         (z, y, x), (down, across) = map(Axis.of, (p.z, p.y, p.x)), self._grid(p)

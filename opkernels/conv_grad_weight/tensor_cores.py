@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 MAX_SLICES = 2048  # in a block's split, which limits the rounding error
 
 
-class Summer(NamedTuple):
+class PartialSums(NamedTuple):
     """`bind` takes the addresses of the sums, the source and the gradient, and gives the launch."""
 
     bind: Callable[[int, int, int], Callable[[], object]]
@@ -42,7 +42,7 @@ class OnTensorCores(Gradient):
         """Estimate the time on an H100 for arrays that are read in place."""
 
     @abstractmethod
-    def summer(self, problem: Problem, device: "CudaDevice", dtype: DType) -> Summer:
+    def partial_sums(self, problem: Problem, device: "CudaDevice", dtype: DType) -> PartialSums:
         """Return the launch for channels-last arrays, which writes sums of this dtype."""
 
     def is_one_launch(self, problem: Problem, traits: Traits) -> bool:
@@ -79,23 +79,23 @@ class OnTensorCores(Gradient):
         for first in range(0, p.batch, images):
             slab = replace(p, batch=min(images, p.batch - first))
             dtype = problem.result_dtype if is_final else FLOAT32
-            summer = self.summer(replace(problem, layer=slab), device, dtype)
+            partial = self.partial_sums(replace(problem, layer=slab), device, dtype)
             copies = [
                 _repacked_bytes(x) and repack.launch(x, PIECE, device) for x in operands(slab)
             ]
-            slabs.append((first, count, summer, copies))
-            count += summer.splits
+            slabs.append((first, count, partial, copies))
+            count += partial.splits
 
         def bind(src: Any, sums: Array, workspace: Array) -> Callable[[], None]:
             calls: list[Callable[[], object]] = []
-            for first, split, summer, copies in slabs:
+            for first, split, partial, copies in slabs:
                 starts = []
                 for array, copy, place in zip(src, copies, places, strict=True):
                     own = device.part(array, array.nbytes // p.batch * first, TensorSpec.bytes(1))
                     read = device.part(workspace, place, TensorSpec.bytes(1)) if copy else own
                     calls += [copy.bind(own, read, None)] if copy else []
                     starts.append(read.data.ptr)
-                calls.append(summer.bind(sums.data.ptr + 4 * split * problem.weights, *starts))
+                calls.append(partial.bind(sums.data.ptr + 4 * split * problem.weights, *starts))
             return in_sequence(*calls)
 
         launch = Launch(bind, places[1] + images * each[1])

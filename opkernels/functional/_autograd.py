@@ -9,13 +9,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils import flop_counter
 
-from opkernels._core.cache import BoundedCache
-from opkernels._core.geometry import checked_padding, explicit_padding
-from opkernels._core.integers import per_axis, whole
-from opkernels._runtime import interop, tracers
+from opkernels._runtime import tracers
 from opkernels._runtime.tensor_call import TensorCall
 from opkernels.functional import _layers, _maps
 from opkernels.functional import _torch_calls as calls
@@ -24,94 +21,14 @@ from opkernels.functional._torch_calls import SETTINGS, Settings
 
 _COUNT = len(Settings._fields)
 _LIBRARY = torch.library.Library("opkernels", "DEF")
-_geometries: BoundedCache[Any] = BoundedCache(1024)
 
 
-def convolve(
-    x: Tensor, weight: Any, bias: Any, rank: int, given: dict[str, Any], method: str | None,
-    device: str | None, as_module: bool = False,
-) -> Tensor:  # fmt: skip
-    """Run a convolution, or with an `output_padding` its transpose. `torch.compile` traces this."""
-    if not isinstance(x, Tensor):
-        if not tracers.is_symbolic(x):
-            raise TypeError(f"input must be a tensor, not {x!r:.60}")
-        arguments = x, weight, bias, rank, given, method, device, as_module
-        return x.tracer.create_proxy("call_function", convolve, arguments, {})
-    weight, bias = _as_tensor(weight, x), _as_tensor(bias, x)
-    _maps.check_ranks(x, weight, rank)
-    if x.dim() == rank + 1:
-        return convolve(x[None], weight, bias, rank, given, method, device, as_module)[0]
-    kind = x.device.type
-    if kind != "meta" and torch.is_autocast_enabled(kind) and x.dtype != torch.float64:
-        dtype = torch.get_autocast_dtype(kind)
-        x = x if x.dtype == dtype else x.to(dtype)  # The weights are rounded as they are packed.
-    is_traced = torch.compiler.is_compiling() or type(x) is not Tensor or torch._C._is_tracing()
-    if is_traced or not (forms := interop.forms((x, weight))):
-        s, size, missing = _geometry(x, weight, given, method, device, as_module)
-    else:
-        # A stride of 1.0 is invalid but equals 1, so the key holds the settings' repr. A module's
-        # settings rarely change, so it saves the time that the repr takes.
-        key = _hashable(given.values()) if as_module else repr((given, method, device)), forms
-        s, size, missing = _geometries.get(key) or _geometries.fetch(
-            key, lambda: _geometry(x, weight, given, method, device, as_module)
-        )
-    if size is None:
-        return convolution(x, weight, bias, *s)
-    return input_gradient(
-        nn.functional.pad(x, missing) if any(missing) else x, weight, bias, size, *s
-    )
-
-
-def _as_tensor(values: Any, x: Tensor) -> Any:
-    is_ready = values is None or isinstance(values, Tensor)
-    return values if is_ready else torch.tensor(values, device=x.device)
-
-
-def _geometry(
-    x: Tensor, weight: Tensor, given: dict[str, Any], method: str | None, device: str | None,
-    as_module: bool,
-) -> tuple[Settings, tuple[int, ...] | None, list[int]]:  # fmt: skip
-    """Return the settings, and for a transpose its result's size and the padding that `x` needs."""
-    rank, is_transposed = x.dim() - 2, "output_padding" in given
-    stride, dilation = (per_axis(n, _maps.sizes(given[n]), 1, rank) for n in ("stride", "dilation"))
-    windows = list(zip(x.shape[2:], weight.shape[2:], stride, dilation, strict=True))
-    pairs = (explicit_padding if is_transposed else checked_padding)(
-        _maps.sizes(given["padding"]), rank
-    )
-    if isinstance(pairs, str):
-        pairs = tuple(_same(*window) for window in windows)
-    channels_last = x.stride(1) == 1 and not x.is_contiguous()
-    channels_last = channels_last or (as_module and _has_inputs_last(weight))
-    settings = Settings(
-        stride, sum(pairs, ()), dilation, whole("groups", given["groups"], 1),
-        given.get("padding_mode", "zeros"), channels_last, as_module, method, device,
-    )  # fmt: skip
-    if not is_transposed:
-        return settings, None, []
-    extras = per_axis("output_padding", _maps.sizes(given["output_padding"]), 0, rank)
-    size = [
-        (n - 1) * s + (taps - 1) * d + 1 - before - after + extra
-        for (n, taps, s, d), (before, after), extra in zip(windows, pairs, extras, strict=True)
-    ]
-    # A convolution of that size has more results, if the output's padding reaches a whole stride.
-    missing = [extra // s for extra, s in zip(extras, stride, strict=True)]
-    return settings, tuple(size), [side for n in missing[::-1] for side in (0, n)]
-
-
-def _same(size: int, taps: int, stride: int, dilation: int) -> tuple[int, int]:
-    total = (taps - 1) * dilation
-    total = torch.sym_max(total - (size - 1) % stride, 0) if stride > 1 else total
-    return total // 2, total - total // 2
-
-
-def _has_inputs_last(weight: Tensor) -> bool:
+def has_inputs_last(weight: Tensor) -> bool:
     return weight.stride(1) == 1 and math.prod(weight.shape[2:]) > 1
 
 
 def _for_weight(x: Tensor, gradient: Tensor, weight: Tensor, s: Settings) -> Tensor:
-    return weight_gradient(
-        x, gradient, weight.shape[2:], weight.dtype, _has_inputs_last(weight), *s
-    )
+    return weight_gradient(x, gradient, weight.shape[2:], weight.dtype, has_inputs_last(weight), *s)
 
 
 def _convolution_backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
@@ -162,7 +79,7 @@ def _defined(
         return present, (calls.may_take_tf32(args[0]), *args[tensors:])
 
     def without_gradients(*args: Any) -> Tensor:
-        present, settings = operands(_hashable(args))
+        present, settings = operands(hashable(args))
         with torch.no_grad():
             key = _maps.call_key(solve, present, settings)
             result = _maps.remembered(key, solve, present, *settings)
@@ -170,7 +87,7 @@ def _defined(
         return result.detach() if result._is_view() else result
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.first, ctx.rest = (inputs[0].shape, inputs[0].dtype), _hashable(inputs[tensors:])
+        ctx.first, ctx.rest = (inputs[0].shape, inputs[0].dtype), hashable(inputs[tensors:])
         if is_bilinear:
             ctx.settings = Settings(*ctx.rest[-_COUNT:])
             ctx.bias_dtype = getattr(inputs[2], "dtype", None)
@@ -192,7 +109,7 @@ def _defined(
 
     def batched(info: Any, dims: tuple[Any, ...], *args: Any) -> tuple[Tensor, int]:
         """Join the mapped axis to the batch if that can be done, and otherwise to the groups."""
-        count, args = info.batch_size, _hashable(args)
+        count, args = info.batch_size, hashable(args)
         if has_bias and dims[1] is None and dims[2] is None:
             x = args[0].movedim(dims[0], 0)
             return call(x.flatten(0, 1), *args[1:]).unflatten(0, x.shape[:2]), 0
@@ -251,7 +168,7 @@ def _defined(
     return call
 
 
-def _hashable(args: Iterable[Any]) -> tuple[Any, ...]:
+def hashable(args: Iterable[Any]) -> tuple[Any, ...]:
     """The dispatcher hands on tuples as lists."""
     return tuple([tuple(each) if type(each) is list else each for each in args])
 

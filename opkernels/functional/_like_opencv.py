@@ -11,7 +11,7 @@ from opkernels import warp
 from opkernels._core.entries import entry
 from opkernels._core.integers import whole
 from opkernels._core.tensor import Array
-from opkernels._kernels.pixels.formats import Format
+from opkernels._kernels.pixels.formats import FORMATS, Format
 from opkernels._kernels.tables import on_host
 from opkernels._runtime import discovery, interop
 from opkernels.cvt_color import modes
@@ -39,6 +39,8 @@ def cvt_color(
     code: str | int | None = None,
     matrix: str | None = None,
     range: str | None = None,
+    chroma: str | None = None,
+    siting: str | None = None,
     device: str | None = None,
     out: Array = None,
 ) -> Array:
@@ -46,7 +48,8 @@ def cvt_color(
 
     `code` is OpenCV's keyword for `mode`. As in OpenCV, `dst` may be `src` itself, and it is filled
     and returned only if it has the result's shape and dtype. `out` must fit, and saves a copy.
-    `dstCn` is 0 or the mode's own number of channels. `hint` changes nothing.
+    `dstCn` may add or drop an alpha channel, where there is a mode for that.
+    `hint` changes nothing.
 
     >>> import numpy as np
     >>> cvt_color(np.array([[[255, 0, 0]]], np.uint8), "RGB2GRAY")
@@ -59,16 +62,29 @@ def cvt_color(
     if (mode := code if mode is None else mode) is None:
         raise TypeError("cvt_color() needs the conversion, as mode or code")
     name = mode if isinstance(mode, str) and mode in modes.MODES else modes.canonical(mode)
-    if dstCn > 0 and dstCn != (channels := _channels(modes.MODES[name][1])):
-        raise ValueError(f"dstCn must be 0 or {channels} for {name}, not {dstCn}")
+    if dstCn > 0:
+        name = _for_result(name, dstCn, mode)
     if getattr(src, "ndim", 0) > 2:
         name, src = _for_channels(name, src, src.shape[-1])
-    return _into(dst, operator.op(src, _param(name, matrix=matrix, range=range), device, out=out))
+    param = _param(name, matrix=matrix, range=range, chroma=chroma, siting=siting)
+    return _into(dst, operator.op(src, param, device, out=out))
 
 
 def _channels(fmt: Format) -> int:
     """Return the channels of the one array that OpenCV stores this format in."""
     return fmt.planes[0].step
+
+
+def _for_result(name: str, channels: int, given: str | int) -> str:
+    """Return the mode whose result has so many channels."""
+    source, target = modes.MODES[name]
+    if channels == _channels(target):
+        return name
+    if target.model == "RGB" and channels in (3, 4):
+        wanted = source, FORMATS[(target.name + "A")[:channels]]
+        if other := next((each for each, pair in modes.MODES.items() if pair == wanted), None):
+            return other
+    raise ValueError(f"dstCn must be 0 or {_channels(target)} for mode {given}, not {channels}")
 
 
 def _for_channels(name: str, src: Array, channels: int) -> tuple[str, Array]:

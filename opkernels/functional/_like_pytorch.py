@@ -150,9 +150,9 @@ def _convolve(
 ) -> Array:  # fmt: skip
     if not tracers.follow(x, weight, bias):
         return _directly(x, weight, bias, rank, settings, method, device)
-    from opkernels.functional import _autograd
+    from opkernels.functional import _torch_convolve
 
-    return _autograd.convolve(x, weight, bias, rank, settings, method, device)
+    return _torch_convolve.convolve(x, weight, bias, rank, settings, method, device)
 
 
 @entry

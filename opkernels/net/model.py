@@ -160,7 +160,10 @@ class Model:
         """
         if variant := self._variant(inputs):
             return variant.memory(*inputs)
-        schedule = self._schedule(example_arrays(self.graph, inputs, self._settings))
+        schedule = self._schedule(arrays := example_arrays(self.graph, inputs, self._settings))
+        # A shape does not say where the inputs will be.
+        if inputs and all(hasattr(x, "dtype") for x in by_name(self.graph, inputs).values()):
+            schedule.pieces_for(arrays.values())
         return profile.Memory(schedule.arena.size, schedule.scratch, schedule.arena.live)
 
     def profile(self, *inputs: Any) -> profile.Profile:

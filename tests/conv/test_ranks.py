@@ -11,8 +11,8 @@ from opkernels._core.kernel import choose
 from opkernels._core.tensor import TensorSpec
 from opkernels._runtime import discovery
 from opkernels.conv2d import choice, tuning_file
-from opkernels.conv_gemm.cuda import repack
 from opkernels.conv_transpose import phases
+from tests.conv.slabs import check_repacking_in_slabs
 
 SIZES = {1: (37,), 2: (9, 11), 3: (6, 7, 9)}
 TOLERANCES = {torch.float64: 1e-13, torch.float32: 1e-5, torch.bfloat16: 6e-3}
@@ -135,21 +135,6 @@ def test_a_transposed_volume_in_slabs(device, rng, monkeypatch, layout):
     case = testing.Case(param, (2, 4, 9, 4, 4) if layout == "NCDHW" else (2, 9, 4, 4, 4), "float32")
     assert len(list(phases._slabs(case.problem, phases._classes(case.problem.axes)))) > 4
     testing.Checker().check(kernel, device, case)
-
-
-def check_repacking_in_slabs(device, monkeypatch):
-    monkeypatch.setattr(repack, "MAX_WORKSPACE", 20_000)
-    param = conv3d.Param(np.random.default_rng(0).standard_normal((9, 12, 3, 3, 3)), padding=1)
-    for depth in (17, 3):
-        case = testing.Case(param, (3, 12, depth, 6, 9), "float16", extras=("residual",))
-        kernels = [
-            k
-            for k in testing.kernels(device, "conv")
-            if k.name in ("gemm_mma_64x32", "gemm_hopper_128x32_halo")
-        ]
-        assert kernels
-        for kernel in kernels:
-            testing.Checker().check(kernel, device, case)
 
 
 def test_a_channels_first_volume_is_repacked_in_slabs(cuda, monkeypatch):

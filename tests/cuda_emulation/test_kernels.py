@@ -12,8 +12,8 @@ import pytest
 
 from opkernels import conv2d, conv_grad_input, cvt_color, functional, ndimage, preprocess, testing
 from opkernels._kernels.conv.param import GuardedParam
+from tests.conv.slabs import check_repacking_in_slabs
 from tests.conv.test_layout import assert_packs_as_the_host
-from tests.conv.test_ranks import check_repacking_in_slabs
 from tests.conv_fft.test_guard import assert_as_a_direct_sum, exact_and_magnitude
 from tests.cuda_emulation.device import CARDS, emulated
 from tests.gradients.test_operators import check_channels_first_in_slabs

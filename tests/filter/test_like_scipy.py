@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import scipy.ndimage
 import scipy.signal
-import torch
 
 import opkernels
 from opkernels import ndimage, signal
@@ -101,7 +100,8 @@ def test_any_rank_is_separable_and_a_dense_filter_spans_three_axes(rng):
         ndimage.correlate(x, np.ones((2, 2, 2, 2, 1)))
 
 
-def test_tensors_come_back_as_tensors():
+def test_tensors_come_back_as_tensors(peer):
+    torch = peer("torch")
     for dtype in torch.float32, torch.bfloat16, torch.int64:
         result = ndimage.correlate1d(torch.tensor([1, 2, 3], dtype=dtype), [1, 1, 1])
         assert (result.dtype, result.tolist()) == (dtype, [4, 6, 8])

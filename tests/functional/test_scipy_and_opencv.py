@@ -7,7 +7,7 @@ import pytest
 from scipy import signal
 
 import opkernels
-from opkernels import functional
+from opkernels import cvt_color, functional
 from opkernels.cvt_color import modes
 
 NAMES = "convolve2d", "correlate2d"
@@ -84,7 +84,7 @@ def test_cvt_color_takes_opencvs_keywords(device, photo):
         ({}, TypeError, "mode or code"),
         ({"mode": code, "code": code}, TypeError, "not both"),
         ({"code": code, "dst": dst, "out": dst}, TypeError, "not both"),
-        ({"code": code, "dstCn": 4}, ValueError, "dstCn must be 0 or 3"),
+        ({"code": code, "dstCn": 2}, ValueError, "dstCn must be 0 or 3"),
     ]:
         with pytest.raises(error, match=message):
             functional.cvt_color(src, **keywords)
@@ -114,3 +114,20 @@ def test_the_constants_are_opencvs():
         pytest.skip(f"OpenCV {cv2.__version__} lacks {len(missing)} of the constants")
     assert all(known[name] == code for code, name in modes.CODES.items())
     assert {known[name] for name in modes.MODES if name in known} == set(modes.CODES)
+
+
+@pytest.mark.parametrize("mode", ["GRAY2BGR", "YUV2BGR_NV12", "BayerBG2BGR"])
+def test_dstcn_adds_an_alpha_channel(rng, mode):
+    src, code = rng.integers(0, 256, (12, 16), np.uint8), getattr(cv2, f"COLOR_{mode}")
+    ours = functional.cvt_color(src, code, dstCn=4, device="reference")
+    assert np.array_equal(ours, cv2.cvtColor(src, code, dstCn=4))
+
+
+def test_cvt_color_interpolates_chroma(rng):
+    src, options = (
+        rng.integers(0, 256, (12, 16), np.uint8),
+        {"chroma": "linear", "siting": "center"},
+    )
+    wanted = cvt_color.op(src, cvt_color.Param("YUV2RGB_NV12", **options), "reference")
+    ours = functional.cvt_color(src, "YUV2RGB_NV12", **options, device="reference")
+    assert np.array_equal(ours, wanted)

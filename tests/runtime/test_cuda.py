@@ -205,6 +205,22 @@ def test_large_host_arrays_go_through_pinned_memory(cupy, rng):
 
 
 def test_a_model_reads_a_large_host_array(cupy, rng):
-    model = net.compile(net.zoo.squeezenet_v1_1(), "cuda", outputs="conv1")
-    for x in rng.random((2, 40, 3, 227, 227), np.float32):
-        assert np.array_equal(model(x), model(cupy.asarray(x)).get())
+    """It runs in two pieces, and then in three of two sizes."""
+    model = net.compile(net.zoo.squeezenet_v1_1(), "cuda", outputs=["conv1", "pool5"])
+    for batch in 40, 40, 59:
+        x = rng.random((batch, 3, 227, 227), np.float32)
+        wanted = {name: y.get() for name, y in model(cupy.asarray(x)).items()}
+        out = np.empty_like(wanted["conv1"], order="F")
+        for results in model(x), model(x[::-1].copy()[::-1], out={"conv1": out}):
+            for name, y in wanted.items():
+                np.testing.assert_allclose(results[name], y, 0, 1e-5 * y.max(), strict=True)
+        assert results["conv1"] is out
+    assert len(model._executor._streams) == 3
+
+
+def test_a_model_gives_a_tensor_for_a_large_host_tensor(cupy, peer):
+    torch = peer("torch")
+    model = net.compile(net.zoo.squeezenet_v1_1(), "cuda", outputs="pool1")
+    x = torch.rand(40, 3, 227, 227)
+    for given in x, x.pin_memory(), x.contiguous(memory_format=torch.channels_last):
+        torch.testing.assert_close(model(given), model(x.cuda()).cpu())

@@ -290,6 +290,13 @@ def stream(builder: Any, pointer: Any, vectors: list[Any]) -> None:
 
 
 @intrinsic
+def stream_line(_: Any, pointer: Any, vector: Any) -> Any:
+    return types.none(pointer, vector), lambda _, builder, __, args: stream(
+        builder, args[0], [args[1]]
+    )
+
+
+@intrinsic
 def end_streaming(_: Any) -> Any:
     """Make non-temporal stores visible to other threads."""
 

@@ -129,6 +129,9 @@ class CudaDevice(Accelerator):
             finally:
                 _capture.active = outer
 
+    def new_stream(self) -> Callable[[], contextlib.AbstractContextManager[object]]:
+        return functools.partial(_current, cupy.cuda.Stream(non_blocking=True))
+
     def is_capturing(self) -> bool:
         return _capture.active
 
@@ -195,8 +198,14 @@ class CudaDevice(Accelerator):
     def download(self, array: Array) -> np.ndarray:
         if array.nbytes < pinned.MIN_BYTES or not array._c_contiguous:
             return array.get()
-        self._ring.read(array, host := np.empty(array.shape, array.dtype))
+        self.read(array, host := np.empty(array.shape, array.dtype))
         return host
+
+    def read(self, array: Array, host: np.ndarray) -> None:
+        if array.nbytes >= pinned.MIN_BYTES and array._c_contiguous and host.flags.c_contiguous:
+            self._ring.read(array, host)
+        else:
+            np.copyto(host, array.get())
 
     @functools.cached_property
     def _ring(self) -> pinned.Ring:

@@ -12,7 +12,7 @@ import numpy as np
 
 from opkernels._backends.cpu.copies import copy_bytes
 
-MIN_BYTES, CHUNK, BUFFERS = 4 << 20, 6 << 20, 3
+MIN_BYTES, CHUNK, BUFFERS = 4 << 20, 5 << 20, 4
 
 
 def is_worthwhile(host: np.ndarray) -> bool:
@@ -38,7 +38,8 @@ class Ring:
         stream = cupy.cuda.get_current_stream()
         with self._lock:
             for i, chunk in enumerate(_chunks(host)):
-                copy_bytes(buffer := self._ready(i), chunk)
+                # The bus reads memory faster than it reads the cores' caches.
+                copy_bytes(buffer := self._ready(i), chunk, streams=True)
                 (array.data + i * CHUNK).copy_from_host_async(
                     buffer.ctypes.data, chunk.size, stream
                 )

@@ -57,9 +57,13 @@ def activation_size(activation: Activation) -> int:
 def memory(p: Problem, traits: Any, weight_bytes: float = 0) -> dict[str, float]:
     """Return the cost features of a GPU's global memory traffic."""
     read, written = p.sources[0].nbytes + weight_bytes, p.dst.nbytes
-    uncached = min(read + written, 2 * max(read + written - CACHED_BYTES, 0))
-    counts = {"read": read, "written": written, "uncached": uncached}
+    counts = {"read": read, "written": written, "uncached": uncached(read + written)}
     return {name: count * relative_time(traits) for name, count in counts.items()}
+
+
+def uncached(size: float) -> float:
+    """Return how many of the bytes that a kernel touches miss a GPU's L2 cache."""
+    return min(size, 2 * max(size - CACHED_BYTES, 0))
 
 
 def relative_time(traits: Any) -> float:

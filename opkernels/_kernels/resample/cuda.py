@@ -41,7 +41,9 @@ class Resample(Kernel):
         return (Source.of("image/resample.cu", COLUMNS=COLUMNS, ROWS=ROWS, **defines(problem)),)
 
     def prepare(self, problem: Problem, param: Any, device: "CudaDevice") -> Launch:
-        launch = device.launcher(*self.sources(problem), _blocks(problem), COLUMNS * ROWS)
+        launch = device.launcher(
+            *self.sources(problem), _blocks(problem), COLUMNS * ROWS, dependent=True
+        )
         locate = problem.source.locator()
         pack = packer(Arguments(PER_CALL, PER_CALL, PER_CALL_FRAME, problem.settings()))
 

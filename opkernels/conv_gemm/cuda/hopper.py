@@ -124,8 +124,8 @@ class Gemm(CudaKernel):
             return reason
         if self.halo and (p.x.stride > 1 or p.x.taps == 1):
             return "a halo needs a filter wider than 1 and a horizontal stride of 1"
-        is_heavy = p.is_volume or (p.adds_bytes and not self._panel.in_packs(p))
-        if is_heavy and self.shape.warpgroups > 2:
+        needs_registers = p.is_volume or (p.adds_bytes and not self._panel.in_packs(p))
+        if needs_registers and self.shape.warpgroups > 2:
             return "it has no registers to spare for a third axis or an unaligned residual"
         if max(t.pixels, t.tiles) > tensor_cores.MAX_PIXELS:
             return "it takes fewer than 2**31 pixels"

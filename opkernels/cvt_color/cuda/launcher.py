@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from opkernels._backends.cuda.arguments import Divisor, address, divisor, packer
 from opkernels._backends.cuda.traits import Traits
+from opkernels._core.dtypes import UINT8, DType
 from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Kernel, Launch
 from opkernels._core.sources import Source
@@ -18,6 +19,7 @@ from opkernels._kernels.pixels.accelerators import (
     cell_defines,
 )
 from opkernels._kernels.pixels.conversion import Conversion
+from opkernels._kernels.pixels.spaces import SPACES
 from opkernels.cvt_color.param import DTYPES, Param, Problem, Sizes
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 WARPS = 4
 BORDER_THREADS = 128
+MIN_WIDE_PIXELS = 1800  # In a narrower frame, the wide kernel leaves too many lanes idle.
 
 
 class Arguments(NamedTuple):
@@ -37,22 +40,24 @@ class Arguments(NamedTuple):
 
 class Convert(Kernel):
     family, device, name = "cvt_color", "cuda", "cvt_color_warps"
-    dtypes = DTYPES
-    tile = (2, 512)
+    dtypes: tuple[DType, ...] = DTYPES
+    tile, thread_bytes = (2, 512), 16  # The second is a thread's share of one channel of a row.
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
-        fits = _blocks(problem) * WARPS < 2**31
+        fits = self._blocks(problem) * WARPS < 2**31
         return None if fits else "it takes fewer than 2**31 row segments"
 
     def sources(self, problem: Problem) -> tuple[Source, ...]:
-        return _sources(problem.conversion)
+        return _sources(problem.conversion, self._thread_cells(problem.conversion))
 
     def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
         p, sizes, (convert, *border) = problem, problem.sizes(), self.sources(problem)
         border_blocks = ceil_div(p.border_pixels, BORDER_THREADS)
-        launches = [device.launcher(convert, _blocks(p), 32 * WARPS)]
-        launches += [device.launcher(each, border_blocks, BORDER_THREADS) for each in border]
-        divisors = divisor(_segments(p)), divisor(sizes.lines)
+        launches = [device.launcher(convert, self._blocks(p), 32 * WARPS, dependent=True)]
+        launches += [
+            device.launcher(each, border_blocks, BORDER_THREADS, dependent=True) for each in border
+        ]
+        divisors = divisor(self._segments(p)), divisor(sizes.lines)
         pack = packer(Arguments(PER_CALL_FRAME, PER_CALL_FRAME, sizes, *divisors))
         locate_src, locate_dst = p.source.locator(), p.target.locator()
 
@@ -69,31 +74,39 @@ class Convert(Kernel):
 
         return Launch(bind)
 
+    def _thread_cells(self, c: Conversion) -> int:
+        """A mosaic's gray moves so few bytes that it takes twice as many cells."""
+        size = self.thread_bytes * (2 if c.src.mosaic and c.dst.model == "GRAY" else 1)
+        return size // max(c.dtype.itemsize, c.result.itemsize) // cell.size_of(c)[1]
+
+    def _segments(self, p: Problem) -> int:
+        return ceil_div(p.sizes().cells, 32 * self._thread_cells(p.conversion))
+
+    def _blocks(self, p: Problem) -> int:
+        return ceil_div(p.source.images * p.sizes().lines, WARPS) * self._segments(p)
+
+
+class Wide(Convert):
+    """Twice the cells halve the cost of finding rows, which pays where a formula is long."""
+
+    name, dtypes = "cvt_color_wide_warps", (UINT8,)
+    tile, thread_bytes = (2, 1024), 32
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        c, frame = problem.conversion, problem.source
+        is_long = c.src.mosaic or c.chroma == "linear" or {c.src.model, c.dst.model} & set(SPACES)
+        warps = self._blocks(problem) * WARPS
+        is_full = frame.width >= MIN_WIDE_PIXELS and warps >= 32 * traits.processors
+        return -1.0 if is_long and is_full else 1.0
+
 
 @functools.lru_cache(64)
-def _sources(c: Conversion) -> tuple[Source, ...]:
+def _sources(c: Conversion, cells: int) -> tuple[Source, ...]:
     defines = cell_defines(c, cell.traced(c))
-    convert = Source.of("image/cvt_color.cu", WARPS=WARPS, CELLS=_thread_cells(c), **defines)
+    convert = Source.of("image/cvt_color.cu", WARPS=WARPS, CELLS=cells, **defines)
     if not c.src.mosaic:
         return (convert,)
     return convert, Source.of("image/repeat_border.cu", **border_defines(c))
 
 
-def _thread_cells(c: Conversion) -> int:
-    """Return a thread's cells, which have 16 bytes of a channel in the wider of the two dtypes.
-
-    A mosaic's gray moves so few bytes that it takes twice as many, to pay for finding its rows.
-    """
-    size = 32 if c.src.mosaic and c.dst.model == "GRAY" else 16
-    return size // max(c.dtype.itemsize, c.result.itemsize) // cell.size_of(c)[1]
-
-
-def _segments(p: Problem) -> int:
-    return ceil_div(p.sizes().cells, 32 * _thread_cells(p.conversion))
-
-
-def _blocks(p: Problem) -> int:
-    return ceil_div(p.source.images * p.sizes().lines, WARPS) * _segments(p)
-
-
-KERNELS = (Convert(),)
+KERNELS = (Convert(), Wide())

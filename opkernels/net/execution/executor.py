@@ -1,7 +1,8 @@
 """An executor runs schedules on the caller's arrays, with one arena per stream or queue."""
 
+import contextlib
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from opkernels._backends.host import CPU, Host
@@ -41,6 +42,7 @@ class Executor:
         self._memory = CPU if isinstance(device, Host) else device
         self._arenas: BoundedCache[_Arena] = BoundedCache(MAX_ARENAS)
         self._captured: set[BoundSchedule] = set()  # CUDA graphs point into these.
+        self._streams: list[Callable[[], contextlib.AbstractContextManager[object]]] = []
         self.mutex = ForkSafeLock()
         self.fast_paths: BoundedCache[Callable[..., Any]] = BoundedCache(MAX_SCHEDULES)
 
@@ -67,7 +69,7 @@ class Executor:
             if not self._memory.is_capturing():
                 self._memory.synchronize()
             for arena in list(self._arenas.values()):
-                for schedule in schedules:
+                for schedule in (each for s in schedules for each in (s, *(s.pieces or ()))):
                     arena.bound.pop(schedule, None)
             self.fast_paths.clear()
 
@@ -93,6 +95,13 @@ class Executor:
         array, in which case the other results are of the same kind.
         """
         memory, program, outs = self._memory, schedule.program, outs or {}
+        if pieces := schedule.pieces_for(arrays.values()):
+            results = {
+                name: outs[name] if name in outs else _new_result(y, CPU, tensor, None)
+                for name, y in program.outputs.items()
+            }
+            self._run_pieces(pieces, arrays, {n: interop.view(y, n) for n, y in results.items()})
+            return _exported(results, program.outputs, outs, tensor)
         first = next(iter(arrays.values()), None)
         home = CPU if first is None else discovery.home(first, "an input")
         like = first if home is memory else None
@@ -111,10 +120,8 @@ class Executor:
                     memory.copy(array, bound.arrays[x])
             late = {}  # These results are copied to their arrays after the pass.
             for name, y in program.outputs.items():
-                if name not in outs and tensor is not None:
-                    results[name] = interop.empty(y.shape, dense_strides(y.shape), y.dtype, tensor)
-                elif name not in outs and home is memory:
-                    results[name] = memory.result(y.shape, y.dtype.numpy, like)
+                if name not in outs and (tensor is not None or home is memory):
+                    results[name] = _new_result(y, memory, tensor, like)
                 if home is not memory:
                     late[name] = bound.arrays[y]
                     continue
@@ -132,7 +139,46 @@ class Executor:
                 if results.setdefault(name, result) is not result:
                     with home.selected():
                         home.copy(result, interop.view(results[name], name))
-        return {
-            name: outs[name] if name in outs else interop.export_like(results[name], tensor)
-            for name in program.outputs
-        }
+        return _exported(results, program.outputs, outs, tensor)
+
+    def _run_pieces(
+        self, pieces: Sequence[Schedule], arrays: Mapping[str, Array], results: Mapping[str, Array]
+    ) -> None:
+        """Queue each piece of the host's arrays on its own stream, and then fetch their results."""
+        memory, programs = self._memory, [piece.program for piece in pieces]
+        sources = {n: _cut(x, [p.inputs[n] for p in programs]) for n, x in arrays.items()}
+        targets = {n: _cut(y, [p.outputs[n] for p in programs]) for n, y in results.items()}
+        with self.mutex.lock, memory.selected():
+            self._streams += [memory.new_stream() for _ in pieces[len(self._streams) :]]
+            queued = []
+            for piece, on_stream in zip(pieces, self._streams, strict=False):
+                with on_stream():
+                    queued.append((bound := self.bound(piece), on_stream))
+                    for name, x in piece.program.inputs.items():
+                        memory.write(next(sources[name]), bound.arrays[x])
+                    bound.run({})
+            for bound, on_stream in queued:
+                with on_stream():
+                    for name, y in bound.schedule.program.outputs.items():
+                        memory.read(bound.arrays[y], next(targets[name]))
+
+
+def _cut(array: Array, parts: Sequence[Tensor]) -> Iterator[Array]:
+    start = 0
+    for part in parts:
+        yield array[start : (start := start + part.shape[0])]
+
+
+def _new_result(y: Tensor, home: Device, tensor: Array, like: Array) -> Array:
+    if tensor is None:
+        return home.result(y.shape, y.dtype.numpy, like)
+    return interop.empty(y.shape, dense_strides(y.shape), y.dtype, tensor)
+
+
+def _exported(
+    results: Mapping[str, Array], names: Iterable[str], outs: Mapping[str, Array], tensor: Array
+) -> dict[str, Array]:
+    return {
+        name: outs[name] if name in outs else interop.export_like(results[name], tensor)
+        for name in names
+    }

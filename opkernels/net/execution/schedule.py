@@ -2,17 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from opkernels._backends.host import CPU
 from opkernels._core.device import Device, Turn
 from opkernels._core.errors import UnsupportedError
+from opkernels._core.garbage import collection_paused
 from opkernels._core.integers import round_up
 from opkernels._core.kernel import Kernel, Launch, in_sequence, packed
 from opkernels._core.tensor import Array, TensorSpec
-from opkernels.net.execution import arena, kernels
+from opkernels._runtime import discovery
+from opkernels.conv2d import choice
+from opkernels.net.execution import arena, kernels, pieces
 from opkernels.net.execution.branches import plan_branches
 from opkernels.net.execution.calls import calls_of
 from opkernels.net.execution.sharing import Prepared
@@ -44,7 +48,9 @@ class Schedule:
         limit: int | None = None,
         any_size: bool = False,
     ) -> None:
-        self.program, self.device = program, device
+        self.program, self.device, self._methods = program, device, methods
+        self._has_streams = device.streams > 1 and limit is None
+        self.pieces: list[Schedule] | None = None  # They are planned when host arrays first come.
         inputs, outputs = set(program.inputs.values()), set(program.outputs.values())
 
         def phase(step: Step) -> int:
@@ -55,7 +61,7 @@ class Schedule:
         steps = [call.step for call in calls]
         owners = arena.buffer_owners(program, steps)
         turns, overlaps = [Turn(0, ())] * len(steps), list(range(len(steps)))
-        if device.streams > 1 and limit is None:  # Branches that run together need more memory.
+        if self._has_streams:  # Branches that run together need more memory.
             body = [i for i, call in enumerate(calls) if call.problem and phase(call.step) == 1]
             branches = plan_branches([steps[i] for i in body], owners, device.streams)
             for i, turn, last in zip(body, *branches, strict=True):
@@ -91,6 +97,26 @@ class Schedule:
                 f"memory_limit is {limit} bytes, and {shapes} needs {self.size}:"
                 f" {self.arena.size} for tensors and {self.scratch} of scratch"
             )
+
+    def pieces_for(self, arrays: Iterable[Array]) -> Sequence["Schedule"]:
+        """Return a schedule for each piece of these inputs, or nothing if they run whole."""
+        if not self._has_streams or any(discovery.home(x, "an input") is not CPU for x in arrays):
+            return ()
+        if self.pieces is None:
+            with self.device.selected(), collection_paused():
+                self.pieces = self._planned_pieces()
+        return self.pieces
+
+    def _planned_pieces(self) -> list["Schedule"]:
+        layers = (task.problem for task in self.tasks if task.step.operator is choice.OPERATOR)
+        if any(choice.tuned(problem, self.device) for problem in layers):
+            return []  # A tuning applies only to the whole batch's problems.
+        sizes = pieces.sizes_of(self.program)
+        by_size = {
+            n: Schedule(pieces.resized(self.program, n), self.device, self._methods)
+            for n in set(sizes)
+        }
+        return [by_size[n] for n in sizes]
 
 
 class BoundSchedule:
