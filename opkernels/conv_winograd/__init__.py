@@ -1,7 +1,7 @@
 """Convolve by Winograd's minimal filtering algorithm.
 
-It takes 3×3 and 5×5 kernels, and 1×3, 1×5 and 1×7 kernels and their transposes, with no stride or
-dilation. It raises `UnsupportedError` for anything else.
+It takes 3×3 and 5×5 kernels, and 1×3, 1×5 and 1×7 kernels and their transposes, with no stride.
+It takes dilation only on the CPU, in channels-last. It raises `UnsupportedError` for anything else.
 
 This package has the same interface as `opkernels.conv2d`, which chooses among the algorithms.
 

@@ -1,5 +1,6 @@
 """This module has what all Winograd kernels share: names, tiles, limits and weight transforms."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opkernels._core.dtypes import FLOATS, DType
+from opkernels._core.geometry import Axis
 from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Kernel
 from opkernels._kernels.conv import packing
@@ -26,6 +28,16 @@ def pairs(squares: Sequence[Filter], rows: Sequence[Filter]) -> list[tuple[Filte
     ]
 
 
+def step_of(axis: Axis) -> int:
+    """Return the distance between the pixels of a phase, which a dilated window stays within."""
+    return axis.dilation if axis.taps > 1 else 1
+
+
+def tiling(axis: Axis, f: Filter) -> tuple[int, int]:
+    """Return an axis's phases, and the tiles in each."""
+    return min(step_of(axis), axis.out), ceil_div(axis.out, f.outputs * step_of(axis))
+
+
 @dataclass(frozen=True, repr=False)
 class Filtering(Kernel):
     """This is the base class of Winograd kernels, which nest a 1-D filter for each axis."""
@@ -34,6 +46,7 @@ class Filtering(Kernel):
     x: Filter
     dtypes = tuple[DType, ...](FLOATS)
     takes_volumes = takes_borders = folds_volumes = True
+    takes_dilation = False  # If so, it does in channels-last arrays.
 
     @property
     def name(self) -> str:
@@ -41,7 +54,8 @@ class Filtering(Kernel):
 
     @property
     def needs(self) -> dict[str, Any]:
-        return {"y": (self.y.taps, 1, 1), "x": (self.x.taps, 1, 1)}
+        dilation = None if self.takes_dilation else 1
+        return {"y": (self.y.taps, 1, dilation), "x": (self.x.taps, 1, dilation)}
 
     @property
     def points(self) -> int:
@@ -55,8 +69,8 @@ class Filtering(Kernel):
         if taps not in SIZES:
             sizes = ", ".join(f"{h}×{w}" for h, w in SIZES)
             return f"Winograd takes kernels of {sizes}, not {taps[0]}×{taps[1]}"
-        if not problem.dense:
-            return "Winograd takes no stride or dilation"
+        if not (problem.has_phases if self.takes_dilation else problem.dense):
+            return "Winograd takes no stride or dilation, except a CPU's dilation in channels-last"
         if problem.guarded:
             return "Winograd is not as accurate as a direct sum"
         if taps != (self.y.taps, self.x.taps):
@@ -64,7 +78,7 @@ class Filtering(Kernel):
         # Taps that fall in the padding add to the rounding error but not to the result, and large
         # tiles have no margin left in the error bound.
         large = self.points > 36 or max(self.y.inputs, self.x.inputs) > 10
-        if large and any(axis.size < axis.taps for axis in (problem.y, problem.x)):
+        if large and any(axis.size < axis.taps * step_of(axis) for axis in (problem.y, problem.x)):
             return "its tile is too large to be accurate on an image smaller than the kernel"
         return None
 
@@ -85,7 +99,7 @@ class Filtering(Kernel):
         return [tuple(map(tuple, matrix.tolist())) for matrix in both]
 
     def _tiles(self, p: Problem) -> int:
-        return p.batch * ceil_div(p.y.out, self.y.outputs) * ceil_div(p.x.out, self.x.outputs)
+        return p.batch * math.prod((*tiling(p.y, self.y), *tiling(p.x, self.x)))
 
     def _transformed_weight(self, p: Problem, param: Param) -> np.ndarray:
         """Return the transformed weights as a float32 array of (points, groups, out, in)."""

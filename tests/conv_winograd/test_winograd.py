@@ -70,3 +70,18 @@ def test_missing_data_leaves_the_other_outputs_to_the_transforms(
             known = ~np.isnan(result)
             assert 0.5 < known.mean() < 0.99
             assert np.array_equal(result[known], plan(np.nan_to_num(x))[known])
+
+
+@pytest.mark.parametrize("dilation", [(2, 3), (5, 1), (9, 12)])
+@pytest.mark.parametrize(("channels", "mode"), [(32, "zeros"), (5, "zeros"), (16, "reflect")])
+def test_dilated_layers_are_tiled_by_phases(plans, rng, dilation, channels, mode):
+    x = rng.standard_normal((2, 37, 50, channels), np.float32)
+    param = conv_winograd.Param(
+        rng.standard_normal((20, channels, 3, 3)), dilation=dilation, padding=dilation,
+        padding_mode=mode, layout="NHWC",
+    )  # fmt: skip
+    odd = x.copy()
+    odd[0, 20, 31, 0], odd[1, 3, 48, 1] = np.nan, np.inf
+    for plan in plans(x, param, prefix="winograd"):
+        for src in x, odd:
+            testing.assert_conv_close(plan(src), src, param, kernel=plan.kernel)

@@ -36,10 +36,8 @@ def bound_for(p: Problem, kernel: str | None) -> tuple[float, bool]:
 
     If `kernel` is None, return the loosest bound of any kernel that could run the problem.
     """
-    in_plane = p.as_planes()
-    tiled = (
-        in_plane.dense and p.taps > 1 if kernel is None else kernel.startswith(("winograd", "fft"))
-    )
+    may_tile = p.taps > 1 and p.as_planes().has_phases
+    tiled = may_tile if kernel is None else kernel.startswith(("winograd", "fft"))
     if p.quantised:
         return 0, False
     return BOUNDS[FLOAT16 if p.precision == "fast" and p.dtype == FLOAT32 else p.dtype][

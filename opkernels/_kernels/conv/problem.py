@@ -130,6 +130,11 @@ class Problem(kernel.Problem):
         return all(a.stride == 1 and a.reach == a.taps for a in self.axes)
 
     @property
+    def has_phases(self) -> bool:
+        """Return whether it is dense, or falls into dense phases that a kernel can address."""
+        return self.dense or (self.channels_last and all(a.stride == 1 for a in self.axes))
+
+    @property
     def taps(self) -> int:
         return self.z.taps * self.y.taps * self.x.taps
 
@@ -146,7 +151,7 @@ class Problem(kernel.Problem):
         exceed the accuracy bound.
         """
         ins = self.group_in // self.folded.taps if self.folded else self.group_in
-        products = ins * math.prod(min(a.size, a.taps) for a in (self.y, self.x))
+        products = ins * math.prod(min(-(-a.size // a.dilation), a.taps) for a in (self.y, self.x))
         return products < 16 and self.y.size * self.x.size < 64
 
     @property

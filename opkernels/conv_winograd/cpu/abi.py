@@ -10,11 +10,15 @@ from opkernels._kernels.conv.cpu.abi import Layer, Repair
 
 
 class TileAxis(NamedTuple):
-    """A TileAxis describes the Winograd tiles along one axis."""
+    """A TileAxis describes the Winograd tiles along one axis.
+
+    With a dilation d, the pixels that lie d apart form a phase, which is an undilated convolution.
+    """
 
     inputs: int
     outputs: int
-    tiles: int  # in an image
+    phases: int
+    tiles: int  # in a phase
     forward: int  # the addresses of the routines in transform.py
     inverse: int
 

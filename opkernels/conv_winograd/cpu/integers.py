@@ -9,7 +9,8 @@ from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.target import LANES, Traits
 from opkernels._backends.host import aligned_empty
 from opkernels._core.dtypes import INT16, UINT8
-from opkernels._core.integers import ceil_div, even_part, round_up
+from opkernels._core.geometry import Axis
+from opkernels._core.integers import even_part, round_up
 from opkernels._kernels.conv import packing
 from opkernels._kernels.conv.cpu import costs
 from opkernels._kernels.conv.cpu.abi import LINE
@@ -17,6 +18,7 @@ from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_winograd.cpu.abi import TileAxis
 from opkernels.conv_winograd.cpu.launcher import SHEET, SLAB, Products, Winograd
+from opkernels.conv_winograd.filtering import tiling
 from opkernels.conv_winograd.matrices import Filter
 
 # This is 24 times G, with its rows divided by 2, 4, 4, 1, 1 and 8.
@@ -58,12 +60,12 @@ class IntegerWinograd(Winograd):
         return wide._replace(products=0, pairs=pairs, loads=wide.loads / 2, far=far)
 
     def _axes(self, p: Problem, isa: str) -> tuple[TileAxis, TileAxis]:
-        def along(outputs: int, is_last: bool) -> TileAxis:
+        def along(axis: Axis, is_last: bool) -> TileAxis:
             forward = compiler.function(f"{MODULE}:forward", LANES[isa])
             inverse = compiler.function(f"{MODULE}:inverse", LANES[isa], is_last)
-            return TileAxis(6, 4, ceil_div(outputs, 4), forward, inverse)
+            return TileAxis(6, 4, *tiling(axis, self.x), forward, inverse)
 
-        return along(p.y.out, True), along(p.x.out, False)
+        return along(p.y, True), along(p.x, False)
 
     def _pack(self, p: Problem, param: Param, how: Products) -> np.ndarray:
         """Return the weights as (groups, panels, points, pairs of channels, tile width, 2)."""

@@ -28,7 +28,7 @@ from opkernels.conv_winograd.cpu.missing import clear_nans, masks_of, restore_na
 
 
 class Strip(NamedTuple):
-    """A strip is a run of tiles in one row, located by its first output."""
+    """A strip is a run of tiles in one row of a phase, located by its first output."""
 
     image: int
     top: int
@@ -52,7 +52,8 @@ def winograd(across: Any, staged: DType = FLOAT32) -> Callable[..., None]:
             task, a.tile_blocks, a.panel_blocks, a.weights_dominate
         )
         first_tile, first_panel = block * a.block_tiles, panel_block * a.block_panels
-        tiles = min(a.block_tiles, a.layer.batch * a.y.tiles * a.x.tiles - first_tile)
+        image_tiles = a.y.phases * a.y.tiles * a.x.phases * a.x.tiles
+        tiles = min(a.block_tiles, a.layer.batch * image_tiles - first_tile)
         panels = min(a.block_panels, a.panels - first_panel)
         depth, points = a.layer.group_in, a.y.inputs * a.x.inputs
         workspace, panel_pitch = io.workspace + thread * a.share, points * a.point_pitch
@@ -103,9 +104,18 @@ def winograd(across: Any, staged: DType = FLOAT32) -> Callable[..., None]:
 @inline
 def _find_strip(a: Arguments, tile: int, most: int) -> Strip:
     row, column = divmod(tile, a.x.tiles)
+    row, left = divmod(row, a.x.phases)
     image, row = divmod(row, a.y.tiles)
-    tiles = min(most, a.x.tiles - column, a.strip_tiles)
-    return Strip(image, row * a.y.outputs, column * a.x.outputs, tiles)
+    image, top = divmod(image, a.y.phases)
+    top += row * a.y.outputs * a.layer.box_step_y
+    left += column * a.x.outputs * a.layer.box_step_x
+    return Strip(image, top, left, min(most, a.x.tiles - column, a.strip_tiles))
+
+
+@inline
+def _count(length: int, step: int) -> int:
+    """Return how many pixels that lie `step` apart are in a run of `length`."""
+    return max(length if step == 1 else (length + step - 1) // step, 0)
 
 
 def _transformer(across: Any, word: int) -> Any:
@@ -118,17 +128,17 @@ def _transformer(across: Any, word: int) -> Any:
         layer, lines, done = a.layer, workspace + a.lines_start, 0
         top, left = strip.top - layer.pad_top, strip.left - layer.pad_left
         columns = (strip.tiles - 1) * a.x.outputs + a.x.inputs
+        step_y, step_x = layer.box_step_y, layer.box_step_x
+        first, last = _count(-left, step_x), min(_count(layer.width - left, step_x), columns)
+        inside = 0 <= top < layer.height - (a.y.inputs - 1) * step_y and first < last
         while done < slab:
             channels = min(a.strip_channels, slab - done)
             units, begin, end = (channels + word * LINE - 1) // (word * LINE), 0, columns
-            inside = 0 <= top <= layer.height - a.y.inputs and -columns < left < layer.width
             if a.in_place and inside and not with_nans:
-                begin, end = max(-left, 0), min(layer.width - left, columns)
-                pitch = layer.src_pixel_stride
-                pixel = (strip.image * layer.height + top) * layer.width + left + begin
-                src = StridedView(
-                    io.src + (pixel * pitch + channel + done), layer.width * pitch, pitch, LINE
-                )
+                begin, end, pitch = first, last, layer.src_pixel_stride
+                pixel = (strip.image * layer.height + top) * layer.width + left + begin * step_x
+                start = io.src + (pixel * pitch + channel + done)
+                src = StridedView(start, layer.width * pitch * step_y, pitch * step_x, LINE)
                 for spare in range(columns - (end - begin)):
                     at = (spare if spare < begin else spare + end - begin) * LINE
                     for row in range(a.y.inputs):
@@ -139,7 +149,7 @@ def _transformer(across: Any, word: int) -> Any:
                 box = Box(strip.image, top, left, a.y.inputs, columns, channel + done, channels)
                 src = StridedView(workspace, a.lines_pitch, units * LINE, LINE)
                 patch = View(workspace, word * src.step, word * src.outer)
-                call(layer.stage, io, layer, box, patch, 1, 1)
+                call(layer.stage, io, layer, box, patch, step_y, step_x)
                 if with_nans:
                     clear_nans(a, workspace, tile, strip.tiles, channels)
             dst = StridedView(lines + begin * LINE, a.lines_pitch, LINE, columns * LINE)
@@ -155,9 +165,10 @@ def _transformer(across: Any, word: int) -> Any:
 def _prefetch(io: Buffers, a: Arguments, box: Box) -> None:
     """Prefetch a box of the NHWC result, so that it arrives during the inverse transform."""
     layer = a.layer
-    for y in range(box.top, box.top + box.rows):
-        for x in range(box.left, box.left + box.columns):
-            pixel = (box.image * layer.out_height + y) * layer.out_width + x
+    for y in range(box.rows):
+        row = box.image * layer.out_height + box.top + y * layer.box_step_y
+        for x in range(box.columns):
+            pixel = row * layer.out_width + box.left + x * layer.box_step_x
             first = (pixel * layer.out_pixel_stride + box.channel) * a.result_bytes
             for line in range(0, box.channels * a.result_bytes, 4 * LINE):
                 prefetch(pointer_to(np.uint8, io.dst) + (first + line))
@@ -171,9 +182,9 @@ def _inverse_transformer(is_float: bool) -> Any:
     ) -> bool:  # fmt: skip
         layer, lines, done = a.layer, workspace + a.lines_start, 0
         columns, panel_pitch = strip.tiles * a.x.outputs, a.y.inputs * a.x.inputs * a.acc_pitch
-        height = min(a.y.outputs, layer.out_height - strip.top)
-        inside = min(columns, layer.out_width - strip.left)
-        while done < outs:
+        height = min(a.y.outputs, _count(layer.out_height - strip.top, layer.box_step_y))
+        inside = min(columns, _count(layer.out_width - strip.left, layer.box_step_x))
+        while done < outs and height * inside:  # A short phase's last tile may be empty.
             channels = min(a.strip_channels, outs - done)
             pitch = (channels + LINE - 1) // LINE * LINE
             box = Box(strip.image, strip.top, strip.left, height, inside, channel + done, channels)

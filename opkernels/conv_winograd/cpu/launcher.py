@@ -13,6 +13,7 @@ from opkernels._backends.cpu.abi import workspace_layout
 from opkernels._backends.cpu.target import LANES, Traits
 from opkernels._backends.host import CPU, Cpu
 from opkernels._core.dtypes import FLOAT32
+from opkernels._core.geometry import Axis
 from opkernels._core.integers import ceil_div, even_part, round_up
 from opkernels._core.kernel import Launch
 from opkernels._kernels.conv import packing
@@ -23,7 +24,7 @@ from opkernels._kernels.conv.layout import Layout
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
 from opkernels.conv_winograd.cpu.abi import Arguments, TileAxis
-from opkernels.conv_winograd.filtering import Filtering, pairs
+from opkernels.conv_winograd.filtering import Filtering, pairs, step_of, tiling
 from opkernels.conv_winograd.matrices import Filter
 
 SQUARES = [Filter(2, 3), Filter(4, 3), Filter(5, 3), Filter(6, 3), Filter(2, 5), Filter(4, 5)]
@@ -60,6 +61,7 @@ class Products(NamedTuple):
 @dataclass(frozen=True, repr=False)
 class Winograd(Filtering, launcher.CpuKernel):
     handicap = 4 * costs.HANDICAP  # With only a few tiles, threads help GEMM but not Winograd.
+    takes_dilation = True
     staged = FLOAT32  # the dtype of the inputs, before and after their transform
 
     @property
@@ -69,6 +71,12 @@ class Winograd(Filtering, launcher.CpuKernel):
     def packing_cost(self, problem: Problem) -> float | None:
         filters = problem.groups * problem.group_out * problem.group_in * problem.z.taps
         return TRANSFORM_CYCLES * filters * self.points
+
+    def cost(self, problem: Problem, traits: Traits) -> float:
+        """GEMM skips rows of taps that lie in the padding, which a large dilation has many of."""
+        y = problem.y
+        skipped = (y.before + y.after) / (y.taps * y.out) if step_of(y) > 1 else 0
+        return super().cost(problem, traits) / max(1 - skipped, 1 / y.taps)
 
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
         isa, tiles, how = traits.isa, self._tiles(p), self._products(p, traits.isa)
@@ -81,7 +89,7 @@ class Winograd(Filtering, launcher.CpuKernel):
         words = round_up(ceil_div(ins * self.staged.itemsize, 4), LINE)
         forward = words * repeats * self.y.inputs * (self.x.outputs + self.x.inputs)
         inverse = round_up(p.group_out, LINE) * (self.points + self.y.inputs * self.x.outputs)
-        strips = p.batch * p.groups * ceil_div(p.y.out, self.y.outputs)
+        strips = p.batch * p.groups * math.prod(tiling(p.y, self.y))
         staged, written = strips * self.y.inputs * repeats, p.batch * p.groups * p.y.out
         weights = p.groups * self.points * p.group_in * outs * how.floats
         return costs.Features(winograd=p.groups * tiles * (forward + inverse) / LANES[isa]).plus(
@@ -102,7 +110,7 @@ class Winograd(Filtering, launcher.CpuKernel):
         arguments = Arguments(
             layer=launcher.make_layer(
                 p, param, isa, planar_patch=False, planar_acc=False, patch_dtype=self.staged
-            ),
+            )._replace(box_step_y=step_of(p.y), box_step_x=step_of(p.x)),
             repair=NO_REPAIR if p.quantised else launcher.repair(p, param, isa, planar=False),
             y=y, x=x, weights=weights, point_pitch=weights[0, 0, 0].nbytes // 4,
             channel_pitch=int(how.width * how.floats), multiply=multiply, width=how.width,
@@ -143,7 +151,7 @@ class Winograd(Filtering, launcher.CpuKernel):
         return param._constant(CPU, "weight", layout, p).reshape(p.groups, -1, *layout.shape[1:])
 
     def _axes(self, p: Problem, isa: str) -> tuple[TileAxis, TileAxis]:
-        return _tile_axis(self.y, p.y.out, isa), _tile_axis(self.x, p.x.out, isa)
+        return _tile_axis(self.y, p.y, isa), _tile_axis(self.x, p.x, isa)
 
     def _layout(self, p: Problem, width: int) -> Layout:
         rows, taps = packing.panel_rows(p, width), np.arange(p.depth).reshape(p.group_in, -1, 1)
@@ -159,7 +167,7 @@ class Winograd(Filtering, launcher.CpuKernel):
         panel_blocks = ceil_div(panels, block.panels)
         y, x, sheet = self.y, self.x, even_part(block.panels, sheet)
 
-        strip_tiles = even_part(ceil_div(p.x.out, x.outputs), STRIP_COLUMNS // x.outputs)
+        strip_tiles = even_part(tiling(p.x, x)[1], STRIP_COLUMNS // x.outputs)
         lines = odd_line_pitch(((strip_tiles - 1) * x.outputs + x.inputs) * STRIP_CHANNELS + LINE)
         inputs = odd_line_pitch(int(round_up(slab, STRIP_CHANNELS) * how.floats) * block.tiles)
         acc_pitch = odd_line_pitch((block.tiles + height) * width)
@@ -210,10 +218,10 @@ def _in_place(p: Problem) -> bool:
     return p.channels_last and p.dtype == FLOAT32 and p.group_in % LINE == 0 and p.is_plain
 
 
-def _tile_axis(f: Filter, outputs: int, isa: str) -> TileAxis:
+def _tile_axis(f: Filter, axis: Axis, isa: str) -> TileAxis:
     forward = compiler.function(f"{TRANSFORMS}:forward", LANES[isa], f.inputs)
     inverse = compiler.function(f"{TRANSFORMS}:inverse", LANES[isa], f.inputs, f.outputs)
-    return TileAxis(f.inputs, f.outputs, ceil_div(outputs, f.outputs), forward, inverse)
+    return TileAxis(f.inputs, f.outputs, *tiling(axis, f), forward, inverse)
 
 
 KERNELS = (*itertools.starmap(Winograd, pairs(SQUARES, ROWS)),)

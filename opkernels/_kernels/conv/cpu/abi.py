@@ -77,6 +77,9 @@ class Layer(NamedTuple):
 
     stage: int  # the address of stage(io, layer, box, view, step_y, step_x)
     write: int  # the address of write(io, layer, box, view)
+    # A box of the result has every so many rows and columns. Only NHWC may have steps above 1.
+    box_step_y: int = 1
+    box_step_x: int = 1
 
 
 class Repair(NamedTuple):

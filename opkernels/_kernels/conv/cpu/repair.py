@@ -33,7 +33,7 @@ def all_finite(values: Floats, count: int) -> bool:
 
 
 def repairer(isa: str, dtype: DType, channels_last: bool) -> Callable[..., None]:
-    """Return the repair routine. It supports neither stride nor dilation."""
+    """Return the repair routine. It supports no stride."""
     storage, widen, find_plane = dtype.storage, widener(isa, dtype), plane_finder(channels_last)
 
     @inline
@@ -50,15 +50,16 @@ def repairer(isa: str, dtype: DType, channels_last: bool) -> Callable[..., None]
     ) -> float:
         total, taps = 0.0, layer.taps_y * layer.taps_x
         for r in range(layer.taps_y):
-            y, s = bordered(top + r, layer.height, layer.border), 0
+            y, s = bordered(top + r * layer.dilation_y, layer.height, layer.border), 0
             while y >= 0 and s < layer.taps_x:
-                x, tap = bordered(left + s, layer.width, layer.border), r * layer.taps_x + s
-                pixel, run = y * layer.width + x, 1
+                x = bordered(left + s * layer.dilation_x, layer.width, layer.border)
+                pixel, tap, run = y * layer.width + x, r * layer.taps_x + s, 1
                 if x >= 0 and channels_last:
                     src = planes + pixel * layer.src_pixel_stride
                     total += dot(layer, src, weights + tap * layer.group_in, channels)
                 elif x >= 0:
-                    run = min(layer.taps_x - s, layer.width - x) if x == left + s else 1
+                    is_run = layer.dilation_x == 1 and x == left + s
+                    run = min(layer.taps_x - s, layer.width - x) if is_run else 1
                     for c in range(channels):
                         src = planes + (c * layer.z.src_plane + pixel)
                         total += dot(layer, src, weights + (c * taps + tap), run)
@@ -89,7 +90,8 @@ def repairer(isa: str, dtype: DType, channels_last: bool) -> Callable[..., None]
                 for x in range(box.columns):
                     at = c * channel_pitch + y * view.row_pitch + x * column_pitch
                     if args.recompute_all or view.data[at] * ZERO != ZERO:
-                        top, left = box.top + y - layer.pad_top, box.left + x - layer.pad_left
+                        top = box.top + y * layer.box_step_y - layer.pad_top
+                        left = box.left + x * layer.box_step_x - layer.pad_left
                         weights = args.weights + (box.channel + c) * depth
                         view.data[at] = window(io, layer, box, weights, top, left)
 

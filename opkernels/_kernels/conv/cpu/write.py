@@ -80,17 +80,21 @@ def writer(
 
     def write(io: Buffers, layer: Layer, box: Box, view: View) -> None:
         area, height, width = layer.out_height * layer.out_width, box.rows, box.columns
-        whole_rows = width == layer.out_width
+        whole_rows = width == layer.out_width and layer.box_step_y == 1
         if whole_rows and view.row_pitch == width * (1 if planar else view.pitch):
             height, width = 1, height * width
         image = box.image * area * layer.out_pixel_stride
         if not channels_last and layer.z.out > 1:
             image -= box.image % layer.z.out * area * (layer.out_pixel_stride - 1)
         for y in range(height):
-            pixel = (box.top + y) * layer.out_width + box.left
+            pixel = (box.top + y * layer.box_step_y) * layer.out_width + box.left
             if channels_last:
                 at = image + pixel * layer.out_pixel_stride + box.channel
-                lines, spacing, length = width, layer.out_pixel_stride, box.channels
+                lines, spacing, length = (
+                    width,
+                    layer.out_pixel_stride * layer.box_step_x,
+                    box.channels,
+                )
                 room = width * length if length == spacing and length <= lanes else 0
             else:
                 at = image + box.channel * layer.z.out_plane + pixel
