@@ -10,8 +10,15 @@ from numba.np.numpy_support import from_dtype
 from opkernels._backends.cpu.elements import conversions
 from opkernels._backends.cpu.jit import I32, I64
 from opkernels._backends.cpu.numbers import rounded_unsigned
-from opkernels._backends.cpu.simd import VectorType, broadcast, call_llvm, constant
+from opkernels._backends.cpu.simd import VectorType, broadcast, call_llvm, constant, join, pick
+from opkernels._backends.cpu.translation import features
 from opkernels._core.dtypes import BOOL, FLOAT32, DType
+
+# These multiply unsigned 16-bit lanes, so many at once, and keep the high halves.
+_HIGH_HALVES = {
+    "avx512bw": ("llvm.x86.avx512.pmulhu.w.512", 32),
+    "avx2": ("llvm.x86.avx2.pmulhu.w", 16),
+}
 
 
 def caster(isa: str, src: DType, dst: DType) -> Any:
@@ -75,11 +82,16 @@ def shifted_high_half(_: Any, vector: Any, factor: Any, shift: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         x, lanes = args[0], vector.lanes
-        words = ir.VectorType(I32, lanes)
-        product = builder.mul(
-            builder.zext(x, words), builder.zext(broadcast(builder, args[1], lanes), words)
-        )
-        high = builder.trunc(builder.lshr(product, constant(product, 16)), x.type)
+        name, step = next((v for k, v in _HIGH_HALVES.items() if k in features()), ("", 0))
+        if name and lanes % step == 0:  # LLVM would widen the lanes around this instruction.
+            factors = broadcast(builder, args[1], step)
+            parts = (pick(builder, x, x, range(i, i + step)) for i in range(0, lanes, step))
+            high = join(builder, [call_llvm(builder, name, p.type, p, factors) for p in parts])
+        else:
+            words = ir.VectorType(I32, lanes)
+            factors = builder.zext(broadcast(builder, args[1], lanes), words)
+            product = builder.mul(builder.zext(x, words), factors)
+            high = builder.trunc(builder.lshr(product, constant(product, 16)), x.type)
         return builder.lshr(high, broadcast(builder, args[2], lanes))
 
     return vector(vector, factor, shift), emit

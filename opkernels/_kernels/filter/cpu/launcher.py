@@ -267,8 +267,10 @@ class _Program:
         rounds = (not out and not whole) or (p.rounds_between and not is_partial)
         is_long = dtype == FLOAT32 and len(offsets) > CHUNK
         summation = "strict" if p.is_strict else "chunked" if is_long else "plain"
+        is_triple = summation == "plain" and len(offsets) == 3
+        name, *how = ("triple_combiner",) if is_triple else ("combiner", summation)
         routine = compiler.function(
-            f"{ROUTINES}:combiner", self._isa, dtype, summation, scaling,
+            f"{ROUTINES}:{name}", self._isa, dtype, *how, scaling,
             (p.result.dtype, p.truncates) if rounds else None, out or p.result.dtype, not out,
         )  # fmt: skip
         with np.errstate(over="ignore"):

@@ -161,13 +161,62 @@ def combiner(
     return combine
 
 
-def _summer(dtype: DType, lanes: int, strict: bool) -> Any:
+def triple_combiner(
+    isa: str, dtype: DType, scaling: str, rounding: tuple[DType, bool] | None,
+    out: DType, is_last: bool,
+) -> Callable[..., None]:  # fmt: skip
+    """Return `combiner`'s routine for a plain sum of three terms, which stay in registers."""
+    kind, lanes, written = dtype.storage, 2 * lanes_of(isa, dtype), out.storage
+    finish, find = _finisher(isa, dtype, scaling, rounding, out), _finder(dtype)
+    multiply_add, size = _multiplier(dtype), lanes * out.itemsize
+
+    @rowwise
+    def line_of(term: int, step: Step, workspace: Bytes, shift: int) -> Any:
+        return find(step, workspace, step.offsets[term] + shift)
+
+    @rowwise
+    def weight_of(term: int, step: Step) -> Vector:
+        return splat(pointer_to(kind, step.weights)[term], lanes)
+
+    @inline
+    def total_at(lines: Any, weights: Any, i: int) -> Vector:
+        total = multiply_add(load(lines[0] + i, lanes), weights[0], splat(kind(0), lanes))
+        total = multiply_add(load(lines[1] + i, lanes), weights[1], total)
+        return multiply_add(load(lines[2] + i, lanes), weights[2], total)
+
+    def combine(step: Step, workspace: Bytes, shift: int, length: int, line: Bytes) -> None:
+        dst, given = pointer_to(written, line), step.numbers
+        numbers = Numbers(given[0], given[1], given[2], given[3], 0)
+        lines, weights = line_of(rows(3), step, workspace, shift), weight_of(rows(3), step)
+        whole = length - length % lanes if is_last else length
+        for i in range(0, whole, lanes):
+            for ahead in range(0, size if is_last else 0, 64):
+                prefetch(pointer_to(np.uint8, dst + i) + (ahead + AHEAD))
+            store(dst + i, finish(total_at(lines, weights, i), numbers))
+        if whole < length:
+            store_part(
+                dst + whole, finish(total_at(lines, weights, whole), numbers), length - whole
+            )
+
+    return combine
+
+
+def _finder(dtype: DType) -> Any:
     kind = dtype.storage
-    multiply_add = fma if dtype.is_float else inline(lambda x, weight, total: x * weight + total)
 
     @inline
     def find(step: Step, workspace: Bytes, offset: int) -> Any:
         return pointer_to(kind, workspace + (offset - step.wrap if offset >= step.wrap else offset))
+
+    return find
+
+
+def _multiplier(dtype: DType) -> Any:
+    return fma if dtype.is_float else inline(lambda x, weight, total: x * weight + total)
+
+
+def _summer(dtype: DType, lanes: int, strict: bool) -> Any:
+    kind, find, multiply_add = dtype.storage, _finder(dtype), _multiplier(dtype)
 
     @rowwise
     def add(total: Vector, row: int, line: Any, weight: Vector) -> Vector:
