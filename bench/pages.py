@@ -11,13 +11,13 @@ START, END = "<!-- drawn by `python -m bench` -->\n", "<!-- end of the drawn par
 # Each entry is a row of the README: (suite, group, sort of device, title). Of the devices of that
 # sort, the row shows the one that ran the suite last.
 README_ROWS = [
-    ("today", "float32, batch 1", "cores", "Today's networks, float32"),
-    ("today", "float16, batch 1", "CUDA", "Today's networks, float16, batch 1"),
-    ("today", "float16, batch 32", "CUDA", "Today's networks, float16, batch 32"),
+    ("today", "float32, batch 1", "cores", "Eight timm and YOLO networks, float32"),
+    ("today", "float16, batch 1", "CUDA", "The same, float16, batch 1"),
+    ("today", "float16, batch 32", "CUDA", "The same, float16, batch 32"),
     ("quantised", "QDQ, batch 1", "cores", "Quantised networks"),
     ("gradients", "ResNet-50's layers, float32", "cores", "Training ResNet-50's layers, float32"),
     ("gradients", "training steps, in a CUDA graph", "CUDA", "Training steps in a graph, bfloat16"),
-    ("ranks", "dense, bfloat16, channels last", "CUDA", "1-D and 3-D layers, bfloat16"),
+    ("ranks", "dense, bfloat16, channels last", "CUDA", "1-D and 3-D layers, channels last"),
     ("image_filters", "OpenCV's, on 1080p", "cores", "Image filters"),
     ("colour", "YUV to RGB, batch 1", "cores", "YUV to RGB"),
     ("warps", "warp, batch 1", "cores", "Warps"),
@@ -100,7 +100,7 @@ def performance(boards):
     for board in boards:
         used = {f"{n} {v}" for run in board.suites.values() for n, v in run["software"].items()}
         software = ", ".join(sorted(used, key=str.lower))
-        dates = sorted({run["date"] for run in board.suites.values()})
+        dates = sorted({f"{run['date']} at {run['commit']}" for run in board.suites.values()})
         machines.append([board.label, board.hardware, software, ", ".join(dates)])
     yield from table(["Device", "Hardware", "Software", "Measured"], machines)
     for name, suite in SUITES.items():

@@ -79,7 +79,7 @@ def record(benchmark, request):
         if path := request.config.getoption("rows"):
             with open(path, "a") as file:
                 print(json.dumps(row), file=file)
-        if call is None:  # pytest-benchmark takes only one call from each test.
+        if benchmark.stats:  # pytest-benchmark takes only one call from each test.
             return
         benchmark.group = f"{row.device}: {row.group}"
         benchmark.extra_info.update(row._asdict(), rate=row.rate, ratios=row.ratios)

@@ -131,9 +131,15 @@ def software(name):
 
 
 def _commit():
-    """Return the checkout's commit, or None outside a git clone."""
-    command = ["git", "-C", FOLDER.parent, "describe", "--always", "--dirty"]
-    try:
+    """Return the checkout's commit, with a mark if its code is edited, or None outside a clone."""
+
+    def git(*arguments):
+        command = ["git", "-C", Path(__file__).parents[1], *arguments]
         return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
+
+    try:
+        # A run itself rewrites the results and the pages.
+        edits = git("status", "--porcelain", ":!bench/results", ":!docs", ":!*.md")
+        return git("rev-parse", "--short=7", "HEAD") + "-dirty" * bool(edits)
     except (OSError, subprocess.CalledProcessError):
         return None

@@ -63,7 +63,7 @@ SUITES = {
                 "--dtype float16 --net resnet50",
                 "--dtype float32 --layout NCHW --net resnet50 --no-peers",
             ],
-            "opencl cpu": ["--dtype float32 --no-peers"],
+            "opencl cpu": ["--dtype float32 --no-peers --net resnet50,mobilenet_v2,unet"],
             "cuda": [
                 "--dtype float16 --batch 1,8,64",
                 "--dtype float32 --batch 8 --net resnet50,vgg16",
@@ -163,7 +163,8 @@ SUITES = {
     ),
     "starting": Suite(
         "Starting and calling",
-        "What a program waits for besides kernels.",
+        "What a program waits for besides kernels. YOLOv8n needs `ultralytics`, and is timed from"
+        " after NumPy's import.",
         "test_start.py",
         {"cpu": [""]},
         means=False,

@@ -220,4 +220,4 @@ def test_step(record, device, dtype, name):
             times.pop("ours"),
             times,
         )
-        record(row, calls["ours"] if mode == "eager" else None)
+        record(row, calls["ours"])

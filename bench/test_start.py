@@ -9,7 +9,7 @@ import timeit
 import numpy as np
 import pytest
 
-from bench import timing
+from bench import exported, timing
 from bench.report import Row
 from opkernels import conv2d, cvt_color, functional, preprocess
 
@@ -25,6 +25,14 @@ import numba
 def double(x):
     return 2 * x
 double(1)
+"""
+NETWORK = """
+from opkernels import net
+net.compile(net.load({path!r}))(np.ones((1, 3, 640, 640), np.float32))
+"""
+PEER = """
+import onnxruntime
+onnxruntime.InferenceSession({path!r}).run(None, dict(x=np.ones((1, 3, 640, 640), np.float32)))
 """
 
 
@@ -73,6 +81,18 @@ def test_first_call_in_a_later_process(seconds, wait):
     wait(
         "A new process", "the import and a first call", ours, **{"a trivial Numba function": theirs}
     )
+
+
+def test_a_networks_first_result(seconds, wait, tmp_path):
+    pytest.importorskip("ultralytics")
+    import torch
+
+    path = str(tmp_path / "yolov8n.onnx")
+    exported.export(exported.module("yolov8n")[0], torch.ones(1, 3, 640, 640), path)
+    codes, group = [code.format(path=path) for code in (NETWORK, PEER)], "YOLOv8n's first result"
+    wait(group, "with an empty cache", seconds(codes[0]))
+    ours, theirs = np.median([list(map(seconds, codes)) for _ in range(7)], 0)
+    wait(group, "in a later process", ours, **{"ONNX Runtime": theirs})
 
 
 @pytest.mark.parametrize("name", ["conv2d", "cvt_color", "preprocess"])

@@ -13,9 +13,8 @@ the ones that you leave out default to 1, 0 and 1 respectively.
 
 import argparse
 import dataclasses
-import json
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -67,24 +66,14 @@ def run(options: argparse.Namespace) -> int:
     for guess in guesses:
         messages.note(guess)
     model = models.compiled(graph, options)
-    results, failed = [], False
-    for path in paths:
-        try:
-            for found, frame in _frames(path, options):
-                scores = to_host(
-                    model(preprocess.op(to_device(frame, model.device), param, model.device))
-                ).ravel()
-                results.append(
-                    {"image": str(path), **found, "top": _best(scores, per_class, options.top)}
-                )
-                if not options.json:
-                    _show(results[-1])
-        except (OSError, ValueError) as error:
-            messages.error(error)
-            failed = True
-    if options.json:
-        print(json.dumps(results, indent=2))
-    return int(failed)
+
+    def classified(path: Path) -> Generator[dict[str, Any], None, None]:
+        for found, frame in _frames(path, options):
+            x = preprocess.op(to_device(frame, model.device), param, model.device)
+            top = _best(to_host(model(x)).ravel(), per_class, options.top)
+            yield {"image": str(path), **found, "top": top}
+
+    return messages.report(map(classified, paths), _show, options.json)
 
 
 def _check(options: argparse.Namespace) -> None:

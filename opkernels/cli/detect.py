@@ -12,7 +12,6 @@ out default to 1, 0 and 1 respectively.
 
 import argparse
 import contextlib
-import json
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -59,24 +58,11 @@ def run(options: argparse.Namespace) -> int:
         messages.note(note)
     if drawings[0]:
         _make_folder(drawings[0].parent)
-    results, failed = [], False
-    for path, drawing in zip(paths, drawings, strict=True):
-        try:
-            each = _in_video if files.is_video(path) else _in_picture
-            with contextlib.closing(each(detector, path, drawing)) as found:
-                for result in found:
-                    if options.json:
-                        results.append(result)
-                    else:
-                        _show(result)
-        except BrokenPipeError:
-            raise
-        except (OSError, ValueError) as error:
-            messages.error(error)
-            failed = True
-    if options.json:
-        print(json.dumps(results, indent=2))
-    return int(failed)
+
+    def detected(path: Path, drawing: Path | None) -> Generator[dict[str, Any], None, None]:
+        yield from (_in_video if files.is_video(path) else _in_picture)(detector, path, drawing)
+
+    return messages.report(map(detected, paths, drawings), _show, options.json)
 
 
 def _check(options: argparse.Namespace) -> None:

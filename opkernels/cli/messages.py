@@ -1,9 +1,13 @@
-"""This module prints the commands' errors, notes and progress, which go to standard error."""
+"""This module prints the commands' results. Errors, notes and progress go to standard error."""
 
+import contextlib
+import json
 import math
 import os
 import sys
 import time
+from collections.abc import Callable, Generator, Iterable
+from typing import Any
 
 LOG_INTERVAL = 10  # the seconds between lines of progress, where they cannot replace each other
 
@@ -15,6 +19,26 @@ def error(cause: object) -> None:
 def note(text: str) -> None:
     """Tell the user of something that the command had to guess."""
     print(f"opkernels: note: {text}", file=sys.stderr)
+
+
+def report(
+    inputs: Iterable[Generator[Any, None, None]], show: Callable[[Any], None], as_json: bool
+) -> int:
+    """Print each input's results, or else its error, and return the exit status."""
+    results, failed = list[Any](), False
+    for each in inputs:
+        try:
+            with contextlib.closing(each):
+                for result in each:
+                    (results.append if as_json else show)(result)
+        except BrokenPipeError:
+            raise
+        except (OSError, ValueError) as cause:
+            error(cause)
+            failed = True
+    if as_json:
+        print(json.dumps(results, indent=2))
+    return int(failed)
 
 
 class Progress:

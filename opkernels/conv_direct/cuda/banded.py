@@ -227,4 +227,4 @@ def _pitches(cells: Triple, patch: Triple, rows: int, spans: int) -> tuple[int, 
     return min(choices, key=conflicts)
 
 
-KERNELS = tuple(Banded(*cell, channels) for cell in [(7, 1), (1, 7)] for channels in (16, 8))
+KERNELS = (Banded(7, 1, 16), Banded(7, 1, 8), Banded(1, 7, 8))
