@@ -18,7 +18,7 @@ from bench import cpu_runtimes
 def exact(images, param):
     """Compute the expected result with PyTorch in float64, on the device of the NCHW `images`."""
     if param.quant:
-        (src_scale, src_zero), (scale, zero), (dst_scale, dst_zero) = vars(param.quant).values()
+        (src_scale, src_zero), (scale, zero), (dst_scale, dst_zero) = _scales(param.quant)
         x, weight, bias, settings = _operands(images.double() - src_zero, param)
         acc = functional.conv2d(x, weight.double() - zero, bias.double(), *settings).float()
         return ((acc * (src_scale * scale / dst_scale)).round() + dst_zero).clamp(0, 255).double()
@@ -74,7 +74,7 @@ def _pytorch(images, param):
 
 def _pytorch_quantised(images, param):
     """Call oneDNN as torch.compile does. It takes int8 weights, and the bias in real units."""
-    (src_scale, src_zero), (scale, zero), dst = vars(param.quant).values()
+    (src_scale, src_zero), (scale, zero), dst = _scales(param.quant)
     x, weight, bias, settings = _operands(images, param, src_zero)
     weight, scales = (weight.int() - zero).to(torch.int8), torch.full(bias.shape, scale)
     packed = torch.ops.onednn.qconv_prepack(weight, scales, src_scale, src_zero, *settings, x.shape)
@@ -110,6 +110,10 @@ def on_cuda(images, param):
 
     variants = [(bare, lambda: _activate(bare().double() + bias[:, None, None], param))]
     return {"cuDNN": variants + [(fused, fused)] * bool(param.activation)}
+
+
+def _scales(quant):
+    return quant.src, quant.weight, quant.dst
 
 
 def _activate(y, param):

@@ -73,13 +73,15 @@ def record(benchmark, request):
 
     The row goes to the summary, and both go to pytest-benchmark.
     """
+    recorded = []
 
     def add(row, call):
         request.config.stash[ROWS].append(row)
         if path := request.config.getoption("rows"):
             with open(path, "a") as file:
                 print(json.dumps(row), file=file)
-        if benchmark.stats:  # pytest-benchmark takes only one call from each test.
+        recorded.append(row)
+        if len(recorded) > 1:  # pytest-benchmark takes only one call from each test.
             return
         benchmark.group = f"{row.device}: {row.group}"
         benchmark.extra_info.update(row._asdict(), rate=row.rate, ratios=row.ratios)

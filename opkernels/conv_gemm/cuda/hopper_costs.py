@@ -54,7 +54,8 @@ def count(t: Tiling, plan: Schedule, traits: Traits) -> costs.Features:
         "tensor": {
             "products": rounds * products * area,
             "paired_products": paired * products * area,
-            "lone_products": (consumers == 1) * rounds * products * area,
+            # 3xTF32 waits on its splitting instead, which a second consumer does not hide.
+            "lone_products": (consumers == 1 and not tf32x3) * rounds * products * area,
             "power": busy * products * area,
             "gaps": rounds * taps / (warpgroups * plan.occupancy),
             "two_stages": rounds * steps * (plan.stages < 3),

@@ -19,7 +19,6 @@ from opkernels._kernels.pixels.accelerators import (
     cell_defines,
 )
 from opkernels._kernels.pixels.conversion import Conversion
-from opkernels._kernels.pixels.spaces import SPACES
 from opkernels.cvt_color.param import DTYPES, Param, Problem, Sizes
 
 if TYPE_CHECKING:
@@ -94,7 +93,9 @@ class Wide(Convert):
 
     def cost(self, problem: Problem, traits: Traits) -> float:
         c, frame = problem.conversion, problem.source
-        is_long = c.src.mosaic or c.chroma == "linear" or {c.src.model, c.dst.model} & set(SPACES)
+        # Lab and its like are so long that twice the code is slower.
+        has_hue = any(fmt.model.startswith(("HSV", "HLS")) for fmt in (c.src, c.dst))
+        is_long = c.src.mosaic or c.chroma == "linear" or has_hue
         warps = self._blocks(problem) * WARPS
         is_full = frame.width >= MIN_WIDE_PIXELS and warps >= 32 * traits.processors
         return -1.0 if is_long and is_full else 1.0
