@@ -50,7 +50,7 @@ def explore(kernel, dtype):
     check()
 
 
-compiler.object_code, compiler._is_cached = ObjectCode(), lambda key: False
+compiler.object_code, compiler._cache_key = ObjectCode(), lambda *key: ("absent", key)
 assert target.host().isa == "neon"
 for dtype, pattern in (each.split(":") for each in wanted):
     for kernel in testing.kernels("cpu"):

@@ -85,3 +85,10 @@ def test_dilated_layers_are_tiled_by_phases(plans, rng, dilation, channels, mode
     for plan in plans(x, param, prefix="winograd"):
         for src in x, odd:
             testing.assert_conv_close(plan(src), src, param, kernel=plan.kernel)
+
+
+def test_a_dilated_result_of_one_column(plans, rng):
+    x = rng.standard_normal((1, 9, 5, 1), np.float32)
+    param = conv_winograd.Param(rng.standard_normal((1, 1, 3, 3)), dilation=(1, 2), layout="NHWC")
+    for plan in plans(x, param, prefix="winograd"):
+        testing.assert_conv_close(plan(x), x, param, kernel=plan.kernel)

@@ -80,7 +80,7 @@ def writer(
 
     def write(io: Buffers, layer: Layer, box: Box, view: View) -> None:
         area, height, width = layer.out_height * layer.out_width, box.rows, box.columns
-        whole_rows = width == layer.out_width and layer.box_step_y == 1
+        whole_rows = width == layer.out_width and layer.box_step_y * layer.box_step_x == 1
         if whole_rows and view.row_pitch == width * (1 if planar else view.pitch):
             height, width = 1, height * width
         image = box.image * area * layer.out_pixel_stride
