@@ -83,18 +83,6 @@ def test_first_call_in_a_later_process(seconds, wait):
     )
 
 
-def test_a_networks_first_result(seconds, wait, tmp_path):
-    pytest.importorskip("ultralytics")
-    import torch
-
-    path = str(tmp_path / "yolov8n.onnx")
-    exported.export(exported.module("yolov8n")[0], torch.ones(1, 3, 640, 640), path)
-    codes, group = [code.format(path=path) for code in (NETWORK, PEER)], "YOLOv8n's first result"
-    wait(group, "with an empty cache", seconds(codes[0]))
-    ours, theirs = np.median([list(map(seconds, codes)) for _ in range(7)], 0)
-    wait(group, "in a later process", ours, **{"ONNX Runtime": theirs})
-
-
 @pytest.mark.parametrize("name", ["conv2d", "cvt_color", "preprocess"])
 def test_new_size(wait, name):
     package, param, dtype, shape = {
@@ -140,3 +128,16 @@ def test_ten_times_the_size(wait):
         times["large"],
         **{"our ten of batch 4": 10 * times["usual"]},
     )
+
+
+def test_a_networks_first_result(seconds, wait, tmp_path):
+    """This comes last, since PyTorch's objects would slow the others' garbage collections."""
+    pytest.importorskip("ultralytics")
+    import torch
+
+    path = str(tmp_path / "yolov8n.onnx")
+    exported.export(exported.module("yolov8n")[0], torch.ones(1, 3, 640, 640), path)
+    codes, group = [code.format(path=path) for code in (NETWORK, PEER)], "YOLOv8n's first result"
+    wait(group, "with an empty cache", seconds(codes[0]))
+    ours, theirs = np.median([list(map(seconds, codes)) for _ in range(7)], 0)
+    wait(group, "in a later process", ours, **{"ONNX Runtime": theirs})

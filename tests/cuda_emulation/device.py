@@ -34,7 +34,7 @@ def _real_class() -> type:
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "cupy", _CUPY)
         patch.setattr(sys.modules[driver.__package__], "pinned", SimpleNamespace(Ring=None), False)
-        return runpy.run_path(Path(driver.__file__).with_name("device.py"))["CudaDevice"]
+        return runpy.run_path(str(Path(driver.__file__).with_name("device.py")))["CudaDevice"]
 
 
 class EmulatedDevice(_real_class()):

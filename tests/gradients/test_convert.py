@@ -180,7 +180,7 @@ def test_a_step_in_a_cuda_graph(cuda):
 def test_the_example_reaches_the_same_loss(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", "--steps", "3", "-o", str(tmp_path / "plot.png")])
     runpy.run_path(
-        Path(__file__).parents[2] / "examples/train_with_pytorch.py", run_name="__main__"
+        str(Path(__file__).parents[2] / "examples/train_with_pytorch.py"), run_name="__main__"
     )
     first, second = map(float, re.findall(r"loss of ([\d.]+)", capsys.readouterr().out))
     assert first == pytest.approx(second, abs=2e-4)
