@@ -100,9 +100,13 @@ def performance(boards):
     for board in boards:
         used = {f"{n} {v}" for run in board.suites.values() for n, v in run["software"].items()}
         software = ", ".join(sorted(used, key=str.lower))
-        dates = sorted({f"{run['date']} at {run['commit']}" for run in board.suites.values()})
-        machines.append([board.label, board.hardware, software, ", ".join(dates)])
-    yield from table(["Device", "Hardware", "Software", "Measured"], machines)
+        runs = board.suites.values()
+        dates, commits = (
+            ", ".join(sorted({each for run in runs for each in str(run[key]).split(", ")}))
+            for key in ("date", "commit")
+        )
+        machines.append([board.label, board.hardware, software, dates, commits])
+    yield from table(["Device", "Hardware", "Software", "Measured", "Commits"], machines)
     for name, suite in SUITES.items():
         if found := groups(boards, name):
             yield from [f"## {suite.title}", "", f"`python -m bench {name}`. {suite.about}", ""]
