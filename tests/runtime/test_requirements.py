@@ -65,3 +65,13 @@ def test_such_a_device_is_left_out_and_explained(device, monkeypatch, capsys):
             call()
     devices.run(None)
     assert "cannot be used: it is too old" in capsys.readouterr().out
+
+
+def test_a_cpu_whose_driver_builds_nothing_is_refused(opencl, monkeypatch):
+    """The PoCL on PyPI lists a Zen 5, and then fails every build with an unknown target."""
+    backend, found = discovery.backend(opencl), discovery.find(opencl)
+    if not found.is_cpu:
+        pytest.skip("only a CPU's driver is tried")
+    monkeypatch.setattr(backend, "_TRIAL", "#error unknown target CPU")
+    with pytest.raises(opkernels.DeviceError, match=r"unknown target CPU.*the system's PoCL"):
+        backend.OpenClDevice(0, found.handle).checked()

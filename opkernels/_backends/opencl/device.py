@@ -18,7 +18,7 @@ import pyopencl.array
 
 from opkernels._backends.opencl import requirements
 from opkernels._backends.opencl.arguments import CopyAxis
-from opkernels._backends.opencl.program import CONTEXTS_KEPT, Constant, Launcher, Program
+from opkernels._backends.opencl.program import CONTEXTS_KEPT, Constant, Launcher, Program, build
 from opkernels._backends.opencl.traits import Traits
 from opkernels._core import exits, structs
 from opkernels._core.cache import BoundedCache
@@ -33,6 +33,7 @@ from opkernels._core.tensor import Array, Shape, TensorSpec
 ARRAY = cl.array.Array
 QUEUES_KEPT, WORKSPACES_KEPT, PROGRAMS_KEPT = 64, 4, 512
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong", 16: "ulong2"}
+_TRIAL = "kernel void empty(void) {}"
 
 
 class _Workspaces(threading.local):
@@ -55,8 +56,8 @@ class OpenClDevice(Accelerator):
             buffer_bytes=handle.max_mem_alloc_size,
             has_float64=self.computes_float64,
         )
-        self.refusal = requirements.refusal(handle)
         self.is_cpu = self._traits.is_cpu
+        self.refusal = requirements.refusal(handle) or (_trial(handle) if self.is_cpu else None)
         self.alignment = 1 if self._traits.is_cpu else 16
         self.shares_host_memory = _shares_host_memory(handle)
         self._workspaces, self._forked = _Workspaces(), False
@@ -358,6 +359,23 @@ class OpenClDevice(Accelerator):
         self._check_process()
         for queue in list(self._used_queues):
             queue.finish()
+
+
+def _trial(handle: Any) -> str | None:
+    """Build an empty kernel, and return why that failed and what to install, or None.
+
+    A CPU's driver lists any processor, even one that is newer than its compiler. A GPU's lists
+    only the cards that it knows, and a context there would cost time and memory.
+    """
+    try:
+        build(_TRIAL, handle, cl.Context([handle]))
+    except cl.Error as error:
+        cause = next((line for line in str(error).splitlines() if "error:" in line), error)
+        return (
+            f"its driver cannot build an empty kernel ({cause}), and may be older than this"
+            " processor; install the system's PoCL, such as Debian's pocl-opencl-icd"
+        )
+    return None
 
 
 def _shares_host_memory(handle: Any) -> bool:

@@ -64,15 +64,17 @@ class Program:
         return kernel
 
     def _build(self, context: Any) -> Any:
-        program = cl.Program(context, self._source.text())
         try:
-            quiet = warnings.catch_warnings(action="ignore", category=cl.CompilerWarning)
-            with _warnings_lock, quiet, progress.compiling(self._source.function):
-                program.build(["-cl-std=CL1.2", "-w"], devices=[self._device])
+            with progress.compiling(self._source.function):
+                return build(self._source.text(), self._device, context)
         except cl.Error as error:
             message = f"{self._device.name} could not build {self._source.file}:\n{error}"
             raise DeviceError(message) from error
-        return program
+
+
+def build(text: str, device: Any, context: Any) -> Any:
+    with _warnings_lock, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        return cl.Program(context, text).build(["-cl-std=CL1.2", "-w"], devices=[device])
 
 
 class Launcher:
