@@ -94,7 +94,8 @@ def finish(cores: int = 1) -> None:
     """Build what every stub stands for. Those that an interrupt leaves wait for the next call."""
     if _promised:
         with lock:
-            jobs = [(*key, target.host()) for key in _promised]
+            # One factory's builds share translations, so they should meet in one process.
+            jobs = [(*key, target.host()) for key in sorted(_promised, key=lambda key: key[0])]
             # If this process has yet to import Numba, a helper starts no later than it does.
             each = BUILDS_PER_HELPER * (2 if "numba" in sys.modules else 1)
             count = min(cores - 1, len(jobs) // each, MAX_HELPERS)

@@ -11,25 +11,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, compiler, config, registry
+from numba.core import cgutils, compiler
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 
-_TARGET = registry.cpu_target
-# These passes handle arrays, closures, overloads and `with` statements, which kernels do not use.
-_SKIPPED_PASSES = {
-    "nopython_rewrites", "inline_closure_likes", "inline_inlinables", "inline_overloads",
-    "with_lifting", "nopython_supported_feature_validation",
-}  # fmt: skip
-
-
-# These switches are for debugging a program's own functions. Kernels cannot run as Python, raise or
-# call Numba's runtime, and their cached code must not depend on the switches.
-_SWITCHES = (
-    "DISABLE_JIT", "BOUNDSCHECK", "DEBUGINFO_DEFAULT", "EXTEND_VARIABLE_LIFETIMES", "DEBUG_JIT",
-    "DEBUG_NRT", "JIT_COVERAGE",
-)  # fmt: skip
-
+from opkernels._backends.cpu.front_end import TARGET, Pipeline, narrowed
 
 _features: frozenset[str] = frozenset()
 
@@ -47,18 +33,11 @@ def shared(factory: Callable[..., Any]) -> Callable[..., Any]:
 
 @contextlib.contextmanager
 def translating(processor_features: frozenset[str]) -> Iterator[None]:
-    """Set `features` and turn Numba's debugging switches off, while no other thread compiles."""
+    """Set `features` and narrow Numba's front end, while no other thread compiles."""
     global _features
-    with global_compiler_lock:
+    with global_compiler_lock, narrowed():
         _features = processor_features
-        config.reload_config()
-        settings = vars(config)
-        changed = {name: settings[name] for name in _SWITCHES if settings.get(name)}
-        settings.update(dict.fromkeys(changed, 0))
-        try:
-            yield
-        finally:
-            settings.update(changed)
+        yield
 
 
 class Function:
@@ -80,7 +59,7 @@ class Function:
 
     def modules(self, args: tuple[Any, ...], entry: str) -> list[str]:
         """Return the IR modules of a C wrapper named `entry`, this function and its callees."""
-        built, context = self._translated(args), _TARGET.target_context
+        built, context = self._translated(args), TARGET.target_context
         kind = ir.FunctionType(ir.VoidType(), [context.get_value_type(arg) for arg in args])
         wrapper = ir.Function(ir.Module(), kind, entry)
         builder = ir.IRBuilder(wrapper.append_basic_block())
@@ -93,7 +72,7 @@ class _IrLibrary(JITCodeLibrary):
     """This code library records IR and dependencies, and compiles nothing."""
 
     def __init__(self, name: str) -> None:
-        super().__init__(_TARGET.target_context.codegen(), name)
+        super().__init__(TARGET.target_context.codegen(), name)
         self.texts: list[str] = []
         self.needs: dict[Any, None] = {}
 
@@ -113,19 +92,12 @@ def _texts(library: Any) -> Iterator[str]:
         yield from _texts(other)
 
 
-class _Pipeline(compiler.CompilerBase):
-    def define_pipelines(self) -> list[Any]:
-        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        manager.passes = [each for each in manager.passes if each[0].name() not in _SKIPPED_PASSES]
-        return [manager]
-
-
 def _translated(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
     flags.error_model, flags.boundscheck, flags.nrt = "numpy", False, False
     with global_compiler_lock:
-        contexts = _TARGET.typing_context, _TARGET.target_context
+        contexts = TARGET.typing_context, TARGET.target_context
         return compiler.compile_extra(
-            *contexts, function, args, None, flags, {}, _IrLibrary(function.__name__), _Pipeline
+            *contexts, function, args, None, flags, {}, _IrLibrary(function.__name__), Pipeline
         )

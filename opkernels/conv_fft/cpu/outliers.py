@@ -4,6 +4,7 @@ NaN and Inf would spoil a whole tile, and so would the rounding errors of a huge
 marker for missing data. An outlier is any number whose square is not finite: above about 2e19.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -76,9 +77,9 @@ def adder(channels_last: bool) -> Callable[..., None]:
                     at = io.src + (plane + y * row + x * column)
                     if x >= 0 and _is_outlier(at[0]):
                         # A NaN skips the outputs that a NaN above it or to its left has reached.
-                        nan = np.isnan(at[0]) and y == top + i and x == left + j
-                        height = 1 if nan and y and np.isnan(at[-row]) else layer.taps_y
-                        width = 1 if nan and x and np.isnan(at[-column]) else layer.taps_x
+                        nan = math.isnan(at[0]) and y == top + i and x == left + j
+                        height = 1 if nan and y and math.isnan(at[-row]) else layer.taps_y
+                        width = 1 if nan and x and math.isnan(at[-column]) else layer.taps_x
                         spread(at[0], own, tap_pitch, layer, box, view, i, j, height, width)
 
     return add

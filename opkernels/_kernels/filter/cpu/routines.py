@@ -6,6 +6,7 @@ Contract: a line in the workspace may be read and written up to a whole block pa
 source and the result are touched only within their rows.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -305,6 +306,6 @@ def nan_finder(isa: str, dtype: DType) -> Callable[..., None]:
         total = splat(zero, lanes)
         for i in range(0, length, lanes):
             total = total + widen(load_part(pointer_to(stored, line) + i, lanes, length - i)) * zero
-        flag[0] = 1 if np.isnan(lane_sum(total)) else 0
+        flag[0] = 1 if math.isnan(lane_sum(total)) else 0
 
     return has_nan

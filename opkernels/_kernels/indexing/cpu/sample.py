@@ -55,11 +55,12 @@ def sample(isa: str, dtype: DType, grid_dtype: DType, taps: int) -> Callable[...
     def find_taps(s: Sizes, given: np.float32, size: int, pixels: Longs, weights: Floats) -> None:
         extent, shift = np.float32(size - s.aligned), np.float32(1 - s.aligned)
         at = _clamped(((given + ONE) * extent - shift) * HALF) if extent else ZERO
-        whole = np.rint(at) if taps == 1 else np.floor(at)
+        nearest = round(at)
+        whole = nearest - 1 if taps > 1 and nearest > at else nearest
         for tap in range(taps):
             offset = tap - (taps - 1) // 2
-            d = abs(at - whole - np.float32(offset))
-            pixels[tap] = _padded(s, np.int64(whole) + offset, size)
+            d = abs(at - np.float32(whole) - np.float32(offset))
+            pixels[tap] = _padded(s, whole + offset, size)
             if taps < 4:
                 weights[tap] = ONE if taps == 1 else ONE - d
             elif 0 <= offset <= 1:
