@@ -35,6 +35,9 @@ class Param(BaseParam):
     def __init__(self, axis: int) -> None:
         self._freeze(axis=whole("axis", axis, -math.inf))
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return self.axis % rank > 0
+
     def _problem(self, *sources: TensorSpec) -> Problem:
         shapes = [source.shape for source in sources]
         axis = axis_of(self.axis, len(shapes[0]))

@@ -50,6 +50,9 @@ class Param(BaseParam):
             dtype=checked_cast(dtype),
         )
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return self.axis % rank > 0
+
     def _problem(self, src: TensorSpec) -> Problem:
         axis = axis_of(self.axis, len(src.shape))
         return Problem.of("sum", src, [axis], self.dtype, Scan(self.exclusive, self.reverse))

@@ -42,6 +42,9 @@ class Param(MapsParam):
             layout=one_of("layout", layout, LAYOUTS),
         )
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return True
+
     def _problem(self, src: TensorSpec) -> Problem:
         given, block = Maps.of(src.shape, self.layout), self.block
         channels, extra = divmod(given.channels, block**2)

@@ -54,6 +54,9 @@ class Param(BaseParam):
     def _result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return broadcast_shape(shapes)
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return True
+
     def _problem(self, *sources: TensorSpec) -> Problem:
         shapes = [source.shape for source in sources]
         if len(shapes) != (wanted := 1 + sum(op.takes_source for op in self.chain)):

@@ -70,6 +70,9 @@ class Param(BaseParam):
             dtype=checked_cast(dtype),
         )
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return True
+
     def _problem(self, src: TensorSpec) -> problem.GroupProblem:
         if len(src.shape) < 2:
             raise ValueError(f"src must have a batch and channels, not shape {src.shape}")

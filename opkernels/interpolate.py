@@ -109,6 +109,9 @@ class Param(MapsParam):
             return self
         return self._replace(size=result and Maps.of(result, self.layout)[2:])
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return True
+
     def _problem(self, src: TensorSpec) -> Problem:
         maps = Maps.of(src.shape, self.layout)
         mode = "max" if self.method == "nearest" else "sum"  # A max over one tap is a copy.

@@ -63,6 +63,9 @@ class Param(BaseParam):
             dtype=checked_cast(dtype),
         )
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return self.axis % rank > 0
+
     def _problem(self, src: TensorSpec) -> problem.LayerProblem:
         row = src.shape[axis_of(self.axis, len(src.shape)) :]
         vectors = problem.per_column(row, scale=self.scale, bias=self.bias)

@@ -56,6 +56,9 @@ class Param(BaseParam):
             axis=whole("axis", axis, -math.inf),
         )
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return self.axis % rank > 0
+
     def _problem(self, src: TensorSpec) -> Problem:
         return Problem.along(
             "lrn", src.shape, src.dtype, self.axis,

@@ -67,6 +67,10 @@ class Param(BaseParam):
             dtype=checked_cast(dtype),
         )
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        orders = self.transpose_a, self.transpose_b
+        return rank > 2 and all(isinstance(order, bool) or order[0] == 0 for order in orders)
+
     def _problem(self, a: TensorSpec, b: TensorSpec) -> Problem:
         if a.dtype != b.dtype:
             raise TypeError(f"a and b must have one dtype, not {a.dtype} and {b.dtype}")

@@ -59,6 +59,9 @@ class Param(BaseParam):
         widths = tuple((before, new - old - before) for (before, _), old, new in sizes)
         return self._replace(widths=widths or [before for before, _ in self.widths])
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return not any(self.widths[0])
+
     def _problem(self, src: TensorSpec) -> Problem:
         shape = src.shape
         if len(shape) != len(self.widths):

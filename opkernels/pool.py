@@ -93,6 +93,9 @@ class Param(MapsParam):
         if size is None and (self.padding, self.dilation) != (((0, 0), (0, 0)), (1, 1)):
             raise ValueError("global pooling takes no padding or dilation: give a size")
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return self.kind != "argmax"  # Its indices count through the whole batch.
+
     def _problem(self, src: TensorSpec) -> Problem | Reduction:
         maps = Maps.of(src.shape, self.layout)
         if self.size is None and self.kind != "argmax" and all(maps[2:]) and not self.arithmetic:

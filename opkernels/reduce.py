@@ -51,6 +51,9 @@ class Param(BaseParam):
             dtype=checked_cast(dtype),
         )
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return self.axes is not None and all(axis % rank for axis in self.axes)
+
     def _problem(self, src: TensorSpec) -> Problem:
         return Problem.of(self.kind, src, self._axes(len(src.shape)), self.dtype)
 

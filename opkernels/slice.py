@@ -38,6 +38,9 @@ class Param(BaseParam):
     def __init__(self, index: Any) -> None:
         self._freeze(index=tuple(map(_range, index if is_sequence(index) else [index])))
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return not self.index or not any(self.index[0])
+
     def _problem(self, src: TensorSpec) -> Problem:
         shape = src.shape
         if len(self.index) > len(shape):

@@ -42,6 +42,9 @@ class Param(BaseParam):
             axis=whole("axis", axis, -math.inf), log=flag("log", log), dtype=checked_cast(dtype)
         )
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return self.axis % rank > 0
+
     def _problem(self, src: TensorSpec) -> Problem:
         mode, result = "log_softmax" if self.log else "softmax", dtypes.of(self.dtype or src.dtype)
         return Problem.along(mode, src.shape, src.dtype, self.axis, result_dtype=result)

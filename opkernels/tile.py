@@ -32,6 +32,9 @@ class Param(BaseParam):
     def __init__(self, repeats: Sequence[int]) -> None:
         self._freeze(repeats=wholes("repeats", repeats, 0))
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return True
+
     def _problem(self, src: TensorSpec) -> strided.Problem:
         if len(src.shape) != len(self.repeats):
             raise ValueError(f"src must have {len(self.repeats)} axes, not shape {src.shape}")

@@ -41,6 +41,9 @@ class Param(BaseParam):
             raise ValueError(f"axes must name each axis once, not be {tuple(axes)}")
         self._freeze(axes=order, dtype=strided.checked_cast(dtype))
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return not self.axes or self.axes[0] == 0
+
     def _problem(self, src: TensorSpec) -> Problem:
         shape = src.shape
         if len(shape) != len(self.axes):

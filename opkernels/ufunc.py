@@ -46,6 +46,9 @@ class Param(BaseParam):
             dtype=one_of("dtype", name, (None, *SOURCE_DTYPES)),
         )
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return True
+
     def _problem(self, *sources: TensorSpec) -> Problem:
         name, definition = self.function, UFUNCS[self.function]
         if len(sources) != definition.arity:

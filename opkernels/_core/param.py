@@ -105,6 +105,13 @@ class BaseParam:  # It is no ABC, because those make `isinstance` slow, and pass
         """
         return self
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        """Return whether each index of the result's first axis needs only that index of the inputs.
+
+        They have this rank and equal first axes. If so, a network may run a batch in pieces.
+        """
+        return False
+
     def _pack(self, key: Hashable, make: Callable[[], Packed]) -> Packed:
         packed = self._packed
         return packed[key] if key in packed else packed.setdefault(key, make())

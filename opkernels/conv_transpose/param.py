@@ -122,6 +122,9 @@ class Param(MapsParam):
             layout=checked_layout(layout, rank),
         )
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return True
+
     def _problem(self, src: TensorSpec) -> Problem:
         batch, channels, sizes = split_shape(src.shape, self.layout)
         if channels != len(self.weight):

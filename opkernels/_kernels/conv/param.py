@@ -139,6 +139,9 @@ class Param(MapsParam):
 
         return self._pack("unsigned", make)
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return True
+
     def _problem(self, src: TensorSpec) -> Problem:
         expansion = None
         if self.expansion:

@@ -32,6 +32,9 @@ class Param(BaseParam):
     def _result_shape(self, shapes: Sequence[Shape]) -> Shape | None:
         return None if self.axes else broadcast_shape(shapes)
 
+    def _keeps_images_apart(self, rank: int) -> bool:
+        return not self.axes or self.axes[0] == 0
+
     def _problem(self, *sources: TensorSpec) -> Problem:
         copy = broadcast([source.shape for source in sources])
         if self.axes:

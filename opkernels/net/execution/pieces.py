@@ -1,35 +1,12 @@
 """This module cuts a large batch of host arrays into pieces, which run while the next is copied.
 
-That is only right if no step mixes images. So a program is cut only if each of its operators is
-known to keep the first axis apart.
+That is only right if no step mixes images. So a program is cut only if each of its operators says
+that it keeps the first axis apart.
 """
 
 import dataclasses
 import math
-from collections.abc import Iterable
 
-from opkernels import (
-    concat,
-    conv2d,
-    conv_transpose,
-    cumsum,
-    depth_to_space,
-    elementwise,
-    group_norm,
-    interpolate,
-    layer_norm,
-    lrn,
-    matmul,
-    pad,
-    pool,
-    reduce,
-    softmax,
-    tile,
-    transpose,
-    ufunc,
-)
-from opkernels import slice as slicing
-from opkernels._kernels.strided import bytewise
 from opkernels.net.program import Place, Program, Step, Tensor
 
 MIN_PIECE_BYTES = 8 << 20  # Launching a smaller piece takes longer than the overlap saves.
@@ -88,28 +65,4 @@ def _is_apart(step: Step) -> bool:
         return False
     if any(x.rank >= y.rank and x.shape[0] > 1 for x in step.inputs if x.value is not None):
         return False
-
-    def spares(axes: Iterable[int]) -> bool:
-        return all(axis % y.rank for axis in axes)
-
-    match p:
-        case conv2d.Param() | conv_transpose.Param() | interpolate.Param() | group_norm.Param():
-            return True
-        case elementwise.Param() | ufunc.Param() | depth_to_space.Param() | tile.Param():
-            return True
-        case pool.Param():
-            return p.kind != "argmax"  # Its indices count through the whole batch.
-        case transpose.Param() | bytewise.Param():
-            return not p.axes or p.axes[0] == 0
-        case concat.Param() | softmax.Param() | cumsum.Param() | lrn.Param() | layer_norm.Param():
-            return spares([p.axis])
-        case reduce.Param():
-            return p.axes is not None and spares(p.axes)
-        case slicing.Param():
-            return not p.index or not any(p.index[0])
-        case pad.Param():
-            return not any(p.widths[0])
-        case matmul.Param():
-            orders = p.transpose_a, p.transpose_b
-            return y.rank > 2 and all(isinstance(order, bool) or order[0] == 0 for order in orders)
-    return False
+    return p._keeps_images_apart(y.rank)
