@@ -51,7 +51,7 @@ from opkernels import functional
 signal.signal(signal.SIGINT, signal.default_int_handler)
 class Tripwire:
     def find_spec(self, name, *_):
-        if name in ("numba.core.typing", "numba.cpython.unicode"):
+        if name in ("numba.core.typing", "numba.cpython.mathimpl"):
             os.kill(os.getpid(), signal.SIGINT)
 sys.meta_path.insert(0, Tripwire())
 for _ in range(2):
