@@ -9,7 +9,12 @@ import pytest
 from PIL import Image, ImageDraw
 
 from opkernels import cvt_color, preprocess
+from opkernels._backends.cuda.traits import Traits
+from opkernels._core.dtypes import UINT8
+from opkernels._core.kernel import choose
+from opkernels._core.tensor import TensorSpec
 from opkernels._kernels.pixels.formats import FORMATS
+from opkernels.cvt_color import cuda
 from tests.cvt_color.test_standards import LUMA, levels
 
 av = pytest.importorskip("av")
@@ -224,3 +229,13 @@ def test_bad_frames_and_names():
     frame.colorspace = 8  # YCgCo
     with pytest.raises(ValueError, match=r"number 8 in H\.273"):
         cvt_color.op(frame, TO_RGB)
+
+
+@pytest.mark.parametrize(
+    ("width", "is_wide"), [(1000, True), (1280, False), (1920, True), (2100, False), (3840, True)]
+)
+def test_cudas_wide_kernel_is_chosen_only_if_its_lanes_are_busy(width, is_wide):
+    param = cvt_color.Param(source="rgb24", target="yuv420p")
+    problem = param._problem(TensorSpec((8, 2160, width, 3), UINT8))
+    chosen = choose(cuda.KERNELS, problem, "cuda", Traits(90, 132, 227 << 10))
+    assert ("wide" in chosen.name) == is_wide

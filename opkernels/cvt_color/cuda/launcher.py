@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 WARPS = 4
 BORDER_THREADS = 128
-MIN_WIDE_PIXELS = 1800  # In a narrower frame, the wide kernel leaves too many lanes idle.
+WIDE_GAIN = 1.07  # The wide kernel is about this much faster for each lane, idle or not.
 
 
 class Arguments(NamedTuple):
@@ -92,13 +92,13 @@ class Wide(Convert):
     tile, thread_bytes = (2, 1024), 32
 
     def cost(self, problem: Problem, traits: Traits) -> float:
-        c, frame = problem.conversion, problem.source
+        c = problem.conversion
         # Lab and its like are so long that twice the code is slower.
         has_hue = any(fmt.model.startswith(("HSV", "HLS")) for fmt in (c.src, c.dst))
         is_long = c.src.mosaic or c.chroma == "linear" or has_hue
-        warps = self._blocks(problem) * WARPS
-        is_full = frame.width >= MIN_WIDE_PIXELS and warps >= 32 * traits.processors
-        return -1.0 if is_long and is_full else 1.0
+        fills_lanes = 2 * self._segments(problem) <= WIDE_GAIN * Convert()._segments(problem)
+        fills_card = self._blocks(problem) * WARPS >= 32 * traits.processors
+        return -1.0 if is_long and fills_lanes and fills_card else 1.0
 
 
 @functools.lru_cache(64)
