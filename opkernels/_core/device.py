@@ -130,7 +130,11 @@ class Device(ABC):
 
     def new_stream(self) -> Callable[[], contextlib.AbstractContextManager[object]]:
         """Return a function whose context makes a new stream current, if `streams` is above 1."""
-        raise NotImplementedError
+        return contextlib.nullcontext
+
+    def fence(self) -> Callable[[], None]:
+        """Return a function that makes its caller's stream wait for this one's work so far."""
+        return self.synchronize
 
     def is_capturing(self) -> bool:
         """Return whether this thread's launches go into PyTorch's CUDA graph.

@@ -163,7 +163,7 @@ class Model:
         schedule = self._schedule(arrays := example_arrays(self.graph, inputs, self._settings))
         # A shape does not say where the inputs will be.
         if inputs and all(hasattr(x, "dtype") for x in by_name(self.graph, inputs).values()):
-            schedule.pieces_for(arrays.values())
+            self._executor.overlap_for(schedule, arrays.values())
         return profile.Memory(schedule.arena.size, schedule.scratch, schedule.arena.live)
 
     def profile(self, *inputs: Any) -> profile.Profile:

@@ -116,6 +116,7 @@ class Program:
     outputs: Mapping[str, Tensor]
     steps: tuple[Step, ...]
     places: Mapping[Tensor, Place] = dataclasses.field(default_factory=dict)
+    joint: Tensor | None = None  # Another program leaves this in its slot, in place of `inputs`.
     templates: object = None  # This only keeps alive what the program was made from.
 
     def with_steps(self, steps: list[Step]) -> "Program":

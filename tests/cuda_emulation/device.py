@@ -43,6 +43,7 @@ class EmulatedDevice(_real_class()):
     index, name, description, traits = 0, "cuda:0", "emulated card", None
     # There are no contexts, streams or graphs.
     selected, stream, record = Device.selected, Device.stream, Device.record
+    new_stream, fence, read = Device.new_stream, Device.fence, Device.read
     seconds, fast_path, side_by_side = Device.seconds, Device.fast_path, Device.side_by_side
 
     def __init__(self, traits: Traits) -> None:

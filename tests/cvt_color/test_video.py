@@ -232,7 +232,8 @@ def test_bad_frames_and_names():
 
 
 @pytest.mark.parametrize(
-    ("width", "is_wide"), [(1000, True), (1280, False), (1920, True), (2100, False), (3840, True)]
+    ("width", "is_wide"),
+    [(640, True), (1000, False), (1280, False), (1920, True), (2100, False), (3840, True)],
 )
 def test_cudas_wide_kernel_is_chosen_only_if_its_lanes_are_busy(width, is_wide):
     param = cvt_color.Param(source="rgb24", target="yuv420p")

@@ -1,15 +1,15 @@
 """A batch is cut into pieces only if they give the whole batch's results."""
 
+import math
+
 import numpy as np
 import onnx
 import pytest
 
 from opkernels import net
 from opkernels._backends.cpu.copies import copy_bytes
-from opkernels._backends.host import REFERENCE, aligned_empty
-from opkernels.net.execution import pieces
-from opkernels.net.execution.executor import Executor
-from opkernels.net.execution.schedule import Schedule
+from opkernels._backends.host import Reference, aligned_empty
+from opkernels.net.execution import overlap, pieces
 from tests.net.random_graphs import RandomGraph
 
 
@@ -18,31 +18,53 @@ def any_size(monkeypatch):
     monkeypatch.setattr(pieces, "MIN_PIECE_BYTES", 1)
 
 
-def is_cut(graph, inputs):
-    """Return whether the batch is cut, after checking that its pieces give the same results."""
-    model = net.compile(graph, "reference")
-    program, wanted = model._schedule(inputs).program, model(inputs)
-    wanted = wanted if isinstance(wanted, dict) else dict.fromkeys(graph.outputs, wanted)
-    sizes, results = pieces.sizes_of(program), []
-    for end, size in zip(np.cumsum(sizes), sizes, strict=True):
-        part = {
-            name: np.concatenate(np.split(x, sum(sizes))[end - size : end])
-            for name, x in inputs.items()
-        }
-        schedule = Schedule(pieces.resized(program, size), REFERENCE, {})
-        results.append(Executor(REFERENCE).run(schedule, part, None))
-    for name, y in wanted.items() if sizes else ():
-        joined = np.concatenate([result[name] for result in results])
-        np.testing.assert_allclose(joined, y, 1e-6, 1e-6, err_msg=name, strict=True)
-    return bool(sizes)
+def overlap_of(graph, inputs, hidden=math.inf):
+    """Return how the batch is cut, after checking that its pieces give the same results.
+
+    The copy takes as long as `hidden` steps.
+    """
+    wanted = net.compile(graph, "reference")(inputs)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Reference, "streams", 2)
+        patch.setattr(overlap, "_microseconds", lambda *_: 1 / hidden)
+        patch.setattr(overlap, "BUS_RATE", sum(x.nbytes for x in inputs.values()))
+        results = (model := net.compile(graph, "reference"))(inputs)
+    if not isinstance(wanted, dict):
+        results, wanted = {"": results}, {"": wanted}
+    for name, y in wanted.items():
+        np.testing.assert_allclose(results[name], y, 1e-6, 1e-6, err_msg=name, strict=True)
+    return next(iter(model._executor._overlaps.values()))
 
 
-def test_random_graphs():
-    cut = 0
+@pytest.mark.parametrize("hidden", [math.inf, 2])
+def test_random_graphs(monkeypatch, hidden):
+    monkeypatch.setattr(pieces, "ALIGNMENT", 1)
+    cut = []
     for graph in map(RandomGraph, range(60)):
         inputs = {name: graph.values[name][0] for name in graph.inputs}
-        cut += is_cut(net.load(graph.model), inputs)
-    assert cut > 15
+        cut += filter(None, [overlap_of(net.load(graph.model), inputs, hidden)])
+    assert len(cut) > 15
+    assert hidden == math.inf or sum(bool(each.rest) for each in cut) > 5
+
+
+def parsed(body, batch=4):
+    return net.load(onnx.parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["" : 19]> g (float[{batch}, 4, 4, 4] x) => (y)
+        <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] last = {{-1}}, int64 first = {{0}},
+         int64[1] before = {{-9}}, int64[8] shift = {{1, 0, 0, 0, -1, 0, 0, 0}},
+         int64[2] square = {{16, 16}}, float[4, 1, 1, 1] each = {{1, 2, 3, 4}}> {{ {body} }}
+    """))  # fmt: skip
+
+
+@pytest.mark.parametrize(("hidden", "steps"), [(2, 2), (3, 4), (math.inf, 4)])
+def test_the_pieces_stop_at_a_joint_once_the_copy_is_hidden(rng, hidden, steps):
+    """The second softmax is no joint, as its input is needed again. The last one mixes images."""
+    body = (
+        "a = Softmax<axis = 1>(x) b = Softmax<axis = 2>(a) c = Add(a, b) y = Softmax<axis = 0>(c)"
+    )
+    found = overlap_of(parsed(body, 19), {"x": rng.random((19, 4, 4, 4), np.float32)}, hidden)
+    assert [piece.program.inputs["x"].shape[0] for piece in found.pieces] == [2, 2, 4, 4, 7]
+    assert len(found.pieces[0].tasks) == steps
 
 
 @pytest.mark.parametrize(
@@ -67,13 +89,8 @@ def test_random_graphs():
     ],
 )
 def test_steps_that_mix_images(rng, body, is_apart):
-    model = onnx.parser.parse_model(f"""
-        <ir_version: 9, opset_import: ["" : 19]> g (float[4, 4, 4, 4] x) => (y)
-        <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] last = {{-1}}, int64 first = {{0}},
-         int64[1] before = {{-9}}, int64[8] shift = {{1, 0, 0, 0, -1, 0, 0, 0}},
-         int64[2] square = {{16, 16}}, float[4, 1, 1, 1] each = {{1, 2, 3, 4}}> {{ {body} }}
-    """)
-    assert is_cut(net.load(model), {"x": rng.random((4, 4, 4, 4), np.float32)}) == is_apart
+    found = overlap_of(parsed(body), {"x": rng.random((4, 4, 4, 4), np.float32)})
+    assert (found is not None and found.rest is None) == is_apart
 
 
 @pytest.mark.parametrize("size", [1, 64, 200_003])

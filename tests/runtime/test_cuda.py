@@ -215,7 +215,21 @@ def test_a_model_reads_a_large_host_array(cupy, rng):
             for name, y in wanted.items():
                 np.testing.assert_allclose(results[name], y, 0, 1e-5 * y.max(), strict=True)
         assert results["conv1"] is out
-    assert len(model._executor._streams) == 3
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_later_layers_run_on_the_whole_batch(cupy, rng, dtype):
+    model = net.compile(net.zoo.resnet50(), "cuda", dtype=dtype, outputs="res5a")
+    images = rng.random((67, 3, 224, 224), np.float32) * rng.uniform(1, 9, (67, 1, 1, 1)).astype(
+        "f"
+    )
+    for x in images, images[::-1], np.roll(images, 5, 0):  # Later calls take the fast path.
+        wanted = model(cupy.asarray(x)).get().reshape(67, -1)
+        errors = np.linalg.norm(model(x).reshape(67, -1) - wanted, axis=1)
+        assert (
+            errors < (5e-3 if dtype == "float16" else 4e-2) * np.linalg.norm(wanted, axis=1)
+        ).all()
+    assert all(each.rest for each in model._executor._overlaps.values())
 
 
 def test_a_model_gives_a_tensor_for_a_large_host_tensor(cupy, peer):

@@ -132,6 +132,10 @@ class CudaDevice(Accelerator):
     def new_stream(self) -> Callable[[], contextlib.AbstractContextManager[object]]:
         return functools.partial(_current, cupy.cuda.Stream(non_blocking=True))
 
+    def fence(self) -> Callable[[], None]:
+        (done := cupy.cuda.Event(disable_timing=True)).record()
+        return lambda: cupy.cuda.get_current_stream().wait_event(done)
+
     def is_capturing(self) -> bool:
         return _capture.active
 
@@ -202,7 +206,7 @@ class CudaDevice(Accelerator):
         return host
 
     def read(self, array: Array, host: np.ndarray) -> None:
-        if array.nbytes >= pinned.MIN_BYTES and array._c_contiguous and host.flags.c_contiguous:
+        if array.size and array._c_contiguous and host.flags.c_contiguous:
             self._ring.read(array, host)
         else:
             np.copyto(host, array.get())

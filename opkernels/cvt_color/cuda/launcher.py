@@ -97,8 +97,9 @@ class Wide(Convert):
         has_hue = any(fmt.model.startswith(("HSV", "HLS")) for fmt in (c.src, c.dst))
         is_long = c.src.mosaic or c.chroma == "linear" or has_hue
         fills_lanes = 2 * self._segments(problem) <= WIDE_GAIN * Convert()._segments(problem)
+        is_regular = problem.sizes().cells % self._thread_cells(c) == 0  # Other rows load by words.
         fills_card = self._blocks(problem) * WARPS >= 32 * traits.processors
-        return -1.0 if is_long and fills_lanes and fills_card else 1.0
+        return -1.0 if is_long and is_regular and fills_lanes and fills_card else 1.0
 
 
 @functools.lru_cache(64)

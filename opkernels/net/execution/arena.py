@@ -73,7 +73,7 @@ def plan_arena(
         elif owner.value is None:
             ranges[owner] = LiveRange(first, last, round_up(owner.spec.nbytes, ALIGNMENT))
 
-    for tensor in program.inputs.values():
+    for tensor in [program.joint] if program.joint else program.inputs.values():
         touch(tensor, 0, 0)
     for time, step in enumerate(steps):
         for tensor in (*step.inputs, *step.outputs):

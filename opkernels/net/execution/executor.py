@@ -1,19 +1,22 @@
 """An executor runs schedules on the caller's arrays, with one arena per stream or queue."""
 
 import contextlib
+import functools
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Sequence
+from typing import Any, Protocol, TypeVar
 
 from opkernels._backends.host import CPU, Host
 from opkernels._core.cache import BoundedCache
 from opkernels._core.device import Device
 from opkernels._core.dtypes import UINT8
 from opkernels._core.forks import ForkSafeLock
+from opkernels._core.garbage import collection_paused
 from opkernels._core.tensor import Array, dense_strides
 from opkernels._runtime import discovery, interop
 from opkernels._runtime.arrays import move
-from opkernels.net.execution.fast_paths import decline, fast_path
+from opkernels.net.execution import overlap
+from opkernels.net.execution.fast_paths import decline, fast_path, overlapped_fast_path
 from opkernels.net.execution.schedule import BoundSchedule, Schedule
 from opkernels.net.execution.schedule_cache import MAX_SCHEDULES
 from opkernels.net.program import Tensor
@@ -27,12 +30,21 @@ MAX_SLACK_BYTES = 32 << 20
 STEPWISE_ARENA_BYTES = 1 << 26
 
 
+Bound = TypeVar("Bound", covariant=True)
+
+
+class _Bindable(Hashable, Protocol[Bound]):
+    size: int
+
+    def bind(self, memory: Device, raw: Array, constants: MutableMapping[Tensor, Any]) -> Bound: ...
+
+
 class _Arena:
     """This holds memory for the largest schedule so far, and the schedules bound to it."""
 
     def __init__(self) -> None:
         self.raw: Array = None
-        self.bound: BoundedCache[BoundSchedule] = BoundedCache(MAX_SCHEDULES)
+        self.bound: BoundedCache[Any] = BoundedCache(MAX_SCHEDULES)
         self.constants = weakref.WeakKeyDictionary[Tensor, Array]()
 
 
@@ -42,11 +54,15 @@ class Executor:
         self._memory = CPU if isinstance(device, Host) else device
         self._arenas: BoundedCache[_Arena] = BoundedCache(MAX_ARENAS)
         self._captured: set[BoundSchedule] = set()  # CUDA graphs point into these.
-        self._streams: list[Callable[[], contextlib.AbstractContextManager[object]]] = []
+        self._overlaps = weakref.WeakKeyDictionary[Schedule, overlap.Overlap | None]()
         self.mutex = ForkSafeLock()
         self.fast_paths: BoundedCache[Callable[..., Any]] = BoundedCache(MAX_SCHEDULES)
 
-    def bound(self, schedule: Schedule, like: Array = None) -> BoundSchedule:
+    @functools.cached_property
+    def _own_stream(self) -> Callable[[], contextlib.AbstractContextManager[object]]:
+        return self._memory.new_stream()
+
+    def bound(self, schedule: _Bindable[Bound], like: Array = None) -> Bound:
         """Return the schedule bound to the stream's arena, which grows if it is too small.
 
         The caller must have selected the device, and must hold `mutex.lock` while using the arena.
@@ -60,8 +76,18 @@ class Executor:
             arena.raw = None  # Release the smaller arena first, so that both are never held.
             arena.raw = memory.empty((max(size, 1 << 15),), UINT8.numpy, like)
         return arena.bound.fetch(
-            schedule, lambda: BoundSchedule(schedule, memory, arena.raw, arena.constants)
+            schedule, lambda: schedule.bind(memory, arena.raw, arena.constants)
         )
+
+    def overlap_for(self, schedule: Schedule, arrays: Iterable[Array]) -> overlap.Overlap | None:
+        """Return how these inputs run in pieces, or None if they run whole."""
+        homes = (discovery.home(x, "an input") for x in arrays)
+        if not schedule.has_streams or any(home is not CPU for home in homes):
+            return None
+        if schedule not in self._overlaps:
+            with self._memory.selected(), collection_paused():
+                self._overlaps.setdefault(schedule, overlap.planned(schedule))
+        return self._overlaps[schedule]
 
     def forget(self, schedules: Sequence[Schedule]) -> None:
         """Drop all that keeps the schedules alive, once no queued kernel can read their weights."""
@@ -69,13 +95,17 @@ class Executor:
             if not self._memory.is_capturing():
                 self._memory.synchronize()
             for arena in list(self._arenas.values()):
-                for schedule in (each for s in schedules for each in (s, *(s.pieces or ()))):
+                for schedule in (*schedules, *map(self._overlaps.get, schedules)):
                     arena.bound.pop(schedule, None)
             self.fast_paths.clear()
 
     def cache_fast_path(self, key: Hashable, schedule: Schedule) -> None:
-        """Cache a fast path for later calls on the host with one NumPy array like this one."""
-        if self._memory is CPU:
+        """Cache a fast path for later calls with one NumPy array like this one."""
+        if in_pieces := self._overlaps.get(schedule):
+            with self.mutex.lock, self._memory.selected(), self._own_stream():
+                bound = self.bound(in_pieces)
+                self.fast_paths[key] = overlapped_fast_path(bound, schedule.program, self.mutex)
+        elif self._memory is CPU:
             with self.mutex.lock:
                 if key not in self.fast_paths:  # A shape may never come again, so wait and see.
                     self.fast_paths.fetch(key, lambda: decline)
@@ -95,12 +125,15 @@ class Executor:
         array, in which case the other results are of the same kind.
         """
         memory, program, outs = self._memory, schedule.program, outs or {}
-        if pieces := schedule.pieces_for(arrays.values()):
+        if in_pieces := self.overlap_for(schedule, arrays.values()):
             results = {
                 name: outs[name] if name in outs else _new_result(y, CPU, tensor, None)
                 for name, y in program.outputs.items()
             }
-            self._run_pieces(pieces, arrays, {n: interop.view(y, n) for n, y in results.items()})
+            views = {name: interop.view(y, name) for name, y in results.items()}
+            # The arena of a stream of our own is idle, since every such call waits for its results.
+            with self.mutex.lock, memory.selected(), self._own_stream():
+                self.bound(in_pieces).run(arrays, views)
             return _exported(results, program.outputs, outs, tensor)
         first = next(iter(arrays.values()), None)
         home = CPU if first is None else discovery.home(first, "an input")
@@ -140,33 +173,6 @@ class Executor:
                     with home.selected():
                         home.copy(result, interop.view(results[name], name))
         return _exported(results, program.outputs, outs, tensor)
-
-    def _run_pieces(
-        self, pieces: Sequence[Schedule], arrays: Mapping[str, Array], results: Mapping[str, Array]
-    ) -> None:
-        """Queue each piece of the host's arrays on its own stream, and then fetch their results."""
-        memory, programs = self._memory, [piece.program for piece in pieces]
-        sources = {n: _cut(x, [p.inputs[n] for p in programs]) for n, x in arrays.items()}
-        targets = {n: _cut(y, [p.outputs[n] for p in programs]) for n, y in results.items()}
-        with self.mutex.lock, memory.selected():
-            self._streams += [memory.new_stream() for _ in pieces[len(self._streams) :]]
-            queued = []
-            for piece, on_stream in zip(pieces, self._streams, strict=False):
-                with on_stream():
-                    queued.append((bound := self.bound(piece), on_stream))
-                    for name, x in piece.program.inputs.items():
-                        memory.write(next(sources[name]), bound.arrays[x])
-                    bound.run({})
-            for bound, on_stream in queued:
-                with on_stream():
-                    for name, y in bound.schedule.program.outputs.items():
-                        memory.read(bound.arrays[y], next(targets[name]))
-
-
-def _cut(array: Array, parts: Sequence[Tensor]) -> Iterator[Array]:
-    start = 0
-    for part in parts:
-        yield array[start : (start := start + part.shape[0])]
 
 
 def _new_result(y: Tensor, home: Device, tensor: Array, like: Array) -> Array:

@@ -1,4 +1,4 @@
-"""A fast path runs a repeated call on the CPU with one NumPy array, in a few lines of Python.
+"""A fast path runs a repeated call with one NumPy array, in a few lines of Python.
 
 A network evicts the interpreter from the caches, so the general path can take a tenth of a small
 network's time. A fast path takes the array and `out`, and returns what the model's call would, or
@@ -16,8 +16,9 @@ from opkernels._core.cache import BoundedCache
 from opkernels._core.forks import ForkSafeLock
 from opkernels._core.kernel import in_sequence
 from opkernels._core.limits import LARGE
+from opkernels.net.execution.overlap import BoundOverlap
 from opkernels.net.execution.schedule import BoundSchedule, Task
-from opkernels.net.program import Tensor
+from opkernels.net.program import Program, Tensor
 
 FastPath = Callable[[np.ndarray, Any], Any]
 # Up to this size of input and results, copying them costs less than binding to their addresses.
@@ -108,3 +109,20 @@ def _is_plain(out: Any, result: Tensor, x: np.ndarray) -> bool:
         and out.flags.carray
         and not np.may_share_memory(out, x)
     )
+
+
+def overlapped_fast_path(bound: BoundOverlap, program: Program, mutex: ForkSafeLock) -> FastPath:
+    """Return the fast path of a batch that runs in pieces. The GPU is idle until its first copy."""
+    (name,), outputs = program.inputs, program.outputs.items()
+    if sum(y.spec.nbytes for _, y in outputs) >= LARGE:
+        return decline
+
+    def call(x: np.ndarray, out: Any) -> Any:
+        if out is not None:
+            return None
+        results = {key: CPU.empty(y.shape, y.dtype.numpy) for key, y in outputs}
+        with mutex.lock, bound.memory.selected():
+            bound.run({name: x}, results)
+        return results if len(results) > 1 else results.popitem()[1]
+
+    return call

@@ -1,18 +1,58 @@
-"""This module cuts a large batch of host arrays into pieces, which run while the next is copied.
+"""This module cuts a program in two, and the batch of the first part into pieces.
 
-That is only right if no step mixes images. So a program is cut only if each of its operators says
-that it keeps the first axis apart.
+That is only right if no step of that part mixes images, so each of its operators must say that it
+keeps the first axis apart.
 """
 
 import dataclasses
+import itertools
 import math
+from collections.abc import Iterator, Mapping
 
+from opkernels.net.execution.arena import ALIGNMENT, buffer_owners
 from opkernels.net.program import Place, Program, Step, Tensor
 
 MIN_PIECE_BYTES = 8 << 20  # Launching a smaller piece takes longer than the overlap saves.
 
 
-def sizes_of(program: Program) -> tuple[int, ...]:
+def divided(
+    program: Program, times: Mapping[Tensor, float], enough: float
+) -> tuple[Program, Program | None]:
+    """Return the head of a program, which can run in pieces, and any rest.
+
+    `times` is the time that makes each tensor. The head ends at the first joint that takes `enough`
+    time to reach, or failing that as late as it can.
+    """
+    steps = program.steps
+    apart = next((i for i, step in enumerate(steps) if not _is_apart(step)), len(steps))
+    elapsed = list(itertools.accumulate(times.get(step.outputs[0], 0) for step in steps))
+    ends = [end for end in _joints(program) if end <= apart]
+    end = next((end for end in ends if elapsed[end - 1] >= enough), None)
+    if end is None and ends and _batch(program) < 2:
+        end = ends[-1]
+    if end is None:
+        return program, None
+    return (
+        dataclasses.replace(program, steps=steps[:end], outputs={}),
+        dataclasses.replace(program, steps=steps[end:], inputs={}, joint=steps[end - 1].output),
+    )
+
+
+def _joints(program: Program) -> Iterator[int]:
+    """Yield each count of steps after which only the last one's result is needed, and is dense."""
+    views = {*program.places, *(place.whole for place in program.places.values())}
+    owners = buffer_owners(program, program.steps)  # A view keeps its whole buffer in use.
+    last_use = {owners[x]: i for i, step in enumerate(program.steps) for x in step.inputs}
+    last_use |= dict.fromkeys(program.outputs.values(), len(program.steps))
+    needed_until = max((last_use.get(x, 0) for x in program.inputs.values()), default=0)
+    for i, (_, param, _, (y, *others)) in enumerate(program.steps[:-1]):
+        is_aligned = math.prod(y.shape[1:]) * y.dtype.itemsize % ALIGNMENT == 0
+        if needed_until <= i and param and not others and y not in views and is_aligned:
+            yield i + 1
+        needed_until = max(needed_until, *(last_use.get(owners[each], 0) for each in (y, *others)))
+
+
+def sizes_of(program: Program, has_rest: bool = False) -> tuple[int, ...]:
     """Return the images in each piece, or nothing if the batch should or must run whole.
 
     The first pieces are small, since the device is idle until one has arrived.
@@ -22,6 +62,8 @@ def sizes_of(program: Program) -> tuple[int, ...]:
         return ()
     if size < 4 * MIN_PIECE_BYTES or batch < 4:
         return batch // 2, batch - batch // 2
+    if has_rest and (eighth := batch // 8):  # The first layers are efficient on a few images.
+        return eighth, eighth, 2 * eighth, 2 * eighth, batch - 6 * eighth
     return batch // 4, batch // 4, batch - batch // 4 * 2
 
 

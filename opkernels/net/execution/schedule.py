@@ -2,21 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkernels._backends.host import CPU
 from opkernels._core.device import Device, Turn
 from opkernels._core.errors import UnsupportedError
-from opkernels._core.garbage import collection_paused
 from opkernels._core.integers import round_up
 from opkernels._core.kernel import Kernel, Launch, in_sequence, packed
 from opkernels._core.tensor import Array, TensorSpec
-from opkernels._runtime import discovery
-from opkernels.conv2d import choice
-from opkernels.net.execution import arena, kernels, pieces
+from opkernels.net.execution import arena, kernels
 from opkernels.net.execution.branches import plan_branches
 from opkernels.net.execution.calls import calls_of
 from opkernels.net.execution.sharing import Prepared
@@ -48,9 +44,8 @@ class Schedule:
         limit: int | None = None,
         any_size: bool = False,
     ) -> None:
-        self.program, self.device, self._methods = program, device, methods
-        self._has_streams = device.streams > 1 and limit is None
-        self.pieces: list[Schedule] | None = None  # They are planned when host arrays first come.
+        self.program, self.device, self.methods = program, device, methods
+        self.has_streams = device.streams > 1 and limit is None
         inputs, outputs = set(program.inputs.values()), set(program.outputs.values())
 
         def phase(step: Step) -> int:
@@ -61,7 +56,7 @@ class Schedule:
         steps = [call.step for call in calls]
         owners = arena.buffer_owners(program, steps)
         turns, overlaps = [Turn(0, ())] * len(steps), list(range(len(steps)))
-        if self._has_streams:  # Branches that run together need more memory.
+        if self.has_streams:  # Branches that run together need more memory.
             body = [i for i, call in enumerate(calls) if call.problem and phase(call.step) == 1]
             branches = plan_branches([steps[i] for i in body], owners, device.streams)
             for i, turn, last in zip(body, *branches, strict=True):
@@ -98,41 +93,32 @@ class Schedule:
                 f" {self.arena.size} for tensors and {self.scratch} of scratch"
             )
 
-    def pieces_for(self, arrays: Iterable[Array]) -> Sequence["Schedule"]:
-        """Return a schedule for each piece of these inputs, or nothing if they run whole."""
-        if not self._has_streams or any(discovery.home(x, "an input") is not CPU for x in arrays):
-            return ()
-        if self.pieces is None:
-            with self.device.selected(), collection_paused():
-                self.pieces = self._planned_pieces()
-        return self.pieces
-
-    def _planned_pieces(self) -> list["Schedule"]:
-        layers = (task.problem for task in self.tasks if task.step.operator is choice.OPERATOR)
-        if any(choice.tuned(problem, self.device) for problem in layers):
-            return []  # A tuning applies only to the whole batch's problems.
-        sizes = pieces.sizes_of(self.program)
-        by_size = {
-            n: Schedule(pieces.resized(self.program, n), self.device, self._methods)
-            for n in set(sizes)
-        }
-        return [by_size[n] for n in sizes]
+    def bind(
+        self, memory: Device, raw: Array, constants: MutableMapping[Tensor, Any]
+    ) -> "BoundSchedule":
+        return BoundSchedule(self, memory, raw, constants, {})
 
 
 class BoundSchedule:
     """This is a schedule bound to the addresses of an arena of at least `schedule.size` bytes.
 
     `constants` holds the device's copies of constant tensors, which an arena's schedules share.
+    The tensors in `elsewhere` use those arrays instead of their slots.
     """
 
     def __init__(
-        self, schedule: Schedule, memory: Device, raw: Array, constants: MutableMapping[Tensor, Any]
+        self,
+        schedule: Schedule,
+        memory: Device,
+        raw: Array,
+        constants: MutableMapping[Tensor, Any],
+        elsewhere: Mapping[Tensor, Array],
     ) -> None:
         self.schedule, self._memory = schedule, memory
         self.arrays: dict[Tensor, Array] = {
             tensor: memory.part(raw, slot.offset, tensor.spec, slot.pixel_stride)
             for tensor, slot in schedule.arena.slots.items()
-        }
+        } | dict(elsewhere)
         for tensor in {tensor for task in schedule.tasks for tensor in task.step.inputs}:
             if tensor.value is not None:
                 if tensor not in constants:
