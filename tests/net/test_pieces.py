@@ -7,8 +7,7 @@ import onnx
 import pytest
 
 from opkernels import net
-from opkernels._backends.cpu.copies import copy_bytes
-from opkernels._backends.host import Reference, aligned_empty
+from opkernels._backends.host import Reference
 from opkernels.net.execution import overlap, pieces
 from tests.net.random_graphs import RandomGraph
 
@@ -91,12 +90,3 @@ def test_the_pieces_stop_at_a_joint_once_the_copy_is_hidden(rng, hidden, steps):
 def test_steps_that_mix_images(rng, body, is_apart):
     found = overlap_of(parsed(body), {"x": rng.random((4, 4, 4, 4), np.float32)})
     assert (found is not None and found.rest is None) == is_apart
-
-
-@pytest.mark.parametrize("size", [1, 64, 200_003])
-@pytest.mark.parametrize("streams", [False, True])
-def test_the_copy_that_stages_a_piece(rng, size, streams):
-    src, dst = rng.integers(1, 256, size + 1, np.uint8)[1:], aligned_empty((size + 64,), np.uint8)
-    dst[...] = 0
-    copy_bytes(dst, src, streams)
-    assert np.array_equal(dst, np.pad(src, (0, 64)))

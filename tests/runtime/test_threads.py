@@ -9,6 +9,7 @@ import pytest
 import opkernels
 from opkernels import conv2d, cvt_color
 from opkernels._backends.cpu import copies
+from opkernels._backends.host import aligned_empty
 
 
 @pytest.fixture
@@ -180,8 +181,10 @@ print(len(set().union(*ThreadPoolExecutor(8).map(place, range(8)))))
     assert python(program) == "2"
 
 
-@pytest.mark.parametrize("size", [1, copies.PIECE, 3 * copies.PIECE + 5])
-def test_a_copy_on_every_thread(rng, size):
-    src, dst = rng.integers(1, 256, size, np.uint8), np.zeros(size + 9, np.uint8)
-    copies.copy_bytes(dst, src)
-    assert np.array_equal(dst, np.pad(src, (0, 9)))
+@pytest.mark.parametrize("size", [1, 64, copies.PIECE, 600_003])
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_copy_on_several_threads(rng, size, streams):
+    src, dst = rng.integers(1, 256, size + 1, np.uint8)[1:], aligned_empty((size + 64,), np.uint8)
+    dst[...] = 0
+    copies.copy_bytes(dst, src, streams)
+    assert np.array_equal(dst, np.pad(src, (0, 64)))
