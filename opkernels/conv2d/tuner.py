@@ -35,7 +35,7 @@ def tune(
     *,
     file: str | os.PathLike[str] | None = None,
 ) -> dict[str, float]:
-    """Time the kernels on sources of this shape and dtype, and let `conv2d` use the fastest.
+    """Time the kernels on sources of this shape and dtype, and let later plans use the fastest.
 
     Return each kernel's time in seconds, fastest first. A kernel with a wrong result is left out,
     with a warning. The winner is saved in `file`, or else in the current tuning file: see
@@ -63,7 +63,7 @@ def measure(
     Later plans in this process use the winner, but it is not saved to a file.
     """
     # Planning on the reference device validates the arguments.
-    (source,) = choice.plan(shape, dtype, param, "reference")._signature.sources
+    (source,) = choice.OPERATOR.plan(shape, dtype, param, "reference", None)._signature.sources
     found = discovery.find("cpu" if device is None else device)
     if found.kind == "reference" or not source.nbytes:
         raise ValueError(f"there is nothing to tune on {found.name} for shape {source.shape}")
@@ -77,7 +77,9 @@ def measure(
         # Each kernel is timed against the best so far. It gets its own copy of the Param, so that a
         # loser's packed weights are freed with its plan.
         try:
-            rivals[name] = choice.plan(x.shape, x.dtype, copy.copy(param), found.name, kernel=name)
+            rivals[name] = choice.OPERATOR.plan(
+                x.shape, x.dtype, copy.copy(param), found.name, name
+            )
         except UnsupportedError:  # Some device limits show only when the kernel is built.
             continue
         try:

@@ -2,9 +2,11 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+import onnx
 import pytest
 
-from opkernels import cli, conv2d, testing
+from opkernels import cli, conv1d, conv2d, conv3d, net, testing
 from opkernels._backends.host import CPU
 from opkernels.conv2d import choice, tuning_file
 
@@ -219,3 +221,17 @@ def test_the_command_names_what_is_wrong(capsys, file):
     assert cli.main([*line, "8x4x3x3"]) == 1
     assert "left alone" in capsys.readouterr().err
     assert file.read_text() == "mine"
+
+
+@pytest.mark.parametrize(("conv", "sizes"), [(conv1d, (40,)), (conv3d, (4, 9, 9))])
+def test_the_other_ranks_are_tuned(rng, file, conv, sizes):
+    weight, shape = rng.standard_normal((4, 4, *[3] * len(sizes)), np.float32), (1, 4, *sizes)
+    times = conv.tune(shape, "float32", param := conv.Param(weight), file=file)
+    assert conv.use_tuning(file) == 1
+    assert conv.plan(shape, "float32", param).kernel == min(times, key=times.get)
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["" : 19]>
+        g (float{list(shape)} x) => (y) {{ y = Conv(x, w) }}
+    """)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    assert len(net.compile(net.load(model)).tune(file=file)) == 1
