@@ -38,6 +38,7 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
 
     - `row`: a GEMV, which is a 1×1 convolution of a single pixel.
     - `depthwise`: one input channel and one output channel in each group.
+    - `one_output`: one output channel in each group.
     - `group_sizes`: groups with one of these counts of both inputs and outputs, in packs of 16.
     - `y` and `x`: that axis's (taps, stride, dilation), where None allows any value.
     - `z`: the (stride, dilation) of a third axis.
@@ -55,6 +56,7 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
     else:
         groups = draw(st.sampled_from([1, 1, 1, 2, 3, 19]))
         group_out, group_in = draw(near(width)), draw(near(depth) | near(16))
+    group_out = 1 if needs.get("one_output") else group_out
     in_a_row = draw(st.booleans())  # One row lets the pixel count land on a tile's edge.
     down = st.just(1) if in_a_row else st.integers(1, 12) | st.integers(1, 40)
     across = near(pixels) if in_a_row else st.integers(1, 20) | st.integers(1, 40)
@@ -62,7 +64,7 @@ def cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case:
         draw(drawn_axis(down, *needs.get("y", ()))),
         draw(drawn_axis(across, *needs.get("x", ()))),
     )
-    if draw(st.integers(0, 4)) == 4 and "x" not in needs:
+    if draw(st.integers(0, 4)) == 4 and "x" not in needs and "y" not in needs:
         y, x = Axis(y.out), Axis(x.out)
     batch, prologue = draw(st.sampled_from([1, 1, 2, 5])), None
     if (

@@ -17,7 +17,6 @@ import numpy as np
 
 from opkernels._backends.cpu.abi import Floats, Longs
 from opkernels._backends.cpu.elements import unzipped_bfloat16
-from opkernels._backends.cpu.formula import Term, formula
 from opkernels._backends.cpu.jit import distance, inline, outline, pointer_to, rows, rowwise
 from opkernels._backends.cpu.numbers import convert
 from opkernels._backends.cpu.shuffles import interleave, split
@@ -30,7 +29,7 @@ from opkernels._kernels.conv.cpu.epilogue import accumulator_type, make_epilogue
 from opkernels._kernels.conv.cpu.patch import Region, find_region, stage_patch, write_region
 from opkernels._kernels.conv.cpu.product import repeated
 from opkernels.conv_direct.cpu.abi import CHUNK, Depthwise
-from opkernels.conv_direct.cpu.accumulators import store_or_add
+from opkernels.conv_direct.cpu.accumulators import sliding_sum, store_or_add
 
 
 def depthwise(
@@ -42,7 +41,7 @@ def depthwise(
     `in_place` is the dtype of the arrays, or None for the kernel that stages any of them.
     """
     span, dtype = (pixels - 1) * stride + run, in_place or FLOAT32
-    unzips = lanes > LINE
+    unzips, add_run = lanes > LINE, sliding_sum(pixels, run, stride)
     widen = _unzip if unzips else widener(isa, dtype)
     widen_weights, packed = (_unzip, np.uint16) if unzips else (widener(isa, FLOAT32), np.float32)
 
@@ -54,14 +53,6 @@ def depthwise(
     def read_weights(j: int, a: Depthwise, first: int) -> Vector:
         raw = load(pointer_to(packed, a.weights) + (first + j * a.tap_pitch), lanes)
         return widen_weights(raw, a.layer)
-
-    @formula
-    def add_run(acc: list[Term], inputs: list[Term], weights: list[Term]) -> list[Term]:
-        for j, x in enumerate(inputs):
-            for i in range(pixels):
-                if 0 <= j - i * stride < run:
-                    acc[i] += x * weights[j - i * stride]
-        return acc
 
     @inline
     def accumulate(

@@ -3,7 +3,9 @@
 import functools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from opkernels._backends.cpu import compiler
 from opkernels._backends.cpu.abi import workspace_layout
@@ -22,9 +24,10 @@ from opkernels._kernels.conv.cpu.blocks import (
     odd_line_pitch,
     splits,
 )
+from opkernels._kernels.conv.layout import Layout
 from opkernels._kernels.conv.param import Param
 from opkernels._kernels.conv.problem import Problem
-from opkernels.conv_direct.cpu.abi import CHUNK, Planes
+from opkernels.conv_direct.cpu.abi import CHUNK, ROWS, Planes
 
 # A register tile is output channels by pixels.
 TILES = {
@@ -33,7 +36,7 @@ TILES = {
     "neon": [(1, 32), (3, 32), (4, 16)],
     "generic": [(1, 32), (3, 16)],
 }
-FACTORY = "opkernels.conv_direct.cpu.planes_kernel:planes"
+MODULE = "opkernels.conv_direct.cpu.planes_kernel"
 BLOCK_FLOATS = 48 << 10  # A block's patch and its accumulator buffer share L2.
 BLOCK_PIXELS = 8192
 
@@ -50,7 +53,7 @@ class OverPixels(launcher.IsaKernel):
     isa: str
     height: int
     width: int
-    dtypes = (*FLOATS, UINT8)
+    dtypes, rows = (*FLOATS, UINT8), 1  # The second is the rows of pixels in a register tile.
 
     @property
     def name(self) -> str:
@@ -67,10 +70,11 @@ class OverPixels(launcher.IsaKernel):
         covered = p.batch * min(self._lanes(p, p.y.out, p.x.out))
         vectors = covered / LANES[isa] * p.groups * ceil_div(p.group_out, self.height)
         lines, channels = p.batch * y.size * x.bands, p.groups * p.group_in
+        inputs, weights = self._loads_per_step()
         return costs.Features(
             products=vectors * p.depth * self.height,
-            loads=vectors * p.depth * (self.height + 1) * LANES[isa] / self.width,
-            unaligned=vectors * p.depth,
+            loads=vectors * p.depth * weights,
+            unaligned=vectors * p.depth * inputs,
             kept=vectors * self.height * ceil_div(p.depth, min(_slab(p) * p.taps, CHUNK)),
         ).plus(
             costs.weight_features(p.groups * p.group_out * p.depth, covered, 256),
@@ -78,27 +82,42 @@ class OverPixels(launcher.IsaKernel):
             costs.copy_features(p, isa, p.batch * p.y.out, p.x.out, p.groups * p.group_out, True),
         )
 
+    def _loads_per_step(self) -> tuple[float, float]:
+        """Return the unaligned loads and the others, for each vector of pixels and each tap."""
+        return 1, (self.height + 1) * LANES[self.isa] / self.width
+
+    def _depth_order(self, p: Problem) -> np.ndarray:
+        """Return the order in which a channel's taps are added."""
+        return np.arange(p.taps)
+
+    def _compiled(self) -> int:
+        return compiler.function(f"{MODULE}:planes", self.height, self.width)
+
     def _prepare(self, problem: Problem, param: Param, device: Cpu) -> Launch:
         p, threads = problem.flattened(), device.traits.threads
         block, slab = self._block(p, threads), _slab(p)
         patch = Patch.of(p, 1, *block[:2], block.groups * slab, planar=True, unit_stride=True)
-        weights = launcher.weights(p, param, self, lambda: packing.plain_layout(p, self.height))
+        order = self._depth_order(p)
+        depth = np.arange(p.depth).reshape(p.group_in, p.taps)[:, order]
+        weights = launcher.weights(
+            p, param, self, lambda: Layout.of_panels(packing.panel_rows(p, self.height), depth)
+        )
         panels, flat = len(weights) // p.groups, self._is_flat(p, block)
         row_pitch = patch.blocks.row_pitch if flat else round_up(block.columns, self.width)
-        pitch = odd_line_pitch(block.rows * row_pitch + self.width)
+        pitch = odd_line_pitch(round_up(block.rows, self.rows) * row_pitch + self.width)
         planes = block.groups * block.panels * self.height
         acc_size = round_up(planes, SQUARE if launcher.transposes_output(p) else 1) * pitch
+        overrun = (self.rows - 1) * patch.blocks.row_pitch + self.width
         arguments = Planes(
             layer=launcher.make_layer(p, param, self.isa, planar_patch=True, planar_acc=True),
-            blocks=patch.blocks, weights=weights, offsets=patch.offsets[:slab].flatten(),
+            blocks=patch.blocks, weights=weights, offsets=patch.offsets[:slab, order].flatten(),
             slab=slab, panels=panels, block_groups=block.groups, block_panels=block.panels,
             group_blocks=ceil_div(p.groups, block.groups),
             panel_blocks=ceil_div(panels, block.panels),
             flat=flat, acc_row_pitch=row_pitch, acc_pitch=pitch,
-            **workspace_layout(patch=patch.size + self.width, acc_buf=acc_size + LINE),
+            **workspace_layout(patch=patch.size + overrun, acc_buf=acc_size + LINE),
         )  # fmt: skip
-        kernel = compiler.function(FACTORY, self.height, self.width)
-        return launcher.launch(kernel, arguments, self._tasks(p, block), threads)
+        return launcher.launch(self._compiled(), arguments, self._tasks(p, block), threads)
 
     def _lanes(self, p: Problem, rows: int, columns: int) -> tuple[int, int]:
         """Return the lanes that a block's tiles cover: if tiled row by row, and if tiled flat."""
@@ -143,9 +162,46 @@ class OverPixels(launcher.IsaKernel):
         return Block(*best)
 
 
+@dataclass(frozen=True, repr=False)
+class DownColumns(OverPixels):
+    taps: int
+    rows = ROWS
+
+    @property
+    def name(self) -> str:
+        return f"direct_{self.isa}_columns_{self.taps}"
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        return {"y": (self.taps, 1, 1), "one_output": True}
+
+    def refusal(self, problem: Problem, traits: Traits) -> str | None:
+        if problem.group_out > 1:
+            return "it takes groups of one output channel"
+        if (problem.y.taps, problem.y.stride, problem.y.dilation) != self.needs["y"]:
+            return f"it is for kernels {self.taps} high, with no stride or dilation that way"
+        return None
+
+    def _loads_per_step(self) -> tuple[float, float]:
+        return (ROWS + self.taps - 1) / (ROWS * self.taps), 1 / ROWS
+
+    def _depth_order(self, p: Problem) -> np.ndarray:
+        return np.arange(p.taps).reshape(self.taps, -1).T.ravel()
+
+    def _compiled(self) -> int:
+        return compiler.function(f"{MODULE}:columns", self.taps, self.width)
+
+    def _lanes(self, p: Problem, rows: int, columns: int) -> tuple[int, int]:
+        covered = round_up(rows, ROWS) * round_up(columns, self.width)
+        return covered, covered
+
+
 def _slab(p: Problem) -> int:
     """Return the input channels in a patch. For NHWC, these fill whole squares of the transpose."""
     return even_part(p.group_in, CHUNK // p.taps, SQUARE if p.channels_last else 1)
 
 
-KERNELS = tuple(OverPixels(isa, *tile) for isa, tiles in TILES.items() for tile in tiles)
+KERNELS = (
+    *(OverPixels(isa, *tile) for isa, tiles in TILES.items() for tile in tiles),
+    *(DownColumns(isa, 1, LANES[isa], taps) for isa in TILES for taps in (3, 5, 7)),
+)

@@ -1,4 +1,4 @@
-"""This `stage` routine is for a source that has a border other than zeros, or a third axis.
+"""These `stage` routines are for a source that has a border other than zeros, or a third axis.
 
 Contract: that of stage.py. A pixel's channels may come from several planes of the source, so they
 are stored exactly, and no vector spills into its neighbours.
@@ -13,7 +13,32 @@ from opkernels._backends.cpu.simd import splat, store_part
 from opkernels._core.dtypes import DType
 from opkernels._kernels.conv.cpu.abi import Box, Buffers, Layer, View
 from opkernels._kernels.conv.cpu.sources import plane_finder
-from opkernels._kernels.conv.cpu.stage import Run, columns_inside, copier
+from opkernels._kernels.conv.cpu.stage import Run, columns_inside, copier, plane_stager
+
+
+@inline
+def _source_size(layer: Layer) -> int:
+    z = layer.z
+    channels = layer.channels_in // z.taps if z.channels < layer.group_in else layer.channels_in
+    return (layer.batch // z.out * z.src_plane - 1) * layer.src_pixel_stride + channels
+
+
+def planar_stager(
+    isa: str, source: DType, dtype: DType, channels_last: bool, planar: bool, patch_dtype: DType
+) -> Callable[..., None]:
+    """Return a faster routine for a border of zeros and a planar patch, where vectors may spill."""
+    stage_plane = plane_stager(isa, source, dtype, channels_last, planar, patch_dtype)
+    find_plane = plane_finder(channels_last)
+
+    def stage(io: Buffers, layer: Layer, box: Box, view: View, step_y: int, step_x: int) -> None:
+        size, done = _source_size(layer), 0
+        while done < box.channels:
+            plane, count = find_plane(layer, box.image, box.channel + done)
+            count = min(count, box.channels - done)
+            stage_plane(io, layer, box, view, step_y, step_x, plane, size, done, count)
+            done += count
+
+    return stage
 
 
 def stager(
@@ -35,10 +60,7 @@ def stager(
         channels: int, dst: Any, pitch: int,
     ) -> None:  # fmt: skip
         """Copy the row that starts at offset `row` of the source, or zeros if that is negative."""
-        z, column = layer.z, layer.src_pixel_stride if channels_last else 1
-        size = (layer.batch // z.out * z.src_plane - 1) * layer.src_pixel_stride
-        size += layer.channels_in // z.taps if z.channels < layer.group_in else layer.channels_in
-        x = 0
+        column, size, x = layer.src_pixel_stride if channels_last else 1, _source_size(layer), 0
         while x < box.columns:
             at, last = bordered(box.left + x * step, layer.width, layer.border), x + 1
             if row < 0:

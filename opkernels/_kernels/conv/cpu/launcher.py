@@ -106,8 +106,9 @@ def make_layer(
             planar_patch,
             patch_dtype,
         )
-        module = "stage" if p.is_plain else "general_stage"
-        stage = compiler.function(f"opkernels._kernels.conv.cpu.{module}:stager", *constants)
+        general = "planar_stager" if planar_patch and p.border == "zeros" else "stager"
+        factory = "stage:stager" if p.is_plain else f"general_stage:{general}"
+        stage = compiler.function(f"opkernels._kernels.conv.cpu.{factory}", *constants)
     if planar_acc is not None:
         layout = _is_channels_last(p, p.out_pixel_stride, planar_acc)
         write = compiler.function(

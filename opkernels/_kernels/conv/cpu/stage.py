@@ -34,6 +34,25 @@ def stager(
     isa: str, source: DType, dtype: DType, channels_last: bool, planar: bool, patch_dtype: DType
 ) -> Callable[..., None]:
     """Return the routine, which rounds `source` to `dtype` and then converts as `widener` does."""
+    stage_plane = plane_stager(isa, source, dtype, channels_last, planar, patch_dtype)
+
+    def stage(io: Buffers, layer: Layer, box: Box, view: View, step_y: int, step_x: int) -> None:
+        area = layer.height * layer.width
+        plane = box.image * area * layer.src_pixel_stride
+        plane += box.channel * (1 if channels_last else area)
+        size = (layer.batch * area - 1) * layer.src_pixel_stride + layer.channels_in
+        stage_plane(io, layer, box, view, step_y, step_x, plane, size, 0, box.channels)
+
+    return stage
+
+
+def plane_stager(
+    isa: str, source: DType, dtype: DType, channels_last: bool, planar: bool, patch_dtype: DType
+) -> Any:
+    """Return a helper that stages `channels` channels, after the view's first `done`.
+
+    They start at offset `plane` of a source of `size` elements, or are zeros if that is negative.
+    """
     storage, kind = source.storage, patch_dtype.storage
     copy, widen, lanes = copier(isa, source, dtype, channels_last, planar, patch_dtype, _whole)
 
@@ -42,28 +61,29 @@ def stager(
         for i in range(0, count, lanes):
             store(dst + i, widen(splat(storage(layer.src_zero), lanes), layer))
 
-    def stage(io: Buffers, layer: Layer, box: Box, view: View, step_y: int, step_x: int) -> None:
-        (begin, end), area = columns_inside(layer, box, step_x), layer.height * layer.width
-        column, channel = (layer.src_pixel_stride, 1) if channels_last else (1, area)
-        corner = box.image * area * layer.src_pixel_stride + box.channel * channel
-        corner += (box.left + begin * step_x) * column
-        src = pointer_to(storage, io.src)
-        size = (layer.batch * area - 1) * layer.src_pixel_stride + layer.channels_in
-        planes, pitch = (box.channels, 1) if planar else (1, view.pitch)
+    @inline
+    def stage_plane(
+        io: Buffers, layer: Layer, box: Box, view: View, step_y: int, step_x: int,
+        plane: int, size: int, done: int, channels: int,
+    ) -> None:  # fmt: skip
+        begin, end = columns_inside(layer, box, step_x)
+        column, height = layer.src_pixel_stride if channels_last else 1, layer.height * (plane >= 0)
+        corner, src = plane + (box.left + begin * step_x) * column, pointer_to(storage, io.src)
+        planes, pitch = (channels, 1) if planar else (1, view.pitch)
+        start = pointer_to(kind, view.data) + (done * view.pitch if planar else done)
         for row in range(box.rows):
-            y, dst = box.top + row * step_y, pointer_to(kind, view.data) + row * view.row_pitch
-            first, last = (begin, end) if 0 <= y < layer.height else (0, 0)
-            for plane in range(planes if first else 0):
-                clear(layer, dst + plane * view.pitch, first * pitch)
+            y, dst = box.top + row * step_y, start + row * view.row_pitch
+            first, last = (begin, end) if 0 <= y < height else (0, 0)
+            for c in range(planes if first else 0):
+                clear(layer, dst + c * view.pitch, first * pitch)
             if first < last:
                 at = corner + y * layer.width * column
                 run = Run(src + at, size - at, last - first, step_x * column)
-                copy(layer, run, box.channels, dst + first * pitch, view.pitch)
-            for plane in range(planes if last < box.columns else 0):
-                rest = dst + (plane * view.pitch + last * pitch)
-                clear(layer, rest, (box.columns - last) * pitch)
+                copy(layer, run, channels, dst + first * pitch, view.pitch)
+            for c in range(planes if last < box.columns else 0):
+                clear(layer, dst + (c * view.pitch + last * pitch), (box.columns - last) * pitch)
 
-    return stage
+    return stage_plane
 
 
 def copier(
