@@ -178,8 +178,10 @@ def assert_samples_close(result: np.ndarray, src: np.ndarray, param: Param, kern
         result, src = np.moveaxis(result, 1, -1), np.moveaxis(src, 1, -1)
     windows = src[n.reshape(-1, *[1] * rank), *reads]
     windows[functools.reduce(np.minimum, reads) < 0] = param.quant.src[1] if param.quant else 0
-    settings = param.__getstate__() | {"padding": 0, "dilation": 1}
-    settings |= {"stride": param.weight.shape[2:], "layout": LAYOUTS_BY_RANK[rank][1]}
+    stacked = param._replace(
+        padding=((0, 0),) * rank, dilation=(1,) * rank, stride=param.weight.shape[2:],
+        layout=LAYOUTS_BY_RANK[rank][1],
+    )  # fmt: skip
     image = windows.reshape(1, -1, *windows.shape[2:])
     samples = result[n, *places].reshape(1, len(n), *[1] * (rank - 1), -1)
-    assert_conv_close(samples, image, Param(**settings), kernel=kernel)  # type: ignore[arg-type]
+    assert_conv_close(samples, image, stacked, kernel=kernel)
