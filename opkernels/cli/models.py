@@ -185,7 +185,8 @@ def shapes(graph: net.Graph, size: str | None, batch: int | None) -> dict[str, t
     found = {}
     for name, given in inputs.items():
         if (shape := given.usual()) is None:
-            raise ValueError(f"{name} has the free sizes of {given.shape}: give --size")
+            option = "--size" if len(given.shape or ()) == 4 else f"--input {name}=SHAPE"
+            raise ValueError(f"{name} has the free sizes of {given.shape}: give {option}")
         found[name] = shape if batch is None else (whole("--batch", batch, 1), *shape[1:])
     return found
 

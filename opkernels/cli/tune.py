@@ -16,36 +16,29 @@ import numpy as np
 from opkernels import conv2d
 from opkernels._core import activations
 from opkernels._core.dtypes import FLOATS, UINT8
+from opkernels._core.geometry import BORDERS
+from opkernels._core.maps import LAYOUTS_BY_RANK
 from opkernels.conv2d import choice, tuner, tuning_file
+
+_LAYOUTS = [layout for pair in LAYOUTS_BY_RANK.values() for layout in pair]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    shape: dict[str, Any] = {"type": _sizes(3, 4, 5), "required": True, "metavar": "SHAPE"}
+    add("--src", **shape, help="3, 4 or 5 sizes, in the layout's order")
+    add("--weight", **shape, help="out x in / groups x the kernel's sizes")
+    for name in "stride", "dilation":
+        add(f"--{name}", type=_sizes(1, 2, 3), default=1, help="N, HxW or DxHxW (default: 1)")
     add(
-        "--src",
-        type=_sizes(4),
-        required=True,
-        metavar="SHAPE",
-        help="four sizes, in the layout's order",
-    )
-    add(
-        "--weight",
-        type=_sizes(4),
-        required=True,
-        metavar="SHAPE",
-        help="out x in / groups x kh x kw",
-    )
-    add("--stride", type=_sizes(1, 2), default=1, help="N or HxW (default: 1)")
-    add("--dilation", type=_sizes(1, 2), default=1, help="N or HxW (default: 1)")
-    add(
-        "--padding",
-        type=_padding,
-        default=0,
-        help="N, HxW, TOP,BOTTOM,LEFT,RIGHT, same or valid (default: 0)",
-    )
+        "--padding", type=_padding, default=0,
+        help="N, one for each axis, two for each as in TOP,BOTTOM,LEFT,RIGHT, same or valid"
+        " (default: 0)",
+    )  # fmt: skip
+    add("--padding-mode", choices=BORDERS, default="zeros", help="(default: zeros)")
     add("--groups", type=int, default=1)
     add("--activation", choices=activations.names())
-    add("--layout", choices=("NCHW", "NHWC"), default="NCHW", help="(default: NCHW)")
+    add("--layout", choices=_LAYOUTS, default="NCHW", help="(default: channels first)")
     add(
         "--dtype",
         choices=(*FLOATS, UINT8),
@@ -83,9 +76,12 @@ def _param(options: argparse.Namespace) -> conv2d.Param:
     if options.dtype == "uint8":
         weight = rng.integers(-64, 64, options.weight, np.int8)
         quant = conv2d.Quant(src=(1 / 74, 128), weight=(1 / 37 / spread, 0), dst=(1 / 40, 128))
-    names = ("stride", "dilation", "padding", "groups", "activation", "layout", "precision")
-    slope = 0.1 if options.activation == "leaky_relu" else None
-    return conv2d.Param(weight, slope=slope, quant=quant, **{n: getattr(options, n) for n in names})
+    names = ("stride", "dilation", "padding_mode", "groups", "activation", "layout", "precision")
+    slope, padding = 0.1 if options.activation == "leaky_relu" else None, options.padding
+    if isinstance(padding, tuple) and len(padding) == 2 * (weight.ndim - 2):
+        padding = list(zip(padding[::2], padding[1::2], strict=True))
+    settings = {name: getattr(options, name) for name in names}
+    return conv2d.Param(weight, padding=padding, slope=slope, quant=quant, **settings)
 
 
 def _sizes(*counts: int) -> Any:
@@ -102,5 +98,4 @@ def _sizes(*counts: int) -> Any:
 
 
 def _padding(text: str) -> Any:
-    sizes = text if text in ("same", "valid") else _sizes(1, 2, 4)(text)
-    return (sizes[:2], sizes[2:]) if isinstance(sizes, tuple) and len(sizes) == 4 else sizes
+    return text if text in ("same", "valid") else _sizes(1, 2, 3, 4, 6)(text)

@@ -51,8 +51,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a model's batch size; may be repeated (default: its own)",
     )
     add("--size", metavar="N|WIDTHxHEIGHT", help="a model's input size (default: its own)")
-    add("--weights", help="a prototxt's caffemodel, or for the zoo a folder of .npy files")
-    parser.set_defaults(input=None, output=None, method=None)
+    models.add_graph_arguments(parser)
+    parser.set_defaults(method=None)
 
 
 def run(options: argparse.Namespace) -> int:

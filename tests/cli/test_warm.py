@@ -1,3 +1,4 @@
+import onnx
 import pytest
 
 
@@ -34,3 +35,13 @@ def test_a_folder_that_cannot_be_written(run, tmp_path, monkeypatch):
     status, _, errors = run("warm")
     assert status == 1
     assert "name another with OPKERNELS_CACHE_DIR" in errors
+
+
+def test_a_volume_of_free_size(run, threads, tmp_path):
+    threads(1)
+    text = """<ir_version: 9, opset_import: ["" : 19]> g (float[N, 1, D, H, W] x) => (y) {
+        y = Relu(x)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), path := tmp_path / "volume.onnx")
+    assert "give --input x=SHAPE" in run("warm", path)[2]
+    assert "(1, 1, 2, 3, 4)" in run("warm", path, "--input", "x=1,1,2,3,4")[1]

@@ -210,13 +210,50 @@ def test_the_command(capsys, file, dtype):
     assert "stride=2x1 dilation=1x1 padding=0,1,2,3" in problem
 
 
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("1x4x30 --weight 4x4x3 --padding 2,0", "dilation=1 padding=2,0 "),
+        ("1x4x9x9 --weight 4x4x3x3 --padding 2,0", "padding=2,2,0,0 "),
+        ("1x4x5x6x4 --weight 4x4x3x3x3 --padding 1x0x2 --layout NDHWC", "padding=1,1,0,0,2,2 "),
+        ("1x4x9x9 --weight 4x4x3x3 --padding 1 --padding-mode reflect", "padding_mode=reflect"),
+    ],
+)
+def test_the_command_takes_every_rank_and_border(file, line, words):
+    assert cli.main(["tune", "--src", *line.split(), "--file", str(file)]) == 0
+    ((_, problem),) = tuning_file.load(file)
+    assert words in problem
+
+
+def test_int8_is_tuned(rng, file):
+    quant = conv2d.Quant(src=(0.02, 3), weight=(0.004, 0), dst=(0.05, 0))
+    param = conv2d.Param(rng.integers(-99, 99, (8, 8, 3, 3), np.int8), quant=quant)
+    times = conv2d.tune((1, 8, 9, 9), "int8", param, file=file)
+    assert conv2d.plan((1, 8, 9, 9), "int8", param).kernel == min(times, key=times.get)
+
+
+def test_a_quantised_model_with_a_table_and_a_residual_is_tuned(rng, file):
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 19]> g (float[1, 8, 9, 9] x) => (y) {
+            a = Conv(x, w) s = Sigmoid(a) b = Mul(a, s) c = Conv(b, w) y = Add(c, b)
+        }
+    """)
+    weight = rng.standard_normal((8, 8, 1, 1), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    x = rng.standard_normal((1, 8, 9, 9), np.float32)
+    before = (quantised := net.compile(net.quantize(net.load(model), [x], max_error=np.inf)))(x)
+    assert len(quantised.tune(file=file)) == 2
+    assert all(problem.startswith("uint8") for _, problem in tuning_file.load(file))
+    assert np.array_equal(quantised(x), before)
+
+
 def test_the_command_names_what_is_wrong(capsys, file):
     line = ["tune", "--src", "1x4x9x9", "--file", str(file), "--weight"]
     assert cli.main([*line, "8x3x3x3"]) == 1
     assert "must have 3 channels" in capsys.readouterr().err
     with pytest.raises(SystemExit):
-        cli.main([*line, "8x4x3"])
-    assert "'8x4x3' is not 4 whole numbers" in capsys.readouterr().err
+        cli.main([*line, "8x4"])
+    assert "'8x4' is not 3 or 4 or 5 whole numbers" in capsys.readouterr().err
     file.write_text("mine")
     assert cli.main([*line, "8x4x3x3"]) == 1
     assert "left alone" in capsys.readouterr().err
