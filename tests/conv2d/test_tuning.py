@@ -235,16 +235,17 @@ def test_int8_is_tuned(rng, file):
 def test_a_quantised_model_with_a_table_and_a_residual_is_tuned(rng, file):
     model = onnx.parser.parse_model("""
         <ir_version: 9, opset_import: ["" : 19]> g (float[1, 8, 9, 9] x) => (y) {
-            a = Conv(x, w) s = Sigmoid(a) b = Mul(a, s) c = Conv(b, w) y = Add(c, b)
+            a = Conv(x, w) s = Sigmoid(a) b = Mul(a, s) c = Conv(b, w) d = Add(c, b)
+            y = Conv(d, w)
         }
     """)
     weight = rng.standard_normal((8, 8, 1, 1), np.float32)
     model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
     x = rng.standard_normal((1, 8, 9, 9), np.float32)
     before = (quantised := net.compile(net.quantize(net.load(model), [x], max_error=np.inf)))(x)
-    assert len(quantised.tune(file=file)) == 2
-    assert all(problem.startswith("uint8") for _, problem in tuning_file.load(file))
-    assert np.array_equal(quantised(x), before)
+    assert len(quantised.tune(file=file)) == 3
+    assert any(problem.startswith("uint8") for _, problem in tuning_file.load(file))
+    np.testing.assert_allclose(quantised(x), before, 0, 1e-5 * before.max())  # It ends in float.
 
 
 def test_the_command_names_what_is_wrong(capsys, file):
