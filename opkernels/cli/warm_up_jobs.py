@@ -100,6 +100,7 @@ def _operate(device: str, dtype: str) -> None:
         y = x.max_pool(2, 2)
         y = y.unpool(y).average_pool(3, 1).lrn().sigmoid()
         ends += [y, y.global_average_pool().flatten().softmax()]
+    ends.append(y.batch_norm("norm").relu().conv("after", 16, 1))  # These fuse as a prologue.
     model = net.compile(builder.graph(*ends), device, dtype=dtype)
     for given in {dtype, "float32"}:
         model(*(np.zeros((1, channels, 12, 12), given) for channels in (3, 8)))
