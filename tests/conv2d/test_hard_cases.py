@@ -235,7 +235,8 @@ def test_a_result_of_more_than_2_to_the_31_elements_by_other_algorithms(
     weight[:, 0, 1, 1] = np.arange(channels) - 512
     images = (np.arange(batch * side * side) % 3).reshape(batch, side, side)
     x = np.expand_dims(images, layout.index("C")).astype(np.float32)
-    name = [k.name for k in testing.kernels("cpu", "conv") if k.name.startswith(kernel)][-1]
+    general = (k for k in testing.kernels("cpu", "conv") if "one_output" not in k.needs)
+    name = [k.name for k in general if k.name.startswith(kernel)][-1]
     last = conv2d.plan(
         x.shape, x.dtype, conv2d.Param(weight, padding=1, layout=layout), kernel=name
     )(x)[-1]
