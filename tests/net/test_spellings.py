@@ -118,9 +118,5 @@ def test_a_winner_that_was_tuned_before_the_activation_was_fused_still_applies(t
 
 
 def _another(winner):
-    names = (kernel.name for kernel in testing.kernels("cpu", "conv"))
-    return [
-        name
-        for name in names
-        if name.startswith("direct_") and "depthwise" not in name and name != winner
-    ][-1]
+    names = (kernel.name for kernel in testing.kernels("cpu", "conv") if not kernel.needs)
+    return [name for name in names if name.startswith("direct_") and name != winner][-1]
