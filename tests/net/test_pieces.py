@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from opkernels import net
-from opkernels._backends.host import Reference
+from opkernels._backends.host import REFERENCE
 from opkernels.net.execution import overlap, pieces
 from tests.net.random_graphs import RandomGraph
 
@@ -24,7 +24,7 @@ def overlap_of(graph, inputs, hidden=math.inf):
     """
     wanted = net.compile(graph, "reference")(inputs)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Reference, "streams", 2)
+        patch.setattr(REFERENCE, "streams", 2)
         patch.setattr(overlap, "_microseconds", lambda *_: 1 / hidden)
         patch.setattr(overlap, "BUS_RATE", sum(x.nbytes for x in inputs.values()))
         results = (model := net.compile(graph, "reference"))(inputs)
@@ -74,6 +74,9 @@ def test_the_pieces_stop_at_a_joint_once_the_copy_is_hidden(rng, hidden, steps):
         ("y = Softmax<axis = -4>(x)", False),
         ("m = ReduceMean(x, one) y = Sub(x, m)", True),
         ("m = ReduceMean(x, zero) y = Sub(x, m)", False),
+        ("m = ReduceMean<keepdims = 0>(x) y = Neg(m)", False),
+        ("m = ReduceMean<keepdims = 0>(x) r = Neg(m) y = Sub(x, r)", False),
+        ("y = Slice(x, zero, zero, one)", False),
         ("y = CumSum(x, first)", False),
         ("y = Transpose<perm = [1, 0, 2, 3]>(x)", False),
         ("y = Concat<axis = 0>(x, x)", False),

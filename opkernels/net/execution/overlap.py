@@ -43,14 +43,16 @@ class Overlap:
 def planned(whole: Schedule) -> Overlap | None:
     """Return how to run a schedule's batch in pieces, or None if it should or must run whole."""
     program, device = whole.program, whole.device
+    size = sum(x.spec.nbytes for x in program.inputs.values())
+    if size < 2 * pieces.MIN_PIECE_BYTES:
+        return None
     layers = (task.problem for task in whole.tasks if task.step.operator is choice.OPERATOR)
     if any(choice.tuned(problem, device) for problem in layers):
         return None  # A tuning applies only to the whole batch's problems.
     if any(y.is_empty for y in program.outputs.values()):
         return None  # Only reading the results waits for the streams.
     times = {task.step.outputs[0]: _microseconds(task, device) for task in whole.tasks}
-    copy = sum(x.spec.nbytes for x in program.inputs.values()) / BUS_RATE
-    head, rest = pieces.divided(program, times, copy)
+    head, rest = pieces.divided(program, times, size / BUS_RATE)
     if not (sizes := pieces.sizes_of(head, has_rest=rest is not None)):
         return None
     by_size = {n: Schedule(pieces.resized(head, n), device, whole.methods) for n in set(sizes)}

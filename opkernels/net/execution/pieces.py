@@ -53,12 +53,12 @@ def _joints(program: Program) -> Iterator[int]:
 
 
 def sizes_of(program: Program, has_rest: bool = False) -> tuple[int, ...]:
-    """Return the images in each piece, or nothing if the batch should or must run whole.
+    """Return the images in each piece, or nothing if the batch must run whole.
 
     The first pieces are small, since the device is idle until one has arrived.
     """
     size = sum(x.spec.nbytes for x in program.inputs.values())
-    if size < 2 * MIN_PIECE_BYTES or (batch := _batch(program)) < 2:
+    if (batch := _batch(program)) < 2:
         return ()
     if size < 4 * MIN_PIECE_BYTES or batch < 4:
         return batch // 2, batch - batch // 2
@@ -92,17 +92,23 @@ def _batch(program: Program) -> int:
     """Return how many independent images the first axis of every tensor has, or 1 if in doubt."""
     ends = *program.inputs.values(), *program.outputs.values()
     tensors = [*ends, *(y for step in program.steps for y in step.outputs)]
-    if any(x.rank < 2 or x.is_empty for x in tensors) or not all(map(_is_apart, program.steps)):
+    if not all(map(_has_images, ends)) or not all(map(_is_apart, program.steps)):
         return 1
     return math.gcd(*(x.shape[0] for x in tensors))
+
+
+def _has_images(x: Tensor) -> bool:
+    return x.rank > 1 and not x.is_empty
 
 
 def _is_apart(step: Step) -> bool:
     """Return whether each index of the result's first axis needs only that index of the inputs."""
     p, y = step.param, step.outputs[0]
     variables = [x for x in step.inputs if x.value is None]
-    if p is None or not variables:
-        return bool(variables)
+    if not variables or not all(map(_has_images, (*variables, *step.outputs))):
+        return False
+    if p is None:
+        return True
     if any((x.rank, x.shape[0]) != (y.rank, y.shape[0]) for x in variables):
         return False
     if any(x.rank >= y.rank and x.shape[0] > 1 for x in step.inputs if x.value is not None):
