@@ -8,7 +8,7 @@ from opkernels._kernels.conv.cpu.abi import Blocks, Layer
 # This is the most products that are accumulated in registers. For uint8, their sum stays below
 # 2**24, and so is exact in float32.
 CHUNK = 256
-ROWS = 8  # in a register tile of one output channel
+ROWS = 8  # The register tile for one output channel has this many rows of pixels.
 
 
 class Planes(NamedTuple):

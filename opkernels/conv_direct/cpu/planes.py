@@ -53,7 +53,8 @@ class OverPixels(launcher.IsaKernel):
     isa: str
     height: int
     width: int
-    dtypes, rows = (*FLOATS, UINT8), 1  # The second is the rows of pixels in a register tile.
+    dtypes = (*FLOATS, UINT8)
+    rows = 1  # the rows of pixels in a register tile
 
     @property
     def name(self) -> str:
@@ -70,11 +71,11 @@ class OverPixels(launcher.IsaKernel):
         covered = p.batch * min(self._lanes(p, p.y.out, p.x.out))
         vectors = covered / LANES[isa] * p.groups * ceil_div(p.group_out, self.height)
         lines, channels = p.batch * y.size * x.bands, p.groups * p.group_in
-        inputs, weights = self._loads_per_step()
+        unaligned, other_loads = self._loads_per_step()
         return costs.Features(
             products=vectors * p.depth * self.height,
-            loads=vectors * p.depth * weights,
-            unaligned=vectors * p.depth * inputs,
+            loads=vectors * p.depth * other_loads,
+            unaligned=vectors * p.depth * unaligned,
             kept=vectors * self.height * ceil_div(p.depth, min(_slab(p) * p.taps, CHUNK)),
         ).plus(
             costs.weight_features(p.groups * p.group_out * p.depth, covered, 256),
@@ -164,6 +165,8 @@ class OverPixels(launcher.IsaKernel):
 
 @dataclass(frozen=True, repr=False)
 class DownColumns(OverPixels):
+    """With one output channel, a tile of several rows reuses each load for `taps` of them."""
+
     taps: int
     rows = ROWS
 
@@ -179,7 +182,7 @@ class DownColumns(OverPixels):
         if problem.group_out > 1:
             return "it takes groups of one output channel"
         if (problem.y.taps, problem.y.stride, problem.y.dilation) != self.needs["y"]:
-            return f"it is for kernels {self.taps} high, with no stride or dilation that way"
+            return f"it is for kernels {self.taps} high, with no vertical stride or dilation"
         return None
 
     def _loads_per_step(self) -> tuple[float, float]:

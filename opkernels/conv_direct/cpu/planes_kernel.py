@@ -48,7 +48,7 @@ def planes(height: int, width: int) -> Callable[..., None]:
 
 
 def columns(taps: int, width: int) -> Callable[..., None]:
-    """Return the kernel for windows that are `taps` high. Their depth goes down each column."""
+    """Return the kernel for windows `taps` high, whose taps are listed column by column."""
     add_column, span = sliding_sum(ROWS, taps, 1), ROWS + taps - 1
 
     @rowwise

@@ -1,8 +1,8 @@
 """This module overlaps the copy of a large batch from the host with the work on it.
 
 The batch is cut into pieces, each with its own stream and memory. A network's later layers have few
-pixels, and are slow on a piece. So the pieces run only as far as hides the copy, and the rest of
-the network runs once, on the whole batch.
+pixels, and are slow on a piece. So the pieces run only the first layers, for about as long as the
+copy takes, and the rest of the network runs once, on the whole batch.
 """
 
 import functools
@@ -19,7 +19,7 @@ from opkernels.net.execution.arena import ALIGNMENT
 from opkernels.net.execution.schedule import BoundSchedule, Schedule, Task
 from opkernels.net.program import Tensor
 
-# These are bytes in a microsecond, on the card that the cost models were fitted to.
+# These are the bandwidths of PCIe and of a Hopper card's memory, in bytes per microsecond.
 BUS_RATE, MEMORY_RATE = 45e3, 3e6
 
 

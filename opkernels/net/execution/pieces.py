@@ -20,8 +20,9 @@ def divided(
 ) -> tuple[Program, Program | None]:
     """Return the head of a program, which can run in pieces, and any rest.
 
-    `times` is the time that makes each tensor. The head ends at the first joint that takes `enough`
-    time to reach, or failing that as late as it can.
+    A joint is a tensor that is all that the later steps need. `times` has the estimated time of the
+    step that writes each tensor. The head ends at the first joint that takes `enough` time to
+    reach. If there is none, the head is as long as it can be.
     """
     steps = program.steps
     apart = next((i for i, step in enumerate(steps) if not _is_apart(step)), len(steps))
@@ -39,7 +40,7 @@ def divided(
 
 
 def _joints(program: Program) -> Iterator[int]:
-    """Yield each count of steps after which only the last one's result is needed, and is dense."""
+    """Yield the number of steps up to each joint that can be cut into aligned, dense pieces."""
     views = {*program.places, *(place.whole for place in program.places.values())}
     owners = buffer_owners(program, program.steps)  # A view keeps its whole buffer in use.
     last_use = {owners[x]: i for i, step in enumerate(program.steps) for x in step.inputs}

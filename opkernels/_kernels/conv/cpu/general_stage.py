@@ -1,7 +1,7 @@
 """These `stage` routines are for a source that has a border other than zeros, or a third axis.
 
-Contract: that of stage.py. A pixel's channels may come from several planes of the source, so they
-are stored exactly, and no vector spills into its neighbours.
+Contract: that of stage.py. A pixel's channels may come from several planes of the source, so
+`stager` stores them exactly, and no vector spills into its neighbours.
 """
 
 from collections.abc import Callable
