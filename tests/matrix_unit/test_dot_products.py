@@ -59,6 +59,20 @@ def test_four_bytes_at_a_time_are_exact(with_features, fenced, rng, feature):
         np.testing.assert_array_equal(y, conv2d.op(x, param, "reference"))
 
 
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_an_odd_bfloat16_channel_is_paired_with_a_zero(fenced, rng, layout):
+    """Paired with its neighbour in memory, it would turn that neighbour's Inf into NaN."""
+    kernel = next(k.name for k in testing.kernels("cpu", "conv") if k.name.startswith("gemm"))
+    for channels, groups, taps, stride in (3, 1, 7, 2), (3, 2, 3, 1), (5, 1, 1, 1), (97, 1, 3, 1):
+        x = rng.integers(0, 2, (2, groups * channels, 9, 37)).astype(BFLOAT16.numpy)
+        x[0, 0, 4, 20] = x[1, -1, 2, 3] = np.inf
+        x = fenced(np.ascontiguousarray(np.moveaxis(x, 1, -1) if layout == "NHWC" else x))
+        weight = rng.integers(1, 3, (6, channels, taps, taps)).astype(np.float32)
+        param = conv2d.Param(weight, stride=stride, padding=1, groups=groups, layout=layout)
+        y = conv2d.plan(x.shape, x.dtype, param, kernel=kernel)(x).astype(np.float32)
+        np.testing.assert_array_equal(y, conv2d.op(x, param, "reference").astype(np.float32))
+
+
 def test_rounding_to_bfloat16_keeps_subnormal_numbers():
     """The processor's own rounding would flush them."""
     every = np.arange(1 << 16).astype(np.uint16).view(BFLOAT16.numpy).reshape(1, 32, 32, 64)

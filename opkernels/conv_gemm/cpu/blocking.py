@@ -15,7 +15,7 @@ import numpy as np
 
 from opkernels._backends.cpu.target import Traits
 from opkernels._core.dtypes import BFLOAT16, FLOAT32, INT16, DType
-from opkernels._core.integers import ceil_div, even_part
+from opkernels._core.integers import ceil_div, even_part, round_up
 from opkernels._kernels.conv.cpu.abi import LINE
 from opkernels._kernels.conv.cpu.blocks import Window, finishing_time, splits
 from opkernels._kernels.conv.problem import Problem
@@ -50,8 +50,10 @@ class Steps(NamedTuple):
         p = problem.flattened()
         if p.quantised:
             return cls(p, (fits_int8 and traits.byte_dot) or INT16)
-        # A float cannot share its word with a neighbour of no weight, since 0 × Inf is NaN.
-        in_pairs = p.dtype == BFLOAT16 and p.group_in % 2 == 0 and not p.guarded
+        # A float cannot share its word with a neighbour of no weight, since 0 × Inf is NaN. So an
+        # odd channel is paired with a zero, which only the plain `stage` routine writes.
+        fills_words = p.group_in % 2 == 0 or (p.group_in > 1 and p.is_plain and not p.prologue)
+        in_pairs = p.dtype == BFLOAT16 and fills_words and not p.guarded
         return cls(p, BFLOAT16 if in_pairs and traits.bfloat16_dot else FLOAT32)
 
     @property
@@ -87,7 +89,7 @@ class Steps(NamedTuple):
     def crosses_pixels(self) -> bool:
         """Return whether words run along a window's whole row, as the channels do not fill them."""
         channels, x = self.p.group_in, self.p.x
-        is_ragged = channels % self.word > 0
+        is_ragged = self.p.quantised and channels % self.word > 0
         return is_ragged and x.dilation == 1 and x.stride <= x.taps and self.slab == channels
 
     @property
@@ -96,6 +98,11 @@ class Steps(NamedTuple):
         taps, word = self.p.taps, self.word
         unit = LINE if taps <= 64 else 4 if taps <= 256 else 1
         return even_part(self.p.group_in, CHUNK // taps * word, unit * word)
+
+    @property
+    def patch_channels(self) -> int:
+        """Return a slab's channels, and the zero that fills the last word of floats."""
+        return self.slab if self.p.quantised else round_up(self.slab, self.word)
 
     @property
     def chunk(self) -> int:

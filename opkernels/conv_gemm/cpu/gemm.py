@@ -105,7 +105,7 @@ class Gemm(launcher.IsaKernel):
         """Return the arguments that do not depend on the weights, which equal layers share."""
         p, width, slab, planar = steps.p, self.width, steps.slab, steps.is_planar
         block = blocking.choose(steps, self.height, width, LANES[self.isa], threads)
-        counts, sizes = blocking.counts(p, block, width), (*block[:3], slab)
+        counts, sizes = blocking.counts(p, block, width), (*block[:3], steps.patch_channels)
         patch = Patch.in_place(p, *sizes) if steps.in_place else Patch.of(p, *sizes, planar=planar)
 
         slots = round_up(block.pixels + max(self.height, SQUARE), LINE)

@@ -3,7 +3,7 @@
 Contract: the routine takes every `step_y`th row and `step_x`th column from the box's corner, and
 reads nothing outside `src`. It writes rows in order and in whole vectors, so the view needs a spare
 cache line after each plane, or after its last pixel. Whatever lies between a pixel's last channel
-and the next pixel is left undefined.
+and the next pixel is left undefined, except that a zero follows an odd number of bfloat16 channels.
 """
 
 from collections.abc import Callable
@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from opkernels._backends.cpu.elements import narrowing
 from opkernels._backends.cpu.jit import inline, outline, pointer_to, rows, rowwise
+from opkernels._backends.cpu.lanes import first_lanes
 from opkernels._backends.cpu.shuffles import deinterleave, interleave, load_transposed, transpose
 from opkernels._backends.cpu.simd import Vector, gather, load, load_rows, prefetch, splat, store
 from opkernels._backends.cpu.target import LANES
-from opkernels._core.dtypes import DType
+from opkernels._core.dtypes import BFLOAT16, DType
 from opkernels._kernels.conv.cpu.abi import LINE, SQUARE, Box, Buffers, Layer, View
 from opkernels._kernels.conv.cpu.elements import widener
 
@@ -54,7 +55,8 @@ def plane_stager(
     They start at offset `plane` of a source of `size` elements, or are zeros if that is negative.
     """
     storage, kind = source.storage, patch_dtype.storage
-    copy, widen, lanes = copier(isa, source, dtype, channels_last, planar, patch_dtype, _whole)
+    put = _in_whole_pairs if patch_dtype == BFLOAT16 else _whole
+    copy, widen, lanes = copier(isa, source, dtype, channels_last, planar, patch_dtype, put)
 
     @inline
     def clear(layer: Layer, dst: Any, count: int) -> None:
@@ -97,15 +99,24 @@ def copier(
     lanes, widen = LANES[isa] * 4 // patch_dtype.itemsize, widener(isa, dtype, patch_dtype)
     if source != dtype:
         widen = _after_rounding(narrowing(isa, dtype), widen)
-    if planar != channels_last:
-        return _planes(widen, lanes) if planar else _pixels(widen, lanes, put), widen, lanes
-    copy = _transposer(widen, source, planar, _whole if planar else put)
-    return copy if planar else _interleaving_colours(widen, copy), widen, lanes
+    if planar == channels_last:
+        copy = _transposer(widen, source, planar, _whole if planar else put)
+    else:
+        copy = _planes(widen, lanes) if planar else _pixels(widen, lanes, put)
+    pads = put is _in_whole_pairs
+    if not planar and (pads or not channels_last):
+        copy = _interleaving_colours(widen, copy, channels_last, width=3 + pads)
+    return copy, widen, lanes
 
 
 @inline
 def _whole(dst: Any, vector: Vector, count: int) -> None:
     store(dst, vector)
+
+
+@inline
+def _in_whole_pairs(dst: Any, vector: Vector, count: int) -> None:
+    store(dst, first_lanes(vector, count, 0) if count % 2 else vector)
 
 
 @inline
@@ -123,23 +134,35 @@ def _after_rounding(narrow: Any, widen: Any) -> Any:
     return convert
 
 
-def _interleaving_colours(widen: Any, transposed: Any) -> Any:
-    """Give a copy helper a fast path for three planes, which leave a square mostly empty."""
+def _interleaving_colours(widen: Any, general: Any, channels_last: bool, width: int) -> Any:
+    """Give a copy helper a fast path for three channels, which leave its vectors mostly empty.
+
+    A pixel of the patch has `width` channels, and a fourth is zero.
+    """
+    step, span = 3 if channels_last else 1, 3 * LINE
+
+    def from_pixels(colour: int, layer: Layer, src: Any) -> Vector:
+        return deinterleave(load(src, span), 3)[colour]
+
+    def from_planes(colour: int, layer: Layer, src: Any) -> Vector:
+        first = src + colour * layer.z.src_plane
+        prefetch(first + 2 * layer.width)
+        return load(first, LINE)
+
+    read = inline(from_pixels if channels_last else from_planes)
 
     @rowwise
-    def read_plane(plane: int, layer: Layer, src: Any) -> Vector:
-        first = src + plane * layer.z.src_plane
-        prefetch(first + 2 * layer.width)
-        return widen(load(first, LINE), layer)
+    def channel(index: int, layer: Layer, src: Any) -> Vector:
+        return first_lanes(widen(read(min(index, 2), layer, src), layer), LINE * (index < 3), 0)
 
     @inline
     def copy(layer: Layer, run: Run, channels: int, dst: Any, pitch: int) -> None:
-        if channels == pitch == 3 and run.step == 1 and run.pixels >= LINE:
+        if channels == 3 and pitch == width and run.step == step and run.pixels >= LINE:
             for start in range(0, run.pixels, LINE):
                 x = min(start, run.pixels - LINE)
-                store(dst + 3 * x, interleave(read_plane(rows(3), layer, run.src + x)))
+                store(dst + width * x, interleave(channel(rows(width), layer, run.src + step * x)))
         else:
-            transposed(layer, run, channels, dst, pitch)
+            general(layer, run, channels, dst, pitch)
 
     return copy
 
