@@ -45,8 +45,9 @@ class Features(NamedTuple):
 # The "avx2" row was fitted on two cores of Zen 1, and the "avx512" row on sixteen of Emerald
 # Rapids. NEON and plain SSE use the "avx2" row. Two values are reasoned, not fitted: `transposed`
 # on AVX2, which the fit cannot tell from `scattered`, and `pairs` on AVX-512, where VNNI makes a
-# pair one instruction. The "amx" row, for processors with the matrix unit, was fitted on one thread
-# of Emerald Rapids whose core was shared about half of the time.
+# pair one instruction. On AVX-512, `transposed` is twice its fit, as timings on Zen 5 favour. The
+# "amx" row, for processors with the matrix unit, was fitted on one thread of Emerald Rapids whose
+# core was shared about half of the time.
 COEFFICIENTS = {
     "avx2": Features(
         products=0.91, pairs=1.9, loads=0.27, unaligned=0.84, kept=12, copied=4.1, transposed=4,
@@ -54,7 +55,7 @@ COEFFICIENTS = {
         distant=4.9, spectra=3.1,
     ),
     "avx512": Features(
-        products=0.49, pairs=0.49, loads=0.7, unaligned=1.5, kept=15, copied=6.7, transposed=2.7,
+        products=0.49, pairs=0.49, loads=0.7, unaligned=1.5, kept=15, copied=6.7, transposed=5.4,
         gathered=2, scattered=1.2, runs=3.9, near=3.4, far=4.2, winograd=2.4, butterflies=13,
         distant=8.2, spectra=3.5,
     ),
