@@ -143,6 +143,10 @@ class Device(ABC):
         """
         return False
 
+    def can_wait(self) -> bool:
+        """Return whether the host can wait for results, which it cannot in anyone's CUDA graph."""
+        return True
+
     @abstractmethod
     def constant(self, host: np.ndarray) -> Any:
         """Upload read-only data, such as packed weights, for use on any stream."""

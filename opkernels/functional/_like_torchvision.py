@@ -49,7 +49,7 @@ def nms(boxes: Array, scores: Array, iou_threshold: float, *, device: str | None
                 f"boxes and scores must be (N, 4) and (N,), not {corners.shape} and {ranks.shape}"
             )
         home = discovery.home(corners, "boxes")
-        if home.is_capturing():
+        if not home.can_wait():
             raise UnsupportedError(
                 "nms waits for its count, so it cannot be captured in a CUDA graph"
             )

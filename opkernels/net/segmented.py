@@ -59,17 +59,17 @@ class Segmented:
         return results if len(results) > 1 else results[self._graph.outputs[0]]
 
     def _run_whole(self, given: dict[str, Array], outs: dict[str, Array]) -> dict[str, Array]:
-        """Run a single segment. Its indices are checked unless that would wait for a GPU."""
+        """Run a single segment. Its indices are checked, except in a CUDA graph."""
         results = _results(self._model(0, self._cut.segments[0], {}), given, outs)
         for name, nodes in self._cut.bounds.items():
             with interop.current_stream(bounds := results.pop(name)):
-                if discovery.home(view := interop.view(bounds, name), name).is_cpu:
+                if discovery.home(view := interop.view(bounds, name), name).can_wait():
                     _check_indices(view, nodes)
         return results
 
     def _run_in_turn(self, given: dict[str, Array], outs: dict[str, Array]) -> dict[str, Array]:
         with interop.current_stream(*given.values(), *outs.values()):
-            if self._memory.is_capturing():
+            if not self._memory.can_wait():
                 raise UnsupportedError(
                     f"{self._graph.name} has sizes that depend on the data, so it waits for the"
                     " device and cannot be captured in a CUDA graph; `outputs=` can leave out the"

@@ -44,6 +44,7 @@ class EmulatedDevice(_real_class()):
     # There are no contexts, streams or graphs.
     selected, stream, record = Device.selected, Device.stream, Device.record
     new_stream, fence, read = Device.new_stream, Device.fence, Device.read
+    can_wait = Device.can_wait
     seconds, fast_path, side_by_side = Device.seconds, Device.fast_path, Device.side_by_side
 
     def __init__(self, traits: Traits) -> None:

@@ -91,16 +91,40 @@ def test_an_index_out_of_range_is_an_error(load, any_device, index):
         model = net.compile(load(body, {"x": x, "i": i}, u=x[:2])[0], any_device)
         with pytest.raises(ValueError, match=message):
             model(x, i)
+        with pytest.raises(ValueError, match=message):
+            model(*opkernels.to_device((x, i), any_device))
         assert (model(x, i * 0) == 1).all()
         with pytest.raises(ValueError, match=message):
             net.compile(load(body, {"x": x}, i=i, u=x[:2])[0], any_device)(x)
 
 
-def test_a_call_on_a_gpus_arrays_does_not_wait_and_gives_nan_out_of_range(load, cuda):
+def test_a_cuda_graph_gives_nan_out_of_range(load, cuda):
+    torch = pytest.importorskip("torch")
     x, i = np.ones(4, np.float32), np.array([3, 4])
     model = net.compile(load("y = Gather (x, i)", {"x": x, "i": i})[0], cuda)
-    result = model(*opkernels.to_device((x, i), cuda))
-    np.testing.assert_array_equal(opkernels.to_host(result), [1, NAN])
+    x, i, graph = torch.tensor(x).cuda(), torch.tensor(i).cuda(), torch.cuda.CUDAGraph()
+    with pytest.raises(ValueError, match="index 4 is out of range"):
+        model(x, i)
+    with torch.cuda.graph(graph):
+        y = model(x, i)
+    graph.replay()
+    np.testing.assert_array_equal(y.cpu(), [1, NAN])
+
+
+def test_cupy_can_capture_a_model_with_indices(load, cuda):
+    import cupy
+
+    x, i = np.arange(4, dtype=np.float32), np.array([3, 1])
+    model = net.compile(load("y = Gather (x, i)", {"x": x, "i": i})[0], cuda)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x, i = cupy.asarray(x), cupy.asarray(i)
+        y = model(x, i)
+        stream.begin_capture()
+        model(x, i, out=y)
+        graph = stream.end_capture()
+        i -= 1
+        graph.launch()
+        assert y.tolist() == [2, 0]
 
 
 @pytest.mark.parametrize("largest", [0, 1])

@@ -139,6 +139,10 @@ class CudaDevice(Accelerator):
     def is_capturing(self) -> bool:
         return _capture.active
 
+    def can_wait(self) -> bool:
+        with self:
+            return not _is_captured(cupy.cuda.get_current_stream())
+
     def upload_constant(self, host: np.ndarray, like: Array) -> Array:
         return self.constant(host) if _capture.active else self.upload(host)
 
@@ -162,7 +166,7 @@ class CudaDevice(Accelerator):
         """Keep `arrays` alive until the current stream has finished the work queued so far."""
         with self:
             stream, done = cupy.cuda.get_current_stream(), cupy.cuda.Event(disable_timing=True)
-            if stream.ptr and stream.is_capturing():
+            if _is_captured(stream):
                 return
             done.record(stream)
             self._held[done], busy = (stream.ptr, arrays), set()
@@ -282,7 +286,7 @@ class CudaDevice(Accelerator):
         def replay() -> None:
             nonlocal graph
             current = cupy.cuda.get_current_stream()
-            if current.ptr and current.is_capturing():
+            if _is_captured(current):
                 run()
                 return
             if graph is None:
@@ -401,6 +405,10 @@ def _current(stream: Any) -> Iterator[Any]:
             yield stream
     finally:
         previous.use()
+
+
+def _is_captured(stream: Any) -> bool:
+    return bool(stream.ptr and stream.is_capturing())
 
 
 def _captured(run: Callable[[], object], stream: Any) -> Any:
