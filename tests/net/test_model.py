@@ -11,6 +11,7 @@ import pytest
 import opkernels
 from opkernels import conv2d, net
 from opkernels._kernels.conv.layout import Layout
+from tests.net.onnx_text import parsed
 
 
 @pytest.fixture
@@ -159,6 +160,12 @@ def test_the_profile(small, device):
     )
     assert all(row.seconds > 0 for row in profile.rows)
     assert re.search(rf"stem +conv2d +{stem.kernel} +4x20x24x16 .* GFLOP/s", str(profile))
+
+
+def test_the_profile_names_a_convolutions_rank():
+    weight, signature = np.ones((2, 2, 3, 3, 3), np.float32), "(float[1,2,4,4,4] x) => (float[] y)"
+    graph = net.load(parsed(19, signature, "y = Conv (x, w)", w=weight))
+    assert "conv3d" in {row.operator for row in net.compile(graph).profile().rows}
 
 
 def test_several_inputs_and_outputs(device, rng):
