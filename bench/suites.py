@@ -54,7 +54,8 @@ SUITES = {
     "convolution": Suite(
         "Convolution",
         "`conv2d`, untuned, with a bias and ReLU, on the layers of `bench/conv_layers.csv`. It is"
-        " NHWC unless it says otherwise. The held-out layers are MobileNetV2's and a U-Net's.",
+        " NHWC unless it says otherwise. The held-out layers are MobileNetV2's and a U-Net's."
+        " No cost model is fitted to them, but they helped to adjust one coefficient for AVX-512.",
         CONV2D,
         {
             "cpu": [
