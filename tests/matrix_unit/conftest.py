@@ -19,7 +19,8 @@ def with_features(monkeypatch):
 
 @pytest.fixture
 def emulated(with_features):
-    with_features(add=[target.EMULATED_AMX])
+    """Processors with the unit are Intel's, so AMD's dot product must not compete with it."""
+    with_features(add=[target.EMULATED_AMX], remove=["sse4a"])
 
 
 @pytest.fixture
