@@ -27,7 +27,8 @@ class Staged(Filtering):
         `ins` and `outs` are a group's input and output channel counts after padding.
         """
         groups = self.points * p.groups
-        row = Axis(stages.batch_of(self._tiles(p), 4 * groups * (ins + outs), room))
+        masks = p.groups * ins  # The NaNs of each input channel's tile take up to a word.
+        row = Axis(stages.batch_of(self._tiles(p), 4 * (groups * (ins + outs) + masks), room))
         return Problem(1, Axis(1), row, groups, ins, outs, FLOAT32, "NHWC", None, precision)
 
     def _inner_param(self, p: Problem, param: Param, inner: Problem) -> Param:

@@ -57,6 +57,13 @@ def test_each_algorithm_wins_on_its_own_ground(traits, shape, weight, settings, 
     assert name.startswith(algorithm.replace(".", "c" if traits.is_cpu else "g"))
 
 
+def test_winograds_masks_count_towards_its_workspace():
+    param = conv2d.Param(np.ones((16, 16, 3, 3, 3)), padding=1, layout="NDHWC")
+    p = problem_of(param, (1, 512, 512, 512, 16), "f")
+    kernel = pin("winograd_gpu_4x4_3x3", conv_kernels(), p, "opencl", H100)
+    assert 200 * MIB < kernel.largest_buffer(p.as_planes(), H100) <= 256 * MIB
+
+
 def test_a_cpus_choice_does_not_depend_on_its_cores():
     for layer in layers.load()[::11]:
         p = problem((1, layer.h, layer.w, 48), (layer.c_out, 48, layer.kh, layer.kw))
