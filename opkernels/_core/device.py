@@ -144,7 +144,7 @@ class Device(ABC):
         return False
 
     def can_wait(self) -> bool:
-        """Return whether the host can wait for results, which it cannot in anyone's CUDA graph."""
+        """Return whether the host can wait for results. It cannot during any stream capture."""
         return True
 
     @abstractmethod

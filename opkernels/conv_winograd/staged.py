@@ -27,7 +27,7 @@ class Staged(Filtering):
         `ins` and `outs` are a group's input and output channel counts after padding.
         """
         groups = self.points * p.groups
-        masks = p.groups * ins  # The NaNs of each input channel's tile take up to a word.
+        masks = p.groups * ins  # Each channel of a tile has a mask of its NaNs, of up to 4 bytes.
         row = Axis(stages.batch_of(self._tiles(p), 4 * (groups * (ins + outs) + masks), room))
         return Problem(1, Axis(1), row, groups, ins, outs, FLOAT32, "NHWC", None, precision)
 

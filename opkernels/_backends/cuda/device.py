@@ -408,6 +408,7 @@ def _current(stream: Any) -> Iterator[Any]:
 
 
 def _is_captured(stream: Any) -> bool:
+    """Return whether any library is capturing `stream`. Stream 0 cannot be captured."""
     return bool(stream.ptr and stream.is_capturing())
 
 

@@ -125,7 +125,8 @@ def _one_by_one(calls: Sequence[Callable[[], object]], device: Device) -> list[f
 def _operator(step: Step) -> str:
     """Name the operator so that a quantised network's float steps stand out."""
     if step.operator.name == "conv2d":  # One operator serves every rank.
-        return "quantised " * bool(step.param.quant) + f"conv{step.param.weight.ndim - 2}d"
+        name = f"conv{step.param.weight.ndim - 2}d"
+        return f"quantised {name}" if step.param.quant else name
     name = bytewise.function_of(step.param) or step.operator.name
     is_quantised = getattr(step.param, "quant", None) or getattr(step.param, "arithmetic", None)
     return (

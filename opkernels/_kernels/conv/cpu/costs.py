@@ -45,9 +45,9 @@ class Features(NamedTuple):
 # The "avx2" row was fitted on two cores of Zen 1, and the "avx512" row on sixteen of Emerald
 # Rapids. NEON and plain SSE use the "avx2" row. Two values are reasoned, not fitted: `transposed`
 # on AVX2, which the fit cannot tell from `scattered`, and `pairs` on AVX-512, where VNNI makes a
-# pair one instruction. On AVX-512, `transposed` is twice its fit, as timings on Zen 5 favour. The
-# "amx" row, for processors with the matrix unit, was fitted on one thread of Emerald Rapids whose
-# core was shared about half of the time.
+# pair one instruction. On AVX-512, `transposed` is twice its fitted value, which chooses better on
+# Zen 5. The "amx" row, for processors with the matrix unit, was fitted on one thread of Emerald
+# Rapids whose core was shared about half of the time.
 COEFFICIENTS = {
     "avx2": Features(
         products=0.91, pairs=1.9, loads=0.27, unaligned=0.84, kept=12, copied=4.1, transposed=4,

@@ -1,7 +1,8 @@
 """These `stage` routines are for a source that has a border other than zeros, or a third axis.
 
-Contract: that of stage.py. A pixel's channels may come from several planes of the source, so
-`stager` stores them exactly, and no vector spills into its neighbours.
+Contract: that of stage.py, but no zero follows an odd bfloat16 channel. A pixel's channels may come
+from several planes of the source, so `stager` stores them exactly, and no vector spills into its
+neighbours.
 """
 
 from collections.abc import Callable

@@ -55,8 +55,11 @@ def plane_stager(
     They start at offset `plane` of a source of `size` elements, or are zeros if that is negative.
     """
     storage, kind = source.storage, patch_dtype.storage
-    put = _in_whole_pairs if patch_dtype == BFLOAT16 else _whole
+    in_pairs = patch_dtype == BFLOAT16
+    put = _in_whole_pairs if in_pairs else _whole
     copy, widen, lanes = copier(isa, source, dtype, channels_last, planar, patch_dtype, put)
+    if in_pairs:
+        copy = _interleaving_colours(widen, copy, channels_last, width=4)
 
     @inline
     def clear(layer: Layer, dst: Any, count: int) -> None:
@@ -99,13 +102,11 @@ def copier(
     lanes, widen = LANES[isa] * 4 // patch_dtype.itemsize, widener(isa, dtype, patch_dtype)
     if source != dtype:
         widen = _after_rounding(narrowing(isa, dtype), widen)
-    if planar == channels_last:
-        copy = _transposer(widen, source, planar, _whole if planar else put)
-    else:
-        copy = _planes(widen, lanes) if planar else _pixels(widen, lanes, put)
-    pads = put is _in_whole_pairs
-    if not planar and (pads or not channels_last):
-        copy = _interleaving_colours(widen, copy, channels_last, width=3 + pads)
+    if planar != channels_last:
+        return _planes(widen, lanes) if planar else _pixels(widen, lanes, put), widen, lanes
+    copy = _transposer(widen, source, planar, _whole if planar else put)
+    if not planar:
+        copy = _interleaving_colours(widen, copy, channels_last, width=3)
     return copy, widen, lanes
 
 
@@ -116,6 +117,7 @@ def _whole(dst: Any, vector: Vector, count: int) -> None:
 
 @inline
 def _in_whole_pairs(dst: Any, vector: Vector, count: int) -> None:
+    """Store a pixel's channels, with a zero after an odd one for the dot product of pairs."""
     store(dst, first_lanes(vector, count, 0) if count % 2 else vector)
 
 
@@ -137,7 +139,7 @@ def _after_rounding(narrow: Any, widen: Any) -> Any:
 def _interleaving_colours(widen: Any, general: Any, channels_last: bool, width: int) -> Any:
     """Give a copy helper a fast path for three channels, which leave its vectors mostly empty.
 
-    A pixel of the patch has `width` channels, and a fourth is zero.
+    A pixel of the patch has `width` channels. If that is 4, the last is zero.
     """
     step, span = 3 if channels_last else 1, 3 * LINE
 
