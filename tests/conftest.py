@@ -22,6 +22,7 @@ from opkernels._runtime import discovery
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 os.environ["OPKERNELS_TUNING"] = ""  # not the tuning of whoever runs the tests
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # JAX would take 75% of a card's memory.
 compiler.MAX_HELPERS = 0  # The tests' own workers already fill the cores.
 DEVICES = ["cpu", "opencl", "cuda"]
 # PoCL takes seconds over a build, so one kernel of each file and schedule stands for the others in

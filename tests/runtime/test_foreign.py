@@ -218,7 +218,7 @@ y = functional.conv2d(there, jax.device_put(weight, where))
 testing.assert_conv_close(np.asarray(y)[:1], x[:1], param)
 print(isinstance(y, jax.Array))
 """
-    assert python(program, XLA_PYTHON_CLIENT_PREALLOCATE="false") == "True"
+    assert python(program) == "True"
 
 
 def test_weights_are_packed_on_the_callers_stream(cuda):
