@@ -1,4 +1,4 @@
-// This kernel runs each stage of a filter by FFT, as opkernels/_kernels/filter/spectra.py describes.
+// This kernel runs each stage of a filter by FFT, as opkernels/_kernels/filter/gpu/fft.py lists them.
 //
 // Tiling: a launch takes a batch of tiles, and a work-item takes HELD complex points of one. A sweep
 // runs up to four levels of the tree on them, in registers.
@@ -36,32 +36,20 @@ INLINE void sweep(constant Arguments* args, global Real* tile, global const Real
   const uint node = (1u << args->level) + item / part, first = item / part * part * HELD + item % part;
   Real x[HELD], y[HELD];
   EACH(i, HELD) x[i] = tile[first + i * part], y[i] = tile[points + first + i * part];
-  if (args->stage != INVERSE) transform(x, y, twiddles, node, args->skipped, false);
+  if (args->stage <= MULTIPLY) transform(x, y, twiddles, node, args->skipped, false);
   if (args->stage == MULTIPLY) EACH(i, HELD) {
     const Real u = spectrum[first + i], v = spectrum[points + first + i], re = x[i] * u - y[i] * v;
     y[i] = x[i] * v + y[i] * u, x[i] = re;
   }
-  if (args->stage != FORWARD) transform(x, y, twiddles, node, args->skipped, true);
+  if (args->stage >= MULTIPLY) transform(x, y, twiddles, node, args->skipped, true);
   EACH(i, HELD) tile[first + i * part] = x[i], tile[points + first + i * part] = y[i];
 }
 
-kernel void filter_fft(ARRAYS, global Real* tiles, long tiles_at, global const Real* weights,
-                       global const Real* twiddles, constant Arguments* args) {
+// Copies numbers between the arrays and a tile. A work-item takes those of its first sweep.
+INLINE void copy(constant Arguments* args, global Dst* dst, global const Src* src, global const Real* weights,
+                 global Real* tile, global int* survey, uint number, uint item) {
   constant Arrays* a = &args->arrays;
-  const uint items = (1u << args->levels) / (2 * HELD), item = get_global_id(0) % items, number = get_global_id(0) / items;
-  if (number >= args->tile_count) return;
-  tiles += tiles_at;
-  global Real* tile = tiles + ((long)(args->slot + number) << args->levels);
-  global int* survey = (global int*)(tiles + ((long)(1 + args->batch) << args->levels)) + 2 * number;
-  if (args->stage >= FORWARD) {
-    sweep(args, tile, tiles, twiddles, item);
-    return;
-  }
-  if (args->stage == CLEAR) {
-    if (item < 2) survey[item] = 0;
-    return;
-  }
-
+  const uint items = (1u << args->levels) / (2 * HELD);
   long outer = args->first + number;
   const long channel = unravel(&outer, a->inner);
   const int wide = args->width - a->x.taps + 1, high = args->height - a->y.taps + 1, deep = args->depth - a->z.taps + 1;
@@ -85,7 +73,7 @@ kernel void filter_fft(ARRAYS, global Real* tiles, long tiles_at, global const R
       tile[i] = is_tap ? weights[(z * a->y.taps + y) * a->x.taps + x] : 0;
     } else if (args->stage == GATHER) {
       const long row = find_row(a, outer, front + z - a->z.before, top + y - a->y.before);
-      const Real value = tile[i] = z < args->depth ? input(a, src + src_at, row, left + x - a->x.before, channel) : 0;
+      const Real value = tile[i] = z < args->depth ? input(a, src, row, left + x - a->x.before, channel) : 0;
 #if GUARDED
       peak = max(peak, (int)(as_long(fabs(value)) >> 32) | (value != 0)), fraction |= value != rint(value);
 #endif
@@ -94,11 +82,27 @@ kernel void filter_fft(ARRAYS, global Real* tiles, long tiles_at, global const R
       if (plane < front || row < top || column < left || z >= args->depth) continue;
       if (plane >= a->z.out || row >= a->y.out || column >= a->x.out) continue;
       const Real sum = rounds ? rint(tile[i]) : tile[i];
-      dst[dst_at + find_result(a, outer, plane, row) + column * a->inner + channel] =
+      dst[find_result(a, outer, plane, row) + column * a->inner + channel] =
           finished(a, fabs(sum) < least ? INFINITY : sum, 1);
     }
   }
 #if GUARDED
   if (args->stage == GATHER) atomic_max(survey, peak), atomic_max(survey + 1, fraction);
 #endif
+}
+
+kernel void filter_fft(ARRAYS, global Real* tiles, long tiles_at, global const Real* weights,
+                       global const Real* twiddles, constant Arguments* args) {
+  const uint items = (1u << args->levels) / (2 * HELD), item = get_global_id(0) % items, number = get_global_id(0) / items;
+  if (number >= args->tile_count) return;
+  tiles += tiles_at;
+  global Real* tile = tiles + ((long)(args->slot + number) << args->levels);
+  global int* survey = (global int*)(tiles + ((long)(1 + args->batch) << args->levels)) + 2 * number;
+  if (args->stage == CLEAR) {
+    if (item < 2) survey[item] = 0;
+    return;
+  }
+  if (args->stage <= GATHER) copy(args, dst + dst_at, src + src_at, weights, tile, survey, number, item);
+  sweep(args, tile, tiles, twiddles, item);
+  if (args->stage == SCATTER) copy(args, dst + dst_at, src + src_at, weights, tile, survey, number, item);
 }

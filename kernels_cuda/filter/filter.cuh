@@ -21,9 +21,18 @@ inline Index find_row(const Arrays& a, Index outer, int z, int y) {
   return min(z, y) < 0 ? -1 : ((outer * a.z.size + z) * a.y.size + y) * a.x.size * a.inner;
 }
 
-inline Real input(const Arrays& a, const Src* src, Index row, int x, Index channel) {
+// Returns the offset of one input in such a row, or -1 if it is fill.
+inline Index find_input(const Arrays& a, Index row, int x, Index channel) {
   x = bordered(x, a.x.size, a.x.border);
-  return (row < 0 || x < 0 ? number(a.fill) : widen(src[row + x * a.inner + channel])) * number(a.headroom);
+  return row < 0 || x < 0 ? -1 : row + x * a.inner + channel;
+}
+
+inline Real input_at(const Arrays& a, const Src* src, Index offset) {
+  return (offset < 0 ? number(a.fill) : widen(src[offset])) * number(a.headroom);
+}
+
+inline Real input(const Arrays& a, const Src* src, Index row, int x, Index channel) {
+  return input_at(a, src, find_input(a, row, x, channel));
 }
 
 // Returns the offset of a row of the result.

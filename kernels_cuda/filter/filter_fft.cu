@@ -1,15 +1,24 @@
-// This kernel runs each stage of a filter by FFT, as opkernels/_kernels/filter/spectra.py describes.
+// This kernel runs each stage of a filter by FFT, as opkernels/_kernels/filter/gpu/fft.py lists them.
 //
-// Tiling: a launch takes a batch of tiles, and a thread takes HELD numbers of one. A sweep runs up
-// to four levels of the tree on as many complex points, in registers.
+// Tiling: a launch takes a batch of tiles, and a thread takes HELD complex points of one. A sweep runs
+// up to four levels of the tree on them, in registers. Near the leaves, a block's points make whole
+// subtrees, so it runs several sweeps and exchanges the points through shared memory.
 //
-// Contract: `tiles` holds the weights' tile, then the batch's, and then two ints for each of those.
-// They survey its inputs: the high word of the greatest size, and whether any has a fraction.
+// Contract: the host defines THREADS. `tiles` holds the weights' tile, then the batch's, and then two
+// ints for each of those. They survey its inputs: the high word of the greatest size, and whether any
+// has a fraction.
 #include "filter/filter.cuh"
 
 #from opkernels._kernels.filter.gpu.structs import STAGES, Spectra as Arguments
 
 constexpr int LEVELS = 4, HELD = 1 << LEVELS;
+constexpr int AHEAD = 8;  // inputs whose loads are in flight together
+
+using Complex = Pack<Real, 2>;
+union Shared {
+  Complex points[HELD * THREADS];
+  Real numbers[2 * HELD][THREADS];  // A thread keeps its own here, where a loop can index them.
+};
 
 // Runs the levels from `skipped` on below `node`, or undoes them.
 template <bool UNDOES>
@@ -17,9 +26,10 @@ inline void transform(Real (&x)[HELD], Real (&y)[HELD], const Real* twiddles, un
   EACH(step, LEVELS) {
     const int level = UNDOES ? LEVELS - 1 - step : step, half = HELD / 2 >> level;
     if (level >= skipped) EACH(i, HELD / 2) {
-      const int a = i / half * 2 * half + i % half, b = a + half;
-      const auto w = reinterpret_cast<const Pack<Real, 2>*>(twiddles)[(node << level) + i / half];
-      const Real c = w.at[0], s = w.at[1];
+      const int a = i / half * 2 * half + i % half, b = a + half, is_odd = i / half % 2;
+      // An odd node's twiddle factor is its even sibling's times the imaginary unit.
+      const Complex w = (reinterpret_cast<const Complex*>(twiddles) + (node << level))[i / half - is_odd];
+      const Real c = is_odd ? -w.at[1] : w.at[0], s = w.at[!is_odd];
       if (UNDOES) {
         const Real re = x[a] - x[b], im = y[a] - y[b];
         x[a] += x[b], y[a] += y[b], x[b] = re * c + im * s, y[b] = im * c - re * s;
@@ -31,73 +41,164 @@ inline void transform(Real (&x)[HELD], Real (&y)[HELD], const Real* twiddles, un
   }
 }
 
-inline void sweep(const Arguments& args, Real* tile, unsigned thread) {
-  const unsigned points = 1u << args.levels - 1, part = points >> args.level + LEVELS;
-  const unsigned node = (1u << args.level) + thread / part, first = thread / part * part * HELD + thread % part;
-  Real x[HELD], y[HELD];
-  EACH(i, HELD) x[i] = tile[first + i * part], y[i] = tile[points + first + i * part];
-  if (args.stage != INVERSE) transform<false>(x, y, args.twiddles, node, args.skipped);
-  if (args.stage == MULTIPLY) EACH(i, HELD) {
-    const Real u = args.tiles[first + i], v = args.tiles[points + first + i], re = x[i] * u - y[i] * v;
-    y[i] = x[i] * v + y[i] * u, x[i] = re;
-  }
-  if (args.stage != FORWARD) transform<true>(x, y, args.twiddles, node, args.skipped);
-  EACH(i, HELD) tile[first + i * part] = x[i], tile[points + first + i * part] = y[i];
+// Returns the index of a thread's point `i`, when its points differ in the four bits from `low` up.
+inline unsigned point(unsigned thread, int low, int i) {
+  return (thread >> low << low + LEVELS) + (thread & (1u << low) - 1) + (i << low);
 }
 
-extern "C" __global__ void __launch_bounds__(128) filter_fft(const __grid_constant__ Arguments args) {
-  const Arrays& a = args.arrays;
-  const unsigned threads = (1u << args.levels) / (2 * HELD), thread = global_index() % threads,
-                 own = global_index() / threads;
-  let_next_kernel_start();
-  wait_for_previous_kernel();
-  if (own >= args.tile_count) return;
-  Real* tile = args.tiles + ((Index)(args.slot + own) << args.levels);
-  int* survey = reinterpret_cast<int*>(args.tiles + ((Index)(1 + args.batch) << args.levels)) + 2 * own;
-  if (args.stage >= FORWARD) return sweep(args, tile, thread);
-  if (args.stage == CLEAR) {
-    if (thread < 2) survey[thread] = 0;
-    return;
+// A thread writes only the slots that it last read, so one barrier is enough.
+inline void exchange(Real (&x)[HELD], Real (&y)[HELD], Shared& memory, int from, int to) {
+  const auto slot = [&](int low, int i) -> Complex& {
+    const auto swizzled = [](unsigned at) { return at ^ (at >> LEVELS & HELD - 1); };
+    return memory.points[swizzled(point(threadIdx.x, low, 0)) ^ swizzled(i << low)];
+  };
+  EACH(i, HELD) slot(from, i) = {x[i], y[i]};
+  __syncthreads();
+  EACH(i, HELD) {
+    const Complex value = slot(to, i);
+    x[i] = value.at[0], y[i] = value.at[1];
   }
+}
 
-  Index outer = args.first + own;
-  const Index channel = unravel(outer, a.inner);
-  const int wide = args.width - a.x.taps + 1, high = args.height - a.y.taps + 1, deep = args.depth - a.z.taps + 1;
-  const int left = unravel(outer, (a.x.out + wide - 1) / wide) * wide, top = unravel(outer, (a.y.out + high - 1) / high) * high,
-            front = unravel(outer, (a.z.out + deep - 1) / deep) * deep;
+// A Box is the part of the arrays that one tile covers.
+struct Box {
+  Index outer, channel;
+  int front, top, left;
+  Box(const Arguments& args, Index tile) {
+    const Arrays& a = args.arrays;
+    const auto start = [&](const Axis& axis, int side) {
+      const int step = side - axis.taps + 1;
+      return unravel(tile, (axis.out + step - 1) / step) * step;
+    };
+    channel = unravel(tile, a.inner);
+    left = start(a.x, args.width), top = start(a.y, args.height), front = start(a.z, args.depth);
+    outer = tile;
+  }
+};
+
+struct Place {
+  int z, y, x;
+  Place(const Arguments& args, unsigned number) {
+    const unsigned line = number / args.width;
+    z = line / args.height, y = line - z * args.height, x = number - line * args.width;
+  }
+};
+
+// A Walk visits the places in a box of a thread's numbers in the first sweep, without dividing.
+struct Walk {
+  Place at, step;
+  Walk(const Arguments& args, unsigned thread) : at(args, thread), step(args, 1u << args.levels - 1 - LEVELS) {}
+  Place next(const Arguments& args) {
+    const Place here = at;
+    at.x += step.x, at.y += step.y, at.z += step.z;
+    if (at.x >= args.width) at.x -= args.width, ++at.y;
+    if (at.y >= args.height) at.y -= args.height, ++at.z;
+    return here;
+  }
+};
+
+inline void gather_weights(const Arguments& args, Shared& memory, Walk walk) {
+  const Arrays& a = args.arrays;
+#pragma unroll 4
+  for (int k = 0; k < 2 * HELD; ++k) {
+    const auto [z, y, x] = walk.next(args);
+    const bool is_tap = z < a.z.taps && y < a.y.taps && x < a.x.taps;
+    memory.numbers[k][threadIdx.x] = is_tap ? args.weights[(z * a.y.taps + y) * a.x.taps + x] : 0;
+  }
+}
+
+inline void gather(const Arguments& args, Shared& memory, Walk walk, const Box& box, int* survey) {
+  constexpr Index SPARE = -2;  // A tile may have more numbers than its box.
+  const Arrays& a = args.arrays;
+  int peak = 0, fraction = 0;
+#pragma unroll 1
+  for (int k = 0; k < 2 * HELD; k += AHEAD) {
+    Index offsets[AHEAD];
+    Real values[AHEAD];
+    EACH(i, AHEAD) {
+      const auto [z, y, x] = walk.next(args);
+      const Index row = find_row(a, box.outer, box.front + z - a.z.before, box.top + y - a.y.before);
+      offsets[i] = z < args.depth ? find_input(a, row, box.left + x - a.x.before, box.channel) : SPARE;
+    }
+    EACH(i, AHEAD) values[i] = input_at(a, args.src, offsets[i]);
+    EACH(i, AHEAD) {
+      const Real value = memory.numbers[k + i][threadIdx.x] = offsets[i] == SPARE ? 0 : values[i];
+      if (GUARDED) peak = max(peak, int(__double_as_longlong(fabs(value)) >> 32) | (value != 0)), fraction |= value != rint(value);
+    }
+  }
+  if (!GUARDED) return;
+#pragma unroll
+  for (int step = 1; step < 32; step *= 2)
+    peak = max(peak, __shfl_xor_sync(~0u, peak, step)), fraction |= __shfl_xor_sync(~0u, fraction, step);
+  if (threadIdx.x % 32 == 0) atomicMax(survey, peak), atomicMax(survey + 1, fraction);
+}
+
+inline void scatter(const Arguments& args, const Shared& memory, Walk walk, const Box& box, const int* survey) {
+  const Arrays& a = args.arrays;
   double least = 0;
   bool rounds = ROUNDING != TO_FLOAT && ROUNDING != NEAREST;
-  if (GUARDED && args.stage == SCATTER) {
+  if (GUARDED) {
     const double noise = __longlong_as_double((Index)survey[0] << 32 | 0xFFFFFFFF) * number(args.noise);
     const bool whole = args.whole_weights && !survey[1];
     rounds = whole && noise < 0.25;
     least = rounds || !survey[0] ? 0 : whole || noise != noise ? INFINITE : noise * number(args.margin);
   }
-  int peak = 0, fraction = 0;
-#pragma unroll 4
-  for (unsigned i = thread; i < 2 * HELD * threads; i += threads) {
-    const unsigned line = i / args.width;
-    const int x = i - line * args.width, z = line / args.height, y = line - z * args.height;
-    if (args.stage == WEIGHTS) {
-      const bool is_tap = z < a.z.taps && y < a.y.taps && x < a.x.taps;
-      tile[i] = is_tap ? args.weights[(z * a.y.taps + y) * a.x.taps + x] : 0;
-    } else if (args.stage == GATHER) {
-      const Index row = find_row(a, outer, front + z - a.z.before, top + y - a.y.before);
-      const Real value = tile[i] = z < args.depth ? input(a, args.src, row, left + x - a.x.before, channel) : 0;
-      if (GUARDED) peak = max(peak, int(__double_as_longlong(fabs(value)) >> 32) | (value != 0)), fraction |= value != rint(value);
-    } else {
-      const int plane = front + z - a.z.taps + 1, row = top + y - a.y.taps + 1, column = left + x - a.x.taps + 1;
-      if (plane < front || row < top || column < left || z >= args.depth) continue;
-      if (plane >= a.z.out || row >= a.y.out || column >= a.x.out) continue;
-      const Real sum = rounds ? rint(tile[i]) : tile[i];
-      args.dst[find_result(a, outer, plane, row) + column * a.inner + channel] =
-          finished(a, GUARDED && fabs(sum) < least ? INFINITE : sum, 1);
-    }
+#pragma unroll 2
+  for (int k = 0; k < 2 * HELD; ++k) {
+    const auto [z, y, x] = walk.next(args);
+    const int plane = box.front + z - a.z.taps + 1, row = box.top + y - a.y.taps + 1, column = box.left + x - a.x.taps + 1;
+    if (plane < box.front || row < box.top || column < box.left || z >= args.depth) continue;
+    if (plane >= a.z.out || row >= a.y.out || column >= a.x.out) continue;
+    const Real value = memory.numbers[k][threadIdx.x], sum = rounds ? rint(value) : value;
+    args.dst[find_result(a, box.outer, plane, row) + column * a.inner + box.channel] =
+        finished(a, GUARDED && fabs(sum) < least ? INFINITE : sum, 1);
   }
-  if (GUARDED && args.stage == GATHER) {
-#pragma unroll
-    for (int step = 1; step < 32; step *= 2)
-      peak = max(peak, __shfl_xor_sync(~0u, peak, step)), fraction |= __shfl_xor_sync(~0u, fraction, step);
-    if (thread % 32 == 0) atomicMax(survey, peak), atomicMax(survey + 1, fraction);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 3) filter_fft(const __grid_constant__ Arguments args) {
+  __shared__ Shared memory;
+  const int stage = args.stage, height = args.levels - 1 - LEVELS;  // A tile has 2^height threads.
+  const unsigned points = HELD << height, thread = global_index() & (1u << height) - 1, own = global_index() >> height;
+  let_next_kernel_start();
+  wait_for_previous_kernel();
+  if (own >= args.tile_count) return;
+  Real* tile = args.tiles + ((Index)(args.slot + own) << args.levels);
+  int* survey = reinterpret_cast<int*>(args.tiles + ((Index)(1 + args.batch) << args.levels)) + 2 * own;
+  if (stage == CLEAR) {
+    if (thread < 2) survey[thread] = 0;
+    return;
+  }
+
+  const int highest = height - args.level, lowest = stage == SPECTRUM || stage == MULTIPLY ? 0 : highest;
+  const auto node = [&](int low) { return (1u << height) + thread >> low; };
+  const auto at = [&](int i) { return point(thread, highest, i); };
+  Real x[HELD], y[HELD];
+  if (stage == WEIGHTS || stage == GATHER) {
+    if (stage == WEIGHTS) gather_weights(args, memory, Walk(args, thread));
+    else gather(args, memory, Walk(args, thread), Box(args, args.first + own), survey);
+    EACH(i, HELD) x[i] = memory.numbers[i][threadIdx.x], y[i] = memory.numbers[HELD + i][threadIdx.x];
+  } else {
+    EACH(i, HELD) x[i] = tile[at(i)], y[i] = tile[points + at(i)];
+  }
+#pragma unroll 1
+  for (int low = highest; stage <= MULTIPLY && low >= lowest; low -= LEVELS) {
+    if (low != highest) exchange(x, y, memory, low + LEVELS, low);
+    transform<false>(x, y, args.twiddles, node(low), low == highest ? args.skipped : 0);
+  }
+  // The order of the leaves does not matter, so the weights' spectrum lies where its threads began.
+  if (stage == MULTIPLY) EACH(i, HELD) {
+    const Real u = args.tiles[at(i)], v = args.tiles[points + at(i)], re = x[i] * u - y[i] * v;
+    y[i] = x[i] * v + y[i] * u, x[i] = re;
+  }
+#pragma unroll 1
+  for (int low = lowest; stage >= MULTIPLY && low <= highest; low += LEVELS) {
+    if (low != lowest) exchange(x, y, memory, low - LEVELS, low);
+    transform<true>(x, y, args.twiddles, node(low), low == highest ? args.skipped : 0);
+  }
+  if (stage == SCATTER) {
+    EACH(i, HELD) memory.numbers[i][threadIdx.x] = x[i], memory.numbers[HELD + i][threadIdx.x] = y[i];
+    scatter(args, memory, Walk(args, thread), Box(args, args.first + own), survey);
+  } else {
+    EACH(i, HELD) tile[at(i)] = x[i], tile[points + at(i)] = y[i];
   }
 }

@@ -7,6 +7,7 @@ import scipy.ndimage
 from opkernels import ndimage
 from opkernels._core import dtypes
 from opkernels._kernels.filter import OPERATOR, Param, Pass, Settings
+from tests.filter.tiles import check_fft_tile
 
 RNG = np.random.default_rng(0)
 NOISE, SHAPE = RNG.standard_normal((90, 130)), (90, 130)
@@ -52,6 +53,13 @@ def test_fft_is_guarded(device, weights, dtype):
         if not (weights % 1).any() and not (np.nan_to_num(x, nan=0.5, posinf=0.5) % 1).any():
             held = magnitude < 2**24
             np.testing.assert_array_equal(result[held], exact[held], name)
+
+
+@pytest.mark.sample(opencl={"dtype": ["float32"]})
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_fft_tiles_of_each_size(device, dtype, monkeypatch):
+    for levels in range(10, 22):
+        check_fft_tile(device, dtype, levels, monkeypatch)
 
 
 @pytest.mark.parametrize("size", [3, 25])

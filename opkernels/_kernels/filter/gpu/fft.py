@@ -1,4 +1,10 @@
-"""Launch filter_fft, which multiplies the spectra of overlapping tiles."""
+"""Launch filter_fft, which multiplies the spectra of the overlapping tiles of ../spectra.py.
+
+Each stage is one launch and one pass over the tiles, and runs a sweep of four levels of the tree.
+"gather" fills the tiles before the first sweep, and "forward" runs those that follow. "multiply"
+goes down to the leaves and back. "inverse" and then "scatter" undo the rest, and store the result.
+The weights go down the same way, by "weights", "forward" and "spectrum".
+"""
 
 import itertools
 import math
@@ -21,16 +27,22 @@ from opkernels._kernels.filter.gpu.structs import STAGES, Arrays
 from opkernels._kernels.filter.problem import Problem
 
 SWEEP_LEVELS, BATCH_BYTES = 4, 24 << 20  # A batch of tiles should stay in the L2 cache.
+SHARED_BYTES = 32 << 10
 
 
 @dataclass(frozen=True, repr=False)
 class Fft(spectra.Spectral):
     device: str
-    name, level_cost, least_cost = "filter_fft", 2, 2e9
+    name, least_cost = "filter_fft", 2e9
+
+    @property
+    def level_cost(self) -> float:  # type: ignore[override]
+        return 1 if self.device == "cuda" else 2
 
     def sources(self, problem: Problem) -> Iterator[Source]:
         p, guarded = problem, spectra.is_guarded(problem)
-        yield steps.source(self.device, "fft", p, spectra.precision(p), GUARDED=guarded)
+        defines = {"GUARDED": guarded, "THREADS": self._threads(p)}
+        yield steps.source(self.device, "fft", p, spectra.precision(p), **defines)
         if guarded:
             yield steps.direct(self.device, p, repairs=True).source
 
@@ -50,23 +62,24 @@ class Fft(spectra.Spectral):
             PER_CALL, PER_CALL, PER_CALL, weights, twiddles, Arrays.of(p, dtype), noise, margin,
             p.has_whole_weights, tiling.levels, depth, height, width, batch,
         )  # fmt: skip
-        last = tiling.levels - 1 - SWEEP_LEVELS
-        *upper, lowest = (
-            (min(i, last), max(i - last, 0)) for i in range(0, tiling.levels - 1, SWEEP_LEVELS)
-        )
+        threads, levels = self._threads(p), tiling.levels - 1
+        upper = range(0, max(levels - self._lowest_levels(p), 1), SWEEP_LEVELS)
+        done = SWEEP_LEVELS * len(upper)
+        skipped = (done - levels) % SWEEP_LEVELS
 
-        def binder(stage: str, levels: tuple[int, int] = (0, 0), **fields: Any) -> Any:
+        def binder(stage: str, level: int = 0, skipped: int = 0, **fields: Any) -> Any:
             arguments = shared._replace(
-                stage=STAGES.index(stage), level=levels[0], skipped=levels[1], **fields
+                stage=STAGES.index(stage), level=level, skipped=skipped, **fields
             )
-            return device.binder(
-                source, arguments.tile_count * tiling.size >> SWEEP_LEVELS + 1, GROUP, arguments
-            )
+            items = arguments.tile_count * tiling.size >> SWEEP_LEVELS + 1
+            return device.binder(source, items, threads, arguments)
 
-        binders = [binder("weights"), *(binder("forward", levels) for levels in (*upper, lowest))]
+        forward, lowest = [("forward", level) for level in upper[1:]], (done - skipped, skipped)
+        of_weights: list[Any] = [("weights",), *forward, ("spectrum", *lowest)]
+        binders = [binder(*stage) for stage in of_weights]
         stages: list[Any] = [("clear",)] * spectra.is_guarded(p) + [
-            ("gather",), *(("forward", levels) for levels in upper), ("multiply", lowest),
-            *(("inverse", levels) for levels in reversed(upper)), ("scatter",),
+            ("gather",), *forward, ("multiply", *lowest),
+            *(("inverse", level) for level in reversed(upper[1:])), ("scatter",),
         ]  # fmt: skip
         for first, stage in itertools.product(range(0, tiles, batch), stages):
             binders.append(
@@ -82,3 +95,13 @@ class Fft(spectra.Spectral):
         if spectra.is_guarded(p):
             launches.append(steps.direct(self.device, p, repairs=True).prepare(device))
         return pipeline([Stage(launch, SRC, DST) for launch in launches], device)
+
+    def _threads(self, p: Problem) -> int:
+        """Return the size of a block. On CUDA, its points must fit in shared memory."""
+        each = 2 * spectra.precision(p).itemsize << SWEEP_LEVELS
+        return SHARED_BYTES // each if self.device == "cuda" else GROUP
+
+    def _lowest_levels(self, p: Problem) -> int:
+        """Return the most levels that "multiply" can run: on CUDA, whole sweeps within a block."""
+        shared = self._threads(p).bit_length() - 1 if self.device == "cuda" else 0
+        return SWEEP_LEVELS * (1 + shared // SWEEP_LEVELS)

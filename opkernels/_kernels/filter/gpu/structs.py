@@ -14,7 +14,8 @@ from opkernels._kernels.filter.reference import saturation
 
 THREADS, HELD = 256, 8  # in filter_tiles
 ROUNDINGS = ("to_float", "nearest", "truncate", "to_bool")
-STAGES = ("clear", "weights", "gather", "scatter", "forward", "multiply", "inverse")
+# The FFT's stages up to "multiply" go down the tree, and those from it on go back up.
+STAGES = ("clear", "weights", "gather", "forward", "spectrum", "multiply", "inverse", "scatter")
 
 # A number is the bits of a `Real`, since a struct cannot hold a double on every OpenCL device.
 Number: TypeAlias = Index
