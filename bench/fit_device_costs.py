@@ -79,6 +79,7 @@ def random_case(rng, device):
     if device.kind == "cuda":
         table = [layer for layer in layers.load() if not layer.in_suite("held_out")]
         layer, layout = rng.choice([(rng.choice(table), "NHWC"), random_layer(rng)])
+        layout = rng.choice([layout] * 3 + ["NCHW"])
         x, param = layer.make(rng.choice([1, 8, 64]), dtype, layout, precision=precision)
         return (
             with_fusions(rng, x, param) if dtype == "float16" and layout == "NHWC" else (x, param)
@@ -132,12 +133,10 @@ def microseconds(p, plans, x, device, repeats):
         )
         src = src, *scales
     out = next(iter(plans.values()))(src)
-    added = (
-        [opkernels.to_device(np.ones(p.dst.shape, p.dtype), device.name)] if p.residual_last else []
-    )
-    calls = {
-        variant: functools.partial(plan._run, src, out, *added) for variant, plan in plans.items()
-    }
+    given = {"out": out}
+    if p.residual_last:
+        given["residual"] = opkernels.to_device(np.ones(p.dst.shape, p.dtype), device.name)
+    calls = {variant: functools.partial(plan, src, **given) for variant, plan in plans.items()}
     if device.kind == "cuda":
         times = {variant: device.seconds(call, repeats) for variant, call in calls.items()}
     elif device.traits.is_cpu:
@@ -249,8 +248,6 @@ def fit(cases, only="", steps=1500):
 def save(module, found):
     """Rewrite the coefficients module with the values in `found`, as many on a line as fit."""
     lines = [f'"""{module.__doc__}"""', "", "COEFFICIENTS = {"]
-    if "patch" in found:  # "planes" is not fitted: see the docstring of cuda/coefficients.py.
-        found["patch"]["planes"] = module.COEFFICIENTS["patch"]["planes"]
     for key, table in sorted((module.COEFFICIENTS | found).items()):
         lines += [f'    "{key}": {{', "       "]
         for item in (f' "{name}": {coefficient},' for name, coefficient in table.items()):
