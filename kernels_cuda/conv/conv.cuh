@@ -226,16 +226,23 @@ inline bool has_residual(const Layer& layer) {
   return TAKES_RESIDUAL && __builtin_expect(layer.residual != nullptr, 0);
 }
 
+// Runs all of the epilogue but the store.
+template <bool PACKED, int RUNS, int N>
+inline void complete(Accumulator (&acc)[RUNS][N], const Layer& layer, const Real* factor, Pixel pixel,
+                     int channel, int count) {
+  multiply_each<4 * N>(acc, factor);
+  if (RESIDUAL_LAST) activate<4 * N>(acc, layer, factor);
+  if (has_residual(layer)) add_residual<PACKED>(acc, layer, pixel, channel, count), round_sums(acc, layer);
+  if (!RESIDUAL_LAST) activate<4 * N>(acc, layer, factor);
+}
+
 template <bool PACKED, int RUNS, int N>
 inline void finish(Accumulator (&acc)[RUNS][N], const Layer& layer, const Real* factor, Pixel pixel,
                    int channel, int count) {
   if (PACKED) pixel.step = 1;
   // Otherwise the compiler keeps every multiple of the step between tiles, and bytes have many.
   else if (QUANTISED) pin(pixel.step);
-  multiply_each<4 * N>(acc, factor);
-  if (RESIDUAL_LAST) activate<4 * N>(acc, layer, factor);
-  if (has_residual(layer)) add_residual<PACKED>(acc, layer, pixel, channel, count), round_sums(acc, layer);
-  if (!RESIDUAL_LAST) activate<4 * N>(acc, layer, factor);
+  complete<PACKED>(acc, layer, factor, pixel, channel, count);
   write<PACKED>(acc, layer, pixel, channel, count);
 }
 

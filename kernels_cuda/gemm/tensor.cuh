@@ -2,6 +2,7 @@
 //
 // opkernels/conv_gemm/cuda/tensor_cores.py packs the weights in slices of 32 bytes of input channels
 // by BN output channels. The host defines FORMAT, BN and RUN, and IN_PACKS as `in_packs<RUN>`.
+// IN_PAIRS means that the result is 16-bit and channels-first, and that its lines are of even length.
 #include "conv/conv.cuh"
 #include "gemm/formats.cuh"
 
@@ -124,6 +125,35 @@ inline void write_together(Fragment<N> (&fragments)[M], const Layer& layer, cons
   each_row([&](auto& row, Pixel at, int count) { write<true>(row, layer, at, channels.channel, count); });
 }
 
+// Runs the epilogue on a channels-first fragment. Threads that hold neighbouring pixels trade one pixel
+// each, so that a store takes two pixels, and a warp writes whole sectors.
+template <int N>
+inline void write_in_pairs(Fragment<N>& fragment, const Layer& layer, const Channels& channels,
+                           const unsigned (&pixels)[2]) {
+  const bool is_odd = threadIdx.x & 4;
+  const unsigned own = is_odd ? pixels[1] : pixels[0];
+  const int count = own == INVALID ? 0 : channels.count;
+  Pixel target(layer.conv, own & ~1u);
+  pin(target.step);  // Otherwise the compiler keeps its multiples between tiles.
+  Element* dst = layer.dst + target.start + channels.channel * target.step;
+  EACH(run, N / SPAN) {
+    Accumulator values[2][1][RUN];
+    EACH(c, RUN) {
+      const Accumulator upper = fragment.at(0, run, c), lower = fragment.at(1, run, c),
+                        taken = __shfl_xor_sync(~0u, is_odd ? upper : lower, 4);
+      values[0][0][c] = is_odd ? taken : upper, values[1][0][c] = is_odd ? lower : taken;
+    }
+    EACH(i, 2) complete<false>(values[i], layer, layer.factor + channels.constant + run * SPAN,
+                               Pixel(target.start + i, target.step), channels.channel + run * SPAN, count - run * SPAN);
+    EACH(c, RUN) {
+      const Accumulator pair[2] = {values[0][0][c], values[1][0][c]};
+      if (run * SPAN + c < count) store(dst, narrow(pair, Element()));
+      dst += target.step;
+    }
+    dst += (SPAN - RUN) * target.step;
+  }
+}
+
 // Starts to fetch a tile's residual into L2, so that the epilogue need not wait for memory. One of
 // the four threads that share a span fetches it all.
 template <int M, int N, typename Locate>
@@ -141,7 +171,8 @@ inline void prefetch_residual(const Layer& layer, const Channels& channels, Loca
 template <int M, int N, typename Locate>
 inline void write(Fragment<N> (&fragments)[M], const Layer& layer, const Channels& channels,
                   Locate pixel) {
+  if constexpr (IN_PAIRS) EACH(m, M) write_in_pairs(fragments[m], layer, channels, {pixel(m, 0), pixel(m, 1)});
   // Wider rows keep enough loads in flight by themselves, and would need too many registers.
-  if (N <= 64 && IN_PACKS) write_together(fragments, layer, channels, layer.factor + channels.constant, pixel);
+  else if (N <= 64 && IN_PACKS) write_together(fragments, layer, channels, layer.factor + channels.constant, pixel);
   else EACH(i, 2 * M) fragments[i / 2].write(layer, channels, i % 2, pixel(i / 2, i % 2));
 }

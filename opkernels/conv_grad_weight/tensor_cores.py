@@ -65,7 +65,7 @@ class OnTensorCores(Gradient):
         return self.microseconds(problem, traits) + repacked / 1.3e6
 
     def sources(self, problem: Problem) -> Iterator[Source]:
-        yield from (splits.source("cuda", problem), repack.source(problem.layer))
+        yield from (splits.source("cuda", problem), *map(repack.source, operands(problem.layer)))
 
     def prepare(self, problem: Problem, param: Any, device: "CudaDevice") -> Launch:
         """Take the batch in slabs, so that channels-last copies of it have a bounded size."""

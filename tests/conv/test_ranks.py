@@ -11,7 +11,9 @@ from opkernels._core.kernel import choose
 from opkernels._core.tensor import TensorSpec
 from opkernels._runtime import discovery
 from opkernels.conv2d import choice, tuning_file
+from opkernels.conv_gemm.cuda import hopper, mma, patch
 from opkernels.conv_transpose import phases
+from tests.conv.even_lines import check_channels_first_with_even_lines
 from tests.conv.slabs import check_repacking_in_slabs
 
 SIZES = {1: (37,), 2: (9, 11), 3: (6, 7, 9)}
@@ -135,6 +137,13 @@ def test_a_transposed_volume_in_slabs(device, rng, monkeypatch, layout):
     case = testing.Case(param, (2, 4, 9, 4, 4) if layout == "NCDHW" else (2, 9, 4, 4, 4), "float32")
     assert len(list(phases._slabs(case.problem, phases._classes(case.problem.axes)))) > 4
     testing.Checker().check(kernel, device, case)
+
+
+@pytest.mark.parametrize("kernel", [*hopper.KERNELS, *mma.KERNELS, *patch.KERNELS], ids=str)
+def test_channels_first_with_even_lines(cuda, kernel):
+    if kernel not in testing.kernels(cuda):
+        pytest.skip("it is for another card")
+    check_channels_first_with_even_lines(cuda, kernel)
 
 
 def test_a_channels_first_volume_is_repacked_in_slabs(cuda, monkeypatch):

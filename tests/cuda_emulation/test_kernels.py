@@ -12,10 +12,12 @@ import pytest
 
 from opkernels import conv2d, conv_grad_input, cvt_color, functional, ndimage, preprocess, testing
 from opkernels._kernels.conv.param import GuardedParam
+from tests.conv.even_lines import check_channels_first_with_even_lines
 from tests.conv.slabs import check_repacking_in_slabs
 from tests.conv.test_layout import assert_packs_as_the_host
 from tests.conv_fft.test_guard import assert_as_a_direct_sum, exact_and_magnitude
 from tests.cuda_emulation.device import CARDS, emulated
+from tests.filter.tiles import check_fft_tile
 from tests.gradients.test_operators import check_channels_first_in_slabs
 
 ALL = bool(os.environ.get("OPKERNELS_TEST_ALL"))
@@ -144,6 +146,11 @@ def test_each_format_of_the_tensor_cores(card, kernel):
     assert tensor_core_builds(kernel, card.traits.capability) <= card.launched
 
 
+@parametrize([(c, k) for c, k in TENSOR_KERNELS if c == 80 and k.name.startswith("gemm")])
+def test_channels_first_with_even_lines(card, kernel):
+    check_channels_first_with_even_lines("cuda", kernel)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_weights_that_are_packed_on_the_card(card, dtype):
     convolve_with_resident_weights(card, dtype)
@@ -161,6 +168,12 @@ def test_the_card_packs_for_tensor_cores_as_the_host_does(card, rng, dtype, part
 
 def test_a_guarded_filter_in_several_pieces(card):
     filter_with_a_guard((35, 21))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_fft_tiles_of_each_size(card, dtype, monkeypatch):
+    for levels in range(10, 19):
+        check_fft_tile("cuda", dtype, levels, monkeypatch)
 
 
 def test_every_file_runs_but_hoppers(card):

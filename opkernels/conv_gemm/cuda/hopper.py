@@ -213,7 +213,7 @@ class Gemm(CudaKernel):
     ) -> Source:
         t, (height, _, warpgroups, consumers, _) = self._tiling(p), self.shape
         return self._panel.source(
-            "gemm/conv_gemm_hopper.cu", p, form,
+            "gemm/conv_gemm_hopper.cu", p, form, t.line,
             BM=height, HALO=self.halo, SPLIT_K=splits, WARPGROUPS=warpgroups, CONSUMERS=consumers,
             PRODUCER_THREADS=t.producer_threads, BLOCKS=t.occupancy, PHASED=bool(self.spread),
             KEEPS_CONSTANTS=resident and t.may_keep_constants and form == "INT8",

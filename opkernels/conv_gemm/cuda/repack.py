@@ -20,7 +20,7 @@ from opkernels.conv_gemm.cuda.tensor_cores import PIECE
 if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
 
-PIXELS, THREADS = 64, 128
+PIXELS, THREADS, RUN = 64, 128, 4
 
 
 class Arguments(NamedTuple):
@@ -48,7 +48,8 @@ def pixel_bytes(p: Problem, multiple: int) -> int:
 
 
 def source(p: Problem) -> Source:
-    return Source.of("gemm/channels_last.cu", ELEMENT=p.dtype)
+    in_runs = not p.channels_last and p.y.size * p.x.size % RUN == 0
+    return Source.of("gemm/channels_last.cu", ELEMENT=p.dtype, RUN=RUN if in_runs else 1)
 
 
 def launches(p: Problem, multiple: int) -> int:

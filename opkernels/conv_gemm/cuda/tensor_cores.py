@@ -87,6 +87,11 @@ def products(p: Problem) -> int:
     return 3 if is_tf32x3(p) else 1
 
 
+def stores_pairs(p: Problem) -> bool:
+    """Return whether two neighbouring pixels of a channel always make one aligned word."""
+    return not p.channels_last and p.dtype.itemsize == 2 and p.x.out % 2 == 0
+
+
 def epilogue(p: Problem, prefix: str, outputs: float, kept: bool = False) -> dict[str, float]:
     """Return the epilogue's cost features for `outputs` outputs. bfloat16 counts as float16.
 
@@ -97,7 +102,8 @@ def epilogue(p: Problem, prefix: str, outputs: float, kept: bool = False) -> dic
         f"{prefix}_activation": outputs * costs.activation_size(p.activation),
         f"{prefix}_residual": outputs * (p.residual_last and not p.quantised),
         f"{prefix}_bytes": outputs * p.adds_bytes,
-        f"{prefix}_planar": outputs * (not p.channels_last),
+        f"{prefix}_planar": outputs * (not p.channels_last and not stores_pairs(p)),
+        f"{prefix}_pairs": outputs * stores_pairs(p),
         f"{prefix}_unaligned": outputs
         * (p.channels_last and p.group_out * p.dtype.itemsize % PIECE > 0),
     }
@@ -116,9 +122,11 @@ class Panel(NamedTuple):
     def in_packs(self, p: Problem) -> bool:
         return p.channels_last and p.group_out % self.run(p) == 0
 
-    def source(self, file: str, p: Problem, form: str, **defines: object) -> Source:
+    def source(self, file: str, p: Problem, form: str, line: int = 0, **defines: object) -> Source:
+        """Return a build. `line` is the length of a line of outputs, if the kernel pads it."""
         defines |= scalar_code.prologue_defines("cuda", p.prologue)
         defines["IN_PACKS"] = self.in_packs(p)
+        defines["IN_PAIRS"] = stores_pairs(p) and line % 2 == 0
         return launcher.source(file, p, FORMAT=form, BN=self.width, RUN=self.run(p), **defines)
 
 

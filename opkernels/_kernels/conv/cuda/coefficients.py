@@ -1,9 +1,8 @@
 """These cost coefficients give the microseconds on an H100 for one unit of each cost feature.
 
-`bench.fit_device_costs` fits them, with three exceptions. "repacked" is a block's time at the
-memory's speed. The "row" kernel borrows the memory
-coefficients of "hopper" and the launch coefficient of "general". The "planes" coefficient of
-"patch" is set separately, because the fit sees too few NCHW layers with hundreds of channels.
+`bench.fit_device_costs` fits them, with two exceptions. "repacked" is a block's time at the
+memory's speed. The "row" kernel borrows the memory coefficients of "hopper" and the launch
+coefficient of "general".
 """
 
 COEFFICIENTS = {
@@ -50,7 +49,7 @@ COEFFICIENTS = {
         "last_activation": 1.14e-06, "last_residual": 8.82e-06, "chain_activation": 1.83e-05,
         "chain_residual": 0.000182, "stores_activation": 6.3e-06, "stores_residual": 0.000218,
         "prologue": 0.0912, "first_prologue": 0.304, "prologues": 0.142, "activations": 2.17e-06,
-        "chain_float16": 6.69e-06, "chain_float32": 8.27e-06, "chain_planar": 6.99e-05,
+        "chain_float16": 6.69e-06, "chain_float32": 8.27e-06, "chain_planar": 1.85e-06,
         "chain_uint8": 7.17e-05, "chain_unaligned": 0.000165, "instruction": 7.6e-06,
         "latency": 0.0217, "own": 1.02e-07, "settling": 5.08e-05, "splitting": 0.128,
         "step": 0.0657, "tap": 0.0748, "turn": 0.891, "all_inputs": 4.58e-06,
@@ -58,46 +57,49 @@ COEFFICIENTS = {
         "split_copies": 4.58e-06, "weights": 3.65e-07, "read": 4.05e-08, "uncached": 2.69e-07,
         "written": 3.5e-08, "cluster": 0.347, "crowded": 0.476, "crowded_cluster": 0.417,
         "exposed": 0.000399, "first_stage": 5.53e-06, "last_float16": 1.58e-06,
-        "last_float32": 6.86e-06, "last_planar": 3.56e-05, "last_uint8": 1.01e-07,
+        "last_float32": 6.86e-06, "last_planar": 9.08e-07, "last_uint8": 1.01e-07,
         "last_unaligned": 6.18e-06, "launch": 0.306, "repack": 1.61, "repacked": 0.0062,
         "shared_cluster": 0.00882, "shared_sums": 0.000126, "split_weights": 1.85e-08,
         "splits": 0.0168, "filled": 6.61e-08, "inputs_read": 0.00023, "paired_reads": 0.000225,
         "weights_read": 2.91e-07, "stores_float16": 5.67e-05, "stores_float32": 0.000156,
-        "stores_planar": 0.000271, "stores_uint8": 0.000148, "stores_unaligned": 0.00033,
+        "stores_planar": 0.000215, "stores_uint8": 0.000148, "stores_unaligned": 0.00033,
         "gaps": 0.0296, "handover": 0.355, "paired_products": 3.04e-06, "power": 2.25e-07,
         "products": 3.63e-06, "two_stages": 0.108, "exposed_sums": 2.67e-05,
         "lone_products": 7.52e-07, "new_inputs": 2.87e-06, "last_bytes": 3.63e-08,
         "chain_bytes": 0.000124, "stores_bytes": 3.64e-05, "chain_kept": 6.58e-05,
-        "last_kept": 1.74e-08, "stores_kept": 5.32e-05, "kept_turn": 0.228,
+        "last_kept": 1.74e-08, "stores_kept": 5.32e-05, "kept_turn": 0.228, "chain_pairs": 1.76e-06,
+        "last_pairs": 1.12e-06, "stores_pairs": 7.65e-05,
     },
     "mma": {
         "issue_activation": 1.81e-07, "issue_residual": 0.000107, "chain_activation": 2.57e-05,
         "chain_residual": 0.0003, "prologue": 0.00455, "prologues": 0.00357,
-        "chain_float16": 4.36e-06, "chain_float32": 2.74e-05, "chain_planar": 0.000377,
+        "chain_float16": 4.36e-06, "chain_float32": 2.74e-05, "chain_planar": 6.93e-06,
         "chain_uint8": 0.000185, "chain_unaligned": 0.000229, "own": 3.1e-05,
         "own_splitting": 0.000239, "step": 0.204, "turn": 0.026, "gathers": 0.00144,
-        "issue_float16": 0.0001, "issue_float32": 0.000164, "issue_planar": 8.37e-05,
+        "issue_float16": 0.0001, "issue_float32": 0.000164, "issue_planar": 6.76e-05,
         "issue_uint8": 0.000103, "issue_unaligned": 4.35e-07, "products": 1.27e-05,
         "splitting": 0.000921, "weights": 1e-05, "read": 4.43e-08, "uncached": 2.44e-07,
         "written": 1.28e-07, "launch": 1.66, "repack": 4.58, "repacked": 0.0062,
-        "issue_bytes": 8.15e-05, "chain_bytes": 0.0007,
+        "issue_bytes": 8.15e-05, "chain_bytes": 0.0007, "chain_pairs": 8.2e-06,
+        "issue_pairs": 1.74e-06,
     },
     "patch": {
         "issue_activation": 7.72e-06, "issue_residual": 9.93e-06, "chain_activation": 1.78e-05,
         "chain_residual": 0.000288, "batch": 0.501, "chain_float16": 1.23e-05,
-        "chain_float32": 3.26e-05, "chain_planar": 0.00028, "chain_uint8": 0.000128,
+        "chain_float32": 3.26e-05, "chain_planar": 9.78e-05, "chain_uint8": 0.000128,
         "chain_unaligned": 0.000244, "own": 2.32e-05, "slice": 0.00342, "turn": 0.00425,
         "batches": 0.251, "issue_float16": 1.12e-05, "issue_float32": 4.96e-05,
-        "issue_planar": 0.000204, "issue_uint8": 4.19e-05, "issue_unaligned": 6.32e-05,
+        "issue_planar": 0.00015, "issue_uint8": 4.19e-05, "issue_unaligned": 6.32e-05,
         "loads": 5.84e-05, "products": 6.02e-06, "reads": 0.000104, "tile": 0.179, "read": 3.02e-07,
         "uncached": 4.44e-08, "written": 2.34e-07, "launch": 1.08, "weights": 7.65e-07,
-        "planes": 0.00055, "issue_bytes": 4.96e-06, "chain_bytes": 0.000144,
+        "planes": 0.000204, "issue_bytes": 4.96e-06, "chain_bytes": 0.000144,
+        "chain_pairs": 0.000182, "issue_pairs": 5.61e-05,
     },
     "row": {
         "read": 1.38e-07, "uncached": 2.08e-07, "written": 1.23e-07, "launch": 1.11,
     },
     "winograd": {
-        "gemm": 1.32, "launches": 2.92, "planar": 2.92e-06, "points_read": 1.44e-07,
+        "gemm": 1.32, "launches": 2.92, "planar": 4.19e-06, "points_read": 1.44e-07,
         "points_uncached": 1.6e-07, "points_written": 2.35e-07,
     },
 }  # fmt: skip
