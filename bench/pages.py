@@ -14,11 +14,11 @@ README_ROWS = [
     ("today", "float32, batch 1", "cores", "Eight timm and YOLO networks, float32"),
     ("today", "float16, batch 1", "CUDA", "The same, float16, batch 1"),
     ("today", "float16, batch 32", "CUDA", "The same, float16, batch 32"),
-    ("quantised", "QDQ, batch 1", "cores", "Quantised networks"),
+    ("quantised", "QDQ, batch 1", "cores", "Three quantised networks"),
     ("gradients", "ResNet-50's layers, float32", "cores", "Training ResNet-50's layers, float32"),
     ("gradients", "training steps, in a CUDA graph", "CUDA", "Training steps in a graph, bfloat16"),
-    ("ranks", "dense, bfloat16, channels last", "CUDA", "1-D and 3-D layers, channels last"),
-    ("image_filters", "OpenCV's, on 1080p", "cores", "Image filters"),
+    ("ranks", "dense, bfloat16, channels last", "CUDA", "Dense 1-D and 3-D, 16-bit, channels last"),
+    ("image_filters", "OpenCV's, on 1080p", "cores", "OpenCV's filters"),
     ("colour", "YUV to RGB, batch 1", "cores", "YUV to RGB"),
     ("warps", "warp, batch 1", "cores", "Warps"),
 ]
@@ -87,8 +87,8 @@ def headlines(boards):
             last = f"{ratio(rows[0].ratio)} {rows[0].name}"
             cells.append([title, label, f"{mean:.2f}× {peer}", last])
     yield from table(["Work", "Device", "Mean speed", "Worst row"], cells)
-    sizes = [f"{row.name}: {cell(row)}" for board in boards for row in board.rows("sizes")]
-    yield from [f"Installed sizes. {'; '.join(sizes[:5])}.", ""] * bool(sizes)
+    sizes = [f"{cell(row)} {row.name.lower()}" for board in boards for row in board.rows("sizes")]
+    yield from [f"An install with its dependencies takes {', '.join(sizes[:5])}.", ""] * bool(sizes)
 
 
 def performance(boards):

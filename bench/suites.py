@@ -55,7 +55,8 @@ SUITES = {
         "Convolution",
         "`conv2d`, untuned, with a bias and ReLU, on the layers of `bench/conv_layers.csv`. It is"
         " NHWC unless it says otherwise. The held-out layers are MobileNetV2's and a U-Net's."
-        " No cost model is fitted to them, but they helped to adjust one coefficient for AVX-512.",
+        " They test the cost models, which are not fitted to them. The exception is one AVX-512"
+        " coefficient, which was adjusted after `unet/logits` showed it to be too low.",
         CONV2D,
         {
             "cpu": [
@@ -113,16 +114,17 @@ SUITES = {
     ),
     "gradients": Suite(
         "Training",
-        "A layer's time is that of its forward pass and both gradients, through autograd, with"
-        " the table's at batch 32. Ours is channels-last, and the peer runs in its faster layout,"
-        " with no TF32. A training step uses autocast to bfloat16, channels-last, and SGD.",
+        "A layer's time is that of its forward pass and both gradients, through autograd. The"
+        " layers from the table in `bench/conv_layers.csv` run at batch 32. Ours is channels-last,"
+        " and the peer runs in its faster layout, with no TF32. A training step uses autocast to"
+        " bfloat16, channels-last, and SGD.",
         "test_gradients.py",
         {"cpu": [""], "cuda": [""]},
     ),
     "image_filters": Suite(
         "The filters of OpenCV and SciPy",
-        "Each function meets its namesake, or on CUDA that of `cupyx.scipy`. `scipy.ndimage` uses"
-        " one thread.",
+        "The peer is the function of the same name in OpenCV, in SciPy or, on CUDA, in"
+        " `cupyx.scipy`. `scipy.ndimage` uses one thread.",
         "test_image_filters.py",
         {"cpu": [""], "cuda": [""]},
     ),
@@ -158,7 +160,8 @@ SUITES = {
     ),
     "resampling": Suite(
         "Preprocessing and resizing",
-        "`preprocess` meets OpenCV's `cvtColor` and `blobFromImage`. Pillow uses one core.",
+        "The peer of `preprocess` is OpenCV's `cvtColor` and `blobFromImage`. Pillow uses one"
+        " core.",
         "test_resample.py",
         {"cpu": [""], "opencl cpu": [""], "cuda": ["--batch 4"]},
     ),
@@ -190,7 +193,7 @@ SUITES = {
     ),
     "sizes": Suite(
         "Installed sizes",
-        "With all that each needs.",
+        "Each size includes the dependencies.",
         "test_size.py",
         {"cpu": [""]},
         means=False,

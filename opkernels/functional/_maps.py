@@ -37,8 +37,11 @@ def check_ranks(x: Array, weight: Array, rank: int) -> None:
             f"input must be (N, C, {axes}) or (C, {axes}), not of shape {tuple(x.shape)}"
         )
     if getattr(weight, "ndim", None) not in (None, rank + 2):
-        wanted = f"(channels, channels{', taps' * rank})"
-        raise ValueError(f"weight must have shape {wanted}, not {tuple(weight.shape)}")
+        taps = ", ".join(f"k{axis}" for axis in AXES[rank].split(", "))
+        raise ValueError(
+            f"weight must have shape (out, in / groups, {taps}), or (in, out / groups, {taps}) if"
+            f" the convolution is transposed, not {tuple(weight.shape)}"
+        )
 
 
 def convolve(

@@ -96,8 +96,10 @@ def test_the_output_may_be_the_input_or_a_view(any_device, rng):
 def test_any_rank_is_separable_and_a_dense_filter_spans_three_axes(rng):
     x = rng.standard_normal((4, 5, 3, 6, 7))
     np.testing.assert_allclose(ndimage.sobel(x, 2), scipy.ndimage.sobel(x, 2), atol=1e-12)
-    with pytest.raises(opkernels.UnsupportedError, match="three axes at most"):
+    with pytest.raises(opkernels.UnsupportedError, match=r"three axes at most.* 6, 7\)$"):
         ndimage.correlate(x, np.ones((2, 2, 2, 2, 1)))
+    with pytest.raises(opkernels.UnsupportedError, match=r"three axes at most.* move the axes"):
+        ndimage.correlate(x, np.ones((2, 1, 2, 2, 1)))
 
 
 def test_tensors_come_back_as_tensors(peer):

@@ -167,8 +167,8 @@ class Param(MapsParam):
         padded = [axis.padded for axis in axes]
         if min([axis.out for axis in axes]) < 1:
             raise ValueError(
-                f"src is {'×'.join(map(str, padded))} with its padding, and must be at least as"
-                f" large as the kernel with its dilation, {'×'.join(str(a.reach) for a in axes)}"
+                f"the input's size is {'×'.join(map(str, padded))} with its padding, and must be at"
+                f" least the kernel's with its dilation, {'×'.join(str(a.reach) for a in axes)}"
             )
         z, y, x = (ONE_PIXEL, ONE_PIXEL, *axes)[-3:]
         if (size := max(batch * z.out, *padded, *self.stride, *self.dilation)) > _LARGEST:

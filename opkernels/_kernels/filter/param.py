@@ -27,12 +27,14 @@ class Param(BaseParam):
             for axis, taps, padding in zip(*each[:3], strict=True):
                 shape[axis] += sum(padding) - taps + 1
         passes = list(map(_squeezed, self.passes))
-        outer, *groups, inner = grouped(src.shape, [axis for each in passes for axis in each.axes])
+        filtered = [axis for each in passes for axis in each.axes]
+        outer, *groups, inner = grouped(src.shape, filtered)
         if len(groups) > 3:
+            advice = ": move the axes that it leaves alone to the front or the back"
             raise UnsupportedError(
                 "a filter may span three axes at most, counting any that lie between them, and this"
-                f" one has {passes[0].taps} taps along axes {passes[0].axes} of shape {src.shape}:"
-                " move the axes that it leaves alone to the front or the back"
+                f" one has {passes[0].taps} taps along axes {passes[0].axes} of shape {src.shape}"
+                + (advice if len(filtered) <= 3 else "")
             )
 
         def size(axes: Shape) -> int:
