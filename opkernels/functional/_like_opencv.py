@@ -67,7 +67,24 @@ def cvt_color(
     if getattr(src, "ndim", 0) > 2:
         name, src = _for_channels(name, src, src.shape[-1])
     param = _param(name, matrix=matrix, range=range, chroma=chroma, siting=siting)
-    return _into(dst, operator.op(src, param, device, out=out))
+    result = operator.op(src, param, device, out=out)
+    if dst is None or (target := fitting_dst(dst, result.shape, result.dtype)) is None:
+        return result
+    target[...] = result
+    return dst
+
+
+def fitting_dst(dst: Array, shape: Sequence[int], dtype: Any) -> Array:
+    """Return `dst` as an array of the result's shape, or None if OpenCV would leave it alone.
+
+    To OpenCV, (H, W, 1) is the same image as (H, W).
+    """
+    if dst is None:
+        return None
+    if not hasattr(dst, "shape"):
+        raise TypeError(f"dst must be an array or None, not {dst!r:.60}")
+    dst = dst[..., 0] if dst.shape[2:] == (1,) and len(shape) == 2 else dst
+    return dst if (dst.shape, dst.dtype) == (shape, dtype) else None
 
 
 def _channels(fmt: Format) -> int:
@@ -97,13 +114,6 @@ def _for_channels(name: str, src: Array, channels: int) -> tuple[str, Array]:
     return name, src[..., :3] if "A" not in target.channels else src
 
 
-def _into(dst: Array, result: Array) -> Array:
-    if dst is None or (dst.shape, dst.dtype) != (result.shape, result.dtype):
-        return result
-    dst[...] = result
-    return dst
-
-
 @entry
 def warp_affine(
     src: Array, M: Array, dsize: Sequence[int] | None, dst: Array = None, flags: int = 1,
@@ -118,9 +128,8 @@ def warp_affine(
     array([[25, 75]], dtype=uint8)
     """
     (a, b, _), (c, d, _) = matrix = _matrix(M, 2)
-    if (
-        not whole("flags", flags, 0) & _INVERSE_MAP and a * d == b * c
-    ):  # OpenCV takes the inverse to be 0.
+    # OpenCV takes the inverse of a singular matrix to be 0.
+    if not whole("flags", flags, 0) & _INVERSE_MAP and a * d == b * c:
         matrix, flags = np.zeros((2, 3)), flags | _INVERSE_MAP
     return _warped(src, _size(dsize), dst, flags, borderMode, borderValue, device, matrix=matrix)
 
@@ -187,8 +196,6 @@ def _warped(
     src: Array, size: tuple[int, ...] | None, dst: Array, flags: int, border: int, value: Any,
     device: str | None, **coordinates: Array,
 ) -> Array:  # fmt: skip
-    if dst is not None and not hasattr(dst, "shape"):
-        raise TypeError(f"dst must be an array or None, not {dst!r:.60}")
     if not (method := _METHODS.get(whole("flags", flags, 0) & _METHOD_BITS)):
         raise ValueError(
             "the interpolation must be INTER_NEAREST, INTER_LINEAR, INTER_CUBIC or INTER_AREA,"
@@ -205,17 +212,18 @@ def _warped(
     fill = [*np.ravel(0 if value is None else value).tolist(), 0, 0, 0][: min(channels, 4)]
     if view.dtype.kind == "u":
         fill = [min(max(round(x), 0), 256**view.dtype.itemsize - 1) for x in fill]
-    fits = dst is not None and (dst.shape, dst.dtype) == ((*size, *view.shape[2:]), src.dtype)
+    out = fitting_dst(dst, (*size, *view.shape[2:]), src.dtype)
     kind = _BORDERS[border]
-    if kind == "transparent" and not fits:  # OpenCV would leave those pixels uninitialised.
+    if kind == "transparent" and out is None:  # OpenCV would leave those pixels uninitialised.
         kind, fill = "constant", [0]
     param = _warp_param(
         tuple(size), method=method, border=kind, inverse=bool(flags & _INVERSE_MAP),
         fill=tuple(fill[:1] if len(set(fill)) == 1 else fill),
     )  # fmt: skip
-    if fits and _may_overlap(view, interop.view(dst, "dst")):
+    if out is not None and _may_overlap(view, interop.view(out, "dst")):
         src = src.clone() if hasattr(src, "clone") else src.copy()
-    return warp.op(src, param, device, out=dst if fits else None, **coordinates)
+    result = warp.op(src, param, device, out=out, **coordinates)
+    return result if out is None else dst
 
 
 def _may_overlap(a: Array, b: Array) -> bool:

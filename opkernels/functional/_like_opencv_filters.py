@@ -14,6 +14,7 @@ from opkernels._core.param import real
 from opkernels._core.tensor import Array
 from opkernels._kernels.filter import Pass, Settings, calls
 from opkernels._runtime import interop
+from opkernels.functional._like_opencv import fitting_dst
 
 # These are OpenCV's BORDER_* and CV_* constants.
 _BORDERS, _ISOLATED = ("zeros", "replicate", "symmetric", "circular", "reflect"), 16
@@ -100,20 +101,14 @@ def blur(
     """
     taps, border = _checked_sizes(pair("ksize", ksize, 1))[::-1], _border(borderType)
     each = enumerate(zip(taps, _padding(taps, anchor), strict=True))
-    return _filtered(
-        src,
-        tuple(Pass((i,), (n,), (sides,), border, divisor=n) for i, (n, sides) in each),
-        dst,
-        device,
-    )
+    boxes = tuple(Pass((i,), (n,), (sides,), border, divisor=n) for i, (n, sides) in each)
+    return _filtered(src, boxes, dst, device)
 
 
 def _filtered(
     src: Array, passes: Sequence[Pass], dst: Array, device: str | None, ddepth: int = -1,
     delta: float = 0, skips_zeros: bool = False,
 ) -> Array:  # fmt: skip
-    if dst is not None and not hasattr(dst, "shape"):
-        raise TypeError(f"dst must be an array or None, not {dst!r:.60}")
     is_number = isinstance(ddepth, int | np.integer)
     if not is_number or whole("ddepth", ddepth, -1) >= len(_DEPTHS):
         kind = ValueError if is_number else TypeError
@@ -124,13 +119,9 @@ def _filtered(
             raise ValueError(f"src must be an image of shape (H, W) or (H, W, C), not {x.shape}")
         if x.dtype.kind in "bc":
             raise TypeError(f"src must hold integers or real floats, not {x.dtype}")
-        x, dtype = (
-            x[..., 0] if x.shape[2:] == (1,) else x,
-            dtypes.of(x.dtype if ddepth < 0 else _DEPTHS[ddepth]),
-        )
-        out = None if dst is None else interop.view(dst, "dst")
-        if out is not None and (out.shape, out.dtype) != (x.shape, dtype.numpy):
-            out = None  # As in OpenCV, a `dst` that does not fit is left alone.
+        x = x[..., 0] if x.shape[2:] == (1,) else x
+        dtype = dtypes.of(x.dtype if ddepth < 0 else _DEPTHS[ddepth])
+        out = None if dst is None else fitting_dst(interop.view(dst, "dst"), x.shape, dtype.numpy)
         settings = Settings(dtype, delta=real("delta", delta), skips_zeros=skips_zeros)
         result = calls.run(x, passes, settings, device, out)
         if out is None:
@@ -156,10 +147,8 @@ def _separable(lines: Sequence[np.ndarray], anchor: Any, border: int) -> tuple[P
 def _gaussians(
     sizes: tuple[int, int], sigmas: tuple[float, float], dtype: Any, border: int
 ) -> tuple[Pass, ...]:
-    sigmas, reach = (
-        (sigmas[0], sigmas[1] if sigmas[1] > 0 else sigmas[0]),
-        3 if dtype == np.uint8 else 4,
-    )
+    sigmas = sigmas[0], sigmas[1] if sigmas[1] > 0 else sigmas[0]
+    reach = 3 if dtype == np.uint8 else 4  # in sigmas, on each side
     taps = [
         n if n > 0 or not 0 < sigma < math.inf else round(2 * reach * sigma + 1) | 1
         for n, sigma in zip(sizes, sigmas, strict=True)

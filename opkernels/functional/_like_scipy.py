@@ -110,7 +110,12 @@ def _like(model: Array, array: Array) -> Array:
     seen, array = interop.view(model, "in1"), interop.view(array, "in2")
     home = discovery.home(seen, "in1")
     array = move(array, discovery.home(array, "in2"), home, seen)
-    return sys.modules["torch"].from_dlpack(array) if interop.is_tensor(model) else array
+    if not interop.is_tensor(model):
+        return array
+    if min(array.strides) < 0:  # PyTorch aborts the process if DLPack gives it such a stride.
+        with home.selected():
+            array = home.dense_copy(array, seen)
+    return sys.modules["torch"].from_dlpack(array)
 
 
 def _padding(taps: int, mode: str, flipped: bool) -> tuple[int, int]:

@@ -40,6 +40,15 @@ def test_on_each_device(device, rng, name):
             np.testing.assert_allclose(opkernels.to_host(y), wanted, atol=0.01)
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_a_tensor_inside_a_larger_reversed_array(rng, name):
+    torch = pytest.importorskip("torch")
+    small, large = (rng.standard_normal(shape, np.float32) for shape in ((2, 3), (5, 6)))
+    y = getattr(functional, name)(torch.from_numpy(small), large[::-1], "valid")
+    wanted = getattr(signal, name)(small, large[::-1], "valid")
+    np.testing.assert_allclose(y.numpy(), wanted, 1e-5, 1e-5)
+
+
 def test_a_filter_large_enough_for_fft_is_turned_round_too(device, rng):
     image, taps = (rng.standard_normal(shape, np.float32) for shape in ((150, 170), (25, 31)))
     y = functional.convolve2d(image, taps, "same", device=device)
@@ -69,6 +78,29 @@ def test_any_dtype_with_any_strides(device, rng, dtype):
 def test_bad_arguments(arguments, error, message):
     with pytest.raises(error, match=message):
         functional.convolve2d(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "channels", "arguments", "keywords"),
+    [
+        (functional.cvt_color, cv2.cvtColor, 3, [cv2.COLOR_RGB2GRAY], {}),
+        (functional.blur, cv2.blur, 1, [(3, 3)], {}),
+        (
+            functional.warp_affine, cv2.warpAffine, 1, [np.float32([[1, 0, 2], [0, 1, 0]]), None],
+            {"borderMode": cv2.BORDER_TRANSPARENT},
+        ),
+    ],
+)  # fmt: skip
+def test_dst_may_keep_the_axis_of_its_one_channel(
+    device, photo, ours, theirs, channels, arguments, keywords
+):
+    picture, canvas = photo[:8, :12, :channels].copy(), np.full((8, 12, 1), 7, np.uint8)
+    src, dst = opkernels.to_device((picture, canvas.copy()), device)
+    assert ours(src, *arguments, dst=dst, **keywords) is dst
+    assert theirs(picture, *arguments, dst=canvas, **keywords) is canvas
+    assert np.array_equal(opkernels.to_host(dst), canvas)
+    with pytest.raises(TypeError, match="dst must be an array"):
+        ours(src, *arguments, dst=3)
 
 
 def test_cvt_color_takes_opencvs_keywords(device, photo):
