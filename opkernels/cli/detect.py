@@ -59,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
     if drawings[0]:
         _make_folder(drawings[0].parent)
 
-    def detected(path: Path, drawing: Path | None) -> Generator[dict[str, Any], None, None]:
+    def detected(path: Path, drawing: Path | None) -> Results:
         yield from (_in_video if files.is_video(path) else _in_picture)(detector, path, drawing)
 
     return messages.report(map(detected, paths, drawings), _show, options.json)

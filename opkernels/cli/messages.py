@@ -47,10 +47,8 @@ class Progress:
     def __init__(self, name: str, total: int | None) -> None:
         self._name, self._total, self._done, self._width = name, total, 0, 0
         self._began, self._shown = time.monotonic(), -math.inf
-        self._wanted, self._in_place = (
-            os.environ.get("OPKERNELS_PROGRESS") != "0",
-            sys.stderr.isatty(),
-        )
+        self._wanted = os.environ.get("OPKERNELS_PROGRESS") != "0"
+        self._in_place = sys.stderr.isatty()
 
     def __enter__(self) -> "Progress":
         return self

@@ -135,7 +135,7 @@ def guess_of_levels(graph: net.Graph, settings: dict[str, Any]) -> str:
     """Say which normalisation was assumed, in the options that would ask for it."""
     levels = (
         f"--{key} {','.join(f'{value:g}' for value in np.ravel(settings.get(key, default)))}"
-        for key, default in (("scale", 1), ("mean", 0), ("std", 1))
+        for key, default in _NEUTRAL.items()
     )
     return (
         f"{graph.name} does not state its normalisation;"

@@ -52,7 +52,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--size", metavar="N|WIDTHxHEIGHT", help="a model's input size (default: its own)")
     models.add_graph_arguments(parser)
-    parser.set_defaults(method=None)
 
 
 def run(options: argparse.Namespace) -> int:

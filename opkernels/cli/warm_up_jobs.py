@@ -1,7 +1,7 @@
 """This module defines the small calls with which `opkernels warm` compiles a group of kernels.
 
-Together the calls reach every compiled variant of the group. They are run and not just planned,
-since PoCL finishes compiling a kernel only at its first launch.
+Together the calls reach the group's usual builds. They are run and not just planned, since PoCL
+finishes compiling a kernel only at its first launch.
 """
 
 import argparse

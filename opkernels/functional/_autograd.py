@@ -169,7 +169,7 @@ def _defined(
 
 
 def hashable(args: Iterable[Any]) -> tuple[Any, ...]:
-    """The dispatcher hands on tuples as lists."""
+    """Turn lists back into tuples, since the dispatcher hands on tuples as lists."""
     return tuple([tuple(each) if type(each) is list else each for each in args])
 
 

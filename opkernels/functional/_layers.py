@@ -135,10 +135,8 @@ def _live_layer(
     kind: Kind, operands: list[Array], inputs_last: bool, settings: Settings, device: Device,
     x: Array,
 ) -> _live.Layer:  # fmt: skip
-    specs, make = (
-        tuple(map(TensorSpec.of, operands)),
-        functools.partial(kind.param, settings=settings),
-    )
+    specs = tuple(map(TensorSpec.of, operands))
+    make = functools.partial(kind.param, settings=settings)
     key = kind, repr(settings), specs, inputs_last, device, device.stream(x), threading.get_ident()
     return kept_param(key, lambda: _live.Layer(make, specs, inputs_last, device, x))
 

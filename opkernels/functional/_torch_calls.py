@@ -1,4 +1,4 @@
-"""Each of PyTorch's operators of ours has a function that solves it, and a fake one for tracers."""
+"""Each operator in _autograd.py has a function that runs it, and a fake one for tracers."""
 
 import functools
 from collections.abc import Sequence

@@ -98,9 +98,7 @@ def verify_transposed(run: Run) -> None:
     sizes: list[Any] = [None if array is None else np.abs(array) for array in operands]
     before, magnitudes = scattered(p, *operands), scattered(p, *sizes)
     error = WORST_ELEMENT * BOUNDS[FLOAT64][0] if p.dtype == FLOAT64 else TRANSPOSED_ERROR
-    if (
-        p.may_transform
-    ):  # It has the bounds of `conv2d`, whose Winograd shares errors within a tile.
+    if p.may_transform:  # It has the bounds of `conv2d`, whose Winograd shares errors in a tile.
         is_dense = all(a.reach == a.taps for a in p.axes) and p.dtype != FLOAT64
         error = WORST_ELEMENT * BOUNDS[_counted_as(p)][is_dense]
         peak = magnitudes.max(initial=0, where=np.isfinite(magnitudes))
@@ -123,11 +121,8 @@ def weight_cases(draw: st.DrawFn, kernel: Kernel, dtypes: Sequence[str]) -> Case
     (drawn, settings), dtype = draw(_geometry(pixels, kernel.needs)), draw(st.sampled_from(dtypes))
     batch, layout = draw(st.sampled_from([2, 1, 9, 0, 40])), settings["layout"]
     result = draw(st.sampled_from([None, None, "float32"]))
-    groups, ins, outs = (
-        draw(st.sampled_from([1, 1, 3])),
-        draw(near(height) | near(64)),
-        draw(near(width)),
-    )
+    groups = draw(st.sampled_from([1, 1, 3]))
+    ins, outs = draw(near(height) | near(64)), draw(near(width))
     if is_depthwise := kernel.needs.get("depthwise", draw(st.integers(0, 2)) == 2):
         groups, ins, outs = draw(near(16) | near(64)), 1, 1
     work = math.prod(max(a.out * a.taps, a.padded) for a in drawn) * groups * outs

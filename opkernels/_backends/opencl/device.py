@@ -165,12 +165,8 @@ class OpenClDevice(Accelerator):
         )
 
     def fast_path(self, launch: Launch, src: TensorSpec, dst: TensorSpec) -> FastPath:
-        handle, bind, used, holder = (
-            self.handle,
-            launch.bind,
-            self._used_queues,
-            cl.MemoryObjectHolder,
-        )
+        handle, bind, used = self.handle, launch.bind, self._used_queues
+        holder = cl.MemoryObjectHolder
         src_shape, dtype, shape, dst_dtype = src.shape, src.dtype.numpy, dst.shape, dst.dtype.numpy
         alignment = max(self.alignment, dtype.itemsize, dst_dtype.itemsize)
         parent, patterns = cl.mem_info.ASSOCIATED_MEMOBJECT, BoundedCache[Array](CONTEXTS_KEPT)
