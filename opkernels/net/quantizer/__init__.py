@@ -97,7 +97,7 @@ def quantize(
     if report is not None and not callable(report):
         raise TypeError(f"report must be a function, such as print, not {report!r:.60}")
     structure = Structure(folding.prepared(graph))
-    layers = _allowed(structure, [keep] if isinstance(keep, str) else keep)
+    layers = _allowed(structure, [keep] if isinstance(keep, str) else list(keep))
     batches = _batches(graph, samples)
     inputs = float_inputs(structure.graph) if flag("byte_inputs", byte_inputs) else ()
     ranges = calibration.calibrate(structure, batches, device, KEPT_SAMPLES, inputs)
@@ -111,13 +111,13 @@ def quantize(
 
 def _allowed(structure: Structure, keep: Sequence[str]) -> list[str]:
     """Return the layers that may be quantised, each as its result's name."""
-    names = {name: y for y, node in structure.layers.items() for name in (node.name, y)}
+    names = {name for y, node in structure.layers.items() for name in (node.name, y)}
     for name in keep:
         if name not in names:
             raise ValueError(
                 f"keep names {name!r}, which is no convolution or dense layer{nearest(name, names)}"
             )
-    return [y for y in structure.layers if y not in {names[name] for name in keep}]
+    return [y for y, node in structure.layers.items() if y not in keep and node.name not in keep]
 
 
 def _batches(graph: Graph, samples: Any) -> Iterable[Mapping[str, Array]]:

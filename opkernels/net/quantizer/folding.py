@@ -19,7 +19,7 @@ def prepared(graph: Graph) -> Graph:
     graph = constants.folded(dataclasses.replace(graph, defaults={}))
     known, nodes = dict(graph.constants), dict[str, Node]()
     uses = collections.Counter([*graph.outputs, *(x for node in graph.nodes for x in node.inputs)])
-    # For a tensor that is a convolution's result, perhaps transposed, this has that and its axis.
+    # This maps a convolution's result, perhaps transposed, to that layer and its channel axis.
     open_ends: dict[str, tuple[str, int]] = {}
     for node in graph.nodes:
         y, sources = node.outputs[0], [x for x in node.inputs if x in open_ends and uses[x] == 1]

@@ -66,11 +66,7 @@ class Writer:
         ]
         renamed = {node.inputs[0]: node.outputs[0] for node in first}
         dropped = [node for x in names for node in self._pairs[x]]
-        rest = (
-            node._replace(inputs=tuple(renamed.get(x, x) for x in node.inputs))
-            for node in graph.nodes
-            if node not in dropped
-        )
+        rest = (node.renamed(renamed) for node in graph.nodes if node not in dropped)
         inputs = {x: graph.inputs[x]._replace(dtype="uint8") for x in names}
         settings = {"dtype": "uint8", "quant": tuple(self._ranges.quantisations[names[0]])}
         return dataclasses.replace(

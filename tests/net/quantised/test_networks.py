@@ -1,5 +1,6 @@
 """Whole networks: as ONNX Runtime quantises them, and as we do."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -140,6 +141,10 @@ def test_layers_that_lose_too_much_stay_in_float():
     assert floats()[0] == ["first", "second"]
     assert floats()[1] < 0.02 < 0.5 < floats(max_error=math.inf)[1]
     assert floats(max_error=math.inf, keep="third")[0] == ["third"]
+    assert floats(max_error=math.inf, keep=iter(["third"]))[0] == ["third"]
+    namesakes = tuple(node._replace(name="conv") for node in graph.nodes)
+    graph = dataclasses.replace(graph, nodes=namesakes)
+    assert floats(max_error=math.inf, keep="conv")[0] == ["conv"] * 3
 
 
 def test_a_transposed_layer_and_an_input_that_no_layer_reads(error):
@@ -156,6 +161,19 @@ def test_a_transposed_layer_and_an_input_that_no_layer_reads(error):
     assert small.inputs["x"].dtype == "uint8"
     result, exact = (net.compile(g, "reference")(SAMPLES[0]) for g in (small.with_floats(), graph))
     assert error(result, exact) < 0.03
+
+
+def test_a_branch_dequantises_a_byte_input(error):
+    body = """y = Conv(x, w) batch = Shape<end = 1>(x) single = Equal(batch, one)
+        z = If<then_branch = a () => (p) { p = Relu(x) }, else_branch = b () => (q) { q = Neg(x) }>
+        (single)"""
+    known = {"w": SAMPLES.ravel()[:9].reshape(3, 3, 1, 1), "one": np.int64([1])}
+    graph = net.load(parsed(19, "(float[N,3,20,24] x) => (y, z)", body, **known))
+    small = net.quantize(graph, SAMPLES, "reference", byte_inputs=True)
+    scale, zero = small.quantisation["x"]
+    levels = (np.rint(SAMPLES[0] / scale) + zero).clip(0, 255).astype(np.uint8)
+    for each, x in (small, levels), (small.with_floats(), SAMPLES[0]):
+        assert error(net.compile(each, "reference")(x)["z"], SAMPLES[0].clip(0)) < 0.03
 
 
 def test_preprocess_feeds_byte_inputs(graph, photo):
