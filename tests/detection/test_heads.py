@@ -222,6 +222,18 @@ def test_sizes_and_batches():
     stated = dataclasses.replace(free, metadata=ULTRALYTICS | {"imgsz": str(list(SIZE))})
     check((detect := detector(stated))(PICTURE), TOP_LEFT)
     assert not detect.notes
+    square = dataclasses.replace(free, preprocessing={"size": 96})
+    assert detector(square, head="v8").preprocessing["size"] == (96, 96)
+
+
+def test_a_free_size_follows_the_rotated_picture():
+    free = export("v8", shape=(None, 3, None, None))
+    free = dataclasses.replace(free, metadata=ULTRALYTICS | {"imgsz": "[96, 96]"})
+    picture = np.random.default_rng(0).integers(0, 256, (64, 96, 3), np.uint8)
+    rotated = detector(free, preprocessing={"rotate": 90})._feed(picture)
+    upright = detector(free)._feed(np.rot90(picture, -1).copy())
+    assert rotated.size == (96, 64)
+    np.testing.assert_array_equal(rotated.input, upright.input)
 
 
 def test_other_inputs():

@@ -40,7 +40,7 @@ class ImageInput(NamedTuple):
         name, layout, sizes = image_input(graph)
         asked = None if size is None else pair("size", size, 1)
         stated = asked or graph.preprocessing.get("size") or description.size(graph)
-        height, width = stated or USUAL_SIZE
+        height, width = pair("size", stated or USUAL_SIZE, 1)
         own, is_free = (sizes["H"] or height, sizes["W"] or width), not (sizes["H"] or sizes["W"])
         return cls(
             name, layout, sizes["N"] or 1, sizes["C"] or 3, asked or own,
@@ -101,8 +101,9 @@ class Feed:
             raise ValueError(f"a detector takes one picture at a time, not {frame.images}")
         sides = frame.height, frame.width
         if (stride := self._image.stride) and self.settings.get("fit") == "letterbox":
-            scale = min(np.divide(size, sides))
-            height, width = (round_up(max(round(side * scale), 1), stride) for side in sides)
+            rotated = sides[::-1] if self._params[size].rotate % 180 else sides
+            scale = min(np.divide(size, rotated))
+            height, width = (round_up(max(round(side * scale), 1), stride) for side in rotated)
             plan = self._plan(planes, size := (height, width))
         # A model with a fixed batch gets the picture in every place.
         copies = [[0, 0, *sides[::-1]]] * self._image.batch if self._image.batch > 1 else None
