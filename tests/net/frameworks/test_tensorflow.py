@@ -240,6 +240,8 @@ def test_int32_is_cast_on_the_way_in(tmp_path):
             [[1, 2, 3]],
         ),
         (lambda g: g.Mul(g.x, g.Cast(2049, DstT=np.float16)), [2048, 4096, 6144]),
+        (lambda g: g.FloorDiv(g.x, 0.1), [10, 20, 30]),
+        (lambda g: g.Mul(g.x, g.FloorDiv(1.0, 0.1)), [10, 20, 30]),
     ],
 )
 def test_corners_have_the_values_that_tensorflow_gives(build, wanted, tmp_path):

@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from opkernels._core.errors import ModelError
+from opkernels._core.maps import TO_NCHW
 from opkernels.net.formats import files, schema
 from opkernels.net.formats.order import in_order
 from opkernels.net.formats.tensorflow import shapes  # noqa: F401  # The import fills RULES.
-from opkernels.net.formats.tensorflow.layers import PASS_THROUGH, RULES, TO_NCHW
+from opkernels.net.formats.tensorflow.layers import PASS_THROUGH, RULES
 from opkernels.net.formats.tensorflow.messages import DTYPES, Attributes, GraphDef, text
 from opkernels.net.graph import Graph, Input, Node
 from opkernels.net.limits import MAX_LAYERS, check_layer_count, check_limit

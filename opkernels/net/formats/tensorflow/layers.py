@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from opkernels._core.errors import ModelError
+from opkernels._core.maps import TO_NCHW, TO_NHWC
 from opkernels.net.formats.sketch import Rules, Sketch
 from opkernels.net.formats.tensorflow.messages import array, dtype_of
 
-TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 PASS_THROUGH = ("Identity", "StopGradient", "Snapshot", "CheckNumerics", "PlaceholderWithDefault")
 _REDUCTIONS = {"Mean": "ReduceMean", "Max": "ReduceMax", "Sum": "ReduceSum", "Prod": "ReduceProd"}
 _FLOAT, _INT64 = 1, 7  # ONNX's TensorProto type codes

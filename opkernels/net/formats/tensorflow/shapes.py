@@ -8,6 +8,7 @@ import numpy as np
 from opkernels._core.errors import ModelError
 from opkernels.net.formats.sketch import END, Sketch
 from opkernels.net.formats.tensorflow.layers import RULES, on_images
+from opkernels.net.formats.tensorflow.messages import DTYPES
 from opkernels.net.limits import MAX_AXES, check_limit
 
 RULES.plain(Shape="Shape", Reshape="Reshape", FloorMod="Mod")
@@ -70,8 +71,11 @@ def _fill(s: Sketch, _: Any) -> str:
 
 
 @RULES.of("FloorDiv")
-def _floor_div(s: Sketch, _: Any) -> str:
+def _floor_div(s: Sketch, given: Any) -> str:
+    """Floor the rounded quotient of floats. Integer division truncates, so it is made exact."""
     x, divisor = s.inputs
+    if "float" in DTYPES.get(given.get("T"), ""):
+        return s.add("Floor", s.add("Div", x, divisor))
     return s.add("Div", s.add("Sub", x, s.add("Mod", x, divisor)), divisor)
 
 
