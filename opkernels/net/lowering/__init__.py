@@ -43,7 +43,7 @@ class Lowering:
         self._dtype, self._precision, self._builder = dtype, precision, StepBuilder()
         self._inputs: dict[str, Tensor] = {}
         self._allowed_shapes: set[Shape] = set()
-        self._indexed = 0  # So many steps are in `_producers`, which few rules need.
+        self._indexed = 0  # This counts the steps in `_producers`, which is filled on demand.
         self.tensors: dict[str, Tensor] = {}
 
     def add_input(self, name: str, spec: TensorSpec, channels_last: bool = False) -> None:

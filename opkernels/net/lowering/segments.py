@@ -44,9 +44,8 @@ class Cut(NamedTuple):
     values: Mapping[str, str]  # a copy on the host
     items: Mapping[str, str]  # the items of a counted list
     choices: Mapping[str, Node]  # a result of an If
-    bounds: Mapping[
-        str, tuple[Node, ...]
-    ]  # the nodes that each output of an opkernels.Bounds covers
+    # This maps the output of each opkernels.Bounds to the nodes whose indices it covers.
+    bounds: Mapping[str, tuple[Node, ...]]
 
 
 def cut(graph: Graph, settings: Collection[str]) -> Cut | None:

@@ -10,6 +10,7 @@ from opkernels import concat, depth_to_space, elementwise, pad, tile, transpose
 from opkernels import slice as slicing
 from opkernels._core.errors import ModelError
 from opkernels._core.integers import axis_of, ceil_div
+from opkernels._core.maps import TO_NCHW, TO_NHWC
 from opkernels._core.tensor import Shape
 from opkernels.net.limits import MAX_WINDOW, check_limit
 from opkernels.net.lowering.context import LoweringContext, rule
@@ -164,7 +165,7 @@ def _depth_to_space(context: LoweringContext) -> Tensor:
 def _space_to_depth(context: LoweringContext) -> Tensor:
     """Lower SpaceToDepth by way of NHWC, where it is a single transposition."""
     (n, c, h, w), block = context.x.shape, context.attribute("blocksize")
-    y = context.apply(transpose.Param((0, 2, 3, 1)), context.x)
+    y = context.apply(transpose.Param(TO_NHWC), context.x)
     y = context.reshape(y, (n, h // block, block, w // block, block, c))
     order = (
         (0, 1, 3, 2, 4, 5) if context.choice("mode", "DCR", "CRD") == "DCR" else (0, 1, 3, 5, 2, 4)
@@ -172,7 +173,7 @@ def _space_to_depth(context: LoweringContext) -> Tensor:
     y = context.reshape(
         context.apply(transpose.Param(order), y), (n, h // block, w // block, c * block**2)
     )
-    return context.apply(transpose.Param((0, 3, 1, 2)), y)
+    return context.apply(transpose.Param(TO_NCHW), y)
 
 
 def _part(context: LoweringContext, axis: int, start: int, end: int) -> Tensor:

@@ -85,5 +85,5 @@ def _stored(candidates: Iterable[Tensor]) -> Iterator[Node]:
 
 def _input(tensor: Tensor, given: Input) -> Input:
     """Describe an input. If the graph was cut there, only the file knows its type and shape."""
-    tensor.check_variable()
+    tensor.check_activation()
     return tensor.as_input() if given.shape is None else Input(given.shape, tensor.dtype)

@@ -48,7 +48,7 @@ def _sum(s: Sketch, _: Any) -> str:
 def _cast(s: Sketch, given: Any) -> str:
     """Cast the values as they are stored, whatever their scale."""
     (x,), (result,) = s.inputs, given["outputs"]
-    result.check_variable()
+    result.check_activation()
     if s.is_constant(x):
         return s.constant(s.value(x).astype(result.dtype), exact=True)
     return s.add("Cast", x, to=CODES[result.dtype])

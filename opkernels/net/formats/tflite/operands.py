@@ -151,7 +151,7 @@ def _operand(s: Sketch, role: str, tensor: Tensor) -> str:
 
 def _stored(s: Sketch, y: str, tensor: Tensor) -> str:
     """Convert a rule's result to the type of its tensor."""
-    tensor.check_variable()
+    tensor.check_activation()
     if (dtype := s.dtype(y)) and (dtype.is_float != tensor.is_real):
         wanted = f"{'quantised ' * tensor.is_quantised}{tensor.dtype}"
         raise ModelError(f"its result is {dtype}, and its output {tensor.name} is {wanted}")

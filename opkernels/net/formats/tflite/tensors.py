@@ -51,7 +51,7 @@ class Tensor(NamedTuple):
         }
         return next((f"{kind} tensor" for kind, applies in kinds.items() if applies), None)
 
-    def check_variable(self) -> None:
+    def check_activation(self) -> None:
         """Raise a ModelError unless this tensor can depend on the model's input."""
         if self.lacking:
             cause = self.lacking
