@@ -1,3 +1,4 @@
+import concurrent.futures
 import shutil
 import tempfile
 import zipfile
@@ -7,7 +8,7 @@ import pytest
 
 import opkernels
 from opkernels._backends.cpu import compiler, target
-from opkernels._core import cache, sources
+from opkernels._core import cache, files, sources
 
 
 @pytest.fixture
@@ -87,6 +88,18 @@ def test_the_file_that_another_writer_is_writing_is_left_alone(folder, monkeypat
     monkeypatch.setattr(Path, "replace", overtaken)
     assert cache._store(path, b"second")
     assert [file.read_bytes() for file in folder.iterdir()] == [b"second"]
+
+
+def test_threads_that_replace_one_file_do_not_mix_their_contents(tmp_path):
+    def write():
+        with files.replacing(tmp_path / "file") as inner:
+            inner.write(b"another thread's")
+
+    with files.replacing(tmp_path / "file") as outer:
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            pool.submit(write).result()
+        outer.write(b"last")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"last"]
 
 
 def test_a_package_that_a_kernel_imports_is_hashed_too():
