@@ -22,18 +22,19 @@ class BoundedCache(dict[Hashable, Value]):
     """This dict evicts its oldest entries when it holds more than `limit`.
 
     It takes no lock, so a hit is a plain lookup and a fork cannot leave it locked. Threads that
-    miss together each make a value, and one is kept.
+    miss together each make a value, and one is kept. `on_eviction` gets each evicted value.
     """
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, limit: int, on_eviction: Callable[[Value], None] | None = None) -> None:
+        self._limit, self._on_eviction = limit, on_eviction
 
     def fetch(self, key: Hashable, make: Callable[[], Value]) -> Value:
         value = self.get(key)
         if value is None:
             value = self.setdefault(key, make())
             for old in list(self)[: -self._limit] if len(self) > self._limit else ():
-                self.pop(old, None)
+                if (evicted := self.pop(old, None)) is not None and self._on_eviction:
+                    self._on_eviction(evicted)
         return value
 
 

@@ -83,7 +83,10 @@ class Model:
         self._precision = one_of("precision", precision, ("exact", "fast"))
         self._limit = None if memory_limit is None else whole("memory_limit", memory_limit, 0)
         self._methods, self._settings = methods, support.settings_of(graph)
-        self._specialised: BoundedCache[_SpecialisedGraph] = BoundedCache(MAX_SPECIALISATIONS)
+        # The executor's arenas would keep an evicted graph's schedules alive, with their weights.
+        self._specialised: BoundedCache[_SpecialisedGraph] = BoundedCache(
+            MAX_SPECIALISATIONS, lambda evicted: evicted.schedules.clear()
+        )
         self._variants: BoundedCache[Model] = BoundedCache(MAX_SPECIALISATIONS)
         self._executor = Executor(self._device, self._limit)
         name, options = self.device, self._init_arguments[3:]

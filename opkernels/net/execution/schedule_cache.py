@@ -34,6 +34,12 @@ class ScheduleCache:
                 self._on_eviction(dropped)
         return entry[0]
 
+    def clear(self) -> None:
+        with self._mutex.lock:
+            entries, self._entries, self._usage = self._entries, {}, _Usage()
+        if entries:
+            self._on_eviction([schedule for schedule, _ in entries.values()])
+
     def _trim(self) -> list[Schedule]:
         """Keep the newest schedules, and each other one that still fits. Return the rest.
 
