@@ -4,7 +4,7 @@ Its inputs are its condition, and then every outer tensor and constant that a br
 pruning need not look inside it. No name inside a branch is used anywhere else in the graph.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,10 @@ class Branch(NamedTuple):
         made = {"", *(name for node in self.nodes for name in node.outputs)}
         read = (*(name for node in self.nodes for name in node.inputs), *self.outputs)
         return [name for name in read if name not in made]
+
+    def renamed(self, names: Mapping[str, str]) -> "Branch":
+        nodes = tuple(node.renamed(names) for node in self.nodes)
+        return Branch(nodes, tuple(names.get(name, name) for name in self.outputs))
 
 
 def with_branches(node: Node, branches: Iterable[Branch]) -> Node:

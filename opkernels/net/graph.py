@@ -39,9 +39,12 @@ class Node(NamedTuple):
     attributes: Mapping[str, Any]
 
     def renamed(self, names: Mapping[str, str]) -> "Node":
-        """Return the node with these tensors' names replaced."""
+        """Return the node with these tensors' names replaced, also inside an If's branches."""
         inputs, outputs = (tuple(names.get(x, x) for x in xs) for xs in (self.inputs, self.outputs))
-        return self._replace(inputs=inputs, outputs=outputs)
+        attributes = self.attributes
+        if self.op == "If":
+            attributes = {key: branch.renamed(names) for key, branch in attributes.items()}
+        return self._replace(inputs=inputs, outputs=outputs, attributes=attributes)
 
 
 class Input(NamedTuple):
