@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opkernels._core import dtypes
 from opkernels._core.dtypes import FLOAT32
 from opkernels._core.geometry import checked_padding
 from opkernels._core.integers import pair, whole, wholes
@@ -153,11 +154,10 @@ class Layer:
 
         Its weights are NAME_w, of shape (in, channels / groups, kh, kw), and its bias is NAME_b.
         """
-        shape = (
-            self.shape[1],
-            whole("channels", channels, 1) // whole("groups", groups, 1),
-            *pair("size", size, 1),
-        )
+        group_out, rest = divmod(whole("channels", channels, 1), whole("groups", groups, 1))
+        if rest:
+            raise ValueError(f"channels must be a multiple of groups={groups}, not {channels}")
+        shape = self.shape[1], group_out, *pair("size", size, 1)
         window, extra = _window(size, stride, padding), pair("output_padding", output_padding, 0)
         fan_in = shape[0] / groups * max(math.prod(shape[2:]) / math.prod(window["strides"]), 1)
         weights = self._weight_and_bias(name, shape, fan_in, channels if bias else 0)
@@ -213,7 +213,7 @@ class Layer:
 
     def clip(self, low: float, high: float, name: str | None = None) -> "Layer":
         """Clamp values between `low` and `high`."""
-        return self._append("Clip", name, np.float32(low), np.float32(high))
+        return self._append("Clip", name, _floats("low", low), _floats("high", high))
 
     def sigmoid(self, name: str | None = None) -> "Layer":
         """Apply 1 / (1 + exp(−x))."""
@@ -359,9 +359,7 @@ class Layer:
     def _operand(self, other: Any) -> Any:
         if isinstance(other, Layer):
             return self._builder._name_of(other)
-        if isinstance(other, np.ma.MaskedArray):
-            raise TypeError("a constant must not be a masked array, whose mask would be ignored")
-        return np.array(other, np.float32)
+        return _floats("a constant", other)
 
     def _append(self, op: str, name: str | None, *operands: Any, **attributes: Any) -> "Layer":
         builder = self._builder
@@ -378,6 +376,15 @@ class Layer:
         ]
         builder._add(Node(op, name, (self.name, *inputs), (name,), attributes))
         return Layer(builder, name)
+
+
+def _floats(name: str, value: Any) -> np.ndarray:
+    """Return a number or an array as float32. NumPy alone would turn None into NaN."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{name} must not be a masked array, whose mask would be ignored")
+    if dtypes.of((array := np.asarray(value)).dtype).kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not be {value!r:.60}")
+    return array.astype(np.float32)
 
 
 def _window(size: Sides, stride: Sides, padding: Any, dilation: Sides = 1) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import concurrent.futures
 import gc
 import re
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import opkernels
 from opkernels import conv2d, net
 from opkernels._kernels.conv.layout import Layout
+from opkernels.net.model import MAX_SPECIALISATIONS
 from tests.net.onnx_text import parsed
 
 
@@ -261,11 +263,36 @@ def test_the_builder_refuses_a_mistake_at_its_line():
         y.conv("c", 4)
     with pytest.raises(ValueError, match=r"cannot take \(1, 4, 6, 6\), \(1, 3, 8, 8\)"):
         y + x
-    with pytest.raises(ValueError, match="at least as large as the kernel"):
+    with pytest.raises(ValueError, match="6×6 with its padding.* 9×9"):
         y.conv("d", 4, 9)
     with pytest.raises(TypeError, match="of the same builder"):
         net.Builder().graph(y)
+    with pytest.raises(TypeError, match="high must hold real numbers, not be None"):
+        y.clip(0, None)
+    with pytest.raises(TypeError, match="a constant must hold real numbers, not be None"):
+        y + None
+    with pytest.raises(ValueError, match="channels must be a multiple of groups=2, not 3"):
+        y.conv_transpose("d", 3, 2, groups=2, bias=False)
     assert builder.graph(y.conv("d", 4, 3)).parameters == 4 * 28 + 4 * 37
+
+
+def test_the_plans_for_earlier_weights_are_freed(any_device, rng):
+    graph = net.load(parsed(19, "(float[1,2,3,3] x, float[2,2,3,3] w) => (y)", "y = Conv(x, w)"))
+    model, x, plans = net.compile(graph, any_device), np.ones((1, 2, 3, 3), np.float32), []
+    for w in rng.random((3 * MAX_SPECIALISATIONS, 2, 2, 3, 3), np.float32):
+        np.testing.assert_allclose(model(x, w).ravel(), w.sum((1, 2, 3)), rtol=1e-5)
+        plans.append(weakref.ref(model._schedule({"x": x, "w": w})))
+    gc.collect()
+    assert sum(plan() is not None for plan in plans) == MAX_SPECIALISATIONS
+
+
+def test_with_floats_reaches_into_a_branch():
+    body = """a = DequantizeLinear(x, scale) y = If<
+        then_branch = yes () => (p) { b = DequantizeLinear(x, scale) p = Add(a, b) },
+        else_branch = no () => (q) { q = Neg(a) }>(c)"""
+    graph = net.load(parsed(19, "(uint8[2] x, bool c) => (y)", body, scale=np.float32(0.5)))
+    model = net.compile(graph.with_floats(), "reference")
+    assert model(np.float32([1, 2]), np.array(True)).tolist() == [2, 4]
 
 
 def test_a_fast_path_outlives_the_plans_that_are_kept(rng):
