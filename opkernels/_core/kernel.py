@@ -72,8 +72,8 @@ class Launch(NamedTuple):
     """A launch is a compiled kernel, with its packed weights, for one problem.
 
     `bind(src, dst, workspace, *extras)` returns a function that runs the kernel on these arrays.
-    Each must be a device array that passes `Device.suits`, or None if it is not needed. The caller
-    keeps the arrays alive.
+    Each must be a device array that passes `Device.can_use_directly`, or None if it is not needed.
+    The caller keeps the arrays alive.
     """
 
     bind: Callable[..., Callable[[], object]]

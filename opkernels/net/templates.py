@@ -136,9 +136,8 @@ class Rewriter:
             return type(value), self._described(list(fields.items()))
         if not isinstance(value, np.ndarray | np.generic):
             return next(_UNIQUE)  # Anything else differs from all others.
-        if (
-            id(_owner(value := np.asarray(value))) in self._weights
-        ):  # These never change, and are too large to read.
+        value = np.asarray(value)
+        if id(_owner(value)) in self._weights:  # These never change, and are too large to read.
             return value.dtype.name, value.shape, value.strides, value.ctypes.data
         stored = np.asarray(value[tuple(slice(None if step else 1) for step in value.strides)])
         content = hashlib.blake2b(stored.tobytes()).digest()

@@ -34,7 +34,7 @@ def fast_path(bound: BoundSchedule, mutex: ForkSafeLock) -> FastPath:
     program = bound.schedule.program
     size = sum(t.spec.nbytes for t in (*program.inputs.values(), *program.outputs.values()))
     if size >= LARGE:
-        return lambda x, out: None
+        return lambda x, out: None  # The executor would take `decline` for a first call's mark.
     return (_through_the_arena if size <= COPIED_BYTES else _in_place)(bound, mutex)
 
 

@@ -25,9 +25,7 @@ class Row(NamedTuple):
     kernel: str
     shape: Shape  # the result's shape, in memory order
     seconds: float
-    operations: (
-        int  # FLOPs by the direct algorithm, or 0 for a layer that is no convolution or product
-    )
+    operations: int  # FLOPs by the direct algorithm for a convolution or a product, or else 0
     bytes: int  # total size of the inputs and the result
 
     @property
