@@ -263,7 +263,7 @@ def test_the_builder_refuses_a_mistake_at_its_line():
         y.conv("c", 4)
     with pytest.raises(ValueError, match=r"cannot take \(1, 4, 6, 6\), \(1, 3, 8, 8\)"):
         y + x
-    with pytest.raises(ValueError, match="6×6 with its padding.* 9×9"):
+    with pytest.raises(ValueError, match=r"6×6 with its padding.* 9×9"):
         y.conv("d", 4, 9)
     with pytest.raises(TypeError, match="of the same builder"):
         net.Builder().graph(y)
