@@ -8,8 +8,8 @@
 #include "filter/filter.clh"
 
 #from opkernels._kernels.filter.gpu.structs import STAGES, Spectra as Arguments
+#from opkernels._kernels.filter.gpu.fft import SWEEP_LEVELS as LEVELS
 
-#define LEVELS 4
 #define HELD (1 << LEVELS)
 
 // Runs the levels from `skipped` on below `node`, or undoes them.
@@ -45,7 +45,8 @@ INLINE void sweep(constant Arguments* args, global Real* tile, global const Real
   EACH(i, HELD) tile[first + i * part] = x[i], tile[points + first + i * part] = y[i];
 }
 
-// Copies numbers between the arrays and a tile. A work-item takes those of its first sweep.
+// Copies numbers between the arrays and a tile. A work-item copies just those that it holds in the
+// first sweep, so it needs no barrier.
 INLINE void copy(constant Arguments* args, global Dst* dst, global const Src* src, global const Real* weights,
                  global Real* tile, global int* survey, uint number, uint item) {
   constant Arrays* a = &args->arrays;

@@ -1,3 +1,10 @@
+// This kernel packs a matrix that is already on the device into a `Layout`.
+//
+// Tiling: `lanes` work-items share the `width` rows of one panel, at one step along the depth.
+//
+// Contract: `rows` and `depth` are the layout's tables, as offsets into `src` or else negative. Its
+// A, C and D are 1, and it has no TF32 parts. The kernel reads only the elements that the tables
+// name, and writes all of `dst`. It rounds to ELEMENT and then to DST.
 #include "common/real.clh"
 
 #from opkernels._kernels.conv.live import Arguments

@@ -98,7 +98,7 @@ INLINE void filter_across(Floats* row_acc, const Columns* columns, global const 
   }
 }
 
-// saturated() and put() avoid `clamp` and `rint`, which are slow in PoCL. NaN saturates to 0.
+// This avoids `clamp`, and put() avoids `rint`, since both are slow in PoCL. NaN saturates to 0.
 INLINE Floats saturated(Floats x, float white) { return x > 0 ? (x < white ? x : white) : 0; }
 
 INLINE void put(global Result* dst, Floats values) {

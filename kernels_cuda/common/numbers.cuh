@@ -121,3 +121,9 @@ inline unsigned operator/(unsigned dividend, const Divisor& by) {
 inline unsigned operator%(unsigned dividend, const Divisor& by) {
   return dividend - dividend / by * by.value;
 }
+
+// Returns `number % base`, and divides `number` by `base`.
+inline unsigned unravel(unsigned& number, const Divisor& base) {
+  const unsigned digit = number % base;
+  return number = number / base, digit;
+}

@@ -89,15 +89,11 @@ conv_banded(const __grid_constant__ Arguments args) {
   wait_for_weights(layer);
 
   unsigned rest = blockIdx.x;
-  const auto unravel = [&](const Divisor& count) {
-    const unsigned digit = rest % count;
-    return rest = rest / count, digit;
-  };
-  const int panel = unravel(args.panels) * CHANNELS;
-  const int left = unravel(args.across) * args.cells_across * WIDTH;
-  const int top = unravel(args.down) * args.cells_down * ROWS;
+  const int panel = unravel(rest, args.panels) * CHANNELS;
+  const int left = unravel(rest, args.across) * args.cells_across * WIDTH;
+  const int top = unravel(rest, args.down) * args.cells_down * ROWS;
   // In two dimensions, a tile's planes are images of the batch.
-  const int depth = VOLUME ? conv.z.out : conv.batch, near = unravel(args.deep) * args.cells_deep;
+  const int depth = VOLUME ? conv.z.out : conv.batch, near = unravel(rest, args.deep) * args.cells_deep;
   const int image = rest * depth + near, planes = min(args.cells_deep, depth - near);
   const int octet = threadIdx.x % OCTETS * 8, channel = panel + octet, count = conv.groups - channel;
   // The second eight slots are shifted by half the banks.
@@ -159,6 +155,6 @@ conv_banded(const __grid_constant__ Arguments args) {
       EACH(c, 8) acc[c] = sum(c);
     }
     finish<IN_OCTETS>(acc, layer, layer.factor + channel, {first.start + result(conv).offset(0, 0, y, x), first.step},
-                   channel, count);
+                      channel, count);
   }
 }

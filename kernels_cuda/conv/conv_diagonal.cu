@@ -23,12 +23,8 @@ conv_diagonal(const __grid_constant__ Arguments args) {
   wait_for_weights(layer);
 
   unsigned rest = blockIdx.x;
-  const auto unravel = [&](const Divisor& count) {
-    const unsigned digit = rest % count;
-    return rest = rest / count, digit;
-  };
-  const int panel = unravel(args.panels) * PANEL;
-  const int left = unravel(args.across) * args.width, top = unravel(args.down) * args.height, image = rest;
+  const int panel = unravel(rest, args.panels) * PANEL;
+  const int left = unravel(rest, args.across) * args.width, top = unravel(rest, args.down) * args.height, image = rest;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, channels = conv.groups * conv.group_in;
   const int slice = warp % SLICES * 16, first = min(panel + slice, channels - 16);
   const Element* matrix = static_cast<const Element*>(layer.weights) + first * TAPS * 16;

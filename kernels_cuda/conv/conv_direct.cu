@@ -52,13 +52,9 @@ conv_direct(const __grid_constant__ Arguments args) {
   wait_for_weights(layer);
 
   unsigned rest = blockIdx.x * THREADS + threadIdx.x, panel;
-  const auto unravel = [&](const Divisor& count) {
-    const unsigned digit = rest % count;
-    return rest = rest / count, digit;
-  };
-  if (conv.channels_last) panel = unravel(args.panels);
-  const int left = unravel(args.across) * COLUMNS, top = unravel(args.down) * ROWS;
-  if (!conv.channels_last) panel = unravel(args.panels);
+  if (conv.channels_last) panel = unravel(rest, args.panels);
+  const int left = unravel(rest, args.across) * COLUMNS, top = unravel(rest, args.down) * ROWS;
+  if (!conv.channels_last) panel = unravel(rest, args.panels);
   const unsigned image = rest;
   if (image >= conv.batch) return;
 

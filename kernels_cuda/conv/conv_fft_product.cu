@@ -9,8 +9,8 @@
 #include "ptx/dependent.cuh"
 #include "common/numbers.cuh"
 
-// The accumulators are added to the totals every CHUNK terms, to limit rounding error.
 #from opkernels.conv_fft.cuda.launcher import PRODUCT_THREADS as THREADS, PRODUCT_SIDE as SIDE
+// The accumulators are added to the totals every CHUNK terms, to limit rounding error.
 constexpr int CHUNK = 128;
 
 #from opkernels.conv_fft.cuda.launcher import ProductArguments as Arguments

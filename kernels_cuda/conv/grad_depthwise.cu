@@ -17,12 +17,8 @@ constexpr int REACH = SEGMENT + TAPS - 1, PANEL = 32 * CHANNELS, AREA = ROWS * T
 extern "C" __global__ void __launch_bounds__(32 * WARPS, 3) grad_depthwise(const __grid_constant__ Arguments args) {
   __shared__ float partial[WARPS][PANEL][AREA | 1];
   unsigned split = blockIdx.x;
-  const auto digit = [](unsigned& number, const Divisor& base) {
-    const unsigned last = number % base;
-    return number = number / base, int(last);
-  };
-  const int panel = digit(split, args.panels) * PANEL, across = digit(split, args.taps_across);
-  const int down = digit(split, args.taps_down), q = digit(split, args.taps_deep);
+  const int panel = unravel(split, args.panels) * PANEL, across = unravel(split, args.taps_across);
+  const int down = unravel(split, args.taps_down), q = unravel(split, args.taps_deep);
   const int s = across % X_STRIDE + across / X_STRIDE * X_STRIDE * TAPS;
   const int r = down % args.y.stride + down / args.y.stride * args.y.stride * ROWS;
   const int lane = threadIdx.x % 32, warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
@@ -35,7 +31,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 3) grad_depthwise(const
 #pragma unroll 1
   for (unsigned band = split * args.split_bands + warp; band < end; band += WARPS) {
     unsigned plane = band;
-    const int left = digit(plane, args.across) * SEGMENT, top = digit(plane, args.down) * args.height;
+    const int left = unravel(plane, args.across) * SEGMENT, top = unravel(plane, args.down) * args.height;
     const int z = plane % args.deep * args.z.stride - args.z.before + q * args.z.dilation;
     const int height = min(args.height, args.y.out - top), count = args.x.out - left;
     const int y = top * args.y.stride + r - args.y.before, x = left * X_STRIDE + s - args.x.before;

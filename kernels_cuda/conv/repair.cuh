@@ -5,12 +5,13 @@
 // sum would not. It never hides a non-finite input, so finite outputs need no repair.
 #include "conv/conv.cuh"
 
+// A running sum is added to the total every CHUNK products, to limit rounding error.
+#from opkernels._kernels.conv.structs import CHUNK
+
 // Computes one output from its own window, and runs the epilogue on it. Stride and dilation must be
 // 1. The layer's `weights` are float32 (out, taps, in), and its per-channel arrays have no padding.
 inline void finish_directly(const Element* src, const Layer& layer, int image, int channel, int y,
                             int x) {
-  // `sum` is added to the total every CHUNK products, to limit rounding error.
-  constexpr int CHUNK = 256;
   const Conv& conv = layer.conv;
   const int top = y - conv.y.before, left = x - conv.x.before;
   const int first = channel / conv.group_out * conv.group_in;

@@ -10,8 +10,9 @@
 #include "filter/filter.cuh"
 
 #from opkernels._kernels.filter.gpu.structs import STAGES, Spectra as Arguments
+#from opkernels._kernels.filter.gpu.fft import SWEEP_LEVELS
 
-constexpr int LEVELS = 4, HELD = 1 << LEVELS;
+constexpr int LEVELS = SWEEP_LEVELS, HELD = 1 << LEVELS;
 constexpr int AHEAD = 8;  // inputs whose loads are in flight together
 
 using Complex = Pack<Real, 2>;
@@ -84,10 +85,11 @@ struct Place {
   }
 };
 
-// A Walk visits the places in a box of a thread's numbers in the first sweep, without dividing.
-struct Walk {
+// A BoxIterator gives the place in the box of each number that a thread holds in the first sweep.
+// Those numbers are evenly spaced, so it adds a step with carries instead of dividing.
+struct BoxIterator {
   Place at, step;
-  Walk(const Arguments& args, unsigned thread) : at(args, thread), step(args, 1u << args.levels - 1 - LEVELS) {}
+  BoxIterator(const Arguments& args, unsigned thread) : at(args, thread), step(args, 1u << args.levels - 1 - LEVELS) {}
   Place next(const Arguments& args) {
     const Place here = at;
     at.x += step.x, at.y += step.y, at.z += step.z;
@@ -97,17 +99,17 @@ struct Walk {
   }
 };
 
-inline void gather_weights(const Arguments& args, Shared& memory, Walk walk) {
+inline void gather_weights(const Arguments& args, Shared& memory, BoxIterator places) {
   const Arrays& a = args.arrays;
 #pragma unroll 4
   for (int k = 0; k < 2 * HELD; ++k) {
-    const auto [z, y, x] = walk.next(args);
+    const auto [z, y, x] = places.next(args);
     const bool is_tap = z < a.z.taps && y < a.y.taps && x < a.x.taps;
     memory.numbers[k][threadIdx.x] = is_tap ? args.weights[(z * a.y.taps + y) * a.x.taps + x] : 0;
   }
 }
 
-inline void gather(const Arguments& args, Shared& memory, Walk walk, const Box& box, int* survey) {
+inline void gather(const Arguments& args, Shared& memory, BoxIterator places, const Box& box, int* survey) {
   constexpr Index SPARE = -2;  // A tile may have more numbers than its box.
   const Arrays& a = args.arrays;
   int peak = 0, fraction = 0;
@@ -116,7 +118,7 @@ inline void gather(const Arguments& args, Shared& memory, Walk walk, const Box& 
     Index offsets[AHEAD];
     Real values[AHEAD];
     EACH(i, AHEAD) {
-      const auto [z, y, x] = walk.next(args);
+      const auto [z, y, x] = places.next(args);
       const Index row = find_row(a, box.outer, box.front + z - a.z.before, box.top + y - a.y.before);
       offsets[i] = z < args.depth ? find_input(a, row, box.left + x - a.x.before, box.channel) : SPARE;
     }
@@ -133,7 +135,7 @@ inline void gather(const Arguments& args, Shared& memory, Walk walk, const Box& 
   if (threadIdx.x % 32 == 0) atomicMax(survey, peak), atomicMax(survey + 1, fraction);
 }
 
-inline void scatter(const Arguments& args, const Shared& memory, Walk walk, const Box& box, const int* survey) {
+inline void scatter(const Arguments& args, const Shared& memory, BoxIterator places, const Box& box, const int* survey) {
   const Arrays& a = args.arrays;
   double least = 0;
   bool rounds = ROUNDING != TO_FLOAT && ROUNDING != NEAREST;
@@ -145,7 +147,7 @@ inline void scatter(const Arguments& args, const Shared& memory, Walk walk, cons
   }
 #pragma unroll 2
   for (int k = 0; k < 2 * HELD; ++k) {
-    const auto [z, y, x] = walk.next(args);
+    const auto [z, y, x] = places.next(args);
     const int plane = box.front + z - a.z.taps + 1, row = box.top + y - a.y.taps + 1, column = box.left + x - a.x.taps + 1;
     if (plane < box.front || row < box.top || column < box.left || z >= args.depth) continue;
     if (plane >= a.z.out || row >= a.y.out || column >= a.x.out) continue;
@@ -157,8 +159,9 @@ inline void scatter(const Arguments& args, const Shared& memory, Walk walk, cons
 
 extern "C" __global__ void __launch_bounds__(THREADS, 3) filter_fft(const __grid_constant__ Arguments args) {
   __shared__ Shared memory;
-  const int stage = args.stage, height = args.levels - 1 - LEVELS;  // A tile has 2^height threads.
-  const unsigned points = HELD << height, thread = global_index() & (1u << height) - 1, own = global_index() >> height;
+  const int stage = args.stage, thread_bits = args.levels - 1 - LEVELS;  // A tile has 2^thread_bits threads.
+  const unsigned points = HELD << thread_bits, thread = global_index() & (1u << thread_bits) - 1,
+                 own = global_index() >> thread_bits;
   let_next_kernel_start();
   wait_for_previous_kernel();
   if (own >= args.tile_count) return;
@@ -169,13 +172,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) filter_fft(const __grid
     return;
   }
 
-  const int highest = height - args.level, lowest = stage == SPECTRUM || stage == MULTIPLY ? 0 : highest;
-  const auto node = [&](int low) { return (1u << height) + thread >> low; };
+  // These are the values of `low`, as `point` takes it, in this launch's top and bottom sweeps.
+  const int highest = thread_bits - args.level, lowest = stage == SPECTRUM || stage == MULTIPLY ? 0 : highest;
+  const auto node = [&](int low) { return (1u << thread_bits) + thread >> low; };
   const auto at = [&](int i) { return point(thread, highest, i); };
   Real x[HELD], y[HELD];
   if (stage == WEIGHTS || stage == GATHER) {
-    if (stage == WEIGHTS) gather_weights(args, memory, Walk(args, thread));
-    else gather(args, memory, Walk(args, thread), Box(args, args.first + own), survey);
+    if (stage == WEIGHTS) gather_weights(args, memory, BoxIterator(args, thread));
+    else gather(args, memory, BoxIterator(args, thread), Box(args, args.first + own), survey);
     EACH(i, HELD) x[i] = memory.numbers[i][threadIdx.x], y[i] = memory.numbers[HELD + i][threadIdx.x];
   } else {
     EACH(i, HELD) x[i] = tile[at(i)], y[i] = tile[points + at(i)];
@@ -197,7 +201,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) filter_fft(const __grid
   }
   if (stage == SCATTER) {
     EACH(i, HELD) memory.numbers[i][threadIdx.x] = x[i], memory.numbers[HELD + i][threadIdx.x] = y[i];
-    scatter(args, memory, Walk(args, thread), Box(args, args.first + own), survey);
+    scatter(args, memory, BoxIterator(args, thread), Box(args, args.first + own), survey);
   } else {
     EACH(i, HELD) tile[at(i)] = x[i], tile[points + at(i)] = y[i];
   }

@@ -6,8 +6,9 @@
 // RUN adjacent pixels of a channel at once.
 //
 // Contract: the host defines ELEMENT and RUN. Element (image, channel, pixel) of `src` is at image *
-// image_step + channel * channel_step + pixel * pixel_step, and its planes are whole, aligned runs.
-// `dst` is (images, pixels, groups, padded), and `padded` is whole pieces.
+// image_step + channel * channel_step + pixel * pixel_step. If RUN is above 1, `pixel_step` is 1, and
+// `pixels` and the other steps are multiples of RUN. `dst` is (images, pixels, groups, padded), and
+// `padded` is whole pieces.
 #include "common/elements.cuh"
 
 #from opkernels.conv_gemm.cuda.repack import Arguments, PIECE, PIXELS, THREADS

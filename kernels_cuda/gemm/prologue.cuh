@@ -30,7 +30,7 @@ struct Prologue {
     return static_cast<const SCALE*>(operands.scale) + (PER_IMAGE ? (Index)image * layer.conv.group_in : 0);
   }
 
-  #if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900
   // Brings the operands of a warp's 16 pixels into L1, while its first inputs are on their way. It
   // overwrites 128 bytes of shared memory at `sink`.
   static void warm(const TensorLayer& layer, const PrologueOperands& operands, unsigned pixel, unsigned sink) {

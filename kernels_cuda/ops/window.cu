@@ -4,8 +4,8 @@
 // Tiling: a thread handles WIDTH channels of one output pixel, with IN_FLIGHT loads outstanding.
 // SPLIT threads of a warp divide a window's rows among them, and then reduce in a fixed order.
 //
-// Contract: ONE_TAP says that no window has more, as in upsampling. The channels and the pixel stride are multiples of WIDTH. The kernel reads only the
-// listed taps, and writes every pixel of `dst`.
+// Contract: with ONE_TAP, no window has more than one tap, as in upsampling. The channels and the pixel
+// stride are multiples of WIDTH. The kernel reads only the listed taps, and writes every pixel of `dst`.
 #include "common/elements.cuh"
 
 #from opkernels._kernels.window.problem import MODES, Tap as TapFields
