@@ -98,7 +98,7 @@ class Param(MapsParam):
 
     def _problem(self, src: TensorSpec) -> Problem | Reduction:
         maps = Maps.of(src.shape, self.layout)
-        if self.size is None and self.kind != "argmax" and all(maps[2:]) and not self.arithmetic:
+        if self.size is None and self.kind != "argmax" and src.dtype != dtypes.UINT8:
             axes = self.layout.index("H"), self.layout.index("W")
             return Reduction.of("max" if self.kind == "max" else "mean", src, axes, self.dtype)
         steps = (1, maps.height) if self.column_major else (maps.width, 1)

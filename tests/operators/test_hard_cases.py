@@ -71,6 +71,12 @@ def test_a_row_of_zeros_gives_the_bias(any_device):
     assert y.tolist() == [[1, 2]]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int32"])
+def test_padding_an_empty_array_reads_nothing(any_device, dtype):
+    y = pad.op(np.empty((0, 3), dtype), pad.Param([(1, 1), (0, 0)], value=2), any_device)
+    assert y.tolist() == [[2, 2, 2]] * 2
+
+
 EACH = [
     (pool, pool.Param("max", 2)),
     (interpolate, interpolate.Param(5)),
@@ -123,6 +129,7 @@ X = np.zeros((1, 3, 4, 4), np.float32)
         (lambda: pool.op(X[0], pool.Param("max")), "four axes"),
         (lambda: unpool.op(X, unpool.Param(2)), "values and indices"),
         (lambda: unpool.op((X, X), unpool.Param(2)), "dtype int64"),
+        (lambda: pool.op(X.astype(np.uint8), pool.Param("max")), "must have dtype float32"),
         (lambda: interpolate.Param(), "a size or a scale"),
         (lambda: interpolate.op(X, interpolate.Param(scale=0.1)), "leaves nothing"),
         (

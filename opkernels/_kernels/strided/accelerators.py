@@ -118,7 +118,7 @@ class Chains(Strided):
                 launches.append(binder(results[target.array], *inputs[:count]))
             return in_sequence(*launches)
 
-        return Launch(bind)
+        return Launch(problem.with_readable_source(bind))
 
 
 class Ufuncs(Typed, Chains):

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -223,6 +223,16 @@ class Problem(kernel.Problem):
     def launches(self) -> Iterator[Copy]:
         """Yield one collapsed copy per kernel launch."""
         return (copy.merged() for copy in self.spread())
+
+    def with_readable_source(self, bind: Callable[..., Any]) -> Callable[..., Any]:
+        """Return `bind`, with the result standing in for the source if that is empty.
+
+        A `_fill` in a chain loads its source's first element and discards it. An empty array has
+        no such element, and its address may be null.
+        """
+        if any(spec.nbytes for spec in self.operands):
+            return bind
+        return lambda src, dst, workspace: bind(dst, dst, workspace)
 
 
 class Strided(kernel.Kernel):

@@ -68,7 +68,7 @@ class Reference(Kernel):
                 target = copy.views[0]
                 view(unpacked(dst)[target.array], copy.sizes, target)[...] = values
 
-        return Launch(lambda *arrays: functools.partial(run, *arrays))
+        return Launch(problem.with_readable_source(lambda *arrays: functools.partial(run, *arrays)))
 
 
 KERNELS = (Reference(),)

@@ -39,7 +39,8 @@ class Vectors(Strided):
                 for (target, *views), parallel in copies
             ))  # fmt: skip
 
-        return Launch(bind, workspace=8 * WORDS_PER_THREAD * max(p.threads for _, p in copies))
+        threads = max(parallel.threads for _, parallel in copies)
+        return Launch(problem.with_readable_source(bind), 8 * WORDS_PER_THREAD * threads)
 
 
 def _parallel(p: Problem, copy: Copy, traits: Traits) -> Parallel:
@@ -56,10 +57,8 @@ def _parallel(p: Problem, copy: Copy, traits: Traits) -> Parallel:
         rows,
         round_up(task // block_columns, 1 if transposed_axis is None else 2 * SQUARE),
     )
-    box, block = (
-        (math.prod(sizes), rows, columns),
-        (ceil_div(task, block_rows * block_columns), block_rows, block_columns),
-    )
+    box = math.prod(sizes), rows, columns
+    block = ceil_div(task, block_rows * block_columns), block_rows, block_columns
     steps = np.array([view.steps for view in copy.views], np.int64).T.copy()
     functions, operand_views, values = copy.encoded_chain()
     with np.errstate(over="ignore"):
