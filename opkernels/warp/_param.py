@@ -62,6 +62,8 @@ class Param(BaseParam):
         parts = tuple(part._replace(step=depth) for part in c.src.components)
         c = c._replace(src=c.src._replace(components=parts))
         lead = int(batch is not None)
+        with np.errstate(over="ignore"):  # A fill beyond float32's range is an infinity.
+            fills = tuple(np.array(self.fill, np.float32).tolist())
         return Problem(
             source=Frame(c.src, src.dtype, batch, height, width),
             operands=(src._replace(pitched=1 + lead),),
@@ -71,5 +73,5 @@ class Param(BaseParam):
             images=1 if batch is None else batch,
             coordinates=table_spec(1),
             own_coordinates=False,
-            fills=self.fill,
+            fills=fills,
         )

@@ -76,6 +76,12 @@ def test_nowhere_is_fill_and_reads_nothing(any_device, fenced, photo, border):
     assert (warp.op(src, param, any_device, map=far)[:3] == FILL).all()
 
 
+def test_a_fill_beyond_float32_is_infinite(any_device):
+    src, param = np.ones((4, 4), np.float32), warp.Param((1, 2), fill=-1e300)
+    y = warp.op(src, param, any_device, matrix=[[1, 0, 9], [0, 1, 0]])
+    assert y.tolist() == [[-np.inf, -np.inf]]
+
+
 def test_the_last_pixels_are_read_without_overrun(fenced, photo):
     src, points = fenced(photo[:4, :40]), np.float32(np.dstack(np.indices((4, 40))[::-1]))
     assert np.array_equal(warp.op(src, warp.Param((4, 40), fill=FILL), map=points), src)
