@@ -59,10 +59,8 @@ class Param(conv_transpose.Param):
         self._freeze(**layer.__getstate__(), size=per_axis("size", size, 1, len(layer.stride)))
 
     def _problem(self, src: TensorSpec) -> Problem:
-        layer, (batch, channels, sizes) = (
-            object.__new__(Convolution),
-            split_shape(src.shape, self.layout),
-        )
+        batch, channels, sizes = split_shape(src.shape, self.layout)
+        layer = object.__new__(Convolution)  # Its constructor would copy the weights again.
         vars(layer).update(self.__getstate__())
         shape = joined_shape(batch, self.groups * self.weight.shape[1], self.size, self.layout)
         p = layer._problem(TensorSpec(shape, src.dtype))

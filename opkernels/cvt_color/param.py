@@ -142,8 +142,9 @@ class Param(BaseParam):
                 'a PyAV frame names its own format: use a Param such as Param(target="rgb24")'
             )
         to_yuv = FORMATS[str(self.target)].model == "YUV"  # The options then describe the target.
-        overrides = ("bt601", None) if to_yuv else (self.matrix, self.range)
-        planes, tags = video.unwrap(av_frame, self.source, overrides[0], overrides[1])
+        # YUV to YUV uses no matrix, so naming one lets a frame with an unsupported matrix through.
+        matrix, range = ("bt601", None) if to_yuv else (self.matrix, self.range)
+        planes, tags = video.unwrap(av_frame, self.source, matrix, range)
         own = (
             {"_source_range": tags.range}
             if to_yuv

@@ -16,7 +16,7 @@ _FAR = 2 * view.LARGEST
 
 
 class Fitting(NamedTuple):
-    """This formula gives a box's views. Its `size` follows the source's axes, as theirs does."""
+    """This formula gives a box's views. `size` is the result's, before it is rotated."""
 
     size: tuple[int, int]
     fit: Fit

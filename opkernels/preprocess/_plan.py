@@ -59,13 +59,9 @@ class PreprocessPlan(Plan):
         if boxes is not None:
             if source.images != 1:
                 raise ValueError(f"boxes need one frame as src, not a batch of {source.images}")
-            rows, fitting = (
-                _boxes.checked(boxes),
-                self._fitting._replace(stored_mirrored=reversal.columns),
-            )
-            views = rows.tabulated(
-                fitting, count := rows.shape[0], 4, (source.height, source.width)
-            )
+            rows = _boxes.checked(boxes)
+            count, fitting = rows.shape[0], self._fitting._replace(stored_mirrored=reversal.columns)
+            views = rows.tabulated(fitting, count, 4, (source.height, source.width))
         plan = self._variants.fetch((count, reversal), lambda: self._resampler(count, reversal))
         return plan._run(src, out) if views is None else plan._run(src, out, views)
 
@@ -95,10 +91,8 @@ class PreprocessPlan(Plan):
         return dataclasses.replace(p, conversion=c._replace(src=c.src._replace(components=parts)))
 
     def _resampler(self, regions: int | None, reversal: _Reversal) -> Plan:
-        p, fitting = (
-            self._reading(reversal),
-            self._fitting._replace(stored_mirrored=reversal.columns),
-        )
+        p = self._reading(reversal)
+        fitting = self._fitting._replace(stored_mirrored=reversal.columns)
         view = fitting.whole(p.source.height, p.source.width)
         p = dataclasses.replace(p, regions=regions, view=view, orientation=fitting.written)
         return Plan(p, self._kernel, None, self._device)
@@ -134,10 +128,8 @@ class PreprocessPlan(Plan):
         >>> preprocess.plan((720, 1280, 3), "uint8", param).mapping()
         Mapping(scale=array([2., 2.]), offset=array([   0., -280.]))
         """
-        sides, orientation = (
-            (self._problem.source.height, self._problem.source.width),
-            self._fitting.orientation,
-        )
+        sides = self._problem.source.height, self._problem.source.width
+        orientation = self._fitting.orientation
         given = [[0, 0, sides[1], sides[0]]] if boxes is None else on_host("boxes", boxes)
         axes: list[Any] = []
         placements = self._fitting.place(list(_boxes.checked(given).array.T), *sides)

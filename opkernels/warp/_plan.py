@@ -23,11 +23,8 @@ class WarpPlan(Plan):
 
     def __init__(self, problem: Problem, kernel: Kernel, param: Param, device: Device) -> None:
         super().__init__(problem, kernel, param, device)
-        self._problem, self._recipe, self._inverts = (
-            problem,
-            (kernel, None, device),
-            not param.inverse,
-        )
+        self._problem, self._kernel, self._device = problem, kernel, device
+        self._inverts = not param.inverse
         self._by_kind: BoundedCache[Plan] = BoundedCache(256)
 
     @entry
@@ -47,7 +44,8 @@ class WarpPlan(Plan):
             arrays = [*maps, None][:2]
         key = kind, count, spec
         plan = self._by_kind.fetch(
-            key, lambda: Plan(with_coordinates(self._problem, *key), *self._recipe)
+            key,
+            lambda: Plan(with_coordinates(self._problem, *key), self._kernel, None, self._device),
         )
         return plan._run(src, out, *arrays, out if transparent else None)
 

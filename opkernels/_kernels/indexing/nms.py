@@ -45,7 +45,7 @@ class Problem(family.Problem):
     @property
     @np.errstate(over="ignore")
     def limit(self) -> np.ndarray:
-        """Return the threshold rounded down, which an overlap exceeds just when it exceeds that."""
+        """Return the threshold, rounded down to `real` so that no `overlap > threshold` changes."""
         nearest = np.array([self.threshold], self.real)
         return np.nextafter(nearest, -np.inf) if nearest.item() > self.threshold else nearest
 

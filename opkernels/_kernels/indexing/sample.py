@@ -115,10 +115,8 @@ class Arguments(NamedTuple):
 
 class _Blocks(Indexing):
     def prepare(self, p: Problem, param: Any, device: Cpu) -> Launch:
-        sizes, (isa, threads, _) = (
-            Sizes.of(p, ceil_div(1 << 14, p.result.shape[3] + 32)),
-            device.traits,
-        )
+        isa, threads, _ = device.traits
+        sizes = Sizes.of(p, ceil_div(1 << 14, p.result.shape[3] + 32))
         kernel = self.function("sample", isa, p.dtype, p.operands[1].dtype, p.taps)
         parallel = Parallel(kernel, sizes, ceil_div(sizes.points, sizes.block), threads)
         return family.on_cpu(parallel, 256 * parallel.threads)

@@ -89,9 +89,8 @@ class Problem(family.Problem):
             tier = is_nan * (-1 if self.largest else 1)
         else:
             tier = ~(x > self.above)
-        order = np.lexsort((-places if self.scan == "last" else places, values, tier))[
-            ..., : self.k
-        ]
+        ties = -places if self.scan == "last" else places
+        order = np.lexsort((ties, values, tier))[..., : self.k]
         if self.above is not None:
             order = np.where(np.take_along_axis(tier, order, -1), -1, order)
         return np.moveaxis(order, -1, self.axis)
@@ -169,11 +168,8 @@ class _Lines(Indexing):
         if k == 1:
             units, work, capacity = outer * ceil_div(inner, STRIP), size * min(inner, STRIP), STRIP
         else:
-            units, work, capacity = (
-                outer * inner,
-                8 * size,
-                round_up(min(2 * k + 16, size) + 16, 16),
-            )
+            units, work = outer * inner, 8 * size
+            capacity = round_up(min(2 * k + 16, size) + 16, 16)
         block, share = ceil_div(1 << 14, work), 4 * capacity + DIGITS + 16
         arguments = CpuArguments(p.keys, *p.box, k, units, block, capacity, share)
         # Both are built at once, because `k` may follow a count that changes with each call.

@@ -43,15 +43,18 @@ class Cell(NamedTuple):
 
 
 def size_of(c: Conversion) -> tuple[int, int]:
-    mosaic = bool(c.src.mosaic)
-    return 1 + (c.src.y_shift | c.dst.y_shift | mosaic), 1 + (
-        c.src.x_shift | c.dst.x_shift | mosaic
-    )
+    """Return the cell's height and width, in pixels."""
+    height = 2 if c.src.y_shift or c.dst.y_shift or c.src.mosaic else 1
+    width = 2 if c.src.x_shift or c.dst.x_shift or c.src.mosaic else 1
+    return height, width
 
 
 @functools.lru_cache(64)
 def traced(c: Conversion, height: int = 0, width: int = 0) -> Cell:
-    """Return the conversion's cell, or one of the size given. One row of 4:2:0 must be nearest."""
+    """Return the conversion's cell, or one of the size given.
+
+    A cell of 4:2:0 can be one row high only if its chroma is "nearest".
+    """
     height, width = height or size_of(c)[0], width or size_of(c)[1]
 
     def load(part: Component, row: int, column: int) -> Value:

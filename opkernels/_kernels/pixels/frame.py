@@ -157,9 +157,8 @@ def _accepted_shapes(fmt: Format) -> str:
     even = ["", " with W even", " with H and W even"][fmt.x_shift + fmt.y_shift]
     if len(fmt.planes) == 1:
         n = fmt.planes[0].step
-        return f"of shape {'(H, W), ' * (n == 1)}(H, W, {n}) or (N, H, W, {n})" + f",{even}" * (
-            fmt.x_shift
-        )
+        shapes = f"of shape {'(H, W), ' * (n == 1)}(H, W, {n}) or (N, H, W, {n})"
+        return f"{shapes},{even}" if even else shapes
     height, width = ("ceil(H / 2)" if fmt.y_shift else "H"), ("ceil(W / 2)" if fmt.x_shift else "W")
     planes = f"({', '.join(fmt.channels.lower())}) of shapes (H, W) and twice ({height}, {width})"
     if len(fmt.planes) == 2:

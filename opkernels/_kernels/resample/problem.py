@@ -6,12 +6,13 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from opkernels._core import kernel
-from opkernels._core.dtypes import FLOAT32, INT64, UINT8, UINT16
+from opkernels._core.dtypes import INT64
 from opkernels._core.integers import whole
 from opkernels._core.param import flag, one_of
 from opkernels._core.structs import Repeated
 from opkernels._core.tensor import TensorSpec
 from opkernels._kernels.pixels.conversion import Conversion
+from opkernels._kernels.pixels.formats import ANY_DTYPE
 from opkernels._kernels.pixels.frame import Frame
 from opkernels._kernels.resample.view import (
     LARGEST,
@@ -23,7 +24,7 @@ from opkernels._kernels.resample.view import (
     View,
 )
 
-DTYPES = (UINT8, UINT16, FLOAT32)
+DTYPES = ANY_DTYPE
 
 
 @dataclass(frozen=True)

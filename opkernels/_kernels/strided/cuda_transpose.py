@@ -5,7 +5,6 @@ from typing import Annotated, Any, NamedTuple
 
 from opkernels._backends.cuda.arguments import Divisor, divisor
 from opkernels._core.device import Accelerator
-from opkernels._core.dtypes import FLOATS, UINT8
 from opkernels._core.integers import ceil_div
 from opkernels._core.kernel import Launch
 from opkernels._core.sources import Source
@@ -32,12 +31,7 @@ class Arguments(NamedTuple):
 
 
 class Tiles(Strided):
-    device, name, tile, dtypes = (
-        "cuda",
-        "strided_transpose",
-        (TILE_SIDE, TILE_SIDE),
-        (*FLOATS, UINT8),
-    )
+    device, name, tile = "cuda", "strided_transpose", (TILE_SIDE, TILE_SIDE)
 
     @property
     def needs(self) -> dict[str, Any]:

@@ -30,7 +30,7 @@ from opkernels._backends.cpu.target import LANES
 from opkernels._backends.cpu.translation import features
 from opkernels._core.expressions import Value
 from opkernels._core.integers import ceil_div
-from opkernels._kernels.pixels.cell import Cell
+from opkernels._kernels.pixels.cell import Cell, size_of
 from opkernels._kernels.pixels.conversion import Conversion
 
 
@@ -174,11 +174,4 @@ class Step(NamedTuple):
 
 def cell_width(c: Conversion) -> int:
     """Return the width of the cells that a step takes. Pairs of bytes fill 16-bit lanes."""
-    return (
-        2
-        if c.src.x_shift
-        or c.dst.x_shift
-        or c.src.mosaic
-        or 1 in (c.dtype.itemsize, c.result.itemsize)
-        else 1
-    )
+    return 2 if 1 in (c.dtype.itemsize, c.result.itemsize) else size_of(c)[1]
