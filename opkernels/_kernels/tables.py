@@ -142,7 +142,8 @@ class Rows(NamedTuple):
 def on_host(name: str, value: Any) -> np.ndarray:
     try:
         array = np.asarray(value if isinstance(value, list | tuple) else to_host(value))
-        if array.dtype.kind != "c":
+        # NumPy would turn None into NaN, and drop an imaginary part.
+        if (kind := array.dtype.kind) != "c" and not (kind == "O" and None in array):
             return array.astype(float)
     except (TypeError, ValueError):
         pass

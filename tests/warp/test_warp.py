@@ -128,6 +128,7 @@ def test_batches_of_images_and_of_matrices(any_device, photo):
         ({}, {"map": np.zeros((5, 4, 2), "f")}, ValueError, r"\(4, 5, 2\).*not \(5, 4, 2\)"),
         ({}, {"map": (np.zeros((4, 5, 2), "h"), None)}, TypeError, "functional.remap takes"),
         ({}, {"matrix": [AFFINE, None]}, TypeError, "item 1 is None"),
+        ({}, {"matrix": [[1, 0, None], [0, 1, 0]]}, TypeError, "array of numbers"),
         ({}, {"device": AFFINE}, TypeError, "as matrix= or map="),
         ({"inverse": True}, {"map": np.zeros((4, 5, 2), "f")}, ValueError, "is for matrices"),
         ({"fill": (1, 2)}, {"matrix": AFFINE}, ValueError, "2 values, but src has 3 channels"),
