@@ -15,7 +15,7 @@ from opkernels._core.maps import is_channels_last, joined_shape, split_shape
 from opkernels._core.param import MapsParam
 from opkernels._core.tensor import Array, Shape, TensorSpec
 from opkernels._kernels.conv import live
-from opkernels._kernels.conv.param import checked_layout, floats, rank_of, slopes
+from opkernels._kernels.conv.param import check_sizes, checked_layout, floats, rank_of, slopes
 
 
 @dataclass(frozen=True)
@@ -141,6 +141,7 @@ class Param(MapsParam):
         )
         if min(axis.size for axis in axes) < 1:
             raise ValueError(f"padding {self.padding} leaves nothing of the result")
+        check_sizes(batch, *(axis.padded for axis in axes), *self.stride, *self.dilation)
         return Problem(
             batch, channels, sizes, axes, self.groups, self.weight.shape[1], src.dtype,
             self.layout, self.activation,

@@ -107,6 +107,12 @@ def test_each_module_takes_its_own_rank():
         conv3d.Param(param.weight, stride=(1, 2))
 
 
+def test_a_transposed_layer_has_the_same_limit_on_sizes(device):
+    param = conv_transpose.Param(np.ones((1, 1, 1)), dilation=2**31)
+    with pytest.raises(ValueError, match="must be at most 2147483647, not 2147483648"):
+        conv_transpose.op(np.ones((1, 1, 4), np.float32), param, device)
+
+
 def test_the_tuner_tells_ranks_and_borders_apart(rng):
     device, keys = discovery.find("cpu"), set()
     for shape, mode in [

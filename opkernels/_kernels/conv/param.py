@@ -171,10 +171,7 @@ class Param(MapsParam):
                 f" least the kernel's with its dilation, {'×'.join(str(a.reach) for a in axes)}"
             )
         z, y, x = (ONE_PIXEL, ONE_PIXEL, *axes)[-3:]
-        if (size := max(batch * z.out, *padded, *self.stride, *self.dilation)) > _LARGEST:
-            raise ValueError(
-                f"batch, padded size, stride and dilation must be at most {_LARGEST}, not {size}"
-            )
+        check_sizes(batch * z.out, *padded, *self.stride, *self.dilation)
         return Problem(
             batch, y, x, self.groups, group_in, channels_out // self.groups,
             self.planar_source or dtype, self.layout,
@@ -245,6 +242,13 @@ def rank_of(weight: np.ndarray, channels: str) -> int:
             f" kw, with no 0, not {weight.shape}"
         )
     return weight.ndim - 2
+
+
+def check_sizes(*sizes: int) -> None:
+    if (size := max(sizes)) > _LARGEST:
+        raise ValueError(
+            f"batch, padded size, stride and dilation must be at most {_LARGEST}, not {size}"
+        )
 
 
 def checked_layout(layout: str | None, rank: int) -> str:
