@@ -35,6 +35,7 @@ class Scheduled(Kernel):
         return f"{self.family}_{'teams' if self.teams else 'vectors'}"
 
     def cost(self, problem: Any, traits: Any) -> float:
+        """Prefer vectors on a CPU, and teams on any other device."""
         return self.teams == getattr(traits, "is_cpu", False)
 
     def build(self, **defines: object) -> Source:

@@ -56,11 +56,8 @@ class Depthwise(in_place.InPlace):
         return (launcher.source("conv/conv_transpose_depthwise.cu", in_place.forward(problem)),)
 
     def prepare(self, problem: Problem, param: Param, device: "CudaDevice") -> Launch:
-        p, layer, axes = (
-            in_place.forward(problem),
-            in_place.layer(param),
-            in_place.result_axes(problem),
-        )
+        p, layer = in_place.forward(problem), in_place.layer(param)
+        axes = in_place.result_axes(problem)
         whole, items = replace(p, groups=1, group_out=p.groups), problem.dst.nbytes // PIECE
 
         def upload() -> list[Array]:

@@ -41,10 +41,8 @@ def launch(p: Problem, device: Device) -> Launch:
     inner, items = p.groups * p.group_out if p.channels_last else 1, math.prod(p.dst.shape)
     parts, axes = list[np.ndarray](), []
     for a in (ONE_PIXEL, ONE_PIXEL, *p.axes)[-3:]:
-        repeated, first = (
-            bordered(np.arange(a.padded) - a.before, a.size, p.border),
-            sum(map(len, parts)),
-        )
+        repeated = bordered(np.arange(a.padded) - a.before, a.size, p.border)
+        first = sum(map(len, parts))
         ends = np.cumsum([first + a.size + 1, *np.bincount(repeated)])
         parts += ends, np.argsort(repeated, kind="stable")
         axes.append(Axis(a.size, a.padded, first))

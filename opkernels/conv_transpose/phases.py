@@ -149,11 +149,8 @@ def _classes(axes: Sequence[Axis]) -> dict[Windows, list[Phase]]:
             places = {tap: start + a.before - tap * a.dilation for tap in reversed(range(a.taps))}
             taps = tuple(tap for tap, place in places.items() if place % a.stride == 0)
             first = places[taps[0]] // a.stride if taps else 0
-            yield (
-                start,
-                taps,
-                Window(first, len(taps), a.dilation // math.gcd(a.dilation, a.stride)),
-            )
+            dilation = a.dilation // math.gcd(a.dilation, a.stride)
+            yield start, taps, Window(first, len(taps), dilation)
 
     def merged(a: Axis) -> Iterator[tuple[int, Shape, int, Window]]:
         """Give one window to the phases that have equally many taps."""
@@ -162,12 +159,8 @@ def _classes(axes: Sequence[Axis]) -> dict[Windows, list[Phase]]:
             firsts[window.taps].append(window.first)
         for start, taps, window in phases:
             least, most = min(firsts[window.taps]), max(firsts[window.taps])
-            yield (
-                start,
-                taps,
-                window.first - least,
-                window._replace(first=least, spare=most - least),
-            )
+            lag = window.first - least
+            yield start, taps, lag, window._replace(first=least, spare=most - least)
 
     classes: dict[Windows, list[Phase]] = defaultdict(list)
     for each in itertools.product(*map(merged, axes)):
@@ -202,10 +195,8 @@ def _slabs(p: Problem, classes: dict[Windows, list[Phase]]) -> Iterator[Slab]:
     down = [windows[0] for windows in classes if windows] or [Window(0, 1, 1)]
     least, most = min(down).first, max(w.first + w.spare + (w.taps - 1) * w.dilation for w in down)
     for image, line in itertools.product(range(0, p.batch, images), range(0, lines, count)):
-        own, start = (
-            range(line, min(line + count, lines)),
-            min(max(line + least, 0), p.sizes[0] - 1),
-        )
+        own = range(line, min(line + count, lines))
+        start = min(max(line + least, 0), p.sizes[0] - 1)
         inputs = range(start, min(max(own.stop + most, start + 1), p.sizes[0]))
         yield Slab(range(image, min(image + images, p.batch)), own, inputs)
 

@@ -40,9 +40,8 @@ def bound_for(p: Problem, kernel: str | None) -> tuple[float, bool]:
     tiled = may_tile if kernel is None else kernel.startswith(("winograd", "fft"))
     if p.quantised:
         return 0, False
-    return BOUNDS[FLOAT16 if p.precision == "fast" and p.dtype == FLOAT32 else p.dtype][
-        tiled
-    ], tiled
+    counted_as = FLOAT16 if p.precision == "fast" and p.dtype == FLOAT32 else p.dtype
+    return BOUNDS[counted_as][tiled], tiled
 
 
 def assert_conv_close(

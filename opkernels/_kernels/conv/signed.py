@@ -44,7 +44,7 @@ class Signed(Kernel):
         p, flip = unsigned(problem), bytewise.lookup(FLIP_SIGN)
         layer = self.inner.prepare(p, param._unsigned(), device)
         specs = [p.sources[0], *p.extras.values()]
-        flips = [flip._problem(TensorSpec(x.shape, INT8)) for x in specs if x.nbytes]
+        flips = [flip._problem(TensorSpec(x.shape, INT8)) for x in specs]
         launches = [bytewise.OPERATOR.choose(f, device).prepare(f, flip, device) for f in flips]
         scratch = TensorSpec.bytes(max(each.workspace for each in (layer, *launches)))
         starts = [0]
@@ -57,8 +57,7 @@ class Signed(Kernel):
             for i, x in enumerate((src, *extras)):
                 if x is not None:
                     flipped[i] = device.part(workspace, starts[i + 1], specs[i])
-                if x is not None and x.size:
-                    steps.append(launches[i - len(specs)].bind(x, flipped[i], shared))
+                    steps.append(launches[i].bind(x, flipped[i], shared))
             result = device.part(dst, 0, p.dst)
             return in_sequence(*steps, layer.bind(flipped[0], result, shared, *flipped[1:]))
 

@@ -15,7 +15,7 @@ from opkernels._core.integers import ceil_div
 from opkernels._core.structs import PER_CALL, CType, Index, Repeated
 from opkernels._core.tensor import Array, Shape, TensorSpec, dense_strides
 
-MAX_BATCH_AXES = 8  # after those that can be merged are
+MAX_BATCH_AXES = 8  # Axes that can be merged count as one.
 CHUNK = 256  # Kernels accumulate at most so many products before they add them to a total.
 
 

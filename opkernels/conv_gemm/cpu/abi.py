@@ -83,8 +83,7 @@ class PlanarArguments(NamedTuple):
     block_pixels: int
     panel_blocks: int
     pixel_blocks: int  # in an image
-    # One thread's workspace holds the patch, then the accumulator buffer. These fields count
-    # floats.
+    # These fields lay out one thread's workspace, in floats: the patch, then the accumulators.
     acc_buf_start: int
     share: int
 

@@ -79,10 +79,8 @@ class Gemm(kernel.OpenClKernel):
         return None
 
     def cost_features(self, p: Problem, traits: Traits) -> costs.Features:
-        rounds, steps = (
-            ceil_div(self._work_groups(p), traits.processors),
-            ceil_div(p.depth, self.step),
-        )
+        rounds = ceil_div(self._work_groups(p), traits.processors)
+        steps = ceil_div(p.depth, self.step)
         outputs, accumulators = self.height * self.width, self.rows * self.columns
         gathers = self.height * self.step / (_pack(p) if p.channels_last else 1)
         resident = max(32768 // (self.min_group_size * (accumulators + 24)), 1)

@@ -1,8 +1,8 @@
 """These cost coefficients give the microseconds on an H100 for one unit of each cost feature.
 
 `bench.fit_device_costs` fits them, with two exceptions. "repacked" is a block's time at the
-memory's speed. The "row" kernel borrows the memory coefficients of "hopper" and the launch
-coefficient of "general".
+memory's speed. The "row" kernel borrows its launch coefficient from "general", and its memory
+coefficients from an earlier fit of "hopper".
 """
 
 COEFFICIENTS = {

@@ -141,10 +141,8 @@ class OnTiles(Blocked):
     def cost(self, problem: Problem, traits: Traits) -> float:
         """Return one product's cycles, from the squares that it packs, multiplies and writes."""
         rows, columns, depth = problem.batch.product[:3]
-        form, (m, n, k) = (
-            _format(problem),
-            (ceil_div(size, SIDE) for size in (rows, columns, depth)),
-        )
+        form = _format(problem)
+        m, n, k = (ceil_div(size, SIDE) for size in (rows, columns, depth))
         packed = k * (m * ceil_div(columns, MAX_COLUMNS) + n * ceil_div(rows, MAX_ROWS))
         products: float = m * n * k * 4 * len(form.terms) * CYCLES
         products *= HYPERTHREAD_SLOWDOWN if SHARED_AMX in traits.features else 1
