@@ -87,6 +87,18 @@ def test_folded_integers_match_those_of_a_device(op):
     assert net.compile(fixed)().tolist() == net.compile(fed)(x, y).tolist()
 
 
+@pytest.mark.parametrize(
+    ("body", "x", "wanted"),
+    [
+        ("y = Pow (x, zero)", [np.nan, -np.inf, 0, 3], [1, 1, 1, 1]),
+        ("y = Celu <alpha = -1.0> (x)", [-20, -1e-6, 0, 3], [-485165194, -1.0000005e-6, 0, 3]),
+    ],
+)
+def test_functions_at_the_edges_of_their_settings(any_device, body, x, wanted):
+    graph = net.load(parsed(19, "(float[4] x) => (float y)", body, zero=np.array(0, F)))
+    np.testing.assert_allclose(net.compile(graph, any_device)(F(x)), wanted, 1e-5)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_indices_stay_exact_in_a_16_bit_network(any_device, dtype):
     signature = "(float[1, 1, 1, 4] x, int64[1, 1, 1, 4] i) => (float y, int64 back, float c)"

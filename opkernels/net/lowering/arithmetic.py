@@ -89,6 +89,11 @@ def _elu(context: LoweringContext) -> Tensor:
     gamma = context.attribute("gamma", 1.05070102214813232421875 if is_selu else 1)
     width = alpha if context.node.op == "Celu" else 1
     t = _chain(context, ("minimum", 0), ("multiply", 0.5 / width), "tanh")
+    if width < 0:  # The exponent is then positive, where 1 − t cancels and t (exp + 1) does not.
+        return _chain(
+            context, ("minimum", 0), ("multiply", 1 / width), "exp", ("add", 1), "multiply",
+            ("multiply", alpha), "add", inputs=(context.x, t, _chain(context, "relu")),
+        )  # fmt: skip
     return _chain(
         context, ("subtract", 1), "reciprocal", "multiply", ("multiply", -2 * alpha), "add",
         *[("multiply", gamma)] * (gamma != 1), inputs=(t, t, _chain(context, "relu")),
@@ -118,8 +123,8 @@ def _integer_power(context: LoweringContext, x: Tensor, y: Tensor) -> Tensor:
 
 def _raised(context: LoweringContext, exponent: float) -> Tensor:
     x, size, inverse = context.x, abs(exponent), ["reciprocal"] * (exponent < 0)
-    if size == 0:
-        return _chain(context, ("clip", 1, 1))
+    if size == 0:  # Even NaN to this power is 1, and every chain would pass a NaN on.
+        return context.ufunc("power", x, cast(context, context.tensors[1], x.dtype))
     if size == 0.5:
         return _chain(context, "sqrt", *inverse)
     if size in (1, 2, 3, 4):
