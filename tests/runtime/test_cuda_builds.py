@@ -39,8 +39,8 @@ from opkernels._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS
 from opkernels._core.kernel import candidates
 from opkernels._core.param import BorrowedWeights
 from opkernels._core.quantised import FLIP_SIGN, Arithmetic
-from opkernels._core.tensor import Quantisation
-from opkernels._kernels import filter
+from opkernels._core.tensor import Quantisation, TensorSpec
+from opkernels._kernels import filter, tables
 from opkernels._kernels.conv import layout, live
 from opkernels._kernels.conv.param import GuardedParam
 from opkernels._kernels.conv.prologue import Prologue
@@ -50,6 +50,7 @@ from opkernels._kernels.pixels.formats import FORMATS
 from opkernels._kernels.pixels.frame import Frame
 from opkernels._kernels.strided import bytewise
 from opkernels._kernels.strided.copies import ByteOp
+from opkernels._kernels.warp.matrices import Split
 from opkernels._runtime import registry
 from opkernels.conv_winograd.filtering import SIZES
 from opkernels.testing import Case, image, warp
@@ -378,4 +379,12 @@ def test_the_packer_of_weights_compiles(nvrtc, card):
     for depth, dtype, parts in ((1, 1, 1), FLOAT32, 0), ((1, 2, 4), FLOAT32, 2):
         packing = layout.Layout(np.zeros((1, 1, 8)), np.zeros(depth), dtype, parts)
         source = live.source("cuda", packing, BFLOAT16, FLOAT16)
+        assert " 0 bytes spill stores" in compiler.report(source, card.architecture)
+
+
+@pytest.mark.parametrize("card", CARDS, ids=lambda card: card.architecture)
+def test_the_tables_of_matrices_and_boxes_compile(nvrtc, card):
+    for formula, columns in (Split(inverts=True), 9), (preprocess.Param((2, 2))._fitting(), 4):
+        problem = tables.Problem(formula, TensorSpec((1, columns), FLOAT32), 1, (4, 4))
+        (source,) = tables.Tabulate("cuda").sources(problem)
         assert " 0 bytes spill stores" in compiler.report(source, card.architecture)
