@@ -7,6 +7,7 @@ the device that holds `in1`. The result is the same kind of array as `in1`.
 array([ 1, 12, 23, 30])
 """
 
+import contextlib
 import itertools
 import math
 import operator
@@ -205,9 +206,10 @@ def _fill(value: Any, dtype: np.dtype) -> complex:
         raise ValueError(
             "`fillvalue` must be scalar or an array with one element, not empty or more"
         )
-    if np.iscomplexobj(value) and dtype.kind != "c":
-        raise ValueError(f"could not cast `fillvalue` directly to the output type, {dtype}")
-    return np.asarray(value).astype(dtype).item()
+    if dtype.kind == "c" or not np.iscomplexobj(value):
+        with contextlib.suppress(OverflowError):
+            return np.asarray(value, dtype).item()
+    raise ValueError(f"could not cast `fillvalue` directly to the output type, {dtype}")
 
 
 def _reversed_conjugate(x: Array) -> np.ndarray:

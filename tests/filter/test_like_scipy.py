@@ -118,6 +118,47 @@ def test_integers_are_exact_or_refused(any_device):
 
 
 @pytest.mark.parametrize(
+    ("x", "weights"),
+    [
+        ([True, False], [2**60 + 1]),
+        ([1, 0], [2**53 + 1]),
+        ([2**53 + 1, 0], [1]),
+        ([1, 1], [2**53, 1]),
+    ],
+)
+def test_sums_that_float64_would_round_are_refused(x, weights):
+    with pytest.raises(opkernels.UnsupportedError, match=r"only up to 2\*\*53"):
+        signal.convolve(x, weights)
+
+
+def test_a_complex_fill_around_a_real_image(any_device, rng):
+    a, b = rng.standard_normal((5, 6)), rng.standard_normal((2, 3, 2)) @ [1, 1j]
+    there = opkernels.to_device(a, any_device)
+    result = signal.convolve2d(there, b, fillvalue=2 + 3j, device=any_device)
+    exact = scipy.signal.convolve2d(a, b, fillvalue=2 + 3j)
+    np.testing.assert_allclose(opkernels.to_host(result), exact, atol=1e-12)
+
+
+@pytest.mark.parametrize("fill", [-1, 256, np.inf, 1j])
+def test_a_fill_must_fit_the_result(fill):
+    x = np.ones((2, 2), np.uint8)
+    with pytest.raises(ValueError, match="could not cast"):
+        signal.convolve2d(x, x, fillvalue=fill)
+
+
+def test_arrays_with_no_axes_or_no_elements():
+    assert ndimage.correlate(np.array(3.0), np.array(2.0)) == 6
+    result = ndimage.sobel(np.zeros((0, 6), complex))
+    assert (result.shape, result.dtype) == ((0, 6), complex)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("weight", [1e308, np.inf])
+def test_huge_weights_give_no_warning(weight):
+    assert ndimage.correlate1d([1.0, 1.0], [weight, 1, 0]).tolist() == [weight, weight]
+
+
+@pytest.mark.parametrize(
     ("x", "error", "message"),
     [
         (np.ma.ones(3), TypeError, "masked array"),

@@ -88,7 +88,9 @@ def run(
     """Apply passes to a real array. With none, only its dtype changes."""
     if not x.size or not x.ndim:
         out = empty(x.shape, settings.dtype.numpy, x) if out is None else out
-        return assign(out, run(x.reshape(1), (), settings, device).reshape(())) if x.size else out
+        if not x.size:
+            return out
+        return assign(out, run(x.reshape(1), passes, settings, device).reshape(()))
     if out is not None and not _can_write(out, x):
         return assign(out, run(x, passes, settings, device))
     passes = passes or [Pass((x.ndim - 1,), (1,), ((0, 0),), "zeros")]
@@ -136,11 +138,12 @@ def _launch(
 ) -> Array:
     cached = _params[len(passes[0].values) > 8 * SMALL_WEIGHTS]
     param = cached(passes, settings)
-    if x.dtype.kind in "iu" and not settings.dtype.is_float:
+    if x.dtype.kind in "biu" and not settings.dtype.is_float:
         gain = param._pack("gain", lambda: _bound(param, x, 1.0))
         if gain * 256.0**x.dtype.itemsize > MEASURED_ABOVE:
             peak = _peak(x)
-            if (bound := _bound(param, x, peak)) > EXACT_BELOW:
+            # Equality is refused too, since 2**53 + 1 is rounded to 2**53.
+            if (bound := _bound(param, x, peak)) >= EXACT_BELOW:
                 raise UnsupportedError(
                     f"the sums could reach {bound:.3g}, and filters compute in float64, which holds"
                     " whole numbers exactly only up to 2**53: cast to float64 if that is enough"
@@ -158,8 +161,7 @@ def _bound(param: Param, x: Array, peak: float) -> float:
 def _peak(x: Array) -> float:
     values = x if hasattr(x, "max") else to_host(x)
     with discovery.home(values, "input").selected():
-        exact = max(-int(values.min()), int(values.max()))
-    return float(exact) if float(exact) >= exact else math.nextafter(exact, math.inf)
+        return float(max(-int(values.min()), int(values.max())))
 
 
 def with_complex(
@@ -170,11 +172,15 @@ def with_complex(
     if dtype.kind != "c":
         return real(x, weights, np.real(fill), dtypes.of(dtype.name), out)
     part = dtypes.of(f"float{4 * dtype.itemsize}")
-    xs = (
-        [(x.real, np.real(fill)), (x.imag, np.imag(fill))]
-        if x.dtype.kind == "c"
-        else [(x, np.real(fill))]
-    )
+    if not x.size:
+        return empty(x.shape, np.dtype(dtype.name), x) if out is None else out
+    if x.dtype.kind == "c":
+        xs = [(x.real, np.real(fill)), (x.imag, np.imag(fill))]
+    else:
+        xs = [(x, np.real(fill))]
+        if np.imag(fill):  # Only the border has an imaginary part.
+            zeros = assign(empty(x.shape, part.numpy, x), np.zeros(x.shape, part.numpy))
+            xs.append((zeros, np.imag(fill)))
     ws = [weights.real, weights.imag] if np.iscomplexobj(weights) else [weights]
     sums: list[Any] = [None, None]
     home = discovery.home(x, "input")

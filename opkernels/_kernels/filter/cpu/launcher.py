@@ -1,7 +1,6 @@
 """This module launches kernel.py, and turns a filter's passes into the steps that it calls."""
 
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,10 +74,11 @@ class _Stage(NamedTuple):
     range: tuple[int, int] = (0, 0)  # of its sums, if they are integers
 
 
-def _stages(p: Problem) -> Iterator[_Stage]:
+@np.errstate(all="ignore")  # Weights may be huge or infinite.
+def _stages(p: Problem) -> list[_Stage]:
     """Sum bytes in 16-bit integers, which doubles the lanes, for as long as that is exact."""
     is_narrow = p.source.dtype == UINT8 and p.accumulator == FLOAT32 and not p.settings.fill
-    low, high = 0, 255
+    stages, low, high = [], 0, 255
     for each in p.passes:
         factor = next((2**n for n in range(9) if is_whole(each.weights * 2**n)), 0)
         weights = each.weights * factor
@@ -86,11 +86,11 @@ def _stages(p: Problem) -> Iterator[_Stage]:
         low, high = low * gains + high * losses, high * gains + low * losses
         fits = [d for d in (UINT16, INT16) if d.limits.min <= low and high <= d.limits.max]
         is_narrow = is_narrow and bool(factor and fits)
-        yield (
-            _Stage(each, fits[0], factor, (int(low), int(high)))
-            if is_narrow
-            else _Stage(each, p.accumulator)
-        )
+        if is_narrow:
+            stages.append(_Stage(each, fits[0], factor, (int(low), int(high))))
+        else:
+            stages.append(_Stage(each, p.accumulator))
+    return stages
 
 
 class _Program:
@@ -98,7 +98,7 @@ class _Program:
 
     def __init__(self, p: Problem, isa: str) -> None:
         self._p, self._isa, self._kept = p, isa, list[Any]()
-        stages, (z, y, _) = list(_stages(p)), p.axes
+        stages, (z, y, _) = _stages(p), p.axes
         self._first, self._size = stages[0].dtype, 0
         is_deep = len(stages) > 1 and stages[0].of.axes == (0,)
         self._planes = 1 if is_deep else z.taps
