@@ -101,10 +101,8 @@ class Direct(Gradient):
         wanted = 4096 if device.is_cpu else THREADS_EACH * device.traits.processors
         segments = _segments(problem, tile)
         each = max(ceil_div(segments, ceil_div(wanted, threads)), MIN_SEGMENTS * self._lanes(p))
-        count, counts = (
-            ceil_div(segments, each),
-            (ceil_div(p.x.out, tile.segment), p.y.out, p.z.out),
-        )
+        count = ceil_div(segments, each)
+        counts = ceil_div(p.x.out, tile.segment), p.y.out, p.z.out
         (z, y, x), (across, down, deep) = map(Axis.of, (p.z, p.y, p.x)), map(divisor, counts)
         arguments = Arguments(
             PER_CALL, PER_CALL, PER_CALL, Strides.of(p), Strides.of(over_result(p)), z, y, x,

@@ -133,11 +133,9 @@ class Hopper(tensor_cores.OnTensorCores):
             p.group_out, padded_channels(p), padded_channels(result), each, longer, self._rows(p),
             stages, size, *map(divisor, counts),
         )  # fmt: skip
-        pack, inputs = (
-            packer(arguments),
-            tma.mapper(
-                p, PIECE, 2 * self._box(p), self._rows(p), tma.is_matrix(p), self._surplus(p)
-            ),
+        pack = packer(arguments)
+        inputs = tma.mapper(
+            p, PIECE, 2 * self._box(p), self._rows(p), tma.is_matrix(p), self._surplus(p)
         )
         gradients = tma.mapper(result, PIECE, 128, STEP, as_matrix=True)
 

@@ -72,7 +72,7 @@ class Mma(OnTensorCores):
 
     def refusal(self, problem: Problem, traits: Traits) -> str | None:
         p = problem.layer
-        if self._shared_bytes(p) > traits.shared_bytes or (self._is_large and p.dtype == FLOAT32):
+        if self._shared_bytes > traits.shared_bytes or (self._is_large and p.dtype == FLOAT32):
             return "its tile is too large for this dtype or this card"
         return super().refusal(problem, traits)
 
@@ -93,7 +93,7 @@ class Mma(OnTensorCores):
         pixels = self._best_split(p, device.traits)[1]
         splits, pack = ceil_div(p.pixels, pixels), packer(self._arguments(p, pixels))
         blocks = self._tiles(p) * splits
-        launch = device.launcher(source, blocks, THREADS, self._shared_bytes(p), dependent=True)
+        launch = device.launcher(source, blocks, THREADS, self._shared_bytes, dependent=True)
         return PartialSums(lambda *starts: functools.partial(launch, pack(*starts)), splits)
 
     def _arguments(self, p: Forward, split_pixels: int) -> Arguments:
@@ -136,7 +136,8 @@ class Mma(OnTensorCores):
         down, across = self._grid(p)
         return p.groups * down * across
 
-    def _shared_bytes(self, p: Forward) -> int:
+    @property
+    def _shared_bytes(self) -> int:
         return STAGES * STEP_BYTES * (self.height + self.width + 16)
 
 

@@ -46,7 +46,7 @@ class Filtering(Kernel):
     x: Filter
     dtypes = tuple[DType, ...](FLOATS)
     takes_volumes = takes_borders = folds_volumes = True
-    takes_dilation = False  # If so, it does in channels-last arrays.
+    takes_dilation = False  # Even if this is set, only channels-last layers may be dilated.
 
     @property
     def name(self) -> str:

@@ -23,10 +23,8 @@ from opkernels._kernels.filter.problem import Filter, Problem
 
 NOISE, MARGIN = 128 * 2.0**-53, 1 + 1 / 1e-5
 MIN_LEVELS, MAX_LEVELS = 10, 27  # A tile has 2 ** levels numbers.
-CACHED_LEVELS, LARGE_LEVELS = (
-    17,
-    21,
-)  # Each level past the first costs more, and the second caps it.
+CACHED_LEVELS = 17  # Each level past this costs more, since the tile no longer fits the cache.
+LARGE_LEVELS = 21  # A tile has more levels than this only if the weights need them.
 
 
 class Tiling(NamedTuple):

@@ -184,11 +184,8 @@ class Depthwise(CudaKernel):
         return sorted(t for t in tiles if self._shared_bytes(p, t) <= most) or [Tile(1, 1)]
 
     def _features(self, p: Problem, traits: Traits, tile: Tile) -> costs.Features:
-        blocks, warps, (height, width, _) = (
-            self._blocks(p, tile),
-            _threads(tile) // 32,
-            self._patch(tile),
-        )
+        blocks, warps = self._blocks(p, tile), _threads(tile) // 32
+        height, width, _ = self._patch(tile)
         rounds, tiles = ceil_div(blocks, traits.processors), math.prod(self._grid(p, tile))
         resident = min(
             traits.shared_bytes // self._shared_bytes(p, tile),

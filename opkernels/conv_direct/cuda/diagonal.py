@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from opkernels._backends.cuda.device import CudaDevice
 
 THREADS, PANEL = 256, 64
-PIXEL_BYTES = 2 * PANEL + 16  # The gap puts eight adjacent pixels in different banks.
+PIXEL_BYTES = 2 * PANEL + 16  # The padding puts eight adjacent pixels in different banks.
 GROUP_SIZES, MAX_TAPS = (2, 4, 8, 16), 15
 PATCH_PIXELS = 400  # Three blocks then fit on a multiprocessor.
 

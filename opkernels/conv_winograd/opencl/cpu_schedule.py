@@ -62,10 +62,8 @@ class Winograd(OpenClWinograd):
         repeats = ceil_div(outs, block.panels * panel)
         forward = points * tiles * ceil_div(p.group_in, LANES) * repeats
         inverse = points * tiles * ceil_div(p.group_out, LANES)
-        mebibytes, outputs = (
-            self.largest_buffer(p, traits) / 2**20,
-            p.groups * p.pixels * p.group_out,
-        )
+        mebibytes = self.largest_buffer(p, traits) / 2**20
+        outputs = p.groups * p.pixels * p.group_out
         ragged = min(p.group_in % LANES, 1) / ceil_div(p.group_in, LANES)
         return {
             "serial": {
@@ -115,10 +113,8 @@ class Winograd(OpenClWinograd):
         )
 
     def _fitting_blocks(self, p: Problem, traits: Traits) -> Iterator[Block]:
-        panel, room = (
-            self._panel(traits),
-            min(traits.local_bytes, MAX_LOCAL_BYTES) - kernel.RESERVED_LOCAL_BYTES,
-        )
+        panel = self._panel(traits)
+        room = min(traits.local_bytes, MAX_LOCAL_BYTES) - kernel.RESERVED_LOCAL_BYTES
         panels, tiles = ceil_div(p.group_out, panel), max(self._tiles(p), 1)
         counts = {ceil_div(tiles, n) for n in (2, 4, *range(MICRO_ROWS, MAX_TILES + 1, MICRO_ROWS))}
         counts |= {round_up(n, traits.processors) for n in counts}

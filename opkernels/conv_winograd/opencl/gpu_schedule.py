@@ -93,10 +93,8 @@ class Winograd(Staged, OpenClWinograd):
             return device.launcher(source(inverse), items, *layer, structs.pack(batch), group=ITEMS)
 
         forward, inverse = transform(False, inner.group_in), transform(True, inner.group_out)
-        firsts, boundary = (
-            list(map(scalar, range(0, self._tiles(p), inner.pixels))),
-            inner.sources[0].nbytes,
-        )
+        firsts = list(map(scalar, range(0, self._tiles(p), inner.pixels)))
+        boundary = inner.sources[0].nbytes
 
         def bind(src: Array, dst: Array, workspace: Array, residual: Array) -> Callable[[], None]:
             inputs, products = Region.within(workspace, 0), Region.within(workspace, boundary)

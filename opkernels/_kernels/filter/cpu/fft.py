@@ -41,7 +41,8 @@ class Fft(spectra.Spectral):
             convolver, tiling.size * dtype.itemsize + 256,
         )  # fmt: skip
         weights = aligned_empty((tiling.size,), dtype.numpy)
-        weights[:], box = 0, weights[: math.prod(tiling.sides)].reshape(tiling.sides)
+        weights[:] = 0
+        box = weights[: math.prod(tiling.sides)].reshape(tiling.sides)
         box[tuple(slice(axis.taps) for axis in p.axes)] = spectra.flipped_weights(p)
         compiler.finish()
         transform = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)(arguments.convolve)

@@ -44,6 +44,7 @@ class Lines(Filter):
         loads = int(self.cost(p, None)) // (4 * LANES[isa])
         parallel = Parallel(compiler.function(KERNEL), arguments, tasks, threads, loads=loads)
 
+        # The arguments hold the addresses of the program's steps, so `bind` keeps it alive.
         def bind(src: np.ndarray, dst: np.ndarray, workspace: Any, kept: Any = program) -> Any:
             return parallel.bind(src, dst, workspace)
 
@@ -124,10 +125,8 @@ class _Program:
             elif stage.of.is_box and not others and y.taps > MAX_PLAIN_BOX and out:
                 self._down_a_box(stage, out)
             else:
-                steps, wrap = (
-                    (self._pitch, self._planes * self._pitch),
-                    y.taps * self._planes * self._pitch,
-                )
+                steps = self._pitch, self._planes * self._pitch
+                wrap = y.taps * self._planes * self._pitch
                 self._calls.append(self._weighted(stage, out, 0, steps, wrap))
                 self._line_start = self._calls[-1].start
 

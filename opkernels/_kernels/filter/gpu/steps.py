@@ -189,10 +189,8 @@ def box(kind: str, problem: Problem) -> Step:
     )  # fmt: skip
     arguments = structs.Box(PER_CALL, PER_CALL, PER_CALL, Arrays.of(p, p.accumulator), each.divisor)
     items = p.outer * ceil_div(p.axes[1].out, each.taps[0]) * p.inner
-    code, sums = (
-        source(kind, "box", p, p.accumulator),
-        TensorSpec((p.outputs_count,), p.accumulator),
-    )
+    code = source(kind, "box", p, p.accumulator)
+    sums = TensorSpec((p.outputs_count,), p.accumulator)
 
     def prepare(device: Accelerator) -> Launch:
         bind = device.binder(code, items, GROUP, arguments)
