@@ -1,8 +1,9 @@
 """These cost coefficients give the microseconds on an H100 for one unit of each cost feature.
 
-`bench.fit_device_costs` fits them, with two exceptions. "repacked" is a block's time at the
+`bench.fit_device_costs` fits them, with three exceptions. "repacked" is a block's time at the
 memory's speed. The "row" kernel borrows its launch coefficient from "general", and its memory
-coefficients from an earlier fit of "hopper".
+coefficients from an earlier fit of "hopper". The "planes" coefficient of "patch" is set for the
+slowest layers with hundreds of planes. They take up to four times what the fitted value predicts.
 """
 
 COEFFICIENTS = {
@@ -92,7 +93,7 @@ COEFFICIENTS = {
         "issue_planar": 0.00015, "issue_uint8": 4.19e-05, "issue_unaligned": 6.32e-05,
         "loads": 5.84e-05, "products": 6.02e-06, "reads": 0.000104, "tile": 0.179, "read": 3.02e-07,
         "uncached": 4.44e-08, "written": 2.34e-07, "launch": 1.08, "weights": 7.65e-07,
-        "planes": 0.000204, "issue_bytes": 4.96e-06, "chain_bytes": 0.000144,
+        "planes": 0.00055, "issue_bytes": 4.96e-06, "chain_bytes": 0.000144,
         "chain_pairs": 0.000182, "issue_pairs": 5.61e-05,
     },
     "row": {
