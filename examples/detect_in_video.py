@@ -18,7 +18,8 @@ detector = net.Detector(model, *device)
 # The mode "x" refuses to overwrite a file.
 with av.open(source) as clip, open(target, "xb") as file, av.open(file, "w") as drawn:
     video = clip.streams.video[0]
-    stream = drawn.add_stream("h264", video.guessed_rate, width=video.width, height=video.height)
+    size = {"width": video.codec_context.width, "height": video.codec_context.height}
+    stream = drawn.add_stream("h264", video.guessed_rate, **size)
     for frame in clip.decode(video):
         picture = frame.to_ndarray(format="rgb24")
         boxed = detector(picture).draw(picture)

@@ -64,7 +64,7 @@ def reading(path: Path) -> Iterator[Video]:
     with contextlib.ExitStack() as stack:
         with _failing("read", path):
             # The protocol keeps FFmpeg from taking a name with a colon for an address.
-            container = stack.enter_context(av.open(f"file:{path}", metadata_errors="replace"))
+            container = stack.enter_context(av.open(f"file:{path}"))
             if (stream := container.streams.best("video")) is None:
                 raise ValueError(f"cannot read {path} as a video: it has no video stream")
             if stream.codec_context is None:

@@ -39,12 +39,12 @@ def film(av):
         pixels = np.full((192, 192, 3), COLOUR, np.uint8) if pixels is None else pixels
         with av.open(f"file:{name}", "w") as file:
             stream = file.add_stream("h264", 10, width=pixels.shape[1], height=pixels.shape[0])
-            stream.pix_fmt = "yuv444p"
+            stream.codec_context.pix_fmt = "yuv444p"
             if turn:
                 stream.set_display_rotation(*turn)
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             if settings:
-                stream.colorspace, stream.color_range = 1, 2
+                stream.codec_context.colorspace, stream.codec_context.color_range = 1, 2
                 frame = frame.reformat(format="yuv444p", **settings)
             for frame.pts in times:
                 file.mux(stream.encode(frame))
@@ -158,6 +158,13 @@ def test_frames_are_read_as_a_player_shows_them(detect, film):
     full = film("full.mkv", dst_colorspace="ITU709", dst_color_range="JPEG")
     np.testing.assert_allclose(frames(full)[0].pixels[0, 0], COLOUR, atol=3)
     assert len({frame.time for frame in frames(film("bare.h264"))}) == 4
+
+
+def test_tags_that_are_not_utf8_do_not_matter(detect, film):
+    data = film("clip.mkv").read_bytes()
+    assert b"Lavf" in data  # The encoder's name is a tag.
+    Path("latin.mkv").write_bytes(data.replace(b"Lavf", "café".encode("latin-1")))
+    assert len(frames("latin.mkv")) == 4
 
 
 def test_bad_videos(detect, film, monkeypatch):

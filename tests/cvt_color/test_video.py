@@ -52,9 +52,9 @@ def exact_rgb(frame, matrix, range_, siting="left"):
 def decoded(photo, codec, pix_fmt, **tags):
     """Encode a short clip, and return its last frame as the decoder gives it."""
     with av.open(file := io.BytesIO(), "w", format="matroska") as container:
-        stream = container.add_stream(codec, 25, {"x265-params": "log-level=none:pools=none"})
-        stream.height, stream.width, stream.pix_fmt = 126, 202, pix_fmt
-        for name, value in tags.items():
+        quiet = {"x265-params": "log-level=none:pools=none"} if codec == "libx265" else {}
+        stream = container.add_stream(codec, 25, quiet)
+        for name, value in {"height": 126, "width": 202, "pix_fmt": pix_fmt, **tags}.items():
             setattr(stream.codec_context, name, value)
         for shift in range(3):
             frame = av.VideoFrame.from_ndarray(photo[:126, 100 + shift :][:, :202].copy(), "rgb24")
