@@ -281,7 +281,7 @@ def _part(
     border: str = "zeros", fill: complex = 0,
 ) -> Array:  # fmt: skip
     """Return part of the full convolution, where `a` lives. The smaller array is the filter."""
-    if math.prod(b.shape) > math.prod(a.shape) and border == "zeros" and not fill:
+    if swaps := math.prod(b.shape) > math.prod(a.shape) and border == "zeros" and not fill:
         a, b = move(b, discovery.home(b, "in2"), discovery.home(a, "in1"), a), a
     padding = tuple(
         (k - 1 - window.start, window.stop - n)
@@ -293,4 +293,26 @@ def _part(
         settings = Settings(result, float(outside), truncates=True, method=method)
         return calls.run(x, [only], settings, device)
 
-    return calls.with_complex(real, a, np.flip(calls.on_host("in2", b)), fill, dtype)
+    weights = np.flip(calls.on_host("in2", b))
+    # A NaN or an Inf in the filter turns the border's zeros into NaNs. Only an `in2` with several
+    # axes is allowed to do so, as in SciPy.
+    if method == "fft" or not (swaps or a.ndim == 1) or np.isfinite(weights).all():
+        return calls.with_complex(real, a, weights, fill, dtype)
+    result = calls.with_complex(real, a, np.nan_to_num(weights, posinf=1, neginf=-1), fill, dtype)
+    return calls.assign(result, _with_non_finite_terms(result, a, weights, padding))
+
+
+def _with_non_finite_terms(
+    sums: Array, x: Array, weights: np.ndarray, padding: Sequence[tuple[int, int]]
+) -> np.ndarray:
+    """Add the products of each non-finite weight to the outputs where it lies inside `x`."""
+    sums, x = to_host(sums).copy(), to_host(x)
+    for tap in np.argwhere(~np.isfinite(weights)):
+        shifts = np.array(padding)[:, 0] - tap
+        starts = np.maximum(shifts, 0)
+        stops = np.maximum(np.minimum(shifts + x.shape, sums.shape), starts)
+        outputs = tuple(map(slice, starts, stops))
+        inputs = tuple(map(slice, starts - shifts, stops - shifts))
+        with np.errstate(invalid="ignore"):
+            sums[outputs] = sums[outputs] + weights[tuple(tap)] * x[inputs]
+    return sums

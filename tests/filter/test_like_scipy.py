@@ -64,6 +64,25 @@ def test_signal_on_complex_arrays_of_each_device(any_device, rng, name, mode):
         np.testing.assert_allclose(opkernels.to_host(result), exact, atol=1e-12)
 
 
+@pytest.mark.sample(opencl={"mode": ["same"]})
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("bad", [np.nan, -np.inf])
+def test_a_nan_or_inf_in_the_smaller_array_reaches_only_its_windows(any_device, rng, bad, mode):
+    small, large = rng.standard_normal((4, 3)), rng.standard_normal((9, 12))
+    small[0, 0], small[3, 0], large[4, 0] = bad, bad, np.inf
+    rows = small[0], large[0]
+    columns = small[:, 0].copy(), large[:, 0].copy()
+    for name, pair in [
+        ("convolve2d", (small, large[:4])), ("correlate", rows), ("convolve", rows[::-1]),
+        ("convolve", columns), ("correlate", columns[::-1]),
+    ]:  # fmt: skip
+        there = [opkernels.to_device(x, any_device) for x in pair]
+        result = getattr(signal, name)(*there, mode, device=any_device)
+        exact = getattr(scipy.signal, name)(*pair, mode)
+        assert type(result) is type(there[0])
+        np.testing.assert_allclose(opkernels.to_host(result), exact, atol=1e-12)
+
+
 def test_many_channels_after_the_filtered_axes(any_device, rng):
     x = rng.standard_normal((3, 16, 5, 20))
     result = ndimage.gaussian_filter(x, 0.5, axes=(0, 1, 2), device=any_device)
