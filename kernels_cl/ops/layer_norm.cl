@@ -48,9 +48,10 @@ kernel void layer_norm(RESULT(dst), INPUT(src), global const float* vectors, con
   const bool floored = MODE == L1 || MODE == L2;
   const float size = MODE == L1 ? spread : sqrt(spread);
   const float norm = floored ? MAXIMUM_OF(size, s->epsilon) : sqrt(MAXIMUM_OF(spread, 0.0f) + s->epsilon);
-  const float gain = floored && norm == 0 ? 0 : 1 / norm;
+  const float lift = floored && norm < 0x1p-64f ? 0x1p64f : 1;  // The reciprocal of a subnormal norm would overflow.
+  const float gain = floored && norm == 0 ? 0 : 1 / (norm * lift);
   for (long i = first; i < end; i += stride) {
-    const Floats y = (load_run(src, src_at + start + i, 1, end - i) - mean - excess) * gain;
+    const Floats y = (load_run(src, src_at + start + i, 1, end - i) - mean - excess) * lift * gain;
     store_run(y * LOAD(vectors + i) + LOAD(vectors + end + i), dst, dst_at + start + i, end - i);
   }
 }

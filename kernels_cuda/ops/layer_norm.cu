@@ -67,12 +67,13 @@ extern "C" __global__ void layer_norm(const __grid_constant__ LayerArguments arg
   const bool floored = MODE == L1 || MODE == L2;
   const float norm = floored ? maximum(MODE == L1 ? spread : sqrtf(spread), args.epsilon)
                              : sqrtf(maximum(spread, 0) + args.epsilon);
-  const float gain = floored && norm == 0 ? 0 : 1 / norm;
+  const float lift = floored && norm < 0x1p-64f ? 0x1p64f : 1;  // The reciprocal of a subnormal norm would overflow.
+  const float gain = floored && norm == 0 ? 0 : 1 / (norm * lift);
   each_run(LONG, [&](Index column, const float (&x)[WIDTH]) {
     float scale[WIDTH], y[WIDTH];
     load_run(scale, args.vectors + column);
     load_run(y, args.vectors + args.columns + column);
-    EACH(i, WIDTH) y[i] += (x[i] - mean[0] - excess) * gain * scale[i];
+    EACH(i, WIDTH) y[i] += (x[i] - mean[0] - excess) * lift * gain * scale[i];
     store_run(args.dst + start + column, y);
   });
 }

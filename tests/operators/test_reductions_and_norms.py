@@ -65,9 +65,16 @@ def test_norms_survive_a_large_mean_and_a_spike(device, rng, size):
         np.testing.assert_allclose(result, exact, 3e-6, 3e-6)
 
 
-def test_the_l2_norm_of_zeros_is_zero(any_device):
-    param = layer_norm.Param(kind="l2", epsilon=0)
+@pytest.mark.parametrize("epsilon", [0, 1e-40])
+def test_the_l2_norm_of_zeros_is_zero(any_device, epsilon):
+    param = layer_norm.Param(kind="l2", epsilon=epsilon)
     assert not layer_norm.op(np.zeros((1, 5), np.float32), param, any_device).any()
+
+
+def test_a_subnormal_norm_does_not_overflow(any_device):
+    shares = np.float32([[0.125, 0, 0.375, -0.5, 0]])
+    param = layer_norm.Param(kind="l1", epsilon=0)
+    assert np.array_equal(layer_norm.op(np.ldexp(shares, -140), param, any_device), shares)
 
 
 def test_the_thread_count_changes_no_bit(rng):

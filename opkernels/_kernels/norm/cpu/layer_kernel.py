@@ -29,6 +29,7 @@ from opkernels._core.dtypes import DType
 from opkernels._kernels.norm.cpu.abi import LANES, Buffers, LayerArguments
 
 SPAN = 32 * LANES  # This many elements are summed in float32, and their sums in float64.
+LIFT = np.float32(2.0**64)  # Tiny norms are scaled by this, since their reciprocals could overflow.
 
 
 def rows(isa: str, dtype: DType, dst_dtype: DType, kind: str) -> Callable[..., None]:
@@ -55,12 +56,14 @@ def rows(isa: str, dtype: DType, dst_dtype: DType, kind: str) -> Callable[..., N
         return total, size
 
     @inline
-    def reciprocal_norm(spread: Vector, epsilon: Vector) -> Vector:
+    def reciprocal_norm(spread: Vector, epsilon: Vector) -> tuple[Vector, Vector]:
+        """Return two factors whose product is the reciprocal."""
         zero, one = f.like(spread, 0), f.like(spread, 1)
         if floored:
             norm = f.maximum(spread if absolute else f.sqrt(spread), epsilon)
-            return f.if_less(zero, norm, f.divide(one, norm), norm)
-        return f.divide(one, f.sqrt(f.maximum(spread, zero) + epsilon))
+            lift = f.if_less(norm * LIFT, one, one * LIFT, one)
+            return lift, f.if_less(zero, norm, f.divide(one, norm * lift), norm)
+        return one, f.divide(one, f.sqrt(f.maximum(spread, zero) + epsilon))
 
     def run_task(io: Buffers, a: LayerArguments, task: int, thread: int) -> None:
         weight, epsilon, columns = a.numbers[0], a.numbers[1], a.columns
@@ -71,10 +74,11 @@ def rows(isa: str, dtype: DType, dst_dtype: DType, kind: str) -> Callable[..., N
             total, size = sums(row, columns, mean)
             excess = np.float32(total) * weight if centred else ZERO
             spread = splat(np.float32(size) * weight - excess * excess, 1)
-            gain = lane_sum(reciprocal_norm(spread, f.like(spread, epsilon)))
+            factors = reciprocal_norm(spread, f.like(spread, epsilon))
+            lift, gain = lane_sum(factors[0]), lane_sum(factors[1])
             for i in range(0, columns, LANES):
                 left = columns - i
-                y = (widen(load_part(row + i, LANES, left)) - mean - excess) * gain
+                y = (widen(load_part(row + i, LANES, left)) - mean - excess) * lift * gain
                 scale = load_part(a.vectors + i, LANES, left)
                 bias = load_part(a.vectors + (columns + i), LANES, left)
                 store_part(dst + i, narrow(fma(y, scale, bias)), left)
