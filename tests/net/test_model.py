@@ -265,6 +265,11 @@ def test_the_builder_refuses_a_mistake_at_its_line():
         y + x
     with pytest.raises(ValueError, match=r"6×6 with its padding.* 9×9"):
         y.conv("d", 4, 9)
+    assert y.slice(0, 4 / 2).shape[1] == 2
+    with pytest.raises(ValueError, match=r"slice takes whole numbers, not .* 1\.5"):
+        x.slice(0, 3 / 2)
+    with pytest.raises(ValueError, match="pad takes whole numbers"):
+        y.pad([(0, 0), (0, 0), (0.5, 0.5), (0, 0)])
     with pytest.raises(TypeError, match="of the same builder"):
         net.Builder().graph(y)
     with pytest.raises(TypeError, match="high must hold real numbers, not be None"):
