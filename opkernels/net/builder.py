@@ -316,14 +316,17 @@ class Layer:
         return self._append("Concat", name, *map(self._builder._name_of, others), axis=axis)
 
     def slice(self, start: int, end: int, *, axis: int = 1, name: str | None = None) -> "Layer":
-        """Take the elements from `start` up to, but not including, `end` along `axis`."""
-        return self._append("Slice", name, *_integers("slice", [[start], [end], [axis]]))
+        """Take the elements from `start` up to, but not including, `end` along `axis`.
+
+        Fractions are truncated, as `int` does.
+        """
+        return self._append("Slice", name, *np.array([[start], [end], [axis]], np.int64))
 
     def pad(
         self, widths: Sequence[Sequence[int]], *, mode: str = "constant", name: str | None = None
     ) -> "Layer":
-        """Pad the tensor. `widths` holds (before, after) for each axis."""
-        return self._append("Pad", name, _integers("pad", widths).T.ravel(), mode=mode)
+        """Pad the tensor. `widths` holds (before, after) for each axis. Fractions are truncated."""
+        return self._append("Pad", name, np.array(widths, np.int64).T.ravel(), mode=mode)
 
     def transpose(self, axes: Sequence[int], name: str | None = None) -> "Layer":
         """Permute the axes, as `np.transpose` does."""
@@ -399,10 +402,3 @@ def _window(size: Sides, stride: Sides, padding: Any, dilation: Sides = 1) -> di
         return window | {"auto_pad": "SAME_UPPER"}
     (top, bottom), (left, right) = sides
     return window | {"pads": (top, left, bottom, right)}
-
-
-def _integers(method: str, values: Any) -> np.ndarray:
-    """Return `values` as int64. Whole floats, such as `channels / 2`, are taken."""
-    if not np.array_equal(integers := np.array(values, np.int64), values):
-        raise ValueError(f"{method} takes whole numbers, not {np.ravel(values).tolist()}")
-    return integers

@@ -255,6 +255,12 @@ def test_bad_inputs(small, inputs, kind, message):
         net.compile(small)(*inputs)
 
 
+def test_the_builder_truncates_fractions_as_the_first_release_did():
+    x, half = net.Builder().input("x", (1, 3, 8, 8)), 3 / 2
+    assert x.pad([(0, 0), (0, 0), (half, half), (half, half)]).shape == (1, 3, 10, 10)
+    assert (x.slice(0, half).shape[1], x.slice(half, 3).shape[1]) == (1, 2)
+
+
 def test_the_builder_refuses_a_mistake_at_its_line():
     builder = net.Builder()
     x = builder.input("x", (None, 3, 8, 8))
@@ -265,11 +271,6 @@ def test_the_builder_refuses_a_mistake_at_its_line():
         y + x
     with pytest.raises(ValueError, match=r"6×6 with its padding.* 9×9"):
         y.conv("d", 4, 9)
-    assert y.slice(0, 4 / 2).shape[1] == 2
-    with pytest.raises(ValueError, match=r"slice takes whole numbers, not .* 1\.5"):
-        x.slice(0, 3 / 2)
-    with pytest.raises(ValueError, match="pad takes whole numbers"):
-        y.pad([(0, 0), (0, 0), (0.5, 0.5), (0, 0)])
     with pytest.raises(TypeError, match="of the same builder"):
         net.Builder().graph(y)
     with pytest.raises(TypeError, match="high must hold real numbers, not be None"):
