@@ -298,7 +298,9 @@ def _part(
     # axes is allowed to do so, as in SciPy.
     if method == "fft" or not (swaps or a.ndim == 1) or np.isfinite(weights).all():
         return calls.with_complex(real, a, weights, fill, dtype)
-    result = calls.with_complex(real, a, np.nan_to_num(weights, posinf=1, neginf=-1), fill, dtype)
+    # An infinite weight leaves its sign behind, since a zero would make a NaN of an Inf in `a`.
+    finite = np.nan_to_num(weights, posinf=1, neginf=-1)
+    result = calls.with_complex(real, a, finite, fill, dtype)
     return calls.assign(result, _with_non_finite_terms(result, a, weights, padding))
 
 
