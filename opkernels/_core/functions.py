@@ -207,6 +207,12 @@ def reciprocal(x: Scalar) -> Scalar:
     return 1 / x
 
 
+@function()
+def _base(x: Scalar) -> Scalar:
+    """Drop the sign of −0 and −∞, as `pow` does if the exponent is a fraction."""
+    return if_less(x, 0, scalars.if_equal(x, -math.inf, -x, x), abs(x))
+
+
 def names(arity: int) -> tuple[str, ...]:
     """Return the names of the public functions that take `arity` arguments."""
     return tuple(name for name, f in FUNCTIONS.items() if f.arity == arity and name[0] != "_")

@@ -99,6 +99,15 @@ def test_functions_at_the_edges_of_their_settings(any_device, body, x, wanted):
     np.testing.assert_allclose(net.compile(graph, any_device)(F(x)), wanted, 1e-5)
 
 
+@pytest.mark.parametrize("power", [0.5, -0.5, 1.5, -2.25, 3, -3, 5, -5, 6, -6])
+def test_a_constant_power_of_special_values_is_that_of_c(any_device, power):
+    x = F([[[[-np.inf, -2, -0.0, 0, 3, np.inf, np.nan]]]])
+    graph = net.load(parsed(19, "(float[1, 1, 1, 7] x) => (float y)", "y = Pow (x, p)", p=F(power)))
+    with np.errstate(all="ignore"):
+        wanted = np.float_power(x, power)
+    np.testing.assert_allclose(net.compile(graph, any_device)(x), wanted, 1e-5)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_indices_stay_exact_in_a_16_bit_network(any_device, dtype):
     signature = "(float[1, 1, 1, 4] x, int64[1, 1, 1, 4] i) => (float y, int64 back, float c)"

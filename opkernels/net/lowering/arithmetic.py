@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from opkernels import elementwise
 from opkernels._core import functions
+from opkernels._core.chains import ElementwiseOp
 from opkernels._core.dtypes import INT64
 from opkernels._core.errors import ModelError
 from opkernels._core.functions import FUNCTIONS
@@ -125,11 +127,13 @@ def _raised(context: LoweringContext, exponent: float) -> Tensor:
     x, size, inverse = context.x, abs(exponent), ["reciprocal"] * (exponent < 0)
     if size == 0:  # Even NaN to this power is 1, and every chain would pass a NaN on.
         return context.ufunc("power", x, cast(context, context.tensors[1], x.dtype))
-    if size == 0.5:
-        return _chain(context, "sqrt", *inverse)
+    if size % 1:
+        root = ["sqrt", *inverse] if size == 0.5 else ["log", ("multiply", exponent), "exp"]
+        param = elementwise.Param(*root)
+        return context.apply(param._replace(chain=(ElementwiseOp("_base"), *param.chain)), x)
     if size in (1, 2, 3, 4):
         return _chain(context, *["multiply"] * int(size - 1), *inverse, inputs=(x,) * int(size))
     if size % 2 == 1:  # For an odd power, the final multiplication by x restores the sign.
         powers = "abs", "log", ("multiply", size - 1), "exp", "multiply"
         return _chain(context, *powers, *inverse, inputs=(x, x))
-    return _chain(context, *["abs"] * (size % 2 == 0), "log", ("multiply", exponent), "exp")
+    return _chain(context, "abs", "log", ("multiply", exponent), "exp")

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from opkernels import elementwise, pad
+from opkernels._core import functions
 from opkernels._core.chains import ElementwiseOp
 from opkernels._core.dtypes import FLOAT16
-from opkernels._core.functions import FUNCTIONS
 from opkernels._core.maps import is_channels_last
 from opkernels._runtime.operator import Fusion
 from opkernels.net.lowering import integer_weights
@@ -58,7 +58,7 @@ class _Fused:
                 return self._set(activation="relu")
             if op.function == "prelu" and values is not None:
                 return self._set(activation="leaky_relu", slope=values)
-            if FUNCTIONS[op.function].arity == 1:
+            if op.function in functions.names(1):
                 # Inside a formula the result stays float32, but a 16-bit output might overflow.
                 safe = (
                     is_stored

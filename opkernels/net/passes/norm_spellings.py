@@ -51,6 +51,8 @@ class _Spread(NamedTuple):
         function, first, second = op
         if function == "reciprocal" or (function == "divide" and _number(first) == 1):
             return self._replace(power=-self.power)
+        if function == "_base":
+            return self
         if function == "sqrt":
             return self._replace(power=self.power / 2)
         if (number := _number(second)) is None or not 1e-18 < number < 1e18:

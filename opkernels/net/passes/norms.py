@@ -8,7 +8,7 @@ reshapes, is found in that way. A match depends on sizes, so the pass runs for e
 import numpy as np
 
 from opkernels import elementwise, group_norm, layer_norm, reduce, transpose
-from opkernels._core.functions import FUNCTIONS
+from opkernels._core import functions
 from opkernels.net.lowering.norms import with_axes_last
 from opkernels.net.passes.norm_spellings import Matcher, Norm, Op, along_axes, with_affine
 from opkernels.net.passes.spellings import recognise_activations
@@ -68,7 +68,7 @@ def _with_op(norm: Norm, op: Op) -> Norm | None:
     if isinstance(p, group_norm.Param):
         if p.activation:
             return None
-        if FUNCTIONS[op.function].arity == 1:
+        if op.function in functions.names(1):
             return norm._replace(param=p._replace(activation=op.function))
         if values is not None and op.function == "prelu":
             return norm._replace(param=p._replace(activation="leaky_relu", slope=values))
