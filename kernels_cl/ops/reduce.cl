@@ -7,7 +7,7 @@
 // combined at the end. In a scan, a team is one work-item.
 //
 // Contract: the kernel writes all of `dst`. `carries` may be null.
-#include "common/teams.clh"
+#include "ops/zoom.clh"
 
 #from opkernels._kernels.reduce.problem import COMBINES, FUNCTIONS
 #from opkernels._kernels.reduce.accelerators import Arguments, BATCH
@@ -60,7 +60,7 @@ INLINE Values combine(Values a, Values b) {
 
 INLINE void write_run(Values x, global Dst* array, long at, long count, constant Arguments* s) {
   if (s->after == AVERAGE) x /= (float)s->divisor;
-  else if (s->after != UNCHANGED) x = s->after == ROOT ? sqrt(x) : log(x);
+  else if (s->after != UNCHANGED && !ZOOMS) x = s->after == ROOT ? sqrt(x) : log(x);
   store_run(x, array, at, count);
 }
 #endif
@@ -73,7 +73,7 @@ INLINE Values read_run(global const Src* at, long count, Value fill) {
   return LOAD(lanes);
 }
 
-// Combines all the lanes into the first.
+// Combines all the lanes into each of them.
 INLINE Values folded(Values x) {
 #if WIDTH == 16
   x = combine(x, x.s89abcdef01234567), x = combine(x, x.s45670123cdef89ab);
@@ -106,19 +106,32 @@ kernel void reduce(RESULT(dst), INPUT(src), global const Value* carries, long ca
   }
 #else
   local Values exchange[GROUP];
+  local int flag;
   const bool along = s->inner == 1;
   const long pitch = along ? WIDTH : s->inner, jump = s->team * pitch;
-  for (long from = member * pitch; from < end; from += BATCH * jump) {
-    Values batch = IDENTITY;
-    EACH(b, BATCH) if (from + b * jump < end) {
-      const long i = from + b * jump;
-      Values x = read_run(src + src_at + start + i, along ? end - i : lines, IDENTITY);
-      if (MODE == ADD && s->before != UNCHANGED) x = s->before == SQUARE ? WRAPPING(x, *, x) : ABSOLUTE_OF(x);
-      batch = combine(batch, x);
+  Values zoom = 1;
+  for (int pass = 0; pass <= ZOOMS; ++pass) {
+    total = IDENTITY;
+    for (long from = member * pitch; from < end; from += BATCH * jump) {
+      Values batch = IDENTITY;
+      EACH(b, BATCH) if (from + b * jump < end) {
+        const long i = from + b * jump;
+        Values x = read_run(src + src_at + start + i, along ? end - i : lines, IDENTITY);
+        if (ZOOMS) x *= zoom;
+        if (MODE == ADD && s->before != UNCHANGED) x = s->before == SQUARE ? WRAPPING(x, *, x) : ABSOLUTE_OF(x);
+        batch = combine(batch, x);
+      }
+      total = combine(total, batch);
     }
-    total = combine(total, batch);
+    TEAM_REDUCE(total, s->team, s->stride, combine, exchange)
+    if (along) total = folded(total);
+#if ZOOMS
+    // The root is taken here, and not in `write_run`, since it decides the zoom.
+    total = sqrt(total) / zoom, zoom = ZOOM_FOR(total);
+    const bool again = end && any(zoom != 1 && LANE < (int)min(lines, (long)WIDTH));
+    if (pass || !any_in_group(again, &flag)) break;
+#endif
   }
-  TEAM_REDUCE(total, s->team, s->stride, combine, exchange)
-  if (outer < s->outer && !member) write_run(along ? folded(total) : total, dst, dst_at + result, lines, s);
+  if (outer < s->outer && !member) write_run(total, dst, dst_at + result, lines, s);
 #endif
 }

@@ -3,8 +3,9 @@
 // Tiling: in MOMENTS and APPLY, a thread has a run of WIDTH channels in a chunk of pixels, and loads
 // BATCH pixels at once. In FACTORS, a team has one group of one image.
 //
-// Contract: WIDTH divides `columns`. The kernel writes all of `dst`.
-#include "common/teams.cuh"
+// Contract: WIDTH divides `columns`. A team that is larger than a warp is a whole block. The kernel
+// writes all of `dst`.
+#include "ops/zoom.cuh"
 
 #from opkernels._kernels.norm.problem import STAGES
 #from opkernels._kernels.norm.accelerators import GroupArguments
@@ -27,7 +28,8 @@ inline void factors(const GroupArguments& args) {
   const Index items = image < args.images ? args.chunks * width : 0;
   const int member = team_member(args.team);
   // The first pass estimates the mean, and the second sums the deviations from that estimate.
-  float mean = 0, excess = 0, squares = 0;
+  // Starting from the first value makes a constant group's mean exact.
+  float mean = items ? args.last[3 * image * args.chunks * args.columns + column] : 0, excess = 0, squares = 0;
   for (int pass = 0; pass < 2; ++pass) {
     mean += excess;
     float sums[2] = {};
@@ -43,11 +45,24 @@ inline void factors(const GroupArguments& args) {
     team_sum(sums, args.team);
     excess = sums[0] / (args.pixels * width), squares = sums[1] / (args.pixels * width);
   }
-  const float norm = sqrtf(maximum(squares - excess * excess, 0) + args.epsilon);
+  float norm = sqrtf(maximum(squares - excess * excess, 0) + args.epsilon);
+  const float zoom = zoom_for(norm);
+  if (__any_sync(~0u, zoom != 1)) {  // The moments' squares may be lost, so this reads the source.
+    double totals[2] = {};
+    for (Index item = member; items && zoom != 1 && item < args.pixels * width; item += args.team) {
+      Index pixel = item;
+      const Index c = column + unravel(pixel, width);
+      const double d = (float(args.src[(image * args.pixels + pixel) * args.columns + c]) - mean) * zoom;
+      totals[0] += d, totals[1] += d * d;
+    }
+    float sums[2] = {float(totals[0] / (args.pixels * width)), float(totals[1] / (args.pixels * width))};
+    team_sum(sums, args.team);
+    if (zoom != 1) excess = sums[0], norm = sqrtf(maximum(sums[1] - excess * excess, 0) + args.epsilon * zoom * zoom);
+  }
   for (Index c = column + member; items && c < column + width; c += args.team) {
     float* at = (float*)args.dst + 3 * image * args.columns + c;
     const float gain = args.vectors[c] / norm;
-    at[0] = mean, at[args.columns] = gain;
+    at[0] = mean, at[args.columns] = gain * zoom;
     at[2 * args.columns] = args.vectors[args.columns + c] - excess * gain;
   }
 }

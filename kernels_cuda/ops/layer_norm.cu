@@ -5,8 +5,9 @@
 // A layer norm's first pass estimates the mean. Its second sums the deviations as well as their
 // squares, which corrects the estimate, so that nothing cancels.
 //
-// Contract: WIDTH divides `columns`. The kernel writes all of `dst`.
-#include "common/teams.cuh"
+// Contract: WIDTH divides `columns`. A team that is larger than a warp is a whole block. The kernel
+// writes all of `dst`.
+#include "ops/zoom.cuh"
 
 #from opkernels._kernels.norm.problem import KINDS
 #from opkernels._kernels.norm.accelerators import LayerArguments
@@ -40,40 +41,45 @@ extern "C" __global__ void layer_norm(const __grid_constant__ LayerArguments arg
   let_next_kernel_start();
   wait_for_previous_kernel();
 
-  float mean[1] = {}, sums[2] = {};
+  float mean[1] = {};
   if (MODE == LAYER) {
-    // A long sum of the values themselves would drift, even if they are all equal.
-    const float pivot = LONG && end ? float(args.src[start]) : 0;
+    // Starting from the first value makes a constant row's mean exact.
+    const float pivot = end ? float(args.src[start]) : 0;
     each_run(true, [&](Index, const float (&x)[WIDTH]) {
       float sum = 0;
-      EACH(i, WIDTH) sum += LONG ? x[i] - pivot : x[i];
+      EACH(i, WIDTH) sum += x[i] - pivot;
       mean[0] += sum;
     });
     team_sum(mean, args.team);
     mean[0] = mean[0] * args.weight + pivot;
   }
-  each_run(LONG || MODE != LAYER, [&](Index, const float (&x)[WIDTH]) {
-    float sum = 0, size = 0;
-    EACH(i, WIDTH) {
-      const float d = x[i] - mean[0];
-      sum += d, size += MODE == L1 ? fabsf(d) : d * d;
-    }
-    sums[0] += sum, sums[1] += size;
-  });
-  team_sum(sums, args.team);
-
-  const float excess = MODE == LAYER ? sums[0] * args.weight : 0;
-  const float spread = sums[1] * args.weight - excess * excess;
   const bool floored = MODE == L1 || MODE == L2;
-  const float norm = floored ? maximum(MODE == L1 ? spread : sqrtf(spread), args.epsilon)
-                             : sqrtf(maximum(spread, 0) + args.epsilon);
-  const float lift = floored && norm < 0x1p-64f ? 0x1p64f : 1;  // The reciprocal of a subnormal norm would overflow.
-  const float gain = floored && norm == 0 ? 0 : 1 / (norm * lift);
+  float excess, norm;
+  const auto measure = [&](bool load, float zoom) {
+    float sums[2] = {};
+    each_run(load, [&](Index, const float (&x)[WIDTH]) {
+      float sum = 0, size = 0;
+      EACH(i, WIDTH) {
+        const float d = (x[i] - mean[0]) * zoom;
+        sum += d, size += MODE == L1 ? fabsf(d) : d * d;
+      }
+      sums[0] += sum, sums[1] += size;
+    });
+    team_sum(sums, args.team);
+    excess = MODE == LAYER ? sums[0] * args.weight : 0;
+    const float spread = sums[1] * args.weight - excess * excess, epsilon = args.epsilon * zoom;
+    norm = floored ? maximum(MODE == L1 ? spread : sqrtf(spread), epsilon)
+                   : sqrtf(maximum(spread, 0) + epsilon * zoom);
+  };
+  measure(LONG || MODE != LAYER, 1);
+  const float zoom = zoom_for(norm);
+  if (__any_sync(~0u, zoom != 1)) measure(LONG, zoom);
+  const float gain = floored && norm == 0 ? 0 : 1 / norm;
   each_run(LONG, [&](Index column, const float (&x)[WIDTH]) {
     float scale[WIDTH], y[WIDTH];
     load_run(scale, args.vectors + column);
     load_run(y, args.vectors + args.columns + column);
-    EACH(i, WIDTH) y[i] += (x[i] - mean[0] - excess) * lift * gain * scale[i];
+    EACH(i, WIDTH) y[i] += ((x[i] - mean[0]) * zoom - excess) * gain * scale[i];
     store_run(args.dst + start + column, y);
   });
 }

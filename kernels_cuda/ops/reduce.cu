@@ -8,7 +8,7 @@
 //
 // Contract: WIDTH divides `inner`, or `size` and the parts if that is 1. The kernel writes all of
 // `dst`. `carries` may be null.
-#include "common/teams.cuh"
+#include "ops/zoom.cuh"
 
 #if WHOLE
 using Value = Index;
@@ -116,24 +116,42 @@ extern "C" __global__ void reduce(const __grid_constant__ Arguments args) {
       write(args.dst + start + n * onward, sums);
     }, [] {});
   } else {
-    each_run(args.src + start, step, count, [&](int, const Words<Src, WIDTH>& run) {
-      Value x[WIDTH];
-      EACH(i, WIDTH) x[i] = lane(run, i);
-      if (MODE == ADD && args.before != UNCHANGED)
-        EACH(i, WIDTH) x[i] = args.before == SQUARE ? product(x[i], x[i]) : absolute(x[i]);
-      EACH(i, WIDTH) batch[i] = combine(batch[i], x[i]);
-    }, [&] { EACH(i, WIDTH) total[i] = combine(total[i], batch[i]), batch[i] = identity(args); });
-    const auto combined = [](Value a, Value b) { return combine(a, b); };
-    if (along) {
-      Value one[1] = {total[0]};
-      EACH(i, WIDTH - 1) one[0] = combine(one[0], total[i + 1]);
-      team_reduce(one, args.team, args.stride, combined);
-      if (in_range && !member) args.dst[result] = Dst(finish(one[0], args));
-    } else {
-      team_reduce(total, args.team, args.stride, combined);
+    Value zoom[WIDTH];
+    const auto gather = [&](bool zoomed) {
+      each_run(args.src + start, step, count, [&](int, const Words<Src, WIDTH>& run) {
+        Value x[WIDTH];
+        EACH(i, WIDTH) x[i] = zoomed ? lane(run, i) * zoom[i] : lane(run, i);
+        if (MODE == ADD && args.before != UNCHANGED)
+          EACH(i, WIDTH) x[i] = args.before == SQUARE ? product(x[i], x[i]) : absolute(x[i]);
+        EACH(i, WIDTH) batch[i] = combine(batch[i], x[i]);
+      }, [&] { EACH(i, WIDTH) total[i] = combine(total[i], batch[i]), batch[i] = identity(args); });
+      const auto combined = [](Value a, Value b) { return combine(a, b); };
+      if (along) {
+        Value one[1] = {total[0]};
+        EACH(i, WIDTH - 1) one[0] = combine(one[0], total[i + 1]);
+        team_reduce(one, args.team, args.stride, combined);
+        EACH(i, WIDTH) total[i] = one[0];
+      } else {
+        team_reduce(total, args.team, args.stride, combined);
+      }
+    };
+    gather(false);
+    const auto write_result = [&](bool zoomed) {
       if (!in_range || member) return;
-      EACH(i, WIDTH) total[i] = finish(total[i], args);
+      const auto finished = [&](int i) { return zoomed ? finish(total[i], args) / zoom[i] : finish(total[i], args); };
+      if (along) return void(args.dst[result] = Dst(finished(0)));
+      EACH(i, WIDTH) total[i] = finished(i);
       write(args.dst + result, total);
+    };
+#if ZOOMS
+    bool again = false;
+    EACH(i, WIDTH) again |= total[i] < SMALLEST * SMALLEST || total[i] >= LARGEST * LARGEST;
+    if (__syncthreads_or(in_range && again)) {
+      EACH(i, WIDTH) zoom[i] = zoom_for(sqrtf(total[i])), total[i] = 0;
+      gather(true);
+      return write_result(true);
     }
+#endif
+    write_result(false);
   }
 }

@@ -19,6 +19,7 @@ extern "C" {
 // From threads.cpp and memory.cpp.
 extern const uint3 threadIdx, blockIdx, blockDim, gridDim;
 void __syncthreads();
+int __syncthreads_or(int condition);
 void __syncwarp(unsigned mask = ~0u);
 size_t __cvta_generic_to_shared(const void* pointer);
 void* __cvta_shared_to_generic(size_t address);
@@ -79,4 +80,9 @@ inline T __shfl_sync(unsigned mask, T value, int lane) {
 template <typename T>
 inline T __shfl_xor_sync(unsigned mask, T value, int bits) {
   return __shfl_sync(mask, value, threadIdx.x ^ bits);
+}
+
+inline int __any_sync(unsigned mask, int condition) {
+  for (int bits = 1; bits < 32; bits *= 2) condition |= __shfl_xor_sync(mask, condition, bits);
+  return condition != 0;
 }

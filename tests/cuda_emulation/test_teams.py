@@ -5,6 +5,7 @@ import pytest
 from opkernels import cumsum, group_norm, layer_norm, pool, reduce, softmax, testing
 from opkernels._core.kernel import choose
 from opkernels._runtime.registry import operator_of
+from tests.operators import test_norm_ranges as ranges
 
 CASES = {
     "pool": (
@@ -29,3 +30,13 @@ def test_float16(card, name):
         case = testing.Case(param, shape, "float16", seed)
         kernel = choose(operator_of(param).kernels(), case.problem, "cuda", card.traits)
         testing.Checker().check(kernel, "cuda", case)
+
+
+@pytest.mark.parametrize("kind", ["layer", "group"])
+def test_norms_of_values_of_any_size(card, rng, kind):
+    ranges.test_squares_may_leave_the_range_of_float32("cuda", rng, kind, "float32")
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((1, 40_000), 2), ((300, 37), 1), ((70, 48), 1)])
+def test_l2_reductions_of_values_of_any_size(card, rng, shape, axes):
+    ranges.test_the_l2_reduction_of_values_of_any_size("cuda", rng, shape, axes, "float32")

@@ -128,6 +128,17 @@ void converge(unsigned mask, Collective operation, Operands operands) {
 
 EXPORT void __syncthreads() { yield(AT_BLOCK_BARRIER); }
 
+EXPORT int __syncthreads_or(int condition) {
+  static bool any;
+  any = false;
+  __syncthreads();
+  any |= condition;
+  __syncthreads();
+  const bool result = any;
+  __syncthreads();
+  return result;
+}
+
 EXPORT void __syncwarp(unsigned mask) {
   NOTE_PLACE;
   converge(mask, [](auto&) {}, {});

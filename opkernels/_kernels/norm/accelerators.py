@@ -71,8 +71,7 @@ class Rows(_Scheduled):
         arguments = LayerArguments(
             PER_CALL, PER_CALL, _vectors(p, device), p.rows, p.columns, team, p.weight, p.epsilon
         )
-        # Small blocks spread a few rows over more of the GPU's processors.
-        bind = device.binder(source, p.rows * team, min(group, max(team, 64)), arguments)
+        bind = device.binder(source, p.rows * team, _block(group, team), arguments)
         return Launch(lambda src, dst, workspace: bind(dst, src))
 
 
@@ -103,8 +102,15 @@ class Groups(_Scheduled):
                 chunks, each, team, activations.selector(p.activation), p.epsilon,
             )  # fmt: skip
             items = p.images * (p.groups * team if stage == "factors" else chunks * runs)
+            if stage == "factors":
+                group = _block(group, team)
             binds.append(device.binder(source, items, group, arguments))
         return p.in_stages(device, chunk, binds)
+
+
+def _block(group: int, team: int) -> int:
+    """Return a small block, which spreads a few teams over more of the GPU's processors."""
+    return min(group, max(team, 64))
 
 
 def _vectors(p: Any, device: Accelerator) -> Any:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from opkernels._core.device import Device
-from opkernels._core.dtypes import FLOAT32, INT64, DType
+from opkernels._core.dtypes import FLOAT16, FLOAT32, INT64, DType
 from opkernels._core.integers import ceil_div, round_up
 from opkernels._core.kernel import Launch, in_sequence
 from opkernels._core.tensor import Array, TensorSpec
@@ -57,6 +57,11 @@ def accumulator(dtype: DType) -> DType:
     return FLOAT32 if dtype.is_float else INT64
 
 
+def needs_zoom(kind: Kind, dtype: DType) -> bool:
+    """Return whether squares may leave float32's range. See ../zoom.py."""
+    return kind == KINDS["l2"] and dtype.is_float and dtype != FLOAT16
+
+
 class Staged(Reduce):
     @abstractmethod
     def split(self, box: Box, dtype: DType, scanning: bool) -> tuple[int, int]:
@@ -74,6 +79,8 @@ class Staged(Reduce):
             """Add a stage that reduces the latest result, and return its count of parts."""
             src = wide if stages else p.source.dtype
             own = Kind(kind.combine, "unchanged" if stages else kind.before)
+            if needs_zoom(kind, p.source.dtype):
+                own = kind  # A part's root fits float32, where its sum of squares may not.
             split = self.split(box, src, bool(p.scan))
             stages.append(Stage(box, *split, own, src, wide, len(stages)))
             return stages[-1].parts

@@ -14,10 +14,11 @@ from opkernels._backends.cpu import lanes as f
 from opkernels._backends.cpu.elements import narrowing, widening
 from opkernels._backends.cpu.jit import inline, pointer_to
 from opkernels._backends.cpu.scalar_code import activator
-from opkernels._backends.cpu.simd import ZERO, fma, lane_sum, load_part, splat, store_part
+from opkernels._backends.cpu.simd import ZERO, fma, lane_sum, load, load_part, splat, store_part
 from opkernels._core.activations import Activation
 from opkernels._core.dtypes import DType
 from opkernels._kernels.norm.cpu.abi import LANES, Buffers, GroupArguments
+from opkernels._kernels.zoom import LARGEST, SMALLEST
 
 
 @inline
@@ -50,7 +51,9 @@ def moments(isa: str, dtype: DType) -> Callable[..., None]:
     return run_task
 
 
-def factors() -> Callable[..., None]:
+def factors(isa: str, dtype: DType) -> Callable[..., None]:
+    storage, widen = dtype.storage, widening(isa, dtype)
+
     @inline
     def sums(io: Buffers, a: GroupArguments, task: int, centre: float) -> tuple[float, float]:
         """Return the means of a group's deviations from `centre`, and of their squares."""
@@ -65,15 +68,35 @@ def factors() -> Callable[..., None]:
                 squares += pixels * d * d + at[2 * a.columns + c]
         return total / (a.pixels * width), squares / (a.pixels * width)
 
+    @inline
+    def source_sums(
+        io: Buffers, a: GroupArguments, task: int, centre: float
+    ) -> tuple[float, float]:
+        """Return the same as `sums`, from the source, with no float32 squares on the way."""
+        (image, group), width = divmod(task, a.groups), a.columns // a.groups
+        total, squares = 0.0, 0.0
+        for pixel in range(image * a.pixels, (image + 1) * a.pixels):
+            at = pointer_to(storage, io.src) + (pixel * a.columns + group * width)
+            for c in range(width):
+                d = np.float64(lane_sum(widen(load(at + c, 1)))) - centre
+                total, squares = total + d, squares + d * d
+        return total / (a.pixels * width), squares / (a.pixels * width)
+
+    @inline
+    def divisor(a: GroupArguments, excess: float, squares: float) -> float:
+        variance = squares - excess * excess
+        return lane_sum(f.sqrt(splat((0.0 if variance < 0 else variance) + a.epsilon[0], 1)))
+
     def run_task(io: Buffers, a: GroupArguments, task: int, thread: int) -> None:
         (image, group), width = divmod(task, a.groups), a.columns // a.groups
         mean = np.float32(sums(io, a, task, ZERO)[0])
         excess, squares = sums(io, a, task, mean)
-        variance = splat(np.float32(squares - excess * excess), 1)
-        norm = lane_sum(f.sqrt(f.maximum(variance, f.like(variance, 0)) + a.epsilon[0]))
+        if not SMALLEST <= divisor(a, excess, squares) < LARGEST:
+            excess, squares = source_sums(io, a, task, mean)
+        norm = divisor(a, excess, squares)
         dst = io.dst + 3 * image * a.columns
         for c in range(group * width, (group + 1) * width):
-            gain = a.vectors[c] / norm
+            gain = np.float32(a.vectors[c] / norm)
             dst[c], dst[a.columns + c] = mean, gain
             dst[2 * a.columns + c] = a.vectors[a.columns + c] - excess * gain
 

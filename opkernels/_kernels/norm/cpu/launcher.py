@@ -42,7 +42,7 @@ class Groups(Norm):
             chunks := ceil_div(p.pixels, chunk), chunk, activations.selector(p.activation),
         )  # fmt: skip
         applied = p.result_dtype, activations.build_of(p.activation)
-        builds = (isa, p.source.dtype), (), (isa, p.source.dtype, *applied)
+        builds = (isa, p.source.dtype), (isa, p.source.dtype), (isa, p.source.dtype, *applied)
         binds = [
             Parallel(
                 compiler.function(f"opkernels._kernels.norm.cpu.group_kernel:{stage}", *build),

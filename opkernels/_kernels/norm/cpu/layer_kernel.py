@@ -17,7 +17,6 @@ from opkernels._backends.cpu.elements import narrowing, widening
 from opkernels._backends.cpu.jit import inline, pointer_to
 from opkernels._backends.cpu.simd import (
     ZERO,
-    Vector,
     fma,
     lane_sum,
     load,
@@ -27,9 +26,10 @@ from opkernels._backends.cpu.simd import (
 )
 from opkernels._core.dtypes import DType
 from opkernels._kernels.norm.cpu.abi import LANES, Buffers, LayerArguments
+from opkernels._kernels.zoom import LARGEST, SMALLEST, ZOOM
 
 SPAN = 32 * LANES  # This many elements are summed in float32, and their sums in float64.
-LIFT = np.float32(2.0**64)  # Tiny norms are scaled by this, since their reciprocals could overflow.
+ONE = np.float32(1)
 
 
 def rows(isa: str, dtype: DType, dst_dtype: DType, kind: str) -> Callable[..., None]:
@@ -38,7 +38,7 @@ def rows(isa: str, dtype: DType, dst_dtype: DType, kind: str) -> Callable[..., N
     centred, absolute, floored = kind == "layer", kind == "l1", kind in ("l1", "l2")
 
     @inline
-    def sums(row: Any, columns: int, centre: float) -> tuple[float, float]:
+    def sums(row: Any, columns: int, centre: float, zoom: float) -> tuple[float, float]:
         """Return the sum of the deviations from `centre`, and that of their squares or sizes."""
         total, size = 0.0, 0.0
         for start in range(0, columns, SPAN):
@@ -50,35 +50,42 @@ def rows(isa: str, dtype: DType, dst_dtype: DType, kind: str) -> Callable[..., N
                     d = widen(load(at, LANES)) - centre
                 else:
                     d = f.first_lanes(widen(load_part(at, LANES, left)) - centre, left, ZERO)
+                d = d * zoom
                 totals = totals + d
                 sizes = sizes + f.absolute(d) if absolute else fma(d, d, sizes)
             total, size = total + lane_sum(totals), size + lane_sum(sizes)
         return total, size
 
     @inline
-    def reciprocal_norm(spread: Vector, epsilon: Vector) -> tuple[Vector, Vector]:
-        """Return two factors whose product is the reciprocal."""
-        zero, one = f.like(spread, 0), f.like(spread, 1)
+    def measure(row: Any, a: LayerArguments, mean: float, zoom: float) -> tuple[Any, Any]:
+        """Return the mean of the zoomed deviations, and their divisor."""
+        weight, epsilon = a.numbers[0], a.numbers[1] * zoom
+        total, size = sums(row, a.columns, mean, zoom)
+        excess = np.float32(total) * weight if centred else ZERO
+        spread = splat(np.float32(size) * weight - excess * excess, 1)
         if floored:
-            norm = f.maximum(spread if absolute else f.sqrt(spread), epsilon)
-            lift = f.if_less(norm * LIFT, one, one * LIFT, one)
-            return lift, f.if_less(zero, norm, f.divide(one, norm * lift), norm)
-        return one, f.divide(one, f.sqrt(f.maximum(spread, zero) + epsilon))
+            norm = f.maximum(spread if absolute else f.sqrt(spread), f.like(spread, epsilon))
+        else:
+            norm = f.sqrt(f.maximum(spread, f.like(spread, 0)) + epsilon * zoom)
+        return excess, lane_sum(norm)
 
     def run_task(io: Buffers, a: LayerArguments, task: int, thread: int) -> None:
-        weight, epsilon, columns = a.numbers[0], a.numbers[1], a.columns
+        weight, columns = a.numbers[0], a.columns
         for number in range(task * a.block, min((task + 1) * a.block, a.rows)):
             row = pointer_to(storage, io.src) + number * columns
             dst = pointer_to(result, io.dst) + number * columns
-            mean = np.float32(sums(row, columns, ZERO)[0]) * weight if centred else ZERO
-            total, size = sums(row, columns, mean)
-            excess = np.float32(total) * weight if centred else ZERO
-            spread = splat(np.float32(size) * weight - excess * excess, 1)
-            factors = reciprocal_norm(spread, f.like(spread, epsilon))
-            lift, gain = lane_sum(factors[0]), lane_sum(factors[1])
+            mean = ZERO
+            if centred:  # Starting from the first value makes a constant row's mean exact.
+                mean = lane_sum(widen(load(row, 1)))
+                mean += np.float32(sums(row, columns, mean, ONE)[0]) * weight
+            zoom, (excess, norm) = ONE, measure(row, a, mean, ONE)
+            if not SMALLEST <= norm < LARGEST:
+                zoom = np.float32(ZOOM if norm < 1 else 1 / ZOOM)
+                excess, norm = measure(row, a, mean, zoom)
+            gain = ZERO if floored and norm == 0 else ONE / norm
             for i in range(0, columns, LANES):
                 left = columns - i
-                y = (widen(load_part(row + i, LANES, left)) - mean - excess) * lift * gain
+                y = ((widen(load_part(row + i, LANES, left)) - mean) * zoom - excess) * gain
                 scale = load_part(a.vectors + i, LANES, left)
                 bias = load_part(a.vectors + (columns + i), LANES, left)
                 store_part(dst + i, narrow(fma(y, scale, bias)), left)
