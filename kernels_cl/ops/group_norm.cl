@@ -9,7 +9,7 @@
 #undef DST
 #define DST Float32
 #endif
-#include "ops/zoom.clh"
+#include "ops/prescale.clh"
 
 #from opkernels._kernels.norm.accelerators import GroupArguments
 
@@ -30,24 +30,24 @@ kernel void group_norm(RESULT(dst), INPUT(src), global const float* last, long l
   const long member = unravel(&image, s->team), width = columns / s->groups;
   const long column = unravel(&image, s->groups) * width, items = image < s->images ? s->chunks * width : 0;
   // Starting from the first value makes a constant group's mean exact.
-  float mean = items ? last[last_at + 3 * image * s->chunks * columns + column] : 0, zoom = 1, excess = 0, norm = 0;
+  float mean = items ? last[last_at + 3 * image * s->chunks * columns + column] : 0, prescale = 1, excess = 0, norm = 0;
   // Pass 0 estimates the mean, and pass 1 sums the deviations from that estimate. If the moments'
-  // squares may be lost, pass 2 does so again from the source, with a zoom.
+  // squares may be lost, pass 2 does so again from the source, with a prescale.
   for (int pass = 0; pass < 3; ++pass) {
     if (pass == 1) mean += excess;
-    if (pass == 2 && !any_in_group((zoom = ZOOM_FOR(norm)) != 1, &flag)) break;
+    if (pass == 2 && !any_in_group((prescale = PRESCALE_FOR(norm)) != 1, &flag)) break;
     float2 sums = 0.0f, lost = 0.0f;
-    const long count = items && zoom != 1 ? s->pixels * width : items;
+    const long count = items && prescale != 1 ? s->pixels * width : items;
     for (long item = member; item < count; item += s->team) {
-      long row = item;  // This becomes a chunk, or a pixel if there is a zoom.
+      long row = item;  // This becomes a chunk, or a pixel if there is a prescale.
       const long c = column + unravel(&row, width);
       float2 term;
-      if (zoom == 1) {
+      if (prescale == 1) {
         global const float* at = last + last_at + 3 * (image * s->chunks + row) * columns + c;
         const float pixels = min((long)s->chunk, s->pixels - row * s->chunk), d = at[0] - mean + at[columns];
         term = (float2)(pixels * d, pixels * d * d + at[2 * columns]) - lost;
       } else {
-        const float d = (WIDEN_ONE(SRC, src[src_at + (image * s->pixels + row) * columns + c]) - mean) * zoom;
+        const float d = (WIDEN_ONE(SRC, src[src_at + (image * s->pixels + row) * columns + c]) - mean) * prescale;
         term = (float2)(d, d * d) - lost;
       }
       const float2 next = sums + term;
@@ -56,12 +56,12 @@ kernel void group_norm(RESULT(dst), INPUT(src), global const float* last, long l
     TEAM_REDUCE(sums, s->team, 1, PLUS, exchange)
     sums /= (float)(s->pixels * width), excess = sums.x;
     const float variance = sums.y - excess * excess;
-    norm = sqrt(MAXIMUM_OF(variance, 0.0f) + s->epsilon * zoom * zoom);
+    norm = sqrt(MAXIMUM_OF(variance, 0.0f) + s->epsilon * prescale * prescale);
   }
   for (long c = column + member; items && c < column + width; c += s->team) {
     global float* at = dst + dst_at + 3 * image * columns + c;
     const float gain = vectors[c] / norm;
-    at[0] = mean, at[columns] = gain * zoom, at[2 * columns] = vectors[columns + c] - excess * gain;
+    at[0] = mean, at[columns] = gain * prescale, at[2 * columns] = vectors[columns + c] - excess * gain;
   }
 #else
   const long column = unravel(&image, (columns + WIDTH - 1) / WIDTH) * WIDTH, left = columns - column;

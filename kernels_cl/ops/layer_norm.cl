@@ -5,7 +5,7 @@
 // the deviations as well as their squares, which corrects the estimate, so that nothing cancels.
 //
 // Contract: WIDTH more floats follow `vectors`. The kernel writes all of `dst`.
-#include "ops/zoom.clh"
+#include "ops/prescale.clh"
 
 #from opkernels._kernels.norm.problem import KINDS
 #from opkernels._kernels.norm.accelerators import LayerArguments
@@ -13,12 +13,12 @@
 #define SPAN 32  // A member sums this many runs at a time, to keep the rounding error small.
 
 // Returns a member's sum of the deviations from `centre`, and that of their squares or sizes.
-INLINE float2 sums_of(global const Src* src, long start, long first, long end, int step, float centre, float zoom) {
+INLINE float2 sums_of(global const Src* src, long start, long first, long end, int step, float centre, float prescale) {
   float2 sums = 0.0f, lost = 0.0f;
   for (long span = first; span < end; span += SPAN * step) {
     Floats totals = 0.0f, sizes = 0.0f;
     for (long i = span; i < min(span + SPAN * step, end); i += step) {
-      Floats d = (load_run(src, start + i, 1, end - i) - centre) * zoom;
+      Floats d = (load_run(src, start + i, 1, end - i) - centre) * prescale;
       if (end - i < WIDTH) d = LANE < (int)(end - i) ? d : (Floats)0.0f;
       totals += d, sizes += MODE == L1 ? fabs(d) : d * d;
     }
@@ -39,21 +39,21 @@ kernel void layer_norm(RESULT(dst), INPUT(src), global const float* vectors, con
 
   const bool floored = MODE == L1 || MODE == L2;
   // Starting from the first value makes a constant row's mean exact.
-  float mean = MODE == LAYER && end ? WIDEN_ONE(SRC, src[src_at + start]) : 0, zoom = 1, excess = 0, norm = 0;
-  // Pass 0 estimates the mean, pass 1 measures the row, and pass 2 does so again with a zoom.
+  float mean = MODE == LAYER && end ? WIDEN_ONE(SRC, src[src_at + start]) : 0, prescale = 1, excess = 0, norm = 0;
+  // Pass 0 estimates the mean, pass 1 measures the row, and pass 2 does so again with a prescale.
   for (int pass = MODE != LAYER; pass < 3; ++pass) {
     if (pass == 1) mean += excess;
-    if (pass == 2 && !any_in_group((zoom = ZOOM_FOR(norm)) != 1, &flag)) break;
-    float2 sums = sums_of(src, src_at + start, first, end, stride, mean, zoom);
+    if (pass == 2 && !any_in_group((prescale = PRESCALE_FOR(norm)) != 1, &flag)) break;
+    float2 sums = sums_of(src, src_at + start, first, end, stride, mean, prescale);
     TEAM_REDUCE(sums, s->team, 1, PLUS, exchange)
     sums *= s->weight, excess = MODE == LAYER ? sums.x : 0;
-    const float spread = sums.y - excess * excess, epsilon = s->epsilon * zoom;
+    const float spread = sums.y - excess * excess, epsilon = s->epsilon * prescale;
     const float size = MODE == L1 ? spread : sqrt(spread);
-    norm = floored ? MAXIMUM_OF(size, epsilon) : sqrt(MAXIMUM_OF(spread, 0.0f) + epsilon * zoom);
+    norm = floored ? MAXIMUM_OF(size, epsilon) : sqrt(MAXIMUM_OF(spread, 0.0f) + epsilon * prescale);
   }
   const float gain = floored && norm == 0 ? 0 : 1 / norm;
   for (long i = first; i < end; i += stride) {
-    const Floats y = ((load_run(src, src_at + start + i, 1, end - i) - mean) * zoom - excess) * gain;
+    const Floats y = ((load_run(src, src_at + start + i, 1, end - i) - mean) * prescale - excess) * gain;
     store_run(y * LOAD(vectors + i) + LOAD(vectors + end + i), dst, dst_at + start + i, end - i);
   }
 }

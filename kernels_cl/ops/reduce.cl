@@ -7,7 +7,7 @@
 // combined at the end. In a scan, a team is one work-item.
 //
 // Contract: the kernel writes all of `dst`. `carries` may be null.
-#include "ops/zoom.clh"
+#include "ops/prescale.clh"
 
 #from opkernels._kernels.reduce.problem import COMBINES, FUNCTIONS
 #from opkernels._kernels.reduce.accelerators import Arguments, BATCH
@@ -60,7 +60,7 @@ INLINE Values combine(Values a, Values b) {
 
 INLINE void write_run(Values x, global Dst* array, long at, long count, constant Arguments* s) {
   if (s->after == AVERAGE) x /= (float)s->divisor;
-  else if (s->after != UNCHANGED && !ZOOMS) x = s->after == ROOT ? sqrt(x) : log(x);
+  else if (s->after != UNCHANGED && !PRESCALES) x = s->after == ROOT ? sqrt(x) : log(x);
   store_run(x, array, at, count);
 }
 #endif
@@ -109,15 +109,15 @@ kernel void reduce(RESULT(dst), INPUT(src), global const Value* carries, long ca
   local int flag;
   const bool along = s->inner == 1;
   const long pitch = along ? WIDTH : s->inner, jump = s->team * pitch;
-  Values zoom = 1;
-  for (int pass = 0; pass <= ZOOMS; ++pass) {
+  Values prescale = 1;
+  for (int pass = 0; pass <= PRESCALES; ++pass) {
     total = IDENTITY;
     for (long from = member * pitch; from < end; from += BATCH * jump) {
       Values batch = IDENTITY;
       EACH(b, BATCH) if (from + b * jump < end) {
         const long i = from + b * jump;
         Values x = read_run(src + src_at + start + i, along ? end - i : lines, IDENTITY);
-        if (ZOOMS) x *= zoom;
+        if (PRESCALES) x *= prescale;
         if (MODE == ADD && s->before != UNCHANGED) x = s->before == SQUARE ? WRAPPING(x, *, x) : ABSOLUTE_OF(x);
         batch = combine(batch, x);
       }
@@ -125,10 +125,10 @@ kernel void reduce(RESULT(dst), INPUT(src), global const Value* carries, long ca
     }
     TEAM_REDUCE(total, s->team, s->stride, combine, exchange)
     if (along) total = folded(total);
-#if ZOOMS
-    // The root is taken here, and not in `write_run`, since it decides the zoom.
-    total = sqrt(total) / zoom, zoom = ZOOM_FOR(total);
-    const bool again = end && any(zoom != 1 && LANE < (int)min(lines, (long)WIDTH));
+#if PRESCALES
+    // The root is taken here, and not in `write_run`, since it decides the prescale.
+    total = sqrt(total) / prescale, prescale = PRESCALE_FOR(total);
+    const bool again = end && any(prescale != 1 && LANE < (int)min(lines, (long)WIDTH));
     if (pass || !any_in_group(again, &flag)) break;
 #endif
   }

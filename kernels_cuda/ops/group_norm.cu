@@ -5,7 +5,7 @@
 //
 // Contract: WIDTH divides `columns`. A team that is larger than a warp is a whole block. The kernel
 // writes all of `dst`.
-#include "ops/zoom.cuh"
+#include "ops/prescale.cuh"
 
 #from opkernels._kernels.norm.problem import STAGES
 #from opkernels._kernels.norm.accelerators import GroupArguments
@@ -46,23 +46,26 @@ inline void factors(const GroupArguments& args) {
     excess = sums[0] / (args.pixels * width), squares = sums[1] / (args.pixels * width);
   }
   float norm = sqrtf(maximum(squares - excess * excess, 0) + args.epsilon);
-  const float zoom = zoom_for(norm);
-  if (__any_sync(~0u, zoom != 1)) {  // The moments' squares may be lost, so this reads the source.
+  const float prescale = prescale_for(norm);
+  if (__any_sync(~0u, prescale != 1)) {  // The moments' squares may be lost, so this reads the source.
     double totals[2] = {};
-    for (Index item = member; items && zoom != 1 && item < args.pixels * width; item += args.team) {
+    for (Index item = member; items && prescale != 1 && item < args.pixels * width; item += args.team) {
       Index pixel = item;
       const Index c = column + unravel(pixel, width);
-      const double d = (float(args.src[(image * args.pixels + pixel) * args.columns + c]) - mean) * zoom;
+      const double d = (float(args.src[(image * args.pixels + pixel) * args.columns + c]) - mean) * prescale;
       totals[0] += d, totals[1] += d * d;
     }
     float sums[2] = {float(totals[0] / (args.pixels * width)), float(totals[1] / (args.pixels * width))};
     team_sum(sums, args.team);
-    if (zoom != 1) excess = sums[0], norm = sqrtf(maximum(sums[1] - excess * excess, 0) + args.epsilon * zoom * zoom);
+    if (prescale != 1) {
+      excess = sums[0];
+      norm = sqrtf(maximum(sums[1] - excess * excess, 0) + args.epsilon * prescale * prescale);
+    }
   }
   for (Index c = column + member; items && c < column + width; c += args.team) {
     float* at = (float*)args.dst + 3 * image * args.columns + c;
     const float gain = args.vectors[c] / norm;
-    at[0] = mean, at[args.columns] = gain * zoom;
+    at[0] = mean, at[args.columns] = gain * prescale;
     at[2 * args.columns] = args.vectors[args.columns + c] - excess * gain;
   }
 }

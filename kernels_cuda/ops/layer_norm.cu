@@ -7,7 +7,7 @@
 //
 // Contract: WIDTH divides `columns`. A team that is larger than a warp is a whole block. The kernel
 // writes all of `dst`.
-#include "ops/zoom.cuh"
+#include "ops/prescale.cuh"
 
 #from opkernels._kernels.norm.problem import KINDS
 #from opkernels._kernels.norm.accelerators import LayerArguments
@@ -55,31 +55,31 @@ extern "C" __global__ void layer_norm(const __grid_constant__ LayerArguments arg
   }
   const bool floored = MODE == L1 || MODE == L2;
   float excess, norm;
-  const auto measure = [&](bool load, float zoom) {
+  const auto measure = [&](bool load, float prescale) {
     float sums[2] = {};
     each_run(load, [&](Index, const float (&x)[WIDTH]) {
       float sum = 0, size = 0;
       EACH(i, WIDTH) {
-        const float d = (x[i] - mean[0]) * zoom;
+        const float d = (x[i] - mean[0]) * prescale;
         sum += d, size += MODE == L1 ? fabsf(d) : d * d;
       }
       sums[0] += sum, sums[1] += size;
     });
     team_sum(sums, args.team);
     excess = MODE == LAYER ? sums[0] * args.weight : 0;
-    const float spread = sums[1] * args.weight - excess * excess, epsilon = args.epsilon * zoom;
+    const float spread = sums[1] * args.weight - excess * excess, epsilon = args.epsilon * prescale;
     norm = floored ? maximum(MODE == L1 ? spread : sqrtf(spread), epsilon)
-                   : sqrtf(maximum(spread, 0) + epsilon * zoom);
+                   : sqrtf(maximum(spread, 0) + epsilon * prescale);
   };
   measure(LONG || MODE != LAYER, 1);
-  const float zoom = zoom_for(norm);
-  if (__any_sync(~0u, zoom != 1)) measure(LONG, zoom);
+  const float prescale = prescale_for(norm);
+  if (__any_sync(~0u, prescale != 1)) measure(LONG, prescale);
   const float gain = floored && norm == 0 ? 0 : 1 / norm;
   each_run(LONG, [&](Index column, const float (&x)[WIDTH]) {
     float scale[WIDTH], y[WIDTH];
     load_run(scale, args.vectors + column);
     load_run(y, args.vectors + args.columns + column);
-    EACH(i, WIDTH) y[i] += ((x[i] - mean[0]) * zoom - excess) * gain * scale[i];
+    EACH(i, WIDTH) y[i] += ((x[i] - mean[0]) * prescale - excess) * gain * scale[i];
     store_run(args.dst + start + column, y);
   });
 }

@@ -8,7 +8,7 @@
 //
 // Contract: WIDTH divides `inner`, or `size` and the parts if that is 1. The kernel writes all of
 // `dst`. `carries` may be null.
-#include "ops/zoom.cuh"
+#include "ops/prescale.cuh"
 
 #if WHOLE
 using Value = Index;
@@ -116,11 +116,11 @@ extern "C" __global__ void reduce(const __grid_constant__ Arguments args) {
       write(args.dst + start + n * onward, sums);
     }, [] {});
   } else {
-    Value zoom[WIDTH];
-    const auto gather = [&](bool zoomed) {
+    Value prescale[WIDTH];
+    const auto accumulate = [&](bool prescaled) {
       each_run(args.src + start, step, count, [&](int, const Words<Src, WIDTH>& run) {
         Value x[WIDTH];
-        EACH(i, WIDTH) x[i] = zoomed ? lane(run, i) * zoom[i] : lane(run, i);
+        EACH(i, WIDTH) x[i] = prescaled ? lane(run, i) * prescale[i] : lane(run, i);
         if (MODE == ADD && args.before != UNCHANGED)
           EACH(i, WIDTH) x[i] = args.before == SQUARE ? product(x[i], x[i]) : absolute(x[i]);
         EACH(i, WIDTH) batch[i] = combine(batch[i], x[i]);
@@ -135,20 +135,23 @@ extern "C" __global__ void reduce(const __grid_constant__ Arguments args) {
         team_reduce(total, args.team, args.stride, combined);
       }
     };
-    gather(false);
-    const auto write_result = [&](bool zoomed) {
+    accumulate(false);
+    const auto write_result = [&](bool prescaled) {
       if (!in_range || member) return;
-      const auto finished = [&](int i) { return zoomed ? finish(total[i], args) / zoom[i] : finish(total[i], args); };
+      const auto finished = [&](int i) {
+        return prescaled ? finish(total[i], args) / prescale[i] : finish(total[i], args);
+      };
       if (along) return void(args.dst[result] = Dst(finished(0)));
       EACH(i, WIDTH) total[i] = finished(i);
       write(args.dst + result, total);
     };
-#if ZOOMS
+#if PRESCALES
+    // If any sum of squares may have vanished or overflowed, the whole block sums again.
     bool again = false;
     EACH(i, WIDTH) again |= total[i] < SMALLEST * SMALLEST || total[i] >= LARGEST * LARGEST;
     if (__syncthreads_or(in_range && again)) {
-      EACH(i, WIDTH) zoom[i] = zoom_for(sqrtf(total[i])), total[i] = 0;
-      gather(true);
+      EACH(i, WIDTH) prescale[i] = prescale_for(sqrtf(total[i])), total[i] = 0;
+      accumulate(true);
       return write_result(true);
     }
 #endif

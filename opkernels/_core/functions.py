@@ -208,7 +208,7 @@ def reciprocal(x: Scalar) -> Scalar:
 
 
 @function()
-def _base(x: Scalar) -> Scalar:
+def _power_base(x: Scalar) -> Scalar:
     """Drop the sign of −0 and −∞, as `pow` does if the exponent is a fraction."""
     return if_less(x, 0, scalars.if_equal(x, -math.inf, -x, x), abs(x))
 

@@ -10,7 +10,7 @@ from opkernels._core.sources import Source
 from opkernels._core.structs import PER_CALL, CType, Index
 from opkernels._core.tensor import Array
 from opkernels._kernels.reduce.problem import FUNCTIONS, Problem, identity
-from opkernels._kernels.reduce.stages import Box, Stage, Staged, needs_zoom
+from opkernels._kernels.reduce.stages import Box, Stage, Staged, needs_prescale
 from opkernels._kernels.teams import FULL_GPU, GROUP, SCHEDULES, Scheduled, team_size
 
 BATCH = 8  # A thread has this many loads in flight, and combines them before it goes on.
@@ -78,7 +78,7 @@ class Runs(Scheduled, Staged):
         return self.build(
             MODE=stage.kind.combine.upper(), SRC=src, DST=dst, WHOLE=not src.is_float,
             WIDTH=1 if scalar else self._width(stage.box, src), SCAN=bool(stage.scan),
-            ZOOMS=needs_zoom(stage.kind, src),
+            PRESCALES=needs_prescale(stage.kind, src),
         )  # fmt: skip
 
     def _width(self, box: Box, dtype: DType) -> int:

@@ -57,8 +57,8 @@ def accumulator(dtype: DType) -> DType:
     return FLOAT32 if dtype.is_float else INT64
 
 
-def needs_zoom(kind: Kind, dtype: DType) -> bool:
-    """Return whether squares may leave float32's range. See ../zoom.py."""
+def needs_prescale(kind: Kind, dtype: DType) -> bool:
+    """Return whether squares may leave float32's range. See ../prescale.py."""
     return kind == KINDS["l2"] and dtype.is_float and dtype != FLOAT16
 
 
@@ -79,7 +79,7 @@ class Staged(Reduce):
             """Add a stage that reduces the latest result, and return its count of parts."""
             src = wide if stages else p.source.dtype
             own = Kind(kind.combine, "unchanged" if stages else kind.before)
-            if needs_zoom(kind, p.source.dtype):
+            if needs_prescale(kind, p.source.dtype):
                 own = kind  # A part's root fits float32, where its sum of squares may not.
             split = self.split(box, src, bool(p.scan))
             stages.append(Stage(box, *split, own, src, wide, len(stages)))

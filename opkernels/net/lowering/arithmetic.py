@@ -128,9 +128,10 @@ def _raised(context: LoweringContext, exponent: float) -> Tensor:
     if size == 0:  # Even NaN to this power is 1, and every chain would pass a NaN on.
         return context.ufunc("power", x, cast(context, context.tensors[1], x.dtype))
     if size % 1:
-        root = ["sqrt", *inverse] if size == 0.5 else ["log", ("multiply", exponent), "exp"]
-        param = elementwise.Param(*root)
-        return context.apply(param._replace(chain=(ElementwiseOp("_base"), *param.chain)), x)
+        steps = ["sqrt", *inverse] if size == 0.5 else ["log", ("multiply", exponent), "exp"]
+        param = elementwise.Param(*steps)  # The constructor takes only public functions.
+        chain = ElementwiseOp("_power_base"), *param.chain
+        return context.apply(param._replace(chain=chain), x)
     if size in (1, 2, 3, 4):
         return _chain(context, *["multiply"] * int(size - 1), *inverse, inputs=(x,) * int(size))
     if size % 2 == 1:  # For an odd power, the final multiplication by x restores the sign.

@@ -51,7 +51,7 @@ class _Spread(NamedTuple):
         function, first, second = op
         if function == "reciprocal" or (function == "divide" and _number(first) == 1):
             return self._replace(power=-self.power)
-        if function == "_base":
+        if function == "_power_base":  # It changes only signs, and a spread is never negative.
             return self
         if function == "sqrt":
             return self._replace(power=self.power / 2)

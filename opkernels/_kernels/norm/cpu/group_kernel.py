@@ -18,7 +18,7 @@ from opkernels._backends.cpu.simd import ZERO, fma, lane_sum, load, load_part, s
 from opkernels._core.activations import Activation
 from opkernels._core.dtypes import DType
 from opkernels._kernels.norm.cpu.abi import LANES, Buffers, GroupArguments
-from opkernels._kernels.zoom import LARGEST, SMALLEST
+from opkernels._kernels.prescale import LARGEST, SMALLEST
 
 
 @inline

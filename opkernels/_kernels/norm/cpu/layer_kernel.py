@@ -26,7 +26,7 @@ from opkernels._backends.cpu.simd import (
 )
 from opkernels._core.dtypes import DType
 from opkernels._kernels.norm.cpu.abi import LANES, Buffers, LayerArguments
-from opkernels._kernels.zoom import LARGEST, SMALLEST, ZOOM
+from opkernels._kernels.prescale import LARGEST, PRESCALE, SMALLEST
 
 SPAN = 32 * LANES  # This many elements are summed in float32, and their sums in float64.
 ONE = np.float32(1)
@@ -38,7 +38,7 @@ def rows(isa: str, dtype: DType, dst_dtype: DType, kind: str) -> Callable[..., N
     centred, absolute, floored = kind == "layer", kind == "l1", kind in ("l1", "l2")
 
     @inline
-    def sums(row: Any, columns: int, centre: float, zoom: float) -> tuple[float, float]:
+    def sums(row: Any, columns: int, centre: float, prescale: float) -> tuple[float, float]:
         """Return the sum of the deviations from `centre`, and that of their squares or sizes."""
         total, size = 0.0, 0.0
         for start in range(0, columns, SPAN):
@@ -50,23 +50,23 @@ def rows(isa: str, dtype: DType, dst_dtype: DType, kind: str) -> Callable[..., N
                     d = widen(load(at, LANES)) - centre
                 else:
                     d = f.first_lanes(widen(load_part(at, LANES, left)) - centre, left, ZERO)
-                d = d * zoom
+                d = d * prescale
                 totals = totals + d
                 sizes = sizes + f.absolute(d) if absolute else fma(d, d, sizes)
             total, size = total + lane_sum(totals), size + lane_sum(sizes)
         return total, size
 
     @inline
-    def measure(row: Any, a: LayerArguments, mean: float, zoom: float) -> tuple[Any, Any]:
-        """Return the mean of the zoomed deviations, and their divisor."""
-        weight, epsilon = a.numbers[0], a.numbers[1] * zoom
-        total, size = sums(row, a.columns, mean, zoom)
+    def measure(row: Any, a: LayerArguments, mean: float, prescale: float) -> tuple[Any, Any]:
+        """Return the mean of the prescaled deviations, and their divisor."""
+        weight, epsilon = a.numbers[0], a.numbers[1] * prescale
+        total, size = sums(row, a.columns, mean, prescale)
         excess = np.float32(total) * weight if centred else ZERO
         spread = splat(np.float32(size) * weight - excess * excess, 1)
         if floored:
             norm = f.maximum(spread if absolute else f.sqrt(spread), f.like(spread, epsilon))
         else:
-            norm = f.sqrt(f.maximum(spread, f.like(spread, 0)) + epsilon * zoom)
+            norm = f.sqrt(f.maximum(spread, f.like(spread, 0)) + epsilon * prescale)
         return excess, lane_sum(norm)
 
     def run_task(io: Buffers, a: LayerArguments, task: int, thread: int) -> None:
@@ -78,14 +78,14 @@ def rows(isa: str, dtype: DType, dst_dtype: DType, kind: str) -> Callable[..., N
             if centred:  # Starting from the first value makes a constant row's mean exact.
                 mean = lane_sum(widen(load(row, 1)))
                 mean += np.float32(sums(row, columns, mean, ONE)[0]) * weight
-            zoom, (excess, norm) = ONE, measure(row, a, mean, ONE)
+            prescale, (excess, norm) = ONE, measure(row, a, mean, ONE)
             if not SMALLEST <= norm < LARGEST:
-                zoom = np.float32(ZOOM if norm < 1 else 1 / ZOOM)
-                excess, norm = measure(row, a, mean, zoom)
+                prescale = np.float32(PRESCALE if norm < 1 else 1 / PRESCALE)
+                excess, norm = measure(row, a, mean, prescale)
             gain = ZERO if floored and norm == 0 else ONE / norm
             for i in range(0, columns, LANES):
                 left = columns - i
-                y = ((widen(load_part(row + i, LANES, left)) - mean) * zoom - excess) * gain
+                y = ((widen(load_part(row + i, LANES, left)) - mean) * prescale - excess) * gain
                 scale = load_part(a.vectors + i, LANES, left)
                 bias = load_part(a.vectors + (columns + i), LANES, left)
                 store_part(dst + i, narrow(fma(y, scale, bias)), left)

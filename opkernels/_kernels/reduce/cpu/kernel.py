@@ -14,11 +14,11 @@ from opkernels._backends.cpu import lanes as f
 from opkernels._backends.cpu.jit import inline, pointer_to
 from opkernels._backends.cpu.simd import Vector, lane_sum, load, load_part, splat, store_part
 from opkernels._core.dtypes import DType
+from opkernels._kernels.prescale import LARGEST, PRESCALE, SMALLEST
 from opkernels._kernels.reduce.cpu.abi import BATCH, LANES, Arguments, Buffers
 from opkernels._kernels.reduce.cpu.arithmetic import arithmetic, swapped
 from opkernels._kernels.reduce.problem import Kind
-from opkernels._kernels.reduce.stages import needs_zoom
-from opkernels._kernels.zoom import LARGEST, SMALLEST, ZOOM
+from opkernels._kernels.reduce.stages import needs_prescale
 
 
 class Strip(NamedTuple):
@@ -32,32 +32,34 @@ def reduce(isa: str, src: DType, dst: DType, *names: str) -> Callable[..., None]
     value, stored, result, widen, narrow, functions = arithmetic(isa, src, dst)
     combine, before, after = (functions[name] for name in names)
     finish = after if names[2] == "average" else inline(lambda x, count: after(x))
-    zooms = needs_zoom(Kind(*names), src)
-    term = inline(lambda x, zoom: before(widen(x) * zoom) if zooms else before(widen(x)))
+    prescales = needs_prescale(Kind(*names), src)
+    term = inline(
+        lambda x, prescale: before(widen(x) * prescale) if prescales else before(widen(x))
+    )
 
     @inline
-    def combined(at: Any, count: int, step: int, lanes: int, fill: Any, zoom: Vector) -> Vector:
+    def combined(at: Any, count: int, step: int, lanes: int, fill: Any, prescale: Vector) -> Vector:
         total = splat(fill, LANES)
         for first in range(0, count, BATCH):
             batch = splat(fill, LANES)
             for i in range(first, min(first + BATCH, count)):
                 if lanes >= LANES:
-                    batch = combine(batch, term(load(at + i * step, LANES), zoom))
+                    batch = combine(batch, term(load(at + i * step, LANES), prescale))
                 else:
-                    batch = combine(batch, term(load_part(at + i * step, LANES, lanes), zoom))
+                    batch = combine(batch, term(load_part(at + i * step, LANES, lanes), prescale))
             total = combine(total, batch)
         return total
 
     @inline
-    def reduced(io: Buffers, a: Arguments, s: Strip, zoom: Vector) -> Vector:
+    def reduced(io: Buffers, a: Arguments, s: Strip, prescale: Vector) -> Vector:
         at, fill = pointer_to(stored, io.src) + s.start, pointer_to(value, a.identity)[0]
         count = splat(value(a.divisor), LANES)
         if a.inner > 1:
-            return finish(combined(at, s.span // a.inner, a.inner, s.lines, fill, zoom), count)
+            return finish(combined(at, s.span // a.inner, a.inner, s.lines, fill, prescale), count)
         vectors, rest = divmod(s.span, LANES)
-        x = combined(at, vectors, LANES, LANES, fill, zoom)
+        x = combined(at, vectors, LANES, LANES, fill, prescale)
         if rest:
-            last = term(load_part(at + vectors * LANES, LANES, rest), zoom)
+            last = term(load_part(at + vectors * LANES, LANES, rest), prescale)
             x = combine(x, f.first_lanes(last, rest, fill))
         x = combine(x, swapped(x, 16))
         x = combine(x, swapped(x, 8))
@@ -69,11 +71,11 @@ def reduce(isa: str, src: DType, dst: DType, *names: str) -> Callable[..., None]
     def run(io: Buffers, a: Arguments, s: Strip) -> None:
         one = splat(value(1), LANES)
         x = reduced(io, a, s, one)
-        if zooms:
-            zoom = f.if_less(x, f.like(x, LARGEST), one, f.like(x, 1 / ZOOM))
-            zoom = f.if_less(x, f.like(x, SMALLEST), f.like(x, ZOOM), zoom)
-            if lane_sum(f.first_lanes(f.absolute(zoom - one), min(s.lines, LANES), value(0))):
-                x = f.divide(reduced(io, a, s, zoom), zoom)
+        if prescales:
+            prescale = f.if_less(x, f.like(x, LARGEST), one, f.like(x, 1 / PRESCALE))
+            prescale = f.if_less(x, f.like(x, SMALLEST), f.like(x, PRESCALE), prescale)
+            if lane_sum(f.first_lanes(f.absolute(prescale - one), min(s.lines, LANES), value(0))):
+                x = f.divide(reduced(io, a, s, prescale), prescale)
         store_part(pointer_to(result, io.dst) + s.result, narrow(x), s.lines)
 
     return _in_strips(run)

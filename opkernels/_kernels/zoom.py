@@ -1,7 +1,0 @@
-"""A zoom is a power of two that keeps a sum of squares within float32's range.
-
-If the root of such a sum is not between SMALLEST and LARGEST, squares may have vanished or
-overflowed. A kernel then sums them again, with the values multiplied or divided by ZOOM.
-"""
-
-SMALLEST, LARGEST, ZOOM = 2.0**-50, 2.0**63, 2.0**90
